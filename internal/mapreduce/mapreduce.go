@@ -1,0 +1,178 @@
+// Package mapreduce runs Hadoop Streaming jobs: one attempt at a time for a node (RunTask), or a whole
+// job inside the calling process (RunLocal).
+//
+// A job has four stages. Setup lists the input and stores the splits. Maps turn a split each into sorted,
+// partitioned output that stays on their node. Reduces fetch and merge one partition each. Cleanup
+// publishes the winners' output, or removes what a failed job wrote. Attempts write only to places of
+// their own, so any of them may be repeated, run twice at once or wake late.
+package mapreduce
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"time"
+)
+
+// The stages of a job, in order. A job with no reducers has no reduce stage.
+const (
+	StageSetup   = "setup"
+	StageMap     = "map"
+	StageReduce  = "reduce"
+	StageCleanup = "cleanup"
+)
+
+// Job is a streaming job as it is submitted.
+type Job struct {
+	Name string
+	// Settings are Hadoop's, under their new names and with absolute paths. Files and archives that are
+	// given by URL travel here, and each task fetches them.
+	Settings map[string]string
+	Env      map[string]string // from -cmdenv
+	Files    []File            // from the submitter's machine
+}
+
+// File is a local file, folder or archive that must be in the working folder of each map and reduce.
+type File struct {
+	Path    string // absolute
+	Alias   string // its name in the working folder: one path element
+	Archive bool   // unpack it into a folder of that name; Path's suffix tells the format
+}
+
+// Layout is what a scheduler needs to know of a job.
+type Layout struct {
+	Reducers    int
+	Map, Reduce StageLayout
+	// Timeout is how long a task may be silent, 0 for no limit. RunTask enforces it.
+	Timeout time.Duration
+	// SlowStart is the fraction of the maps that must have won before reduces start.
+	SlowStart float64
+	Output    string // the output folder, as a URI
+}
+
+// StageLayout describes the tasks of the map or the reduce stage.
+type StageLayout struct {
+	MemoryBytes             int64 // 0 when unset
+	CPUs                    int   // 0 when unset
+	MaxAttempts             int
+	ToleratedFailurePercent int
+	Speculative             bool
+}
+
+// Task is one attempt to run.
+type Task struct {
+	JobID, JobName, User string
+	AttemptID            string // attempt_<stamp>_<sequence>_<s|m|r|c>_<index>_<number>
+	Stage                string
+	Index                int
+	Settings             map[string]string
+	Env                  map[string]string // Job.Env
+	BaseEnv              []string          // what commands inherit; nil means this process's environment
+
+	WorkDir    string // where commands run; holds Job.Files
+	ScratchDir string // for spills and TMPDIR; the caller removes it after the attempt
+	KeptDir    string // for map output; the caller keeps it until the job ends
+	Stderr     io.Writer
+
+	Commit bool // cleanup only: publish the output rather than abort
+}
+
+// Result is what a successful attempt reports.
+type Result struct {
+	Counters Counters
+	Data     []byte // opaque and at most 1 KiB; later stages read it as Winner.Data
+	Maps     int    // setup only: the number of map tasks, which may be 0
+}
+
+// Counters holds values by group, then by name.
+type Counters map[string]map[string]int64
+
+// Add adds n to one counter.
+func (c Counters) Add(group, name string, n int64) {
+	if c[group] == nil {
+		c[group] = map[string]int64{}
+	}
+	c[group][name] += n
+}
+
+// Merge adds all of other.
+func (c Counters) Merge(other Counters) {
+	for group, names := range other {
+		for name, n := range names {
+			c.Add(group, name, n)
+		}
+	}
+}
+
+// Host is an attempt's view of its job. Its methods are called concurrently.
+type Host interface {
+	// Winners lists a stage's winners that are new since cursor. Cursor 0 lists all and never blocks; any
+	// other blocks until there is a change or the stage is complete. A winner may be listed again, and a
+	// later one for the same index replaces the earlier. The host rides out elections by itself: an error
+	// fails the attempt.
+	Winners(ctx context.Context, stage string, cursor uint64) (Winners, error)
+	// OpenPartition returns what ServePartition writes, on node, for the kept folders of these attempts
+	// (at most MaxFetchBatch). Reads must end when ctx does.
+	OpenPartition(ctx context.Context, node string, attempts []string, partition int) (io.ReadCloser, error)
+	// ReportUnreadable asks for a map to be run again. It is repeated every few seconds while the output
+	// stays unreadable.
+	ReportUnreadable(ctx context.Context, winner Winner, cause error) error
+	// ReportProgress is called a few times a second at most, and must not block.
+	ReportProgress(Progress)
+}
+
+// MaxFetchBatch is the most attempts that one call of Host.OpenPartition names.
+const MaxFetchBatch = 64
+
+// Winners is one answer of Host.Winners.
+type Winners struct {
+	Changed []Winner
+	Cursor  uint64 // for the next call; never 0
+	Tasks   int    // in the stage
+	// Complete says that, with this answer, every task has a standing winner or has failed for good.
+	Complete bool
+}
+
+// Winner is the attempt whose output stands for a task.
+type Winner struct {
+	Index     int
+	AttemptID string
+	Node      string // passed back to Host.OpenPartition
+	Data      []byte
+}
+
+// Progress is the state of a running attempt.
+type Progress struct {
+	Fraction float64
+	Status   string
+	Counters Counters // totals so far
+}
+
+// ExitError is the failure of a mapper, combiner or reducer command.
+type ExitError struct {
+	Role    string // mapper, combiner or reducer
+	Command string
+	Status  int    // 128 plus the number of the signal, if one ended it
+	Signal  string // that signal's description
+	Hint    string // the likely cause, if one is known
+}
+
+func (e *ExitError) Error() string {
+	text := fmt.Sprintf("the %s %q failed with exit status %d", e.Role, e.Command, e.Status)
+	if e.Signal != "" {
+		text += " (" + e.Signal + ")"
+	}
+	if e.Hint != "" {
+		text += ": " + e.Hint
+	}
+	return text
+}
+
+// Event is news from RunLocal. The first has only JobID set.
+type Event struct {
+	JobID       string
+	Map, Reduce float64 // progress, from 0 to 1
+	AttemptID   string  // set with Stderr or Failure
+	Stderr      []byte  // whole lines from a command; valid only during the call
+	Failure     error   // why the attempt failed
+}

@@ -1,0 +1,102 @@
+// Package hadoopconf reads Hadoop's XML configuration files, as people really save them: with
+// CR LF, a byte order mark, blank lines before the declaration, UTF-16 or Latin-1. It follows
+// XInclude to local files, and never fetches anything or expands an entity.
+package hadoopconf
+
+import (
+	"errors"
+	"io/fs"
+	"path/filepath"
+	"regexp"
+	"strings"
+)
+
+// Property is one setting. An empty Value means unset.
+type Property struct {
+	Name  string
+	Value string // as written: neither trimmed nor expanded
+	Final bool   // later files cannot change it
+}
+
+// Config is the settings of several files, merged. The zero value is empty.
+type Config struct {
+	properties map[string]Property
+	getenv     func(string) string
+}
+
+// LoadSite reads core-site.xml and hdfs-site.xml from $HADOOP_CONF_DIR, or else from
+// $HADOOP_HOME/etc/hadoop or $HADOOP_HOME/conf. Files that are missing are no error.
+func LoadSite(getenv func(string) string) (Config, error) {
+	var dirs []string
+	if dir := getenv("HADOOP_CONF_DIR"); dir != "" {
+		dirs = []string{dir}
+	} else if home := getenv("HADOOP_HOME"); home != "" {
+		dirs = []string{filepath.Join(home, "etc", "hadoop"), filepath.Join(home, "conf")}
+	}
+	c := Config{properties: map[string]Property{}, getenv: getenv}
+	for _, dir := range dirs {
+		for _, name := range []string{"core-site.xml", "hdfs-site.xml"} {
+			properties, err := ReadFile(filepath.Join(dir, name))
+			if err != nil && !errors.Is(err, fs.ErrNotExist) {
+				return Config{}, err
+			}
+			for _, p := range properties {
+				if !c.properties[p.Name].Final {
+					c.properties[p.Name] = p
+				}
+			}
+		}
+		if len(c.properties) > 0 {
+			break
+		}
+	}
+	return c, nil
+}
+
+// Hadoop's own bound on substitutions in one value, and ours on the result.
+const (
+	maxSubstitutions = 20
+	maxValueBytes    = 1 << 20
+)
+
+var variable = regexp.MustCompile(`\$\{[^${} ]+\}`)
+
+// Get gives a setting, trimmed, with ${name}, ${env.NAME} and ${env.NAME:-default} expanded.
+func (c Config) Get(name string) string {
+	value := c.properties[name].Value
+	for range maxSubstitutions {
+		at := variable.FindStringIndex(value)
+		if at == nil || len(value) > maxValueBytes {
+			break
+		}
+		replacement, ok := c.lookup(value[at[0]+2 : at[1]-1])
+		if !ok {
+			break
+		}
+		value = value[:at[0]] + replacement + value[at[1]:]
+	}
+	return strings.TrimSpace(value)
+}
+
+func (c Config) lookup(name string) (string, bool) {
+	if rest, ok := strings.CutPrefix(name, "env."); ok {
+		key, fallback, hasFallback := strings.Cut(rest, "-")
+		if value := c.getenv(strings.TrimSuffix(key, ":")); value != "" {
+			return value, true
+		}
+		return fallback, hasFallback
+	}
+	p, ok := c.properties[name]
+	return p.Value, ok
+}
+
+// List gives a setting that is a comma list.
+func (c Config) List(name string) []string {
+	var items []string
+	for item := range strings.SplitSeq(c.Get(name), ",") {
+		if item = strings.TrimSpace(item); item != "" {
+			items = append(items, item)
+		}
+	}
+	return items
+}

@@ -1,0 +1,239 @@
+// Package storage reads and writes files on a local or shared file system, S3 and HDFS, and commits
+// a job's output on each of them exactly once (see Output).
+//
+// Credentials come from the process's own environment and files, and appear in no error. Errors
+// match fs.ErrNotExist, fs.ErrExist and fs.ErrPermission on every back end. Passing faults of a
+// network store are retried here, for a bounded time. A Client is safe for concurrent use, and
+// does nothing until a path is used.
+package storage
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"example.com/jobtracker/internal/hadoopconf"
+)
+
+// The block sizes that Hadoop assumes for stores that have none.
+const defaultBlockSize = 32 << 20
+
+// Info describes a file or folder.
+type Info struct {
+	Path        Path
+	Size        int64
+	IsDir       bool
+	BlockSize   int64
+	ModTime     time.Time
+	Mode        fs.FileMode // permission bits only
+	Owner       string      // a name on HDFS, a number locally, empty on S3
+	Group       string
+	Replication int
+}
+
+// Writer is a file being written. It is not buffered on the local file system.
+type Writer interface {
+	// Close makes the data durable. A file whose Close failed does not count as written.
+	io.WriteCloser
+	// Discard gives the file up. After Close it does nothing, so it can be deferred.
+	Discard()
+}
+
+// store is one file system or bucket. Its errors need not name the path.
+type store interface {
+	stat(ctx context.Context, p Path) (Info, error)
+	list(ctx context.Context, dir Path) ([]Info, error)
+	open(ctx context.Context, p Path, offset, length int64) (io.ReadCloser, error)
+	create(ctx context.Context, p Path) (Writer, error)
+	mkdirAll(ctx context.Context, dir Path) error
+	remove(ctx context.Context, p Path) error
+	removeAll(ctx context.Context, p Path) error
+	rename(ctx context.Context, from, to Path) error
+	committer(dir Path, job string) committer
+	close()
+}
+
+// Client reaches every store. The zero value is ready to use.
+type Client struct {
+	// Getenv replaces os.Getenv, if set before the first call.
+	Getenv func(string) string
+
+	mu     sync.Mutex
+	stores map[Path]store
+
+	confOnce sync.Once
+	conf     hadoopconf.Config
+	confErr  error
+}
+
+func (c *Client) getenv(name string) string {
+	if c.Getenv != nil {
+		return c.Getenv(name)
+	}
+	return os.Getenv(name)
+}
+
+// HadoopConfig is the content of Hadoop's site files, which are read once.
+func (c *Client) HadoopConfig() (hadoopconf.Config, error) {
+	c.confOnce.Do(func() { c.conf, c.confErr = hadoopconf.LoadSite(c.getenv) })
+	return c.conf, c.confErr
+}
+
+// Close drops the client's connections.
+func (c *Client) Close() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, s := range c.stores {
+		s.close()
+	}
+	c.stores = nil
+}
+
+func (c *Client) store(p Path) (store, error) {
+	if p.IsLocal() {
+		return treeStore{localFS{}}, nil
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	root := Path{Scheme: p.Scheme, Host: p.Host}
+	if s, ok := c.stores[root]; ok {
+		return s, nil
+	}
+	s, err := c.connect(root)
+	if err != nil {
+		return nil, err
+	}
+	if c.stores == nil {
+		c.stores = map[Path]store{}
+	}
+	c.stores[root] = s
+	return s, nil
+}
+
+func (c *Client) connect(root Path) (store, error) {
+	return nil, fmt.Errorf("the scheme %q is not supported", root.Scheme)
+}
+
+// call runs f on p's store and names the operation and path in its error.
+func call[T any](c *Client, op string, p Path, f func(store) (T, error)) (result T, err error) {
+	s, err := c.store(p)
+	if err == nil {
+		result, err = f(s)
+	}
+	return result, pathError(op, p, err)
+}
+
+func (c *Client) do(op string, p Path, f func(store) error) error {
+	_, err := call(c, op, p, func(s store) (struct{}, error) { return struct{}{}, f(s) })
+	return err
+}
+
+func pathError(op string, p Path, err error) error {
+	if err == nil {
+		return nil
+	}
+	if inner, ok := err.(*fs.PathError); ok && inner.Path == p.Name { //nolint:errorlint // only the outermost layer repeats the path
+		err = inner.Err
+	}
+	return &fs.PathError{Op: op, Path: p.String(), Err: err}
+}
+
+// Stat describes p, following symbolic links.
+func (c *Client) Stat(ctx context.Context, p Path) (Info, error) {
+	return call(c, "stat", p, func(s store) (Info, error) { return s.stat(ctx, p) })
+}
+
+// List gives all that a folder holds, hidden names included, sorted by name.
+func (c *Client) List(ctx context.Context, dir Path) ([]Info, error) {
+	infos, err := call(c, "list", dir, func(s store) ([]Info, error) { return s.list(ctx, dir) })
+	sortInfos(infos)
+	return infos, err
+}
+
+func sortInfos(infos []Info) {
+	slices.SortStableFunc(infos, func(a, b Info) int { return strings.Compare(a.Path.Name, b.Path.Name) })
+}
+
+// Open reads length bytes of p from offset, or to its end if length is negative or too large.
+// A read from a network store resumes after a broken connection.
+func (c *Client) Open(ctx context.Context, p Path, offset, length int64) (io.ReadCloser, error) {
+	return call(c, "open", p, func(s store) (io.ReadCloser, error) { return s.open(ctx, p, offset, length) })
+}
+
+// Create writes p, making the folders above it. The file appears, or replaces another, whole and at Close.
+func (c *Client) Create(ctx context.Context, p Path) (Writer, error) {
+	return call(c, "create", p, func(s store) (Writer, error) { return s.create(ctx, p) })
+}
+
+// WriteFrom creates p with all of r.
+func (c *Client) WriteFrom(ctx context.Context, p Path, r io.Reader) error {
+	w, err := c.Create(ctx, p)
+	if err != nil {
+		return err
+	}
+	return pathError("write", p, fill(w, r))
+}
+
+func fill(w Writer, r io.Reader) error {
+	defer w.Discard()
+	if _, err := io.Copy(w, r); err != nil {
+		return err
+	}
+	return w.Close()
+}
+
+// MkdirAll makes a folder and those above it.
+func (c *Client) MkdirAll(ctx context.Context, dir Path) error {
+	return c.do("mkdir", dir, func(s store) error { return s.mkdirAll(ctx, dir) })
+}
+
+// Remove deletes a file or an empty folder.
+func (c *Client) Remove(ctx context.Context, p Path) error {
+	return c.do("remove", p, func(s store) error { return s.remove(ctx, p) })
+}
+
+// RemoveAll deletes p and all under it, if it exists. It refuses the root of a store.
+func (c *Client) RemoveAll(ctx context.Context, p Path) error {
+	return c.do("remove", p, func(s store) error {
+		if p.Name == "/" {
+			return errors.New("the root cannot be removed")
+		}
+		return s.removeAll(ctx, p)
+	})
+}
+
+// Rename moves a file or folder within one store, replacing a file. On S3 it copies, then deletes.
+func (c *Client) Rename(ctx context.Context, from, to Path) error {
+	return c.do("rename", from, func(s store) error {
+		if !from.SameStore(to) {
+			return fmt.Errorf("%s is on another file system", to)
+		}
+		if from.Contains(to) {
+			return errors.New("it cannot be moved into itself")
+		}
+		return s.rename(ctx, from, to)
+	})
+}
+
+// ExplainUnseen adds, to an error that a node met on p, what the nodes need in order to see p.
+// Errors of other kinds are returned as they are.
+func ExplainUnseen(p Path, err error) error {
+	if !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, fs.ErrPermission) {
+		return err
+	}
+	need := "a local path must be on a file system that every node mounts at the same place (such as NFS), open to the job's account; otherwise use s3:// or hdfs://"
+	switch {
+	case p.isS3():
+		need = "every node needs the same S3 endpoint, and AWS credentials that may use this bucket"
+	case p.Scheme == SchemeHDFS:
+		need = "every node needs HADOOP_CONF_DIR set for the same HDFS, and an account that may use this path"
+	}
+	return fmt.Errorf("%w: this node cannot see it, and a cluster needs shared storage: %s", err, need)
+}

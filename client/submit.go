@@ -1,0 +1,67 @@
+package client
+
+import (
+	"context"
+	"errors"
+
+	"google.golang.org/protobuf/proto"
+
+	"example.com/jobtracker/api"
+	"example.com/jobtracker/api/apiconnect"
+)
+
+const (
+	maxBatchItems = 1000
+	maxBatchBytes = 512 << 10
+)
+
+// Submit uploads the files and submits the job with them, leaving the request as it was. It returns
+// once the job is on the disks of a majority of servers.
+func (c *Client) Submit(ctx context.Context, request *api.SubmitJobRequest, files ...File) (*api.SubmitJobResponse, error) {
+	if len(files) == 0 || request.GetSpec() == nil {
+		return call[api.SubmitJobResponse](ctx, c, change, apiconnect.JobServiceSubmitJobProcedure, request)
+	}
+	// A lease can be used up by the same user's other submission, or run out during a long upload.
+	for tries := 1; ; tries++ {
+		complete := proto.CloneOf(request)
+		if err := c.Attach(ctx, complete.Spec, files...); err != nil {
+			return nil, err
+		}
+		response, err := c.Submit(ctx, complete)
+		if !errors.Is(err, ErrFileMissing) || tries == 4 {
+			return response, err
+		}
+	}
+}
+
+// SubmitBatch submits any number of jobs, in order and in as few requests as their size allows. Each is
+// accepted or refused by itself: see [ResultError]. With an error come the results of the earlier
+// requests; the error is about the next one, and none after it was sent.
+func (c *Client) SubmitBatch(ctx context.Context, requests []*api.SubmitJobRequest) ([]*api.JobResult, error) {
+	results := make([]*api.JobResult, 0, len(requests))
+	for len(requests) > 0 {
+		n := batchLength(requests)
+		response, err := call[api.SubmitJobsResponse](ctx, c, change, apiconnect.JobServiceSubmitJobsProcedure, &api.SubmitJobsRequest{Jobs: requests[:n]})
+		if err != nil {
+			return results, err
+		}
+		results, requests = append(results, response.GetResults()...), requests[n:]
+	}
+	return results, nil
+}
+
+// batchLength returns how many of the first requests fit in one batch, which is at least one.
+func batchLength(requests []*api.SubmitJobRequest) int {
+	size := 0
+	for i, request := range requests {
+		if size += proto.Size(request); i > 0 && size > maxBatchBytes || i == maxBatchItems {
+			return i
+		}
+	}
+	return len(requests)
+}
+
+// ReserveID returns an ID to submit with, and the queue's limits on the size of a task.
+func (c *Client) ReserveID(ctx context.Context, request *api.ReserveJobIDRequest) (*api.ReserveJobIDResponse, error) {
+	return call[api.ReserveJobIDResponse](ctx, c, change, apiconnect.JobServiceReserveJobIDProcedure, request)
+}

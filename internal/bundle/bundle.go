@@ -1,0 +1,160 @@
+// Package bundle turns what a user ships with a job (a file, a folder or a list of items) into the bytes
+// that travel. The same input always gives the same bytes, so that a repeated submission has the same spec.
+package bundle
+
+import (
+	"archive/tar"
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+const maxFolderEntries = 100_000
+
+// Content is the bytes to ship. The caller closes it.
+type Content struct {
+	Size       int64
+	Executable bool
+	// Format is "zip", "tar" or "tar.gz" if the bytes are to be unpacked into a folder.
+	Format string
+	// Items is the number of lines in a list of items.
+	Items int64
+
+	file *os.File
+}
+
+// Reader returns a new reader of all the bytes.
+func (c *Content) Reader() io.Reader { return io.NewSectionReader(c.file, 0, c.Size) }
+
+// Close releases the bytes.
+func (c *Content) Close() error { return c.file.Close() }
+
+// Open opens a file, or packs a folder. With unpack, a file must be named as an archive.
+func Open(name string, unpack bool) (*Content, error) {
+	content, err := open(name, unpack)
+	if err != nil {
+		var pathErr *fs.PathError
+		if errors.As(err, &pathErr) && pathErr.Path == name {
+			err = pathErr.Err
+		}
+		return nil, fmt.Errorf("cannot ship %s: %w", name, err)
+	}
+	return content, nil
+}
+
+func open(name string, unpack bool) (*Content, error) {
+	info, err := os.Stat(name)
+	switch {
+	case err != nil:
+		return nil, err
+	case info.IsDir():
+		return spool(&Content{Format: "tar"}, func(w io.Writer) error {
+			p := packer{tar: tar.NewWriter(w)}
+			if err := p.addFolder(name, "", []fs.FileInfo{info}); err != nil {
+				return err
+			}
+			return p.tar.Close()
+		})
+	case !info.Mode().IsRegular():
+		return nil, errors.New("it is neither a plain file nor a folder")
+	}
+	content := &Content{Size: info.Size(), Executable: !unpack && info.Mode()&0o111 != 0}
+	if unpack {
+		if content.Format = formatOf(name); content.Format == "" {
+			return nil, errors.New("an archive's name must end in .zip, .jar, .tar, .tar.gz or .tgz")
+		}
+	}
+	content.file, err = os.Open(name)
+	return content, err
+}
+
+func formatOf(name string) string {
+	switch name = strings.ToLower(name); {
+	case strings.HasSuffix(name, ".zip"), strings.HasSuffix(name, ".jar"):
+		return "zip"
+	case strings.HasSuffix(name, ".tar"):
+		return "tar"
+	case strings.HasSuffix(name, ".tar.gz"), strings.HasSuffix(name, ".tgz"):
+		return "tar.gz"
+	}
+	return ""
+}
+
+// spool writes content to a file that has no name, so that no end of this process leaves it behind.
+func spool(content *Content, write func(io.Writer) error) (_ *Content, err error) {
+	if content.file, err = os.CreateTemp("", "jobtracker-ship-"); err != nil {
+		return nil, err
+	}
+	buffer := bufio.NewWriter(content.file)
+	if err = errors.Join(os.Remove(content.file.Name()), write(buffer), buffer.Flush()); err == nil {
+		content.Size, err = content.file.Seek(0, io.SeekCurrent)
+	}
+	if err != nil {
+		content.Close()
+		return nil, err
+	}
+	return content, nil
+}
+
+// packer writes a folder with no times or owners. It follows links, whose targets a node would not have.
+type packer struct {
+	tar     *tar.Writer
+	entries int
+}
+
+func (p *packer) addFolder(folder, prefix string, ancestors []fs.FileInfo) error {
+	entries, err := os.ReadDir(folder)
+	if err != nil {
+		return err
+	}
+	if p.entries += len(entries); p.entries > maxFolderEntries {
+		return fmt.Errorf("it holds over %d files; put it on storage that the nodes share", maxFolderEntries)
+	}
+	for _, entry := range entries {
+		source, name := filepath.Join(folder, entry.Name()), path.Join(prefix, entry.Name())
+		info, err := os.Stat(source)
+		switch {
+		case err != nil:
+		case info.Mode().IsRegular():
+			err = p.addFile(source, name, info)
+		case !info.IsDir():
+			err = fmt.Errorf("%s is neither a plain file nor a folder", source)
+		case slices.ContainsFunc(ancestors, func(a fs.FileInfo) bool { return os.SameFile(a, info) }):
+			err = fmt.Errorf("%s is a link to a folder that holds it", source)
+		default:
+			if err = p.tar.WriteHeader(&tar.Header{Typeflag: tar.TypeDir, Name: name + "/", Mode: 0o755}); err == nil {
+				err = p.addFolder(source, name, append(ancestors, info))
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *packer) addFile(source, name string, info fs.FileInfo) error {
+	file, err := os.Open(source)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	header := &tar.Header{Name: name, Size: info.Size(), Mode: 0o644}
+	if info.Mode()&0o111 != 0 {
+		header.Mode = 0o755
+	}
+	if err := p.tar.WriteHeader(header); err != nil {
+		return err
+	}
+	if _, err := io.CopyN(p.tar, file, info.Size()); err != nil {
+		return fmt.Errorf("read %s: %w", source, err)
+	}
+	return nil
+}

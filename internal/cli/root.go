@@ -1,0 +1,62 @@
+// Package cli is the jobtracker command line. It reaches a cluster through package client alone.
+//
+// Results go to stdout, and progress and errors to stderr. The exit status is 0 when done,
+// 1 when refused or failed and 2 for wrong usage.
+package cli
+
+import (
+	"context"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"example.com/jobtracker/internal/devcluster"
+)
+
+// app is what all commands share.
+type app struct {
+	stdin          io.Reader
+	stdout, stderr io.Writer
+	json           bool
+}
+
+// Main runs a command line, whose first word is the program's name, and returns its exit status.
+func Main(args []string) int {
+	if devcluster.RunJanitor(args) {
+		return 0
+	}
+	// Commands stop cleanly on the first signal. A second one ends the process at once.
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	context.AfterFunc(ctx, stop)
+	a := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr}
+	return a.execute(ctx, args[1:])
+}
+
+func (a *app) rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "jobtracker",
+		Short: "Run commands, arrays and Hadoop Streaming jobs on a cluster with no single point of failure",
+		Example: `  jobtracker dev                        # a cluster on this machine
+  jobtracker run -- echo hello
+  jobtracker submit --array 1-100 -- ./sweep.sh
+  jobtracker job list`,
+	}
+	addGroup(root, "Look at the cluster:",
+		a.versionCommand(),
+	)
+	addGroup(root, "Operate a cluster:")// One command a line.
+
+	return root
+}
+
+func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {
+	root.AddGroup(&cobra.Group{ID: title, Title: title})
+	for _, command := range commands {
+		command.GroupID = title
+		root.AddCommand(command)
+	}
+}

@@ -1,0 +1,3 @@
+package devcluster
+
+func stopTasks(string) error { return nil }

@@ -1,0 +1,123 @@
+// Package term writes for people at a terminal: colour, tables and progress. Text from users and tasks
+// passes through it so that it cannot steer the terminal.
+package term
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	xterm "golang.org/x/term"
+	"golang.org/x/text/width"
+)
+
+// Colour is an ANSI style.
+type Colour string
+
+// The styles in use.
+const (
+	Plain  Colour = ""
+	Bold   Colour = "1"
+	Dim    Colour = "2"
+	Red    Colour = "31"
+	Green  Colour = "32"
+	Yellow Colour = "33"
+	Cyan   Colour = "36"
+)
+
+// Screen says what an output can show. The zero value is a pipe or a file.
+type Screen struct {
+	// Live means that the cursor can be moved.
+	Live          bool
+	Colour        bool
+	Width, Height int
+}
+
+// IsTerminal reports whether w is a terminal of any kind.
+func IsTerminal(w io.Writer) bool {
+	file, ok := w.(*os.File)
+	return ok && xterm.IsTerminal(int(file.Fd()))
+}
+
+// For describes the output w, heeding NO_COLOR and TERM=dumb.
+func For(w io.Writer) Screen {
+	file, ok := w.(*os.File)
+	if !ok || !IsTerminal(w) || os.Getenv("TERM") == "dumb" {
+		return Screen{}
+	}
+	screen := Screen{Live: true, Colour: os.Getenv("NO_COLOR") == "", Width: 80, Height: 24}
+	if width, height, err := xterm.GetSize(int(file.Fd())); err == nil && width > 0 {
+		screen.Width, screen.Height = width, height
+	}
+	return screen
+}
+
+// Paint colours text that is already safe to print.
+func (s Screen) Paint(colour Colour, text string) string {
+	if !s.Colour || colour == Plain || text == "" {
+		return text
+	}
+	return "\x1b[" + string(colour) + "m" + text + "\x1b[0m"
+}
+
+// Steers reports whether a character controls a terminal or reorders text, rather than showing.
+func Steers(r rune) bool {
+	return unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r) || r == '\u2028' || r == '\u2029'
+}
+
+// Line makes text safe to print on one line, by spelling out its control characters.
+func Line(text string) string { return escape(text, "") }
+
+// Lines is like Line, but keeps line breaks and tabs.
+func Lines(text string) string { return escape(strings.ReplaceAll(text, "\r\n", "\n"), "\n\t") }
+
+func escape(text, keep string) string {
+	var out strings.Builder
+	for len(text) > 0 {
+		r, size := utf8.DecodeRuneInString(text)
+		switch {
+		case r == utf8.RuneError && size == 1:
+			fmt.Fprintf(&out, `\x%02x`, text[0])
+		case Steers(r) && !strings.ContainsRune(keep, r):
+			out.WriteString(strings.Trim(fmt.Sprintf("%+q", r), "'"))
+		default:
+			out.WriteRune(r)
+		}
+		text = text[size:]
+	}
+	return out.String()
+}
+
+func runeWidth(r rune) int {
+	switch kind := width.LookupRune(r).Kind(); {
+	case unicode.In(r, unicode.Mn, unicode.Me, unicode.Cf):
+		return 0
+	case kind == width.EastAsianWide, kind == width.EastAsianFullwidth:
+		return 2
+	}
+	return 1
+}
+
+func textWidth(text string) (columns int) {
+	for _, r := range text {
+		columns += runeWidth(r)
+	}
+	return columns
+}
+
+// Fit shortens text to a number of columns.
+func Fit(text string, columns int) string {
+	if textWidth(text) <= columns {
+		return text
+	}
+	used := 0
+	for i, r := range text {
+		if used += runeWidth(r); used >= columns {
+			return text[:i] + "…"
+		}
+	}
+	return text
+}

@@ -1,0 +1,284 @@
+package executor
+
+import (
+	"fmt"
+	"log/slog"
+	"math"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/executor/cgroup"
+	"example.com/jobtracker/internal/executor/proc"
+	"example.com/jobtracker/internal/executor/tasklog"
+)
+
+const (
+	// Memory is first measured after sampleFast, and then less often, unless measuring is what enforces its limit.
+	sampleFast = 100 * time.Millisecond
+	sampleSlow = time.Second
+)
+
+// attempt is one attempt under the supervisor. All but its orders and logs belong to the goroutine in run.
+type attempt struct {
+	supervisor *supervisor
+	spec       *Spec
+	mark       proc.Mark
+	logs       [2]*output
+
+	mu       sync.Mutex
+	ordered  verdict
+	deadline time.Time // for SIGKILL
+	wake     chan struct{}
+
+	lineage  *lineage
+	group    *cgroup.Group
+	pid      int
+	peak     int64
+	measured int64 // the resident memory at the last exact measure
+}
+
+// output is one stream of an attempt.
+type output struct {
+	writer           *tasklog.Writer
+	written, awaited atomic.Int64
+}
+
+// await reports whether there is output at offset already. If not, the next is announced.
+func (o *output) await(offset int64) bool {
+	for old := o.awaited.Load(); offset < old && !o.awaited.CompareAndSwap(old, offset); old = o.awaited.Load() {
+	}
+	return o.arrived()
+}
+
+func (o *output) arrived() bool {
+	awaited := o.awaited.Load()
+	return o.written.Load() > awaited && o.awaited.Swap(math.MaxInt64) != math.MaxInt64
+}
+
+func newAttempt(s *supervisor, spec *Spec, mark proc.Mark) *attempt {
+	a := &attempt{supervisor: s, spec: spec, mark: mark, wake: make(chan struct{}, 1)}
+	for i := range a.logs {
+		a.logs[i] = &output{writer: tasklog.NewWriter(spec.LogDir, api.LogStream(i), spec.LogBytes)}
+		a.logs[i].awaited.Store(math.MaxInt64)
+	}
+	return a
+}
+
+// order asks for a stop. The first reason stands, and so does the earliest deadline.
+func (a *attempt) order(why verdict, grace time.Duration) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if deadline := time.Now().Add(grace); a.ordered == (verdict{}) {
+		a.ordered, a.deadline = why, deadline
+	} else if deadline.Before(a.deadline) {
+		a.deadline = deadline
+	}
+	notify(a.wake)
+}
+
+func (a *attempt) orders() (verdict, time.Time) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.ordered, a.deadline
+}
+
+func (a *attempt) run() Exit {
+	var copying sync.WaitGroup
+	var pipes []*pipe
+	var exit Exit
+	for _, log := range a.logs {
+		p, err := newPipe()
+		if err != nil {
+			exit = NotStarted(Fault(err))
+			break
+		}
+		pipes = append(pipes, p)
+		copying.Go(func() {
+			p.drain(func(data []byte) {
+				log.writer.Append(data)
+				if log.written.Store(log.writer.Written()); log.arrived() {
+					a.supervisor.announceOutput(a.spec.ID)
+				}
+			})
+		})
+	}
+	if len(pipes) == len(a.logs) {
+		exit = a.execute(pipes[0].writeEnd, pipes[1].writeEnd)
+	}
+	// The write ends stay open here until now, so that the readers wake once, and after all that the task wrote.
+	for _, p := range pipes {
+		p.finish()
+		syscall.Close(p.writeEnd)
+	}
+	copying.Wait()
+	for i, log := range a.logs {
+		log.writer.Close()
+		exit.Logs[i] = LogSummary{Written: log.writer.Written(), Stored: log.writer.Stored()}
+		if exit.Outcome != api.Attempt_SUCCEEDED {
+			exit.Logs[i].Tail = log.writer.Tail()
+		}
+	}
+	return exit
+}
+
+func (a *attempt) execute(stdout, stderr int) Exit {
+	s := a.supervisor
+	if why, _ := a.orders(); why != (verdict{}) {
+		return Exit{Outcome: why.outcome, Diagnostics: why.diagnostics}
+	}
+	if s.cgroups != nil {
+		var err error
+		if a.group, err = s.cgroups.New(a.spec.ID, a.spec.MemoryBytes); err != nil {
+			return NotStarted(Fault(err))
+		}
+		defer func() {
+			if err := a.group.Remove(); err != nil {
+				slog.Warn("a cgroup is left behind", "error", err)
+			}
+		}()
+	}
+	a.lineage = s.orphans.add(a.mark)
+	err := retryWhileBusy(func() error {
+		return proc.WithMark(a.mark, func() (err error) {
+			a.pid, err = fork(a.spec, []uintptr{s.devNull.Fd(), uintptr(stdout), uintptr(stderr)}, a.group)
+			return err
+		})
+	})
+	if err != nil {
+		s.orphans.remove(a.lineage)
+		return NotStarted(explainStart(a.spec, err))
+	}
+	began := time.Now()
+	s.orphans.started(a.lineage, a.pid)
+	// Only now, since a start that is throttled would hold up all others.
+	if a.group != nil {
+		if err := a.group.LimitCPU(a.spec.CPUs, a.spec.CapCPU); err != nil {
+			a.order(verdict{api.Attempt_NODE_FAULT, fmt.Sprintf("cannot limit its CPU: %v", err)}, 0)
+		}
+	}
+
+	exited := make(chan struct{})
+	go func() {
+		defer close(exited)
+		awaitExit(a.pid)
+	}()
+	stopped := a.watch(exited)
+	a.endAll(exited)
+	status, usage := reap(a.pid)
+	// A pipeline that lost a process to the kernel may still exit with 0, and with half of its output.
+	if stopped == (verdict{}) && a.group != nil && a.group.OutOfMemory() {
+		stopped = overMemory(a.spec.MemoryBytes)
+	}
+	exit := judge(a.spec, status, stopped)
+	orphanCPU, orphanPeak := s.orphans.remove(a.lineage)
+	exit.Run, exit.CPU = time.Since(began), cpuTime(&usage)+orphanCPU
+	exit.PeakMemoryBytes = a.peak
+	if largest := max(peakResident(&usage), orphanPeak); largest > a.peak && s.floor.isBelow(largest) {
+		exit.PeakMemoryBytes = largest
+	}
+	return exit
+}
+
+// watch returns when the main process has exited by itself, or with the reason to stop it.
+func (a *attempt) watch(exited <-chan struct{}) verdict {
+	var timeout <-chan time.Time
+	if a.spec.Timeout > 0 {
+		timeout = time.After(a.spec.Timeout)
+	}
+	interval := sampleFast
+	sample := time.NewTimer(interval)
+	defer sample.Stop()
+	for {
+		select {
+		case <-exited:
+			return verdict{}
+		case <-timeout:
+			a.order(overTime(a.spec.Timeout), a.spec.Grace)
+		case <-sample.C:
+			if a.isOverMemory() {
+				a.order(overMemory(a.spec.MemoryBytes), 0)
+			}
+			if a.group != nil || a.spec.MemoryBytes == 0 {
+				interval = min(2*interval, sampleSlow)
+			}
+			sample.Reset(interval)
+		case <-a.wake:
+			if hasExited(a.pid, syscall.WNOHANG) {
+				<-exited
+				return verdict{}
+			}
+			why, _ := a.orders()
+			return why
+		}
+	}
+}
+
+// isOverMemory measures the attempt's memory, and notes its peak.
+func (a *attempt) isOverMemory() bool {
+	pids := a.supervisor.orphans.living(a.lineage, true)
+	resident := proc.Resident(pids)
+	over := func(bytes int64) bool { return a.group == nil && a.spec.MemoryBytes > 0 && bytes > a.spec.MemoryBytes }
+	if len(pids) == 1 {
+		a.peak = max(a.peak, resident)
+	} else if resident > a.measured+a.measured/32 || over(resident) {
+		// Forked workers share most of their pages, but telling which is slow.
+		a.measured, a.peak = resident, max(a.peak, proc.Proportional(pids))
+	}
+	return over(a.peak) || a.group != nil && a.group.OutOfMemory()
+}
+
+// endAll returns when no process of the attempt is left. With none to stop, it costs one read.
+func (a *attempt) endAll(exited <-chan struct{}) {
+	living := func() []int {
+		select {
+		case <-exited:
+			exited = nil
+		default:
+		}
+		return a.supervisor.orphans.living(a.lineage, exited != nil)
+	}
+	left := living()
+	if len(left) == 0 {
+		return
+	}
+	if exited == nil {
+		a.order(stoppedOnOrder, min(a.spec.Grace, stragglerGrace))
+	}
+	if _, deadline := a.orders(); time.Now().Before(deadline) {
+		proc.Terminate(left)
+	}
+	for pause := time.Millisecond; len(left) > 0; left = living() {
+		pause = min(2*pause, sampleFast)
+		_, deadline := a.orders()
+		if grace := time.Until(deadline); grace > 0 {
+			pause = min(pause, grace)
+		} else {
+			// A process group dies at one stroke, however fast it forks.
+			proc.Signal(append(left, -a.pid), syscall.SIGKILL)
+			if a.group != nil {
+				a.group.Kill()
+			}
+			pause = min(pause, 10*time.Millisecond)
+		}
+		select {
+		case <-exited:
+			pause = time.Millisecond
+		case <-a.wake:
+		case <-time.After(pause):
+		}
+	}
+}
+
+// memoryFloor is the supervisor's own peak memory. A child shares that memory until it runs its program,
+// so the kernel's figure for the child's peak is never less, and means nothing unless it is more.
+type memoryFloor struct{ bytes atomic.Int64 }
+
+func (f *memoryFloor) isBelow(bytes int64) bool {
+	if bytes > f.bytes.Load() {
+		f.bytes.Store(proc.OwnPeakResident() + 1<<20) // the kernel's counters are a little inexact
+	}
+	return bytes > f.bytes.Load()
+}

@@ -1,0 +1,191 @@
+package executor
+
+import (
+	"context"
+	"encoding/gob"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"os/exec"
+	"syscall"
+	"time"
+
+	"example.com/jobtracker/api"
+)
+
+// SupervisorArg is the first argument with which Attach starts this binary. Its main must then call Supervise.
+const SupervisorArg = "__supervisor"
+
+// readyFD is the pipe that a new supervisor closes once it listens, after writing why if it cannot.
+const readyFD = 3
+
+// Supervise is the whole life of a supervisor. It takes the arguments after SupervisorArg and returns the exit status.
+func Supervise(args []string) int {
+	if len(args) != 2 {
+		fmt.Fprintln(os.Stderr, "the supervisor is started by a node manager, not by hand")
+		return 2
+	}
+	syscall.CloseOnExec(readyFD)
+	if err := supervise(args[0], args[1]); err != nil {
+		if errors.As(err, new(afterReady)) {
+			fmt.Fprintln(os.Stderr, err)
+		} else {
+			_, _ = syscall.Write(readyFD, []byte(err.Error())) // fails if nobody waits to hear it
+		}
+		return 1
+	}
+	return 0
+}
+
+// afterReady is an error of a supervisor that has closed readyFD.
+type afterReady struct{ error }
+
+// Client is a node manager's connection to its supervisor. Only Next blocks, and only one goroutine may call it.
+type Client struct {
+	Inventory
+	conn    net.Conn
+	decoder *gob.Decoder
+	out     *sender
+	// reaped is closed when a supervisor that this process started has exited, and is nil for any other.
+	reaped <-chan struct{}
+}
+
+// Attach connects to the supervisor of a data folder. If there is none, it kills whatever the last one left
+// and starts another, which enforces limits in the given way ("" for the best there is). So an attempt that is
+// not in the Inventory has no process. A supervisor serves one client at a time.
+func Attach(ctx context.Context, dataDir, enforcement string) (*Client, error) {
+	h, err := homeIn(dataDir)
+	if err != nil {
+		return nil, err
+	}
+	var reaped <-chan struct{}
+	for {
+		pid, err := h.supervisorPID()
+		if err == nil && pid == 0 {
+			if err = h.sweep(ctx); err == nil {
+				reaped, err = h.spawn(ctx, enforcement)
+			}
+		}
+		if err != nil {
+			return nil, fmt.Errorf("start the supervisor: %w", err)
+		}
+		client, err := h.connect(ctx)
+		if err == nil {
+			if client.reaped = reaped; client.Version > protocolVersion {
+				client.Close()
+				return nil, fmt.Errorf("the running supervisor speaks version %d and this binary only %d; "+
+					"start the newer binary and drain the node before going back", client.Version, protocolVersion)
+			}
+			return client, nil
+		}
+		// It may be on its way out, or in.
+		if sleep(ctx, 5*time.Millisecond) != nil {
+			return nil, fmt.Errorf("the supervisor (process %d) does not answer: %w", pid, err)
+		}
+	}
+}
+
+func (h home) spawn(ctx context.Context, enforcement string) (<-chan struct{}, error) {
+	binary, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	if err := os.MkdirAll(string(h), 0o700); err != nil {
+		return nil, err
+	}
+	if info, err := os.Stat(h.path(logFile)); err == nil && info.Size() > 1<<20 {
+		os.Remove(h.path(logFile))
+	}
+	log, err := os.OpenFile(h.path(logFile), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	defer log.Close()
+	ready, readyEnd, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	defer ready.Close()
+	cmd := exec.Command(binary, SupervisorArg, string(h), enforcement)
+	cmd.Env, _ = environment(nil) // only a variable of ours can be wrong
+	cmd.Dir, cmd.Stderr, cmd.ExtraFiles = "/", log, []*os.File{readyEnd}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	err = cmd.Start()
+	readyEnd.Close()
+	if err != nil {
+		return nil, err
+	}
+	reaped := make(chan struct{})
+	// This goroutine lasts as long as the supervisor, which by design can outlast its client.
+	go func() {
+		defer close(reaped)
+		_ = cmd.Wait() // the client learns of its end from the connection
+	}()
+	defer context.AfterFunc(ctx, func() { ready.Close() })()
+	complaint, err := io.ReadAll(ready)
+	if len(complaint) > 0 {
+		return nil, errors.New(string(complaint))
+	} else if err != nil {
+		return nil, errors.Join(context.Cause(ctx), err)
+	}
+	if pid, err := h.supervisorPID(); err != nil || pid == 0 {
+		return nil, errors.Join(fmt.Errorf("it exited at once; see %s", h.path(logFile)), err)
+	}
+	return reaped, nil
+}
+
+func (h home) connect(ctx context.Context) (*Client, error) {
+	conn, err := DialUnix(ctx, h.path(socketFile))
+	if err != nil {
+		return nil, err
+	}
+	client := &Client{conn: conn, decoder: gob.NewDecoder(conn)}
+	defer context.AfterFunc(ctx, func() { conn.Close() })()
+	if err := client.decoder.Decode(&client.Inventory); err != nil {
+		conn.Close()
+		return nil, err
+	}
+	client.out = newSender(conn)
+	return client, nil
+}
+
+// Start starts an attempt, unless the supervisor knows its ID. Whatever happens, an Event reports its end.
+func (c *Client) Start(spec Spec) { c.out.send(request{Start: &spec}) }
+
+// Stop stops an attempt. A second call can only shorten the grace.
+func (c *Client) Stop(id string, grace time.Duration) {
+	c.out.send(request{Stop: &stopRequest{id, grace}})
+}
+
+// AwaitOutput asks for one Event, once a running attempt has stored a byte at or after offset.
+func (c *Client) AwaitOutput(id string, stream api.LogStream, offset int64) {
+	c.out.send(request{Await: &awaitRequest{id, stream, offset}})
+}
+
+// Forget lets the supervisor drop the exits of these attempts.
+func (c *Client) Forget(ids []string) { c.out.send(request{Forget: ids}) }
+
+// Next waits for an event. After an error, Close the client and Attach again.
+func (c *Client) Next() (event Event, err error) {
+	err = c.decoder.Decode(&event)
+	return event, err
+}
+
+// Close sends what is queued and disconnects. Attempts run on; the supervisor exits after the last.
+func (c *Client) Close() {
+	_ = c.conn.SetWriteDeadline(time.Now().Add(time.Second)) // fails only if it is closed already
+	c.out.close()
+	c.conn.Close()
+}
+
+// AwaitExit waits, after Close, for a supervisor with no attempts to exit, if this process started it.
+func (c *Client) AwaitExit(ctx context.Context) {
+	if c.reaped != nil {
+		select {
+		case <-c.reaped:
+		case <-ctx.Done():
+		}
+	}
+}

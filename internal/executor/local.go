@@ -1,0 +1,132 @@
+package executor
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"sync"
+	"syscall"
+	"time"
+
+	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/executor/proc"
+)
+
+// RunLocal runs a task under this process, in a temporary folder, and returns when none of its processes is left.
+// Ending ctx stops it, with its grace. Its standard input is empty. No limit on memory or CPU applies.
+func RunLocal(ctx context.Context, task Task, stdout, stderr io.Writer) Exit {
+	if len(task.Argv) == 0 {
+		return NotStarted(errors.New("the task has no command"))
+	}
+	parent, err := os.MkdirTemp("", "jobtracker-")
+	if err == nil {
+		parent, err = filepath.Abs(parent)
+	}
+	if err != nil {
+		return NotStarted(Fault(err))
+	}
+	defer func() { _ = RemoveAll(parent) }() // the system clears what is left of a temporary folder
+	spec, err := Prepare(ctx, task, filepath.Join(parent, "task"))
+	if ctx.Err() != nil {
+		return Exit{Outcome: api.Attempt_KILLED, Diagnostics: stoppedOnOrder.diagnostics}
+	} else if err != nil {
+		return NotStarted(err)
+	}
+
+	var copying sync.WaitGroup
+	var writing sync.Mutex // the two writers may be one
+	defer copying.Wait()
+	var ends [2]*os.File
+	for i, w := range []io.Writer{stdout, stderr} {
+		if file, ok := w.(*os.File); ok {
+			ends[i] = file
+			continue
+		}
+		p, err := newPipe()
+		if err != nil {
+			return NotStarted(Fault(err))
+		}
+		ends[i] = os.NewFile(uintptr(p.writeEnd), "pipe")
+		defer p.finish()
+		defer ends[i].Close()
+		copying.Go(func() {
+			p.drain(func(data []byte) {
+				writing.Lock()
+				defer writing.Unlock()
+				_, _ = w.Write(data) // a reader that has gone must not block the task
+			})
+		})
+	}
+
+	var cmd *exec.Cmd
+	mark := proc.NewFamily(parent).Mark(1)
+	err = retryWhileBusy(func() error {
+		cmd = &exec.Cmd{Path: spec.Path, Args: spec.Argv, Env: spec.Env, Dir: spec.Dir, Stdout: ends[0], Stderr: ends[1],
+			SysProcAttr: proc.Attributes(spec.Account)}
+		return proc.WithMark(mark, cmd.Start)
+	})
+	if err != nil {
+		return NotStarted(explainStart(&spec, err))
+	}
+	return awaitLocal(ctx, &spec, cmd, proc.NewTracker(cmd.Process.Pid, mark))
+}
+
+func awaitLocal(ctx context.Context, spec *Spec, cmd *exec.Cmd, tree *proc.Tracker) Exit {
+	began := time.Now()
+	exited := make(chan error, 1)
+	go func() { exited <- cmd.Wait() }()
+	var timeout <-chan time.Time
+	if spec.Timeout > 0 {
+		timeout = time.After(spec.Timeout)
+	}
+	// Looking now and then finds descendants while they still have parents, where marks do not exist.
+	look := time.NewTicker(time.Second)
+	defer look.Stop()
+	var stopped verdict
+	var waitErr error
+	running, grace := true, spec.Grace
+	for running && stopped == (verdict{}) {
+		select {
+		case waitErr = <-exited:
+			running, grace = false, min(grace, stragglerGrace)
+		case <-ctx.Done():
+			stopped = stoppedOnOrder
+		case <-timeout:
+			stopped = overTime(spec.Timeout)
+		case <-look.C:
+			tree.Living()
+		}
+	}
+
+	deadline := time.Now().Add(grace)
+	left := tree.Living()
+	proc.Terminate(left)
+	for pause := time.Millisecond; len(left) > 0; pause = min(2*pause, 50*time.Millisecond) {
+		if !time.Now().Before(deadline) {
+			proc.Signal(left, syscall.SIGKILL)
+		}
+		time.Sleep(pause)
+		left = tree.Living()
+	}
+	if running {
+		waitErr = <-exited
+	}
+	if cmd.ProcessState == nil {
+		return NotStarted(Fault(waitErr))
+	}
+	exit := judge(spec, cmd.ProcessState.Sys().(syscall.WaitStatus), stopped)
+	usage := cmd.ProcessState.SysUsage().(*syscall.Rusage)
+	exit.Run, exit.CPU, exit.PeakMemoryBytes = time.Since(began), cpuTime(usage), peakResident(usage)
+	return exit
+}
+
+func peakResident(usage *syscall.Rusage) int64 {
+	if runtime.GOOS == "darwin" {
+		return usage.Maxrss
+	}
+	return usage.Maxrss << 10
+}

@@ -1,0 +1,112 @@
+package executor
+
+import (
+	"bufio"
+	"encoding/gob"
+	"net"
+	"sync"
+	"time"
+
+	"example.com/jobtracker/api"
+)
+
+// A node manager and its supervisor exchange gob messages, which carry any bytes and let either side
+// add fields. protocolVersion rises only for a change that an older side would misread.
+const protocolVersion = 1
+
+// Inventory is what a supervisor says first.
+type Inventory struct {
+	Version int
+	// Enforcement is "cgroup2", "cgroup1" or "watch"; Fallback says why it is no better.
+	Enforcement, Fallback string
+	// Attempts are all that run, or that have ended and are not forgotten.
+	Attempts []Record
+}
+
+// Record is an attempt that a supervisor knows.
+type Record struct {
+	ID   string
+	Note []byte
+	Exit *Exit // nil while it runs
+}
+
+// Event is news of an attempt: its end or, with no Exit, the output that was awaited.
+type Event struct {
+	ID   string
+	Exit *Exit
+}
+
+type request struct {
+	Start  *Spec
+	Stop   *stopRequest
+	Await  *awaitRequest
+	Forget []string
+}
+
+type stopRequest struct {
+	ID    string
+	Grace time.Duration
+}
+
+type awaitRequest struct {
+	ID     string
+	Stream api.LogStream
+	Offset int64
+}
+
+// sender writes messages in order without ever blocking its callers, and many in one system call when
+// it is busy. Its queue holds a few messages for each attempt at most.
+type sender struct {
+	mu     sync.Mutex
+	queue  []any
+	closed bool
+	wake   chan struct{}
+	done   chan struct{}
+}
+
+func newSender(conn net.Conn) *sender {
+	s := &sender{wake: make(chan struct{}, 1), done: make(chan struct{})}
+	go func() {
+		defer close(s.done)
+		out := bufio.NewWriterSize(conn, 32<<10)
+		encoder := gob.NewEncoder(out)
+		var batch []any
+		for closed := false; !closed; {
+			<-s.wake
+			s.mu.Lock()
+			batch, s.queue, closed = s.queue, batch[:0], s.closed
+			s.mu.Unlock()
+			for _, message := range batch {
+				_ = encoder.Encode(message) // the reading side sees a broken connection too
+			}
+			clear(batch)
+			_ = out.Flush()
+		}
+	}()
+	return s
+}
+
+func (s *sender) send(message any) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.closed {
+		s.queue = append(s.queue, message)
+		notify(s.wake)
+	}
+}
+
+// close sends what is queued, until the connection's deadline.
+func (s *sender) close() {
+	s.mu.Lock()
+	s.closed = true
+	s.mu.Unlock()
+	notify(s.wake)
+	<-s.done
+}
+
+func notify(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}

@@ -1,0 +1,20 @@
+package executor
+
+import (
+	"errors"
+	"syscall"
+)
+
+func pipeCloseOnExec() (fds [2]int, err error) {
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	if err = syscall.Pipe(fds[:]); err == nil {
+		syscall.CloseOnExec(fds[0])
+		syscall.CloseOnExec(fds[1])
+	}
+	return fds, err
+}
+
+func supervise(string, string) error {
+	return errors.New("a node manager needs Linux; on this system, use the client and the local runner")
+}

@@ -1,0 +1,260 @@
+package executor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"example.com/jobtracker/internal/launch"
+	"example.com/jobtracker/internal/unpack"
+)
+
+// Task is one attempt, as its job describes it.
+type Task struct {
+	JobID, AttemptID, Node string
+	Index                  int64
+	Number                 int32
+
+	Argv       []string
+	WorkingDir string // "" for the task's own folder
+	Env        map[string]string
+	Files      []File
+	// Item is the task's line, in an array by lines.
+	Item *string
+
+	CPUs float64
+	// VisibleGPUs is the value of CUDA_VISIBLE_DEVICES; nil leaves that as it is.
+	VisibleGPUs *string
+	// Timeout is 0 for no limit. Grace is the time between SIGTERM and SIGKILL.
+	Timeout, Grace time.Duration
+}
+
+// File is a file to place in the task's folder.
+type File struct {
+	Name       string // its relative path there
+	Path       string // where its bytes are now
+	Executable bool
+	Archive    bool // unpack it into a folder called Name
+}
+
+// TempDir is the TMPDIR of the task whose folder is dir.
+func TempDir(dir string) string { return dir + ".tmp" }
+
+// Prepare makes the task's folder dir (an absolute path) and its TempDir, and returns the process to start.
+// A Task with no Argv gives a Spec with no program. The caller removes both folders with RemoveAll,
+// also after an error, and passes an error to NotStarted.
+func Prepare(ctx context.Context, task Task, dir string) (Spec, error) {
+	for _, folder := range []string{dir, TempDir(dir)} {
+		if err := makeFresh(folder); err != nil {
+			return Spec{}, Fault(fmt.Errorf("make the task's folder: %w", err))
+		}
+	}
+	if err := placeFiles(ctx, task.Files, dir); err != nil {
+		return Spec{}, err
+	}
+	spec := Spec{ID: task.AttemptID, Argv: task.Argv, Dir: dir, CPUs: task.CPUs, Timeout: task.Timeout, Grace: task.Grace}
+	if task.WorkingDir != "" {
+		if err := checkWorkingDir(task.WorkingDir); err != nil {
+			return Spec{}, err
+		}
+		spec.Dir = task.WorkingDir
+	}
+	own := task.variables(dir, spec.Dir)
+	var err error
+	if spec.Env, err = environment(own); err != nil {
+		return Spec{}, err
+	}
+	if len(task.Argv) > 0 {
+		path, set := own["PATH"]
+		if !set {
+			path = os.Getenv("PATH")
+		}
+		spec.Path, err = findProgram(task.Argv[0], dir, spec.Dir, path)
+	}
+	return spec, err
+}
+
+func makeFresh(dir string) error {
+	err := os.Mkdir(dir, 0o700)
+	if errors.Is(err, fs.ErrExist) || errors.Is(err, fs.ErrNotExist) {
+		if err = RemoveAll(dir); err == nil {
+			err = os.MkdirAll(dir, 0o700)
+		}
+	}
+	return err
+}
+
+// RemoveAll removes a task's folder, also one in which the task left read-only folders.
+func RemoveAll(dir string) error {
+	if err := unix.Rmdir(dir); err == nil || errors.Is(err, fs.ErrNotExist) || os.RemoveAll(dir) == nil {
+		return nil
+	}
+	_ = filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() {
+			_ = os.Chmod(path, 0o700) // what stays locked is reported below
+		}
+		return nil
+	})
+	return os.RemoveAll(dir)
+}
+
+func checkWorkingDir(dir string) error {
+	info, err := os.Stat(dir)
+	switch {
+	case err != nil:
+	case !info.IsDir():
+		err = unix.ENOTDIR
+	default:
+		err = unix.Access(dir, unix.X_OK)
+	}
+	if pathErr := new(*fs.PathError); errors.As(err, pathErr) {
+		err = (*pathErr).Err
+	}
+	if err != nil {
+		return fmt.Errorf("cannot enter the working folder %q: %w; it must exist where the task runs", dir, err)
+	}
+	return nil
+}
+
+// placeFiles copies rather than links, so that a task that writes to a file spoils it for no other.
+func placeFiles(ctx context.Context, files []File, dir string) error {
+	if len(files) == 0 {
+		return nil
+	}
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return Fault(err)
+	}
+	defer root.Close()
+	for _, file := range files {
+		if err := placeFile(ctx, file, root); err != nil {
+			return fmt.Errorf("cannot place %q in the task's folder: %w", file.Name, err)
+		}
+	}
+	return nil
+}
+
+func placeFile(ctx context.Context, file File, root *os.Root) error {
+	if !filepath.IsLocal(file.Name) {
+		return errors.New("its name must be a relative path that stays inside the folder")
+	}
+	// Through root, so that a link from an earlier archive cannot lead outside.
+	if err := root.MkdirAll(filepath.Dir(file.Name), 0o755); err != nil {
+		return err
+	}
+	if file.Archive {
+		return unpack.Extract(ctx, file.Path, filepath.Join(root.Name(), file.Name), unpack.Limits{})
+	}
+	source, err := os.Open(file.Path)
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+	mode := fs.FileMode(0o644)
+	if file.Executable {
+		mode = 0o755
+	}
+	target, err := root.OpenFile(file.Name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
+	if err != nil {
+		return err
+	}
+	for err == nil {
+		if err = ctx.Err(); err == nil {
+			_, err = io.CopyN(target, source, 64<<20)
+		}
+	}
+	if errors.Is(err, io.EOF) {
+		err = nil
+	}
+	return errors.Join(err, target.Close())
+}
+
+// variables is what the task's environment has beyond this process's.
+func (t *Task) variables(taskDir, workDir string) map[string]string {
+	own := make(map[string]string, len(t.Env)+12)
+	own["TMPDIR"], own["PWD"] = TempDir(taskDir), workDir
+	maps.Copy(own, t.Env)
+	own["JOBTRACKER_JOB_ID"] = t.JobID
+	own["JOBTRACKER_TASK_INDEX"] = strconv.FormatInt(t.Index, 10)
+	own["JOBTRACKER_ATTEMPT"] = strconv.Itoa(int(t.Number))
+	own["JOBTRACKER_ATTEMPT_ID"] = t.AttemptID
+	own["JOBTRACKER_NODE"] = t.Node
+	own["JOBTRACKER_TASK_DIR"] = taskDir
+	own["JOBTRACKER_CPUS"] = strconv.FormatFloat(t.CPUs, 'f', -1, 64)
+	if t.Item != nil {
+		own["JOBTRACKER_TASK_ITEM"] = *t.Item
+	}
+	if t.VisibleGPUs != nil {
+		own["CUDA_VISIBLE_DEVICES"] = *t.VisibleGPUs
+	}
+	return own
+}
+
+// environment is this process's, less its JOBTRACKER_ settings (which may be secrets), and then own.
+func environment(own map[string]string) ([]string, error) {
+	env := slices.DeleteFunc(os.Environ(), func(entry string) bool {
+		name, _, _ := strings.Cut(entry, "=")
+		_, replaced := own[name]
+		return replaced || strings.HasPrefix(name, "JOBTRACKER_")
+	})
+	for _, name := range slices.Sorted(maps.Keys(own)) {
+		if name == "" || strings.ContainsAny(name, "=\x00") || strings.ContainsRune(own[name], 0) {
+			return nil, fmt.Errorf("cannot set the variable %q: a name may not be empty or hold \"=\", and neither name nor value a NUL byte", name)
+		}
+		env = append(env, name+"="+own[name])
+	}
+	return env, nil
+}
+
+// findProgram seeks a relative program in the task's folder; and then a bare name on path, and any other in workDir.
+func findProgram(program, taskDir, workDir, path string) (string, error) {
+	if filepath.IsAbs(program) {
+		// The supervisor starts one process at a time, so a hung mount should block here and not there.
+		_, err := os.Stat(program)
+		return program, launch.Explain(err, program, workDir)
+	}
+	folders := []string{taskDir, workDir}
+	if !strings.Contains(program, "/") {
+		if path == "" {
+			path = "/usr/local/bin:/usr/bin:/bin"
+		}
+		folders = append(folders[:1], filepath.SplitList(path)...)
+	}
+	problem := fs.ErrNotExist
+	for _, folder := range folders {
+		if !filepath.IsAbs(folder) {
+			folder = filepath.Join(workDir, folder)
+		}
+		candidate := folder + "/" + program
+		if info, err := os.Stat(candidate); err == nil && !info.IsDir() {
+			if unix.Access(candidate, unix.X_OK) == nil {
+				return candidate, nil
+			}
+			problem = fs.ErrPermission
+		}
+	}
+	return "", launch.Explain(problem, program, taskDir)
+}
+
+// explainStart rewords an error from starting spec's program.
+func explainStart(spec *Spec, err error) error {
+	if IsNodeFault(err) {
+		return fmt.Errorf("the node cannot start a process: %w", err)
+	}
+	program := spec.Path
+	if filepath.Clean(spec.Path) == filepath.Join(spec.Dir, spec.Argv[0]) {
+		program = spec.Argv[0] // as the user wrote it
+	}
+	return launch.Explain(err, program, spec.Dir)
+}

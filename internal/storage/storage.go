@@ -22,7 +22,7 @@ import (
 	"example.com/jobtracker/internal/hadoopconf"
 )
 
-// The block sizes that Hadoop assumes for stores that have none.
+// defaultBlockSize is what Hadoop assumes for a store that has no blocks.
 const defaultBlockSize = 32 << 20
 
 // Info describes a file or folder.
@@ -64,6 +64,8 @@ type store interface {
 type Client struct {
 	// Getenv replaces os.Getenv, if set before the first call.
 	Getenv func(string) string
+	// Patience is how long one call retries a store that has stopped answering; zero means a minute.
+	Patience time.Duration
 
 	mu     sync.Mutex
 	stores map[Path]store
@@ -118,6 +120,13 @@ func (c *Client) store(p Path) (store, error) {
 }
 
 func (c *Client) connect(root Path) (store, error) {
+	switch {
+	case root.isS3():
+		return c.newS3(root.Host)
+	case root.Scheme == SchemeHDFS:
+		h, err := c.newHDFS(root.Host)
+		return treeStore{h}, err
+	}
 	return nil, fmt.Errorf("the scheme %q is not supported", root.Scheme)
 }
 

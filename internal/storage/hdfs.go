@@ -1,0 +1,300 @@
+package storage
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"path"
+	"strings"
+	"sync"
+	"syscall"
+
+	"github.com/colinmarc/hdfs/v2"
+)
+
+// hdfsFS is one HDFS name service. The library moves between its name nodes, and the retrier
+// waits out the time in which none is active.
+type hdfsFS struct {
+	options     hdfs.ClientOptions
+	retry       *retrier
+	umask       fs.FileMode
+	replication int64 // 0: the name node's default
+	blockSize   int64
+
+	mu       sync.Mutex
+	client   *hdfs.Client
+	defaults hdfs.ServerDefaults
+}
+
+func (h *hdfsFS) connect() (*hdfs.Client, error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.client != nil {
+		return h.client, nil
+	}
+	client, err := hdfs.NewClient(h.options)
+	if err == nil {
+		// Asked now, because the library caches the answer without a lock.
+		if h.defaults, err = client.ServerDefaults(); err != nil {
+			client.Close()
+		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("no active name node at %s (a name service needs HADOOP_CONF_DIR): %w", strings.Join(h.options.Addresses, ", "), hdfsError(err))
+	}
+	h.client = client
+	return client, nil
+}
+
+func (h *hdfsFS) close() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.client != nil {
+		h.client.Close()
+		h.client = nil
+	}
+}
+
+// remoteError is a Java exception without its stack trace.
+type remoteError struct{ class, message string }
+
+func (e remoteError) Error() string { return e.class + ": " + e.message }
+
+func hdfsError(err error) error {
+	var remote hdfs.Error
+	if !errors.As(err, &remote) {
+		return err
+	}
+	message, _, _ := strings.Cut(remote.Message(), "\n")
+	class := strings.TrimPrefix(path.Ext(remote.Exception()), ".")
+	switch {
+	case class == "ParentNotDirectoryException", class == "FileNotFoundException":
+		return fs.ErrNotExist
+	case class == "AccessControlException":
+		return fmt.Errorf("%w: %s", fs.ErrPermission, message)
+	case class == "IOException" && strings.Contains(message, "not empty"): // a rename has no class of its own for this
+		return syscall.ENOTEMPTY
+	}
+	return remoteError{class, message}
+}
+
+func hdfsTransient(err error) bool {
+	if remote := (remoteError{}); errors.As(err, &remote) {
+		return remote.class == "RetriableException" || remote.class == "StandbyException" || remote.class == "SafeModeException"
+	}
+	for _, final := range []error{fs.ErrNotExist, fs.ErrExist, fs.ErrPermission, fs.ErrInvalid, syscall.EISDIR, errChanged} {
+		if errors.Is(err, final) {
+			return false
+		}
+	}
+	return true
+}
+
+// do retries f. After a lost reply f runs again, and is told that it may have taken effect already.
+func (h *hdfsFS) do(ctx context.Context, f func(c *hdfs.Client, again bool) error) error {
+	tries := 0
+	return h.retry.do(ctx, func() error {
+		client, err := h.connect()
+		if err != nil {
+			return err
+		}
+		tries++
+		return hdfsError(f(client, tries > 1))
+	})
+}
+
+func hdfsInfo(p Path, fi fs.FileInfo) Info {
+	info := Info{Path: p, Size: fi.Size(), IsDir: fi.IsDir(), ModTime: fi.ModTime(), Mode: fi.Mode().Perm()}
+	if status, ok := fi.(*hdfs.FileInfo); ok {
+		info.Owner, info.Group, info.Replication, info.BlockSize = status.Owner(), status.OwnerGroup(), status.Replication(), status.BlockSize()
+	}
+	return info
+}
+
+// underHDFSFile corrects the "permission denied" that HDFS gives for a path that leads through a file.
+func underHDFSFile(c *hdfs.Client, p Path, err error) error {
+	for denied := err; errors.Is(denied, fs.ErrPermission) && p.Name != "/"; {
+		var fi fs.FileInfo
+		p = p.Dir()
+		if fi, denied = c.Stat(p.Name); denied == nil && !fi.IsDir() {
+			return fs.ErrNotExist
+		}
+	}
+	return err
+}
+
+func (h *hdfsFS) stat(ctx context.Context, p Path) (info Info, err error) {
+	err = h.do(ctx, func(c *hdfs.Client, _ bool) error {
+		fi, err := c.Stat(p.Name)
+		if err == nil {
+			info = hdfsInfo(p, fi)
+		}
+		return underHDFSFile(c, p, err)
+	})
+	return info, err
+}
+
+func (h *hdfsFS) list(ctx context.Context, dir Path) (infos []Info, err error) {
+	err = h.do(ctx, func(c *hdfs.Client, _ bool) error {
+		f, err := c.Open(dir.Name)
+		if err != nil {
+			return underHDFSFile(c, dir, err)
+		}
+		defer f.Close()
+		if !f.Stat().IsDir() {
+			return fs.ErrNotExist
+		}
+		entries, err := f.Readdir(0)
+		infos = make([]Info, len(entries))
+		for i, fi := range entries {
+			infos[i] = hdfsInfo(dir.Join(fi.Name()), fi)
+		}
+		return err
+	})
+	return infos, err
+}
+
+// hdfsReader translates the errors of a read.
+type hdfsReader struct{ *hdfs.FileReader }
+
+func (r hdfsReader) Read(b []byte) (int, error) {
+	n, err := r.FileReader.Read(b)
+	return n, hdfsError(err)
+}
+
+func fileID(fi fs.FileInfo) uint64 {
+	status, _ := fi.Sys().(*hdfs.FileStatus)
+	return status.GetFileId()
+}
+
+func (h *hdfsFS) open(ctx context.Context, p Path, offset, length int64) (io.ReadCloser, error) {
+	var first fs.FileInfo
+	r := &resumingReader{ctx: ctx, retry: h.retry, path: p, offset: offset}
+	r.reopen = func(offset, _ int64) (io.ReadCloser, error) {
+		c, err := h.connect()
+		if err != nil {
+			return nil, err
+		}
+		f, err := c.Open(p.Name)
+		if err != nil {
+			return nil, hdfsError(underHDFSFile(c, p, err))
+		}
+		switch {
+		case f.Stat().IsDir():
+			return nil, syscall.EISDIR
+		case first == nil:
+			first = f.Stat()
+		case fileID(first) != fileID(f.Stat()) || f.Stat().Size() < first.Size():
+			return nil, errChanged
+		}
+		_, err = f.Seek(min(offset, first.Size()), io.SeekStart)
+		return hdfsReader{f}, err
+	}
+	err := h.retry.do(ctx, func() (err error) {
+		r.body, err = r.reopen(offset, 0)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	r.end = rangeEnd(offset, length, first.Size())
+	return r, nil
+}
+
+type hdfsWriter struct {
+	ctx   context.Context
+	retry *retrier
+	file  *hdfs.FileWriter
+	err   error
+}
+
+func (h *hdfsFS) createNew(ctx context.Context, p Path) (Writer, error) {
+	w := &hdfsWriter{ctx: ctx, retry: h.retry}
+	err := h.do(ctx, func(c *hdfs.Client, again bool) (err error) {
+		if again {
+			_ = c.Remove(p.Name) // every caller's name is its own alone
+		}
+		replication := cmp.Or(int(h.replication), h.defaults.Replication)
+		w.file, err = c.CreateFile(p.Name, replication, cmp.Or(h.blockSize, h.defaults.BlockSize), 0o666&^h.umask)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return w, nil
+}
+
+func (w *hdfsWriter) Write(b []byte) (n int, err error) {
+	if w.err = cmp.Or(w.err, w.ctx.Err()); w.err == nil && len(b) > 0 {
+		n, err = w.file.Write(b)
+		w.err = hdfsError(err)
+	}
+	return n, w.err
+}
+
+func (w *hdfsWriter) Close() error {
+	if w.err != nil {
+		return w.err
+	}
+	// The name node accepts the file only once a data node has reported its last block.
+	err := hdfsError(w.file.Close())
+	if errors.Is(err, hdfs.ErrReplicating) {
+		err = w.retry.do(w.ctx, func() error { return hdfsError(w.file.Close()) })
+	}
+	if w.err = err; err == nil {
+		w.err, w.file = fs.ErrClosed, nil
+	}
+	return err
+}
+
+func (w *hdfsWriter) Discard() {
+	if w.file != nil {
+		_ = w.file.Abandon()
+		w.err, w.file = cmp.Or(w.err, fs.ErrClosed), nil
+	}
+}
+
+func (h *hdfsFS) mkdir(ctx context.Context, dir Path) error {
+	return h.do(ctx, func(c *hdfs.Client, _ bool) error {
+		err := c.Mkdir(dir.Name, 0o777&^h.umask)
+		if errors.Is(err, fs.ErrExist) {
+			if fi, statErr := c.Stat(dir.Name); statErr != nil || fi.IsDir() {
+				return statErr
+			}
+		}
+		return err
+	})
+}
+
+func (h *hdfsFS) mkdirAll(ctx context.Context, dir Path) error {
+	return h.do(ctx, func(c *hdfs.Client, _ bool) error { return c.MkdirAll(dir.Name, 0o777&^h.umask) })
+}
+
+func (h *hdfsFS) remove(ctx context.Context, p Path) error {
+	return h.do(ctx, func(c *hdfs.Client, again bool) error {
+		if again {
+			return ignoreMissing(c.Remove(p.Name))
+		}
+		return c.Remove(p.Name)
+	})
+}
+
+func (h *hdfsFS) removeAll(ctx context.Context, p Path) error {
+	return h.do(ctx, func(c *hdfs.Client, _ bool) error { return c.RemoveAll(p.Name) })
+}
+
+func (h *hdfsFS) rename(ctx context.Context, from, to Path) error {
+	return h.do(ctx, func(c *hdfs.Client, again bool) error {
+		err := c.Rename(from.Name, to.Name)
+		if again && errors.Is(err, fs.ErrNotExist) {
+			_, err = c.Stat(to.Name)
+		}
+		return err
+	})
+}
+
+// syncDir has nothing to do: the name node logs each change before it answers.
+func (h *hdfsFS) syncDir(Path) error { return nil }

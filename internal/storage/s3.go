@@ -1,0 +1,310 @@
+package storage
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net/http"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/minio/minio-go/v7"
+	"golang.org/x/sync/errgroup"
+)
+
+// s3Parallelism bounds the requests that one commit, removal or move has under way.
+const s3Parallelism = 16
+
+// s3Store is one bucket. As in Hadoop, a folder is any prefix in use, or an empty object named "folder/".
+type s3Store struct {
+	core      *minio.Core
+	bucket    string
+	source    *credentialSource
+	transport *http.Transport
+	retry     *retrier
+}
+
+func (s *s3Store) close() { s.transport.CloseIdleConnections() }
+
+func keyOf(p Path) string { return p.Name[1:] }
+
+func prefixOf(dir Path) string { return strings.TrimPrefix(dir.Name[1:]+"/", "/") }
+
+// s3Error is a server's refusal, with no credential in it.
+type s3Error struct {
+	status     int
+	code, text string
+}
+
+func (e s3Error) Error() string { return e.text }
+
+func (e s3Error) Is(target error) bool {
+	return target == fs.ErrNotExist && e.status == http.StatusNotFound ||
+		target == fs.ErrPermission && e.status == http.StatusForbidden
+}
+
+func hasStatus(err error, statuses ...int) bool {
+	var refusal s3Error
+	return errors.As(err, &refusal) && slices.Contains(statuses, refusal.status)
+}
+
+func (s *s3Store) translate(err error) error {
+	var response minio.ErrorResponse
+	if !errors.As(err, &response) {
+		return err
+	}
+	text := s.source.redact(response.Code + ": " + response.Message)
+	if response.StatusCode == http.StatusForbidden {
+		text += " (credentials from " + s.source.name + ")"
+	}
+	if response.Code == minio.NoSuchKey {
+		text = syscall.ENOENT.Error()
+	}
+	return s3Error{status: response.StatusCode, code: response.Code, text: text}
+}
+
+func s3Transient(err error) bool {
+	var refusal s3Error
+	var noCredentials credentialError
+	var badCertificate *tls.CertificateVerificationError
+	switch {
+	case errors.As(err, &refusal):
+		return refusal.status >= 500 && refusal.status != http.StatusNotImplemented ||
+			refusal.status == http.StatusTooManyRequests || refusal.status == http.StatusRequestTimeout ||
+			slices.Contains([]string{"RequestTimeout", "InternalError", "SlowDown", "ConditionalRequestConflict"}, refusal.code)
+	case errors.As(err, &noCredentials):
+		return noCredentials.passing
+	}
+	return !errors.As(err, &badCertificate) && !errors.Is(err, http.ErrSchemeMismatch) && !errors.Is(err, errChanged) && !errors.Is(err, fs.ErrNotExist)
+}
+
+func (s *s3Store) do(ctx context.Context, f func() error) error {
+	return s.retry.do(ctx, func() error { return s.translate(f()) })
+}
+
+// inParallel calls f for each item and returns the first error.
+func inParallel[T any](ctx context.Context, items []T, f func(context.Context, T) error) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(s3Parallelism)
+	for _, item := range items {
+		group.Go(func() error { return f(ctx, item) })
+	}
+	return group.Wait()
+}
+
+func objectInfo(p Path, object minio.ObjectInfo) Info {
+	return Info{Path: p, Size: object.Size, BlockSize: defaultBlockSize, ModTime: object.LastModified, Mode: 0o666, Replication: 1}
+}
+
+func folderInfo(p Path) Info { return Info{Path: p, IsDir: true, Mode: 0o777} }
+
+func (s *s3Store) head(ctx context.Context, key string) (object minio.ObjectInfo, err error) {
+	err = s.do(ctx, func() error {
+		object, err = s.core.StatObject(ctx, s.bucket, key, minio.StatObjectOptions{})
+		return err
+	})
+	return object, err
+}
+
+// objects lists under a prefix, page by page, until it has limit entries; 0 means all.
+func (s *s3Store) objects(ctx context.Context, prefix string, recursive bool, limit int) (objects []minio.ObjectInfo, err error) {
+	err = s.do(ctx, func() error {
+		objects = nil
+		for object := range s.core.ListObjectsIter(ctx, s.bucket, minio.ListObjectsOptions{Prefix: prefix, Recursive: recursive, MaxKeys: limit}) {
+			if object.Err != nil {
+				return object.Err
+			}
+			if objects = append(objects, object); len(objects) == limit {
+				break
+			}
+		}
+		return ctx.Err() // the iterator ends silently when cancelled
+	})
+	return objects, err
+}
+
+func (s *s3Store) stat(ctx context.Context, p Path) (Info, error) {
+	var headErr error
+	if p.Name != "/" {
+		object, err := s.head(ctx, keyOf(p))
+		// Some servers answer for a folder as if it were an empty object.
+		if err == nil && (object.Size > 0 || !isFolderType(object.ContentType)) {
+			return objectInfo(p, object), nil
+		}
+		// A refused HEAD has no reason in it, so the listing is asked for one.
+		if headErr = ignoreMissing(err); headErr != nil && !errors.Is(err, fs.ErrPermission) {
+			return Info{}, err
+		}
+	}
+	under, err := s.objects(ctx, prefixOf(p), true, 1)
+	if err == nil && (len(under) > 0 || p.Name == "/") {
+		return folderInfo(p), nil
+	}
+	return Info{}, cmp.Or(err, headErr, error(syscall.ENOENT))
+}
+
+const folderType = "application/x-directory"
+
+func isFolderType(contentType string) bool {
+	return strings.HasPrefix(contentType, folderType) || contentType == "httpd/unix-directory"
+}
+
+func (s *s3Store) list(ctx context.Context, dir Path) ([]Info, error) {
+	objects, err := s.objects(ctx, prefixOf(dir), false, 0)
+	if err != nil {
+		return nil, err
+	}
+	if len(objects) == 0 {
+		if info, err := s.stat(ctx, dir); err != nil || !info.IsDir {
+			return nil, cmp.Or(err, error(syscall.ENOENT))
+		}
+	}
+	infos := make([]Info, 0, len(objects))
+	for _, object := range objects {
+		name, isFolder := strings.CutSuffix(strings.TrimPrefix(object.Key, prefixOf(dir)), "/")
+		switch {
+		case object.Key == prefixOf(dir):
+		case name == "" || name == "." || name == ".." || strings.Contains(name, "/"):
+			// Cleaning it would name another object, and leaving it out would lose data silently.
+			return nil, fmt.Errorf("the key %q is not a valid path: rename it", object.Key)
+		case isFolder:
+			infos = append(infos, folderInfo(dir.Join(name)))
+		default:
+			infos = append(infos, objectInfo(dir.Join(name), object))
+		}
+	}
+	return infos, nil
+}
+
+func (s *s3Store) open(ctx context.Context, p Path, offset, length int64) (io.ReadCloser, error) {
+	// A range past the end is refused or ignored, by one server or another, so the size is learnt first.
+	first, err := s.head(ctx, keyOf(p))
+	if err != nil {
+		return nil, err
+	}
+	r := &resumingReader{ctx: ctx, retry: s.retry, path: p, offset: offset, end: rangeEnd(offset, length, first.Size)}
+	r.reopen = func(offset, end int64) (io.ReadCloser, error) {
+		var options minio.GetObjectOptions
+		options.Set("Range", fmt.Sprintf("bytes=%d-%d", offset, end-1))
+		body, object, header, err := s.core.GetObject(ctx, s.bucket, keyOf(p), options)
+		if err = s.translate(err); hasStatus(err, http.StatusRequestedRangeNotSatisfiable) {
+			return nil, errChanged
+		} else if err != nil {
+			return nil, err
+		}
+		if object.ETag != first.ETag {
+			body.Close()
+			return nil, errChanged
+		}
+		if offset > 0 && !strings.HasPrefix(header.Get("Content-Range"), fmt.Sprintf("bytes %d-", offset)) {
+			body.Close()
+			return nil, s3Error{text: "the server ignores the Range header"}
+		}
+		return body, nil
+	}
+	return r, nil
+}
+
+func (s *s3Store) create(ctx context.Context, p Path) (Writer, error) {
+	return &s3Writer{ctx: ctx, upload: upload{s3Store: s, key: keyOf(p)}}, nil
+}
+
+func (s *s3Store) mkdirAll(ctx context.Context, dir Path) error {
+	info, err := s.stat(ctx, dir)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return s.put(ctx, prefixOf(dir), nil, folderType)
+	case err == nil && !info.IsDir:
+		return syscall.EEXIST
+	}
+	return err
+}
+
+func (s *s3Store) deleteKey(ctx context.Context, key string) error {
+	return ignoreMissing(s.do(ctx, func() error { return s.core.RemoveObject(ctx, s.bucket, key, minio.RemoveObjectOptions{}) }))
+}
+
+// deleteKeys removes objects before the folders that hold them, as servers with real folders need.
+func (s *s3Store) deleteKeys(ctx context.Context, keys []string) error {
+	isFolder := func(key string) bool { return strings.HasSuffix(key, "/") }
+	if err := inParallel(ctx, slices.DeleteFunc(slices.Clone(keys), isFolder), s.deleteKey); err != nil {
+		return err
+	}
+	for _, key := range slices.Backward(slices.Sorted(slices.Values(keys))) {
+		if isFolder(key) {
+			if err := s.deleteKey(ctx, key); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// keys lists everything under a folder, its own marker included.
+func (s *s3Store) keys(ctx context.Context, dir Path, limit int) ([]string, error) {
+	objects, err := s.objects(ctx, prefixOf(dir), true, limit)
+	keys := make([]string, len(objects))
+	for i, object := range objects {
+		keys[i] = object.Key
+	}
+	return keys, err
+}
+
+func (s *s3Store) remove(ctx context.Context, p Path) error {
+	info, err := s.stat(ctx, p)
+	if err != nil {
+		return err
+	}
+	if !info.IsDir {
+		return s.deleteKey(ctx, keyOf(p))
+	}
+	keys, err := s.keys(ctx, p, 2)
+	if err != nil {
+		return err
+	}
+	if !slices.Equal(keys, []string{prefixOf(p)}) {
+		return syscall.ENOTEMPTY
+	}
+	return s.deleteKeys(ctx, keys)
+}
+
+func (s *s3Store) removeAll(ctx context.Context, p Path) error {
+	keys, err := s.keys(ctx, p, 0)
+	if err != nil {
+		return ignoreMissing(err)
+	}
+	return cmp.Or(s.deleteKeys(ctx, keys), s.deleteKey(ctx, keyOf(p)))
+}
+
+func (s *s3Store) rename(ctx context.Context, from, to Path) error {
+	info, err := s.stat(ctx, from)
+	if err != nil {
+		return err
+	}
+	keys := []string{keyOf(from)}
+	if info.IsDir {
+		if keys, err = s.keys(ctx, from, 0); err != nil {
+			return err
+		}
+	}
+	err = inParallel(ctx, keys, func(ctx context.Context, key string) error {
+		target := keyOf(to) + strings.TrimPrefix(key, keyOf(from))
+		if strings.HasSuffix(key, "/") {
+			return s.put(ctx, target, nil, folderType)
+		}
+		return s.do(ctx, func() error {
+			// Unlike a plain copy, this also takes objects over 5 GiB.
+			_, err := s.core.ComposeObject(ctx, minio.CopyDestOptions{Bucket: s.bucket, Object: target}, minio.CopySrcOptions{Bucket: s.bucket, Object: key})
+			return err
+		})
+	})
+	if err != nil {
+		return err
+	}
+	return s.deleteKeys(ctx, keys)
+}

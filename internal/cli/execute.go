@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -166,11 +167,7 @@ func explainFlagError(command *cobra.Command, err error) error {
 		invalid *pflag.InvalidValueError
 	)
 	if errors.As(err, &invalid) {
-		cause := invalid.Unwrap()
-		if strings.HasPrefix(cause.Error(), "strconv.") {
-			cause = fmt.Errorf("%q is not %s", invalid.GetValue(), kindOfValue(invalid.GetFlag().Value.Type()))
-		}
-		return fmt.Errorf("--%s: %w", invalid.GetFlag().Name, cause)
+		return fmt.Errorf("--%s: %w", invalid.GetFlag().Name, explainValue(invalid.GetFlag(), invalid.GetValue(), invalid.Unwrap()))
 	}
 	if !errors.As(err, &unknown) {
 		return err
@@ -194,14 +191,17 @@ func explainFlagError(command *cobra.Command, err error) error {
 	return err
 }
 
-func kindOfValue(flagType string) string {
-	switch {
-	case flagType == "bool":
-		return "true or false"
-	case strings.Contains(flagType, "int"):
-		return "a whole number within range"
+// explainValue rewords the errors of pflag's own types, which speak of Go's functions.
+func explainValue(flag *pflag.Flag, text string, err error) error {
+	switch kind := flag.Value.Type(); {
+	case !errors.Is(err, strconv.ErrSyntax) && !errors.Is(err, strconv.ErrRange):
+		return err
+	case kind == "bool":
+		return fmt.Errorf("%q is neither true nor false", text)
+	case strings.Contains(kind, "int"):
+		return fmt.Errorf("%q is not a whole number within range", text)
 	}
-	return "a number"
+	return fmt.Errorf("%q is not a number", text)
 }
 
 // arguments accepts from least to most arguments, or any number more if most is negative.

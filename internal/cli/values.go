@@ -1,0 +1,43 @@
+package cli
+
+import (
+	"time"
+
+	"example.com/jobtracker/internal/units"
+)
+
+// bytesValue is a flag for a size such as 512M: flags.Var((*bytesValue)(&n), ...).
+type bytesValue int64
+
+func (v *bytesValue) Type() string { return "SIZE" }
+
+func (v *bytesValue) String() string {
+	if *v == 0 {
+		return "0"
+	}
+	return units.Bytes(int64(*v))
+}
+
+func (v *bytesValue) Set(text string) error {
+	n, err := units.ParseBytes(text)
+	*v = bytesValue(n)
+	return err
+}
+
+// durationValue is a flag for a duration such as 90m or 1d: flags.Var((*durationValue)(&d), ...).
+type durationValue time.Duration
+
+func (v *durationValue) Type() string { return "DURATION" }
+
+func (v *durationValue) String() string {
+	if *v == 0 {
+		return "0"
+	}
+	return units.Duration(time.Duration(*v))
+}
+
+func (v *durationValue) Set(text string) error {
+	d, err := units.ParseDuration(text)
+	*v = durationValue(d)
+	return err
+}

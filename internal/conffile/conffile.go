@@ -1,0 +1,219 @@
+// Package conffile reads the YAML and JSON files that users write. It is lenient about how a file was
+// saved (a byte order mark, UTF-16, CR LF, the letter case of keys, quoted numbers) and strict about what
+// it says: an unknown or repeated key is an error. Every error names the file and the line.
+package conffile
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"regexp"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"go.yaml.in/yaml/v3"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+const (
+	maxBytes = 4 << 20
+	// maxValues counts an alias each time that it is used.
+	maxValues = 500_000
+	maxDepth  = 64
+)
+
+// ReadFile reads one file.
+func ReadFile(path string) (*Node, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read %s: %w", path, errors.Unwrap(err))
+	}
+	defer file.Close()
+	return Read(path, file)
+}
+
+// Read reads one document, and calls it name in errors. An empty one gives a Node that is Null.
+func Read(name string, r io.Reader) (*Node, error) {
+	text, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), maxBytes+1))
+	if err != nil {
+		return nil, fmt.Errorf("cannot read %s: %w", name, err)
+	}
+	if len(text) > maxBytes {
+		return nil, fmt.Errorf("%s is over the limit of 4 MiB", name)
+	}
+	text = bytes.ReplaceAll(bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n"))
+	p := parser{name: name, text: text}
+	if err := p.checkText(); err != nil {
+		return nil, err
+	}
+	if json.Valid(text) {
+		// YAML is not quite a superset: it refuses some of JSON's escapes and tabs.
+		decoder := json.NewDecoder(bytes.NewReader(text))
+		decoder.UseNumber()
+		return p.fromJSON(decoder, 0)
+	}
+	var document, second yaml.Node
+	decoder := yaml.NewDecoder(bytes.NewReader(text))
+	if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+		return &Node{file: name, line: 1, null: true}, nil
+	} else if err != nil {
+		return nil, p.explain(err)
+	}
+	if err := decoder.Decode(&second); err == nil && second.Content[0].Tag != "!!null" {
+		return nil, p.errorf(second.Line, "a second document begins here; keep one in a file")
+	} else if err != nil && !errors.Is(err, io.EOF) {
+		return nil, p.explain(err)
+	}
+	return p.fromYAML(document.Content[0], 0)
+}
+
+type parser struct {
+	name   string
+	text   []byte
+	values int
+	// offset and newlines count lines in JSON, in one pass.
+	offset, newlines int
+}
+
+func (p *parser) errorf(line int, format string, args ...any) error {
+	return (&Node{file: p.name, line: line}).Errorf(format, args...)
+}
+
+func (p *parser) checkText() error {
+	number := 0
+	for line := range bytes.Lines(p.text) {
+		number++
+		if !utf8.Valid(line) || bytes.IndexByte(line, 0) >= 0 {
+			return p.errorf(number, "this is not UTF-8 text; save the file as UTF-8")
+		}
+	}
+	return nil
+}
+
+func (p *parser) explain(err error) error {
+	message, line := strings.TrimPrefix(err.Error(), "yaml: "), 1
+	if m := regexp.MustCompile(`^line (\d+): `).FindStringSubmatch(message); m != nil {
+		line, _ = strconv.Atoi(m[1])
+		message = message[len(m[0]):]
+	}
+	var syntax *json.SyntaxError
+	if bytes.HasPrefix(bytes.TrimSpace(p.text), []byte("{")) && errors.As(json.Unmarshal(p.text, new(any)), &syntax) {
+		return p.errorf(1+bytes.Count(p.text[:syntax.Offset], []byte("\n")), "this is not valid JSON: %v", syntax)
+	}
+	if at := regexp.MustCompile(`(?m)^ *[\t\x{a0}]`).FindIndex(p.text); at != nil {
+		if indented := 1 + bytes.Count(p.text[:at[0]], []byte("\n")); indented <= line+1 || strings.Contains(message, "tab") {
+			return p.errorf(indented, "this line is indented with a tab or a no-break space; YAML needs plain spaces")
+		}
+	}
+	return p.errorf(line, "this is not valid YAML: %s", message)
+}
+
+func (p *parser) newNode(line, depth int) (*Node, error) {
+	switch p.values++; {
+	case depth > maxDepth:
+		return nil, p.errorf(line, "values are nested over %d deep", maxDepth)
+	case p.values > maxValues:
+		return nil, p.errorf(line, "the file holds over %d values, counting each use of an alias", maxValues)
+	}
+	return &Node{file: p.name, line: line}, nil
+}
+
+func (p *parser) fromYAML(source *yaml.Node, depth int) (*Node, error) {
+	n, err := p.newNode(source.Line, depth)
+	if err != nil {
+		return nil, err
+	}
+	if source.Kind == yaml.AliasNode {
+		return p.fromYAML(source.Alias, depth+1)
+	}
+	if strings.HasPrefix(source.Tag, "!") && !strings.HasPrefix(source.Tag, "!!") {
+		return nil, n.Errorf("YAML reads %s as a tag; put the value in quotes", source.Tag)
+	}
+	n.text, n.null = source.Value, source.Tag == "!!null"
+	children := make([]*Node, len(source.Content))
+	for i, child := range source.Content {
+		if children[i], err = p.fromYAML(child, depth+1); err != nil {
+			return nil, err
+		}
+	}
+	switch source.Kind {
+	case yaml.SequenceNode:
+		n.kind, n.items = list, children
+	case yaml.MappingNode:
+		n.kind = mapping
+		return n, n.addEntries(children)
+	}
+	return n, nil
+}
+
+// addEntries takes keys and values in turn, and expands YAML's merge key.
+func (n *Node) addEntries(children []*Node) error {
+	var merged []*Node
+	lines := map[string]int{}
+	for i := 0; i < len(children); i += 2 {
+		key, value := children[i], children[i+1]
+		switch first, repeated := lines[key.text]; {
+		case key.kind != scalar:
+			return key.Errorf("a key must be plain text; put a value that starts with { or [ in quotes")
+		case repeated:
+			return key.Errorf("%.60q is given twice, first on line %d", key.text, first)
+		case key.text == "<<":
+			merged = value.Items()
+		default:
+			n.entries = append(n.entries, Entry{key, value})
+		}
+		lines[key.text] = key.line
+	}
+	for _, source := range merged {
+		if source.kind != mapping {
+			return source.Errorf("<< merges only keys and values")
+		}
+		for _, entry := range source.entries {
+			if _, present := lines[entry.Key.text]; !present {
+				n.entries, lines[entry.Key.text] = append(n.entries, entry), entry.Key.line
+			}
+		}
+	}
+	return nil
+}
+
+func (p *parser) fromJSON(decoder *json.Decoder, depth int) (*Node, error) {
+	token, err := decoder.Token()
+	if err != nil {
+		return nil, err
+	}
+	end := int(decoder.InputOffset())
+	p.newlines, p.offset = p.newlines+bytes.Count(p.text[p.offset:end], []byte("\n")), end
+	n, err := p.newNode(p.newlines+1, depth)
+	if err != nil {
+		return nil, err
+	}
+	if _, nested := token.(json.Delim); !nested {
+		if n.null = token == nil; !n.null {
+			n.text = fmt.Sprint(token)
+		}
+		return n, nil
+	}
+	var children []*Node
+	for decoder.More() {
+		child, err := p.fromJSON(decoder, depth+1)
+		if err != nil {
+			return nil, err
+		}
+		children = append(children, child)
+	}
+	if _, err := decoder.Token(); err != nil {
+		return nil, err
+	}
+	if token == json.Delim('[') {
+		n.kind, n.items = list, children
+		return n, nil
+	}
+	n.kind = mapping
+	return n, n.addEntries(children)
+}

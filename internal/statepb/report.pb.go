@@ -133,16 +133,17 @@ type AttemptEnd struct {
 	ExitCode int32               `protobuf:"varint,3,opt,name=exit_code,json=exitCode,proto3" json:"exit_code,omitempty"`
 	Signal   int32               `protobuf:"varint,4,opt,name=signal,proto3" json:"signal,omitempty"`
 	// At most 1 KiB.
-	Diagnostics     string `protobuf:"bytes,5,opt,name=diagnostics,proto3" json:"diagnostics,omitempty"`
-	RunMillis       int64  `protobuf:"varint,6,opt,name=run_millis,json=runMillis,proto3" json:"run_millis,omitempty"`
-	CpuMillis       int64  `protobuf:"varint,7,opt,name=cpu_millis,json=cpuMillis,proto3" json:"cpu_millis,omitempty"`
-	PeakMemoryBytes int64  `protobuf:"varint,8,opt,name=peak_memory_bytes,json=peakMemoryBytes,proto3" json:"peak_memory_bytes,omitempty"`
+	Diagnostics string `protobuf:"bytes,5,opt,name=diagnostics,proto3" json:"diagnostics,omitempty"`
+	// 0 only if it certainly never started.
+	RunMillis       int64 `protobuf:"varint,6,opt,name=run_millis,json=runMillis,proto3" json:"run_millis,omitempty"`
+	CpuMillis       int64 `protobuf:"varint,7,opt,name=cpu_millis,json=cpuMillis,proto3" json:"cpu_millis,omitempty"`
+	PeakMemoryBytes int64 `protobuf:"varint,8,opt,name=peak_memory_bytes,json=peakMemoryBytes,proto3" json:"peak_memory_bytes,omitempty"`
 	// For a failure: the last 2 KiB of each log, and the offsets at which they begin.
 	StdoutTail       []byte `protobuf:"bytes,9,opt,name=stdout_tail,json=stdoutTail,proto3" json:"stdout_tail,omitempty"`
 	StderrTail       []byte `protobuf:"bytes,10,opt,name=stderr_tail,json=stderrTail,proto3" json:"stderr_tail,omitempty"`
 	StdoutTailOffset int64  `protobuf:"varint,11,opt,name=stdout_tail_offset,json=stdoutTailOffset,proto3" json:"stdout_tail_offset,omitempty"`
 	StderrTailOffset int64  `protobuf:"varint,12,opt,name=stderr_tail_offset,json=stderrTailOffset,proto3" json:"stderr_tail_offset,omitempty"`
-	// At most 256.
+	// At most 500.
 	Counters []*api.Counter `protobuf:"bytes,13,rep,name=counters,proto3" json:"counters,omitempty"`
 	// For later stages; at most 1 KiB.
 	Result []byte `protobuf:"bytes,14,opt,name=result,proto3" json:"result,omitempty"`

@@ -1,0 +1,129 @@
+package fsm
+
+import (
+	"fmt"
+	"iter"
+
+	"example.com/jobtracker/internal/resource"
+)
+
+// Account is what a queue, with all below it, or one user there, has and waits for.
+type Account struct {
+	Used                     resource.Amount
+	RunningJobs, WaitingJobs int64
+}
+
+// Plus returns a + n×b.
+func (a Account) Plus(b Account, n int64) Account {
+	return Account{a.Used.Plus(b.Used, n), a.RunningJobs + n*b.RunningJobs, a.WaitingJobs + n*b.WaitingJobs}
+}
+
+// Account returns a user's account in a queue. No user means the whole queue, and no queue the whole cluster.
+func (v *View) Account(queue, user string) Account { return v.accounts.get(names{queue, user}) }
+
+// UserAccounts yields the accounts of the users who have unfinished jobs in a queue.
+func (v *View) UserAccounts(queue string) iter.Seq2[string, Account] {
+	return func(yield func(string, Account) bool) {
+		for key, account := range v.accounts.from(names{queue, "\x00"}) {
+			if key.outer != queue || !yield(key.inner, account) {
+				return
+			}
+		}
+	}
+}
+
+func (v *View) charge(queue, user string, change Account, sign int64) {
+	add := func(key names) {
+		if account := v.accounts.get(key).Plus(change, sign); account.RunningJobs == 0 && account.WaitingJobs == 0 {
+			v.accounts.delete(key)
+		} else {
+			v.accounts.put(key, account)
+		}
+	}
+	for q := v.queues.byName[queue]; q != nil; q = q.Parent {
+		add(names{outer: q.Name})
+		if q.Parent != nil {
+			add(names{q.Name, user})
+		}
+	}
+}
+
+// moveAccounts switches to another tree, in which the leaves may have other parents.
+func (v *View) moveAccounts(next *Queues) {
+	old := *v
+	v.queues, v.accounts = next, newTable[names, Account](compareNames)
+	for _, q := range old.queues.Ordered {
+		if len(q.Children) == 0 {
+			for user, account := range old.UserAccounts(q.Name) {
+				v.charge(q.Name, user, account, +1)
+			}
+		}
+	}
+}
+
+// The kinds of Block.
+const (
+	LimitQueueMax         = "queue_max"
+	LimitUserMax          = "user_max"
+	LimitQueueRunningJobs = "queue_running_jobs"
+	LimitUserRunningJobs  = "user_running_jobs"
+	LimitCount            = "cluster_count"
+)
+
+// Block is a limit, other than room on a node, that keeps a task from starting. Its zero value is none.
+type Block struct {
+	Kind string
+	// Queue and User say whose account is at its limit.
+	Queue             *Queue
+	User              string
+	Resource          string
+	Used, Need, Limit int64
+}
+
+// Blocks returns the limit that forbids one more task, reading accounts through the given function.
+func (v *View) Blocks(account func(queue, user string) Account, queue *Queue, user string, need resource.Amount, startsJob bool) Block {
+	for q := queue; q.Parent != nil; q = q.Parent {
+		for _, limit := range [...]struct {
+			user, kind, jobsKind string
+			share                Share
+			jobs                 int64
+		}{
+			{"", LimitQueueMax, LimitQueueRunningJobs, q.Max, q.Config.MaxRunningJobs},
+			{user, LimitUserMax, LimitUserRunningJobs, q.UserMax, q.Config.UserMaxRunningJobs},
+		} {
+			if limit.jobs == 0 && limit.share.percent == 0 && limit.share.amount.IsZero() {
+				continue
+			}
+			has := account(q.Name, limit.user)
+			if startsJob && limit.jobs > 0 && has.RunningJobs >= limit.jobs {
+				return Block{Kind: limit.jobsKind, Queue: q, User: limit.user, Used: has.RunningJobs, Need: 1, Limit: limit.jobs}
+			}
+			if name, most := limit.share.Exceeded(has.Used, need, v.sums.present); name != "" {
+				return Block{limit.kind, q, limit.user, name, has.Used.Get(name), need.Get(name), most}
+			}
+		}
+	}
+	for _, c := range need.Counts {
+		if total, shared := v.queues.Config.Counts[c.Name]; shared {
+			if used := account("", "").Used.Get(c.Name); used+c.N > total {
+				return Block{LimitCount, v.queues.Root, "", c.Name, used, c.N, total}
+			}
+		}
+	}
+	return Block{}
+}
+
+func (b Block) String() string {
+	who := "queue " + b.Queue.Name
+	if b.User != "" {
+		who = fmt.Sprintf("user %s in queue %s", b.User, b.Queue.Name)
+	}
+	switch b.Kind {
+	case LimitQueueRunningJobs, LimitUserRunningJobs:
+		return fmt.Sprintf("%s is at its limit on running jobs: %d of %d", who, b.Used, b.Limit)
+	case LimitCount:
+		return fmt.Sprintf("%d of the cluster's %d %s are in use, and it needs %d", b.Used, b.Limit, b.Resource, b.Need)
+	}
+	return fmt.Sprintf("%s uses %s of its maximum of %s, and this needs %s more", who,
+		resource.Describe(b.Resource, b.Used), resource.Describe(b.Resource, b.Limit), resource.Describe(b.Resource, b.Need))
+}

@@ -1,0 +1,12 @@
+// Package fsm is the replicated state machine: jobs, tasks and attempts, queues,
+// counters, the node ledger, staged files, events and the outbox.
+//
+// It is pure. Times arrive inside log entries, nothing depends on map order, and
+// bad input is a refusal in the result. It knows stages and tasks, and nothing of
+// what they run.
+//
+// One goroutine calls [Machine.Apply] and [Machine.Restore]. Any goroutine may take
+// a [View], which never changes; neither may the records that it returns be changed.
+// The state is those records. Indexes and sums are derived from them, by the same
+// code as a record is written and as a snapshot is read.
+package fsm

@@ -1,0 +1,60 @@
+package fsm
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+
+	"google.golang.org/protobuf/proto"
+
+	"example.com/jobtracker/internal/statepb"
+)
+
+// FormatVersion is the newest format of entries and snapshots that this build reads.
+const FormatVersion = 1
+
+// An entry is a version byte, a big-endian CRC-32C of the rest, and a statepb.Entry.
+const entryHeaderBytes = 5
+
+var errDamaged = errors.New("it is damaged")
+
+func tooNew(version uint32) error {
+	return fmt.Errorf("it has format version %d, and this jobtracker reads up to %d; run a newer jobtracker", version, FormatVersion)
+}
+
+func checksum(data []byte) uint32 { return crc32.Checksum(data, crc32.MakeTable(crc32.Castagnoli)) }
+
+// PackEntry makes a log entry of marshalled commands and the leader's two times.
+func PackEntry(clock, wallMicros int64, commands [][]byte) []byte {
+	entry := &statepb.Entry{Clock: clock, WallMicros: wallMicros, Commands: commands}
+	data := make([]byte, entryHeaderBytes, entryHeaderBytes+proto.Size(entry))
+	data, _ = proto.MarshalOptions{UseCachedSize: true}.MarshalAppend(data, entry) // Only text can fail to marshal.
+	data[0] = FormatVersion
+	binary.BigEndian.PutUint32(data[1:], checksum(data[entryHeaderBytes:]))
+	return data
+}
+
+func unpackEntry(data []byte) (*statepb.Entry, []*statepb.Command, error) {
+	if len(data) < entryHeaderBytes || data[0] == 0 || binary.BigEndian.Uint32(data[1:]) != checksum(data[entryHeaderBytes:]) {
+		return nil, nil, fmt.Errorf("%w: its checksum is wrong", errDamaged)
+	}
+	if data[0] > FormatVersion {
+		return nil, nil, tooNew(uint32(data[0]))
+	}
+	entry := &statepb.Entry{}
+	if err := proto.Unmarshal(data[entryHeaderBytes:], entry); err != nil {
+		return nil, nil, fmt.Errorf("%w: %w", errDamaged, err)
+	}
+	commands := make([]*statepb.Command, len(entry.Commands))
+	for i, encoded := range entry.Commands {
+		commands[i] = &statepb.Command{}
+		if err := proto.Unmarshal(encoded, commands[i]); err != nil {
+			return nil, nil, fmt.Errorf("%w: %w", errDamaged, err)
+		}
+		if commands[i].Kind == nil {
+			return nil, nil, errors.New("it holds a command that this jobtracker does not know; run a newer jobtracker")
+		}
+	}
+	return entry, commands, nil
+}

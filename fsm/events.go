@@ -1,0 +1,57 @@
+package fsm
+
+import (
+	"iter"
+
+	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/statepb"
+)
+
+func (t *txn) emit(kind api.Event_Type, job *statepb.Job) *statepb.Event {
+	t.meta.LastEvent++
+	event := &statepb.Event{
+		Sequence: t.meta.LastEvent, Type: kind, WallMicros: t.meta.WallMicros, Stamp: job.Profile.Stamp, Job: job.Profile.Seq,
+		Name: job.Profile.Spec.Name, User: job.Profile.User, Queue: job.Status.Queue, State: job.Status.State, Priority: job.Status.Priority, Held: job.Status.Held,
+	}
+	t.events.put(event.Sequence, event)
+	if event.Sequence > EventWindow {
+		t.events.delete(event.Sequence - EventWindow)
+	}
+	return event
+}
+
+// EventsForgotten returns the sequence number of the last event that is no longer kept, or 0.
+func (v *View) EventsForgotten() uint64 { return v.meta.LastEvent - uint64(v.events.len()) }
+
+// EventsAfter returns up to limit events after a sequence number, which must not be below EventsForgotten.
+func (v *View) EventsAfter(sequence uint64, limit int) []*statepb.Event {
+	var events []*statepb.Event
+	for _, event := range v.events.from(sequence + 1) {
+		if events = append(events, event); len(events) == limit {
+			break
+		}
+	}
+	return events
+}
+
+// Outbox yields the deliveries that are not done, from an ID on.
+func (v *View) Outbox(from uint64) iter.Seq[*statepb.Delivery] { return v.outbox.span(from, always) }
+
+// Delivery returns an item of the outbox, or nil.
+func (v *View) Delivery(id uint64) *statepb.Delivery { return v.outbox.get(id) }
+
+// OutboxSize counts the deliveries that are not done.
+func (v *View) OutboxSize() int { return v.outbox.len() }
+
+func (t *txn) enqueueDeliveries(job *statepb.Job, end *statepb.Event) {
+	enqueue := func(url string) {
+		t.meta.LastDelivery++
+		t.putDelivery(&statepb.Delivery{Id: t.meta.LastDelivery, Event: end, WebhookUrl: url, Diagnostics: job.Status.Diagnostics, ExpiresAt: t.meta.Clock + deliveryLife})
+	}
+	if url := job.Profile.Spec.WebhookUrl; url != "" {
+		enqueue(url)
+	}
+	if t.meta.Settings.GetArchive() && t.outbox.len() < maxDeliveries {
+		enqueue("")
+	}
+}

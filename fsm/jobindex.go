@@ -1,0 +1,170 @@
+package fsm
+
+import (
+	"google.golang.org/protobuf/proto"
+
+	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/resource"
+	"example.com/jobtracker/internal/statepb"
+)
+
+// footprint is what a job adds to the indexes and sums.
+type footprint struct {
+	queue         string
+	state         api.Job_State
+	priority      api.Priority
+	held          bool
+	used          resource.Amount
+	waiting       Waiting
+	finishedAt    millis
+	stalledUntil  millis
+	retainedBytes int64
+}
+
+func footprintOf(job *statepb.Job) footprint {
+	s := job.Status
+	waiting, _ := WaitingOf(job)
+	return footprint{s.Queue, s.State, s.Priority, s.Held, Used(job), waiting, s.FinishedAt, s.StalledUntil, s.RetainedBytes}
+}
+
+func (f footprint) account() Account {
+	switch f.state {
+	case api.Job_PREP:
+		return Account{WaitingJobs: 1}
+	case api.Job_RUNNING:
+		return Account{Used: f.used, RunningJobs: 1}
+	}
+	return Account{}
+}
+
+// reindexJob replaces one footprint of a job with another. The zero footprint is that of no job.
+func (v *View) reindexJob(profile *statepb.JobProfile, before, after footprint) {
+	sameAccount := before.queue == after.queue && before.state == after.state && before.used.Equal(after.used)
+	for i, f := range [2]footprint{before, after} {
+		sign := int64(2*i - 1)
+		if f.state == api.Job_STATE_UNSPECIFIED {
+			v.byUser.mark(userJob{profile.User, profile.Seq}, -sign)
+			continue
+		}
+		v.sums.jobsByState[f.state] += sign
+		v.sums.retainedBytes += sign * f.retainedBytes
+		if !sameAccount && !f.state.Ended() {
+			v.charge(f.queue, profile.User, f.account(), sign)
+		}
+		if before.waiting != after.waiting && f.waiting.Job != 0 {
+			v.line.mark(f.waiting, sign)
+			v.shapes.mark(f.waiting, sign)
+		}
+		if f.state.Ended() {
+			v.finished.mark(numberedJob{uint64(f.finishedAt), profile.Seq}, sign)
+		}
+		v.markTimer(timer{at: f.stalledUntil, kind: stallTimer, task: TaskKey{Job: profile.Seq}}, sign)
+	}
+}
+
+func (v *View) insertJob(job *statepb.Job) {
+	v.jobs.put(job.Profile.Seq, job)
+	v.reindexJob(job.Profile, footprint{}, footprintOf(job))
+	v.indexAwaited(job, +1)
+}
+
+func (v *View) indexAwaited(job *statepb.Job, sign int64) {
+	for _, dependency := range job.Status.Awaited {
+		v.dependents.mark(numberedJob{dependency.Job, job.Profile.Seq}, sign)
+	}
+}
+
+// changeJob is the only way to change a job or its tasks. After the change it moves the job
+// on as far as it can go, and brings indexes, sums and events up to date.
+func (t *txn) changeJob(seq uint64, change func(*statepb.Job)) *statepb.Job {
+	job := t.jobs.get(seq)
+	if !t.owned[seq] {
+		job = &statepb.Job{Profile: job.Profile, Status: proto.CloneOf(job.Status)}
+		t.jobs.put(seq, job)
+		t.owned[seq] = true
+		t.changes.Jobs = append(t.changes.Jobs, seq)
+	}
+	before := footprintOf(job)
+	change(job)
+	t.advance(job)
+	after := footprintOf(job)
+	t.reindexJob(job.Profile, before, after)
+	if before.state != after.state || before.queue != after.queue || before.priority != after.priority || before.held != after.held {
+		event := t.emit(api.Event_JOB_UPDATED, job)
+		if after.state.Ended() {
+			t.enqueueDeliveries(job, event)
+		}
+	}
+	return job
+}
+
+// indexTask adds a task to the indexes, or takes it out.
+func (v *View) indexTask(task *statepb.Task, sign int64) {
+	key := KeyOf(task)
+	if task.State == api.Task_WAITING && task.ReadyAt == 0 {
+		v.ready.mark(key, sign)
+	}
+	v.markTimer(timer{at: task.ReadyAt, kind: retryTimer, task: key}, sign)
+	if task.OutputNodeId != "" {
+		v.outputs.mark(nodeAttempt{task.OutputNodeId, AttemptKey{TaskKey: key}}, sign)
+	}
+}
+
+// indexLive adds a live attempt to the indexes and to its node's use, or takes it out.
+func (v *View) indexLive(job *statepb.Job, task *statepb.Task, attempt *statepb.Attempt, sign int64) {
+	key := AttemptKey{KeyOf(task), attempt.Number}
+	v.live.mark(key, sign)
+	v.liveOnNode.mark(nodeAttempt{attempt.NodeId, key}, sign)
+	node := *v.nodes.get(attempt.NodeId)
+	node.Used = node.Used.Plus(Need(job, task.Stage), sign)
+	node.Running += sign
+	for _, gpu := range attempt.Gpus {
+		node.busyGPUs ^= 1 << gpu
+	}
+	v.nodes.put(attempt.NodeId, &node)
+}
+
+func tally(stage *statepb.StageStatus, task *statepb.Task, sign int64) {
+	switch {
+	case task.State == api.Task_WAITING && task.ReadyAt == 0:
+		stage.Ready += sign
+	case task.State == api.Task_WAITING:
+		stage.Delayed += sign
+	case task.State == api.Task_RUNNING:
+		stage.Running += sign
+	case task.State == api.Task_SUCCEEDED:
+		stage.Succeeded += sign
+	case task.State == api.Task_FAILED:
+		stage.Failed += sign
+	case task.State == api.Task_KILLED:
+		stage.Killed += sign
+	}
+}
+
+// changeTask changes a task, or makes its record, from within changeJob.
+func (t *txn) changeTask(job *statepb.Job, key TaskKey, change func(*statepb.Task)) {
+	stage := job.Status.Stages[key.Stage]
+	task := t.tasks.get(key)
+	if task == nil {
+		task = &statepb.Task{Job: key.Job, Stage: key.Stage, Index: key.Index, NextAttempt: job.Status.FirstAttempt}
+	} else {
+		t.indexTask(task, -1)
+		tally(stage, task, -1)
+		task = proto.CloneOf(task)
+	}
+	change(task)
+	tally(stage, task, +1)
+	t.indexTask(task, +1)
+
+	// A huge array keeps the details of only its first results.
+	if job.Profile.Spec.Array != nil {
+		if task.State == api.Task_SUCCEEDED && stage.Succeeded > detailedTasks && task.NextAttempt == job.Status.FirstAttempt+1 {
+			t.tasks.delete(key)
+			return
+		}
+		if task.State == api.Task_FAILED && stage.Failed > detailedTasks {
+			task.Attempts = nil
+		}
+	}
+	t.tasks.put(key, task)
+}

@@ -1,0 +1,90 @@
+package fsm
+
+import (
+	"errors"
+	"fmt"
+
+	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/resource"
+	"example.com/jobtracker/internal/statepb"
+)
+
+const (
+	maxStages = 8
+	maxIndex  = 1 << 53 // what any JSON reader holds exactly
+	maxRanges = 10_000
+)
+
+// checkPlan holds what the rest of this package assumes of a job, whoever proposed it.
+func checkPlan(spec *api.JobSpec, plan []*statepb.StagePlan) *api.Error {
+	if spec == nil || len(plan) == 0 || len(plan) > maxStages {
+		return refuse(api.Error_INVALID, "a job needs a spec and 1 to %d stages", maxStages)
+	}
+	if err := resource.Check(spec.Resources); err != nil {
+		return refuse(api.Error_INVALID, "%v", err)
+	}
+	if spec.Priority < 0 || spec.Priority > api.Priority_VERY_HIGH {
+		return refuse(api.Error_INVALID, "priority %d does not exist; use VERY_LOW to VERY_HIGH", spec.Priority)
+	}
+	var letters uint32
+	for i, stage := range plan {
+		if stage.GetName() == "" || stage.Name[0] < 'a' || stage.Name[0] > 'z' || letters&(1<<(stage.Name[0]-'a')) != 0 {
+			return refuse(api.Error_INVALID, "each stage needs a name with a first letter of its own")
+		}
+		letters |= 1 << (stage.Name[0] - 'a')
+		if err := checkStage(stage, i, len(plan)); err != nil {
+			return refuse(api.Error_INVALID, "stage %s: %v", stage.Name, err)
+		}
+	}
+	if spec.Array != nil {
+		size, err := ArraySize(spec.Array)
+		if err != nil {
+			return refuse(api.Error_INVALID, "%v", err)
+		}
+		if len(plan) != 1 || plan[0].Tasks != size || plan[0].Speculative {
+			return refuse(api.Error_INVALID, "an array is one stage, with a task for each index")
+		}
+	}
+	return nil
+}
+
+func checkStage(stage *statepb.StagePlan, position, stages int) error {
+	last := position == stages-1
+	switch {
+	case stage.Tasks < 0 || stage.Tasks > MaxStageTasks || position == 0 && stage.Tasks == 0:
+		return fmt.Errorf("it has %d tasks, and may have 1 to %d", stage.Tasks, MaxStageTasks)
+	case stage.MaxAttempts < 1 || stage.RetryDelayMillis < 0 || !(stage.Overlap >= 0 && stage.Overlap <= 1):
+		return errors.New("its attempts, delay or overlap are out of range")
+	case stage.Role == statepb.StagePlan_SETUP && (position > 0 || last || stage.Tasks != 1 || stage.KeepsOutput),
+		stage.Role == statepb.StagePlan_FINAL && (position == 0 || !last || stage.Tasks != 1),
+		stage.Role < 0 || stage.Role > statepb.StagePlan_FINAL, stage.KeepsOutput && last:
+		return errors.New("its role does not fit its position")
+	}
+	return resource.Check(resource.Amount{MilliCPU: stage.MilliCpu, Memory: stage.MemoryBytes}.API())
+}
+
+// ArraySize checks an array and counts its tasks.
+func ArraySize(array *api.Array) (int64, error) {
+	if (array.Lines == nil) == (len(array.Ranges) == 0) {
+		return 0, errors.New("an array needs either ranges or lines")
+	}
+	if len(array.Ranges) > maxRanges {
+		return 0, fmt.Errorf("an array of %d ranges is over the limit of %d; give the indexes as the lines of a file", len(array.Ranges), maxRanges)
+	}
+	if array.MaxParallel < 0 || array.GetMaxFailures() < 0 {
+		return 0, errors.New("an array's limits on parallel tasks and failures cannot be negative")
+	}
+	size, previous := array.Lines.GetCount(), int64(-1)
+	for _, r := range array.Ranges {
+		if r.First <= previous || r.Last < r.First || r.Last > maxIndex || r.Step < 0 {
+			return 0, fmt.Errorf("the array range %d-%d is not valid: indexes run from 0 to 2^53, and ranges rise without overlap", r.First, r.Last)
+		}
+		if size, previous = size+RangeSize(r), r.Last; size > MaxStageTasks {
+			break
+		}
+	}
+	if size < 1 || size > MaxStageTasks {
+		return 0, fmt.Errorf("an array has from 1 to %d tasks, and this one would have %d", MaxStageTasks, size)
+	}
+	return size, nil
+}

@@ -1,0 +1,98 @@
+package fsm
+
+import (
+	"iter"
+
+	"github.com/tidwall/btree"
+)
+
+// table is an ordered map whose copy costs nothing until one side is written.
+type table[K, V any] struct {
+	tree *btree.BTreeG[row[K, V]]
+}
+
+type row[K, V any] struct {
+	value V // first, so that an empty value takes no room
+	key   K
+}
+
+// set is a table of keys alone.
+type set[K any] = table[K, struct{}]
+
+func newTable[K, V any](compare func(a, b K) int) table[K, V] {
+	less := func(a, b row[K, V]) bool { return compare(a.key, b.key) < 0 }
+	// Small nodes, since each entry copies the nodes that it writes.
+	return table[K, V]{btree.NewBTreeGOptions(less, btree.Options{Degree: 16, NoLocks: true})}
+}
+
+// detach makes t independent of the table that it was assigned from.
+func (t *table[K, V]) detach() { t.tree = t.tree.Copy() }
+
+func (t table[K, V]) len() int           { return t.tree.Len() }
+func (t table[K, V]) put(key K, value V) { t.tree.Set(row[K, V]{value, key}) }
+func (t table[K, V]) delete(key K)       { t.tree.Delete(row[K, V]{key: key}) }
+
+// get returns the zero value for a missing key.
+func (t table[K, V]) get(key K) V {
+	r, _ := t.tree.Get(row[K, V]{key: key})
+	return r.value
+}
+
+// mark adds a key if sign is positive, and removes it otherwise.
+func (t table[K, V]) mark(key K, sign int64) {
+	if sign > 0 {
+		t.tree.Set(row[K, V]{key: key})
+	} else {
+		t.delete(key)
+	}
+}
+
+func (t table[K, V]) first() (K, bool) {
+	r, ok := t.tree.Min()
+	return r.key, ok
+}
+
+// seek returns the first key that is not below the given one.
+func (t table[K, V]) seek(key K) (found K, ok bool) {
+	t.tree.Ascend(row[K, V]{key: key}, func(r row[K, V]) bool {
+		found, ok = r.key, true
+		return false
+	})
+	return found, ok
+}
+
+// A table must not be written while one of these sequences runs over it.
+
+func (t table[K, V]) all() iter.Seq2[K, V] {
+	return func(yield func(K, V) bool) {
+		t.tree.Scan(func(r row[K, V]) bool { return yield(r.key, r.value) })
+	}
+}
+
+func (t table[K, V]) from(key K) iter.Seq2[K, V] {
+	return func(yield func(K, V) bool) {
+		t.tree.Ascend(row[K, V]{key: key}, func(r row[K, V]) bool { return yield(r.key, r.value) })
+	}
+}
+
+func (t table[K, V]) downFrom(key K) iter.Seq2[K, V] {
+	return func(yield func(K, V) bool) {
+		t.tree.Descend(row[K, V]{key: key}, func(r row[K, V]) bool { return yield(r.key, r.value) })
+	}
+}
+
+// span yields the values from a key on, for as long as their keys are within.
+func (t table[K, V]) span(key K, within func(K) bool) iter.Seq[V] {
+	return func(yield func(V) bool) {
+		t.tree.Ascend(row[K, V]{key: key}, func(r row[K, V]) bool { return within(r.key) && yield(r.value) })
+	}
+}
+
+// keys is span for the keys.
+func (t table[K, V]) keys(key K, within func(K) bool) iter.Seq[K] {
+	return func(yield func(K) bool) {
+		t.tree.Ascend(row[K, V]{key: key}, func(r row[K, V]) bool { return within(r.key) && yield(r.key) })
+	}
+}
+
+func always[K any](K) bool { return true }

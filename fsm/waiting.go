@@ -1,0 +1,135 @@
+package fsm
+
+import (
+	"cmp"
+	"fmt"
+	"hash/fnv"
+	"iter"
+	"math"
+	"strings"
+
+	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/statepb"
+)
+
+// Shape is all that decides whether a task of a queue's user can be placed. If one task
+// of a shape cannot, then none can, so a scheduler need not look at the rest.
+type Shape struct {
+	Queue, User      string
+	MilliCPU, Memory int64
+	// Other is a hash of the GPUs, counts and constraints, or 0 for none.
+	Other uint64
+	// Started jobs are not held back by limits on running jobs.
+	Started bool
+}
+
+// Waiting is a job that has tasks to place.
+type Waiting struct {
+	Shape
+	Job      uint64
+	Priority api.Priority
+}
+
+// Before orders one user's jobs by priority, then age.
+func (w Waiting) Before(other Waiting) bool { return compareRank(w, other) < 0 }
+
+func compareRank(a, b Waiting) int {
+	return cmp.Or(cmp.Compare(b.Priority, a.Priority), cmp.Compare(a.Job, b.Job))
+}
+
+func compareOwner(a, b *Shape) int {
+	if c := strings.Compare(a.Queue, b.Queue); c != 0 {
+		return c
+	}
+	return strings.Compare(a.User, b.User)
+}
+
+func compareInLine(a, b Waiting) int {
+	if c := compareOwner(&a.Shape, &b.Shape); c != 0 {
+		return c
+	}
+	return compareRank(a, b)
+}
+
+func compareByShape(a, b Waiting) int {
+	if c := compareOwner(&a.Shape, &b.Shape); c != 0 {
+		return c
+	}
+	if a.Started != b.Started {
+		if a.Started {
+			return -1
+		}
+		return 1
+	}
+	return cmp.Or(cmp.Compare(a.Other, b.Other), cmp.Compare(a.MilliCPU, b.MilliCPU), cmp.Compare(a.Memory, b.Memory), compareRank(a, b))
+}
+
+// WaitingOf returns a job's place in line, if it has tasks to place.
+func WaitingOf(job *statepb.Job) (Waiting, bool) {
+	stage, tasks := Runnable(job)
+	if tasks <= 0 {
+		return Waiting{}, false
+	}
+	need := Need(job, stage)
+	shape := Shape{Queue: job.Status.Queue, User: job.Profile.User, MilliCPU: need.MilliCPU, Memory: need.Memory, Started: job.Status.State != api.Job_PREP}
+	if constraints := job.Profile.Spec.Constraints; need.GPUs > 0 || len(need.Counts) > 0 || len(constraints) > 0 {
+		h := fnv.New64a()
+		fmt.Fprint(h, need.GPUs, need.Counts)
+		for _, c := range constraints {
+			fmt.Fprintf(h, "%q%d%q", c.Label, c.Operator, c.Values)
+		}
+		shape.Other = h.Sum64()
+	}
+	return Waiting{shape, job.Profile.Seq, job.Status.Priority}, true
+}
+
+func frontOfLine(queue, user string) Waiting {
+	return Waiting{Shape: Shape{Queue: queue, User: user, Started: true}, Priority: math.MaxInt32}
+}
+
+// WaitingUsers yields the first in line of each user who has tasks to place, by queue and user.
+func (v *View) WaitingUsers() iter.Seq[Waiting] {
+	return func(yield func(Waiting) bool) {
+		for w, ok := v.line.first(); ok && yield(w); {
+			w, ok = v.line.seek(frontOfLine(w.Queue, w.User+"\x00"))
+		}
+	}
+}
+
+// NextInLine returns the same user's next job in the same queue, by priority and age.
+func (v *View) NextInLine(w Waiting) (Waiting, bool) {
+	w.Job++
+	next, ok := v.line.seek(w)
+	return next, ok && compareOwner(&next.Shape, &w.Shape) == 0
+}
+
+// NextOfShape is NextInLine among the jobs of one shape. It starts after a place in line, which may be of another shape.
+func (v *View) NextOfShape(shape Shape, after Waiting) (Waiting, bool) {
+	next, ok := v.shapes.seek(Waiting{shape, after.Job + 1, after.Priority})
+	return next, ok && next.Shape == shape
+}
+
+// Shapes calls visit with the first job of each shape that a user has waiting in a queue, smallest
+// first. Visit returns whether to go on to the shapes that differ only by more memory, and whether to go on at all.
+func (v *View) Shapes(queue, user string, visit func(Waiting) (larger, more bool)) {
+	for from := frontOfLine(queue, user); ; {
+		w, ok := v.shapes.seek(from)
+		if !ok || compareOwner(&w.Shape, &from.Shape) != 0 {
+			return
+		}
+		larger, more := visit(w)
+		if !more {
+			return
+		}
+		from = Waiting{Shape: w.Shape, Priority: math.MinInt32}
+		if !larger {
+			from.Memory = math.MaxInt64
+		}
+	}
+}
+
+// NextReady returns the first index, from a key on, of a stage's tasks that wait to be tried again.
+func (v *View) NextReady(from TaskKey) (int64, bool) {
+	key, ok := v.ready.seek(from)
+	return key.Index, ok && key.Job == from.Job && key.Stage == from.Stage
+}

@@ -89,7 +89,10 @@ type localWriter struct{ *os.File }
 func (w localWriter) Close() error { return errors.Join(w.Sync(), w.File.Close()) }
 func (w localWriter) Discard()     { w.File.Close() }
 
-func (localFS) createNew(_ context.Context, p Path) (Writer, error) {
+func (localFS) createNew(ctx context.Context, p Path) (Writer, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
 	f, err := os.OpenFile(p.Name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
 	if err != nil {
 		return nil, err
@@ -97,21 +100,41 @@ func (localFS) createNew(_ context.Context, p Path) (Writer, error) {
 	return localWriter{f}, nil
 }
 
-func (localFS) mkdir(_ context.Context, dir Path) error {
-	err := os.Mkdir(dir.Name, 0o777)
+func (localFS) mkdir(ctx context.Context, dir Path) error {
+	err := change(ctx, func() error { return os.Mkdir(dir.Name, 0o777) })
 	if errors.Is(err, fs.ErrExist) {
-		if fi, statErr := os.Stat(dir.Name); statErr == nil && fi.IsDir() {
-			return nil
+		if fi, statErr := os.Stat(dir.Name); statErr != nil || fi.IsDir() {
+			return statErr
 		}
 	}
 	return err
 }
 
-func (localFS) mkdirAll(_ context.Context, dir Path) error    { return os.MkdirAll(dir.Name, 0o777) }
-func (localFS) remove(_ context.Context, p Path) error        { return os.Remove(p.Name) }
-func (localFS) removeAll(_ context.Context, p Path) error     { return os.RemoveAll(p.Name) }
-func (localFS) rename(_ context.Context, from, to Path) error { return os.Rename(from.Name, to.Name) }
-func (localFS) close()                                        {}
+// change runs f unless the caller has been cancelled.
+func change(ctx context.Context, f func() error) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	return f()
+}
+
+func (localFS) mkdirAll(ctx context.Context, dir Path) error {
+	return change(ctx, func() error { return os.MkdirAll(dir.Name, 0o777) })
+}
+
+func (localFS) remove(ctx context.Context, p Path) error {
+	return change(ctx, func() error { return os.Remove(p.Name) })
+}
+
+func (localFS) removeAll(ctx context.Context, p Path) error {
+	return change(ctx, func() error { return os.RemoveAll(p.Name) })
+}
+
+func (localFS) rename(ctx context.Context, from, to Path) error {
+	return change(ctx, func() error { return os.Rename(from.Name, to.Name) })
+}
+
+func (localFS) close() {}
 
 func (localFS) syncDir(dir Path) error {
 	f, err := os.Open(dir.Name)

@@ -39,6 +39,8 @@ type committer interface {
 	writeScratch(ctx context.Context, p Path, data []byte) error
 	// commit calls load only while the scratch files are still there.
 	commit(ctx context.Context, load func() (publication, error)) error
+	// isForeign reports whether the file's name is taken by something that the attempt did not write.
+	isForeign(ctx context.Context, file *pendingFile) bool
 	abort(ctx context.Context) error
 }
 
@@ -109,7 +111,15 @@ type Winner struct {
 // the later winner's is published.
 func (o *Output) Commit(ctx context.Context, winners []Winner) error {
 	return o.do("commit", func(c committer) error {
-		return c.commit(ctx, func() (publication, error) { return o.readReceipts(ctx, winners) })
+		load := func() (publication, error) { return o.readReceipts(ctx, winners) }
+		if err := c.commit(ctx, load); err != nil {
+			return err
+		}
+		// A repeat knows a finished commit by _SUCCESS alone, which a job that lost its claim must not take for its own.
+		if pub, err := load(); err == nil && len(pub.files) > 0 && c.isForeign(ctx, pub.files[0]) {
+			return fmt.Errorf("%w, and holds the output of another job", ErrOutputExists)
+		}
+		return nil
 	})
 }
 

@@ -87,12 +87,14 @@ func (s *s3Store) do(ctx context.Context, f func() error) error {
 	return s.retry.do(ctx, func() error { return s.translate(f()) })
 }
 
-// inParallel calls f for each item and returns the first error.
+// inParallel calls f for each item, until one fails.
 func inParallel[T any](ctx context.Context, items []T, f func(context.Context, T) error) error {
-	group, ctx := errgroup.WithContext(ctx)
+	group, failed := errgroup.WithContext(context.WithoutCancel(ctx))
 	group.SetLimit(s3Parallelism)
 	for _, item := range items {
-		group.Go(func() error { return f(ctx, item) })
+		if failed.Err() == nil {
+			group.Go(func() error { return f(ctx, item) })
+		}
 	}
 	return group.Wait()
 }

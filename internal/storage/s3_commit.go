@@ -210,6 +210,12 @@ func (c s3Committer) publishFile(ctx context.Context, file *pendingFile) (err er
 	return err
 }
 
+func (c s3Committer) isForeign(ctx context.Context, file *pendingFile) bool {
+	object, err := c.head(ctx, c.key(file.Name))
+	mark := writerOf(object)
+	return err == nil && (object.Size != file.Size || mark != "" && mark != writerMark(file.work))
+}
+
 // sweep aborts the output's uploads and deletes the job's scratch files, but for the keys in spare.
 func (c s3Committer) sweep(ctx context.Context, spare map[string]bool) error {
 	uploads, err := c.uploads(ctx)

@@ -45,10 +45,16 @@ type upload struct {
 // writerHeader is the metadata by which a completed object is traced to its upload.
 const writerHeader = "Jobtracker-Attempt"
 
+func writerMark(writer string) string { return hashOf([]byte(writer))[:32] }
+
+func writerOf(object minio.ObjectInfo) string {
+	return object.Metadata.Get("X-Amz-Meta-" + writerHeader)
+}
+
 func (u *upload) begin(ctx context.Context, writer string) error {
 	var options minio.PutObjectOptions
 	if writer != "" {
-		options.UserMetadata = map[string]string{writerHeader: hashOf([]byte(writer))[:32]}
+		options.UserMetadata = map[string]string{writerHeader: writerMark(writer)}
 	}
 	return u.do(ctx, func() (err error) {
 		u.id, err = u.core.NewMultipartUpload(ctx, u.bucket, u.key, options)
@@ -59,7 +65,7 @@ func (u *upload) begin(ctx context.Context, writer string) error {
 // isFrom reports whether the object under the upload's key was begun by writer.
 func (u *upload) isFrom(ctx context.Context, writer string) (bool, error) {
 	object, err := u.head(ctx, u.key)
-	return err == nil && object.Metadata.Get("X-Amz-Meta-"+writerHeader) == hashOf([]byte(writer))[:32], ignoreMissing(err)
+	return err == nil && writerOf(object) == writerMark(writer), ignoreMissing(err)
 }
 
 func (u *upload) addPart(ctx context.Context, data []byte) error {

@@ -184,9 +184,6 @@ func (t treeCommitter) publish(ctx context.Context, load func() (publication, er
 }
 
 func (t treeCommitter) publishFile(ctx context.Context, file *pendingFile) error {
-	if err := ctx.Err(); err != nil {
-		return err
-	}
 	if err := t.mkdirsUnder(ctx, t.dir, file.Name); err != nil {
 		return err
 	}
@@ -200,6 +197,11 @@ func (t treeCommitter) publishFile(ctx context.Context, file *pendingFile) error
 		return lostFileError(file)
 	}
 	return err
+}
+
+func (t treeCommitter) isForeign(ctx context.Context, file *pendingFile) bool {
+	info, err := t.stat(ctx, t.dir.Join(file.Name))
+	return err == nil && info.Size != file.Size
 }
 
 // removeJobDir tries again when a losing attempt adds a file meanwhile.

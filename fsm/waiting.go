@@ -70,6 +70,11 @@ func WaitingOf(job *statepb.Job) (Waiting, bool) {
 	if tasks <= 0 {
 		return Waiting{}, false
 	}
+	return Waiting{ShapeOf(job, stage), job.Profile.Seq, job.Status.Priority}, true
+}
+
+// ShapeOf returns the shape of a stage's tasks.
+func ShapeOf(job *statepb.Job, stage int32) Shape {
 	need := Need(job, stage)
 	shape := Shape{Queue: job.Status.Queue, User: job.Profile.User, MilliCPU: need.MilliCPU, Memory: need.Memory, Started: job.Status.State != api.Job_PREP}
 	if constraints := job.Profile.Spec.Constraints; need.GPUs > 0 || len(need.Counts) > 0 || len(constraints) > 0 {
@@ -80,7 +85,7 @@ func WaitingOf(job *statepb.Job) (Waiting, bool) {
 		}
 		shape.Other = h.Sum64()
 	}
-	return Waiting{shape, job.Profile.Seq, job.Status.Priority}, true
+	return shape
 }
 
 func frontOfLine(queue, user string) Waiting {
@@ -107,6 +112,11 @@ func (v *View) NextInLine(w Waiting) (Waiting, bool) {
 func (v *View) NextOfShape(shape Shape, after Waiting) (Waiting, bool) {
 	next, ok := v.shapes.seek(Waiting{shape, after.Job + 1, after.Priority})
 	return next, ok && next.Shape == shape
+}
+
+// FirstOfShape returns the first in line of a shape.
+func (v *View) FirstOfShape(shape Shape) (Waiting, bool) {
+	return v.NextOfShape(shape, Waiting{Priority: math.MaxInt32})
 }
 
 // Shapes calls visit with the first job of each shape that a user has waiting in a queue, smallest

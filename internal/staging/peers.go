@@ -1,0 +1,205 @@
+package staging
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net/http"
+	"os"
+	"slices"
+	"strconv"
+	"time"
+)
+
+// PathPrefix is where Handler must be served.
+const PathPrefix = "/internal/files/"
+
+// A copy may take transferGrace, and a second more for every slowestBytesPerSecond.
+const (
+	transferGrace         = 30 * time.Second
+	slowestBytesPerSecond = 1 << 20
+)
+
+func transferTimeout(f File) time.Duration {
+	return transferGrace + time.Duration(f.Size/slowestBytesPerSecond)*time.Second
+}
+
+// Handler lets other servers PUT and GET files under PathPrefix. Only servers may reach it.
+func (s *Store) Handler() http.Handler {
+	mux := http.NewServeMux()
+	route := func(method string, serve func(http.ResponseWriter, *http.Request, File) error) {
+		mux.HandleFunc(method+" "+PathPrefix+"{name}", func(w http.ResponseWriter, r *http.Request) {
+			f, named := parseName(r.PathValue("name"))
+			size, err := strconv.ParseInt(r.URL.Query().Get("size"), 10, 64)
+			if f.Size = size; !named || err != nil {
+				http.Error(w, "expected "+PathPrefix+"DIGEST-GENERATION?size=BYTES", http.StatusBadRequest)
+				return
+			}
+			switch err := serve(w, r, f); {
+			case err == nil:
+			case errors.Is(err, ErrNotFound):
+				http.Error(w, err.Error(), http.StatusNotFound)
+			case errors.Is(err, ErrMismatch), errors.Is(err, ErrInvalid):
+				http.Error(w, err.Error(), http.StatusBadRequest)
+			default:
+				http.Error(w, err.Error(), http.StatusInternalServerError)
+			}
+		})
+	}
+	route(http.MethodPut, func(w http.ResponseWriter, r *http.Request, f File) error {
+		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(transferTimeout(f)))
+		return s.Put(f, r.Body)
+	})
+	route(http.MethodGet, func(w http.ResponseWriter, r *http.Request, f File) error {
+		file, err := s.Open(f)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		w.Header().Set("Content-Type", "application/octet-stream")
+		http.ServeContent(w, r, "", time.Time{}, file)
+		return nil
+	})
+	return mux
+}
+
+var errUnreachable = errors.New("does not answer")
+
+// call makes one request about f, and passes a successful answer's body to read.
+func (s *Store) call(ctx context.Context, method, peer string, f File, body io.Reader, read func(io.Reader) error) error {
+	ctx, cancel := context.WithTimeout(ctx, transferTimeout(f))
+	defer cancel()
+	request, err := http.NewRequestWithContext(ctx, method, fmt.Sprintf("%s%s%s?size=%d", s.port.URL(peer), PathPrefix, f.name(), f.Size), body)
+	if err != nil {
+		return err
+	}
+	response, err := s.port.Client().Do(request)
+	if err != nil {
+		return fmt.Errorf("%s %w: %w", peer, errUnreachable, errors.Unwrap(err))
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		text, _ := io.ReadAll(io.LimitReader(response.Body, 512))
+		return fmt.Errorf("%s answers: %s", peer, bytes.TrimSpace(text))
+	}
+	return read(response.Body)
+}
+
+// Replicate copies this server's f to the voters, given by their advertised
+// addresses, this server's own among them if it is one. It returns once a
+// majority of them holds the file. The other copies continue in the background.
+func (s *Store) Replicate(ctx context.Context, f File, voters []string) error {
+	file, err := s.Open(f)
+	if err != nil {
+		return err
+	}
+	file.Close()
+	// Two entries with one address are one disk, but still two votes.
+	needed := len(voters)/2 + 1
+	distinct := slices.Compact(slices.Sorted(slices.Values(voters)))
+	results := make(chan error, len(distinct))
+	s.mu.Lock()
+	for _, voter := range distinct {
+		if voter == s.port.Addr() {
+			results <- nil
+		} else if s.ctx.Err() != nil {
+			results <- s.ctx.Err()
+		} else {
+			s.wg.Go(func() { results <- s.push(f, voter) })
+		}
+	}
+	s.mu.Unlock()
+	var failures []error
+	for held := 0; held < needed; {
+		if len(distinct)-len(failures) < needed {
+			return errors.Join(append([]error{fmt.Errorf("%w (%d of %d)", ErrNoMajority, needed, len(voters))}, failures...)...)
+		}
+		select {
+		case err := <-results:
+			if err != nil {
+				failures = append(failures, err)
+			} else {
+				held++
+			}
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return nil
+}
+
+func (s *Store) push(f File, peer string) error {
+	file, err := s.Open(f)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	return s.call(s.ctx, http.MethodPut, peer, f, io.NewSectionReader(file, 0, f.Size), func(io.Reader) error { return nil })
+}
+
+// OpenOrFetch returns this server's copy of f, first fetching it from one of the
+// peers if it is absent or damaged. peers may include this server's own address.
+func (s *Store) OpenOrFetch(ctx context.Context, f File, peers []string) (*os.File, error) {
+	return s.openOrFetch(ctx, f, peers, map[string]bool{})
+}
+
+// openOrFetch skips the silent peers and adds to them, so that a dead one delays many files only once.
+func (s *Store) openOrFetch(ctx context.Context, f File, peers []string, silent map[string]bool) (*os.File, error) {
+	file, err := s.Open(f)
+	if !errors.Is(err, ErrNotFound) {
+		return file, err
+	}
+	release, err := s.claim(ctx, f)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+	if file, err = s.Open(f); !errors.Is(err, ErrNotFound) {
+		return file, err
+	}
+	failures := []error{err}
+	for _, i := range rand.Perm(len(peers)) {
+		peer := peers[i]
+		if peer == s.port.Addr() || silent[peer] {
+			continue
+		}
+		err := s.call(ctx, http.MethodGet, peer, f, nil, func(content io.Reader) error { return s.Put(f, content) })
+		if err == nil {
+			return s.Open(f)
+		}
+		if ctx.Err() != nil {
+			return nil, ctx.Err()
+		}
+		silent[peer] = errors.Is(err, errUnreachable)
+		failures = append(failures, err)
+	}
+	return nil, errors.Join(failures...)
+}
+
+// claim lets one caller at a time fetch a file, which many nodes ask for at once.
+func (s *Store) claim(ctx context.Context, f File) (release func(), err error) {
+	for {
+		s.mu.Lock()
+		other, taken := s.busy[f.name()]
+		if !taken {
+			done := make(chan struct{})
+			s.busy[f.name()] = done
+			s.mu.Unlock()
+			return func() {
+				s.mu.Lock()
+				delete(s.busy, f.name())
+				s.mu.Unlock()
+				close(done)
+			}, nil
+		}
+		s.mu.Unlock()
+		select {
+		case <-other:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}

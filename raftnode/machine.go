@@ -1,0 +1,95 @@
+package raftnode
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+	"runtime/debug"
+	"sync/atomic"
+
+	"github.com/hashicorp/raft"
+)
+
+const snapshotBufferBytes = 256 << 10
+
+// machine fits a StateMachine to raft, and keeps everything from it after a fatal error.
+type machine struct {
+	state     StateMachine
+	health    *health
+	snapshots *snapshotStore
+
+	// applied is exact, where raft's AppliedIndex counts what is merely queued.
+	applied atomic.Uint64
+	// newEntries and newBytes count what was applied since the last snapshot.
+	newEntries, newBytes atomic.Uint64
+}
+
+var _ raft.ConfigurationStore = (*machine)(nil)
+
+// Apply returns the commands' results as a []any, or an error.
+func (m *machine) Apply(entry *raft.Log) any {
+	if err := m.health.fatalError(); err != nil {
+		return err
+	}
+	var results []any
+	if err := m.contain(func() (err error) { results, err = m.state.Apply(entry.Index, entry.Data); return err }); err != nil {
+		return m.health.fail(fmt.Errorf("cannot apply log entry %d: %w", entry.Index, err))
+	}
+	m.applied.Store(entry.Index)
+	m.newEntries.Add(1)
+	m.newBytes.Add(uint64(len(entry.Data)))
+	return results
+}
+
+// StoreConfiguration exists because raft otherwise refuses to take a snapshot
+// between a change of servers and the next command.
+func (m *machine) StoreConfiguration(index uint64, _ raft.Configuration) {
+	if m.health.fatalError() == nil {
+		m.applied.Store(index)
+	}
+}
+
+func (m *machine) Snapshot() (raft.FSMSnapshot, error) {
+	if err := m.health.fatalError(); err != nil {
+		return nil, err // it would claim entries that were never applied
+	}
+	return stateView{m.state.Snapshot()}, nil
+}
+
+// Restore is only ever given the newest snapshot. A failure is fatal, since the
+// log that led to the old state may be gone.
+func (m *machine) Restore(source io.ReadCloser) error {
+	if err := m.health.fatalError(); err != nil {
+		return err
+	}
+	index := m.snapshots.latest.Load()
+	if err := m.contain(func() error { return m.state.Restore(bufio.NewReaderSize(source, snapshotBufferBytes)) }); err != nil {
+		return m.health.fail(fmt.Errorf("cannot restore the snapshot of entry %d in %s: %w; to rebuild this server from its peers, move %s aside and start it again",
+			index, m.snapshots.path, err, m.health.dir))
+	}
+	m.applied.Store(index)
+	return nil
+}
+
+func (m *machine) contain(call func() error) (err error) {
+	defer func() {
+		if r := recover(); r != nil {
+			m.health.log.Error("the state machine panicked", "panic", r, "stack", string(debug.Stack()))
+			err = fmt.Errorf("the state machine panicked: %v", r)
+		}
+	}()
+	return call()
+}
+
+type stateView struct{ io.WriterTo }
+
+// Persist leaves closing or cancelling the sink to raft.
+func (v stateView) Persist(sink raft.SnapshotSink) error {
+	buffered := bufio.NewWriterSize(sink, snapshotBufferBytes)
+	if _, err := v.WriteTo(buffered); err != nil {
+		return err
+	}
+	return buffered.Flush()
+}
+
+func (stateView) Release() {}

@@ -45,7 +45,7 @@ type Config struct {
 	// HTTP, and only to loopback addresses.
 	CAFile string
 	// User and Groups name the caller to servers that run with --insecure. If User is empty,
-	// they are this process's user and its groups.
+	// they default to this process's user and its groups.
 	User   string
 	Groups []string
 	// RetryFor is how long a call keeps starting new tries, at most a minute. The default is 15
@@ -59,10 +59,16 @@ type Config struct {
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 }
 
-// ConfigFromEnv reads JOBTRACKER_SERVERS (a comma list), JOBTRACKER_TOKEN and JOBTRACKER_CA.
+// ConfigFromEnv reads JOBTRACKER_SERVERS (a comma list), JOBTRACKER_TOKEN and JOBTRACKER_CA, and
+// JOBTRACKER_USER and JOBTRACKER_GROUPS.
 func ConfigFromEnv() Config {
+	list := func(name string) []string {
+		return strings.FieldsFunc(os.Getenv(name), func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
+	}
 	return Config{
-		Servers: strings.FieldsFunc(os.Getenv("JOBTRACKER_SERVERS"), func(r rune) bool { return r == ',' || unicode.IsSpace(r) }),
+		Servers: list("JOBTRACKER_SERVERS"),
+		User:    os.Getenv("JOBTRACKER_USER"),
+		Groups:  list("JOBTRACKER_GROUPS"),
 		Token:   strings.TrimSpace(os.Getenv("JOBTRACKER_TOKEN")),
 		CAFile:  os.Getenv("JOBTRACKER_CA"),
 	}
@@ -148,7 +154,11 @@ func readCA(path string) (*x509.CertPool, error) {
 func identify(config Config) (http.Header, error) {
 	name, groups := config.User, config.Groups
 	if name == "" {
-		name, groups = processUser()
+		var own []string
+		name, own = processUser()
+		if len(groups) == 0 {
+			groups = own
+		}
 	}
 	header := http.Header{}
 	for key, value := range map[string]string{

@@ -26,6 +26,7 @@ const (
 type exitError struct {
 	status int
 	err    error
+	usage  bool
 }
 
 func (e *exitError) Error() string {
@@ -45,9 +46,12 @@ func exitWith(status int) error {
 	return &exitError{status: status}
 }
 
+// withStatus ends the process with a status and an error.
+func withStatus(status int, err error) error { return &exitError{status: status, err: err} }
+
 // usageError is wrong usage, which exits with status 2.
 func usageError(format string, args ...any) error {
-	return &exitError{exitUsage, fmt.Errorf(format, args...)}
+	return &exitError{status: exitUsage, err: fmt.Errorf(format, args...), usage: true}
 }
 
 func init() { cobra.EnableCommandSorting = false }
@@ -59,6 +63,7 @@ func (a *app) execute(ctx context.Context, args []string) int {
 	root.SetIn(a.stdin)
 	root.SetOut(a.stdout)
 	root.SetErr(a.stderr)
+	root.SetUsageFunc(printUsage)
 	root.SetFlagErrorFunc(explainFlagError)
 	// So that "--json status" is not read as a flag with a value.
 	root.Flags().Bool("json", false, "")
@@ -69,6 +74,7 @@ func (a *app) execute(ctx context.Context, args []string) int {
 		if command.HasSubCommands() && !command.Runnable() {
 			command.Args, command.RunE = subcommandOnly, func(command *cobra.Command, _ []string) error { return command.Help() }
 		}
+		command.Flags().SortFlags = false
 		if run := command.RunE; run != nil {
 			command.RunE = func(command *cobra.Command, args []string) error {
 				began = true
@@ -77,6 +83,7 @@ func (a *app) execute(ctx context.Context, args []string) int {
 		}
 	})
 	command, err := root.ExecuteContextC(ctx)
+	a.progress.Clear()
 	if err == nil {
 		return 0
 	}
@@ -115,7 +122,7 @@ func (a *app) report(ctx context.Context, err error) int {
 		if status = exit.status; exit.err == nil {
 			return status
 		}
-		if status == exitUsage {
+		if exit.usage {
 			reason = "USAGE"
 		}
 	case ctx.Err() != nil && errors.Is(err, context.Canceled):

@@ -9,11 +9,13 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"syscall"
 
 	"github.com/spf13/cobra"
 
 	"example.com/jobtracker/internal/devcluster"
+	"example.com/jobtracker/internal/term"
 )
 
 // app is what all commands share.
@@ -21,6 +23,9 @@ type app struct {
 	stdin          io.Reader
 	stdout, stderr io.Writer
 	json           bool
+	connection     connection
+	// progress is the one line of progress on stderr.
+	progress *term.Progress
 }
 
 // Main runs a command line, whose first word is the program's name, and returns its exit status.
@@ -32,7 +37,10 @@ func Main(args []string) int {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	context.AfterFunc(ctx, stop)
-	a := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr}
+	a := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr, progress: term.NewProgress(os.Stderr)}
+	if filepath.Base(args[0]) == "hadoop" {
+		return a.execute(ctx, append([]string{"hadoop"}, args[1:]...))
+	}
 	return a.execute(ctx, args[1:])
 }
 
@@ -45,11 +53,16 @@ func (a *app) rootCommand() *cobra.Command {
   jobtracker submit --array 1-100 -- ./sweep.sh
   jobtracker job list`,
 	}
-	addGroup(root, "Look at the cluster:",
-		a.versionCommand(),
+	addGroup(root, "Run jobs:", a.runCommand(), a.submitCommand(), a.streamingCommand(), a.hadoopCommand(), a.jobCommand())
+	addGroup(root, "Look at a cluster:", a.statusCommand(), a.topCommand(), a.eventsCommand())
+	addGroup(root, "Operate a cluster:",
+		a.devCommand(),
+		a.queueCommand(),
+		a.nodeCommand(),
+		a.clusterCommand(),
 	)
-	addGroup(root, "Operate a cluster:")// One command a line.
-
+	addGroup(root, "Other:", a.versionCommand())
+	root.SetCompletionCommandGroupID("Other:")
 	return root
 }
 

@@ -3,6 +3,7 @@ package devcluster
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"fmt"
 	"io"
 	"os"
@@ -10,6 +11,8 @@ import (
 	"os/signal"
 	"syscall"
 	"time"
+
+	"example.com/jobtracker/internal/executor"
 )
 
 // The janitor is a process that outlives the cluster's owner. It is told of each member's start and
@@ -86,8 +89,13 @@ func RunJanitor(args []string) bool {
 			time.Sleep(5 * time.Millisecond)
 		}
 	}
+	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+	defer cancel()
 	for _, dir := range args[2:] {
-		if err := stopTasks(dir); err != nil {
+		if _, err := os.Stat(dir); err != nil {
+			continue
+		}
+		if err := executor.KillAll(ctx, dir); err != nil {
 			fmt.Fprintln(os.Stderr, err)
 		}
 	}

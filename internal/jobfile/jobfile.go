@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"errors"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"example.com/jobtracker/api"
@@ -22,7 +23,8 @@ type Job struct {
 	ItemsPath string
 
 	// base is where relative paths start: the job file's folder, or else the current one.
-	base string
+	base         string
+	clusterFlags []string
 }
 
 // New returns a job with no command.
@@ -91,6 +93,14 @@ func texts(value *conffile.Node) (out []string, err error) {
 	return out, nil
 }
 
+// Set applies one value of the option to a job.
+func (o Option) Set(job *Job, text string) error {
+	if o.needsCluster && !slices.Contains(job.clusterFlags, o.Flag) {
+		job.clusterFlags = append(job.clusterFlags, o.Flag)
+	}
+	return o.set(job, text)
+}
+
 func (o Option) read(job *Job, value *conffile.Node) error {
 	set := func(prefix string, value *conffile.Node) error {
 		text, err := value.Text()
@@ -132,6 +142,9 @@ func (j *Job) Check() error {
 	}
 	return nil
 }
+
+// ClusterFlags returns the flags of the options that were set and that only a cluster can honour.
+func (j *Job) ClusterFlags() []string { return j.clusterFlags }
 
 // Schema returns the JSON Schema of job files, in their canonical spelling.
 func Schema() map[string]any {

@@ -39,9 +39,9 @@ type Option struct {
 	Shape     Shape
 	// Help names the value in back quotes, as pflag expects.
 	Help string
-	// NeedsCluster says that the local runner cannot honour it.
-	NeedsCluster bool
-	Set          func(job *Job, text string) error
+
+	needsCluster bool
+	set          func(job *Job, text string) error
 }
 
 // Options lists them all.

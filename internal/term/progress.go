@@ -111,3 +111,13 @@ func (p *Progress) Clear() {
 		fmt.Fprint(p.w, "\r\x1b[K")
 	}
 }
+
+// Above returns a writer for whole lines, which clears the progress line first.
+func (p *Progress) Above() io.Writer { return above{p} }
+
+type above struct{ progress *Progress }
+
+func (a above) Write(text []byte) (int, error) {
+	a.progress.Clear()
+	return a.progress.w.Write(text)
+}

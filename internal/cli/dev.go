@@ -1,0 +1,105 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"example.com/jobtracker/internal/devcluster"
+	"example.com/jobtracker/internal/term"
+)
+
+const devStartLimit = time.Minute
+
+func (a *app) devCommand() *cobra.Command {
+	config := devcluster.Config{FirstPort: 8021}
+	var (
+		cpus   float64
+		memory int64
+	)
+	command := &cobra.Command{
+		Use:   "dev",
+		Short: "Start a cluster of real processes on this machine",
+		Long: `Start a cluster of real processes on loopback, with no credentials, and print how to reach it.
+Ctrl-C stops every process, tasks included. A member that you kill stays down, so that you can watch a failover.`,
+		Example: "  jobtracker dev\n  jobtracker dev --servers 1 --nodes 1 --dir ~/jobtracker-dev",
+		Args:    arguments(0, 0),
+		RunE: func(command *cobra.Command, _ []string) (err error) {
+			if config.Servers < 1 || config.Nodes < 0 {
+				return usageError("a cluster needs at least 1 server, and 0 or more nodes")
+			}
+			if command.Flags().Changed("cpus") {
+				config.NodeFlags = append(config.NodeFlags, "--cpus", number(cpus))
+			}
+			if memory > 0 {
+				config.NodeFlags = append(config.NodeFlags, "--memory", fmt.Sprint(memory, "B"))
+			}
+			if config.Binary, err = os.Executable(); err != nil {
+				return err
+			}
+			if config.Dir == "" {
+				if config.Dir, err = os.MkdirTemp("", "jobtracker-dev-"); err != nil {
+					return err
+				}
+				defer os.RemoveAll(config.Dir)
+			}
+			return a.runDev(command.Context(), config)
+		},
+	}
+	flags := command.Flags()
+	flags.IntVar(&config.Servers, "servers", 3, "start `N` servers")
+	flags.IntVar(&config.Nodes, "nodes", 2, "start `N` node managers")
+	flags.StringVar(&config.Dir, "dir", "", "keep data and logs in this `FOLDER`, and resume the cluster that is there (default: a temporary one)")
+	flags.Float64Var(&cpus, "cpus", 0, "each node offers `N` CPUs (default: all of this machine's)")
+	flags.Var((*bytesValue)(&memory), "memory", "the memory that each node offers (default: detected)")
+	a.jsonFlag(flags)
+	return command
+}
+
+func (a *app) runDev(ctx context.Context, config devcluster.Config) (err error) {
+	if !signal.Ignored(syscall.SIGHUP) {
+		var stop context.CancelFunc
+		ctx, stop = signal.NotifyContext(ctx, syscall.SIGHUP)
+		defer stop()
+	}
+	starting, cancel := context.WithTimeout(ctx, devStartLimit)
+	defer cancel()
+	cluster, err := devcluster.Start(starting, config)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, cluster.Close()) }()
+
+	members, table := []any{}, term.NewTable("MEMBER", "ADDRESS", "PID", "LOG")
+	for _, m := range cluster.Members() {
+		members = append(members, object{{"name", m.Name}, {"address", m.Address}, {"pid", m.PID()}, {"log", m.LogPath}})
+		table.Row(m.Name, m.Address, m.PID(), m.LogPath)
+	}
+	if !a.json {
+		fmt.Fprintf(a.stderr, "%s\nThe cluster is ready; Ctrl-C stops it. In another terminal, paste this line and try 'jobtracker run -- echo hello':\n\n",
+			table.Render(term.For(a.stderr), 0))
+	}
+	if err := a.result(object{{"servers", cluster.Addresses()}, {"dir", config.Dir}, {"members", members}}, "export %s", cluster.Env()); err != nil {
+		return err
+	}
+	for down := map[string]bool{}; len(down) < len(cluster.Members()); {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(250 * time.Millisecond):
+		}
+		for _, m := range cluster.Members() {
+			if !m.Running() && !down[m.Name] {
+				down[m.Name] = true
+				a.notef("%s has ended; its log is %s", m.Name, m.LogPath)
+			}
+		}
+	}
+	return errors.New("every member has ended")
+}

@@ -1,0 +1,215 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/term"
+	"example.com/jobtracker/internal/units"
+)
+
+// notef tells the user something on stderr.
+func (a *app) notef(format string, args ...any) {
+	a.progress.Clear()
+	fmt.Fprintln(a.stderr, term.For(a.stderr).Paint(term.Dim, "jobtracker: "+term.Lines(fmt.Sprintf(format, args...))))
+}
+
+// result prints value as JSON, or else one line.
+func (a *app) result(value any, format string, args ...any) error {
+	a.progress.Clear()
+	if a.json {
+		return writeJSON(a.stdout, value)
+	}
+	_, err := fmt.Fprintln(a.stdout, term.Line(fmt.Sprintf(format, args...)))
+	return err
+}
+
+func plural[N int | int32 | int64](n N, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+func number(value float64) string {
+	return strconv.FormatFloat(math.Round(value*1000)/1000, 'f', -1, 64)
+}
+
+func percent(fraction float64) string { return fmt.Sprintf("%d%%", int(100*fraction+1e-9)) }
+
+func ago(t *timestamppb.Timestamp) string {
+	if t == nil {
+		return ""
+	}
+	return units.Duration(max(time.Since(t.AsTime()).Truncate(time.Second), 0)) + " ago"
+}
+
+func moment(t *timestamppb.Timestamp) string {
+	if t == nil {
+		return ""
+	}
+	return t.AsTime().Local().Format("2006-01-02 15:04:05 MST") + " (" + ago(t) + ")"
+}
+
+func elapsed(start, finish *timestamppb.Timestamp) string {
+	if start == nil {
+		return ""
+	}
+	return units.Duration(max(cmp.Or(finish, timestamppb.Now()).AsTime().Sub(start.AsTime()), 0))
+}
+
+func joinPresent(separator string, parts ...string) string {
+	return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), separator)
+}
+
+// unlessZero formats a value, or gives "" for a zero one.
+func unlessZero[T comparable](format string, value T) string {
+	var zero T
+	if value == zero {
+		return ""
+	}
+	return fmt.Sprintf(format, value)
+}
+
+func pairs[V any](values map[string]V) string {
+	var parts []string
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		parts = append(parts, fmt.Sprintf("%s=%v", name, values[name]))
+	}
+	return strings.Join(parts, ", ")
+}
+
+func size(bytes int64) string {
+	if bytes == 0 {
+		return ""
+	}
+	return units.Bytes(bytes)
+}
+
+func describeResources(r *api.Resources) string {
+	var cpus, gpus string
+	if r.GetCpus() > 0 {
+		if cpus = number(r.GetCpus()) + " CPU"; r.GetCpus() != 1 {
+			cpus += "s"
+		}
+	}
+	if r.GetGpus() > 0 {
+		gpus = plural(r.GetGpus(), "GPU")
+	}
+	return joinPresent(", ", cpus, size(r.GetMemoryBytes()), gpus, pairs(r.GetCounts()))
+}
+
+// shellWords writes a command so that it can be pasted.
+func shellWords(words []string) string {
+	quoted := slices.Clone(words)
+	for i, word := range words {
+		if word == "" || strings.ContainsAny(word, " \t\n'\"\\$`|&;<>()*?[]{}#~!") {
+			quoted[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+		}
+	}
+	return strings.Join(quoted, " ")
+}
+
+// stateCell colours the state of a job, task, server, node or queue.
+func stateCell(state string) term.Cell {
+	cell := term.Cell{Text: state, Colour: term.Yellow}
+	switch strings.ToLower(state) {
+	case "succeeded", "ready", "leader", "open":
+		cell.Colour = term.Green
+	case "failed", "lost", "unreachable", "unhealthy", "quarantined":
+		cell.Colour = term.Red
+	case "running":
+		cell.Colour = term.Cyan
+	case "follower", "left":
+		cell.Colour = term.Plain
+	}
+	return cell
+}
+
+// describeEnd says how an attempt ended.
+func describeEnd(attempt *api.Attempt) string {
+	if diagnostics, _, _ := strings.Cut(attempt.GetDiagnostics(), "\n"); diagnostics != "" {
+		return diagnostics
+	}
+	switch attempt.GetOutcome() {
+	case api.Attempt_EXIT_CODE:
+		return fmt.Sprintf("exit status %d", attempt.GetExitCode())
+	case api.Attempt_SIGNAL:
+		return fmt.Sprintf("signal %d", attempt.GetSignal())
+	}
+	return strings.ToLower(strings.ReplaceAll(attempt.GetOutcome().String(), "_", " "))
+}
+
+func ownFailure(attempt *api.Attempt) bool {
+	return attempt.GetOutcome() >= api.Attempt_EXIT_CODE && attempt.GetOutcome() <= api.Attempt_START_FAILED
+}
+
+// totals adds up a job's stages, apart from those that only prepare and publish.
+func totals(job *api.Job) *api.Stage {
+	sum := &api.Stage{}
+	for _, stage := range job.GetStages() {
+		sum.Attempts += stage.Attempts
+		if stage.Name != "setup" && stage.Name != "cleanup" {
+			sum.Tasks += stage.Tasks
+			sum.Running += stage.Running
+			sum.Succeeded += stage.Succeeded
+			sum.Failed += stage.Failed
+		}
+	}
+	return sum
+}
+
+func describeProgress(job *api.Job) string {
+	sum := totals(job)
+	switch job.GetKind() {
+	case "streaming":
+		return fmt.Sprintf("map %s reduce %s", percent(job.GetMapProgress()), percent(job.GetReduceProgress()))
+	case "array":
+		return joinPresent(", ", fmt.Sprintf("%d/%d", sum.Succeeded, sum.Tasks), unlessZero("%d failed", sum.Failed))
+	}
+	return ""
+}
+
+// jobInfo says in a line why a job waits or why it ended badly.
+func jobInfo(job *api.Job) string {
+	diagnostics, _, _ := strings.Cut(job.GetDiagnostics(), "\n")
+	switch {
+	case job.GetState().Ended():
+		return diagnostics
+	case job.GetEnding() == api.Job_KILLED, job.GetEnding() == api.Job_FAILED:
+		return joinPresent(": ", "stopping", diagnostics)
+	case job.GetHeld():
+		return cmp.Or(job.GetSchedulingInfo(), "held")
+	}
+	return job.GetSchedulingInfo()
+}
+
+// showProgress puts an unfinished job on the progress line.
+func (a *app) showProgress(job *api.Job) {
+	sum, step := totals(job), term.Step{Label: job.GetId()}
+	switch {
+	case job.GetState() == api.Job_PREP:
+		step.Detail = cmp.Or(jobInfo(job), "waiting to start")
+	case job.GetKind() == "streaming":
+		step.Done, step.Total, step.Detail = job.GetMapProgress(), 1, describeProgress(job)
+		if slices.ContainsFunc(job.GetStages(), func(stage *api.Stage) bool { return stage.Name == "reduce" && stage.Tasks > 0 }) {
+			step.Done, step.Total = step.Done+job.GetReduceProgress(), 2
+		}
+	case job.GetKind() == "array":
+		step.Done, step.Total = float64(sum.Succeeded+sum.Failed), float64(sum.Tasks)
+		step.Detail = joinPresent(", ", describeProgress(job), unlessZero("%d running", sum.Running))
+		step.Rate = func(rate float64) string { return fmt.Sprintf("%.1f tasks/s", rate) }
+	default:
+		step.Detail = cmp.Or(jobInfo(job), "running")
+	}
+	a.progress.Show(step)
+}

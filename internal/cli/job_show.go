@@ -1,0 +1,184 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"example.com/jobtracker/api"
+	"example.com/jobtracker/client"
+	"example.com/jobtracker/internal/term"
+	"example.com/jobtracker/internal/units"
+)
+
+const shownTailLines = 20
+
+func (a *app) jobShowCommand() *cobra.Command {
+	var withTasks, stale bool
+	command := &cobra.Command{
+		Use:               "show JOB",
+		Short:             "Show a job's state, settings, counters and first failure",
+		Example:           "  jobtracker job show last\n  jobtracker job show 42 --tasks\n  jobtracker job show 42 --json",
+		Args:              arguments(1, 1),
+		ValidArgsFunction: completeEach(a.completeWith(recentJobIDs)),
+		SuggestFor:        []string{"get", "describe", "inspect", "info"},
+	}
+	command.Flags().BoolVar(&withTasks, "tasks", false, "also list every task's attempts")
+	staleFlag(command, &stale)
+	return a.clientCommand(command, func(ctx context.Context, c *client.Client, args []string) error {
+		job, err := c.Job(ctx, &api.GetJobRequest{Id: args[0], Stale: stale})
+		if err != nil {
+			return err
+		}
+		var tasks []*api.Task
+		if withTasks || job.GetKind() == "command" && !stale && !a.json {
+			for task, err := range c.Tasks(ctx, &api.ListTasksRequest{JobId: job.GetId(), PageSize: 1000}) {
+				if err != nil {
+					return err
+				}
+				tasks = append(tasks, task)
+			}
+		}
+		switch {
+		case a.json && withTasks:
+			return writeJSON(a.stdout, append(plain(job).(object), member{"tasks", plainList(tasks)}))
+		case a.json:
+			return writeJSON(a.stdout, job)
+		}
+		screen := term.For(a.stdout)
+		sections := []string{profileTable(job).Render(screen, 0)}
+		if job.GetKind() != "command" {
+			sections = append(sections, stageTable(job).Render(screen, 0))
+		}
+		if len(tasks) > 0 {
+			sections = append(sections, attemptTable(tasks).Render(screen, 0))
+		}
+		if len(job.GetCounters()) > 0 {
+			sections = append(sections, counterTable(job).Render(screen, 0))
+		}
+		if job.GetFailure() != nil {
+			sections = append(sections, term.Lines(describeFailure(job.GetFailure()))+"\n")
+		}
+		_, err = io.WriteString(a.stdout, strings.Join(sections, "\n"))
+		return err
+	})
+}
+
+func profileTable(job *api.Job) *term.Table {
+	table, spec := term.NewTable(), job.GetSpec()
+	row := func(label, value string) {
+		if value != "" {
+			table.Row(term.Cell{Text: label, Colour: term.Bold}, value)
+		}
+	}
+	row("ID", job.GetId())
+	row("Name", job.GetName())
+	table.Row(term.Cell{Text: "State", Colour: term.Bold}, stateCell(job.GetState().String()))
+	row("Reason", jobInfo(job))
+	row("User", job.GetUser())
+	row("Queue", job.GetQueue())
+	row("Priority", job.GetPriority().String())
+	row("Command", shellWords(spec.GetCommand().GetArgv()))
+	row("Folder", spec.GetCommand().GetWorkingDir())
+	settings := spec.GetStreaming().GetSettings()
+	row("Input", settings["mapreduce.input.fileinputformat.inputdir"])
+	row("Output", settings["mapreduce.output.fileoutputformat.outputdir"])
+	if stages := job.GetStages(); len(stages) == 1 {
+		row("Each task", describeResources(stages[0].GetResources()))
+	}
+	row("Constraints", describeConstraints(spec.GetConstraints()))
+	row("Files", strings.Join(namesOf(spec.GetFiles()), ", "))
+	// The values may be secrets, and this is what people paste when they ask for help.
+	row("Environment", strings.Join(slices.Sorted(maps.Keys(spec.GetEnv())), ", "))
+	row("After", describeDependencies(spec.GetAfter()))
+	row("Parallel", unlessZero("at most %d", spec.GetArray().GetMaxParallel()))
+	row("Retries", unlessZero("%d", spec.GetRetries()))
+	if timeout := spec.GetTimeout().AsDuration(); timeout > 0 {
+		row("Time limit", units.Duration(timeout))
+	}
+	row("Submitted", moment(job.GetSubmitTime()))
+	row("Started", moment(job.GetStartTime()))
+	row("Ended", moment(job.GetFinishTime()))
+	row("Run time", elapsed(job.GetStartTime(), job.GetFinishTime()))
+	if cpu := job.GetCpuTime().AsDuration(); cpu > 0 {
+		row("CPU time", units.Duration(cpu))
+	}
+	row("Peak memory", size(job.GetPeakMemoryBytes()))
+	row("Page", job.GetTrackingUrl())
+	return table
+}
+
+func describeConstraints(constraints []*api.Constraint) string {
+	var parts []string
+	for _, constraint := range constraints {
+		not := ""
+		if constraint.GetOperator() == api.Constraint_NOT_IN {
+			not = "!"
+		}
+		if len(constraint.GetValues()) == 0 {
+			parts = append(parts, not+constraint.GetLabel())
+		} else {
+			parts = append(parts, constraint.GetLabel()+not+"="+strings.Join(constraint.GetValues(), ","))
+		}
+	}
+	return strings.Join(parts, " ")
+}
+
+func describeDependencies(dependencies []*api.Dependency) string {
+	verbs := map[api.Dependency_Condition]string{api.Dependency_SUCCESS: "succeeds", api.Dependency_FAILURE: "fails", api.Dependency_ANY: "ends"}
+	var parts []string
+	for _, dependency := range dependencies {
+		parts = append(parts, dependency.GetJobId()+" "+verbs[dependency.GetCondition()])
+	}
+	return strings.Join(parts, ", ")
+}
+
+func stageTable(job *api.Job) *term.Table {
+	table := term.NewTable("STAGE", "TASKS", "WAITING", "RUNNING", "SUCCEEDED", "FAILED", "KILLED", "ATTEMPTS", "PROGRESS")
+	for _, s := range job.GetStages() {
+		table.Row(s.Name, s.Tasks, s.Waiting, s.Running, s.Succeeded, s.Failed, s.Killed, s.Attempts, percent(s.Progress))
+	}
+	return table
+}
+
+func attemptTable(tasks []*api.Task) *term.Table {
+	table := term.NewTable("TASK", "ATTEMPT", "NODE", "STARTED", "TIME", "PEAK MEMORY", "RESULT")
+	for _, task := range tasks {
+		for _, attempt := range task.GetAttempts() {
+			result := stateCell(describeEnd(attempt))
+			if ownFailure(attempt) {
+				result.Colour = term.Red
+			}
+			result.Text = joinPresent(": ", result.Text, attempt.GetStatus())
+			table.Row(taskName(task), attempt.GetNumber(), attempt.GetNode(), ago(attempt.GetStartTime()),
+				elapsed(attempt.GetStartTime(), attempt.GetFinishTime()), size(attempt.GetPeakMemoryBytes()), result)
+		}
+	}
+	return table
+}
+
+func counterTable(job *api.Job) *term.Table {
+	table := term.NewTable("GROUP", "COUNTER", "VALUE")
+	for _, counter := range job.GetCounters() {
+		table.Row(counter.GetGroup(), counter.GetName(), counter.GetValue())
+	}
+	return table
+}
+
+// describeFailure gives a failed attempt, how it ended and the end of its stderr.
+func describeFailure(attempt *api.Attempt) string {
+	end := cmp.Or(strings.TrimSpace(attempt.GetDiagnostics()), describeEnd(attempt))
+	text := fmt.Sprintf("%s failed on %s: %s", attempt.GetId(), attempt.GetNode(), end)
+	lines := strings.Split(strings.TrimRight(attempt.GetStderrTail(), "\n"), "\n")
+	// A streaming task's diagnostics end with its stderr already.
+	if lines[len(lines)-1] == "" || strings.Contains(end, "\n") {
+		return text
+	}
+	return text + "\nIts stderr ends:\n  " + strings.Join(lines[max(len(lines)-shownTailLines, 0):], "\n  ")
+}

@@ -1,0 +1,157 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"example.com/jobtracker/api"
+	"example.com/jobtracker/client"
+	"example.com/jobtracker/internal/term"
+)
+
+const drainPoll = 200 * time.Millisecond
+
+func (a *app) nodeCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:     "node",
+		Aliases: []string{"nodes"},
+		Short:   "List, drain and resume nodes",
+		Example: "  jobtracker node list\n  jobtracker node drain n1 --deadline 10m",
+	}
+	command.AddCommand(a.nodeListCommand(), a.nodeDrainCommand(), a.nodeResumeCommand())
+	return command
+}
+
+func (a *app) nodeListCommand() *cobra.Command {
+	var stale bool
+	command := &cobra.Command{
+		Use:     "list",
+		Aliases: []string{"ls"},
+		Short:   "List nodes with their state, use, labels and how they enforce limits",
+		Example: "  jobtracker node list",
+		Args:    arguments(0, 0),
+	}
+	staleFlag(command, &stale)
+	return a.clientCommand(command, func(ctx context.Context, c *client.Client, _ []string) error {
+		nodes, err := c.Nodes(ctx, &api.ListNodesRequest{Stale: stale})
+		switch {
+		case err != nil:
+			return err
+		case a.json:
+			return writeJSON(a.stdout, plainList(nodes))
+		case len(nodes) == 0:
+			a.notef("no node has joined; see 'jobtracker nodemanager --help'")
+			return nil
+		}
+		return nodeTable(nodes).Print(a.stdout)
+	})
+}
+
+func nodeTable(nodes []*api.Node) *term.Table {
+	table := term.NewTable("NODE", "STATE", "ADDRESS", "TASKS", "CPUS", "MEMORY", "GPUS", "COUNTS", "LIMITS", "LABELS", "REASON")
+	for _, node := range nodes {
+		used, capacity := node.GetUsed(), node.GetCapacity()
+		labels := maps.Clone(node.GetLabels())
+		delete(labels, "name")
+		table.Row(node.GetName(), stateCell(node.GetState()), node.GetAddress(), node.GetRunning(), cpuUse(used, capacity), memoryUse(used, capacity),
+			gpuUse(used, capacity), countUse(used.GetCounts(), capacity.GetCounts()), node.GetEnforcement(), pairs(labels), node.GetReason())
+	}
+	return table
+}
+
+func countUse(used, capacity map[string]int64) string {
+	var parts []string
+	for _, name := range slices.Sorted(maps.Keys(capacity)) {
+		parts = append(parts, fmt.Sprintf("%s %d/%d", name, used[name], capacity[name]))
+	}
+	return strings.Join(parts, ", ")
+}
+
+func (a *app) nodeDrainCommand() *cobra.Command {
+	var (
+		deadline time.Duration
+		reason   string
+		noWait   bool
+	)
+	command := &cobra.Command{
+		Use:   "drain NODE",
+		Short: "Give a node no more tasks, and wait until none runs there",
+		Long: `Give a node no more tasks, and wait until none runs there.
+Tasks that still run at the deadline are stopped and start elsewhere, at no cost in retries.`,
+		Example:           "  jobtracker node drain n1\n  jobtracker node drain n1 --deadline 10m --reason 'kernel update'",
+		Args:              arguments(1, 1),
+		ValidArgsFunction: completeEach(a.completeWith(nodeNames)),
+	}
+	command.Flags().Var((*durationValue)(&deadline), "deadline", "stop the tasks that are left after this long; 0 is now (default: let them end)")
+	command.Flags().StringVar(&reason, "reason", "", "`TEXT` to show in the list of nodes")
+	command.Flags().BoolVar(&noWait, "no-wait", false, "return once the drain has begun")
+	return a.clientCommand(command, func(ctx context.Context, c *client.Client, args []string) error {
+		request := &api.DrainNodeRequest{Name: args[0], Reason: reason}
+		if command.Flags().Changed("deadline") {
+			request.Deadline = durationpb.New(deadline)
+		}
+		node, err := c.DrainNode(ctx, request)
+		if err == nil && !noWait {
+			node, err = a.awaitDrained(ctx, c, node)
+		}
+		if err != nil {
+			return err
+		}
+		return a.result(node, "%s is %s", node.GetName(), node.GetState())
+	})
+}
+
+func (a *app) awaitDrained(ctx context.Context, c *client.Client, node *api.Node) (*api.Node, error) {
+	total := node.GetRunning()
+	for node.GetRunning() > 0 && node.GetState() != "ready" {
+		a.progress.Show(term.Step{
+			Label: "draining " + node.GetName(), Done: float64(total - node.GetRunning()), Total: float64(total), Detail: plural(node.GetRunning(), "task") + " left",
+		})
+		select {
+		case <-time.After(drainPoll):
+		case <-ctx.Done():
+			return nil, withStatus(exitInterrupted, fmt.Errorf("interrupted; %[1]s is still draining\n  undo it: jobtracker node resume %[1]s", node.GetName()))
+		}
+		nodes, err := c.Nodes(ctx, nil)
+		if errors.Is(err, client.ErrTryAgain) || ctx.Err() != nil {
+			continue
+		}
+		if err != nil {
+			return nil, err
+		}
+		i := slices.IndexFunc(nodes, func(other *api.Node) bool { return other.GetId() == node.GetId() })
+		if i < 0 {
+			return nil, fmt.Errorf("%s is no longer in the cluster", node.GetName())
+		}
+		node = nodes[i]
+	}
+	if node.GetState() == "ready" {
+		return nil, fmt.Errorf("%s was resumed before it had drained", node.GetName())
+	}
+	return node, nil
+}
+
+func (a *app) nodeResumeCommand() *cobra.Command {
+	return a.clientCommand(&cobra.Command{
+		Use:               "resume NODE",
+		Short:             "Return a drained or quarantined node to work",
+		Example:           "  jobtracker node resume n1",
+		Args:              arguments(1, 1),
+		ValidArgsFunction: completeEach(a.completeWith(nodeNames)),
+		SuggestFor:        []string{"undrain", "uncordon"},
+	}, func(ctx context.Context, c *client.Client, args []string) error {
+		node, err := c.ResumeNode(ctx, &api.ResumeNodeRequest{Name: args[0]})
+		if err != nil {
+			return err
+		}
+		return a.result(node, "%s is %s", node.GetName(), node.GetState())
+	})
+}

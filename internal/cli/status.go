@@ -1,0 +1,108 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"example.com/jobtracker/api"
+	"example.com/jobtracker/client"
+	"example.com/jobtracker/internal/term"
+	"example.com/jobtracker/internal/units"
+)
+
+// statusRetryFor is short, because this is what people type when something is wrong.
+const statusRetryFor = 2 * time.Second
+
+func (a *app) statusCommand() *cobra.Command {
+	var stale bool
+	command := &cobra.Command{
+		Use:     "status",
+		Short:   "Show the leader, servers, nodes and job counts",
+		Long:    "Show the leader, servers, nodes and job counts.\nWith no quorum, it shows what one server last knew, says so, and exits 1.",
+		Example: "  jobtracker status\n  jobtracker status --json",
+		Args:    arguments(0, 0),
+		RunE: func(command *cobra.Command, _ []string) error {
+			c, err := a.connect(func(config *client.Config) {
+				config.RetryFor, config.OnTrouble = cmp.Or(config.RetryFor, statusRetryFor), nil
+			})
+			if err != nil {
+				return err
+			}
+			defer c.Close()
+			status, trouble := statusOrStale(command.Context(), c, stale)
+			switch {
+			case status == nil:
+				return trouble
+			case a.json:
+				err = writeJSON(a.stdout, append(plain(status).(object), member{"stale", stale || trouble != nil}))
+			default:
+				screen := term.For(a.stdout)
+				sections := []string{summaryTable(status, stale || trouble != nil).Render(screen, 0), serverTable(status.GetServers()).Render(screen, 0)}
+				if len(status.GetNodes()) > 0 {
+					sections = append(sections, nodeTable(status.GetNodes()).Render(screen, 0))
+				}
+				_, err = io.WriteString(a.stdout, strings.Join(sections, "\n"))
+			}
+			return cmp.Or(err, trouble)
+		},
+	}
+	staleFlag(command, &stale)
+	a.connectionFlags(command.Flags())
+	return command
+}
+
+// statusOrStale returns both a stale status and an error if there is no quorum.
+func statusOrStale(ctx context.Context, c *client.Client, stale bool) (*api.GetStatusResponse, error) {
+	status, err := c.Status(ctx, &api.GetStatusRequest{Stale: stale})
+	if errors.Is(err, client.ErrNoQuorum) {
+		status, _ = c.Status(ctx, &api.GetStatusRequest{Stale: true})
+	}
+	return status, err
+}
+
+func summaryTable(status *api.GetStatusResponse, stale bool) *term.Table {
+	table := term.NewTable()
+	row := func(label string, value any) { table.Row(term.Cell{Text: label, Colour: term.Bold}, value) }
+	switch tolerated := status.GetFailuresTolerated(); {
+	case stale:
+		row("Leader", term.Cell{Text: cmp.Or(status.GetLeader(), "none") + "; all this is one server's view, and may be stale", Colour: term.Yellow})
+	case tolerated > 0:
+		row("Leader", fmt.Sprintf("%s; the cluster can lose %s", status.GetLeader(), plural(tolerated, "server")))
+	default:
+		row("Leader", term.Cell{Text: status.GetLeader() + "; losing one more server would stop the cluster", Colour: term.Yellow})
+	}
+	if capacity, used := status.GetCapacity(), status.GetUsed(); capacity.GetCpus() == 0 {
+		row("In use", "no node has joined, so jobs wait")
+	} else {
+		row("In use", joinPresent(", ", cpuUse(used, capacity)+" CPUs", memoryUse(used, capacity), unlessZero("%s GPUs", gpuUse(used, capacity))))
+	}
+	counts := []string{fmt.Sprintf("%d submitted", status.GetSubmissions())}
+	for _, state := range jobStates {
+		word := strings.Replace(state, "prep", "waiting", 1)
+		counts = append(counts, unlessZero("%d "+word, status.GetJobs()[strings.ToUpper(state)]))
+	}
+	row("Jobs", joinPresent(", ", counts...))
+	return table
+}
+
+func cpuUse(used, capacity *api.Resources) string {
+	return number(used.GetCpus()) + "/" + number(capacity.GetCpus())
+}
+
+func memoryUse(used, capacity *api.Resources) string {
+	return cmp.Or(size(used.GetMemoryBytes()), "0") + "/" + units.Bytes(capacity.GetMemoryBytes())
+}
+
+func gpuUse(used, capacity *api.Resources) string {
+	if capacity.GetGpus() == 0 {
+		return ""
+	}
+	return fmt.Sprintf("%d/%d", used.GetGpus(), capacity.GetGpus())
+}

@@ -1,0 +1,170 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"example.com/jobtracker/api"
+	"example.com/jobtracker/client"
+	"example.com/jobtracker/internal/conffile"
+	"example.com/jobtracker/internal/jobfile"
+	"example.com/jobtracker/internal/term"
+	"example.com/jobtracker/internal/units"
+)
+
+// jobFlags keeps the job's flags as typed, to apply them on top of a job file.
+type jobFlags struct {
+	file  string
+	given []givenFlag
+}
+
+type givenFlag struct {
+	option jobfile.Option
+	text   string
+}
+
+type jobFlag struct {
+	option jobfile.Option
+	flags  *jobFlags
+}
+
+func (f jobFlag) String() string { return "" }
+
+func (f jobFlag) Type() string {
+	if f.option.Shape == jobfile.Switch {
+		return "bool"
+	}
+	return "string"
+}
+
+func (f jobFlag) Set(text string) error {
+	f.flags.given = append(f.flags.given, givenFlag{f.option, text})
+	return f.option.Set(jobfile.New(), text)
+}
+
+func (a *app) addJobFlags(command *cobra.Command) *jobFlags {
+	f, flags := &jobFlags{}, command.Flags()
+	// The first word that is no flag begins the job's own command.
+	flags.SetInterspersed(false)
+	flags.StringVarP(&f.file, "job-file", "f", "", "read the job from a YAML or JSON `FILE`, or - for stdin; flags override it")
+	for _, option := range jobfile.Options {
+		flag := flags.VarPF(jobFlag{option, f}, option.Flag, "", option.Help)
+		if option.Shape == jobfile.Switch {
+			flag.NoOptDefVal = "true"
+		}
+	}
+	command.MarkFlagsMutuallyExclusive("array", "array-file")
+	completeFlag(command, "queue", a.completeWith(queueNames))
+	completeFlag(command, "priority", completeWords(jobfile.Priorities...))
+	for _, flag := range []string{"after", "after-failure", "after-any"} {
+		completeFlag(command, flag, a.completeWith(recentJobIDs))
+	}
+	a.connectionFlags(flags)
+	return f
+}
+
+// readFile reads a YAML or JSON file, or stdin for "-".
+func (a *app) readFile(path string) (*conffile.Node, error) {
+	if path == "-" {
+		return conffile.Read("stdin", a.stdin)
+	}
+	return conffile.ReadFile(path)
+}
+
+func (a *app) buildJob(command *cobra.Command, flags *jobFlags, argv []string) (*jobfile.Job, error) {
+	job := jobfile.New()
+	if flags.file != "" {
+		document, err := a.readFile(flags.file)
+		if err != nil {
+			return nil, err
+		}
+		if job, err = jobfile.Decode(document, filepath.Dir(flags.file)); err != nil {
+			return nil, err
+		}
+	}
+	for _, flag := range flags.given {
+		if err := flag.option.Set(job, flag.text); err != nil {
+			return nil, usageError("--%s: %w", flag.option.Flag, err)
+		}
+	}
+	switch {
+	case len(argv) > 0:
+		job.Spec.GetCommand().Argv = argv
+	case flags.file == "":
+		return nil, usageError("no command is given; put one after --, as in '%s -- echo hello', or use -f job.yaml", command.CommandPath())
+	case len(job.Spec.GetCommand().GetArgv()) == 0:
+		return nil, fmt.Errorf("%s has no command; add a line such as \"command: [echo, hello]\"", flags.file)
+	}
+	if err := job.Check(); err != nil {
+		return nil, usageError("%w", err)
+	}
+	return job, nil
+}
+
+func (a *app) submitCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "submit [flags] -- COMMAND...",
+		Short: "Submit a job and print its ID",
+		Long:  "Submit a job and print its ID, once a majority of servers have it on disk.\nNo shell runs the command; for a pipeline use sh -c '...'.",
+		Example: `  jobtracker submit --name nightly --memory 4G --retries 2 --file etl.sh -- ./etl.sh
+  jobtracker submit --array 1-1000%50 -- sh -c 'simulate --seed $JOBTRACKER_TASK_INDEX'
+  jobtracker submit --after last --key report-2026-01-31 -- make report
+  jobtracker submit -f job.yaml`,
+		SuggestFor: []string{"sbatch", "qsub"},
+	}
+	flags := a.addJobFlags(command)
+	command.RunE = func(command *cobra.Command, args []string) error {
+		job, err := a.buildJob(command, flags, args)
+		if err != nil {
+			return err
+		}
+		c, err := a.connect()
+		if err != nil {
+			return err
+		}
+		defer c.Close()
+		response, err := a.submit(command.Context(), c, job)
+		if err != nil {
+			return err
+		}
+		return a.result(append(plain(response.GetJob()).(object), member{"duplicate", response.GetDuplicate()}), "%s", response.GetJob().GetId())
+	}
+	return command
+}
+
+func (a *app) submit(ctx context.Context, c *client.Client, job *jobfile.Job) (*api.SubmitJobResponse, error) {
+	files := slices.Clone(job.Files)
+	if job.ItemsPath != "" {
+		files = append(files, client.File{Path: job.ItemsPath, Items: true})
+	}
+	start := time.Now()
+	for i, file := range files {
+		files[i].Progress = func(sent, total int64) {
+			if time.Since(start) > quietFor {
+				a.progress.Show(term.Step{
+					Label: "uploading " + filepath.Base(file.Path), Done: float64(sent), Total: float64(total), Detail: units.Bytes(total),
+					Rate: func(rate float64) string { return units.Bytes(int64(rate)) + "/s" },
+				})
+			}
+		}
+	}
+	response, err := c.Submit(ctx, &api.SubmitJobRequest{Spec: job.Spec, Key: job.Key}, files...)
+	a.progress.Clear()
+	switch {
+	case errors.Is(err, client.ErrOutcomeUnknown) && job.Key != "":
+		return nil, fmt.Errorf("%w\nThe same command is safe to repeat, since it has a key", err)
+	case errors.Is(err, client.ErrOutcomeUnknown):
+		return nil, fmt.Errorf("%w\nLook for the job with 'jobtracker job list' before you submit it again; --key makes repeating safe", err)
+	case err != nil:
+		return nil, suggestQueue(ctx, c, job.Spec.GetQueue(), err)
+	case response.GetDuplicate() && job.Key != "":
+		a.notef("the key %q has a job already, which is %s", job.Key, response.GetJob().GetState())
+	}
+	return response, nil
+}

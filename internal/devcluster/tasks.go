@@ -1,3 +1,0 @@
-package devcluster
-
-func stopTasks(string) error { return nil }

@@ -48,6 +48,8 @@ type Layout struct {
 	// SlowStart is the fraction of the maps that must have won before reduces start.
 	SlowStart float64
 	Output    string // the output folder, as a URI
+	// Warnings are about settings that are valid and unlikely to do what was meant.
+	Warnings []string
 }
 
 // StageLayout describes the tasks of the map or the reduce stage.
@@ -75,6 +77,8 @@ type Task struct {
 	Stderr     io.Writer
 
 	Commit bool // cleanup only: publish the output rather than abort
+
+	local bool // under RunLocal: no supervisor, and every file is in place already
 }
 
 // Result is what a successful attempt reports.

@@ -34,8 +34,8 @@ type Sorter struct {
 	spilling      chan error // nil unless idle is being written
 	spills        [][]runfile.Segment
 
-	// Spilled counts the records written to disk. Read it after Finish.
-	Spilled int64
+	// Added and Spilled count the records taken and those written to disk. Read them after Finish.
+	Added, Spilled int64
 }
 
 // New returns a Sorter, which the caller must Close.
@@ -66,6 +66,7 @@ func (s *Sorter) Close() {
 
 // Add is a record.Emit, for counts that fit 32 bits.
 func (s *Sorter) Add(key, value []byte, count int) error {
+	s.Added += int64(count)
 	if !s.filling.fits(len(key) + len(value)) {
 		if err := s.swap(); err != nil {
 			return err

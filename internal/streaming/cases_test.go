@@ -1,0 +1,40 @@
+package streaming_test
+
+import (
+	"context"
+	"strings"
+	"testing"
+
+	"go.uber.org/goleak"
+
+	"example.com/jobtracker/internal/mapreduce"
+	"example.com/jobtracker/internal/streaming"
+	"example.com/jobtracker/internal/streaming/casetest"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// runLocally is `jobtracker streaming` with no servers.
+func runLocally(ctx context.Context, dir string, args []string) (status int, stderr string) {
+	command, err := streaming.Parse(args, dir)
+	if err == nil {
+		err = streaming.Preflight(ctx, command.Job)
+	}
+	if err != nil {
+		return streaming.ExitStatus(err), err.Error()
+	}
+	var log strings.Builder
+	reporter := mapreduce.NewReporter(&log)
+	for _, warning := range command.Warnings {
+		reporter.Warn(warning)
+	}
+	counters, err := mapreduce.RunLocal(ctx, command.Job, reporter.Event)
+	if err != nil {
+		reporter.Failed("FAILED", err.Error(), counters)
+	} else {
+		reporter.Succeeded(counters, command.Layout.Output)
+	}
+	return streaming.ExitStatus(err), log.String()
+}
+
+func TestConformanceCases(t *testing.T) { casetest.Run(t, runLocally) }

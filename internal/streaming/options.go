@@ -1,0 +1,104 @@
+package streaming
+
+import (
+	"strings"
+
+	"github.com/agnivade/levenshtein"
+)
+
+type arity int
+
+const (
+	flag       arity = iota
+	once             // one value; of repeats, the first wins
+	repeatable       // one value each time
+	several          // repeatable, and each takes the words up to the next option
+)
+
+var arities = map[string]arity{
+	"D": repeatable, "conf": repeatable, "fs": once, "jt": once, "libjars": once, "tokenCacheFile": once,
+	"files": once, "archives": once,
+	"input": several, "output": once, "mapper": once, "combiner": once, "reducer": once, "numReduceTasks": once,
+	"cmdenv": repeatable, "inputformat": once, "outputformat": once, "partitioner": once, "inputreader": once,
+	"io": once, "mapdebug": once, "reducedebug": once,
+	"lazyOutput": flag, "background": flag, "verbose": flag, "debug": flag, "help": flag, "h": flag, "info": flag,
+	"file": several, "cacheFile": several, "cacheArchive": several, "jobconf": repeatable, "dfs": once,
+	"additionalconfspec": once,
+}
+
+// options holds the values of each option that was given.
+type options map[string][]string
+
+func (o options) has(name string) bool { return len(o[name]) > 0 }
+
+func (o options) first(name string) string {
+	if !o.has(name) {
+		return ""
+	}
+	return o[name][0]
+}
+
+func optionName(arg string) (name string, known bool) {
+	name = strings.TrimPrefix(strings.TrimPrefix(arg, "-"), "-")
+	_, known = arities[name]
+	return name, known && name != arg
+}
+
+func readOptions(args []string) (options, error) {
+	o := options{}
+	for len(args) > 0 {
+		arg := args[0]
+		args = args[1:]
+		name, known := optionName(arg)
+		switch {
+		case !known && strings.HasPrefix(arg, "-D"):
+			o["D"] = append(o["D"], unquote(arg[2:]))
+			continue
+		case !known:
+			return nil, unknownOption(arg)
+		case arities[name] == flag:
+			o[name] = []string{""}
+			continue
+		}
+		if len(args) == 0 {
+			return nil, fail(ExitFailed, "%s needs a value", arg)
+		}
+		if _, isOption := optionName(args[0]); isOption {
+			return nil, fail(ExitFailed, "%s needs a value, and is followed by the option %s", arg, args[0])
+		}
+		for more := true; more; more = arities[name] == several && len(args) > 0 && !strings.HasPrefix(args[0], "-") {
+			o[name], args = append(o[name], unquote(args[0])), args[1:]
+		}
+	}
+	return o, nil
+}
+
+func unquote(value string) string {
+	if len(value) >= 2 && value[0] == '"' && strings.IndexByte(value[1:], '"') == len(value)-2 {
+		return value[1 : len(value)-1]
+	}
+	return value
+}
+
+func unknownOption(arg string) error {
+	if !strings.HasPrefix(arg, "-") {
+		return fail(ExitFailed, "unexpected argument %.200q; a command of several words needs quotes, as in -reducer 'uniq -c'", arg)
+	}
+	typed, _, joined := strings.Cut(strings.ToLower(strings.TrimLeft(arg, "-")), "=")
+	best, distance := "", 3
+	for name := range arities {
+		if len(name) < 4 || len(typed) > 100 {
+			continue
+		}
+		if d := levenshtein.ComputeDistance(typed, strings.ToLower(name)); d < distance || d == distance && name < best {
+			best, distance = name, d
+		}
+	}
+	switch {
+	case best != "" && joined:
+		return fail(ExitFailed, "unknown option %.200s; write -%s and then its value, with no = between them", arg, best)
+	case best != "":
+		return fail(ExitFailed, "unknown option %.200s; did you mean -%s?", arg, best)
+	}
+	return fail(ExitFailed, "unknown option %.200s; -help lists them, and a command with options of its own needs quotes, as in -reducer 'uniq -c'", arg)
+}

@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"example.com/jobtracker/internal/devcluster"
+	"example.com/jobtracker/internal/nodemanager"
 	"example.com/jobtracker/internal/term"
 )
 
@@ -30,6 +31,7 @@ type app struct {
 
 // Main runs a command line, whose first word is the program's name, and returns its exit status.
 func Main(args []string) int {
+	nodemanager.RunHelper()
 	if devcluster.RunJanitor(args) {
 		return 0
 	}
@@ -57,6 +59,7 @@ func (a *app) rootCommand() *cobra.Command {
 	addGroup(root, "Look at a cluster:", a.statusCommand(), a.topCommand(), a.eventsCommand())
 	addGroup(root, "Operate a cluster:",
 		a.devCommand(),
+		a.nodeManagerCommand(),
 		a.queueCommand(),
 		a.nodeCommand(),
 		a.clusterCommand(),

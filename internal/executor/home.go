@@ -92,9 +92,8 @@ func (h home) sweep(ctx context.Context) error {
 		clean, pause = 0, min(2*pause, 100*time.Millisecond)
 	}
 	recorded, _ := os.ReadFile(h.path(cgroupsFile)) // there is none if it made no cgroup
-	return cgroup.Remove(slices.DeleteFunc(strings.Split(string(recorded), "\n"), func(dir string) bool {
-		return filepath.Base(dir) != h.cgroupName()
-	}))
+	dirs := append(strings.Split(string(recorded), "\n"), cgroup.Existing(h.cgroupName())...)
+	return cgroup.Remove(slices.DeleteFunc(dirs, func(dir string) bool { return filepath.Base(dir) != h.cgroupName() }))
 }
 
 // KillAll ends the supervisor of a node's data folder and every process of its attempts, at once, and removes

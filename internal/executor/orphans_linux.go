@@ -31,6 +31,12 @@ type lineage struct {
 
 func newOrphanage() *orphanage { return &orphanage{byMark: map[proc.Mark]*lineage{}} }
 
+func (o *orphanage) isFree(mark proc.Mark) bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.byMark[mark] == nil
+}
+
 func (o *orphanage) add(mark proc.Mark) *lineage {
 	o.mu.Lock()
 	defer o.mu.Unlock()

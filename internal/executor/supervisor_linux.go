@@ -67,6 +67,8 @@ func supervise(dir, enforcement string) error {
 	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
 		return fmt.Errorf("become a subreaper: %w", err)
 	}
+	// If its folder is replaced, the next supervisor's sweep must find this one too.
+	proc.MarkSelf(s.family.Mark(0))
 	if s.devNull, err = os.Open(os.DevNull); err != nil {
 		return err
 	}
@@ -84,6 +86,9 @@ func supervise(dir, enforcement string) error {
 	s.runUntilIdle(lock, quit)
 	listener.Close()
 	s.goroutines.Wait()
+	if isGone(lock) {
+		clear(s.ended)
+	}
 	if err := errors.Join(s.saveExits(), s.closeCgroups()); err != nil {
 		return afterReady{err}
 	}
@@ -152,10 +157,14 @@ func (s *supervisor) runUntilIdle(lock *os.File, quit <-chan os.Signal) {
 	}
 }
 
-// isGone reports whether file has been removed, after which no node manager could find these attempts.
+// isGone reports whether file has been removed or moved, after which no node manager could find these attempts.
 func isGone(file *os.File) bool {
-	var stat unix.Stat_t
-	return unix.Fstat(int(file.Fd()), &stat) == nil && stat.Nlink == 0
+	there, err := os.Stat(file.Name())
+	if err != nil {
+		return errors.Is(err, fs.ErrNotExist)
+	}
+	open, err := file.Stat()
+	return err == nil && !os.SameFile(there, open)
 }
 
 func (s *supervisor) quit(why string, maxGrace time.Duration) {
@@ -240,7 +249,10 @@ func (s *supervisor) handle(r request) {
 		if _, ended := s.ended[r.Start.ID]; ended || s.running[r.Start.ID] != nil || s.quitting {
 			return // on quitting, the client finds that the next supervisor does not know it
 		}
-		s.serial++
+		s.serial = s.serial%proc.MaxSerial + 1
+		for !s.orphans.isFree(s.family.Mark(s.serial)) {
+			s.serial = s.serial%proc.MaxSerial + 1
+		}
 		a := newAttempt(s, r.Start, s.family.Mark(s.serial))
 		s.running[a.spec.ID] = a
 		s.goroutines.Go(func() { s.finish(a, a.run()) })

@@ -102,6 +102,9 @@ func remove(dir string) error {
 		if err == nil || errors.Is(err, fs.ErrNotExist) {
 			return nil
 		}
+		if _, statErr := os.Stat(dir); errors.Is(statErr, fs.ErrNotExist) {
+			return nil // a read-only mount refuses before it looks
+		}
 		if !errors.Is(err, syscall.EBUSY) || pause > 2*time.Second {
 			return &fs.PathError{Op: "remove the cgroup", Path: dir, Err: err}
 		}

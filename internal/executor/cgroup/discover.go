@@ -22,6 +22,18 @@ func ownGroup(controller string) (string, error) {
 	return locate(controller, string(groups), string(mounts))
 }
 
+// Existing lists the roots called name beneath this process's own cgroups.
+func Existing(name string) (dirs []string) {
+	for _, controller := range []string{unified, "cpu", "memory"} {
+		if own, err := ownGroup(controller); err == nil {
+			if _, err := os.Stat(filepath.Join(own, name)); err == nil {
+				dirs = append(dirs, filepath.Join(own, name))
+			}
+		}
+	}
+	return dirs
+}
+
 var unescape = strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`).Replace
 
 func locate(controller, groups, mounts string) (string, error) {

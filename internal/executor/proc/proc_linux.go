@@ -30,6 +30,11 @@ func WithMark(mark Mark, start func() error) error {
 	return start()
 }
 
+// MarkSelf gives this process a mark, where the limit can be set.
+func MarkSelf(mark Mark) {
+	_ = unix.Prlimit(0, unix.RLIMIT_LOCKS, &unix.Rlimit{Cur: uint64(mark), Max: unix.RLIM_INFINITY}, nil)
+}
+
 // MarkOf gives the mark of a process, also of a dead one that is not yet reaped.
 func MarkOf(pid int) Mark {
 	var limit unix.Rlimit

@@ -1,0 +1,126 @@
+package cli
+
+import (
+	"fmt"
+	"log/slog"
+	"maps"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"example.com/jobtracker/internal/nodemanager"
+)
+
+func (a *app) nodeManagerCommand() *cobra.Command {
+	cfg := nodemanager.Config{LogBytes: nodemanager.DefaultLogBytes, TotalLogBytes: nodemanager.DefaultTotalLogBytes,
+		LogAge: nodemanager.DefaultLogAge, CacheBytes: nodemanager.DefaultCacheBytes, HealthInterval: nodemanager.DefaultHealthInterval}
+	var (
+		configFile        string
+		gpus              int64
+		labels, resources []string
+	)
+	command := &cobra.Command{
+		Use:   "nodemanager --data-dir DIR --join A,B,C [flags]",
+		Short: "Run tasks on this machine",
+		Long: `Run the tasks that a cluster's servers place on this machine.
+
+It may start before the servers do. Stopping it leaves running tasks running, and
+the next start adopts them; to end them first, use 'jobtracker node drain'.`,
+		Example: `  jobtracker nodemanager --insecure --name n1 --data-dir /var/lib/jobtracker/n1 --join 127.0.0.1:8021
+  jobtracker nodemanager --config node.yaml --cpus 6 --label disk=ssd --resource licence=2`,
+		Args: arguments(0, 0),
+		RunE: func(command *cobra.Command, _ []string) (err error) {
+			if configFile != "" {
+				if err := applyConfigFile(command.Flags(), configFile); err != nil {
+					return err
+				}
+			}
+			for _, name := range []string{"cpus", "memory", "log-size", "log-total", "log-count", "log-age", "cache-size", "min-free", "health-interval"} {
+				if flag := command.Flags().Lookup(name); flag.Changed && flag.Value.String() == "0" {
+					return usageError("--%s must be more than 0; leave it out for its default", name)
+				}
+			}
+			if cfg.DataDir == "" || len(cfg.Join) == 0 {
+				return usageError("a node manager needs --data-dir and --join\nSee '%s --help'.", command.CommandPath())
+			}
+			if command.Flags().Changed("gpus") {
+				cfg.GPUs = &gpus
+			}
+			if cfg.Labels, err = nodePairs("label", "KEY=VALUE", labels); err != nil {
+				return err
+			}
+			if cfg.Resources, err = nodeCounts(resources); err != nil {
+				return err
+			}
+			if cfg.Name == "" {
+				if cfg.Name, err = os.Hostname(); err != nil {
+					return fmt.Errorf("name this node with --name: %w", err)
+				}
+			}
+			for i, address := range cfg.Join {
+				cfg.Join[i] = strings.TrimSpace(address)
+			}
+			cfg.Logger = slog.New(slog.NewTextHandler(a.stderr, nil))
+			return nodemanager.Run(command.Context(), cfg)
+		},
+	}
+	flags := command.Flags()
+	flags.SortFlags = false
+	flags.StringVar(&cfg.Name, "name", "", "this node's `NAME` (default: the host's)")
+	flags.StringVar(&cfg.DataDir, "data-dir", "", "the `DIR` for its state, tasks' folders, logs and cache")
+	flags.StringVar(&cfg.Listen, "listen", nodemanager.DefaultListen, "the `HOST:PORT` to bind, for TCP and UDP")
+	flags.StringVar(&cfg.Advertise, "advertise", "", "the `HOST:PORT` at which others reach it (default: as --listen)")
+	flags.StringSliceVar(&cfg.Join, "join", nil, "the `ADDRESSES` of one or more servers")
+	flags.BoolVar(&cfg.Insecure, "insecure", false, "use no credentials: loopback only, and tasks run as this user")
+	flags.StringVar(&configFile, "config", "", "a YAML `FILE` whose keys are these flags' names")
+	flags.Float64Var(&cfg.CPUs, "cpus", 0, "the `COUNT` of CPUs to offer (default: detected)")
+	flags.Var((*bytesValue)(&cfg.MemoryBytes), "memory", "the memory to offer (default: detected)")
+	flags.Int64Var(&gpus, "gpus", 0, "the `COUNT` of GPUs to offer (default: detected)")
+	flags.StringArrayVar(&resources, "resource", nil, "offer a named count, as `NAME=COUNT`; repeat for more")
+	flags.StringArrayVar(&labels, "label", nil, "a label for jobs' constraints, as `KEY=VALUE`; repeat for more")
+	flags.StringVar(&cfg.Enforcement, "enforcement", "", "limit tasks in this `WAY`: cgroup2, cgroup1 or watch (default: the first that works)")
+	flags.BoolVar(&cfg.CapCPU, "cap-cpu", false, "hold each task to its CPUs even while others are idle")
+	flags.Var((*bytesValue)(&cfg.LogBytes), "log-size", "the most to keep of an attempt's stdout, and of its stderr")
+	flags.Var((*bytesValue)(&cfg.TotalLogBytes), "log-total", "the most to keep of all ended attempts' logs")
+	flags.IntVar(&cfg.LogCount, "log-count", nodemanager.DefaultLogCount, "keep the logs of at most this `COUNT` of ended attempts")
+	flags.Var((*durationValue)(&cfg.LogAge), "log-age", "how long to keep an ended attempt's logs")
+	flags.Var((*bytesValue)(&cfg.CacheBytes), "cache-size", "the most to keep of jobs' files")
+	flags.Var((*bytesValue)(&cfg.MinFreeBytes), "min-free", "take no tasks with less free disk (default: 1G, or 5% of a small disk)")
+	flags.StringVar(&cfg.HealthScript, "health-script", "", "take no tasks while this `PROGRAM` fails or prints a line that begins with ERROR")
+	flags.Var((*durationValue)(&cfg.HealthInterval), "health-interval", "the time between runs of the health script")
+	return command
+}
+
+func nodePairs(flag, form string, entries []string) (map[string]string, error) {
+	pairs := map[string]string{}
+	for _, entry := range entries {
+		key, value, ok := strings.Cut(entry, "=")
+		key = strings.TrimSpace(key)
+		if !ok {
+			return nil, usageError("--%s takes %s, not %q", flag, form, entry)
+		} else if _, repeated := pairs[key]; repeated {
+			return nil, usageError("--%s names %q twice", flag, key)
+		}
+		pairs[key] = strings.TrimSpace(value)
+	}
+	return pairs, nil
+}
+
+func nodeCounts(entries []string) (map[string]int64, error) {
+	pairs, err := nodePairs("resource", "NAME=COUNT", entries)
+	if err != nil {
+		return nil, err
+	}
+	counts := map[string]int64{}
+	for _, name := range slices.Sorted(maps.Keys(pairs)) {
+		count, err := strconv.ParseUint(pairs[name], 10, 40)
+		if err != nil {
+			return nil, usageError("--resource %s: %q is not a count", name, pairs[name])
+		}
+		counts[name] = int64(count)
+	}
+	return counts, nil
+}

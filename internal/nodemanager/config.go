@@ -1,0 +1,151 @@
+package nodemanager
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"time"
+
+	"example.com/jobtracker/internal/executor/cgroup"
+	"example.com/jobtracker/internal/transport"
+)
+
+// The defaults of Config.
+const (
+	DefaultListen         = "127.0.0.1:8022"
+	DefaultLogBytes       = 64 << 20
+	DefaultTotalLogBytes  = 8 << 30
+	DefaultLogCount       = 100_000
+	DefaultLogAge         = 7 * 24 * time.Hour
+	DefaultCacheBytes     = 10 << 30
+	DefaultHealthInterval = 30 * time.Second
+)
+
+// Bounds on what a node says of itself.
+const (
+	maxCPUs       = 1_000_000
+	maxGPUs       = 1024
+	maxLabels     = 64
+	maxLabelBytes = 256
+	minLogBytes   = 4 << 10
+)
+
+// Config describes a node manager. A zero field takes its default.
+type Config struct {
+	Name      string
+	DataDir   string
+	Listen    string
+	Advertise string
+	Join      []string
+	// Insecure allows loopback only, with no credentials, and runs tasks as this process's user.
+	Insecure bool
+
+	// CPUs, MemoryBytes and GPUs are detected unless given.
+	CPUs        float64
+	MemoryBytes int64
+	GPUs        *int64
+	Resources   map[string]int64
+	Labels      map[string]string
+
+	// Enforcement is "cgroup2", "cgroup1" or "watch"; by default the best that works.
+	Enforcement string
+	// CapCPU makes a task's CPUs the most it may use, and not only its weight.
+	CapCPU bool
+
+	// LogBytes bounds each stream of an attempt. The other three bound the logs of all ended attempts.
+	LogBytes      int64
+	TotalLogBytes int64
+	LogCount      int
+	LogAge        time.Duration
+	CacheBytes    int64
+
+	// MinFreeBytes is the free space below which the node takes no tasks: by default 1 GiB, or 5% of a small disk.
+	MinFreeBytes   int64
+	HealthScript   string
+	HealthInterval time.Duration
+
+	Logger *slog.Logger
+
+	// The rest is for injecting faults. No flag sets any of it.
+
+	// Routes is as in package transport.
+	Routes map[string]string
+	// Now is the wall clock, which is only ever shown and decides nothing.
+	Now func() time.Time
+	// DiskHook is called before writes to the data folder, and may block or fail as they could.
+	// The steps are "state" (the state file), "prepare" (a task's folder) and "probe" (the disk check).
+	DiskHook func(step string) error
+}
+
+var validKey = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._/-]{0,62}$`)
+
+func (c *Config) fillDefaults() {
+	c.Listen = cmp.Or(c.Listen, DefaultListen)
+	c.LogBytes = cmp.Or(c.LogBytes, DefaultLogBytes)
+	c.TotalLogBytes = cmp.Or(c.TotalLogBytes, DefaultTotalLogBytes)
+	c.LogCount = cmp.Or(c.LogCount, DefaultLogCount)
+	c.LogAge = cmp.Or(c.LogAge, DefaultLogAge)
+	c.CacheBytes = cmp.Or(c.CacheBytes, DefaultCacheBytes)
+	c.HealthInterval = cmp.Or(c.HealthInterval, DefaultHealthInterval)
+	c.Logger = cmp.Or(c.Logger, slog.Default())
+	if c.Now == nil {
+		c.Now = time.Now
+	}
+	if c.DiskHook == nil {
+		c.DiskHook = func(string) error { return nil }
+	}
+	if c.HealthScript != "" {
+		c.HealthScript, _ = filepath.Abs(c.HealthScript) // validate finds a path that is no good
+	}
+}
+
+// validate reports every mistake at once.
+func (c *Config) validate() error {
+	if !c.Insecure {
+		return errors.New("a node manager runs whatever it is sent, so it will not start without credentials; " +
+			"this version has none yet, so pass --insecure, which allows loopback addresses only")
+	}
+	errs := []error{transport.CheckLoopback(append([]string{c.Listen, c.Advertise}, c.Join...)...)}
+	require := func(ok bool, format string, args ...any) {
+		if !ok {
+			errs = append(errs, fmt.Errorf(format, args...))
+		}
+	}
+	require(len(c.Join) > 0, "no server is given; name at least one with --join HOST:PORT")
+	for _, address := range c.Join {
+		errs = append(errs, transport.CheckAddress(address))
+	}
+	require(c.CPUs == 0 || c.CPUs >= 0.001 && c.CPUs <= maxCPUs && !math.IsNaN(c.CPUs), "--cpus must be from 0.001 to %d, not %v", maxCPUs, c.CPUs)
+	if c.GPUs != nil {
+		require(*c.GPUs >= 0 && *c.GPUs <= maxGPUs, "--gpus must be from 0 to %d, not %d", maxGPUs, *c.GPUs)
+	}
+	require(min(c.MemoryBytes, c.TotalLogBytes, c.CacheBytes, c.MinFreeBytes, int64(c.LogCount), int64(c.LogAge), int64(c.HealthInterval)) >= 0,
+		"sizes, counts and durations may not be negative")
+	require(c.LogBytes >= minLogBytes, "--log-size must be at least 4K")
+	require(len(c.Labels) <= maxLabels && len(c.Resources) <= maxLabels, "a node may have at most %d labels and %d resources", maxLabels, maxLabels)
+	const keyRule = "must be 1 to 63 letters, digits, dots, dashes, slashes or underscores"
+	for key, value := range c.Labels {
+		require(validKey.MatchString(key), "the name of the label %.80q %s", key, keyRule)
+		require(key != "name", `the label "name" is always the node's name; set that with --name`)
+		require(len(value) <= maxLabelBytes && value == cleanText(value), "the label %.80q must be text of at most %d bytes", key, maxLabelBytes)
+	}
+	for name, count := range c.Resources {
+		require(validKey.MatchString(name), "the name of the resource %.80q %s", name, keyRule)
+		require(count >= 0, "the count of the resource %.80q may not be negative", name)
+	}
+	require(slices.Contains([]string{"", cgroup.V2, cgroup.V1, cgroup.Watch}, c.Enforcement),
+		"--enforcement must be cgroup2, cgroup1 or watch, not %.80q", c.Enforcement)
+	if c.HealthScript != "" {
+		_, err := exec.LookPath(c.HealthScript)
+		require(!errors.Is(err, os.ErrNotExist), "the health script %s does not exist", c.HealthScript)
+		require(err == nil || errors.Is(err, os.ErrNotExist), "the health script %s may not be executed; run chmod +x on it", c.HealthScript)
+	}
+	return errors.Join(errs...)
+}

@@ -1,0 +1,71 @@
+package nodemanager
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/datadir"
+	"example.com/jobtracker/internal/version"
+	"example.com/jobtracker/membership"
+)
+
+// gossipInterval is how often free capacity and health are compared with what gossip last heard.
+const gossipInterval = 500 * time.Millisecond
+
+func capacityOf(cfg *Config, gpus int) (*api.Resources, error) {
+	detected, err := membership.DetectCapacity()
+	if err != nil && (cfg.CPUs == 0 || cfg.MemoryBytes == 0) {
+		return nil, fmt.Errorf("cannot detect this machine's capacity: %w; give --cpus and --memory", err)
+	}
+	return &api.Resources{Cpus: float64(cmp.Or(milli(cfg.CPUs), detected.MilliCPUs)) / 1000,
+		MemoryBytes: cmp.Or(cfg.MemoryBytes, detected.MemoryBytes), Gpus: int64(gpus), Counts: cfg.Resources}, nil
+}
+
+// join waits to learn the cluster's ID, if the node has never known it, and starts to gossip.
+func (m *manager) join(ctx context.Context, dir *datadir.Dir) (stop func(leaving bool), err error) {
+	if err := membership.LearnCluster(ctx, m.transport, dir, m.cfg.Join, m.log); err != nil {
+		return nil, err
+	}
+	total := membership.Capacity{MilliCPUs: milli(m.capacity.Cpus), MemoryBytes: m.capacity.MemoryBytes, GPUs: m.capacity.Gpus}
+	free, problem := m.freeOf(total), m.health.problem()
+	gossip, err := membership.Start(membership.Config{Transport: m.transport, Join: m.cfg.Join, Logger: m.log,
+		Self: membership.Member{ID: m.id, Name: m.cfg.Name, Role: datadir.NodeManager, Version: version.Version,
+			Total: total, Free: free, Labels: m.cfg.Labels, Problem: problem}})
+	if err != nil {
+		return nil, err
+	}
+	m.link.gossipedServers = func() (addresses []string) {
+		for _, member := range gossip.Members() {
+			if member.Role == datadir.Server && member.State == membership.Alive {
+				addresses = append(addresses, member.Address)
+			}
+		}
+		return addresses
+	}
+	stopUpdates := start(func(ctx context.Context) {
+		for sleep(ctx, gossipInterval) {
+			if nowFree, nowProblem := m.freeOf(total), m.health.problem(); nowFree != free || nowProblem != problem {
+				free, problem = nowFree, nowProblem
+				gossip.Update(func(self *membership.Member) { self.Free, self.Problem = nowFree, nowProblem })
+			}
+		}
+	})
+	return func(leaving bool) {
+		stopUpdates()
+		if leaving {
+			_ = gossip.Leave(leaveWait) // the ledger has heard already; gossip only informs
+		}
+		_ = gossip.Shutdown() // the port is closed next, whatever it says
+	}, nil
+}
+
+func (m *manager) freeOf(total membership.Capacity) membership.Capacity {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	held := m.held()
+	return membership.Capacity{MilliCPUs: max(total.MilliCPUs-held.MilliCPUs, 0),
+		MemoryBytes: max(total.MemoryBytes-held.MemoryBytes, 0), GPUs: max(total.GPUs-int64(len(held.GPUs)), 0)}
+}

@@ -1,0 +1,314 @@
+// Package nodemanager runs the attempts that the leader places on one machine.
+//
+// It keeps a stream to the leader, prepares each attempt's folder, has the supervisor (package executor) run it,
+// and reports its end until that is committed. It serves logs and map output, and watches its own health.
+//
+// It never starts an attempt twice, and never one that was placed on an earlier incarnation. Its own stop or
+// crash ends no attempt: the next incarnation adopts them. A program that calls Run must call RunHelper first.
+package nodemanager
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"os"
+	"sync"
+	"time"
+
+	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/datadir"
+	"example.com/jobtracker/internal/executor"
+	"example.com/jobtracker/internal/nodemanager/filecache"
+	"example.com/jobtracker/internal/nodemanager/mrtask"
+	"example.com/jobtracker/internal/transport"
+)
+
+const (
+	// firstCheckWait is how long a start waits for the health script before it says that there is no verdict yet.
+	firstCheckWait = 2 * time.Second
+	// At a stop, the leader gets leaveWait to commit the last reports and again the leave, and attempts
+	// whose files are on their way get handOverWait to start.
+	leaveWait    = time.Second
+	handOverWait = 5 * time.Second
+)
+
+// RunHelper returns at once, unless this process was started by a node manager as its supervisor or as
+// a MapReduce task. Then it does that work, and exits.
+func RunHelper() {
+	if len(os.Args) < 2 {
+		return
+	}
+	switch os.Args[1] {
+	case executor.SupervisorArg:
+		os.Exit(executor.Supervise(os.Args[2:]))
+	case mrtask.Arg:
+		os.Exit(mrtask.Main(os.Args[2:]))
+	}
+}
+
+type manager struct {
+	cfg         Config
+	log         *slog.Logger
+	id          string
+	incarnation uint64
+	binary      string
+	capacity    *api.Resources
+	gpus        []string
+	folders     folders
+	uptime      func() time.Duration
+
+	transport *transport.Transport
+	store     *store
+	cache     *filecache.Cache
+	health    *health
+	janitor   *janitor
+	link      *link
+
+	// life ends when attempts may no longer be prepared.
+	life                     context.Context
+	preparations, goroutines sync.WaitGroup
+
+	mu          sync.Mutex
+	supervisor  *executor.Client // nil while there is none
+	enforcement string
+	stream      *stream  // nil while there is none
+	fence       []uint64 // the epoch, term and index of the latest orders
+	attempts    map[string]*attempt
+	queue       []*attempt
+	dying       int // the attempts that are written off
+	history     history
+	kept        map[string]map[string]bool // attempts by job
+	feeds       map[string]*feed           // by job
+	// unsaved is for the next write of the state file, after which the supervisor may drop the forgettable.
+	unsaved     map[string]*record
+	forgettable []string
+	stopping    bool
+}
+
+// Run is a node manager, until ctx ends. It then returns nil, and leaves running attempts running.
+func Run(ctx context.Context, cfg Config) error {
+	cfg.fillDefaults()
+	if err := cfg.validate(); err != nil {
+		return err
+	}
+	dir, err := datadir.Open(cfg.DataDir, cfg.Name, datadir.NodeManager)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	port, err := transport.Listen(transport.Config{Listen: cfg.Listen, Advertise: cfg.Advertise, MemberID: dir.ID(), Routes: cfg.Routes, Logger: cfg.Logger})
+	if err != nil {
+		return err
+	}
+	defer port.Close()
+	state, records, err := openStore(dir, cfg.DiskHook)
+	if err != nil {
+		return err
+	}
+	defer state.db.Close()
+	m, err := newManager(ctx, cfg, dir, port, state)
+	if err != nil {
+		return err
+	}
+	m.restore(records)
+	if err := m.run(ctx, dir); ctx.Err() == nil {
+		return err
+	}
+	return nil
+}
+
+func newManager(ctx context.Context, cfg Config, dir *datadir.Dir, port *transport.Transport, state *store) (m *manager, err error) {
+	began, earlier := time.Now(), state.meta.Uptime
+	m = &manager{cfg: cfg, log: cfg.Logger, id: dir.ID(), incarnation: state.meta.Incarnation, folders: folders(dir.Path()),
+		uptime: func() time.Duration { return earlier + time.Since(began) }, transport: port, store: state,
+		attempts: map[string]*attempt{}, kept: map[string]map[string]bool{}, feeds: map[string]*feed{}, unsaved: map[string]*record{},
+		history: history{maxBytes: cfg.TotalLogBytes, maxCount: cfg.LogCount, maxAge: cfg.LogAge, known: map[string]struct{}{}}}
+	m.janitor = &janitor{folders: m.folders, log: m.log, wake: make(chan struct{}, 1)}
+	m.health = &health{cfg: &m.cfg, dir: dir.Path(), soon: make(chan struct{}, 1), changed: m.problemChanged, lowOnSpace: m.makeRoom}
+	m.link = &link{m: m, nudged: make(chan struct{}, 1)}
+	m.link.setConnection("", nil)
+	if m.binary, err = os.Executable(); err != nil {
+		return nil, err
+	}
+	if m.gpus, err = gpuNames(ctx, cfg.GPUs); err != nil {
+		return nil, err
+	}
+	if m.capacity, err = capacityOf(&cfg, len(m.gpus)); err != nil {
+		return nil, err
+	}
+	if m.cache, err = filecache.Open(m.folders.cache(), cfg.CacheBytes, m.fetchFile); err != nil {
+		return nil, fmt.Errorf("cannot use the file cache: %w", err)
+	}
+	return m, nil
+}
+
+// start runs a loop, and returns the function that stops it and waits.
+func start(loop func(context.Context)) (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		loop(ctx)
+	}()
+	return func() {
+		cancel()
+		<-done
+	}
+}
+
+// run starts the parts in order, and they stop in reverse.
+func (m *manager) run(ctx context.Context, dir *datadir.Dir) error {
+	var endLife context.CancelFunc
+	m.life, endLife = context.WithCancel(context.Background())
+	defer endLife()
+	socket, err := executor.ListenUnix(m.folders.socket())
+	if err != nil {
+		return fmt.Errorf("cannot use the data folder: %w", err)
+	}
+	defer socket.Close()
+	supervisor, err := m.attach(ctx)
+	if err != nil {
+		return err
+	}
+	defer m.goroutines.Wait()
+	defer start(func(ctx context.Context) { m.followSupervisor(ctx, supervisor) })()
+	if err := m.tidyFolders(); err != nil {
+		return err
+	}
+	defer start(m.janitor.run)()
+	defer start(m.keepSaving)()
+	defer start(func(ctx context.Context) {
+		m.serve(ctx, m.transport.NewServer(m.routes()), m.transport.HTTPListener())
+	})()
+	defer start(func(ctx context.Context) {
+		m.serve(ctx, &http.Server{Handler: m.taskRoutes(), ReadHeaderTimeout: time.Minute}, socket)
+	})()
+	defer m.startHealthChecks(ctx)()
+	m.announce(supervisor)
+
+	stopGossip, err := m.join(ctx, dir)
+	if err != nil {
+		return err
+	}
+	left := false
+	defer func() { stopGossip(left) }()
+	unlinked := make(chan struct{})
+	stopLink := start(func(ctx context.Context) {
+		defer close(unlinked)
+		m.link.run(ctx)
+	})
+
+	<-ctx.Done()
+	if left = m.leaveIfIdle(); left {
+		select {
+		case <-unlinked:
+		case <-time.After(leaveWait):
+		}
+	}
+	stopLink()
+	m.stopTakingAttempts()
+	defer time.AfterFunc(handOverWait, endLife).Stop()
+	m.preparations.Wait()
+	return nil
+}
+
+func (m *manager) announce(supervisor *executor.Client) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.log.Info("node manager started", "name", m.cfg.Name, "address", m.transport.Addr(), "cpus", m.capacity.Cpus,
+		"memory_bytes", m.capacity.MemoryBytes, "gpus", m.capacity.Gpus, "enforcement", supervisor.Enforcement, "adopted", len(m.attempts))
+	if m.cfg.Enforcement != "" && m.cfg.Enforcement != supervisor.Enforcement {
+		m.log.Warn("the running supervisor keeps its way of enforcing limits; drain and restart the node to change it", "enforcement", supervisor.Enforcement)
+	} else if supervisor.Enforcement == "watch" && m.cfg.Enforcement == "" {
+		m.log.Info("memory is limited by watching processes, and CPU is not limited", "reason", supervisor.Fallback)
+	}
+}
+
+// startHealthChecks waits for their first verdicts, so that a sick node is never offered as a healthy one.
+func (m *manager) startHealthChecks(ctx context.Context) (stop func()) {
+	disk, diskChecked := context.WithCancel(ctx)
+	stopDisk := start(func(ctx context.Context) { m.health.watchDisk(ctx, diskChecked) })
+	stopScript := func() {}
+	if m.cfg.HealthScript != "" {
+		script, scriptChecked := context.WithTimeout(ctx, firstCheckWait)
+		stopScript = start(func(ctx context.Context) { m.health.watchScript(ctx, scriptChecked) })
+		<-script.Done()
+	}
+	<-disk.Done()
+	return func() {
+		stopScript()
+		stopDisk()
+	}
+}
+
+// leaveIfIdle tells the leader that the node is leaving, unless it has attempts or output that a restart would take up.
+func (m *manager) leaveIfIdle() bool {
+	for deadline := time.Now().Add(leaveWait); ; time.Sleep(2 * time.Millisecond) {
+		m.mu.Lock()
+		busy := m.stream == nil || !m.stream.answered || len(m.kept) > 0
+		for _, a := range m.attempts {
+			busy = busy || a.phase != ended
+		}
+		idle := !busy && len(m.attempts) == 0
+		if idle {
+			m.stopping, m.stream.leaving = true, true
+			notify(m.stream.wake)
+		}
+		m.mu.Unlock()
+		if idle || busy || time.Now().After(deadline) {
+			return idle
+		}
+	}
+}
+
+func (m *manager) stopTakingAttempts() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	queue := m.queue
+	m.stopping, m.queue = true, nil
+	for _, a := range queue {
+		m.conclude(a, endOf(a.id, executor.NotStarted(errStoppedFirst)))
+	}
+}
+
+var errStoppedFirst = executor.Fault(errors.New("the node manager stopped before it had started"))
+
+func (m *manager) isStopping() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.stopping
+}
+
+func (m *manager) problemChanged() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.stream != nil {
+		m.stream.problemChanged = true
+		notify(m.stream.wake)
+	}
+}
+
+// makeRoom gives up what the node keeps only for convenience.
+func (m *manager) makeRoom() {
+	m.janitor.makeRoom()
+	m.cache.Shrink(0)
+}
+
+func notify(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+// sleep reports whether it slept to the end.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}

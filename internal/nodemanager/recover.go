@@ -1,0 +1,224 @@
+package nodemanager
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/executor"
+	"example.com/jobtracker/internal/executor/tasklog"
+	"example.com/jobtracker/internal/statepb"
+)
+
+const (
+	// attachTimeout covers killing what a dead supervisor left, and starting another.
+	attachTimeout = 30 * time.Second
+	// saveInterval is how far the state file may lag. The supervisor remembers an attempt until it has caught up.
+	saveInterval = time.Second
+)
+
+// restore takes up the attempts in the state file.
+func (m *manager) restore(records map[string]record) {
+	oldestFirst := slices.SortedFunc(maps.Keys(records), func(a, b string) int { return cmp.Compare(records[a].RetiredAt, records[b].RetiredAt) })
+	for _, id := range oldestFirst {
+		r := records[id]
+		if r.Retired {
+			m.history.add(id, r.RetiredAt, r.LogBytes)
+			continue
+		}
+		a := &attempt{id: id, jobID: jobOf(id), record: r, phase: running}
+		if end := new(statepb.AttemptEnd); len(r.End) > 0 && proto.Unmarshal(r.End, end) == nil {
+			a.phase, a.end = ended, end
+		}
+		m.attempts[id] = a
+	}
+}
+
+// attach connects to the supervisor, and brings the attempts into line with what it knows.
+func (m *manager) attach(ctx context.Context) (*executor.Client, error) {
+	ctx, cancel := context.WithTimeout(ctx, attachTimeout)
+	defer cancel()
+	client, err := executor.Attach(ctx, string(m.folders), m.cfg.Enforcement)
+	if err != nil {
+		return nil, err
+	}
+	for _, a := range m.adopt(client) {
+		exit, hasOutput := m.lostExit(a.id), sizeOf(m.folders.kept(a.id)) > 0
+		m.mu.Lock()
+		if a.record.KeepsOutput && hasOutput {
+			m.keep(a.id) // it may have won since the state file's last write
+		}
+		m.exited(a, exit)
+		m.mu.Unlock()
+	}
+	return client, nil
+}
+
+// lostExit gives what the logs still tell of an attempt whose supervisor died.
+func (m *manager) lostExit(id string) executor.Exit {
+	exit := executor.Exit{Outcome: api.Attempt_NODE_FAULT, Run: time.Millisecond,
+		Diagnostics: "the node's supervisor died, or the machine restarted, and the attempt's processes were killed"}
+	for stream := range exit.Logs {
+		if tail, err := tasklog.Read(m.folders.logs(id), api.LogStream(stream), -tasklog.TailBytes, tasklog.TailBytes); err == nil {
+			exit.Logs[stream] = executor.LogSummary{Written: tail.Offset + int64(len(tail.Data)), Tail: tail.Data}
+		}
+	}
+	exit.Logs[0].Stored = sizeOf(m.folders.logs(id))
+	return exit
+}
+
+// adopt returns the attempts that ought to be running and that the supervisor does not know.
+func (m *manager) adopt(client *executor.Client) (lost []*attempt) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.supervisor, m.enforcement = client, client.Enforcement
+	known := map[string]bool{}
+	for _, found := range client.Attempts {
+		known[found.ID] = true
+		a := m.attempts[found.ID]
+		if a == nil && m.history.has(found.ID) {
+			m.forgettable = append(m.forgettable, found.ID)
+			continue
+		} else if a == nil {
+			a = &attempt{id: found.ID, jobID: jobOf(found.ID), phase: running}
+			_ = json.Unmarshal(found.Note, &a.record) // with no note it is still adopted, and holds nothing
+			m.attempts[a.id] = a
+			m.save(a)
+		}
+		switch {
+		case a.phase != running:
+		case found.Exit != nil:
+			m.exited(a, *found.Exit)
+		case a.stopGrace != nil:
+			client.Stop(a.id, *a.stopGrace)
+		}
+	}
+	for id, a := range m.attempts {
+		if a.phase == running && !known[id] {
+			a.phase, lost = exited, append(lost, a)
+		}
+	}
+	return lost
+}
+
+// followSupervisor takes the supervisor's events until ctx ends, and replaces it whenever it dies.
+func (m *manager) followSupervisor(ctx context.Context, client *executor.Client) {
+	for client != nil {
+		err := m.takeEvents(ctx, client)
+		m.mu.Lock()
+		m.supervisor = nil
+		idle := !slices.ContainsFunc(slices.Collect(maps.Values(m.attempts)), func(a *attempt) bool { return a.phase == running })
+		m.mu.Unlock()
+		client.Close()
+		if ctx.Err() != nil {
+			if idle {
+				patience, cancel := context.WithTimeout(context.Background(), 2*time.Second)
+				client.AwaitExit(patience)
+				cancel()
+			}
+			return
+		}
+		m.log.Warn("lost the supervisor; attempts that it ran are killed", "error", err)
+		for client, err = m.attach(ctx); err != nil && ctx.Err() == nil; client, err = m.attach(ctx) {
+			m.health.set(supervisorCheck, err)
+			sleep(ctx, time.Second)
+		}
+		m.health.set(supervisorCheck, nil)
+	}
+}
+
+func (m *manager) takeEvents(ctx context.Context, client *executor.Client) error {
+	defer context.AfterFunc(ctx, client.Close)()
+	for {
+		event, err := client.Next()
+		if err != nil {
+			return err
+		}
+		m.mu.Lock()
+		if a := m.attempts[event.ID]; a != nil && event.Exit == nil {
+			a.wakeReaders()
+		} else if a != nil && a.phase == running {
+			m.exited(a, *event.Exit)
+		}
+		m.mu.Unlock()
+	}
+}
+
+// tidyFolders accounts for what an earlier run left in the data folder. Call it once, before any attempt starts.
+func (m *manager) tidyFolders() error {
+	var names [3][]os.DirEntry
+	for i, dir := range []string{m.folders.work(""), m.folders.kept(""), m.folders.logs("")} {
+		err := os.MkdirAll(dir, 0o700)
+		if err == nil {
+			names[i], err = os.ReadDir(dir)
+		}
+		if err != nil {
+			return fmt.Errorf("cannot use the data folder: %w", err)
+		}
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, entry := range names[0] {
+		if id, _, _ := strings.Cut(entry.Name(), "."); m.attempts[id] == nil {
+			m.janitor.remove(m.folders.work(entry.Name()))
+		}
+	}
+	for _, entry := range names[1] {
+		id := entry.Name()
+		if a := m.attempts[id]; jobOf(id) == "" {
+			m.janitor.remove(m.folders.kept(id))
+		} else if a == nil || a.phase == ended {
+			m.keep(id)
+		}
+	}
+	for _, entry := range names[2] {
+		if id := entry.Name(); m.attempts[id] == nil && !m.history.has(id) {
+			size := max(sizeOf(m.folders.logs(id)), 1)
+			m.history.add(id, m.uptime(), size)
+			m.unsaved[id] = &record{Retired: true, RetiredAt: m.uptime(), LogBytes: size}
+		}
+	}
+	m.trimHistory()
+	return nil
+}
+
+// keepSaving writes the state file behind, and once more when ctx has ended.
+func (m *manager) keepSaving(ctx context.Context) {
+	lastSave := time.Now()
+	for ctx.Err() == nil {
+		sleep(ctx, saveInterval)
+		m.mu.Lock()
+		m.trimHistory()
+		changes, forgettable := m.unsaved, m.forgettable
+		m.unsaved, m.forgettable = map[string]*record{}, nil
+		m.mu.Unlock()
+		var err error
+		// With no change it is written now and then for its uptime.
+		if len(changes) > 0 || ctx.Err() != nil || time.Since(lastSave) > 10*time.Minute {
+			if err = m.store.write(changes, m.uptime()); err == nil {
+				lastSave = time.Now()
+			} else {
+				err = fmt.Errorf("cannot write %s: %w", m.store.db.Path(), err)
+			}
+		}
+		m.health.set(stateCheck, err)
+
+		m.mu.Lock()
+		if err != nil {
+			maps.Copy(changes, m.unsaved)
+			m.unsaved, m.forgettable = changes, append(m.forgettable, forgettable...)
+		} else if m.supervisor != nil && len(forgettable) > 0 {
+			m.supervisor.Forget(forgettable)
+		}
+		m.mu.Unlock()
+	}
+}

@@ -1,0 +1,113 @@
+package nodemanager
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/executor"
+	"example.com/jobtracker/internal/mapreduce"
+	"example.com/jobtracker/internal/nodemanager/mrtask"
+	"example.com/jobtracker/internal/statepb"
+)
+
+// The limits of what a node reports.
+const (
+	maxDiagnosticsBytes = 1 << 10
+	maxResultBytes      = 1 << 10
+	maxStatusBytes      = 256
+	maxCounters         = 256
+	maxCounterNameBytes = 128
+)
+
+const cutMarker = " [...cut...] "
+
+// cleanText makes text that protobuf accepts.
+func cleanText(text string) string { return strings.ToValidUTF8(text, "?") }
+
+// cut shortens text to limit bytes. It keeps both ends, since a cause tends to come first and the last words last.
+func cut(text string, limit int) string {
+	if text = cleanText(text); len(text) <= limit {
+		return text
+	}
+	half := (limit - len(cutMarker)) / 2
+	return strings.ToValidUTF8(text[:half], "") + cutMarker + strings.ToValidUTF8(text[len(text)-half:], "")
+}
+
+func isTaskFailure(outcome api.Attempt_Outcome) bool {
+	return api.Attempt_EXIT_CODE <= outcome && outcome <= api.Attempt_START_FAILED
+}
+
+func killedEnd(id string) *statepb.AttemptEnd {
+	return &statepb.AttemptEnd{AttemptId: id, Outcome: api.Attempt_KILLED, Diagnostics: "stopped before it had started"}
+}
+
+// lostEnd is the report of an attempt that may have run, with no telling how it went.
+func lostEnd(id, why string) *statepb.AttemptEnd {
+	return &statepb.AttemptEnd{AttemptId: id, Outcome: api.Attempt_NODE_FAULT, Diagnostics: why, RunMillis: 1}
+}
+
+// endOf gives a RunMillis of 0 only if the attempt surely never started.
+func endOf(id string, exit executor.Exit) *statepb.AttemptEnd {
+	end := &statepb.AttemptEnd{AttemptId: id, Outcome: exit.Outcome, ExitCode: int32(exit.ExitCode), Signal: int32(exit.Signal),
+		Diagnostics: cut(exit.Diagnostics, maxDiagnosticsBytes), CpuMillis: exit.CPU.Milliseconds(), PeakMemoryBytes: exit.PeakMemoryBytes}
+	if exit.Run > 0 {
+		end.RunMillis = max(exit.Run.Milliseconds(), 1)
+	}
+	if exit.Outcome != api.Attempt_SUCCEEDED && exit.Outcome != api.Attempt_KILLED {
+		stdout, stderr := exit.Logs[api.LogStream_STDOUT], exit.Logs[api.LogStream_STDERR]
+		end.StdoutTail, end.StdoutTailOffset = stdout.Tail, stdout.Written-int64(len(stdout.Tail))
+		end.StderrTail, end.StderrTailOffset = stderr.Tail, stderr.Written-int64(len(stderr.Tail))
+	}
+	return end
+}
+
+// streamingEnd adds what a MapReduce attempt's process had to say.
+func (m *manager) streamingEnd(id string, exit executor.Exit) *statepb.AttemptEnd {
+	if exit.Outcome == api.Attempt_START_FAILED { // the program is ours
+		exit.Outcome = api.Attempt_NODE_FAULT
+	}
+	if exit.Outcome != api.Attempt_SUCCEEDED && exit.Outcome != api.Attempt_EXIT_CODE {
+		return endOf(id, exit)
+	}
+	report, err := mrtask.ReadReport(executor.TempDir(m.folders.work(id)))
+	switch {
+	case exit.ExitCode == mrtask.ExitNodeFault || err != nil && exit.ExitCode == 0:
+		exit.Outcome, exit.Diagnostics = api.Attempt_NODE_FAULT, fmt.Sprintf("the task could not leave its report: %v", err)
+		m.health.checkSoon()
+	case err != nil: // it crashed, and its stderr says how
+	case report.Error != "":
+		exit.Diagnostics, exit.ExitCode = report.Error, max(report.ExitCode, 1)
+		if report.TimedOut {
+			exit.Outcome = api.Attempt_TIME_LIMIT
+		} else if report.DiskFull && m.health.checkSpace() != nil { // and not the disk of the job's output
+			exit.Outcome = api.Attempt_NODE_FAULT
+			m.health.checkSoon()
+		}
+	case len(report.Result.Data) > maxResultBytes:
+		exit.Outcome, exit.ExitCode = api.Attempt_EXIT_CODE, 1
+		exit.Diagnostics = fmt.Sprintf("its result for later stages is %d bytes, and the limit is %d", len(report.Result.Data), maxResultBytes)
+	default:
+		end := endOf(id, exit)
+		end.Counters, end.Result, end.NextStageTasks = countersOf(report.Result.Counters), report.Result.Data, int64(report.Result.Maps)
+		return end
+	}
+	return endOf(id, exit)
+}
+
+// countersOf keeps the smaller groups whole, which include the framework's own, and counts what it leaves out.
+func countersOf(counters mapreduce.Counters) (list []*api.Counter) {
+	groups := slices.Sorted(maps.Keys(counters))
+	slices.SortStableFunc(groups, func(a, b string) int { return len(counters[a]) - len(counters[b]) })
+	for _, group := range groups {
+		for _, name := range slices.Sorted(maps.Keys(counters[group])) {
+			list = append(list, &api.Counter{Group: cut(group, maxCounterNameBytes), Name: cut(name, maxCounterNameBytes), Value: counters[group][name]})
+		}
+	}
+	if len(list) > maxCounters {
+		list = append(list[:maxCounters-1], &api.Counter{Group: "jobtracker", Name: "Counters left out", Value: int64(len(list) - maxCounters + 1)})
+	}
+	return list
+}

@@ -1,0 +1,148 @@
+package nodemanager
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"strconv"
+	"time"
+
+	"connectrpc.com/connect"
+
+	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/executor/tasklog"
+	"example.com/jobtracker/internal/mapreduce"
+	"example.com/jobtracker/internal/nodemanager/mrtask"
+	"example.com/jobtracker/internal/transport"
+	"example.com/jobtracker/internal/wirepb/wirepbconnect"
+)
+
+const (
+	// leaderChangedPath is where a new leader tells a node that has not found it to look.
+	leaderChangedPath = "/internal/leader-changed"
+	maxLogChunkBytes  = 1 << 20
+	logWait           = 5 * time.Second
+	maxRequestBytes   = 64 << 10
+)
+
+var serveOptions = connect.WithHandlerOptions(connect.WithReadMaxBytes(maxRequestBytes), connect.WithCompressMinBytes(1<<30))
+
+// routes is all that the node's port answers.
+func (m *manager) routes() http.Handler {
+	mux := http.NewServeMux()
+	mux.Handle(wirepbconnect.NewNodeServiceHandler(m, serveOptions))
+	mux.HandleFunc("GET "+mrtask.ShufflePath, m.serveShuffle)
+	mux.HandleFunc("GET /healthz", m.serveHealth)
+	mux.HandleFunc("POST "+leaderChangedPath, func(w http.ResponseWriter, _ *http.Request) {
+		notify(m.link.nudged)
+		w.WriteHeader(http.StatusNoContent)
+	})
+	return loopbackOnly(http.NewCrossOriginProtection().Handler(mux))
+}
+
+// loopbackOnly keeps a web page from reading logs through a name of its own that resolves to this machine.
+func loopbackOnly(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if transport.CheckLoopback(r.Host) != nil {
+			http.Error(w, "with --insecure, a node manager answers only to loopback addresses", http.StatusForbidden)
+			return
+		}
+		next.ServeHTTP(w, r)
+	})
+}
+
+func (m *manager) serveHealth(w http.ResponseWriter, _ *http.Request) {
+	problem, leader := m.health.problem(), m.link.connection().address
+	w.Header().Set("Content-Type", "application/json")
+	if problem != "" {
+		w.WriteHeader(http.StatusServiceUnavailable)
+	}
+	// An error here means that the caller has gone.
+	_ = json.NewEncoder(w).Encode(map[string]any{"name": m.cfg.Name, "problem": problem, "leader": leader, "time": m.cfg.Now().UTC()})
+}
+
+func (m *manager) serveShuffle(w http.ResponseWriter, r *http.Request) {
+	query := r.URL.Query()
+	attempts := query["attempt"]
+	partition, err := strconv.ParseUint(query.Get("partition"), 10, 31)
+	if err != nil || len(attempts) == 0 || len(attempts) > mapreduce.MaxFetchBatch {
+		http.Error(w, fmt.Sprintf("name a partition and from 1 to %d attempts", mapreduce.MaxFetchBatch), http.StatusBadRequest)
+		return
+	}
+	// A request is for one job, which is what a credential can be checked against.
+	for _, id := range attempts {
+		if job := jobOf(id); job == "" || job != jobOf(attempts[0]) {
+			http.Error(w, "name attempts of one job", http.StatusBadRequest)
+			return
+		}
+	}
+	w.Header().Set("Content-Type", "application/octet-stream")
+	if err := mapreduce.ServePartition(w, mrtask.KeptDirs(m.folders.kept(""), attempts), int(partition)); err != nil {
+		panic(http.ErrAbortHandler) // so that the reader sees a broken stream and not a short one
+	}
+}
+
+// ReadLog implements NodeService.
+func (m *manager) ReadLog(ctx context.Context, request *api.ReadLogRequest) (*api.ReadLogResponse, error) {
+	id, stream, offset := request.AttemptId, request.Stream, request.Offset
+	if jobOf(id) == "" || stream != api.LogStream_STDOUT && stream != api.LogStream_STDERR {
+		return nil, connect.NewError(connect.CodeInvalidArgument, errors.New("name an attempt by its ID, and STDOUT or STDERR"))
+	}
+	ctx, cancel := context.WithTimeout(ctx, logWait)
+	defer cancel()
+	for waited := !request.Wait; ; {
+		// Whether it has ended is asked first: if so, the read that follows misses nothing.
+		known, news := m.logState(id)
+		if !known {
+			return nil, connect.NewError(connect.CodeNotFound, fmt.Errorf("node %s has no logs of %s", m.cfg.Name, id))
+		}
+		chunk, err := tasklog.Read(m.folders.logs(id), stream, offset, maxLogChunkBytes)
+		if err != nil {
+			return nil, connect.NewError(connect.CodeUnavailable, fmt.Errorf("node %s cannot read the log: %w", m.cfg.Name, err))
+		}
+		if offset = max(offset, chunk.Offset); len(chunk.Data) > 0 || news == nil || waited {
+			return &api.ReadLogResponse{Data: chunk.Data, Offset: offset, End: news == nil && !chunk.More}, nil
+		}
+		m.awaitOutput(id, stream, offset)
+		select {
+		case <-news:
+		case <-ctx.Done():
+			waited = true
+		}
+	}
+}
+
+// logState gives a channel that is closed at the next news of an attempt, or nil if it has ended.
+func (m *manager) logState(id string) (known bool, news <-chan struct{}) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	a := m.attempts[id]
+	if a == nil || a.phase == ended {
+		return a != nil || m.history.has(id), nil
+	}
+	if a.output == nil {
+		a.output = make(chan struct{})
+	}
+	return true, a.output
+}
+
+func (m *manager) awaitOutput(id string, stream api.LogStream, offset int64) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.supervisor != nil {
+		m.supervisor.AwaitOutput(id, stream, offset)
+	}
+}
+
+// serve answers on a listener until ctx ends.
+func (m *manager) serve(ctx context.Context, server *http.Server, listener net.Listener) {
+	server.BaseContext = func(net.Listener) context.Context { return ctx }
+	defer server.Close()
+	defer context.AfterFunc(ctx, func() { server.Close() })()
+	if err := server.Serve(listener); ctx.Err() == nil {
+		m.log.Error("stopped serving", "address", listener.Addr().String(), "error", err)
+	}
+}

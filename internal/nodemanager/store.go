@@ -1,0 +1,196 @@
+package nodemanager
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io/fs"
+	"os"
+	"runtime/debug"
+	"syscall"
+	"time"
+
+	"go.etcd.io/bbolt"
+
+	"example.com/jobtracker/internal/datadir"
+	"example.com/jobtracker/internal/executor"
+)
+
+const (
+	stateFile   = "node.db"
+	stateFormat = 1
+)
+
+var (
+	metaBucket     = []byte("meta")
+	attemptsBucket = []byte("attempts")
+	metaKey        = []byte("node")
+)
+
+// store is the node's state file. Only the incarnation is written before it is used; attempts are written behind,
+// in batches. That is safe because a new incarnation never starts what was placed on an old one.
+type store struct {
+	db   *bbolt.DB
+	hook func(string) error
+	meta meta
+}
+
+type meta struct {
+	Format      int
+	Incarnation uint64
+	// Uptime is how long node managers have run in this folder. Ages are measured by it, so no wall clock matters.
+	Uptime time.Duration
+	// Attempts is the number of records, which shows if a page of them is lost.
+	Attempts int
+}
+
+// record is what is stored of an attempt. Its first three fields are also its note to the supervisor.
+type record struct {
+	Holds       holdings `json:",omitzero"`
+	Streaming   bool     `json:",omitempty"`
+	KeepsOutput bool     `json:",omitempty"`
+	// End is its encoded report, until that is acknowledged.
+	End []byte `json:",omitempty"`
+	// Retired says that only its logs remain, since the uptime RetiredAt.
+	Retired   bool          `json:",omitempty"`
+	RetiredAt time.Duration `json:",omitempty"`
+	LogBytes  int64         `json:",omitempty"`
+}
+
+// errNewerFormat is not damage.
+var errNewerFormat = errors.New("run the newer version that wrote it")
+
+// openStore reads the state file, checks it and begins a new incarnation.
+func openStore(dir *datadir.Dir, hook func(string) error) (*store, map[string]record, error) {
+	path := dir.Path(stateFile)
+	// The file is made before the node joins a cluster, so a member without it has lost it.
+	fresh := dir.ClusterID() == ""
+	if info, err := os.Stat(path); !fresh && errors.Is(err, fs.ErrNotExist) {
+		return nil, nil, dir.Damaged(path, errors.New("it is missing"))
+	} else if !fresh && err == nil && info.Size() == 0 {
+		return nil, nil, dir.Damaged(path, errors.New("it is empty"))
+	}
+	s := &store{hook: hook}
+	records, err := s.load(path, fresh)
+	if err == nil {
+		s.meta.Format, s.meta.Incarnation = stateFormat, s.meta.Incarnation+1
+		if err = s.write(nil, s.meta.Uptime); err == nil {
+			err = datadir.SyncDir(dir.Path())
+		}
+	}
+	if err == nil {
+		return s, records, nil
+	}
+	if s.db != nil {
+		s.db.Close()
+	}
+	if errors.Is(err, errNewerFormat) || errors.Is(err, fs.ErrPermission) || executor.IsNodeFault(err) && !errors.Is(err, syscall.EIO) {
+		return nil, nil, fmt.Errorf("cannot use %s: %w", path, err)
+	}
+	return nil, nil, dir.Damaged(path, err)
+}
+
+// catchDamage turns into an error the panic or the memory fault with which bbolt meets a damaged page.
+func catchDamage(do func() error) (err error) {
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		if r := recover(); r != nil {
+			err = fmt.Errorf("a page cannot be read (%v)", r)
+		}
+	}()
+	return do()
+}
+
+func (s *store) load(path string, fresh bool) (map[string]record, error) {
+	records := map[string]record{}
+	return records, catchDamage(func() (err error) {
+		if s.db, err = bbolt.Open(path, 0o600, &bbolt.Options{Timeout: time.Second, FreelistType: bbolt.FreelistMapType}); err != nil {
+			return err
+		}
+		return s.db.View(func(tx *bbolt.Tx) error {
+			if info, err := os.Stat(path); err == nil && info.Size() < tx.Size() {
+				return fmt.Errorf("it is cut short, at %d of %d bytes", info.Size(), tx.Size())
+			}
+			metas, attempts := tx.Bucket(metaBucket), tx.Bucket(attemptsBucket)
+			if metas == nil && fresh {
+				return nil
+			} else if metas == nil || attempts == nil {
+				return errors.New("it holds no state")
+			}
+			if err := unseal(metaKey, metas.Get(metaKey), &s.meta); err != nil {
+				return err
+			}
+			if s.meta.Format > stateFormat {
+				return fmt.Errorf("it has format %d, and this jobtracker reads up to %d; %w", s.meta.Format, stateFormat, errNewerFormat)
+			}
+			err := attempts.ForEach(func(key, value []byte) error {
+				var r record
+				err := unseal(key, value, &r)
+				records[string(key)] = r
+				return err
+			})
+			if err == nil && len(records) != s.meta.Attempts {
+				err = fmt.Errorf("it holds %d attempts of %d", len(records), s.meta.Attempts)
+			}
+			return err
+		})
+	})
+}
+
+// write stores records, and deletes those that are nil. Only one goroutine may call it.
+func (s *store) write(changes map[string]*record, uptime time.Duration) error {
+	if err := s.hook("state"); err != nil {
+		return err
+	}
+	next := s.meta
+	next.Uptime = uptime
+	err := catchDamage(func() error {
+		return s.db.Update(func(tx *bbolt.Tx) error {
+			metas, metasErr := tx.CreateBucketIfNotExists(metaBucket)
+			attempts, err := tx.CreateBucketIfNotExists(attemptsBucket)
+			if err := errors.Join(metasErr, err); err != nil {
+				return err
+			}
+			for id, r := range changes {
+				key := []byte(id)
+				if attempts.Get(key) != nil {
+					next.Attempts--
+				}
+				if r == nil {
+					err = attempts.Delete(key)
+				} else {
+					next.Attempts++
+					err = attempts.Put(key, seal(key, r))
+				}
+				if err != nil {
+					return err
+				}
+			}
+			return metas.Put(metaKey, seal(metaKey, next))
+		})
+	})
+	if err == nil {
+		s.meta.Attempts = next.Attempts
+	}
+	return err
+}
+
+func checksum(key, data []byte) uint32 {
+	return crc32.Update(crc32.ChecksumIEEE(key), crc32.IEEETable, data)
+}
+
+// seal adds a checksum, since bbolt checks no values.
+func seal(key []byte, value any) []byte {
+	data, _ := json.Marshal(value) // records and meta hold only plain numbers, text and bytes
+	return binary.BigEndian.AppendUint32(data, checksum(key, data))
+}
+
+func unseal(key, sealed []byte, value any) error {
+	size := len(sealed) - crc32.Size
+	if size < 0 || binary.BigEndian.Uint32(sealed[size:]) != checksum(key, sealed[:size]) {
+		return fmt.Errorf("the checksum of %.64q does not match", key)
+	}
+	return json.Unmarshal(sealed[:size], value)
+}

@@ -61,11 +61,19 @@ type Config struct {
 	// that lag, or fewer if they would pass half of SnapshotBytes.
 	TrailingEntries uint64
 
-	// DiskHook, if set, is called before each write to the log or a snapshot. It
-	// injects faults by blocking or by returning an error.
-	DiskHook func() error
+	// DiskHook, if set, is called before each Step. It injects faults by
+	// blocking or by returning an error.
+	DiskHook func(step string) error
 	Logger   *slog.Logger
 }
+
+// The steps that Config.DiskHook is told of.
+const (
+	StepLog           = "log"            // a write of entries, a term or a vote, or a compaction
+	StepSnapshotWrite = "snapshot-write" // a part of a snapshot, taken here or received
+	StepSnapshotClose = "snapshot-close" // making a whole snapshot durable
+	StepRestore       = "restore"        // loading a snapshot, at a start or after an install
+)
 
 const (
 	// maxServers bounds the configuration, non-voters included.
@@ -89,7 +97,7 @@ func (c *Config) setDefaults() {
 		c.Ready = func(context.Context) error { return nil }
 	}
 	if c.DiskHook == nil {
-		c.DiskHook = func() error { return nil }
+		c.DiskHook = func(string) error { return nil }
 	}
 }
 

@@ -163,14 +163,9 @@ func reasons(silent []string) string {
 }
 
 func (n *Node) found(set founders) string {
-	// The store abandons raft's loop, and with it this future, if closing interrupts a write.
-	var err error
-	select {
-	case <-inBackground(func() { err = n.raft.BootstrapCluster(set.configuration()).Error() }):
-	case <-n.health.closing.Done():
+	if err := n.raft.BootstrapCluster(set.configuration()).Error(); n.health.closing.Err() != nil {
 		return ""
-	}
-	if err != nil {
+	} else if err != nil {
 		_ = n.health.fail(fmt.Errorf("cannot form the cluster: %w", err))
 		return ""
 	}

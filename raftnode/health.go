@@ -44,7 +44,7 @@ func (s *signal) notify() {
 // error all look like a partition, which Raft handles.
 type health struct {
 	dir     string
-	hook    func() error
+	hook    func(step string) error
 	timeout time.Duration
 	log     *slog.Logger
 	changed *signal
@@ -157,7 +157,7 @@ func (h *health) watched(transaction func() error) error {
 			<-barked
 		}
 	}()
-	if err := h.hook(); err != nil {
+	if err := h.hook(StepLog); err != nil {
 		return err
 	}
 	return transaction()

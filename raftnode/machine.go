@@ -63,7 +63,11 @@ func (m *machine) Restore(source io.ReadCloser) error {
 		return err
 	}
 	index := m.snapshots.latest.Load()
-	if err := m.contain(func() error { return m.state.Restore(bufio.NewReaderSize(source, snapshotBufferBytes)) }); err != nil {
+	err := m.health.hook(StepRestore)
+	if err == nil {
+		err = m.contain(func() error { return m.state.Restore(bufio.NewReaderSize(source, snapshotBufferBytes)) })
+	}
+	if err != nil {
 		return m.health.fail(fmt.Errorf("cannot restore the snapshot of entry %d in %s: %w; to rebuild this server from its peers, move %s aside and start it again",
 			index, m.snapshots.path, err, m.health.dir))
 	}

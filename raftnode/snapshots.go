@@ -145,7 +145,7 @@ type snapshotSink struct {
 }
 
 func (s *snapshotSink) Write(p []byte) (n int, err error) {
-	if err = s.store.health.hook(); err == nil {
+	if err = s.store.health.hook(StepSnapshotWrite); err == nil {
 		n, err = s.SnapshotSink.Write(p)
 	}
 	s.writeFailed = s.writeFailed || err != nil
@@ -162,7 +162,11 @@ func (s *snapshotSink) Cancel() error {
 }
 
 func (s *snapshotSink) Close() error {
-	if err := s.SnapshotSink.Close(); err != nil {
+	err := s.store.health.hook(StepSnapshotClose)
+	if err == nil {
+		err = s.SnapshotSink.Close()
+	}
+	if err != nil {
 		s.writeFailed = true
 		return errors.Join(err, s.Cancel())
 	}

@@ -54,7 +54,7 @@ func openBoltStore(dir *datadir.Dir, health *health) (*boltStore, error) {
 			return nil, fmt.Errorf("cannot create %s: %w", s.path, err)
 		}
 	}
-	if err := survive(func() error { return verifyPages(s.path) }); errors.Is(err, fs.ErrPermission) {
+	if err := verifyPages(s.path); errors.Is(err, fs.ErrPermission) {
 		return nil, err
 	} else if err != nil {
 		return nil, dir.Damaged(s.path, err)
@@ -191,7 +191,8 @@ func (s *boltStore) SetUint64(key []byte, value uint64) error {
 		return nil // raft rewrites its term at each start, which a bad disk would then hold up
 	}
 	err := s.Set(key, binary.BigEndian.AppendUint64(nil, value))
-	if err != nil && bytes.Equal(key, keyTerm) {
+	// Term 1 is written only by the founding, which takes an error well.
+	if err != nil && bytes.Equal(key, keyTerm) && value > 1 {
 		abandon()
 	}
 	return err

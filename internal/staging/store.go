@@ -79,8 +79,8 @@ type Config struct {
 	// Dir is a folder for the store alone.
 	Dir       string
 	Transport *transport.Transport
-	// DiskHook, if set, is called before each file is written, to inject faults.
-	DiskHook func() error
+	// DiskHook, if set, is called with "stage" before each file is written, to inject faults.
+	DiskHook func(step string) error
 	Logger   *slog.Logger
 }
 
@@ -88,7 +88,7 @@ type Config struct {
 type Store struct {
 	dir  string
 	port *transport.Transport
-	hook func() error
+	hook func(step string) error
 	log  *slog.Logger
 
 	ctx    context.Context
@@ -146,7 +146,7 @@ func (s *Store) Put(f File, content io.Reader) error {
 		return err
 	}
 	if s.hook != nil {
-		if err := s.hook(); err != nil {
+		if err := s.hook("stage"); err != nil {
 			return fmt.Errorf("cannot stage a file in %s: %w", s.dir, err)
 		}
 	}

@@ -70,7 +70,7 @@ func checkOutputName(name string) error {
 	if name == "." || !fs.ValidPath(name) {
 		return fmt.Errorf("%q is not a UTF-8 path inside the output folder", name)
 	}
-	if first == temporaryName || first == successName || first == claimName {
+	if first == temporaryName || first == successName || strings.HasPrefix(first, claimName) {
 		return fmt.Errorf("the name %s is reserved", first)
 	}
 	return nil

@@ -4,11 +4,15 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"encoding/xml"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
+	"net"
 	"net/http"
+	"path"
 	"slices"
 	"strings"
 	"syscall"
@@ -79,8 +83,12 @@ func s3Transient(err error) bool {
 			slices.Contains([]string{"RequestTimeout", "InternalError", "SlowDown", "ConditionalRequestConflict"}, refusal.code)
 	case errors.As(err, &noCredentials):
 		return noCredentials.passing
+	case errors.As(err, &badCertificate), errors.Is(err, http.ErrSchemeMismatch):
+		return false
 	}
-	return !errors.As(err, &badCertificate) && !errors.Is(err, http.ErrSchemeMismatch) && !errors.Is(err, errChanged) && !errors.Is(err, fs.ErrNotExist)
+	var network net.Error
+	var cutShort *xml.SyntaxError
+	return errors.As(err, &network) || errors.As(err, &cutShort) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.EOF)
 }
 
 func (s *s3Store) do(ctx context.Context, f func() error) error {
@@ -162,9 +170,7 @@ func (s *s3Store) list(ctx context.Context, dir Path) ([]Info, error) {
 		return nil, err
 	}
 	if len(objects) == 0 {
-		if info, err := s.stat(ctx, dir); err != nil || !info.IsDir {
-			return nil, cmp.Or(err, error(syscall.ENOENT))
-		}
+		return nil, s.checkListed(ctx, dir)
 	}
 	infos := make([]Info, 0, len(objects))
 	for _, object := range objects {
@@ -181,6 +187,19 @@ func (s *s3Store) list(ctx context.Context, dir Path) ([]Info, error) {
 		}
 	}
 	return infos, nil
+}
+
+// checkListed accepts a folder with nothing in it if its parent's listing shows it. SeaweedFS keeps
+// an emptied folder for a while, and a walk must not stumble on it.
+func (s *s3Store) checkListed(ctx context.Context, dir Path) error {
+	if dir.Name == "/" {
+		return nil
+	}
+	near, err := s.objects(ctx, keyOf(dir), false, 1000)
+	if err == nil && !slices.ContainsFunc(near, func(o minio.ObjectInfo) bool { return o.Key == prefixOf(dir) }) {
+		return syscall.ENOENT
+	}
+	return err
 }
 
 func (s *s3Store) open(ctx context.Context, p Path, offset, length int64) (io.ReadCloser, error) {
@@ -231,20 +250,28 @@ func (s *s3Store) deleteKey(ctx context.Context, key string) error {
 	return ignoreMissing(s.do(ctx, func() error { return s.core.RemoveObject(ctx, s.bucket, key, minio.RemoveObjectOptions{}) }))
 }
 
-// deleteKeys removes objects before the folders that hold them, as servers with real folders need.
-func (s *s3Store) deleteKeys(ctx context.Context, keys []string) error {
-	isFolder := func(key string) bool { return strings.HasSuffix(key, "/") }
-	if err := inParallel(ctx, slices.DeleteFunc(slices.Clone(keys), isFolder), s.deleteKey); err != nil {
-		return err
-	}
-	for _, key := range slices.Backward(slices.Sorted(slices.Values(keys))) {
-		if isFolder(key) {
-			if err := s.deleteKey(ctx, key); err != nil {
-				return err
-			}
+// deleteKeys removes objects, then their folders up to top, which a server with real folders would keep.
+func (s *s3Store) deleteKeys(ctx context.Context, top Path, keys []string) error {
+	var files []string
+	folders := map[int][]string{} // by depth
+	seen := map[string]bool{}
+	for _, key := range keys {
+		if !strings.HasSuffix(key, "/") {
+			files = append(files, key)
+		}
+		for dir, _ := path.Split(key); strings.HasPrefix(dir, prefixOf(top)) && dir != "" && !seen[dir]; dir, _ = path.Split(dir[:len(dir)-1]) {
+			seen[dir] = true
+			depth := strings.Count(dir, "/")
+			folders[depth] = append(folders[depth], dir)
 		}
 	}
-	return nil
+	err := inParallel(ctx, files, s.deleteKey)
+	for _, depth := range slices.Backward(slices.Sorted(maps.Keys(folders))) {
+		if err == nil {
+			err = inParallel(ctx, folders[depth], s.deleteKey)
+		}
+	}
+	return err
 }
 
 // keys lists everything under a folder, its own marker included.
@@ -272,7 +299,7 @@ func (s *s3Store) remove(ctx context.Context, p Path) error {
 	if !slices.Equal(keys, []string{prefixOf(p)}) {
 		return syscall.ENOTEMPTY
 	}
-	return s.deleteKeys(ctx, keys)
+	return s.deleteKey(ctx, prefixOf(p))
 }
 
 func (s *s3Store) removeAll(ctx context.Context, p Path) error {
@@ -280,7 +307,7 @@ func (s *s3Store) removeAll(ctx context.Context, p Path) error {
 	if err != nil {
 		return ignoreMissing(err)
 	}
-	return cmp.Or(s.deleteKeys(ctx, keys), s.deleteKey(ctx, keyOf(p)))
+	return cmp.Or(s.deleteKeys(ctx, p, keys), s.deleteKey(ctx, keyOf(p)))
 }
 
 func (s *s3Store) rename(ctx context.Context, from, to Path) error {
@@ -308,5 +335,5 @@ func (s *s3Store) rename(ctx context.Context, from, to Path) error {
 	if err != nil {
 		return err
 	}
-	return s.deleteKeys(ctx, keys)
+	return s.deleteKeys(ctx, from, keys)
 }

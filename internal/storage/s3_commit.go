@@ -234,7 +234,9 @@ func (c s3Committer) sweep(ctx context.Context, spare map[string]bool) error {
 	if err != nil {
 		return err
 	}
-	return c.deleteKeys(ctx, slices.DeleteFunc(keys, func(key string) bool { return spare[key] }))
+	// The folder is named even when it seems empty, since a crash may have left just that.
+	keys = append(keys, prefixOf(jobDir(c.dir, c.job)))
+	return c.deleteKeys(ctx, c.dir.Join(temporaryName), slices.DeleteFunc(keys, func(key string) bool { return spare[key] }))
 }
 
 // uploads lists the unfinished uploads in the output. MinIO matches a prefix only as a whole key,
@@ -300,5 +302,8 @@ func (c s3Committer) abort(ctx context.Context) error {
 	if keys, err := c.strangers(ctx); err != nil || len(keys) > 0 && !committed {
 		return err
 	}
-	return c.release(ctx)
+	if err := c.release(ctx); err != nil || committed {
+		return err
+	}
+	return c.deleteKey(ctx, prefixOf(c.dir))
 }

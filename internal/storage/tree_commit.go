@@ -234,7 +234,9 @@ func (t treeCommitter) abort(ctx context.Context) error {
 		return t.emptyJobDir(ctx)
 	}
 	trash := t.beside("abort")
-	err = t.rename(ctx, t.jobDir(), trash)
+	if err = t.checkOpen(ctx); err == nil {
+		err = t.rename(ctx, t.jobDir(), trash)
+	}
 	if errors.Is(err, fs.ErrExist) { // left by the abort of an earlier run of the job
 		if err = t.removeJobDir(ctx, trash); err == nil {
 			err = t.rename(ctx, t.jobDir(), trash)

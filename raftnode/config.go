@@ -50,7 +50,7 @@ type Config struct {
 	// only ever joins an existing one.
 	Expect int
 
-	// ElectionTimeout is how long a leader may be silent: 200 ms by default.
+	// ElectionTimeout is how long a leader may be silent: 250 ms by default.
 	ElectionTimeout time.Duration
 	// DiskTimeout is how long a write may take before this server stands aside: 3 s by default.
 	DiskTimeout time.Duration
@@ -84,7 +84,7 @@ const (
 )
 
 func (c *Config) setDefaults() {
-	c.ElectionTimeout = cmp.Or(c.ElectionTimeout, 200*time.Millisecond)
+	c.ElectionTimeout = cmp.Or(c.ElectionTimeout, 250*time.Millisecond)
 	c.DiskTimeout = cmp.Or(c.DiskTimeout, 3*time.Second)
 	c.SnapshotEntries = cmp.Or(c.SnapshotEntries, 16384)
 	c.SnapshotBytes = cmp.Or(c.SnapshotBytes, 64<<20)

@@ -86,11 +86,39 @@ func (n *network) relay() {
 	for {
 		select {
 		case rpc := <-n.NetworkTransport.Consumer():
-			n.deliver(rpc)
+			if !n.hastenElection(rpc) {
+				n.deliver(rpc)
+			}
 		case <-n.streams.ctx.Done():
 			return
 		}
 	}
+}
+
+// hastenElection lets a follower that has itself lost the leader back a
+// candidate. raft would refuse until its own random timer fires too, so a
+// failover would wait for the slower of the two. It reports whether it answered.
+//
+// Safety is untouched: a pre-vote binds nobody, and raft still checks the term
+// and the log before it votes.
+func (n *network) hastenElection(rpc raft.RPC) bool {
+	r := n.raft.Load()
+	if r == nil || r.State() != raft.Follower || time.Since(r.LastContact()) < n.cfg.ElectionTimeout*3/4 {
+		return false
+	}
+	switch request := rpc.Command.(type) {
+	case *raft.RequestVoteRequest:
+		request.LeadershipTransfer = true // its one effect is to overrule a known leader
+	case *raft.RequestPreVoteRequest:
+		candidate, listed := findServer(r.GetConfiguration().Configuration().Servers, raft.ServerID(request.ID))
+		// An entry of the current term cannot be behind one at the same or a lower index.
+		upToDate := request.LastLogTerm >= r.CurrentTerm() && request.LastLogIndex >= r.LastIndex()
+		if listed && candidate.Suffrage == raft.Voter && request.Term > r.CurrentTerm() && upToDate && n.health.problem() == nil {
+			rpc.Respond(&raft.RequestPreVoteResponse{Term: request.Term, Granted: true}, nil)
+			return true
+		}
+	}
+	return false
 }
 
 // deliver hands a message to raft's main loop, or refuses it while standing aside.

@@ -30,6 +30,8 @@ type File struct {
 	Path string
 	// Name is its path in each task's folder. It defaults to the last element of Path.
 	Name string
+	// Executable makes it so, whatever its mode here.
+	Executable bool
 	// Unpack makes a folder of a zip, jar, tar, tar.gz or tgz file.
 	Unpack bool
 	// Items makes the job an array with a task for each line of the file that is not blank.
@@ -72,7 +74,8 @@ func (c *Client) Attach(ctx context.Context, spec *api.JobSpec, files ...File) e
 			return err
 		}
 		spec.Files = append(spec.Files, &api.File{
-			Name: cmp.Or(file.Name, filepath.Base(absolute)), Sha256: sum, Executable: content.Executable, ArchiveFormat: content.Format,
+			Name: cmp.Or(file.Name, filepath.Base(absolute)), Sha256: sum, ArchiveFormat: content.Format,
+			Executable: content.Executable || file.Executable && content.Format == "",
 		})
 	}
 	return nil

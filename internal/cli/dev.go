@@ -18,8 +18,9 @@ import (
 const devStartLimit = time.Minute
 
 func (a *app) devCommand() *cobra.Command {
-	config := devcluster.Config{FirstPort: 8021}
 	var (
+		config devcluster.Config
+		port   uint16
 		cpus   float64
 		memory int64
 	)
@@ -49,6 +50,7 @@ Ctrl-C stops every process, tasks included. A member that you kill stays down, s
 				}
 				defer os.RemoveAll(config.Dir)
 			}
+			config.FirstPort = int(port)
 			return a.runDev(command.Context(), config)
 		},
 	}
@@ -56,6 +58,7 @@ Ctrl-C stops every process, tasks included. A member that you kill stays down, s
 	flags.IntVar(&config.Servers, "servers", 3, "start `N` servers")
 	flags.IntVar(&config.Nodes, "nodes", 2, "start `N` node managers")
 	flags.StringVar(&config.Dir, "dir", "", "keep data and logs in this `FOLDER`, and resume the cluster that is there (default: a temporary one)")
+	flags.Uint16Var(&port, "port", 8021, "use the free ports from this `PORT` upward; 0 picks them at random")
 	flags.Float64Var(&cpus, "cpus", 0, "each node offers `N` CPUs (default: all of this machine's)")
 	flags.Var((*bytesValue)(&memory), "memory", "the memory that each node offers (default: detected)")
 	a.jsonFlag(flags)

@@ -170,7 +170,7 @@ func (a *app) runLocally(ctx context.Context, job *jobfile.Job, out *taskOutput)
 		return withStatus(exitInterrupted, errors.New("interrupted; the job has been stopped"))
 	case ended.GetFailure() != nil && out.many:
 		sum := totals(ended)
-		ended.Diagnostics = fmt.Sprintf("%d of %d tasks failed; first, %s: %s", sum.Failed, sum.Tasks, ended.Diagnostics, describeEnd(ended.GetFailure()))
+		ended.Diagnostics = fmt.Sprintf("%d of %d tasks failed; the first was %s", sum.Failed, sum.Tasks, ended.GetDiagnostics())
 	case ended.GetFailure() != nil:
 		ended.Diagnostics = describeEnd(ended.GetFailure())
 	}

@@ -89,6 +89,7 @@ func (a *app) hadoopCommand() *cobra.Command {
 	}
 	command.SetHelpFunc(func(command *cobra.Command, _ []string) {
 		hadoopcli.Run(context.Background(), []string{"--help"}, a.stdin, command.OutOrStdout(), command.OutOrStdout(), nil)
+		fmt.Fprintln(command.OutOrStdout(), "\nExample:\n  jobtracker hadoop fs -ls s3://logs/2026")
 	})
 	return command
 }
@@ -192,7 +193,7 @@ func (r *streamingRun) onCluster(ctx context.Context, c *client.Client) error {
 		Kind: &api.JobSpec_Streaming{Streaming: &api.Streaming{Settings: source.Settings}},
 	}}
 	for _, file := range source.Files {
-		job.Files = append(job.Files, client.File{Path: file.Path, Name: file.Alias, Unpack: file.Archive})
+		job.Files = append(job.Files, client.File{Path: file.Path, Name: file.Alias, Unpack: file.Archive, Executable: true})
 	}
 	response, err := r.submit(ctx, c, job)
 	if err != nil && ctx.Err() == nil {

@@ -49,7 +49,7 @@ func (c *Cluster) assignAddresses(dir string, firstPort int) error {
 		return fmt.Errorf("read %s: %w", path, err)
 	}
 	if saved.Servers != len(c.Servers) {
-		return fmt.Errorf("%s holds a cluster of %d servers, not %d; ask for %d, or choose another folder", dir, saved.Servers, len(c.Servers), saved.Servers)
+		return fmt.Errorf("the cluster in %s was made with --servers %d; ask for the same, or choose another folder", dir, saved.Servers)
 	}
 	taken := map[string]bool{}
 	for _, address := range saved.Addresses {

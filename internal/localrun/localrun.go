@@ -237,7 +237,7 @@ func (r *runner) record(index int64, last *api.Attempt) (failed int64) {
 		stage.Succeeded++
 	default:
 		if stage.Failed++; r.job.Failure == nil {
-			r.job.Failure, r.job.Diagnostics = last, fmt.Sprintf("task %d failed", index)
+			r.job.Failure, r.job.Diagnostics = last, fmt.Sprintf("task %d: %s", index, last.Diagnostics)
 		}
 	}
 	return stage.Failed

@@ -43,7 +43,10 @@ var build = sync.OnceValues(func() (string, error) {
 	return binary, nil
 })
 
-// Binary returns the path of the jobtracker program, which it builds once.
+// Build returns the path of the jobtracker program, which it builds once.
+func Build() (string, error) { return build() }
+
+// Binary is Build for a test.
 func Binary(t testing.TB) string {
 	t.Helper()
 	binary, err := build()

@@ -1,0 +1,90 @@
+package cli
+
+import (
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/spf13/cobra"
+)
+
+var update = flag.Bool("update", false, "rewrite docs/cli.md, and the expected output in scripts")
+
+const referenceIntro = `# Command line
+
+This page is generated from each command's ~--help~ by ~go test ./internal/cli -run Reference -update~.
+
+| Topic | Rule |
+|---|---|
+| Output | Results go to stdout; progress and errors go to stderr. A terminal gets colour, unless ~NO_COLOR~ is set, and progress bars. |
+| Exit status | 0 done, 1 refused or failed, 2 wrong usage, 130 interrupted. ~run~ passes on its command's status, and ~streaming~ uses Hadoop's. |
+| Naming a job | Its ID, the number at the end of its ID, or ~last~ for your newest. |
+| Sizes, durations | ~512M~, ~2GiB~, ~1.5g~ (powers of 1024); ~30s~, ~90m~, ~1h30m~, ~1d~. A bare number is refused, except 0. |
+| ~--json~ | Names are snake_case. Every field is present: an empty list is ~[]~, and an unset time, enum or object is ~null~. Integers are numbers, durations are seconds and times are RFC 3339. Commands that take several jobs print an array; ~events~ and ~job logs~ print an object a line. An error is ~{"error": {"reason", "message"}}~ on stderr. |
+| Completion | ~source <(jobtracker completion bash)~, or ~zsh~ or ~fish~. It completes job IDs, queues and nodes too. |
+
+## Reaching a cluster
+
+Each setting comes from its flag, or else the environment, or else the config file.
+
+| Flag | Environment | Config key | Meaning |
+|---|---|---|---|
+| ~--servers~ | ~JOBTRACKER_SERVERS~ | ~servers~ | A list of ~HOST:PORT~. One is enough; the port defaults to 8021. |
+| ~--token~ | ~JOBTRACKER_TOKEN~ | ~token~ | Your token. |
+| ~--ca~ | ~JOBTRACKER_CA~ | ~ca~ | The path of the cluster's CA certificate. Without one, the client speaks plain HTTP, and only to loopback. |
+| ~--retry-for~ | | ~retry_for~ | How long to keep trying, at most 1m. The default is 15s, or 3s if no server has answered at all. |
+| ~--config~ | ~JOBTRACKER_CONFIG~ | | The config file, in YAML or JSON. The default is ~$HOME/.config/jobtracker/config.yaml~. |
+| | ~JOBTRACKER_USER~, ~JOBTRACKER_GROUPS~ | | Who you are to servers that run with ~--insecure~. The default is your account. |
+
+If the config file lists servers and you name only others, the rest of the file is not used either, so one cluster's token never goes to another.
+Every command that calls a cluster takes these flags and ~--json~; they are left out below.
+`
+
+func visibleCommands(visit func(*cobra.Command)) {
+	root := (&app{}).rootCommand()
+	root.SetUsageFunc(printUsage)
+	walk(root, func(command *cobra.Command) {
+		for above := command; above != nil; above = above.Parent() {
+			if above.Hidden {
+				return
+			}
+		}
+		visit(command)
+	})
+}
+
+func helpOf(command *cobra.Command) string {
+	var help strings.Builder
+	command.SetOut(&help)
+	defer command.SetOut(io.Discard)
+	command.HelpFunc()(command, nil)
+	return help.String()
+}
+
+func TestReferenceIsCurrent(t *testing.T) {
+	const path = "../../docs/cli.md"
+	want := strings.ReplaceAll(referenceIntro, "~", "`")
+	visibleCommands(func(command *cobra.Command) {
+		help, _, _ := strings.Cut(helpOf(command), "\nCommon flags:")
+		want += fmt.Sprintf("\n## %s\n\n```\n%s\n```\n", command.CommandPath(), strings.TrimSpace(help))
+	})
+	if *update {
+		if err := os.WriteFile(path, []byte(want), 0o644); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if got, err := os.ReadFile(path); err != nil || string(got) != want {
+		t.Errorf("%s is out of date (%v); run go test ./internal/cli -run Reference -update", path, err)
+	}
+}
+
+func TestEveryHelpHasAnExample(t *testing.T) {
+	visibleCommands(func(command *cobra.Command) {
+		if !strings.Contains(helpOf(command), "Example") {
+			t.Errorf("the help of %s has no example", command.CommandPath())
+		}
+	})
+}

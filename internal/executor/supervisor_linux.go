@@ -10,6 +10,7 @@ import (
 	"net"
 	"os"
 	"os/signal"
+	"strconv"
 	"strings"
 	"sync"
 	"syscall"
@@ -51,6 +52,7 @@ type supervisor struct {
 func supervise(dir, enforcement string) error {
 	s := &supervisor{home: home(dir), family: home(dir).family(), orphans: newOrphanage(), changed: make(chan struct{}, 1),
 		running: map[string]*attempt{}, ended: map[string]Record{}, expected: time.Now().Add(firstClientWait)}
+	closeInherited()
 	// Handling a signal also undoes its being ignored, as under nohup, which tasks would inherit.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP, syscall.SIGPIPE, syscall.SIGTSTP, syscall.SIGTTIN, syscall.SIGTTOU)
 	quit := make(chan os.Signal, 1)
@@ -93,6 +95,18 @@ func supervise(dir, enforcement string) error {
 		return afterReady{err}
 	}
 	return nil
+}
+
+// closeInherited closes the files that the node manager's own parent leaked, such as a pipe whose end
+// it waits for. This process's own are all marked to close on exec.
+func closeInherited() {
+	open, _ := os.ReadDir("/proc/self/fd")
+	for _, entry := range open {
+		fd, _ := strconv.Atoi(entry.Name())
+		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); fd > readyFD && err == nil && flags&unix.FD_CLOEXEC == 0 {
+			syscall.Close(fd)
+		}
+	}
 }
 
 func (s *supervisor) chooseEnforcement(wanted string) error {

@@ -277,11 +277,8 @@ func (m *manager) retire(a *attempt) {
 	m.unsaved[a.id] = &record{Retired: true, RetiredAt: m.uptime(), LogBytes: a.record.LogBytes}
 	m.forgettable = append(m.forgettable, a.id)
 	m.janitor.finished(a.id, isTaskFailure(a.end.Outcome))
-	if a.record.Streaming {
-		if !m.kept[a.jobID][a.id] {
-			m.janitor.remove(m.folders.kept(a.id))
-		}
-		m.dropFeedIfUnused(a.jobID)
+	if a.record.Streaming && !m.kept[a.jobID][a.id] {
+		m.janitor.remove(m.folders.kept(a.id))
 	}
 	m.trimHistory()
 }

@@ -37,10 +37,10 @@ type leader struct {
 	sessions chan *session
 	close    func()
 
-	term          atomic.Uint64 // 0 while it follows
-	hung          atomic.Bool
-	fetches, asks atomic.Int64
-	files         sync.Map
+	term             atomic.Uint64 // 0 while it follows
+	hung             atomic.Bool
+	fetches, waiting atomic.Int64
+	files            sync.Map
 
 	mu         sync.Mutex
 	winners    map[string][]*wirepb.Winner
@@ -108,7 +108,8 @@ func (l *leader) setWinner(stage string, tasks int64, winners ...*wirepb.Winner)
 }
 
 func (l *leader) ListWinners(ctx context.Context, request *wirepb.ListWinnersRequest) (*wirepb.ListWinnersResponse, error) {
-	l.asks.Add(1)
+	l.waiting.Add(1)
+	defer l.waiting.Add(-1)
 	for ; ctx.Err() == nil; time.Sleep(2 * time.Millisecond) {
 		l.mu.Lock()
 		winners, tasks := l.winners[request.Stage], l.tasks[request.Stage]

@@ -80,7 +80,7 @@ type manager struct {
 	dying       int // the attempts that are written off
 	history     history
 	kept        map[string]map[string]bool // attempts by job
-	feeds       map[string]*feed           // by job
+	polls       map[pollKey]*poll
 	// unsaved is for the next write of the state file, after which the supervisor may drop the forgettable.
 	unsaved     map[string]*record
 	forgettable []string
@@ -123,7 +123,7 @@ func newManager(ctx context.Context, cfg Config, dir *datadir.Dir, port *transpo
 	began, earlier := time.Now(), state.meta.Uptime
 	m = &manager{cfg: cfg, log: cfg.Logger, id: dir.ID(), incarnation: state.meta.Incarnation, folders: folders(dir.Path()),
 		uptime: func() time.Duration { return earlier + time.Since(began) }, transport: port, store: state,
-		attempts: map[string]*attempt{}, kept: map[string]map[string]bool{}, feeds: map[string]*feed{}, unsaved: map[string]*record{},
+		attempts: map[string]*attempt{}, kept: map[string]map[string]bool{}, polls: map[pollKey]*poll{}, unsaved: map[string]*record{},
 		history: history{maxBytes: cfg.TotalLogBytes, maxCount: cfg.LogCount, maxAge: cfg.LogAge, known: map[string]struct{}{}}}
 	m.janitor = &janitor{folders: m.folders, log: m.log, wake: make(chan struct{}, 1)}
 	m.health = &health{cfg: &m.cfg, dir: dir.Path(), soon: make(chan struct{}, 1), changed: m.problemChanged, lowOnSpace: m.makeRoom}

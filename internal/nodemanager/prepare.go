@@ -107,11 +107,6 @@ func (m *manager) writeOrder(start *wirepb.Start, job *wirepb.JobInfo) error {
 	if err := os.Mkdir(task.ScratchDir, 0o700); err != nil {
 		return err
 	}
-	if start.KeepsOutput {
-		if err := os.MkdirAll(task.KeptDir, 0o700); err != nil {
-			return err
-		}
-	}
 	return mrtask.WriteOrder(executor.TempDir(work), mrtask.Order{Task: task, Socket: m.folders.socket(), KeptRoot: m.folders.kept(""), Routes: m.cfg.Routes})
 }
 

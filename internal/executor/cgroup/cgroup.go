@@ -174,7 +174,9 @@ func (g *Group) limitMemory(limit string) error {
 		return errors.Join(write(g.memory, "memory.max", limit),
 			writeIfPresent(g.memory, "memory.swap.max", "0"), writeIfPresent(g.memory, "memory.oom.group", "1"))
 	}
-	return errors.Join(write(g.memory, "memory.limit_in_bytes", limit), writeIfPresent(g.memory, "memory.memsw.limit_in_bytes", limit))
+	// A group inherits whether its processes hang at the limit rather than die.
+	return errors.Join(write(g.memory, "memory.oom_control", "0"),
+		write(g.memory, "memory.limit_in_bytes", limit), writeIfPresent(g.memory, "memory.memsw.limit_in_bytes", limit))
 }
 
 // LimitCPU gives the group its weight and, if hard, its cap.

@@ -47,7 +47,7 @@ func IsRefusal(err error) bool {
 	return false
 }
 
-// host is a mapreduce.Host. Its cursors are the node manager's plus one, since it may never give 0.
+// host is a mapreduce.Host. Its cursors are the leader's plus one, since it may never give 0.
 type host struct {
 	order          Order
 	local, shuffle *http.Client
@@ -86,7 +86,8 @@ func (h *host) close() {
 
 func (h *host) Winners(ctx context.Context, stage string, cursor uint64) (mapreduce.Winners, error) {
 	request := &wirepb.ListWinnersRequest{AttemptId: h.order.Task.AttemptID, Stage: stage, Cursor: max(cursor, 1) - 1}
-	for pause := 10 * time.Millisecond; ; {
+	for pause := 10 * time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
+		asked := time.Now()
 		response, err := h.ledger.ListWinners(ctx, request)
 		switch {
 		case ctx.Err() != nil:
@@ -94,8 +95,6 @@ func (h *host) Winners(ctx context.Context, stage string, cursor uint64) (mapred
 		case IsRefusal(err):
 			return mapreduce.Winners{}, err
 		case err != nil:
-			time.Sleep(pause)
-			pause = min(2*pause, 200*time.Millisecond)
 		case cursor == 0 || response.Complete || len(response.Winners) > 0:
 			answer := mapreduce.Winners{Cursor: response.Cursor + 1, Tasks: int(response.Tasks), Complete: response.Complete}
 			for _, w := range response.Winners {
@@ -105,6 +104,8 @@ func (h *host) Winners(ctx context.Context, stage string, cursor uint64) (mapred
 		default:
 			request.Cursor = response.Cursor
 		}
+		// After an error, or an empty answer that came without the usual wait.
+		time.Sleep(pause - time.Since(asked))
 	}
 }
 

@@ -15,6 +15,7 @@ import (
 	"syscall"
 
 	"example.com/jobtracker/internal/mapreduce"
+	"example.com/jobtracker/internal/mapreduce/command"
 )
 
 // Arg is the first argument of an attempt's process. Its main must then call Main.
@@ -92,7 +93,8 @@ func run(ctx context.Context, order Order) Report {
 	if err == nil {
 		return Report{Result: result}
 	}
-	report := Report{Error: err.Error(), DiskFull: errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)}
+	report := Report{Error: err.Error(), TimedOut: errors.Is(err, command.ErrSilent),
+		DiskFull: errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)}
 	if exit, ok := errors.AsType[*mapreduce.ExitError](err); ok {
 		report.ExitCode = exit.Status
 	}

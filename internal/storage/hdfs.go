@@ -1,7 +1,6 @@
 package storage
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -202,59 +201,6 @@ func (h *hdfsFS) open(ctx context.Context, p Path, offset, length int64) (io.Rea
 	}
 	r.end = rangeEnd(offset, length, first.Size())
 	return r, nil
-}
-
-type hdfsWriter struct {
-	ctx   context.Context
-	retry *retrier
-	file  *hdfs.FileWriter
-	err   error
-}
-
-func (h *hdfsFS) createNew(ctx context.Context, p Path) (Writer, error) {
-	w := &hdfsWriter{ctx: ctx, retry: h.retry}
-	err := h.do(ctx, func(c *hdfs.Client, again bool) (err error) {
-		if again {
-			_ = c.Remove(p.Name) // every caller's name is its own alone
-		}
-		replication := cmp.Or(int(h.replication), h.defaults.Replication)
-		w.file, err = c.CreateFile(p.Name, replication, cmp.Or(h.blockSize, h.defaults.BlockSize), 0o666&^h.umask)
-		return err
-	})
-	if err != nil {
-		return nil, err
-	}
-	return w, nil
-}
-
-func (w *hdfsWriter) Write(b []byte) (n int, err error) {
-	if w.err = cmp.Or(w.err, w.ctx.Err()); w.err == nil && len(b) > 0 {
-		n, err = w.file.Write(b)
-		w.err = hdfsError(err)
-	}
-	return n, w.err
-}
-
-func (w *hdfsWriter) Close() error {
-	if w.err != nil {
-		return w.err
-	}
-	// The name node accepts the file only once a data node has reported its last block.
-	err := hdfsError(w.file.Close())
-	if errors.Is(err, hdfs.ErrReplicating) {
-		err = w.retry.do(w.ctx, func() error { return hdfsError(w.file.Close()) })
-	}
-	if w.err = err; err == nil {
-		w.err, w.file = fs.ErrClosed, nil
-	}
-	return err
-}
-
-func (w *hdfsWriter) Discard() {
-	if w.file != nil {
-		_ = w.file.Abandon()
-		w.err, w.file = cmp.Or(w.err, fs.ErrClosed), nil
-	}
 }
 
 func (h *hdfsFS) mkdir(ctx context.Context, dir Path) error {

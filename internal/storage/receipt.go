@@ -11,8 +11,8 @@ import (
 	"path"
 )
 
-// MaxReceiptBytes bounds a receipt, which is kept in replicated state.
-const MaxReceiptBytes = 1024
+// MaxReceiptBytes bounds a receipt, so that a task's result with one in it stays within 1 KiB.
+const MaxReceiptBytes = 1000
 
 const (
 	receiptVersion   = 1

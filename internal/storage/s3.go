@@ -239,7 +239,7 @@ func (s *s3Store) mkdirAll(ctx context.Context, dir Path) error {
 	info, err := s.stat(ctx, dir)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		return s.put(ctx, prefixOf(dir), nil, folderType)
+		return s.put(ctx, prefixOf(dir), nil, minio.PutObjectOptions{ContentType: folderType})
 	case err == nil && !info.IsDir:
 		return syscall.EEXIST
 	}
@@ -324,7 +324,7 @@ func (s *s3Store) rename(ctx context.Context, from, to Path) error {
 	err = inParallel(ctx, keys, func(ctx context.Context, key string) error {
 		target := keyOf(to) + strings.TrimPrefix(key, keyOf(from))
 		if strings.HasSuffix(key, "/") {
-			return s.put(ctx, target, nil, folderType)
+			return s.put(ctx, target, nil, minio.PutObjectOptions{ContentType: folderType})
 		}
 		return s.do(ctx, func() error {
 			// Unlike a plain copy, this also takes objects over 5 GiB.

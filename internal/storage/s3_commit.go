@@ -76,7 +76,7 @@ func (c s3Committer) fencedWrite(ctx context.Context, key string, data []byte, o
 	if onlyIfNew {
 		options.SetMatchETagExcept("*")
 	}
-	err := u.begin(ctx, "")
+	err := u.begin(ctx)
 	if err == nil {
 		err = u.addPart(ctx, data)
 	}
@@ -133,8 +133,8 @@ func (c s3Committer) setup(ctx context.Context) (err error) {
 }
 
 func (c s3Committer) create(ctx context.Context, work string, file *pendingFile) (Writer, error) {
-	w := &s3Writer{ctx: ctx, upload: upload{s3Store: c.s3Store, key: c.key(file.Name)}, pending: true}
-	if err := w.upload.begin(ctx, work); err != nil {
+	w := &s3Writer{ctx: ctx, upload: upload{s3Store: c.s3Store, key: c.key(file.Name), writer: work}, pending: true}
+	if err := w.upload.begin(ctx); err != nil {
 		return nil, err
 	}
 	file.Upload = w.upload.id
@@ -146,7 +146,7 @@ func (c s3Committer) discard(ctx context.Context, _ string, files []*pendingFile
 }
 
 func (c s3Committer) uploadOf(file *pendingFile) *upload {
-	return &upload{s3Store: c.s3Store, key: c.key(file.Name), id: file.Upload}
+	return &upload{s3Store: c.s3Store, key: c.key(file.Name), id: file.Upload, writer: file.work}
 }
 
 func (c s3Committer) writeScratch(ctx context.Context, p Path, data []byte) error {
@@ -192,7 +192,7 @@ func (c s3Committer) publishFile(ctx context.Context, file *pendingFile) (err er
 	u := c.uploadOf(file)
 	for range maxRaces {
 		var size int64
-		if size, err = u.loadParts(ctx); err == nil && (size != file.Size || len(u.parts) == 0) {
+		if size, err = u.loadParts(ctx); err == nil && size != file.Size {
 			err = fs.ErrNotExist
 		}
 		if err == nil {
@@ -200,8 +200,11 @@ func (c s3Committer) publishFile(ctx context.Context, file *pendingFile) (err er
 				return nil
 			}
 		}
-		if done, headErr := u.isFrom(ctx, file.work); done || headErr != nil {
+		if done, headErr := u.isComplete(ctx); done || headErr != nil {
 			return headErr
+		}
+		if !hasStatus(err, http.StatusBadRequest, http.StatusConflict) && !errors.Is(err, fs.ErrNotExist) {
+			return err
 		}
 	}
 	if errors.Is(err, fs.ErrNotExist) {
@@ -243,7 +246,7 @@ func (c s3Committer) sweep(ctx context.Context, spare map[string]bool) error {
 // which a probe reveals; it is then asked for the whole bucket, and for the fenced keys by name.
 func (c s3Committer) uploads(ctx context.Context) ([]*upload, error) {
 	probe := upload{s3Store: c.s3Store, key: c.key(claimName)}
-	if err := probe.begin(ctx, ""); err != nil {
+	if err := probe.begin(ctx); err != nil {
 		return nil, err
 	}
 	defer probe.giveUp(ctx)

@@ -8,6 +8,7 @@ import (
 	"encoding/base64"
 	"errors"
 	"io/fs"
+	"net/http"
 	"slices"
 
 	"github.com/minio/minio-go/v7"
@@ -27,9 +28,9 @@ func contentMD5(data []byte) string {
 	return base64.StdEncoding.EncodeToString(sum[:])
 }
 
-func (s *s3Store) put(ctx context.Context, key string, data []byte, contentType string) error {
+func (s *s3Store) put(ctx context.Context, key string, data []byte, options minio.PutObjectOptions) error {
+	options.DisableContentSha256 = true
 	return s.do(ctx, func() error {
-		options := minio.PutObjectOptions{ContentType: contentType, DisableContentSha256: true}
 		_, err := s.core.PutObject(ctx, s.bucket, key, bytes.NewReader(data), int64(len(data)), contentMD5(data), "", options)
 		return err
 	})
@@ -39,6 +40,7 @@ func (s *s3Store) put(ctx context.Context, key string, data []byte, contentType 
 type upload struct {
 	*s3Store
 	key, id string
+	writer  string // who began it, which the completed object will show
 	parts   []minio.CompletePart
 }
 
@@ -51,21 +53,24 @@ func writerOf(object minio.ObjectInfo) string {
 	return object.Metadata.Get("X-Amz-Meta-" + writerHeader)
 }
 
-func (u *upload) begin(ctx context.Context, writer string) error {
-	var options minio.PutObjectOptions
-	if writer != "" {
-		options.UserMetadata = map[string]string{writerHeader: writerMark(writer)}
+func (u *upload) options() (options minio.PutObjectOptions) {
+	if u.writer != "" {
+		options.UserMetadata = map[string]string{writerHeader: writerMark(u.writer)}
 	}
+	return options
+}
+
+func (u *upload) begin(ctx context.Context) error {
 	return u.do(ctx, func() (err error) {
-		u.id, err = u.core.NewMultipartUpload(ctx, u.bucket, u.key, options)
+		u.id, err = u.core.NewMultipartUpload(ctx, u.bucket, u.key, u.options())
 		return err
 	})
 }
 
-// isFrom reports whether the object under the upload's key was begun by writer.
-func (u *upload) isFrom(ctx context.Context, writer string) (bool, error) {
+// isComplete reports whether the object under the upload's key came from it.
+func (u *upload) isComplete(ctx context.Context) (bool, error) {
 	object, err := u.head(ctx, u.key)
-	return err == nil && writerOf(object) == writerMark(writer), ignoreMissing(err)
+	return err == nil && writerOf(object) == writerMark(u.writer), ignoreMissing(err)
 }
 
 func (u *upload) addPart(ctx context.Context, data []byte) error {
@@ -73,13 +78,17 @@ func (u *upload) addPart(ctx context.Context, data []byte) error {
 		return errors.New("the file is over the limit of 484 GiB for S3: use more reducers")
 	}
 	options := minio.PutObjectPartOptions{Md5Base64: contentMD5(data), DisableContentSha256: true}
-	return u.do(ctx, func() error {
+	err := u.do(ctx, func() error {
 		part, err := u.core.PutObjectPart(ctx, u.bucket, u.key, u.id, len(u.parts)+1, bytes.NewReader(data), int64(len(data)), options)
 		if err == nil {
 			u.parts = append(u.parts, minio.CompletePart{PartNumber: len(u.parts) + 1, ETag: part.ETag})
 		}
 		return err
 	})
+	if len(data) == 0 && hasStatus(err, http.StatusBadRequest, http.StatusLengthRequired) {
+		return nil // some servers take no empty part, which complete makes up for
+	}
+	return err
 }
 
 // loadParts asks the server for the parts, which would not fit in a receipt, and gives their total size.
@@ -109,6 +118,12 @@ func (u *upload) loadParts(ctx context.Context) (size int64, err error) {
 }
 
 func (u *upload) complete(ctx context.Context, options minio.PutObjectOptions) error {
+	if len(u.parts) == 0 {
+		if err := u.put(ctx, u.key, nil, u.options()); err != nil {
+			return err
+		}
+		return u.abort(ctx)
+	}
 	return u.do(ctx, func() error {
 		_, err := u.core.CompleteMultipartUpload(ctx, u.bucket, u.key, u.id, u.parts, options)
 		return err
@@ -132,7 +147,6 @@ func (u *upload) giveUp(ctx context.Context) {
 type s3Writer struct {
 	ctx    context.Context
 	upload upload
-	writer string
 	// pending leaves the upload unfinished at Close, for the job's commit.
 	pending bool
 
@@ -168,8 +182,8 @@ func (w *s3Writer) wait() {
 
 func (w *s3Writer) send() {
 	if w.wait(); w.err == nil && w.upload.id == "" {
-		w.writer = randomToken()
-		w.err = w.upload.begin(w.ctx, w.writer)
+		w.upload.writer = randomToken()
+		w.err = w.upload.begin(w.ctx)
 	}
 	if w.err != nil {
 		return
@@ -194,7 +208,7 @@ func (w *s3Writer) Close() error {
 
 func (w *s3Writer) finish() error {
 	if w.upload.id == "" {
-		return w.upload.put(w.ctx, w.upload.key, w.filling, "")
+		return w.upload.put(w.ctx, w.upload.key, w.filling, minio.PutObjectOptions{})
 	}
 	w.send() // the last part is empty only if the file is
 	if w.wait(); w.err != nil || w.pending {
@@ -203,7 +217,7 @@ func (w *s3Writer) finish() error {
 	err := w.upload.complete(w.ctx, minio.PutObjectOptions{})
 	if err != nil {
 		// The reply may have been lost, and the retry refused.
-		if done, _ := w.upload.isFrom(w.ctx, w.writer); done {
+		if done, _ := w.upload.isComplete(w.ctx); done {
 			return nil
 		}
 	}

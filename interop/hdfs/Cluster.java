@@ -36,11 +36,11 @@ public class Cluster {
         case "stand-down" -> cluster.transitionToStandby(active);
         case "stop-active" -> cluster.shutdownNameNode(active);
         case "promote-other" -> cluster.transitionToActive(active = 1 - active);
-        case "restart-other" -> cluster.restartNameNode(1 - active, false);
         case "fs" -> {
           // Hadoop's own `hadoop fs`, for comparison.
           Configuration client = new Configuration();
           client.set("fs.defaultFS", "hdfs://127.0.0.1:" + cluster.getNameNodePort(active));
+          client.set("dfs.replication", "2");
           status = ToolRunner.run(client, new FsShell(), words[1].split("\t"));
         }
         default -> throw new IllegalArgumentException(line);

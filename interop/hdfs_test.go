@@ -1,0 +1,111 @@
+//go:build interop
+
+package interop
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"testing"
+
+	"example.com/jobtracker/internal/devcluster/clustertest"
+	"example.com/jobtracker/internal/storage/storagetest"
+)
+
+// testFailover moves the active name node, first gently and then by stopping it, while one client
+// has a file half read, a file half written and a job's set-up waiting for a name node.
+func testFailover(t *testing.T, c *hdfsCluster) {
+	for _, fault := range []string{"stand-down", "stop-active"} {
+		f := c.New(t)
+		content := storagetest.RandomText(10 << 20)
+		r, err := f.Client.Open(t.Context(), f.Write("before", content), 0, -1)
+		f.Must(err)
+		_, err = io.CopyN(io.Discard, r, 1000)
+		f.Must(err)
+		w, err := f.Client.Create(t.Context(), f.Dir.Join("during"))
+		f.Must(err)
+		_, err = io.WriteString(w, content[:5<<20])
+		f.Must(err)
+
+		c.order(t, fault)
+		background := make(chan error, 2)
+		go func() { background <- f.Client.Output(f.Dir.Join("waited"), "job").Setup(t.Context()) }()
+		go func() {
+			_, err := io.WriteString(w, content[5<<20:])
+			background <- errors.Join(err, w.Close())
+		}()
+		impatient := c.New(t)
+		impatient.Client.Patience = 1
+		if _, err := impatient.Client.Stat(t.Context(), f.Dir); err == nil || !strings.Contains(err.Error(), "no active name node") {
+			t.Errorf("after %s, with no name node active: %v", fault, err)
+		}
+		c.order(t, "promote-other")
+
+		f.Must(errors.Join(<-background, <-background))
+		rest, err := io.ReadAll(r)
+		f.Must(errors.Join(err, r.Close()))
+		if string(rest) != content[1000:] || f.Read(f.Dir.Join("during"), 0, -1) != content {
+			t.Fatalf("after %s, a file came back changed", fault)
+		}
+		f.Expect(f.Dir.Join("out"), f.RunJob(f.Dir.Join("out")))
+	}
+}
+
+func testPermissions(t *testing.T, c *hdfsCluster) {
+	p := c.New(t).Write("file", "x")
+	other := c.Backend
+	other.Env = maps.Clone(c.Env)
+	other.Env["HADOOP_USER_NAME"] = "analyst"
+	f := other.New(t)
+	if err := f.Client.Output(p.Dir().Join("out"), "job").Setup(t.Context()); !errors.Is(err, fs.ErrPermission) || f.Read(p, 0, -1) != "x" {
+		t.Errorf("a set-up in another account's folder gave %v", err)
+	}
+}
+
+func testTrash(f *storagetest.Fixture) {
+	p := f.Write("file", "kept")
+	s := newSession(f.T, f.Backend)
+	s.run(f.T, clustertest.Binary(f.T), "hadoop", "fs", "-rm", p.Name)
+	f.Expect(f.Dir, map[string]string{})
+	if got, _ := s.run(f.T, clustertest.Binary(f.T), "hadoop", "fs", "-cat", ".Trash/Current"+p.Name); got != "kept" {
+		f.Errorf("the trash holds %q", got)
+	}
+}
+
+// testSameAsHadoopFS gives the same commands to Hadoop's `hadoop fs` and to ours, each in a folder
+// of its own, and compares stdout and the exit status.
+func testSameAsHadoopFS(t *testing.T, c *hdfsCluster) {
+	local := t.TempDir()
+	for name, content := range map[string]string{"a.txt": "one\n", "b.txt": strings.Repeat("three\n", 300)} {
+		if err := os.WriteFile(filepath.Join(local, name), []byte(content), 0o666); err != nil {
+			t.Fatal(err)
+		}
+	}
+	s, clock := newSession(t, c.Backend), regexp.MustCompile(`\d{4}-\d\d-\d\d \d\d:\d\d`)
+	for _, line := range []string{
+		"-mkdir @/d", "-mkdir -p @/d/e rel@", "-mkdir @/d", "-mkdir -p @/d", "-ls @/d/e",
+		"-put $/a.txt $/b.txt @/d", "-put $/a.txt @/d", "-put -f $/a.txt @/d/a.txt", "-put $/none @/d", "-put $/a.txt rel@",
+		"-ls @/d", "-ls @/d/", "-ls -R @", "-ls -d @/d", "-ls -h @/d", "-ls -S -r -C @/d/*.txt", "-ls @/d/a.txt @/none", "-ls @/*", "-ls hdfs://@/d", "-ls rel@",
+		"-cat @/d/*.txt", "-cat @/d", "-text @/d/a.txt", "-tail @/d/b.txt", "-du @/d", "-du -s -h @", "-count @/d",
+		"-touchz @/d/z", "-touchz @/d/a.txt", "-test -z @/d/z", "-test -s @/d/z", "-test -d @/d", "-test -f @/d", "-test -e @/none",
+		"-cp @/d @/copy", "-cp @/d @/copy", "-cp @/d/a.txt @/copy", "-mv @/copy/a.txt @/copy/b.txt", "-mv @/copy/*.txt @/copy/e", "-mv @/copy @/d",
+		"-rm -skipTrash @/d", "-rm -skipTrash @/none", "-rm -f -skipTrash @/none", "-rm -skipTrash @/d/z", "-rmdir @/d", "-rmdir @/d/e",
+		"-ls -R @", "-rmr -skipTrash @/d", "-ls @", "-ls -Z", "-nothing",
+	} {
+		words := func(dir string) []string {
+			return strings.Fields(strings.NewReplacer("@", dir, "$", local).Replace(line))
+		}
+		want, wantStatus := c.order(t, append([]string{"fs"}, words("/theirs")...)...)
+		got, stderr, status := s.try(t, append([]string{clustertest.Binary(t), "hadoop", "fs"}, words("/ourdir")...)...)
+		got, want = clock.ReplaceAllString(strings.ReplaceAll(got, "/ourdir", "/theirs"), "TIME"), clock.ReplaceAllString(want, "TIME")
+		if got != want && status != 255 || wantStatus != strconv.Itoa(status) {
+			t.Errorf("%s: status %d and\n%s%s\nbut Hadoop has %s and\n%s", line, status, got, stderr, wantStatus, want)
+		}
+	}
+}

@@ -1,0 +1,236 @@
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"compress/gzip"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+
+	"github.com/cespare/xxhash/v2"
+)
+
+const (
+	wordMapper = `tr -cs A-Za-z '\n'`
+	// What Hadoop writes as part-00000 of the word count of dict-gcide.
+	hadoopFirstPart = "968673fd666c49a1dfeeb85a179881559327c9a220db562fb9b24fbc862cb6d7"
+)
+
+func (b *bench) write(name string, fill func(w *bufio.Writer) error) error {
+	file, err := os.Create(b.path(name))
+	if err != nil {
+		return err
+	}
+	w := bufio.NewWriterSize(file, 1<<20)
+	return errors.Join(fill(w), w.Flush(), file.Sync(), file.Close())
+}
+
+func (b *bench) writeText(name, text string, copies int) error {
+	return b.write(name, func(w *bufio.Writer) (err error) {
+		for i := 0; i < copies && err == nil; i++ {
+			_, err = w.WriteString(text)
+		}
+		return err
+	})
+}
+
+// read passes the file out, or the part files in the folder out, to use.
+func read(out string, use func(io.Reader) error) error {
+	paths, _ := filepath.Glob(filepath.Join(out, "part-*"))
+	if len(paths) == 0 {
+		paths = []string{out}
+	}
+	for _, path := range paths {
+		file, err := os.Open(path)
+		if err != nil {
+			return err
+		}
+		if err := errors.Join(use(file), file.Close()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func digest(out string) (string, error) {
+	hash := sha256.New()
+	err := read(out, func(r io.Reader) error {
+		_, err := io.Copy(hash, r)
+		return err
+	})
+	return fmt.Sprintf("%x", hash.Sum(nil)), err
+}
+
+// summary is the same for outputs that hold the same lines in any order, with or without a trailing tab.
+// It leaves out the count of the empty word, which tr prints for each split that starts with no letter.
+func summary(out string) (string, error) {
+	var lines int
+	var sum uint64
+	err := read(out, func(r io.Reader) error {
+		scanner := bufio.NewScanner(r)
+		for scanner.Scan() {
+			if line := bytes.TrimSuffix(scanner.Bytes(), []byte("\t")); !bytes.HasSuffix(line, []byte(" ")) {
+				lines, sum = lines+1, sum+xxhash.Sum64(line)
+			}
+		}
+		return scanner.Err()
+	})
+	return fmt.Sprintf("%d lines, hash %x", lines, sum), err
+}
+
+// matches returns a check that describe gives want or, if that is empty, what it gave for the first output.
+func matches(describe func(string) (string, error), want string) func(string) error {
+	return func(out string) error {
+		got, err := describe(out)
+		if want == "" {
+			want = got
+		}
+		if err == nil && got != want {
+			err = fmt.Errorf("got %s, want %s", got, want)
+		}
+		return err
+	}
+}
+
+func holds(text string) func(string) error {
+	return matches(digest, fmt.Sprintf("%x", sha256.Sum256([]byte(text))))
+}
+
+func (b *bench) oneLine(ctx context.Context) error {
+	if err := b.writeText("line", "key\tvalue\n", 1); err != nil {
+		return err
+	}
+	_, err := b.race(ctx, "A one-line job", 4*b.runs, false, b.jobs(holds("key\tvalue\n"), "-input", "line", "-mapper", "cat", "-reducer", "cat"))
+	return err
+}
+
+func (b *bench) unpackDictionary(name string, copies int) error {
+	return b.write(name, func(w *bufio.Writer) (err error) {
+		for i := 0; i < copies && err == nil; i++ {
+			err = read(b.dictionary, func(packed io.Reader) error {
+				text, err := gzip.NewReader(packed)
+				if err == nil {
+					_, err = io.Copy(w, text)
+				}
+				return err
+			})
+		}
+		return err
+	})
+}
+
+func (b *bench) wordCount(ctx context.Context) error {
+	err := errors.Join(b.unpackDictionary("words", 1), b.unpackDictionary("words10", 10),
+		b.writeText("map.sh", "#!/bin/sh\nLC_ALL=C exec "+wordMapper+"\n", 1), b.writeText("reduce.sh", "#!/bin/sh\nLC_ALL=C exec uniq -c\n", 1))
+	if err != nil {
+		return fmt.Errorf("%w (on Debian: apt-get install dict-gcide)", err)
+	}
+	defer os.Remove(b.path("words10"))
+	count := func(input string, check func(string) error) []contender {
+		return b.jobs(check, "-input", input, "-files", "map.sh,reduce.sh", "-mapper", "map.sh", "-reducer", "reduce.sh", "-numReduceTasks", "4")
+	}
+	pipeline := func(input string, check func(string) error) contender {
+		return shell("shell pipeline", wordMapper+" <"+input+" | sort | uniq -c >out", check)
+	}
+	sameCounts := matches(summary, "")
+	jobs := count("words", func(out string) error {
+		return errors.Join(sameCounts(out), matches(digest, hadoopFirstPart)(filepath.Join(out, "part-00000")))
+	})
+	small, err := b.race(ctx, "Word count of 40 MB, 4 reducers", b.runs, true, append([]contender{pipeline("words", sameCounts)}, jobs...))
+	if err != nil {
+		return err
+	}
+	if err := b.taskMemory(ctx, jobs[0]); err != nil {
+		return err
+	}
+
+	sameCounts = matches(summary, "")
+	if _, err := b.race(ctx, "The same text ten times over, as the reference for the next", 1, false, []contender{pipeline("words10", sameCounts)}); err != nil {
+		return err
+	}
+	jobs = count("words10", sameCounts)
+	large, err := b.race(ctx, "Word count of 400 MB, 4 reducers", b.runs, false, jobs)
+	if err != nil {
+		return err
+	}
+	for i, job := range jobs {
+		fmt.Printf("  %-16s %.1f times as long as for 40 MB\n", job.name, large[i].median()/small[i+1].median())
+	}
+	return b.taskMemory(ctx, jobs[0])
+}
+
+func (b *bench) sort(ctx context.Context) error {
+	// A key of 10 printable bytes, a tab, 88 more and LF.
+	err := b.write("records", func(w *bufio.Writer) (err error) {
+		random, record := rand.NewChaCha8([32]byte{}), make([]byte, 100)
+		for n := 0; n < b.sortRecords && err == nil; n++ {
+			_, _ = random.Read(record)
+			for i, c := range record {
+				record[i] = '!' + c%94
+			}
+			record[10], record[99] = '\t', '\n'
+			_, err = w.Write(record)
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	defer os.Remove(b.path("records"))
+	cores, same := runtime.NumCPU(), matches(digest, "")
+	peer := shell("GNU sort", fmt.Sprintf("sort -S %dM --parallel=%d -o out records", 100*cores, cores), same)
+	jobs := b.jobs(same, "-input", "records", "-mapper", "cat", "-reducer", "cat")
+	title := fmt.Sprintf("Sort of %d MB into one file, with %d MiB of buffers", b.sortRecords/10_000, 100*cores)
+	if _, err := b.race(ctx, title, b.runs, true, append([]contender{peer}, jobs...)); err != nil {
+		return err
+	}
+	return b.taskMemory(ctx, jobs[0])
+}
+
+// extremes runs the shapes of input that break naive engines.
+func (b *bench) extremes(ctx context.Context) error {
+	err := errors.Join(os.Mkdir(b.path("small"), 0o755), b.writeText("long", strings.Repeat("x", 1000), 100_000))
+	for i := 0; i < 10_000 && err == nil; i++ {
+		err = os.WriteFile(b.path(fmt.Sprint("small/", i)), fmt.Appendf(nil, "%d\tv\n", i), 0o644)
+	}
+	err = errors.Join(err, b.write("hot", func(w *bufio.Writer) (err error) {
+		for i := 0; i < 20_000_000 && err == nil; i++ {
+			_, err = fmt.Fprintf(w, "key\t%d\n", i)
+		}
+		return err
+	}), b.write("keys", func(w *bufio.Writer) (err error) {
+		for i := 0; i < 1_000_000 && err == nil; i++ {
+			_, err = fmt.Fprintf(w, "%d\tv\n", i)
+		}
+		return err
+	}))
+	keys, summaryErr := summary(b.path("keys"))
+	if err := errors.Join(err, summaryErr); err != nil {
+		return err
+	}
+	for _, c := range []struct {
+		title string
+		jobs  []contender
+	}{
+		{"One key with 20 million values", b.jobs(holds("20000000\t\n"), "-input", "hot", "-mapper", "cat", "-reducer", "wc -l")},
+		{"One line of 100 MB", b.jobs(holds("100000002\t\n"), "-input", "long", "-mapper", "cat", "-reducer", "wc -c")},
+		{"10,000 small files", b.jobs(holds("10000\t\n"), "-input", "small", "-mapper", "cat", "-reducer", "wc -l")},
+		{"1,000 reducers", b.jobs(matches(summary, keys), "-input", "keys", "-mapper", "cat", "-reducer", "cat", "-numReduceTasks", "1000")},
+	} {
+		if _, err := b.race(ctx, c.title, 1, false, c.jobs); err != nil {
+			return err
+		}
+		if err := b.taskMemory(ctx, c.jobs[0]); err != nil {
+			return err
+		}
+	}
+	return nil
+}

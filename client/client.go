@@ -94,7 +94,7 @@ func New(config Config) (*Client, error) {
 		return nil, fmt.Errorf("calls may be retried for at most %s, not %s", maxRetryFor, config.RetryFor)
 	}
 	c := &Client{config: config, scheme: "http://"}
-	c.routes.plain = config.CAFile == ""
+	c.routes = routes{plain: config.CAFile == "", failedAt: map[string]time.Time{}, checks: map[string]check{}}
 	for _, server := range config.Servers {
 		address, err := parseAddress(server)
 		if err != nil {

@@ -101,7 +101,7 @@ func (c *Client) retry(ctx context.Context, p policy, do try) error {
 		told   bool
 	)
 	for ctx.Err() == nil {
-		address := c.target(ctx)
+		address := c.target(ctx, relearnAfter)
 		failure := c.tryOnce(ctx, p, address, do)
 		if failure == nil {
 			return nil
@@ -184,13 +184,17 @@ func (c *Client) tryOnce(parent context.Context, p policy, address string, do tr
 	return failure
 }
 
-// watchTry returns when a slow try has ended or should be given up.
+// watchTry returns when a slow try has ended, or should be given up because its server is silent or cut
+// off while another is not. A server that is merely busy keeps its calls.
 func (c *Client) watchTry(ctx context.Context, address string, limit time.Duration) {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	for pause := slowAfter; ctx.Err() == nil; pause = min(2*pause, maxCheckPause) {
-		if !c.config.Pinned && c.superseded(ctx, address) {
-			return
+		if !c.config.Pinned && c.suspect(ctx, address) {
+			if c.target(ctx, checkEvery) != address {
+				return
+			}
+			pause = checkEvery
 		}
 		sleep(ctx, pause)
 	}

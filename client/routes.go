@@ -13,6 +13,8 @@ import (
 const (
 	// probePatience is how long a server may take to describe itself before others are preferred.
 	probePatience = 300 * time.Millisecond
+	// checkEvery is how often a server with slow calls is checked, and how long it has to answer.
+	checkEvery = 100 * time.Millisecond
 	// shunFor keeps a client that cannot reach the leader from being sent back to it by every answer.
 	shunFor = 5 * time.Second
 	// relearnAfter bounds the age of the list of servers.
@@ -32,7 +34,13 @@ type routes struct {
 	current  string
 	failedAt map[string]time.Time
 	surveyed time.Time
+	checks   map[string]check
 	reached  bool
+}
+
+type check struct {
+	at      time.Time
+	suspect bool
 }
 
 func (r *routes) usable(address string) bool {
@@ -77,19 +85,16 @@ func (r *routes) answered(address, leader string) {
 func (r *routes) leave(address string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.failedAt == nil {
-		r.failedAt = map[string]time.Time{}
-	}
 	r.failedAt[address] = time.Now()
 	if r.current == address {
 		r.current = slices.MinFunc(r.known, func(a, b string) int { return r.failedAt[a].Compare(r.failedAt[b]) })
 	}
 }
 
-// target returns the server for the next try.
-func (c *Client) target(ctx context.Context) string {
+// target returns the server for the next try, after a survey if the last is older than maxAge and none is under way.
+func (c *Client) target(ctx context.Context, maxAge time.Duration) string {
 	current, _, age := c.routes.view()
-	if age > relearnAfter && !c.config.Pinned && c.routes.surveying.TryLock() {
+	if age > maxAge && !c.config.Pinned && c.routes.surveying.TryLock() {
 		defer c.routes.surveying.Unlock()
 		c.survey(ctx)
 		current, _, _ = c.routes.view()
@@ -97,23 +102,30 @@ func (c *Client) target(ctx context.Context) string {
 	return current
 }
 
-// superseded reports whether a slow try should be given up, because its server is silent or cut off
-// from the leader while another is not. A server that is merely busy keeps its call.
-func (c *Client) superseded(ctx context.Context, address string) bool {
-	if about := c.probe(ctx, address); about.GetLeaderAddress() != "" || ctx.Err() != nil {
+// suspect reports whether a server is slow to describe itself, or knows no leader. Concurrent calls share the answer.
+func (c *Client) suspect(ctx context.Context, address string) bool {
+	c.routes.mu.Lock()
+	last := c.routes.checks[address]
+	due := time.Since(last.at) > checkEvery
+	if due {
+		c.routes.checks[address] = check{time.Now(), last.suspect}
+	}
+	c.routes.mu.Unlock()
+	if !due {
+		return last.suspect
+	}
+	suspect := c.probe(ctx, address, checkEvery).GetLeaderAddress() == ""
+	if ctx.Err() != nil {
 		return false
 	}
-	c.routes.surveying.Lock()
-	defer c.routes.surveying.Unlock()
-	if _, _, age := c.routes.view(); age > probePatience/2 {
-		c.survey(ctx)
-	}
-	current, _, _ := c.routes.view()
-	return current != address
+	c.routes.mu.Lock()
+	defer c.routes.mu.Unlock()
+	c.routes.checks[address] = check{time.Now(), suspect}
+	return suspect
 }
 
-func (c *Client) probe(ctx context.Context, address string) *api.GetServerResponse {
-	ctx, cancel := context.WithTimeout(ctx, probePatience)
+func (c *Client) probe(ctx context.Context, address string, patience time.Duration) *api.GetServerResponse {
+	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	about, _, _ := send[api.GetServerResponse](ctx, c, address, apiconnect.ClusterServiceGetServerProcedure, "", &api.GetServerRequest{})
 	return about
@@ -130,7 +142,7 @@ func (c *Client) survey(parent context.Context) {
 	answers := make(chan answer, len(known))
 	var probes sync.WaitGroup
 	for _, address := range known {
-		probes.Go(func() { answers <- answer{address, c.probe(ctx, address)} })
+		probes.Go(func() { answers <- answer{address, c.probe(ctx, address, probePatience)} })
 	}
 	var best answer
 	for range known {
@@ -145,7 +157,7 @@ func (c *Client) survey(parent context.Context) {
 	}
 	cancel()
 	probes.Wait()
-	if best.about == nil {
+	if best.about == nil || parent.Err() != nil {
 		return
 	}
 	if addresses := best.about.GetServerAddresses(); len(addresses) > 0 {

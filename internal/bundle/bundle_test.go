@@ -15,7 +15,7 @@ import (
 )
 
 func TestItemsReadAlikeHoweverSaved(t *testing.T) {
-	for _, text := range []string{"a b\nc\n", "a b\nc", "\ufeffa b\r\n\r\n \t\r\nc\r\n", "a b\rc\r", "\xff\xfea\x00 \x00b\x00\r\x00\n\x00c\x00"} {
+	for _, text := range []string{"a b\nc\n", "a b \nc", "\ufeffa b\r\n\r\n \t\r\nc\r\n", "a b\rc\r", "\xff\xfea\x00 \x00b\x00\r\x00\n\x00c\x00"} {
 		var out strings.Builder
 		if n, err := copyItems(&out, iotest.OneByteReader(strings.NewReader(text))); err != nil || n != 2 || out.String() != "a b\nc\n" {
 			t.Errorf("%q gave %d items, %q, %v", text, n, &out, err)

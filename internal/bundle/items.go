@@ -19,7 +19,7 @@ const (
 )
 
 // OpenItems reads a list with one item a line, in UTF-8 or in UTF-16 with a byte order mark, and gives
-// it with LF line ends, no mark and no blank lines.
+// it with LF line ends, no mark, no blank lines and no spaces at the end of a line.
 func OpenItems(name string) (*Content, error) {
 	file, err := os.Open(name)
 	if err != nil {
@@ -42,7 +42,7 @@ func copyItems(w io.Writer, r io.Reader) (items int64, err error) {
 	number, size := 0, 0
 	for lines.Scan() {
 		number++
-		line := lines.Bytes()
+		line := bytes.TrimRight(lines.Bytes(), " ")
 		switch size += len(line) + 1; {
 		case size > maxListBytes:
 			return 0, errors.New("a list of items may be at most 1 GiB")

@@ -135,7 +135,7 @@ func (a *app) report(ctx context.Context, err error) int {
 		reason = refusal.Reason.String()
 	}
 	if a.json {
-		writeJSON(a.stderr, map[string]any{"error": map[string]string{"reason": reason, "message": err.Error()}})
+		_ = writeJSONLine(a.stderr, object{{"error", object{{"reason", reason}, {"message", err.Error()}}}})
 	} else {
 		fmt.Fprintf(a.stderr, "%s %s\n", term.For(a.stderr).Paint(term.Red, "jobtracker:"), term.Lines(err.Error()))
 	}

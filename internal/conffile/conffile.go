@@ -95,6 +95,15 @@ func (p *parser) checkText() error {
 	return nil
 }
 
+// slips are the usual causes of YAML's errors, whose own messages do not name them.
+var slips = []struct{ pattern, advice string }{
+	{`(?m)^ *\t`, "this line is indented with a tab; YAML needs spaces"},
+	{`(?m)^ *\x{a0}|[:-]\x{a0}`, "this line has a no-break space, as copied from a web page; YAML needs plain spaces"},
+	{"(?m)^```", "this line is a Markdown fence; remove it"},
+	{`(?m)^[ \t]*//`, "a comment cannot start with //; YAML has # and JSON has none"},
+	{`(?m): +\*[ \t]*$`, `a bare * is not text in YAML; write "*"`},
+}
+
 func (p *parser) explain(err error) error {
 	message, line := strings.TrimPrefix(err.Error(), "yaml: "), 1
 	if m := regexp.MustCompile(`^line (\d+): `).FindStringSubmatch(message); m != nil {
@@ -105,9 +114,11 @@ func (p *parser) explain(err error) error {
 	if bytes.HasPrefix(bytes.TrimSpace(p.text), []byte("{")) && errors.As(json.Unmarshal(p.text, new(any)), &syntax) {
 		return p.errorf(1+bytes.Count(p.text[:syntax.Offset], []byte("\n")), "this is not valid JSON: %v", syntax)
 	}
-	if at := regexp.MustCompile(`(?m)^ *[\t\x{a0}]`).FindIndex(p.text); at != nil {
-		if indented := 1 + bytes.Count(p.text[:at[0]], []byte("\n")); indented <= line+1 || strings.Contains(message, "tab") {
-			return p.errorf(indented, "this line is indented with a tab or a no-break space; YAML needs plain spaces")
+	for _, slip := range slips {
+		if at := regexp.MustCompile(slip.pattern).FindIndex(p.text); at != nil {
+			if found := 1 + bytes.Count(p.text[:at[0]], []byte("\n")); found <= line+1 || strings.Contains(message, "tab") {
+				return p.errorf(found, "%s", slip.advice)
+			}
 		}
 	}
 	return p.errorf(line, "this is not valid YAML: %s", message)

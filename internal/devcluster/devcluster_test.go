@@ -12,8 +12,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/shirou/gopsutil/v4/process"
-
 	"example.com/jobtracker/internal/devcluster"
 	"example.com/jobtracker/internal/devcluster/clustertest"
 )
@@ -33,13 +31,13 @@ func eventually(t *testing.T, check func() error) {
 
 // processesOf returns the command lines that mention dir.
 func processesOf(t *testing.T, dir string) (lines []string) {
-	all, err := process.Processes()
+	all, err := filepath.Glob("/proc/[0-9]*/cmdline")
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, p := range all {
-		if line, _ := p.Cmdline(); strings.Contains(line, dir) {
-			lines = append(lines, line)
+	for _, path := range all {
+		if line, _ := os.ReadFile(path); strings.Contains(string(line), dir) {
+			lines = append(lines, string(line))
 		}
 	}
 	return lines

@@ -2,6 +2,7 @@ package membership
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -46,18 +47,18 @@ type member struct {
 	port *transport.Transport
 }
 
-func listen(t *testing.T, id, address string) *transport.Transport {
+func listen(t testing.TB, id, address string) *transport.Transport {
 	port := must(transport.Listen(transport.Config{Listen: address, MemberID: id, Logger: quiet}))
 	t.Cleanup(func() { port.Close() })
 	return port
 }
 
 // startOn makes members whose ID starts with "s" servers. Each test is a cluster of its own.
-func startOn(t *testing.T, port *transport.Transport, id string, cfg Config) member {
+func startOn(t testing.TB, port *transport.Transport, id string, cfg Config) member {
 	if port.ClusterID() == "" {
 		port.SetClusterID(t.Name())
 	}
-	cfg.Transport, cfg.ProbeInterval, cfg.Logger = port, probeInterval, quiet
+	cfg.Transport, cfg.ProbeInterval, cfg.Logger = port, cmp.Or(cfg.ProbeInterval, probeInterval), quiet
 	cfg.Self.ID, cfg.Self.Name, cfg.Self.Role = id, id, datadir.NodeManager
 	if id[0] == 's' {
 		cfg.Self.Role = datadir.Server
@@ -77,9 +78,9 @@ func (m member) crash() {
 }
 
 // await wakes only on Changed, and so tests it too.
-func (m member) await(t *testing.T, id string, holds func(Member) bool) {
+func (m member) await(t testing.TB, id string, holds func(Member) bool) {
 	t.Helper()
-	timeout := time.After(30 * time.Second)
+	timeout := time.After(time.Minute)
 	for {
 		changed := m.Changed()
 		if other, known := m.Member(id); known && holds(other) {
@@ -357,5 +358,28 @@ func TestCapacityWithinCgroups(t *testing.T) {
 	}
 	if got := must(DetectCapacity()); got.MilliCPUs <= 0 || got.MemoryBytes < 1<<20 {
 		t.Errorf("this machine has %+v", got)
+	}
+}
+
+// BenchmarkDetection times how long a server takes to find a node dead, with the default timers.
+func BenchmarkDetection(b *testing.B) {
+	for _, size := range []int{30, 300} {
+		b.Run(fmt.Sprint(size, " nodes"), func(b *testing.B) {
+			server := startOn(b, listen(b, "s1", "127.0.0.1:0"), "s1", Config{ProbeInterval: defaultProbeInterval})
+			join := func(id string) member {
+				m := startOn(b, listen(b, id, "127.0.0.1:0"), id, Config{ProbeInterval: defaultProbeInterval, Join: []string{server.port.Addr()}})
+				server.await(b, id, is(Alive))
+				return m
+			}
+			var nodes []member
+			for i := range size {
+				nodes = append(nodes, join(fmt.Sprint("n", i)))
+			}
+			for i := 0; b.Loop(); i++ {
+				nodes[i].crash()
+				server.await(b, fmt.Sprint("n", i), is(Dead))
+				nodes = append(nodes, join(fmt.Sprint("n", len(nodes))))
+			}
+		})
 	}
 }

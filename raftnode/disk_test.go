@@ -356,7 +356,7 @@ func TestDamagedPagesAreNamedOrHarmless(t *testing.T) {
 		}
 		defer store.Close()
 		first, last := store.bounds()
-		return fmt.Sprint(first, last, must(store.GetUint64(keyTerm)), must(store.Get([]byte("LastVoteCand")))), nil
+		return fmt.Sprint(first, last, must(store.GetUint64(keyTerm)), string(must(store.Get([]byte("LastVoteCand"))))), nil
 	}
 	want, detected := must(open()), 0
 	for range 1000 {

@@ -178,7 +178,7 @@ func (n *Node) close() error {
 		closeErr = n.disk.Close()
 	})
 	if !within(closeTimeout+n.cfg.DiskTimeout, stopped) {
-		return fmt.Errorf("gave up waiting for the server to stop; the disk of %s may be hung", n.cfg.Dir.Path())
+		return fmt.Errorf("gave up waiting for the server to stop; the disk of %s may be hung, or a leader's duty stuck", n.cfg.Dir.Path())
 	}
 	return closeErr
 }

@@ -98,6 +98,7 @@ func (t *txn) leaseFile(caller *statepb.Caller, r *api.LeaseFileRequest) *statep
 		return refused(refuse(api.Error_LIMIT_REACHED, "the servers hold %d files of %s for jobs, and the limits are %d and %s; put large files on shared storage",
 			t.files.len(), units.Bytes(t.sums.stagedBytes), maxFiles, units.Bytes(maxStagedBytes)))
 	case file == nil:
+		t.meta.LastFile = t.meta.Index
 		t.insertFile(&statepb.File{Sha256: r.Sha256, SizeBytes: r.SizeBytes, Generation: t.meta.Index})
 	}
 	result := &statepb.Result{}

@@ -1,7 +1,6 @@
 package fsm
 
 import (
-	"cmp"
 	"math"
 
 	"example.com/jobtracker/api"
@@ -127,21 +126,3 @@ func Runnable(job *statepb.Job) (stage int32, tasks int64) {
 func farEnough(before *statepb.StageStatus, overlap float64) bool {
 	return float64(before.Tasks-before.Succeeded-before.Failed) <= math.Floor(float64(before.Tasks)*overlap)
 }
-
-// IndexAt returns the index of a stage's task at a position, counted from 0.
-func IndexAt(job *statepb.Job, position int64) int64 {
-	array := job.Profile.Spec.Array
-	if array.GetLines() != nil {
-		return position + 1
-	}
-	for _, r := range array.GetRanges() {
-		if position < RangeSize(r) {
-			return r.First + position*cmp.Or(r.Step, 1)
-		}
-		position -= RangeSize(r)
-	}
-	return position
-}
-
-// RangeSize counts the indexes in a valid range.
-func RangeSize(r *api.Array_Range) int64 { return (r.Last-r.First)/cmp.Or(r.Step, 1) + 1 }

@@ -20,6 +20,7 @@ type Machine struct {
 
 	mu            sync.Mutex
 	subscriptions []*Subscription
+	changed       chan struct{}
 }
 
 // New returns a machine with no jobs or nodes, and one queue.

@@ -9,11 +9,7 @@ import (
 	"example.com/jobtracker/internal/statepb"
 )
 
-const (
-	maxStages = 8
-	maxIndex  = 1 << 53 // what any JSON reader holds exactly
-	maxRanges = 10_000
-)
+const maxStages = 8
 
 // checkPlan holds what the rest of this package assumes of a job, whoever proposed it.
 func checkPlan(spec *api.JobSpec, plan []*statepb.StagePlan) *api.Error {
@@ -61,30 +57,4 @@ func checkStage(stage *statepb.StagePlan, position, stages int) error {
 		return errors.New("its role does not fit its position")
 	}
 	return resource.Check(resource.Amount{MilliCPU: stage.MilliCpu, Memory: stage.MemoryBytes}.API())
-}
-
-// ArraySize checks an array and counts its tasks.
-func ArraySize(array *api.Array) (int64, error) {
-	if (array.Lines == nil) == (len(array.Ranges) == 0) {
-		return 0, errors.New("an array needs either ranges or lines")
-	}
-	if len(array.Ranges) > maxRanges {
-		return 0, fmt.Errorf("an array of %d ranges is over the limit of %d; give the indexes as the lines of a file", len(array.Ranges), maxRanges)
-	}
-	if array.MaxParallel < 0 || array.GetMaxFailures() < 0 {
-		return 0, errors.New("an array's limits on parallel tasks and failures cannot be negative")
-	}
-	size, previous := array.Lines.GetCount(), int64(-1)
-	for _, r := range array.Ranges {
-		if r.First <= previous || r.Last < r.First || r.Last > maxIndex || r.Step < 0 {
-			return 0, fmt.Errorf("the array range %d-%d is not valid: indexes run from 0 to 2^53, and ranges rise without overlap", r.First, r.Last)
-		}
-		if size, previous = size+RangeSize(r), r.Last; size > MaxStageTasks {
-			break
-		}
-	}
-	if size < 1 || size > MaxStageTasks {
-		return 0, fmt.Errorf("an array has from 1 to %d tasks, and this one would have %d", MaxStageTasks, size)
-	}
-	return size, nil
 }

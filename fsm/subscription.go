@@ -50,10 +50,24 @@ func (s *Subscription) Close() {
 	s.machine.subscriptions = slices.DeleteFunc(s.machine.subscriptions, func(other *Subscription) bool { return other == s })
 }
 
+// Changed returns a channel that is closed at the next entry. Take it before the view, and no change is missed.
+func (m *Machine) Changed() <-chan struct{} {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.changed == nil {
+		m.changed = make(chan struct{})
+	}
+	return m.changed
+}
+
 func (m *Machine) publish(view *View, changes Changes) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.view.Store(view)
+	if m.changed != nil {
+		close(m.changed)
+		m.changed = nil
+	}
 	for _, s := range m.subscriptions {
 		if s.changes.All || changes.All || len(s.changes.Jobs)+len(s.changes.Nodes) > maxChanges {
 			s.changes = Changes{All: true}

@@ -59,6 +59,7 @@ func (a *app) rootCommand() *cobra.Command {
 	addGroup(root, "Look at a cluster:", a.statusCommand(), a.topCommand(), a.eventsCommand())
 	addGroup(root, "Operate a cluster:",
 		a.devCommand(),
+		a.serverCommand(),
 		a.nodeManagerCommand(),
 		a.queueCommand(),
 		a.nodeCommand(),

@@ -369,8 +369,10 @@ type Meta struct {
 	AttemptsStarted      int64            `protobuf:"varint,13,opt,name=attempts_started,json=attemptsStarted,proto3" json:"attempts_started,omitempty"`
 	AttemptsByOutcome    map[string]int64 `protobuf:"bytes,14,rep,name=attempts_by_outcome,json=attemptsByOutcome,proto3" json:"attempts_by_outcome,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	Settings             *Settings        `protobuf:"bytes,15,opt,name=settings,proto3" json:"settings,omitempty"`
-	unknownFields        protoimpl.UnknownFields
-	sizeCache            protoimpl.SizeCache
+	// The generation of the newest file.
+	LastFile      uint64 `protobuf:"varint,16,opt,name=last_file,json=lastFile,proto3" json:"last_file,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Meta) Reset() {
@@ -506,6 +508,13 @@ func (x *Meta) GetSettings() *Settings {
 		return x.Settings
 	}
 	return nil
+}
+
+func (x *Meta) GetLastFile() uint64 {
+	if x != nil {
+		return x.LastFile
+	}
+	return 0
 }
 
 // Settings is the part of the leader's configuration that decisions depend on.
@@ -2518,7 +2527,7 @@ const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"\x05event\x18\n" +
 	" \x01(\v2\x1a.jobtracker.state.v1.EventH\x00R\x05event\x12;\n" +
 	"\bdelivery\x18\v \x01(\v2\x1d.jobtracker.state.v1.DeliveryH\x00R\bdeliveryB\x06\n" +
-	"\x04kind\"\x97\a\n" +
+	"\x04kind\"\xb4\a\n" +
 	"\x04Meta\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x04R\x05index\x12'\n" +
 	"\x0fcluster_version\x18\x02 \x01(\rR\x0eclusterVersion\x12\x14\n" +
@@ -2537,7 +2546,8 @@ const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"\x16submissions_by_outcome\x18\f \x03(\v23.jobtracker.state.v1.Meta.SubmissionsByOutcomeEntryR\x14submissionsByOutcome\x12)\n" +
 	"\x10attempts_started\x18\r \x01(\x03R\x0fattemptsStarted\x12`\n" +
 	"\x13attempts_by_outcome\x18\x0e \x03(\v20.jobtracker.state.v1.Meta.AttemptsByOutcomeEntryR\x11attemptsByOutcome\x129\n" +
-	"\bsettings\x18\x0f \x01(\v2\x1d.jobtracker.state.v1.SettingsR\bsettings\x1aE\n" +
+	"\bsettings\x18\x0f \x01(\v2\x1d.jobtracker.state.v1.SettingsR\bsettings\x12\x1b\n" +
+	"\tlast_file\x18\x10 \x01(\x04R\blastFile\x1aE\n" +
 	"\x17SubmissionsByQueueEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\x1aG\n" +

@@ -1,0 +1,37 @@
+PREFIX ?= /usr/local
+VERSION := $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+GOLANGCI_LINT ?= golangci-lint
+
+.PHONY: build demo test race lint generate install clean
+
+build:
+	CGO_ENABLED=0 go build -ldflags '-X example.com/jobtracker/internal/version.Version=$(VERSION)' -o bin/jobtracker ./cmd/jobtracker
+
+# Three servers and two node managers run a word count, and lose their leader midway. INPUT=path counts your own text.
+demo: build
+	go run ./examples/demo -binary bin/jobtracker -input "$(INPUT)"
+
+test:
+	go test ./...
+
+race:
+	go test -race ./...
+
+lint:
+	go vet -tags interop ./...
+	$(GOLANGCI_LINT) run --build-tags interop ./...
+
+# After a change to a .proto file. Needs buf.
+generate:
+	buf lint
+	buf generate
+
+install: build
+	install -d "$(DESTDIR)$(PREFIX)/bin"
+	install -m 755 bin/jobtracker "$(DESTDIR)$(PREFIX)/bin/jobtracker"
+
+clean:
+	rm -rf bin dist
+
+-include chaos/chaos.mk
+include interop/interop.mk

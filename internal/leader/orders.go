@@ -1,0 +1,143 @@
+package leader
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"example.com/jobtracker/api"
+	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/statepb"
+	"example.com/jobtracker/internal/wirepb"
+)
+
+// maxOrdersBytes ends a message early; the rest follows at once.
+const maxOrdersBytes = 1 << 20
+
+// notStopped stands for the grace of an attempt that has been sent no stop.
+const notStopped = int64(1<<63 - 1)
+
+// told is what a node knows. Orders are the difference between that and the state.
+type told struct {
+	// grace holds the node's live attempts, each with the grace of the last stop sent for it.
+	grace map[fsm.AttemptKey]int64
+	// keeps holds the IDs of the jobs whose output the node may have.
+	keeps map[string]bool
+}
+
+func (s *session) sendOrders(ctx context.Context, hello *wirepb.Hello) error {
+	view := s.term.Machine.View()
+	known := told{grace: map[fsm.AttemptKey]int64{}, keeps: map[string]bool{}}
+	orders := &wirepb.Orders{Complete: true}
+	for _, id := range hello.AttemptIds {
+		if key, ok := view.FindAttempt(id); ok && view.Attempt(key).GetNodeId() == s.info.Id && view.Attempt(key).End == nil {
+			known.grace[key], orders.Keep = notStopped, append(orders.Keep, id)
+		}
+	}
+	for _, id := range hello.KeptJobIds {
+		known.keeps[id] = true
+	}
+	heartbeat := time.NewTicker(heartbeatEvery)
+	defer heartbeat.Stop()
+	for beat := true; ; {
+		if node := view.Node(s.info.Id); node != nil && node.State == statepb.Node_LEFT {
+			return errLeft
+		} else if node == nil || !node.Present() || node.Info.Incarnation != s.info.Incarnation {
+			return errors.New("the node has been written off, and must register again")
+		}
+		if beat {
+			known.release(view, orders)
+		}
+		if full := known.update(view, s.info, orders); full {
+			wake(s.changed)
+		}
+		if beat || len(orders.Start)+len(orders.Stop)+len(orders.Acknowledged) > 0 {
+			orders.Epoch, orders.Term, orders.Index = view.Meta().Epoch, s.term.number, view.Meta().Index
+			if err := s.stream.Send(orders); err != nil {
+				return err
+			}
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-s.changed:
+			beat = false
+		case <-heartbeat.C:
+			beat = true
+		}
+		// In this order, so that no attempt is acknowledged while the view still has it live.
+		s.mu.Lock()
+		orders, s.acknowledged = &wirepb.Orders{Acknowledged: s.acknowledged}, nil
+		s.mu.Unlock()
+		view = s.term.Machine.View()
+	}
+}
+
+func (k *told) release(view *fsm.View, orders *wirepb.Orders) {
+	for id := range k.keeps {
+		if job, _ := view.FindJob(id, ""); job == nil || job.Status.State.Ended() {
+			orders.ReleasedJobIds = append(orders.ReleasedJobIds, id)
+			delete(k.keeps, id)
+		}
+	}
+}
+
+// update adds the starts and stops that the node has not had, and reports whether some did not fit.
+func (k *told) update(view *fsm.View, node *statepb.NodeInfo, orders *wirepb.Orders) (full bool) {
+	live := make(map[fsm.AttemptKey]int64, len(k.grace))
+	var size int
+	var described uint64
+	for key := range view.LiveOnNode(node.Id) {
+		job, attempt := view.Job(key.Job), view.Attempt(key)
+		grace, known := k.grace[key]
+		if !known {
+			if size > maxOrdersBytes {
+				full = true
+				continue
+			}
+			grace = notStopped
+		}
+		// An attempt of an earlier incarnation that the node does not know is never started: the stop has it reported.
+		if stop := attempt.Stop; stop != nil && stop.GraceMillis < grace || !known && attempt.Incarnation != node.Incarnation {
+			grace = stop.GetGraceMillis()
+			orders.Stop = append(orders.Stop, &wirepb.Stop{AttemptId: fsm.AttemptID(job, key), GraceMillis: grace})
+		} else if !known {
+			if described != key.Job {
+				described = key.Job
+				orders.Jobs = append(orders.Jobs, describeJob(job))
+				size += proto.Size(orders.Jobs[len(orders.Jobs)-1])
+			}
+			orders.Start, size = append(orders.Start, describeStart(job, key, attempt)), size+128
+		}
+		live[key] = grace
+		if job.Profile.Plan[key.Stage].KeepsOutput {
+			k.keeps[fsm.JobID(job).String()] = true
+		}
+	}
+	k.grace = live
+	return full
+}
+
+func describeJob(job *statepb.Job) *wirepb.JobInfo {
+	full := job.Profile.Spec
+	spec := &api.JobSpec{
+		Name: full.Name, Kind: full.Kind, Env: full.Env, Files: full.Files, Timeout: full.Timeout, NoRerun: full.NoRerun,
+		KillGrace: durationpb.New(time.Duration(fsm.Grace(job)) * time.Millisecond),
+	}
+	if full.Array != nil {
+		spec.Array = &api.Array{Lines: full.Array.Lines}
+	}
+	return &wirepb.JobInfo{Id: fsm.JobID(job).String(), User: job.Profile.User, Queue: job.Status.Queue, Spec: spec}
+}
+
+func describeStart(job *statepb.Job, key fsm.AttemptKey, attempt *statepb.Attempt) *wirepb.Start {
+	plan := job.Profile.Plan[key.Stage]
+	return &wirepb.Start{
+		AttemptId: fsm.AttemptID(job, key), JobId: fsm.JobID(job).String(), Stage: plan.Name, Index: key.Index, Number: key.Number,
+		Resources: fsm.Need(job, key.Stage).API(), Gpus: attempt.Gpus, KeepsOutput: plan.KeepsOutput,
+		Commit: plan.Role == statepb.StagePlan_FINAL && job.Status.Ending == api.Job_SUCCEEDED,
+	}
+}

@@ -1,0 +1,145 @@
+package leader
+
+import (
+	"context"
+	"errors"
+	"math"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/statepb"
+	"example.com/jobtracker/internal/wirepb"
+)
+
+// Nodes keep to these limits themselves. They are applied again here, because what passes goes into the log.
+const (
+	maxNodeInfoBytes    = 16 << 10
+	maxDiagnosticsBytes = 1 << 10
+	maxTailBytes        = 2 << 10
+	maxResultBytes      = 1 << 10
+	maxCounters         = 500
+	maxCounterNameBytes = 256
+	maxReportBytes      = 1 << 20
+	maxUncommitted      = 1 << 16
+)
+
+var errLeft = errors.New("the node has left")
+
+func cut(text string, limit int) string {
+	const marker = "… (cut)"
+	if len(text) <= limit {
+		return text
+	}
+	return strings.ToValidUTF8(text[:limit-len(marker)], "") + marker
+}
+
+func cutTail(tail []byte, offset int64) ([]byte, int64) {
+	extra := max(len(tail)-maxTailBytes, 0)
+	return tail[extra:], offset + int64(extra)
+}
+
+func bound(end *statepb.AttemptEnd) {
+	end.Diagnostics = cut(end.Diagnostics, maxDiagnosticsBytes)
+	end.StdoutTail, end.StdoutTailOffset = cutTail(end.StdoutTail, end.StdoutTailOffset)
+	end.StderrTail, end.StderrTailOffset = cutTail(end.StderrTail, end.StderrTailOffset)
+	end.Result = end.Result[:min(len(end.Result), maxResultBytes)]
+	end.Counters = end.Counters[:min(len(end.Counters), maxCounters)]
+	for _, c := range end.Counters {
+		c.Group, c.Name = cut(c.Group, maxCounterNameBytes), cut(c.Name, maxCounterNameBytes)
+	}
+}
+
+// receive reads the stream. It never waits for the log, so a slow commit does not look like silence.
+func (s *session) receive(heard func()) error {
+	for {
+		message, err := s.stream.Receive()
+		if err != nil {
+			return err
+		}
+		heard()
+		s.mu.Lock()
+		news := len(message.Ended) > 0 || message.Leaving
+		s.ended, s.leaving = append(s.ended, message.Ended...), s.leaving || message.Leaving
+		if beat := message.Heartbeat; beat != nil && cut(beat.Problem, maxDiagnosticsBytes) != s.problem {
+			s.problem, news = cut(beat.Problem, maxDiagnosticsBytes), true
+		}
+		backlog := len(s.ended)
+		s.mu.Unlock()
+		if backlog > maxUncommitted {
+			return errors.New("the node reports faster than the log takes it")
+		}
+		if news {
+			wake(s.uncommitted)
+		}
+		if message.Heartbeat != nil {
+			s.noteProgress(message.Heartbeat.Progress)
+		}
+	}
+}
+
+func (s *session) noteProgress(reports []*wirepb.Progress) {
+	view, all := s.term.Machine.View(), map[fsm.AttemptKey]*wirepb.Progress{}
+	for _, p := range reports {
+		if key, ok := view.FindAttempt(p.AttemptId); ok && !math.IsNaN(p.Fraction) {
+			p.Fraction, p.Status = min(max(p.Fraction, 0), 1), cut(p.Status, maxDiagnosticsBytes)
+			all[key] = p
+		}
+	}
+	s.progress.Store(&all)
+}
+
+// commitReports commits what the node has said, as much to a command as has gathered. If that fails,
+// the stream ends, and the node says it all again on the next.
+func (s *session) commitReports(ctx context.Context) error {
+	t, id := s.term, s.info.Id
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-s.uncommitted:
+		}
+		s.mu.Lock()
+		ended, problem, leaving := s.ended, s.problem, s.leaving
+		s.ended = nil
+		s.mu.Unlock()
+		// First, so that the tasks that a sick node gives back are not placed on it again.
+		if node := t.Machine.View().Node(id); node != nil && node.Problem != problem {
+			t.Log.Warn("a node's health has changed", "node", s.info.Name, "problem", problem)
+			if _, err := t.Commit(ctx, &statepb.Command{Kind: &statepb.Command_NodeHealth{NodeHealth: &statepb.NodeHealth{NodeId: id, Problem: problem}}}); err != nil {
+				return err
+			}
+		}
+		if err := s.commitEnds(ctx, ended); err != nil {
+			return err
+		}
+		if leaving {
+			gone := &statepb.NodeGone{NodeId: id, Incarnation: s.info.Incarnation, Left: true, Reason: "its node manager was stopped"}
+			if _, err := t.Commit(ctx, &statepb.Command{Kind: &statepb.Command_NodeGone{NodeGone: gone}}); err != nil {
+				return err
+			}
+			return errLeft
+		}
+	}
+}
+
+func (s *session) commitEnds(ctx context.Context, ended []*statepb.AttemptEnd) error {
+	for len(ended) > 0 {
+		var ids []string
+		for size := 0; len(ids) < len(ended) && size < maxReportBytes; {
+			end := ended[len(ids)]
+			bound(end)
+			ids, size = append(ids, end.AttemptId), size+proto.Size(end)
+		}
+		if _, err := s.term.Commit(ctx, &statepb.Command{Kind: &statepb.Command_Report{Report: &statepb.Report{NodeId: s.info.Id, Ended: ended[:len(ids)]}}}); err != nil {
+			return err
+		}
+		ended = ended[len(ids):]
+		s.mu.Lock()
+		s.acknowledged = append(s.acknowledged, ids...)
+		s.mu.Unlock()
+		wake(s.changed)
+	}
+	return nil
+}

@@ -1,0 +1,73 @@
+package leader
+
+import (
+	"context"
+	"runtime/debug"
+	"time"
+
+	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/scheduler"
+	"example.com/jobtracker/internal/statepb"
+)
+
+const (
+	// idlePass serves the decisions that depend on time alone: reservations, preemption and stragglers.
+	idlePass        = 250 * time.Millisecond
+	stragglerPeriod = time.Second
+)
+
+// schedule makes a pass whenever something has changed, and commits what it proposes.
+func (t *Term) schedule(ctx context.Context) {
+	planner := scheduler.New()
+	ticker := time.NewTicker(idlePass)
+	defer ticker.Stop()
+	var surveyed time.Time
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-t.kick:
+		case <-ticker.C:
+		}
+		start := time.Now()
+		in := scheduler.Input{View: t.Machine.View(), Now: t.Now(), Connected: t.Connected}
+		withStragglers := time.Since(surveyed) >= stragglerPeriod
+		if withStragglers {
+			surveyed = start
+		}
+		proposal, ok := t.plan(planner, in, withStragglers)
+		took := time.Since(start)
+		t.ObservePass(took)
+		switch {
+		case !ok:
+			planner = scheduler.New()
+			pause(ctx, idlePass)
+		case proposal == nil && took > time.Millisecond:
+			// Passes that find nothing to do may take half of one core, and no more.
+			pause(ctx, took)
+		case proposal != nil:
+			for _, aside := range proposal.SetAside {
+				t.Log.Error("a job is set aside, because scheduling it panicked", "job", aside.Job, "cause", aside.Reason)
+			}
+			// A proposal is itself a change, so one that achieves nothing would be repeated without rest.
+			if result, err := t.Commit(ctx, &statepb.Command{Kind: &statepb.Command_Schedule{Schedule: proposal}}); err != nil || result.Accepted == 0 {
+				pause(ctx, idlePass/10)
+			}
+		}
+	}
+}
+
+func (t *Term) plan(planner *scheduler.Scheduler, in scheduler.Input, withStragglers bool) (proposal *statepb.Schedule, ok bool) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			t.Log.Error("the scheduler panicked, and starts afresh from the state", "panic", cause, "stack", string(debug.Stack()))
+		}
+	}()
+	if withStragglers {
+		in.Stragglers = scheduler.Stragglers(in.View, in.Now, func(key fsm.AttemptKey) float64 {
+			fraction, _ := t.Progress(in.View.Attempt(key).NodeId, key)
+			return fraction
+		})
+	}
+	return planner.Plan(in), true
+}

@@ -1,0 +1,186 @@
+package leader
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"example.com/jobtracker/api"
+	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/statepb"
+	"example.com/jobtracker/internal/wirepb"
+)
+
+const (
+	heartbeatEvery = 500 * time.Millisecond
+	streamSilence  = 3 * time.Second
+	// namesakePatience is how long into a term a node has to claim its name before another may take it.
+	namesakePatience = 3 * time.Second
+)
+
+// ErrTermOver ends a stream when this server stops leading.
+var ErrTermOver = errors.New("this server no longer leads")
+
+// Refusal is a reason, for a node manager to show, why it cannot join.
+type Refusal struct{ Detail *api.Error }
+
+func (r Refusal) Error() string { return r.Detail.Message }
+
+// Stream is a node manager's stream.
+type Stream interface {
+	Receive() (*wirepb.NodeMessage, error)
+	Send(*wirepb.Orders) error
+	// Interrupt makes calls that block, now or later, fail.
+	Interrupt()
+}
+
+// session is a registered node's stream.
+type session struct {
+	term   *Term
+	info   *statepb.NodeInfo
+	stream Stream
+	end    context.CancelCauseFunc
+	// changed says that the state, or the list of acknowledgements, has news for the node.
+	changed  chan struct{}
+	progress atomic.Pointer[map[fsm.AttemptKey]*wirepb.Progress]
+
+	// What the node has said and is not yet committed, and the reports that now are.
+	mu           sync.Mutex
+	ended        []*statepb.AttemptEnd
+	problem      string
+	leaving      bool
+	acknowledged []string
+	uncommitted  chan struct{}
+}
+
+// Connected reports whether a node has a stream.
+func (t *Term) Connected(nodeID string) bool { return t.session(nodeID) != nil }
+
+func (t *Term) session(nodeID string) *session {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return t.sessions[nodeID]
+}
+
+// Progress returns what a live attempt last reported.
+func (t *Term) Progress(nodeID string, key fsm.AttemptKey) (fraction float64, status string) {
+	if s := t.session(nodeID); s != nil {
+		if all := s.progress.Load(); all != nil {
+			return (*all)[key].GetFraction(), (*all)[key].GetStatus()
+		}
+	}
+	return 0, ""
+}
+
+// ServeNode registers the node at the other end of a stream, and serves it until the stream or the term ends.
+func (t *Term) ServeNode(ctx context.Context, stream Stream) error {
+	t.mu.Lock()
+	if t.over {
+		t.mu.Unlock()
+		return ErrTermOver
+	}
+	t.streams.Add(1)
+	t.mu.Unlock()
+	defer t.streams.Done()
+
+	ctx, end := context.WithCancelCause(ctx)
+	var workers sync.WaitGroup
+	defer workers.Wait()
+	defer end(nil)
+	silence := time.AfterFunc(streamSilence, func() { end(fmt.Errorf("the node was silent for %s", streamSilence)) })
+	defer silence.Stop()
+	workers.Go(func() {
+		select {
+		case <-t.Done():
+			end(ErrTermOver)
+		case <-ctx.Done():
+		}
+		stream.Interrupt()
+	})
+
+	first, err := stream.Receive()
+	if err != nil {
+		return err
+	}
+	silence.Stop()
+	hello := first.Hello
+	if err := t.register(ctx, hello); err != nil {
+		return err
+	}
+	silence.Reset(streamSilence)
+	s := &session{term: t, info: hello.Node, stream: stream, end: end, problem: hello.Problem, changed: make(chan struct{}, 1), uncommitted: make(chan struct{}, 1)}
+	t.attach(s)
+	defer t.detach(s)
+	workers.Go(func() { end(s.receive(func() { silence.Reset(streamSilence) })) })
+	workers.Go(func() { end(s.commitReports(ctx)) })
+	end(s.sendOrders(ctx, hello))
+	if err := context.Cause(ctx); !errors.Is(err, errLeft) {
+		return err
+	}
+	return nil
+}
+
+func (t *Term) register(ctx context.Context, hello *wirepb.Hello) error {
+	if hello.GetClusterId() != t.Transport.ClusterID() {
+		return Refusal{&api.Error{Reason: api.Error_DENIED, Message: fmt.Sprintf("this is cluster %s, and the node belongs to %.64q; give it an empty data folder", t.Transport.ClusterID(), hello.GetClusterId())}}
+	}
+	if proto.Size(hello.Node) > maxNodeInfoBytes {
+		return Refusal{&api.Error{Reason: api.Error_TOO_LARGE, Message: "the node's name, labels and resources are over the limit of 16 KiB"}}
+	}
+	view := t.Machine.View()
+	hello.Problem = cut(hello.Problem, maxDiagnosticsBytes)
+	// After a failover most nodes have nothing new to say, and need no entry in the log.
+	if known := view.Node(hello.Node.GetId()); known != nil && known.Present() && proto.Equal(known.Info, hello.Node) && known.Problem == hello.Problem {
+		return nil
+	}
+	register := &statepb.RegisterNode{Node: hello.Node, AttemptIds: hello.AttemptIds, Problem: hello.Problem}
+	if namesake := view.NodeNamed(hello.Node.GetName()); namesake != nil {
+		old := namesake.Info
+		if old.Address == hello.Node.Address || !t.Connected(old.Id) && !t.Alive(old.Id) && time.Since(t.began) > namesakePatience {
+			register.Replaces = old.Id
+		}
+	}
+	result, err := t.Commit(ctx, &statepb.Command{Kind: &statepb.Command_RegisterNode{RegisterNode: register}})
+	if err == nil && result.Error != nil {
+		return Refusal{result.Error}
+	}
+	if err == nil {
+		t.Log.Info("a node has registered", "node", hello.Node.Name, "address", hello.Node.Address, "incarnation", hello.Node.Incarnation)
+	}
+	return err
+}
+
+func (t *Term) attach(s *session) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if old := t.sessions[s.info.Id]; old != nil {
+		old.end(errors.New("the node has opened another stream"))
+	}
+	t.sessions[s.info.Id] = s
+	wake(t.kick)
+}
+
+func (t *Term) detach(s *session) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.sessions[s.info.Id] == s {
+		delete(t.sessions, s.info.Id)
+	}
+}
+
+// OutputUnreadable has a task run again because another cannot fetch its output. A node with no stream may
+// be restarting, so its output is given up only with the node.
+func (t *Term) OutputUnreadable(ctx context.Context, winnerID, cause string) error {
+	view := t.Machine.View()
+	key, ok := view.FindAttempt(winnerID)
+	if task := view.Task(key.TaskKey); !ok || !t.Connected(task.GetOutputNodeId()) || fsm.Winner(task).Number != key.Number {
+		return nil
+	}
+	_, err := t.Commit(ctx, &statepb.Command{Kind: &statepb.Command_OutputLost{OutputLost: &statepb.OutputLost{AttemptId: winnerID, Cause: cut(cause, maxDiagnosticsBytes)}}})
+	return err
+}

@@ -1,0 +1,85 @@
+package server
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"example.com/jobtracker/internal/transport"
+)
+
+// The defaults of Config.
+const (
+	DefaultNodeGrace         = 20 * time.Second
+	DefaultRetainFor         = 7 * 24 * time.Hour
+	DefaultRetainJobs        = 100_000
+	DefaultRetainBytes       = 256 << 20
+	DefaultMaxUnfinishedJobs = 2_000_000
+)
+
+// Config describes a server. A zero field takes its default.
+type Config struct {
+	Name, DataDir     string
+	Listen, Advertise string
+	Join              []string
+	// Expect is how many empty servers form a new cluster. With 0, this one only joins.
+	Expect   int
+	Insecure bool
+
+	// ElectionTimeout is how long a leader may be silent.
+	ElectionTimeout time.Duration
+	// NodeGrace is how long a node may be without a stream, if gossip has lost it too.
+	NodeGrace time.Duration
+	// A job that has ended is kept for RetainFor, unless the jobs kept pass RetainJobs or RetainBytes.
+	RetainFor               time.Duration
+	RetainJobs, RetainBytes int64
+	MaxUnfinishedJobs       int64
+
+	// Archive is a folder or URL to which ended jobs are written.
+	Archive string
+	// WebhookAllow lists the hosts that webhooks may go to, and WebhookSecret signs them.
+	WebhookAllow  []string
+	WebhookSecret []byte
+
+	Log *slog.Logger
+
+	// The rest is for tests and the chaos harness; no flag sets it.
+
+	SnapshotEntries, TrailingEntries uint64
+	// Routes maps a peer's address to the one that is really dialled.
+	Routes map[string]string
+	// DiskHook is called before each step that writes or loads data, and may block or fail it.
+	DiskHook func(step string) error
+	// Now is the wall clock.
+	Now func() time.Time
+}
+
+func (c *Config) fillDefaults() {
+	c.NodeGrace = cmp.Or(c.NodeGrace, DefaultNodeGrace)
+	c.RetainFor = cmp.Or(c.RetainFor, DefaultRetainFor)
+	c.RetainJobs = cmp.Or(c.RetainJobs, DefaultRetainJobs)
+	c.RetainBytes = cmp.Or(c.RetainBytes, DefaultRetainBytes)
+	c.MaxUnfinishedJobs = cmp.Or(c.MaxUnfinishedJobs, DefaultMaxUnfinishedJobs)
+	c.Log = cmp.Or(c.Log, slog.Default())
+	if c.Now == nil {
+		c.Now = time.Now
+	}
+}
+
+func (c *Config) validate() error {
+	switch {
+	case !c.Insecure:
+		return errors.New("a server runs other people's commands, so it does not start open by accident; pass --insecure to run on loopback with no credentials")
+	case c.Expect < 0 || c.Expect > 9:
+		return fmt.Errorf("--expect must be from 1 to 9, or left out to join a cluster that exists, not %d", c.Expect)
+	case c.Expect != 1 && len(c.Join) == 0:
+		return errors.New("give the servers' addresses with --join, or pass --expect 1 for a server on its own")
+	case c.NodeGrace < 100*time.Millisecond || c.RetainFor < 0 || min(c.RetainJobs, c.RetainBytes, c.MaxUnfinishedJobs) < 0:
+		return errors.New("the node grace must be at least 100ms, and no retention or limit can be negative")
+	case len(c.WebhookAllow) > 0 && len(c.WebhookSecret) < 16:
+		return errors.New("webhooks are signed, so --webhook-allow needs --webhook-secret-file, with the same secret of at least 16 bytes on every server")
+	}
+	return transport.CheckLoopback(append([]string{c.Listen, c.Advertise}, c.Join...)...)
+}

@@ -1,0 +1,218 @@
+// Package server wires the parts of a server together, and starts and stops them in order.
+package server
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"example.com/jobtracker/api"
+	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/datadir"
+	"example.com/jobtracker/internal/leader"
+	"example.com/jobtracker/internal/metrics"
+	"example.com/jobtracker/internal/outbox"
+	"example.com/jobtracker/internal/plan"
+	"example.com/jobtracker/internal/staging"
+	"example.com/jobtracker/internal/statepb"
+	"example.com/jobtracker/internal/storage"
+	"example.com/jobtracker/internal/transport"
+	"example.com/jobtracker/internal/version"
+	"example.com/jobtracker/membership"
+	"example.com/jobtracker/raftnode"
+	"example.com/jobtracker/rpc"
+)
+
+// drainPatience is how long a stopping server lets calls finish.
+const drainPatience = time.Second
+
+type server struct {
+	Config
+	dir     *datadir.Dir
+	port    *transport.Transport
+	machine *fsm.Machine
+	files   *staging.Store
+	raft    *raftnode.Node
+	office  *leader.Office
+	service *rpc.Service
+	metrics *metrics.Metrics
+	storage storage.Client
+	// gossip is nil until the cluster's ID is known.
+	gossip atomic.Pointer[membership.Gossip]
+	// wired is closed once every part exists; Raft may call back before then.
+	wired    chan struct{}
+	stopping chan struct{}
+}
+
+// Run runs a server until ctx ends or it fails. A leader hands over before it stops.
+func Run(ctx context.Context, config Config) (err error) {
+	config.fillDefaults()
+	if err := config.validate(); err != nil {
+		return err
+	}
+	s := &server{Config: config, machine: fsm.New(config.Log), metrics: metrics.New(), wired: make(chan struct{}), stopping: make(chan struct{})}
+	defer s.storage.Close()
+	if s.office, err = s.newOffice(); err != nil {
+		return err
+	}
+	if s.dir, s.port, err = s.claim(); err != nil {
+		return err
+	}
+	defer s.dir.Close()
+	defer s.port.Close()
+	if s.files, err = staging.New(staging.Config{Dir: s.dir.Path("files"), Transport: s.port, DiskHook: s.DiskHook, Logger: s.Log}); err != nil {
+		return err
+	}
+	defer s.files.Close()
+	s.office.Transport = s.port
+	s.raft, err = raftnode.Open(raftnode.Config{
+		Dir: s.dir, Transport: s.port, StateMachine: s.machine, Pack: s.office.Pack, Join: s.Join, Expect: s.Expect,
+		Lead:            func(ctx context.Context, term uint64) error { <-s.wired; return s.office.Lead(ctx, term) },
+		Ready:           func(ctx context.Context) error { <-s.wired; return s.reconcileFiles(ctx) },
+		ElectionTimeout: s.ElectionTimeout, SnapshotEntries: s.SnapshotEntries, TrailingEntries: s.TrailingEntries, DiskHook: s.DiskHook, Logger: s.Log,
+	})
+	if err != nil {
+		return err
+	}
+	s.office.Propose = s.raft.Propose
+	handler := s.routes()
+	close(s.wired)
+	return s.serve(ctx, handler)
+}
+
+// claim takes the data folder and the port.
+func (s *server) claim() (*datadir.Dir, *transport.Transport, error) {
+	dir, err := datadir.Open(s.DataDir, s.Name, datadir.Server)
+	if err != nil {
+		return nil, nil, err
+	}
+	port, err := transport.Listen(transport.Config{Listen: s.Listen, Advertise: s.Advertise, MemberID: dir.ID(), Routes: s.Routes, Logger: s.Log})
+	if err != nil {
+		return nil, nil, errors.Join(err, dir.Close())
+	}
+	return dir, port, nil
+}
+
+func (s *server) newOffice() (*leader.Office, error) {
+	office := &leader.Office{Config: leader.Config{
+		Machine: s.machine, Alive: s.alive, NodeGrace: s.NodeGrace, Now: s.Now, Log: s.Log, ObservePass: s.metrics.ObservePass, ObserveCommit: s.metrics.ObserveCommit,
+		Settings: &statepb.Settings{
+			RetainMillis: s.RetainFor.Milliseconds(), RetainJobs: s.RetainJobs, RetainBytes: s.RetainBytes, Archive: s.Archive != "", MaxUnfinishedJobs: s.MaxUnfinishedJobs,
+		},
+	}}
+	isWebhook := func(d *statepb.Delivery) bool { return d.WebhookUrl != "" }
+	office.Duties = append(office.Duties, func(ctx context.Context, term *leader.Term) {
+		outbox.Courier{Name: "webhook", Machine: s.machine, Handles: isWebhook, Deliver: s.webhooks().Deliver, Commit: term.Commit, Log: s.Log}.Run(ctx)
+	})
+	if s.Archive == "" {
+		return office, nil
+	}
+	root, err := s.storage.Resolve(s.Archive, "")
+	if err != nil {
+		return nil, fmt.Errorf("--archive: %w", err)
+	}
+	office.Duties = append(office.Duties, func(ctx context.Context, term *leader.Term) {
+		archive := outbox.Archive{Storage: &s.storage, Root: root, Source: s.service.Reader(term)}
+		forArchive := func(d *statepb.Delivery) bool { return !isWebhook(d) }
+		outbox.Courier{Name: "archive", Machine: s.machine, Handles: forArchive, Deliver: archive.Deliver, Commit: term.Commit, Log: s.Log}.Run(ctx)
+	})
+	return office, nil
+}
+
+func (s *server) webhooks() outbox.Webhooks {
+	return outbox.Webhooks{Allowed: s.WebhookAllow, Secret: s.WebhookSecret, Now: s.Now}
+}
+
+func (s *server) plan(spec *api.JobSpec) ([]*statepb.StagePlan, error) {
+	if url := spec.GetWebhookUrl(); url != "" {
+		if err := s.webhooks().Check(url); err != nil {
+			return nil, err
+		}
+	}
+	return plan.Stages(spec)
+}
+
+func (s *server) routes() http.Handler {
+	s.service = rpc.New(rpc.Config{
+		Machine: s.machine, Raft: s.raft, Office: s.office, Transport: s.port, Files: s.files, Member: s.member, Plan: s.plan, Stopping: s.stopping, Log: s.Log,
+	})
+	s.metrics.Watch(s.machine, s.raft, func(nodeID string) bool {
+		if term := s.office.Term(); term != nil {
+			return term.Connected(nodeID)
+		}
+		return s.alive(nodeID)
+	})
+	mux := http.NewServeMux()
+	s.service.Register(mux)
+	mux.Handle(raftnode.PathPrefix, s.raft.Handler())
+	mux.Handle(staging.PathPrefix, s.files.Handler())
+	mux.Handle("GET /metrics", s.metrics.Handler())
+	return transport.LocalOnly(mux)
+}
+
+func (s *server) serve(ctx context.Context, handler http.Handler) error {
+	web := s.port.NewServer(handler)
+	background, stop := context.WithCancel(context.Background())
+	failed := make(chan error, 2)
+	var parts sync.WaitGroup
+	parts.Go(func() { failed <- web.Serve(s.port.HTTPListener()) })
+	parts.Go(func() { s.metrics.Listener().Run(background, s.machine, s.Log) })
+	parts.Go(func() { s.keepFiles(background) })
+	parts.Go(func() { failed <- s.runGossip(background) })
+	s.Log.Info("the server has started", "name", s.Name, "address", s.port.Addr(), "version", version.Version)
+
+	var err error
+	select {
+	case <-ctx.Done():
+	case <-s.raft.Failed():
+		err = s.raft.Err()
+	case err = <-failed:
+	}
+	// Raft goes first, while calls can still be answered: it hands leadership over.
+	err = cmp.Or(err, s.raft.Close())
+	close(s.stopping)
+	stop()
+	drain, cancel := context.WithTimeout(context.Background(), drainPatience)
+	defer cancel()
+	if web.Shutdown(drain) != nil {
+		_ = web.Close()
+	}
+	parts.Wait()
+	return err
+}
+
+func (s *server) runGossip(ctx context.Context) error {
+	select {
+	case <-s.raft.Formed():
+	case <-ctx.Done():
+		return nil
+	}
+	gossip, err := membership.Start(membership.Config{
+		Transport: s.port, Join: s.Join, Logger: s.Log,
+		Self: membership.Member{ID: s.dir.ID(), Name: s.Name, Role: datadir.Server, Version: version.Version},
+	})
+	if err != nil {
+		return err
+	}
+	s.gossip.Store(gossip)
+	<-ctx.Done()
+	_ = gossip.Leave(drainPatience / 2) // Those who miss it find this server dead, which is as good.
+	return gossip.Shutdown()
+}
+
+func (s *server) member(id string) (membership.Member, bool) {
+	if gossip := s.gossip.Load(); gossip != nil {
+		return gossip.Member(id)
+	}
+	return membership.Member{}, false
+}
+
+func (s *server) alive(id string) bool {
+	member, _ := s.member(id)
+	return member.State == membership.Alive
+}

@@ -1,0 +1,32 @@
+package rpc
+
+import (
+	"context"
+
+	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/leader"
+	"example.com/jobtracker/internal/statepb"
+)
+
+// Reader lets the leader's own duties read jobs as a caller would.
+type Reader struct{ call *call }
+
+// Reader returns a reader for one term.
+func (s *Service) Reader(term *leader.Term) Reader {
+	return Reader{&call{Service: s, caller: &statepb.Caller{Admin: true}, term: term}}
+}
+
+// GetJob is JobService.GetJob.
+func (r Reader) GetJob(ctx context.Context, request *api.GetJobRequest) (*api.GetJobResponse, error) {
+	return r.call.getJob(ctx, request)
+}
+
+// ListTasks is JobService.ListTasks.
+func (r Reader) ListTasks(ctx context.Context, request *api.ListTasksRequest) (*api.ListTasksResponse, error) {
+	return r.call.listTasks(ctx, request)
+}
+
+// ReadLog is JobService.ReadLog.
+func (r Reader) ReadLog(ctx context.Context, request *api.ReadLogRequest) (*api.ReadLogResponse, error) {
+	return r.call.readLog(ctx, request)
+}

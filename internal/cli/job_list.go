@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -193,7 +194,7 @@ func (a *app) printJobs(jobs []*api.Job, ifNone string) error {
 // printJobsJSON prints an array with a job on each line, so that a long list needs little memory.
 func (a *app) printJobsJSON(jobs []*api.Job) error {
 	out := bufio.NewWriter(a.stdout)
-	out.WriteString("[")
+	fmt.Fprint(out, "[")
 	var line bytes.Buffer
 	for i, job := range jobs {
 		line.Reset()
@@ -201,11 +202,11 @@ func (a *app) printJobsJSON(jobs []*api.Job) error {
 			return err
 		}
 		if i > 0 {
-			out.WriteString(",\n ")
+			fmt.Fprint(out, ",\n ")
 		}
-		out.Write(bytes.TrimSpace(line.Bytes()))
+		fmt.Fprintf(out, "%s", bytes.TrimSpace(line.Bytes()))
 	}
-	out.WriteString("]\n")
+	fmt.Fprint(out, "]\n")
 	return out.Flush()
 }
 

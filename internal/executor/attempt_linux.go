@@ -19,6 +19,8 @@ const (
 	// Memory is first measured after sampleFast, and then less often, unless measuring is what enforces its limit.
 	sampleFast = 100 * time.Millisecond
 	sampleSlow = time.Second
+	// stuckAfter is how long a process may outlive SIGKILL before that is told.
+	stuckAfter = 10 * time.Second
 )
 
 // attempt is one attempt under the supervisor. All but its orders and logs belong to the goroutine in run.
@@ -100,7 +102,7 @@ func (a *attempt) run() Exit {
 			p.drain(func(data []byte) {
 				log.writer.Append(data)
 				if log.written.Store(log.writer.Written()); log.arrived() {
-					a.supervisor.announceOutput(a.spec.ID)
+					a.supervisor.announce(Event{ID: a.spec.ID})
 				}
 			})
 		})
@@ -175,8 +177,10 @@ func (a *attempt) execute(stdout, stderr int) Exit {
 	exit := judge(a.spec, status, stopped)
 	orphanCPU, orphanPeak := s.orphans.remove(a.lineage)
 	exit.Run, exit.CPU = time.Since(began), cpuTime(&usage)+orphanCPU
-	exit.PeakMemoryBytes = a.peak
-	if largest := max(peakResident(&usage), orphanPeak); largest > a.peak && s.floor.isBelow(largest) {
+	if exit.PeakMemoryBytes = a.peak; exit.Outcome == api.Attempt_OUT_OF_MEMORY {
+		exit.PeakMemoryBytes = max(a.peak, a.spec.MemoryBytes)
+	}
+	if largest := max(peakResident(&usage), orphanPeak); largest > exit.PeakMemoryBytes && s.floor.isBelow(largest) {
 		exit.PeakMemoryBytes = largest
 	}
 	return exit
@@ -261,7 +265,11 @@ func (a *attempt) endAll(exited <-chan struct{}) {
 			if a.group != nil {
 				a.group.Kill()
 			}
-			pause = min(pause, 10*time.Millisecond)
+			if pause = min(pause, 10*time.Millisecond); -grace > stuckAfter {
+				pause = sampleSlow
+				a.supervisor.announce(Event{ID: a.spec.ID, Stuck: fmt.Sprintf(
+					"process %d outlives SIGKILL: it waits for a device, or belongs to another user", left[len(left)-1])})
+			}
 		}
 		select {
 		case <-exited:

@@ -19,9 +19,6 @@ import (
 // RunLocal runs a task under this process, in a temporary folder, and returns when none of its processes is left.
 // Ending ctx stops it, with its grace. Its standard input is empty. No limit on memory or CPU applies.
 func RunLocal(ctx context.Context, task Task, stdout, stderr io.Writer) Exit {
-	if len(task.Argv) == 0 {
-		return NotStarted(errors.New("the task has no command"))
-	}
 	parent, err := os.MkdirTemp("", "jobtracker-")
 	if err == nil {
 		parent, err = filepath.Abs(parent)
@@ -30,7 +27,11 @@ func RunLocal(ctx context.Context, task Task, stdout, stderr io.Writer) Exit {
 		return NotStarted(Fault(err))
 	}
 	defer func() { _ = RemoveAll(parent) }() // the system clears what is left of a temporary folder
-	spec, err := Prepare(ctx, task, filepath.Join(parent, "task"))
+	dir := filepath.Join(parent, "task")
+	if err := errors.Join(os.Mkdir(dir, 0o700), os.Mkdir(TempDir(dir), 0o700)); err != nil {
+		return NotStarted(Fault(err))
+	}
+	spec, err := Prepare(ctx, task, dir)
 	if ctx.Err() != nil {
 		return Exit{Outcome: api.Attempt_KILLED, Diagnostics: stoppedOnOrder.diagnostics}
 	} else if err != nil {

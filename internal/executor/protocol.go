@@ -30,10 +30,11 @@ type Record struct {
 	Exit *Exit // nil while it runs
 }
 
-// Event is news of an attempt: its end or, with no Exit, the output that was awaited.
+// Event is news of an attempt: its end, why it cannot end or, with neither, the output that was awaited.
 type Event struct {
-	ID   string
-	Exit *Exit
+	ID    string
+	Exit  *Exit
+	Stuck string
 }
 
 type request struct {

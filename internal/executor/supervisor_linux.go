@@ -279,11 +279,11 @@ func (s *supervisor) handle(r request) {
 	}
 }
 
-func (s *supervisor) announceOutput(id string) {
+func (s *supervisor) announce(event Event) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.client != nil {
-		s.client.send(Event{ID: id})
+		s.client.send(event)
 	}
 }
 

@@ -51,14 +51,11 @@ type File struct {
 // TempDir is the TMPDIR of the task whose folder is dir.
 func TempDir(dir string) string { return dir + ".tmp" }
 
-// Prepare makes the task's folder dir (an absolute path) and its TempDir, and returns the process to start.
-// A Task with no Argv gives a Spec with no program. The caller removes both folders with RemoveAll,
-// also after an error, and passes an error to NotStarted.
+// Prepare places the task's files in its folder dir (an absolute path), and returns the process to start. The caller
+// makes dir and its TempDir, removes them with RemoveAll, and passes an error to NotStarted.
 func Prepare(ctx context.Context, task Task, dir string) (Spec, error) {
-	for _, folder := range []string{dir, TempDir(dir)} {
-		if err := makeFresh(folder); err != nil {
-			return Spec{}, Fault(fmt.Errorf("make the task's folder: %w", err))
-		}
+	if len(task.Argv) == 0 {
+		return Spec{}, errors.New("the task has no command")
 	}
 	if err := placeFiles(ctx, task.Files, dir); err != nil {
 		return Spec{}, err
@@ -75,24 +72,12 @@ func Prepare(ctx context.Context, task Task, dir string) (Spec, error) {
 	if spec.Env, err = environment(own); err != nil {
 		return Spec{}, err
 	}
-	if len(task.Argv) > 0 {
-		path, set := own["PATH"]
-		if !set {
-			path = os.Getenv("PATH")
-		}
-		spec.Path, err = findProgram(task.Argv[0], dir, spec.Dir, path)
+	path, set := own["PATH"]
+	if !set {
+		path = os.Getenv("PATH")
 	}
+	spec.Path, err = findProgram(task.Argv[0], dir, spec.Dir, path)
 	return spec, err
-}
-
-func makeFresh(dir string) error {
-	err := os.Mkdir(dir, 0o700)
-	if errors.Is(err, fs.ErrExist) || errors.Is(err, fs.ErrNotExist) {
-		if err = RemoveAll(dir); err == nil {
-			err = os.MkdirAll(dir, 0o700)
-		}
-	}
-	return err
 }
 
 // RemoveAll removes a task's folder, also one in which the task left read-only folders.

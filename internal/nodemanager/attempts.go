@@ -238,6 +238,10 @@ func (m *manager) exited(a *attempt, exit executor.Exit) {
 	if exit.Outcome == api.Attempt_NODE_FAULT {
 		m.health.checkSoon()
 	}
+	// By its exit alone, since after a crash this may be a winner whose report has been cleared away.
+	if a.record.KeepsOutput && exit.Outcome == api.Attempt_SUCCEEDED && !a.writtenOff {
+		m.keep(a.id)
+	}
 	if !a.record.Streaming {
 		m.conclude(a, endOf(a.id, exit))
 		return
@@ -255,9 +259,6 @@ func (m *manager) exited(a *attempt, exit executor.Exit) {
 func (m *manager) conclude(a *attempt, end *statepb.AttemptEnd) {
 	a.phase, a.end, a.progress = ended, end, nil
 	a.wakeReaders()
-	if a.record.KeepsOutput && end.Outcome == api.Attempt_SUCCEEDED && !a.writtenOff {
-		m.keep(a.id)
-	}
 	if a.writtenOff {
 		m.dying--
 		m.retire(a)

@@ -2,6 +2,7 @@ package nodemanager
 
 import (
 	"context"
+	"math/rand/v2"
 	"slices"
 	"sync"
 	"time"
@@ -15,8 +16,10 @@ const (
 	firstProbeInterval = 20 * time.Millisecond
 	fastProbingFor     = 3 * time.Second
 	lastProbeInterval  = 500 * time.Millisecond
-	probeTimeout       = time.Second
-	maxKnownServers    = 64
+	// In a large cluster each node asks less often, so that together they ask a server at most 5,000 times a second.
+	probeIntervalPerMember = 200 * time.Microsecond
+	probeTimeout           = time.Second
+	maxKnownServers        = 64
 )
 
 // leader is a server that claims to lead.
@@ -27,7 +30,7 @@ type leader struct {
 
 // servers lists every address at which there may be a server, the leader's first.
 func (l *link) servers() []string {
-	gossiped := l.gossipedServers()
+	gossiped, _ := l.gossiped()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	var unique []string
@@ -51,7 +54,9 @@ func (l *link) find(ctx context.Context, afterTerm uint64) leader {
 		leader  leader
 	}
 	answers, asking := make(chan answer), map[string]bool{}
-	began, next := time.Now(), time.NewTimer(0)
+	_, members := l.gossiped()
+	least := time.Duration(max(members, 1)) * probeIntervalPerMember
+	began, next := time.Now(), time.NewTimer(rand.N(least))
 	defer next.Stop()
 	for {
 		select {
@@ -76,7 +81,7 @@ func (l *link) find(ctx context.Context, afterTerm uint64) leader {
 				})
 			}
 		}
-		next.Reset(min(firstProbeInterval+max(time.Since(began)-fastProbingFor, 0)/20, lastProbeInterval))
+		next.Reset(max(least, min(firstProbeInterval+max(time.Since(began)-fastProbingFor, 0)/20, lastProbeInterval)))
 	}
 }
 

@@ -37,13 +37,14 @@ func (m *manager) join(ctx context.Context, dir *datadir.Dir) (stop func(leaving
 	if err != nil {
 		return nil, err
 	}
-	m.link.gossipedServers = func() (addresses []string) {
-		for _, member := range gossip.Members() {
+	m.link.gossiped = func() (addresses []string, count int) {
+		members := gossip.Members()
+		for _, member := range members {
 			if member.Role == datadir.Server && member.State == membership.Alive {
 				addresses = append(addresses, member.Address)
 			}
 		}
-		return addresses
+		return addresses, len(members)
 	}
 	stopUpdates := start(func(ctx context.Context) {
 		for sleep(ctx, gossipInterval) {

@@ -41,9 +41,11 @@ func (s *session) get(path, host string) (status int, body string) {
 func TestFullDiskIsTheNodesFaultAndClears(t *testing.T) {
 	t.Parallel()
 	var full atomic.Bool
+	var refused atomic.Int64
 	n, s := connected(t, func(c *nodemanager.Config) {
 		c.DiskHook = func(string) error {
 			if full.Load() {
+				refused.Add(1)
 				return syscall.ENOSPC
 			}
 			return nil
@@ -60,6 +62,15 @@ func TestFullDiskIsTheNodesFaultAndClears(t *testing.T) {
 	full.Store(false)
 	s.awaitProblem("")
 	s.run(command("true"), api.Attempt_SUCCEEDED)
+
+	// A start on a full disk waits for space.
+	n.stop()
+	full.Store(true)
+	before := refused.Load()
+	n.start()
+	eventually(t, "a write is refused", func() bool { return refused.Load() > before })
+	full.Store(false)
+	s = s.leader.accept()
 	if status, body := s.get("/healthz", ""); status != http.StatusOK {
 		t.Errorf("/healthz answers %d %s", status, body)
 	}

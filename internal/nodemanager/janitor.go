@@ -2,10 +2,14 @@ package nodemanager
 
 import (
 	"context"
+	"errors"
 	"io/fs"
 	"log/slog"
+	"os"
 	"path/filepath"
+	"strconv"
 	"sync"
+	"syscall"
 	"time"
 
 	"example.com/jobtracker/internal/executor"
@@ -14,11 +18,12 @@ import (
 // folders is the layout of a data folder. An empty ID gives the parent of all.
 type folders string
 
-func (f folders) work(id string) string { return filepath.Join(string(f), "work", id) }
-func (f folders) logs(id string) string { return filepath.Join(string(f), "logs", id) }
-func (f folders) kept(id string) string { return filepath.Join(string(f), "kept", id) }
-func (f folders) cache() string         { return filepath.Join(string(f), "cache") }
-func (f folders) socket() string        { return filepath.Join(string(f), "tasks.socket") }
+func (f folders) work(id string) string  { return filepath.Join(string(f), "work", id) }
+func (f folders) logs(id string) string  { return filepath.Join(string(f), "logs", id) }
+func (f folders) kept(id string) string  { return filepath.Join(string(f), "kept", id) }
+func (f folders) spare(id string) string { return filepath.Join(string(f), "spare", id) }
+func (f folders) cache() string          { return filepath.Join(string(f), "cache") }
+func (f folders) socket() string         { return filepath.Join(string(f), "tasks.socket") }
 
 // The folders of failed attempts are kept for a look, within these bounds.
 const (
@@ -27,20 +32,27 @@ const (
 	maxFailedDirBytes = 1 << 30 // in all
 )
 
+// maxSpareFolders bounds the empty folders that wait to be used again. Making and removing its two folders
+// is a fifth of the cost of a short task, since each takes and frees a block on the disk; renaming does not.
+const maxSpareFolders = 128
+
 // janitor removes folders in the background, so that nothing else waits for the disk.
 type janitor struct {
 	folders folders
 	log     *slog.Logger
 	wake    chan struct{}
+	spares  chan string
 
 	mu       sync.Mutex
 	doomed   []string
+	used     []string // to remove or to use again
 	toKeep   []string
 	dropKept bool
 
 	// These belong to run.
 	failed      []failedFolder
 	failedBytes int64
+	sparesMade  int
 }
 
 type failedFolder struct {
@@ -62,10 +74,10 @@ func (j *janitor) remove(path string) { j.change(func() { j.doomed = append(j.do
 func (j *janitor) finished(id string, failed bool) {
 	work := j.folders.work(id)
 	j.change(func() {
-		if j.doomed = append(j.doomed, executor.TempDir(work)); failed {
+		if j.used = append(j.used, executor.TempDir(work)); failed {
 			j.toKeep = append(j.toKeep, work)
 		} else {
-			j.doomed = append(j.doomed, work)
+			j.used = append(j.used, work)
 		}
 	})
 }
@@ -89,9 +101,14 @@ func (j *janitor) run(ctx context.Context) {
 
 func (j *janitor) sweep() {
 	j.mu.Lock()
-	doomed, toKeep, dropKept := j.doomed, j.toKeep, j.dropKept
-	j.doomed, j.toKeep, j.dropKept = nil, nil, false
+	doomed, used, toKeep, dropKept := j.doomed, j.used, j.toKeep, j.dropKept
+	j.doomed, j.used, j.toKeep, j.dropKept = nil, nil, nil, false
 	j.mu.Unlock()
+	for _, path := range used {
+		if !j.recycle(path) {
+			doomed = append(doomed, path)
+		}
+	}
 	for _, path := range toKeep {
 		if size := sizeOf(path); size > maxFailedDirBytes {
 			doomed = append(doomed, path)
@@ -107,6 +124,56 @@ func (j *janitor) sweep() {
 			j.log.Warn("cannot remove a folder", "error", err)
 		}
 	}
+}
+
+// provide puts an empty folder at path.
+func (j *janitor) provide(path string) error {
+	select {
+	case spare := <-j.spares:
+		if syscall.Rename(spare, path) == nil {
+			return nil
+		}
+		j.remove(spare)
+	default:
+	}
+	err := os.Mkdir(path, 0o700)
+	if errors.Is(err, fs.ErrExist) || errors.Is(err, fs.ErrNotExist) {
+		if err = executor.RemoveAll(path); err == nil {
+			err = os.MkdirAll(path, 0o700)
+		}
+	}
+	return err
+}
+
+// recycle takes a folder as a spare, if it is as good as new.
+func (j *janitor) recycle(path string) bool {
+	if len(j.spares) == cap(j.spares) {
+		return false
+	}
+	fd, err := syscall.Open(path, syscall.O_RDONLY|syscall.O_DIRECTORY|syscall.O_NOFOLLOW|syscall.O_CLOEXEC, 0)
+	if err != nil {
+		return false
+	}
+	defer syscall.Close(fd)
+	var stat syscall.Stat_t
+	if syscall.Fstat(fd, &stat) != nil || stat.Mode&0o7777 != 0o700 || int(stat.Uid) != os.Geteuid() || stat.Size > 4096 {
+		return false
+	}
+	var listing [1024]byte
+	for n := -1; n != 0; {
+		if n, err = syscall.ReadDirent(fd, listing[:]); err != nil {
+			return false
+		} else if _, names, _ := syscall.ParseDirent(listing[:n], 1, nil); names > 0 {
+			return false
+		}
+	}
+	j.sparesMade++
+	spare := j.folders.spare(strconv.Itoa(j.sparesMade))
+	if syscall.Rename(path, spare) != nil {
+		return false
+	}
+	j.spares <- spare
+	return true
 }
 
 func sizeOf(dir string) (bytes int64) {

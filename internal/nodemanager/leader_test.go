@@ -26,7 +26,7 @@ import (
 	"example.com/jobtracker/membership"
 )
 
-const patience = 60 * time.Second
+const patience = 45 * time.Second
 
 // leader is a server whose every order comes from the test, so that tests reach the protocol's corners.
 type leader struct {

@@ -60,8 +60,9 @@ func (s *stream) report(end *statepb.AttemptEnd) {
 
 // link keeps one session with the leader, whichever server that is.
 type link struct {
-	m               *manager
-	gossipedServers func() []string
+	m *manager
+	// gossiped gives the servers that gossip knows to be alive, and the number of all members.
+	gossiped func() (servers []string, members int)
 	// nudged says that there may be a new leader.
 	nudged chan struct{}
 
@@ -118,7 +119,7 @@ func (l *link) run(ctx context.Context) {
 	// A session's goroutines may be stuck in a write to a hung leader, and the next session must not wait for them.
 	var goroutines sync.WaitGroup
 	defer goroutines.Wait()
-	var next leader
+	var next, last leader
 	var lastWarning time.Time
 	for failures := 0; ctx.Err() == nil; {
 		if next.address == "" {
@@ -132,9 +133,10 @@ func (l *link) run(ctx context.Context) {
 			return
 		}
 		if s.answered.Load() {
-			failures = 0
 			l.m.log.Info("lost the leader", "leader", s.leader.address, "reason", err)
-			continue
+		}
+		if s.leader != last || time.Since(s.began) > dropAfter {
+			failures, last = 0, s.leader
 		}
 		// A new leader refuses for a moment, while it catches up. One that goes on refusing has a reason to tell.
 		failures++
@@ -143,7 +145,12 @@ func (l *link) run(ctx context.Context) {
 			l.m.log.Warn("the leader does not take this node", "leader", s.leader.address, "error", err)
 		}
 		if next.address == "" {
-			sleep(ctx, min(time.Duration(failures)*2*time.Millisecond, time.Second))
+			select {
+			case <-ctx.Done():
+			case <-l.nudged:
+				notify(l.nudged) // for the search
+			case <-time.After(min(time.Duration(failures-1)*2*time.Millisecond, time.Second)):
+			}
 		}
 	}
 }
@@ -192,7 +199,10 @@ func (s *session) run(ctx context.Context, goroutines *sync.WaitGroup) (leader, 
 	check := time.NewTimer(suspectAfter)
 	defer check.Stop()
 	for {
-		suspect := false
+		suspect, nudged := false, s.link.nudged
+		if found != nil {
+			nudged = nil
+		}
 		select {
 		case <-ctx.Done():
 			return leader{}, context.Cause(ctx)
@@ -204,8 +214,9 @@ func (s *session) run(ctx context.Context, goroutines *sync.WaitGroup) (leader, 
 			if found = nil; next.address != "" {
 				return next, errors.New("another term has begun")
 			}
-		case <-s.link.nudged:
+		case <-nudged:
 			suspect = true
+			notify(s.link.nudged) // for the search, which then asks at once
 		case <-check.C:
 			silence := s.silence()
 			if silence >= dropAfter {

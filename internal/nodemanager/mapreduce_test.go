@@ -171,3 +171,17 @@ func TestFailedMapper(t *testing.T) {
 	s.acknowledge(end.AttemptId)
 	eventually(t, "its output is gone", func() bool { return !exists(n.path("kept", end.AttemptId)) })
 }
+
+func TestWinnersOutputOutlivesACrashJustAfterItsAcknowledgement(t *testing.T) {
+	t.Parallel()
+	n, s := connectedProcess(t)
+	w := newWordCount(t, s, splitWords)
+	id := w.win(s, "map", 0, 0, 2).AttemptId
+	eventually(t, "its report is cleared away", func() bool { return !exists(n.path("work", id+".tmp")) })
+	n.kill()
+	n.startProcess()
+	s = s.leader.greeted()
+	s.orders <- &wirepb.Orders{Complete: true}
+	w.win(s, "map", 1, 0, 2)
+	w.finish(s, w.startReducers(s))
+}

@@ -93,6 +93,13 @@ func Run(ctx context.Context, cfg Config) error {
 	if err := cfg.validate(); err != nil {
 		return err
 	}
+	if err := run(ctx, cfg); ctx.Err() == nil {
+		return err
+	}
+	return nil
+}
+
+func run(ctx context.Context, cfg Config) error {
 	dir, err := datadir.Open(cfg.DataDir, cfg.Name, datadir.NodeManager)
 	if err != nil {
 		return err
@@ -108,15 +115,15 @@ func Run(ctx context.Context, cfg Config) error {
 		return err
 	}
 	defer state.db.Close()
+	if err := state.beginIncarnation(ctx, cfg.Logger); err != nil {
+		return dir.Damaged(state.db.Path(), err)
+	}
 	m, err := newManager(ctx, cfg, dir, port, state)
 	if err != nil {
 		return err
 	}
 	m.restore(records)
-	if err := m.run(ctx, dir); ctx.Err() == nil {
-		return err
-	}
-	return nil
+	return m.run(ctx, dir)
 }
 
 func newManager(ctx context.Context, cfg Config, dir *datadir.Dir, port *transport.Transport, state *store) (m *manager, err error) {
@@ -125,7 +132,7 @@ func newManager(ctx context.Context, cfg Config, dir *datadir.Dir, port *transpo
 		uptime: func() time.Duration { return earlier + time.Since(began) }, transport: port, store: state,
 		attempts: map[string]*attempt{}, kept: map[string]map[string]bool{}, polls: map[pollKey]*poll{}, unsaved: map[string]*record{},
 		history: history{maxBytes: cfg.TotalLogBytes, maxCount: cfg.LogCount, maxAge: cfg.LogAge, known: map[string]struct{}{}}}
-	m.janitor = &janitor{folders: m.folders, log: m.log, wake: make(chan struct{}, 1)}
+	m.janitor = &janitor{folders: m.folders, log: m.log, wake: make(chan struct{}, 1), spares: make(chan string, maxSpareFolders)}
 	m.health = &health{cfg: &m.cfg, dir: dir.Path(), soon: make(chan struct{}, 1), changed: m.problemChanged, lowOnSpace: m.makeRoom}
 	m.link = &link{m: m, nudged: make(chan struct{}, 1)}
 	m.link.setConnection("", nil)

@@ -30,7 +30,8 @@ const (
 
 // prepare makes an attempt's folder, and returns its process. It holds no lock.
 func (m *manager) prepare(ctx context.Context, start *wirepb.Start, job *wirepb.JobInfo) (executor.Spec, error) {
-	if err := m.cfg.DiskHook("prepare"); err != nil {
+	dir := m.folders.work(start.AttemptId)
+	if err := m.makeFolders(dir); err != nil {
 		return executor.Spec{}, executor.Fault(fmt.Errorf("make the task's folder: %w", err))
 	}
 	spec := job.GetSpec()
@@ -44,7 +45,7 @@ func (m *manager) prepare(ctx context.Context, start *wirepb.Start, job *wirepb.
 	if spec.GetKillGrace() != nil {
 		task.Grace = spec.GetKillGrace().AsDuration()
 	}
-	dir, files := m.folders.work(start.AttemptId), spec.GetFiles()
+	files := spec.GetFiles()
 	if spec.GetStreaming() != nil {
 		task.Argv = []string{m.binary, mrtask.Arg, executor.TempDir(dir)}
 		if start.Stage == mapreduce.StageSetup || start.Stage == mapreduce.StageCleanup {
@@ -76,6 +77,16 @@ func (m *manager) prepare(ctx context.Context, start *wirepb.Start, job *wirepb.
 	process.MemoryBytes, process.CapCPU = start.GetResources().GetMemoryBytes(), m.cfg.CapCPU
 	process.LogDir, process.LogBytes = m.folders.logs(start.AttemptId), m.cfg.LogBytes
 	return process, err
+}
+
+func (m *manager) makeFolders(dir string) error {
+	if err := m.cfg.DiskHook("prepare"); err != nil {
+		return err
+	}
+	if err := m.janitor.provide(dir); err != nil {
+		return err
+	}
+	return m.janitor.provide(executor.TempDir(dir))
 }
 
 func (m *manager) visibleGPUs(own []int32) (string, error) {

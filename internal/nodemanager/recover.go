@@ -17,6 +17,7 @@ import (
 	"example.com/jobtracker/internal/executor"
 	"example.com/jobtracker/internal/executor/tasklog"
 	"example.com/jobtracker/internal/statepb"
+	"example.com/jobtracker/internal/wirepb"
 )
 
 const (
@@ -144,7 +145,12 @@ func (m *manager) takeEvents(ctx context.Context, client *executor.Client) error
 			return err
 		}
 		m.mu.Lock()
-		if a := m.attempts[event.ID]; a != nil && event.Exit == nil {
+		if a := m.attempts[event.ID]; a != nil && event.Stuck != "" {
+			if a.progress.GetStatus() != event.Stuck {
+				m.log.Warn("an attempt cannot end", "attempt", a.id, "reason", event.Stuck)
+			}
+			a.progress = &wirepb.Progress{AttemptId: a.id, Status: event.Stuck}
+		} else if a != nil && event.Exit == nil {
 			a.wakeReaders()
 		} else if a != nil && a.phase == running {
 			m.exited(a, *event.Exit)
@@ -155,8 +161,9 @@ func (m *manager) takeEvents(ctx context.Context, client *executor.Client) error
 
 // tidyFolders accounts for what an earlier run left in the data folder. Call it once, before any attempt starts.
 func (m *manager) tidyFolders() error {
-	var names [3][]os.DirEntry
-	for i, dir := range []string{m.folders.work(""), m.folders.kept(""), m.folders.logs("")} {
+	os.RemoveAll(m.folders.spare(""))
+	var names [4][]os.DirEntry
+	for i, dir := range []string{m.folders.work(""), m.folders.kept(""), m.folders.logs(""), m.folders.spare("")} {
 		err := os.MkdirAll(dir, 0o700)
 		if err == nil {
 			names[i], err = os.ReadDir(dir)

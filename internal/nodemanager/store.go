@@ -1,13 +1,16 @@
 package nodemanager
 
 import (
+	"context"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"hash/crc32"
 	"io/fs"
+	"log/slog"
 	"os"
+	"path/filepath"
 	"runtime/debug"
 	"syscall"
 	"time"
@@ -62,7 +65,7 @@ type record struct {
 // errNewerFormat is not damage.
 var errNewerFormat = errors.New("run the newer version that wrote it")
 
-// openStore reads the state file, checks it and begins a new incarnation.
+// openStore reads the state file and checks it.
 func openStore(dir *datadir.Dir, hook func(string) error) (*store, map[string]record, error) {
 	path := dir.Path(stateFile)
 	// The file is made before the node joins a cluster, so a member without it has lost it.
@@ -75,12 +78,6 @@ func openStore(dir *datadir.Dir, hook func(string) error) (*store, map[string]re
 	s := &store{hook: hook}
 	records, err := s.load(path, fresh)
 	if err == nil {
-		s.meta.Format, s.meta.Incarnation = stateFormat, s.meta.Incarnation+1
-		if err = s.write(nil, s.meta.Uptime); err == nil {
-			err = datadir.SyncDir(dir.Path())
-		}
-	}
-	if err == nil {
 		return s, records, nil
 	}
 	if s.db != nil {
@@ -90,6 +87,25 @@ func openStore(dir *datadir.Dir, hook func(string) error) (*store, map[string]re
 		return nil, nil, fmt.Errorf("cannot use %s: %w", path, err)
 	}
 	return nil, nil, dir.Damaged(path, err)
+}
+
+// beginIncarnation waits out a disk that is full, since attempts may be waiting to be adopted.
+func (s *store) beginIncarnation(ctx context.Context, log *slog.Logger) error {
+	s.meta.Format, s.meta.Incarnation = stateFormat, s.meta.Incarnation+1
+	for tries := 0; ; tries++ {
+		err := s.write(nil, s.meta.Uptime)
+		if err == nil {
+			return datadir.SyncDir(filepath.Dir(s.db.Path()))
+		} else if !executor.IsNodeFault(err) {
+			return err
+		}
+		if tries%60 == 0 {
+			log.Warn("waiting for the disk to take writes", "file", s.db.Path(), "error", err)
+		}
+		if !sleep(ctx, time.Second) {
+			return err
+		}
+	}
 }
 
 // catchDamage turns into an error the panic or the memory fault with which bbolt meets a damaged page.

@@ -242,3 +242,16 @@ func BenchmarkNoOpTasks(b *testing.B) {
 		})
 	}
 }
+
+func TestEveryTaskFindsFreshFolders(t *testing.T) {
+	t.Parallel()
+	n, s := connected(t)
+	const look = `stat -c '%a %F' . "$TMPDIR"; find . "$TMPDIR" -mindepth 1; `
+	for _, mess := range []string{"", "touch .hidden $TMPDIR/file", "", "chmod 777 . $TMPDIR", "", "rmdir $TMPDIR; ln -s " + t.TempDir() + " $TMPDIR", "", ""} {
+		id := s.run(command("sh", "-c", look+mess), api.Attempt_SUCCEEDED).AttemptId
+		if got := s.stdout(id); got != "700 directory\n700 directory\n" {
+			t.Fatalf("the task found %q", got)
+		}
+		eventually(t, "its folders are gone", func() bool { return !exists(n.path("work", id)) && !exists(n.path("work", id+".tmp")) })
+	}
+}

@@ -211,17 +211,28 @@ func (g *Group) LimitCPU(cpus float64, hard bool) error {
 	return nil
 }
 
-// OutOfMemory reports whether the kernel has killed a process of the group for lack of memory.
+// OutOfMemory reports whether the kernel has killed a process because the group reached its limit,
+// and not because the whole machine ran short.
 func (g *Group) OutOfMemory() bool {
 	if g.memory == "" {
 		return false
 	}
-	file := "memory.oom_control"
 	if g.root.mode == V2 {
-		file = "memory.events"
+		events := "\n" + read(g.memory, "memory.events")
+		return numberAfter(events, "\noom_kill ") > 0 && numberAfter(events, "\noom ") > 0
 	}
-	_, count, found := strings.Cut(read(g.memory, file), "oom_kill ")
-	return found && !strings.HasPrefix(count, "0")
+	// The charge that fails may be a huge page's.
+	const slack = 4 << 20
+	return numberAfter(read(g.memory, "memory.oom_control"), "\noom_kill ") > 0 &&
+		max(numberAfter(read(g.memory, "memory.max_usage_in_bytes"), ""), numberAfter(read(g.memory, "memory.memsw.max_usage_in_bytes"), ""))+slack >=
+			numberAfter(read(g.memory, "memory.limit_in_bytes"), "")
+}
+
+func numberAfter(text, label string) int64 {
+	_, rest, _ := strings.Cut(text, label)
+	digits, _, _ := strings.Cut(rest, "\n")
+	n, _ := strconv.ParseInt(digits, 10, 64)
+	return n
 }
 
 // Kill sends SIGKILL to all in the group.

@@ -6,6 +6,7 @@
 package proc
 
 import (
+	"errors"
 	"hash/fnv"
 	"os"
 	"syscall"
@@ -84,7 +85,7 @@ type Tracker struct {
 // NewTracker follows root, which leads a process group and was started with mark.
 func NewTracker(root int, mark Mark) *Tracker { return &Tracker{root: root, mark: mark} }
 
-// Living lists the processes that are alive now.
+// Living lists the processes that are alive now, and that this one may signal.
 func (t *Tracker) Living() []int {
 	// A process that forks and exits during a look can hide both from it, so an empty one is repeated.
 	for range 2 {
@@ -98,7 +99,9 @@ func (t *Tracker) Living() []int {
 		t.seen = map[int]uint64{}
 		var pids []int
 		for _, p := range found {
-			t.seen[p.PID], pids = p.Start, append(pids, p.PID)
+			if t.seen[p.PID] = p.Start; !errors.Is(syscall.Kill(p.PID, 0), syscall.EPERM) {
+				pids = append(pids, p.PID)
+			}
 		}
 		if len(pids) > 0 {
 			return pids

@@ -75,7 +75,11 @@ func (a *attempt) mapAndSort(ctx context.Context, in feed) (records int64, data 
 	}
 	defer sort.Close()
 	defer cancel() // first, so that Close does not wait for a combiner
-	if err := a.runStep(ctx, a.config.Mapper, in, sink{emit: wrap(a.config, sort.Add)}); err != nil {
+	out := sink{emit: wrap(a.config, sort.Add)}
+	if !isWrapped(a.config) {
+		out.batch = sort.AddBatch
+	}
+	if err := a.runStep(ctx, a.config.Mapper, in, out); err != nil {
 		return 0, nil, err
 	}
 	segments, err := sort.Finish()

@@ -79,6 +79,8 @@ type feed struct {
 type sink struct {
 	part *record.Writer
 	emit record.Emit
+	// batch, if set, is a faster way to reach emit.
+	batch record.EmitBatch
 }
 
 // runStep runs a mapper, combiner or reducer.
@@ -103,8 +105,8 @@ func (a *attempt) runStep(ctx context.Context, step conf.Step, in feed, out sink
 	})
 	switch {
 	case errors.Is(err, command.ErrSilent):
-		return fmt.Errorf("Task %s failed to report status for %g seconds. Killing! The %s %q read and wrote nothing; "+ //nolint:staticcheck // Hadoop's words
-			"have it print reporter:status: lines, or raise mapreduce.task.timeout", a.AttemptID, a.config.Timeout.Seconds(), step.Role, step.Command)
+		return fmt.Errorf("Task %s failed to report status for %g seconds. Killing! The %s %q %w; "+ //nolint:staticcheck // Hadoop's words
+			"have it print reporter:status: lines, or raise mapreduce.task.timeout", a.AttemptID, a.config.Timeout.Seconds(), step.Role, step.Command, err)
 	case err != nil:
 		return fmt.Errorf("the %s %q: %w", step.Role, step.Command, err)
 	case outcome.Status != 0 && !a.config.IgnoreExitStatus:
@@ -137,8 +139,10 @@ func (a *attempt) drain(stdout io.Reader, format record.Format, out sink, muted 
 		a.log.warn(warnDroppedOutput, min(dropped, 1))
 	case out.part != nil:
 		loneCRs, err = record.Copy(out.part, stdout, format)
+	case out.batch != nil:
+		loneCRs, err = record.Read(stdout, format, out.batch)
 	default:
-		loneCRs, err = record.Read(stdout, format, out.emit)
+		loneCRs, err = record.Read(stdout, format, out.emit.OneByOne)
 	}
 	a.log.warn(warnLoneCR, loneCRs)
 	return err

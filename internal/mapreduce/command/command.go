@@ -47,7 +47,7 @@ type Outcome struct {
 
 // The errors of Run that are the command's doing.
 var (
-	ErrSilent     = errors.New("the command was silent for too long")
+	ErrSilent     = errors.New("read and wrote nothing for too long")
 	ErrBrokenPipe = errors.New("it ended without reading its input (broken pipe). As in Hadoop, that is forgiven " +
 		"only for the last 128 KiB; read to the end, as in: sh -c 'head; cat >/dev/null'")
 )

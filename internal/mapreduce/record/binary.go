@@ -33,10 +33,10 @@ const maxNesting = 1000
 
 var fixedSizes = [...]int{typeByte: 1, typeBool: 1, typeInt: 4, typeLong: 8, typeFloat: 4, typeDouble: 8}
 
-func readBinary(source io.Reader, framing Framing, emit Emit) error {
+func readBinary(source io.Reader, framing Framing, emit EmitBatch) error {
 	r := binaryReader{source: bufio.NewReaderSize(source, 128<<10)}
 	defer func() { offheap.Free(r.pair) }()
-	field := r.rawField
+	batch, field := make([]Pair, 0, 1), r.rawField
 	if framing == TypedBytes {
 		field = func() error { return r.typedField(0) }
 	}
@@ -56,7 +56,7 @@ func readBinary(source io.Reader, framing Framing, emit Emit) error {
 		if err != nil {
 			return fmt.Errorf("record %d of the command's output is not valid %s: %w", number, framing, err)
 		}
-		if err := emit(r.pair[:keyEnd], r.pair[keyEnd:], 1); err != nil {
+		if err := emit(append(batch, Pair{r.pair[:keyEnd], r.pair[keyEnd:]})); err != nil {
 			return err
 		}
 	}

@@ -2,29 +2,31 @@ package record
 
 import (
 	"bytes"
+	"encoding/binary"
 	"io"
 	"math"
+	"math/bits"
 
 	"example.com/jobtracker/internal/mapreduce/lines"
 )
 
 // Read sends a command's output to emit. It returns how many records ended in a lone CR.
-func Read(source io.Reader, format Format, emit Emit) (loneCRs int64, err error) {
+func Read(source io.Reader, format Format, emit EmitBatch) (loneCRs int64, err error) {
 	return read(source, format, emit, nil)
 }
 
 // Copy is Read into a part file's Writer. It need not hold a long line whole.
 func Copy(part *Writer, source io.Reader, format Format) (loneCRs int64, err error) {
-	return read(source, format, part.Write, part)
+	return read(source, format, Emit(part.Write).OneByOne, part)
 }
 
-func read(source io.Reader, format Format, emit Emit, part *Writer) (int64, error) {
+func read(source io.Reader, format Format, emit EmitBatch, part *Writer) (int64, error) {
 	if format.Framing == RawBytes || format.Framing == TypedBytes {
 		return 0, readBinary(source, format.Framing, emit)
 	}
 	reader := lines.NewReader(source, 0, nil)
 	defer reader.Close()
-	cutter := cutter{separator: []byte(format.Separator), fields: format.KeyFields}
+	cutter := cutter{separator: []byte(format.Separator), fields: format.KeyFields, batch: new([MaxBatch]Pair)}
 	if format.Framing == KeyOnlyText {
 		cutter.fields = 0
 	}
@@ -47,8 +49,8 @@ func read(source io.Reader, format Format, emit Emit, part *Writer) (int64, erro
 		if err != nil {
 			return 0, err
 		}
-		key, value := cutter.cut(line)
-		if err := emit(key, value, 1); err != nil {
+		cutter.batch[0].Key, cutter.batch[0].Value = cutter.cut(line)
+		if err := emit(cutter.batch[:1]); err != nil {
 			return 0, err
 		}
 	}
@@ -58,6 +60,7 @@ func read(source io.Reader, format Format, emit Emit, part *Writer) (int64, erro
 type cutter struct {
 	separator []byte
 	fields    int
+	batch     *[MaxBatch]Pair
 }
 
 func (c cutter) cut(line []byte) (key, value []byte) {
@@ -77,22 +80,39 @@ func (c cutter) cut(line []byte) (key, value []byte) {
 }
 
 // emitBlock emits lines that each end in LF.
-func (c cutter) emitBlock(block []byte, emit Emit) error {
+func (c cutter) emitBlock(block []byte, emit EmitBatch) error {
 	if !bytes.Contains(block, c.separator) {
 		c.fields = 0
 	}
 	for len(block) > 0 {
-		end := bytes.IndexByte(block, '\n')
-		key, value := block[:end], []byte(nil)
-		if c.fields > 0 {
-			key, value = c.cut(key)
+		n := 0
+		for ; n < MaxBatch && len(block) > 0; n++ {
+			end := shortLineEnd(block)
+			if end == 8 {
+				end = bytes.IndexByte(block, '\n')
+			}
+			key, value := block[:end], []byte(nil)
+			if c.fields > 0 {
+				key, value = c.cut(key)
+			}
+			c.batch[n], block = Pair{key, value}, block[end+1:]
 		}
-		if err := emit(key, value, 1); err != nil {
+		if err := emit(c.batch[:n]); err != nil {
 			return err
 		}
-		block = block[end+1:]
 	}
 	return nil
+}
+
+// shortLineEnd returns the index of an LF among the first eight bytes, or 8. For a word, that is cheaper
+// than a call of IndexByte.
+func shortLineEnd(text []byte) int {
+	const ones = 0x0101010101010101
+	if len(text) < 8 {
+		return 8
+	}
+	word := binary.LittleEndian.Uint64(text) ^ '\n'*ones
+	return bits.TrailingZeros64((word-ones)&^word&(0x80*ones)) / 8
 }
 
 // copyLongLine copies the line that begins with piece. The separator is one byte, so no piece cuts it.

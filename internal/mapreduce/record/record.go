@@ -5,6 +5,25 @@ package record
 // Emit receives count copies of one pair. The slices are valid only during the call.
 type Emit func(key, value []byte, count int) error
 
+// Pair is a key and a value.
+type Pair struct{ Key, Value []byte }
+
+// EmitBatch receives up to MaxBatch pairs, which are valid only during the call.
+type EmitBatch func(pairs []Pair) error
+
+// MaxBatch is the most pairs that an EmitBatch receives.
+const MaxBatch = 64
+
+// OneByOne passes each pair of a batch to emit.
+func (emit Emit) OneByOne(pairs []Pair) error {
+	for i := range pairs {
+		if err := emit(pairs[i].Key, pairs[i].Value, 1); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // Source sends a sequence of pairs to emit.
 type Source func(emit Emit) error
 

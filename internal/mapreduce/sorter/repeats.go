@@ -60,12 +60,23 @@ func hashKey(key []byte) uint32 {
 	return uint32(mix(h, runfile.Prefix(key))>>32) | 1<<31
 }
 
+// touch loads the slots of some hashes, and the records that they lead to.
+//
+//go:noinline
+func (r *repeats) touch(b *buffer, hashes []uint32) (sum byte) {
+	mask := uint32(len(r.slots) - 1)
+	for _, hash := range hashes {
+		sum += b.memory[r.slots[hash&mask].offset+recordHeaderBytes]
+	}
+	return sum
+}
+
 // absorb counts the record as a repeat if it can. If not, it returns the slot for the record's offset.
-func (r *repeats) absorb(b *buffer, key, value []byte, count int) (place *slot, absorbed bool) {
+func (r *repeats) absorb(b *buffer, hash uint32, key, value []byte, count int) (place *slot, absorbed bool) {
 	if b.records > len(r.slots)/4 && len(r.slots) < mostSlots {
 		r.grow()
 	}
-	hash, mask := hashKey(key), uint32(len(r.slots)-1)
+	mask := uint32(len(r.slots) - 1)
 	place = &r.slots[hash&mask]
 	for probe := range uint32(maxProbes) {
 		s := &r.slots[(hash+probe)&mask]

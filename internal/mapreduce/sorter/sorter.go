@@ -66,6 +66,31 @@ func (s *Sorter) Close() {
 
 // Add is a record.Emit, for counts that fit 32 bits.
 func (s *Sorter) Add(key, value []byte, count int) error {
+	if s.repeats.off {
+		return s.add(key, value, count, 0)
+	}
+	return s.add(key, value, count, hashKey(key))
+}
+
+// AddBatch is a record.EmitBatch. It is faster than Add, because the batch's cache misses overlap.
+func (s *Sorter) AddBatch(pairs []record.Pair) error {
+	var hashes [record.MaxBatch]uint32
+	if !s.repeats.off {
+		for i := range pairs {
+			hashes[i] = hashKey(pairs[i].Key)
+		}
+		s.repeats.touch(s.filling, hashes[:len(pairs)])
+	}
+	for i := range pairs {
+		if err := s.add(pairs[i].Key, pairs[i].Value, 1, hashes[i]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// add takes the key's hash, or 0 if the search for repeats was off.
+func (s *Sorter) add(key, value []byte, count int, hash uint32) error {
 	s.Added += int64(count)
 	if !s.filling.fits(len(key) + len(value)) {
 		if err := s.swap(); err != nil {
@@ -75,9 +100,9 @@ func (s *Sorter) Add(key, value []byte, count int) error {
 			return s.spillAlone(key, value, count)
 		}
 	}
-	if s.repeats.off {
+	if s.repeats.off || hash == 0 {
 		s.filling.add(key, value, count, s.partition(key, value))
-	} else if place, absorbed := s.repeats.absorb(s.filling, key, value, count); !absorbed {
+	} else if place, absorbed := s.repeats.absorb(s.filling, hash, key, value, count); !absorbed {
 		place.offset = s.filling.add(key, value, count, s.partition(key, value))
 	}
 	return nil

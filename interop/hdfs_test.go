@@ -68,6 +68,19 @@ func testPermissions(t *testing.T, c *hdfsCluster) {
 	}
 }
 
+func testErasureCoding(t *testing.T, c *hdfsCluster) {
+	f := c.New(t)
+	f.Must(f.Client.MkdirAll(t.Context(), f.Dir))
+	c.order(t, "erasure-code", f.Dir.Name)
+	_, readErr := f.Client.Open(t.Context(), f.Dir.Join("coded"), 0, -1)
+	_, writeErr := f.Client.Create(t.Context(), f.Dir.Join("sub/new"))
+	for _, err := range []error{readErr, writeErr} {
+		if err == nil || !strings.Contains(err.Error(), "erasure-coded") {
+			t.Errorf("got %v, want a refusal by name", err)
+		}
+	}
+}
+
 func testTrash(f *storagetest.Fixture) {
 	p := f.Write("file", "kept")
 	s := newSession(f.T, f.Backend)

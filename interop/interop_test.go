@@ -21,6 +21,7 @@ func TestHDFS(t *testing.T) {
 	t.Run("SameAsHadoopFS", func(t *testing.T) { testSameAsHadoopFS(t, c) })
 	t.Run("Trash", func(t *testing.T) { testTrash(c.New(t)) })
 	t.Run("Permissions", func(t *testing.T) { testPermissions(t, c) })
+	t.Run("ErasureCoding", func(t *testing.T) { testErasureCoding(t, c) })
 	t.Run("Failover", func(t *testing.T) { testFailover(t, c) })
 }
 

@@ -84,7 +84,7 @@ func hdfsTransient(err error) bool {
 	if remote := (remoteError{}); errors.As(err, &remote) {
 		return remote.class == "RetriableException" || remote.class == "StandbyException" || remote.class == "SafeModeException"
 	}
-	for _, final := range []error{fs.ErrNotExist, fs.ErrExist, fs.ErrPermission, fs.ErrInvalid, syscall.EISDIR, errChanged} {
+	for _, final := range []error{fs.ErrNotExist, fs.ErrExist, fs.ErrPermission, fs.ErrInvalid, syscall.EISDIR, errChanged, errErasureCoded} {
 		if errors.Is(err, final) {
 			return false
 		}
@@ -169,6 +169,13 @@ func fileID(fi fs.FileInfo) uint64 {
 	return status.GetFileId()
 }
 
+var errErasureCoded = errors.New("erasure-coded files are not supported: use a folder with plain replication")
+
+func isErasureCoded(fi fs.FileInfo) bool {
+	status, _ := fi.Sys().(*hdfs.FileStatus)
+	return status.GetEcPolicy() != nil
+}
+
 func (h *hdfsFS) open(ctx context.Context, p Path, offset, length int64) (io.ReadCloser, error) {
 	var first fs.FileInfo
 	r := &resumingReader{ctx: ctx, retry: h.retry, path: p, offset: offset}
@@ -184,6 +191,8 @@ func (h *hdfsFS) open(ctx context.Context, p Path, offset, length int64) (io.Rea
 		switch {
 		case f.Stat().IsDir():
 			return nil, syscall.EISDIR
+		case isErasureCoded(f.Stat()):
+			return nil, errErasureCoded
 		case first == nil:
 			first = f.Stat()
 		case fileID(first) != fileID(f.Stat()) || f.Stat().Size() < first.Size():

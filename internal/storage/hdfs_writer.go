@@ -25,6 +25,10 @@ func (h *hdfsFS) createNew(ctx context.Context, p Path) (Writer, error) {
 		if again {
 			_ = c.Remove(p.Name) // every caller's name is its own alone
 		}
+		// The library would write such a file as if it were replicated.
+		if dir, err := c.Stat(p.Dir().Name); err != nil || isErasureCoded(dir) {
+			return cmp.Or(err, errErasureCoded)
+		}
 		w.blockSize = cmp.Or(h.blockSize, h.defaults.BlockSize)
 		w.file, err = c.CreateFile(p.Name, cmp.Or(int(h.replication), h.defaults.Replication), w.blockSize, 0o666&^h.umask)
 		return err

@@ -18,7 +18,7 @@ import (
 const (
 	sessionName       = "jobtracker"
 	maxRoleChain      = 5
-	credentialTimeout = 5 * time.Second
+	credentialTimeout = 3 * time.Second
 )
 
 // credentialSource is the one place that a bucket's credentials come from. It remembers them, so

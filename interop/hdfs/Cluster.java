@@ -3,6 +3,7 @@ import java.io.File;
 import java.io.InputStreamReader;
 import org.apache.hadoop.conf.Configuration;
 import org.apache.hadoop.fs.FsShell;
+import org.apache.hadoop.fs.Path;
 import org.apache.hadoop.hdfs.MiniDFSCluster;
 import org.apache.hadoop.hdfs.MiniDFSNNTopology;
 import org.apache.hadoop.util.ToolRunner;
@@ -36,6 +37,11 @@ public class Cluster {
         case "stand-down" -> cluster.transitionToStandby(active);
         case "stop-active" -> cluster.shutdownNameNode(active);
         case "promote-other" -> cluster.transitionToActive(active = 1 - active);
+        case "erasure-code" -> {
+          Path dir = new Path(words[1]);
+          cluster.getFileSystem(active).setErasureCodingPolicy(dir, "RS-6-3-1024k");
+          cluster.getFileSystem(active).create(new Path(dir, "coded")).close();
+        }
         case "fs" -> {
           // Hadoop's own `hadoop fs`, for comparison.
           Configuration client = new Configuration();

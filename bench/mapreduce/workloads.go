@@ -13,6 +13,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"strconv"
 	"strings"
 
 	"github.com/cespare/xxhash/v2"
@@ -69,17 +70,33 @@ func digest(out string) (string, error) {
 	return fmt.Sprintf("%x", hash.Sum(nil)), err
 }
 
-// summary is the same for outputs that hold the same lines in any order, with or without a trailing tab.
-// It leaves out the count of the empty word, which tr prints for each split that starts with no letter.
+// summary is the same for outputs that hold the same lines in any order.
 func summary(out string) (string, error) {
+	return sumLines(out, xxhash.Sum64)
+}
+
+// wordCounts returns a summary of uniq -c's output for some copies of a text, which is the same for any
+// number of them. It leaves out the empty word, which tr prints for each split that starts with no letter.
+func wordCounts(copies uint64) func(string) (string, error) {
+	return func(out string) (string, error) {
+		return sumLines(out, func(line []byte) uint64 {
+			digits, word, _ := bytes.Cut(bytes.TrimSpace(line), []byte(" "))
+			count, _ := strconv.ParseUint(string(digits), 10, 64)
+			if len(word) == 0 {
+				return 0
+			}
+			return xxhash.Sum64(fmt.Appendf(nil, "%s %d %d", word, count/copies, count%copies))
+		})
+	}
+}
+
+func sumLines(out string, hash func(line []byte) uint64) (string, error) {
 	var lines int
 	var sum uint64
 	err := read(out, func(r io.Reader) error {
 		scanner := bufio.NewScanner(r)
 		for scanner.Scan() {
-			if line := bytes.TrimSuffix(scanner.Bytes(), []byte("\t")); !bytes.HasSuffix(line, []byte(" ")) {
-				lines, sum = lines+1, sum+xxhash.Sum64(line)
-			}
+			lines, sum = lines+1, sum+hash(scanner.Bytes())
 		}
 		return scanner.Err()
 	})
@@ -137,14 +154,15 @@ func (b *bench) wordCount(ctx context.Context) error {
 	count := func(input string, check func(string) error) []contender {
 		return b.jobs(check, "-input", input, "-files", "map.sh,reduce.sh", "-mapper", "map.sh", "-reducer", "reduce.sh", "-numReduceTasks", "4")
 	}
-	pipeline := func(input string, check func(string) error) contender {
-		return shell("shell pipeline", wordMapper+" <"+input+" | sort | uniq -c >out", check)
-	}
-	sameCounts := matches(summary, "")
-	jobs := count("words", func(out string) error {
-		return errors.Join(sameCounts(out), matches(digest, hadoopFirstPart)(filepath.Join(out, "part-00000")))
+	var want string
+	pipeline := shell("shell pipeline", wordMapper+" <words | sort | uniq -c >out", func(out string) (err error) {
+		want, err = wordCounts(1)(out)
+		return err
 	})
-	small, err := b.race(ctx, "Word count of 40 MB, 4 reducers", b.runs, true, append([]contender{pipeline("words", sameCounts)}, jobs...))
+	jobs := count("words", func(out string) error {
+		return errors.Join(matches(wordCounts(1), want)(out), matches(digest, hadoopFirstPart)(filepath.Join(out, "part-00000")))
+	})
+	small, err := b.race(ctx, "Word count of 40 MB, 4 reducers", b.runs, true, append([]contender{pipeline}, jobs...))
 	if err != nil {
 		return err
 	}
@@ -152,11 +170,7 @@ func (b *bench) wordCount(ctx context.Context) error {
 		return err
 	}
 
-	sameCounts = matches(summary, "")
-	if _, err := b.race(ctx, "The same text ten times over, as the reference for the next", 1, false, []contender{pipeline("words10", sameCounts)}); err != nil {
-		return err
-	}
-	jobs = count("words10", sameCounts)
+	jobs = count("words10", matches(wordCounts(10), want))
 	large, err := b.race(ctx, "Word count of 400 MB, 4 reducers", b.runs, false, jobs)
 	if err != nil {
 		return err

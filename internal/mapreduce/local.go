@@ -51,8 +51,14 @@ func RunLocal(ctx context.Context, job Job, notify func(Event)) (Counters, error
 	}
 	r.commit = err == nil
 	ctx = context.WithoutCancel(ctx)
-	cleanupErr := r.runStage(ctx, StageCleanup, 1, conf.Stage{MaxAttempts: 2})
-	return r.counters, errors.Join(err, cleanupErr)
+	cleanup := func() error { return r.runStage(ctx, StageCleanup, 1, conf.Stage{MaxAttempts: 2}) }
+	if r.commit {
+		if err = cleanup(); err == nil {
+			return r.counters, nil
+		}
+		r.commit = false
+	}
+	return r.counters, errors.Join(err, cleanup())
 }
 
 type localRun struct {

@@ -128,6 +128,7 @@ func TestJobsThatFail(t *testing.T) {
 		"bad function":    {nil, "-mapper cat ; -reducer aggregate", "is not Function:name"},
 		"bad number":      {files{"in": "LongValueSum:a\t1.5\n"}, "-mapper cat ; -reducer aggregate", `"1.5" is not a whole number`},
 		"damaged input":   {files{"in/a.gz": "this is not gzip at all"}, "-mapper cat", "in/a.gz"},
+		"failed commit":   {nil, `-mapper sh -c "cat; cd ${mapred_work_output_dir#file:}; touch a" ; -reducer sh -c "cat; cd ${mapred_work_output_dir#file:}; mkdir a; touch a/b"`, "as a file and another as a folder"},
 		"damaged archive": {files{"a.zip": "junk"}, "-archives a.zip ; -mapper cat", "a.zip"},
 	} {
 		t.Run(name, func(t *testing.T) {

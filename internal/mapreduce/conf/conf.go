@@ -183,7 +183,7 @@ func readFormat(v *values, stage, direction string) record.Format {
 		Separator: v.separator(name+".field.separator", "\t"),
 	}
 	if direction == "output" {
-		format.KeyFields = v.count("stream.num."+stage+".output.key.fields", 1, 1, math.MaxInt32)
+		format.KeyFields = max(v.count("stream.num."+stage+".output.key.fields", 1, 0, math.MaxInt32), 1)
 	}
 	if !slices.Contains([]record.Framing{record.TextLines, record.KeyOnlyText, record.RawBytes, record.TypedBytes}, format.Framing) {
 		v.refuse("%s (-io) must be text, keyonlytext, rawbytes or typedbytes, not %.100q", name, format.Framing)

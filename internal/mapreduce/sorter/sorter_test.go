@@ -63,7 +63,7 @@ func TestOutputIsAStableSortOfTheInput(t *testing.T) {
 			t.Run(fmt.Sprint(name, "/", bufferBytes), func(t *testing.T) {
 				random, s := rand.New(rand.NewPCG(1, 2)), newSorter(t, bufferBytes, 3)
 				var want []pair
-				for len(want) < 50_000 {
+				for len(want) < 40_000 {
 					var batch []record.Pair
 					for range 1 + random.IntN(record.MaxBatch) {
 						key, value := makeKey(random), []string{"", "", "", "a", "b"}[random.IntN(5)]

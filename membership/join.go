@@ -16,6 +16,8 @@ import (
 
 const (
 	learnInterval = 100 * time.Millisecond
+	// maxRejoinIntervals probe intervals is the longest pause between calls to a missing member.
+	maxRejoinIntervals = 60
 	// remindInterval is how often a member that waits says what for.
 	remindInterval = 10 * time.Second
 )
@@ -83,6 +85,7 @@ func askCluster(ctx context.Context, port *transport.Transport, join []string) (
 func (g *Gossip) joinLoop(ctx context.Context, role datadir.Role) {
 	var calling sync.Map // a silent address must not hold up the others
 	var reminded time.Time
+	var nodeWait time.Duration
 	started := time.Now()
 	for {
 		targets, alone := g.missing(ctx, role)
@@ -94,9 +97,16 @@ func (g *Gossip) joinLoop(ctx context.Context, role datadir.Role) {
 				})
 			}
 		}
-		wait := g.scaled(2 * g.interval)
+		// A join exchanges the whole list of members, so the many nodes call less
+		// often than the few servers. They go by the cluster's largest size: an
+		// overload that makes members look dead must not make them call more.
+		nodeWait = min(max(nodeWait, g.scaled(2*g.interval)), maxRejoinIntervals*g.interval)
+		wait := nodeWait
+		if role == datadir.Server {
+			wait = 2 * g.interval
+		}
 		if alone {
-			wait = g.interval / 2
+			wait /= 4
 			if len(targets) > 0 && time.Since(started) > remindInterval && time.Since(reminded) > 6*remindInterval {
 				reminded = time.Now()
 				g.log.Warn("gossip reaches no other member; check that they run, in this cluster, with their TCP and UDP ports open", "join", g.join)

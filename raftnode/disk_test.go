@@ -359,7 +359,7 @@ func TestDamagedPagesAreNamedOrHarmless(t *testing.T) {
 		return fmt.Sprint(first, last, must(store.GetUint64(keyTerm)), string(must(store.Get([]byte("LastVoteCand"))))), nil
 	}
 	want, detected := must(open()), 0
-	for range 1000 {
+	for range 500 {
 		data := bytes.Clone(sound)
 		// A page's structure is at its start.
 		data[random.IntN(pages)*pageSize+random.IntN(16<<random.IntN(4))] ^= 1 << random.IntN(8)

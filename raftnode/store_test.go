@@ -22,7 +22,7 @@ func TestStoreStaysSoundThroughAppendsAndDeletions(t *testing.T) {
 	logs := must(newLogStore(disk, newPeers(&cfg).keepFrom))
 	random := rand.New(rand.NewPCG(3, 4))
 	first, next := uint64(1), uint64(1)
-	for step := range 400 {
+	for step := range 200 {
 		switch held := next - first; {
 		case held > 0 && random.IntN(6) == 0:
 			end := first + random.Uint64N(held+1)

@@ -129,12 +129,12 @@ func readClientConfig(path string) (c connection, err error) {
 
 // suggestQueue adds the nearest queue to a refusal for an unknown one.
 func suggestQueue(ctx context.Context, c *client.Client, queue string, err error) error {
-	if !errors.Is(err, client.ErrUnknownQueue) || strings.Contains(err.Error(), ";") {
+	if !errors.Is(err, client.ErrUnknownQueue) {
 		return err
 	}
 	names, listErr := queueNames(ctx, c)
 	if nearest := suggest.Nearest(queue, names); listErr == nil && nearest != "" {
 		return fmt.Errorf("%w; did you mean %q?", err, nearest)
 	}
-	return fmt.Errorf("%w; see 'jobtracker queue list'", err)
+	return err
 }

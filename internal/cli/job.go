@@ -161,7 +161,7 @@ func (a *app) jobWhyCommand() *cobra.Command {
 			fmt.Fprint(a.stdout, "\n", table.Render(term.For(a.stdout), 0))
 		}
 		if why.GetRemedy() != "" {
-			_, err = fmt.Fprintf(a.stdout, "\n%s\n", term.Line(why.GetRemedy()))
+			_, err = fmt.Fprintf(a.stdout, "\nWhat would let it start: %s\n", term.Line(why.GetRemedy()))
 		}
 		return err
 	})

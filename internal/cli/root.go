@@ -14,6 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"example.com/jobtracker/chaos"
 	"example.com/jobtracker/internal/devcluster"
 	"example.com/jobtracker/internal/nodemanager"
 	"example.com/jobtracker/internal/term"
@@ -34,6 +35,9 @@ func Main(args []string) int {
 	nodemanager.RunHelper()
 	if devcluster.RunJanitor(args) {
 		return 0
+	}
+	if status, ran := chaos.RunHelper(args); ran {
+		return status
 	}
 	// Commands stop cleanly on the first signal. A second one ends the process at once.
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -64,6 +68,7 @@ func (a *app) rootCommand() *cobra.Command {
 		a.queueCommand(),
 		a.nodeCommand(),
 		a.clusterCommand(),
+		a.chaosCommand(),
 	)
 	addGroup(root, "Other:", a.versionCommand())
 	root.SetCompletionCommandGroupID("Other:")

@@ -31,6 +31,8 @@ type Member struct {
 	Flags []string
 	// Env is added to this process's environment.
 	Env []string
+	// Launch, if set, may change the command before each start.
+	Launch func(*exec.Cmd) error
 
 	role    string
 	cluster *Cluster
@@ -94,6 +96,11 @@ func (m *Member) Start() error {
 	command.Stdout, command.Stderr = log, log
 	// In a group of its own, so that Ctrl-C reaches only the cluster's owner.
 	command.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	if m.Launch != nil {
+		if err := m.Launch(command); err != nil {
+			return fmt.Errorf("start %s: %w", m.Name, err)
+		}
+	}
 	if err := command.Start(); err != nil {
 		return fmt.Errorf("start %s: %w", m.Name, err)
 	}

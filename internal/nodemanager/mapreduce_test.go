@@ -185,3 +185,11 @@ func TestWinnersOutputOutlivesACrashJustAfterItsAcknowledgement(t *testing.T) {
 	w.win(s, "map", 1, 0, 2)
 	w.finish(s, w.startReducers(s))
 }
+
+func TestSilentMapperRunsOutOfTime(t *testing.T) {
+	t.Parallel()
+	_, s := connected(t)
+	w := newWordCount(t, s, "sleep 600")
+	w.job.Spec.GetStreaming().Settings["mapreduce.task.timeout"] = "100"
+	wantText(t, s.end(w.start(s, "map", 0, 0), api.Attempt_TIME_LIMIT).Diagnostics, "failed to report status")
+}

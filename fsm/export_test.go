@@ -1,0 +1,49 @@
+package fsm
+
+import (
+	"fmt"
+	"io"
+	"iter"
+	"strings"
+
+	"example.com/jobtracker/internal/statepb"
+)
+
+// Derived writes out every index and sum.
+func (v *View) Derived() string {
+	var b strings.Builder
+	fmt.Fprintln(&b, v.sums)
+	for node := range v.Nodes() {
+		fmt.Fprintln(&b, node.Info.Id, node.Capacity, node.Used, node.Running, node.busyGPUs)
+	}
+	dump(&b, "accounts", v.accounts)
+	dump(&b, "nodeNames", v.nodeNames)
+	dump(&b, "suspects", v.suspects)
+	dump(&b, "byUser", v.byUser)
+	dump(&b, "dependents", v.dependents)
+	dump(&b, "finished", v.finished)
+	dump(&b, "line", v.line)
+	dump(&b, "shapes", v.shapes)
+	dump(&b, "ready", v.ready)
+	dump(&b, "live", v.live)
+	dump(&b, "liveOnNode", v.liveOnNode)
+	dump(&b, "outputs", v.outputs)
+	dump(&b, "timers", v.timers)
+	dump(&b, "expiries", v.expiries)
+	return b.String()
+}
+
+func dump[K, V any](w io.Writer, name string, t table[K, V]) {
+	for key, value := range t.all() {
+		fmt.Fprintln(w, name, key, value)
+	}
+}
+
+func (v *View) Records() iter.Seq[*statepb.Record] { return v.records() }
+
+func WriteRecords(w io.Writer, records iter.Seq[*statepb.Record]) error {
+	_, _, err := writeSnapshot(w, records)
+	return err
+}
+
+const DetailedTasks = detailedTasks

@@ -14,6 +14,7 @@ import (
 	"log"
 	"log/slog"
 	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -46,6 +47,7 @@ type Config struct {
 // Gossip is this member's presence in the cluster.
 type Gossip struct {
 	list     *memberlist.Memberlist
+	keyring  *memberlist.Keyring
 	view     *view
 	log      *slog.Logger
 	join     []string
@@ -106,6 +108,7 @@ func Start(cfg Config) (*Gossip, error) {
 			return nil, fmt.Errorf("gossip key: %w", err)
 		}
 	}
+	g.keyring = conf.Keyring
 	wire := newWire(cfg.Transport, own[0])
 	conf.Transport = wire
 	if g.list, err = memberlist.Create(conf); err != nil {
@@ -129,6 +132,25 @@ func (g *Gossip) Update(change func(self *Member)) {
 	case g.dirty <- struct{}{}:
 	default:
 	}
+}
+
+// SetKeys replaces the keys of a member that was started with some. Only one goroutine may call it.
+func (g *Gossip) SetKeys(keys [][]byte) error {
+	if g.keyring == nil || len(keys) == 0 {
+		return errors.New("gossip cannot change between encrypted and plain while it runs")
+	}
+	var err error
+	for _, key := range keys {
+		err = errors.Join(err, g.keyring.AddKey(key))
+	}
+	err = errors.Join(err, g.keyring.UseKey(keys[0]))
+	// From the end, since removing any other key shifts a list that receivers are reading.
+	for _, held := range slices.Backward(slices.Clone(g.keyring.GetKeys())) {
+		if !slices.ContainsFunc(keys, func(key []byte) bool { return bytes.Equal(key, held) }) {
+			err = errors.Join(err, g.keyring.RemoveKey(held))
+		}
+	}
+	return err
 }
 
 func (g *Gossip) encodeSelf() []byte {

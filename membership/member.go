@@ -36,6 +36,8 @@ type Member struct {
 	Role    datadir.Role `json:"r"`
 	Address string       `json:"a"` // advertised HOST:PORT
 	Version string       `json:"v,omitempty"`
+	// CertificateExpires is in Unix seconds, and 0 with no certificate.
+	CertificateExpires int64 `json:"e,omitempty"`
 
 	Total Capacity `json:"t,omitzero"`
 	Free  Capacity `json:"f,omitzero"`

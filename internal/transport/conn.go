@@ -2,18 +2,32 @@ package transport
 
 import (
 	"context"
+	"crypto/x509"
 	"net"
+	"sync/atomic"
+
+	"example.com/jobtracker/internal/pki"
 )
 
-// conn is a tracked connection that can give back the byte read to classify it.
+// conn is a tracked connection.
 type conn struct {
-	net.Conn
+	prefixed
+	// raw is the connection beneath any TLS.
+	raw      net.Conn
 	owner    *Transport
 	incoming bool
-	unread   []byte
+	// peer and its chain of certificates are set once a member is verified.
+	peer  pki.Peer
+	chain atomic.Pointer[[]*x509.Certificate]
 }
 
-func (c *conn) Read(p []byte) (int, error) {
+// prefixed gives back the byte that was read to classify a connection.
+type prefixed struct {
+	net.Conn
+	unread []byte
+}
+
+func (c *prefixed) Read(p []byte) (int, error) {
 	if len(c.unread) > 0 {
 		n := copy(p, c.unread)
 		c.unread = c.unread[n:]
@@ -22,9 +36,10 @@ func (c *conn) Read(p []byte) (int, error) {
 	return c.Conn.Read(p)
 }
 
+// Close sends no TLS farewell, which would wait for a peer that hangs.
 func (c *conn) Close() error {
 	c.owner.forget(c)
-	return c.Conn.Close()
+	return c.raw.Close()
 }
 
 // CloseWrite lets net/http deliver a refusal to a client that is still sending.

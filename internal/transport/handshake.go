@@ -8,6 +8,8 @@ import (
 	"math"
 	"net"
 	"time"
+
+	"example.com/jobtracker/internal/pki"
 )
 
 // Kind is the first byte of a stream. No HTTP method or TLS record starts with one.
@@ -75,7 +77,7 @@ func (t *Transport) Identify(ctx context.Context, address string) (Identity, err
 func (t *Transport) handshake(ctx context.Context, kind Kind, address string, want Identity) (net.Conn, Identity, error) {
 	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
 	defer cancel()
-	c, err := t.connect(ctx, address)
+	c, err := t.connect(ctx, address, t.identity, rolesFor(kind)...)
 	if err != nil {
 		return nil, Identity{}, err
 	}
@@ -83,6 +85,9 @@ func (t *Transport) handshake(ctx context.Context, kind Kind, address string, wa
 	var have Identity
 	if err = writeIdentity(c, kind, want); err == nil {
 		have, err = readAnswer(c, kind)
+	}
+	if peer := peerOf(c); err == nil && peer.Role == pki.Node && peer.ID != have.MemberID {
+		err = fmt.Errorf("%w: it has the certificate of %q", ErrWrongPeer, peer.ID)
 	}
 	if !keep() {
 		err = ctx.Err()
@@ -102,9 +107,25 @@ func (t *Transport) admit(c *conn) error {
 	if _, err := io.ReadFull(c, first); err != nil {
 		return err
 	}
+	if t.Secure() {
+		if err := t.secureIncoming(c, first); err != nil {
+			return err
+		}
+		if _, err := io.ReadFull(c, first); err != nil {
+			return err
+		}
+	}
 	kind := Kind(first[0])
+	if kind == tlsHandshake && !t.Secure() {
+		// A TLS client makes sense of this, and would take a closed connection for a server that is down.
+		_, _ = io.WriteString(c, "HTTP/1.0 400 This port has no TLS\r\n\r\n")
+		return drainAndRefuse(c, "it speaks TLS")
+	}
 	switch kind {
 	case Raft, Gossip, kindIdentify:
+		if !t.mayOpen(kind, c.peer) {
+			return errors.New("it has no certificate that allows this stream")
+		}
 		want, err := readIdentity(c)
 		if err != nil {
 			return err

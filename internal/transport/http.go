@@ -8,6 +8,8 @@ import (
 	"net/http"
 	"strings"
 	"time"
+
+	"example.com/jobtracker/internal/pki"
 )
 
 const (
@@ -22,16 +24,28 @@ const (
 	idleTimeout    = 2 * time.Minute
 )
 
-// Client returns the client for calls to other members. It speaks HTTP/2, so
+// Client returns the client for calls to servers. It speaks HTTP/2, so
 // streams in both directions work, and it has no timeout: use a context.
 func (t *Transport) Client() *http.Client { return t.client }
 
-// URL returns the base URL, without a final slash, of the member at an advertised address.
-func (t *Transport) URL(address string) string {
-	return "http://" + strings.Replace(address, "%", "%25", 1) // an IPv6 zone
+// NodeClient is Client for calls to node managers.
+func (t *Transport) NodeClient() *http.Client { return t.nodeClient }
+
+// ClientAs returns a new client for calls to servers, which shows another identity than the port's.
+func (t *Transport) ClientAs(identity *pki.Identity) *http.Client {
+	return t.newClient(func() *pki.Identity { return identity }, pki.Server)
 }
 
-func (t *Transport) newClient() *http.Client {
+// URL returns the base URL, without a final slash, of the member at an advertised address.
+func (t *Transport) URL(address string) string {
+	scheme := "http://"
+	if t.Secure() {
+		scheme = "https://"
+	}
+	return scheme + strings.Replace(address, "%", "%25", 1) // an IPv6 zone
+}
+
+func (t *Transport) newClient(identity func() *pki.Identity, role pki.Role) *http.Client {
 	var protocols http.Protocols
 	protocols.SetUnencryptedHTTP2(true)
 	return &http.Client{
@@ -39,7 +53,7 @@ func (t *Transport) newClient() *http.Client {
 		Transport: &clusterStamp{owner: t, Transport: &http.Transport{
 			Protocols: &protocols,
 			DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {
-				return t.connect(ctx, address)
+				return t.connect(ctx, address, identity, role)
 			},
 			DisableCompression: true,
 			IdleConnTimeout:    idleTimeout / 2, // so that the client hangs up first
@@ -54,8 +68,9 @@ type clusterStamp struct {
 }
 
 func (s *clusterStamp) RoundTrip(r *http.Request) (*http.Response, error) {
+	r = r.Clone(r.Context())
+	r.URL.Scheme = "http" // Any TLS is in the connection already.
 	if id := s.owner.ClusterID(); id != "" {
-		r = r.Clone(r.Context())
 		r.Header.Set(clusterHeader, id)
 	}
 	return s.Transport.RoundTrip(r)
@@ -76,6 +91,7 @@ func (t *Transport) NewServer(handler http.Handler) *http.Server {
 			}
 			handler.ServeHTTP(w, r)
 		}),
+		ConnContext:       withPeer,
 		Protocols:         &protocols,
 		ReadHeaderTimeout: firstByteTimeout,
 		IdleTimeout:       idleTimeout,

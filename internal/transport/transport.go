@@ -5,7 +5,8 @@
 // gossip. Raft and gossip streams begin with a handshake that names the cluster
 // and the member that the caller wants, so a reused address or a foreign
 // cluster is refused before any of their bytes are read. Gossip packets use the
-// same port number over UDP. All methods are safe for concurrent use.
+// same port number over UDP. With credentials, all of TCP is inside TLS, and
+// only members may open Raft or gossip streams. All methods are safe for concurrent use.
 package transport
 
 import (
@@ -20,6 +21,8 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"example.com/jobtracker/internal/pki"
 )
 
 const (
@@ -41,6 +44,8 @@ type Config struct {
 	Advertise string
 	// MemberID is this member's durable ID.
 	MemberID string
+	// Identity, if set, puts every connection inside TLS. It is called for each, so its result may change.
+	Identity func() *pki.Identity
 	// Routes maps a peer's advertised address to the address that connections
 	// and packets for it really go to.
 	Routes map[string]string
@@ -52,17 +57,19 @@ type Config struct {
 // Transport is a bound port.
 type Transport struct {
 	memberID  string
+	identity  func() *pki.Identity
 	address   string
 	routes    map[string]string
 	maxConns  int
 	log       *slog.Logger
 	clusterID atomic.Pointer[string]
 
-	tcp       net.Listener
-	udp       *net.UDPConn
-	listeners map[Kind]*listener
-	packets   chan Packet
-	client    *http.Client
+	tcp        net.Listener
+	udp        *net.UDPConn
+	listeners  map[Kind]*listener
+	packets    chan Packet
+	client     *http.Client
+	nodeClient *http.Client
 
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -85,6 +92,7 @@ func Listen(cfg Config) (*Transport, error) {
 	}
 	t := &Transport{
 		memberID:  cfg.MemberID,
+		identity:  cfg.Identity,
 		address:   address,
 		routes:    withResolvedKeys(cfg.Routes),
 		maxConns:  cmp.Or(cfg.MaxConnections, defaultMaxConnections),
@@ -99,7 +107,10 @@ func Listen(cfg Config) (*Transport, error) {
 	for _, kind := range []Kind{kindHTTP, Raft, Gossip} {
 		t.listeners[kind] = newListener(t.ctx, tcp.Addr())
 	}
-	t.client = t.newClient()
+	t.client, t.nodeClient = t.newClient(t.identity, pki.Server), t.newClient(t.identity, pki.Node)
+	if t.Secure() {
+		t.wg.Go(t.recheckLoop)
+	}
 	t.wg.Go(t.acceptLoop)
 	t.wg.Go(t.packetLoop)
 	return t, nil
@@ -213,9 +224,8 @@ func (t *Transport) acceptLoop() {
 	}
 }
 
-// connect makes every outgoing TCP connection. It and admit are the two places
-// where a layer such as TLS belongs.
-func (t *Transport) connect(ctx context.Context, address string) (net.Conn, error) {
+// connect makes every outgoing TCP connection. With an identity, the peer must have one of the roles.
+func (t *Transport) connect(ctx context.Context, address string, identity func() *pki.Identity, roles ...pki.Role) (net.Conn, error) {
 	dialer := net.Dialer{Timeout: handshakeTimeout}
 	raw, err := dialer.DialContext(ctx, "tcp", t.route(address))
 	if err != nil {
@@ -224,6 +234,12 @@ func (t *Transport) connect(ctx context.Context, address string) (net.Conn, erro
 	c, err := t.track(raw, false)
 	if err != nil {
 		return nil, err
+	}
+	if identity != nil {
+		if err := t.secureOutgoing(ctx, c, identity(), roles); err != nil {
+			c.Close()
+			return nil, fmt.Errorf("%s: %w", address, err)
+		}
 	}
 	return c, nil
 }
@@ -247,7 +263,7 @@ func (t *Transport) track(raw net.Conn, incoming bool) (*conn, error) {
 		}
 		t.incoming++
 	}
-	c := &conn{Conn: raw, owner: t, incoming: incoming}
+	c := &conn{prefixed: prefixed{Conn: raw}, raw: raw, owner: t, incoming: incoming}
 	t.conns[c] = struct{}{}
 	return c, nil
 }

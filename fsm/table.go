@@ -8,7 +8,21 @@ import (
 
 // table is an ordered map whose copy costs nothing until one side is written.
 type table[K, V any] struct {
-	tree *btree.BTreeG[row[K, V]]
+	tree tree[row[K, V]]
+	copy func(tree[row[K, V]]) tree[row[K, V]]
+}
+
+// tree is the part of a B-tree that tables use. With the B-tree's own type in View, every package that
+// imports this one would compile all of its methods again for each table, which takes many seconds.
+type tree[T any] interface {
+	Len() int
+	Set(T) (T, bool)
+	Get(T) (T, bool)
+	Delete(T) (T, bool)
+	Min() (T, bool)
+	Scan(func(T) bool)
+	Ascend(T, func(T) bool)
+	Descend(T, func(T) bool)
 }
 
 type row[K, V any] struct {
@@ -22,11 +36,14 @@ type set[K any] = table[K, struct{}]
 func newTable[K, V any](compare func(a, b K) int) table[K, V] {
 	less := func(a, b row[K, V]) bool { return compare(a.key, b.key) < 0 }
 	// Small nodes, since each entry copies the nodes that it writes.
-	return table[K, V]{btree.NewBTreeGOptions(less, btree.Options{Degree: 16, NoLocks: true})}
+	return table[K, V]{
+		tree: btree.NewBTreeGOptions(less, btree.Options{Degree: 16, NoLocks: true}),
+		copy: func(t tree[row[K, V]]) tree[row[K, V]] { return t.(*btree.BTreeG[row[K, V]]).Copy() },
+	}
 }
 
 // detach makes t independent of the table that it was assigned from.
-func (t *table[K, V]) detach() { t.tree = t.tree.Copy() }
+func (t *table[K, V]) detach() { t.tree = t.copy(t.tree) }
 
 func (t table[K, V]) len() int           { return t.tree.Len() }
 func (t table[K, V]) put(key K, value V) { t.tree.Set(row[K, V]{value, key}) }

@@ -220,6 +220,7 @@ func (g *Gossip) Shutdown() error {
 	err := g.list.Shutdown()
 	g.lifeMu.Unlock()
 	g.wg.Wait()
+	g.view.close()
 	return err
 }
 

@@ -29,6 +29,7 @@ type view struct {
 	mu      sync.Mutex
 	byID    map[string]map[string]sighting
 	changed chan struct{}
+	closed  bool
 }
 
 func newView(log *slog.Logger) *view {
@@ -52,6 +53,9 @@ func (v *view) record(node *memberlist.Node, state State) {
 
 	v.mu.Lock()
 	defer v.mu.Unlock()
+	if v.closed {
+		return
+	}
 	sightings := v.byID[seen.ID]
 	if sightings == nil {
 		sightings = map[string]sighting{}
@@ -69,6 +73,13 @@ func (v *view) record(node *memberlist.Node, state State) {
 	}
 	close(v.changed)
 	v.changed = make(chan struct{})
+}
+
+// close ignores later events: memberlist's timers of suspicion outlive its shutdown.
+func (v *view) close() {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.closed = true
 }
 
 // best prefers a living sighting to the start times, which come from clocks that may be wrong.

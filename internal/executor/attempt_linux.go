@@ -44,8 +44,8 @@ type attempt struct {
 
 // output is one stream of an attempt.
 type output struct {
-	writer           *tasklog.Writer
-	written, awaited atomic.Int64
+	writer            *tasklog.Writer
+	readable, awaited atomic.Int64
 }
 
 // await reports whether there is output at offset already. If not, the next is announced.
@@ -57,7 +57,7 @@ func (o *output) await(offset int64) bool {
 
 func (o *output) arrived() bool {
 	awaited := o.awaited.Load()
-	return o.written.Load() > awaited && o.awaited.Swap(math.MaxInt64) != math.MaxInt64
+	return o.readable.Load() > awaited && o.awaited.Swap(math.MaxInt64) != math.MaxInt64
 }
 
 func newAttempt(s *supervisor, spec *Spec, mark proc.Mark) *attempt {
@@ -101,7 +101,7 @@ func (a *attempt) run() Exit {
 		copying.Go(func() {
 			p.drain(func(data []byte) {
 				log.writer.Append(data)
-				if log.written.Store(log.writer.Written()); log.arrived() {
+				if log.readable.Store(log.writer.End()); log.arrived() {
 					a.supervisor.announce(Event{ID: a.spec.ID})
 				}
 			})

@@ -235,6 +235,9 @@ func (m *manager) launch(ctx context.Context, a *attempt) {
 // exited takes the supervisor's word that no process of an attempt is left.
 func (m *manager) exited(a *attempt, exit executor.Exit) {
 	a.record.LogBytes = exit.Logs[api.LogStream_STDOUT].Stored + exit.Logs[api.LogStream_STDERR].Stored
+	if exit.Logs[api.LogStream_STDOUT].Written+exit.Logs[api.LogStream_STDERR].Written > 0 {
+		a.record.LogBytes = max(a.record.LogBytes, 1) // there is a folder to remove, even if the disk took nothing
+	}
 	if exit.Outcome == api.Attempt_NODE_FAULT {
 		m.health.checkSoon()
 	}

@@ -99,12 +99,14 @@ func TestMapReduceAcrossNodesRidesOutRestarts(t *testing.T) {
 
 	// The map's output outlives a restart of its node manager, which therefore does not leave.
 	first.stop()
-	first.cfg.Listen = s1.hello.Node.Address
 	first.start()
 	left := s1.leaving.Load()
 	if s1 = l.accept(); left || !slices.Equal(s1.hello.KeptJobIds, []string{w.job.Id}) {
 		t.Fatalf("left: %v; the Hello is %v", left, s1.hello)
 	}
+	l.mu.Lock()
+	l.winners["map"][0].NodeAddress = s1.hello.Node.Address // its port has changed
+	l.mu.Unlock()
 
 	reducers := w.startReducers(s2)
 	eventually(t, "all reducers have fetched the first map", func() bool {

@@ -65,7 +65,11 @@ func (w *Writer) Append(data []byte) {
 			break
 		}
 	}
-	w.written = end
+	// An empty file needs no block, and shows readers how far the gap reaches.
+	if len(data) > 0 {
+		w.written = end
+		_ = w.openSegment() // the next append tries again
+	}
 }
 
 func (w *Writer) openSegment() (err error) {
@@ -73,6 +77,10 @@ func (w *Writer) openSegment() (err error) {
 		if err := os.MkdirAll(w.dir, 0o700); err != nil {
 			return err
 		}
+	}
+	// On a full disk, empty files must not push out those that hold something.
+	if last := len(w.segments) - 1; last >= 0 && w.segments[last].size == 0 {
+		w.drop(last)
 	}
 	if w.file, err = os.OpenFile(segmentPath(w.dir, w.stream, w.written), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600); err != nil {
 		return err
@@ -90,15 +98,19 @@ func (w *Writer) drop(i int) {
 
 // Close closes the current file.
 func (w *Writer) Close() {
-	if w.file == nil {
-		return
+	if w.file != nil {
+		w.file.Close()
+		w.file = nil
 	}
-	w.file.Close()
-	w.file = nil
-	// On a full disk, empty files must not push out those that hold something.
-	if last := len(w.segments) - 1; w.segments[last].size == 0 {
-		w.drop(last)
+}
+
+// End is where a reader finds the stream to end, which is short of Written if the disk refuses even an empty file.
+func (w *Writer) End() int64 {
+	if len(w.segments) == 0 {
+		return 0
 	}
+	last := w.segments[len(w.segments)-1]
+	return last.start + last.size
 }
 
 // Written counts all bytes that were appended.

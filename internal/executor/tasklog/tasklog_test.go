@@ -62,3 +62,21 @@ func TestWhatTheDiskRefusesIsAGap(t *testing.T) {
 		t.Errorf("read %+v, %v; the tail is %q", chunk, err, w.Tail())
 	}
 }
+
+func TestALostEndShowsAsAGap(t *testing.T) {
+	dir := t.TempDir()
+	w := NewWriter(dir, api.LogStream_STDOUT, 1000)
+	w.Append([]byte("kept"))
+	for range 2 * maxSegments {
+		w.file.Close() // so that the write fails
+		w.Append([]byte("lost"))
+	}
+	w.Close()
+	first, err := Read(dir, api.LogStream_STDOUT, 0, 100)
+	if err != nil || string(first.Data) != "kept" || !first.More {
+		t.Errorf("read %+v, %v", first, err)
+	}
+	if last, err := Read(dir, api.LogStream_STDOUT, 4, 100); err != nil || len(last.Data) > 0 || last.Offset != w.Written() || last.More || w.End() != w.Written() {
+		t.Errorf("then read %+v, %v, of %d bytes", last, err, w.Written())
+	}
+}

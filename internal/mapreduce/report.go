@@ -62,7 +62,7 @@ func (r *Reporter) Event(e Event) {
 		first, _, _ := strings.Cut(e.Failure.Error(), "\n") // its stderr has been printed already
 		r.AttemptFailed(e.AttemptID, first)
 	case e.Stderr != nil:
-		io.WriteString(r.w, printable(string(e.Stderr)))
+		fmt.Fprint(r.w, printable(string(e.Stderr)))
 	default:
 		r.Progress(e.Map, e.Reduce)
 	}

@@ -105,7 +105,7 @@ func (a *attempt) runStep(ctx context.Context, step conf.Step, in feed, out sink
 	})
 	switch {
 	case errors.Is(err, command.ErrSilent):
-		return fmt.Errorf("Task %s failed to report status for %g seconds. Killing! The %s %q %w; "+ //nolint:staticcheck // Hadoop's words
+		return fmt.Errorf("Task %s failed to report status for %g seconds. Killing! The %s %q %w; "+
 			"have it print reporter:status: lines, or raise mapreduce.task.timeout", a.AttemptID, a.config.Timeout.Seconds(), step.Role, step.Command, err)
 	case err != nil:
 		return fmt.Errorf("the %s %q: %w", step.Role, step.Command, err)

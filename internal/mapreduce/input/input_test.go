@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -11,10 +12,12 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/iotest"
 
 	"github.com/dsnet/compress/bzip2"
 
 	"example.com/jobtracker/internal/mapreduce/conf"
+	"example.com/jobtracker/internal/mapreduce/lines"
 	"example.com/jobtracker/internal/storage"
 )
 
@@ -125,6 +128,15 @@ func TestBzip2IsSplitAtItsBlocks(t *testing.T) {
 		if values, _, busy := readAll(t, in, splits); !slices.Equal(values, want) || busy < min(maps, 6) {
 			t.Errorf("%d maps: %d lines of %d, from %d splits", maps, len(values), len(want), busy)
 		}
+	}
+}
+
+func TestAFaultThatWrapsEOFIsNotTheEnd(t *testing.T) {
+	source := watched{iotest.ErrReader(fmt.Errorf("get: %w", io.EOF)), func(int) error { return nil }}
+	reader := &Reader{lines: lines.NewReader(source, 0, nil)}
+	defer reader.Close()
+	if err := reader.CopyLines(func([]byte) error { return nil }); err == nil {
+		t.Error("the split ended without an error")
 	}
 }
 

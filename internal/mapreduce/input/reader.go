@@ -102,6 +102,9 @@ func (w watched) Read(p []byte) (int, error) {
 	if stop := w.progress(n); stop != nil {
 		return 0, stop
 	}
+	if err != io.EOF && errors.Is(err, io.EOF) {
+		err = errors.New(err.Error()) // a dropped connection must not pass for the end of the file
+	}
 	return n, err
 }
 
@@ -114,7 +117,7 @@ func (r *Reader) Close() {
 }
 
 func (r *Reader) explain(err error) error {
-	if err == io.EOF { //nolint:errorlint // only a bare EOF is the end of the data
+	if errors.Is(err, io.EOF) {
 		return nil
 	}
 	if errors.Is(err, io.ErrUnexpectedEOF) {

@@ -79,7 +79,7 @@ func appendByLines(ctx context.Context, store *storage.Client, splits []Split, p
 		return nil, err
 	}
 	defer file.Close()
-	reader := lines.NewReader(file, 0, nil)
+	reader := lines.NewReader(watched{file, func(int) error { return context.Cause(ctx) }}, 0, nil)
 	defer reader.Close()
 	for start := int64(0); err == nil && len(splits) <= MaxSplits; start = reader.Offset() {
 		for n := 0; n < linesPerMap && err == nil; n++ {

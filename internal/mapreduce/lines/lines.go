@@ -4,6 +4,7 @@ package lines
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
 	"sync"
@@ -114,7 +115,7 @@ func (r *Reader) Piece() (piece []byte, last bool, err error) {
 			return piece, true, nil
 		}
 		switch {
-		case r.err == io.EOF && (r.next < r.end || r.midLine):
+		case errors.Is(r.err, io.EOF) && (r.next < r.end || r.midLine):
 			piece, r.next, r.midLine = r.buffer[r.next:r.end], r.end, false
 			return piece, true, nil
 		case r.err != nil:

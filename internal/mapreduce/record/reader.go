@@ -3,6 +3,7 @@ package record
 import (
 	"bytes"
 	"encoding/binary"
+	"errors"
 	"io"
 	"math"
 	"math/bits"
@@ -36,7 +37,7 @@ func read(source io.Reader, format Format, emit EmitBatch, part *Writer) (int64,
 		}
 		line, last, err := reader.Piece()
 		switch {
-		case err == io.EOF:
+		case errors.Is(err, io.EOF):
 			return reader.LoneCRs, nil
 		case err == nil && !last && part != nil && len(cutter.separator) == 1:
 			if err := cutter.copyLongLine(part, reader, line); err != nil {

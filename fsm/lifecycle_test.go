@@ -111,7 +111,9 @@ func TestStalePlacementsAreRefused(t *testing.T) {
 	w := New(t)
 	w.AddNodes(CPUs(1), "n1")
 	first, second := w.Submit(&api.JobSpec{}), w.Submit(&api.JobSpec{})
-	place := func(job uint64, index int64) *statepb.Placement { return &statepb.Placement{Job: job, Index: index, NodeId: "n1"} }
+	place := func(job uint64, index int64) *statepb.Placement {
+		return &statepb.Placement{Job: job, Index: index, NodeId: "n1"}
+	}
 	result := w.Do(&statepb.Schedule{Placements: []*statepb.Placement{place(first, 7), place(first, 0), place(first, 0), place(second, 0), place(99, 0)}})
 	if result.Accepted != 1 || len(w.Live(first)) != 1 {
 		t.Fatalf("%d were accepted", result.Accepted)

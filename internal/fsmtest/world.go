@@ -48,7 +48,9 @@ func (h failOnLog) Handle(_ context.Context, r slog.Record) error {
 }
 
 // NewMachine returns a machine that fails the test if a command panics.
-func NewMachine(t testing.TB) *fsm.Machine { return fsm.New(slog.New(failOnLog{slog.DiscardHandler, t})) }
+func NewMachine(t testing.TB) *fsm.Machine {
+	return fsm.New(slog.New(failOnLog{slog.DiscardHandler, t}))
+}
 
 // New returns a world with no nodes, whose caller is the user etl.
 func New(t testing.TB) *World {

@@ -69,6 +69,7 @@ func TestSharesFollowWeightsWhenTasksDifferInSize(t *testing.T) {
 	w.Submit(&api.JobSpec{Queue: "small", Array: Tasks(endless)})
 	w.Schedule()
 	w.Submit(&api.JobSpec{Queue: "large", Array: Tasks(endless), Resources: CPUs(4)})
+	w.Run(20_000, varied, nil) // It starts from nothing, and gains ground one reservation at a time.
 	wantShares(w, map[string]float64{"small": 0.25, "large": 0.75})
 }
 

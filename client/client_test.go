@@ -92,6 +92,33 @@ func TestCancellingASentChangeLeavesItInDoubt(t *testing.T) {
 	}
 }
 
+// stallingConn breaks an upload, but only after the client's time for retries has passed.
+type stallingConn struct {
+	net.Conn
+	broken *atomic.Bool
+}
+
+func (c stallingConn) Write(p []byte) (int, error) {
+	if bytes.HasPrefix(p, []byte("PUT ")) && !c.broken.Swap(true) {
+		time.Sleep(300 * time.Millisecond)
+		c.Close()
+	}
+	return c.Conn.Write(p)
+}
+
+func TestALongUploadIsStillRetried(t *testing.T) {
+	path, broken := filepath.Join(t.TempDir(), "data"), new(atomic.Bool)
+	must(0, os.WriteFile(path, []byte(rand.Text()), 0o644))(t)
+	c := connect(t, client.Config{Servers: shared.Addresses(), RetryFor: 200 * time.Millisecond,
+		Dial: func(ctx context.Context, network, address string) (net.Conn, error) {
+			conn, err := new(net.Dialer).DialContext(ctx, network, address)
+			return stallingConn{conn, broken}, err
+		}})
+	if _, err := c.Submit(limited(t), held("upload"), client.File{Path: path}); err != nil || !broken.Load() {
+		t.Errorf("got %v; the upload was broken: %t", err, broken.Load())
+	}
+}
+
 func TestBatchesSplitByCountAndBySize(t *testing.T) {
 	c, name := connect(t, client.ConfigFromEnv()), rand.Text()
 	requests := make([]*api.SubmitJobRequest, 1300)
@@ -137,6 +164,13 @@ func TestShippedFilesAndALongFollowedLog(t *testing.T) {
 	}
 	if string(got) != text.String() {
 		t.Errorf("read %d bytes, which are not the %d shipped", len(got), text.Len())
+	}
+}
+
+func TestTextThatIsNotUTF8IsRefused(t *testing.T) {
+	_, err := connect(t, client.ConfigFromEnv()).Submit(limited(t), held("caf\xe9"))
+	if !errors.Is(err, client.ErrInvalid) || !strings.Contains(err.Error(), "not UTF-8") {
+		t.Errorf("got %v", err)
 	}
 }
 

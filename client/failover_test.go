@@ -69,7 +69,7 @@ func TestWithoutAQuorumCallsFailAndWaitsGoOn(t *testing.T) {
 	if _, err := hasty.Status(ctx, nil); !errors.Is(err, client.ErrNoQuorum) || !errors.Is(err, client.ErrTryAgain) || !strings.Contains(err.Error(), "1 of 3") {
 		t.Errorf("got %v, want the server's word that it has no quorum", err)
 	}
-	must(hasty.Job(ctx, &api.GetJobRequest{Id: job.GetId(), Stale: true}))(t)
+	must(hasty.Status(ctx, &api.GetStatusRequest{Stale: true}))(t)
 	select {
 	case <-troubled:
 	case result := <-ended:

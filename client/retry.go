@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"connectrpc.com/connect"
+	"google.golang.org/protobuf/proto"
 
 	"example.com/jobtracker/api"
 )
@@ -52,6 +53,10 @@ var (
 
 // call makes a unary call, with retries.
 func call[Res, Req any](ctx context.Context, c *Client, p policy, procedure string, request *Req) (response *Res, err error) {
+	// Connect would send an empty request in place of one that it cannot encode.
+	if _, err := proto.Marshal(any(request).(proto.Message)); err != nil {
+		return nil, &Error{Reason: api.Error_INVALID, Message: "a name, argument or other text in the request is not UTF-8"}
+	}
 	var requestID string
 	if p.changes {
 		requestID = rand.Text()
@@ -105,6 +110,10 @@ func (c *Client) retry(ctx context.Context, p policy, do try) error {
 		failure := c.tryOnce(ctx, p, address, do)
 		if failure == nil {
 			return nil
+		}
+		// A long poll or an upload was in no trouble until now, however long it had taken.
+		if p.extra > 0 && pause == firstPause {
+			start = time.Now()
 		}
 		failed.add(address, failure)
 		if errors.Is(failure, ErrRefused) {

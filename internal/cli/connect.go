@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -65,7 +66,12 @@ func (a *app) connect(adjust ...func(*client.Config)) (*client.Client, error) {
 	if len(config.Servers) == 0 {
 		return nil, errNoServers
 	}
-	config.OnTrouble = func(err error) { a.notef("still trying: %v", err) }
+	var lastTold atomic.Int64 // calls that run side by side meet the same trouble
+	config.OnTrouble = func(err error) {
+		if now := time.Now().Unix(); now-lastTold.Swap(now) > 5 {
+			a.notef("still trying: %v", err)
+		}
+	}
 	for _, change := range adjust {
 		change(&config)
 	}

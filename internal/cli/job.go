@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -150,7 +151,15 @@ func (a *app) jobWhyCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if err := a.result(why, "%s", joinPresent(": ", why.GetId()+" "+why.GetState().String(), why.GetSummary())); err != nil || a.json {
+		summary := cmp.Or(why.GetSummary(), "it waits for nothing")
+		if why.GetState().Ended() {
+			job, err := c.Job(ctx, &api.GetJobRequest{Id: why.GetId()})
+			if err != nil {
+				return err
+			}
+			summary = cmp.Or(jobInfo(job), "it has ended")
+		}
+		if err := a.result(why, "%s %s: %s", why.GetId(), why.GetState(), summary); err != nil || a.json {
 			return err
 		}
 		if len(why.GetHolders()) > 0 {

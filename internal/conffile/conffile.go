@@ -95,10 +95,12 @@ func (p *parser) checkText() error {
 	return nil
 }
 
+const noBreakSpaceAdvice = "this line has a no-break space, as copied from a web page; YAML needs plain spaces"
+
 // slips are the usual causes of YAML's errors, whose own messages do not name them.
 var slips = []struct{ pattern, advice string }{
 	{`(?m)^ *\t`, "this line is indented with a tab; YAML needs spaces"},
-	{`(?m)^ *\x{a0}|[:-]\x{a0}`, "this line has a no-break space, as copied from a web page; YAML needs plain spaces"},
+	{`(?m)^ *\x{a0}|[:-]\x{a0}`, noBreakSpaceAdvice},
 	{"(?m)^```", "this line is a Markdown fence; remove it"},
 	{`(?m)^[ \t]*//`, "a comment cannot start with //; YAML has # and JSON has none"},
 	{`(?m): +\*[ \t]*$`, `a bare * is not text in YAML; write "*"`},

@@ -69,6 +69,7 @@ func TestErrorsNameTheLineAndTheCause(t *testing.T) {
 		"name:\n\ta: b":                        "line 2: this line is indented with a tab",
 		"name:\u00a0a\nstopped: no":            "line 1: this line has a no-break space",
 		"name: *":                              `write "*"`,
+		"name:\u00a0a":                         "no-break space",
 		"name: caf\xe9":                        "line 1: this is not UTF-8",
 		"name: a\n---\nname: b":                "a second document",
 		"{\"name\": \"a\"\n\"stopped\": true}": "line 2: this is not valid JSON",

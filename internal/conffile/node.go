@@ -81,6 +81,9 @@ func (n *Node) Items() []*Node {
 
 // Entries returns keys of any name with their values, in order.
 func (n *Node) Entries() ([]Entry, error) {
+	if strings.Contains(n.text, ":\u00a0") {
+		return nil, n.Errorf("%s", noBreakSpaceAdvice)
+	}
 	if n.kind != mapping && !n.null {
 		return nil, n.Errorf("expected keys and values, each as \"key: value\"")
 	}

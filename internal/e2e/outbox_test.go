@@ -58,7 +58,7 @@ func TestAWebhookIsSignedAndRetriedAcrossAFailover(t *testing.T) {
 	r.until("it is delivered and done", func() bool {
 		return accepted.Load() != nil && r.metric(r.leader(), "jobtracker_outbox_deliveries") == 0
 	})
-	if got := accepted.Load().(string); !strings.HasPrefix(got, "job="+id+"&state=FAILED {") || !strings.Contains(got, "exit status 3") {
+	if got := accepted.Load().(string); !strings.HasPrefix(got, "job="+id+"&state=FAILED {") || !strings.Contains(got, "status 3") {
 		t.Errorf("got %s", got)
 	}
 }

@@ -64,8 +64,10 @@ func startCluster(t *testing.T, config rig.Config) *cluster {
 		for _, m := range c.Members() {
 			m.NoteCrash()
 		}
-		if err := c.Close(); err != nil || t.Failed() {
-			t.Errorf("closing the cluster: %v", err)
+		if err := c.Close(); err != nil {
+			t.Error(err)
+		}
+		if t.Failed() {
 			for _, m := range c.Members() {
 				t.Logf("the log of %s ends:\n%s", m.Name, m.LogTail(20))
 			}

@@ -90,7 +90,7 @@ func TestOversizedRecordsNeverReachTheLog(t *testing.T) {
 	job, err := c.client.Wait(c.ctx, c.submit(command("sh", "-c", "head -c 20000000 /dev/zero | tr '\\0' x >&2; echo the last words >&2; exit 7")), nil)
 	c.check(err)
 	tail := job.GetFailure().GetStderrTail()
-	if job.GetFailure().GetExitCode() != 7 || proto.Size(job) > 16<<10 || !strings.HasSuffix(tail, "the last words\n") || strings.HasPrefix(tail, "x") {
+	if job.GetFailure().GetExitCode() != 7 || proto.Size(job) > 16<<10 || !strings.HasSuffix(tail, "the last words\n") || !strings.HasPrefix(tail, "(cut)") {
 		t.Errorf("the job has %d bytes, and its failure should keep a marked end of stderr: %.300v", proto.Size(job), job.GetFailure())
 	}
 	if stored := c.storeSize(leader); stored >= 1<<20 {

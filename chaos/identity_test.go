@@ -129,7 +129,7 @@ func TestANodeThatReturnsWithOldOrEmptyStateStartsNoAttemptTwice(t *testing.T) {
 	for _, stale := range []bool{true, false} {
 		regress := func() { c.check(os.RemoveAll(node.Dir)) }
 		if stale {
-			// The next start gets the incarnation that this copy will claim again.
+			// The copy knows nothing of the next start, nor of the attempts that are placed on it.
 			node.Kill()
 			c.check(node.KillTasks(c.ctx))
 			regress = c.backUp(node)

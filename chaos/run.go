@@ -140,7 +140,7 @@ func record(ctx context.Context, config Config, dir, logs string) (_ *history.Hi
 
 // inflict runs the workload for as long as the plan of faults takes.
 func (r *run) inflict(ctx context.Context) {
-	defer inBackground(ctx, r.workload.Run, r.showProgress, r.compareStates)()
+	defer inBackground(ctx, func(enough context.Context) { r.workload.Run(ctx, enough) }, r.showProgress, r.compareStates)()
 	kinds, _ := fault.Select(r.Faults) // Check has seen them.
 	injector := &fault.Injector{Rig: r.rig, Recorder: r.recorder, Submit: r.workload.Probe, OnStart: func(kind string) { r.latestFault.Store(kind) }}
 	injector.Run(ctx, fault.NewPlan(r.Seed, r.Duration, kinds), r.Duration*3/2+10*time.Second)

@@ -77,7 +77,7 @@ type Config struct {
 
 	// Routes is as in package transport.
 	Routes map[string]string
-	// Now is the wall clock, which is only ever shown and decides nothing.
+	// Now is the wall clock, which is shown and numbers incarnations. No deadline depends on it.
 	Now func() time.Time
 	// DiskHook is called before writes to the data folder, and may block or fail as they could.
 	// The steps are "state" (the state file), "prepare" (a task's folder) and "probe" (the disk check).

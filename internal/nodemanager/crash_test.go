@@ -126,7 +126,7 @@ func TestDamagedStateFileIsNamed(t *testing.T) {
 		"zeroed":        make([]byte, len(good)),
 		"pages zeroed":  append(good[:2*page:2*page], make([]byte, len(good)-2*page)...),
 		"key changed":   bytes.ReplaceAll(good, []byte(id), []byte(id[:len(id)-1]+"1")),
-		"value changed": bytes.ReplaceAll(good, []byte(`"Incarnation":1`), []byte(`"Incarnation":0`)),
+		"value changed": bytes.ReplaceAll(good, []byte(`"Format":1`), []byte(`"Format":0`)),
 	} {
 		if os.Remove(path); damaged != nil {
 			check(t, os.WriteFile(path, damaged, 0o600))

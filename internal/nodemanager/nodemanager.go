@@ -115,7 +115,7 @@ func run(ctx context.Context, cfg Config) error {
 		return err
 	}
 	defer state.db.Close()
-	if err := state.beginIncarnation(ctx, cfg.Logger); err != nil {
+	if err := state.beginIncarnation(ctx, cfg.Now(), cfg.Logger); err != nil {
 		return dir.Damaged(state.db.Path(), err)
 	}
 	m, err := newManager(ctx, cfg, dir, port, state)

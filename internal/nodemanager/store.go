@@ -9,6 +9,7 @@ import (
 	"hash/crc32"
 	"io/fs"
 	"log/slog"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"runtime/debug"
@@ -90,8 +91,11 @@ func openStore(dir *datadir.Dir, hook func(string) error) (*store, map[string]re
 }
 
 // beginIncarnation waits out a disk that is full, since attempts may be waiting to be adopted.
-func (s *store) beginIncarnation(ctx context.Context, log *slog.Logger) error {
-	s.meta.Format, s.meta.Incarnation = stateFormat, s.meta.Incarnation+1
+func (s *store) beginIncarnation(ctx context.Context, now time.Time, log *slog.Logger) error {
+	// A folder restored from a backup or a machine's snapshot must not repeat a number, or it would start that
+	// incarnation's attempts again. The clock puts it ahead of them; if the clock is wrong, chance keeps it apart.
+	s.meta.Format = stateFormat
+	s.meta.Incarnation = max(s.meta.Incarnation, uint64(max(now.UnixMicro(), 0))) + 1 + rand.Uint64N(1<<20)
 	for tries := 0; ; tries++ {
 		err := s.write(nil, s.meta.Uptime)
 		if err == nil {

@@ -165,13 +165,22 @@ func (p *Presenter) attempt(job *statepb.Job, key fsm.AttemptKey, a *statepb.Att
 	}
 	out.Outcome, out.ExitCode, out.Signal = end.Outcome, end.ExitCode, end.Signal
 	out.CpuTime, out.PeakMemoryBytes = duration(end.CpuMillis), end.PeakMemoryBytes
-	out.StdoutTail, out.StderrTail = strings.ToValidUTF8(string(end.StdoutTail), "\uFFFD"), strings.ToValidUTF8(string(end.StderrTail), "\uFFFD")
+	out.StdoutTail, out.StderrTail = tail(end.StdoutTail, end.StdoutTailOffset), tail(end.StderrTail, end.StderrTailOffset)
 	if end.Outcome == api.Attempt_SUCCEEDED {
 		out.Progress = 1
 	} else {
 		out.Diagnostics = fsm.DescribeEnd(end)
 	}
 	return out
+}
+
+// tail returns the end of a log, marked as cut if more came before it.
+func tail(text []byte, offset int64) string {
+	marker := ""
+	if offset > 0 {
+		marker = "(cut) …"
+	}
+	return marker + strings.ToValidUTF8(string(text), "\uFFFD")
 }
 
 // Event returns an event of an epoch.

@@ -62,7 +62,11 @@ func (s *strike) shiftClock(m *rig.Member) error {
 	if s.coin() {
 		shift = -shift
 	}
-	_, readings, err := s.hook(m, rig.Hooks{ClockShift: shift}, s.wait)
+	_, readings, err := s.hook(m, rig.Hooks{ClockShift: shift}, func() {
+		// A node manager seldom looks at its wall clock unless it is asked how it is.
+		m.AskHealth(s.ctx)
+		s.wait()
+	})
 	if err == nil {
 		s.show(readings > 0, "readings that were %+.0f hour out: %d", shift.Hours(), readings)
 	}

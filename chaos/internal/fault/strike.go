@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -130,9 +131,10 @@ func (s *strike) left() time.Duration { return s.Start + s.hold - s.Recorder.Now
 func (s *strike) wait() { rig.Sleep(s.ctx, s.left()) }
 
 // timeFailover is wait for a fault that should cost the leader its place. It submits until another server has
-// acknowledged a job, and so measures the outage that a user would see.
+// acknowledged a job, and so measures the outage that a user would see. The fault lasts until then, so that
+// slow failovers are not left out of the figures.
 func (s *strike) timeFailover() {
-	ctx, cancel := context.WithTimeout(s.ctx, s.left())
+	ctx, cancel := context.WithTimeout(s.ctx, 2*patience)
 	defer cancel()
 	for s.Failover == 0 && ctx.Err() == nil {
 		acknowledged := s.Submit(ctx)
@@ -147,7 +149,8 @@ func (s *strike) timeFailover() {
 		rig.Sleep(ctx, 10*ms)
 	}
 	if s.Failover == 0 {
-		s.note("no other server acknowledged a job while it lasted")
+		s.Leaderless = !slices.ContainsFunc(rig.Without(s.Rig.Servers, s.leader), func(m *rig.Member) bool { return !m.About(s.ctx).GetVoter() })
+		s.note("no other server acknowledged a job in %v", 2*patience)
 	}
 	s.wait()
 }

@@ -197,6 +197,8 @@ type Fault struct {
 	Hindered []string `json:"hindered,omitempty"`
 	// Failover runs from the loss of a leader to the first submission that another acknowledged.
 	Failover time.Duration `json:"failover,omitempty"`
+	// Leaderless says that none did for as long as the harness cared to wait, though all the others were voters.
+	Leaderless bool `json:"leaderless,omitempty"`
 }
 
 // Role is a change in what a server says of itself.

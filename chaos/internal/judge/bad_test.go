@@ -147,6 +147,7 @@ var badHistories = []struct {
 	{"progress", "a good job fails", "no good reason", func(h *story) { h.end(2, func(v *history.JobView) { v.State = api.Job_FAILED }) }},
 	{"progress", "a job is killed unasked", "no good reason", func(h *story) { h.end(2, func(v *history.JobView) { v.State = api.Job_KILLED }) }},
 	{"progress", "a node stays away", "n1 is lost", func(h *story) { h.Final.Unsettled = []string{"node n1 is lost"} }},
+	{"progress", "nobody takes over", "no server took over", func(h *story) { h.fault(3*s, 33*s, history.Fault{Leaderless: true}) }},
 	{"progress", "CPUs leak", "still taken", func(h *story) { h.Final.Status.UsedCPUs["n1"] = 1 }},
 	{"progress", "the cluster never returns", "could not be read", func(h *story) { h.Final = history.Final{} }},
 	{"progress", "nothing was tested", "no submission", func(h *story) { h.Ops, h.Runs, h.Final.Jobs = nil, nil, nil }},

@@ -168,6 +168,11 @@ func orphans(t *trial) {
 }
 
 func progress(t *trial) {
+	for _, fault := range t.Faults {
+		if fault.Leaderless {
+			t.fail(fault.Start, "no server took over from %v during %s: %s", fault.Targets, fault.Kind, fault.Evidence)
+		}
+	}
 	for _, amiss := range t.Final.Unsettled {
 		t.fail(t.Final.At, "%v after the last fault, %s", t.Setup.SettleLimit, amiss)
 	}

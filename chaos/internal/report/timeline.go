@@ -15,13 +15,13 @@ import (
 // Sizes are in the units of the SVG.
 const (
 	gutter       = 72.0
-	leastWidth   = 1080.0
+	leastWidth   = 1120.0
 	widestWidth  = 30000.0
 	perSecond    = 13.0
 	rowHeight    = 18.0
 	letterWidth  = 6.1
 	columnWidth  = 4.0
-	sectionSpace = 34.0
+	sectionSpace = 40.0
 )
 
 // timeline is a drawing, built from the top down. Time runs to the right.
@@ -71,9 +71,9 @@ func (t *timeline) bar(from, to time.Duration, class, text, title string) {
 // section starts a part of the drawing. The key has pairs of a class and its meaning.
 func (t *timeline) section(title string, key ...string) {
 	t.Height += sectionSpace
-	t.box(0, t.Height-24, t.Width, 20, "paper", "")
+	t.box(0, t.Height-26, t.Width, 24, "paper", "")
 	t.label(0, t.Height-9, "title", title)
-	x := 220.0
+	x := 130.0
 	for pair := range slices.Chunk(key, 2) {
 		t.box(x, t.Height-18, 10, 10, pair[0], "")
 		t.label(x+14, t.Height-9, "key", pair[1])
@@ -222,7 +222,7 @@ func (t *timeline) drawNodeStates(h *history.History, node string) {
 
 func (t *timeline) drawLatency(h *history.History) {
 	const height, fastest, decades = 120.0, 100 * time.Microsecond, 5
-	t.section("Latency of answered calls", "median", "median", "spread", "fastest to slowest")
+	t.section("Latency", "median", "median of the calls that were answered", "spread", "fastest to slowest")
 	y := func(d time.Duration) float64 {
 		return t.Height + height*(1-min(max(math.Log10(float64(d)/float64(fastest))/decades, 0), 1))
 	}
@@ -278,7 +278,7 @@ func (t *timeline) drawCalls(h *history.History) {
 }
 
 func (t *timeline) drawAxis(h *history.History) {
-	const top = 36.0
+	const top = sectionSpace
 	step := time.Second
 	for i := 0; t.plotWidth*float64(step)/float64(t.end) < 60; i++ {
 		step *= []time.Duration{5, 2}[i%2]

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/http"
 	"os"
 	"os/exec"
 	"sync"
@@ -171,4 +172,14 @@ func (m *Member) About(ctx context.Context) *api.Server {
 	defer cancel()
 	about, _ := m.Direct().Server(ctx)
 	return about.GetServer()
+}
+
+// AskHealth calls the member's health check, whatever its answer.
+func (m *Member) AskHealth(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, askFor)
+	defer cancel()
+	request, _ := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+m.Address+"/healthz", nil) // The address is a good one.
+	if response, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(request); err == nil {
+		response.Body.Close()
+	}
 }

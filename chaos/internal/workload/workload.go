@@ -105,14 +105,14 @@ func (w *Workload) Close() {
 	}
 }
 
-// Run keeps the clients busy until ctx ends.
-func (w *Workload) Run(ctx context.Context) {
+// Run keeps the clients busy until enough ends, and then lets their last calls finish, unless ctx ends too.
+func (w *Workload) Run(ctx, enough context.Context) {
 	var running sync.WaitGroup
 	for _, c := range w.callers {
 		if c == w.operator {
-			running.Go(func() { c.operate(ctx) })
+			running.Go(func() { c.operate(ctx, enough) })
 		} else if c != w.prober {
-			running.Go(func() { c.use(ctx) })
+			running.Go(func() { c.use(ctx, enough) })
 		}
 	}
 	running.Wait()
@@ -140,8 +140,8 @@ var actions = []struct {
 }
 
 // use acts as a user, with pauses that keep the whole workload near a hundred calls a second.
-func (c *caller) use(ctx context.Context) {
-	for rig.Sleep(ctx, c.upTo(20*time.Millisecond*time.Duration(len(c.callers)-2))) {
+func (c *caller) use(ctx, enough context.Context) {
+	for rig.Sleep(enough, c.upTo(20*time.Millisecond*time.Duration(len(c.callers)-2))) {
 		dice := c.random.IntN(100)
 		for _, action := range actions {
 			if dice -= action.weight; dice < 0 {

@@ -105,7 +105,10 @@ func TestAFullDiskIsNamedAndWorkedAround(t *testing.T) {
 
 	node := c.Nodes[0]
 	c.setDisk(node, rig.Disk{Full: true})
-	c.await("status names the node's disk", func() bool { n := c.node(node.Name); return n.GetState() == "unhealthy" && namesDisk(node, n.GetReason()) })
+	c.await("status names the node's disk", func() bool {
+		n := c.node(node.Name)
+		return n.GetState() == "unhealthy" && namesDisk(node, n.GetReason())
+	})
 	id := c.submit(c.array(8, witness.Task{}))
 	c.expectEachRanOnce(id, 8)
 	if slices.ContainsFunc(c.attempts(id), func(a *api.Attempt) bool { return a.GetNode() == node.Name }) {

@@ -312,10 +312,12 @@ type GetServerResponse struct {
 	LeaderAddress   string   `protobuf:"bytes,3,opt,name=leader_address,json=leaderAddress,proto3" json:"leader_address,omitempty"`
 	ServerAddresses []string `protobuf:"bytes,4,rep,name=server_addresses,json=serverAddresses,proto3" json:"server_addresses,omitempty"`
 	// The oldest and newest protocol versions that it speaks.
-	MinProtocol   int32 `protobuf:"varint,5,opt,name=min_protocol,json=minProtocol,proto3" json:"min_protocol,omitempty"`
-	MaxProtocol   int32 `protobuf:"varint,6,opt,name=max_protocol,json=maxProtocol,proto3" json:"max_protocol,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	MinProtocol int32 `protobuf:"varint,5,opt,name=min_protocol,json=minProtocol,proto3" json:"min_protocol,omitempty"`
+	MaxProtocol int32 `protobuf:"varint,6,opt,name=max_protocol,json=maxProtocol,proto3" json:"max_protocol,omitempty"`
+	// The newest cluster version that it understands.
+	MaxClusterVersion uint32 `protobuf:"varint,7,opt,name=max_cluster_version,json=maxClusterVersion,proto3" json:"max_cluster_version,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *GetServerResponse) Reset() {
@@ -386,6 +388,13 @@ func (x *GetServerResponse) GetMinProtocol() int32 {
 func (x *GetServerResponse) GetMaxProtocol() int32 {
 	if x != nil {
 		return x.MaxProtocol
+	}
+	return 0
+}
+
+func (x *GetServerResponse) GetMaxClusterVersion() uint32 {
+	if x != nil {
+		return x.MaxClusterVersion
 	}
 	return 0
 }
@@ -1128,7 +1137,7 @@ const file_jobtracker_v1_cluster_service_proto_rawDesc = "" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x12\n" +
-	"\x10GetServerRequest\"\xf9\x01\n" +
+	"\x10GetServerRequest\"\xa9\x02\n" +
 	"\x11GetServerResponse\x12-\n" +
 	"\x06server\x18\x01 \x01(\v2\x15.jobtracker.v1.ServerR\x06server\x12\x1d\n" +
 	"\n" +
@@ -1136,7 +1145,8 @@ const file_jobtracker_v1_cluster_service_proto_rawDesc = "" +
 	"\x0eleader_address\x18\x03 \x01(\tR\rleaderAddress\x12)\n" +
 	"\x10server_addresses\x18\x04 \x03(\tR\x0fserverAddresses\x12!\n" +
 	"\fmin_protocol\x18\x05 \x01(\x05R\vminProtocol\x12!\n" +
-	"\fmax_protocol\x18\x06 \x01(\x05R\vmaxProtocol\"(\n" +
+	"\fmax_protocol\x18\x06 \x01(\x05R\vmaxProtocol\x12.\n" +
+	"\x13max_cluster_version\x18\a \x01(\rR\x11maxClusterVersion\"(\n" +
 	"\x10GetStatusRequest\x12\x14\n" +
 	"\x05stale\x18\x01 \x01(\bR\x05stale\"\xd8\x05\n" +
 	"\x11GetStatusResponse\x12\x1d\n" +

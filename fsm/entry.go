@@ -19,18 +19,14 @@ const entryHeaderBytes = 5
 
 var errDamaged = errors.New("it is damaged")
 
-func tooNew(version uint32) error {
-	return fmt.Errorf("it has format version %d, and this jobtracker reads up to %d; run a newer jobtracker", version, FormatVersion)
-}
-
 func checksum(data []byte) uint32 { return crc32.Checksum(data, crc32.MakeTable(crc32.Castagnoli)) }
 
-// PackEntry makes a log entry of marshalled commands and the leader's two times.
+// PackEntry makes a log entry of the first version, from marshalled commands and the leader's two times.
 func PackEntry(clock, wallMicros int64, commands [][]byte) []byte {
 	entry := &statepb.Entry{Clock: clock, WallMicros: wallMicros, Commands: commands}
 	data := make([]byte, entryHeaderBytes, entryHeaderBytes+proto.Size(entry))
 	data, _ = proto.MarshalOptions{UseCachedSize: true}.MarshalAppend(data, entry) // Only text can fail to marshal.
-	data[0] = FormatVersion
+	data[0] = firstVersion
 	binary.BigEndian.PutUint32(data[1:], checksum(data[entryHeaderBytes:]))
 	return data
 }

@@ -44,7 +44,9 @@ func (m *Machine) Apply(index uint64, data []byte) ([]any, error) {
 	for {
 		t := begin(m.View(), index, entry)
 		results, panicked := t.run(commands)
-		if panicked == nil {
+		if panicked == nil && t.meta.ClusterVersion > FormatVersion {
+			return nil, fmt.Errorf("log entry %d: %w", index, tooNew(t.meta.ClusterVersion))
+		} else if panicked == nil {
 			m.publish(t.View, t.changes)
 			return results, nil
 		}
@@ -165,6 +167,10 @@ func (t *txn) apply(command *statepb.Command) *statepb.Result {
 		return refused(t.drainNode(c.DrainNode))
 	case *statepb.Command_ResumeNode:
 		return refused(t.resumeNode(c.ResumeNode))
+	case *statepb.Command_ForgetNode:
+		return refused(t.forgetGoneNode(c.ForgetNode.Name))
+	case *statepb.Command_RaiseVersion:
+		t.meta.ClusterVersion = max(t.meta.ClusterVersion, c.RaiseVersion.Version)
 	case *statepb.Command_Schedule:
 		return t.schedule(c.Schedule)
 	case *statepb.Command_Report:

@@ -219,3 +219,15 @@ func (t *txn) resumeNode(r *statepb.ResumeNode) *api.Error {
 	}
 	return err
 }
+
+func (t *txn) forgetGoneNode(name string) *api.Error {
+	node, err := t.findNode(name)
+	if err != nil {
+		return err
+	}
+	if node.Present() {
+		return refuse(api.Error_WRONG_STATE, "node %s has not left and is not lost; stop its node manager, and forget it once `jobtracker node list` says so", name)
+	}
+	t.forgetNode(node.Info.Id)
+	return nil
+}

@@ -72,7 +72,7 @@ func (v *View) Hash() ([]byte, error) {
 
 func writeSnapshot(w io.Writer, records iter.Seq[*statepb.Record]) (written int64, sum []byte, err error) {
 	hash := sha256.New()
-	buffer := binary.BigEndian.AppendUint32([]byte(snapshotMagic), FormatVersion)
+	buffer := []byte(snapshotMagic)
 	flush := func() error {
 		n, err := w.Write(buffer)
 		hash.Write(buffer)
@@ -81,6 +81,9 @@ func writeSnapshot(w io.Writer, records iter.Seq[*statepb.Record]) (written int6
 	}
 	var encoded []byte
 	for record := range records {
+		if meta := record.GetMeta(); meta != nil { // It comes first.
+			buffer = binary.BigEndian.AppendUint32(buffer, meta.ClusterVersion)
+		}
 		if encoded, err = (proto.MarshalOptions{Deterministic: true}).MarshalAppend(encoded[:0], record); err != nil {
 			return written, nil, err
 		}

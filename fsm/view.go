@@ -55,7 +55,7 @@ type sums struct {
 func newView() *View {
 	queues, _ := compileQueues(&api.QueueConfig{Queues: []*api.Queue{{Name: DefaultQueue}}})
 	return &View{
-		meta:         &statepb.Meta{ClusterVersion: FormatVersion, Epoch: 1},
+		meta:         &statepb.Meta{ClusterVersion: firstVersion, Epoch: 1},
 		queues:       queues,
 		nodes:        newTable[string, *Node](strings.Compare),
 		jobs:         newTable[uint64, *statepb.Job](cmp.Compare),

@@ -2,6 +2,7 @@ package raftnode
 
 import (
 	"bufio"
+	"errors"
 	"fmt"
 	"io"
 	"runtime/debug"
@@ -67,7 +68,9 @@ func (m *machine) Restore(source io.ReadCloser) error {
 	if err == nil {
 		err = m.contain(func() error { return m.state.Restore(bufio.NewReaderSize(source, snapshotBufferBytes)) })
 	}
-	if err != nil {
+	if errors.Is(err, errors.ErrUnsupported) { // too new, which rebuilding would not mend
+		return m.health.fail(fmt.Errorf("cannot restore the snapshot of entry %d in %s: %w", index, m.snapshots.path, err))
+	} else if err != nil {
 		return m.health.fail(fmt.Errorf("cannot restore the snapshot of entry %d in %s: %w; to rebuild this server from its peers, move %s aside and start it again",
 			index, m.snapshots.path, err, m.health.dir))
 	}

@@ -68,6 +68,9 @@ func Open(cfg Config) (*Node, error) {
 	if err := cfg.validate(); err != nil {
 		return nil, err
 	}
+	if err := adoptSeed(cfg.Dir); err != nil {
+		return nil, err
+	}
 	n := &Node{
 		cfg: cfg, log: cfg.Logger, id: raft.ServerID(cfg.Dir.ID()),
 		queue: newQueue(), formed: make(chan struct{}), applicants: make(chan greeting, maxServers),

@@ -6,6 +6,7 @@ import (
 	"encoding/hex"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/fsm"
 	"example.com/jobtracker/internal/present"
 	"example.com/jobtracker/internal/statepb"
 	"example.com/jobtracker/internal/version"
@@ -38,7 +39,7 @@ func (c *call) getServer(context.Context, *api.GetServerRequest) (*api.GetServer
 	}
 	return &api.GetServerResponse{
 		Server: self, ClusterId: status.ClusterID, LeaderAddress: status.Leader.Address, ServerAddresses: c.serverAddresses(),
-		MinProtocol: minProtocol, MaxProtocol: api.ProtocolVersion,
+		MinProtocol: minProtocol, MaxProtocol: api.ProtocolVersion, MaxClusterVersion: fsm.FormatVersion,
 	}, nil
 }
 

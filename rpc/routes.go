@@ -69,12 +69,19 @@ func (s *Service) Register(mux *http.ServeMux) {
 	unary(s, rpcs.ClusterServiceTakeSnapshotProcedure, local, (*call).takeSnapshot)
 	unary(s, rpcs.ClusterServiceHashStateProcedure, local, (*call).hashState)
 
+	unary(s, rpcs.OperationsServiceRemoveServerProcedure, change, (*call).removeServer)
+	unary(s, rpcs.OperationsServiceForgetNodeProcedure, change, (*call).forgetNode)
+	unary(s, rpcs.OperationsServiceGetUpgradeProcedure, read, (*call).getUpgrade)
+	unary(s, rpcs.OperationsServiceFinalizeUpgradeProcedure, change, (*call).finalizeUpgrade)
+	unary(s, rpcs.OperationsServiceDiagnoseProcedure, local, (*call).diagnose)
+	mux.Handle(rpcs.OperationsServiceBackupProcedure, withController(connect.NewServerStreamHandler(rpcs.OperationsServiceBackupProcedure, s.serveBackup, limits(maxRequestBytes))))
+
 	unary(s, wire.LedgerServiceListWinnersProcedure, read, (*call).listWinners)
 	unary(s, wire.LedgerServiceReportUnreadableProcedure, read, (*call).reportUnreadable)
 	mux.Handle(wire.LedgerServiceSessionProcedure, withController(connect.NewBidiStreamHandler(wire.LedgerServiceSessionProcedure, s.serveNode, limits(maxNodeMessageBytes))))
 	mux.HandleFunc("GET "+stagedPath+"{sha256}", s.getFile)
 
-	reflector := grpcreflect.NewStaticReflector(rpcs.JobServiceName, rpcs.QueueServiceName, rpcs.ClusterServiceName)
+	reflector := grpcreflect.NewStaticReflector(rpcs.JobServiceName, rpcs.QueueServiceName, rpcs.ClusterServiceName, rpcs.OperationsServiceName)
 	mux.Handle(grpcreflect.NewHandlerV1(reflector, limits(maxRequestBytes)))
 	mux.Handle(grpcreflect.NewHandlerV1Alpha(reflector, limits(maxRequestBytes)))
 	mux.Handle(grpchealth.NewHandler(health{s}, limits(maxRequestBytes)))

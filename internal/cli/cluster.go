@@ -17,10 +17,12 @@ import (
 func (a *app) clusterCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:     "cluster",
-		Short:   "Look after the servers",
+		Short:   "Look after the servers: changes, upgrades, backups and recovery",
 		Example: "  jobtracker cluster servers\n  jobtracker cluster transfer s2",
 	}
-	command.AddCommand(a.clusterServersCommand(), a.clusterTransferCommand(), a.clusterSnapshotCommand())
+	command.AddCommand(a.clusterServersCommand(), a.clusterTransferCommand(), a.clusterSnapshotCommand(),
+		a.clusterAddCommand(), a.clusterRemoveCommand(), a.clusterReplaceCommand(), a.clusterUpgradeCommand(),
+		a.clusterBackupCommand(), a.clusterVerifyCommand(), a.clusterRestoreCommand(), a.clusterRecoverCommand())
 	return command
 }
 

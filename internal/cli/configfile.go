@@ -18,7 +18,7 @@ func applyConfigFile(flags *pflag.FlagSet, path string) error {
 	}
 	readers := map[string]conffile.Reader{}
 	flags.VisitAll(func(flag *pflag.Flag) {
-		if flag.Name != "config" && flag.Name != "help" {
+		if isSetting(flag) {
 			readers[strings.ReplaceAll(flag.Name, "-", "_")] = func(value *conffile.Node) error { return setFromFile(flag, value) }
 		}
 	})

@@ -63,9 +63,6 @@ func (a *app) connect(adjust ...func(*client.Config)) (*client.Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	if len(config.Servers) == 0 {
-		return nil, errNoServers
-	}
 	var lastTold atomic.Int64 // calls that run side by side meet the same trouble
 	config.OnTrouble = func(err error) {
 		if now := time.Now().Unix(); now-lastTold.Swap(now) > 5 {
@@ -74,6 +71,9 @@ func (a *app) connect(adjust ...func(*client.Config)) (*client.Client, error) {
 	}
 	for _, change := range adjust {
 		change(&config)
+	}
+	if len(config.Servers) == 0 {
+		return nil, errNoServers
 	}
 	return client.New(config)
 }

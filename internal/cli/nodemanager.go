@@ -1,10 +1,7 @@
 package cli
 
 import (
-	"fmt"
-	"log/slog"
 	"maps"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -18,33 +15,26 @@ func (a *app) nodeManagerCommand() *cobra.Command {
 	cfg := nodemanager.Config{LogBytes: nodemanager.DefaultLogBytes, TotalLogBytes: nodemanager.DefaultTotalLogBytes,
 		LogAge: nodemanager.DefaultLogAge, CacheBytes: nodemanager.DefaultCacheBytes, HealthInterval: nodemanager.DefaultHealthInterval}
 	var (
-		configFile        string
 		gpus              int64
 		labels, resources []string
 	)
+	d := &daemon{name: &cfg.Name, dataDir: &cfg.DataDir, listen: &cfg.Listen, advertise: &cfg.Advertise, join: &cfg.Join, insecure: &cfg.Insecure,
+		positive: []string{"cpus", "memory", "log-size", "log-total", "log-count", "log-age", "cache-size", "min-free", "health-interval"}}
 	command := &cobra.Command{
 		Use:   "nodemanager --data-dir DIR --join A,B,C [flags]",
 		Short: "Run tasks on this machine",
 		Long: `Run the tasks that a cluster's servers place on this machine.
 
 It may start before the servers do. Stopping it leaves running tasks running, and
-the next start adopts them; to end them first, use 'jobtracker node drain'.`,
+the next start adopts them; to end them first, use 'jobtracker node drain'.
+
+` + daemonSettingsHelp,
 		Example: `  jobtracker nodemanager --insecure --name n1 --data-dir /var/lib/jobtracker/n1 --join 127.0.0.1:8021
   jobtracker nodemanager --config node.yaml --cpus 6 --label disk=ssd --resource licence=2`,
 		Args: arguments(0, 0),
 		RunE: func(command *cobra.Command, _ []string) (err error) {
-			if configFile != "" {
-				if err := applyConfigFile(command.Flags(), configFile); err != nil {
-					return err
-				}
-			}
-			for _, name := range []string{"cpus", "memory", "log-size", "log-total", "log-count", "log-age", "cache-size", "min-free", "health-interval"} {
-				if flag := command.Flags().Lookup(name); flag.Changed && flag.Value.String() == "0" {
-					return usageError("--%s must be more than 0; leave it out for its default", name)
-				}
-			}
-			if cfg.DataDir == "" || len(cfg.Join) == 0 {
-				return usageError("a node manager needs --data-dir and --join\nSee '%s --help'.", command.CommandPath())
+			if cfg.Logger, err = d.resolve(command, a.stderr); err != nil {
+				return err
 			}
 			if command.Flags().Changed("gpus") {
 				cfg.GPUs = &gpus
@@ -55,27 +45,12 @@ the next start adopts them; to end them first, use 'jobtracker node drain'.`,
 			if cfg.Resources, err = nodeCounts(resources); err != nil {
 				return err
 			}
-			if cfg.Name == "" {
-				if cfg.Name, err = os.Hostname(); err != nil {
-					return fmt.Errorf("name this node with --name: %w", err)
-				}
-			}
-			for i, address := range cfg.Join {
-				cfg.Join[i] = strings.TrimSpace(address)
-			}
-			cfg.Logger = slog.New(slog.NewTextHandler(a.stderr, nil))
-			return nodemanager.Run(command.Context(), cfg)
+			return a.startDaemon(command, d, cfg.Logger, cfg.Check, func() error { return nodemanager.Run(command.Context(), cfg) })
 		},
 	}
 	flags := command.Flags()
 	flags.SortFlags = false
-	flags.StringVar(&cfg.Name, "name", "", "this node's `NAME` (default: the host's)")
-	flags.StringVar(&cfg.DataDir, "data-dir", "", "the `DIR` for its state, tasks' folders, logs and cache")
-	flags.StringVar(&cfg.Listen, "listen", nodemanager.DefaultListen, "the `HOST:PORT` to bind, for TCP and UDP")
-	flags.StringVar(&cfg.Advertise, "advertise", "", "the `HOST:PORT` at which others reach it (default: as --listen)")
-	flags.StringSliceVar(&cfg.Join, "join", nil, "the `ADDRESSES` of one or more servers")
-	flags.BoolVar(&cfg.Insecure, "insecure", false, "use no credentials: loopback only, and tasks run as this user")
-	flags.StringVar(&configFile, "config", "", "a YAML `FILE` whose keys are these flags' names")
+	d.addFlags(flags, nodemanager.DefaultListen, "state, tasks' folders, logs and cache")
 	flags.Float64Var(&cfg.CPUs, "cpus", 0, "the `COUNT` of CPUs to offer (default: detected)")
 	flags.Var((*bytesValue)(&cfg.MemoryBytes), "memory", "the memory to offer (default: detected)")
 	flags.Int64Var(&gpus, "gpus", 0, "the `COUNT` of GPUs to offer (default: detected)")
@@ -91,6 +66,7 @@ the next start adopts them; to end them first, use 'jobtracker node drain'.`,
 	flags.Var((*bytesValue)(&cfg.MinFreeBytes), "min-free", "take no tasks with less free disk (default: 1G, or 5% of a small disk)")
 	flags.StringVar(&cfg.HealthScript, "health-script", "", "take no tasks while this `PROGRAM` fails or prints a line that begins with ERROR")
 	flags.Var((*durationValue)(&cfg.HealthInterval), "health-interval", "the time between runs of the health script")
+	a.jsonFlag(flags)
 	return command
 }
 

@@ -68,6 +68,7 @@ func (a *app) rootCommand() *cobra.Command {
 		a.queueCommand(),
 		a.nodeCommand(),
 		a.clusterCommand(),
+		a.doctorCommand(),
 		a.chaosCommand(),
 	)
 	addGroup(root, "Other:", a.versionCommand())

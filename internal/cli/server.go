@@ -3,9 +3,7 @@ package cli
 import (
 	"bytes"
 	"fmt"
-	"log/slog"
 	"os"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -14,7 +12,9 @@ import (
 
 func (a *app) serverCommand() *cobra.Command {
 	cfg := server.Config{NodeGrace: server.DefaultNodeGrace, RetainFor: server.DefaultRetainFor, RetainBytes: server.DefaultRetainBytes}
-	var configFile, secretFile string
+	var secretFile string
+	d := &daemon{name: &cfg.Name, dataDir: &cfg.DataDir, listen: &cfg.Listen, advertise: &cfg.Advertise, join: &cfg.Join, insecure: &cfg.Insecure,
+		positive: []string{"node-grace", "retain-for", "retain-jobs", "retain-size", "max-unfinished-jobs", "election-timeout"}}
 	command := &cobra.Command{
 		Use:   "server --data-dir DIR --join A,B,C --expect 3 [flags]",
 		Short: "Run one of the servers that hold a cluster's state",
@@ -23,29 +23,16 @@ func (a *app) serverCommand() *cobra.Command {
 Servers start in any order. A new cluster forms once exactly --expect empty servers
 have found each other through --join. On SIGTERM a leader hands over before it stops.
 Give every server the same retention, limits, archive and webhook settings: the
-leader's are the ones in force.`,
+leader's are the ones in force.
+
+` + daemonSettingsHelp,
 		Example: `  jobtracker server --insecure --name s1 --data-dir s1 --expect 1
   jobtracker server --insecure --name s2 --data-dir s2 --listen 127.0.0.1:8023 \
       --join 127.0.0.1:8021,127.0.0.1:8023,127.0.0.1:8025 --expect 3`,
 		Args: arguments(0, 0),
 		RunE: func(command *cobra.Command, _ []string) (err error) {
-			if configFile != "" {
-				if err := applyConfigFile(command.Flags(), configFile); err != nil {
-					return err
-				}
-			}
-			for _, name := range []string{"node-grace", "retain-for", "retain-jobs", "retain-size", "max-unfinished-jobs", "election-timeout"} {
-				if flag := command.Flags().Lookup(name); flag.Changed && flag.Value.String() == "0" {
-					return usageError("--%s must be more than 0; leave it out for its default", name)
-				}
-			}
-			if cfg.DataDir == "" {
-				return usageError("a server needs --data-dir\nSee '%s --help'.", command.CommandPath())
-			}
-			if cfg.Name == "" {
-				if cfg.Name, err = os.Hostname(); err != nil {
-					return fmt.Errorf("name this server with --name: %w", err)
-				}
+			if cfg.Log, err = d.resolve(command, a.stderr); err != nil {
+				return err
 			}
 			if secretFile != "" {
 				secret, err := os.ReadFile(secretFile)
@@ -54,23 +41,13 @@ leader's are the ones in force.`,
 				}
 				cfg.WebhookSecret = bytes.TrimSpace(bytes.TrimPrefix(secret, []byte("\xef\xbb\xbf")))
 			}
-			for i, address := range cfg.Join {
-				cfg.Join[i] = strings.TrimSpace(address)
-			}
-			cfg.Log = slog.New(slog.NewTextHandler(a.stderr, nil))
-			return server.Run(command.Context(), cfg)
+			return a.startDaemon(command, d, cfg.Log, cfg.Check, func() error { return server.Run(command.Context(), cfg) })
 		},
 	}
 	flags := command.Flags()
 	flags.SortFlags = false
-	flags.StringVar(&cfg.Name, "name", "", "this server's `NAME` (default: the host's)")
-	flags.StringVar(&cfg.DataDir, "data-dir", "", "the `DIR` for its log, snapshots and jobs' files")
-	flags.StringVar(&cfg.Listen, "listen", "127.0.0.1:8021", "the `HOST:PORT` to bind, for TCP and UDP")
-	flags.StringVar(&cfg.Advertise, "advertise", "", "the `HOST:PORT` at which others reach it (default: as --listen)")
-	flags.StringSliceVar(&cfg.Join, "join", nil, "the `ADDRESSES` of the servers; its own may be among them")
+	d.addFlags(flags, "127.0.0.1:8021", "log, snapshots and jobs' files")
 	flags.IntVar(&cfg.Expect, "expect", 0, "the `COUNT` of servers that form a new cluster (default: only join one)")
-	flags.BoolVar(&cfg.Insecure, "insecure", false, "use no credentials: loopback only, and callers name themselves")
-	flags.StringVar(&configFile, "config", "", "a YAML `FILE` whose keys are these flags' names")
 	flags.Var((*durationValue)(&cfg.ElectionTimeout), "election-timeout", "how long a leader may be silent; raise it on a slow network (default 200ms)")
 	flags.Var((*durationValue)(&cfg.NodeGrace), "node-grace", "how long a node may be silent before its tasks run elsewhere")
 	flags.Var((*durationValue)(&cfg.RetainFor), "retain-for", "how long to keep a job that has ended")
@@ -80,5 +57,6 @@ leader's are the ones in force.`,
 	flags.StringVar(&cfg.Archive, "archive", "", "write ended jobs and their logs to this folder, s3:// or hdfs:// `URL`")
 	flags.StringSliceVar(&cfg.WebhookAllow, "webhook-allow", nil, "the `HOSTS` that webhooks may go to: HOST, HOST:PORT or *.DOMAIN")
 	flags.StringVar(&secretFile, "webhook-secret-file", "", "the `FILE` with the secret that signs webhooks")
+	a.jsonFlag(flags)
 	return command
 }

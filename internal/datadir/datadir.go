@@ -56,10 +56,18 @@ type Dir struct {
 	identity identity
 }
 
+// CheckName returns an error unless a member may have this name.
+func CheckName(name string) error {
+	if !validName.MatchString(name) {
+		return fmt.Errorf("name %q must be 1 to 63 letters, digits, dots, dashes or underscores, starting with a letter or digit", name)
+	}
+	return nil
+}
+
 // Open locks the folder, creating it and a new identity if need be.
 func Open(path, name string, role Role) (*Dir, error) {
-	if !validName.MatchString(name) {
-		return nil, fmt.Errorf("name %q must be 1 to 63 letters, digits, dots, dashes or underscores, starting with a letter or digit", name)
+	if err := CheckName(name); err != nil {
+		return nil, err
 	}
 	if path == "" {
 		return nil, errors.New("no data folder is given; name one with --data-dir")

@@ -81,7 +81,7 @@ func (o *Office) Pack(commands [][]byte) []byte {
 	if t := o.starting.Load(); t != nil {
 		clock = t.Now()
 	}
-	return fsm.PackEntry(clock, o.Now().UnixMicro(), commands)
+	return o.Machine.View().Pack(clock, o.Now().UnixMicro(), commands)
 }
 
 // Lead runs a term until ctx ends. All earlier entries must have been applied.
@@ -137,6 +137,9 @@ func (t *Term) Now() int64 { return t.clockBase + time.Since(t.began).Millisecon
 
 // Commit proposes a command and returns its result. Its errors are those of Config.Propose.
 func (t *Term) Commit(ctx context.Context, command *statepb.Command) (*statepb.Result, error) {
+	if refusal := t.Machine.View().Gate(command); refusal != nil {
+		return &statepb.Result{Error: refusal}, nil
+	}
 	encoded, err := proto.Marshal(command)
 	if err != nil {
 		return nil, err

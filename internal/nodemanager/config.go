@@ -13,6 +13,7 @@ import (
 	"slices"
 	"time"
 
+	"example.com/jobtracker/internal/datadir"
 	"example.com/jobtracker/internal/executor/cgroup"
 	"example.com/jobtracker/internal/transport"
 )
@@ -104,6 +105,12 @@ func (c *Config) fillDefaults() {
 	if c.HealthScript != "" {
 		c.HealthScript, _ = filepath.Abs(c.HealthScript) // validate finds a path that is no good
 	}
+}
+
+// Check reports what Run would refuse, without touching the data folder or the port.
+func (c Config) Check() error {
+	c.fillDefaults()
+	return errors.Join(c.validate(), datadir.CheckName(c.Name), transport.CheckAddresses(c.Listen, c.Advertise, nil))
 }
 
 // validate reports every mistake at once.

@@ -93,8 +93,10 @@ func Run(ctx context.Context, cfg Config) error {
 	if err := cfg.validate(); err != nil {
 		return err
 	}
-	if err := run(ctx, cfg); ctx.Err() == nil {
-		return err
+	for ctx.Err() == nil {
+		if err := run(ctx, cfg); ctx.Err() == nil && !errors.Is(err, errSucceeded) {
+			return err
+		}
 	}
 	return nil
 }
@@ -187,7 +189,7 @@ func (m *manager) run(ctx context.Context, dir *datadir.Dir) error {
 	defer start(m.janitor.run)()
 	defer start(m.keepSaving)()
 	defer start(func(ctx context.Context) {
-		m.serve(ctx, m.transport.NewServer(m.routes()), m.transport.HTTPListener())
+		m.serve(ctx, m.transport.NewServer(m.routes(dir)), m.transport.HTTPListener())
 	})()
 	defer start(func(ctx context.Context) {
 		m.serve(ctx, &http.Server{Handler: m.taskRoutes(), ReadHeaderTimeout: time.Minute}, socket)
@@ -207,7 +209,7 @@ func (m *manager) run(ctx context.Context, dir *datadir.Dir) error {
 		m.link.run(ctx)
 	})
 
-	<-ctx.Done()
+	succeeded := m.awaitSuccessor(ctx, dir)
 	if left = m.leaveIfIdle(); left {
 		select {
 		case <-unlinked:
@@ -218,7 +220,7 @@ func (m *manager) run(ctx context.Context, dir *datadir.Dir) error {
 	m.stopTakingAttempts()
 	defer time.AfterFunc(handOverWait, endLife).Stop()
 	m.preparations.Wait()
-	return nil
+	return succeeded
 }
 
 func (m *manager) announce(supervisor *executor.Client) {

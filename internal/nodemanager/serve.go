@@ -13,6 +13,8 @@ import (
 	"connectrpc.com/connect"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/datadir"
+	"example.com/jobtracker/internal/doctor"
 	"example.com/jobtracker/internal/executor/tasklog"
 	"example.com/jobtracker/internal/mapreduce"
 	"example.com/jobtracker/internal/nodemanager/mrtask"
@@ -31,8 +33,10 @@ const (
 var serveOptions = connect.WithHandlerOptions(connect.WithReadMaxBytes(maxRequestBytes), connect.WithCompressMinBytes(1<<30))
 
 // routes is all that the node's port answers.
-func (m *manager) routes() http.Handler {
+func (m *manager) routes(dir *datadir.Dir) http.Handler {
 	mux := http.NewServeMux()
+	patient := &doctor.Patient{Dir: dir, Transport: m.transport, Problem: m.health.problem, Now: m.cfg.Now, DiskHook: m.cfg.DiskHook}
+	mux.Handle(doctor.PathPrefix, patient.Handler())
 	mux.Handle(wirepbconnect.NewNodeServiceHandler(m, serveOptions))
 	mux.HandleFunc("GET "+mrtask.ShufflePath, m.serveShuffle)
 	mux.HandleFunc("GET /healthz", m.serveHealth)

@@ -141,7 +141,7 @@ func (p *Presenter) Task(job *statepb.Job, key fsm.TaskKey) *api.Task {
 	out := &api.Task{Stage: job.Profile.Plan[key.Stage].Name, Index: key.Index, State: api.Task_SUCCEEDED}
 	task := p.View.Task(key)
 	if task == nil {
-		only := fsm.AttemptKey{TaskKey: key, Number: job.Status.FirstAttempt}
+		only := fsm.AttemptKey{TaskKey: key, Number: fsm.FirstAttemptOf(job, key.Index)}
 		out.Attempts = []*api.Attempt{{Id: fsm.AttemptID(job, only), Number: only.Number, Outcome: api.Attempt_SUCCEEDED}}
 		return out
 	}

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"time"
 
+	"example.com/jobtracker/internal/datadir"
 	"example.com/jobtracker/internal/transport"
 )
 
@@ -66,6 +67,12 @@ func (c *Config) fillDefaults() {
 	if c.Now == nil {
 		c.Now = time.Now
 	}
+}
+
+// Check reports what Run would refuse, without touching the data folder or the port.
+func (c Config) Check() error {
+	c.fillDefaults()
+	return errors.Join(c.validate(), datadir.CheckName(c.Name), transport.CheckAddresses(c.Listen, c.Advertise, c.Join))
 }
 
 func (c *Config) validate() error {

@@ -14,6 +14,7 @@ import (
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/fsm"
 	"example.com/jobtracker/internal/datadir"
+	"example.com/jobtracker/internal/doctor"
 	"example.com/jobtracker/internal/leader"
 	"example.com/jobtracker/internal/metrics"
 	"example.com/jobtracker/internal/outbox"
@@ -151,6 +152,8 @@ func (s *server) routes() http.Handler {
 	s.service.Register(mux)
 	mux.Handle(raftnode.PathPrefix, s.raft.Handler())
 	mux.Handle(staging.PathPrefix, s.files.Handler())
+	patient := &doctor.Patient{Dir: s.dir, Transport: s.port, Problem: func() string { return s.raft.Status().Problem }, Now: s.Now, DiskHook: s.DiskHook}
+	mux.Handle(doctor.PathPrefix, patient.Handler())
 	mux.Handle("GET /metrics", s.metrics.Handler())
 	return transport.LocalOnly(mux)
 }
@@ -158,12 +161,13 @@ func (s *server) routes() http.Handler {
 func (s *server) serve(ctx context.Context, handler http.Handler) error {
 	web := s.port.NewServer(handler)
 	background, stop := context.WithCancel(context.Background())
-	failed := make(chan error, 2)
+	failed := make(chan error, 3)
 	var parts sync.WaitGroup
 	parts.Go(func() { failed <- web.Serve(s.port.HTTPListener()) })
 	parts.Go(func() { s.metrics.Listener().Run(background, s.machine, s.Log) })
 	parts.Go(func() { s.keepFiles(background) })
 	parts.Go(func() { failed <- s.runGossip(background) })
+	parts.Go(func() { failed <- s.yieldToSuccessor(background) })
 	s.Log.Info("the server has started", "name", s.Name, "address", s.port.Addr(), "version", version.Version)
 
 	var err error

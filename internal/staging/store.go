@@ -100,6 +100,8 @@ type Store struct {
 	verified map[string]verification
 	// busy has a channel for each file that is being fetched, closed afterwards.
 	busy map[string]chan struct{}
+	// pins counts those for whom Reconcile deletes nothing.
+	pins int
 }
 
 type verification struct{ modified, at time.Time }
@@ -256,6 +258,17 @@ func (s *Store) Has(f File) bool {
 	return err == nil
 }
 
+// Pin keeps Reconcile from deleting until release is called, so that the files of a view taken after it stay.
+func (s *Store) Pin() (release func()) {
+	add := func(n int) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.pins += n
+	}
+	add(1)
+	return func() { add(-1) }
+}
+
 // Reconcile makes the store match the state as of appliedIndex, in which exactly
 // the wanted files exist. It deletes the others, unless they were recorded
 // later, and fetches from peers those that it lacks. It returns nil if it now
@@ -272,7 +285,9 @@ func (s *Store) Reconcile(ctx context.Context, appliedIndex uint64, wanted []Fil
 	for _, entry := range entries {
 		if f, ours := parseName(entry.Name()); ours && f.Generation <= appliedIndex && !keep[entry.Name()] {
 			s.mu.Lock()
-			s.removeLocked(f)
+			if s.pins == 0 {
+				s.removeLocked(f)
+			}
 			s.mu.Unlock()
 		}
 	}

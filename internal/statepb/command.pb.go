@@ -112,6 +112,8 @@ type Command struct {
 	//	*Command_Report
 	//	*Command_OutputLost
 	//	*Command_Delivered
+	//	*Command_ForgetNode
+	//	*Command_RaiseVersion
 	Kind          isCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -339,6 +341,24 @@ func (x *Command) GetDelivered() *Delivered {
 	return nil
 }
 
+func (x *Command) GetForgetNode() *ForgetNode {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_ForgetNode); ok {
+			return x.ForgetNode
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetRaiseVersion() *RaiseVersion {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_RaiseVersion); ok {
+			return x.RaiseVersion
+		}
+	}
+	return nil
+}
+
 type isCommand_Kind interface {
 	isCommand_Kind()
 }
@@ -419,6 +439,14 @@ type Command_Delivered struct {
 	Delivered *Delivered `protobuf:"bytes,21,opt,name=delivered,proto3,oneof"`
 }
 
+type Command_ForgetNode struct {
+	ForgetNode *ForgetNode `protobuf:"bytes,22,opt,name=forget_node,json=forgetNode,proto3,oneof"`
+}
+
+type Command_RaiseVersion struct {
+	RaiseVersion *RaiseVersion `protobuf:"bytes,23,opt,name=raise_version,json=raiseVersion,proto3,oneof"`
+}
+
 func (*Command_Configure) isCommand_Kind() {}
 
 func (*Command_Tick) isCommand_Kind() {}
@@ -456,6 +484,10 @@ func (*Command_Report) isCommand_Kind() {}
 func (*Command_OutputLost) isCommand_Kind() {}
 
 func (*Command_Delivered) isCommand_Kind() {}
+
+func (*Command_ForgetNode) isCommand_Kind() {}
+
+func (*Command_RaiseVersion) isCommand_Kind() {}
 
 type Caller struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -1138,6 +1170,95 @@ func (x *ResumeNode) GetName() string {
 	return ""
 }
 
+type ForgetNode struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ForgetNode) Reset() {
+	*x = ForgetNode{}
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ForgetNode) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ForgetNode) ProtoMessage() {}
+
+func (x *ForgetNode) ProtoReflect() protoreflect.Message {
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ForgetNode.ProtoReflect.Descriptor instead.
+func (*ForgetNode) Descriptor() ([]byte, []int) {
+	return file_jobtracker_state_v1_command_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *ForgetNode) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+// RaiseVersion finalizes an upgrade. A server that does not understand the version stops.
+type RaiseVersion struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Version       uint32                 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RaiseVersion) Reset() {
+	*x = RaiseVersion{}
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RaiseVersion) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RaiseVersion) ProtoMessage() {}
+
+func (x *RaiseVersion) ProtoReflect() protoreflect.Message {
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RaiseVersion.ProtoReflect.Descriptor instead.
+func (*RaiseVersion) Descriptor() ([]byte, []int) {
+	return file_jobtracker_state_v1_command_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *RaiseVersion) GetVersion() uint32 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
 // Schedule is what one pass of the scheduler proposes. Each part is checked again, and dropped if stale.
 type Schedule struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1150,7 +1271,7 @@ type Schedule struct {
 
 func (x *Schedule) Reset() {
 	*x = Schedule{}
-	mi := &file_jobtracker_state_v1_command_proto_msgTypes[14]
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1162,7 +1283,7 @@ func (x *Schedule) String() string {
 func (*Schedule) ProtoMessage() {}
 
 func (x *Schedule) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_command_proto_msgTypes[14]
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1175,7 +1296,7 @@ func (x *Schedule) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Schedule.ProtoReflect.Descriptor instead.
 func (*Schedule) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_command_proto_rawDescGZIP(), []int{14}
+	return file_jobtracker_state_v1_command_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Schedule) GetPlacements() []*Placement {
@@ -1212,7 +1333,7 @@ type Placement struct {
 
 func (x *Placement) Reset() {
 	*x = Placement{}
-	mi := &file_jobtracker_state_v1_command_proto_msgTypes[15]
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1224,7 +1345,7 @@ func (x *Placement) String() string {
 func (*Placement) ProtoMessage() {}
 
 func (x *Placement) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_command_proto_msgTypes[15]
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1237,7 +1358,7 @@ func (x *Placement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Placement.ProtoReflect.Descriptor instead.
 func (*Placement) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_command_proto_rawDescGZIP(), []int{15}
+	return file_jobtracker_state_v1_command_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Placement) GetJob() uint64 {
@@ -1285,7 +1406,7 @@ type Preemption struct {
 
 func (x *Preemption) Reset() {
 	*x = Preemption{}
-	mi := &file_jobtracker_state_v1_command_proto_msgTypes[16]
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1297,7 +1418,7 @@ func (x *Preemption) String() string {
 func (*Preemption) ProtoMessage() {}
 
 func (x *Preemption) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_command_proto_msgTypes[16]
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1310,7 +1431,7 @@ func (x *Preemption) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Preemption.ProtoReflect.Descriptor instead.
 func (*Preemption) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_command_proto_rawDescGZIP(), []int{16}
+	return file_jobtracker_state_v1_command_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Preemption) GetAttemptId() string {
@@ -1338,7 +1459,7 @@ type SetAside struct {
 
 func (x *SetAside) Reset() {
 	*x = SetAside{}
-	mi := &file_jobtracker_state_v1_command_proto_msgTypes[17]
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1350,7 +1471,7 @@ func (x *SetAside) String() string {
 func (*SetAside) ProtoMessage() {}
 
 func (x *SetAside) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_command_proto_msgTypes[17]
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1363,7 +1484,7 @@ func (x *SetAside) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetAside.ProtoReflect.Descriptor instead.
 func (*SetAside) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_command_proto_rawDescGZIP(), []int{17}
+	return file_jobtracker_state_v1_command_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *SetAside) GetJob() uint64 {
@@ -1390,7 +1511,7 @@ type Report struct {
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_jobtracker_state_v1_command_proto_msgTypes[18]
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1402,7 +1523,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_command_proto_msgTypes[18]
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1415,7 +1536,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_command_proto_rawDescGZIP(), []int{18}
+	return file_jobtracker_state_v1_command_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Report) GetNodeId() string {
@@ -1442,7 +1563,7 @@ type OutputLost struct {
 
 func (x *OutputLost) Reset() {
 	*x = OutputLost{}
-	mi := &file_jobtracker_state_v1_command_proto_msgTypes[19]
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1454,7 +1575,7 @@ func (x *OutputLost) String() string {
 func (*OutputLost) ProtoMessage() {}
 
 func (x *OutputLost) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_command_proto_msgTypes[19]
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1467,7 +1588,7 @@ func (x *OutputLost) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OutputLost.ProtoReflect.Descriptor instead.
 func (*OutputLost) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_command_proto_rawDescGZIP(), []int{19}
+	return file_jobtracker_state_v1_command_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *OutputLost) GetAttemptId() string {
@@ -1493,7 +1614,7 @@ type Delivered struct {
 
 func (x *Delivered) Reset() {
 	*x = Delivered{}
-	mi := &file_jobtracker_state_v1_command_proto_msgTypes[20]
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1505,7 +1626,7 @@ func (x *Delivered) String() string {
 func (*Delivered) ProtoMessage() {}
 
 func (x *Delivered) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_command_proto_msgTypes[20]
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1518,7 +1639,7 @@ func (x *Delivered) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delivered.ProtoReflect.Descriptor instead.
 func (*Delivered) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_command_proto_rawDescGZIP(), []int{20}
+	return file_jobtracker_state_v1_command_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Delivered) GetIds() []uint64 {
@@ -1545,7 +1666,7 @@ type Result struct {
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_jobtracker_state_v1_command_proto_msgTypes[21]
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1557,7 +1678,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_command_proto_msgTypes[21]
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1570,7 +1691,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_command_proto_rawDescGZIP(), []int{21}
+	return file_jobtracker_state_v1_command_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Result) GetError() *api.Error {
@@ -1621,7 +1742,7 @@ type JobResult struct {
 
 func (x *JobResult) Reset() {
 	*x = JobResult{}
-	mi := &file_jobtracker_state_v1_command_proto_msgTypes[22]
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1633,7 +1754,7 @@ func (x *JobResult) String() string {
 func (*JobResult) ProtoMessage() {}
 
 func (x *JobResult) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_command_proto_msgTypes[22]
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1646,7 +1767,7 @@ func (x *JobResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobResult.ProtoReflect.Descriptor instead.
 func (*JobResult) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_command_proto_rawDescGZIP(), []int{22}
+	return file_jobtracker_state_v1_command_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *JobResult) GetStamp() uint64 {
@@ -1693,8 +1814,7 @@ const file_jobtracker_state_v1_command_proto_rawDesc = "" +
 	"\x05clock\x18\x01 \x01(\x03R\x05clock\x12\x1f\n" +
 	"\vwall_micros\x18\x02 \x01(\x03R\n" +
 	"wallMicros\x12\x1a\n" +
-	"\bcommands\x18\x03 \x03(\fR\bcommands\"\x87\n" +
-	"\n" +
+	"\bcommands\x18\x03 \x03(\fR\bcommands\"\x95\v\n" +
 	"\aCommand\x123\n" +
 	"\x06caller\x18\x01 \x01(\v2\x1b.jobtracker.state.v1.CallerR\x06caller\x12\x1d\n" +
 	"\n" +
@@ -1724,7 +1844,10 @@ const file_jobtracker_state_v1_command_proto_rawDesc = "" +
 	"\x06report\x18\x13 \x01(\v2\x1b.jobtracker.state.v1.ReportH\x00R\x06report\x12B\n" +
 	"\voutput_lost\x18\x14 \x01(\v2\x1f.jobtracker.state.v1.OutputLostH\x00R\n" +
 	"outputLost\x12>\n" +
-	"\tdelivered\x18\x15 \x01(\v2\x1e.jobtracker.state.v1.DeliveredH\x00R\tdeliveredB\x06\n" +
+	"\tdelivered\x18\x15 \x01(\v2\x1e.jobtracker.state.v1.DeliveredH\x00R\tdelivered\x12B\n" +
+	"\vforget_node\x18\x16 \x01(\v2\x1f.jobtracker.state.v1.ForgetNodeH\x00R\n" +
+	"forgetNode\x12H\n" +
+	"\rraise_version\x18\x17 \x01(\v2!.jobtracker.state.v1.RaiseVersionH\x00R\fraiseVersionB\x06\n" +
 	"\x04kind\"j\n" +
 	"\x06Caller\x12\x12\n" +
 	"\x04user\x18\x01 \x01(\tR\x04user\x12\x16\n" +
@@ -1777,7 +1900,12 @@ const file_jobtracker_state_v1_command_proto_rawDesc = "" +
 	"\x10_deadline_millis\" \n" +
 	"\n" +
 	"ResumeNode\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\"\xc9\x01\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\" \n" +
+	"\n" +
+	"ForgetNode\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"(\n" +
+	"\fRaiseVersion\x12\x18\n" +
+	"\aversion\x18\x01 \x01(\rR\aversion\"\xc9\x01\n" +
 	"\bSchedule\x12>\n" +
 	"\n" +
 	"placements\x18\x01 \x03(\v2\x1e.jobtracker.state.v1.PlacementR\n" +
@@ -1833,7 +1961,7 @@ func file_jobtracker_state_v1_command_proto_rawDescGZIP() []byte {
 	return file_jobtracker_state_v1_command_proto_rawDescData
 }
 
-var file_jobtracker_state_v1_command_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
+var file_jobtracker_state_v1_command_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
 var file_jobtracker_state_v1_command_proto_goTypes = []any{
 	(*Entry)(nil),                  // 0: jobtracker.state.v1.Entry
 	(*Command)(nil),                // 1: jobtracker.state.v1.Command
@@ -1849,27 +1977,29 @@ var file_jobtracker_state_v1_command_proto_goTypes = []any{
 	(*NodeHealth)(nil),             // 11: jobtracker.state.v1.NodeHealth
 	(*DrainNode)(nil),              // 12: jobtracker.state.v1.DrainNode
 	(*ResumeNode)(nil),             // 13: jobtracker.state.v1.ResumeNode
-	(*Schedule)(nil),               // 14: jobtracker.state.v1.Schedule
-	(*Placement)(nil),              // 15: jobtracker.state.v1.Placement
-	(*Preemption)(nil),             // 16: jobtracker.state.v1.Preemption
-	(*SetAside)(nil),               // 17: jobtracker.state.v1.SetAside
-	(*Report)(nil),                 // 18: jobtracker.state.v1.Report
-	(*OutputLost)(nil),             // 19: jobtracker.state.v1.OutputLost
-	(*Delivered)(nil),              // 20: jobtracker.state.v1.Delivered
-	(*Result)(nil),                 // 21: jobtracker.state.v1.Result
-	(*JobResult)(nil),              // 22: jobtracker.state.v1.JobResult
-	(*api.KillJobsRequest)(nil),    // 23: jobtracker.v1.KillJobsRequest
-	(*api.UpdateJobRequest)(nil),   // 24: jobtracker.v1.UpdateJobRequest
-	(*api.RetryJobRequest)(nil),    // 25: jobtracker.v1.RetryJobRequest
-	(*api.LeaseFileRequest)(nil),   // 26: jobtracker.v1.LeaseFileRequest
-	(*api.ApplyQueuesRequest)(nil), // 27: jobtracker.v1.ApplyQueuesRequest
-	(*Settings)(nil),               // 28: jobtracker.state.v1.Settings
-	(*api.JobSpec)(nil),            // 29: jobtracker.v1.JobSpec
-	(*StagePlan)(nil),              // 30: jobtracker.state.v1.StagePlan
-	(*api.Error)(nil),              // 31: jobtracker.v1.Error
-	(*NodeInfo)(nil),               // 32: jobtracker.state.v1.NodeInfo
-	(*AttemptEnd)(nil),             // 33: jobtracker.state.v1.AttemptEnd
-	(api.Job_State)(0),             // 34: jobtracker.v1.Job.State
+	(*ForgetNode)(nil),             // 14: jobtracker.state.v1.ForgetNode
+	(*RaiseVersion)(nil),           // 15: jobtracker.state.v1.RaiseVersion
+	(*Schedule)(nil),               // 16: jobtracker.state.v1.Schedule
+	(*Placement)(nil),              // 17: jobtracker.state.v1.Placement
+	(*Preemption)(nil),             // 18: jobtracker.state.v1.Preemption
+	(*SetAside)(nil),               // 19: jobtracker.state.v1.SetAside
+	(*Report)(nil),                 // 20: jobtracker.state.v1.Report
+	(*OutputLost)(nil),             // 21: jobtracker.state.v1.OutputLost
+	(*Delivered)(nil),              // 22: jobtracker.state.v1.Delivered
+	(*Result)(nil),                 // 23: jobtracker.state.v1.Result
+	(*JobResult)(nil),              // 24: jobtracker.state.v1.JobResult
+	(*api.KillJobsRequest)(nil),    // 25: jobtracker.v1.KillJobsRequest
+	(*api.UpdateJobRequest)(nil),   // 26: jobtracker.v1.UpdateJobRequest
+	(*api.RetryJobRequest)(nil),    // 27: jobtracker.v1.RetryJobRequest
+	(*api.LeaseFileRequest)(nil),   // 28: jobtracker.v1.LeaseFileRequest
+	(*api.ApplyQueuesRequest)(nil), // 29: jobtracker.v1.ApplyQueuesRequest
+	(*Settings)(nil),               // 30: jobtracker.state.v1.Settings
+	(*api.JobSpec)(nil),            // 31: jobtracker.v1.JobSpec
+	(*StagePlan)(nil),              // 32: jobtracker.state.v1.StagePlan
+	(*api.Error)(nil),              // 33: jobtracker.v1.Error
+	(*NodeInfo)(nil),               // 34: jobtracker.state.v1.NodeInfo
+	(*AttemptEnd)(nil),             // 35: jobtracker.state.v1.AttemptEnd
+	(api.Job_State)(0),             // 36: jobtracker.v1.Job.State
 }
 var file_jobtracker_state_v1_command_proto_depIdxs = []int32{
 	2,  // 0: jobtracker.state.v1.Command.caller:type_name -> jobtracker.state.v1.Caller
@@ -1877,40 +2007,42 @@ var file_jobtracker_state_v1_command_proto_depIdxs = []int32{
 	4,  // 2: jobtracker.state.v1.Command.tick:type_name -> jobtracker.state.v1.Tick
 	5,  // 3: jobtracker.state.v1.Command.reserve:type_name -> jobtracker.state.v1.Reserve
 	6,  // 4: jobtracker.state.v1.Command.submit:type_name -> jobtracker.state.v1.Submit
-	23, // 5: jobtracker.state.v1.Command.kill:type_name -> jobtracker.v1.KillJobsRequest
-	24, // 6: jobtracker.state.v1.Command.update:type_name -> jobtracker.v1.UpdateJobRequest
-	25, // 7: jobtracker.state.v1.Command.retry:type_name -> jobtracker.v1.RetryJobRequest
-	26, // 8: jobtracker.state.v1.Command.lease_file:type_name -> jobtracker.v1.LeaseFileRequest
+	25, // 5: jobtracker.state.v1.Command.kill:type_name -> jobtracker.v1.KillJobsRequest
+	26, // 6: jobtracker.state.v1.Command.update:type_name -> jobtracker.v1.UpdateJobRequest
+	27, // 7: jobtracker.state.v1.Command.retry:type_name -> jobtracker.v1.RetryJobRequest
+	28, // 8: jobtracker.state.v1.Command.lease_file:type_name -> jobtracker.v1.LeaseFileRequest
 	8,  // 9: jobtracker.state.v1.Command.file_stored:type_name -> jobtracker.state.v1.FileStored
-	27, // 10: jobtracker.state.v1.Command.apply_queues:type_name -> jobtracker.v1.ApplyQueuesRequest
+	29, // 10: jobtracker.state.v1.Command.apply_queues:type_name -> jobtracker.v1.ApplyQueuesRequest
 	9,  // 11: jobtracker.state.v1.Command.register_node:type_name -> jobtracker.state.v1.RegisterNode
 	10, // 12: jobtracker.state.v1.Command.node_gone:type_name -> jobtracker.state.v1.NodeGone
 	11, // 13: jobtracker.state.v1.Command.node_health:type_name -> jobtracker.state.v1.NodeHealth
 	12, // 14: jobtracker.state.v1.Command.drain_node:type_name -> jobtracker.state.v1.DrainNode
 	13, // 15: jobtracker.state.v1.Command.resume_node:type_name -> jobtracker.state.v1.ResumeNode
-	14, // 16: jobtracker.state.v1.Command.schedule:type_name -> jobtracker.state.v1.Schedule
-	18, // 17: jobtracker.state.v1.Command.report:type_name -> jobtracker.state.v1.Report
-	19, // 18: jobtracker.state.v1.Command.output_lost:type_name -> jobtracker.state.v1.OutputLost
-	20, // 19: jobtracker.state.v1.Command.delivered:type_name -> jobtracker.state.v1.Delivered
-	28, // 20: jobtracker.state.v1.Configure.settings:type_name -> jobtracker.state.v1.Settings
-	7,  // 21: jobtracker.state.v1.Submit.jobs:type_name -> jobtracker.state.v1.Submission
-	29, // 22: jobtracker.state.v1.Submission.spec:type_name -> jobtracker.v1.JobSpec
-	30, // 23: jobtracker.state.v1.Submission.plan:type_name -> jobtracker.state.v1.StagePlan
-	31, // 24: jobtracker.state.v1.Submission.refusal:type_name -> jobtracker.v1.Error
-	32, // 25: jobtracker.state.v1.RegisterNode.node:type_name -> jobtracker.state.v1.NodeInfo
-	15, // 26: jobtracker.state.v1.Schedule.placements:type_name -> jobtracker.state.v1.Placement
-	16, // 27: jobtracker.state.v1.Schedule.preemptions:type_name -> jobtracker.state.v1.Preemption
-	17, // 28: jobtracker.state.v1.Schedule.set_aside:type_name -> jobtracker.state.v1.SetAside
-	33, // 29: jobtracker.state.v1.Report.ended:type_name -> jobtracker.state.v1.AttemptEnd
-	31, // 30: jobtracker.state.v1.Result.error:type_name -> jobtracker.v1.Error
-	22, // 31: jobtracker.state.v1.Result.jobs:type_name -> jobtracker.state.v1.JobResult
-	34, // 32: jobtracker.state.v1.JobResult.state:type_name -> jobtracker.v1.Job.State
-	31, // 33: jobtracker.state.v1.JobResult.error:type_name -> jobtracker.v1.Error
-	34, // [34:34] is the sub-list for method output_type
-	34, // [34:34] is the sub-list for method input_type
-	34, // [34:34] is the sub-list for extension type_name
-	34, // [34:34] is the sub-list for extension extendee
-	0,  // [0:34] is the sub-list for field type_name
+	16, // 16: jobtracker.state.v1.Command.schedule:type_name -> jobtracker.state.v1.Schedule
+	20, // 17: jobtracker.state.v1.Command.report:type_name -> jobtracker.state.v1.Report
+	21, // 18: jobtracker.state.v1.Command.output_lost:type_name -> jobtracker.state.v1.OutputLost
+	22, // 19: jobtracker.state.v1.Command.delivered:type_name -> jobtracker.state.v1.Delivered
+	14, // 20: jobtracker.state.v1.Command.forget_node:type_name -> jobtracker.state.v1.ForgetNode
+	15, // 21: jobtracker.state.v1.Command.raise_version:type_name -> jobtracker.state.v1.RaiseVersion
+	30, // 22: jobtracker.state.v1.Configure.settings:type_name -> jobtracker.state.v1.Settings
+	7,  // 23: jobtracker.state.v1.Submit.jobs:type_name -> jobtracker.state.v1.Submission
+	31, // 24: jobtracker.state.v1.Submission.spec:type_name -> jobtracker.v1.JobSpec
+	32, // 25: jobtracker.state.v1.Submission.plan:type_name -> jobtracker.state.v1.StagePlan
+	33, // 26: jobtracker.state.v1.Submission.refusal:type_name -> jobtracker.v1.Error
+	34, // 27: jobtracker.state.v1.RegisterNode.node:type_name -> jobtracker.state.v1.NodeInfo
+	17, // 28: jobtracker.state.v1.Schedule.placements:type_name -> jobtracker.state.v1.Placement
+	18, // 29: jobtracker.state.v1.Schedule.preemptions:type_name -> jobtracker.state.v1.Preemption
+	19, // 30: jobtracker.state.v1.Schedule.set_aside:type_name -> jobtracker.state.v1.SetAside
+	35, // 31: jobtracker.state.v1.Report.ended:type_name -> jobtracker.state.v1.AttemptEnd
+	33, // 32: jobtracker.state.v1.Result.error:type_name -> jobtracker.v1.Error
+	24, // 33: jobtracker.state.v1.Result.jobs:type_name -> jobtracker.state.v1.JobResult
+	36, // 34: jobtracker.state.v1.JobResult.state:type_name -> jobtracker.v1.Job.State
+	33, // 35: jobtracker.state.v1.JobResult.error:type_name -> jobtracker.v1.Error
+	36, // [36:36] is the sub-list for method output_type
+	36, // [36:36] is the sub-list for method input_type
+	36, // [36:36] is the sub-list for extension type_name
+	36, // [36:36] is the sub-list for extension extendee
+	0,  // [0:36] is the sub-list for field type_name
 }
 
 func init() { file_jobtracker_state_v1_command_proto_init() }
@@ -1940,6 +2072,8 @@ func file_jobtracker_state_v1_command_proto_init() {
 		(*Command_Report)(nil),
 		(*Command_OutputLost)(nil),
 		(*Command_Delivered)(nil),
+		(*Command_ForgetNode)(nil),
+		(*Command_RaiseVersion)(nil),
 	}
 	file_jobtracker_state_v1_command_proto_msgTypes[12].OneofWrappers = []any{}
 	type x struct{}
@@ -1948,7 +2082,7 @@ func file_jobtracker_state_v1_command_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_jobtracker_state_v1_command_proto_rawDesc), len(file_jobtracker_state_v1_command_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   23,
+			NumMessages:   25,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

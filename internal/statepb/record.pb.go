@@ -119,7 +119,7 @@ func (x Node_State) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Node_State.Descriptor instead.
 func (Node_State) EnumDescriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{12, 0}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{13, 0}
 }
 
 // Record is one item of a snapshot. The state machine keeps these same messages in memory, and
@@ -921,8 +921,10 @@ type JobStatus struct {
 	PeakMemoryBytes int64 `protobuf:"varint,22,opt,name=peak_memory_bytes,json=peakMemoryBytes,proto3" json:"peak_memory_bytes,omitempty"`
 	// Its size with its tasks, once it has ended.
 	RetainedBytes int64 `protobuf:"varint,23,opt,name=retained_bytes,json=retainedBytes,proto3" json:"retained_bytes,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// Of an array that has lived through new epochs, oldest first.
+	EarlierNumbering []*Numbering `protobuf:"bytes,24,rep,name=earlier_numbering,json=earlierNumbering,proto3" json:"earlier_numbering,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *JobStatus) Reset() {
@@ -1116,6 +1118,66 @@ func (x *JobStatus) GetRetainedBytes() int64 {
 	return 0
 }
 
+func (x *JobStatus) GetEarlierNumbering() []*Numbering {
+	if x != nil {
+		return x.EarlierNumbering
+	}
+	return nil
+}
+
+// Numbering is the first_attempt of the tasks that an array had started when an epoch ended.
+type Numbering struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Started       int64                  `protobuf:"varint,1,opt,name=started,proto3" json:"started,omitempty"`
+	FirstAttempt  int32                  `protobuf:"varint,2,opt,name=first_attempt,json=firstAttempt,proto3" json:"first_attempt,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Numbering) Reset() {
+	*x = Numbering{}
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Numbering) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Numbering) ProtoMessage() {}
+
+func (x *Numbering) ProtoReflect() protoreflect.Message {
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Numbering.ProtoReflect.Descriptor instead.
+func (*Numbering) Descriptor() ([]byte, []int) {
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Numbering) GetStarted() int64 {
+	if x != nil {
+		return x.Started
+	}
+	return 0
+}
+
+func (x *Numbering) GetFirstAttempt() int32 {
+	if x != nil {
+		return x.FirstAttempt
+	}
+	return 0
+}
+
 type Dependency struct {
 	state         protoimpl.MessageState   `protogen:"open.v1"`
 	Job           uint64                   `protobuf:"varint,1,opt,name=job,proto3" json:"job,omitempty"`
@@ -1126,7 +1188,7 @@ type Dependency struct {
 
 func (x *Dependency) Reset() {
 	*x = Dependency{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[7]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1138,7 +1200,7 @@ func (x *Dependency) String() string {
 func (*Dependency) ProtoMessage() {}
 
 func (x *Dependency) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[7]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1151,7 +1213,7 @@ func (x *Dependency) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Dependency.ProtoReflect.Descriptor instead.
 func (*Dependency) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{7}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Dependency) GetJob() uint64 {
@@ -1197,7 +1259,7 @@ type StageStatus struct {
 
 func (x *StageStatus) Reset() {
 	*x = StageStatus{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[8]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1209,7 +1271,7 @@ func (x *StageStatus) String() string {
 func (*StageStatus) ProtoMessage() {}
 
 func (x *StageStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[8]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1222,7 +1284,7 @@ func (x *StageStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StageStatus.ProtoReflect.Descriptor instead.
 func (*StageStatus) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{8}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *StageStatus) GetTasks() int64 {
@@ -1353,7 +1415,7 @@ type Task struct {
 
 func (x *Task) Reset() {
 	*x = Task{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[9]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1365,7 +1427,7 @@ func (x *Task) String() string {
 func (*Task) ProtoMessage() {}
 
 func (x *Task) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[9]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1378,7 +1440,7 @@ func (x *Task) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Task.ProtoReflect.Descriptor instead.
 func (*Task) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{9}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Task) GetJob() uint64 {
@@ -1478,7 +1540,7 @@ type Attempt struct {
 
 func (x *Attempt) Reset() {
 	*x = Attempt{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[10]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1490,7 +1552,7 @@ func (x *Attempt) String() string {
 func (*Attempt) ProtoMessage() {}
 
 func (x *Attempt) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[10]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1503,7 +1565,7 @@ func (x *Attempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attempt.ProtoReflect.Descriptor instead.
 func (*Attempt) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{10}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Attempt) GetNumber() int32 {
@@ -1595,7 +1657,7 @@ type Stop struct {
 
 func (x *Stop) Reset() {
 	*x = Stop{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[11]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1607,7 +1669,7 @@ func (x *Stop) String() string {
 func (*Stop) ProtoMessage() {}
 
 func (x *Stop) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[11]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1620,7 +1682,7 @@ func (x *Stop) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stop.ProtoReflect.Descriptor instead.
 func (*Stop) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{11}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Stop) GetOutcome() api.Attempt_Outcome {
@@ -1665,7 +1727,7 @@ type Node struct {
 
 func (x *Node) Reset() {
 	*x = Node{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[12]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1677,7 +1739,7 @@ func (x *Node) String() string {
 func (*Node) ProtoMessage() {}
 
 func (x *Node) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[12]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1690,7 +1752,7 @@ func (x *Node) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Node.ProtoReflect.Descriptor instead.
 func (*Node) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{12}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Node) GetInfo() *NodeInfo {
@@ -1775,7 +1837,7 @@ type Drain struct {
 
 func (x *Drain) Reset() {
 	*x = Drain{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[13]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1787,7 +1849,7 @@ func (x *Drain) String() string {
 func (*Drain) ProtoMessage() {}
 
 func (x *Drain) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[13]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1800,7 +1862,7 @@ func (x *Drain) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Drain.ProtoReflect.Descriptor instead.
 func (*Drain) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{13}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Drain) GetReason() string {
@@ -1835,7 +1897,7 @@ type Suspicion struct {
 
 func (x *Suspicion) Reset() {
 	*x = Suspicion{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[14]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1847,7 +1909,7 @@ func (x *Suspicion) String() string {
 func (*Suspicion) ProtoMessage() {}
 
 func (x *Suspicion) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[14]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1860,7 +1922,7 @@ func (x *Suspicion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Suspicion.ProtoReflect.Descriptor instead.
 func (*Suspicion) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{14}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Suspicion) GetFailures() []*Suspicion_Failure {
@@ -1892,7 +1954,7 @@ type Key struct {
 
 func (x *Key) Reset() {
 	*x = Key{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[15]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1904,7 +1966,7 @@ func (x *Key) String() string {
 func (*Key) ProtoMessage() {}
 
 func (x *Key) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[15]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1917,7 +1979,7 @@ func (x *Key) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Key.ProtoReflect.Descriptor instead.
 func (*Key) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{15}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Key) GetUser() string {
@@ -1977,7 +2039,7 @@ type Request struct {
 
 func (x *Request) Reset() {
 	*x = Request{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[16]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1989,7 +2051,7 @@ func (x *Request) String() string {
 func (*Request) ProtoMessage() {}
 
 func (x *Request) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[16]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2002,7 +2064,7 @@ func (x *Request) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Request.ProtoReflect.Descriptor instead.
 func (*Request) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{16}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Request) GetUser() string {
@@ -2051,7 +2113,7 @@ type Reservation struct {
 
 func (x *Reservation) Reset() {
 	*x = Reservation{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[17]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2063,7 +2125,7 @@ func (x *Reservation) String() string {
 func (*Reservation) ProtoMessage() {}
 
 func (x *Reservation) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[17]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2076,7 +2138,7 @@ func (x *Reservation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reservation.ProtoReflect.Descriptor instead.
 func (*Reservation) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{17}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Reservation) GetJob() uint64 {
@@ -2113,7 +2175,7 @@ type File struct {
 
 func (x *File) Reset() {
 	*x = File{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[18]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2125,7 +2187,7 @@ func (x *File) String() string {
 func (*File) ProtoMessage() {}
 
 func (x *File) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[18]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2138,7 +2200,7 @@ func (x *File) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use File.ProtoReflect.Descriptor instead.
 func (*File) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{18}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *File) GetSha256() string {
@@ -2188,7 +2250,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[19]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2200,7 +2262,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[19]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2213,7 +2275,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{19}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Event) GetSequence() uint64 {
@@ -2307,7 +2369,7 @@ type Delivery struct {
 
 func (x *Delivery) Reset() {
 	*x = Delivery{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[20]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2319,7 +2381,7 @@ func (x *Delivery) String() string {
 func (*Delivery) ProtoMessage() {}
 
 func (x *Delivery) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[20]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2332,7 +2394,7 @@ func (x *Delivery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delivery.ProtoReflect.Descriptor instead.
 func (*Delivery) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{20}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Delivery) GetId() uint64 {
@@ -2382,7 +2444,7 @@ type Suspicion_Failure struct {
 
 func (x *Suspicion_Failure) Reset() {
 	*x = Suspicion_Failure{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[24]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2394,7 +2456,7 @@ func (x *Suspicion_Failure) String() string {
 func (*Suspicion_Failure) ProtoMessage() {}
 
 func (x *Suspicion_Failure) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[24]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2407,7 +2469,7 @@ func (x *Suspicion_Failure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Suspicion_Failure.ProtoReflect.Descriptor instead.
 func (*Suspicion_Failure) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{14, 0}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{15, 0}
 }
 
 func (x *Suspicion_Failure) GetAttemptId() string {
@@ -2446,7 +2508,7 @@ type File_Hold struct {
 
 func (x *File_Hold) Reset() {
 	*x = File_Hold{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[25]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2458,7 +2520,7 @@ func (x *File_Hold) String() string {
 func (*File_Hold) ProtoMessage() {}
 
 func (x *File_Hold) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[25]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2471,7 +2533,7 @@ func (x *File_Hold) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use File_Hold.ProtoReflect.Descriptor instead.
 func (*File_Hold) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{18, 0}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{19, 0}
 }
 
 func (x *File_Hold) GetUser() string {
@@ -2595,7 +2657,7 @@ const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"\x04WORK\x10\x00\x12\t\n" +
 	"\x05SETUP\x10\x01\x12\t\n" +
 	"\x05FINAL\x10\x02B\x0f\n" +
-	"\r_max_failures\"\x8c\a\n" +
+	"\r_max_failures\"\xd9\a\n" +
 	"\tJobStatus\x12.\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x18.jobtracker.v1.Job.StateR\x05state\x120\n" +
 	"\x06ending\x18\x02 \x01(\x0e2\x18.jobtracker.v1.Job.StateR\x06ending\x12\x14\n" +
@@ -2626,7 +2688,11 @@ const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"\n" +
 	"cpu_millis\x18\x15 \x01(\x03R\tcpuMillis\x12*\n" +
 	"\x11peak_memory_bytes\x18\x16 \x01(\x03R\x0fpeakMemoryBytes\x12%\n" +
-	"\x0eretained_bytes\x18\x17 \x01(\x03R\rretainedBytes\"a\n" +
+	"\x0eretained_bytes\x18\x17 \x01(\x03R\rretainedBytes\x12K\n" +
+	"\x11earlier_numbering\x18\x18 \x03(\v2\x1e.jobtracker.state.v1.NumberingR\x10earlierNumbering\"J\n" +
+	"\tNumbering\x12\x18\n" +
+	"\astarted\x18\x01 \x01(\x03R\astarted\x12#\n" +
+	"\rfirst_attempt\x18\x02 \x01(\x05R\ffirstAttempt\"a\n" +
 	"\n" +
 	"Dependency\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\x04R\x03job\x12A\n" +
@@ -2782,7 +2848,7 @@ func file_jobtracker_state_v1_record_proto_rawDescGZIP() []byte {
 }
 
 var file_jobtracker_state_v1_record_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_jobtracker_state_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
+var file_jobtracker_state_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
 var file_jobtracker_state_v1_record_proto_goTypes = []any{
 	(StagePlan_Role)(0),           // 0: jobtracker.state.v1.StagePlan.Role
 	(Node_State)(0),               // 1: jobtracker.state.v1.Node.State
@@ -2793,85 +2859,87 @@ var file_jobtracker_state_v1_record_proto_goTypes = []any{
 	(*JobProfile)(nil),            // 6: jobtracker.state.v1.JobProfile
 	(*StagePlan)(nil),             // 7: jobtracker.state.v1.StagePlan
 	(*JobStatus)(nil),             // 8: jobtracker.state.v1.JobStatus
-	(*Dependency)(nil),            // 9: jobtracker.state.v1.Dependency
-	(*StageStatus)(nil),           // 10: jobtracker.state.v1.StageStatus
-	(*Task)(nil),                  // 11: jobtracker.state.v1.Task
-	(*Attempt)(nil),               // 12: jobtracker.state.v1.Attempt
-	(*Stop)(nil),                  // 13: jobtracker.state.v1.Stop
-	(*Node)(nil),                  // 14: jobtracker.state.v1.Node
-	(*Drain)(nil),                 // 15: jobtracker.state.v1.Drain
-	(*Suspicion)(nil),             // 16: jobtracker.state.v1.Suspicion
-	(*Key)(nil),                   // 17: jobtracker.state.v1.Key
-	(*Request)(nil),               // 18: jobtracker.state.v1.Request
-	(*Reservation)(nil),           // 19: jobtracker.state.v1.Reservation
-	(*File)(nil),                  // 20: jobtracker.state.v1.File
-	(*Event)(nil),                 // 21: jobtracker.state.v1.Event
-	(*Delivery)(nil),              // 22: jobtracker.state.v1.Delivery
-	nil,                           // 23: jobtracker.state.v1.Meta.SubmissionsByQueueEntry
-	nil,                           // 24: jobtracker.state.v1.Meta.SubmissionsByOutcomeEntry
-	nil,                           // 25: jobtracker.state.v1.Meta.AttemptsByOutcomeEntry
-	(*Suspicion_Failure)(nil),     // 26: jobtracker.state.v1.Suspicion.Failure
-	(*File_Hold)(nil),             // 27: jobtracker.state.v1.File.Hold
-	(*api.QueueConfig)(nil),       // 28: jobtracker.v1.QueueConfig
-	(*api.JobSpec)(nil),           // 29: jobtracker.v1.JobSpec
-	(api.Job_State)(0),            // 30: jobtracker.v1.Job.State
-	(api.Priority)(0),             // 31: jobtracker.v1.Priority
-	(*api.Counter)(nil),           // 32: jobtracker.v1.Counter
-	(api.Dependency_Condition)(0), // 33: jobtracker.v1.Dependency.Condition
-	(api.Task_State)(0),           // 34: jobtracker.v1.Task.State
-	(*AttemptEnd)(nil),            // 35: jobtracker.state.v1.AttemptEnd
-	(api.Attempt_Outcome)(0),      // 36: jobtracker.v1.Attempt.Outcome
-	(*NodeInfo)(nil),              // 37: jobtracker.state.v1.NodeInfo
-	(api.Event_Type)(0),           // 38: jobtracker.v1.Event.Type
+	(*Numbering)(nil),             // 9: jobtracker.state.v1.Numbering
+	(*Dependency)(nil),            // 10: jobtracker.state.v1.Dependency
+	(*StageStatus)(nil),           // 11: jobtracker.state.v1.StageStatus
+	(*Task)(nil),                  // 12: jobtracker.state.v1.Task
+	(*Attempt)(nil),               // 13: jobtracker.state.v1.Attempt
+	(*Stop)(nil),                  // 14: jobtracker.state.v1.Stop
+	(*Node)(nil),                  // 15: jobtracker.state.v1.Node
+	(*Drain)(nil),                 // 16: jobtracker.state.v1.Drain
+	(*Suspicion)(nil),             // 17: jobtracker.state.v1.Suspicion
+	(*Key)(nil),                   // 18: jobtracker.state.v1.Key
+	(*Request)(nil),               // 19: jobtracker.state.v1.Request
+	(*Reservation)(nil),           // 20: jobtracker.state.v1.Reservation
+	(*File)(nil),                  // 21: jobtracker.state.v1.File
+	(*Event)(nil),                 // 22: jobtracker.state.v1.Event
+	(*Delivery)(nil),              // 23: jobtracker.state.v1.Delivery
+	nil,                           // 24: jobtracker.state.v1.Meta.SubmissionsByQueueEntry
+	nil,                           // 25: jobtracker.state.v1.Meta.SubmissionsByOutcomeEntry
+	nil,                           // 26: jobtracker.state.v1.Meta.AttemptsByOutcomeEntry
+	(*Suspicion_Failure)(nil),     // 27: jobtracker.state.v1.Suspicion.Failure
+	(*File_Hold)(nil),             // 28: jobtracker.state.v1.File.Hold
+	(*api.QueueConfig)(nil),       // 29: jobtracker.v1.QueueConfig
+	(*api.JobSpec)(nil),           // 30: jobtracker.v1.JobSpec
+	(api.Job_State)(0),            // 31: jobtracker.v1.Job.State
+	(api.Priority)(0),             // 32: jobtracker.v1.Priority
+	(*api.Counter)(nil),           // 33: jobtracker.v1.Counter
+	(api.Dependency_Condition)(0), // 34: jobtracker.v1.Dependency.Condition
+	(api.Task_State)(0),           // 35: jobtracker.v1.Task.State
+	(*AttemptEnd)(nil),            // 36: jobtracker.state.v1.AttemptEnd
+	(api.Attempt_Outcome)(0),      // 37: jobtracker.v1.Attempt.Outcome
+	(*NodeInfo)(nil),              // 38: jobtracker.state.v1.NodeInfo
+	(api.Event_Type)(0),           // 39: jobtracker.v1.Event.Type
 }
 var file_jobtracker_state_v1_record_proto_depIdxs = []int32{
 	3,  // 0: jobtracker.state.v1.Record.meta:type_name -> jobtracker.state.v1.Meta
-	28, // 1: jobtracker.state.v1.Record.queues:type_name -> jobtracker.v1.QueueConfig
-	14, // 2: jobtracker.state.v1.Record.node:type_name -> jobtracker.state.v1.Node
+	29, // 1: jobtracker.state.v1.Record.queues:type_name -> jobtracker.v1.QueueConfig
+	15, // 2: jobtracker.state.v1.Record.node:type_name -> jobtracker.state.v1.Node
 	5,  // 3: jobtracker.state.v1.Record.job:type_name -> jobtracker.state.v1.Job
-	11, // 4: jobtracker.state.v1.Record.task:type_name -> jobtracker.state.v1.Task
-	17, // 5: jobtracker.state.v1.Record.key:type_name -> jobtracker.state.v1.Key
-	18, // 6: jobtracker.state.v1.Record.request:type_name -> jobtracker.state.v1.Request
-	19, // 7: jobtracker.state.v1.Record.reservation:type_name -> jobtracker.state.v1.Reservation
-	20, // 8: jobtracker.state.v1.Record.file:type_name -> jobtracker.state.v1.File
-	21, // 9: jobtracker.state.v1.Record.event:type_name -> jobtracker.state.v1.Event
-	22, // 10: jobtracker.state.v1.Record.delivery:type_name -> jobtracker.state.v1.Delivery
-	23, // 11: jobtracker.state.v1.Meta.submissions_by_queue:type_name -> jobtracker.state.v1.Meta.SubmissionsByQueueEntry
-	24, // 12: jobtracker.state.v1.Meta.submissions_by_outcome:type_name -> jobtracker.state.v1.Meta.SubmissionsByOutcomeEntry
-	25, // 13: jobtracker.state.v1.Meta.attempts_by_outcome:type_name -> jobtracker.state.v1.Meta.AttemptsByOutcomeEntry
+	12, // 4: jobtracker.state.v1.Record.task:type_name -> jobtracker.state.v1.Task
+	18, // 5: jobtracker.state.v1.Record.key:type_name -> jobtracker.state.v1.Key
+	19, // 6: jobtracker.state.v1.Record.request:type_name -> jobtracker.state.v1.Request
+	20, // 7: jobtracker.state.v1.Record.reservation:type_name -> jobtracker.state.v1.Reservation
+	21, // 8: jobtracker.state.v1.Record.file:type_name -> jobtracker.state.v1.File
+	22, // 9: jobtracker.state.v1.Record.event:type_name -> jobtracker.state.v1.Event
+	23, // 10: jobtracker.state.v1.Record.delivery:type_name -> jobtracker.state.v1.Delivery
+	24, // 11: jobtracker.state.v1.Meta.submissions_by_queue:type_name -> jobtracker.state.v1.Meta.SubmissionsByQueueEntry
+	25, // 12: jobtracker.state.v1.Meta.submissions_by_outcome:type_name -> jobtracker.state.v1.Meta.SubmissionsByOutcomeEntry
+	26, // 13: jobtracker.state.v1.Meta.attempts_by_outcome:type_name -> jobtracker.state.v1.Meta.AttemptsByOutcomeEntry
 	4,  // 14: jobtracker.state.v1.Meta.settings:type_name -> jobtracker.state.v1.Settings
 	6,  // 15: jobtracker.state.v1.Job.profile:type_name -> jobtracker.state.v1.JobProfile
 	8,  // 16: jobtracker.state.v1.Job.status:type_name -> jobtracker.state.v1.JobStatus
-	29, // 17: jobtracker.state.v1.JobProfile.spec:type_name -> jobtracker.v1.JobSpec
+	30, // 17: jobtracker.state.v1.JobProfile.spec:type_name -> jobtracker.v1.JobSpec
 	7,  // 18: jobtracker.state.v1.JobProfile.plan:type_name -> jobtracker.state.v1.StagePlan
 	0,  // 19: jobtracker.state.v1.StagePlan.role:type_name -> jobtracker.state.v1.StagePlan.Role
-	30, // 20: jobtracker.state.v1.JobStatus.state:type_name -> jobtracker.v1.Job.State
-	30, // 21: jobtracker.state.v1.JobStatus.ending:type_name -> jobtracker.v1.Job.State
-	31, // 22: jobtracker.state.v1.JobStatus.priority:type_name -> jobtracker.v1.Priority
-	10, // 23: jobtracker.state.v1.JobStatus.stages:type_name -> jobtracker.state.v1.StageStatus
-	9,  // 24: jobtracker.state.v1.JobStatus.awaited:type_name -> jobtracker.state.v1.Dependency
-	32, // 25: jobtracker.state.v1.JobStatus.counters:type_name -> jobtracker.v1.Counter
-	33, // 26: jobtracker.state.v1.Dependency.condition:type_name -> jobtracker.v1.Dependency.Condition
-	34, // 27: jobtracker.state.v1.Task.state:type_name -> jobtracker.v1.Task.State
-	12, // 28: jobtracker.state.v1.Task.attempts:type_name -> jobtracker.state.v1.Attempt
-	13, // 29: jobtracker.state.v1.Attempt.stop:type_name -> jobtracker.state.v1.Stop
-	35, // 30: jobtracker.state.v1.Attempt.end:type_name -> jobtracker.state.v1.AttemptEnd
-	36, // 31: jobtracker.state.v1.Stop.outcome:type_name -> jobtracker.v1.Attempt.Outcome
-	37, // 32: jobtracker.state.v1.Node.info:type_name -> jobtracker.state.v1.NodeInfo
-	1,  // 33: jobtracker.state.v1.Node.state:type_name -> jobtracker.state.v1.Node.State
-	15, // 34: jobtracker.state.v1.Node.drain:type_name -> jobtracker.state.v1.Drain
-	16, // 35: jobtracker.state.v1.Node.suspicion:type_name -> jobtracker.state.v1.Suspicion
-	26, // 36: jobtracker.state.v1.Suspicion.failures:type_name -> jobtracker.state.v1.Suspicion.Failure
-	27, // 37: jobtracker.state.v1.File.holds:type_name -> jobtracker.state.v1.File.Hold
-	38, // 38: jobtracker.state.v1.Event.type:type_name -> jobtracker.v1.Event.Type
-	30, // 39: jobtracker.state.v1.Event.state:type_name -> jobtracker.v1.Job.State
-	31, // 40: jobtracker.state.v1.Event.priority:type_name -> jobtracker.v1.Priority
-	21, // 41: jobtracker.state.v1.Delivery.event:type_name -> jobtracker.state.v1.Event
-	42, // [42:42] is the sub-list for method output_type
-	42, // [42:42] is the sub-list for method input_type
-	42, // [42:42] is the sub-list for extension type_name
-	42, // [42:42] is the sub-list for extension extendee
-	0,  // [0:42] is the sub-list for field type_name
+	31, // 20: jobtracker.state.v1.JobStatus.state:type_name -> jobtracker.v1.Job.State
+	31, // 21: jobtracker.state.v1.JobStatus.ending:type_name -> jobtracker.v1.Job.State
+	32, // 22: jobtracker.state.v1.JobStatus.priority:type_name -> jobtracker.v1.Priority
+	11, // 23: jobtracker.state.v1.JobStatus.stages:type_name -> jobtracker.state.v1.StageStatus
+	10, // 24: jobtracker.state.v1.JobStatus.awaited:type_name -> jobtracker.state.v1.Dependency
+	33, // 25: jobtracker.state.v1.JobStatus.counters:type_name -> jobtracker.v1.Counter
+	9,  // 26: jobtracker.state.v1.JobStatus.earlier_numbering:type_name -> jobtracker.state.v1.Numbering
+	34, // 27: jobtracker.state.v1.Dependency.condition:type_name -> jobtracker.v1.Dependency.Condition
+	35, // 28: jobtracker.state.v1.Task.state:type_name -> jobtracker.v1.Task.State
+	13, // 29: jobtracker.state.v1.Task.attempts:type_name -> jobtracker.state.v1.Attempt
+	14, // 30: jobtracker.state.v1.Attempt.stop:type_name -> jobtracker.state.v1.Stop
+	36, // 31: jobtracker.state.v1.Attempt.end:type_name -> jobtracker.state.v1.AttemptEnd
+	37, // 32: jobtracker.state.v1.Stop.outcome:type_name -> jobtracker.v1.Attempt.Outcome
+	38, // 33: jobtracker.state.v1.Node.info:type_name -> jobtracker.state.v1.NodeInfo
+	1,  // 34: jobtracker.state.v1.Node.state:type_name -> jobtracker.state.v1.Node.State
+	16, // 35: jobtracker.state.v1.Node.drain:type_name -> jobtracker.state.v1.Drain
+	17, // 36: jobtracker.state.v1.Node.suspicion:type_name -> jobtracker.state.v1.Suspicion
+	27, // 37: jobtracker.state.v1.Suspicion.failures:type_name -> jobtracker.state.v1.Suspicion.Failure
+	28, // 38: jobtracker.state.v1.File.holds:type_name -> jobtracker.state.v1.File.Hold
+	39, // 39: jobtracker.state.v1.Event.type:type_name -> jobtracker.v1.Event.Type
+	31, // 40: jobtracker.state.v1.Event.state:type_name -> jobtracker.v1.Job.State
+	32, // 41: jobtracker.state.v1.Event.priority:type_name -> jobtracker.v1.Priority
+	22, // 42: jobtracker.state.v1.Delivery.event:type_name -> jobtracker.state.v1.Event
+	43, // [43:43] is the sub-list for method output_type
+	43, // [43:43] is the sub-list for method input_type
+	43, // [43:43] is the sub-list for extension type_name
+	43, // [43:43] is the sub-list for extension extendee
+	0,  // [0:43] is the sub-list for field type_name
 }
 
 func init() { file_jobtracker_state_v1_record_proto_init() }
@@ -2900,7 +2968,7 @@ func file_jobtracker_state_v1_record_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_jobtracker_state_v1_record_proto_rawDesc), len(file_jobtracker_state_v1_record_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   26,
+			NumMessages:   27,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -26,6 +26,22 @@ func CheckAddress(address string) error {
 	return nil
 }
 
+// CheckAddresses finds what is wrong with a member's --listen, --advertise and --join, without binding anything.
+func CheckAddresses(listen, advertise string, join []string) error {
+	_, portText, _ := net.SplitHostPort(listen)
+	port, err := strconv.ParseUint(portText, 10, 16)
+	if err != nil {
+		return fmt.Errorf("listen address %q is not HOST:PORT (an IPv6 host goes in brackets)", listen)
+	}
+	for _, address := range join {
+		if err := CheckAddress(address); err != nil {
+			return fmt.Errorf("--join: %w", err)
+		}
+	}
+	_, err = advertised(Config{Listen: listen, Advertise: advertise}, &net.TCPAddr{Port: max(int(port), 1)})
+	return err
+}
+
 func notInHost(r rune) bool {
 	letterOrDigit := 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' || '0' <= r && r <= '9'
 	return !letterOrDigit && !strings.ContainsRune(".-_:%", r)

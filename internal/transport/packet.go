@@ -40,7 +40,7 @@ func (t *Transport) packetLoop() {
 		if errors.Is(err, net.ErrClosed) {
 			return
 		}
-		if err != nil || n == 0 {
+		if err != nil || n == 0 || t.probes.note(buffer[:n]) {
 			continue
 		}
 		select {

@@ -70,6 +70,7 @@ type Transport struct {
 	packets    chan Packet
 	client     *http.Client
 	nodeClient *http.Client
+	probes     probeLog
 
 	ctx    context.Context
 	cancel context.CancelFunc

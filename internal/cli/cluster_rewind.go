@@ -1,0 +1,202 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"example.com/jobtracker/client"
+	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/datadir"
+	"example.com/jobtracker/internal/rewind"
+	"example.com/jobtracker/internal/term"
+	"example.com/jobtracker/raftnode"
+)
+
+const (
+	peerPatience = 3 * time.Second
+	idsShown     = 5
+	newEpochHelp = `Then start this server as usual, and the others with empty data folders. Node managers
+whose --join list reaches the new cluster kill their old tasks and join it by themselves.
+Unfinished jobs come back held: check each, then release or kill it. No job ID is used twice.`
+)
+
+func (a *app) clusterRestoreCommand() *cobra.Command {
+	var dataDir, name string
+	command := &cobra.Command{
+		Use:     "restore FILE --data-dir DIR [--name NAME]",
+		Short:   "Make the first server of a new cluster from a backup",
+		Long:    "Make an empty data folder that of a new cluster's first server, from a backup. Run it on\none host only, as the server's user, and give the servers the old credentials.\n\n" + newEpochHelp,
+		Example: "  jobtracker cluster restore tracker.tar --data-dir /var/lib/jobtracker/server --name s1",
+		Args:    arguments(1, 1),
+		RunE: func(command *cobra.Command, args []string) (err error) {
+			if dataDir == "" {
+				return usageError("name an empty data folder with --data-dir")
+			}
+			if name == "" {
+				if name, err = os.Hostname(); err != nil {
+					return fmt.Errorf("give the server's name with --name: %w", err)
+				}
+			}
+			return a.readBackup(command.Context(), args[0], "restoring", func(archive io.Reader) error {
+				plan, err := rewind.Restore(archive, dataDir, name, time.Now())
+				if err != nil {
+					return err
+				}
+				defer plan.Close()
+				if err := plan.Commit(); err != nil {
+					return err
+				}
+				return a.describeEpoch(plan, nil, false)
+			})
+		},
+	}
+	command.Flags().StringVar(&dataDir, "data-dir", "", "the empty `DIR` of the first server")
+	command.Flags().StringVar(&name, "name", "", "the `NAME` that this server will be started with (default: the host's)")
+	a.jsonFlag(command.Flags())
+	return command
+}
+
+func (a *app) clusterRecoverCommand() *cobra.Command {
+	var (
+		dataDir string
+		dryRun  bool
+	)
+	command := &cobra.Command{
+		Use:   "recover --data-dir DIR [--dry-run]",
+		Short: "Go on from one surviving server, when a majority is gone for good",
+		Long: `Go on from one surviving server, when a majority is gone for good. What only the lost
+servers held is lost, so bring them back instead if you can.
+
+Stop the survivors and run --dry-run on each, as the server's user. Recover on only one:
+that with the highest term, and of those the highest entry. It is refused if one of the
+other servers answers, and has a leader or is further along.
+
+` + newEpochHelp,
+		Example: "  jobtracker cluster recover --data-dir /var/lib/jobtracker/server --dry-run\n  jobtracker cluster recover --data-dir /var/lib/jobtracker/server",
+		Args:    arguments(0, 0),
+		RunE: func(command *cobra.Command, _ []string) error {
+			if dataDir == "" {
+				return usageError("name the stopped server's data folder with --data-dir")
+			}
+			plan, err := rewind.Recover(dataDir, time.Now(), func(done, total uint64) {
+				a.progress.Show(term.Step{Label: "reading the log", Done: float64(done), Total: float64(total)})
+			})
+			if err != nil {
+				return err
+			}
+			defer plan.Close()
+			peers, err := a.askPeers(command.Context(), plan)
+			if err = cmp.Or(command.Context().Err(), err); err == nil && !dryRun {
+				err = plan.Commit()
+			}
+			if err != nil {
+				return err
+			}
+			return a.describeEpoch(plan, peers, dryRun)
+		},
+	}
+	command.Flags().StringVar(&dataDir, "data-dir", "", "the data `DIR` of the stopped survivor")
+	command.Flags().BoolVar(&dryRun, "dry-run", false, "say what may be lost, and change nothing")
+	a.connectionFlags(command.Flags())
+	return command
+}
+
+// askPeers says what became of each other server, and fails if one shows that recovering here would lose more than it must.
+func (a *app) askPeers(ctx context.Context, plan *rewind.Plan) ([]string, error) {
+	var others []raftnode.Server
+	for _, server := range plan.Log.Servers {
+		if server.Name != plan.Server {
+			others = append(others, server)
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, peerPatience)
+	defer cancel()
+	states, objections := make([]string, len(others)), make([]error, len(others))
+	var asking sync.WaitGroup
+	for i, server := range others {
+		asking.Go(func() {
+			states[i], objections[i] = a.askPeer(ctx, server, plan)
+			states[i] = fmt.Sprintf("%s at %s %s", server.Name, server.Address, states[i])
+		})
+	}
+	asking.Wait()
+	return states, cmp.Or(objections...)
+}
+
+func (a *app) askPeer(ctx context.Context, server raftnode.Server, plan *rewind.Plan) (state string, objection error) {
+	c, err := a.connect(func(config *client.Config) {
+		config.Servers, config.Pinned, config.RetryFor = []string{server.Address}, true, -1
+	})
+	if err != nil {
+		return "was not asked: " + err.Error(), nil
+	}
+	defer c.Close()
+	about, err := c.Server(ctx)
+	switch {
+	case err != nil:
+		return "does not answer: " + err.Error(), nil
+	case datadir.Succeeds(about.ClusterId, plan.OldClusterID):
+		return "", fmt.Errorf("the cluster has been recovered already, and %s belongs to the new one; start this server with an empty data folder", server.Name)
+	case about.ClusterId != plan.OldClusterID:
+		return "no longer holds this cluster's state", nil
+	case about.LeaderAddress != "":
+		return "", fmt.Errorf("%s answers and knows a leader, so the cluster has its quorum and needs no recovery; start this server again", server.Name)
+	case about.Server.GetAppliedIndex() > plan.Log.LastIndex:
+		return "", fmt.Errorf("%s has applied entry %d, and this server's log ends at %d; stop %[1]s and recover there", server.Name, about.Server.GetAppliedIndex(), plan.Log.LastIndex)
+	}
+	return "answers, and has applied no more than this server holds", nil
+}
+
+func (a *app) describeEpoch(plan *rewind.Plan, peers []string, dryRun bool) error {
+	a.progress.Clear()
+	lastJob := ""
+	if job, _ := plan.Before.FindJob("last", ""); job != nil {
+		lastJob = fsm.JobID(job).String()
+	}
+	if a.json {
+		return writeJSON(a.stdout, object{
+			{"dry_run", dryRun}, {"server", plan.Server}, {"old_cluster_id", plan.OldClusterID}, {"cluster_id", plan.ClusterID}, {"epoch", plan.After.Meta().Epoch},
+			{"known_until", plan.KnownUntil.UTC()}, {"last_term", plan.Log.LastTerm}, {"last_index", cmp.Or(plan.Log.LastIndex, plan.Before.Meta().Index)},
+			{"last_job", lastJob}, {"other_servers", orEmpty(peers)}, {"attempts_written_off", plan.WrittenOff}, {"held_jobs", orEmpty(plan.Held)},
+			{"ended_jobs", orEmpty(plan.Ended)}, {"lost_files", plan.LostFiles}, {"jobs_lacking_files", orEmpty(plan.LackingFiles)},
+		})
+	}
+	table := term.NewTable()
+	row := func(label, text string) {
+		if text != "" {
+			table.Row(term.Cell{Text: label, Colour: term.Bold}, text)
+		}
+	}
+	row("Server", plan.Server+unlessZero(", whose log ends in term %d", plan.Log.LastTerm)+unlessZero(" at entry %d", plan.Log.LastIndex))
+	for _, peer := range peers {
+		row("Other", peer)
+	}
+	row("May be lost", "all that happened after "+plan.KnownUntil.UTC().Format(time.RFC3339)+unlessZero(", and any job submitted after %s", lastJob))
+	row("Written off", unlessZero("%d running attempts", plan.WrittenOff))
+	row("Held", someJobs(plan.Held))
+	row("Ended", someJobs(plan.Ended))
+	row("Lost files", unlessZero("%d", plan.LostFiles)+unlessZero(", needed by %s", someJobs(plan.LackingFiles)))
+	if dryRun {
+		row("Next", "nothing has changed; to recover, run this again without --dry-run")
+	} else {
+		row("Cluster", plan.ClusterID+", which follows "+plan.OldClusterID)
+		row("Next", "start "+plan.Server+", then the other servers with empty data folders; then check, and release or kill, the held jobs")
+	}
+	_, err := io.WriteString(a.stdout, table.Render(term.For(a.stdout), 0))
+	return err
+}
+
+func someJobs(ids []string) string {
+	if len(ids) == 0 {
+		return ""
+	}
+	return plural(len(ids), "job") + ": " + strings.Join(ids[:min(len(ids), idsShown)], ", ") + unlessZero(" and %d more (--json lists all)", max(len(ids)-idsShown, 0))
+}

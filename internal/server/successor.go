@@ -1,0 +1,27 @@
+package server
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"example.com/jobtracker/membership"
+)
+
+const successorInterval = 3 * time.Second
+
+// yieldToSuccessor stops a server of a history that was given up. With enough of its like it
+// would otherwise elect a leader, and take jobs beside the new cluster.
+func (s *server) yieldToSuccessor(ctx context.Context) error {
+	for {
+		if successor, found := membership.FindSuccessor(ctx, s.port, s.Join); found && s.port.ClusterID() != "" {
+			return fmt.Errorf("cluster %s was restored or recovered as %s, which answers at %s; to add this server to it, move %s aside and start it again",
+				s.port.ClusterID(), successor.ClusterID, successor.Address, s.dir.Path())
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(successorInterval):
+		}
+	}
+}

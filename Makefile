@@ -2,7 +2,7 @@ PREFIX ?= /usr/local
 VERSION := $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 GOLANGCI_LINT ?= golangci-lint
 
-.PHONY: build demo test race lint generate install clean
+.PHONY: build demo test race fuzz bench lint generate install clean
 
 build:
 	CGO_ENABLED=0 go build -ldflags '-X example.com/jobtracker/internal/version.Version=$(VERSION)' -o bin/jobtracker ./cmd/jobtracker
@@ -16,6 +16,14 @@ test:
 
 race:
 	go test -race ./...
+
+fuzz:
+	go test ./fsm -run '^$$' -fuzz FuzzCommand -fuzztime 1m
+	go test ./fsm -run '^$$' -fuzz FuzzSnapshot -fuzztime 1m
+
+bench: build
+	go run ./bench/cluster -binary bin/jobtracker
+	go run ./bench/mapreduce -binary bin/jobtracker
 
 lint:
 	go vet -tags interop ./...

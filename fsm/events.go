@@ -11,7 +11,7 @@ func (t *txn) emit(kind api.Event_Type, job *statepb.Job) *statepb.Event {
 	t.meta.LastEvent++
 	event := &statepb.Event{
 		Sequence: t.meta.LastEvent, Type: kind, WallMicros: t.meta.WallMicros, Stamp: job.Profile.Stamp, Job: job.Profile.Seq,
-		Name: job.Profile.Spec.Name, User: job.Profile.User, Queue: job.Status.Queue, State: job.Status.State, Priority: job.Status.Priority, Held: job.Status.Held,
+		Name: Name(job), User: job.Profile.User, Queue: job.Status.Queue, State: job.Status.State, Priority: job.Status.Priority, Held: job.Status.Held,
 	}
 	t.events.put(event.Sequence, event)
 	if event.Sequence > EventWindow {

@@ -2,6 +2,7 @@ package fsm
 
 import (
 	"math"
+	"path"
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/ids"
@@ -11,6 +12,15 @@ import (
 
 // JobID returns a job's ID.
 func JobID(job *statepb.Job) ids.Job { return ids.Job{Stamp: job.Profile.Stamp, Seq: job.Profile.Seq} }
+
+// Name returns a job's name or, if it has none, that of its program.
+func Name(job *statepb.Job) string {
+	spec := job.Profile.Spec
+	if argv := spec.GetCommand().GetArgv(); spec.Name == "" && len(argv) > 0 && len(path.Base(argv[0])) <= 64 {
+		return path.Base(argv[0])
+	}
+	return spec.Name
+}
 
 // AttemptID returns the ID of one of a job's attempts.
 func AttemptID(job *statepb.Job, key AttemptKey) string {

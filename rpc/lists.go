@@ -67,7 +67,7 @@ func jobFilter(view *fsm.View, r *api.ListJobsRequest) func(*statepb.Job) bool {
 		profile, status := job.Profile, job.Status
 		return (len(r.States) == 0 || slices.Contains(r.States, status.State)) && after <= profile.SubmitMicros && profile.SubmitMicros < before &&
 			(r.Queue == "" || r.Queue == status.Queue || top != nil && view.Queues().Get(status.Queue).Under(top)) &&
-			(name == "" || strings.Contains(strings.ToLower(profile.Spec.Name), name))
+			(name == "" || strings.Contains(strings.ToLower(fsm.Name(job)), name))
 	}
 }
 

@@ -66,7 +66,7 @@ func (p *Presenter) Brief(job *statepb.Job) *api.Job {
 		kind = "streaming"
 	}
 	return &api.Job{
-		Id: id, Name: profile.Spec.Name, User: profile.User, Queue: status.Queue, Kind: kind, TrackingUrl: p.BaseURL + "/jobs/" + id,
+		Id: id, Name: fsm.Name(job), User: profile.User, Queue: status.Queue, Kind: kind, TrackingUrl: p.BaseURL + "/jobs/" + id,
 		State: status.State, Priority: status.Priority, Held: status.Held, Ending: status.Ending, Diagnostics: status.Diagnostics,
 		SubmitTime: timestamp(profile.SubmitMicros), StartTime: timestamp(status.StartMicros), FinishTime: timestamp(status.FinishMicros),
 		CpuTime: duration(status.CpuMillis), PeakMemoryBytes: status.PeakMemoryBytes,

@@ -3,11 +3,11 @@ package main
 import (
 	"context"
 	"fmt"
+	"os"
 	"os/exec"
 	"sync/atomic"
 	"time"
 
-	"github.com/shirou/gopsutil/v4/process"
 	"golang.org/x/sync/errgroup"
 
 	"example.com/jobtracker/api"
@@ -20,11 +20,12 @@ func noOp() *api.SubmitJobRequest {
 }
 
 func residentBytes(member *devcluster.Member) (float64, error) {
-	memory, err := (&process.Process{Pid: int32(member.PID())}).MemoryInfo()
-	if err != nil {
-		return 0, err
+	statm, err := os.ReadFile(fmt.Sprintf("/proc/%d/statm", member.PID()))
+	var size, resident int
+	if err == nil {
+		_, err = fmt.Sscan(string(statm), &size, &resident)
 	}
-	return float64(memory.RSS), nil
+	return float64(resident * os.Getpagesize()), err
 }
 
 func (r rig) serverMemory() (samples []float64, err error) {

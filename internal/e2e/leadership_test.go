@@ -53,9 +53,10 @@ func TestNoStormFollowsAPausedLeaderOrALostQuorum(t *testing.T) {
 	defer stop()
 	cluster, client := must(r.client.Server(r.ctx))(r).ClusterId, simnode.NewClient()
 	defer client.CloseIdleConnections()
+	finder := simnode.NewFinder(r.Addresses())
 	fleet := make([]*simnode.Node, nodes)
 	for i := range fleet {
-		fleet[i] = &simnode.Node{Name: fmt.Sprint("sim", i), ClusterID: cluster, Servers: r.Addresses(), Capacity: &api.Resources{Cpus: 1}, Client: client, Endless: true}
+		fleet[i] = &simnode.Node{Name: fmt.Sprint("sim", i), ClusterID: cluster, Finder: finder, Capacity: &api.Resources{Cpus: 1}, Client: client, Endless: true}
 		running.Go(func() { fleet[i].Run(ctx) })
 	}
 	spec := r.shell("true")

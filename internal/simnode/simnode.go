@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"maps"
-	"math/rand/v2"
 	"net/http"
 	"slices"
 	"sync/atomic"
@@ -26,7 +25,7 @@ const (
 // Node is one simulated node.
 type Node struct {
 	Name, ClusterID string
-	Servers         []string
+	Finder          *Finder
 	Capacity        *api.Resources
 	// Client must speak HTTP/2; see NewClient.
 	Client *http.Client
@@ -34,6 +33,9 @@ type Node struct {
 	Endless bool
 	// Starts counts the attempts that it has been given.
 	Starts atomic.Int64
+	// PlacedInTerm is the latest term in which it has been given one after the opening of a stream.
+	PlacedInTerm atomic.Uint64
+	Connected    atomic.Bool
 
 	// attempts holds the end of each attempt that is not acknowledged, or nil while it runs.
 	attempts map[string]*statepb.AttemptEnd
@@ -49,14 +51,9 @@ func NewClient() *http.Client {
 // Run keeps a stream to the leader until ctx ends.
 func (n *Node) Run(ctx context.Context) {
 	n.attempts = map[string]*statepb.AttemptEnd{}
-	for i := rand.IntN(len(n.Servers)); ctx.Err() == nil; i++ {
-		_ = n.session(ctx, n.Servers[i%len(n.Servers)]) // Any end is a reason to try the next server.
-		if i%len(n.Servers) == 0 {
-			select {
-			case <-ctx.Done():
-			case <-time.After(100*time.Millisecond + rand.N(200*time.Millisecond)):
-			}
-		}
+	for ctx.Err() == nil {
+		_ = n.session(ctx, n.Finder.leaderSince(ctx, time.Now())) // Any end is a reason to look again.
+		n.Connected.Store(false)
 	}
 }
 
@@ -93,7 +90,11 @@ func (n *Node) session(ctx context.Context, address string) error {
 
 // obey returns the ends to report.
 func (n *Node) obey(orders *wirepb.Orders) (ended []*statepb.AttemptEnd) {
+	if len(orders.Start) > 0 && !orders.Complete {
+		n.PlacedInTerm.Store(orders.Term)
+	}
 	if orders.Complete {
+		n.Connected.Store(true)
 		maps.DeleteFunc(n.attempts, func(id string, _ *statepb.AttemptEnd) bool { return !slices.Contains(orders.Keep, id) })
 		for _, end := range n.attempts {
 			if end != nil {

@@ -1,0 +1,208 @@
+// Command scale measures three real servers against simulated node managers, which speak the real
+// protocol and run nothing: a large backlog on a large cluster, or a long soak under a fixed retention.
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"io/fs"
+	"log"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"example.com/jobtracker/api"
+	"example.com/jobtracker/client"
+	"example.com/jobtracker/internal/devcluster"
+	"example.com/jobtracker/internal/simnode"
+)
+
+// nodesPerConnection keeps the benchmark's own file handles and buffers few.
+const nodesPerConnection = 100
+
+type rig struct {
+	*devcluster.Cluster
+	client *client.Client
+	fleet  []*simnode.Node
+	nodes  sync.WaitGroup
+}
+
+func main() {
+	binary := flag.String("binary", "bin/jobtracker", "the jobtracker program")
+	nodes := flag.Int("nodes", 10_000, "how many nodes to simulate")
+	jobs := flag.Int("jobs", 1_000_000, "how many jobs wait or, with -soak, pass through")
+	soak := flag.Bool("soak", false, "pass the jobs through a fixed retention, in place of the backlog")
+	flag.Parse()
+	log.SetFlags(0)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	defer stop()
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Minute)
+	defer cancel()
+	run, flags := (*rig).backlog, []string(nil)
+	if *soak {
+		run, flags = (*rig).soak, []string{"--retain-for", soakRetention.String()}
+	}
+	if err := withCluster(ctx, *binary, flags, func(ctx context.Context, r *rig) error { return run(r, ctx, *nodes, *jobs) }); err != nil {
+		log.Panic(err)
+	}
+}
+
+func withCluster(ctx context.Context, binary string, flags []string, run func(context.Context, *rig) error) (err error) {
+	if binary, err = filepath.Abs(binary); err != nil {
+		return err
+	}
+	dir, err := os.MkdirTemp("", "jobtracker-scale-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	r := &rig{}
+	if r.Cluster, err = devcluster.Start(ctx, devcluster.Config{Binary: binary, Dir: dir, Servers: 3, ServerFlags: flags}); err != nil {
+		return err
+	}
+	defer r.Close()
+	if r.client, err = client.New(client.Config{Servers: r.Addresses(), RetryFor: time.Minute}); err != nil {
+		return err
+	}
+	defer r.client.Close()
+	ctx, cancel := context.WithCancel(ctx)
+	defer r.nodes.Wait()
+	defer cancel()
+	if err = run(ctx, r); err != nil {
+		for _, server := range r.Servers {
+			log.Printf("the log of %s ends:\n%s", server.Name, server.LogTail(15))
+		}
+	}
+	return err
+}
+
+// addNodes starts simulated nodes, and waits until the leader has a stream from each.
+func (r *rig) addNodes(ctx context.Context, count int, cpus float64) error {
+	server, err := r.client.Server(ctx)
+	if err != nil {
+		return err
+	}
+	finder, connection := simnode.NewFinder(r.Addresses()), simnode.NewClient()
+	for i := range count {
+		if i%nodesPerConnection == 0 {
+			connection = simnode.NewClient()
+		}
+		node := &simnode.Node{Name: fmt.Sprint("sim", i), ClusterID: server.ClusterId, Finder: finder, Capacity: &api.Resources{Cpus: cpus}, Client: connection}
+		r.fleet = append(r.fleet, node)
+		r.nodes.Go(func() { node.Run(ctx) })
+	}
+	return r.awaitNodes(ctx)
+}
+
+func (r *rig) awaitNodes(ctx context.Context) error {
+	return until(ctx, func() bool {
+		for _, node := range r.fleet {
+			if !node.Connected.Load() {
+				return false
+			}
+		}
+		return true
+	})
+}
+
+// starts counts the attempts that have reached a node.
+func (r *rig) starts() (n int64) {
+	for _, node := range r.fleet {
+		n += node.Starts.Load()
+	}
+	return n
+}
+
+func until(ctx context.Context, holds func() bool) error {
+	for ctx.Err() == nil && !holds() {
+		time.Sleep(10 * time.Millisecond)
+	}
+	return ctx.Err()
+}
+
+// submit submits like jobs in batches, and returns the ID of the last.
+func (r *rig) submit(ctx context.Context, count int, queue string) (last string, err error) {
+	request := &api.SubmitJobRequest{Spec: &api.JobSpec{Queue: queue, Kind: &api.JobSpec_Command{Command: &api.Command{Argv: []string{"/bin/true"}}}}}
+	batch := make([]*api.SubmitJobRequest, 1000)
+	for i := range batch {
+		batch[i] = request
+	}
+	for ; count > 0; count -= len(batch) {
+		results, err := r.client.SubmitBatch(ctx, batch[:min(count, len(batch))])
+		if err != nil {
+			return "", err
+		}
+		for _, result := range results {
+			if last, err = result.Id, client.ResultError(result); err != nil {
+				return "", err
+			}
+		}
+	}
+	return last, nil
+}
+
+func (r *rig) term(ctx context.Context) uint64 {
+	server, _ := r.client.Server(ctx)
+	return server.GetServer().GetTerm()
+}
+
+func residentMiB(member *devcluster.Member) float64 {
+	var size, resident int
+	statm, _ := os.ReadFile(fmt.Sprintf("/proc/%d/statm", member.PID()))
+	_, _ = fmt.Sscan(string(statm), &size, &resident) // A server that is down has none.
+	return float64(resident*os.Getpagesize()) / (1 << 20)
+}
+
+func diskMiB(member *devcluster.Member) (size float64) {
+	_ = filepath.WalkDir(member.Dir, func(_ string, entry fs.DirEntry, err error) error {
+		if err == nil {
+			if info, err := entry.Info(); err == nil {
+				size += float64(info.Size()) / (1 << 20)
+			}
+		}
+		return nil // Files come and go meanwhile.
+	})
+	return size
+}
+
+// restart kills a follower, and returns how long it takes to be back and caught up.
+func (r *rig) restart(ctx context.Context) (time.Duration, error) {
+	leader, err := r.Leader(ctx)
+	if err != nil {
+		return 0, err
+	}
+	follower := r.Servers[0]
+	if follower == leader {
+		follower = r.Servers[1]
+	}
+	follower.Kill()
+	return r.bringBack(ctx, follower)
+}
+
+func (r *rig) bringBack(ctx context.Context, member *devcluster.Member) (time.Duration, error) {
+	pinned, err := client.New(client.Config{Servers: []string{member.Address}, Pinned: true, RetryFor: time.Millisecond})
+	if err != nil {
+		return 0, err
+	}
+	defer pinned.Close()
+	leader, err := r.client.Server(ctx)
+	if err != nil {
+		return 0, err
+	}
+	start := time.Now()
+	if err := member.Start(); err != nil {
+		return 0, err
+	}
+	err = until(ctx, func() bool {
+		own, _ := pinned.Server(ctx)
+		return own.GetServer().GetAppliedIndex() >= leader.Server.AppliedIndex && own.GetLeaderAddress() != ""
+	})
+	return time.Since(start), err
+}
+
+func report(what, format string, args ...any) {
+	fmt.Printf("%-52s %s\n", what, fmt.Sprintf(format, args...))
+}

@@ -10,6 +10,7 @@ import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	durationpb "google.golang.org/protobuf/types/known/durationpb"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -34,9 +35,11 @@ type Server struct {
 	Term         uint64 `protobuf:"varint,7,opt,name=term,proto3" json:"term,omitempty"`
 	AppliedIndex uint64 `protobuf:"varint,8,opt,name=applied_index,json=appliedIndex,proto3" json:"applied_index,omitempty"`
 	// What is wrong with it, such as a full disk.
-	Problem       string `protobuf:"bytes,9,opt,name=problem,proto3" json:"problem,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Problem string `protobuf:"bytes,9,opt,name=problem,proto3" json:"problem,omitempty"`
+	// Unset under --insecure.
+	CertificateExpireTime *timestamppb.Timestamp `protobuf:"bytes,30,opt,name=certificate_expire_time,json=certificateExpireTime,proto3" json:"certificate_expire_time,omitempty"`
+	unknownFields         protoimpl.UnknownFields
+	sizeCache             protoimpl.SizeCache
 }
 
 func (x *Server) Reset() {
@@ -132,6 +135,13 @@ func (x *Server) GetProblem() string {
 	return ""
 }
 
+func (x *Server) GetCertificateExpireTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.CertificateExpireTime
+	}
+	return nil
+}
+
 type Node struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Name    string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -148,10 +158,12 @@ type Node struct {
 	// How limits are enforced: "cgroup2", "cgroup1" or "watch".
 	Enforcement string `protobuf:"bytes,10,opt,name=enforcement,proto3" json:"enforcement,omitempty"`
 	// "alive", "dead", "left" or "unknown".
-	Gossip        string `protobuf:"bytes,11,opt,name=gossip,proto3" json:"gossip,omitempty"`
-	Version       string `protobuf:"bytes,12,opt,name=version,proto3" json:"version,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Gossip  string `protobuf:"bytes,11,opt,name=gossip,proto3" json:"gossip,omitempty"`
+	Version string `protobuf:"bytes,12,opt,name=version,proto3" json:"version,omitempty"`
+	// Unset under --insecure. A node renews its certificate by itself.
+	CertificateExpireTime *timestamppb.Timestamp `protobuf:"bytes,30,opt,name=certificate_expire_time,json=certificateExpireTime,proto3" json:"certificate_expire_time,omitempty"`
+	unknownFields         protoimpl.UnknownFields
+	sizeCache             protoimpl.SizeCache
 }
 
 func (x *Node) Reset() {
@@ -266,6 +278,13 @@ func (x *Node) GetVersion() string {
 		return x.Version
 	}
 	return ""
+}
+
+func (x *Node) GetCertificateExpireTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.CertificateExpireTime
+	}
+	return nil
 }
 
 type GetServerRequest struct {
@@ -1109,7 +1128,7 @@ var File_jobtracker_v1_cluster_service_proto protoreflect.FileDescriptor
 
 const file_jobtracker_v1_cluster_service_proto_rawDesc = "" +
 	"\n" +
-	"#jobtracker/v1/cluster_service.proto\x12\rjobtracker.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x17jobtracker/v1/job.proto\x1a\x1djobtracker/v1/resources.proto\"\xdf\x01\n" +
+	"#jobtracker/v1/cluster_service.proto\x12\rjobtracker.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17jobtracker/v1/job.proto\x1a\x1djobtracker/v1/resources.proto\"\xb3\x02\n" +
 	"\x06Server\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x18\n" +
@@ -1119,7 +1138,8 @@ const file_jobtracker_v1_cluster_service_proto_rawDesc = "" +
 	"\aversion\x18\x06 \x01(\tR\aversion\x12\x12\n" +
 	"\x04term\x18\a \x01(\x04R\x04term\x12#\n" +
 	"\rapplied_index\x18\b \x01(\x04R\fappliedIndex\x12\x18\n" +
-	"\aproblem\x18\t \x01(\tR\aproblem\"\xb8\x03\n" +
+	"\aproblem\x18\t \x01(\tR\aproblem\x12R\n" +
+	"\x17certificate_expire_time\x18\x1e \x01(\v2\x1a.google.protobuf.TimestampR\x15certificateExpireTime\"\x8c\x04\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x18\n" +
@@ -1133,7 +1153,8 @@ const file_jobtracker_v1_cluster_service_proto_rawDesc = "" +
 	"\venforcement\x18\n" +
 	" \x01(\tR\venforcement\x12\x16\n" +
 	"\x06gossip\x18\v \x01(\tR\x06gossip\x12\x18\n" +
-	"\aversion\x18\f \x01(\tR\aversion\x1a9\n" +
+	"\aversion\x18\f \x01(\tR\aversion\x12R\n" +
+	"\x17certificate_expire_time\x18\x1e \x01(\v2\x1a.google.protobuf.TimestampR\x15certificateExpireTime\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x12\n" +
@@ -1239,47 +1260,50 @@ var file_jobtracker_v1_cluster_service_proto_goTypes = []any{
 	nil,                                // 18: jobtracker.v1.Node.LabelsEntry
 	nil,                                // 19: jobtracker.v1.GetStatusResponse.SubmissionOutcomesEntry
 	nil,                                // 20: jobtracker.v1.GetStatusResponse.JobsEntry
-	(*Resources)(nil),                  // 21: jobtracker.v1.Resources
-	(*Cursor)(nil),                     // 22: jobtracker.v1.Cursor
-	(*durationpb.Duration)(nil),        // 23: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),      // 21: google.protobuf.Timestamp
+	(*Resources)(nil),                  // 22: jobtracker.v1.Resources
+	(*Cursor)(nil),                     // 23: jobtracker.v1.Cursor
+	(*durationpb.Duration)(nil),        // 24: google.protobuf.Duration
 }
 var file_jobtracker_v1_cluster_service_proto_depIdxs = []int32{
-	21, // 0: jobtracker.v1.Node.capacity:type_name -> jobtracker.v1.Resources
-	21, // 1: jobtracker.v1.Node.used:type_name -> jobtracker.v1.Resources
-	18, // 2: jobtracker.v1.Node.labels:type_name -> jobtracker.v1.Node.LabelsEntry
-	0,  // 3: jobtracker.v1.GetServerResponse.server:type_name -> jobtracker.v1.Server
-	0,  // 4: jobtracker.v1.GetStatusResponse.servers:type_name -> jobtracker.v1.Server
-	1,  // 5: jobtracker.v1.GetStatusResponse.nodes:type_name -> jobtracker.v1.Node
-	19, // 6: jobtracker.v1.GetStatusResponse.submission_outcomes:type_name -> jobtracker.v1.GetStatusResponse.SubmissionOutcomesEntry
-	20, // 7: jobtracker.v1.GetStatusResponse.jobs:type_name -> jobtracker.v1.GetStatusResponse.JobsEntry
-	21, // 8: jobtracker.v1.GetStatusResponse.capacity:type_name -> jobtracker.v1.Resources
-	21, // 9: jobtracker.v1.GetStatusResponse.used:type_name -> jobtracker.v1.Resources
-	22, // 10: jobtracker.v1.GetStatusResponse.cursor:type_name -> jobtracker.v1.Cursor
-	1,  // 11: jobtracker.v1.ListNodesResponse.nodes:type_name -> jobtracker.v1.Node
-	23, // 12: jobtracker.v1.DrainNodeRequest.deadline:type_name -> google.protobuf.Duration
-	1,  // 13: jobtracker.v1.DrainNodeResponse.node:type_name -> jobtracker.v1.Node
-	1,  // 14: jobtracker.v1.ResumeNodeResponse.node:type_name -> jobtracker.v1.Node
-	2,  // 15: jobtracker.v1.ClusterService.GetServer:input_type -> jobtracker.v1.GetServerRequest
-	4,  // 16: jobtracker.v1.ClusterService.GetStatus:input_type -> jobtracker.v1.GetStatusRequest
-	6,  // 17: jobtracker.v1.ClusterService.ListNodes:input_type -> jobtracker.v1.ListNodesRequest
-	8,  // 18: jobtracker.v1.ClusterService.DrainNode:input_type -> jobtracker.v1.DrainNodeRequest
-	10, // 19: jobtracker.v1.ClusterService.ResumeNode:input_type -> jobtracker.v1.ResumeNodeRequest
-	12, // 20: jobtracker.v1.ClusterService.TransferLeadership:input_type -> jobtracker.v1.TransferLeadershipRequest
-	14, // 21: jobtracker.v1.ClusterService.TakeSnapshot:input_type -> jobtracker.v1.TakeSnapshotRequest
-	16, // 22: jobtracker.v1.ClusterService.HashState:input_type -> jobtracker.v1.HashStateRequest
-	3,  // 23: jobtracker.v1.ClusterService.GetServer:output_type -> jobtracker.v1.GetServerResponse
-	5,  // 24: jobtracker.v1.ClusterService.GetStatus:output_type -> jobtracker.v1.GetStatusResponse
-	7,  // 25: jobtracker.v1.ClusterService.ListNodes:output_type -> jobtracker.v1.ListNodesResponse
-	9,  // 26: jobtracker.v1.ClusterService.DrainNode:output_type -> jobtracker.v1.DrainNodeResponse
-	11, // 27: jobtracker.v1.ClusterService.ResumeNode:output_type -> jobtracker.v1.ResumeNodeResponse
-	13, // 28: jobtracker.v1.ClusterService.TransferLeadership:output_type -> jobtracker.v1.TransferLeadershipResponse
-	15, // 29: jobtracker.v1.ClusterService.TakeSnapshot:output_type -> jobtracker.v1.TakeSnapshotResponse
-	17, // 30: jobtracker.v1.ClusterService.HashState:output_type -> jobtracker.v1.HashStateResponse
-	23, // [23:31] is the sub-list for method output_type
-	15, // [15:23] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	21, // 0: jobtracker.v1.Server.certificate_expire_time:type_name -> google.protobuf.Timestamp
+	22, // 1: jobtracker.v1.Node.capacity:type_name -> jobtracker.v1.Resources
+	22, // 2: jobtracker.v1.Node.used:type_name -> jobtracker.v1.Resources
+	18, // 3: jobtracker.v1.Node.labels:type_name -> jobtracker.v1.Node.LabelsEntry
+	21, // 4: jobtracker.v1.Node.certificate_expire_time:type_name -> google.protobuf.Timestamp
+	0,  // 5: jobtracker.v1.GetServerResponse.server:type_name -> jobtracker.v1.Server
+	0,  // 6: jobtracker.v1.GetStatusResponse.servers:type_name -> jobtracker.v1.Server
+	1,  // 7: jobtracker.v1.GetStatusResponse.nodes:type_name -> jobtracker.v1.Node
+	19, // 8: jobtracker.v1.GetStatusResponse.submission_outcomes:type_name -> jobtracker.v1.GetStatusResponse.SubmissionOutcomesEntry
+	20, // 9: jobtracker.v1.GetStatusResponse.jobs:type_name -> jobtracker.v1.GetStatusResponse.JobsEntry
+	22, // 10: jobtracker.v1.GetStatusResponse.capacity:type_name -> jobtracker.v1.Resources
+	22, // 11: jobtracker.v1.GetStatusResponse.used:type_name -> jobtracker.v1.Resources
+	23, // 12: jobtracker.v1.GetStatusResponse.cursor:type_name -> jobtracker.v1.Cursor
+	1,  // 13: jobtracker.v1.ListNodesResponse.nodes:type_name -> jobtracker.v1.Node
+	24, // 14: jobtracker.v1.DrainNodeRequest.deadline:type_name -> google.protobuf.Duration
+	1,  // 15: jobtracker.v1.DrainNodeResponse.node:type_name -> jobtracker.v1.Node
+	1,  // 16: jobtracker.v1.ResumeNodeResponse.node:type_name -> jobtracker.v1.Node
+	2,  // 17: jobtracker.v1.ClusterService.GetServer:input_type -> jobtracker.v1.GetServerRequest
+	4,  // 18: jobtracker.v1.ClusterService.GetStatus:input_type -> jobtracker.v1.GetStatusRequest
+	6,  // 19: jobtracker.v1.ClusterService.ListNodes:input_type -> jobtracker.v1.ListNodesRequest
+	8,  // 20: jobtracker.v1.ClusterService.DrainNode:input_type -> jobtracker.v1.DrainNodeRequest
+	10, // 21: jobtracker.v1.ClusterService.ResumeNode:input_type -> jobtracker.v1.ResumeNodeRequest
+	12, // 22: jobtracker.v1.ClusterService.TransferLeadership:input_type -> jobtracker.v1.TransferLeadershipRequest
+	14, // 23: jobtracker.v1.ClusterService.TakeSnapshot:input_type -> jobtracker.v1.TakeSnapshotRequest
+	16, // 24: jobtracker.v1.ClusterService.HashState:input_type -> jobtracker.v1.HashStateRequest
+	3,  // 25: jobtracker.v1.ClusterService.GetServer:output_type -> jobtracker.v1.GetServerResponse
+	5,  // 26: jobtracker.v1.ClusterService.GetStatus:output_type -> jobtracker.v1.GetStatusResponse
+	7,  // 27: jobtracker.v1.ClusterService.ListNodes:output_type -> jobtracker.v1.ListNodesResponse
+	9,  // 28: jobtracker.v1.ClusterService.DrainNode:output_type -> jobtracker.v1.DrainNodeResponse
+	11, // 29: jobtracker.v1.ClusterService.ResumeNode:output_type -> jobtracker.v1.ResumeNodeResponse
+	13, // 30: jobtracker.v1.ClusterService.TransferLeadership:output_type -> jobtracker.v1.TransferLeadershipResponse
+	15, // 31: jobtracker.v1.ClusterService.TakeSnapshot:output_type -> jobtracker.v1.TakeSnapshotResponse
+	17, // 32: jobtracker.v1.ClusterService.HashState:output_type -> jobtracker.v1.HashStateResponse
+	25, // [25:33] is the sub-list for method output_type
+	17, // [17:25] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_jobtracker_v1_cluster_service_proto_init() }

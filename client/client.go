@@ -10,6 +10,7 @@
 package client
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/tls"
@@ -145,7 +146,7 @@ func readCA(path string) (*x509.CertPool, error) {
 		return nil, fmt.Errorf("read the CA certificate: %w", err)
 	}
 	roots := x509.NewCertPool()
-	if !roots.AppendCertsFromPEM(pem) {
+	if !roots.AppendCertsFromPEM(bytes.TrimPrefix(pem, []byte("\uFEFF"))) {
 		return nil, fmt.Errorf("%s holds no PEM certificate; it should be the cluster's ca.pem", path)
 	}
 	return roots, nil

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"maps"
@@ -184,6 +185,10 @@ func (c *Client) tryOnce(parent context.Context, p policy, address string, do tr
 		return nil
 	}
 	failure := classify(err, address, p.changes && connected.Load())
+	// A server that the cluster named, and its certificate does not, is passed over for those that were configured.
+	if errors.As(err, new(x509.HostnameError)) && !slices.Contains(c.routes.seeds, address) {
+		failure.Reason = api.Error_UNAVAILABLE
+	}
 	if failure.answered {
 		c.routes.answered(address, "")
 	}

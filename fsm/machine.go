@@ -177,6 +177,14 @@ func (t *txn) apply(command *statepb.Command) *statepb.Result {
 		t.report(c.Report)
 	case *statepb.Command_OutputLost:
 		t.outputLost(c.OutputLost)
+	case *statepb.Command_CreateToken:
+		return refused(t.createToken(c.CreateToken))
+	case *statepb.Command_RevokeTokens:
+		t.revokeTokens(c.RevokeTokens)
+	case *statepb.Command_EnrolNode:
+		return refused(t.enrolNode(c.EnrolNode))
+	case *statepb.Command_RevokeNode:
+		return refused(t.revokeNode(c.RevokeNode))
 	case *statepb.Command_Delivered:
 		for _, id := range c.Delivered.Ids {
 			t.dropDelivery(id)

@@ -108,6 +108,9 @@ func (t *txn) registerNode(r *statepb.RegisterNode) *api.Error {
 	if err := checkNodeInfo(info); err != nil {
 		return refuse(api.Error_INVALID, "%v", err)
 	}
+	if t.NodeRevoked(info.Id) {
+		return RevokedNode(info.Id)
+	}
 	old, namesake := t.nodes.get(info.Id), t.NodeNamed(info.Name)
 	if old == nil && t.nodes.len() >= maxNodes {
 		return refuse(api.Error_LIMIT_REACHED, "the cluster knows %d nodes, which is its limit", maxNodes)

@@ -32,6 +32,8 @@ func (v *View) records() iter.Seq[*statepb.Record] {
 		record := &statepb.Record{Kind: &statepb.Record_Meta{Meta: v.meta}}
 		_ = yield(record) && yield(&statepb.Record{Kind: &statepb.Record_Queues{Queues: v.queues.Config}}) &&
 			each(v.nodes, func(n *Node) bool { record.Kind = &statepb.Record_Node{Node: n.Node}; return yield(record) }) &&
+			each(v.tokens, func(t *statepb.Token) bool { record.Kind = &statepb.Record_Token{Token: t}; return yield(record) }) &&
+			each(v.nodeKeys, func(k *statepb.NodeKey) bool { record.Kind = &statepb.Record_NodeKey{NodeKey: k}; return yield(record) }) &&
 			each(v.files, func(f *statepb.File) bool { record.Kind = &statepb.Record_File{File: f}; return yield(record) }) &&
 			each(v.jobs, func(j *statepb.Job) bool { record.Kind = &statepb.Record_Job{Job: j}; return yield(record) }) &&
 			each(v.tasks, func(t *statepb.Task) bool { record.Kind = &statepb.Record_Task{Task: t}; return yield(record) }) &&
@@ -169,6 +171,13 @@ func (v *View) load(record *statepb.Record) (err error) {
 		}
 	case *statepb.Record_File:
 		v.insertFile(r.File)
+	case *statepb.Record_Token:
+		if r.Token.Info == nil {
+			return errors.New("it holds a token with no description")
+		}
+		v.tokens.put(r.Token.Info.Id, r.Token)
+	case *statepb.Record_NodeKey:
+		v.nodeKeys.put(r.NodeKey.NodeId, r.NodeKey)
 	case *statepb.Record_Job:
 		return v.loadJob(r.Job)
 	case *statepb.Record_Task:

@@ -26,6 +26,8 @@ type View struct {
 	files        table[string, *statepb.File]
 	events       table[uint64, *statepb.Event]
 	outbox       table[uint64, *statepb.Delivery]
+	tokens       table[string, *statepb.Token]
+	nodeKeys     table[string, *statepb.NodeKey]
 
 	// Derived from the above.
 	sums       sums
@@ -66,6 +68,8 @@ func newView() *View {
 		files:        newTable[string, *statepb.File](strings.Compare),
 		events:       newTable[uint64, *statepb.Event](cmp.Compare),
 		outbox:       newTable[uint64, *statepb.Delivery](cmp.Compare),
+		tokens:       newTable[string, *statepb.Token](strings.Compare),
+		nodeKeys:     newTable[string, *statepb.NodeKey](strings.Compare),
 		accounts:     newTable[names, Account](compareNames),
 		nodeNames:    newTable[string, string](strings.Compare),
 		suspects:     newTable[string, struct{}](strings.Compare),
@@ -87,7 +91,7 @@ func newView() *View {
 func (v *View) fork() *View {
 	f := *v
 	for _, t := range [...]interface{ detach() }{
-		&f.nodes, &f.jobs, &f.tasks, &f.keys, &f.requests, &f.reservations, &f.files, &f.events, &f.outbox,
+		&f.nodes, &f.jobs, &f.tasks, &f.keys, &f.requests, &f.reservations, &f.files, &f.events, &f.outbox, &f.tokens, &f.nodeKeys,
 		&f.accounts, &f.nodeNames, &f.suspects, &f.byUser, &f.dependents, &f.finished, &f.line, &f.shapes,
 		&f.ready, &f.live, &f.liveOnNode, &f.outputs, &f.timers, &f.expiries,
 	} {

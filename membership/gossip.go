@@ -134,8 +134,10 @@ func (g *Gossip) Update(change func(self *Member)) {
 	}
 }
 
-// SetKeys replaces the keys of a member that was started with some. Only one goroutine may call it.
-func (g *Gossip) SetKeys(keys [][]byte) error {
+// SetCredentials replaces the keys of a member that was started with some, and announces when its
+// certificate expires. Only one goroutine may call it.
+func (g *Gossip) SetCredentials(keys [][]byte, expires time.Time) error {
+	g.Update(func(self *Member) { self.CertificateExpires = expires.Unix() })
 	if g.keyring == nil || len(keys) == 0 {
 		return errors.New("gossip cannot change between encrypted and plain while it runs")
 	}

@@ -38,7 +38,7 @@ func sendInTime[Res any](ctx context.Context, stream *connect.ServerStream[Res])
 }
 
 func (s *Service) serveBackup(ctx context.Context, request *connect.Request[api.BackupRequest], stream *connect.ServerStream[api.BackupResponse]) error {
-	c, err := s.newCall(request.Header())
+	c, err := s.newCall(ctx, request.Header())
 	if err == nil {
 		err = c.backUp(ctx, request.Msg, sendInTime(ctx, stream))
 	}

@@ -37,7 +37,7 @@ func (c *call) askServers(ctx context.Context) []*api.Server {
 	var probes sync.WaitGroup
 	for i, member := range members {
 		probes.Go(func() {
-			answer, _ := callServer[api.GetServerResponse](ctx, c, member.Address, apiconnect.ClusterServiceGetServerProcedure, &api.GetServerRequest{})
+			answer, _ := callServer[api.GetServerResponse](ctx, c.ownCall(), member.Address, apiconnect.ClusterServiceGetServerProcedure, &api.GetServerRequest{})
 			if servers[i] = answer.GetServer(); servers[i].GetId() != member.ID {
 				servers[i] = &api.Server{Name: member.Name, Id: member.ID, Address: member.Address, State: "unreachable"}
 			}

@@ -5,11 +5,14 @@ import (
 	"context"
 	"encoding/hex"
 
+	"google.golang.org/protobuf/types/known/timestamppb"
+
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/fsm"
 	"example.com/jobtracker/internal/present"
 	"example.com/jobtracker/internal/statepb"
 	"example.com/jobtracker/internal/version"
+	"example.com/jobtracker/membership"
 	"example.com/jobtracker/raftnode"
 )
 
@@ -24,7 +27,7 @@ func (c *call) getServer(context.Context, *api.GetServerRequest) (*api.GetServer
 	status := c.Raft.Status()
 	self := &api.Server{
 		Name: status.Name, Id: status.ID, Address: status.Address, State: "starting", Version: version.Version,
-		Term: status.Term, AppliedIndex: status.AppliedIndex, Problem: status.Problem,
+		Term: status.Term, AppliedIndex: status.AppliedIndex, Problem: status.Problem, CertificateExpireTime: c.ownExpiry(),
 	}
 	switch {
 	case c.term != nil:
@@ -73,8 +76,10 @@ func (c *call) followers(status raftnode.Status) (servers []*api.Server) {
 	for _, s := range status.Servers {
 		member, _ := c.Member(s.ID)
 		server := &api.Server{Name: s.Name, Id: s.ID, Address: s.Address, State: "follower", Voter: s.Voter, Version: member.Version, Term: status.Term, AppliedIndex: s.MatchIndex, Problem: s.Problem}
+		server.CertificateExpireTime = expiryOf(member)
 		switch {
 		case s.ID == status.ID:
+			server.CertificateExpireTime = c.ownExpiry()
 			server.State, server.Version, server.AppliedIndex, server.Problem = "leader", version.Version, status.AppliedIndex, status.Problem
 		case !s.Reachable:
 			server.State, server.Term = "unreachable", 0
@@ -96,8 +101,22 @@ func (c *call) nodes(p *present.Presenter) []*api.Node {
 
 func (c *call) addGossip(node *api.Node) *api.Node {
 	member, _ := c.Member(node.Id)
-	node.Gossip = cmp.Or(string(member.State), "unknown")
+	node.Gossip, node.CertificateExpireTime = cmp.Or(string(member.State), "unknown"), expiryOf(member)
 	return node
+}
+
+func (s *Service) ownExpiry() *timestamppb.Timestamp {
+	if !s.secure() {
+		return nil
+	}
+	return timestamppb.New(s.Credentials().Expires)
+}
+
+func expiryOf(member membership.Member) *timestamppb.Timestamp {
+	if member.CertificateExpires == 0 {
+		return nil
+	}
+	return &timestamppb.Timestamp{Seconds: member.CertificateExpires}
 }
 
 func (c *call) listNodes(context.Context, *api.ListNodesRequest) (*api.ListNodesResponse, error) {

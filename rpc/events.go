@@ -1,6 +1,7 @@
 package rpc
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -18,7 +19,7 @@ const (
 
 // watchEvents streams from this server's own state. Every server has the same events, so a stream costs the leader nothing.
 func (s *Service) watchEvents(ctx context.Context, request *connect.Request[api.WatchEventsRequest], stream *connect.ServerStream[api.WatchEventsResponse]) error {
-	c, err := s.newCall(request.Header())
+	c, err := s.newCall(ctx, request.Header())
 	if err != nil {
 		return toWire(err)
 	}
@@ -26,7 +27,7 @@ func (s *Service) watchEvents(ctx context.Context, request *connect.Request[api.
 	if err == nil {
 		err = c.streamEvents(ctx, cursor, stream.Send)
 	}
-	return toWire(err)
+	return toWire(cmp.Or(c.stillValid(c.principal), err))
 }
 
 func (c *call) firstCursor(ctx context.Context, r *api.WatchEventsRequest) (*api.Cursor, error) {
@@ -56,6 +57,9 @@ func (c *call) streamEvents(ctx context.Context, cursor *api.Cursor, send func(*
 		view := c.Machine.View()
 		if cursor.Sequence < view.EventsForgotten() || view.Meta().Epoch > cursor.Epoch {
 			return fail(api.Error_EVENT_GAP, "events %d to %d are no longer kept; list the jobs, and watch from that list's cursor", cursor.Sequence+1, view.EventsForgotten())
+		}
+		if err := c.stillValid(c.principal); err != nil {
+			return err
 		}
 		response := &api.WatchEventsResponse{}
 		for _, event := range view.EventsAfter(cursor.Sequence, eventsPerMessage) {

@@ -41,7 +41,7 @@ func (r *onceReader) Read(p []byte) (int, error) {
 }
 
 func (s *Service) putFile(w http.ResponseWriter, r *http.Request) {
-	c, err := s.newCall(r.Header)
+	c, err := s.newCall(r.Context(), r.Header)
 	if err != nil {
 		writeError(w, r, err)
 		return
@@ -118,7 +118,12 @@ func (c *call) passFile(ctx context.Context, address, sha256 string, body io.Rea
 
 // getFile gives a node manager a file, which this server first fetches if it must.
 func (s *Service) getFile(w http.ResponseWriter, r *http.Request) {
-	file := s.Machine.View().File(r.PathValue("sha256"))
+	view, sha256 := s.Machine.View(), r.PathValue("sha256")
+	if who, _ := r.Context().Value(principalKey{}).(principal); s.secure() && !view.NodeNeedsFile(who.member.ID, sha256) {
+		writeError(w, r, fail(api.Error_DENIED, "a node may fetch only the files of attempts that are placed on it, and this server knows of none with that file"))
+		return
+	}
+	file := view.File(sha256)
 	if file == nil {
 		http.Error(w, "this server knows no such file", http.StatusNotFound)
 		return

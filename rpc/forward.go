@@ -75,6 +75,9 @@ func (c *call) aboutToLead() bool {
 
 func (c *call) tryLeader(ctx context.Context, e errand) (leaderAddress string, err error) {
 	if c.term = c.Office.Term(); c.term != nil {
+		if err := c.stillValid(c.principal); err != nil {
+			return "", err
+		}
 		return "", e.here(ctx)
 	}
 	leader, known := c.Raft.Leader()
@@ -129,7 +132,7 @@ func (s *Service) pause(ctx context.Context, signal <-chan struct{}, d time.Dura
 // stampForwarded gives a call to the leader what it must know of the original.
 func (c *call) stampForwarded(header http.Header) {
 	header.Set(headerForwarded, "1")
-	stampCaller(header, c.caller)
+	c.stampCaller(header)
 	if c.requestID != "" {
 		header.Set(api.HeaderRequestID, c.requestID)
 	}

@@ -33,8 +33,13 @@ func (c *call) readLog(ctx context.Context, r *api.ReadLogRequest) (*api.ReadLog
 	r.AttemptId = id.String()
 	for start, wait := time.Now(), time.Millisecond; ; wait = min(2*wait, 100*time.Millisecond) {
 		view := c.Machine.View()
-		if _, err := findJob(view, c, id.Job.String()); err != nil {
+		job, err := findJob(view, c, id.Job.String())
+		if err != nil {
 			return nil, err
+		}
+		if c.secure() && !view.MayControl(c.caller, job) {
+			return nil, fail(api.Error_DENIED, "User %s cannot perform operation ADMINISTER_JOBS on queue %s, which reading the logs of %s needs: it belongs to %s",
+				c.caller.User, job.Status.Queue, id.Job, job.Profile.User)
 		}
 		key, ok := view.FindAttempt(r.AttemptId)
 		attempt := view.Attempt(key)
@@ -65,7 +70,7 @@ func (c *call) readNodeLog(ctx context.Context, node *fsm.Node, r *api.ReadLogRe
 	}
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	client := wirepbconnect.NewNodeServiceClient(c.Transport.Client(), c.Transport.URL(node.Info.Address), connect.WithReadMaxBytes(maxRequestBytes), connect.WithAcceptCompression("gzip", nil, nil))
+	client := wirepbconnect.NewNodeServiceClient(c.Transport.NodeClient(), c.Transport.URL(node.Info.Address), connect.WithReadMaxBytes(maxRequestBytes), connect.WithAcceptCompression("gzip", nil, nil))
 	return client.ReadLog(ctx, r)
 }
 

@@ -33,6 +33,8 @@ func withController(next http.Handler) http.Handler {
 type nodeStream struct {
 	*connect.BidiStream[wirepb.NodeMessage, wirepb.Orders]
 	controller *http.ResponseController
+	// certified is the ID in the node's certificate, if it has one.
+	certified string
 }
 
 // Interrupt leaves a moment for the error that ends the stream to be written.
@@ -45,7 +47,8 @@ func (s nodeStream) Interrupt() {
 func (s *Service) serveNode(ctx context.Context, stream *connect.BidiStream[wirepb.NodeMessage, wirepb.Orders]) error {
 	err := error(raftnode.ErrNotLeader)
 	if term := s.Office.Term(); term != nil {
-		if err = term.ServeNode(ctx, nodeStream{stream, ctx.Value(controllerKey{}).(*http.ResponseController)}); err == nil {
+		who, _ := ctx.Value(principalKey{}).(principal)
+		if err = term.ServeNode(ctx, nodeStream{stream, ctx.Value(controllerKey{}).(*http.ResponseController), who.member.ID}); err == nil {
 			return nil
 		}
 	}
@@ -56,11 +59,13 @@ func (s *Service) serveNode(ctx context.Context, stream *connect.BidiStream[wire
 	return wire
 }
 
-// liveAttempt fences attempts that have been written off.
-func liveAttempt(view *fsm.View, id string) (fsm.AttemptKey, error) {
+// liveAttempt fences attempts that have been written off, and those of other nodes.
+func (c *call) liveAttempt(view *fsm.View, id string) (fsm.AttemptKey, error) {
 	key, ok := view.FindAttempt(id)
 	if attempt := view.Attempt(key); !ok || attempt == nil || attempt.End != nil {
 		return key, fail(api.Error_WRONG_STATE, "%.64s has been written off", id)
+	} else if c.secure() && attempt.NodeId != c.principal.member.ID {
+		return key, fail(api.Error_DENIED, "%.64s is not placed on node %s", id, c.principal.member.ID)
 	}
 	return key, nil
 }
@@ -68,7 +73,7 @@ func liveAttempt(view *fsm.View, id string) (fsm.AttemptKey, error) {
 // listWinners uses as its cursor one more than the stage's count of wins, so that 0 is left for "all, at once".
 func (c *call) listWinners(ctx context.Context, r *wirepb.ListWinnersRequest) (*wirepb.ListWinnersResponse, error) {
 	view := c.Machine.View()
-	key, err := liveAttempt(view, r.AttemptId)
+	key, err := c.liveAttempt(view, r.AttemptId)
 	if err != nil {
 		return nil, err
 	}
@@ -85,7 +90,7 @@ func (c *call) listWinners(ctx context.Context, r *wirepb.ListWinnersRequest) (*
 		return nil, err
 	}
 	view = c.Machine.View()
-	if _, err := liveAttempt(view, r.AttemptId); err != nil {
+	if _, err := c.liveAttempt(view, r.AttemptId); err != nil {
 		return nil, err
 	}
 	return winnersSince(view, view.Job(key.Job), int32(stage), max(r.Cursor, 1)), nil
@@ -120,7 +125,7 @@ func winnersSince(view *fsm.View, job *statepb.Job, stage int32, cursor uint64) 
 
 func (c *call) reportUnreadable(ctx context.Context, r *wirepb.ReportUnreadableRequest) (*wirepb.ReportUnreadableResponse, error) {
 	view := c.Machine.View()
-	key, err := liveAttempt(view, r.AttemptId)
+	key, err := c.liveAttempt(view, r.AttemptId)
 	if err != nil {
 		return nil, err
 	}

@@ -11,8 +11,12 @@ import (
 
 	"example.com/jobtracker/api"
 	rpcs "example.com/jobtracker/api/apiconnect"
+	"example.com/jobtracker/internal/auth"
+	"example.com/jobtracker/internal/doctor"
+	"example.com/jobtracker/internal/staging"
 	"example.com/jobtracker/internal/units"
 	wire "example.com/jobtracker/internal/wirepb/wirepbconnect"
+	"example.com/jobtracker/raftnode"
 )
 
 const (
@@ -35,58 +39,93 @@ const (
 	change
 )
 
-// New returns a service, whose Register must be called once.
-func New(config Config) *Service { return &Service{Config: config} }
+// New returns a service.
+func New(config Config) *Service {
+	s := &Service{Config: config}
+	s.mux = auth.NewMux(s.guard)
+	s.addRoutes()
+	return s
+}
 
-// Register adds every route to mux.
-func (s *Service) Register(mux *http.ServeMux) {
-	s.mux = mux
-	unary(s, rpcs.JobServiceReserveJobIDProcedure, change, (*call).reserveJobID)
-	unary(s, rpcs.JobServiceSubmitJobProcedure, change, (*call).submitJob)
-	unary(s, rpcs.JobServiceSubmitJobsProcedure, change, (*call).submitJobs)
-	unary(s, rpcs.JobServiceLeaseFileProcedure, change, (*call).leaseFile)
-	unary(s, rpcs.JobServiceKillJobsProcedure, change, (*call).killJobs)
-	unary(s, rpcs.JobServiceUpdateJobProcedure, change, (*call).updateJob)
-	unary(s, rpcs.JobServiceRetryJobProcedure, change, (*call).retryJob)
-	unary(s, rpcs.JobServiceGetJobProcedure, read, (*call).getJob)
-	unary(s, rpcs.JobServiceWaitJobProcedure, read, (*call).waitJob)
-	unary(s, rpcs.JobServiceListJobsProcedure, read, (*call).listJobs)
-	unary(s, rpcs.JobServiceListTasksProcedure, read, (*call).listTasks)
-	unary(s, rpcs.JobServiceExplainJobProcedure, read, (*call).explainJob)
-	unary(s, rpcs.JobServiceReadLogProcedure, read, (*call).readLog)
-	mux.Handle(rpcs.JobServiceWatchEventsProcedure, connect.NewServerStreamHandler(rpcs.JobServiceWatchEventsProcedure, s.watchEvents, limits(maxRequestBytes)))
-	mux.HandleFunc("PUT "+api.FilesPath+"{sha256}", s.putFile)
+// Handler answers all that a server's port does.
+func (s *Service) Handler() http.Handler { return s.mux }
 
-	unary(s, rpcs.QueueServiceListQueuesProcedure, read, (*call).listQueues)
-	unary(s, rpcs.QueueServiceApplyQueuesProcedure, change, (*call).applyQueues)
+// Routes lists what Handler serves.
+func Routes() []auth.Route { return New(Config{}).mux.Routes() }
 
-	unary(s, rpcs.ClusterServiceGetServerProcedure, local, (*call).getServer)
-	unary(s, rpcs.ClusterServiceGetStatusProcedure, read, (*call).getStatus)
-	unary(s, rpcs.ClusterServiceListNodesProcedure, read, (*call).listNodes)
-	unary(s, rpcs.ClusterServiceDrainNodeProcedure, change, (*call).drainNode)
-	unary(s, rpcs.ClusterServiceResumeNodeProcedure, change, (*call).resumeNode)
-	unary(s, rpcs.ClusterServiceTransferLeadershipProcedure, local, (*call).transferLeadership)
-	unary(s, rpcs.ClusterServiceTakeSnapshotProcedure, local, (*call).takeSnapshot)
-	unary(s, rpcs.ClusterServiceHashStateProcedure, local, (*call).hashState)
+// stream adds a route whose calls can last, and so must end with their credential.
+func (s *Service) stream(pattern string, needs auth.Right, handler http.Handler) {
+	if needs == auth.Admin {
+		handler = s.audited(handler)
+	}
+	s.mux.Handle(pattern, needs, s.whileValid(handler))
+}
 
-	unary(s, rpcs.OperationsServiceRemoveServerProcedure, change, (*call).removeServer)
-	unary(s, rpcs.OperationsServiceForgetNodeProcedure, change, (*call).forgetNode)
-	unary(s, rpcs.OperationsServiceGetUpgradeProcedure, read, (*call).getUpgrade)
-	unary(s, rpcs.OperationsServiceFinalizeUpgradeProcedure, change, (*call).finalizeUpgrade)
-	unary(s, rpcs.OperationsServiceDiagnoseProcedure, local, (*call).diagnose)
-	mux.Handle(rpcs.OperationsServiceBackupProcedure, withController(connect.NewServerStreamHandler(rpcs.OperationsServiceBackupProcedure, s.serveBackup, limits(maxRequestBytes))))
+// addRoutes is the table of all that a server answers, with the right that each needs.
+func (s *Service) addRoutes() {
+	unary(s, rpcs.JobServiceReserveJobIDProcedure, auth.Submit, change, (*call).reserveJobID)
+	unary(s, rpcs.JobServiceSubmitJobProcedure, auth.Submit, change, (*call).submitJob)
+	unary(s, rpcs.JobServiceSubmitJobsProcedure, auth.Submit, change, (*call).submitJobs)
+	unary(s, rpcs.JobServiceLeaseFileProcedure, auth.Submit, change, (*call).leaseFile)
+	unary(s, rpcs.JobServiceKillJobsProcedure, auth.Submit, change, (*call).killJobs)
+	unary(s, rpcs.JobServiceUpdateJobProcedure, auth.Submit, change, (*call).updateJob)
+	unary(s, rpcs.JobServiceRetryJobProcedure, auth.Submit, change, (*call).retryJob)
+	unary(s, rpcs.JobServiceGetJobProcedure, auth.Read, read, (*call).getJob)
+	unary(s, rpcs.JobServiceWaitJobProcedure, auth.Read, read, (*call).waitJob)
+	unary(s, rpcs.JobServiceListJobsProcedure, auth.Read, read, (*call).listJobs)
+	unary(s, rpcs.JobServiceListTasksProcedure, auth.Read, read, (*call).listTasks)
+	unary(s, rpcs.JobServiceExplainJobProcedure, auth.Read, read, (*call).explainJob)
+	unary(s, rpcs.JobServiceReadLogProcedure, auth.Read, read, (*call).readLog)
+	s.stream(rpcs.JobServiceWatchEventsProcedure, auth.Read, connect.NewServerStreamHandler(rpcs.JobServiceWatchEventsProcedure, s.watchEvents, limits(maxRequestBytes)))
+	s.stream("PUT "+api.FilesPath+"{sha256}", auth.Submit, http.HandlerFunc(s.putFile))
 
-	unary(s, wire.LedgerServiceListWinnersProcedure, read, (*call).listWinners)
-	unary(s, wire.LedgerServiceReportUnreadableProcedure, read, (*call).reportUnreadable)
-	mux.Handle(wire.LedgerServiceSessionProcedure, withController(connect.NewBidiStreamHandler(wire.LedgerServiceSessionProcedure, s.serveNode, limits(maxNodeMessageBytes))))
-	mux.HandleFunc("GET "+stagedPath+"{sha256}", s.getFile)
+	unary(s, rpcs.QueueServiceListQueuesProcedure, auth.Read, read, (*call).listQueues)
+	unary(s, rpcs.QueueServiceApplyQueuesProcedure, auth.Admin, change, (*call).applyQueues)
 
-	reflector := grpcreflect.NewStaticReflector(rpcs.JobServiceName, rpcs.QueueServiceName, rpcs.ClusterServiceName, rpcs.OperationsServiceName)
-	mux.Handle(grpcreflect.NewHandlerV1(reflector, limits(maxRequestBytes)))
-	mux.Handle(grpcreflect.NewHandlerV1Alpha(reflector, limits(maxRequestBytes)))
-	mux.Handle(grpchealth.NewHandler(health{s}, limits(maxRequestBytes)))
-	mux.HandleFunc("GET /healthz", s.serveLiveness)
-	mux.HandleFunc("GET /readyz", s.serveReadiness)
+	unary(s, rpcs.ClusterServiceGetServerProcedure, auth.Read|auth.Server|auth.Node, local, (*call).getServer)
+	unary(s, rpcs.ClusterServiceGetStatusProcedure, auth.Read, read, (*call).getStatus)
+	unary(s, rpcs.ClusterServiceListNodesProcedure, auth.Read, read, (*call).listNodes)
+	unary(s, rpcs.ClusterServiceDrainNodeProcedure, auth.Admin, change, (*call).drainNode)
+	unary(s, rpcs.ClusterServiceResumeNodeProcedure, auth.Admin, change, (*call).resumeNode)
+	unary(s, rpcs.ClusterServiceTransferLeadershipProcedure, auth.Admin, local, (*call).transferLeadership)
+	unary(s, rpcs.ClusterServiceTakeSnapshotProcedure, auth.Admin, local, (*call).takeSnapshot)
+	unary(s, rpcs.ClusterServiceHashStateProcedure, auth.Admin, local, (*call).hashState)
+
+	unary(s, rpcs.OperationsServiceRemoveServerProcedure, auth.Admin, change, (*call).removeServer)
+	unary(s, rpcs.OperationsServiceForgetNodeProcedure, auth.Admin, change, (*call).forgetNode)
+	unary(s, rpcs.OperationsServiceGetUpgradeProcedure, auth.Read, read, (*call).getUpgrade)
+	unary(s, rpcs.OperationsServiceFinalizeUpgradeProcedure, auth.Admin, change, (*call).finalizeUpgrade)
+	unary(s, rpcs.OperationsServiceDiagnoseProcedure, auth.Admin, local, (*call).diagnose)
+	s.stream(rpcs.OperationsServiceBackupProcedure, auth.Admin, withController(connect.NewServerStreamHandler(rpcs.OperationsServiceBackupProcedure, s.serveBackup, limits(maxRequestBytes))))
+
+	unary(s, rpcs.AccessServiceCreateTokenProcedure, auth.Admin, change, (*call).createToken)
+	unary(s, rpcs.AccessServiceListTokensProcedure, auth.Read, read, (*call).listTokens)
+	unary(s, rpcs.AccessServiceRevokeTokenProcedure, auth.Read, change, (*call).revokeToken)
+	unary(s, rpcs.AccessServiceGetCallerProcedure, auth.Read, read, (*call).getCaller)
+	unary(s, rpcs.AccessServiceRevokeNodeProcedure, auth.Admin, change, (*call).revokeNode)
+
+	unary(s, wire.EnrolmentServiceEnrolProcedure, auth.Enrol|auth.Node, change, (*call).enrol)
+	unary(s, wire.EnrolmentServiceGetKeysProcedure, auth.Node, local, (*call).getKeys)
+	unary(s, wire.LedgerServiceListWinnersProcedure, auth.Node, read, (*call).listWinners)
+	unary(s, wire.LedgerServiceReportUnreadableProcedure, auth.Node, read, (*call).reportUnreadable)
+	s.mux.Handle(wire.LedgerServiceSessionProcedure, auth.Node, withController(connect.NewBidiStreamHandler(wire.LedgerServiceSessionProcedure, s.serveNode, limits(maxNodeMessageBytes))))
+	s.mux.Handle("GET "+stagedPath+"{sha256}", auth.Node, http.HandlerFunc(s.getFile))
+
+	s.mux.Handle(raftnode.PathPrefix, auth.Server, s.Raft.Handler())
+	s.mux.Handle(staging.PathPrefix, auth.Server, s.Files.Handler())
+	s.mux.Handle(doctor.PathPrefix, auth.Server, s.Checkup)
+
+	reflector := grpcreflect.NewStaticReflector(rpcs.JobServiceName, rpcs.QueueServiceName, rpcs.ClusterServiceName, rpcs.AccessServiceName, rpcs.OperationsServiceName)
+	path, handler := grpcreflect.NewHandlerV1(reflector, limits(maxRequestBytes))
+	s.stream(path, auth.Read, handler)
+	path, handler = grpcreflect.NewHandlerV1Alpha(reflector, limits(maxRequestBytes))
+	s.stream(path, auth.Read, handler)
+	s.mux.Handle("GET /metrics", auth.Read, s.Metrics)
+
+	path, handler = grpchealth.NewHandler(health{s}, limits(maxRequestBytes))
+	s.mux.Handle(path, auth.Open, handler)
+	s.mux.Handle("GET /healthz", auth.Open, http.HandlerFunc(s.serveLiveness))
+	s.mux.Handle("GET /readyz", auth.Open, http.HandlerFunc(s.serveReadiness))
 }
 
 // limits bounds a message, and spares small replies the cost of gzip.
@@ -94,13 +133,22 @@ func limits(maxBytes int) connect.HandlerOption {
 	return connect.WithHandlerOptions(connect.WithReadMaxBytes(maxBytes), connect.WithCompressMinBytes(256<<10))
 }
 
-func unary[Req, Res any](s *Service, procedure string, m mode, handle func(*call, context.Context, *Req) (*Res, error)) {
+func unary[Req, Res any](s *Service, procedure string, needs auth.Right, m mode, answer func(*call, context.Context, *Req) (*Res, error)) {
+	handle := func(c *call, ctx context.Context, request *Req) (*Res, error) {
+		response, err := answer(c, ctx, request)
+		if m == change || needs == auth.Admin || err != nil && classify(err).detail.Reason == api.Error_DENIED {
+			c.auditCall(procedure, request, response, err)
+		} else if err == nil {
+			err = c.stillValid(c.principal) // It may have waited for news.
+		}
+		return response, err
+	}
 	options := []connect.HandlerOption{limits(maxRequestBytes)}
 	if m == change {
 		options = append(options, connect.WithCodec(strictJSON{"json"}), connect.WithCodec(strictJSON{"json; charset=utf-8"}))
 	}
 	handler := connect.NewUnaryHandler(procedure, func(ctx context.Context, request *connect.Request[Req]) (*connect.Response[Res], error) {
-		c, err := s.newCall(request.Header())
+		c, err := s.newCall(ctx, request.Header())
 		if err != nil {
 			return nil, toWire(err)
 		}
@@ -114,14 +162,14 @@ func unary[Req, Res any](s *Service, procedure string, m mode, handle func(*call
 		}
 		return response, nil
 	}, options...)
-	s.mux.HandleFunc(procedure, func(w http.ResponseWriter, r *http.Request) {
+	s.mux.Handle(procedure, needs, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.ContentLength > maxRequestBytes {
 			writeError(w, r, fail(api.Error_TOO_LARGE, "the request has %s, and the limit is %s (%s for one job's spec); ship large data as files",
 				units.Bytes(r.ContentLength), units.Bytes(maxRequestBytes), units.Bytes(maxSpecBytes)))
 			return
 		}
 		handler.ServeHTTP(w, r)
-	})
+	}))
 }
 
 func serve[Req, Res any](ctx context.Context, c *call, procedure string, m mode, request *Req,

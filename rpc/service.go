@@ -1,6 +1,6 @@
 // Package rpc serves the API, and the calls of node managers, over Connect.
 //
-// Every method is listed once, in routes.go, with how it is served. Handlers run on the leader and
+// Every method is listed once, in routes.go, with the right that it needs and how it is served. Handlers run on the leader and
 // do not know whether their call was forwarded; forwarding, callers and error codes have one file each.
 package rpc
 
@@ -12,7 +12,10 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/audit"
+	"example.com/jobtracker/internal/auth"
 	"example.com/jobtracker/internal/leader"
+	"example.com/jobtracker/internal/pki"
 	"example.com/jobtracker/internal/present"
 	"example.com/jobtracker/internal/staging"
 	"example.com/jobtracker/internal/statepb"
@@ -32,6 +35,11 @@ type Config struct {
 	Member func(id string) (membership.Member, bool)
 	// Plan checks a spec and lays out its stages.
 	Plan func(*api.JobSpec) ([]*statepb.StagePlan, error)
+	// Credentials returns the server's own, as they are now. It and Audit are nil under --insecure.
+	Credentials func() *pki.ServerCredentials
+	Audit       *audit.Log
+	// Metrics and Checkup are served as they are.
+	Metrics, Checkup http.Handler
 	// Stopping is closed when the server shuts down, which ends streams and long polls.
 	Stopping <-chan struct{}
 	Log      *slog.Logger
@@ -40,7 +48,7 @@ type Config struct {
 // Service answers calls. It is safe for concurrent use.
 type Service struct {
 	Config
-	mux    *http.ServeMux
+	mux    *auth.Mux
 	census census
 	// forwarders holds a Connect client for each address and method.
 	forwarders sync.Map
@@ -50,6 +58,7 @@ type Service struct {
 type call struct {
 	*Service
 	caller    *statepb.Caller
+	principal principal
 	requestID string
 	// forwarded calls come from another server, and go no further.
 	forwarded bool
@@ -60,6 +69,9 @@ type call struct {
 // presenter presents the latest state that this server has.
 func (c *call) presenter() *present.Presenter {
 	p := &present.Presenter{View: c.Machine.View(), Soft: hearsay{c.Service}, BaseURL: c.Transport.URL(c.Transport.Addr())}
+	if c.secure() {
+		p.Reader, p.Sealer = c.caller, c.sealer()
+	}
 	if c.term != nil {
 		p.Soft = c.term
 	}

@@ -100,7 +100,14 @@ func (c *call) prepare(r *api.SubmitJobRequest) *statepb.Submission {
 			return refuse(api.Error_INVALID, "%v", err)
 		}
 		sum := sha256.Sum256(encoded)
-		submission.SpecHash = sum[:16]
+		if submission.SpecHash = sum[:16]; c.secure() {
+			submission.SpecHash = c.sealer().Digest("spec", string(sum[:]))[:16]
+		}
+	}
+	// On a copy, since the call may yet be made again.
+	if c.secure() && len(r.Spec.Env) > 0 {
+		submission.Spec = proto.CloneOf(r.Spec)
+		submission.Spec.Env = c.sealer().Seal(c.caller.User, r.Spec.Env)
 	}
 	return submission
 }

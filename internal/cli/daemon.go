@@ -23,6 +23,7 @@ JOBTRACKER_DATA_DIR, or else from the --config file. --check shows the outcome.`
 type daemon struct {
 	name, dataDir, listen, advertise *string
 	join                             *[]string
+	credentials                      *string
 	insecure                         *bool
 	// positive names the flags for which Config would take 0 to mean the default.
 	positive []string
@@ -39,6 +40,7 @@ func (d *daemon) addFlags(flags *pflag.FlagSet, listen, holds string) {
 	flags.StringVar(d.listen, "listen", listen, "the `HOST:PORT` to bind, for TCP and UDP")
 	flags.StringVar(d.advertise, "advertise", "", "the `HOST:PORT` at which others reach it (default: as --listen)")
 	flags.StringSliceVar(d.join, "join", nil, "the `ADDRESSES` of the servers")
+	flags.StringVar(d.credentials, "credentials", "", "its `DIR` among those that 'jobtracker init' writes")
 	flags.BoolVar(d.insecure, "insecure", false, "use no credentials: loopback only, callers name themselves, and tasks run as the node manager's user")
 	flags.StringVar(&d.configFile, "config", "", "a YAML `FILE` whose keys are these flags' names")
 	flags.BoolVar(&d.check, "check", false, "check the settings, print them, and start nothing")

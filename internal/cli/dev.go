@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 	"time"
 
@@ -19,15 +20,17 @@ const devStartLimit = time.Minute
 
 func (a *app) devCommand() *cobra.Command {
 	var (
-		config devcluster.Config
-		port   uint16
-		cpus   float64
-		memory int64
+		config   devcluster.Config
+		port     uint16
+		cpus     float64
+		memory   int64
+		insecure bool
 	)
 	command := &cobra.Command{
 		Use:   "dev",
 		Short: "Start a cluster of real processes on this machine",
-		Long: `Start a cluster of real processes on loopback, with no credentials, and print how to reach it.
+		Long: `Start a cluster of real processes on loopback, and print how to reach it.
+It makes credentials in its folder, so other users of this machine cannot use it. Tasks run as you.
 Ctrl-C stops every process, tasks included. A member that you kill stays down, so that you can watch a failover.`,
 		Example: "  jobtracker dev\n  jobtracker dev --servers 1 --nodes 1 --dir ~/jobtracker-dev",
 		Args:    arguments(0, 0),
@@ -50,7 +53,7 @@ Ctrl-C stops every process, tasks included. A member that you kill stays down, s
 				}
 				defer os.RemoveAll(config.Dir)
 			}
-			config.FirstPort = int(port)
+			config.FirstPort, config.Secure = int(port), !insecure
 			return a.runDev(command.Context(), config)
 		},
 	}
@@ -61,6 +64,7 @@ Ctrl-C stops every process, tasks included. A member that you kill stays down, s
 	flags.Uint16Var(&port, "port", 8021, "use the free ports from this `PORT` upward; 0 picks them at random")
 	flags.Float64Var(&cpus, "cpus", 0, "each node offers `N` CPUs (default: all of this machine's)")
 	flags.Var((*bytesValue)(&memory), "memory", "the memory that each node offers (default: detected)")
+	flags.BoolVar(&insecure, "insecure", false, "use no credentials, so that anyone on this machine can run commands as you")
 	a.jsonFlag(flags)
 	return command
 }
@@ -85,10 +89,20 @@ func (a *app) runDev(ctx context.Context, config devcluster.Config) (err error) 
 		table.Row(m.Name, m.Address, m.PID(), m.LogPath)
 	}
 	if !a.json {
-		fmt.Fprintf(a.stderr, "%s\nThe cluster is ready; Ctrl-C stops it. In another terminal, paste this line and try 'jobtracker run -- echo hello':\n\n",
+		fmt.Fprintf(a.stderr, "%s\nThe cluster is ready; Ctrl-C stops it. In another terminal, paste what follows and try 'jobtracker run -- echo hello':\n\n",
 			table.Render(term.For(a.stderr), 0))
 	}
-	if err := a.result(object{{"servers", cluster.Addresses()}, {"dir", config.Dir}, {"members", members}}, "export %s", cluster.Env()); err != nil {
+	var exports []string
+	for _, variable := range cluster.Environ() {
+		name, value, _ := strings.Cut(variable, "=")
+		exports = append(exports, "export "+name+"="+shellWords([]string{value}))
+	}
+	if reach := cluster.ClientConfig(); a.json {
+		err = writeJSON(a.stdout, object{{"servers", reach.Servers}, {"ca", reach.CAFile}, {"token", reach.Token}, {"dir", config.Dir}, {"members", members}})
+	} else {
+		_, err = fmt.Fprintln(a.stdout, strings.Join(exports, "\n"))
+	}
+	if err != nil {
 		return err
 	}
 	for down := map[string]bool{}; len(down) < len(cluster.Members()); {

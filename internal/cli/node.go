@@ -26,7 +26,7 @@ func (a *app) nodeCommand() *cobra.Command {
 		Short:   "List, drain and resume nodes",
 		Example: "  jobtracker node list\n  jobtracker node drain n1 --deadline 10m",
 	}
-	command.AddCommand(a.nodeListCommand(), a.nodeDrainCommand(), a.nodeResumeCommand(), a.nodeForgetCommand())
+	command.AddCommand(a.nodeListCommand(), a.nodeDrainCommand(), a.nodeResumeCommand(), a.nodeRevokeCommand(), a.nodeForgetCommand())
 	return command
 }
 

@@ -18,7 +18,7 @@ func (a *app) nodeManagerCommand() *cobra.Command {
 		gpus              int64
 		labels, resources []string
 	)
-	d := &daemon{name: &cfg.Name, dataDir: &cfg.DataDir, listen: &cfg.Listen, advertise: &cfg.Advertise, join: &cfg.Join, insecure: &cfg.Insecure,
+	d := &daemon{name: &cfg.Name, dataDir: &cfg.DataDir, listen: &cfg.Listen, advertise: &cfg.Advertise, join: &cfg.Join, credentials: &cfg.Credentials, insecure: &cfg.Insecure,
 		positive: []string{"cpus", "memory", "log-size", "log-total", "log-count", "log-age", "cache-size", "min-free", "health-interval"}}
 	command := &cobra.Command{
 		Use:   "nodemanager --data-dir DIR --join A,B,C [flags]",
@@ -51,6 +51,10 @@ the next start adopts them; to end them first, use 'jobtracker node drain'.
 	flags := command.Flags()
 	flags.SortFlags = false
 	d.addFlags(flags, nodemanager.DefaultListen, "state, tasks' folders, logs and cache")
+	flags.StringVar(&cfg.Tasks.Fallback, "task-user", "", "as root, the `ACCOUNT` for the tasks of users who have none here (default nobody)")
+	flags.BoolVar(&cfg.Tasks.FallbackOnly, "task-user-only", false, "run every task as --task-user, whoever submitted it")
+	flags.BoolVar(&cfg.Tasks.AllowRoot, "allow-root", false, "let tasks run as root, if that is their user's account or --task-user")
+	flags.StringSliceVar(&cfg.Tasks.PassEnv, "task-env", nil, "more `VARIABLES` for every task to inherit from the node manager, such as AWS_*")
 	flags.Float64Var(&cfg.CPUs, "cpus", 0, "the `COUNT` of CPUs to offer (default: detected)")
 	flags.Var((*bytesValue)(&cfg.MemoryBytes), "memory", "the memory to offer (default: detected)")
 	flags.Int64Var(&gpus, "gpus", 0, "the `COUNT` of GPUs to offer (default: detected)")

@@ -63,8 +63,11 @@ func (a *app) rootCommand() *cobra.Command {
 	addGroup(root, "Look at a cluster:", a.statusCommand(), a.topCommand(), a.eventsCommand())
 	addGroup(root, "Operate a cluster:",
 		a.devCommand(),
+		a.initCommand(),
 		a.serverCommand(),
 		a.nodeManagerCommand(),
+		a.tokenCommand(),
+		a.credentialsCommand(),
 		a.queueCommand(),
 		a.nodeCommand(),
 		a.clusterCommand(),

@@ -13,7 +13,7 @@ import (
 func (a *app) serverCommand() *cobra.Command {
 	cfg := server.Config{NodeGrace: server.DefaultNodeGrace, RetainFor: server.DefaultRetainFor, RetainBytes: server.DefaultRetainBytes}
 	var secretFile string
-	d := &daemon{name: &cfg.Name, dataDir: &cfg.DataDir, listen: &cfg.Listen, advertise: &cfg.Advertise, join: &cfg.Join, insecure: &cfg.Insecure,
+	d := &daemon{name: &cfg.Name, dataDir: &cfg.DataDir, listen: &cfg.Listen, advertise: &cfg.Advertise, join: &cfg.Join, credentials: &cfg.Credentials, insecure: &cfg.Insecure,
 		positive: []string{"node-grace", "retain-for", "retain-jobs", "retain-size", "max-unfinished-jobs", "election-timeout"}}
 	command := &cobra.Command{
 		Use:   "server --data-dir DIR --join A,B,C --expect 3 [flags]",
@@ -27,8 +27,8 @@ leader's are the ones in force.
 
 ` + daemonSettingsHelp,
 		Example: `  jobtracker server --insecure --name s1 --data-dir s1 --expect 1
-  jobtracker server --insecure --name s2 --data-dir s2 --listen 127.0.0.1:8023 \
-      --join 127.0.0.1:8021,127.0.0.1:8023,127.0.0.1:8025 --expect 3`,
+  jobtracker server --credentials credentials/server --name s2 --data-dir s2 --listen 10.0.0.2:8021 \
+      --join 10.0.0.1:8021,10.0.0.2:8021,10.0.0.3:8021 --expect 3`,
 		Args: arguments(0, 0),
 		RunE: func(command *cobra.Command, _ []string) (err error) {
 			if cfg.Log, err = d.resolve(command, a.stderr); err != nil {

@@ -89,6 +89,9 @@ func summaryTable(status *api.GetStatusResponse, stale bool) *term.Table {
 		counts = append(counts, unlessZero("%d "+word, status.GetJobs()[strings.ToUpper(state)]))
 	}
 	row("Jobs", joinPresent(", ", counts...))
+	if expiring := expiringCertificates(status); len(expiring) > 0 {
+		row("Warning", term.Cell{Text: "certificates expire: " + strings.Join(expiring, ", ") + "; see 'jobtracker credentials renew --help'", Colour: term.Yellow})
+	}
 	return table
 }
 

@@ -29,6 +29,9 @@ type Config struct {
 	Servers, Nodes int
 	// FirstPort, if not 0, is where the search for free ports starts. Otherwise they are random.
 	FirstPort int
+	// Secure gives the cluster credentials, in Dir/credentials. Tasks still run as this process's user,
+	// with its environment, unless OwnAccounts leaves that to the node managers' defaults.
+	Secure, OwnAccounts bool
 	// ServerFlags and NodeFlags are the first value of each member's Flags.
 	ServerFlags, NodeFlags []string
 }
@@ -36,10 +39,14 @@ type Config struct {
 // Cluster is a set of members, named s1, s2, ... and n1, n2, ...
 type Cluster struct {
 	Servers, Nodes []*Member
+	// Credentials is the folder that `jobtracker init` would have written, or "" if the cluster is not secure.
+	Credentials string
 
-	lock    *os.File
-	janitor *janitor
-	close   func() error
+	adminToken  string
+	ownAccounts bool
+	lock        *os.File
+	janitor     *janitor
+	close       func() error
 }
 
 // Start starts a cluster and waits until it is ready.
@@ -63,7 +70,7 @@ func New(config Config) (_ *Cluster, err error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Cluster{}
+	c := &Cluster{ownAccounts: config.OwnAccounts}
 	if c.lock, err = lockDir(dir); err != nil {
 		return nil, err
 	}
@@ -72,6 +79,11 @@ func New(config Config) (_ *Cluster, err error) {
 			c.lock.Close()
 		}
 	}()
+	if config.Secure {
+		if err := c.makeCredentials(filepath.Join(dir, "credentials")); err != nil {
+			return nil, err
+		}
+	}
 	add := func(members *[]*Member, role string, count int, flags []string) {
 		for i := range count {
 			name := role[:1] + strconv.Itoa(i+1)
@@ -123,7 +135,7 @@ func (c *Cluster) Addresses() []string {
 	return addresses
 }
 
-// Env returns the variable that points a client at the cluster, as NAME=VALUE.
+// Env returns the variable that points a client at the cluster, as NAME=VALUE. A secure one needs all of Environ.
 func (c *Cluster) Env() string { return "JOBTRACKER_SERVERS=" + strings.Join(c.Addresses(), ",") }
 
 // Start starts every member that does not run, and waits until the cluster is ready.
@@ -164,7 +176,9 @@ func (c *Cluster) Leader(ctx context.Context) (*Member, error) {
 }
 
 func (c *Cluster) await(ctx context.Context, check func(*api.GetStatusResponse) error) (*api.GetStatusResponse, error) {
-	caller, err := client.New(client.Config{Servers: c.Addresses(), RetryFor: -1})
+	config := c.ClientConfig()
+	config.RetryFor = -1
+	caller, err := client.New(config)
 	if err != nil {
 		return nil, err
 	}

@@ -70,7 +70,7 @@ func (m *Member) arguments() []string {
 	if m.role == roleServer {
 		usual = append(usual, [2]string{"--expect", strconv.Itoa(len(m.cluster.Servers))})
 	}
-	args := []string{m.role, "--insecure"}
+	args := append([]string{m.role}, m.securityFlags()...)
 	for _, flag := range usual {
 		if !slices.ContainsFunc(m.Flags, func(own string) bool { return own == flag[0] || strings.HasPrefix(own, flag[0]+"=") }) {
 			args = append(args, flag[:]...)

@@ -98,6 +98,9 @@ func (a *attempt) run() Exit {
 			break
 		}
 		pipes = append(pipes, p)
+		if account := a.spec.Account; account != nil {
+			_ = syscall.Fchown(p.writeEnd, int(account.Uid), int(account.Gid)) // without this, it cannot open /dev/stdout
+		}
 		copying.Go(func() {
 			p.drain(func(data []byte) {
 				log.writer.Append(data)

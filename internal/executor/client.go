@@ -109,7 +109,7 @@ func (h home) spawn(ctx context.Context, enforcement string) (<-chan struct{}, e
 	}
 	defer ready.Close()
 	cmd := exec.Command(binary, SupervisorArg, string(h), enforcement)
-	cmd.Env, _ = environment(nil) // only a variable of ours can be wrong
+	cmd.Env, _ = environment(nil, nil) // only a variable of ours can be wrong
 	cmd.Dir, cmd.Stderr, cmd.ExtraFiles = "/", log, []*os.File{readyEnd}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	err = cmd.Start()

@@ -134,9 +134,13 @@ func judge(spec *Spec, status syscall.WaitStatus, stopped verdict) Exit {
 	case exit.ExitCode != 0:
 		exit.Outcome, exit.Diagnostics = api.Attempt_EXIT_CODE, fmt.Sprintf("exited with status %d", exit.ExitCode)
 		if exit.ExitCode == 126 || exit.ExitCode == 127 {
-			if hint := launch.Diagnose(spec.Path, spec.Dir); hint != "" {
-				exit.Diagnostics += ": " + hint
-			}
+			// The hint quotes the program's first line, so it is read with the task's rights, or not at all.
+			_ = As(spec.Account, func() error {
+				if hint := launch.Diagnose(spec.Path, spec.Dir); hint != "" {
+					exit.Diagnostics += ": " + hint
+				}
+				return nil
+			})
 		}
 	}
 	if stopped != (verdict{}) {

@@ -166,7 +166,7 @@ func withShortPath(path string, use func(string) error) error {
 	if len(path) < 100 {
 		return use(path)
 	}
-	dir, err := os.Open(filepath.Dir(path))
+	dir, err := os.OpenFile(filepath.Dir(path), openForPassing, 0)
 	if err != nil {
 		return err
 	}

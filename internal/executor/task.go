@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -38,6 +39,11 @@ type Task struct {
 	VisibleGPUs *string
 	// Timeout is 0 for no limit. Grace is the time between SIGTERM and SIGKILL.
 	Timeout, Grace time.Duration
+
+	// Account, if set, is who runs it, and whose rights its files are placed and its program is sought with.
+	Account *syscall.Credential
+	// Inherited, if set, takes the place of this process's environment.
+	Inherited []string
 }
 
 // File is a file to place in the task's folder.
@@ -57,41 +63,30 @@ func Prepare(ctx context.Context, task Task, dir string) (Spec, error) {
 	if len(task.Argv) == 0 {
 		return Spec{}, errors.New("the task has no command")
 	}
-	if err := placeFiles(ctx, task.Files, dir); err != nil {
+	if err := placeFiles(ctx, task.Files, dir, task.Account); err != nil {
 		return Spec{}, err
 	}
-	spec := Spec{ID: task.AttemptID, Argv: task.Argv, Dir: dir, CPUs: task.CPUs, Timeout: task.Timeout, Grace: task.Grace}
+	spec := Spec{ID: task.AttemptID, Argv: task.Argv, Dir: dir, CPUs: task.CPUs, Timeout: task.Timeout, Grace: task.Grace, Account: task.Account}
 	if task.WorkingDir != "" {
-		if err := checkWorkingDir(task.WorkingDir); err != nil {
+		if err := As(task.Account, func() error { return checkWorkingDir(task.WorkingDir) }); err != nil {
 			return Spec{}, err
 		}
 		spec.Dir = task.WorkingDir
 	}
 	own := task.variables(dir, spec.Dir)
 	var err error
-	if spec.Env, err = environment(own); err != nil {
+	if spec.Env, err = environment(task.Inherited, own); err != nil {
 		return Spec{}, err
 	}
 	path, set := own["PATH"]
 	if !set {
 		path = os.Getenv("PATH")
 	}
-	spec.Path, err = findProgram(task.Argv[0], dir, spec.Dir, path)
-	return spec, err
-}
-
-// RemoveAll removes a task's folder, also one in which the task left read-only folders.
-func RemoveAll(dir string) error {
-	if err := unix.Rmdir(dir); err == nil || errors.Is(err, fs.ErrNotExist) || os.RemoveAll(dir) == nil {
-		return nil
-	}
-	_ = filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
-		if err == nil && entry.IsDir() {
-			_ = os.Chmod(path, 0o700) // what stays locked is reported below
-		}
-		return nil
+	err = As(task.Account, func() (err error) {
+		spec.Path, err = findProgram(task.Argv[0], dir, spec.Dir, path)
+		return err
 	})
-	return os.RemoveAll(dir)
+	return spec, err
 }
 
 func checkWorkingDir(dir string) error {
@@ -101,7 +96,7 @@ func checkWorkingDir(dir string) error {
 	case !info.IsDir():
 		err = unix.ENOTDIR
 	default:
-		err = unix.Access(dir, unix.X_OK)
+		err = MayExecute(dir)
 	}
 	if pathErr := new(*fs.PathError); errors.As(err, pathErr) {
 		err = (*pathErr).Err
@@ -113,7 +108,7 @@ func checkWorkingDir(dir string) error {
 }
 
 // placeFiles copies rather than links, so that a task that writes to a file spoils it for no other.
-func placeFiles(ctx context.Context, files []File, dir string) error {
+func placeFiles(ctx context.Context, files []File, dir string, account *syscall.Credential) error {
 	if len(files) == 0 {
 		return nil
 	}
@@ -123,11 +118,27 @@ func placeFiles(ctx context.Context, files []File, dir string) error {
 	}
 	defer root.Close()
 	for _, file := range files {
-		if err := placeFile(ctx, file, root); err != nil {
+		if err := placeFileAs(ctx, file, root, account); err != nil {
 			return fmt.Errorf("cannot place %q in the task's folder: %w", file.Name, err)
 		}
 	}
 	return nil
+}
+
+// placeFileAs hands the account an open file, since the folder that holds it is closed to all but the node.
+func placeFileAs(ctx context.Context, file File, root *os.Root, account *syscall.Credential) error {
+	if account != nil {
+		source, err := os.Open(file.Path)
+		if err != nil {
+			return Fault(err)
+		}
+		defer source.Close()
+		if err := source.Chmod(0o444); err != nil {
+			return Fault(err)
+		}
+		file.Path = fmt.Sprint("/proc/self/fd/", source.Fd())
+	}
+	return As(account, func() error { return placeFile(ctx, file, root) })
 }
 
 func placeFile(ctx context.Context, file File, root *os.Root) error {
@@ -186,9 +197,12 @@ func (t *Task) variables(taskDir, workDir string) map[string]string {
 	return own
 }
 
-// environment is this process's, less its JOBTRACKER_ settings (which may be secrets), and then own.
-func environment(own map[string]string) ([]string, error) {
-	env := slices.DeleteFunc(os.Environ(), func(entry string) bool {
+// environment is what is inherited (with nil, this process's), less any JOBTRACKER_ settings, and then own.
+func environment(inherited []string, own map[string]string) ([]string, error) {
+	if inherited == nil {
+		inherited = os.Environ()
+	}
+	env := slices.DeleteFunc(slices.Clone(inherited), func(entry string) bool {
 		name, _, _ := strings.Cut(entry, "=")
 		_, replaced := own[name]
 		return replaced || strings.HasPrefix(name, "JOBTRACKER_")
@@ -223,7 +237,7 @@ func findProgram(program, taskDir, workDir, path string) (string, error) {
 		}
 		candidate := folder + "/" + program
 		if info, err := os.Stat(candidate); err == nil && !info.IsDir() {
-			if unix.Access(candidate, unix.X_OK) == nil {
+			if MayExecute(candidate) == nil {
 				return candidate, nil
 			}
 			problem = fs.ErrPermission
@@ -241,5 +255,5 @@ func explainStart(spec *Spec, err error) error {
 	if filepath.Clean(spec.Path) == filepath.Join(spec.Dir, spec.Argv[0]) {
 		program = spec.Argv[0] // as the user wrote it
 	}
-	return launch.Explain(err, program, spec.Dir)
+	return As(spec.Account, func() error { return launch.Explain(err, program, spec.Dir) })
 }

@@ -10,6 +10,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/auth"
 	"example.com/jobtracker/internal/statepb"
 	"example.com/jobtracker/internal/wirepb"
 )
@@ -25,12 +26,13 @@ type told struct {
 	// grace holds the node's live attempts, each with the grace of the last stop sent for it.
 	grace map[fsm.AttemptKey]int64
 	// keeps holds the IDs of the jobs whose output the node may have.
-	keeps map[string]bool
+	keeps  map[string]bool
+	sealer *auth.Sealer
 }
 
 func (s *session) sendOrders(ctx context.Context, hello *wirepb.Hello) error {
 	view := s.term.Machine.View()
-	known := told{grace: map[fsm.AttemptKey]int64{}, keeps: map[string]bool{}}
+	known := told{grace: map[fsm.AttemptKey]int64{}, keeps: map[string]bool{}, sealer: s.term.Sealer}
 	orders := &wirepb.Orders{Complete: true}
 	for _, id := range hello.AttemptIds {
 		if key, ok := view.FindAttempt(id); ok && view.Attempt(key).GetNodeId() == s.info.Id && view.Attempt(key).End == nil {
@@ -107,7 +109,7 @@ func (k *told) update(view *fsm.View, node *statepb.NodeInfo, orders *wirepb.Ord
 		} else if !known {
 			if described != key.Job {
 				described = key.Job
-				orders.Jobs = append(orders.Jobs, describeJob(job))
+				orders.Jobs = append(orders.Jobs, describeJob(job, k.sealer))
 				size += proto.Size(orders.Jobs[len(orders.Jobs)-1])
 			}
 			orders.Start, size = append(orders.Start, describeStart(job, key, attempt)), size+128
@@ -121,16 +123,20 @@ func (k *told) update(view *fsm.View, node *statepb.NodeInfo, orders *wirepb.Ord
 	return full
 }
 
-func describeJob(job *statepb.Job) *wirepb.JobInfo {
+func describeJob(job *statepb.Job, sealer *auth.Sealer) *wirepb.JobInfo {
 	full := job.Profile.Spec
 	spec := &api.JobSpec{
-		Name: full.Name, Kind: full.Kind, Env: full.Env, Files: full.Files, Timeout: full.Timeout, NoRerun: full.NoRerun,
+		Name: full.Name, Kind: full.Kind, Env: sealer.Unseal(job.Profile.User, full.Env), Files: full.Files, Timeout: full.Timeout, NoRerun: full.NoRerun,
 		KillGrace: durationpb.New(time.Duration(fsm.Grace(job)) * time.Millisecond),
 	}
 	if full.Array != nil {
 		spec.Array = &api.Array{Lines: full.Array.Lines}
 	}
-	return &wirepb.JobInfo{Id: fsm.JobID(job).String(), User: job.Profile.User, Queue: job.Status.Queue, Spec: spec}
+	info := &wirepb.JobInfo{Id: fsm.JobID(job).String(), User: job.Profile.User, Queue: job.Status.Queue, Spec: spec}
+	if spec.GetStreaming() != nil {
+		info.Ticket = sealer.Ticket(info.Id)
+	}
+	return info
 }
 
 func describeStart(job *statepb.Job, key fsm.AttemptKey, attempt *statepb.Attempt) *wirepb.Start {

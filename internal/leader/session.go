@@ -141,7 +141,7 @@ func (t *Term) register(ctx context.Context, hello *wirepb.Hello) error {
 	register := &statepb.RegisterNode{Node: hello.Node, AttemptIds: hello.AttemptIds, Problem: hello.Problem}
 	if namesake := view.NodeNamed(hello.Node.GetName()); namesake != nil {
 		old := namesake.Info
-		if old.Address == hello.Node.Address || !t.Connected(old.Id) && !t.Alive(old.Id) && time.Since(t.began) > namesakePatience {
+		if t.tookAddress(ctx, hello.Node, old) || !t.Connected(old.Id) && !t.Alive(old.Id) && time.Since(t.began) > namesakePatience {
 			register.Replaces = old.Id
 		}
 	}
@@ -153,6 +153,15 @@ func (t *Term) register(ctx context.Context, hello *wirepb.Hello) error {
 		t.Log.Info("a node has registered", "node", hello.Node.Name, "address", hello.Node.Address, "incarnation", hello.Node.Incarnation)
 	}
 	return err
+}
+
+// tookAddress reports whether a node listens where another did. With credentials, its word is not enough.
+func (t *Term) tookAddress(ctx context.Context, node, old *statepb.NodeInfo) bool {
+	if node.Address != old.Address || node.Id == old.Id || !t.Transport.Secure() {
+		return node.Address == old.Address
+	}
+	there, err := t.Transport.Identify(ctx, old.Address)
+	return err == nil && there.MemberID == node.Id
 }
 
 func (t *Term) attach(s *session) {

@@ -63,7 +63,7 @@ func (t *Term) callNodes(ctx context.Context) {
 			if err != nil {
 				return err
 			}
-			response, err := t.Transport.Client().Do(request)
+			response, err := t.Transport.NodeClient().Do(request)
 			if err != nil {
 				return err
 			}

@@ -17,6 +17,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/auth"
 	"example.com/jobtracker/internal/listener"
 	"example.com/jobtracker/internal/statepb"
 	"example.com/jobtracker/internal/transport"
@@ -28,6 +29,8 @@ type Config struct {
 	// Propose commits a marshalled command and returns its *statepb.Result.
 	Propose   func(ctx context.Context, command []byte) (any, error)
 	Transport *transport.Transport
+	// Sealer opens jobs' environments for their nodes. It is nil under --insecure.
+	Sealer *auth.Sealer
 	// Alive reports whether gossip still hears from a node.
 	Alive    func(nodeID string) bool
 	Settings *statepb.Settings

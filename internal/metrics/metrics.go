@@ -46,6 +46,13 @@ func (m *Metrics) Handler() http.Handler {
 	return promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{MaxRequestsInFlight: 8})
 }
 
+// WatchCertificate shows when the server's certificate expires.
+func (m *Metrics) WatchCertificate(expires func() time.Time) {
+	m.registry.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "jobtracker_certificate_expiry_timestamp_seconds", Help: "When this server's certificate, or an authority that it depends on, expires.",
+	}, func() float64 { return float64(expires().Unix()) }))
+}
+
 // ObservePass counts a scheduling pass.
 func (m *Metrics) ObservePass(d time.Duration) { m.pass.Observe(d.Seconds()) }
 

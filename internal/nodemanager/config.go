@@ -2,6 +2,7 @@ package nodemanager
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -15,6 +16,8 @@ import (
 
 	"example.com/jobtracker/internal/datadir"
 	"example.com/jobtracker/internal/executor/cgroup"
+	"example.com/jobtracker/internal/nodemanager/account"
+	"example.com/jobtracker/internal/pki"
 	"example.com/jobtracker/internal/transport"
 )
 
@@ -45,6 +48,9 @@ type Config struct {
 	Listen    string
 	Advertise string
 	Join      []string
+	// Credentials is the folder DIR/nodemanager that `jobtracker init` writes. With it, Tasks says whom tasks run as.
+	Credentials string
+	Tasks       account.Policy
 	// Insecure allows loopback only, with no credentials, and runs tasks as this process's user.
 	Insecure bool
 
@@ -115,11 +121,22 @@ func (c Config) Check() error {
 
 // validate reports every mistake at once.
 func (c *Config) validate() error {
-	if !c.Insecure {
-		return errors.New("a node manager runs whatever it is sent, so it will not start without credentials; " +
-			"this version has none yet, so pass --insecure, which allows loopback addresses only")
+	var errs []error
+	switch tasks := c.Tasks; {
+	case !c.Insecure && c.Credentials == "":
+		return errors.New("a node manager runs whatever it is sent, so it does not start open by accident; " +
+			"run 'jobtracker init --dir DIR --hosts A,B,C' and pass --credentials DIR/nodemanager, or pass --insecure to run on loopback with no credentials")
+	case c.Insecure && c.Credentials != "":
+		return errors.New("pass either --credentials or --insecure, not both")
+	case c.Insecure && (tasks.Fallback != "" || tasks.FallbackOnly):
+		return errors.New("with --insecure, tasks run as the node manager's own user; --task-user needs --credentials")
+	case c.Insecure:
+		errs = append(errs, transport.CheckLoopback(append([]string{c.Listen, c.Advertise}, c.Join...)...))
+	default:
+		_, caErr := pki.LoadClusterCA(c.Credentials)
+		_, accountErr := account.New(context.Background(), tasks)
+		errs = append(errs, caErr, accountErr)
 	}
-	errs := []error{transport.CheckLoopback(append([]string{c.Listen, c.Advertise}, c.Join...)...)}
 	require := func(ok bool, format string, args ...any) {
 		if !ok {
 			errs = append(errs, fmt.Errorf(format, args...))

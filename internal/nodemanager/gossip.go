@@ -26,12 +26,15 @@ func capacityOf(cfg *Config, gpus int) (*api.Resources, error) {
 
 // join waits to learn the cluster's ID, if the node has never known it, and starts to gossip.
 func (m *manager) join(ctx context.Context, dir *datadir.Dir) (stop func(leaving bool), err error) {
+	if err := m.enrol(ctx); err != nil {
+		return nil, err
+	}
 	if err := membership.LearnCluster(ctx, m.transport, dir, m.cfg.Join, m.log); err != nil {
 		return nil, err
 	}
 	total := membership.Capacity{MilliCPUs: milli(m.capacity.Cpus), MemoryBytes: m.capacity.MemoryBytes, GPUs: m.capacity.Gpus}
 	free, problem := m.freeOf(total), m.health.problem()
-	gossip, err := membership.Start(membership.Config{Transport: m.transport, Join: m.cfg.Join, Logger: m.log,
+	gossip, err := membership.Start(membership.Config{Transport: m.transport, Join: m.cfg.Join, Keys: m.keyring.keys().GetGossip(), Logger: m.log,
 		Self: membership.Member{ID: m.id, Name: m.cfg.Name, Role: datadir.NodeManager, Version: version.Version,
 			Total: total, Free: free, Labels: m.cfg.Labels, Problem: problem}})
 	if err != nil {
@@ -54,7 +57,9 @@ func (m *manager) join(ctx context.Context, dir *datadir.Dir) (stop func(leaving
 			}
 		}
 	})
+	stopFollowing := start(func(ctx context.Context) { m.followKeys(ctx, gossip) })
 	return func(leaving bool) {
+		stopFollowing()
 		stopUpdates()
 		if leaving {
 			_ = gossip.Leave(leaveWait) // the ledger has heard already; gossip only informs

@@ -20,6 +20,7 @@ import (
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/datadir"
 	"example.com/jobtracker/internal/executor"
+	"example.com/jobtracker/internal/nodemanager/account"
 	"example.com/jobtracker/internal/nodemanager/filecache"
 	"example.com/jobtracker/internal/nodemanager/mrtask"
 	"example.com/jobtracker/internal/transport"
@@ -58,6 +59,11 @@ type manager struct {
 	gpus        []string
 	folders     folders
 	uptime      func() time.Duration
+
+	// keyring and accounts are nil under --insecure. isolated says that tasks may run as other accounts.
+	keyring  *keyring
+	accounts *account.Accounts
+	isolated bool
 
 	transport *transport.Transport
 	store     *store
@@ -107,7 +113,11 @@ func run(ctx context.Context, cfg Config) error {
 		return err
 	}
 	defer dir.Close()
-	port, err := transport.Listen(transport.Config{Listen: cfg.Listen, Advertise: cfg.Advertise, MemberID: dir.ID(), Routes: cfg.Routes, Logger: cfg.Logger})
+	keyring, err := openKeyring(cfg.Credentials, dir)
+	if err != nil {
+		return err
+	}
+	port, err := transport.Listen(transport.Config{Listen: cfg.Listen, Advertise: cfg.Advertise, MemberID: dir.ID(), Identity: keyring.identity(), Routes: cfg.Routes, Logger: cfg.Logger})
 	if err != nil {
 		return err
 	}
@@ -124,13 +134,19 @@ func run(ctx context.Context, cfg Config) error {
 	if err != nil {
 		return err
 	}
+	m.keyring = keyring
+	if err := m.isolate(ctx); err != nil {
+		return err
+	}
+	defer m.dropBorrowedFolder()
+	m.janitor.folders = m.folders
 	m.restore(records)
 	return m.run(ctx, dir)
 }
 
 func newManager(ctx context.Context, cfg Config, dir *datadir.Dir, port *transport.Transport, state *store) (m *manager, err error) {
 	began, earlier := time.Now(), state.meta.Uptime
-	m = &manager{cfg: cfg, log: cfg.Logger, id: dir.ID(), incarnation: state.meta.Incarnation, folders: folders(dir.Path()),
+	m = &manager{cfg: cfg, log: cfg.Logger, id: dir.ID(), incarnation: state.meta.Incarnation, folders: folders{dir.Path(), dir.Path()},
 		uptime: func() time.Duration { return earlier + time.Since(began) }, transport: port, store: state,
 		attempts: map[string]*attempt{}, kept: map[string]map[string]bool{}, polls: map[pollKey]*poll{}, unsaved: map[string]*record{},
 		history: history{maxBytes: cfg.TotalLogBytes, maxCount: cfg.LogCount, maxAge: cfg.LogAge, known: map[string]struct{}{}}}
@@ -184,6 +200,9 @@ func (m *manager) run(ctx context.Context, dir *datadir.Dir) error {
 	defer m.goroutines.Wait()
 	defer start(func(ctx context.Context) { m.followSupervisor(ctx, supervisor) })()
 	if err := m.tidyFolders(); err != nil {
+		return err
+	}
+	if err := m.openTaskFolders(); err != nil {
 		return err
 	}
 	defer start(m.janitor.run)()

@@ -9,9 +9,11 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"time"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/auth"
 	"example.com/jobtracker/internal/executor"
 	"example.com/jobtracker/internal/mapreduce"
 	"example.com/jobtracker/internal/nodemanager/filecache"
@@ -31,17 +33,27 @@ const (
 // prepare makes an attempt's folder, and returns its process. It holds no lock.
 func (m *manager) prepare(ctx context.Context, start *wirepb.Start, job *wirepb.JobInfo) (executor.Spec, error) {
 	dir := m.folders.work(start.AttemptId)
-	if err := m.makeFolders(dir); err != nil {
+	account, err := m.accountFor(ctx, job.User)
+	if err != nil {
+		return executor.Spec{}, err
+	}
+	if err := m.makeFolders(start, account.Credential); err != nil {
 		return executor.Spec{}, executor.Fault(fmt.Errorf("make the task's folder: %w", err))
 	}
 	spec := job.GetSpec()
+	for name, value := range spec.GetEnv() {
+		if auth.IsSealed(value) {
+			return executor.Spec{}, fmt.Errorf("the variable %s was sealed under another seal.key than the servers have; submit the job again", name)
+		}
+	}
 	gpus, err := m.visibleGPUs(start.Gpus)
 	if err != nil {
 		return executor.Spec{}, err
 	}
 	task := executor.Task{JobID: job.Id, AttemptID: start.AttemptId, Node: m.cfg.Name, Index: start.Index, Number: start.Number,
 		Argv: spec.GetCommand().GetArgv(), WorkingDir: spec.GetCommand().GetWorkingDir(), Env: spec.GetEnv(),
-		CPUs: start.GetResources().GetCpus(), VisibleGPUs: &gpus, Timeout: spec.GetTimeout().AsDuration(), Grace: executor.DefaultGrace}
+		CPUs: start.GetResources().GetCpus(), VisibleGPUs: &gpus, Timeout: spec.GetTimeout().AsDuration(), Grace: executor.DefaultGrace,
+		Account: account.Credential, Inherited: account.Env}
 	if spec.GetKillGrace() != nil {
 		task.Grace = spec.GetKillGrace().AsDuration()
 	}
@@ -70,7 +82,7 @@ func (m *manager) prepare(ctx context.Context, start *wirepb.Start, job *wirepb.
 
 	process, err := executor.Prepare(ctx, task, dir)
 	if err == nil && spec.GetStreaming() != nil {
-		if err = m.writeOrder(start, job); err != nil {
+		if err = executor.As(account.Credential, func() error { return m.writeOrder(start, job) }); err != nil {
 			err = executor.Fault(err)
 		}
 	}
@@ -79,14 +91,24 @@ func (m *manager) prepare(ctx context.Context, start *wirepb.Start, job *wirepb.
 	return process, err
 }
 
-func (m *manager) makeFolders(dir string) error {
+func (m *manager) makeFolders(start *wirepb.Start, account *syscall.Credential) error {
 	if err := m.cfg.DiskHook("prepare"); err != nil {
 		return err
 	}
-	if err := m.janitor.provide(dir); err != nil {
-		return err
+	work := m.folders.work(start.AttemptId)
+	dirs := []string{work, executor.TempDir(work)}
+	if start.KeepsOutput && account != nil { // which could not make this one itself
+		dirs = append(dirs, m.folders.kept(start.AttemptId))
 	}
-	return m.janitor.provide(executor.TempDir(dir))
+	for _, dir := range dirs {
+		if err := m.janitor.provide(dir); err != nil {
+			return err
+		}
+		if err := executor.Give(dir, account); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (m *manager) visibleGPUs(own []int32) (string, error) {
@@ -118,7 +140,11 @@ func (m *manager) writeOrder(start *wirepb.Start, job *wirepb.JobInfo) error {
 	if err := os.Mkdir(task.ScratchDir, 0o700); err != nil {
 		return err
 	}
-	return mrtask.WriteOrder(executor.TempDir(work), mrtask.Order{Task: task, Socket: m.folders.socket(), KeptRoot: m.folders.kept(""), Routes: m.cfg.Routes})
+	order := mrtask.Order{Task: task, Socket: m.folders.socket(), KeptRoot: m.folders.kept(""), Routes: m.cfg.Routes}
+	if m.keyring != nil {
+		order.Ticket, order.NodeCAs = job.Ticket, m.folders.nodeCAs()
+	}
+	return mrtask.WriteOrder(executor.TempDir(work), order)
 }
 
 // fetchFile is the cache's way to the servers.

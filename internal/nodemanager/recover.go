@@ -48,7 +48,7 @@ func (m *manager) restore(records map[string]record) {
 func (m *manager) attach(ctx context.Context) (*executor.Client, error) {
 	ctx, cancel := context.WithTimeout(ctx, attachTimeout)
 	defer cancel()
-	client, err := executor.Attach(ctx, string(m.folders), m.cfg.Enforcement)
+	client, err := executor.Attach(ctx, m.folders.data, m.cfg.Enforcement)
 	if err != nil {
 		return nil, err
 	}

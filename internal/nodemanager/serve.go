@@ -1,6 +1,7 @@
 package nodemanager
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -8,13 +9,16 @@ import (
 	"net"
 	"net/http"
 	"strconv"
+	"syscall"
 	"time"
 
 	"connectrpc.com/connect"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/auth"
 	"example.com/jobtracker/internal/datadir"
 	"example.com/jobtracker/internal/doctor"
+	"example.com/jobtracker/internal/executor"
 	"example.com/jobtracker/internal/executor/tasklog"
 	"example.com/jobtracker/internal/mapreduce"
 	"example.com/jobtracker/internal/nodemanager/mrtask"
@@ -32,19 +36,31 @@ const (
 
 var serveOptions = connect.WithHandlerOptions(connect.WithReadMaxBytes(maxRequestBytes), connect.WithCompressMinBytes(1<<30))
 
-// routes is all that the node's port answers.
 func (m *manager) routes(dir *datadir.Dir) http.Handler {
-	mux := http.NewServeMux()
 	patient := &doctor.Patient{Dir: dir, Transport: m.transport, Problem: m.health.problem, Now: m.cfg.Now, DiskHook: m.cfg.DiskHook}
-	mux.Handle(doctor.PathPrefix, patient.Handler())
-	mux.Handle(wirepbconnect.NewNodeServiceHandler(m, serveOptions))
-	mux.HandleFunc("GET "+mrtask.ShufflePath, m.serveShuffle)
-	mux.HandleFunc("GET /healthz", m.serveHealth)
-	mux.HandleFunc("POST "+leaderChangedPath, func(w http.ResponseWriter, _ *http.Request) {
+	if m.keyring != nil {
+		patient.Expiry = func() time.Time { return m.keyring.held.Load().Expires }
+	}
+	mux := m.portRoutes(patient.Handler())
+	if m.keyring == nil {
+		return loopbackOnly(http.NewCrossOriginProtection().Handler(mux))
+	}
+	return mux
+}
+
+// portRoutes is the table of all that the node's port answers, with the right that each needs.
+func (m *manager) portRoutes(checkup http.Handler) *auth.Mux {
+	mux := auth.NewMux(m.guard)
+	path, handler := wirepbconnect.NewNodeServiceHandler(m, serveOptions)
+	mux.Handle(path, auth.Server, handler)
+	mux.Handle(doctor.PathPrefix, auth.Server, checkup)
+	mux.Handle("POST "+leaderChangedPath, auth.Server, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		notify(m.link.nudged)
 		w.WriteHeader(http.StatusNoContent)
-	})
-	return loopbackOnly(http.NewCrossOriginProtection().Handler(mux))
+	}))
+	mux.Handle("GET "+mrtask.ShufflePath, auth.Task, http.HandlerFunc(m.serveShuffle))
+	mux.Handle("GET /healthz", auth.Open, http.HandlerFunc(m.serveHealth))
+	return mux
 }
 
 // loopbackOnly keeps a web page from reading logs through a name of its own that resolves to this machine.
@@ -83,8 +99,18 @@ func (m *manager) serveShuffle(w http.ResponseWriter, r *http.Request) {
 			return
 		}
 	}
+	if err := m.checkTicket(r.Context(), attempts[0]); err != nil {
+		refuse(w, r, err)
+		return
+	}
+	// The output is read with its owner's rights, since a task may have put a link in its place.
+	dirs := mrtask.KeptDirs(m.folders.kept(""), attempts)
+	var owner *syscall.Credential
+	for _, dir := range dirs {
+		owner = cmp.Or(owner, executor.OwnerOf(dir))
+	}
 	w.Header().Set("Content-Type", "application/octet-stream")
-	if err := mapreduce.ServePartition(w, mrtask.KeptDirs(m.folders.kept(""), attempts), int(partition)); err != nil {
+	if err := executor.As(owner, func() error { return mapreduce.ServePartition(w, dirs, int(partition)) }); err != nil {
 		panic(http.ErrAbortHandler) // so that the reader sees a broken stream and not a short one
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"connectrpc.com/connect"
 	"google.golang.org/protobuf/proto"
 
+	"example.com/jobtracker/internal/auth"
 	"example.com/jobtracker/internal/nodemanager/mrtask"
 	"example.com/jobtracker/internal/wirepb"
 	"example.com/jobtracker/internal/wirepb/wirepbconnect"
@@ -21,10 +22,11 @@ type taskService struct {
 	m *manager
 }
 
-func (m *manager) taskRoutes() http.Handler {
-	mux := http.NewServeMux()
-	mux.Handle(wirepbconnect.NewLedgerServiceHandler(taskService{m: m}, serveOptions))
-	mux.HandleFunc("POST "+mrtask.ProgressPath, m.takeProgress)
+func (m *manager) taskRoutes() *auth.Mux {
+	mux := auth.NewMux(m.guard)
+	path, handler := wirepbconnect.NewLedgerServiceHandler(taskService{m: m}, serveOptions)
+	mux.Handle(path, auth.Task, handler)
+	mux.Handle("POST "+mrtask.ProgressPath, auth.Task, http.HandlerFunc(m.takeProgress))
 	return mux
 }
 
@@ -32,6 +34,10 @@ func (m *manager) takeProgress(w http.ResponseWriter, r *http.Request) {
 	progress := new(wirepb.Progress)
 	if data, err := io.ReadAll(io.LimitReader(r.Body, maxRequestBytes)); err != nil || proto.Unmarshal(data, progress) != nil || math.IsNaN(progress.Fraction) {
 		w.WriteHeader(http.StatusBadRequest)
+		return
+	}
+	if err := m.checkTicket(r.Context(), progress.AttemptId); err != nil {
+		refuse(w, r, err)
 		return
 	}
 	progress.Fraction, progress.Status = min(max(progress.Fraction, 0), 1), cut(progress.Status, maxStatusBytes)
@@ -54,6 +60,9 @@ func forTask(err error) error {
 }
 
 func (t taskService) ReportUnreadable(ctx context.Context, request *wirepb.ReportUnreadableRequest) (*wirepb.ReportUnreadableResponse, error) {
+	if err := t.m.checkTicket(ctx, request.AttemptId); err != nil {
+		return nil, err
+	}
 	request.Cause = cut(request.Cause, maxDiagnosticsBytes)
 	err := t.m.link.withLeader(ctx, func(ctx context.Context, ledger wirepbconnect.LedgerServiceClient) error {
 		_, err := ledger.ReportUnreadable(ctx, request)
@@ -67,6 +76,9 @@ func (t taskService) ReportUnreadable(ctx context.Context, request *wirepb.Repor
 
 // ListWinners lets the reducers of a job that wait at the same cursor, as all do once they have caught up, share one call.
 func (t taskService) ListWinners(ctx context.Context, request *wirepb.ListWinnersRequest) (*wirepb.ListWinnersResponse, error) {
+	if err := t.m.checkTicket(ctx, request.AttemptId); err != nil {
+		return nil, err
+	}
 	m, key := t.m, pollKey{jobOf(request.AttemptId), request.Stage, request.Cursor}
 	// The whole list is asked for afresh, since an answer already on its way may be from before what made a task ask.
 	if request.Cursor == 0 {

@@ -21,7 +21,7 @@ const (
 	// DefaultLife is that of the servers' certificate and of the enrolment credential.
 	DefaultLife = 2 * 365 * day
 	// NodeLife is that of a node's certificate, which the node renews halfway.
-	NodeLife = 30 * day
+	NodeLife = 90 * day
 	// backdate lets a host whose clock is behind accept a new certificate.
 	backdate = day
 )

@@ -100,8 +100,5 @@ func newIdentity(certificatePEM, keyPEM []byte, trust Trust, role Role) (*Identi
 	return &Identity{Certificate: &pair, Trust: trust, Expires: expires}, nil
 }
 
-// How long before its end a certificate is warned of. Nodes renew their own, long before.
-const (
-	WarnBefore     = 30 * 24 * time.Hour
-	WarnNodeBefore = 7 * 24 * time.Hour
-)
+// WarnBefore is how long before its end a certificate is warned of. Nodes renew their own before then.
+const WarnBefore = 30 * day

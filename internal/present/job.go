@@ -10,6 +10,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/auth"
 	"example.com/jobtracker/internal/ids"
 	"example.com/jobtracker/internal/scheduler"
 	"example.com/jobtracker/internal/statepb"
@@ -30,6 +31,9 @@ type Presenter struct {
 	Soft Soft
 	// BaseURL is where tracking URLs begin.
 	BaseURL string
+	// Reader, if set, sees the environment and output only of jobs that it may control. Sealer opens environments.
+	Reader *statepb.Caller
+	Sealer *auth.Sealer
 
 	explainer *scheduler.Explainer
 }
@@ -67,7 +71,7 @@ func (p *Presenter) Brief(job *statepb.Job) *api.Job {
 	}
 	return &api.Job{
 		Id: id, Name: fsm.Name(job), User: profile.User, Queue: status.Queue, Kind: kind, TrackingUrl: p.BaseURL + "/jobs/" + id,
-		State: status.State, Priority: status.Priority, Held: status.Held, Ending: status.Ending, Diagnostics: status.Diagnostics,
+		State: status.State, Priority: status.Priority, Held: status.Held, Ending: status.Ending, Diagnostics: p.diagnostics(job, status.Diagnostics),
 		SubmitTime: timestamp(profile.SubmitMicros), StartTime: timestamp(status.StartMicros), FinishTime: timestamp(status.FinishMicros),
 		CpuTime: duration(status.CpuMillis), PeakMemoryBytes: status.PeakMemoryBytes,
 	}
@@ -129,7 +133,7 @@ func presentStage(job *statepb.Job, i int32, partial float64) *api.Stage {
 // Job returns a job in full.
 func (p *Presenter) Job(job *statepb.Job) *api.Job {
 	out := p.Listed(job)
-	out.Spec, out.Counters = job.Profile.Spec, job.Status.Counters
+	out.Spec, out.Counters = p.spec(job), job.Status.Counters
 	if key, ok := p.View.FindAttempt(job.Status.FailureId); ok && p.View.Attempt(key) != nil {
 		out.Failure = p.attempt(job, key, p.View.Attempt(key))
 	}
@@ -160,16 +164,21 @@ func (p *Presenter) attempt(job *statepb.Job, key fsm.AttemptKey, a *statepb.Att
 	end := a.End
 	if end == nil {
 		out.Progress, out.Status = p.Soft.Progress(a.NodeId, key)
+		if p.private(job) {
+			out.Status = ""
+		}
 		out.Diagnostics = a.Stop.GetReason()
 		return out
 	}
 	out.Outcome, out.ExitCode, out.Signal = end.Outcome, end.ExitCode, end.Signal
 	out.CpuTime, out.PeakMemoryBytes = duration(end.CpuMillis), end.PeakMemoryBytes
-	out.StdoutTail, out.StderrTail = tail(end.StdoutTail, end.StdoutTailOffset), tail(end.StderrTail, end.StderrTailOffset)
+	if !p.private(job) {
+		out.StdoutTail, out.StderrTail = tail(end.StdoutTail, end.StdoutTailOffset), tail(end.StderrTail, end.StderrTailOffset)
+	}
 	if end.Outcome == api.Attempt_SUCCEEDED {
 		out.Progress = 1
 	} else {
-		out.Diagnostics = fsm.DescribeEnd(end)
+		out.Diagnostics = p.diagnostics(job, fsm.DescribeEnd(end))
 	}
 	return out
 }

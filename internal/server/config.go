@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"example.com/jobtracker/internal/datadir"
+	"example.com/jobtracker/internal/pki"
 	"example.com/jobtracker/internal/transport"
 )
 
@@ -26,8 +27,10 @@ type Config struct {
 	Listen, Advertise string
 	Join              []string
 	// Expect is how many empty servers form a new cluster. With 0, this one only joins.
-	Expect   int
-	Insecure bool
+	Expect int
+	// Credentials is the folder DIR/server that `jobtracker init` writes. Without it, Insecure must be set.
+	Credentials string
+	Insecure    bool
 
 	// ElectionTimeout is how long a leader may be silent.
 	ElectionTimeout time.Duration
@@ -77,8 +80,11 @@ func (c Config) Check() error {
 
 func (c *Config) validate() error {
 	switch {
-	case !c.Insecure:
-		return errors.New("a server runs other people's commands, so it does not start open by accident; pass --insecure to run on loopback with no credentials")
+	case !c.Insecure && c.Credentials == "":
+		return errors.New("a server runs other people's commands, so it does not start open by accident; " +
+			"run 'jobtracker init --dir DIR --hosts A,B,C' and pass --credentials DIR/server, or pass --insecure to run on loopback with no credentials")
+	case c.Insecure && c.Credentials != "":
+		return errors.New("pass either --credentials or --insecure, not both")
 	case c.Expect < 0 || c.Expect > 9:
 		return fmt.Errorf("--expect must be from 1 to 9, or left out to join a cluster that exists, not %d", c.Expect)
 	case c.Expect != 1 && len(c.Join) == 0:
@@ -87,6 +93,9 @@ func (c *Config) validate() error {
 		return errors.New("the node grace must be at least 100ms, and no retention or limit can be negative")
 	case len(c.WebhookAllow) > 0 && len(c.WebhookSecret) < 16:
 		return errors.New("webhooks are signed, so --webhook-allow needs --webhook-secret-file, with the same secret of at least 16 bytes on every server")
+	case !c.Insecure:
+		_, err := pki.LoadServer(c.Credentials, nil)
+		return err
 	}
 	return transport.CheckLoopback(append([]string{c.Listen, c.Advertise}, c.Join...)...)
 }

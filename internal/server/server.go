@@ -13,11 +13,14 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/audit"
+	"example.com/jobtracker/internal/auth"
 	"example.com/jobtracker/internal/datadir"
 	"example.com/jobtracker/internal/doctor"
 	"example.com/jobtracker/internal/leader"
 	"example.com/jobtracker/internal/metrics"
 	"example.com/jobtracker/internal/outbox"
+	"example.com/jobtracker/internal/pki"
 	"example.com/jobtracker/internal/plan"
 	"example.com/jobtracker/internal/staging"
 	"example.com/jobtracker/internal/statepb"
@@ -43,6 +46,12 @@ type server struct {
 	service *rpc.Service
 	metrics *metrics.Metrics
 	storage storage.Client
+	// These are all nil under --insecure.
+	loaded      atomic.Pointer[pki.ServerCredentials]
+	credentials func() *pki.ServerCredentials
+	identity    func() *pki.Identity
+	sealer      *auth.Sealer
+	audit       *audit.Log
 	// gossip is nil until the cluster's ID is known.
 	gossip atomic.Pointer[membership.Gossip]
 	// wired is closed once every part exists; Raft may call back before then.
@@ -58,6 +67,9 @@ func Run(ctx context.Context, config Config) (err error) {
 	}
 	s := &server{Config: config, machine: fsm.New(config.Log), metrics: metrics.New(), wired: make(chan struct{}), stopping: make(chan struct{})}
 	defer s.storage.Close()
+	if err := s.loadCredentials(); err != nil {
+		return err
+	}
 	if s.office, err = s.newOffice(); err != nil {
 		return err
 	}
@@ -66,6 +78,12 @@ func Run(ctx context.Context, config Config) (err error) {
 	}
 	defer s.dir.Close()
 	defer s.port.Close()
+	if !s.Insecure {
+		if s.audit, err = audit.Open(s.dir.Path("audit"), audit.DefaultBytes, s.Log); err != nil {
+			return err
+		}
+		defer s.audit.Close()
+	}
 	if s.files, err = staging.New(staging.Config{Dir: s.dir.Path("files"), Transport: s.port, DiskHook: s.DiskHook, Logger: s.Log}); err != nil {
 		return err
 	}
@@ -92,7 +110,7 @@ func (s *server) claim() (*datadir.Dir, *transport.Transport, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	port, err := transport.Listen(transport.Config{Listen: s.Listen, Advertise: s.Advertise, MemberID: dir.ID(), Routes: s.Routes, Logger: s.Log})
+	port, err := transport.Listen(transport.Config{Listen: s.Listen, Advertise: s.Advertise, MemberID: dir.ID(), Identity: s.identity, Routes: s.Routes, Logger: s.Log})
 	if err != nil {
 		return nil, nil, errors.Join(err, dir.Close())
 	}
@@ -101,7 +119,7 @@ func (s *server) claim() (*datadir.Dir, *transport.Transport, error) {
 
 func (s *server) newOffice() (*leader.Office, error) {
 	office := &leader.Office{Config: leader.Config{
-		Machine: s.machine, Alive: s.alive, NodeGrace: s.NodeGrace, Now: s.Now, Log: s.Log, ObservePass: s.metrics.ObservePass, ObserveCommit: s.metrics.ObserveCommit,
+		Machine: s.machine, Sealer: s.sealer, Alive: s.alive, NodeGrace: s.NodeGrace, Now: s.Now, Log: s.Log, ObservePass: s.metrics.ObservePass, ObserveCommit: s.metrics.ObserveCommit,
 		Settings: &statepb.Settings{
 			RetainMillis: s.RetainFor.Milliseconds(), RetainJobs: s.RetainJobs, RetainBytes: s.RetainBytes, Archive: s.Archive != "", MaxUnfinishedJobs: s.MaxUnfinishedJobs,
 		},
@@ -139,7 +157,12 @@ func (s *server) plan(spec *api.JobSpec) ([]*statepb.StagePlan, error) {
 }
 
 func (s *server) routes() http.Handler {
+	patient := &doctor.Patient{Dir: s.dir, Transport: s.port, Problem: func() string { return s.raft.Status().Problem }, Now: s.Now, DiskHook: s.DiskHook}
+	if !s.Insecure {
+		patient.Expiry = func() time.Time { return s.credentials().Expires }
+	}
 	s.service = rpc.New(rpc.Config{
+		Credentials: s.credentials, Audit: s.audit, Metrics: s.metrics.Handler(), Checkup: patient.Handler(),
 		Machine: s.machine, Raft: s.raft, Office: s.office, Transport: s.port, Files: s.files, Member: s.member, Plan: s.plan, Stopping: s.stopping, Log: s.Log,
 	})
 	s.metrics.Watch(s.machine, s.raft, func(nodeID string) bool {
@@ -148,14 +171,10 @@ func (s *server) routes() http.Handler {
 		}
 		return s.alive(nodeID)
 	})
-	mux := http.NewServeMux()
-	s.service.Register(mux)
-	mux.Handle(raftnode.PathPrefix, s.raft.Handler())
-	mux.Handle(staging.PathPrefix, s.files.Handler())
-	patient := &doctor.Patient{Dir: s.dir, Transport: s.port, Problem: func() string { return s.raft.Status().Problem }, Now: s.Now, DiskHook: s.DiskHook}
-	mux.Handle(doctor.PathPrefix, patient.Handler())
-	mux.Handle("GET /metrics", s.metrics.Handler())
-	return transport.LocalOnly(mux)
+	if s.Insecure {
+		return transport.LocalOnly(s.service.Handler())
+	}
+	return s.service.Handler()
 }
 
 func (s *server) serve(ctx context.Context, handler http.Handler) error {
@@ -166,6 +185,7 @@ func (s *server) serve(ctx context.Context, handler http.Handler) error {
 	parts.Go(func() { failed <- web.Serve(s.port.HTTPListener()) })
 	parts.Go(func() { s.metrics.Listener().Run(background, s.machine, s.Log) })
 	parts.Go(func() { s.keepFiles(background) })
+	parts.Go(func() { s.followCredentials(background) })
 	parts.Go(func() { failed <- s.runGossip(background) })
 	parts.Go(func() { failed <- s.yieldToSuccessor(background) })
 	s.Log.Info("the server has started", "name", s.Name, "address", s.port.Addr(), "version", version.Version)
@@ -196,8 +216,12 @@ func (s *server) runGossip(ctx context.Context) error {
 	case <-ctx.Done():
 		return nil
 	}
+	var keys [][]byte
+	if !s.Insecure {
+		keys = s.credentials().GossipKeys
+	}
 	gossip, err := membership.Start(membership.Config{
-		Transport: s.port, Join: s.Join, Logger: s.Log,
+		Transport: s.port, Keys: keys, Join: s.Join, Logger: s.Log,
 		Self: membership.Member{ID: s.dir.ID(), Name: s.Name, Role: datadir.Server, Version: version.Version},
 	})
 	if err != nil {

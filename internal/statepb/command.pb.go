@@ -114,6 +114,10 @@ type Command struct {
 	//	*Command_Delivered
 	//	*Command_ForgetNode
 	//	*Command_RaiseVersion
+	//	*Command_CreateToken
+	//	*Command_RevokeTokens
+	//	*Command_EnrolNode
+	//	*Command_RevokeNode
 	Kind          isCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -359,6 +363,42 @@ func (x *Command) GetRaiseVersion() *RaiseVersion {
 	return nil
 }
 
+func (x *Command) GetCreateToken() *Token {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_CreateToken); ok {
+			return x.CreateToken
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetRevokeTokens() *RevokeTokens {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_RevokeTokens); ok {
+			return x.RevokeTokens
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetEnrolNode() *NodeKey {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_EnrolNode); ok {
+			return x.EnrolNode
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetRevokeNode() *api.RevokeNodeRequest {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_RevokeNode); ok {
+			return x.RevokeNode
+		}
+	}
+	return nil
+}
+
 type isCommand_Kind interface {
 	isCommand_Kind()
 }
@@ -447,6 +487,22 @@ type Command_RaiseVersion struct {
 	RaiseVersion *RaiseVersion `protobuf:"bytes,23,opt,name=raise_version,json=raiseVersion,proto3,oneof"`
 }
 
+type Command_CreateToken struct {
+	CreateToken *Token `protobuf:"bytes,30,opt,name=create_token,json=createToken,proto3,oneof"`
+}
+
+type Command_RevokeTokens struct {
+	RevokeTokens *RevokeTokens `protobuf:"bytes,31,opt,name=revoke_tokens,json=revokeTokens,proto3,oneof"`
+}
+
+type Command_EnrolNode struct {
+	EnrolNode *NodeKey `protobuf:"bytes,32,opt,name=enrol_node,json=enrolNode,proto3,oneof"`
+}
+
+type Command_RevokeNode struct {
+	RevokeNode *api.RevokeNodeRequest `protobuf:"bytes,33,opt,name=revoke_node,json=revokeNode,proto3,oneof"`
+}
+
 func (*Command_Configure) isCommand_Kind() {}
 
 func (*Command_Tick) isCommand_Kind() {}
@@ -488,6 +544,14 @@ func (*Command_Delivered) isCommand_Kind() {}
 func (*Command_ForgetNode) isCommand_Kind() {}
 
 func (*Command_RaiseVersion) isCommand_Kind() {}
+
+func (*Command_CreateToken) isCommand_Kind() {}
+
+func (*Command_RevokeTokens) isCommand_Kind() {}
+
+func (*Command_EnrolNode) isCommand_Kind() {}
+
+func (*Command_RevokeNode) isCommand_Kind() {}
 
 type Caller struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -1809,12 +1873,12 @@ var File_jobtracker_state_v1_command_proto protoreflect.FileDescriptor
 
 const file_jobtracker_state_v1_command_proto_rawDesc = "" +
 	"\n" +
-	"!jobtracker/state/v1/command.proto\x12\x13jobtracker.state.v1\x1a jobtracker/state/v1/record.proto\x1a jobtracker/state/v1/report.proto\x1a\x19jobtracker/v1/error.proto\x1a\x17jobtracker/v1/job.proto\x1a\x1fjobtracker/v1/job_service.proto\x1a!jobtracker/v1/queue_service.proto\x1a\x18jobtracker/v1/spec.proto\"Z\n" +
+	"!jobtracker/state/v1/command.proto\x12\x13jobtracker.state.v1\x1a jobtracker/state/v1/access.proto\x1a jobtracker/state/v1/record.proto\x1a jobtracker/state/v1/report.proto\x1a\"jobtracker/v1/access_service.proto\x1a\x19jobtracker/v1/error.proto\x1a\x17jobtracker/v1/job.proto\x1a\x1fjobtracker/v1/job_service.proto\x1a!jobtracker/v1/queue_service.proto\x1a\x18jobtracker/v1/spec.proto\"Z\n" +
 	"\x05Entry\x12\x14\n" +
 	"\x05clock\x18\x01 \x01(\x03R\x05clock\x12\x1f\n" +
 	"\vwall_micros\x18\x02 \x01(\x03R\n" +
 	"wallMicros\x12\x1a\n" +
-	"\bcommands\x18\x03 \x03(\fR\bcommands\"\x95\v\n" +
+	"\bcommands\x18\x03 \x03(\fR\bcommands\"\xa4\r\n" +
 	"\aCommand\x123\n" +
 	"\x06caller\x18\x01 \x01(\v2\x1b.jobtracker.state.v1.CallerR\x06caller\x12\x1d\n" +
 	"\n" +
@@ -1847,7 +1911,13 @@ const file_jobtracker_state_v1_command_proto_rawDesc = "" +
 	"\tdelivered\x18\x15 \x01(\v2\x1e.jobtracker.state.v1.DeliveredH\x00R\tdelivered\x12B\n" +
 	"\vforget_node\x18\x16 \x01(\v2\x1f.jobtracker.state.v1.ForgetNodeH\x00R\n" +
 	"forgetNode\x12H\n" +
-	"\rraise_version\x18\x17 \x01(\v2!.jobtracker.state.v1.RaiseVersionH\x00R\fraiseVersionB\x06\n" +
+	"\rraise_version\x18\x17 \x01(\v2!.jobtracker.state.v1.RaiseVersionH\x00R\fraiseVersion\x12?\n" +
+	"\fcreate_token\x18\x1e \x01(\v2\x1a.jobtracker.state.v1.TokenH\x00R\vcreateToken\x12H\n" +
+	"\rrevoke_tokens\x18\x1f \x01(\v2!.jobtracker.state.v1.RevokeTokensH\x00R\frevokeTokens\x12=\n" +
+	"\n" +
+	"enrol_node\x18  \x01(\v2\x1c.jobtracker.state.v1.NodeKeyH\x00R\tenrolNode\x12C\n" +
+	"\vrevoke_node\x18! \x01(\v2 .jobtracker.v1.RevokeNodeRequestH\x00R\n" +
+	"revokeNodeB\x06\n" +
 	"\x04kind\"j\n" +
 	"\x06Caller\x12\x12\n" +
 	"\x04user\x18\x01 \x01(\tR\x04user\x12\x16\n" +
@@ -1993,13 +2063,17 @@ var file_jobtracker_state_v1_command_proto_goTypes = []any{
 	(*api.RetryJobRequest)(nil),    // 27: jobtracker.v1.RetryJobRequest
 	(*api.LeaseFileRequest)(nil),   // 28: jobtracker.v1.LeaseFileRequest
 	(*api.ApplyQueuesRequest)(nil), // 29: jobtracker.v1.ApplyQueuesRequest
-	(*Settings)(nil),               // 30: jobtracker.state.v1.Settings
-	(*api.JobSpec)(nil),            // 31: jobtracker.v1.JobSpec
-	(*StagePlan)(nil),              // 32: jobtracker.state.v1.StagePlan
-	(*api.Error)(nil),              // 33: jobtracker.v1.Error
-	(*NodeInfo)(nil),               // 34: jobtracker.state.v1.NodeInfo
-	(*AttemptEnd)(nil),             // 35: jobtracker.state.v1.AttemptEnd
-	(api.Job_State)(0),             // 36: jobtracker.v1.Job.State
+	(*Token)(nil),                  // 30: jobtracker.state.v1.Token
+	(*RevokeTokens)(nil),           // 31: jobtracker.state.v1.RevokeTokens
+	(*NodeKey)(nil),                // 32: jobtracker.state.v1.NodeKey
+	(*api.RevokeNodeRequest)(nil),  // 33: jobtracker.v1.RevokeNodeRequest
+	(*Settings)(nil),               // 34: jobtracker.state.v1.Settings
+	(*api.JobSpec)(nil),            // 35: jobtracker.v1.JobSpec
+	(*StagePlan)(nil),              // 36: jobtracker.state.v1.StagePlan
+	(*api.Error)(nil),              // 37: jobtracker.v1.Error
+	(*NodeInfo)(nil),               // 38: jobtracker.state.v1.NodeInfo
+	(*AttemptEnd)(nil),             // 39: jobtracker.state.v1.AttemptEnd
+	(api.Job_State)(0),             // 40: jobtracker.v1.Job.State
 }
 var file_jobtracker_state_v1_command_proto_depIdxs = []int32{
 	2,  // 0: jobtracker.state.v1.Command.caller:type_name -> jobtracker.state.v1.Caller
@@ -2024,25 +2098,29 @@ var file_jobtracker_state_v1_command_proto_depIdxs = []int32{
 	22, // 19: jobtracker.state.v1.Command.delivered:type_name -> jobtracker.state.v1.Delivered
 	14, // 20: jobtracker.state.v1.Command.forget_node:type_name -> jobtracker.state.v1.ForgetNode
 	15, // 21: jobtracker.state.v1.Command.raise_version:type_name -> jobtracker.state.v1.RaiseVersion
-	30, // 22: jobtracker.state.v1.Configure.settings:type_name -> jobtracker.state.v1.Settings
-	7,  // 23: jobtracker.state.v1.Submit.jobs:type_name -> jobtracker.state.v1.Submission
-	31, // 24: jobtracker.state.v1.Submission.spec:type_name -> jobtracker.v1.JobSpec
-	32, // 25: jobtracker.state.v1.Submission.plan:type_name -> jobtracker.state.v1.StagePlan
-	33, // 26: jobtracker.state.v1.Submission.refusal:type_name -> jobtracker.v1.Error
-	34, // 27: jobtracker.state.v1.RegisterNode.node:type_name -> jobtracker.state.v1.NodeInfo
-	17, // 28: jobtracker.state.v1.Schedule.placements:type_name -> jobtracker.state.v1.Placement
-	18, // 29: jobtracker.state.v1.Schedule.preemptions:type_name -> jobtracker.state.v1.Preemption
-	19, // 30: jobtracker.state.v1.Schedule.set_aside:type_name -> jobtracker.state.v1.SetAside
-	35, // 31: jobtracker.state.v1.Report.ended:type_name -> jobtracker.state.v1.AttemptEnd
-	33, // 32: jobtracker.state.v1.Result.error:type_name -> jobtracker.v1.Error
-	24, // 33: jobtracker.state.v1.Result.jobs:type_name -> jobtracker.state.v1.JobResult
-	36, // 34: jobtracker.state.v1.JobResult.state:type_name -> jobtracker.v1.Job.State
-	33, // 35: jobtracker.state.v1.JobResult.error:type_name -> jobtracker.v1.Error
-	36, // [36:36] is the sub-list for method output_type
-	36, // [36:36] is the sub-list for method input_type
-	36, // [36:36] is the sub-list for extension type_name
-	36, // [36:36] is the sub-list for extension extendee
-	0,  // [0:36] is the sub-list for field type_name
+	30, // 22: jobtracker.state.v1.Command.create_token:type_name -> jobtracker.state.v1.Token
+	31, // 23: jobtracker.state.v1.Command.revoke_tokens:type_name -> jobtracker.state.v1.RevokeTokens
+	32, // 24: jobtracker.state.v1.Command.enrol_node:type_name -> jobtracker.state.v1.NodeKey
+	33, // 25: jobtracker.state.v1.Command.revoke_node:type_name -> jobtracker.v1.RevokeNodeRequest
+	34, // 26: jobtracker.state.v1.Configure.settings:type_name -> jobtracker.state.v1.Settings
+	7,  // 27: jobtracker.state.v1.Submit.jobs:type_name -> jobtracker.state.v1.Submission
+	35, // 28: jobtracker.state.v1.Submission.spec:type_name -> jobtracker.v1.JobSpec
+	36, // 29: jobtracker.state.v1.Submission.plan:type_name -> jobtracker.state.v1.StagePlan
+	37, // 30: jobtracker.state.v1.Submission.refusal:type_name -> jobtracker.v1.Error
+	38, // 31: jobtracker.state.v1.RegisterNode.node:type_name -> jobtracker.state.v1.NodeInfo
+	17, // 32: jobtracker.state.v1.Schedule.placements:type_name -> jobtracker.state.v1.Placement
+	18, // 33: jobtracker.state.v1.Schedule.preemptions:type_name -> jobtracker.state.v1.Preemption
+	19, // 34: jobtracker.state.v1.Schedule.set_aside:type_name -> jobtracker.state.v1.SetAside
+	39, // 35: jobtracker.state.v1.Report.ended:type_name -> jobtracker.state.v1.AttemptEnd
+	37, // 36: jobtracker.state.v1.Result.error:type_name -> jobtracker.v1.Error
+	24, // 37: jobtracker.state.v1.Result.jobs:type_name -> jobtracker.state.v1.JobResult
+	40, // 38: jobtracker.state.v1.JobResult.state:type_name -> jobtracker.v1.Job.State
+	37, // 39: jobtracker.state.v1.JobResult.error:type_name -> jobtracker.v1.Error
+	40, // [40:40] is the sub-list for method output_type
+	40, // [40:40] is the sub-list for method input_type
+	40, // [40:40] is the sub-list for extension type_name
+	40, // [40:40] is the sub-list for extension extendee
+	0,  // [0:40] is the sub-list for field type_name
 }
 
 func init() { file_jobtracker_state_v1_command_proto_init() }
@@ -2050,6 +2128,7 @@ func file_jobtracker_state_v1_command_proto_init() {
 	if File_jobtracker_state_v1_command_proto != nil {
 		return
 	}
+	file_jobtracker_state_v1_access_proto_init()
 	file_jobtracker_state_v1_record_proto_init()
 	file_jobtracker_state_v1_report_proto_init()
 	file_jobtracker_state_v1_command_proto_msgTypes[1].OneofWrappers = []any{
@@ -2074,6 +2153,10 @@ func file_jobtracker_state_v1_command_proto_init() {
 		(*Command_Delivered)(nil),
 		(*Command_ForgetNode)(nil),
 		(*Command_RaiseVersion)(nil),
+		(*Command_CreateToken)(nil),
+		(*Command_RevokeTokens)(nil),
+		(*Command_EnrolNode)(nil),
+		(*Command_RevokeNode)(nil),
 	}
 	file_jobtracker_state_v1_command_proto_msgTypes[12].OneofWrappers = []any{}
 	type x struct{}

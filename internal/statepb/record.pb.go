@@ -139,6 +139,8 @@ type Record struct {
 	//	*Record_File
 	//	*Record_Event
 	//	*Record_Delivery
+	//	*Record_Token
+	//	*Record_NodeKey
 	Kind          isRecord_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -280,6 +282,24 @@ func (x *Record) GetDelivery() *Delivery {
 	return nil
 }
 
+func (x *Record) GetToken() *Token {
+	if x != nil {
+		if x, ok := x.Kind.(*Record_Token); ok {
+			return x.Token
+		}
+	}
+	return nil
+}
+
+func (x *Record) GetNodeKey() *NodeKey {
+	if x != nil {
+		if x, ok := x.Kind.(*Record_NodeKey); ok {
+			return x.NodeKey
+		}
+	}
+	return nil
+}
+
 type isRecord_Kind interface {
 	isRecord_Kind()
 }
@@ -328,6 +348,14 @@ type Record_Delivery struct {
 	Delivery *Delivery `protobuf:"bytes,11,opt,name=delivery,proto3,oneof"`
 }
 
+type Record_Token struct {
+	Token *Token `protobuf:"bytes,30,opt,name=token,proto3,oneof"`
+}
+
+type Record_NodeKey struct {
+	NodeKey *NodeKey `protobuf:"bytes,31,opt,name=node_key,json=nodeKey,proto3,oneof"`
+}
+
 func (*Record_Meta) isRecord_Kind() {}
 
 func (*Record_Queues) isRecord_Kind() {}
@@ -349,6 +377,10 @@ func (*Record_File) isRecord_Kind() {}
 func (*Record_Event) isRecord_Kind() {}
 
 func (*Record_Delivery) isRecord_Kind() {}
+
+func (*Record_Token) isRecord_Kind() {}
+
+func (*Record_NodeKey) isRecord_Kind() {}
 
 type Meta struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2575,7 +2607,7 @@ var File_jobtracker_state_v1_record_proto protoreflect.FileDescriptor
 
 const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"\n" +
-	" jobtracker/state/v1/record.proto\x12\x13jobtracker.state.v1\x1a jobtracker/state/v1/report.proto\x1a\x17jobtracker/v1/job.proto\x1a!jobtracker/v1/queue_service.proto\x1a\x18jobtracker/v1/spec.proto\"\xd7\x04\n" +
+	" jobtracker/state/v1/record.proto\x12\x13jobtracker.state.v1\x1a jobtracker/state/v1/access.proto\x1a jobtracker/state/v1/report.proto\x1a\x17jobtracker/v1/job.proto\x1a!jobtracker/v1/queue_service.proto\x1a\x18jobtracker/v1/spec.proto\"\xc6\x05\n" +
 	"\x06Record\x12/\n" +
 	"\x04meta\x18\x01 \x01(\v2\x19.jobtracker.state.v1.MetaH\x00R\x04meta\x124\n" +
 	"\x06queues\x18\x02 \x01(\v2\x1a.jobtracker.v1.QueueConfigH\x00R\x06queues\x12/\n" +
@@ -2588,7 +2620,9 @@ const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"\x04file\x18\t \x01(\v2\x19.jobtracker.state.v1.FileH\x00R\x04file\x122\n" +
 	"\x05event\x18\n" +
 	" \x01(\v2\x1a.jobtracker.state.v1.EventH\x00R\x05event\x12;\n" +
-	"\bdelivery\x18\v \x01(\v2\x1d.jobtracker.state.v1.DeliveryH\x00R\bdeliveryB\x06\n" +
+	"\bdelivery\x18\v \x01(\v2\x1d.jobtracker.state.v1.DeliveryH\x00R\bdelivery\x122\n" +
+	"\x05token\x18\x1e \x01(\v2\x1a.jobtracker.state.v1.TokenH\x00R\x05token\x129\n" +
+	"\bnode_key\x18\x1f \x01(\v2\x1c.jobtracker.state.v1.NodeKeyH\x00R\anodeKeyB\x06\n" +
 	"\x04kind\"\xb4\a\n" +
 	"\x04Meta\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x04R\x05index\x12'\n" +
@@ -2880,16 +2914,18 @@ var file_jobtracker_state_v1_record_proto_goTypes = []any{
 	(*Suspicion_Failure)(nil),     // 27: jobtracker.state.v1.Suspicion.Failure
 	(*File_Hold)(nil),             // 28: jobtracker.state.v1.File.Hold
 	(*api.QueueConfig)(nil),       // 29: jobtracker.v1.QueueConfig
-	(*api.JobSpec)(nil),           // 30: jobtracker.v1.JobSpec
-	(api.Job_State)(0),            // 31: jobtracker.v1.Job.State
-	(api.Priority)(0),             // 32: jobtracker.v1.Priority
-	(*api.Counter)(nil),           // 33: jobtracker.v1.Counter
-	(api.Dependency_Condition)(0), // 34: jobtracker.v1.Dependency.Condition
-	(api.Task_State)(0),           // 35: jobtracker.v1.Task.State
-	(*AttemptEnd)(nil),            // 36: jobtracker.state.v1.AttemptEnd
-	(api.Attempt_Outcome)(0),      // 37: jobtracker.v1.Attempt.Outcome
-	(*NodeInfo)(nil),              // 38: jobtracker.state.v1.NodeInfo
-	(api.Event_Type)(0),           // 39: jobtracker.v1.Event.Type
+	(*Token)(nil),                 // 30: jobtracker.state.v1.Token
+	(*NodeKey)(nil),               // 31: jobtracker.state.v1.NodeKey
+	(*api.JobSpec)(nil),           // 32: jobtracker.v1.JobSpec
+	(api.Job_State)(0),            // 33: jobtracker.v1.Job.State
+	(api.Priority)(0),             // 34: jobtracker.v1.Priority
+	(*api.Counter)(nil),           // 35: jobtracker.v1.Counter
+	(api.Dependency_Condition)(0), // 36: jobtracker.v1.Dependency.Condition
+	(api.Task_State)(0),           // 37: jobtracker.v1.Task.State
+	(*AttemptEnd)(nil),            // 38: jobtracker.state.v1.AttemptEnd
+	(api.Attempt_Outcome)(0),      // 39: jobtracker.v1.Attempt.Outcome
+	(*NodeInfo)(nil),              // 40: jobtracker.state.v1.NodeInfo
+	(api.Event_Type)(0),           // 41: jobtracker.v1.Event.Type
 }
 var file_jobtracker_state_v1_record_proto_depIdxs = []int32{
 	3,  // 0: jobtracker.state.v1.Record.meta:type_name -> jobtracker.state.v1.Meta
@@ -2903,43 +2939,45 @@ var file_jobtracker_state_v1_record_proto_depIdxs = []int32{
 	21, // 8: jobtracker.state.v1.Record.file:type_name -> jobtracker.state.v1.File
 	22, // 9: jobtracker.state.v1.Record.event:type_name -> jobtracker.state.v1.Event
 	23, // 10: jobtracker.state.v1.Record.delivery:type_name -> jobtracker.state.v1.Delivery
-	24, // 11: jobtracker.state.v1.Meta.submissions_by_queue:type_name -> jobtracker.state.v1.Meta.SubmissionsByQueueEntry
-	25, // 12: jobtracker.state.v1.Meta.submissions_by_outcome:type_name -> jobtracker.state.v1.Meta.SubmissionsByOutcomeEntry
-	26, // 13: jobtracker.state.v1.Meta.attempts_by_outcome:type_name -> jobtracker.state.v1.Meta.AttemptsByOutcomeEntry
-	4,  // 14: jobtracker.state.v1.Meta.settings:type_name -> jobtracker.state.v1.Settings
-	6,  // 15: jobtracker.state.v1.Job.profile:type_name -> jobtracker.state.v1.JobProfile
-	8,  // 16: jobtracker.state.v1.Job.status:type_name -> jobtracker.state.v1.JobStatus
-	30, // 17: jobtracker.state.v1.JobProfile.spec:type_name -> jobtracker.v1.JobSpec
-	7,  // 18: jobtracker.state.v1.JobProfile.plan:type_name -> jobtracker.state.v1.StagePlan
-	0,  // 19: jobtracker.state.v1.StagePlan.role:type_name -> jobtracker.state.v1.StagePlan.Role
-	31, // 20: jobtracker.state.v1.JobStatus.state:type_name -> jobtracker.v1.Job.State
-	31, // 21: jobtracker.state.v1.JobStatus.ending:type_name -> jobtracker.v1.Job.State
-	32, // 22: jobtracker.state.v1.JobStatus.priority:type_name -> jobtracker.v1.Priority
-	11, // 23: jobtracker.state.v1.JobStatus.stages:type_name -> jobtracker.state.v1.StageStatus
-	10, // 24: jobtracker.state.v1.JobStatus.awaited:type_name -> jobtracker.state.v1.Dependency
-	33, // 25: jobtracker.state.v1.JobStatus.counters:type_name -> jobtracker.v1.Counter
-	9,  // 26: jobtracker.state.v1.JobStatus.earlier_numbering:type_name -> jobtracker.state.v1.Numbering
-	34, // 27: jobtracker.state.v1.Dependency.condition:type_name -> jobtracker.v1.Dependency.Condition
-	35, // 28: jobtracker.state.v1.Task.state:type_name -> jobtracker.v1.Task.State
-	13, // 29: jobtracker.state.v1.Task.attempts:type_name -> jobtracker.state.v1.Attempt
-	14, // 30: jobtracker.state.v1.Attempt.stop:type_name -> jobtracker.state.v1.Stop
-	36, // 31: jobtracker.state.v1.Attempt.end:type_name -> jobtracker.state.v1.AttemptEnd
-	37, // 32: jobtracker.state.v1.Stop.outcome:type_name -> jobtracker.v1.Attempt.Outcome
-	38, // 33: jobtracker.state.v1.Node.info:type_name -> jobtracker.state.v1.NodeInfo
-	1,  // 34: jobtracker.state.v1.Node.state:type_name -> jobtracker.state.v1.Node.State
-	16, // 35: jobtracker.state.v1.Node.drain:type_name -> jobtracker.state.v1.Drain
-	17, // 36: jobtracker.state.v1.Node.suspicion:type_name -> jobtracker.state.v1.Suspicion
-	27, // 37: jobtracker.state.v1.Suspicion.failures:type_name -> jobtracker.state.v1.Suspicion.Failure
-	28, // 38: jobtracker.state.v1.File.holds:type_name -> jobtracker.state.v1.File.Hold
-	39, // 39: jobtracker.state.v1.Event.type:type_name -> jobtracker.v1.Event.Type
-	31, // 40: jobtracker.state.v1.Event.state:type_name -> jobtracker.v1.Job.State
-	32, // 41: jobtracker.state.v1.Event.priority:type_name -> jobtracker.v1.Priority
-	22, // 42: jobtracker.state.v1.Delivery.event:type_name -> jobtracker.state.v1.Event
-	43, // [43:43] is the sub-list for method output_type
-	43, // [43:43] is the sub-list for method input_type
-	43, // [43:43] is the sub-list for extension type_name
-	43, // [43:43] is the sub-list for extension extendee
-	0,  // [0:43] is the sub-list for field type_name
+	30, // 11: jobtracker.state.v1.Record.token:type_name -> jobtracker.state.v1.Token
+	31, // 12: jobtracker.state.v1.Record.node_key:type_name -> jobtracker.state.v1.NodeKey
+	24, // 13: jobtracker.state.v1.Meta.submissions_by_queue:type_name -> jobtracker.state.v1.Meta.SubmissionsByQueueEntry
+	25, // 14: jobtracker.state.v1.Meta.submissions_by_outcome:type_name -> jobtracker.state.v1.Meta.SubmissionsByOutcomeEntry
+	26, // 15: jobtracker.state.v1.Meta.attempts_by_outcome:type_name -> jobtracker.state.v1.Meta.AttemptsByOutcomeEntry
+	4,  // 16: jobtracker.state.v1.Meta.settings:type_name -> jobtracker.state.v1.Settings
+	6,  // 17: jobtracker.state.v1.Job.profile:type_name -> jobtracker.state.v1.JobProfile
+	8,  // 18: jobtracker.state.v1.Job.status:type_name -> jobtracker.state.v1.JobStatus
+	32, // 19: jobtracker.state.v1.JobProfile.spec:type_name -> jobtracker.v1.JobSpec
+	7,  // 20: jobtracker.state.v1.JobProfile.plan:type_name -> jobtracker.state.v1.StagePlan
+	0,  // 21: jobtracker.state.v1.StagePlan.role:type_name -> jobtracker.state.v1.StagePlan.Role
+	33, // 22: jobtracker.state.v1.JobStatus.state:type_name -> jobtracker.v1.Job.State
+	33, // 23: jobtracker.state.v1.JobStatus.ending:type_name -> jobtracker.v1.Job.State
+	34, // 24: jobtracker.state.v1.JobStatus.priority:type_name -> jobtracker.v1.Priority
+	11, // 25: jobtracker.state.v1.JobStatus.stages:type_name -> jobtracker.state.v1.StageStatus
+	10, // 26: jobtracker.state.v1.JobStatus.awaited:type_name -> jobtracker.state.v1.Dependency
+	35, // 27: jobtracker.state.v1.JobStatus.counters:type_name -> jobtracker.v1.Counter
+	9,  // 28: jobtracker.state.v1.JobStatus.earlier_numbering:type_name -> jobtracker.state.v1.Numbering
+	36, // 29: jobtracker.state.v1.Dependency.condition:type_name -> jobtracker.v1.Dependency.Condition
+	37, // 30: jobtracker.state.v1.Task.state:type_name -> jobtracker.v1.Task.State
+	13, // 31: jobtracker.state.v1.Task.attempts:type_name -> jobtracker.state.v1.Attempt
+	14, // 32: jobtracker.state.v1.Attempt.stop:type_name -> jobtracker.state.v1.Stop
+	38, // 33: jobtracker.state.v1.Attempt.end:type_name -> jobtracker.state.v1.AttemptEnd
+	39, // 34: jobtracker.state.v1.Stop.outcome:type_name -> jobtracker.v1.Attempt.Outcome
+	40, // 35: jobtracker.state.v1.Node.info:type_name -> jobtracker.state.v1.NodeInfo
+	1,  // 36: jobtracker.state.v1.Node.state:type_name -> jobtracker.state.v1.Node.State
+	16, // 37: jobtracker.state.v1.Node.drain:type_name -> jobtracker.state.v1.Drain
+	17, // 38: jobtracker.state.v1.Node.suspicion:type_name -> jobtracker.state.v1.Suspicion
+	27, // 39: jobtracker.state.v1.Suspicion.failures:type_name -> jobtracker.state.v1.Suspicion.Failure
+	28, // 40: jobtracker.state.v1.File.holds:type_name -> jobtracker.state.v1.File.Hold
+	41, // 41: jobtracker.state.v1.Event.type:type_name -> jobtracker.v1.Event.Type
+	33, // 42: jobtracker.state.v1.Event.state:type_name -> jobtracker.v1.Job.State
+	34, // 43: jobtracker.state.v1.Event.priority:type_name -> jobtracker.v1.Priority
+	22, // 44: jobtracker.state.v1.Delivery.event:type_name -> jobtracker.state.v1.Event
+	45, // [45:45] is the sub-list for method output_type
+	45, // [45:45] is the sub-list for method input_type
+	45, // [45:45] is the sub-list for extension type_name
+	45, // [45:45] is the sub-list for extension extendee
+	0,  // [0:45] is the sub-list for field type_name
 }
 
 func init() { file_jobtracker_state_v1_record_proto_init() }
@@ -2947,6 +2985,7 @@ func file_jobtracker_state_v1_record_proto_init() {
 	if File_jobtracker_state_v1_record_proto != nil {
 		return
 	}
+	file_jobtracker_state_v1_access_proto_init()
 	file_jobtracker_state_v1_report_proto_init()
 	file_jobtracker_state_v1_record_proto_msgTypes[0].OneofWrappers = []any{
 		(*Record_Meta)(nil),
@@ -2960,6 +2999,8 @@ func file_jobtracker_state_v1_record_proto_init() {
 		(*Record_File)(nil),
 		(*Record_Event)(nil),
 		(*Record_Delivery)(nil),
+		(*Record_Token)(nil),
+		(*Record_NodeKey)(nil),
 	}
 	file_jobtracker_state_v1_record_proto_msgTypes[5].OneofWrappers = []any{}
 	type x struct{}

@@ -418,7 +418,9 @@ type JobInfo struct {
 	User  string                 `protobuf:"bytes,2,opt,name=user,proto3" json:"user,omitempty"`
 	Queue string                 `protobuf:"bytes,3,opt,name=queue,proto3" json:"queue,omitempty"`
 	// With the defaults of kill_grace filled in, and without the array's ranges.
-	Spec          *api.JobSpec `protobuf:"bytes,4,opt,name=spec,proto3" json:"spec,omitempty"`
+	Spec *api.JobSpec `protobuf:"bytes,4,opt,name=spec,proto3" json:"spec,omitempty"`
+	// A streaming job's credential for the shuffle, and for its node manager's socket.
+	Ticket        string `protobuf:"bytes,30,opt,name=ticket,proto3" json:"ticket,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -479,6 +481,13 @@ func (x *JobInfo) GetSpec() *api.JobSpec {
 		return x.Spec
 	}
 	return nil
+}
+
+func (x *JobInfo) GetTicket() string {
+	if x != nil {
+		return x.Ticket
+	}
+	return ""
 }
 
 type Start struct {
@@ -981,12 +990,13 @@ const file_jobtracker_wire_v1_node_proto_rawDesc = "" +
 	"\x04stop\x18\b \x03(\v2\x18.jobtracker.wire.v1.StopR\x04stop\x12\"\n" +
 	"\facknowledged\x18\t \x03(\tR\facknowledged\x12(\n" +
 	"\x10released_job_ids\x18\n" +
-	" \x03(\tR\x0ereleasedJobIds\"o\n" +
+	" \x03(\tR\x0ereleasedJobIds\"\x87\x01\n" +
 	"\aJobInfo\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04user\x18\x02 \x01(\tR\x04user\x12\x14\n" +
 	"\x05queue\x18\x03 \x01(\tR\x05queue\x12*\n" +
-	"\x04spec\x18\x04 \x01(\v2\x16.jobtracker.v1.JobSpecR\x04spec\"\x88\x02\n" +
+	"\x04spec\x18\x04 \x01(\v2\x16.jobtracker.v1.JobSpecR\x04spec\x12\x16\n" +
+	"\x06ticket\x18\x1e \x01(\tR\x06ticket\"\x88\x02\n" +
 	"\x05Start\x12\x1d\n" +
 	"\n" +
 	"attempt_id\x18\x01 \x01(\tR\tattemptId\x12\x15\n" +

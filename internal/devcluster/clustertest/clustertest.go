@@ -96,7 +96,9 @@ func Start(t testing.TB, config devcluster.Config) *devcluster.Cluster {
 // Client returns a client of the cluster that is closed with the test.
 func Client(t testing.TB, cluster *devcluster.Cluster) *client.Client {
 	t.Helper()
-	c, err := client.New(client.Config{Servers: cluster.Addresses(), RetryFor: time.Minute})
+	config := cluster.ClientConfig()
+	config.RetryFor = time.Minute
+	c, err := client.New(config)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"crypto/x509"
 	"io"
 	"net"
 	"net/http"
@@ -20,9 +21,12 @@ import (
 	"connectrpc.com/connect"
 	"google.golang.org/protobuf/proto"
 
+	"example.com/jobtracker/internal/auth"
 	"example.com/jobtracker/internal/executor"
 	"example.com/jobtracker/internal/mapreduce"
 	"example.com/jobtracker/internal/nodemanager/stall"
+	"example.com/jobtracker/internal/pki"
+	"example.com/jobtracker/internal/transport"
 	"example.com/jobtracker/internal/wirepb"
 	"example.com/jobtracker/internal/wirepb/wirepbconnect"
 )
@@ -71,10 +75,38 @@ func newHost(order Order) *host {
 			return new(net.Dialer).DialContext(ctx, network, cmp.Or(order.Routes[address], address))
 		},
 	}}
+	if order.Ticket != "" {
+		h.shuffle.Transport.(*http.Transport).TLSClientConfig = transport.VerifyPeer(h.verifyNode)
+		h.local.Transport, h.shuffle.Transport = withTicket{h.local.Transport.(*http.Transport), order.Ticket}, withTicket{h.shuffle.Transport.(*http.Transport), order.Ticket}
+	}
 	h.ledger = wirepbconnect.NewLedgerServiceClient(h.local, localURL, connect.WithAcceptCompression("gzip", nil, nil))
 	h.life, h.stop = context.WithCancel(context.Background())
 	h.goroutines.Go(func() { h.sendProgress(h.life) })
 	return h
+}
+
+// verifyNode reads the authorities for each connection, since a rotation may come during a long task.
+func (h *host) verifyNode(chain []*x509.Certificate) error {
+	text, err := os.ReadFile(h.order.NodeCAs)
+	if err != nil {
+		return err
+	}
+	nodes, err := pki.ParsePool(text)
+	if err == nil {
+		_, err = pki.Trust{Nodes: nodes}.Verify(chain)
+	}
+	return err
+}
+
+type withTicket struct {
+	*http.Transport
+	ticket string
+}
+
+func (t withTicket) RoundTrip(r *http.Request) (*http.Response, error) {
+	r = r.Clone(r.Context())
+	auth.SetBearer(r.Header, t.ticket)
+	return t.Transport.RoundTrip(r)
 }
 
 func (h *host) close() {
@@ -136,6 +168,9 @@ func (h *host) OpenPartition(ctx context.Context, node string, attempts []string
 	}
 	query := url.Values{"partition": {strconv.Itoa(partition)}, "attempt": attempts}
 	target := url.URL{Scheme: "http", Host: node, Path: ShufflePath, RawQuery: query.Encode()}
+	if h.order.Ticket != "" {
+		target.Scheme = "https"
+	}
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, target.String(), nil)
 	if err != nil {
 		return nil, err

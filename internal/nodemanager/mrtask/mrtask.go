@@ -9,11 +9,13 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/signal"
 	"path/filepath"
 	"syscall"
 
+	"example.com/jobtracker/internal/executor"
 	"example.com/jobtracker/internal/mapreduce"
 	"example.com/jobtracker/internal/mapreduce/command"
 )
@@ -22,8 +24,9 @@ import (
 const Arg = "__mapreduce-task"
 
 const (
-	orderFile  = "order.json"
-	reportFile = "report.json"
+	orderFile    = "order.json"
+	reportFile   = "report.json"
+	maxJSONBytes = 16 << 20
 )
 
 // Order is what an attempt's process needs. Its Task has no Stderr.
@@ -35,6 +38,8 @@ type Order struct {
 	KeptRoot string
 	// Routes is as in package transport.
 	Routes map[string]string
+	// Ticket is the job's credential, and NodeCAs the file that vouches for other nodes. Both are empty under --insecure.
+	Ticket, NodeCAs string
 }
 
 // Report is how the attempt went. Fields are only ever added, since a newer node manager may read it.
@@ -52,9 +57,9 @@ func WriteOrder(dir string, order Order) error {
 	return writeJSON(filepath.Join(dir, orderFile), order)
 }
 
-// ReadReport reads what the process left in dir.
+// ReadReport reads what the process left in dir, with the rights of that folder's owner.
 func ReadReport(dir string) (report Report, err error) {
-	err = readJSON(filepath.Join(dir, reportFile), &report)
+	err = executor.As(executor.OwnerOf(dir), func() error { return readJSON(filepath.Join(dir, reportFile), &report) })
 	return report, err
 }
 
@@ -109,10 +114,15 @@ func writeJSON(path string, value any) error {
 	return os.WriteFile(path, data, 0o600)
 }
 
+// readJSON takes only a plain file of a sane size, since the task's own commands can put anything at path.
 func readJSON(path string, value any) error {
-	data, err := os.ReadFile(path)
+	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK, 0)
 	if err != nil {
 		return err
 	}
-	return json.Unmarshal(data, value)
+	defer file.Close()
+	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
+		return errors.Join(fmt.Errorf("%s is not a plain file", path), err)
+	}
+	return json.NewDecoder(io.LimitReader(file, maxJSONBytes)).Decode(value)
 }

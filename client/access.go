@@ -1,0 +1,37 @@
+package client
+
+import (
+	"context"
+
+	"example.com/jobtracker/api"
+	"example.com/jobtracker/api/apiconnect"
+)
+
+// CreateToken makes a token. The response is the only place where its secret ever appears.
+func (c *Client) CreateToken(ctx context.Context, request *api.CreateTokenRequest) (*api.CreateTokenResponse, error) {
+	return call[api.CreateTokenResponse](ctx, c, change, apiconnect.AccessServiceCreateTokenProcedure, request)
+}
+
+// Tokens lists every token for an admin, and for anyone else their own.
+func (c *Client) Tokens(ctx context.Context, request *api.ListTokensRequest) ([]*api.Token, error) {
+	response, err := call[api.ListTokensResponse](ctx, c, read, apiconnect.AccessServiceListTokensProcedure, request)
+	return response.GetTokens(), err
+}
+
+// RevokeTokens revokes one token, or all of a user's, and returns them.
+func (c *Client) RevokeTokens(ctx context.Context, request *api.RevokeTokenRequest) ([]*api.Token, error) {
+	response, err := call[api.RevokeTokenResponse](ctx, c, change, apiconnect.AccessServiceRevokeTokenProcedure, request)
+	return response.GetTokens(), err
+}
+
+// Caller describes this client's own token.
+func (c *Client) Caller(ctx context.Context) (*api.Token, error) {
+	response, err := call[api.GetCallerResponse](ctx, c, read, apiconnect.AccessServiceGetCallerProcedure, &api.GetCallerRequest{})
+	return response.GetToken(), err
+}
+
+// RevokeNode shuts a node's key out for good, and starts its tasks elsewhere.
+func (c *Client) RevokeNode(ctx context.Context, name string) error {
+	_, err := call[api.RevokeNodeResponse](ctx, c, change, apiconnect.AccessServiceRevokeNodeProcedure, &api.RevokeNodeRequest{Name: name})
+	return err
+}

@@ -1,0 +1,124 @@
+package fsm
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"iter"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/statepb"
+)
+
+const (
+	maxTokens   = 50_000
+	maxNodeKeys = 50_000
+	// credentialAfterlife is how long a credential's record outlasts its expiry, for review and against wrong clocks.
+	credentialAfterlife = 30 * 24 * time.Hour
+)
+
+// Token returns a token's record by its ID, or nil.
+func (v *View) Token(id string) *statepb.Token { return v.tokens.get(id) }
+
+// Tokens yields the tokens by ID, revoked ones too. The first admin token is among them only once it is revoked.
+func (v *View) Tokens() iter.Seq[*statepb.Token] { return v.tokens.span("", always) }
+
+// NodeRevoked reports whether a node's ID is shut out.
+func (v *View) NodeRevoked(id string) bool { return v.nodeKeys.get(id).GetRevoked() }
+
+// NodeNeedsFile reports whether a file belongs to a job with a live attempt on a node.
+func (v *View) NodeNeedsFile(nodeID, sha256 string) bool {
+	for key := range v.LiveOnNode(nodeID) {
+		spec := v.jobs.get(key.Job).Profile.Spec
+		if spec.GetArray().GetLines().GetSha256() == sha256 || slices.ContainsFunc(spec.Files, func(f *api.File) bool { return f.Sha256 == sha256 }) {
+			return true
+		}
+	}
+	return false
+}
+
+func (t *txn) longExpired(micros int64) bool {
+	return micros < t.meta.WallMicros-credentialAfterlife.Microseconds()
+}
+
+func (t *txn) createToken(token *statepb.Token) *api.Error {
+	id := token.Info.GetId()
+	if id == "" || t.tokens.get(id) != nil {
+		return refuse(api.Error_CONFLICT, "token %q exists; give each call its own request ID", id)
+	}
+	for _, old := range slices.Collect(t.Tokens()) {
+		if ended := cmp.Or(old.Info.RevokeTime, old.Info.ExpireTime); !old.First && t.longExpired(ended.AsTime().UnixMicro()) {
+			t.tokens.delete(old.Info.Id)
+		}
+	}
+	if t.tokens.len() >= maxTokens {
+		return refuse(api.Error_LIMIT_REACHED, "the cluster knows %d tokens, which is its limit; each is forgotten 30 days after it expires or is revoked", maxTokens)
+	}
+	t.tokens.put(id, token)
+	return nil
+}
+
+func (t *txn) revokeTokens(r *statepb.RevokeTokens) {
+	for _, named := range r.Tokens {
+		token := t.tokens.get(named.Info.GetId())
+		if token == nil && named.First && named.Info != nil {
+			token = named
+		}
+		if token != nil && token.Info.RevokeTime == nil {
+			token = proto.CloneOf(token)
+			token.Info.RevokeTime = timestamppb.New(time.UnixMicro(t.meta.WallMicros))
+			t.tokens.put(token.Info.Id, token)
+		}
+	}
+}
+
+// RevokedNode is the refusal that a revoked node gets.
+func RevokedNode(id string) *api.Error {
+	return refuse(api.Error_DENIED, "node %s has been revoked; to enrol this host afresh, give it an empty data folder", id)
+}
+
+func (t *txn) enrolNode(key *statepb.NodeKey) *api.Error {
+	switch known := t.nodeKeys.get(key.NodeId); {
+	case known.GetRevoked():
+		return RevokedNode(key.NodeId)
+	case known != nil && !bytes.Equal(known.PublicKeySha256, key.PublicKeySha256):
+		return refuse(api.Error_CONFLICT, "node %s has enrolled with another key; if that is lost, give this node manager an empty data folder", key.NodeId)
+	case known == nil:
+		for _, old := range slices.Collect(t.nodeKeys.span("", always)) {
+			if !old.Revoked && t.longExpired(old.ExpireMicros) && t.nodes.get(old.NodeId) == nil {
+				t.nodeKeys.delete(old.NodeId)
+			}
+		}
+		if t.nodeKeys.len() >= maxNodeKeys {
+			return refuse(api.Error_LIMIT_REACHED, "the cluster knows the keys of %d nodes, which is its limit", maxNodeKeys)
+		}
+	}
+	t.nodeKeys.put(key.NodeId, key)
+	return nil
+}
+
+// revokeNode shuts out every key that has had a name, and takes the node out of the ledger.
+func (t *txn) revokeNode(r *api.RevokeNodeRequest) *api.Error {
+	prefix := r.Name + "@"
+	ids := slices.Collect(t.nodeKeys.keys(prefix, func(id string) bool { return strings.HasPrefix(id, prefix) }))
+	node, missing := t.findNode(r.Name)
+	if missing != nil && len(ids) == 0 {
+		return missing
+	}
+	if node != nil {
+		ids = append(ids, node.Info.Id)
+		t.touchNode(node.Info.Id)
+		t.writeOff(node.Info.Id, fmt.Sprintf("node %s was revoked", r.Name))
+		t.forgetNode(node.Info.Id)
+	}
+	for _, id := range ids {
+		t.nodeKeys.put(id, &statepb.NodeKey{NodeId: id, Revoked: true})
+	}
+	return nil
+}

@@ -1,0 +1,110 @@
+package nodemanager
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"example.com/jobtracker/internal/executor"
+	"example.com/jobtracker/internal/nodemanager/account"
+	"example.com/jobtracker/internal/pki"
+)
+
+// passable lets any account through a folder, and none list it.
+const passable = 0o711
+
+// borrowedPrefix begins the name of the folder for tasks whose accounts cannot reach the data folder.
+const borrowedPrefix = "/var/tmp/jobtracker-tasks-"
+
+// isolate prepares to run tasks as other accounts. It does nothing under --insecure.
+func (m *manager) isolate(ctx context.Context) (err error) {
+	if m.keyring == nil {
+		return nil
+	}
+	if m.accounts, err = account.New(ctx, m.cfg.Tasks); err != nil {
+		return err
+	}
+	fallback, err := m.accounts.Fallback(ctx)
+	if err != nil {
+		return err
+	}
+	if fallback.Credential == nil && (os.Geteuid() != 0 || m.cfg.Tasks.FallbackOnly) {
+		m.log.Warn("tasks run as this node manager's own account, so they can read its keys; "+
+			"for users whom you do not trust with those, start it as root with another --task-user", "account", fallback.Name)
+		return nil
+	}
+	m.isolated = true
+	key := filepath.Join(m.cfg.Credentials, pki.KeyFile)
+	if fallback.Credential != nil && executor.As(fallback.Credential, func() error { return mayRead(key) }) == nil {
+		return fmt.Errorf("tasks, which run as %s, could read %s; run 'chown -R root: %s; chmod -R go= %[3]s'", fallback.Name, key, m.cfg.Credentials)
+	}
+	if executor.As(fallback.Credential, func() error { return executor.MayExecute(m.binary) }) != nil {
+		// This names the supervisor's own program, whatever folder that is in.
+		m.binary = "/proc/self/exe"
+	}
+	if m.folders.tasks, err = filepath.EvalSymlinks(m.folders.tasks); err != nil {
+		return err
+	}
+	reachable := func() error { return executor.MayExecute(filepath.Dir(m.folders.tasks)) }
+	if executor.As(fallback.Credential, reachable) != nil {
+		_, random, _ := strings.Cut(m.id, "@")
+		m.folders.tasks = borrowedPrefix + random
+		m.log.Warn("other accounts cannot reach the data folder, so tasks work elsewhere; to keep them in it, run chmod o+x on the folders above it", "folder", m.folders.tasks)
+	}
+	return openToTasks(m.folders.tasks)
+}
+
+func mayRead(path string) error {
+	file, err := os.Open(path)
+	if err == nil {
+		file.Close()
+	}
+	return err
+}
+
+// openToTasks makes a folder passable. It must be root's alone, or its owner could swap what is in it for links.
+func openToTasks(dir string) error {
+	if err := os.Mkdir(dir, passable); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	info, err := os.Lstat(dir)
+	if err != nil {
+		return err
+	}
+	if !info.IsDir() || info.Sys().(*syscall.Stat_t).Uid != 0 {
+		return fmt.Errorf("%s holds the folders of every account's tasks, so it must be a folder that root owns; run chown root: on it", dir)
+	}
+	return os.Chmod(dir, passable)
+}
+
+// openTaskFolders lets tasks reach their own folders, and the socket, whose routes need a ticket.
+func (m *manager) openTaskFolders() error {
+	if !m.isolated {
+		return nil
+	}
+	return errors.Join(openToTasks(m.folders.work("")), openToTasks(m.folders.kept("")), os.Chmod(m.folders.socket(), 0o666))
+}
+
+// accountFor returns the zero Account, which is this process's own with all of its environment, under --insecure.
+func (m *manager) accountFor(ctx context.Context, user string) (account.Account, error) {
+	if m.accounts == nil {
+		return account.Account{}, nil
+	}
+	found, err := m.accounts.For(ctx, user)
+	if err != nil {
+		return found, executor.Fault(err)
+	}
+	return found, nil
+}
+
+// dropBorrowedFolder removes a tasks' folder outside the data folder, if no attempt has left anything in it.
+func (m *manager) dropBorrowedFolder() {
+	if strings.HasPrefix(m.folders.tasks, borrowedPrefix) && os.Remove(m.folders.work("")) == nil && os.Remove(m.folders.kept("")) == nil {
+		os.RemoveAll(m.folders.tasks)
+	}
+}

@@ -16,18 +16,20 @@ import (
 
 var withMutants = flag.Bool("mutants", false, "build faulty copies of the product, and see that the harness catches each")
 
-// mutant is a fault built into a copy of the product, by replacing one piece of one file as it is compiled.
+// mutant is a fault built into a copy of the product, by editing its source on the way to the compiler.
 type mutant struct {
-	name, file, old, new string
+	name string
 	// faults are those that bring it out, and check is the one that must then fail.
 	faults, check string
+	edits         []edit
 }
 
+type edit struct{ file, old, new string }
+
 var mutants = []mutant{
-	{
-		name: "acknowledges before the commit", file: "rpc/service.go",
-		old: "	result, err := c.term.Commit(ctx, command)\n",
-		new: `	hasty, cancel := context.WithTimeout(ctx, 100_000_000)
+	{"acknowledges before the commit", "isolate-leader", "durability", []edit{{
+		"rpc/service.go", "	result, err := c.term.Commit(ctx, command)\n", `
+	hasty, cancel := context.WithTimeout(ctx, 100_000_000)
 	defer cancel()
 	meta := c.Machine.View().Meta()
 	result, err := c.term.Commit(hasty, command)
@@ -35,74 +37,65 @@ var mutants = []mutant{
 		return &statepb.Result{Jobs: []*statepb.JobResult{{Stamp: meta.Stamp, Job: meta.LastJob + 1, State: api.Job_PREP}}}, nil
 	}
 `,
-		faults: "isolate-leader", check: "durability",
-	},
-	{
-		name: "ignores keys", file: "fsm/submit.go",
-		old: "key := v.keys.get(names{user, s.Key}); key != nil", new: "key := v.keys.get(names{user, s.Key}); false",
-		faults: "none", check: "deduplication",
-	},
-	{
-		name: "ignores request IDs", file: "fsm/machine.go",
-		old: `if command.RequestId == "" {`, new: "if command != nil {",
-		faults: "lost-replies", check: "deduplication",
-	},
-	{
-		name: "reads from any server's own copy", file: "rpc/routes.go",
-		old: "ok && stale.GetStale()", new: "ok && stale != nil",
-		faults: "split", check: "linearizability",
-	},
-	{
-		name: "reads without confirming leadership", file: "rpc/routes.go",
-		old: "c.Raft.Barrier(ctx)", new: "ctx.Err()",
-		faults: "pause-leader", check: "linearizability",
-	},
-	{
-		name: "takes the report of an attempt that was written off", file: "fsm/attempt.go",
-		old: "		key, ok := t.FindAttempt(end.GetAttemptId())\n",
-		new: `		key, ok := t.FindAttempt(end.GetAttemptId())
+	}}},
+	{"ignores keys", "none", "deduplication", []edit{
+		{"fsm/submit.go", "key := v.keys.get(names{user, s.Key}); key != nil", "key := v.keys.get(names{user, s.Key}); false"},
+	}},
+	{"ignores request IDs", "lost-replies", "deduplication", []edit{{"fsm/machine.go", `if command.RequestId == "" {`, "if command != nil {"}}},
+	{"reads from any server's own copy", "split", "linearizability", []edit{{"rpc/routes.go", "ok && stale.GetStale()", "ok && stale != nil"}}},
+	{"reads without confirming leadership", "pause-leader", "linearizability", []edit{{"rpc/routes.go", "c.Raft.Barrier(ctx)", "ctx.Err()"}}},
+	// There are two fences: the leader tells a node to drop such attempts, and the state machine ignores their reports.
+	{"takes the report of an attempt that was written off", "lose-node", "one-success", []edit{
+		{"internal/leader/orders.go", " && view.Attempt(key).End == nil {", " {"},
+		{"fsm/attempt.go", "		key, ok := t.FindAttempt(end.GetAttemptId())\n", `
+		key, ok := t.FindAttempt(end.GetAttemptId())
 		if ok && t.Attempt(key).GetEnd().GetOutcome() == api.Attempt_NODE_LOST && end.Outcome == api.Attempt_SUCCEEDED {
 			t.changeJob(key.Job, func(job *statepb.Job) {
 				t.changeTask(job, key.TaskKey, func(task *statepb.Task) { attemptOf(task, key.Number).End = end })
 			})
 		}
-`,
-		faults: "lose-node", check: "one-success",
-	},
-	{
-		name: "leaves keys out of snapshots", file: "fsm/snapshot.go",
-		old: "record.Kind = &statepb.Record_Key{Key: k}; return yield(record)", new: "return true",
-		faults: "snapshot-install", check: "deduplication",
-	},
-	{
-		name: "leaves a field of a job out of snapshots", file: "fsm/snapshot.go",
-		old: "	v.insertJob(job)\n", new: "	job.Status.StartMicros = 0\n	v.insertJob(job)\n",
-		faults: "snapshot-install", check: "replicas",
-	},
+`},
+	}},
+	{"leaves keys out of snapshots", "snapshot-install", "deduplication", []edit{
+		{"fsm/snapshot.go", "record.Kind = &statepb.Record_Key{Key: k}; return yield(record)", "return true"},
+	}},
+	{"loses a field of a job in snapshots", "snapshot-install", "replicas", []edit{
+		{"fsm/snapshot.go", "	v.insertJob(job)\n", "	job.Status.StartMicros = 0\n	v.insertJob(job)\n"},
+	}},
 }
 
-func (m mutant) source(t *testing.T) (path, text string) {
+// sources returns the edited files by their paths.
+func (m mutant) sources(t *testing.T) map[string]string {
 	t.Helper()
-	path, _ = filepath.Abs(filepath.Join("..", m.file))
-	original, err := os.ReadFile(path)
-	if n := strings.Count(string(original), m.old); err != nil || n != 1 {
-		t.Fatalf("the mutant that %s needs this once in %s, and finds it %d times (%v); bring it up to date:\n%s", m.name, m.file, n, err, m.old)
+	sources := map[string]string{}
+	for _, e := range m.edits {
+		path, _ := filepath.Abs(filepath.Join("..", e.file))
+		original, err := os.ReadFile(path)
+		if n := strings.Count(string(original), e.old); err != nil || n != 1 {
+			t.Fatalf("the mutant that %s needs this once in %s, and finds it %d times (%v); bring it up to date:\n%s", m.name, e.file, n, err, e.old)
+		}
+		sources[path] = strings.Replace(string(original), e.old, e.new, 1)
 	}
-	return path, strings.Replace(string(original), m.old, m.new, 1)
+	return sources
 }
 
 func (m mutant) build(t *testing.T) string {
 	t.Helper()
 	dir := t.TempDir()
-	path, text := m.source(t)
-	mutated, overlay, binary := filepath.Join(dir, "mutated.go"), filepath.Join(dir, "overlay.json"), filepath.Join(dir, "jobtracker")
-	replacements, _ := json.Marshal(map[string]any{"Replace": map[string]string{path: mutated}})
-	for name, content := range map[string][]byte{mutated: []byte(text), overlay: replacements} {
-		if err := os.WriteFile(name, content, 0o600); err != nil {
+	write := func(name string, content []byte) string {
+		if err := os.WriteFile(filepath.Join(dir, name), content, 0o600); err != nil {
 			t.Fatal(err)
 		}
+		return filepath.Join(dir, name)
 	}
-	if output, err := exec.Command("go", "build", "-buildvcs=false", "-overlay", overlay, "-o", binary, "../cmd/jobtracker").CombinedOutput(); err != nil {
+	replacements := map[string]string{}
+	for path, text := range m.sources(t) {
+		replacements[path] = write(filepath.Base(path), []byte(text))
+	}
+	overlay, _ := json.Marshal(map[string]any{"Replace": replacements})
+	binary := filepath.Join(dir, "jobtracker")
+	build := exec.Command("go", "build", "-buildvcs=false", "-overlay", write("overlay.json", overlay), "-o", binary, "../cmd/jobtracker")
+	if output, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, output)
 	}
 	return binary
@@ -110,7 +103,7 @@ func (m mutant) build(t *testing.T) string {
 
 func TestMutantsStillMatchTheSource(t *testing.T) {
 	for _, m := range mutants {
-		m.source(t)
+		m.sources(t)
 	}
 }
 

@@ -142,7 +142,8 @@ func record(ctx context.Context, config Config, dir, logs string) (_ *history.Hi
 func (r *run) inflict(ctx context.Context) {
 	defer inBackground(ctx, func(enough context.Context) { r.workload.Run(ctx, enough) }, r.showProgress, r.compareStates)()
 	kinds, _ := fault.Select(r.Faults) // Check has seen them.
-	injector := &fault.Injector{Rig: r.rig, Recorder: r.recorder, Submit: r.workload.Probe, OnStart: func(kind string) { r.latestFault.Store(kind) }}
+	injector := &fault.Injector{Rig: r.rig, Recorder: r.recorder, Submit: r.workload.Probe, Question: r.workload.Question}
+	injector.OnStart = func(kind string) { r.latestFault.Store(kind) }
 	injector.Run(ctx, fault.NewPlan(r.Seed, r.Duration, kinds), r.Duration*3/2+10*time.Second)
 	rig.Sleep(ctx, r.Duration-r.recorder.Now())
 }

@@ -131,11 +131,19 @@ func (s *strike) pause(m *rig.Member, meanwhile func()) error {
 	return m.Resume()
 }
 
+// pauseLeader has reads waiting for the leader as it wakes, in the instant before it learns that it was deposed.
 func pauseLeader(s *strike) error {
 	if err := s.findLeader(); err != nil {
 		return err
 	}
-	return s.pause(s.leader, s.timeFailover)
+	s.Question(s.ctx, s.leader) // to open the connections
+	var asking sync.WaitGroup
+	defer asking.Wait()
+	return s.pause(s.leader, func() {
+		s.timeFailover()
+		asking.Go(func() { s.Question(s.ctx, s.leader) })
+		rig.Sleep(s.ctx, 100*ms)
+	})
 }
 
 func pauseFollower(s *strike) error {

@@ -23,6 +23,8 @@ type Injector struct {
 	Recorder *history.Recorder
 	// Submit makes one submission as a user would, and reports whether it was acknowledged.
 	Submit func(context.Context) bool
+	// Question asks one server, many times at once, about the newest job, and waits for the answers.
+	Question func(context.Context, *rig.Member)
 	// OnStart, if set, is told of each fault as it begins.
 	OnStart func(kind string)
 

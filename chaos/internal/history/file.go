@@ -7,9 +7,12 @@ import (
 	"fmt"
 	"io"
 	"os"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
-// maxBytes bounds a history once unpacked. An hour's run takes under a fifth of it.
+// maxBytes bounds a history once unpacked. The longest run takes a small part of it.
 const maxBytes = 2 << 30
 
 // Save writes the history as gzipped JSON.
@@ -35,6 +38,8 @@ func Load(path string) (*History, error) {
 	} else if _, err := file.Seek(0, io.SeekStart); err != nil {
 		return nil, err
 	}
+	// An editor may have put a byte order mark in front.
+	source = transform.NewReader(source, unicode.BOMOverride(transform.Nop))
 	var h History
 	err = json.NewDecoder(io.LimitReader(source, maxBytes)).Decode(&h)
 	switch {

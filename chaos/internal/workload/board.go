@@ -131,6 +131,15 @@ func (b *board) pick(random *rand.Rand, among func() []*job, toChange bool) (*jo
 	return j, j.id
 }
 
+func (b *board) newest() (*job, string) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if len(b.hot) == 0 {
+		return nil, ""
+	}
+	return b.hot[len(b.hot)-1], b.hot[len(b.hot)-1].id
+}
+
 func (b *board) hotOnes() []*job       { return b.hot }
 func (b *board) workingOnes() []*job   { return b.work }
 func (b *board) retriableOnes() []*job { return b.retriable }

@@ -87,12 +87,16 @@ func (c *caller) someJob(toChange bool) (*job, string) {
 
 func (c *caller) read(ctx context.Context) {
 	if j, id := c.someJob(false); j != nil {
-		_ = c.record(ctx, history.Op{Kind: history.Read, Job: j.name}, func(ctx context.Context, op *history.Op) error {
-			job, err := c.client.Job(ctx, &api.GetJobRequest{Id: id})
-			op.Seen = viewOf(job)
-			return err
-		})
+		c.readJob(ctx, j, id)
 	}
+}
+
+func (c *caller) readJob(ctx context.Context, j *job, id string) {
+	_ = c.record(ctx, history.Op{Kind: history.Read, Job: j.name}, func(ctx context.Context, op *history.Op) error {
+		job, err := c.client.Job(ctx, &api.GetJobRequest{Id: id})
+		op.Seen = viewOf(job)
+		return err
+	})
 }
 
 // list reads a job by searching for its name.

@@ -144,7 +144,7 @@ func (w *Workload) readFinal(ctx context.Context) (final history.Final, err erro
 		if err != nil {
 			return final, err
 		}
-		record, err := w.readJob(ctx, job)
+		record, err := w.describe(ctx, job)
 		if err != nil {
 			return final, err
 		}
@@ -165,7 +165,7 @@ func (w *Workload) readFinal(ctx context.Context) (final history.Final, err erro
 	return final, err
 }
 
-func (w *Workload) readJob(ctx context.Context, job *api.Job) (record history.Job, err error) {
+func (w *Workload) describe(ctx context.Context, job *api.Job) (record history.Job, err error) {
 	record = history.Job{ID: job.GetId(), Name: job.GetName(), JobView: *viewOf(job), Why: job.GetDiagnostics() + job.GetSchedulingInfo()}
 	if job.GetKind() == "streaming" {
 		if record.Output, err = readOutput(w.path("output", job.GetName())); err != nil {

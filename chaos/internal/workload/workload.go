@@ -123,6 +123,21 @@ func (w *Workload) Probe(ctx context.Context) bool {
 	return w.prober.submit(ctx, w.prober.newJob(paper))
 }
 
+// Question asks one server, many times at once, about the newest job, and waits for the answers.
+func (w *Workload) Question(ctx context.Context, server *rig.Member) {
+	const questions = 8
+	j, id := w.board.newest()
+	if j == nil {
+		return
+	}
+	var asking sync.WaitGroup
+	for i := range questions {
+		c := &caller{Workload: w, name: fmt.Sprintf("questioner-%d-%s", i, server.Name), client: server.Direct(), limit: time.Second}
+		asking.Go(func() { c.readJob(ctx, j, id) })
+	}
+	asking.Wait()
+}
+
 var actions = []struct {
 	weight int
 	do     func(*caller, context.Context)

@@ -49,6 +49,9 @@ func (v *View) NodeNamed(name string) *Node { return v.nodes.get(v.nodeNames.get
 // Nodes yields the nodes by ID.
 func (v *View) Nodes() iter.Seq[*Node] { return v.nodes.span("", always) }
 
+// NodeCount counts the nodes, lost and gone ones too.
+func (v *View) NodeCount() int { return v.nodes.len() }
+
 // Capacity returns what the present nodes have, with the cluster's own counts.
 func (v *View) Capacity() resource.Amount { return v.sums.present.Plus(v.queues.counts, 1) }
 

@@ -3,6 +3,7 @@ package leader
 import (
 	"context"
 	"errors"
+	"math/rand/v2"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -42,7 +43,7 @@ func (s *session) sendOrders(ctx context.Context, hello *wirepb.Hello) error {
 	for _, id := range hello.KeptJobIds {
 		known.keeps[id] = true
 	}
-	heartbeat := time.NewTicker(heartbeatEvery)
+	heartbeat := time.NewTimer(heartbeatEvery)
 	defer heartbeat.Stop()
 	for beat := true; ; {
 		if node := view.Node(s.info.Id); node != nil && node.State == statepb.Node_LEFT {
@@ -58,9 +59,14 @@ func (s *session) sendOrders(ctx context.Context, hello *wirepb.Hello) error {
 		}
 		if beat || len(orders.Start)+len(orders.Stop)+len(orders.Acknowledged) > 0 {
 			orders.Epoch, orders.Term, orders.Index = view.Meta().Epoch, s.term.number, view.Meta().Index
+			orders.Pace = int32(paceOf(view))
 			if err := s.stream.Send(orders); err != nil {
 				return err
 			}
+		}
+		if beat {
+			// Spread out, or the streams that one failover opened would beat together for ever.
+			heartbeat.Reset(heartbeatEvery*paceOf(view) - rand.N(heartbeatEvery*paceOf(view)/4))
 		}
 		select {
 		case <-ctx.Done():

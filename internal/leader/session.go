@@ -19,12 +19,19 @@ import (
 const (
 	heartbeatEvery = 500 * time.Millisecond
 	streamSilence  = 3 * time.Second
+	// Those two are longer by a step for every nodesPerPace nodes.
+	nodesPerPace = 500
+	maxPace      = 20
 	// namesakePatience is how long into a term a node has to claim its name before another may take it.
 	namesakePatience = 3 * time.Second
 )
 
 // ErrTermOver ends a stream when this server stops leading.
 var ErrTermOver = errors.New("this server no longer leads")
+
+func paceOf(view *fsm.View) time.Duration {
+	return time.Duration(min(1+view.NodeCount()/nodesPerPace, maxPace))
+}
 
 // Refusal is a reason, for a node manager to show, why it cannot join.
 type Refusal struct{ Detail *api.Error }
@@ -92,7 +99,8 @@ func (t *Term) ServeNode(ctx context.Context, stream Stream) error {
 	var workers sync.WaitGroup
 	defer workers.Wait()
 	defer end(nil)
-	silence := time.AfterFunc(streamSilence, func() { end(fmt.Errorf("the node was silent for %s", streamSilence)) })
+	patience := func() time.Duration { return streamSilence * paceOf(t.Machine.View()) }
+	silence := time.AfterFunc(patience(), func() { end(errors.New("the node fell silent")) })
 	defer silence.Stop()
 	workers.Go(func() {
 		select {
@@ -112,11 +120,11 @@ func (t *Term) ServeNode(ctx context.Context, stream Stream) error {
 	if err := t.register(ctx, hello); err != nil {
 		return err
 	}
-	silence.Reset(streamSilence)
+	silence.Reset(patience())
 	s := &session{term: t, info: hello.Node, stream: stream, end: end, problem: hello.Problem, changed: make(chan struct{}, 1), uncommitted: make(chan struct{}, 1)}
 	t.attach(s)
 	defer t.detach(s)
-	workers.Go(func() { end(s.receive(func() { silence.Reset(streamSilence) })) })
+	workers.Go(func() { end(s.receive(func() { silence.Reset(patience()) })) })
 	workers.Go(func() { end(s.commitReports(ctx)) })
 	end(s.sendOrders(ctx, hello))
 	if err := context.Cause(ctx); !errors.Is(err, errLeft) {

@@ -3,7 +3,6 @@ package nodemanager
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"maps"
 	"slices"
@@ -35,7 +34,7 @@ var callOptions = connect.WithClientOptions(connect.WithAcceptCompression("gzip"
 
 var (
 	errStaleLeader = errors.New("its orders are older than some already obeyed")
-	errSilent      = fmt.Errorf("it was silent for %s", dropAfter)
+	errSilent      = errors.New("it fell silent")
 )
 
 // stream is what the node has to say on one session. manager.mu guards it.
@@ -65,6 +64,8 @@ type link struct {
 	gossiped func() (servers []string, members int)
 	// nudged says that there may be a new leader.
 	nudged chan struct{}
+	// pace is the latest from a leader.
+	pace atomic.Int32
 
 	mu        sync.Mutex
 	heard     []string // the servers that the last one asked knew
@@ -164,7 +165,14 @@ type session struct {
 	answered atomic.Bool
 }
 
-func (s *session) silence() time.Duration { return time.Since(s.began) - time.Duration(s.heard.Load()) }
+// paced shortens a time that has passed, for comparing it with the timers of a small cluster.
+func (s *session) paced(d time.Duration) time.Duration {
+	return d / time.Duration(max(s.link.pace.Load(), 1))
+}
+
+func (s *session) silence() time.Duration {
+	return s.paced(time.Since(s.began) - time.Duration(s.heard.Load()))
+}
 
 // run returns why the session ended, and its successor if it found one.
 func (s *session) run(ctx context.Context, goroutines *sync.WaitGroup) (leader, error) {
@@ -252,6 +260,7 @@ func (s *session) receive(call *sessionCall, out *stream, accepted chan<- struct
 			return errSilent
 		}
 		s.heard.Store(int64(time.Since(s.began)))
+		s.link.pace.Store(orders.Pace)
 		if err := s.link.m.obey(out, orders); err != nil {
 			return err
 		}
@@ -274,7 +283,7 @@ func (s *session) send(ctx context.Context, call *sessionCall, out *stream, hell
 		case <-out.wake:
 		case <-tick.C:
 		}
-		message := s.link.m.nextMessage(out, time.Since(lastBeat))
+		message := s.link.m.nextMessage(out, s.paced(time.Since(lastBeat)))
 		if message == nil {
 			continue
 		}

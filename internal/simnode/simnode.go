@@ -39,6 +39,7 @@ type Node struct {
 
 	// attempts holds the end of each attempt that is not acknowledged, or nil while it runs.
 	attempts map[string]*statepb.AttemptEnd
+	pace     time.Duration
 }
 
 // NewClient returns a client for nodes of an --insecure cluster. Many may share one.
@@ -60,7 +61,7 @@ func (n *Node) Run(ctx context.Context) {
 func (n *Node) session(ctx context.Context, address string) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	silence := time.AfterFunc(streamSilence, cancel)
+	silence := time.AfterFunc(streamSilence*max(n.pace, 1), cancel)
 	defer silence.Stop()
 	stream, err := wirepbconnect.NewLedgerServiceClient(n.Client, "http://"+address).Session(ctx)
 	if err != nil {
@@ -77,9 +78,10 @@ func (n *Node) session(ctx context.Context, address string) error {
 		if err != nil {
 			return errors.Join(err, stream.CloseResponse())
 		}
-		silence.Reset(streamSilence)
+		n.pace = time.Duration(orders.Pace)
+		silence.Reset(streamSilence * n.pace)
 		// The leader's own heartbeats set the pace of the node's.
-		if ended := n.obey(orders); len(ended) > 0 || time.Since(sent) > heartbeatEvery*3/4 {
+		if ended := n.obey(orders); len(ended) > 0 || time.Since(sent) > heartbeatEvery*n.pace/2 {
 			if err := stream.Send(&wirepb.NodeMessage{Ended: ended}); err != nil {
 				return errors.Join(err, stream.CloseResponse())
 			}

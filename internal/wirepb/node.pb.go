@@ -308,8 +308,11 @@ type Orders struct {
 	Acknowledged []string `protobuf:"bytes,9,rep,name=acknowledged,proto3" json:"acknowledged,omitempty"`
 	// Jobs whose kept output can go.
 	ReleasedJobIds []string `protobuf:"bytes,10,rep,name=released_job_ids,json=releasedJobIds,proto3" json:"released_job_ids,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Both sides' heartbeats, and their patience, are this many times longer. It grows with the
+	// cluster, so that heartbeats cost a leader no more for 10,000 nodes than for 500.
+	Pace          int32 `protobuf:"varint,11,opt,name=pace,proto3" json:"pace,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Orders) Reset() {
@@ -410,6 +413,13 @@ func (x *Orders) GetReleasedJobIds() []string {
 		return x.ReleasedJobIds
 	}
 	return nil
+}
+
+func (x *Orders) GetPace() int32 {
+	if x != nil {
+		return x.Pace
+	}
+	return 0
 }
 
 type JobInfo struct {
@@ -978,7 +988,7 @@ const file_jobtracker_wire_v1_node_proto_rawDesc = "" +
 	"\n" +
 	"attempt_id\x18\x01 \x01(\tR\tattemptId\x12\x1a\n" +
 	"\bfraction\x18\x02 \x01(\x01R\bfraction\x12\x16\n" +
-	"\x06status\x18\x03 \x01(\tR\x06status\"\xd6\x02\n" +
+	"\x06status\x18\x03 \x01(\tR\x06status\"\xea\x02\n" +
 	"\x06Orders\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x12\n" +
 	"\x04term\x18\x02 \x01(\x04R\x04term\x12\x14\n" +
@@ -990,7 +1000,8 @@ const file_jobtracker_wire_v1_node_proto_rawDesc = "" +
 	"\x04stop\x18\b \x03(\v2\x18.jobtracker.wire.v1.StopR\x04stop\x12\"\n" +
 	"\facknowledged\x18\t \x03(\tR\facknowledged\x12(\n" +
 	"\x10released_job_ids\x18\n" +
-	" \x03(\tR\x0ereleasedJobIds\"\x87\x01\n" +
+	" \x03(\tR\x0ereleasedJobIds\x12\x12\n" +
+	"\x04pace\x18\v \x01(\x05R\x04pace\"\x87\x01\n" +
 	"\aJobInfo\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04user\x18\x02 \x01(\tR\x04user\x12\x14\n" +

@@ -33,6 +33,9 @@ func (v *View) UserAccounts(queue string) iter.Seq2[string, Account] {
 }
 
 func (v *View) charge(queue, user string, change Account, sign int64) {
+	if change.RunningJobs == 0 && change.WaitingJobs == 0 && change.Used.IsZero() {
+		return
+	}
 	add := func(key names) {
 		if account := v.accounts.get(key).Plus(change, sign); account.RunningJobs == 0 && account.WaitingJobs == 0 {
 			v.accounts.delete(key)

@@ -33,6 +33,8 @@ func (v *View) Derived() string {
 	return b.String()
 }
 
+func (p place) String() string { return fmt.Sprint(*p.shape, p.job, p.priority) }
+
 func dump[K, V any](w io.Writer, name string, t table[K, V]) {
 	for key, value := range t.all() {
 		fmt.Fprintln(w, name, key, value)

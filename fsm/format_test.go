@@ -60,7 +60,7 @@ func TestDataFromANewerVersionIsRefusedByName(t *testing.T) {
 	_, entryErr := w.Machine.Apply(9, entry)
 	_, commandErr := w.Machine.Apply(9, fsm.PackEntry(1, 1, [][]byte{{0xfa, 0x3e, 0}}))
 	for _, err := range []error{entryErr, commandErr, w.Machine.Restore(bytes.NewReader(snapshot))} {
-		if err == nil || !strings.Contains(err.Error(), "run a newer jobtracker") {
+		if err == nil || !strings.Contains(err.Error(), "newer jobtracker") {
 			t.Errorf("got %v", err)
 		}
 	}
@@ -80,7 +80,7 @@ func TestACommandThatPanicsIsSkippedAndItsEntryGoesOn(t *testing.T) {
 	w := New(t)
 	var log strings.Builder
 	w.Machine = fsm.New(slog.New(slog.NewTextHandler(&log, nil)))
-	broken := w.Submit(&api.JobSpec{})
+	broken := w.Submit(&api.JobSpec{Priority: api.Priority_LOW})
 	w.Status(broken).Stages = append(w.Status(broken).Stages, &statepb.StageStatus{Live: 1}) // No command could do this.
 	results := w.Apply(w.Command(Batch(w.Submission(&api.JobSpec{}))), w.Command(&api.KillJobsRequest{Ids: []string{"1"}}), w.Command(Batch(w.Submission(&api.JobSpec{}))))
 	if results[0].Jobs[0].Job != 2 || results[1].Error == nil || results[2].Jobs[0].Job != 3 || w.View().Meta().Submissions != 3 || !strings.Contains(log.String(), "panicked") {

@@ -39,7 +39,9 @@ func (f footprint) account() Account {
 
 // reindexJob replaces one footprint of a job with another. The zero footprint is that of no job.
 func (v *View) reindexJob(profile *statepb.JobProfile, before, after footprint) {
-	sameAccount := before.queue == after.queue && before.state == after.state && before.used.Equal(after.used)
+	if before.queue == after.queue {
+		v.charge(after.queue, profile.User, after.account().Plus(before.account(), -1), +1)
+	}
 	for i, f := range [2]footprint{before, after} {
 		sign := int64(2*i - 1)
 		if f.state == api.Job_STATE_UNSPECIFIED {
@@ -48,12 +50,13 @@ func (v *View) reindexJob(profile *statepb.JobProfile, before, after footprint) 
 		}
 		v.sums.jobsByState[f.state] += sign
 		v.sums.retainedBytes += sign * f.retainedBytes
-		if !sameAccount && !f.state.Ended() {
+		if before.queue != after.queue {
 			v.charge(f.queue, profile.User, f.account(), sign)
 		}
 		if before.waiting != after.waiting && f.waiting.Job != 0 {
-			v.line.mark(f.waiting, sign)
-			v.shapes.mark(f.waiting, sign)
+			key := place{v.interner.shape(f.waiting.Shape), f.waiting.Job, f.waiting.Priority}
+			v.line.mark(key, sign)
+			v.shapes.mark(key, sign)
 		}
 		if f.state.Ended() {
 			v.finished.mark(numberedJob{uint64(f.finishedAt), profile.Seq}, sign)
@@ -63,6 +66,7 @@ func (v *View) reindexJob(profile *statepb.JobProfile, before, after footprint) 
 }
 
 func (v *View) insertJob(job *statepb.Job) {
+	v.interner.job(job)
 	v.jobs.put(job.Profile.Seq, job)
 	v.reindexJob(job.Profile, footprint{}, footprintOf(job))
 	v.indexAwaited(job, +1)

@@ -37,14 +37,17 @@ type View struct {
 	byUser     set[userJob]
 	dependents set[numberedJob]
 	finished   set[numberedJob]
-	line       set[Waiting]
-	shapes     set[Waiting]
+	line       set[place]
+	shapes     set[place]
 	ready      set[TaskKey]
 	live       set[AttemptKey]
 	liveOnNode set[nodeAttempt]
 	outputs    set[nodeAttempt]
 	timers     set[timer]
 	expiries   set[timer]
+
+	// interner is used only by the goroutine that writes.
+	interner *interner
 }
 
 type sums struct {
@@ -59,6 +62,7 @@ func newView() *View {
 	return &View{
 		meta:         &statepb.Meta{ClusterVersion: firstVersion, Epoch: 1},
 		queues:       queues,
+		interner:     &interner{},
 		nodes:        newTable[string, *Node](strings.Compare),
 		jobs:         newTable[uint64, *statepb.Job](cmp.Compare),
 		tasks:        newTable[TaskKey, *statepb.Task](compareTasks),
@@ -76,8 +80,8 @@ func newView() *View {
 		byUser:       newTable[userJob, struct{}](compareUserJobs),
 		dependents:   newTable[numberedJob, struct{}](compareNumberedJobs),
 		finished:     newTable[numberedJob, struct{}](compareNumberedJobs),
-		line:         newTable[Waiting, struct{}](compareInLine),
-		shapes:       newTable[Waiting, struct{}](compareByShape),
+		line:         newTable[place, struct{}](compareInLine),
+		shapes:       newTable[place, struct{}](compareByShape),
 		ready:        newTable[TaskKey, struct{}](compareTasks),
 		live:         newTable[AttemptKey, struct{}](compareAttempts),
 		liveOnNode:   newTable[nodeAttempt, struct{}](compareNodeAttempts),

@@ -6,7 +6,6 @@ import (
 	"hash/fnv"
 	"iter"
 	"math"
-	"strings"
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/statepb"
@@ -30,29 +29,54 @@ type Waiting struct {
 	Priority api.Priority
 }
 
-// Before orders one user's jobs by priority, then age.
-func (w Waiting) Before(other Waiting) bool { return compareRank(w, other) < 0 }
+// place is a Waiting as the indexes hold it, with a shape that many share.
+type place struct {
+	shape    *Shape
+	job      uint64
+	priority api.Priority
+}
 
-func compareRank(a, b Waiting) int {
-	return cmp.Or(cmp.Compare(b.Priority, a.Priority), cmp.Compare(a.Job, b.Job))
+func (w Waiting) place() place { return place{&w.Shape, w.Job, w.Priority} }
+
+func (p place) waiting(found bool) (Waiting, bool) {
+	if !found {
+		return Waiting{}, false
+	}
+	return Waiting{*p.shape, p.job, p.priority}, true
+}
+
+// Before orders one user's jobs by priority, then age.
+func (w Waiting) Before(other Waiting) bool {
+	return compareRank(place{nil, w.Job, w.Priority}, place{nil, other.Job, other.Priority}) < 0
+}
+
+func compareRank(a, b place) int {
+	if a.priority != b.priority {
+		return cmp.Compare(b.priority, a.priority)
+	}
+	return cmp.Compare(a.job, b.job)
 }
 
 func compareOwner(a, b *Shape) int {
-	if c := strings.Compare(a.Queue, b.Queue); c != 0 {
-		return c
+	if a == b {
+		return 0
 	}
-	return strings.Compare(a.User, b.User)
+	return compareNames(names{a.Queue, a.User}, names{b.Queue, b.User})
 }
 
-func compareInLine(a, b Waiting) int {
-	if c := compareOwner(&a.Shape, &b.Shape); c != 0 {
+func compareInLine(a, b place) int {
+	if c := compareOwner(a.shape, b.shape); c != 0 {
 		return c
 	}
 	return compareRank(a, b)
 }
 
-func compareByShape(a, b Waiting) int {
-	if c := compareOwner(&a.Shape, &b.Shape); c != 0 {
+func compareByShape(x, y place) int {
+	a, b := x.shape, y.shape
+	if a == b {
+		return compareRank(x, y)
+	}
+	if c := compareOwner(a, b); c != 0 {
 		return c
 	}
 	if a.Started != b.Started {
@@ -61,7 +85,12 @@ func compareByShape(a, b Waiting) int {
 		}
 		return 1
 	}
-	return cmp.Or(cmp.Compare(a.Other, b.Other), cmp.Compare(a.MilliCPU, b.MilliCPU), cmp.Compare(a.Memory, b.Memory), compareRank(a, b))
+	return cmp.Or(cmp.Compare(a.Other, b.Other), cmp.Compare(a.MilliCPU, b.MilliCPU), cmp.Compare(a.Memory, b.Memory), compareRank(x, y))
+}
+
+func seekWaiting(index set[place], from Waiting) (Waiting, bool) {
+	found, ok := index.seek(from.place())
+	return found.waiting(ok)
 }
 
 // WaitingOf returns a job's place in line, if it has tasks to place.
@@ -95,8 +124,8 @@ func frontOfLine(queue, user string) Waiting {
 // WaitingUsers yields the first in line of each user who has tasks to place, by queue and user.
 func (v *View) WaitingUsers() iter.Seq[Waiting] {
 	return func(yield func(Waiting) bool) {
-		for w, ok := v.line.first(); ok && yield(w); {
-			w, ok = v.line.seek(frontOfLine(w.Queue, w.User+"\x00"))
+		for w, ok := seekWaiting(v.line, frontOfLine("", "")); ok && yield(w); {
+			w, ok = seekWaiting(v.line, frontOfLine(w.Queue, w.User+"\x00"))
 		}
 	}
 }
@@ -104,13 +133,13 @@ func (v *View) WaitingUsers() iter.Seq[Waiting] {
 // NextInLine returns the same user's next job in the same queue, by priority and age.
 func (v *View) NextInLine(w Waiting) (Waiting, bool) {
 	w.Job++
-	next, ok := v.line.seek(w)
+	next, ok := seekWaiting(v.line, w)
 	return next, ok && compareOwner(&next.Shape, &w.Shape) == 0
 }
 
 // NextOfShape is NextInLine among the jobs of one shape. It starts after a place in line, which may be of another shape.
 func (v *View) NextOfShape(shape Shape, after Waiting) (Waiting, bool) {
-	next, ok := v.shapes.seek(Waiting{shape, after.Job + 1, after.Priority})
+	next, ok := seekWaiting(v.shapes, Waiting{shape, after.Job + 1, after.Priority})
 	return next, ok && next.Shape == shape
 }
 
@@ -123,7 +152,7 @@ func (v *View) FirstOfShape(shape Shape) (Waiting, bool) {
 // first. Visit returns whether to go on to the shapes that differ only by more memory, and whether to go on at all.
 func (v *View) Shapes(queue, user string, visit func(Waiting) (larger, more bool)) {
 	for from := frontOfLine(queue, user); ; {
-		w, ok := v.shapes.seek(from)
+		w, ok := seekWaiting(v.shapes, from)
 		if !ok || compareOwner(&w.Shape, &from.Shape) != 0 {
 			return
 		}

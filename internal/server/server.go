@@ -185,6 +185,7 @@ func (s *server) serve(ctx context.Context, handler http.Handler) error {
 	parts.Go(func() { failed <- web.Serve(s.port.HTTPListener()) })
 	parts.Go(func() { s.metrics.Listener().Run(background, s.machine, s.Log) })
 	parts.Go(func() { s.keepFiles(background) })
+	parts.Go(func() { tuneHeap(background) })
 	parts.Go(func() { s.followCredentials(background) })
 	parts.Go(func() { failed <- s.runGossip(background) })
 	parts.Go(func() { failed <- s.yieldToSuccessor(background) })

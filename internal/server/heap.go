@@ -1,0 +1,43 @@
+package server
+
+import (
+	"context"
+	"os"
+	"runtime/debug"
+	"runtime/metrics"
+	"time"
+)
+
+const (
+	// Below idleHeap the collector keeps its default, so that an idle server stays small.
+	idleHeap = 8 << 20
+	// headroom is the garbage allowed between collections, within the bounds on its percentage of the live heap.
+	headroom               = 128 << 20
+	minPercent, maxPercent = 70, 400
+)
+
+// tuneHeap makes this process collect garbage less often while its state is small and busy, and keep less
+// of it while the state is large, until ctx ends. GOGC in the environment turns it off.
+func tuneHeap(ctx context.Context) {
+	if os.Getenv("GOGC") != "" {
+		return
+	}
+	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
+	ticker := time.NewTicker(250 * time.Millisecond)
+	defer ticker.Stop()
+	for current := uint64(100); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		}
+		percent := uint64(100)
+		if metrics.Read(live); live[0].Value.Uint64() > idleHeap {
+			percent = min(max(100*headroom/live[0].Value.Uint64(), minPercent), maxPercent)
+		}
+		if percent != current {
+			current = percent
+			debug.SetGCPercent(int(percent))
+		}
+	}
+}

@@ -1,0 +1,104 @@
+package admission
+
+import (
+	"errors"
+	"fmt"
+	"hash/maphash"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+func fill(g *Gate, class Class, user string, bytes int64) (passes []Pass, refusal *Refusal) {
+	for {
+		pass, refusal := g.Enter(class, user, bytes)
+		if refusal != nil {
+			return passes, refusal
+		}
+		passes = append(passes, pass)
+	}
+}
+
+// stranger returns a user who does not share another's slot.
+func stranger(g *Gate, of string) string {
+	for i := 0; ; i++ {
+		if name := fmt.Sprint("analyst", i); maphash.String(g.seed, name)%userSlots != maphash.String(g.seed, of)%userSlots {
+			return name
+		}
+	}
+}
+
+func TestOneUserLeavesRoomForOthersAndForOtherClasses(t *testing.T) {
+	g := New(DefaultUserRate)
+	own, refusal := fill(g, Change, "etl", 50)
+	if len(own) != 6144 || !strings.Contains(refusal.Message, "user etl") || refusal.RetryAfter <= 0 {
+		t.Fatalf("one user got %d places, then %+v", len(own), refusal)
+	}
+	others, refusal := fill(g, Change, stranger(g, "etl"), 50)
+	if len(others) != 2048 || !strings.Contains(refusal.Message, "this server has") {
+		t.Fatalf("another got %d places, then %+v", len(others), refusal)
+	}
+	for _, class := range []Class{Control, Status, Read} {
+		if _, refusal := g.Enter(class, "etl", 50); refusal != nil {
+			t.Errorf("class %d is refused: %v", class, refusal)
+		}
+	}
+	for _, pass := range append(own, others...) {
+		pass.Leave()
+	}
+	if load := g.Loads()[Change]; load.Taken != 0 || load.Refused != 2 {
+		t.Errorf("afterwards: %+v", load)
+	}
+	if large, _ := fill(g, Change, "etl", 4<<20); len(large) != 6 {
+		t.Errorf("%d of the largest requests are taken at once, want 6", len(large))
+	}
+}
+
+func TestTheRateHoldsAndItsTimeToRetryIsEnough(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := New(10)
+		burst, refusal := fill(g, Read, "etl", 0)
+		if len(burst) != 10 || !strings.Contains(refusal.Message, "10 calls a second") {
+			t.Fatalf("a burst of %d, then %+v", len(burst), refusal)
+		}
+		if _, refusal := g.Enter(Control, "etl", 0); refusal != nil {
+			t.Errorf("a kill is refused: %v", refusal)
+		}
+		time.Sleep(refusal.RetryAfter)
+		if _, refusal := g.Enter(Read, "etl", 0); refusal != nil {
+			t.Errorf("after the time to retry: %v", refusal)
+		}
+		time.Sleep(time.Hour)
+		if saved, _ := fill(g, Read, "etl", 0); len(saved) != 10 {
+			t.Errorf("an idle hour saved up %d calls, want 10", len(saved))
+		}
+	})
+}
+
+func TestACallThatGetsNoTurnIsRefused(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := New(DefaultUserRate)
+		for range cap(g.turns) {
+			if err := g.TakeTurn(t.Context(), List); err != nil {
+				t.Fatal(err)
+			}
+		}
+		if _, refused := errors.AsType[*Refusal](g.TakeTurn(t.Context(), List)); !refused {
+			t.Fatal("a call got a turn beyond the limit")
+		}
+		time.AfterFunc(time.Second, g.EndTurn)
+		if err := g.TakeTurn(t.Context(), List); err != nil {
+			t.Errorf("a turn that ended was not passed on: %v", err)
+		}
+	})
+}
+
+func BenchmarkEnterAndLeave(b *testing.B) {
+	g := New(1e9)
+	for b.Loop() {
+		if pass, refusal := g.Enter(Change, "etl", 50); refusal == nil {
+			pass.Leave()
+		}
+	}
+}

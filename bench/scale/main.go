@@ -93,6 +93,12 @@ func (r *rig) addNodes(ctx context.Context, count int, cpus float64) error {
 		node := &simnode.Node{Name: fmt.Sprint("sim", i), ClusterID: server.ClusterId, Finder: finder, Capacity: &api.Resources{Cpus: cpus}, Client: connection}
 		r.fleet = append(r.fleet, node)
 		r.nodes.Go(func() { node.Run(ctx) })
+		// A hundred at a time, as machines boot.
+		if i%nodesPerConnection == nodesPerConnection-1 {
+			if err := until(ctx, node.Connected.Load); err != nil {
+				return err
+			}
+		}
 	}
 	return r.awaitNodes(ctx)
 }

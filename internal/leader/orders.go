@@ -57,12 +57,14 @@ func (s *session) sendOrders(ctx context.Context, hello *wirepb.Hello) error {
 		if full := known.update(view, s.info, orders); full {
 			wake(s.changed)
 		}
-		if beat || len(orders.Start)+len(orders.Stop)+len(orders.Acknowledged) > 0 {
+		// In a large cluster, acknowledgements wait for a message that has to go anyway.
+		if beat || len(orders.Start)+len(orders.Stop) > 0 || len(orders.Acknowledged) > 0 && paceOf(view) == 1 {
 			orders.Epoch, orders.Term, orders.Index = view.Meta().Epoch, s.term.number, view.Meta().Index
 			orders.Pace = int32(paceOf(view))
 			if err := s.stream.Send(orders); err != nil {
 				return err
 			}
+			orders = &wirepb.Orders{}
 		}
 		if beat {
 			// Spread out, or the streams that one failover opened would beat together for ever.
@@ -78,7 +80,7 @@ func (s *session) sendOrders(ctx context.Context, hello *wirepb.Hello) error {
 		}
 		// In this order, so that no attempt is acknowledged while the view still has it live.
 		s.mu.Lock()
-		orders, s.acknowledged = &wirepb.Orders{Acknowledged: s.acknowledged}, nil
+		orders.Acknowledged, s.acknowledged = append(orders.Acknowledged, s.acknowledged...), nil
 		s.mu.Unlock()
 		view = s.term.Machine.View()
 	}

@@ -102,12 +102,10 @@ func (t *Term) ServeNode(ctx context.Context, stream Stream) error {
 	patience := func() time.Duration { return streamSilence * paceOf(t.Machine.View()) }
 	silence := time.AfterFunc(patience(), func() { end(errors.New("the node fell silent")) })
 	defer silence.Stop()
-	workers.Go(func() {
-		select {
-		case <-t.Done():
-			end(ErrTermOver)
-		case <-ctx.Done():
-		}
+	defer context.AfterFunc(t.ctx, func() { end(ErrTermOver) })()
+	workers.Add(1)
+	context.AfterFunc(ctx, func() {
+		defer workers.Done()
 		stream.Interrupt()
 	})
 

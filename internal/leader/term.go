@@ -9,6 +9,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"runtime"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -186,11 +187,6 @@ func (t *Term) spreadChanges(ctx context.Context) {
 				changes.Jobs = append(changes.Jobs, seq)
 			}
 		}
-		for _, id := range changes.Nodes {
-			if s := t.sessions[id]; s != nil {
-				wake(s.changed)
-			}
-		}
 		for _, seq := range changes.Jobs {
 			if waiters := t.jobWaiters[seq]; waiters != nil {
 				close(waiters)
@@ -198,6 +194,15 @@ func (t *Term) spreadChanges(ctx context.Context) {
 			}
 		}
 		t.mu.Unlock()
+		for i, id := range changes.Nodes {
+			if s := t.session(id); s != nil {
+				wake(s.changed)
+			}
+			// Thousands of streams made runnable at once would queue ahead of Raft's heartbeats.
+			if i%64 == 63 {
+				runtime.Gosched()
+			}
+		}
 	}
 }
 

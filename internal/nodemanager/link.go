@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"maps"
+	"math/rand/v2"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -135,6 +136,10 @@ func (l *link) run(ctx context.Context) {
 		}
 		if s.answered.Load() {
 			l.m.log.Info("lost the leader", "leader", s.leader.address, "reason", err)
+			select {
+			case <-ctx.Done():
+			case <-time.After(rand.N(time.Duration(max(l.pace.Load()-1, 0))*wirepb.ReturnSpread + 1)):
+			}
 		}
 		if s.leader != last || time.Since(s.began) > dropAfter {
 			failures, last = 0, s.leader

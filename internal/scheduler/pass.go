@@ -9,8 +9,13 @@ import (
 	"example.com/jobtracker/internal/statepb"
 )
 
-// avoidFor is how long a retry waits for a node other than those that it failed on.
-const avoidFor = 30_000
+const (
+	// avoidFor is how long a retry waits for a node other than those that it failed on.
+	avoidFor = 30_000
+	// spreadWidth is how many nodes a pass spreads its tasks over. After that it fills one node
+	// at a time, since each node that gets any costs a message.
+	spreadWidth = 64
+)
 
 // pass is the state as it would be after the placements made so far.
 type pass struct {
@@ -224,7 +229,9 @@ func (p *pass) find(c *candidate, allowed func(*slot) bool) *slot {
 			continue
 		}
 		if c.need.GPUs > 0 || s.free.GPUs <= 0 {
-			p.nextNode = i + 1
+			if p.nextNode = i; len(p.slots) <= spreadWidth || len(p.proposal.Placements) < spreadWidth {
+				p.nextNode++
+			}
 			return s
 		}
 		if lastResort == nil || s.free.MilliCPU > lastResort.free.MilliCPU {

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"math/rand/v2"
 	"net/http"
 	"slices"
 	"sync/atomic"
@@ -53,7 +54,9 @@ func NewClient() *http.Client {
 func (n *Node) Run(ctx context.Context) {
 	n.attempts = map[string]*statepb.AttemptEnd{}
 	for ctx.Err() == nil {
-		_ = n.session(ctx, n.Finder.leaderSince(ctx, time.Now())) // Any end is a reason to look again.
+		// As real nodes do, those of a large cluster spread their return over some seconds.
+		time.Sleep(rand.N(max(n.pace-1, 0)*wirepb.ReturnSpread + 1))
+		_ = n.session(ctx, n.Finder.leaderSince(ctx, time.Now().Add(-probeEvery))) // Any end is a reason to look again.
 		n.Connected.Store(false)
 	}
 }

@@ -39,7 +39,7 @@ type Config struct {
 	// Keys, if any, encrypt gossip. The first is used to send, and all to receive.
 	Keys [][]byte
 	// ProbeInterval is the time between checks of a peer, one second by default.
-	// All other timers scale with it; a death is noticed in five to ten of them.
+	// All other timers scale with it; a death is noticed in five to twenty of them, by the cluster's size.
 	ProbeInterval time.Duration
 	Logger        *slog.Logger
 }
@@ -49,6 +49,7 @@ type Gossip struct {
 	list     *memberlist.Memberlist
 	keyring  *memberlist.Keyring
 	view     *view
+	wire     *wire
 	log      *slog.Logger
 	join     []string
 	interval time.Duration
@@ -88,7 +89,7 @@ func Start(cfg Config) (*Gossip, error) {
 		dirty:    make(chan struct{}, 1),
 		self:     meta{Member: cfg.Self, Started: time.Now().UnixMilli()},
 	}
-	g.view = newView(g.log)
+	g.view = newView(g.log, cfg.Self.Role)
 	g.self.Address, g.self.Labels = cfg.Transport.Addr(), maps.Clone(cfg.Self.Labels)
 
 	conf := memberlist.DefaultLANConfig()
@@ -98,7 +99,7 @@ func Start(cfg Config) (*Gossip, error) {
 	conf.Logger = log.New(debugWriter{g.log}, "", 0)
 	conf.ProbeInterval, conf.ProbeTimeout, conf.GossipInterval = g.interval, g.interval/2, g.interval/5
 	conf.PushPullInterval, conf.GossipToTheDeadTime = 30*g.interval, 30*g.interval
-	conf.TCPTimeout = 5 * time.Second
+	conf.TCPTimeout = 5 * max(g.interval, time.Second)
 	// Nobody confirms a suspicion across a partition; the default would then wait six times as long.
 	conf.SuspicionMaxTimeoutMult = 3
 	// LZW allocates tables for every packet, and saves little on ones this small.
@@ -109,20 +110,21 @@ func Start(cfg Config) (*Gossip, error) {
 		}
 	}
 	g.keyring = conf.Keyring
-	wire := newWire(cfg.Transport, own[0])
-	conf.Transport = wire
+	g.wire = newWire(cfg.Transport, own[0], g.view.size)
+	conf.Transport = g.wire
+	announced := g.self
 	if g.list, err = memberlist.Create(conf); err != nil {
-		return nil, errors.Join(fmt.Errorf("cannot start gossip: %w", err), wire.Shutdown())
+		return nil, errors.Join(fmt.Errorf("cannot start gossip: %w", err), g.wire.Shutdown())
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	g.cancel = stop
-	g.wg.Go(func() { g.announceLoop(ctx) })
+	g.wg.Go(func() { g.announceLoop(ctx, announced) })
 	g.wg.Go(func() { g.joinLoop(ctx, cfg.Self.Role) })
 	return g, nil
 }
 
 // Update changes this member's capacity, labels or health. It never blocks on
-// the network; changes are merged and announced at a bounded rate.
+// the network; changes are merged, and announced at a rate that falls with the cluster's size.
 func (g *Gossip) Update(change func(self *Member)) {
 	g.selfMu.Lock()
 	g.self.Labels = maps.Clone(g.self.Labels)
@@ -159,37 +161,6 @@ func (g *Gossip) encodeSelf() []byte {
 	g.selfMu.Lock()
 	defer g.selfMu.Unlock()
 	return g.self.encode()
-}
-
-func (g *Gossip) announceLoop(ctx context.Context) {
-	var announced []byte
-	for {
-		select {
-		case <-g.dirty:
-		case <-ctx.Done():
-			return
-		}
-		current := g.encodeSelf()
-		if bytes.Equal(current, announced) {
-			continue
-		}
-		announced = current
-		g.lifeMu.Lock()
-		if !g.gone {
-			_ = g.list.UpdateNode(time.Nanosecond) // queues the broadcast; the error says only that it is not out yet
-		}
-		g.lifeMu.Unlock()
-		if !sleep(ctx, g.scaled(g.interval)) {
-			return
-		}
-	}
-}
-
-// scaled stretches an interval in a large cluster, so that what all members do
-// once in it adds up to a constant rate.
-func (g *Gossip) scaled(interval time.Duration) time.Duration {
-	const membersPerInterval = 16
-	return interval * time.Duration(max(1, g.list.NumMembers()/membersPerInterval))
 }
 
 // Leave tells the others that this member is going on purpose, and waits at

@@ -6,7 +6,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"flag"
 	"fmt"
 	"io"
 	"log/slog"
@@ -359,26 +358,5 @@ func TestCapacityWithinCgroups(t *testing.T) {
 	}
 	if got := must(DetectCapacity()); got.MilliCPUs <= 0 || got.MemoryBytes < 1<<20 {
 		t.Errorf("this machine has %+v", got)
-	}
-}
-
-var benchmarkNodes = flag.Int("nodes", 30, "size of the cluster in BenchmarkDetection")
-
-// BenchmarkDetection times how long a server takes to find a node dead, with the default timers.
-func BenchmarkDetection(b *testing.B) {
-	server := startOn(b, listen(b, "s1", "127.0.0.1:0"), "s1", Config{ProbeInterval: defaultProbeInterval})
-	var nodes []member
-	join := func() {
-		id := fmt.Sprint("n", len(nodes))
-		nodes = append(nodes, startOn(b, listen(b, id, "127.0.0.1:0"), id, Config{ProbeInterval: defaultProbeInterval, Join: []string{server.port.Addr()}}))
-		server.await(b, id, is(Alive))
-	}
-	for range *benchmarkNodes {
-		join()
-	}
-	for i := 0; b.Loop(); i++ {
-		nodes[i].crash()
-		server.await(b, fmt.Sprint("n", i), is(Dead))
-		join()
 	}
 }

@@ -6,7 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"time"
 
@@ -16,7 +18,7 @@ import (
 
 const (
 	learnInterval = 100 * time.Millisecond
-	// maxRejoinIntervals probe intervals is the longest pause between calls to a missing member.
+	// maxRejoinIntervals probe intervals is the longest pause between the calls of a node that is alone.
 	maxRejoinIntervals = 60
 	// remindInterval is how often a member that waits says what for.
 	remindInterval = 10 * time.Second
@@ -85,11 +87,14 @@ func askCluster(ctx context.Context, port *transport.Transport, join []string) (
 func (g *Gossip) joinLoop(ctx context.Context, role datadir.Role) {
 	var calling sync.Map // a silent address must not hold up the others
 	var reminded time.Time
-	var nodeWait time.Duration
-	started := time.Now()
-	for {
-		targets, alone := g.missing(ctx, role)
-		for target := range targets {
+	accompanied := time.Now()
+	for turn := rand.N(1 << 16); ; turn++ {
+		missing, alone := g.missing(ctx, role)
+		targets := slices.Sorted(maps.Keys(missing))
+		if role != datadir.Server && len(targets) > 1 {
+			targets = targets[turn%len(targets):][:1] // any one tells of all the others
+		}
+		for _, target := range targets {
 			if _, busy := calling.LoadOrStore(target, true); !busy {
 				g.wg.Go(func() {
 					defer calling.Delete(target)
@@ -97,25 +102,34 @@ func (g *Gossip) joinLoop(ctx context.Context, role datadir.Role) {
 				})
 			}
 		}
-		// A join exchanges the whole list of members, so the many nodes call less
-		// often than the few servers. They go by the cluster's largest size: an
-		// overload that makes members look dead must not make them call more.
-		nodeWait = min(max(nodeWait, g.scaled(2*g.interval)), maxRejoinIntervals*g.interval)
-		wait := nodeWait
-		if role == datadir.Server {
-			wait = 2 * g.interval
+		aloneFor := time.Since(accompanied)
+		if alone && len(targets) > 0 && aloneFor > remindInterval && time.Since(reminded) > 6*remindInterval {
+			reminded = time.Now()
+			g.log.Warn("gossip reaches no other member; check that they run, in this cluster, with their TCP and UDP ports open", "join", g.join)
 		}
-		if alone {
-			wait /= 4
-			if len(targets) > 0 && time.Since(started) > remindInterval && time.Since(reminded) > 6*remindInterval {
-				reminded = time.Now()
-				g.log.Warn("gossip reaches no other member; check that they run, in this cluster, with their TCP and UDP ports open", "join", g.join)
-			}
-		}
+		wait := g.interval * time.Duration(rejoinIntervals(role, g.view.size(), alone, int(aloneFor/g.interval)))
 		if !sleep(ctx, wait/2+rand.N(wait)) {
 			return
 		}
+		if !alone {
+			accompanied = time.Now()
+		}
 	}
+}
+
+// rejoinIntervals returns the mean pause between a member's calls, in probe intervals. A call exchanges
+// the whole list of members, so all nodes together make about two in an interval, and leave the rest to the
+// few servers. The dead count as members: an overload that makes some look dead must not cause more calls.
+func rejoinIntervals(role datadir.Role, members int, alone bool, intervalsAlone int) int {
+	switch {
+	case role == datadir.Server && alone:
+		return 1
+	case role == datadir.Server:
+		return 2
+	case alone: // It may be one of thousands that start together, and cannot know.
+		return min(max(1, intervalsAlone/4), maxRejoinIntervals)
+	}
+	return max(2, members/2)
 }
 
 // missing returns the IP:PORT of each join address and former server that is not

@@ -2,6 +2,7 @@ package membership
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"log/slog"
 	"maps"
@@ -10,6 +11,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/memberlist"
+
+	"example.com/jobtracker/internal/datadir"
 )
 
 // forgetAfter is how long a member that is gone stays listed.
@@ -24,16 +27,18 @@ type sighting struct {
 // view copies memberlist's events, which arrive under its lock and so must
 // neither block nor call back into it.
 type view struct {
-	log *slog.Logger
+	log  *slog.Logger
+	role datadir.Role
 
 	mu      sync.Mutex
 	byID    map[string]map[string]sighting
+	servers map[string]bool // by ID
 	changed chan struct{}
 	closed  bool
 }
 
-func newView(log *slog.Logger) *view {
-	return &view{log: log, byID: map[string]map[string]sighting{}, changed: make(chan struct{})}
+func newView(log *slog.Logger, role datadir.Role) *view {
+	return &view{log: log, role: role, byID: map[string]map[string]sighting{}, servers: map[string]bool{}, changed: make(chan struct{})}
 }
 
 func (v *view) NotifyJoin(node *memberlist.Node)   { v.record(node, Alive) }
@@ -61,6 +66,9 @@ func (v *view) record(node *memberlist.Node, state State) {
 		sightings = map[string]sighting{}
 		v.byID[seen.ID] = sightings
 	}
+	if seen.Role == datadir.Server {
+		v.servers[seen.ID] = true
+	}
 	before := best(sightings)
 	if old := sightings[seen.ipAndPort]; old.State == state {
 		seen.Since = old.Since
@@ -69,7 +77,11 @@ func (v *view) record(node *memberlist.Node, state State) {
 	after := best(sightings)
 	maps.DeleteFunc(sightings, func(at string, s sighting) bool { return s.State != Alive && at != after.ipAndPort })
 	if after.State != before.State || after.Address != before.Address {
-		v.log.Info("member is "+string(after.State), "member", after.Name, "role", after.Role, "address", after.Address)
+		level := slog.LevelInfo
+		if v.role != datadir.Server && after.Role != datadir.Server {
+			level = slog.LevelDebug // or every node would log every other
+		}
+		v.log.Log(context.Background(), level, "member is "+string(after.State), "member", after.Name, "role", after.Role, "address", after.Address)
 	}
 	close(v.changed)
 	v.changed = make(chan struct{})
@@ -94,18 +106,25 @@ func best(sightings map[string]sighting) sighting {
 	return chosen
 }
 
+func (v *view) size() int {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return len(v.byID)
+}
+
+// all returns every member, in no order, and forgets those that are long gone.
 func (v *view) all() []sighting {
 	v.mu.Lock()
+	defer v.mu.Unlock()
 	all := make([]sighting, 0, len(v.byID))
 	for id, sightings := range v.byID {
 		if s := best(sightings); s.State == Alive || time.Since(s.Since) < forgetAfter {
 			all = append(all, s)
 		} else {
 			delete(v.byID, id)
+			delete(v.servers, id)
 		}
 	}
-	v.mu.Unlock()
-	slices.SortFunc(all, func(a, b sighting) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID)) })
 	return all
 }
 
@@ -116,7 +135,22 @@ func (g *Gossip) Members() []Member {
 	for i, s := range all {
 		members[i] = s.Member
 	}
+	slices.SortFunc(members, func(a, b Member) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID)) })
 	return members
+}
+
+// Servers returns the sorted addresses of the servers that are alive, and the number of all known
+// members. Unlike Members, it costs no more in a large cluster.
+func (g *Gossip) Servers() (addresses []string, members int) {
+	g.view.mu.Lock()
+	defer g.view.mu.Unlock()
+	for id := range g.view.servers {
+		if s := best(g.view.byID[id]); s.State == Alive {
+			addresses = append(addresses, s.Address)
+		}
+	}
+	slices.Sort(addresses)
+	return addresses, len(g.view.byID)
 }
 
 // Member returns the member with that ID, if gossip has heard of it.

@@ -1,0 +1,266 @@
+package main
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"log"
+	"log/slog"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	"example.com/jobtracker/internal/bench"
+	"example.com/jobtracker/internal/datadir"
+	"example.com/jobtracker/internal/transport"
+	"example.com/jobtracker/membership"
+)
+
+const (
+	servers = 3
+	victims = 5
+	// quietPackets is a member's packets a second when it only probes and answers, with some to spare.
+	quietPackets = 2.5
+)
+
+var quiet = slog.New(slog.DiscardHandler)
+
+type member struct {
+	*membership.Gossip
+	id   string
+	port *transport.Transport
+}
+
+// crash ignores errors, since a member may be crashed twice.
+func (m member) crash() {
+	_ = m.Shutdown()
+	_ = m.port.Close()
+}
+
+// cluster has its servers first.
+type cluster struct {
+	key     []byte
+	join    []string
+	members []member
+	added   int
+}
+
+// add starts a member with a description of the usual size.
+func (c *cluster) add() error {
+	self := membership.Member{Name: fmt.Sprint("server-", c.added), Role: datadir.Server, Version: "v1.0.0", CertificateExpires: time.Now().Unix()}
+	if c.added >= servers {
+		self.Name, self.Role = fmt.Sprintf("node-%04d", c.added), datadir.NodeManager
+		self.Total = membership.Capacity{MilliCPUs: 64_000, MemoryBytes: 256 << 30}
+		self.Free, self.Labels = self.Total, map[string]string{"rack": fmt.Sprint("r", c.added/40), "disk": "ssd"}
+	}
+	self.ID = self.Name + "@" + rand.Text()[:12]
+	port, err := transport.Listen(transport.Config{Listen: "127.0.0.1:0", MemberID: self.ID, Logger: quiet})
+	if err != nil {
+		return err
+	}
+	port.SetClusterID("gossip-bench")
+	gossip, err := membership.Start(membership.Config{Transport: port, Self: self, Join: slices.Clone(c.join), Keys: [][]byte{c.key}, Logger: quiet})
+	if err != nil {
+		port.Close()
+		return err
+	}
+	if c.added++; self.Role == datadir.Server {
+		c.join = append(c.join, port.Addr())
+	}
+	c.members = append(c.members, member{gossip, self.ID, port})
+	return nil
+}
+
+func (c *cluster) close() {
+	for _, m := range c.members {
+		m.crash()
+	}
+}
+
+// usage is what the mean member spends in a second.
+type usage struct{ packets, bytes, cpuMillis float64 }
+
+func (u usage) String() string {
+	return fmt.Sprintf("%.0f B/s in %.1f packets, %.2f ms of CPU", u.bytes, u.packets, u.cpuMillis)
+}
+
+func (c *cluster) total() (u usage) {
+	for _, m := range c.members {
+		sent := m.Traffic()
+		u.packets += float64(sent.Packets)
+		u.bytes += float64(sent.PacketBytes)
+	}
+	var own syscall.Rusage
+	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &own) // fails only on a wrong argument
+	u.cpuMillis = float64(own.Utime.Nano()+own.Stime.Nano()) / 1e6
+	return u
+}
+
+func (c *cluster) usageOver(ctx context.Context, window time.Duration) (usage, error) {
+	start, before := time.Now(), c.total()
+	err := bench.Sleep(ctx, window)
+	after, per := c.total(), time.Since(start).Seconds()*float64(len(c.members))
+	return usage{(after.packets - before.packets) / per, (after.bytes - before.bytes) / per, (after.cpuMillis - before.cpuMillis) / per}, err
+}
+
+// untilAll waits until something has been true of each member.
+func untilAll(ctx context.Context, members []member, what string, holds func(member) bool) error {
+	for left := slices.Clone(members); ; {
+		if left = slices.DeleteFunc(left, holds); len(left) == 0 {
+			return nil
+		}
+		if err := bench.Sleep(ctx, 50*time.Millisecond); err != nil {
+			return fmt.Errorf("%d members did not %s: %w", len(left), what, err)
+		}
+	}
+}
+
+func sees(id string, state membership.State) func(member) bool {
+	return func(m member) bool {
+		other, _ := m.Member(id)
+		return other.State == state
+	}
+}
+
+type reporter func(label, format string, values ...any)
+
+func measure(ctx context.Context, size int, window time.Duration, report reporter) error {
+	c := &cluster{key: []byte(rand.Text()[:16])}
+	defer c.close()
+	if err := c.measureStart(ctx, size, report); err != nil {
+		return err
+	}
+	settled := time.Now()
+	idle, err := c.usageOver(ctx, window)
+	if err != nil {
+		return err
+	}
+	report("A member's packets, idle", "%s", idle)
+
+	defer changeCapacity(ctx, slices.Clone(c.members[servers:]))()
+	if err := bench.Sleep(ctx, 2*time.Second); err != nil { // until the relaying has built up
+		return err
+	}
+	busy, err := c.usageOver(ctx, window)
+	if err != nil {
+		return err
+	}
+	report("The same, with every node's free capacity changing", "%s", busy)
+	if err := c.measureNewcomer(ctx, report); err != nil {
+		return err
+	}
+	if err := c.measureDetection(ctx, report); err != nil {
+		return err
+	}
+	// A member's state dates from after the start only if it was dead in between.
+	wronged := 0
+	for _, other := range c.members[0].Members() {
+		if slices.ContainsFunc(c.members[:len(c.members)-1], func(m member) bool { return m.id == other.ID }) && (other.State != membership.Alive || other.Since.After(settled)) {
+			wronged++
+		}
+	}
+	report("Living members that a server took for dead", "%d", wronged)
+	return nil
+}
+
+func (c *cluster) measureStart(ctx context.Context, size int, report reporter) error {
+	start := time.Now()
+	for range size {
+		if err := c.add(); err != nil {
+			return err
+		}
+	}
+	knowsAll := func(m member) bool { _, known := m.Servers(); return known == size }
+	if err := untilAll(ctx, c.members[:servers], "learn of all others", knowsAll); err != nil {
+		return err
+	}
+	report("All start at once, until the servers know all", "%.1f s", time.Since(start).Seconds())
+	var peak usage
+	for second := 1; ; second++ {
+		now, err := c.usageOver(ctx, time.Second)
+		if err != nil {
+			return fmt.Errorf("gossip did not fall quiet: %w", err)
+		}
+		if now.bytes > peak.bytes {
+			peak = now
+		}
+		if now.packets < quietPackets && second > 1 {
+			break
+		}
+		if second%10 == 0 {
+			log.Printf("%d members: still relaying the joins: %s", size, now)
+		}
+	}
+	report("The same, until gossip is quiet", "%.0f s", time.Since(start).Seconds())
+	report("A member's packets at the peak of that", "%s", peak)
+	knowing := 0
+	for _, m := range c.members {
+		if knowsAll(m) {
+			knowing++
+		}
+	}
+	report("Members that know all others by then", "%d", knowing)
+	return nil
+}
+
+// changeCapacity has every node report new free capacity as often as a node manager can.
+func changeCapacity(ctx context.Context, nodes []member) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var wg sync.WaitGroup
+	wg.Go(func() {
+		for bench.Sleep(ctx, 500*time.Millisecond) == nil {
+			for _, node := range nodes {
+				node.Update(func(self *membership.Member) { self.Free.MemoryBytes -= 1 << 20 })
+			}
+		}
+	})
+	return func() { cancel(); wg.Wait() }
+}
+
+func (c *cluster) measureNewcomer(ctx context.Context, report reporter) error {
+	listBytes := func() (sent int64) {
+		for _, server := range c.members[:servers] {
+			sent += server.Traffic().StreamBytes
+		}
+		return sent
+	}
+	start, before := time.Now(), listBytes()
+	if err := c.add(); err != nil {
+		return err
+	}
+	newcomer := c.members[len(c.members)-1]
+	if err := untilAll(ctx, []member{newcomer}, "join", sees(c.members[servers].id, membership.Alive)); err != nil {
+		return err
+	}
+	report("The list that a joining node is sent", "%.1f kB", float64(listBytes()-before)/1000)
+	if err := untilAll(ctx, c.members[:servers], "learn of a new node", sees(newcomer.id, membership.Alive)); err != nil {
+		return err
+	}
+	report("A new node, until the servers know it", "%.1f s", time.Since(start).Seconds())
+	return nil
+}
+
+func (c *cluster) measureDetection(ctx context.Context, report reporter) error {
+	dead := slices.Clone(c.members[servers : servers+victims])
+	c.members = slices.Delete(c.members, servers, servers+victims)
+	start := time.Now()
+	for _, victim := range dead {
+		victim.crash()
+	}
+	var seconds []float64
+	err := untilAll(ctx, dead, "get found dead", func(victim member) bool {
+		for _, server := range c.members[:servers] {
+			if !sees(victim.id, membership.Dead)(server) {
+				return false
+			}
+		}
+		seconds = append(seconds, time.Since(start).Seconds())
+		return true
+	})
+	if err == nil {
+		s := bench.Summarize(seconds)
+		report("Five nodes crash, until the servers know: median (range)", "%.1f s (%.1f to %.1f)", s.Median, s.Min, s.Max)
+	}
+	return err
+}

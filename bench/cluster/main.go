@@ -1,8 +1,13 @@
-// Command cluster measures a throwaway cluster of real processes: three servers and two nodes on loopback, with fsync.
+//go:build linux
+
+// Command cluster measures jobtracker beside whichever of Nomad, etcd and Slurm are installed. Each gets
+// throwaway clusters of real processes on loopback, with fsync and its default timers, and the same load.
 package main
 
 import (
 	"context"
+	"encoding/json"
+	"errors"
 	"flag"
 	"fmt"
 	"log"
@@ -11,98 +16,153 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strings"
+	"syscall"
 	"time"
-
-	"example.com/jobtracker/client"
-	"example.com/jobtracker/internal/devcluster"
 )
 
-// slots is the number of CPUs that the two nodes offer together.
-const slots = 16
+// The systems' names in results. -systems takes them in any letter case.
+const (
+	plainName  = "jobtracker"
+	secureName = "jobtracker+TLS"
+	nomadName  = "Nomad"
+	slurmName  = "Slurm"
+	etcdName   = "etcd"
+	xargsName  = "xargs"
+)
 
-// rig is a fresh cluster for one measure.
-type rig struct {
-	*devcluster.Cluster
-	client *client.Client
-}
+var systemNames = []string{plainName, secureName, nomadName, slurmName, etcdName, xargsName}
 
-var measures = []struct {
-	name  string
-	nodes int
-	run   func(context.Context, rig) error
-}{
-	{"idle", 2, measureIdleMemory},
-	{"latency", 2, measureLatency},
-	{"blocked", 2, measureBesideBlockedJobs},
-	{"tasks", 2, measureTaskRate},
-	{"submissions", 0, measureSubmissions},
-	{"batches", 0, measureBatches},
-	{"failover", 0, measureFailover},
+// trialLimit bounds one trial of one system.
+const trialLimit = 4 * time.Minute
+
+type options struct {
+	binary, only, systems     string
+	rounds                    int
+	steadyFor                 time.Duration
+	save, load, markdown, svg string
 }
 
 func main() {
-	binary := flag.String("binary", "bin/jobtracker", "the jobtracker program")
-	only := flag.String("only", "", "a pattern for the measures to run: idle, latency, blocked, tasks, submissions, batches, failover")
+	var o options
+	flag.StringVar(&o.binary, "binary", "bin/jobtracker", "the jobtracker program")
+	flag.StringVar(&o.only, "only", "", "a pattern for the trials to run: jobs, submissions, failover, blocked, or steady, which runs only if named")
+	flag.StringVar(&o.systems, "systems", strings.Join(systemNames, ","), "the systems to measure")
+	flag.IntVar(&o.rounds, "rounds", 0, "samples of each measure (default: 3 to 7, by its cost)")
+	flag.DurationVar(&o.steadyFor, "steady-for", 10*time.Minute, "the length of the steady trial")
+	flag.StringVar(&o.save, "save", "", "write the results to this JSON file")
+	flag.StringVar(&o.load, "load", "", "measure nothing, and take the results from these JSON files, a comma list in which later ones win")
+	flag.StringVar(&o.markdown, "markdown", "", "write the tables to this Markdown file")
+	flag.StringVar(&o.svg, "svg", "", "write a chart to this SVG file")
 	flag.Parse()
-	log.SetFlags(0)
-	pattern, err := regexp.Compile(*only)
-	if err != nil {
+	log.SetFlags(log.Ltime)
+	if err := o.run(); err != nil {
 		log.Fatal(err)
-	}
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
-	defer stop()
-	for _, measure := range measures {
-		if pattern.MatchString(measure.name) {
-			if err := withCluster(ctx, *binary, measure.nodes, measure.run); err != nil {
-				log.Panicf("%s: %v", measure.name, err)
-			}
-		}
 	}
 }
 
-func withCluster(ctx context.Context, binary string, nodes int, run func(context.Context, rig) error) error {
-	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
-	defer cancel()
-	binary, err := filepath.Abs(binary)
+func (o options) run() (err error) {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	r := &results{Rows: map[string]map[string]summary{}}
+	switch {
+	case o.load != "":
+		for path := range strings.SplitSeq(o.load, ",") {
+			if err := r.merge(path); err != nil {
+				return err
+			}
+		}
+	case !isolated():
+		if ran, err := rerunIsolated(ctx); ran {
+			return err
+		}
+		fallthrough
+	default:
+		if err = o.measure(ctx, r); len(r.Rows) == 0 {
+			return errors.Join(err, errors.New("nothing was measured"))
+		}
+	}
+	fmt.Print(r.text())
+	saved, failure := json.MarshalIndent(r, "", "  ")
+	err = errors.Join(err, failure)
+	for path, content := range map[string]string{o.save: string(saved) + "\n", o.markdown: r.markdown(), o.svg: r.chart()} {
+		if path != "" {
+			err = errors.Join(err, os.WriteFile(path, []byte(content), 0o644))
+		}
+	}
+	return err
+}
+
+// measure carries on after a trial that fails, so that one peer's trouble costs no other figure.
+func (o options) measure(ctx context.Context, r *results) (failures error) {
+	only, err := regexp.Compile(o.only)
+	if err != nil {
+		return fmt.Errorf("-only: %w", err)
+	}
+	wanted := strings.Split(strings.ToLower(o.systems), ",")
+	for _, name := range wanted {
+		if !slices.ContainsFunc(systemNames, func(known string) bool { return strings.EqualFold(known, name) }) {
+			return fmt.Errorf("-systems takes %s, not %q", strings.Join(systemNames, ", "), name)
+		}
+	}
+	binary, err := filepath.Abs(o.binary)
 	if err != nil {
 		return err
 	}
+	if err := prepareLoopback(); err != nil {
+		return err
+	}
+	r.Machine, r.Versions = describeMachine(), map[string]string{}
+	var present []system
+	for _, s := range []system{ourSystem(binary, false), ourSystem(binary, true), xargsSystem, etcdSystem, nomadSystem, slurmSystem} {
+		if !slices.Contains(wanted, strings.ToLower(s.name)) {
+			continue
+		}
+		if version, err := s.version(); err != nil {
+			log.Printf("skipping %s: %v", s.name, err)
+			r.Skipped = append(r.Skipped, fmt.Sprintf("%s (%v)", s.name, err))
+		} else {
+			present, r.Versions[s.name] = append(present, s), version
+		}
+	}
+	// Trial by trial, so that the figures of one ratio are taken close together.
+	for _, t := range trials {
+		for _, s := range present {
+			if !only.MatchString(t.name) || t.name == steadyTrial && only.MatchString("") || !slices.Contains(s.trials, t.name) || ctx.Err() != nil {
+				continue
+			}
+			if err := o.try(ctx, t, s, r); err != nil {
+				log.Printf("%s, %s: %v", s.name, t.name, err)
+				failures = errors.Join(failures, fmt.Errorf("the %s trial of %s failed", t.name, s.name))
+			}
+		}
+	}
+	return errors.Join(failures, ctx.Err())
+}
+
+func (o options) try(ctx context.Context, t trial, s system, r *results) (err error) {
+	limit := trialLimit * time.Duration(max(1, o.rounds/5))
+	if t.name == steadyTrial {
+		limit += o.steadyFor
+	}
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
 	dir, err := os.MkdirTemp("", "jobtracker-bench-")
 	if err != nil {
 		return err
 	}
-	defer os.RemoveAll(dir)
-	cluster, err := devcluster.Start(ctx, devcluster.Config{Binary: binary, Dir: dir, Servers: 3, Nodes: nodes, NodeFlags: []string{"--cpus", fmt.Sprint(slots / 2)}})
-	if err != nil {
-		return err
-	}
-	defer cluster.Close()
-	c, err := client.New(client.Config{Servers: cluster.Addresses()})
-	if err != nil {
-		return err
-	}
-	defer c.Close()
-	return run(ctx, rig{cluster, c})
-}
-
-// spread writes the median and the range of some samples.
-func spread(samples []float64, format string) string {
-	slices.Sort(samples)
-	return fmt.Sprintf("median "+format+", range "+format+" to "+format+", n=%d", samples[len(samples)/2], samples[0], samples[len(samples)-1], len(samples))
-}
-
-// sample takes a measure n times.
-func sample(n int, measure func() (float64, error)) ([]float64, error) {
-	samples := make([]float64, n)
-	for i := range samples {
-		var err error
-		if samples[i], err = measure(); err != nil {
-			return nil, err
+	defer func() {
+		if err != nil && !errors.Is(ctx.Err(), context.Canceled) {
+			err = fmt.Errorf("%w (its logs are kept in %s)", err, dir)
+		} else {
+			os.RemoveAll(dir)
 		}
+	}()
+	syscall.Sync() // or this trial would pay for the last one's writes
+	c, err := s.start(ctx, dir, t.workers)
+	if err != nil {
+		return err
 	}
-	return samples, nil
+	defer c.close()
+	return t.run(ctx, &session{options: o, system: s, cluster: c, results: r})
 }
-
-func millisSince(start time.Time) float64 { return time.Since(start).Seconds() * 1000 }
-
-func report(what, result string) { fmt.Printf("%-58s %s\n", what, result) }

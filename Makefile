@@ -42,4 +42,5 @@ clean:
 	rm -rf bin dist
 
 -include chaos/chaos.mk
+include bench/peers.mk
 include interop/interop.mk

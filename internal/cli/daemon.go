@@ -8,6 +8,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -25,11 +26,12 @@ type daemon struct {
 	join                             *[]string
 	credentials                      *string
 	insecure                         *bool
+	probeInterval                    *time.Duration
 	// positive names the flags for which Config would take 0 to mean the default.
 	positive []string
 
-	configFile, logLevel, logFormat string
-	check                           bool
+	configFile, logLevel, logFormat, timing string
+	check                                   bool
 	// sources says, for each flag that is set, where.
 	sources map[string]string
 }
@@ -42,6 +44,7 @@ func (d *daemon) addFlags(flags *pflag.FlagSet, listen, holds string) {
 	flags.StringSliceVar(d.join, "join", nil, "the `ADDRESSES` of the servers")
 	flags.StringVar(d.credentials, "credentials", "", "its `DIR` among those that 'jobtracker init' writes")
 	flags.BoolVar(d.insecure, "insecure", false, "use no credentials: loopback only, callers name themselves, and tasks run as the node manager's user")
+	flags.StringVar(&d.timing, "timing", "lan", "the `PROFILE` of timers, the same on every member: lan, or wan for a slow network")
 	flags.StringVar(&d.configFile, "config", "", "a YAML `FILE` whose keys are these flags' names")
 	flags.BoolVar(&d.check, "check", false, "check the settings, print them, and start nothing")
 	flags.StringVar(&d.logLevel, "log-level", "info", "log from this `LEVEL` up: debug, info, warn or error")
@@ -74,6 +77,9 @@ func (d *daemon) resolve(command *cobra.Command, stderr io.Writer) (_ *slog.Logg
 			return nil, err
 		}
 		note(func(*pflag.Flag) string { return d.configFile })
+	}
+	if err := d.applyTiming(flags); err != nil {
+		return nil, err
 	}
 	for _, name := range d.positive {
 		if flag := flags.Lookup(name); flag.Changed && flag.Value.String() == "0" {

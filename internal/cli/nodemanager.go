@@ -19,7 +19,8 @@ func (a *app) nodeManagerCommand() *cobra.Command {
 		labels, resources []string
 	)
 	d := &daemon{name: &cfg.Name, dataDir: &cfg.DataDir, listen: &cfg.Listen, advertise: &cfg.Advertise, join: &cfg.Join, credentials: &cfg.Credentials, insecure: &cfg.Insecure,
-		positive: []string{"cpus", "memory", "log-size", "log-total", "log-count", "log-age", "cache-size", "min-free", "health-interval"}}
+		probeInterval: &cfg.ProbeInterval,
+		positive:      []string{"cpus", "memory", "log-size", "log-total", "log-count", "log-age", "cache-size", "min-free", "health-interval"}}
 	command := &cobra.Command{
 		Use:   "nodemanager --data-dir DIR --join A,B,C [flags]",
 		Short: "Run tasks on this machine",

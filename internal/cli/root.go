@@ -72,6 +72,7 @@ func (a *app) rootCommand() *cobra.Command {
 		a.nodeCommand(),
 		a.clusterCommand(),
 		a.doctorCommand(),
+		a.benchCommand(),
 		a.chaosCommand(),
 	)
 	addGroup(root, "Other:", a.versionCommand())

@@ -14,7 +14,8 @@ func (a *app) serverCommand() *cobra.Command {
 	cfg := server.Config{NodeGrace: server.DefaultNodeGrace, RetainFor: server.DefaultRetainFor, RetainBytes: server.DefaultRetainBytes}
 	var secretFile string
 	d := &daemon{name: &cfg.Name, dataDir: &cfg.DataDir, listen: &cfg.Listen, advertise: &cfg.Advertise, join: &cfg.Join, credentials: &cfg.Credentials, insecure: &cfg.Insecure,
-		positive: []string{"node-grace", "retain-for", "retain-jobs", "retain-size", "max-unfinished-jobs", "election-timeout"}}
+		probeInterval: &cfg.ProbeInterval,
+		positive:      []string{"node-grace", "retain-for", "retain-jobs", "retain-size", "max-unfinished-jobs", "election-timeout"}}
 	command := &cobra.Command{
 		Use:   "server --data-dir DIR --join A,B,C --expect 3 [flags]",
 		Short: "Run one of the servers that hold a cluster's state",
@@ -48,7 +49,7 @@ leader's are the ones in force.
 	flags.SortFlags = false
 	d.addFlags(flags, "127.0.0.1:8021", "log, snapshots and jobs' files")
 	flags.IntVar(&cfg.Expect, "expect", 0, "the `COUNT` of servers that form a new cluster (default: only join one)")
-	flags.Var((*durationValue)(&cfg.ElectionTimeout), "election-timeout", "how long a leader may be silent; raise it on a slow network (default 200ms)")
+	flags.Var((*durationValue)(&cfg.ElectionTimeout), "election-timeout", "how long a leader may be silent; see also --timing (default 250ms)")
 	flags.Var((*durationValue)(&cfg.NodeGrace), "node-grace", "how long a node may be silent before its tasks run elsewhere")
 	flags.Var((*durationValue)(&cfg.RetainFor), "retain-for", "how long to keep a job that has ended")
 	flags.Int64Var(&cfg.RetainJobs, "retain-jobs", server.DefaultRetainJobs, "keep at most this `COUNT` of ended jobs")

@@ -82,6 +82,8 @@ type Config struct {
 
 	// The rest is for injecting faults. No flag sets any of it.
 
+	// ProbeInterval is as in package membership.
+	ProbeInterval time.Duration
 	// Routes is as in package transport.
 	Routes map[string]string
 	// Now is the wall clock, which is shown and numbers incarnations. No deadline depends on it.

@@ -34,21 +34,13 @@ func (m *manager) join(ctx context.Context, dir *datadir.Dir) (stop func(leaving
 	}
 	total := membership.Capacity{MilliCPUs: milli(m.capacity.Cpus), MemoryBytes: m.capacity.MemoryBytes, GPUs: m.capacity.Gpus}
 	free, problem := m.freeOf(total), m.health.problem()
-	gossip, err := membership.Start(membership.Config{Transport: m.transport, Join: m.cfg.Join, Keys: m.keyring.keys().GetGossip(), Logger: m.log,
+	gossip, err := membership.Start(membership.Config{Transport: m.transport, Join: m.cfg.Join, ProbeInterval: m.cfg.ProbeInterval, Keys: m.keyring.keys().GetGossip(), Logger: m.log,
 		Self: membership.Member{ID: m.id, Name: m.cfg.Name, Role: datadir.NodeManager, Version: version.Version,
 			Total: total, Free: free, Labels: m.cfg.Labels, Problem: problem}})
 	if err != nil {
 		return nil, err
 	}
-	m.link.gossiped = func() (addresses []string, count int) {
-		members := gossip.Members()
-		for _, member := range members {
-			if member.Role == datadir.Server && member.State == membership.Alive {
-				addresses = append(addresses, member.Address)
-			}
-		}
-		return addresses, len(members)
-	}
+	m.link.gossiped = gossip.Servers
 	stopUpdates := start(func(ctx context.Context) {
 		for sleep(ctx, gossipInterval) {
 			if nowFree, nowProblem := m.freeOf(total), m.health.problem(); nowFree != free || nowProblem != problem {

@@ -34,6 +34,8 @@ type Config struct {
 
 	// ElectionTimeout is how long a leader may be silent.
 	ElectionTimeout time.Duration
+	// ProbeInterval is as in package membership.
+	ProbeInterval time.Duration
 	// NodeGrace is how long a node may be without a stream, if gossip has lost it too.
 	NodeGrace time.Duration
 	// A job that has ended is kept for RetainFor, unless the jobs kept pass RetainJobs or RetainBytes.

@@ -222,7 +222,7 @@ func (s *server) runGossip(ctx context.Context) error {
 		keys = s.credentials().GossipKeys
 	}
 	gossip, err := membership.Start(membership.Config{
-		Transport: s.port, Keys: keys, Join: s.Join, Logger: s.Log,
+		Transport: s.port, Keys: keys, Join: s.Join, ProbeInterval: s.ProbeInterval, Logger: s.Log,
 		Self: membership.Member{ID: s.dir.ID(), Name: s.Name, Role: datadir.Server, Version: version.Version},
 	})
 	if err != nil {

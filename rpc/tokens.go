@@ -108,12 +108,9 @@ func (c *call) revokeToken(ctx context.Context, r *api.RevokeTokenRequest) (*api
 	if !c.secure() {
 		return nil, errInsecure
 	}
-	if (r.Id == "") == (r.User == "") {
-		r.Id = "" // It may be a whole token, and the request goes to the audit log.
+	// In place, since it may be a whole token, and the request goes to the audit log.
+	if r.Id = auth.IDOf(r.Id); (r.Id == "") == (r.User == "") {
 		return nil, fail(api.Error_INVALID, "name either a token's ID or a user")
-	}
-	if id := auth.Token(r.Id).ID(); id != "" {
-		r.Id = id
 	}
 	revoke := &statepb.RevokeTokens{}
 	for _, token := range c.visibleTokens() {

@@ -44,6 +44,13 @@ func (t Token) ID() string {
 	return rest[:2*idBytes]
 }
 
+// IDOf takes an ID or a token, even a mistyped one, and returns no more than an ID.
+func IDOf(text string) string {
+	text = strings.TrimPrefix(strings.TrimSpace(text), tokenPrefix)
+	id, _, _ := strings.Cut(text, "_")
+	return strings.ToValidUTF8(id[:min(len(id), 2*idBytes+1)], "")
+}
+
 // Hash returns what servers keep of a token. The secret is random, so a slow hash would add nothing.
 func (t Token) Hash() []byte {
 	sum := sha256.Sum256([]byte(t))

@@ -50,6 +50,10 @@ func ago(t *timestamppb.Timestamp) string {
 	if t == nil {
 		return ""
 	}
+	// Less than a minute ahead is another host's clock, more often than not.
+	if left := time.Until(t.AsTime()); left > time.Minute {
+		return "in " + units.Duration(left.Round(time.Minute))
+	}
 	return units.Duration(max(time.Since(t.AsTime()).Truncate(time.Second), 0)) + " ago"
 }
 

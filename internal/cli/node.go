@@ -23,7 +23,7 @@ func (a *app) nodeCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:     "node",
 		Aliases: []string{"nodes"},
-		Short:   "List, drain and resume nodes",
+		Short:   "List, revoke, drain and resume nodes",
 		Example: "  jobtracker node list\n  jobtracker node drain n1 --deadline 10m",
 	}
 	command.AddCommand(a.nodeListCommand(), a.nodeDrainCommand(), a.nodeResumeCommand(), a.nodeRevokeCommand(), a.nodeForgetCommand())

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"strings"
 	"time"
@@ -115,8 +114,7 @@ func (a *app) tokenRevokeCommand() *cobra.Command {
 	}
 	command.Flags().StringVar(&request.User, "user", "", "revoke all the tokens of this `USER`")
 	return a.clientCommand(command, func(ctx context.Context, c *client.Client, args []string) error {
-		given := strings.TrimSpace(strings.Join(args, ""))
-		if request.Id = cmp.Or(auth.Token(given).ID(), given); (request.Id == "") == (request.User == "") {
+		if request.Id = auth.IDOf(strings.Join(args, "")); (request.Id == "") == (request.User == "") {
 			return usageError("name either a token's ID or --user\nSee '%s --help'.", command.CommandPath())
 		}
 		tokens, err := c.RevokeTokens(ctx, &request)

@@ -1,6 +1,7 @@
 package nodemanager
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,6 +18,8 @@ import (
 
 // passable lets any account through a folder, and none list it.
 const passable = 0o711
+
+const nobodyID = 65534
 
 // borrowedPrefix begins the name of the folder for tasks whose accounts cannot reach the data folder.
 const borrowedPrefix = "/var/tmp/jobtracker-tasks-"
@@ -39,11 +42,13 @@ func (m *manager) isolate(ctx context.Context) (err error) {
 		return nil
 	}
 	m.isolated = true
+	// Even if the fallback is root, users with accounts of their own are not.
+	stranger := cmp.Or(fallback.Credential, &syscall.Credential{Uid: nobodyID, Gid: nobodyID})
 	key := filepath.Join(m.cfg.Credentials, pki.KeyFile)
-	if fallback.Credential != nil && executor.As(fallback.Credential, func() error { return mayRead(key) }) == nil {
-		return fmt.Errorf("tasks, which run as %s, could read %s; run 'chown -R root: %s; chmod -R go= %[3]s'", fallback.Name, key, m.cfg.Credentials)
+	if executor.As(stranger, func() error { return mayRead(key) }) == nil {
+		return fmt.Errorf("tasks could read %s; run 'chown -R root: %s; chmod -R go= %[2]s'", key, m.cfg.Credentials)
 	}
-	if executor.As(fallback.Credential, func() error { return executor.MayExecute(m.binary) }) != nil {
+	if executor.As(stranger, func() error { return executor.MayExecute(m.binary) }) != nil {
 		// This names the supervisor's own program, whatever folder that is in.
 		m.binary = "/proc/self/exe"
 	}
@@ -51,7 +56,7 @@ func (m *manager) isolate(ctx context.Context) (err error) {
 		return err
 	}
 	reachable := func() error { return executor.MayExecute(filepath.Dir(m.folders.tasks)) }
-	if executor.As(fallback.Credential, reachable) != nil {
+	if executor.As(stranger, reachable) != nil {
 		_, random, _ := strings.Cut(m.id, "@")
 		m.folders.tasks = borrowedPrefix + random
 		m.log.Warn("other accounts cannot reach the data folder, so tasks work elsewhere; to keep them in it, run chmod o+x on the folders above it", "folder", m.folders.tasks)

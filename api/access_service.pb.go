@@ -514,6 +514,7 @@ func (x *RevokeTokenResponse) GetTokens() []*Token {
 
 type GetCallerRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
+	Stale         bool                   `protobuf:"varint,40,opt,name=stale,proto3" json:"stale,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -546,6 +547,13 @@ func (x *GetCallerRequest) ProtoReflect() protoreflect.Message {
 // Deprecated: Use GetCallerRequest.ProtoReflect.Descriptor instead.
 func (*GetCallerRequest) Descriptor() ([]byte, []int) {
 	return file_jobtracker_v1_access_service_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *GetCallerRequest) GetStale() bool {
+	if x != nil {
+		return x.Stale
+	}
+	return false
 }
 
 type GetCallerResponse struct {
@@ -714,8 +722,9 @@ const file_jobtracker_v1_access_service_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04user\x18\x02 \x01(\tR\x04user\"C\n" +
 	"\x13RevokeTokenResponse\x12,\n" +
-	"\x06tokens\x18\x01 \x03(\v2\x14.jobtracker.v1.TokenR\x06tokens\"\x12\n" +
-	"\x10GetCallerRequest\"?\n" +
+	"\x06tokens\x18\x01 \x03(\v2\x14.jobtracker.v1.TokenR\x06tokens\"(\n" +
+	"\x10GetCallerRequest\x12\x14\n" +
+	"\x05stale\x18( \x01(\bR\x05stale\"?\n" +
 	"\x11GetCallerResponse\x12*\n" +
 	"\x05token\x18\x01 \x01(\v2\x14.jobtracker.v1.TokenR\x05token\"'\n" +
 	"\x11RevokeNodeRequest\x12\x12\n" +

@@ -162,8 +162,10 @@ type Node struct {
 	Version string `protobuf:"bytes,12,opt,name=version,proto3" json:"version,omitempty"`
 	// Unset under --insecure. A node renews its certificate by itself.
 	CertificateExpireTime *timestamppb.Timestamp `protobuf:"bytes,30,opt,name=certificate_expire_time,json=certificateExpireTime,proto3" json:"certificate_expire_time,omitempty"`
-	unknownFields         protoimpl.UnknownFields
-	sizeCache             protoimpl.SizeCache
+	// What runs there, most attempts first. Only if ListNodes is asked for it.
+	Jobs          []*NodeJob `protobuf:"bytes,40,rep,name=jobs,proto3" json:"jobs,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Node) Reset() {
@@ -287,6 +289,81 @@ func (x *Node) GetCertificateExpireTime() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *Node) GetJobs() []*NodeJob {
+	if x != nil {
+		return x.Jobs
+	}
+	return nil
+}
+
+type NodeJob struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	JobId         string                 `protobuf:"bytes,1,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
+	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	User          string                 `protobuf:"bytes,3,opt,name=user,proto3" json:"user,omitempty"`
+	Attempts      int64                  `protobuf:"varint,4,opt,name=attempts,proto3" json:"attempts,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NodeJob) Reset() {
+	*x = NodeJob{}
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NodeJob) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NodeJob) ProtoMessage() {}
+
+func (x *NodeJob) ProtoReflect() protoreflect.Message {
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NodeJob.ProtoReflect.Descriptor instead.
+func (*NodeJob) Descriptor() ([]byte, []int) {
+	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *NodeJob) GetJobId() string {
+	if x != nil {
+		return x.JobId
+	}
+	return ""
+}
+
+func (x *NodeJob) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *NodeJob) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *NodeJob) GetAttempts() int64 {
+	if x != nil {
+		return x.Attempts
+	}
+	return 0
+}
+
 type GetServerRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -295,7 +372,7 @@ type GetServerRequest struct {
 
 func (x *GetServerRequest) Reset() {
 	*x = GetServerRequest{}
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[2]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -307,7 +384,7 @@ func (x *GetServerRequest) String() string {
 func (*GetServerRequest) ProtoMessage() {}
 
 func (x *GetServerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[2]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -320,7 +397,7 @@ func (x *GetServerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetServerRequest.ProtoReflect.Descriptor instead.
 func (*GetServerRequest) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{2}
+	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{3}
 }
 
 type GetServerResponse struct {
@@ -341,7 +418,7 @@ type GetServerResponse struct {
 
 func (x *GetServerResponse) Reset() {
 	*x = GetServerResponse{}
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[3]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -353,7 +430,7 @@ func (x *GetServerResponse) String() string {
 func (*GetServerResponse) ProtoMessage() {}
 
 func (x *GetServerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[3]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -366,7 +443,7 @@ func (x *GetServerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetServerResponse.ProtoReflect.Descriptor instead.
 func (*GetServerResponse) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{3}
+	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *GetServerResponse) GetServer() *Server {
@@ -427,7 +504,7 @@ type GetStatusRequest struct {
 
 func (x *GetStatusRequest) Reset() {
 	*x = GetStatusRequest{}
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[4]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -439,7 +516,7 @@ func (x *GetStatusRequest) String() string {
 func (*GetStatusRequest) ProtoMessage() {}
 
 func (x *GetStatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[4]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -452,7 +529,7 @@ func (x *GetStatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatusRequest.ProtoReflect.Descriptor instead.
 func (*GetStatusRequest) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{4}
+	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *GetStatusRequest) GetStale() bool {
@@ -490,7 +567,7 @@ type GetStatusResponse struct {
 
 func (x *GetStatusResponse) Reset() {
 	*x = GetStatusResponse{}
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[5]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -502,7 +579,7 @@ func (x *GetStatusResponse) String() string {
 func (*GetStatusResponse) ProtoMessage() {}
 
 func (x *GetStatusResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[5]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -515,7 +592,7 @@ func (x *GetStatusResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatusResponse.ProtoReflect.Descriptor instead.
 func (*GetStatusResponse) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{5}
+	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *GetStatusResponse) GetClusterId() string {
@@ -603,15 +680,18 @@ func (x *GetStatusResponse) GetStagedFiles() int64 {
 }
 
 type ListNodesRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Stale         bool                   `protobuf:"varint,1,opt,name=stale,proto3" json:"stale,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Stale bool                   `protobuf:"varint,1,opt,name=stale,proto3" json:"stale,omitempty"`
+	// Only these nodes, if any are named.
+	Names         []string `protobuf:"bytes,40,rep,name=names,proto3" json:"names,omitempty"`
+	WithJobs      bool     `protobuf:"varint,41,opt,name=with_jobs,json=withJobs,proto3" json:"with_jobs,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListNodesRequest) Reset() {
 	*x = ListNodesRequest{}
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[6]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -623,7 +703,7 @@ func (x *ListNodesRequest) String() string {
 func (*ListNodesRequest) ProtoMessage() {}
 
 func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[6]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -636,12 +716,26 @@ func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesRequest.ProtoReflect.Descriptor instead.
 func (*ListNodesRequest) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{6}
+	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ListNodesRequest) GetStale() bool {
 	if x != nil {
 		return x.Stale
+	}
+	return false
+}
+
+func (x *ListNodesRequest) GetNames() []string {
+	if x != nil {
+		return x.Names
+	}
+	return nil
+}
+
+func (x *ListNodesRequest) GetWithJobs() bool {
+	if x != nil {
+		return x.WithJobs
 	}
 	return false
 }
@@ -655,7 +749,7 @@ type ListNodesResponse struct {
 
 func (x *ListNodesResponse) Reset() {
 	*x = ListNodesResponse{}
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[7]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -667,7 +761,7 @@ func (x *ListNodesResponse) String() string {
 func (*ListNodesResponse) ProtoMessage() {}
 
 func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[7]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -680,7 +774,7 @@ func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesResponse.ProtoReflect.Descriptor instead.
 func (*ListNodesResponse) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{7}
+	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ListNodesResponse) GetNodes() []*Node {
@@ -702,7 +796,7 @@ type DrainNodeRequest struct {
 
 func (x *DrainNodeRequest) Reset() {
 	*x = DrainNodeRequest{}
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[8]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -714,7 +808,7 @@ func (x *DrainNodeRequest) String() string {
 func (*DrainNodeRequest) ProtoMessage() {}
 
 func (x *DrainNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[8]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -727,7 +821,7 @@ func (x *DrainNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainNodeRequest.ProtoReflect.Descriptor instead.
 func (*DrainNodeRequest) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{8}
+	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *DrainNodeRequest) GetName() string {
@@ -760,7 +854,7 @@ type DrainNodeResponse struct {
 
 func (x *DrainNodeResponse) Reset() {
 	*x = DrainNodeResponse{}
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[9]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -772,7 +866,7 @@ func (x *DrainNodeResponse) String() string {
 func (*DrainNodeResponse) ProtoMessage() {}
 
 func (x *DrainNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[9]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -785,7 +879,7 @@ func (x *DrainNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainNodeResponse.ProtoReflect.Descriptor instead.
 func (*DrainNodeResponse) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{9}
+	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *DrainNodeResponse) GetNode() *Node {
@@ -804,7 +898,7 @@ type ResumeNodeRequest struct {
 
 func (x *ResumeNodeRequest) Reset() {
 	*x = ResumeNodeRequest{}
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[10]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -816,7 +910,7 @@ func (x *ResumeNodeRequest) String() string {
 func (*ResumeNodeRequest) ProtoMessage() {}
 
 func (x *ResumeNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[10]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -829,7 +923,7 @@ func (x *ResumeNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeNodeRequest.ProtoReflect.Descriptor instead.
 func (*ResumeNodeRequest) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{10}
+	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ResumeNodeRequest) GetName() string {
@@ -848,7 +942,7 @@ type ResumeNodeResponse struct {
 
 func (x *ResumeNodeResponse) Reset() {
 	*x = ResumeNodeResponse{}
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[11]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -860,7 +954,7 @@ func (x *ResumeNodeResponse) String() string {
 func (*ResumeNodeResponse) ProtoMessage() {}
 
 func (x *ResumeNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[11]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -873,7 +967,7 @@ func (x *ResumeNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeNodeResponse.ProtoReflect.Descriptor instead.
 func (*ResumeNodeResponse) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{11}
+	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ResumeNodeResponse) GetNode() *Node {
@@ -893,7 +987,7 @@ type TransferLeadershipRequest struct {
 
 func (x *TransferLeadershipRequest) Reset() {
 	*x = TransferLeadershipRequest{}
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[12]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -905,7 +999,7 @@ func (x *TransferLeadershipRequest) String() string {
 func (*TransferLeadershipRequest) ProtoMessage() {}
 
 func (x *TransferLeadershipRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[12]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -918,7 +1012,7 @@ func (x *TransferLeadershipRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransferLeadershipRequest.ProtoReflect.Descriptor instead.
 func (*TransferLeadershipRequest) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{12}
+	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *TransferLeadershipRequest) GetTo() string {
@@ -936,7 +1030,7 @@ type TransferLeadershipResponse struct {
 
 func (x *TransferLeadershipResponse) Reset() {
 	*x = TransferLeadershipResponse{}
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[13]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -948,7 +1042,7 @@ func (x *TransferLeadershipResponse) String() string {
 func (*TransferLeadershipResponse) ProtoMessage() {}
 
 func (x *TransferLeadershipResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[13]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -961,7 +1055,7 @@ func (x *TransferLeadershipResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransferLeadershipResponse.ProtoReflect.Descriptor instead.
 func (*TransferLeadershipResponse) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{13}
+	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{14}
 }
 
 type TakeSnapshotRequest struct {
@@ -972,7 +1066,7 @@ type TakeSnapshotRequest struct {
 
 func (x *TakeSnapshotRequest) Reset() {
 	*x = TakeSnapshotRequest{}
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[14]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -984,7 +1078,7 @@ func (x *TakeSnapshotRequest) String() string {
 func (*TakeSnapshotRequest) ProtoMessage() {}
 
 func (x *TakeSnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[14]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -997,7 +1091,7 @@ func (x *TakeSnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TakeSnapshotRequest.ProtoReflect.Descriptor instead.
 func (*TakeSnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{14}
+	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{15}
 }
 
 type TakeSnapshotResponse struct {
@@ -1008,7 +1102,7 @@ type TakeSnapshotResponse struct {
 
 func (x *TakeSnapshotResponse) Reset() {
 	*x = TakeSnapshotResponse{}
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[15]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1020,7 +1114,7 @@ func (x *TakeSnapshotResponse) String() string {
 func (*TakeSnapshotResponse) ProtoMessage() {}
 
 func (x *TakeSnapshotResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[15]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1033,7 +1127,7 @@ func (x *TakeSnapshotResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TakeSnapshotResponse.ProtoReflect.Descriptor instead.
 func (*TakeSnapshotResponse) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{15}
+	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{16}
 }
 
 type HashStateRequest struct {
@@ -1044,7 +1138,7 @@ type HashStateRequest struct {
 
 func (x *HashStateRequest) Reset() {
 	*x = HashStateRequest{}
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[16]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1056,7 +1150,7 @@ func (x *HashStateRequest) String() string {
 func (*HashStateRequest) ProtoMessage() {}
 
 func (x *HashStateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[16]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1069,7 +1163,7 @@ func (x *HashStateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HashStateRequest.ProtoReflect.Descriptor instead.
 func (*HashStateRequest) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{16}
+	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{17}
 }
 
 type HashStateResponse struct {
@@ -1082,7 +1176,7 @@ type HashStateResponse struct {
 
 func (x *HashStateResponse) Reset() {
 	*x = HashStateResponse{}
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[17]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1094,7 +1188,7 @@ func (x *HashStateResponse) String() string {
 func (*HashStateResponse) ProtoMessage() {}
 
 func (x *HashStateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[17]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1107,7 +1201,7 @@ func (x *HashStateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HashStateResponse.ProtoReflect.Descriptor instead.
 func (*HashStateResponse) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{17}
+	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *HashStateResponse) GetIndex() uint64 {
@@ -1139,7 +1233,7 @@ const file_jobtracker_v1_cluster_service_proto_rawDesc = "" +
 	"\x04term\x18\a \x01(\x04R\x04term\x12#\n" +
 	"\rapplied_index\x18\b \x01(\x04R\fappliedIndex\x12\x18\n" +
 	"\aproblem\x18\t \x01(\tR\aproblem\x12R\n" +
-	"\x17certificate_expire_time\x18\x1e \x01(\v2\x1a.google.protobuf.TimestampR\x15certificateExpireTime\"\x8c\x04\n" +
+	"\x17certificate_expire_time\x18\x1e \x01(\v2\x1a.google.protobuf.TimestampR\x15certificateExpireTime\"\xb8\x04\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x18\n" +
@@ -1154,10 +1248,16 @@ const file_jobtracker_v1_cluster_service_proto_rawDesc = "" +
 	" \x01(\tR\venforcement\x12\x16\n" +
 	"\x06gossip\x18\v \x01(\tR\x06gossip\x12\x18\n" +
 	"\aversion\x18\f \x01(\tR\aversion\x12R\n" +
-	"\x17certificate_expire_time\x18\x1e \x01(\v2\x1a.google.protobuf.TimestampR\x15certificateExpireTime\x1a9\n" +
+	"\x17certificate_expire_time\x18\x1e \x01(\v2\x1a.google.protobuf.TimestampR\x15certificateExpireTime\x12*\n" +
+	"\x04jobs\x18( \x03(\v2\x16.jobtracker.v1.NodeJobR\x04jobs\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x12\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"d\n" +
+	"\aNodeJob\x12\x15\n" +
+	"\x06job_id\x18\x01 \x01(\tR\x05jobId\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
+	"\x04user\x18\x03 \x01(\tR\x04user\x12\x1a\n" +
+	"\battempts\x18\x04 \x01(\x03R\battempts\"\x12\n" +
 	"\x10GetServerRequest\"\xa9\x02\n" +
 	"\x11GetServerResponse\x12-\n" +
 	"\x06server\x18\x01 \x01(\v2\x15.jobtracker.v1.ServerR\x06server\x12\x1d\n" +
@@ -1190,9 +1290,11 @@ const file_jobtracker_v1_cluster_service_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\x1a7\n" +
 	"\tJobsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"(\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"[\n" +
 	"\x10ListNodesRequest\x12\x14\n" +
-	"\x05stale\x18\x01 \x01(\bR\x05stale\">\n" +
+	"\x05stale\x18\x01 \x01(\bR\x05stale\x12\x14\n" +
+	"\x05names\x18( \x03(\tR\x05names\x12\x1b\n" +
+	"\twith_jobs\x18) \x01(\bR\bwithJobs\">\n" +
 	"\x11ListNodesResponse\x12)\n" +
 	"\x05nodes\x18\x01 \x03(\v2\x13.jobtracker.v1.NodeR\x05nodes\"u\n" +
 	"\x10DrainNodeRequest\x12\x12\n" +
@@ -1237,73 +1339,75 @@ func file_jobtracker_v1_cluster_service_proto_rawDescGZIP() []byte {
 	return file_jobtracker_v1_cluster_service_proto_rawDescData
 }
 
-var file_jobtracker_v1_cluster_service_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_jobtracker_v1_cluster_service_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_jobtracker_v1_cluster_service_proto_goTypes = []any{
 	(*Server)(nil),                     // 0: jobtracker.v1.Server
 	(*Node)(nil),                       // 1: jobtracker.v1.Node
-	(*GetServerRequest)(nil),           // 2: jobtracker.v1.GetServerRequest
-	(*GetServerResponse)(nil),          // 3: jobtracker.v1.GetServerResponse
-	(*GetStatusRequest)(nil),           // 4: jobtracker.v1.GetStatusRequest
-	(*GetStatusResponse)(nil),          // 5: jobtracker.v1.GetStatusResponse
-	(*ListNodesRequest)(nil),           // 6: jobtracker.v1.ListNodesRequest
-	(*ListNodesResponse)(nil),          // 7: jobtracker.v1.ListNodesResponse
-	(*DrainNodeRequest)(nil),           // 8: jobtracker.v1.DrainNodeRequest
-	(*DrainNodeResponse)(nil),          // 9: jobtracker.v1.DrainNodeResponse
-	(*ResumeNodeRequest)(nil),          // 10: jobtracker.v1.ResumeNodeRequest
-	(*ResumeNodeResponse)(nil),         // 11: jobtracker.v1.ResumeNodeResponse
-	(*TransferLeadershipRequest)(nil),  // 12: jobtracker.v1.TransferLeadershipRequest
-	(*TransferLeadershipResponse)(nil), // 13: jobtracker.v1.TransferLeadershipResponse
-	(*TakeSnapshotRequest)(nil),        // 14: jobtracker.v1.TakeSnapshotRequest
-	(*TakeSnapshotResponse)(nil),       // 15: jobtracker.v1.TakeSnapshotResponse
-	(*HashStateRequest)(nil),           // 16: jobtracker.v1.HashStateRequest
-	(*HashStateResponse)(nil),          // 17: jobtracker.v1.HashStateResponse
-	nil,                                // 18: jobtracker.v1.Node.LabelsEntry
-	nil,                                // 19: jobtracker.v1.GetStatusResponse.SubmissionOutcomesEntry
-	nil,                                // 20: jobtracker.v1.GetStatusResponse.JobsEntry
-	(*timestamppb.Timestamp)(nil),      // 21: google.protobuf.Timestamp
-	(*Resources)(nil),                  // 22: jobtracker.v1.Resources
-	(*Cursor)(nil),                     // 23: jobtracker.v1.Cursor
-	(*durationpb.Duration)(nil),        // 24: google.protobuf.Duration
+	(*NodeJob)(nil),                    // 2: jobtracker.v1.NodeJob
+	(*GetServerRequest)(nil),           // 3: jobtracker.v1.GetServerRequest
+	(*GetServerResponse)(nil),          // 4: jobtracker.v1.GetServerResponse
+	(*GetStatusRequest)(nil),           // 5: jobtracker.v1.GetStatusRequest
+	(*GetStatusResponse)(nil),          // 6: jobtracker.v1.GetStatusResponse
+	(*ListNodesRequest)(nil),           // 7: jobtracker.v1.ListNodesRequest
+	(*ListNodesResponse)(nil),          // 8: jobtracker.v1.ListNodesResponse
+	(*DrainNodeRequest)(nil),           // 9: jobtracker.v1.DrainNodeRequest
+	(*DrainNodeResponse)(nil),          // 10: jobtracker.v1.DrainNodeResponse
+	(*ResumeNodeRequest)(nil),          // 11: jobtracker.v1.ResumeNodeRequest
+	(*ResumeNodeResponse)(nil),         // 12: jobtracker.v1.ResumeNodeResponse
+	(*TransferLeadershipRequest)(nil),  // 13: jobtracker.v1.TransferLeadershipRequest
+	(*TransferLeadershipResponse)(nil), // 14: jobtracker.v1.TransferLeadershipResponse
+	(*TakeSnapshotRequest)(nil),        // 15: jobtracker.v1.TakeSnapshotRequest
+	(*TakeSnapshotResponse)(nil),       // 16: jobtracker.v1.TakeSnapshotResponse
+	(*HashStateRequest)(nil),           // 17: jobtracker.v1.HashStateRequest
+	(*HashStateResponse)(nil),          // 18: jobtracker.v1.HashStateResponse
+	nil,                                // 19: jobtracker.v1.Node.LabelsEntry
+	nil,                                // 20: jobtracker.v1.GetStatusResponse.SubmissionOutcomesEntry
+	nil,                                // 21: jobtracker.v1.GetStatusResponse.JobsEntry
+	(*timestamppb.Timestamp)(nil),      // 22: google.protobuf.Timestamp
+	(*Resources)(nil),                  // 23: jobtracker.v1.Resources
+	(*Cursor)(nil),                     // 24: jobtracker.v1.Cursor
+	(*durationpb.Duration)(nil),        // 25: google.protobuf.Duration
 }
 var file_jobtracker_v1_cluster_service_proto_depIdxs = []int32{
-	21, // 0: jobtracker.v1.Server.certificate_expire_time:type_name -> google.protobuf.Timestamp
-	22, // 1: jobtracker.v1.Node.capacity:type_name -> jobtracker.v1.Resources
-	22, // 2: jobtracker.v1.Node.used:type_name -> jobtracker.v1.Resources
-	18, // 3: jobtracker.v1.Node.labels:type_name -> jobtracker.v1.Node.LabelsEntry
-	21, // 4: jobtracker.v1.Node.certificate_expire_time:type_name -> google.protobuf.Timestamp
-	0,  // 5: jobtracker.v1.GetServerResponse.server:type_name -> jobtracker.v1.Server
-	0,  // 6: jobtracker.v1.GetStatusResponse.servers:type_name -> jobtracker.v1.Server
-	1,  // 7: jobtracker.v1.GetStatusResponse.nodes:type_name -> jobtracker.v1.Node
-	19, // 8: jobtracker.v1.GetStatusResponse.submission_outcomes:type_name -> jobtracker.v1.GetStatusResponse.SubmissionOutcomesEntry
-	20, // 9: jobtracker.v1.GetStatusResponse.jobs:type_name -> jobtracker.v1.GetStatusResponse.JobsEntry
-	22, // 10: jobtracker.v1.GetStatusResponse.capacity:type_name -> jobtracker.v1.Resources
-	22, // 11: jobtracker.v1.GetStatusResponse.used:type_name -> jobtracker.v1.Resources
-	23, // 12: jobtracker.v1.GetStatusResponse.cursor:type_name -> jobtracker.v1.Cursor
-	1,  // 13: jobtracker.v1.ListNodesResponse.nodes:type_name -> jobtracker.v1.Node
-	24, // 14: jobtracker.v1.DrainNodeRequest.deadline:type_name -> google.protobuf.Duration
-	1,  // 15: jobtracker.v1.DrainNodeResponse.node:type_name -> jobtracker.v1.Node
-	1,  // 16: jobtracker.v1.ResumeNodeResponse.node:type_name -> jobtracker.v1.Node
-	2,  // 17: jobtracker.v1.ClusterService.GetServer:input_type -> jobtracker.v1.GetServerRequest
-	4,  // 18: jobtracker.v1.ClusterService.GetStatus:input_type -> jobtracker.v1.GetStatusRequest
-	6,  // 19: jobtracker.v1.ClusterService.ListNodes:input_type -> jobtracker.v1.ListNodesRequest
-	8,  // 20: jobtracker.v1.ClusterService.DrainNode:input_type -> jobtracker.v1.DrainNodeRequest
-	10, // 21: jobtracker.v1.ClusterService.ResumeNode:input_type -> jobtracker.v1.ResumeNodeRequest
-	12, // 22: jobtracker.v1.ClusterService.TransferLeadership:input_type -> jobtracker.v1.TransferLeadershipRequest
-	14, // 23: jobtracker.v1.ClusterService.TakeSnapshot:input_type -> jobtracker.v1.TakeSnapshotRequest
-	16, // 24: jobtracker.v1.ClusterService.HashState:input_type -> jobtracker.v1.HashStateRequest
-	3,  // 25: jobtracker.v1.ClusterService.GetServer:output_type -> jobtracker.v1.GetServerResponse
-	5,  // 26: jobtracker.v1.ClusterService.GetStatus:output_type -> jobtracker.v1.GetStatusResponse
-	7,  // 27: jobtracker.v1.ClusterService.ListNodes:output_type -> jobtracker.v1.ListNodesResponse
-	9,  // 28: jobtracker.v1.ClusterService.DrainNode:output_type -> jobtracker.v1.DrainNodeResponse
-	11, // 29: jobtracker.v1.ClusterService.ResumeNode:output_type -> jobtracker.v1.ResumeNodeResponse
-	13, // 30: jobtracker.v1.ClusterService.TransferLeadership:output_type -> jobtracker.v1.TransferLeadershipResponse
-	15, // 31: jobtracker.v1.ClusterService.TakeSnapshot:output_type -> jobtracker.v1.TakeSnapshotResponse
-	17, // 32: jobtracker.v1.ClusterService.HashState:output_type -> jobtracker.v1.HashStateResponse
-	25, // [25:33] is the sub-list for method output_type
-	17, // [17:25] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	22, // 0: jobtracker.v1.Server.certificate_expire_time:type_name -> google.protobuf.Timestamp
+	23, // 1: jobtracker.v1.Node.capacity:type_name -> jobtracker.v1.Resources
+	23, // 2: jobtracker.v1.Node.used:type_name -> jobtracker.v1.Resources
+	19, // 3: jobtracker.v1.Node.labels:type_name -> jobtracker.v1.Node.LabelsEntry
+	22, // 4: jobtracker.v1.Node.certificate_expire_time:type_name -> google.protobuf.Timestamp
+	2,  // 5: jobtracker.v1.Node.jobs:type_name -> jobtracker.v1.NodeJob
+	0,  // 6: jobtracker.v1.GetServerResponse.server:type_name -> jobtracker.v1.Server
+	0,  // 7: jobtracker.v1.GetStatusResponse.servers:type_name -> jobtracker.v1.Server
+	1,  // 8: jobtracker.v1.GetStatusResponse.nodes:type_name -> jobtracker.v1.Node
+	20, // 9: jobtracker.v1.GetStatusResponse.submission_outcomes:type_name -> jobtracker.v1.GetStatusResponse.SubmissionOutcomesEntry
+	21, // 10: jobtracker.v1.GetStatusResponse.jobs:type_name -> jobtracker.v1.GetStatusResponse.JobsEntry
+	23, // 11: jobtracker.v1.GetStatusResponse.capacity:type_name -> jobtracker.v1.Resources
+	23, // 12: jobtracker.v1.GetStatusResponse.used:type_name -> jobtracker.v1.Resources
+	24, // 13: jobtracker.v1.GetStatusResponse.cursor:type_name -> jobtracker.v1.Cursor
+	1,  // 14: jobtracker.v1.ListNodesResponse.nodes:type_name -> jobtracker.v1.Node
+	25, // 15: jobtracker.v1.DrainNodeRequest.deadline:type_name -> google.protobuf.Duration
+	1,  // 16: jobtracker.v1.DrainNodeResponse.node:type_name -> jobtracker.v1.Node
+	1,  // 17: jobtracker.v1.ResumeNodeResponse.node:type_name -> jobtracker.v1.Node
+	3,  // 18: jobtracker.v1.ClusterService.GetServer:input_type -> jobtracker.v1.GetServerRequest
+	5,  // 19: jobtracker.v1.ClusterService.GetStatus:input_type -> jobtracker.v1.GetStatusRequest
+	7,  // 20: jobtracker.v1.ClusterService.ListNodes:input_type -> jobtracker.v1.ListNodesRequest
+	9,  // 21: jobtracker.v1.ClusterService.DrainNode:input_type -> jobtracker.v1.DrainNodeRequest
+	11, // 22: jobtracker.v1.ClusterService.ResumeNode:input_type -> jobtracker.v1.ResumeNodeRequest
+	13, // 23: jobtracker.v1.ClusterService.TransferLeadership:input_type -> jobtracker.v1.TransferLeadershipRequest
+	15, // 24: jobtracker.v1.ClusterService.TakeSnapshot:input_type -> jobtracker.v1.TakeSnapshotRequest
+	17, // 25: jobtracker.v1.ClusterService.HashState:input_type -> jobtracker.v1.HashStateRequest
+	4,  // 26: jobtracker.v1.ClusterService.GetServer:output_type -> jobtracker.v1.GetServerResponse
+	6,  // 27: jobtracker.v1.ClusterService.GetStatus:output_type -> jobtracker.v1.GetStatusResponse
+	8,  // 28: jobtracker.v1.ClusterService.ListNodes:output_type -> jobtracker.v1.ListNodesResponse
+	10, // 29: jobtracker.v1.ClusterService.DrainNode:output_type -> jobtracker.v1.DrainNodeResponse
+	12, // 30: jobtracker.v1.ClusterService.ResumeNode:output_type -> jobtracker.v1.ResumeNodeResponse
+	14, // 31: jobtracker.v1.ClusterService.TransferLeadership:output_type -> jobtracker.v1.TransferLeadershipResponse
+	16, // 32: jobtracker.v1.ClusterService.TakeSnapshot:output_type -> jobtracker.v1.TakeSnapshotResponse
+	18, // 33: jobtracker.v1.ClusterService.HashState:output_type -> jobtracker.v1.HashStateResponse
+	26, // [26:34] is the sub-list for method output_type
+	18, // [18:26] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_jobtracker_v1_cluster_service_proto_init() }
@@ -1319,7 +1423,7 @@ func file_jobtracker_v1_cluster_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_jobtracker_v1_cluster_service_proto_rawDesc), len(file_jobtracker_v1_cluster_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   21,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -597,8 +597,10 @@ func (x *GetJobRequest) GetStale() bool {
 }
 
 type GetJobResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Job           *Job                   `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Job   *Job                   `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
+	// The caller owns the job, or administers its queue or the cluster. To change it also takes the role USER.
+	MayControl    bool `protobuf:"varint,40,opt,name=may_control,json=mayControl,proto3" json:"may_control,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -638,6 +640,13 @@ func (x *GetJobResponse) GetJob() *Job {
 		return x.Job
 	}
 	return nil
+}
+
+func (x *GetJobResponse) GetMayControl() bool {
+	if x != nil {
+		return x.MayControl
+	}
+	return false
 }
 
 type WaitJobRequest struct {
@@ -931,6 +940,7 @@ type ListTasksRequest struct {
 	// Defaults to 100; at most 1,000.
 	PageSize      int32  `protobuf:"varint,6,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
 	PageToken     string `protobuf:"bytes,7,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	Stale         bool   `protobuf:"varint,40,opt,name=stale,proto3" json:"stale,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1014,6 +1024,13 @@ func (x *ListTasksRequest) GetPageToken() string {
 	return ""
 }
 
+func (x *ListTasksRequest) GetStale() bool {
+	if x != nil {
+		return x.Stale
+	}
+	return false
+}
+
 type ListTasksResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Tasks         []*Task                `protobuf:"bytes,1,rep,name=tasks,proto3" json:"tasks,omitempty"`
@@ -1069,6 +1086,7 @@ func (x *ListTasksResponse) GetNextPageToken() string {
 type ExplainJobRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Stale         bool                   `protobuf:"varint,40,opt,name=stale,proto3" json:"stale,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1108,6 +1126,13 @@ func (x *ExplainJobRequest) GetId() string {
 		return x.Id
 	}
 	return ""
+}
+
+func (x *ExplainJobRequest) GetStale() bool {
+	if x != nil {
+		return x.Stale
+	}
+	return false
 }
 
 type ExplainJobResponse struct {
@@ -1857,9 +1882,11 @@ const file_jobtracker_v1_job_service_proto_rawDesc = "" +
 	"\x06stored\x18\x01 \x01(\bR\x06stored\"5\n" +
 	"\rGetJobRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
-	"\x05stale\x18\x02 \x01(\bR\x05stale\"6\n" +
+	"\x05stale\x18\x02 \x01(\bR\x05stale\"W\n" +
 	"\x0eGetJobResponse\x12$\n" +
-	"\x03job\x18\x01 \x01(\v2\x12.jobtracker.v1.JobR\x03job\"{\n" +
+	"\x03job\x18\x01 \x01(\v2\x12.jobtracker.v1.JobR\x03job\x12\x1f\n" +
+	"\vmay_control\x18( \x01(\bR\n" +
+	"mayControl\"{\n" +
 	"\x0eWaitJobRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x124\n" +
 	"\bmax_wait\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\amaxWait\x12#\n" +
@@ -1880,7 +1907,7 @@ const file_jobtracker_v1_job_service_proto_rawDesc = "" +
 	"\x10ListJobsResponse\x12&\n" +
 	"\x04jobs\x18\x01 \x03(\v2\x12.jobtracker.v1.JobR\x04jobs\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12-\n" +
-	"\x06cursor\x18\x03 \x01(\v2\x15.jobtracker.v1.CursorR\x06cursor\"\xf8\x01\n" +
+	"\x06cursor\x18\x03 \x01(\v2\x15.jobtracker.v1.CursorR\x06cursor\"\x8e\x02\n" +
 	"\x10ListTasksRequest\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\tR\x05jobId\x12\x14\n" +
 	"\x05stage\x18\x02 \x01(\tR\x05stage\x12\x19\n" +
@@ -1889,13 +1916,15 @@ const file_jobtracker_v1_job_service_proto_rawDesc = "" +
 	"\rwith_failures\x18\x05 \x01(\bR\fwithFailures\x12\x1b\n" +
 	"\tpage_size\x18\x06 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\a \x01(\tR\tpageTokenB\b\n" +
+	"page_token\x18\a \x01(\tR\tpageToken\x12\x14\n" +
+	"\x05stale\x18( \x01(\bR\x05staleB\b\n" +
 	"\x06_index\"f\n" +
 	"\x11ListTasksResponse\x12)\n" +
 	"\x05tasks\x18\x01 \x03(\v2\x13.jobtracker.v1.TaskR\x05tasks\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"#\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"9\n" +
 	"\x11ExplainJobRequest\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\"\xcd\x01\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
+	"\x05stale\x18( \x01(\bR\x05stale\"\xcd\x01\n" +
 	"\x12ExplainJobResponse\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12.\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x18.jobtracker.v1.Job.StateR\x05state\x12\x14\n" +

@@ -367,8 +367,14 @@ type QueueStatus struct {
 	RunningJobs   int64   `protobuf:"varint,6,opt,name=running_jobs,json=runningJobs,proto3" json:"running_jobs,omitempty"`
 	WaitingJobs   int64   `protobuf:"varint,7,opt,name=waiting_jobs,json=waitingJobs,proto3" json:"waiting_jobs,omitempty"`
 	// All jobs ever accepted here.
-	Submissions   int64        `protobuf:"varint,8,opt,name=submissions,proto3" json:"submissions,omitempty"`
-	Users         []*UserUsage `protobuf:"bytes,9,rep,name=users,proto3" json:"users,omitempty"`
+	Submissions int64        `protobuf:"varint,8,opt,name=submissions,proto3" json:"submissions,omitempty"`
+	Users       []*UserUsage `protobuf:"bytes,9,rep,name=users,proto3" json:"users,omitempty"`
+	// Its guarantee and its maximum, by the same measure as dominant_share. 0 is none.
+	GuaranteedShare float64 `protobuf:"fixed64,40,opt,name=guaranteed_share,json=guaranteedShare,proto3" json:"guaranteed_share,omitempty"`
+	MaxShare        float64 `protobuf:"fixed64,41,opt,name=max_share,json=maxShare,proto3" json:"max_share,omitempty"`
+	// What its tasks that are ready to start would take, by that measure, up to 1. Each user's first
+	// 1,000 waiting jobs count. Only if ListQueues is asked for it.
+	WaitingShare  float64 `protobuf:"fixed64,42,opt,name=waiting_share,json=waitingShare,proto3" json:"waiting_share,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -466,12 +472,34 @@ func (x *QueueStatus) GetUsers() []*UserUsage {
 	return nil
 }
 
+func (x *QueueStatus) GetGuaranteedShare() float64 {
+	if x != nil {
+		return x.GuaranteedShare
+	}
+	return 0
+}
+
+func (x *QueueStatus) GetMaxShare() float64 {
+	if x != nil {
+		return x.MaxShare
+	}
+	return 0
+}
+
+func (x *QueueStatus) GetWaitingShare() float64 {
+	if x != nil {
+		return x.WaitingShare
+	}
+	return 0
+}
+
 type UserUsage struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	User          string                 `protobuf:"bytes,1,opt,name=user,proto3" json:"user,omitempty"`
 	Used          *Resources             `protobuf:"bytes,2,opt,name=used,proto3" json:"used,omitempty"`
 	RunningJobs   int64                  `protobuf:"varint,3,opt,name=running_jobs,json=runningJobs,proto3" json:"running_jobs,omitempty"`
 	WaitingJobs   int64                  `protobuf:"varint,4,opt,name=waiting_jobs,json=waitingJobs,proto3" json:"waiting_jobs,omitempty"`
+	DominantShare float64                `protobuf:"fixed64,40,opt,name=dominant_share,json=dominantShare,proto3" json:"dominant_share,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -534,11 +562,19 @@ func (x *UserUsage) GetWaitingJobs() int64 {
 	return 0
 }
 
+func (x *UserUsage) GetDominantShare() float64 {
+	if x != nil {
+		return x.DominantShare
+	}
+	return 0
+}
+
 type ListQueuesRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Stale         bool                   `protobuf:"varint,1,opt,name=stale,proto3" json:"stale,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state            protoimpl.MessageState `protogen:"open.v1"`
+	Stale            bool                   `protobuf:"varint,1,opt,name=stale,proto3" json:"stale,omitempty"`
+	WithWaitingShare bool                   `protobuf:"varint,40,opt,name=with_waiting_share,json=withWaitingShare,proto3" json:"with_waiting_share,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *ListQueuesRequest) Reset() {
@@ -574,6 +610,13 @@ func (*ListQueuesRequest) Descriptor() ([]byte, []int) {
 func (x *ListQueuesRequest) GetStale() bool {
 	if x != nil {
 		return x.Stale
+	}
+	return false
+}
+
+func (x *ListQueuesRequest) GetWithWaitingShare() bool {
+	if x != nil {
+		return x.WithWaitingShare
 	}
 	return false
 }
@@ -772,7 +815,7 @@ const file_jobtracker_v1_queue_service_proto_rawDesc = "" +
 	"\tresources\x18\x02 \x01(\v2\x18.jobtracker.v1.ResourcesR\tresources\"3\n" +
 	"\x03ACL\x12\x14\n" +
 	"\x05users\x18\x01 \x03(\tR\x05users\x12\x16\n" +
-	"\x06groups\x18\x02 \x03(\tR\x06groups\"\xd2\x02\n" +
+	"\x06groups\x18\x02 \x03(\tR\x06groups\"\xbf\x03\n" +
 	"\vQueueStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05state\x18\x02 \x01(\tR\x05state\x12,\n" +
@@ -782,14 +825,19 @@ const file_jobtracker_v1_queue_service_proto_rawDesc = "" +
 	"\frunning_jobs\x18\x06 \x01(\x03R\vrunningJobs\x12!\n" +
 	"\fwaiting_jobs\x18\a \x01(\x03R\vwaitingJobs\x12 \n" +
 	"\vsubmissions\x18\b \x01(\x03R\vsubmissions\x12.\n" +
-	"\x05users\x18\t \x03(\v2\x18.jobtracker.v1.UserUsageR\x05users\"\x93\x01\n" +
+	"\x05users\x18\t \x03(\v2\x18.jobtracker.v1.UserUsageR\x05users\x12)\n" +
+	"\x10guaranteed_share\x18( \x01(\x01R\x0fguaranteedShare\x12\x1b\n" +
+	"\tmax_share\x18) \x01(\x01R\bmaxShare\x12#\n" +
+	"\rwaiting_share\x18* \x01(\x01R\fwaitingShare\"\xba\x01\n" +
 	"\tUserUsage\x12\x12\n" +
 	"\x04user\x18\x01 \x01(\tR\x04user\x12,\n" +
 	"\x04used\x18\x02 \x01(\v2\x18.jobtracker.v1.ResourcesR\x04used\x12!\n" +
 	"\frunning_jobs\x18\x03 \x01(\x03R\vrunningJobs\x12!\n" +
-	"\fwaiting_jobs\x18\x04 \x01(\x03R\vwaitingJobs\")\n" +
+	"\fwaiting_jobs\x18\x04 \x01(\x03R\vwaitingJobs\x12%\n" +
+	"\x0edominant_share\x18( \x01(\x01R\rdominantShare\"W\n" +
 	"\x11ListQueuesRequest\x12\x14\n" +
-	"\x05stale\x18\x01 \x01(\bR\x05stale\"\xdd\x02\n" +
+	"\x05stale\x18\x01 \x01(\bR\x05stale\x12,\n" +
+	"\x12with_waiting_share\x18( \x01(\bR\x10withWaitingShare\"\xdd\x02\n" +
 	"\x12ListQueuesResponse\x122\n" +
 	"\x06queues\x18\x01 \x03(\v2\x1a.jobtracker.v1.QueueStatusR\x06queues\x12E\n" +
 	"\x06counts\x18\x02 \x03(\v2-.jobtracker.v1.ListQueuesResponse.CountsEntryR\x06counts\x12R\n" +

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/admission"
 	"example.com/jobtracker/internal/leader"
 	"example.com/jobtracker/internal/staging"
 	"example.com/jobtracker/raftnode"
@@ -39,7 +40,10 @@ func (c coded) tryAgain() bool {
 func classify(err error) coded {
 	var known coded
 	var refusal leader.Refusal
+	var busy *admission.Refusal
 	switch {
+	case errors.As(err, &busy):
+		return fail(api.Error_OVERLOADED, "%s", busy.Message).retryAfter(busy.RetryAfter)
 	case errors.As(err, &known):
 		return known
 	case errors.As(err, &refusal):

@@ -13,8 +13,9 @@ import (
 )
 
 const (
-	eventsPerMessage = 512
-	keepAliveEvery   = time.Second
+	eventsPerMessage  = 512
+	eventsWithoutTurn = 16
+	keepAliveEvery    = time.Second
 )
 
 // watchEvents streams from this server's own state. Every server has the same events, so a stream costs the leader nothing.
@@ -61,8 +62,12 @@ func (c *call) streamEvents(ctx context.Context, cursor *api.Cursor, send func(*
 		if err := c.stillValid(c.principal); err != nil {
 			return err
 		}
-		response := &api.WatchEventsResponse{}
-		for _, event := range view.EventsAfter(cursor.Sequence, eventsPerMessage) {
+		// A reader that has much to catch up on costs as much as a listing. With no turn, it only falls behind.
+		response, limit := &api.WatchEventsResponse{}, eventsPerMessage
+		if view.Meta().LastEvent > cursor.Sequence+eventsWithoutTurn && takeTurn(ctx) != nil {
+			limit = eventsWithoutTurn
+		}
+		for _, event := range view.EventsAfter(cursor.Sequence, limit) {
 			response.Events = append(response.Events, present.Event(cursor.Epoch, event))
 			cursor = response.Events[len(response.Events)-1].Cursor
 		}
@@ -75,7 +80,7 @@ func (c *call) streamEvents(ctx context.Context, cursor *api.Cursor, send func(*
 		if time.Since(c.Raft.LastContact()) > holdFor {
 			return fail(api.Error_UNAVAILABLE, "this server is cut off from the leader, and hears of no new events")
 		}
-		if len(response.Events) < eventsPerMessage && !c.pause(ctx, changed, keepAliveEvery-time.Since(sent)) {
+		if len(response.Events) < limit && !c.pause(ctx, changed, keepAliveEvery-time.Since(sent)) {
 			return fail(api.Error_UNAVAILABLE, "this server is stopping")
 		}
 	}

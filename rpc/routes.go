@@ -11,6 +11,7 @@ import (
 
 	"example.com/jobtracker/api"
 	rpcs "example.com/jobtracker/api/apiconnect"
+	"example.com/jobtracker/internal/admission"
 	"example.com/jobtracker/internal/auth"
 	"example.com/jobtracker/internal/doctor"
 	"example.com/jobtracker/internal/staging"
@@ -58,7 +59,7 @@ func (s *Service) stream(pattern string, needs auth.Right, handler http.Handler)
 	if needs == auth.Admin {
 		handler = s.audited(handler)
 	}
-	s.mux.Handle(pattern, needs, s.whileValid(handler))
+	s.mux.Handle(pattern, needs, s.admit(pattern, needs, read, s.whileValid(handler)))
 }
 
 // addRoutes is the table of all that a server answers, with the right that each needs.
@@ -77,7 +78,7 @@ func (s *Service) addRoutes() {
 	unary(s, rpcs.JobServiceExplainJobProcedure, auth.Read, read, (*call).explainJob)
 	unary(s, rpcs.JobServiceReadLogProcedure, auth.Read, read, (*call).readLog)
 	s.stream(rpcs.JobServiceWatchEventsProcedure, auth.Read, connect.NewServerStreamHandler(rpcs.JobServiceWatchEventsProcedure, s.watchEvents, limits(maxRequestBytes)))
-	s.stream("PUT "+api.FilesPath+"{sha256}", auth.Submit, http.HandlerFunc(s.putFile))
+	s.stream(uploadPattern, auth.Submit, http.HandlerFunc(s.putFile))
 
 	unary(s, rpcs.QueueServiceListQueuesProcedure, auth.Read, read, (*call).listQueues)
 	unary(s, rpcs.QueueServiceApplyQueuesProcedure, auth.Admin, change, (*call).applyQueues)
@@ -121,6 +122,7 @@ func (s *Service) addRoutes() {
 	path, handler = grpcreflect.NewHandlerV1Alpha(reflector, limits(maxRequestBytes))
 	s.stream(path, auth.Read, handler)
 	s.mux.Handle("GET /metrics", auth.Read, s.Metrics)
+	s.stream("GET /metrics/nodes/{name}", auth.Read, http.HandlerFunc(s.serveNodeMetrics))
 
 	path, handler = grpchealth.NewHandler(health{s}, limits(maxRequestBytes))
 	s.mux.Handle(path, auth.Open, handler)
@@ -134,7 +136,13 @@ func limits(maxBytes int) connect.HandlerOption {
 }
 
 func unary[Req, Res any](s *Service, procedure string, needs auth.Right, m mode, answer func(*call, context.Context, *Req) (*Res, error)) {
+	listing := classOf(procedure, m) == admission.List
 	handle := func(c *call, ctx context.Context, request *Req) (*Res, error) {
+		if listing {
+			if err := takeTurn(ctx); err != nil {
+				return nil, err
+			}
+		}
 		response, err := answer(c, ctx, request)
 		if m == change || needs == auth.Admin || err != nil && classify(err).detail.Reason == api.Error_DENIED {
 			c.auditCall(procedure, request, response, err)
@@ -162,14 +170,14 @@ func unary[Req, Res any](s *Service, procedure string, needs auth.Right, m mode,
 		}
 		return response, nil
 	}, options...)
-	s.mux.Handle(procedure, needs, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	s.mux.Handle(procedure, needs, s.admit(procedure, needs, m, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.ContentLength > maxRequestBytes {
 			writeError(w, r, fail(api.Error_TOO_LARGE, "the request has %s, and the limit is %s (%s for one job's spec); ship large data as files",
 				units.Bytes(r.ContentLength), units.Bytes(maxRequestBytes), units.Bytes(maxSpecBytes)))
 			return
 		}
 		handler.ServeHTTP(w, r)
-	}))
+	})))
 }
 
 func serve[Req, Res any](ctx context.Context, c *call, procedure string, m mode, request *Req,

@@ -12,6 +12,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/admission"
 	"example.com/jobtracker/internal/audit"
 	"example.com/jobtracker/internal/auth"
 	"example.com/jobtracker/internal/leader"
@@ -31,6 +32,7 @@ type Config struct {
 	Office    *leader.Office
 	Transport *transport.Transport
 	Files     *staging.Store
+	Gate      *admission.Gate
 	// Member returns what gossip knows of a member.
 	Member func(id string) (membership.Member, bool)
 	// Plan checks a spec and lays out its stages.

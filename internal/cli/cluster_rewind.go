@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
 	"example.com/jobtracker/fsm"
 	"example.com/jobtracker/internal/datadir"
@@ -161,12 +162,18 @@ func (a *app) describeEpoch(plan *rewind.Plan, peers []string, dryRun bool) erro
 	if job, _ := plan.Before.FindJob("last", ""); job != nil {
 		lastJob = fsm.JobID(job).String()
 	}
+	var tokens []*api.Token
+	for token := range plan.After.Tokens() {
+		if token.Info.RevokeTime == nil && time.Now().Before(token.Info.ExpireTime.AsTime()) {
+			tokens = append(tokens, token.Info)
+		}
+	}
 	if a.json {
 		return writeJSON(a.stdout, object{
 			{"dry_run", dryRun}, {"server", plan.Server}, {"old_cluster_id", plan.OldClusterID}, {"cluster_id", plan.ClusterID}, {"epoch", plan.After.Meta().Epoch},
 			{"known_until", plan.KnownUntil.UTC()}, {"last_term", plan.Log.LastTerm}, {"last_index", cmp.Or(plan.Log.LastIndex, plan.Before.Meta().Index)},
 			{"last_job", lastJob}, {"other_servers", orEmpty(peers)}, {"attempts_written_off", plan.WrittenOff}, {"held_jobs", orEmpty(plan.Held)},
-			{"ended_jobs", orEmpty(plan.Ended)}, {"lost_files", plan.LostFiles}, {"jobs_lacking_files", orEmpty(plan.LackingFiles)},
+			{"ended_jobs", orEmpty(plan.Ended)}, {"lost_files", plan.LostFiles}, {"jobs_lacking_files", orEmpty(plan.LackingFiles)}, {"tokens", plainList(tokens)},
 		})
 	}
 	table := term.NewTable()
@@ -190,8 +197,11 @@ func (a *app) describeEpoch(plan *rewind.Plan, peers []string, dryRun bool) erro
 		row("Cluster", plan.ClusterID+", which follows "+plan.OldClusterID)
 		row("Next", "start "+plan.Server+", then the other servers with empty data folders; then check, and release or kill, the held jobs")
 	}
-	_, err := io.WriteString(a.stdout, table.Render(term.For(a.stdout), 0))
-	return err
+	if _, err := io.WriteString(a.stdout, table.Render(term.For(a.stdout), 0)); err != nil || len(tokens) == 0 {
+		return err
+	}
+	fmt.Fprintln(a.stdout, "\nThese tokens are valid in the new cluster, as may be admin.token. Revoke again any that were revoked since:")
+	return a.printTokens(tokens)
 }
 
 func someJobs(ids []string) string {

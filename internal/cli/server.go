@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"example.com/jobtracker/internal/admission"
 	"example.com/jobtracker/internal/server"
 )
 
@@ -15,7 +16,7 @@ func (a *app) serverCommand() *cobra.Command {
 	var secretFile string
 	d := &daemon{name: &cfg.Name, dataDir: &cfg.DataDir, listen: &cfg.Listen, advertise: &cfg.Advertise, join: &cfg.Join, credentials: &cfg.Credentials, insecure: &cfg.Insecure,
 		probeInterval: &cfg.ProbeInterval,
-		positive:      []string{"node-grace", "retain-for", "retain-jobs", "retain-size", "max-unfinished-jobs", "election-timeout"}}
+		positive:      []string{"node-grace", "retain-for", "retain-jobs", "retain-size", "max-unfinished-jobs", "election-timeout", "user-rate"}}
 	command := &cobra.Command{
 		Use:   "server --data-dir DIR --join A,B,C --expect 3 [flags]",
 		Short: "Run one of the servers that hold a cluster's state",
@@ -55,6 +56,7 @@ leader's are the ones in force.
 	flags.Int64Var(&cfg.RetainJobs, "retain-jobs", server.DefaultRetainJobs, "keep at most this `COUNT` of ended jobs")
 	flags.Var((*bytesValue)(&cfg.RetainBytes), "retain-size", "the most to keep of ended jobs' records")
 	flags.Int64Var(&cfg.MaxUnfinishedJobs, "max-unfinished-jobs", server.DefaultMaxUnfinishedJobs, "refuse submissions past this `COUNT` of waiting and running jobs")
+	flags.IntVar(&cfg.UserRate, "user-rate", admission.DefaultUserRate, "tell a user to try again past this `COUNT` of calls a second")
 	flags.StringVar(&cfg.Archive, "archive", "", "write ended jobs and their logs to this folder, s3:// or hdfs:// `URL`")
 	flags.StringSliceVar(&cfg.WebhookAllow, "webhook-allow", nil, "the `HOSTS` that webhooks may go to: HOST, HOST:PORT or *.DOMAIN")
 	flags.StringVar(&secretFile, "webhook-secret-file", "", "the `FILE` with the secret that signs webhooks")

@@ -211,7 +211,7 @@ func (v *verdict) judgeClock(c *chart, skew time.Duration) {
 }
 
 func (v *verdict) judgeExpiry(c *chart, left time.Duration) {
-	const fix = "renew it, as docs/security.md says; that needs no restart"
+	const fix = "see `jobtracker credentials renew --help`; a node renews its own whenever it reaches a server"
 	if date := c.Expiry.UTC().Format(time.DateOnly); left < 0 {
 		v.add(Problem, "certificate", c.name(), "a certificate of it expired on "+date, fix)
 	} else if left < expiryNotice {

@@ -16,7 +16,7 @@ func (r *rig) command(status int, pattern string, args ...string) (stdout string
 	r.Helper()
 	var out, errors strings.Builder
 	command := exec.CommandContext(r.ctx, clustertest.Binary(r), args...)
-	command.Dir, command.Env, command.Stdout, command.Stderr = r.dir, append(os.Environ(), r.Env()), &out, &errors
+	command.Dir, command.Env, command.Stdout, command.Stderr = r.dir, append(os.Environ(), r.Environ()...), &out, &errors
 	_ = command.Run() // the status is checked next
 	if got := command.ProcessState.ExitCode(); got != status || !regexp.MustCompile(pattern).MatchString(out.String()+errors.String()) {
 		r.Fatalf("%q exited with %d, want %d and /%s/:\n%s%s", args, got, status, pattern, &out, &errors)

@@ -21,13 +21,16 @@ type epochReport struct {
 	LastJob    string   `json:"last_job"`
 	WrittenOff int      `json:"attempts_written_off"`
 	Held       []string `json:"held_jobs"`
+	Tokens     []struct{ User string }
 	Lacking    []string `json:"jobs_lacking_files"`
 }
 
 // startLongJob runs a shipped script, which logs its attempt and process, and ends once the file "finish" exists.
 func (r *rig) startLongJob() string {
-	script := r.write("long.sh", "echo $JOBTRACKER_ATTEMPT_ID >> attempts; echo $$ >> pids; until [ -e finish ]; do sleep 0.05; done")
-	id := r.submit(r.shell(`exec sh "$JOBTRACKER_TASK_DIR/long.sh"`), client.File{Path: script})
+	script := r.write("long.sh", "[ x$SECRET = xsealed ] || exit 1; echo $JOBTRACKER_ATTEMPT_ID >> attempts; echo $$ >> pids; until [ -e finish ]; do sleep 0.05; done")
+	spec := r.shell(`exec sh "$JOBTRACKER_TASK_DIR/long.sh"`)
+	spec.Env = map[string]string{"SECRET": "sealed"}
+	id := r.submit(spec, client.File{Path: script})
 	r.until("the long job runs", func() bool { return len(r.words("pids")) == 1 })
 	return id
 }
@@ -73,10 +76,11 @@ func (r *rig) checkNewEpoch(long, oldest string, old *api.Cursor) {
 }
 
 func TestARestoreBeginsANewEpoch(t *testing.T) {
-	r := start(t, devcluster.Config{Servers: 3, Nodes: 1, NodeFlags: []string{"--cpus", "4"}})
+	r := start(t, devcluster.Config{Secure: true, Servers: 3, Nodes: 1, NodeFlags: []string{"--cpus", "4"}})
 	oldest := r.submit(r.shell("true"))
 	r.wait(oldest, api.Job_SUCCEEDED)
 	long := r.startLongJob()
+	token := strings.TrimSpace(r.command(0, "", "token", "create", "--user", "etl"))
 	r.command(0, `2 jobs \(1 unfinished\) and 1 staged file`, "cluster", "backup", "b.tar")
 	r.command(1, "--overwrite", "cluster", "backup", "b.tar")
 	r.command(0, "sound backup", "cluster", "verify", "b.tar")
@@ -100,17 +104,18 @@ func TestARestoreBeginsANewEpoch(t *testing.T) {
 	r.command(1, "damaged", "cluster", "restore", "altered.tar", "--data-dir", first.Dir, "--name", first.Name)
 	var report epochReport
 	r.commandJSON(0, &report, restore...)
-	if !slices.Equal(report.Held, []string{long}) || report.WrittenOff != 1 {
+	if !slices.Equal(report.Held, []string{long}) || report.WrittenOff != 1 || len(report.Tokens) != 1 || report.Tokens[0].User != "etl" {
 		t.Errorf("the restore reports %+v", report)
 	}
 	r.checkNewEpoch(long, oldest, cursor)
+	r.command(0, "etl", "token", "self", "--token", token)
 	if _, err := r.client.Job(r.ctx, &api.GetJobRequest{Id: lost}); !errors.Is(err, client.ErrNotFound) {
 		t.Errorf("the ID of a lost job gives %v", err)
 	}
 }
 
 func TestRecoveryFromALostQuorum(t *testing.T) {
-	r := start(t, devcluster.Config{Servers: 3, Nodes: 1, NodeFlags: []string{"--cpus", "4"}})
+	r := start(t, devcluster.Config{Secure: true, Servers: 3, Nodes: 1, NodeFlags: []string{"--cpus", "4"}})
 	oldest := r.submit(r.shell("true"))
 	r.wait(oldest, api.Job_SUCCEEDED)
 	r.command(0, "", "cluster", "snapshot")

@@ -14,9 +14,21 @@ import (
 	"example.com/jobtracker/internal/devcluster/clustertest"
 )
 
+// steady is for tests in which only their own steps should move leadership, however busy the machine.
+var steady = []string{"--election-timeout", "1s"}
+
+// checkNetwork has the members probe each other. What doctor thinks of this machine's disk is left aside.
+func (r *rig) checkNetwork() {
+	r.Helper()
+	report := must(r.client.Diagnose(r.ctx))(r)
+	if len(report.Members) != len(r.Members()) || slices.ContainsFunc(report.Findings, func(f *api.Finding) bool { return f.Check != "disk" }) {
+		r.Fatalf("doctor finds %v", report)
+	}
+}
+
 func TestServersAreRemovedAddedAndReplaced(t *testing.T) {
-	r := start(t, devcluster.Config{Servers: 3, Nodes: 1})
-	r.command(0, "examined 4 members", "doctor")
+	r := start(t, devcluster.Config{Servers: 3, Nodes: 1, ServerFlags: steady})
+	r.checkNetwork()
 	leader, down := r.leader(), r.follower()
 	up := r.Servers[slices.IndexFunc(r.Servers, func(m *devcluster.Member) bool { return m != leader && m != down })]
 
@@ -54,16 +66,16 @@ func TestMembersReachEachOtherByNameAndOverIPv6(t *testing.T) {
 			}
 			listener.Close()
 			r := &rig{T: t, ctx: t.Context(), dir: t.TempDir()}
-			r.Cluster = must(devcluster.New(devcluster.Config{Binary: clustertest.Binary(t), Dir: t.TempDir(), Servers: 3, Nodes: 1}))(r)
+			r.Cluster = must(devcluster.New(devcluster.Config{Binary: clustertest.Binary(t), Dir: t.TempDir(), Servers: 3, Nodes: 1, ServerFlags: steady}))(r)
 			defer r.Close()
 			for _, member := range r.Members() {
 				_, port, _ := net.SplitHostPort(member.Address)
 				member.Address = net.JoinHostPort(c.advertise, port)
-				member.Flags = []string{"--listen", net.JoinHostPort(c.listen, port), "--advertise", member.Address}
+				member.Flags = append(member.Flags, "--listen", net.JoinHostPort(c.listen, port), "--advertise", member.Address)
 			}
 			r.check(r.Cluster.Start(r.ctx))
 			r.client = clustertest.Client(t, r.Cluster)
-			r.command(0, "examined 4 members", "doctor")
+			r.checkNetwork()
 			r.leader().Kill()
 			id := r.submit(r.shell(`sh "$JOBTRACKER_TASK_DIR/hello.sh"`), client.File{Path: r.write("hello.sh", "echo hello")})
 			r.wait(id, api.Job_SUCCEEDED)

@@ -9,8 +9,8 @@ import (
 )
 
 func TestARollingUpgradeCanGoBackUntilItIsFinalized(t *testing.T) {
-	r := start(t, devcluster.Config{Servers: 3, Nodes: 1, NodeFlags: []string{"--cpus", "4"}})
 	present, next := clustertest.Binary(t), clustertest.NextVersion(t)
+	r := start(t, devcluster.Config{Servers: 3, Nodes: 1, ServerFlags: steady, NodeFlags: []string{"--cpus", "4"}})
 	roll := func(binary string, members ...*devcluster.Member) {
 		t.Helper()
 		for _, member := range members {

@@ -1,4 +1,4 @@
-// Package metrics is a server's Prometheus registry. Totals and levels are read from the state at each
+// Package metrics is a member's Prometheus registry. Totals and levels are read from the state at each
 // scrape, so every server gives the same; the times of jobs come from a listener.
 package metrics
 

@@ -79,6 +79,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	for state, n := range nodes {
 		s.gauge("nodes", "Nodes by state.", n, "state", state)
 	}
+	s.gauge("cluster_version", "The version at which the log and snapshots are written.", int64(meta.ClusterVersion))
 	s.gauge("staged_files", "Files held for jobs.", int64(view.FileCount()))
 	s.gauge("outbox_deliveries", "Webhooks and archive writes that are not done.", int64(view.OutboxSize()))
 	c.collectRaft(s)
@@ -86,11 +87,11 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 
 func (c collector) collectRaft(s sink) {
 	status := c.raft.Status()
-	truth := map[bool]int64{true: 1}
-	s.gauge("raft_is_leader", "1 if this server leads.", truth[status.State == raftnode.Leader])
-	s.gauge("raft_has_leader", "1 if this server knows a leader.", truth[status.Leader.ID != ""])
+	s.replication(status)
+	s.gauge("raft_is_leader", "1 if this server leads.", truth(status.State == raftnode.Leader))
+	s.gauge("raft_has_leader", "1 if this server knows a leader.", truth(status.Leader.ID != ""))
 	s.gauge("raft_term", "The Raft term, which each election raises.", int64(status.Term))
 	s.gauge("raft_applied_index", "The last log entry applied here.", int64(status.AppliedIndex))
 	s.gauge("raft_queued_commands", "Commands that wait for a place in the log.", int64(status.Queued))
-	s.gauge("disk_problem", "1 if this server's disk is full, failing or hung.", truth[status.Problem != ""])
+	s.gauge("disk_problem", "1 if this server's disk is full, failing or hung.", truth(status.Problem != ""))
 }

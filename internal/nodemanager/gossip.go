@@ -40,6 +40,7 @@ func (m *manager) join(ctx context.Context, dir *datadir.Dir) (stop func(leaving
 	if err != nil {
 		return nil, err
 	}
+	m.gossip.Store(gossip)
 	m.link.gossiped = gossip.Servers
 	stopUpdates := start(func(ctx context.Context) {
 		for sleep(ctx, gossipInterval) {

@@ -15,6 +15,7 @@ import (
 	"net/http"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"example.com/jobtracker/api"
@@ -24,6 +25,7 @@ import (
 	"example.com/jobtracker/internal/nodemanager/filecache"
 	"example.com/jobtracker/internal/nodemanager/mrtask"
 	"example.com/jobtracker/internal/transport"
+	"example.com/jobtracker/membership"
 )
 
 const (
@@ -71,6 +73,8 @@ type manager struct {
 	health    *health
 	janitor   *janitor
 	link      *link
+	// gossip is nil until the node has joined a cluster.
+	gossip atomic.Pointer[membership.Gossip]
 
 	// life ends when attempts may no longer be prepared.
 	life                     context.Context

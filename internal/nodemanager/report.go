@@ -18,7 +18,7 @@ const (
 	maxDiagnosticsBytes = 1 << 10
 	maxResultBytes      = 1 << 10
 	maxStatusBytes      = 256
-	maxCounters         = 256
+	maxCounters         = 500
 	maxCounterNameBytes = 128
 )
 

@@ -20,11 +20,11 @@ func TestCutKeepsBothEndsAsValidText(t *testing.T) {
 
 func TestTooManyCountersSpareTheSmallGroups(t *testing.T) {
 	counters := mapreduce.Counters{"z framework": {"records": 7}}
-	for i := range 400 {
+	for i := range 600 {
 		counters.Add("a flood", fmt.Sprint(i), 1)
 	}
 	list := countersOf(counters)
-	if marker := list[len(list)-1]; len(list) != maxCounters || list[0].Value != 7 || marker.Value != 401-(maxCounters-1) {
+	if marker := list[len(list)-1]; len(list) != maxCounters || list[0].Value != 7 || marker.Value != 601-(maxCounters-1) {
 		t.Errorf("%d counters, from %v to %v", len(list), list[0], marker)
 	}
 }

@@ -21,6 +21,7 @@ import (
 	"example.com/jobtracker/internal/executor"
 	"example.com/jobtracker/internal/executor/tasklog"
 	"example.com/jobtracker/internal/mapreduce"
+	"example.com/jobtracker/internal/metrics"
 	"example.com/jobtracker/internal/nodemanager/mrtask"
 	"example.com/jobtracker/internal/transport"
 	"example.com/jobtracker/internal/wirepb/wirepbconnect"
@@ -54,6 +55,7 @@ func (m *manager) portRoutes(checkup http.Handler) *auth.Mux {
 	path, handler := wirepbconnect.NewNodeServiceHandler(m, serveOptions)
 	mux.Handle(path, auth.Server, handler)
 	mux.Handle(doctor.PathPrefix, auth.Server, checkup)
+	mux.Handle("GET /metrics", auth.Server, metrics.NodeHandler(m.measure))
 	mux.Handle("POST "+leaderChangedPath, auth.Server, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		notify(m.link.nudged)
 		w.WriteHeader(http.StatusNoContent)

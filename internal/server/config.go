@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"time"
 
+	"example.com/jobtracker/internal/admission"
 	"example.com/jobtracker/internal/datadir"
 	"example.com/jobtracker/internal/pki"
 	"example.com/jobtracker/internal/transport"
@@ -42,6 +43,8 @@ type Config struct {
 	RetainFor               time.Duration
 	RetainJobs, RetainBytes int64
 	MaxUnfinishedJobs       int64
+	// UserRate is how many calls a second one user may make to this server.
+	UserRate int
 
 	// Archive is a folder or URL to which ended jobs are written.
 	Archive string
@@ -68,6 +71,7 @@ func (c *Config) fillDefaults() {
 	c.RetainJobs = cmp.Or(c.RetainJobs, DefaultRetainJobs)
 	c.RetainBytes = cmp.Or(c.RetainBytes, DefaultRetainBytes)
 	c.MaxUnfinishedJobs = cmp.Or(c.MaxUnfinishedJobs, DefaultMaxUnfinishedJobs)
+	c.UserRate = cmp.Or(c.UserRate, admission.DefaultUserRate)
 	c.Log = cmp.Or(c.Log, slog.Default())
 	if c.Now == nil {
 		c.Now = time.Now
@@ -91,7 +95,7 @@ func (c *Config) validate() error {
 		return fmt.Errorf("--expect must be from 1 to 9, or left out to join a cluster that exists, not %d", c.Expect)
 	case c.Expect != 1 && len(c.Join) == 0:
 		return errors.New("give the servers' addresses with --join, or pass --expect 1 for a server on its own")
-	case c.NodeGrace < 100*time.Millisecond || c.RetainFor < 0 || min(c.RetainJobs, c.RetainBytes, c.MaxUnfinishedJobs) < 0:
+	case c.NodeGrace < 100*time.Millisecond || c.RetainFor < 0 || min(c.RetainJobs, c.RetainBytes, c.MaxUnfinishedJobs, int64(c.UserRate)) < 0:
 		return errors.New("the node grace must be at least 100ms, and no retention or limit can be negative")
 	case len(c.WebhookAllow) > 0 && len(c.WebhookSecret) < 16:
 		return errors.New("webhooks are signed, so --webhook-allow needs --webhook-secret-file, with the same secret of at least 16 bytes on every server")

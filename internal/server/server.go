@@ -13,6 +13,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/admission"
 	"example.com/jobtracker/internal/audit"
 	"example.com/jobtracker/internal/auth"
 	"example.com/jobtracker/internal/datadir"
@@ -161,8 +162,10 @@ func (s *server) routes() http.Handler {
 	if !s.Insecure {
 		patient.Expiry = func() time.Time { return s.credentials().Expires }
 	}
+	gate := admission.New(s.UserRate)
+	s.metrics.WatchHost(s.dir.Path(), s.members, gate)
 	s.service = rpc.New(rpc.Config{
-		Credentials: s.credentials, Audit: s.audit, Metrics: s.metrics.Handler(), Checkup: patient.Handler(),
+		Credentials: s.credentials, Audit: s.audit, Metrics: s.metrics.Handler(), Checkup: patient.Handler(), Gate: gate,
 		Machine: s.machine, Raft: s.raft, Office: s.office, Transport: s.port, Files: s.files, Member: s.member, Plan: s.plan, Stopping: s.stopping, Log: s.Log,
 	})
 	s.metrics.Watch(s.machine, s.raft, func(nodeID string) bool {
@@ -239,6 +242,13 @@ func (s *server) member(id string) (membership.Member, bool) {
 		return gossip.Member(id)
 	}
 	return membership.Member{}, false
+}
+
+func (s *server) members() []membership.Member {
+	if gossip := s.gossip.Load(); gossip != nil {
+		return gossip.Members()
+	}
+	return nil
 }
 
 func (s *server) alive(id string) bool {

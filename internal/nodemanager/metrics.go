@@ -1,0 +1,28 @@
+package nodemanager
+
+import (
+	"example.com/jobtracker/internal/metrics"
+	"example.com/jobtracker/internal/resource"
+)
+
+func (m *manager) measure() metrics.Node {
+	node := metrics.Node{DataDir: m.folders.data, Healthy: m.health.problem() == "", Connected: m.link.isConnected(), Capacity: resource.FromAPI(m.capacity)}
+	if gossip := m.gossip.Load(); gossip != nil {
+		node.Gossip = gossip.Members()
+	}
+	if m.keyring != nil {
+		node.Expiry = m.keyring.held.Load().Expires
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	held := m.held()
+	node.Used, node.LogBytes = resource.Amount{MilliCPU: held.MilliCPUs, Memory: held.MemoryBytes, GPUs: int64(len(held.GPUs))}, m.history.bytes
+	for _, a := range m.attempts {
+		if a.phase == running {
+			node.Running++
+		} else if a.phase == queued || a.phase == preparing {
+			node.Waiting++
+		}
+	}
+	return node
+}

@@ -6,6 +6,7 @@ import (
 	"context"
 	"slices"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -42,6 +43,9 @@ func Figure(value float64) string {
 		decimals++
 	}
 	text := strconv.FormatFloat(value, 'f', decimals, 64)
+	if decimals > 0 {
+		text = strings.TrimSuffix(strings.TrimRight(text, "0"), ".")
+	}
 	for comma := len(text) - 3; value >= 999.5 && comma > 0; comma -= 3 {
 		text = text[:comma] + "," + text[comma:]
 	}

@@ -44,6 +44,8 @@ type Config struct {
 	Duration       time.Duration
 	Seed           uint64
 	Servers, Nodes int
+	// Insecure runs the cluster with no TLS or tokens.
+	Insecure bool
 	// Faults names kinds or classes of fault, or is "none". If empty, all are used.
 	Faults []string
 	// Report is the folder for the history, the timeline, the verdict and the members' logs. If it is empty,

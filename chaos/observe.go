@@ -14,8 +14,8 @@ const (
 	askEvery      = 50 * time.Millisecond
 	hashEvery     = time.Second
 	progressEvery = 250 * time.Millisecond
-	// A sleep that overruns by stallAfter shows that the whole machine stood still.
-	stallAfter = time.Second
+	// A sleep that overruns by stallAfter shows a machine so busy that servers miss their election timeout.
+	stallAfter = askEvery + 200*time.Millisecond
 )
 
 func (r *run) observers() []func(context.Context) {

@@ -54,7 +54,7 @@ func Run(ctx context.Context, config Config) (verdict *Verdict, err error) {
 	}
 	config.OnProgress(Progress{Phase: "judging"})
 	verdict = report.Judge(h)
-	if config.Report == "" && verdict.Passed {
+	if config.Report == "" && len(verdict.Violations) == 0 {
 		return verdict, nil
 	} else if config.Report == "" {
 		// The same seed may not fail again, so the evidence is too precious to drop.
@@ -98,7 +98,7 @@ func record(ctx context.Context, config Config, dir, logs string) (_ *history.Hi
 	r := &run{Config: config}
 	if r.rig, err = rig.New(rig.Config{
 		Binary: config.Binary, Dir: filepath.Join(dir, "cluster"), LogDir: logs, Servers: config.Servers, Nodes: config.Nodes,
-		NodeCPUs: nodeCPUs, NodeGrace: fault.NodeGrace, SnapshotEntries: snapshotEntries, TrailingEntries: trailingEntries,
+		Secure: !config.Insecure, NodeCPUs: nodeCPUs, NodeGrace: fault.NodeGrace, SnapshotEntries: snapshotEntries, TrailingEntries: trailingEntries,
 	}); err != nil {
 		return nil, err
 	}

@@ -47,6 +47,7 @@ The exit status is 0 only if no guarantee was broken.`,
 	flags.IntVar(&config.Servers, "servers", 3, "how many servers: 3 or 5")
 	flags.IntVar(&config.Nodes, "nodes", 3, "how many node managers, up to 16")
 	flags.StringSliceVar(&config.Faults, "faults", nil, "a comma `LIST` of kinds or classes of fault, or none (default: all)")
+	flags.BoolVar(&config.Insecure, "insecure", false, "run the cluster with no TLS or tokens")
 	flags.StringVar(&config.Report, "report", "", "write the history, an HTML timeline and the members' logs to this `DIR`")
 	a.jsonFlag(flags)
 	command.AddCommand(a.chaosJudgeCommand(), a.chaosFaultsCommand())

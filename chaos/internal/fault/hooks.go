@@ -64,7 +64,13 @@ func (s *strike) shiftClock(m *rig.Member) error {
 	}
 	_, readings, err := s.hook(m, rig.Hooks{ClockShift: shift}, func() {
 		// A node manager seldom looks at its wall clock unless it is asked how it is.
-		m.AskHealth(s.ctx)
+		ctx, cancel := context.WithTimeout(s.ctx, s.hold)
+		defer cancel()
+		for _, server := range s.Rig.Servers {
+			if _, err := server.Direct().Diagnose(ctx); err == nil {
+				break
+			}
+		}
 		s.wait()
 	})
 	if err == nil {

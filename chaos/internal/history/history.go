@@ -20,14 +20,16 @@ type History struct {
 	Format int   `json:"format"`
 	Setup  Setup `json:"setup"`
 	// Plans has what each job should do, by the job's name, which is unique.
-	Plans    map[string]Plan `json:"plans"`
-	Ops      []Op            `json:"ops"`
-	Faults   []Fault         `json:"faults"`
-	Roles    []Role          `json:"roles"`
-	Hashes   []Hash          `json:"hashes"`
-	Watchers []Watcher       `json:"watchers"`
-	Runs     []Run           `json:"runs"`
-	Crashes  []Crash         `json:"crashes"`
+	Plans map[string]Plan `json:"plans"`
+	Ops   []Op            `json:"ops"`
+	// Knocks are the calls that were made with no good credential.
+	Knocks   []Op      `json:"knocks"`
+	Faults   []Fault   `json:"faults"`
+	Roles    []Role    `json:"roles"`
+	Hashes   []Hash    `json:"hashes"`
+	Watchers []Watcher `json:"watchers"`
+	Runs     []Run     `json:"runs"`
+	Crashes  []Crash   `json:"crashes"`
 	// Stalls are the times for which the harness itself got no processor.
 	Stalls []Span `json:"stalls"`
 	// Healed is when the last fault was over.

@@ -135,6 +135,11 @@ var badHistories = []struct {
 	{"events", "a change has no event", "the events leave", func(h *story) { h.Final.Jobs[1].Held = true }},
 	{"events", "a job is added twice", "added once", func(h *story) { h.Watchers[0].Events[3].Type = api.Event_JOB_ADDED }},
 
+	{"credentials", "a revoked token works", "was let in", func(h *story) { h.Knocks[0].Outcome, h.Knocks[0].Reason = history.OK, 0 }},
+	{"credentials", "a good token does not", "its token is good", func(h *story) {
+		h.call(4*s, history.Op{Kind: history.ReadStatus, Outcome: history.Refused, Reason: api.Error_UNAUTHENTICATED})
+	}},
+
 	{"replicas", "states differ", "at index 9", func(h *story) { h.Hashes[1].Sum = "ab" }},
 	{"replicas", "two lead in one term", "both led", func(h *story) { h.Roles[1].Term = 2 }},
 

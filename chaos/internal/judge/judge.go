@@ -47,6 +47,7 @@ var checks = []struct {
 	{"capacity", "no node or queue passes its limit", "starts and readings", capacity},
 	{"order", "holds and dependencies are obeyed", "jobs", order},
 	{"events", "all listeners hear the same, in order", "events", events},
+	{"credentials", "only good tokens are let in", "calls without one", credentials},
 	{"replicas", "equal states, and one leader a term", "comparisons", replicas},
 	{"orphans", "no process outlives its job", "processes", orphans},
 	{"progress", "all ends rightly once faults stop", "jobs", progress},

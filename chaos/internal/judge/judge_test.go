@@ -86,6 +86,7 @@ func goodStory() *story {
 		Plans:  map[string]history.Plan{"array": plan, "count": plan, "later": plan},
 		Roles:  []history.Role{{Server: "s1", State: "leader", Term: 2}, {Server: "s2", State: "leader", Term: 3}},
 		Hashes: []history.Hash{{Server: "s1", Index: 9, Sum: "aa"}, {Server: "s2", Index: 9, Sum: "aa"}, {Server: "s2", Index: 10, Sum: "bb"}},
+		Knocks: []history.Op{{Kind: history.Read, Outcome: history.Refused, Reason: api.Error_UNAUTHENTICATED}, {Kind: history.Kill, Outcome: history.Unknown}},
 		Healed: 30 * s,
 		Final: history.Final{
 			At: 40 * s, Status: &history.Status{Submissions: 3, Accepted: 3, LastEvent: 6, UsedCPUs: map[string]float64{"n1": 0}}, QueueSubmissions: 3,
@@ -174,6 +175,10 @@ func TestOddHistoriesThatBreakNoPromisePass(t *testing.T) {
 		"the whole machine stands still": func(h *story) {
 			h.interrupt(api.Attempt_NODE_LOST)
 			h.Stalls = []history.Span{{Start: 3 * s, End: 11 * s}}
+		},
+		"a starved machine elects nobody": func(h *story) {
+			h.fault(3*s, 33*s, history.Fault{Leaderless: true})
+			h.Stalls = []history.Span{{Start: 4 * s, End: 5 * s}}
 		},
 		"a lost node's task runs on beside its rerun": func(h *story) {
 			h.interrupt(api.Attempt_NODE_LOST)

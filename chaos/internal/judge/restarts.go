@@ -121,9 +121,9 @@ func (f *facts) lost(a attempt) bool {
 }
 
 // absences returns the stretches, as long as the grace period, for which a node may have been out of touch.
-// Times when the machine itself stood still count too.
+// Times when the machine itself stood still for a second or more count too.
 func (f *facts) absences(node string) []history.Span {
-	silences := slices.Clone(f.Stalls)
+	silences := slices.DeleteFunc(slices.Clone(f.Stalls), func(stall history.Span) bool { return stall.End-stall.Start < time.Second })
 	for _, fault := range f.Faults {
 		if slices.Contains(fault.Silenced, node) {
 			silences = append(silences, fault.Span)

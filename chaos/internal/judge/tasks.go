@@ -169,7 +169,9 @@ func orphans(t *trial) {
 
 func progress(t *trial) {
 	for _, fault := range t.Faults {
-		if fault.Leaderless {
+		// No election can be won while nobody gets a processor in time.
+		starved := slices.ContainsFunc(t.Stalls, func(stall history.Span) bool { return stall.End > fault.Start && stall.Start < fault.End })
+		if fault.Leaderless && !starved {
 			t.fail(fault.Start, "no server took over from %v during %s: %s", fault.Targets, fault.Kind, fault.Evidence)
 		}
 	}

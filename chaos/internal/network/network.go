@@ -34,7 +34,7 @@ type Network struct {
 type Rule struct {
 	// Matches picks the directions, whichever side opened the connection.
 	Matches func(from, to string) bool
-	// GossipOnly spares all but gossip.
+	// GossipOnly spares all but gossip. Under TLS it spares gossip's streams too, which then look like any other.
 	GossipOnly bool
 	// Cut drops packets. It holds the bytes of streams until the rule is lifted, as TCP would repeat them.
 	Cut   bool

@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"example.com/jobtracker/api"
 	"example.com/jobtracker/chaos/internal/history"
 )
 
@@ -41,6 +42,21 @@ func TestTheTextSaysWhatWasNotTested(t *testing.T) {
 	}
 	if strings.Contains(text.String(), "\x1b") {
 		t.Error("a member's log can steer the terminal")
+	}
+}
+
+func TestARunWhoseFaultsMostlyMissedIsNoPass(t *testing.T) {
+	h := sample()
+	h.Crashes, h.Plans = nil, map[string]history.Plan{"a": {}}
+	h.Ops = []history.Op{{Kind: history.Submit, Outcome: history.OK, Job: "a", ID: "job_1_0001"}}
+	h.Final.Status, h.Final.QueueSubmissions = &history.Status{Submissions: 1, Accepted: 1}, 1
+	h.Final.Jobs = []history.Job{{ID: "job_1_0001", Name: "a", JobView: history.JobView{State: api.Job_SUCCEEDED}}}
+	if v := Judge(h); !v.Passed {
+		t.Fatalf("with most faults applied: %+v", v.Violations)
+	}
+	h.Faults = h.Faults[:3]
+	if v := Judge(h); v.Passed || !v.Inconclusive {
+		t.Errorf("with one fault of three applied: %+v", v)
 	}
 }
 

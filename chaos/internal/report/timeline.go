@@ -96,7 +96,7 @@ func drawTimeline(h *history.History, v *Verdict) *timeline {
 }
 
 func (t *timeline) drawViolations(v *Verdict) {
-	if v.Passed {
+	if len(v.Violations) == 0 {
 		return
 	}
 	t.section("Violations")

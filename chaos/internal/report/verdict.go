@@ -15,13 +15,17 @@ import (
 
 // Verdict is the result of a run. Its JSON form is for scripts.
 type Verdict struct {
-	Passed  bool    `json:"passed"`
-	Seed    uint64  `json:"seed"`
-	Servers int     `json:"servers"`
-	Nodes   int     `json:"nodes"`
-	Seconds float64 `json:"seconds"`
+	Passed bool `json:"passed"`
+	// Inconclusive says that no violation was found, but that most faults never took effect. That is no pass.
+	Inconclusive bool    `json:"inconclusive"`
+	Seed         uint64  `json:"seed"`
+	Servers      int     `json:"servers"`
+	Nodes        int     `json:"nodes"`
+	Seconds      float64 `json:"seconds"`
 	// SettleSeconds runs from the end of the last fault until all had ended and been read.
 	SettleSeconds float64 `json:"settle_seconds"`
+	// Stalls counts the times that the harness itself waited an election timeout for a processor.
+	Stalls int `json:"stalls"`
 
 	JobsAcknowledged int `json:"jobs_acknowledged"`
 	TasksStarted     int `json:"tasks_started"`
@@ -78,10 +82,9 @@ func seconds(t time.Duration) float64 { return float64(t.Milliseconds()) / 1000 
 func Judge(h *history.History) *Verdict {
 	v := &Verdict{
 		Seed: h.Setup.Seed, Servers: len(h.Setup.Servers), Nodes: len(h.Setup.Nodes), Calls: len(h.Ops),
-		Seconds: seconds(h.Healed), SettleSeconds: seconds(h.Final.At - h.Healed), Faults: []Fault{},
+		Seconds: seconds(h.Healed), SettleSeconds: seconds(h.Final.At - h.Healed), Stalls: len(h.Stalls), Faults: []Fault{},
 	}
 	v.Checks, v.Violations = judge.Judge(h)
-	v.Passed = len(v.Violations) == 0
 	jobs, terms := map[string]bool{}, map[uint64]bool{}
 	for _, op := range h.Ops {
 		if op.Kind == history.Submit && op.Outcome == history.OK {
@@ -119,6 +122,8 @@ func Judge(h *history.History) *Verdict {
 		v.Faults = append(v.Faults, fault)
 	}
 	v.Failover = spreadOf(failovers)
+	v.Inconclusive = len(v.Violations) == 0 && 2*v.FaultsApplied < len(v.Faults)
+	v.Passed = len(v.Violations) == 0 && !v.Inconclusive
 	return v
 }
 
@@ -151,11 +156,17 @@ func (v *Verdict) WriteText(w io.Writer) error {
 	if s := v.Failover; s.Count > 0 {
 		fmt.Fprintf(&text, "Failover  %d timed: least %d ms, median %d ms, 90%% %d ms, most %d ms\n", s.Count, s.Min, s.Median, s.P90, s.Max)
 	}
+	if v.Stalls > 0 {
+		fmt.Fprintf(&text, "Machine   overloaded (%s), which slows failovers and causes elections\n", plural(v.Stalls, "stall"))
+	}
 	if v.Report != "" {
 		fmt.Fprintf(&text, "Report    %s\n", term.Line(v.Report))
 	}
 	word := screen.Paint(term.Green, "PASSED")
-	if !v.Passed {
+	if v.Inconclusive {
+		word = screen.Paint(term.Yellow, "INCONCLUSIVE")
+		text.WriteString("\nNo guarantee was broken, but most faults did not take effect. Run it again on a quieter machine.\n")
+	} else if !v.Passed {
 		word = screen.Paint(term.Red, "FAILED")
 		text.WriteString("\n")
 		writeList(&text, "", v.firstOfEachCheck())

@@ -10,11 +10,15 @@ import (
 	"net"
 	"os"
 	"os/signal"
+	"path/filepath"
+	"strconv"
 	"sync"
 	"syscall"
 	"time"
 
 	"example.com/jobtracker/internal/nodemanager"
+	"example.com/jobtracker/internal/nodemanager/account"
+	"example.com/jobtracker/internal/pki"
 	"example.com/jobtracker/internal/server"
 )
 
@@ -57,9 +61,11 @@ type startup struct {
 	Config
 	Server             bool
 	Name, Data, Listen string
-	Join               []string
-	Routes             map[string]string
-	Hooks              Hooks
+	// Credentials is the folder of all credentials, or empty.
+	Credentials string
+	Join        []string
+	Routes      map[string]string
+	Hooks       Hooks
 }
 
 // order is every later message, and reply answers it.
@@ -114,15 +120,25 @@ func Main() int {
 
 func (s *startup) run(ctx context.Context, h *hooked) error {
 	log := slog.New(slog.NewTextHandler(os.Stderr, nil))
+	var (
+		forServer, forNode string
+		tasks              account.Policy
+	)
+	if s.Secure {
+		forServer, forNode = filepath.Join(s.Credentials, pki.ServerDir), filepath.Join(s.Credentials, pki.NodeManagerDir)
+		tasks = account.Policy{Fallback: strconv.Itoa(os.Geteuid()), FallbackOnly: true, AllowRoot: true, PassEnv: []string{"*"}}
+	}
 	if !s.Server {
 		return nodemanager.Run(ctx, nodemanager.Config{
-			Name: s.Name, DataDir: s.Data, Listen: s.Listen, Join: s.Join, Insecure: true, Logger: log,
+			Name: s.Name, DataDir: s.Data, Listen: s.Listen, Join: s.Join, Logger: log,
+			Insecure: !s.Secure, Credentials: forNode, Tasks: tasks,
 			CPUs: s.NodeCPUs, MinFreeBytes: 16 << 20,
 			Routes: s.Routes, Now: h.now, DiskHook: h.write,
 		})
 	}
 	return server.Run(ctx, server.Config{
-		Name: s.Name, DataDir: s.Data, Listen: s.Listen, Join: s.Join, Expect: s.Servers, Insecure: true, Log: log,
+		Name: s.Name, DataDir: s.Data, Listen: s.Listen, Join: s.Join, Expect: s.Servers, Log: log,
+		Insecure: !s.Secure, Credentials: forServer,
 		NodeGrace: s.NodeGrace, SnapshotEntries: s.SnapshotEntries, TrailingEntries: s.TrailingEntries, ElectionTimeout: s.ElectionTimeout,
 		Routes: s.Routes, Now: h.now, DiskHook: h.write,
 	})

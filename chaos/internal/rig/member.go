@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"net/http"
 	"os"
 	"os/exec"
 	"sync"
@@ -64,7 +63,7 @@ func (m *Member) launch(command *exec.Cmd) error {
 	command.Args, command.Stdin = []string{command.Args[0], Mode, m.Name}, m.inherited
 	return send(m.socket, startup{
 		Config: m.rig.Config, Server: m.server, Name: m.Name, Data: m.Dir, Listen: m.Address,
-		Join: m.rig.Addresses(), Routes: m.rig.Network.Routes(m.Name), Hooks: m.hooks,
+		Credentials: m.rig.cluster.Credentials, Join: m.rig.Addresses(), Routes: m.rig.Network.Routes(m.Name), Hooks: m.hooks,
 	})
 }
 
@@ -161,7 +160,9 @@ func (m *Member) Direct() *client.Client {
 	m.asking.Lock()
 	defer m.asking.Unlock()
 	if m.direct == nil {
-		m.direct, _ = client.New(client.Config{Servers: []string{m.Address}, Pinned: true, RetryFor: -1, User: "operator"}) // The address is a good one.
+		config := m.rig.cluster.ClientConfig()
+		config.Servers, config.Pinned, config.RetryFor, config.User = []string{m.Address}, true, -1, "operator"
+		m.direct, _ = client.New(config) // The rig has made the address and the CA itself.
 	}
 	return m.direct
 }
@@ -172,14 +173,4 @@ func (m *Member) About(ctx context.Context) *api.Server {
 	defer cancel()
 	about, _ := m.Direct().Server(ctx)
 	return about.GetServer()
-}
-
-// AskHealth calls the member's health check, whatever its answer.
-func (m *Member) AskHealth(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, askFor)
-	defer cancel()
-	request, _ := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+m.Address+"/healthz", nil) // The address is a good one.
-	if response, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(request); err == nil {
-		response.Body.Close()
-	}
 }

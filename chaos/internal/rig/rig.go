@@ -29,6 +29,8 @@ type Config struct {
 	Binary, Dir, LogDir string
 	Servers, Nodes      int
 	NodeCPUs            float64
+	// Secure gives the cluster credentials. Tasks still run as this process's user.
+	Secure bool
 
 	NodeGrace, ElectionTimeout       time.Duration
 	SnapshotEntries, TrailingEntries uint64
@@ -47,7 +49,7 @@ type Rig struct {
 
 // New prepares a rig, and starts no member. The caller must Close it.
 func New(config Config) (*Rig, error) {
-	cluster, err := devcluster.New(devcluster.Config{Binary: config.Binary, Dir: config.Dir, Servers: config.Servers, Nodes: config.Nodes})
+	cluster, err := devcluster.New(devcluster.Config{Binary: config.Binary, Dir: config.Dir, Servers: config.Servers, Nodes: config.Nodes, Secure: config.Secure})
 	if err != nil {
 		return nil, err
 	}
@@ -117,14 +119,18 @@ func Without(members []*Member, others ...*Member) []*Member {
 	return slices.DeleteFunc(slices.Clone(members), func(m *Member) bool { return slices.Contains(others, m) })
 }
 
-// Client returns a client whose calls pass through the proxies. Servers defaults to all of them.
+// Client returns a client whose calls pass through the proxies. Servers defaults to all of them, and
+// the token is used as it is given.
 func (r *Rig) Client(config client.Config) (*client.Client, error) {
 	if config.Servers == nil {
 		config.Servers = r.Addresses()
 	}
-	config.Dial = r.Network.Dial
+	config.Dial, config.CAFile = r.Network.Dial, r.cluster.ClientConfig().CAFile
 	return client.New(config)
 }
+
+// Admin returns a patient client that may do anything, and that no network fault touches.
+func (r *Rig) Admin() (*client.Client, error) { return client.New(r.cluster.ClientConfig()) }
 
 // Leader waits until a server says that it leads, and returns the one with the highest term.
 func (r *Rig) Leader(ctx context.Context) (leader *Member, term uint64, err error) {

@@ -33,7 +33,7 @@ func (w *Workload) startWatching() error {
 		configs["listener-"+m.Name] = client.Config{Servers: []string{m.Address}, Pinned: true}
 	}
 	for name, config := range configs {
-		config.RetryFor = time.Minute
+		config.RetryFor, config.Token = time.Minute, w.tokens[users[0]]
 		c, err := w.rig.Client(config)
 		if err != nil {
 			return err

@@ -24,6 +24,8 @@ type Workload struct {
 	dir      string
 	corpus   corpus
 	board    board
+	// tokens are by user, and empty if the cluster has no credentials.
+	tokens map[string]string
 
 	callers []*caller
 	// operator looks after queues and nodes, and prober times failovers.
@@ -60,9 +62,13 @@ func New(ctx context.Context, r *rig.Rig, recorder *history.Recorder, dir string
 	if w.corpus, err = writeCorpus(w.path("input"), seed); err != nil {
 		return nil, err
 	}
+	if err := w.makeTokens(ctx); err != nil {
+		return nil, fmt.Errorf("make the users' tokens: %w", err)
+	}
 	add := func(name string, limit time.Duration, config client.Config) *caller {
 		n := len(w.callers)
-		config.User = []string{"etl", "analyst"}[n%2]
+		config.User = users[n%len(users)]
+		config.Token = w.tokens[config.User]
 		c := &caller{Workload: w, name: name, user: config.User, limit: limit, random: rand.New(rand.NewPCG(seed, uint64(100+n)))}
 		var clientErr error
 		if c.client, clientErr = r.Client(config); clientErr == nil {
@@ -114,6 +120,9 @@ func (w *Workload) Run(ctx, enough context.Context) {
 		} else if c != w.prober {
 			running.Go(func() { c.use(ctx, enough) })
 		}
+	}
+	if w.rig.Config.Secure {
+		running.Go(func() { w.knock(enough) })
 	}
 	running.Wait()
 }
@@ -186,8 +195,12 @@ func (c *caller) record(ctx context.Context, op history.Op, call func(context.Co
 	return err
 }
 
-// add takes the SDK at its word: an error of any class but one promises that nothing changed.
 func (c *caller) add(op history.Op, err error) {
+	c.recorder.With(func(h *history.History) { h.Ops = append(h.Ops, conclude(op, err)) })
+}
+
+// conclude takes the SDK at its word: an error of any class but one promises that nothing changed.
+func conclude(op history.Op, err error) history.Op {
 	switch {
 	case err == nil:
 		op.Outcome = history.OK
@@ -204,5 +217,5 @@ func (c *caller) add(op history.Op, err error) {
 	if failure, ok := errors.AsType[*client.Error](err); ok {
 		op.Reason = failure.Reason
 	}
-	c.recorder.With(func(h *history.History) { h.Ops = append(h.Ops, op) })
+	return op
 }

@@ -1,6 +1,7 @@
 package streaming
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/agnivade/levenshtein"
@@ -26,6 +27,9 @@ var arities = map[string]arity{
 	"additionalconfspec": once,
 }
 
+// genericOptions, unlike the others, may be joined to their values by =.
+var genericOptions = []string{"D", "conf", "fs", "jt", "libjars", "tokenCacheFile", "files", "archives"}
+
 // options holds the values of each option that was given.
 type options map[string][]string
 
@@ -50,7 +54,10 @@ func readOptions(args []string) (options, error) {
 		arg := args[0]
 		args = args[1:]
 		name, known := optionName(arg)
-		switch {
+		switch generic, value, _ := strings.Cut(name, "="); {
+		case !known && name != arg && slices.Contains(genericOptions, generic):
+			o[generic] = append(o[generic], unquote(value))
+			continue
 		case !known && strings.HasPrefix(arg, "-D"):
 			o["D"] = append(o["D"], unquote(arg[2:]))
 			continue

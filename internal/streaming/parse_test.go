@@ -105,13 +105,13 @@ func TestRefusals(t *testing.T) {
 		{"-inputformat SequenceFileInputFormat", 3, "SequenceFileInputFormat"},
 		{"-inputreader StreamXmlRecordReader,begin=a", 3, "StreamXmlRecordReader"},
 		{"-D mapred.output.compress=true ; -D mapred.output.compression.codec=com.hadoop.compression.lzo.LzopCodec", 3, "LzopCodec"},
+		{"-D io.compression.codecs=org.apache.hadoop.io.compress.GzipCodec, com.example.LzoCodec", 3, "com.example.LzoCodec"},
 		{"-libjars a.jar", 3, "-libjars"},
 		{"-D mapred.skip.map.max.skip.records=1", 3, "mapreduce.map.skip.maxrecords"},
 		{"-D fs.s3a.secret.key=do-not-repeat", 3, "fs.s3a.secret.key"},
 		{"-D mapred.job.priority=urgent", 3, "VERY_HIGH"},
 		{"-D io.sort.mb=0", 3, "from 1 to 2047"},
 		{"-numReduceTasks 100001", 3, "to 100000"},
-		{"-io json", 3, "typedbytes"},
 		{"-mapper ''", 3, "empty command"},
 		{"-reducer cat", 3, "add -mapper cat"},
 		{"-input absent", 5, "Input path does not exist"},
@@ -131,6 +131,7 @@ func TestWarnings(t *testing.T) {
 	dir := folder(t, files{"m.py": "", "model.Rscript": ""})
 	for options, want := range map[string]string{
 		"-mapper python3 m.py":                           "ship it with -files",
+		"-io json":                                       "counts as text",
 		"-mapper cut -f1 | uniq":                         "no shell",
 		`-D stream.map.output.field.separator=\t`:        "backslash",
 		"-D mapreduce.job.reduce=2":                      "did you mean mapreduce.job.reduces?",

@@ -70,7 +70,7 @@ func TestJobsThatSucceed(t *testing.T) {
 		"keys ignored":       {files{"in": "a\tb\n"}, "-inputformat KeyValueTextInputFormat ; -mapper cat ; -D stream.map.input.ignoreKey=true", []string{"b\t\n"}, ""},
 		"pairs, no mapper":   {files{"in": "b\t1\na\t2\n"}, "-inputformat KeyValueTextInputFormat ; -reducer cat", []string{"a\t2\nb\t1\n"}, ""},
 		"key only":           {files{"in": "b\t1\na\n"}, "-mapper cat ; -reducer cat ; -D stream.map.output=keyonlytext ; -D stream.reduce.input=keyonlytext ; -D stream.reduce.output=keyonlytext", []string{"a\nb\t1\n"}, ""},
-		"raw bytes":          {files{"in": "hi\n"}, "-io rawbytes ; -mapper cat ; -reducer cat", []string{"00 00 00 00 00 00 00 00\t68 69\n"}, ""},
+		"raw bytes":          {files{"in": "hi\n"}, "-io rawbytes ; -mapper cat ; -reducer cat", []string{"00 00 00 00 00 00 00 00\t02 68 69\n"}, ""},
 		"typed bytes":        {files{"in": "hi\nho\n"}, "-io typedbytes ; -mapper cat ; -combiner cat ; -reducer cat", []string{"0\thi\n3\tho\n"}, ""},
 		"partition fields":   {files{"in": "a.1\nb.1\na.2\n"}, "-mapper cat ; -numReduceTasks 2 ; -D map.output.key.field.separator=. ; -D num.key.fields.for.partition=1 ; -D mapred.text.key.partitioner.options=-k2 ; " + fieldPartitioner, []string{"b.1\t\n", "a.1\t\na.2\t\n"}, ""},
 		"ordered combiner":   {files{"in": "9\n10\n9\n"}, "-mapper cat ; -combiner uniq ; -D mapred.text.key.comparator.options=-nr ; " + fieldComparator, []string{"10\t\n9\t\n"}, "Combine output records=2"},

@@ -39,7 +39,7 @@ type Bzip2Split struct {
 
 	decoder  *bzip2.Reader
 	stream   []byte
-	decoding bool
+	block    io.Reader // nil between blocks
 	unpacked int64
 	boundary int64
 }
@@ -60,13 +60,13 @@ func (s *Bzip2Split) Boundary() int64 { return s.boundary }
 
 func (s *Bzip2Split) Read(p []byte) (n int, err error) {
 	for n == 0 && err == nil {
-		if s.decoding {
-			n, err = s.decoder.Read(p)
+		if s.block != nil {
+			n, err = s.block.Read(p)
 		} else {
 			n, err = s.startBlock(p)
 		}
-		if errors.Is(err, io.EOF) && s.decoding {
-			s.decoding, err = false, nil
+		if errors.Is(err, io.EOF) && s.block != nil {
+			s.block, err = nil, nil
 		}
 	}
 	s.unpacked += int64(n)
@@ -111,17 +111,25 @@ func (s *Bzip2Split) startBlock(p []byte) (int, error) {
 			return 0, err
 		}
 		s.stream = appendStream(s.stream[:0], s.packed, int(start%8), int(s.markerAt-start))
-		if err := s.decoder.Reset(bytes.NewReader(s.stream)); err != nil {
-			return 0, err
+		block, err := s.openBlock()
+		n := 0
+		if err == nil {
+			n, err = block.Read(p)
 		}
-		n, err := s.decoder.Read(p)
 		if n > 0 || errors.Is(err, io.EOF) {
-			s.decoding = true
+			s.block = block
 			return n, err
 		}
 		failure = err
 	}
 	return 0, fmt.Errorf("%w: %w", errBzip2, failure)
+}
+
+func (s *Bzip2Split) openBlock() (io.Reader, error) {
+	if isRandomised(s.stream) {
+		return openRandomised(s.stream)
+	}
+	return s.decoder, s.decoder.Reset(bytes.NewReader(s.stream))
 }
 
 // scan consumes bytes up to the end of the next marker.

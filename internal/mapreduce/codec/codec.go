@@ -4,6 +4,7 @@ package codec
 import (
 	"bufio"
 	"io"
+	"math"
 	"strings"
 
 	"github.com/dsnet/compress/bzip2"
@@ -25,7 +26,9 @@ type Codec struct {
 var Bzip2 = &Codec{
 	"BZip2Codec", ".bz2",
 	func(w io.Writer) (io.WriteCloser, error) { return bzip2.NewWriter(w, &bzip2.WriterConfig{Level: 9}) },
-	func(r *bufio.Reader) (io.ReadCloser, error) { return bzip2.NewReader(r, nil) },
+	func(r *bufio.Reader) (io.ReadCloser, error) {
+		return io.NopCloser(NewBzip2Split(r, 0, math.MaxInt64)), nil
+	},
 }
 
 // All lists the codecs.

@@ -2,9 +2,12 @@ package codec
 
 import (
 	"bytes"
+	"crypto/sha256"
+	"encoding/hex"
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"os"
 	"testing"
 )
 
@@ -30,6 +33,33 @@ func unpack(codec *Codec, packed []byte) ([]byte, error) {
 	}
 	defer r.Close()
 	return io.ReadAll(r)
+}
+
+func TestRandomisedBzip2(t *testing.T) {
+	packed, err := os.ReadFile("../../../testdata/streaming-corners/input-bz2/in/a.bz2")
+	if err != nil || !isRandomised(packed) {
+		t.Fatalf("no randomised block (%v)", err)
+	}
+	unpack := func(packed []byte) (string, error) {
+		r, err := Bzip2.NewReader(bytes.NewReader(packed))
+		if err != nil {
+			return "", err
+		}
+		hash := sha256.New()
+		_, err = io.Copy(hash, r)
+		return hex.EncodeToString(hash.Sum(nil)), err
+	}
+	const want = "e18ba2e427bdcc6e186f46e60929bb577f887b317ca8e8eb707416cac8943fc1" // from bzip2 -d
+	if got, err := unpack(packed); got != want || err != nil {
+		t.Fatalf("got %s, %v", got, err)
+	}
+	for at := checksumAt; at < len(packed); at += 1 + at/8 {
+		damaged := bytes.Clone(packed)
+		damaged[at] ^= 1 << (at % 8)
+		if got, err := unpack(damaged); err == nil && got != want {
+			t.Errorf("damage at byte %d goes unnoticed", at)
+		}
+	}
 }
 
 func TestEveryCodecReadsWhatItWrites(t *testing.T) {

@@ -153,15 +153,19 @@ func readOutput(v *values) Output {
 	out.Discard = format == "NullOutputFormat"
 	const codecSetting = "mapreduce.output.fileoutputformat.compress.codec"
 	if v.flag("mapreduce.output.fileoutputformat.compress", false) {
-		var classes []string
-		for _, c := range codec.All {
-			classes = append(classes, c.Class)
-		}
+		classes := codecClasses()
 		out.Codec = codec.All[max(slices.Index(classes, v.class(codecSetting, classes...)), 0)]
 	} else if v.word(codecSetting, "") != "" {
 		v.warn("%s has no effect unless mapreduce.output.fileoutputformat.compress=true", codecSetting)
 	}
 	return out
+}
+
+func codecClasses() (classes []string) {
+	for _, c := range codec.All {
+		classes = append(classes, c.Class)
+	}
+	return classes
 }
 
 func readPath(v *values, name, value string) storage.Path {
@@ -186,7 +190,8 @@ func readFormat(v *values, stage, direction string) record.Format {
 		format.KeyFields = max(v.count("stream.num."+stage+".output.key.fields", 1, 0, math.MaxInt32), 1)
 	}
 	if !slices.Contains([]record.Framing{record.TextLines, record.KeyOnlyText, record.RawBytes, record.TypedBytes}, format.Framing) {
-		v.refuse("%s (-io) must be text, keyonlytext, rawbytes or typedbytes, not %.100q", name, format.Framing)
+		v.warn("-io %.100q is not text, keyonlytext, rawbytes or typedbytes; as in Hadoop, it counts as text", format.Framing)
+		format.Framing = record.TextLines
 	}
 	return format
 }

@@ -5,6 +5,7 @@ import (
 	"math"
 	"regexp"
 	"slices"
+	"strings"
 )
 
 // javaClasses are the settings that name code which would shape the output, with the classes that would
@@ -37,6 +38,11 @@ var storageAccess = regexp.MustCompile(`^fs\.s3[an]?\.(bucket\..+\.)?(access\.ke
 func refuseUnsupported(v *values) {
 	for _, setting := range javaClasses {
 		v.class(setting.name, setting.harmless...)
+	}
+	// The files of a codec that we lack would be read as text.
+	const codecs = "io.compression.codecs"
+	for class := range strings.SplitSeq(v.text(codecs, ""), ",") {
+		v.stockClass(codecs, strings.TrimSpace(class), codecClasses())
 	}
 	for _, setting := range []struct {
 		name    string

@@ -105,7 +105,10 @@ func (v *values) fraction(name string, fallback float64) float64 {
 
 // class returns which of the stock classes a setting names, by its last word, or "" if it is unset.
 func (v *values) class(name string, stock ...string) string {
-	class := v.word(name, "")
+	return v.stockClass(name, v.word(name, ""), stock)
+}
+
+func (v *values) stockClass(name, class string, stock []string) string {
 	short := class[strings.LastIndexByte(class, '.')+1:]
 	if class == "" || slices.Contains(stock, short) && (class == short || strings.HasPrefix(class, "org.apache.hadoop.")) {
 		return short

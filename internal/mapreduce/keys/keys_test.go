@@ -28,6 +28,7 @@ func TestOrders(t *testing.T) {
 		rising  []string
 	}{
 		{"-n", []string{"", "-10", "-9.5", "-9", "-.5", "x", "0.05", ".5", "002", "10", strings.Repeat("9", 254), "1" + strings.Repeat("0", 300)}},
+		{"-n", []string{"-7x", "-7", "é", "0", "a", "b", "7 ", "007", "7", "7x"}},
 		{"-r", []string{"b", "a\x00", "a", ""}},
 		{"-k2,2", []string{"z", "z,,z", "z,a", "a,a\x00", "a,b,a"}},
 		{"-k2,2r", []string{"a,b", "a,a", "z,,z", "z"}},
@@ -60,7 +61,7 @@ func TestNumericOrderAgreesWithExactArithmetic(t *testing.T) {
 	for range 20_000 {
 		a, x := draw()
 		b, y := draw()
-		if got := bytes.Compare(order(nil, a), order(nil, b)); got != x.Cmp(y) {
+		if got := bytes.Compare(order(nil, a), order(nil, b)); got != x.Cmp(y) && (x.Cmp(y) != 0 || !x.IsInt()) {
 			t.Fatalf("%q against %q: got %d", a, b, got)
 		}
 	}

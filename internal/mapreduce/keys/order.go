@@ -21,7 +21,7 @@ func FieldOrder(specs []Spec, separator string) Order {
 			case !found:
 				dst = append(dst, classMissing)
 			case spec.Numeric:
-				dst = appendNumber(dst, part)
+				dst = appendTieBreak(appendNumber(dst, part), part)
 			default:
 				dst = ByteOrder(append(dst, classPositive), part)
 			}
@@ -74,6 +74,31 @@ func appendNumber(dst, text []byte) []byte {
 		invert(dst[start:])
 	}
 	return dst
+}
+
+// appendTieBreak orders equal whole numbers as Hadoop does: by the signed byte that follows their digits or,
+// if none does, by their first. So 007 precedes 7, and words sort by their first letter. Hadoop finds -0 and
+// 7.0 equal to every other spelling, which no order can express; here they are 0 and 7.
+func appendTieBreak(dst, part []byte) []byte {
+	if len(part) == 0 {
+		part = part[:1] // Hadoop looks at the byte where an empty range starts; see fields.find
+	}
+	unsigned, negative := bytes.CutPrefix(part, []byte("-"))
+	digits := leadingDigits(unsigned)
+	significant, rest := bytes.TrimLeft(digits, "0"), unsigned[len(digits):]
+	hasPoint, tie := bytes.HasPrefix(rest, []byte(".")), part[0]
+	switch {
+	case len(significant) == 0 && (negative || hasPoint):
+		tie, negative = '0', false
+	case hasPoint && !negative:
+		tie = significant[0]
+	case !hasPoint && len(rest) > 0:
+		tie = rest[0]
+	}
+	if negative {
+		tie = ^tie
+	}
+	return append(dst, tie^0x80)
 }
 
 func leadingDigits(text []byte) []byte {

@@ -106,6 +106,7 @@ func (f *fields) scan(key []byte) {
 	}
 }
 
+// find returns a spec's range. One that is found starts inside the key, even if it is empty.
 func (f *fields) find(spec Spec) (part []byte, found bool) {
 	if spec.StartField > len(f.spans) {
 		return nil, false

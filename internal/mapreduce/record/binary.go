@@ -41,7 +41,7 @@ func readBinary(source io.Reader, framing Framing, emit EmitBatch) error {
 		field = func() error { return r.typedField(0) }
 	}
 	for number := 1; ; number++ {
-		if _, err := r.source.Peek(1); err == io.EOF {
+		if r.atEnd(framing) {
 			return nil
 		}
 		r.pair = r.pair[:0]
@@ -67,6 +67,13 @@ func readBinary(source io.Reader, framing Framing, emit EmitBatch) error {
 type binaryReader struct {
 	source *bufio.Reader
 	pair   []byte // off the heap
+}
+
+// atEnd reports whether the output has no more pairs. As in Hadoop, rawbytes may end in less than a length,
+// such as a stray line ending, and typedbytes in a list's end.
+func (r *binaryReader) atEnd(framing Framing) bool {
+	rest, err := r.source.Peek(4)
+	return err == io.EOF && (framing == RawBytes || len(rest) == 0 || len(rest) == 1 && rest[0] == typeListEnd)
 }
 
 func (r *binaryReader) take(n int) error {

@@ -35,7 +35,7 @@ func TestOutputBecomesPartLines(t *testing.T) {
 		{Format{Framing: RawBytes}, "\x00\x00\x00\x02\n\xff\x00\x00\x00\x00", "0a ff=>\n"},
 		{Format{Framing: TypedBytes}, word + "k\x06\x40\x08\x00\x00\x00\x00\x00\x00\x02\x01\x01\xff", "k=>3.0\ntrue=>-1\n"},
 		{Format{Framing: TypedBytes}, "\x09" + one + "\x08\x00\x00\x00\x01" + word + "a\xff" + "\x00\x00\x00\x00\x02\x01\xab", "[1, [a]]=>01ab\n"},
-		{Format{Framing: TypedBytes}, one + "\x0a\x00\x00\x00\x02" + word + "a" + one + word + "p" + one, "1=>{p=1, a=1}\n"},
+		{Format{Framing: TypedBytes}, one + "\x0a\x00\x00\x00\x02" + word + "a" + one + word + "p" + one, "1=>{a=1, p=1}\n"},
 	} {
 		if got, err := toPart(t, c.format, c.output); err != nil || got != c.want {
 			t.Errorf("%+v on %.60q: got %.60q, %v; want %.60q", c.format, c.output, got, err, c.want)
@@ -75,7 +75,7 @@ func TestPairsAreFramedForCommands(t *testing.T) {
 		{Format{Framing: TextLines, Separator: ","}, Kinds{Offset, Text}, offset, "v", "256,v\n", 100_000},
 		{Format{Framing: TextLines, OmitKey: true}, Kinds{Offset, Text}, offset, "v", "v\n", 2},
 		{Format{Framing: KeyOnlyText}, Kinds{Text, Null}, "k", "", "k\n", 2},
-		{Format{Framing: RawBytes}, Kinds{Offset, Text}, offset, "v", "\x00\x00\x00\x08" + offset + "\x00\x00\x00\x01v", 50_000},
+		{Format{Framing: RawBytes}, Kinds{Offset, Text}, offset, "v", "\x00\x00\x00\x08" + offset + "\x00\x00\x00\x02\x01v", 50_000},
 		{Format{Framing: TypedBytes}, Kinds{Offset, Text}, offset, "v", "\x04" + offset + "\x07\x00\x00\x00\x01v", 2},
 		{Format{Framing: TypedBytes}, Kinds{Bytes, Typed}, "k", "\x02\x01", "\x00\x00\x00\x00\x01k\x02\x01", 2},
 	} {

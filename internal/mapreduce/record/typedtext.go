@@ -1,6 +1,7 @@
 package record
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/binary"
 	"encoding/hex"
@@ -12,29 +13,22 @@ import (
 )
 
 // appendTyped appends Java's text for the first typedbytes value in data, which readBinary has checked.
-// It also returns the value's hashCode, which decides the order of a map's entries, and what follows it.
-func appendTyped(dst, data []byte) (text []byte, hash int32, rest []byte) {
+// It also returns what follows the value.
+func appendTyped(dst, data []byte) (text, rest []byte) {
 	code, data := data[0], data[1:]
 	switch code {
 	case typeByte:
-		return strconv.AppendInt(dst, int64(int8(data[0])), 10), int32(int8(data[0])), data[1:]
+		return strconv.AppendInt(dst, int64(int8(data[0])), 10), data[1:]
 	case typeBool:
-		if data[0] != 0 {
-			return append(dst, "true"...), 1231, data[1:]
-		}
-		return append(dst, "false"...), 1237, data[1:]
+		return strconv.AppendBool(dst, data[0] != 0), data[1:]
 	case typeInt:
-		n := int32(binary.BigEndian.Uint32(data))
-		return strconv.AppendInt(dst, int64(n), 10), n, data[4:]
+		return strconv.AppendInt(dst, int64(int32(binary.BigEndian.Uint32(data))), 10), data[4:]
 	case typeFloat:
-		bits := binary.BigEndian.Uint32(data)
-		return java.AppendFloat(dst, float64(math.Float32frombits(bits)), 32), int32(bits), data[4:]
+		return java.AppendFloat(dst, float64(math.Float32frombits(binary.BigEndian.Uint32(data))), 32), data[4:]
 	case typeLong:
-		bits := binary.BigEndian.Uint64(data)
-		return strconv.AppendInt(dst, int64(bits), 10), int32(bits ^ bits>>32), data[8:]
+		return strconv.AppendInt(dst, int64(binary.BigEndian.Uint64(data)), 10), data[8:]
 	case typeDouble:
-		bits := binary.BigEndian.Uint64(data)
-		return java.AppendFloat(dst, math.Float64frombits(bits), 64), int32(bits ^ bits>>32), data[8:]
+		return java.AppendFloat(dst, math.Float64frombits(binary.BigEndian.Uint64(data)), 64), data[8:]
 	case typeList:
 		return appendSequence(dst, data, -1)
 	}
@@ -45,16 +39,14 @@ func appendTyped(dst, data []byte) (text []byte, hash int32, rest []byte) {
 	case typeMap:
 		return appendMap(dst, data, count)
 	case typeString:
-		valid := java.ValidUTF8(data[:count], new([]byte))
-		return append(dst, valid...), java.HashString(valid), data[count:]
+		return append(dst, java.ValidUTF8(data[:count], new([]byte))...), data[count:]
 	}
-	return hex.AppendEncode(dst, data[:count]), java.HashBytes(1, data[:count]), data[count:]
+	return hex.AppendEncode(dst, data[:count]), data[count:]
 }
 
 // appendSequence shows count values, or those up to a list's end if count is negative.
-func appendSequence(dst, data []byte, count int) ([]byte, int32, []byte) {
+func appendSequence(dst, data []byte, count int) (text, rest []byte) {
 	dst = append(dst, '[')
-	hash := int32(1)
 	for i := 0; i != count; i++ {
 		if data[0] == typeListEnd {
 			data = data[1:]
@@ -63,48 +55,49 @@ func appendSequence(dst, data []byte, count int) ([]byte, int32, []byte) {
 		if i > 0 {
 			dst = append(dst, ", "...)
 		}
-		var h int32
-		dst, h, data = appendTyped(dst, data)
-		hash = 31*hash + h
+		dst, data = appendTyped(dst, data)
 	}
-	return append(dst, ']'), hash, data
+	return append(dst, ']'), data
 }
 
-// appendMap shows entries in the order of a HashMap's buckets.
-func appendMap(dst, data []byte, count int) ([]byte, int32, []byte) {
-	type entry struct {
-		text               []byte
-		keyHash, valueHash int32
+// appendMap shows entries in the order of their keys. Of repeated keys, the last wins.
+func appendMap(dst, data []byte, count int) (text, rest []byte) {
+	type entry struct{ key, text []byte }
+	entries := make([]entry, count)
+	for i := range entries {
+		shown, value := appendTyped(nil, data)
+		entries[i].key = data[:len(data)-len(value)]
+		entries[i].text, data = appendTyped(append(shown, '='), value)
 	}
-	var entries []entry
-	places := map[string]int{}
-	for range count {
-		var e entry
-		before := data
-		e.text, e.keyHash, data = appendTyped(nil, data)
-		key := string(before[:len(before)-len(data)])
-		e.text, e.valueHash, data = appendTyped(append(e.text, '='), data)
-		if place, repeated := places[key]; repeated {
-			entries[place] = e
-			continue
-		}
-		places[key] = len(entries)
-		entries = append(entries, e)
-	}
-	buckets := uint32(16)
-	for len(entries) > int(buckets/4*3) {
-		buckets *= 2
-	}
-	bucket := func(e entry) uint32 { return (uint32(e.keyHash) ^ uint32(e.keyHash)>>16) % buckets }
-	slices.SortStableFunc(entries, func(a, b entry) int { return cmp.Compare(bucket(a), bucket(b)) })
-	var hash int32
+	slices.Reverse(entries)
+	slices.SortStableFunc(entries, func(a, b entry) int { return compareTyped(a.key, b.key) })
 	dst = append(dst, '{')
-	for i, e := range entries {
+	for i, e := range slices.CompactFunc(entries, func(a, b entry) bool { return bytes.Equal(a.key, b.key) }) {
 		if i > 0 {
 			dst = append(dst, ", "...)
 		}
 		dst = append(dst, e.text...)
-		hash += e.keyHash ^ e.valueHash
 	}
-	return append(dst, '}'), hash, data
+	return append(dst, '}'), data
+}
+
+// compareTyped is Java's order of two values. Those that Java cannot compare are in the order of their bytes.
+func compareTyped(a, b []byte) int {
+	if a[0] != b[0] {
+		return cmp.Compare(a[0], b[0])
+	}
+	switch code, a, b := a[0], a[1:], b[1:]; code {
+	case typeByte, typeInt, typeLong, typeFloat, typeDouble:
+		// Past the sign, numbers rise with their bytes, except that negative floats fall.
+		if (code == typeFloat || code == typeDouble) && a[0]&b[0] >= 0x80 {
+			return bytes.Compare(b, a)
+		}
+		return cmp.Or(cmp.Compare(int8(a[0]), int8(b[0])), bytes.Compare(a, b))
+	case typeString:
+		return java.CompareStrings(a[4:], b[4:])
+	case typeBool, typeList:
+		return bytes.Compare(a, b)
+	default:
+		return bytes.Compare(a[4:], b[4:])
+	}
 }

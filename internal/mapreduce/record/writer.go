@@ -3,6 +3,7 @@ package record
 import (
 	"encoding/binary"
 	"io"
+	"math/bits"
 	"strconv"
 	"sync"
 
@@ -83,8 +84,8 @@ func (w *Writer) encode(key, value []byte) {
 		w.text(w.kinds.Key, key)
 		w.put(newline)
 	case RawBytes:
-		w.counted(key)
-		w.counted(value)
+		w.raw(w.kinds.Key, key)
+		w.raw(w.kinds.Value, value)
 	case TypedBytes:
 		w.typed(w.kinds.Key, key)
 		w.typed(w.kinds.Value, value)
@@ -122,18 +123,41 @@ func (w *Writer) display(kind Kind, field []byte) {
 			w.put(w.scratch)
 		}
 	case Typed:
-		w.scratch, _, _ = appendTyped(w.scratch[:0], field)
+		w.scratch, _ = appendTyped(w.scratch[:0], field)
 		w.put(w.scratch)
 	default:
 		w.text(kind, field)
 	}
 }
 
+func (w *Writer) length(n int) { w.putBytes(byte(n>>24), byte(n>>16), byte(n>>8), byte(n)) }
+
 func (w *Writer) counted(field []byte) {
-	n := len(field)
-	w.putBytes(byte(n>>24), byte(n>>16), byte(n>>8), byte(n))
+	w.length(len(field))
 	w.put(field)
 }
+
+// raw writes a field as Hadoop serializes it. Text thus has a second length, of 1 to 5 bytes, inside the first.
+func (w *Writer) raw(kind Kind, field []byte) {
+	var room [5]byte
+	inner := room[:0]
+	switch n := len(field); {
+	case kind != Text:
+	case n < 128:
+		inner = append(inner, byte(n))
+	default:
+		size := (bits.Len(uint(n)) + 7) / 8
+		binary.BigEndian.PutUint32(room[1:], uint32(n))
+		inner = room[4-size:]
+		inner[0] = byte(-112 - size)
+	}
+	w.length(len(inner) + len(field))
+	w.putBytes(inner...)
+	w.put(field)
+}
+
+// typedNull is Hadoop's typedbytes for no value: the first custom type, holding a Java class's name.
+var typedNull = []byte("\x32\x00\x00\x00\x25\x00\x00\x00\x21org.apache.hadoop.io.NullWritable")
 
 func (w *Writer) typed(kind Kind, field []byte) {
 	switch kind {
@@ -145,6 +169,8 @@ func (w *Writer) typed(kind Kind, field []byte) {
 	case Text:
 		w.putBytes(typeString)
 		w.counted(java.ValidUTF8(field, &w.scratch))
+	case Null:
+		w.put(typedNull)
 	default:
 		w.putBytes(typeBytes)
 		w.counted(field)
@@ -213,7 +239,7 @@ func AppendString(dst []byte, kind Kind, field []byte) []byte {
 	case Bytes:
 		return appendSpacedHex(dst, field)
 	case Typed:
-		dst, _, _ = appendTyped(dst, field)
+		dst, _ = appendTyped(dst, field)
 		return dst
 	}
 	return append(dst, field...)

@@ -1,10 +1,12 @@
-// Package casetest runs the conformance cases in testdata/streaming-cases through any way of running a job.
+// Package casetest runs the conformance cases in testdata/streaming-cases and testdata/streaming-corners
+// through any way of running a job.
 package casetest
 
 import (
 	"bytes"
 	"compress/bzip2"
 	"compress/gzip"
+	"compress/zlib"
 	"context"
 	"errors"
 	"fmt"
@@ -19,6 +21,8 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+
+	"example.com/jobtracker/internal/mapreduce/codec"
 )
 
 // Runner runs `jobtracker streaming` with args in dir, and returns its exit status and its stderr.
@@ -41,9 +45,13 @@ func Binary(path string, env ...string) Runner {
 // Run runs each case as a parallel subtest, in a folder of its own.
 func Run(t *testing.T, run Runner) {
 	_, source, _, _ := runtime.Caller(0)
-	argFiles, err := filepath.Glob(filepath.Join(filepath.Dir(source), "../../../testdata/streaming-cases/*/args"))
-	if err != nil || len(argFiles) == 0 {
-		t.Fatalf("no cases found (%v)", err)
+	var argFiles []string
+	for _, set := range []string{"streaming-cases", "streaming-corners"} {
+		found, err := filepath.Glob(filepath.Join(filepath.Dir(source), "../../../testdata", set, "*/args"))
+		if err != nil || len(found) == 0 {
+			t.Fatalf("no cases found in %s (%v)", set, err)
+		}
+		argFiles = append(argFiles, found...)
 	}
 	for _, argFile := range argFiles {
 		dir := filepath.Dir(argFile)
@@ -57,7 +65,7 @@ func Run(t *testing.T, run Runner) {
 func runCase(t *testing.T, source string, run Runner) {
 	dir := t.TempDir()
 	check(t, os.CopyFS(dir, os.DirFS(source)))
-	for _, name := range []string{"about", "args", "expected", "fails", "counters"} {
+	for _, name := range []string{"about", "args", "expected", "fails", "status", "counters"} {
 		check(t, os.RemoveAll(filepath.Join(dir, name)))
 	}
 	args, err := os.ReadFile(filepath.Join(source, "args"))
@@ -78,6 +86,9 @@ func runCase(t *testing.T, source string, run Runner) {
 		}
 	} else if status != 0 || markErr != nil {
 		t.Fatalf("exit status %d, _SUCCESS: %v\n%s", status, markErr, stderr)
+	}
+	if text, err := os.ReadFile(filepath.Join(source, "status")); err == nil && string(text) != fmt.Sprintln(status) {
+		t.Errorf("exit status %d, want %s%s", status, text, stderr)
 	}
 	if diff := cmp.Diff(want, Parts(t, out)); diff != "" {
 		t.Errorf("part files (-want +got):\n%s", diff)
@@ -110,7 +121,8 @@ func checkCounters(t *testing.T, source, stderr string) {
 	}
 }
 
-// Parts returns the content of dir's part files by name, with .gz and .bz2 unpacked.
+// Parts returns the content of dir's part files by name, unpacked. The standard library reads the
+// formats that it knows, so that our writers are not checked by our own readers.
 func Parts(t *testing.T, dir string) map[string]string {
 	t.Helper()
 	entries, err := os.ReadDir(dir)
@@ -131,6 +143,12 @@ func Parts(t *testing.T, dir string) map[string]string {
 			check(t, err)
 		case ".bz2":
 			reader = bzip2.NewReader(reader)
+		case ".deflate":
+			reader, err = zlib.NewReader(reader)
+			check(t, err)
+		case ".snappy", ".lz4":
+			reader, err = codec.ForFile(entry.Name()).NewReader(reader)
+			check(t, err)
 		}
 		data, err = io.ReadAll(reader)
 		check(t, err)

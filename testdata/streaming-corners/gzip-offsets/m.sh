@@ -1,0 +1,2 @@
+echo "split $mapreduce_map_input_start+$mapreduce_map_input_length"
+tr '\t\r' '>~'

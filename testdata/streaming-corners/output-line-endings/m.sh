@@ -1,0 +1,2 @@
+cat >/dev/null
+printf '\357\273\277a\r\nb\rc\r\r\n\nd\te'

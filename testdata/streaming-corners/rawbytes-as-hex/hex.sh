@@ -1,0 +1,2 @@
+od -An -v -tx1 | tr -d ' \n'
+echo

@@ -1,0 +1,1 @@
+<configuration><property><name>mapreduce.output.textoutputformat.separator</name><value></value></property></configuration>

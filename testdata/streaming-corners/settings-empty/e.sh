@@ -1,0 +1,2 @@
+cat >/dev/null
+for name in a b c d e f; do echo "$name=$(printenv $name || echo unset)"; done

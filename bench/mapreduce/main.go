@@ -3,6 +3,10 @@
 //	go run ./bench/mapreduce -binary bin/jobtracker
 //
 // Jobs run on the local runner and, if JOBTRACKER_SERVERS is set, on that cluster too; its nodes must see -dir.
+// With -hadoop, Hadoop's local runner takes turns too, on the one-line job and the 40 MB word count:
+//
+//	mvn -q -f bench/mapreduce/pom.xml dependency:copy
+//	go run ./bench/mapreduce -hadoop "$PWD/.cache/hadoop/*"
 package main
 
 import (
@@ -20,6 +24,7 @@ import (
 
 type bench struct {
 	binary, dir, dictionary string
+	hadoopClassPath         string
 	runs                    int
 	sortRecords             int
 }
@@ -38,6 +43,7 @@ func main() {
 	flag.StringVar(&b.binary, "binary", "bin/jobtracker", "the jobtracker program; may also be the only argument")
 	flag.StringVar(&b.dir, "dir", os.TempDir(), "where to make the working folder, which needs about 5 GB")
 	flag.StringVar(&b.dictionary, "dictionary", "/usr/share/dictd/gcide.dict.dz", "from Debian's dict-gcide")
+	flag.StringVar(&b.hadoopClassPath, "hadoop", "", "a class path of absolute paths with Hadoop Streaming, to time its local runner too")
 	flag.IntVar(&b.runs, "runs", 5, "timed runs of each contender")
 	flag.IntVar(&b.sortRecords, "sort-records", 10_000_000, "100-byte records to sort")
 	only := flag.String("only", "one-line,word-count,sort,extremes", "the workloads to run")

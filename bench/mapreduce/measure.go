@@ -34,6 +34,16 @@ func (b *bench) jobs(check func(string) error, args ...string) []contender {
 	return jobs
 }
 
+// hadoop returns a streaming job on Hadoop's local runner, if a class path was given. In args, generic
+// options come first.
+func (b *bench) hadoop(check func(string) error, args ...string) []contender {
+	if b.hadoopClassPath == "" {
+		return nil
+	}
+	java := []string{"java", "-cp", b.hadoopClassPath, "org.apache.hadoop.streaming.HadoopStreaming", "-D", "hadoop.tmp.dir=" + b.path("hadoop")}
+	return []contender{{name: "Hadoop, local", argv: slices.Concat(java, args, []string{"-output", "out"}), check: check}}
+}
+
 func (b *bench) path(name string) string { return filepath.Join(b.dir, name) }
 
 // once runs and checks a contender. It returns the time taken and the largest process's peak memory.

@@ -13,6 +13,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -125,7 +126,9 @@ func (b *bench) oneLine(ctx context.Context) error {
 	if err := b.writeText("line", "key\tvalue\n", 1); err != nil {
 		return err
 	}
-	_, err := b.race(ctx, "A one-line job", 4*b.runs, false, b.jobs(holds("key\tvalue\n"), "-input", "line", "-mapper", "cat", "-reducer", "cat"))
+	check, args := holds("key\tvalue\n"), []string{"-input", "line", "-mapper", "cat", "-reducer", "cat"}
+	peer := b.hadoop(check, args...)
+	_, err := b.race(ctx, "A one-line job", 4*b.runs, peer != nil, append(peer, b.jobs(check, args...)...))
 	return err
 }
 
@@ -151,18 +154,20 @@ func (b *bench) wordCount(ctx context.Context) error {
 		return fmt.Errorf("%w (on Debian: apt-get install dict-gcide)", err)
 	}
 	defer os.Remove(b.path("words10"))
-	count := func(input string, check func(string) error) []contender {
-		return b.jobs(check, "-input", input, "-files", "map.sh,reduce.sh", "-mapper", "map.sh", "-reducer", "reduce.sh", "-numReduceTasks", "4")
+	count := func(input string) []string {
+		return []string{"-files", "map.sh,reduce.sh", "-input", input, "-mapper", "map.sh", "-reducer", "reduce.sh", "-numReduceTasks", "4"}
 	}
 	var want string
 	pipeline := shell("shell pipeline", wordMapper+" <words | sort | uniq -c >out", func(out string) (err error) {
 		want, err = wordCounts(1)(out)
 		return err
 	})
-	jobs := count("words", func(out string) error {
+	check := func(out string) error {
 		return errors.Join(matches(wordCounts(1), want)(out), matches(digest, hadoopFirstPart)(filepath.Join(out, "part-00000")))
-	})
-	small, err := b.race(ctx, "Word count of 40 MB, 4 reducers", b.runs, true, append([]contender{pipeline}, jobs...))
+	}
+	jobs := b.jobs(check, count("words")...)
+	contenders := slices.Concat([]contender{pipeline}, jobs, b.hadoop(check, count("words")...))
+	small, err := b.race(ctx, "Word count of 40 MB, 4 reducers", b.runs, true, contenders)
 	if err != nil {
 		return err
 	}
@@ -170,7 +175,7 @@ func (b *bench) wordCount(ctx context.Context) error {
 		return err
 	}
 
-	jobs = count("words10", matches(wordCounts(10), want))
+	jobs = b.jobs(matches(wordCounts(10), want), count("words10")...)
 	large, err := b.race(ctx, "Word count of 400 MB, 4 reducers", b.runs, false, jobs)
 	if err != nil {
 		return err

@@ -1,0 +1,31 @@
+<!-- "mvn -f bench/mapreduce/pom.xml dependency:copy" puts Hadoop Streaming and its local runner in .cache/hadoop. -->
+<project xmlns="http://maven.apache.org/POM/4.0.0">
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>jobtracker</groupId>
+  <artifactId>hadoop-peer</artifactId>
+  <version>1</version>
+  <properties>
+    <hadoop.version>3.4.2</hadoop.version>
+  </properties>
+  <build>
+    <plugins>
+      <plugin>
+        <artifactId>maven-dependency-plugin</artifactId>
+        <version>3.6.1</version>
+        <configuration>
+          <outputDirectory>${project.basedir}/../../.cache/hadoop</outputDirectory>
+          <artifactItems>
+            <artifactItem><groupId>org.apache.hadoop</groupId><artifactId>hadoop-streaming</artifactId><version>${hadoop.version}</version></artifactItem>
+            <artifactItem><groupId>org.apache.hadoop</groupId><artifactId>hadoop-client-api</artifactId><version>${hadoop.version}</version></artifactItem>
+            <artifactItem><groupId>org.apache.hadoop</groupId><artifactId>hadoop-client-runtime</artifactId><version>${hadoop.version}</version></artifactItem>
+            <artifactItem><groupId>commons-cli</groupId><artifactId>commons-cli</artifactId><version>1.9.0</version></artifactItem>
+            <artifactItem><groupId>commons-logging</groupId><artifactId>commons-logging</artifactId><version>1.2</version></artifactItem>
+            <artifactItem><groupId>org.slf4j</groupId><artifactId>slf4j-api</artifactId><version>1.7.36</version></artifactItem>
+            <artifactItem><groupId>org.xerial.snappy</groupId><artifactId>snappy-java</artifactId><version>1.1.10.4</version></artifactItem>
+            <artifactItem><groupId>org.lz4</groupId><artifactId>lz4-java</artifactId><version>1.8.0</version></artifactItem>
+          </artifactItems>
+        </configuration>
+      </plugin>
+    </plugins>
+  </build>
+</project>

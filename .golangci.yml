@@ -4,5 +4,8 @@ linters:
   enable: [bodyclose, errorlint, misspell, nolintlint, unconvert, usestdlibvars]
   exclusions:
     presets: [std-error-handling]
+    rules:
+      # It cannot follow a response through a test's generic must().
+      - {path: _test\.go, linters: [bodyclose]}
 formatters:
   enable: [gofmt]

@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"example.com/jobtracker/api"
-	. "example.com/jobtracker/internal/fsmtest" //nolint:staticcheck // These tests read as stories in its words.
+	. "example.com/jobtracker/internal/fsmtest"
 	"example.com/jobtracker/internal/statepb"
 )
 

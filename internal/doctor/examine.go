@@ -46,8 +46,8 @@ type chart struct {
 	// peers are those that it was asked to probe.
 	peers []Member
 	// err is why it gave no report.
-	err error
-	vitals
+	err     error
+	vitals  `json:"-"` // A chart is never encoded, and both parts have an ID.
 	unheard []string
 	// Its clock is ahead of the examiner's by offset, give or take margin. timed says that both are known.
 	offset, margin time.Duration

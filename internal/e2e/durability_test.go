@@ -48,7 +48,7 @@ func TestEveryAcknowledgedJobSurvivesSIGKILLOfAllServers(t *testing.T) {
 		kills.Wait()
 		stop()
 		submitters.Wait()
-		r.check(r.Cluster.Start(r.ctx))
+		r.check(r.Start(r.ctx))
 	}
 
 	kept, names := map[string]string{}, map[string]bool{}

@@ -83,7 +83,7 @@ func TestNoStormFollowsAPausedLeaderOrALostQuorum(t *testing.T) {
 		}
 	}
 	time.Sleep(*outage)
-	r.check(r.Cluster.Start(r.ctx))
+	r.check(r.Start(r.ctx))
 	settle()
 
 	if attempts := r.job(id).Stages[0].Attempts; attempts != nodes {

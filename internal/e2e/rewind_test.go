@@ -38,7 +38,7 @@ func (r *rig) startLongJob() string {
 // checkNewEpoch starts every member, and checks what both a restore and a recovery promise.
 func (r *rig) checkNewEpoch(long, oldest string, old *api.Cursor) {
 	r.Helper()
-	r.check(r.Cluster.Start(r.ctx))
+	r.check(r.Start(r.ctx))
 	for _, pid := range r.words("pids") {
 		r.until("the old history's task is killed", func() bool { return syscall.Kill(must(strconv.Atoi(pid))(r), 0) != nil })
 	}
@@ -169,6 +169,6 @@ func TestARecoveryThatLacksAFileNamesItsJobAndStillTakesNewServers(t *testing.T)
 	if !slices.Equal(report.Lacking, []string{id}) {
 		t.Errorf("the recovery reports %+v", report)
 	}
-	r.check(r.Cluster.Start(r.ctx))
+	r.check(r.Start(r.ctx))
 	r.command(0, "files was lost", "job", "why", id)
 }

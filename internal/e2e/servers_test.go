@@ -53,7 +53,7 @@ func TestServersAreRemovedAddedAndReplaced(t *testing.T) {
 	if state := r.nodeState("n1"); state != "" {
 		t.Errorf("the forgotten node is %s", state)
 	}
-	r.check(r.Cluster.Start(r.ctx))
+	r.check(r.Start(r.ctx))
 }
 
 func TestMembersReachEachOtherByNameAndOverIPv6(t *testing.T) {
@@ -73,7 +73,7 @@ func TestMembersReachEachOtherByNameAndOverIPv6(t *testing.T) {
 				member.Address = net.JoinHostPort(c.advertise, port)
 				member.Flags = append(member.Flags, "--listen", net.JoinHostPort(c.listen, port), "--advertise", member.Address)
 			}
-			r.check(r.Cluster.Start(r.ctx))
+			r.check(r.Start(r.ctx))
 			r.client = clustertest.Client(t, r.Cluster)
 			r.checkNetwork()
 			r.leader().Kill()
@@ -91,7 +91,7 @@ func TestADaemonTakesFlagsOverVariablesOverItsFile(t *testing.T) {
 	r.check(os.Truncate(server.LogPath, 0))
 	file := r.write("server.yaml", "\ufeffLog_Format: text\r\nlog-level: error\r\nmax-unfinished-jobs: 1\r\n")
 	server.Flags, server.Env = []string{"--config", file, "--log-level", "info"}, []string{"JOBTRACKER_LOG_FORMAT=JSON", "JOBTRACKER_LOG_LEVEL=error"}
-	r.check(r.Cluster.Start(r.ctx))
+	r.check(r.Start(r.ctx))
 	r.command(0, "", "submit", "--", "true")
 	r.command(1, "1 unfinished jobs", "submit", "--", "true")
 	for line := range strings.Lines(server.LogTail(100)) {
@@ -102,7 +102,7 @@ func TestADaemonTakesFlagsOverVariablesOverItsFile(t *testing.T) {
 
 	check := []string{"server", "--check", "--insecure", "--data-dir", "unused", "--expect", "1"}
 	r.command(0, `max-unfinished-jobs +1 +\S*server.yaml`, append(check, "--config", file)...)
-	r.command(1, "log.level", append(check, "--config", r.write("typo.yaml", "log_levle: info"))...)
+	r.command(1, "log.level", append(check, "--config", r.write("typo.yaml", "log_lvl: info"))...)
 	r.command(1, "not HOST:PORT", append(check, "--listen", "127.0.0.1")...)
 	r.command(2, "debug, info, warn or error", append(check, "--log-level", "loud")...)
 	r.command(1, "--join", "nodemanager", "--check", "--insecure", "--data-dir", "unused")

@@ -16,7 +16,7 @@ func TestARollingUpgradeCanGoBackUntilItIsFinalized(t *testing.T) {
 		for _, member := range members {
 			r.check(member.Stop(r.ctx))
 			member.Binary = binary
-			r.check(r.Cluster.Start(r.ctx))
+			r.check(r.Start(r.ctx))
 		}
 	}
 	work := func() { r.wait(r.submit(r.shell("true")), api.Job_SUCCEEDED) }
@@ -42,7 +42,7 @@ func TestARollingUpgradeCanGoBackUntilItIsFinalized(t *testing.T) {
 	roll(next, r.Members()...)
 	r.check(s3.Stop(r.ctx))
 	r.command(1, "s3 does not answer", "cluster", "upgrade", "--finalize")
-	r.check(r.Cluster.Start(r.ctx))
+	r.check(r.Start(r.ctx))
 	r.command(0, "at version 2", "cluster", "upgrade", "--finalize")
 	r.command(1, "does not exist", "node", "forget", "n9")
 

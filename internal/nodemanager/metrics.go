@@ -18,9 +18,10 @@ func (m *manager) measure() metrics.Node {
 	held := m.held()
 	node.Used, node.LogBytes = resource.Amount{MilliCPU: held.MilliCPUs, Memory: held.MemoryBytes, GPUs: int64(len(held.GPUs))}, m.history.bytes
 	for _, a := range m.attempts {
-		if a.phase == running {
+		switch a.phase {
+		case running:
 			node.Running++
-		} else if a.phase == queued || a.phase == preparing {
+		case queued, preparing:
 			node.Waiting++
 		}
 	}

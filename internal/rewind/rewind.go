@@ -132,7 +132,7 @@ func (p *Plan) Close() { _ = p.dir.Close() } // it only drops a lock
 func checkOwner(path string) error {
 	if info, err := os.Stat(path); err == nil {
 		if owner := int(info.Sys().(*syscall.Stat_t).Uid); owner != os.Geteuid() && os.Geteuid() == 0 {
-			return fmt.Errorf("%s belongs to user %d, who could not read files written by root; run this as that user: sudo -u '#%d' jobtracker ...", path, owner, owner)
+			return fmt.Errorf("%s belongs to user %d, who could not read files written by root; run this as that user, with sudo -u '#%d'", path, owner, owner)
 		}
 	}
 	return nil

@@ -62,6 +62,7 @@ var Kinds = []Kind{
 	{"hung-disk", "disk", "block the leader's writes while its network works", serverTrack, 4500 * ms, 5000 * ms, hangDisk},
 	{"clock-jump", "clock", "shift the leader's wall clock by an hour", serverTrack, 500 * ms, 1500 * ms, jumpClock},
 	{"snapshot-install", "raft", "make a follower catch up from a snapshot, then make it leader", serverTrack, 1000 * ms, 1500 * ms, installSnapshot},
+	{"remove-server", "raft", "remove a running server, the leader half the time, then add it again with an empty folder", serverTrack, 500 * ms, 1000 * ms, removeServer},
 	{"transfer", "raft", "hand leadership to another server", serverTrack, 300 * ms, 600 * ms, transfer},
 
 	{"kill-node", "process", "SIGKILL a node manager, then restart it; its tasks live on", nodeTrack, 300 * ms, 2000 * ms, killNode},

@@ -84,7 +84,36 @@ func wipeServer(s *strike) error {
 	if err := s.await(s.Rig.AwaitVoters); err != nil {
 		return err
 	}
-	targets := s.pick(s.Rig.Servers, 1)
+	return s.replace(s.pick(s.Rig.Servers, 1))
+}
+
+// removeServer changes the membership twice while the workload runs.
+func removeServer(s *strike) error {
+	if err := cmp.Or(s.await(s.Rig.AwaitVoters), s.findLeader()); err != nil {
+		return err
+	}
+	target := s.followers(1)[0]
+	if s.coin() {
+		target = s.leader
+	}
+	witness := rig.Without(s.Rig.Servers, target)[0].Direct()
+	err := s.await(func(ctx context.Context) error {
+		refusal := witness.RemoveServer(ctx, target.Name)
+		if status, err := witness.Status(ctx, nil); err != nil || len(status.GetServers()) == len(s.Rig.Servers) {
+			return fmt.Errorf("%s is still a member: %w", target.Name, cmp.Or(refusal, err, errors.New("the status lists it")))
+		}
+		return nil
+	})
+	// It is replaced in any case, since a removal whose answer was lost may yet take effect.
+	if err := errors.Join(err, s.replace([]*rig.Member{target})); err != nil {
+		return err
+	}
+	s.note("the cluster went down to %d servers meanwhile", len(s.Rig.Servers)-1)
+	return nil
+}
+
+// replace restarts one server with an empty folder, and waits until it votes.
+func (s *strike) replace(targets []*rig.Member) error {
 	if err := s.kill(targets, func() error { return os.RemoveAll(targets[0].Dir) }); err != nil {
 		return err
 	}

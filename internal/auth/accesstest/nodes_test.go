@@ -52,8 +52,7 @@ func TestNodeIsOnlyItself(t *testing.T) {
 
 	greet := func(node stranger, id, name, address string, ended ...*statepb.AttemptEnd) error {
 		session := must(wirepbconnect.NewLedgerServiceClient(node.Client(), node.URL(leader)).Session(c.ctx))
-		defer session.CloseResponse()
-		defer session.CloseRequest()
+		defer func() { _, _ = session.CloseRequest(), session.CloseResponse() }()
 		// Receive gives the reason if a send fails.
 		_ = session.Send(&wirepb.NodeMessage{Hello: &wirepb.Hello{ClusterId: node.ClusterID(), Problem: "takes no tasks",
 			Node: &statepb.NodeInfo{Id: id, Name: name, Address: address, Incarnation: 1 << 62, Capacity: &api.Resources{Cpus: 1}}}})

@@ -81,7 +81,7 @@ func newZlibReader(source *bufio.Reader) (io.ReadCloser, error) {
 
 func (z zlibMembers) Read(p []byte) (int, error) {
 	n, err := z.ReadCloser.Read(p)
-	if err == io.EOF {
+	if err == io.EOF { //nolint:errorlint // Only a bare EOF is the end of a member.
 		if _, err = z.source.Peek(1); err == nil {
 			err = z.ReadCloser.(zlib.Resetter).Reset(z.source, nil)
 		}

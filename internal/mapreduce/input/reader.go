@@ -102,7 +102,7 @@ func (w watched) Read(p []byte) (int, error) {
 	if stop := w.progress(n); stop != nil {
 		return 0, stop
 	}
-	if err != io.EOF && errors.Is(err, io.EOF) {
+	if err != io.EOF && errors.Is(err, io.EOF) { //nolint:errorlint // A wrapped EOF is what this is about.
 		err = errors.New(err.Error()) // a dropped connection must not pass for the end of the file
 	}
 	return n, err

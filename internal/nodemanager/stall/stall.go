@@ -49,7 +49,7 @@ func (b *body) Read(p []byte) (int, error) {
 }
 
 func (b *body) explain(err error) error {
-	if err != nil && err != io.EOF && b.ctx.Err() != nil {
+	if err != nil && err != io.EOF && b.ctx.Err() != nil { //nolint:errorlint // Only a bare EOF is the end of a body.
 		return context.Cause(b.ctx)
 	}
 	return err

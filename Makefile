@@ -2,7 +2,7 @@ PREFIX ?= /usr/local
 VERSION := $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 GOLANGCI_LINT ?= golangci-lint
 
-.PHONY: build demo test race fuzz bench lint generate install clean
+.PHONY: build demo test race fuzz bench bench-scale lint generate install clean
 
 build:
 	CGO_ENABLED=0 go build -ldflags '-X example.com/jobtracker/internal/version.Version=$(VERSION)' -o bin/jobtracker ./cmd/jobtracker
@@ -14,8 +14,12 @@ demo: build
 test:
 	go test ./...
 
+# The packages that run goroutines of their own, and then whole clusters whose members are built with the detector.
+RACE_PACKAGES := ./raftnode ./membership ./client ./chaos/internal/network $(addprefix ./internal/,admission audit executor/... listener mapreduce/... nodemanager/... staging storage transport)
+RACE_CLUSTERS := PlainJSON|ShippedFiles|Preemption|ADrainHolds|AWebhook|TheArchive|AKilledStreamingJob
 race:
-	go test -race ./...
+	go test -race $(RACE_PACKAGES)
+	go test -race ./internal/e2e -run '$(RACE_CLUSTERS)'
 
 fuzz:
 	go test ./fsm -run '^$$' -fuzz FuzzCommand -fuzztime 1m
@@ -24,6 +28,11 @@ fuzz:
 bench: build
 	go run ./bench/cluster -binary bin/jobtracker
 	go run ./bench/mapreduce -binary bin/jobtracker
+
+bench-scale: build
+	go run ./bench/scale -nodes 1000 -jobs 100000
+	go run ./bench/scale -nodes 10000 -jobs 1000000
+	go run ./bench/scale -soak -nodes 100 -jobs 1000000
 
 lint:
 	go vet -tags interop ./...

@@ -26,7 +26,7 @@ func (r *rig) backlog(ctx context.Context, nodes, jobs int) error {
 	if err := r.addNodes(ctx, nodes, 16); err != nil {
 		return err
 	}
-	report(fmt.Sprintf("Registering %d nodes", nodes), "%.1f s", time.Since(start).Seconds())
+	report(fmt.Sprintf("Registering %d nodes, 100 at a time", nodes), "%.1f s", time.Since(start).Seconds())
 	for _, step := range []func(context.Context) error{r.measureList, r.measureSnapshot, r.measureRestart} {
 		if err := step(ctx); err != nil {
 			return err

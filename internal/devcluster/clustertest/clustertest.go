@@ -8,6 +8,8 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"runtime/debug"
+	"slices"
 	"sync"
 	"syscall"
 	"testing"
@@ -35,13 +37,26 @@ var build = sync.OnceValues(func() (string, error) {
 		return "", err
 	}
 	binary := filepath.Join(dir, "jobtracker")
-	command := exec.Command("go", "build", "-buildvcs=false", "-o", binary, "./cmd/jobtracker")
+	race := racing()
+	if race {
+		// A race in a member then ends it, which fails the test.
+		binary += "-race"
+		if err := os.Setenv("GORACE", "halt_on_error=1 atexit_sleep_ms=0"); err != nil {
+			return "", err
+		}
+	}
+	command := exec.Command("go", "build", "-buildvcs=false", fmt.Sprint("-race=", race), "-ldflags=-w", "-o", binary, "./cmd/jobtracker")
 	command.Dir = root
 	if output, err := command.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("build jobtracker: %w\n%s", err, output)
 	}
 	return binary, nil
 })
+
+func racing() bool {
+	info, ok := debug.ReadBuildInfo()
+	return ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+}
 
 // Build returns the path of the jobtracker program, which it builds once.
 func Build() (string, error) { return build() }

@@ -1,7 +1,8 @@
 // Package cgroup limits the memory and CPU of attempts, with cgroup v2 or v1.
 //
-// It makes one group beneath the process's own, and one beneath that for each attempt. It sets nothing in
-// a group that it did not make, and removes what it made.
+// It makes one group for a supervisor, and one beneath that for each attempt, and removes them afterwards.
+// In v1 they are beneath the process's own groups, in which it sets nothing. In v2 they are beneath a group
+// that has been delegated to the process, and it writes to no other.
 package cgroup
 
 import (
@@ -45,9 +46,11 @@ func Open(mode, name string, record func(dirs []string) error) (*Root, error) {
 	} else if cpuErr != nil {
 		return nil, cpuErr
 	}
-	if handed := strings.Fields(read(cpu, "cgroup.subtree_control")); mode == V2 &&
-		(!slices.Contains(handed, "cpu") || !slices.Contains(handed, "memory")) {
-		return nil, fmt.Errorf("the cgroup %s does not hand the cpu and memory controllers down", cpu)
+	if mode == V2 {
+		if cpu, err = claim(cpu); err != nil {
+			return nil, err
+		}
+		memory = cpu
 	}
 	root := &Root{mode: mode, cpu: filepath.Join(cpu, name), memory: filepath.Join(memory, name)}
 	if err := record(root.dirs()); err != nil {

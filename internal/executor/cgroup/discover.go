@@ -12,9 +12,14 @@ import (
 // unified stands for the v2 hierarchy where a v1 controller's name is expected.
 const unified = ""
 
-// ownGroup finds the folder of this process's cgroup for a controller.
+// ownGroup finds the folder of this process's cgroup for a controller, as it was before any move to the leaf.
 func ownGroup(controller string) (string, error) {
-	groups, groupsErr := os.ReadFile("/proc/self/cgroup")
+	dir, err := groupOf("self", controller)
+	return strings.TrimSuffix(dir, "/"+leaf), err
+}
+
+func groupOf(pid, controller string) (string, error) {
+	groups, groupsErr := os.ReadFile("/proc/" + pid + "/cgroup")
 	mounts, mountsErr := os.ReadFile("/proc/self/mountinfo")
 	if err := errors.Join(groupsErr, mountsErr); err != nil {
 		return "", err

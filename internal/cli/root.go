@@ -77,6 +77,7 @@ func (a *app) rootCommand() *cobra.Command {
 	)
 	addGroup(root, "Other:", a.versionCommand())
 	root.SetCompletionCommandGroupID("Other:")
+	root.AddCommand(a.manualCommand())
 	return root
 }
 

@@ -53,3 +53,4 @@ clean:
 -include chaos/chaos.mk
 include bench/peers.mk
 include interop/interop.mk
+include deploy/deploy.mk

@@ -1,0 +1,95 @@
+# Each runbook is a heading in docs/operations.md.
+groups:
+  - name: jobtracker
+    rules:
+      - alert: JobtrackerNoLeader
+        expr: max by (job) (jobtracker_raft_has_leader) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "No server knows a leader, so nothing is submitted or placed."
+          runbook: No quorum
+      - alert: JobtrackerServerDown
+        expr: up{job="jobtracker"} == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} does not answer Prometheus, or refuses its token."
+          runbook: A server is down
+      - alert: JobtrackerAllServersDown
+        expr: max by (job) (up{job="jobtracker"}) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "No server answers Prometheus."
+          runbook: No quorum
+      - alert: JobtrackerNoFailureTolerated
+        expr: jobtracker_raft_failures_tolerated == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The loss of one more server would stop the cluster."
+          runbook: A server is down
+      - alert: JobtrackerFrequentElections
+        expr: max by (job) (increase(jobtracker_raft_elections_total[15m])) > 5
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Leadership keeps changing; look for a slow disk or network."
+          runbook: Doctor
+      - alert: JobtrackerServerLags
+        expr: jobtracker_raft_server_lag_entries > 10000
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.server }} is far behind the leader."
+          runbook: Doctor
+      - alert: JobtrackerSlowCommits
+        expr: histogram_quantile(0.99, rate(jobtracker_commit_seconds_bucket[5m])) > 0.5
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Commits on {{ $labels.instance }} take over half a second."
+          runbook: Doctor
+      - alert: JobtrackerDiskProblem
+        expr: jobtracker_disk_problem == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The disk of {{ $labels.instance }} is full, failing or hung."
+          runbook: A server is down
+      - alert: JobtrackerDiskFillingUp
+        expr: jobtracker_disk_free_bytes / jobtracker_disk_size_bytes < 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Under a tenth of the disk of {{ $labels.instance }} is free."
+          runbook: Doctor
+      - alert: JobtrackerNodesLost
+        expr: max by (job) (jobtracker_nodes{state="lost"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Some nodes are lost."
+          runbook: A node takes no work
+      - alert: JobtrackerOverloaded
+        expr: sum by (job, class) (rate(jobtracker_admission_refused_total[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Calls of the class {{ $labels.class }} keep being refused."
+          runbook: Overload
+      - alert: JobtrackerCertificateExpires
+        expr: jobtracker_certificate_expiry_timestamp_seconds - time() < 21 * 86400
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "The certificate of {{ $labels.instance }} expires within three weeks."
+          runbook: Doctor
+      - alert: JobtrackerMixedVersions
+        expr: count by (job) (count by (job, version) (jobtracker_build_info)) > 1
+        for: 6h
+        labels: {severity: warning}
+        annotations:
+          summary: "An upgrade has been left half done."
+          runbook: Upgrades

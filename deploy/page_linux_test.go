@@ -128,9 +128,9 @@ func TestFollowThePage(t *testing.T) {
 	}
 	binary, next := clustertest.Binary(t), clustertest.NextVersion(t)
 	r := &reader{newSite(t), readPage(t)}
-	r.give(binary, "/usr/local/bin/jobtracker")
 	r.givePackage(binary, "1.0", "jobtracker.deb")
 	r.givePackage(next, "2.0", "jobtracker-next.deb")
+	r.run("dpkg -i jobtracker.deb")
 	r.powerOn("host1", "host2", "host3", "host4", "host5")
 
 	if commands := strings.Count(r.blocks[0].script, "\n"); commands != 5 {

@@ -23,7 +23,7 @@ DPKG_DEB_COMPRESSOR_TYPE=none "$here/../package.sh" "$work/jobtracker" 0.0 amd64
 dpkg-deb -x "$work/guest.deb" "$root"
 install -t "$root/usr/bin" "$work/executor.test" "$here/guest.sh"
 cd "$root"
-mkdir -p usr/lib64 etc/systemd/system dev proc sys run root var/lib
+mkdir -p usr/lib64 etc/default etc/systemd/system dev proc sys run root var/lib
 mkdir -m 1777 tmp var/tmp
 for dir in bin sbin lib lib64; do ln -s usr/$dir $dir; done
 ln -s usr/lib/systemd/systemd init

@@ -10,53 +10,34 @@ cd /root
 
 fail() {
 	echo "FAILED: $*"
-	journalctl --no-pager -n 40 -o cat
+	SYSTEMD_COLORS=0 journalctl --no-pager -n 40 -o cat --unit 'jobtracker*'
 	exit 1
 }
 check() { eval "$1" || fail "$1"; }
 await() {
 	for _ in $(seq 120); do
 		if eval "$1" >/dev/null 2>&1; then return; fi
-		sleep 1
+		sleep 2
 	done
 	fail "gave up waiting for: $1"
 }
 
 # The executor's own tests cover limits, out of memory, peak memory, CPU time, kills and removal.
 executor_tests() {
-	"$@" executor.test -test.v -test.parallel 2 -test.run "${pattern:-.}/cgroup2" >tests.log 2>&1 || fail "$(cat tests.log)"
+	"$@" executor.test -test.v -test.parallel 1 -test.run "$pattern/cgroup2" >tests.log 2>&1 || fail "$(cat tests.log)"
 	if grep -- '--- SKIP: .*/cgroup2' tests.log; then fail "$(cat tests.log)"; fi
 	check "grep -q -- '--- PASS: TestMemoryLimit/cgroup2' tests.log"
 	echo "   $(grep -c -- '--- PASS: .*/cgroup2' tests.log) tests passed"
 }
 
-echo "== in a delegated scope"
-executor_tests systemd-run --quiet --scope --property=Delegate=yes
-
-echo "== at the top of a container's cgroup namespace"
-# As a container runtime does, from a delegated group, this makes a child that bears no mark of systemd's.
-cat >container <<'END'
-own=/sys/fs/cgroup$(cut -d : -f 3 /proc/self/cgroup)
-mkdir "$own/container"
-echo $$ >"$own/container/cgroup.procs"
-echo +cpu +memory >"$own/cgroup.subtree_control"
-exec unshare --cgroup --mount sh -ec 'umount /sys/fs/cgroup; mount -t cgroup2 none /sys/fs/cgroup; "$@"' - "$@"
-END
-pattern='MemoryLimit|Cgroups'
-executor_tests systemd-run --quiet --scope --property=Delegate=yes sh -e container
-
-echo "== in a service that is not delegated"
-systemctl set-property --runtime checks.service CPUWeight=100 MemoryMax=1G
-executor.test -test.v -test.run MemoryLimit/cgroup2 >tests.log 2>&1 || fail "$(cat tests.log)"
-check "grep -q 'checks.service is not delegated' tests.log"
-check "[ -z '$(find $top/system.slice/checks.service -mindepth 1 -type d)$(cat $top/system.slice/checks.service/cgroup.subtree_control)' ]"
-
 echo "== the package's services"
 jobtracker init --dir credentials --hosts 127.0.0.1 >/dev/null 2>&1
+# An emulated machine is slow.
+echo JOBTRACKER_ELECTION_TIMEOUT=2s >/etc/default/jobtracker
 tar -C credentials -c server nodemanager | jobtracker-setup 127.0.0.1 127.0.0.1
-JOBTRACKER_TOKEN=$(cat credentials/admin.token)
-export JOBTRACKER_SERVERS=127.0.0.1 JOBTRACKER_CA=credentials/ca.pem JOBTRACKER_TOKEN
-await "jobtracker node list | grep ready"
+printf 'servers: [127.0.0.1]\nca: credentials/ca.pem\nretry_for: 1m\ntoken: %s\n' "$(cat credentials/admin.token)" >client.yaml
+export JOBTRACKER_CONFIG=client.yaml
+await "journalctl --unit jobtracker-nodemanager | grep 'connected to the leader'"
 check "jobtracker node list | grep cgroup2"
 job=$(jobtracker submit --cpus 0.5 --memory 64M -- sh -c 'echo $$ >>/tmp/starts; until [ -e /tmp/finish ]; do sleep 2; done')
 await "[ -s /tmp/starts ]"
@@ -92,4 +73,27 @@ await "[ ! -e /proc/$(cat /tmp/orphan) ] && [ ! -e ${group%/*/*} ]"
 check "jobtracker run -- cat /proc/self/cgroup | grep jobtracker-tasks-"
 systemctl stop jobtracker-nodemanager
 await "[ -z \"\$(find $top -name 'jobtracker-tasks-*')\" ]"
+
+echo "== at the top of a container's cgroup namespace"
+# As a container runtime does, from a delegated group, this makes a child that bears no mark of systemd's.
+cat >container <<'END'
+own=/sys/fs/cgroup$(cut -d : -f 3 /proc/self/cgroup)
+mkdir "$own/container"
+echo $$ >"$own/container/cgroup.procs"
+echo +cpu +memory >"$own/cgroup.subtree_control"
+exec unshare --cgroup --mount sh -ec 'umount /sys/fs/cgroup; mount -t cgroup2 none /sys/fs/cgroup; "$@"' - "$@"
+END
+pattern='MemoryLimit|Cgroups'
+executor_tests systemd-run --quiet --scope --property=Delegate=yes sh -e container
+
+echo "== in a service that is not delegated"
+systemctl set-property --runtime checks.service CPUWeight=100 MemoryMax=1G
+executor.test -test.v -test.run MemoryLimit/cgroup2 >tests.log 2>&1 || fail "$(cat tests.log)"
+check "grep -q 'checks.service is not delegated' tests.log"
+check "[ -z '$(find $top/system.slice/checks.service -mindepth 1 -type d)$(cat $top/system.slice/checks.service/cgroup.subtree_control)' ]"
+
+pattern=.
+echo "== in a delegated scope"
+executor_tests systemd-run --quiet --scope --property=Delegate=yes
+
 echo "all checks passed"

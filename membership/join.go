@@ -87,12 +87,16 @@ func askCluster(ctx context.Context, port *transport.Transport, join []string) (
 func (g *Gossip) joinLoop(ctx context.Context, role datadir.Role) {
 	var calling sync.Map // a silent address must not hold up the others
 	var reminded time.Time
-	accompanied := time.Now()
+	accompanied, shared := time.Now(), 1
 	for turn := rand.N(1 << 16); ; turn++ {
 		missing, alone := g.missing(ctx, role)
 		targets := slices.Sorted(maps.Keys(missing))
 		if role != datadir.Server && len(targets) > 1 {
 			targets = targets[turn%len(targets):][:1] // any one tells of all the others
+		}
+		// Word of a crowd of newcomers spreads slowly, and the servers' view is the one that counts.
+		if known := g.view.size(); role == datadir.Server && known != shared {
+			shared, targets = known, append(targets, g.otherServers()...)
 		}
 		for _, target := range targets {
 			if _, busy := calling.LoadOrStore(target, true); !busy {
@@ -115,6 +119,16 @@ func (g *Gossip) joinLoop(ctx context.Context, role datadir.Role) {
 			accompanied = time.Now()
 		}
 	}
+}
+
+// otherServers returns the IP:PORT of each other server that is alive.
+func (g *Gossip) otherServers() (addresses []string) {
+	for _, s := range g.view.all() {
+		if s.Role == datadir.Server && s.State == Alive && s.ipAndPort != g.wire.own.String() {
+			addresses = append(addresses, s.ipAndPort)
+		}
+	}
+	return addresses
 }
 
 // rejoinIntervals returns the mean pause between a member's calls, in probe intervals. A call exchanges

@@ -21,17 +21,19 @@ const minMembers, maxMembers = 10, 2000
 
 func main() {
 	sizes := flag.String("members", "30,300", "the sizes of cluster to measure, one after another")
-	window := flag.Duration("window", 12*time.Second, "how long to count each kind of traffic")
-	limit := flag.Duration("limit", 5*time.Minute, "give up on a size after this long")
+	probe := flag.Duration("probe", time.Second, "the probe interval: 4s is --timing wan, and needs a quarter of the CPU for four times as long")
 	flag.Parse()
 	log.SetFlags(log.Ltime)
-	debug.SetGCPercent(400) // the members share one heap and few cores
-	if err := run(strings.Split(*sizes, ","), *window, *limit); err != nil {
+	debug.SetGCPercent(200) // the members share one heap and few cores
+	if err := run(strings.Split(*sizes, ","), *probe); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func run(sizes []string, window, limit time.Duration) error {
+func run(sizes []string, probe time.Duration) error {
+	if probe < 100*time.Millisecond || probe > time.Minute {
+		return fmt.Errorf("-probe is from 100ms to 1m, not %v", probe)
+	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	var labels []string
@@ -41,8 +43,8 @@ func run(sizes []string, window, limit time.Duration) error {
 		if err != nil || size < minMembers || size > maxMembers {
 			return fmt.Errorf("-members takes numbers from %d to %d, not %q", minMembers, maxMembers, text)
 		}
-		ctx, cancel := context.WithTimeoutCause(ctx, limit, errors.New("-limit was reached"))
-		err = measure(ctx, size, window, func(label, format string, values ...any) {
+		ctx, cancel := context.WithTimeoutCause(ctx, time.Duration(120+size/2)*probe, errors.New("it took too long; if the CPUs were full, raise -probe"))
+		err = measure(ctx, size, probe, func(label, format string, values ...any) {
 			cell := fmt.Sprintf(format, values...)
 			log.Printf("%d members: %s: %s", size, label, cell)
 			if cells[label] == "" {

@@ -20,7 +20,9 @@ import (
 const (
 	servers = 3
 	victims = 5
-	// quietPackets is a member's packets a second when it only probes and answers, with some to spare.
+	// window is the probe intervals over which traffic is counted.
+	window = 12
+	// quietPackets is a member's packets in a probe interval when it only probes and answers, with some to spare.
 	quietPackets = 2.5
 )
 
@@ -41,6 +43,7 @@ func (m member) crash() {
 // cluster has its servers first.
 type cluster struct {
 	key     []byte
+	probe   time.Duration
 	join    []string
 	members []member
 	added   int
@@ -60,7 +63,7 @@ func (c *cluster) add() error {
 		return err
 	}
 	port.SetClusterID("gossip-bench")
-	gossip, err := membership.Start(membership.Config{Transport: port, Self: self, Join: slices.Clone(c.join), Keys: [][]byte{c.key}, Logger: quiet})
+	gossip, err := membership.Start(membership.Config{Transport: port, Self: self, ProbeInterval: c.probe, Join: slices.Clone(c.join), Keys: [][]byte{c.key}, Logger: quiet})
 	if err != nil {
 		port.Close()
 		return err
@@ -72,10 +75,13 @@ func (c *cluster) add() error {
 	return nil
 }
 
+// close stops all at once, since those left would otherwise be busy finding the others dead.
 func (c *cluster) close() {
+	var wg sync.WaitGroup
 	for _, m := range c.members {
-		m.crash()
+		wg.Go(m.crash)
 	}
+	wg.Wait()
 }
 
 // usage is what the mean member spends in a second.
@@ -97,9 +103,9 @@ func (c *cluster) total() (u usage) {
 	return u
 }
 
-func (c *cluster) usageOver(ctx context.Context, window time.Duration) (usage, error) {
+func (c *cluster) usageOver(ctx context.Context, intervals int) (usage, error) {
 	start, before := time.Now(), c.total()
-	err := bench.Sleep(ctx, window)
+	err := bench.Sleep(ctx, time.Duration(intervals)*c.probe)
 	after, per := c.total(), time.Since(start).Seconds()*float64(len(c.members))
 	return usage{(after.packets - before.packets) / per, (after.bytes - before.bytes) / per, (after.cpuMillis - before.cpuMillis) / per}, err
 }
@@ -125,8 +131,8 @@ func sees(id string, state membership.State) func(member) bool {
 
 type reporter func(label, format string, values ...any)
 
-func measure(ctx context.Context, size int, window time.Duration, report reporter) error {
-	c := &cluster{key: []byte(rand.Text()[:16])}
+func measure(ctx context.Context, size int, probe time.Duration, report reporter) error {
+	c := &cluster{key: []byte(rand.Text()[:16]), probe: probe}
 	defer c.close()
 	if err := c.measureStart(ctx, size, report); err != nil {
 		return err
@@ -139,7 +145,7 @@ func measure(ctx context.Context, size int, window time.Duration, report reporte
 	report("A member's packets, idle", "%s", idle)
 
 	defer changeCapacity(ctx, slices.Clone(c.members[servers:]))()
-	if err := bench.Sleep(ctx, 2*time.Second); err != nil { // until the relaying has built up
+	if err := bench.Sleep(ctx, 2*probe); err != nil { // until the relaying has built up
 		return err
 	}
 	busy, err := c.usageOver(ctx, window)
@@ -177,18 +183,18 @@ func (c *cluster) measureStart(ctx context.Context, size int, report reporter) e
 	}
 	report("All start at once, until the servers know all", "%.1f s", time.Since(start).Seconds())
 	var peak usage
-	for second := 1; ; second++ {
-		now, err := c.usageOver(ctx, time.Second)
+	for interval := 1; ; interval++ {
+		now, err := c.usageOver(ctx, 1)
 		if err != nil {
 			return fmt.Errorf("gossip did not fall quiet: %w", err)
 		}
 		if now.bytes > peak.bytes {
 			peak = now
 		}
-		if now.packets < quietPackets && second > 1 {
+		if now.packets*c.probe.Seconds() < quietPackets && interval > 1 {
 			break
 		}
-		if second%10 == 0 {
+		if interval%10 == 0 {
 			log.Printf("%d members: still relaying the joins: %s", size, now)
 		}
 	}

@@ -178,7 +178,17 @@ func (c *cluster) measureStart(ctx context.Context, size int, report reporter) e
 		}
 	}
 	knowsAll := func(m member) bool { _, known := m.Servers(); return known == size }
-	if err := untilAll(ctx, c.members[:servers], "learn of all others", knowsAll); err != nil {
+	logged, cpuBefore := time.Now(), c.total().cpuMillis
+	err := untilAll(ctx, c.members[:servers], "learn of all others", func(m member) bool {
+		if since := time.Since(logged); since > 5*c.probe {
+			_, known := m.Servers()
+			cpu := c.total().cpuMillis
+			log.Printf("%d members: a server knows %d, and this process gets %.2f cores", size, known, (cpu-cpuBefore)/float64(since.Milliseconds()))
+			logged, cpuBefore = time.Now(), cpu
+		}
+		return knowsAll(m)
+	})
+	if err != nil {
 		return err
 	}
 	report("All start at once, until the servers know all", "%.1f s", time.Since(start).Seconds())

@@ -60,10 +60,15 @@ func (c *call) backUp(ctx context.Context, r *api.BackupRequest, send func(*api.
 	if view.Meta().Index == 0 {
 		return fail(api.Error_WRONG_STATE, "%s has loaded no state; ask another server, or use `jobtracker cluster recover`", self.Name)
 	}
+	// What a restore says may be lost starts from this time, and a stale state is only known to be whole up to its last entry.
+	taken := c.Office.Now()
+	if r.Stale {
+		taken = time.UnixMicro(view.Meta().WallMicros)
+	}
 	chunks := &chunkWriter{send: send}
 	buffered := bufio.NewWriterSize(chunks, backupChunkBytes)
 	err := backup.Write(buffered, backup.Source{
-		Manifest: backup.Manifest{ClusterID: self.ClusterID, Server: self.Name, Version: version.Version, Taken: c.Office.Now().UTC()},
+		Manifest: backup.Manifest{ClusterID: self.ClusterID, Server: self.Name, Version: version.Version, Taken: taken.UTC()},
 		View:     view,
 		Open: func(file staging.File) (io.ReadCloser, error) {
 			return c.Files.OpenOrFetch(ctx, file, c.serverAddresses())

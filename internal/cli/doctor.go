@@ -28,7 +28,7 @@ One server that answers is enough. The exit status is 1 if there is a problem.`,
 		Example: "  jobtracker doctor\n  jobtracker doctor --json",
 		Args:    arguments(0, 0),
 	}, func(ctx context.Context, c *client.Client, _ []string) error {
-		a.progress.Show(term.Step{Label: "the members are probing each other"})
+		a.progress.Show(term.Step{Label: "examining", Detail: "the members probe each other"})
 		report, err := c.Diagnose(ctx)
 		if err != nil {
 			return err

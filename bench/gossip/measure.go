@@ -134,6 +134,7 @@ type reporter func(label, format string, values ...any)
 func measure(ctx context.Context, size int, probe time.Duration, report reporter) error {
 	c := &cluster{key: []byte(rand.Text()[:16]), probe: probe}
 	defer c.close()
+	defer warnOfStalls(ctx, probe/2)()
 	if err := c.measureStart(ctx, size, report); err != nil {
 		return err
 	}
@@ -170,6 +171,21 @@ func measure(ctx context.Context, size int, probe time.Duration, report reporter
 	return nil
 }
 
+// warnOfStalls says when this process wakes so late that its members must have missed probes.
+func warnOfStalls(ctx context.Context, probeTimeout time.Duration) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var wg sync.WaitGroup
+	wg.Go(func() {
+		for last := time.Now(); bench.Sleep(ctx, probeTimeout) == nil; last = time.Now() {
+			if late := time.Since(last) - probeTimeout; late > probeTimeout {
+				log.Printf("this process woke %v late, so the figures will show a lack of CPU; free the machine, or raise -probe", late.Round(time.Millisecond))
+				return
+			}
+		}
+	})
+	return func() { cancel(); wg.Wait() }
+}
+
 func (c *cluster) measureStart(ctx context.Context, size int, report reporter) error {
 	start := time.Now()
 	for range size {
@@ -193,7 +209,9 @@ func (c *cluster) measureStart(ctx context.Context, size int, report reporter) e
 	}
 	report("All start at once, until the servers know all", "%.1f s", time.Since(start).Seconds())
 	var peak usage
-	for interval := 1; ; interval++ {
+	busyUntil := time.Now()
+	// One quiet interval may be only a stall of this process.
+	for interval, calm := 1, 0; calm < 3; interval++ {
 		now, err := c.usageOver(ctx, 1)
 		if err != nil {
 			return fmt.Errorf("gossip did not fall quiet: %w", err)
@@ -201,14 +219,14 @@ func (c *cluster) measureStart(ctx context.Context, size int, report reporter) e
 		if now.bytes > peak.bytes {
 			peak = now
 		}
-		if now.packets*c.probe.Seconds() < quietPackets && interval > 1 {
-			break
+		if calm++; now.packets*c.probe.Seconds() >= quietPackets {
+			calm, busyUntil = 0, time.Now()
 		}
 		if interval%10 == 0 {
 			log.Printf("%d members: still relaying the joins: %s", size, now)
 		}
 	}
-	report("The same, until gossip is quiet", "%.0f s", time.Since(start).Seconds())
+	report("The same, until gossip is quiet", "%.0f s", busyUntil.Sub(start).Seconds())
 	report("A member's packets at the peak of that", "%s", peak)
 	knowing := 0
 	for _, m := range c.members {

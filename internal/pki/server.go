@@ -3,6 +3,7 @@ package pki
 import (
 	"bytes"
 	"crypto/ecdsa"
+	"crypto/sha256"
 	"crypto/x509"
 	"errors"
 	"fmt"
@@ -75,6 +76,15 @@ func LoadServer(dir string, last *ServerCredentials) (*ServerCredentials, error)
 		return bad(adminHashFile, err)
 	}
 	return c, nil
+}
+
+// Fingerprint is the same on servers whose folders are, and tells nothing of what is in them.
+func (c *ServerCredentials) Fingerprint() string {
+	hash := sha256.New()
+	for _, name := range slices.Sorted(maps.Keys(c.read)) {
+		hash.Write(c.read[name])
+	}
+	return fmt.Sprintf("%x", hash.Sum(nil)[:6])
 }
 
 // SignNode returns a certificate, in PEM, that binds a public key in PKIX form to a node's ID.

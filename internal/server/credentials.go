@@ -48,7 +48,7 @@ func (s *server) followCredentials(ctx context.Context) {
 			if complainAt = time.Now().Add(reloadPatience); next != current {
 				s.loaded.Store(next)
 				s.port.Recheck()
-				s.Log.Info("reloaded the credentials", "expires", next.Expires)
+				s.Log.Info("reloaded the credentials", "fingerprint", next.Fingerprint(), "expires", next.Expires)
 				current, reminded = next, time.Time{}
 			}
 		} else if time.Now().After(complainAt) {

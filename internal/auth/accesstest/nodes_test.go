@@ -14,6 +14,7 @@ import (
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
 	"example.com/jobtracker/internal/devcluster"
+	"example.com/jobtracker/internal/executor"
 	"example.com/jobtracker/internal/pki"
 	"example.com/jobtracker/internal/statepb"
 	"example.com/jobtracker/internal/wirepb"
@@ -116,6 +117,7 @@ func TestNodeIsOnlyItself(t *testing.T) {
 	must(c.admin.Kill(c.ctx, &api.KillJobsRequest{Ids: []string{job}}))
 	for range 2 { // The second time, it takes over the name of a node that has only just gone from its address.
 		node.Kill()
+		c.check(executor.KillAll(c.ctx, node.Dir))
 		c.check(os.RemoveAll(node.Dir))
 		c.check(node.Start())
 		if ended := must(c.admin.Wait(c.ctx, c.submit(c.admin, shell("true")), nil)); ended.State != api.Job_SUCCEEDED {

@@ -25,11 +25,11 @@ import (
 )
 
 // awaitCredentials returns once each member that runs has taken up what is in the credentials' folder.
-func (c *cluster) awaitCredentials(reloads int) {
+func (c *cluster) awaitCredentials() {
 	c.t.Helper()
 	want := c.serverCredentials()
 	for _, server := range c.Servers {
-		c.eventually(server.Name+" reloads", func() bool { return strings.Count(server.LogTail(1000), "reloaded the credentials") >= reloads })
+		c.eventually(server.Name+" reloads", func() bool { return strings.Contains(server.LogTail(1000), want.Fingerprint()) })
 	}
 	for _, node := range c.Nodes {
 		key := must(pki.OpenNodeKey(filepath.Join(node.Dir, "credentials", pki.KeyFile)))
@@ -54,10 +54,10 @@ func TestRotationNeedsNoDowntime(t *testing.T) {
 	if _, err := c.cli("", "credentials", "rotate", "drop", "--dir", c.Credentials); err == nil {
 		t.Error("a rotation began with its last step")
 	}
-	for i, step := range []string{"add", "switch", "drop"} {
+	for _, step := range []string{"add", "switch", "drop"} {
 		must(c.cli("", "credentials", "rotate", step, "--dir", c.Credentials))
 		c.admin = c.as(token)
-		c.awaitCredentials(i + 1)
+		c.awaitCredentials()
 		if out, err := c.cli(token, "run", "--cpus", "0.1", "--", "echo", step); err != nil || out != step+"\n" {
 			t.Fatalf("after %s: %q, %v", step, out, err)
 		}
@@ -141,7 +141,7 @@ func TestOwnCertificates(t *testing.T) {
 		t.Errorf("rotating a CA that is not ours: %v", err)
 	}
 	must(c.cli("", "credentials", "rotate", "add", "--keep-ca", "--dir", credentials))
-	c.awaitCredentials(1)
+	c.awaitCredentials()
 	config := c.ClientConfig()
 	config.CAFile = ""
 	_, err := must(client.New(config)).Status(c.ctx, nil)

@@ -37,6 +37,8 @@ func (t *txn) endAttempt(key AttemptKey, end *statepb.AttemptEnd) {
 			status.CpuMillis += end.CpuMillis
 			status.PeakMemoryBytes = max(status.PeakMemoryBytes, end.PeakMemoryBytes)
 
+			// Asked before a stop's outcome takes the place of the loss.
+			mayHaveRun := end.Outcome == api.Attempt_NODE_LOST || end.RunMillis > 0
 			if stop := attempt.Stop; stop != nil && (end.Outcome != api.Attempt_SUCCEEDED || task.State != api.Task_RUNNING) {
 				end.Outcome, end.Diagnostics = stop.Outcome, stop.Reason
 			}
@@ -46,7 +48,7 @@ func (t *txn) endAttempt(key AttemptKey, end *statepb.AttemptEnd) {
 				t.win(job, task, attempt)
 			} else {
 				end.Result, end.Counters = nil, nil
-				t.lose(job, task, attempt)
+				t.lose(job, task, attempt, mayHaveRun)
 			}
 			keepTails(job, key, end)
 			t.weighEvidence(job, key, attempt)
@@ -90,7 +92,7 @@ func (t *txn) stopOthers(task *statepb.Task, reason string) {
 }
 
 // lose decides, after an attempt that did not succeed, whether its task is tried again.
-func (t *txn) lose(job *statepb.Job, task *statepb.Task, attempt *statepb.Attempt) {
+func (t *txn) lose(job *statepb.Job, task *statepb.Task, attempt *statepb.Attempt, mayHaveRun bool) {
 	if task.State != api.Task_RUNNING {
 		return
 	}
@@ -104,7 +106,7 @@ func (t *txn) lose(job *statepb.Job, task *statepb.Task, attempt *statepb.Attemp
 	switch {
 	case job.Status.Ending != api.Job_STATE_UNSPECIFIED && !final:
 		task.State = api.Task_KILLED
-	case !own && job.Profile.Spec.NoRerun && !final && (outcome == api.Attempt_NODE_LOST || attempt.End.RunMillis > 0):
+	case !own && job.Profile.Spec.NoRerun && !final && mayHaveRun:
 		attempt.End.Diagnostics += "; it may have started, and its job allows no rerun"
 		t.fail(job, task, attempt)
 	case task.Failures >= plan.MaxAttempts || task.NodeFailures >= maxNodeFailures:
@@ -147,7 +149,7 @@ func (t *txn) revoke(key TaskKey, reason string) {
 			winner.End.Result, winner.End.Counters = nil, nil
 			task.State, task.Win, task.OutputNodeId = api.Task_RUNNING, 0, ""
 			task.NodeFailures++
-			t.lose(job, task, winner)
+			t.lose(job, task, winner, true)
 		})
 	})
 }

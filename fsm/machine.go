@@ -36,12 +36,16 @@ func (m *Machine) View() *View { return m.view.Load() }
 // Apply applies an entry and returns a *statepb.Result for each of its commands.
 // After an error the state is unchanged, and this replica must go no further.
 func (m *Machine) Apply(index uint64, data []byte) ([]any, error) {
-	entry, commands, err := unpackEntry(data)
-	if err != nil {
-		return nil, fmt.Errorf("log entry %d: %w", index, err)
-	}
 	// A command that panics does so on every replica and at every restart. Start the entry over without it.
-	for {
+	for skipped := []int(nil); ; {
+		// Afresh for each try, since applying a command may change it.
+		entry, commands, err := unpackEntry(data)
+		if err != nil {
+			return nil, fmt.Errorf("log entry %d: %w", index, err)
+		}
+		for _, i := range skipped {
+			commands[i] = nil
+		}
 		t := begin(m.View(), index, entry)
 		results, panicked := t.run(commands)
 		if panicked == nil && t.meta.ClusterVersion > FormatVersion {
@@ -54,7 +58,7 @@ func (m *Machine) Apply(index uint64, data []byte) ([]any, error) {
 		if len(results) == len(commands) {
 			return nil, fmt.Errorf("log entry %d: passing its deadlines panicked: %v", index, panicked)
 		}
-		commands[len(results)] = nil
+		skipped = append(skipped, len(results))
 	}
 }
 

@@ -71,6 +71,16 @@ func (t *txn) weighEvidence(job *statepb.Job, key AttemptKey, attempt *statepb.A
 			t.confirm(id, program(job, key.Stage))
 		}
 	case end.Outcome == api.Attempt_NODE_FAULT:
+		// What looks like a node's fault may be the job's, such as a shipped file that is lost.
+		for _, earlier := range t.tasks.get(key.TaskKey).Attempts {
+			if earlier.NodeId != attempt.NodeId && earlier.End.GetOutcome() == api.Attempt_NODE_FAULT && !job.Status.FailsAnywhere {
+				job.Status.FailsAnywhere = true
+				t.changeNode(earlier.NodeId, func(node *statepb.Node) { node.Faults = 0 })
+			}
+		}
+		if job.Status.FailsAnywhere {
+			return
+		}
 		t.changeNode(attempt.NodeId, func(node *statepb.Node) {
 			// Faults that one event caused all at once, such as the death of the supervisor, count as one.
 			if attempt.PlacedAt >= node.LastFaultAt {

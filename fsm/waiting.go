@@ -118,7 +118,7 @@ func ShapeOf(job *statepb.Job, stage int32) Shape {
 }
 
 func frontOfLine(queue, user string) Waiting {
-	return Waiting{Shape: Shape{Queue: queue, User: user, Started: true}, Priority: math.MaxInt32}
+	return Waiting{Shape: LeastShape(queue, user), Priority: math.MaxInt32}
 }
 
 // WaitingUsers yields the first in line of each user who has tasks to place, by queue and user.
@@ -148,10 +148,13 @@ func (v *View) FirstOfShape(shape Shape) (Waiting, bool) {
 	return v.NextOfShape(shape, Waiting{Priority: math.MaxInt32})
 }
 
-// Shapes calls visit with the first job of each shape that a user has waiting in a queue, smallest
+// LeastShape sorts before every shape of a user in a queue.
+func LeastShape(queue, user string) Shape { return Shape{Queue: queue, User: user, Started: true} }
+
+// Shapes calls visit with the first job of each shape that a user has waiting in a queue, from one shape on, smallest
 // first. Visit returns whether to go on to the shapes that differ only by more memory, and whether to go on at all.
-func (v *View) Shapes(queue, user string, visit func(Waiting) (larger, more bool)) {
-	for from := frontOfLine(queue, user); ; {
+func (v *View) Shapes(start Shape, visit func(Waiting) (larger, more bool)) {
+	for from := (Waiting{Shape: start, Priority: math.MaxInt32}); ; {
 		w, ok := seekWaiting(v.shapes, from)
 		if !ok || compareOwner(&w.Shape, &from.Shape) != 0 {
 			return

@@ -180,8 +180,9 @@ func (e *Explainer) explainFitting(job *statepb.Job) Reason {
 	}
 	if index, retry := e.View.NextReady(fsm.TaskKey{Job: job.Profile.Seq, Stage: stage}); retry {
 		task := e.View.Task(fsm.TaskKey{Job: job.Profile.Seq, Stage: stage, Index: index})
-		if n := len(task.Attempts); n > 0 && fsm.OwnFailure(task.Attempts[n-1].End.GetOutcome()) {
-			return Reason{Limit: "avoiding_node", Summary: fmt.Sprintf("%s %d failed on node %s, and waits for room on another", job.Profile.Plan[stage].Name, index, task.Attempts[n-1].NodeName),
+		if len(avoidedBy(task, nil)) > 0 && e.Now < avoidsUntil(task) {
+			last := task.Attempts[len(task.Attempts)-1]
+			return Reason{Limit: "avoiding_node", Summary: fmt.Sprintf("%s %d failed on node %s, and waits for room on another", job.Profile.Plan[stage].Name, index, last.NodeName),
 				Remedy: "room on another node; after 30s it takes any"}
 		}
 	}

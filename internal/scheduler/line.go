@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"cmp"
 	"slices"
 
 	"example.com/jobtracker/fsm"
@@ -41,22 +42,40 @@ func (l *line) advance() {
 	}
 }
 
-// dropShape moves past every job of the head's shape.
-func (l *line) dropShape(mayFit func(fsm.Shape) bool) {
+// dropShape moves past every job of the head's shape. Behind it, a pass looks at the user's first shapes
+// and at as many more from a bookmark on, so that its cost is bounded and every shape has its turn.
+func (l *line) dropShape(bookmarks map[owner]fsm.Shape, mayStart func(fsm.Waiting) bool) {
 	if !l.byShape {
 		l.byShape = true
-		seen := 0
-		l.view.Shapes(l.head.Queue, l.head.User, func(w fsm.Waiting) (larger, more bool) {
-			seen++
-			if larger = mayFit(w.Shape); larger && w.Shape != l.head.Shape {
-				if next, ok := l.view.NextOfShape(w.Shape, l.head); ok {
-					l.others = append(l.others, next)
-				}
-			}
-			return larger, seen < maxShapes
-		})
+		who := owner{l.head.Queue, l.head.User}
+		next, more := l.gather(fsm.LeastShape(who.queue, who.user), mayStart)
+		if more {
+			next, more = l.gather(cmp.Or(bookmarks[who], next), mayStart)
+		}
+		if delete(bookmarks, who); more {
+			bookmarks[who] = next
+		}
 	}
 	l.takeFirst()
+}
+
+// gather puts up to maxShapes shapes in the running, and returns the one that follows them.
+func (l *line) gather(from fsm.Shape, mayStart func(fsm.Waiting) bool) (next fsm.Shape, more bool) {
+	seen := 0
+	l.view.Shapes(from, func(w fsm.Waiting) (bool, bool) {
+		if seen++; seen > maxShapes {
+			next, more = w.Shape, true
+			return false, false
+		}
+		larger := mayStart(w)
+		if larger && w.Shape != l.head.Shape {
+			if behind, ok := l.view.NextOfShape(w.Shape, l.head); ok {
+				l.others = append(l.others, behind)
+			}
+		}
+		return larger, true
+	})
+	return next, more
 }
 
 func (l *line) takeFirst() {

@@ -31,8 +31,9 @@ type pass struct {
 	// charged is what this pass has added to accounts.
 	charged map[owner]fsm.Account
 	// holding lists the overdue tasks, for which room is kept under their limits.
-	holding       []*candidate
-	reservedNodes int
+	holding []*candidate
+	// keptNodes counts the holds of reservations that keep room, and lentNodes those that do not yet.
+	keptNodes, lentNodes int
 	// owed lists the blocked jobs of queues that are below their guarantee.
 	owed []*candidate
 }
@@ -58,6 +59,8 @@ type candidate struct {
 	// readyFrom on, and then those never started, from position on.
 	left, readyFrom, position int64
 	started                   bool
+	// reserved and owed are set once this pass has seen to its reservation, and has listed it for preemption.
+	reserved, owed bool
 }
 
 type outcome int
@@ -133,10 +136,16 @@ func (p *pass) charge(queue *fsm.Queue, user string, change fsm.Account, sign in
 	}
 }
 
-// mayFit is a quick test of a shape that also rules out any with more memory.
-func (p *pass) mayFit(shape fsm.Shape) bool {
-	need := resource.Amount{MilliCPU: shape.MilliCPU, Memory: shape.Memory}
-	return need.Fits(p.mostFree) && p.blocks(0, p.View.Queues().Get(shape.Queue), shape.User, need, !shape.Started).Kind == ""
+// mayStart is a quick test of a job's shape that also rules out any with more memory. Preemption may yet serve one that fails it.
+func (p *pass) mayStart(w fsm.Waiting) bool {
+	queue, need := p.View.Queues().Get(w.Queue), resource.Amount{MilliCPU: w.MilliCPU, Memory: w.Memory}
+	if need.Fits(p.mostFree) && p.blocks(0, queue, w.User, need, !w.Started).Kind == "" {
+		return true
+	}
+	if p.owedBy(queue, need) != nil {
+		p.guard(w.Job, func() { p.noteUnserved(p.candidate(w)) }, func() {})
+	}
+	return false
 }
 
 func (p *pass) placeOne(c *candidate) outcome {
@@ -150,7 +159,7 @@ func (p *pass) placeOne(c *candidate) outcome {
 	}
 	avoided := c.avoided
 	if key.Index = index; retry {
-		avoided = p.avoidedBy(p.View.Task(key), avoided)
+		avoided = avoidedBy(p.View.Task(key), avoided)
 	} else {
 		key.Index = fsm.IndexAt(c.job, c.position)
 	}
@@ -173,7 +182,7 @@ func (p *pass) placeOne(c *candidate) outcome {
 }
 
 // avoidedBy adds the nodes on which a task has just failed, the latest last.
-func (p *pass) avoidedBy(task *statepb.Task, avoided []string) []string {
+func avoidedBy(task *statepb.Task, avoided []string) []string {
 	for _, a := range task.Attempts {
 		if outcome := a.End.GetOutcome(); (fsm.OwnFailure(outcome) || outcome == api.Attempt_NODE_FAULT || outcome == api.Attempt_OUTPUT_LOST) && !slices.Contains(avoided, a.NodeId) {
 			avoided = append(slices.Clip(avoided), a.NodeId)
@@ -205,9 +214,13 @@ func (p *pass) stillAvoids(c *candidate) bool {
 	if !retry || len(c.avoided) > 0 {
 		return true
 	}
-	attempts := p.View.Task(fsm.TaskKey{Job: c.Job, Stage: c.stage, Index: index}).Attempts
-	last := attempts[len(attempts)-1]
-	return p.Now < last.PlacedAt+last.End.GetRunMillis()+avoidFor
+	return p.Now < avoidsUntil(p.View.Task(fsm.TaskKey{Job: c.Job, Stage: c.stage, Index: index}))
+}
+
+// avoidsUntil is for a task that has failed on some node.
+func avoidsUntil(task *statepb.Task) int64 {
+	last := task.Attempts[len(task.Attempts)-1]
+	return last.PlacedAt + last.End.GetRunMillis() + avoidFor
 }
 
 // suits reports whether a node could run the task if it were idle.

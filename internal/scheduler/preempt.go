@@ -29,9 +29,9 @@ type victim struct {
 }
 
 // owedBy returns the lowest queue, from a task's own up, whose guarantee has room for it.
-func (p *pass) owedBy(c *candidate) *fsm.Queue {
-	for q := c.queue; q != nil; q = q.Parent {
-		if p.guaranteeMet(q, p.account(q.Name, "").Used.Plus(c.need, 1)) <= 1 {
+func (p *pass) owedBy(queue *fsm.Queue, need resource.Amount) *fsm.Queue {
+	for q := queue; q != nil; q = q.Parent {
+		if p.guaranteeMet(q, p.account(q.Name, "").Used.Plus(need, 1)) <= 1 {
 			return q
 		}
 	}
@@ -39,14 +39,14 @@ func (p *pass) owedBy(c *candidate) *fsm.Queue {
 }
 
 func (p *pass) noteUnserved(c *candidate) {
-	if p.owedBy(c) != nil {
-		p.owed = append(p.owed, c)
+	if !c.owed && p.owedBy(c.queue, c.need) != nil && p.couldEverStart(c.Waiting) {
+		c.owed, p.owed = true, append(p.owed, c)
 	}
 }
 
 // beingCleared keeps the room that preemption has freed so far from going back to those it was taken from.
 func (p *pass) beingCleared(s *slot, c *candidate) bool {
-	return len(p.owed) > 0 && p.clearing[s.Info.Id] != 0 && !c.need.IsZero() && p.owedBy(c) == nil
+	return len(p.owed) > 0 && p.clearing[s.Info.Id] != 0 && !c.need.IsZero() && p.owedBy(c.queue, c.need) == nil
 }
 
 // preempt stops the youngest attempts of queues that are over their guarantee, for queues that are under theirs.
@@ -116,7 +116,7 @@ func (p *pass) spare(v *victim, owed *fsm.Queue) bool {
 
 // makeRoom plans one task, preempting as few attempts as it can, or nothing if that would not be enough.
 func (p *pass) makeRoom(c *candidate, victims []*victim) bool {
-	owed := p.owedBy(c)
+	owed := p.owedBy(c.queue, c.need)
 	if owed == nil {
 		return false
 	}

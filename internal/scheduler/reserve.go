@@ -29,43 +29,71 @@ type reservation struct {
 type hold struct {
 	nodeID string
 	since  int64
+	// lent says that older tasks stood in its way when it was last looked at.
+	lent bool
 }
 
 // maxReserved leaves most of a cluster to the tasks that fit.
 func (p *pass) maxReserved() int { return max(1, len(p.slots)/4) }
 
+// mayHold also bounds the holds that keep nothing yet, since each costs a walk over its node's attempts.
+func (p *pass) mayHold() bool {
+	return p.keptNodes < p.maxReserved() && p.lentNodes < len(p.slots)+maxSkips
+}
+
 func (p *pass) reserve(c *candidate) {
+	if c.reserved || !p.mayHold() {
+		return
+	}
 	r := p.reservations[c.Job]
 	if r == nil {
 		r = &reservation{}
-	}
-	if p.reservedNodes >= p.maxReserved() || r.usedAt == p.Now && slices.ContainsFunc(r.holds, p.heldAlready) {
-		return
 	}
 	r.holds = slices.DeleteFunc(r.holds, func(h hold) bool {
 		s := p.slot(h.nodeID)
 		return s == nil || !c.suits(s.Node)
 	})
-	if n := len(r.holds); n == 0 || n < p.maxReserved() && p.Now-r.holds[n-1].since > widenEvery {
-		if s := p.nearestToFitting(c, r); s != nil {
-			r.holds = append(r.holds, hold{s.Info.Id, p.Now})
+	p.widen(c, r)
+	c.reserved, r.usedAt, p.reservations[c.Job] = true, p.Now, r
+	for i := range r.holds {
+		h := &r.holds[i]
+		s := p.slot(h.nodeID)
+		if s.reserved || !p.mayHold() {
+			continue
+		}
+		if h.lent = p.blockedByOlder(c, s, min(h.since, p.Now-lendAfter)); h.lent {
+			p.lentNodes++
+		} else {
+			s.reserved, s.free = true, s.free.Plus(c.onNode, -1)
+			p.keptNodes++
 		}
 	}
-	r.usedAt, p.reservations[c.Job] = p.Now, r
-	for _, h := range r.holds {
-		if s := p.slot(h.nodeID); !s.reserved && p.reservedNodes < p.maxReserved() {
-			s.reserved = true
-			p.reservedNodes++
-			if !p.blockedByOlder(c, s, min(h.since, p.Now-lendAfter)) {
-				s.free = s.free.Plus(c.onNode, -1)
+}
+
+// widen gives a reservation its first node, and one more each minute. The tasks on those may never end,
+// so a last hold goes round the other nodes, for as long as it finds older tasks in its way.
+func (p *pass) widen(c *candidate, r *reservation) {
+	n := len(r.holds)
+	if n > 0 && p.Now-r.holds[n-1].since <= widenEvery {
+		return
+	}
+	if n <= p.maxReserved() {
+		if s := p.nearestToFitting(c, r); s != nil {
+			r.holds = append(r.holds, hold{nodeID: s.Info.Id, since: p.Now})
+		}
+	} else if last := &r.holds[n-1]; last.lent {
+		at := slices.IndexFunc(p.slots, func(s slot) bool { return s.Info.Id == last.nodeID })
+		for step := range p.slots {
+			if s := &p.slots[(at+step)%len(p.slots)]; r.mayTake(c, s) {
+				*last = hold{nodeID: s.Info.Id, since: p.Now}
+				return
 			}
 		}
 	}
 }
 
-func (p *pass) heldAlready(h hold) bool {
-	s := p.slot(h.nodeID)
-	return s != nil && s.reserved
+func (r *reservation) mayTake(c *candidate, s *slot) bool {
+	return !s.reserved && c.suits(s.Node) && !slices.ContainsFunc(r.holds, func(h hold) bool { return h.nodeID == s.Info.Id })
 }
 
 func (p *pass) slot(nodeID string) *slot {
@@ -80,7 +108,7 @@ func (p *pass) nearestToFitting(c *candidate, r *reservation) (nearest *slot) {
 	least := math.Inf(1)
 	for i := range p.slots {
 		s := &p.slots[i]
-		if s.reserved || !c.suits(s.Node) || slices.ContainsFunc(r.holds, func(h hold) bool { return h.nodeID == s.Info.Id }) {
+		if !r.mayTake(c, s) {
 			continue
 		}
 		if missing := c.onNode.Plus(s.free, -1).Share(c.onNode); missing < least {

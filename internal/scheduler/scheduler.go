@@ -40,11 +40,13 @@ type Scheduler struct {
 	preemptedAt  int64
 	// clearing holds, until a time, the nodes on which tasks were preempted.
 	clearing map[string]int64
+	// bookmarks says where to go on among the shapes of a user who has more than a pass looks at.
+	bookmarks map[owner]fsm.Shape
 }
 
 // New returns a scheduler with no memory of earlier passes.
 func New() *Scheduler {
-	return &Scheduler{reservations: map[uint64]*reservation{}, clearing: map[string]int64{}}
+	return &Scheduler{reservations: map[uint64]*reservation{}, clearing: map[string]int64{}, bookmarks: map[owner]fsm.Shape{}}
 }
 
 // Plan makes one pass. It returns nil if there is nothing to do.
@@ -53,6 +55,7 @@ func (s *Scheduler) Plan(in Input) *statepb.Schedule {
 	root := p.gatherClaims()
 	if len(root.children) == 0 && len(in.Stragglers) == 0 {
 		s.starvation = starvation{}
+		clear(s.bookmarks)
 		return nil
 	}
 	p.gatherNodes()
@@ -80,7 +83,7 @@ func (p *pass) serve(l *line) {
 		l.advance()
 	case skipped:
 		if l.skips++; l.skips > maxSkips {
-			l.close()
+			l.advance()
 		}
 	case noRoom:
 		if !l.reserved {
@@ -90,7 +93,7 @@ func (p *pass) serve(l *line) {
 		fallthrough
 	case limited:
 		p.noteUnserved(c)
-		l.dropShape(p.mayFit)
+		l.dropShape(p.bookmarks, p.mayStart)
 	}
 }
 

@@ -15,6 +15,8 @@ import (
 const (
 	overdueAfter = 10_000
 	surveyEvery  = 1_000
+	// maxOverdue bounds a queue's overdue tasks. All but the last wait for older tasks to end.
+	maxOverdue = 4
 )
 
 type starvation struct {
@@ -23,7 +25,13 @@ type starvation struct {
 	placed []resource.Amount
 	// passedSince holds the shapes that smaller tasks have passed, and when that began.
 	passedSince map[fsm.Shape]int64
-	overdue     []fsm.Shape
+	overdue     []overdue
+}
+
+type overdue struct {
+	fsm.Shape
+	// lends says that tasks from before it was first passed are in its way, so that keeping room under its limits would gain it nothing.
+	lends bool
 }
 
 func (s *starvation) notePlaced(c *candidate) {
@@ -39,7 +47,8 @@ func (p *pass) serveOverdue(root *claim) {
 	if p.Now-s.surveyedAt >= surveyEvery {
 		p.survey()
 	}
-	for _, shape := range s.overdue {
+	for _, due := range s.overdue {
+		shape := due.Shape
 		w, ok := p.View.FirstOfShape(shape)
 		if _, passed := s.passedSince[shape]; !ok || !passed {
 			continue
@@ -51,7 +60,9 @@ func (p *pass) serveOverdue(root *claim) {
 				p.reserve(c)
 				fallthrough
 			case limited:
-				p.holdUnderLimits(c)
+				if !due.lends {
+					p.holdUnderLimits(c)
+				}
 			}
 		}, func() { delete(s.passedSince, shape) })
 	}
@@ -69,21 +80,18 @@ func (p *pass) survey() {
 	s := &p.starvation
 	passed := map[fsm.Shape]int64{}
 	for head := range p.View.WaitingUsers() {
-		seen := 0
-		p.View.Shapes(head.Queue, head.User, func(w fsm.Waiting) (larger, more bool) {
-			// A user's own higher priorities are meant to pass.
-			if since, known := s.passedSince[w.Shape]; known && w.Priority >= head.Priority {
+		for _, w := range p.frontRank(head) {
+			if since, known := s.passedSince[w.Shape]; known {
 				passed[w.Shape] = since
-			} else if w.Priority >= head.Priority && p.passedBySmaller(w) {
+			} else if p.passedBySmaller(w) {
 				passed[w.Shape] = p.Now
 			}
-			seen++
-			return true, seen < maxShapes
-		})
+		}
 	}
 	*s = starvation{surveyedAt: p.Now, passedSince: passed}
 
 	var running map[fsm.Shape]resource.Amount
+	taken := map[string]int{}
 	for _, shape := range slices.SortedFunc(maps.Keys(passed), p.compareOverdue) {
 		if p.Now-passed[shape] < overdueAfter {
 			break
@@ -91,13 +99,50 @@ func (p *pass) survey() {
 		if running == nil {
 			running = p.largestRunning()
 		}
-		if w, _ := p.View.FirstOfShape(shape); !p.needOf(w).Fits(running[kindOf(shape)]) && p.couldEverStart(w) {
-			// One at a time for a queue, since the first may well make the next one's size served.
-			if !slices.ContainsFunc(s.overdue, func(other fsm.Shape) bool { return other.Queue == shape.Queue }) {
-				s.overdue = append(s.overdue, shape)
+		// One at a time for a queue, since the first may well make the next one's size served.
+		if w, _ := p.View.FirstOfShape(shape); taken[shape.Queue] < maxOverdue && !p.needOf(w).Fits(running[kindOf(shape)]) && p.couldEverStart(w) {
+			due := overdue{shape, p.waitsForOlder(p.candidate(w), passed[shape])}
+			s.overdue = append(s.overdue, due)
+			if taken[shape.Queue]++; !due.lends {
+				taken[shape.Queue] = maxOverdue
 			}
 		}
 	}
+}
+
+// frontRank returns the first job of each of a user's shapes, less those that the same user's higher priorities
+// are meant to pass. A job that could never start passes nothing.
+func (p *pass) frontRank(head fsm.Waiting) []fsm.Waiting {
+	firsts := []fsm.Waiting{head}
+	p.View.Shapes(fsm.LeastShape(head.Queue, head.User), func(w fsm.Waiting) (larger, more bool) {
+		if w != head {
+			firsts = append(firsts, w)
+		}
+		return true, len(firsts) < maxShapes
+	})
+	slices.SortStableFunc(firsts, func(a, b fsm.Waiting) int { return cmp.Compare(b.Priority, a.Priority) })
+	for _, w := range firsts {
+		if w.Priority == firsts[len(firsts)-1].Priority || p.couldEverStart(w) {
+			return slices.DeleteFunc(firsts, func(other fsm.Waiting) bool { return other.Priority < w.Priority })
+		}
+	}
+	return nil
+}
+
+// waitsForOlder reports whether the attempts placed up to a time keep a task from starting, by themselves.
+func (p *pass) waitsForOlder(c *candidate, before int64) bool {
+	older := func(queue, user string) (account fsm.Account) {
+		top := cmp.Or(p.View.Queues().Get(queue), p.View.Queues().Root)
+		for key := range p.View.Live() {
+			job := p.View.Job(key.Job)
+			if (user == "" || user == job.Profile.User) && p.View.Queues().Get(job.Status.Queue).Under(top) && p.View.Attempt(key).PlacedAt <= before {
+				account.Used = account.Used.Plus(fsm.Need(job, key.Stage), 1)
+			}
+		}
+		return account
+	}
+	return p.View.Blocks(older, c.queue, c.User, c.need, false).Kind != "" ||
+		!slices.ContainsFunc(p.slots, func(s slot) bool { return c.suits(s.Node) && !p.blockedByOlder(c, &s, before) })
 }
 
 func (p *pass) compareOverdue(a, b fsm.Shape) int {

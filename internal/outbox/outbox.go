@@ -7,6 +7,8 @@ package outbox
 import (
 	"context"
 	"log/slog"
+	"net/url"
+	"slices"
 	"sync"
 	"time"
 
@@ -16,9 +18,11 @@ import (
 )
 
 const (
-	workers    = 16
-	firstPause = time.Second
-	maxPause   = 5 * time.Minute
+	workers = 256
+	// perReceiver leaves most workers to the others when one receiver hangs.
+	perReceiver = 16
+	firstPause  = time.Second
+	maxPause    = 5 * time.Minute
 )
 
 // Courier makes one kind of delivery while its server leads.
@@ -35,63 +39,92 @@ type Courier struct {
 // errand is a delivery with its tries so far.
 type errand struct {
 	id    uint64
+	lane  *lane
 	pause time.Duration
 	due   time.Time
 	err   error
 }
 
-// Run delivers until ctx ends. New deliveries go before repeats, so a dead receiver delays others little.
+// lane holds the errands for one receiver.
+type lane struct {
+	// ready are to be tried in order, and failed ones join them when they are due.
+	ready, failed []errand
+	busy          int
+}
+
+// receiver returns a webhook's host and port, or nothing for the archive.
+func receiver(delivery *statepb.Delivery) string {
+	if u, err := url.Parse(delivery.WebhookUrl); err == nil {
+		return u.Host
+	}
+	return ""
+}
+
+// readyDue lines up the repeats whose time has come, unless others wait still.
+func (l *lane) readyDue(now time.Time) {
+	if len(l.ready) > 0 {
+		return
+	}
+	l.failed = slices.DeleteFunc(l.failed, func(e errand) bool {
+		due := now.After(e.due)
+		if due {
+			l.ready = append(l.ready, e)
+		}
+		return due
+	})
+}
+
+// Run delivers until ctx ends. Each receiver has a lane of its own, so a dead one delays no other.
 func (c Courier) Run(ctx context.Context) {
 	var running sync.WaitGroup
 	defer running.Wait()
 	finished := make(chan errand, workers)
 	ticker := time.NewTicker(firstPause / 4)
 	defer ticker.Stop()
+	lanes := map[string]*lane{}
 	var next uint64
-	var failed []errand
-	busy := 0
-	start := func(e errand, delivery *statepb.Delivery) {
-		busy++
-		running.Go(func() {
-			e.err = c.deliver(ctx, delivery)
-			finished <- e
-		})
-	}
-	for ticked := false; ; {
+	for busy := 0; ; {
 		changed := c.Machine.Changed()
 		view := c.Machine.View()
 		for delivery := range view.Outbox(next) {
-			if busy == workers {
-				break
-			}
 			if next = delivery.Id + 1; c.Handles(delivery) {
-				start(errand{id: delivery.Id}, delivery)
+				to := receiver(delivery)
+				if lanes[to] == nil {
+					lanes[to] = &lane{}
+				}
+				lanes[to].ready = append(lanes[to].ready, errand{id: delivery.Id, lane: lanes[to]})
 			}
 		}
-		if ticked {
-			waiting := failed[:0]
-			for _, e := range failed {
-				if delivery := view.Delivery(e.id); delivery == nil {
-					c.Log.Warn("a delivery has failed for a day, and is given up", "to", c.Name, "error", e.err)
-				} else if busy < workers/2 && time.Now().After(e.due) {
-					start(e, delivery)
-				} else {
-					waiting = append(waiting, e)
+		for to, l := range lanes {
+			for ; len(l.ready) > 0 && l.busy < perReceiver && busy < workers; l.ready = l.ready[1:] {
+				e, delivery := l.ready[0], view.Delivery(l.ready[0].id)
+				if delivery == nil {
+					c.Log.Warn("a delivery has not been made in a day, and is given up", "to", c.Name, "error", e.err)
+					continue
 				}
+				busy, l.busy = busy+1, l.busy+1
+				running.Go(func() {
+					e.err = c.deliver(ctx, delivery)
+					finished <- e
+				})
 			}
-			failed, ticked = waiting, false
+			if l.busy+len(l.ready)+len(l.failed) == 0 {
+				delete(lanes, to)
+			}
 		}
 		select {
 		case <-ctx.Done():
 			return
 		case <-changed:
-		case <-ticker.C:
-			ticked = true
+		case now := <-ticker.C:
+			for _, l := range lanes {
+				l.readyDue(now)
+			}
 		case e := <-finished:
-			if busy--; e.err != nil {
+			if busy, e.lane.busy = busy-1, e.lane.busy-1; e.err != nil {
 				e.pause = min(max(2*e.pause, firstPause), maxPause)
 				e.due = time.Now().Add(e.pause)
-				failed = append(failed, e)
+				e.lane.failed = append(e.lane.failed, e)
 			}
 		}
 	}

@@ -7,7 +7,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/fsm"
-	. "example.com/jobtracker/internal/fsmtest" //nolint:staticcheck // These tests read as stories in its words.
+	. "example.com/jobtracker/internal/fsmtest"
 	"example.com/jobtracker/internal/scheduler"
 	"example.com/jobtracker/internal/statepb"
 )

@@ -11,7 +11,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -75,8 +74,9 @@ func (r *Root) setUp() error {
 			return err
 		}
 	}
-	// Beside other work on the machine, all tasks together weigh as much as one busy process for each CPU.
-	return r.weigh(r.cpu, float64(runtime.NumCPU()))
+	// All tasks together weigh less than one other process, so that they cannot keep the node manager,
+	// or a server on the same machine, from its heartbeats. They still get every idle CPU.
+	return r.weigh(r.cpu, 0.5)
 }
 
 func (r *Root) weigh(dir string, cpus float64) error {

@@ -57,7 +57,7 @@ for output; do
 	*.deb) dpkg-deb --root-owner-group --build "$root" "$output" >/dev/null ;;
 	*.tar.gz)
 		tar -C "$root" --owner=0 --group=0 --sort=name -czf "$output" \
-			--transform "s|^usr|jobtracker-$version|; s|zsh/vendor-completions|zsh/site-functions|" usr
+			--transform "s|^usr|jobtracker-$version|;s|zsh/vendor-completions|zsh/site-functions|" usr
 		;;
 	*) echo "package.sh: $output ends in neither .deb nor .tar.gz" >&2 && exit 2 ;;
 	esac

@@ -172,7 +172,7 @@ func TestFollowThePage(t *testing.T) {
 	r.run("jobtracker job wait " + afterBackup)
 	releaseHeld := func() {
 		t.Helper()
-		r.expect("jobtracker job why "+unfinished, "held")
+		r.expect("jobtracker job why "+unfinished, "job release")
 		r.run("ssh root@host5 touch /tmp/unfinished.finish; jobtracker job release " + unfinished + " " + withFile + "; jobtracker job wait " + withFile)
 		r.expect("jobtracker job logs "+withFile, "^from a shipped file$")
 	}

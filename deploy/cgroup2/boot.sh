@@ -30,7 +30,7 @@ ln -s usr/lib/systemd/systemd init
 programs="$(ls /lib/systemd/systemd /lib/systemd/systemd-executor /lib/systemd/systemd-journald 2>/dev/null || true)"
 for program in $programs; do install "$program" usr/lib/systemd; done
 for name in sh cat chown cut dirname env find getent grep head id install journalctl ls mkdir mktemp mount mv paste rm sed seq setsid \
-	sleep sort systemctl systemd-run systemd-sysusers tail tar touch tr umount unshare wc; do
+	sleep sort systemctl systemd-run systemd-sysusers tail tar touch tr true umount unshare wc; do
 	program=$(which $name)
 	install "$program" usr/bin
 	programs="$programs $program"

@@ -58,8 +58,7 @@ await "main_pid | grep -vx -e 0 -e $crashed"
 systemctl stop jobtracker-nodemanager
 check "$limits_hold"
 systemctl start jobtracker-nodemanager
-check "! jobtracker run --cpus 0.5 --memory 32M -- tail /dev/zero"
-check "jobtracker job show last --json | grep -q OUT_OF_MEMORY"
+check "jobtracker run --cpus 0.5 --memory 32M -- tail /dev/zero 2>&1 | grep 'memory.*32 MiB'"
 check "$limits_hold"
 touch /tmp/finish
 check "jobtracker job wait $job"

@@ -1,6 +1,7 @@
 #!/bin/sh
 # Usage: boot.sh DIR, where DIR holds jobtracker and executor.test.
 # Boots a guest with no network and no disk, made of this machine's systemd and tools, and runs guest.sh in it.
+# CHECKS names some of that script's parts.
 set -eu
 work=$(realpath "$1")
 here=$(dirname "$(realpath "$0")")
@@ -48,14 +49,14 @@ cp /lib/systemd/system/systemd-journald.service /lib/systemd/system/systemd-jour
 for target in sysinit basic shutdown multi-user; do
 	printf '[Unit]\nDefaultDependencies=no\n' >usr/lib/systemd/system/$target.target
 done
-cat >etc/systemd/system/checks.service <<'END'
+cat >etc/systemd/system/checks.service <<END
 [Unit]
 Wants=systemd-journald.service
 After=systemd-journald.service
 SuccessAction=poweroff-immediate
 FailureAction=poweroff-immediate
 [Service]
-ExecStart=/usr/bin/guest.sh
+ExecStart=/usr/bin/guest.sh ${CHECKS:-services container undelegated scope}
 Environment=HOME=/root
 StandardOutput=tty
 END

@@ -30,69 +30,79 @@ executor_tests() {
 	echo "   $(grep -c -- '--- PASS: .*/cgroup2' tests.log) tests passed"
 }
 
-echo "== the package's services"
-jobtracker init --dir credentials --hosts 127.0.0.1 >/dev/null 2>&1
-# An emulated machine is slow.
-echo JOBTRACKER_ELECTION_TIMEOUT=2s >/etc/default/jobtracker
-tar -C credentials -c server nodemanager | jobtracker-setup 127.0.0.1 127.0.0.1
-printf 'servers: [127.0.0.1]\nca: credentials/ca.pem\nretry_for: 1m\ntoken: %s\n' "$(cat credentials/admin.token)" >client.yaml
-export JOBTRACKER_CONFIG=client.yaml
-await "journalctl --unit jobtracker-nodemanager | grep 'connected to the leader'"
-check "jobtracker node list | grep cgroup2"
-job=$(jobtracker submit --cpus 0.5 --memory 64M -- sh -c 'echo $$ >>/tmp/starts; until [ -e /tmp/finish ]; do sleep 2; done')
-await "[ -s /tmp/starts ]"
-task=$(cat /tmp/starts)
-group=$top$(cut -d : -f 3 "/proc/$task/cgroup")
-check "echo $group | grep '^$top/jobtracker.slice/jobtracker-tasks-[0-9]*.scope/'"
-limits_hold="[ \$(cat $group/memory.max) = 67108864 ] && [ \$(cat $group/cpu.weight) = 50 ] && grep -qx $task $group/cgroup.procs"
-await "$limits_hold"
+services() {
+	echo "== the package's services"
+	jobtracker init --dir credentials --hosts 127.0.0.1 >/dev/null 2>&1
+	# An emulated machine is slow.
+	printf 'JOBTRACKER_ELECTION_TIMEOUT=2s\nJOBTRACKER_NODE_GRACE=5m\n' >/etc/default/jobtracker
+	tar -C credentials -c server nodemanager | jobtracker-setup 127.0.0.1 127.0.0.1
+	printf 'servers: [127.0.0.1]\nca: credentials/ca.pem\nretry_for: 1m\ntoken: %s\n' "$(cat credentials/admin.token)" >client.yaml
+	export JOBTRACKER_CONFIG=client.yaml
+	await "journalctl --unit jobtracker-nodemanager | grep 'connected to the leader'"
+	check "jobtracker node list | grep cgroup2"
+	job=$(jobtracker submit --cpus 0.5 --memory 64M -- sh -c 'echo $$ >>/tmp/starts; until [ -e /tmp/finish ]; do sleep 2; done')
+	await "[ -s /tmp/starts ]"
+	task=$(cat /tmp/starts)
+	group=$top$(cut -d : -f 3 "/proc/$task/cgroup")
+	check "echo $group | grep '^$top/jobtracker.slice/jobtracker-tasks-[0-9]*.scope/'"
+	limits_hold="[ \$(cat $group/memory.max) = 67108864 ] && [ \$(cat $group/cpu.weight) = 50 ] && grep -qx $task $group/cgroup.procs"
+	await "$limits_hold"
 
-echo "== a task outlives a reload, a restart, a crash and a stop of its node manager"
-main_pid() { systemctl show --property=MainPID --value jobtracker-nodemanager; }
-systemctl daemon-reload
-systemctl restart jobtracker-nodemanager jobtracker-server
-check "jobtracker run --cpus 0.5 -- true"
-crashed=$(main_pid)
-kill -KILL "$crashed"
-await "main_pid | grep -vx -e 0 -e $crashed"
-systemctl stop jobtracker-nodemanager
-check "$limits_hold"
-systemctl start jobtracker-nodemanager
-check "jobtracker run --cpus 0.5 --memory 32M -- tail /dev/zero 2>&1 | grep 'memory.*32 MiB'"
-check "$limits_hold"
-touch /tmp/finish
-check "jobtracker job wait $job"
-check "[ '$(cat /tmp/starts)' = $task ]"
+	echo "== a task outlives a reload, a restart, a crash and a stop of its node manager"
+	main_pid() { systemctl show --property=MainPID --value jobtracker-nodemanager; }
+	systemctl daemon-reload
+	systemctl restart jobtracker-nodemanager jobtracker-server
+	check "jobtracker run --cpus 0.5 -- true"
+	crashed=$(main_pid)
+	kill -KILL "$crashed"
+	await "main_pid | grep -vx -e 0 -e $crashed"
+	systemctl stop jobtracker-nodemanager
+	check "$limits_hold"
+	systemctl start jobtracker-nodemanager
+	jobtracker run --cpus 0.5 --memory 32M -- tail /dev/zero >run.log 2>&1 || cat run.log
+	check "grep -q 'memory limit of 32 MiB' run.log"
+	check "$limits_hold"
+	touch /tmp/finish
+	check "jobtracker job wait $job"
+	check "[ '$(cat /tmp/starts)' = $task ]"
 
-echo "== the tasks of a killed supervisor are ended, and nothing is left"
-jobtracker submit --no-rerun -- sh -c 'echo $$ >/tmp/orphan; exec sleep 600' >/dev/null
-await "[ -s /tmp/orphan ]"
-kill -KILL "$(cat "${group%/*/*}/jobtracker-daemons/cgroup.procs")"
-await "[ ! -e /proc/$(cat /tmp/orphan) ] && [ ! -e ${group%/*/*} ]"
-check "jobtracker run -- cat /proc/self/cgroup | grep jobtracker-tasks-"
-systemctl stop jobtracker-nodemanager
-await "[ -z \"\$(find $top -name 'jobtracker-tasks-*')\" ]"
+	echo "== the tasks of a killed supervisor are ended, and nothing is left"
+	jobtracker submit --no-rerun -- sh -c 'echo $$ >/tmp/orphan; exec sleep 600' >/dev/null
+	await "[ -s /tmp/orphan ]"
+	kill -KILL "$(cat "${group%/*/*}/jobtracker-daemons/cgroup.procs")"
+	await "[ ! -e /proc/$(cat /tmp/orphan) ] && [ ! -e ${group%/*/*} ]"
+	check "jobtracker run -- cat /proc/self/cgroup | grep jobtracker-tasks-"
+	systemctl stop jobtracker-nodemanager
+	await "[ -z \"\$(find $top -name 'jobtracker-tasks-*')\" ]"
+}
 
-echo "== at the top of a container's cgroup namespace"
-# As a container runtime does, from a delegated group, this makes a child that bears no mark of systemd's.
-cat >container <<'END'
+container() {
+	echo "== at the top of a container's cgroup namespace"
+	# As a container runtime does, from a delegated group, this makes a child that bears no mark of systemd's.
+	cat >container <<'END'
 own=/sys/fs/cgroup$(cut -d : -f 3 /proc/self/cgroup)
 mkdir "$own/container"
 echo $$ >"$own/container/cgroup.procs"
 echo +cpu +memory >"$own/cgroup.subtree_control"
 exec unshare --cgroup --mount sh -ec 'umount /sys/fs/cgroup; mount -t cgroup2 none /sys/fs/cgroup; "$@"' - "$@"
 END
-pattern='MemoryLimit|Cgroups'
-executor_tests systemd-run --quiet --scope --property=Delegate=yes sh -e container
+	pattern='MemoryLimit|Cgroups'
+	executor_tests systemd-run --quiet --scope --property=Delegate=yes sh -e container
+}
 
-echo "== in a service that is not delegated"
-systemctl set-property --runtime checks.service CPUWeight=100 MemoryMax=1G
-executor.test -test.v -test.run MemoryLimit/cgroup2 >tests.log 2>&1 || fail "$(cat tests.log)"
-check "grep -q 'checks.service is not delegated' tests.log"
-check "[ -z '$(find $top/system.slice/checks.service -mindepth 1 -type d)$(cat $top/system.slice/checks.service/cgroup.subtree_control)' ]"
+undelegated() {
+	echo "== in a service that is not delegated"
+	systemctl set-property --runtime checks.service CPUWeight=100 MemoryMax=1G
+	executor.test -test.v -test.run MemoryLimit/cgroup2 >tests.log 2>&1 || fail "$(cat tests.log)"
+	check "grep -q 'checks.service is not delegated' tests.log"
+	check "[ -z '$(find $top/system.slice/checks.service -mindepth 1 -type d)$(cat $top/system.slice/checks.service/cgroup.subtree_control)' ]"
+}
 
-pattern=.
-echo "== in a delegated scope"
-executor_tests systemd-run --quiet --scope --property=Delegate=yes
+scope() {
+	pattern=.
+	echo "== in a delegated scope"
+	executor_tests systemd-run --quiet --scope --property=Delegate=yes
+}
 
+for part; do "$part"; done
 echo "all checks passed"

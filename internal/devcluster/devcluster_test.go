@@ -52,10 +52,12 @@ func TestDevLeavesNoProcessAndResumesItsFolder(t *testing.T) {
 		if err = errors.Join(err, dev.Start()); err != nil {
 			t.Fatal(err)
 		}
-		line, _ := bufio.NewReader(stdout).ReadString('\n')
-		servers, ok := strings.CutPrefix(strings.TrimSpace(line), "export JOBTRACKER_SERVERS=")
-		if !ok {
-			t.Fatalf("dev printed %q", line)
+		var exported []string
+		for lines := bufio.NewScanner(stdout); len(exported) < 3 && lines.Scan(); {
+			variable, ok := strings.CutPrefix(lines.Text(), "export JOBTRACKER_")
+			if exported = append(exported, "JOBTRACKER_"+variable); !ok {
+				t.Fatalf("dev printed %q", lines.Text())
+			}
 		}
 		if _, err := devcluster.New(devcluster.Config{Binary: binary, Dir: dir, Servers: 1}); err == nil || !strings.Contains(err.Error(), "in use") {
 			t.Errorf("a second cluster in the folder gave %v", err)
@@ -63,7 +65,7 @@ func TestDevLeavesNoProcessAndResumesItsFolder(t *testing.T) {
 
 		started := filepath.Join(dir, fmt.Sprint("started", round))
 		submit := exec.Command(binary, "submit", "--", "sh", "-c", `touch "$0"; sleep 600; :`, started)
-		submit.Env = []string{"JOBTRACKER_SERVERS=" + servers}
+		submit.Env = exported
 		if id, err := submit.CombinedOutput(); err != nil || !strings.HasSuffix(string(id), fmt.Sprintf("_000%d\n", round+1)) {
 			t.Fatalf("submission %d gave %s, %v", round+1, id, err)
 		}

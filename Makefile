@@ -35,8 +35,8 @@ bench-scale: build
 	go run ./bench/scale -soak -nodes 100 -jobs 1000000
 
 lint:
-	go vet -tags interop ./...
-	$(GOLANGCI_LINT) run --build-tags interop ./...
+	go vet -tags interop,browser ./...
+	$(GOLANGCI_LINT) run --build-tags interop,browser ./...
 
 # After a change to a .proto file. Needs buf.
 generate:
@@ -54,3 +54,4 @@ clean:
 include bench/peers.mk
 include interop/interop.mk
 include deploy/deploy.mk
+include internal/web/web.mk

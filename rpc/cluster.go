@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/hex"
+	"slices"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
@@ -119,8 +120,18 @@ func expiryOf(member membership.Member) *timestamppb.Timestamp {
 	return &timestamppb.Timestamp{Seconds: member.CertificateExpires}
 }
 
-func (c *call) listNodes(context.Context, *api.ListNodesRequest) (*api.ListNodesResponse, error) {
-	return &api.ListNodesResponse{Nodes: c.nodes(c.presenter())}, nil
+func (c *call) listNodes(_ context.Context, r *api.ListNodesRequest) (*api.ListNodesResponse, error) {
+	p, response := c.presenter(), &api.ListNodesResponse{}
+	slices.Sort(r.Names)
+	for _, node := range p.Nodes() {
+		if _, named := slices.BinarySearch(r.Names, node.Name); named || len(r.Names) == 0 {
+			if r.WithJobs {
+				node.Jobs = p.JobsOn(node.Id)
+			}
+			response.Nodes = append(response.Nodes, c.addGossip(node))
+		}
+	}
+	return response, nil
 }
 
 func (c *call) drainNode(ctx context.Context, r *api.DrainNodeRequest) (*api.DrainNodeResponse, error) {
@@ -151,8 +162,13 @@ func (c *call) changeNode(ctx context.Context, name string, command *statepb.Com
 	return &api.Node{Name: name}, nil
 }
 
-func (c *call) listQueues(context.Context, *api.ListQueuesRequest) (*api.ListQueuesResponse, error) {
-	return c.presenter().Queues(), nil
+func (c *call) listQueues(_ context.Context, r *api.ListQueuesRequest) (*api.ListQueuesResponse, error) {
+	p := c.presenter()
+	response := p.Queues()
+	if r.WithWaitingShare {
+		p.AddWaitingShares(response.Queues)
+	}
+	return response, nil
 }
 
 func (c *call) applyQueues(ctx context.Context, r *api.ApplyQueuesRequest) (*api.ApplyQueuesResponse, error) {

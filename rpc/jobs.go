@@ -21,7 +21,7 @@ func (c *call) getJob(_ context.Context, r *api.GetJobRequest) (*api.GetJobRespo
 	if err != nil {
 		return nil, err
 	}
-	return &api.GetJobResponse{Job: p.Job(job)}, nil
+	return &api.GetJobResponse{Job: p.Job(job), MayControl: p.View.MayControl(c.caller, job)}, nil
 }
 
 func (c *call) waitJob(ctx context.Context, r *api.WaitJobRequest) (*api.WaitJobResponse, error) {

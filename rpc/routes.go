@@ -16,6 +16,7 @@ import (
 	"example.com/jobtracker/internal/doctor"
 	"example.com/jobtracker/internal/staging"
 	"example.com/jobtracker/internal/units"
+	"example.com/jobtracker/internal/web"
 	wire "example.com/jobtracker/internal/wirepb/wirepbconnect"
 	"example.com/jobtracker/raftnode"
 )
@@ -123,6 +124,14 @@ func (s *Service) addRoutes() {
 	s.stream(path, auth.Read, handler)
 	s.mux.Handle("GET /metrics", auth.Read, s.Metrics)
 	s.stream("GET /metrics/nodes/{name}", auth.Read, http.HandlerFunc(s.serveNodeMetrics))
+
+	pages := web.Config{API: s.mux, History: s.History, Log: s.Log}
+	if s.secure() {
+		pages.SessionKey = func() []byte { return s.sealer().Digest("web sessions") }
+	}
+	for _, page := range web.Routes(pages) {
+		s.mux.HandleGuarded(page.Route, page.Handler)
+	}
 
 	path, handler = grpchealth.NewHandler(health{s}, limits(maxRequestBytes))
 	s.mux.Handle(path, auth.Open, handler)

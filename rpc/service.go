@@ -5,6 +5,7 @@
 package rpc
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"net/http"
@@ -21,6 +22,7 @@ import (
 	"example.com/jobtracker/internal/staging"
 	"example.com/jobtracker/internal/statepb"
 	"example.com/jobtracker/internal/transport"
+	"example.com/jobtracker/internal/web"
 	"example.com/jobtracker/membership"
 	"example.com/jobtracker/raftnode"
 )
@@ -42,6 +44,9 @@ type Config struct {
 	Audit       *audit.Log
 	// Metrics and Checkup are served as they are.
 	Metrics, Checkup http.Handler
+	// History is for the web pages. WebURL, if set, is where browsers reach them.
+	History *web.History
+	WebURL  string
 	// Stopping is closed when the server shuts down, which ends streams and long polls.
 	Stopping <-chan struct{}
 	Log      *slog.Logger
@@ -70,7 +75,7 @@ type call struct {
 
 // presenter presents the latest state that this server has.
 func (c *call) presenter() *present.Presenter {
-	p := &present.Presenter{View: c.Machine.View(), Soft: hearsay{c.Service}, BaseURL: c.Transport.URL(c.Transport.Addr())}
+	p := &present.Presenter{View: c.Machine.View(), Soft: hearsay{c.Service}, BaseURL: cmp.Or(c.WebURL, c.Transport.URL(c.Transport.Addr()))}
 	if c.secure() {
 		p.Reader, p.Sealer = c.caller, c.sealer()
 	}

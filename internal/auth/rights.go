@@ -70,6 +70,12 @@ func (m *Mux) Handle(pattern string, needs Right, handler http.Handler) {
 	})
 }
 
+// HandleGuarded adds a route whose handler itself refuses those who lack the right, as a web page must, with a page.
+func (m *Mux) HandleGuarded(route Route, handler http.Handler) {
+	m.routes = append(m.routes, route)
+	m.mux.Handle(route.Pattern, handler)
+}
+
 // Routes lists all that the router serves.
 func (m *Mux) Routes() []Route { return slices.Clone(m.routes) }
 

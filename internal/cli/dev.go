@@ -14,9 +14,14 @@ import (
 
 	"example.com/jobtracker/internal/devcluster"
 	"example.com/jobtracker/internal/term"
+	"example.com/jobtracker/internal/web/front"
 )
 
-const devStartLimit = time.Minute
+const (
+	devStartLimit = time.Minute
+	// devWebPort is where YARN has its pages.
+	devWebPort = 8088
+)
 
 func (a *app) devCommand() *cobra.Command {
 	var (
@@ -29,7 +34,7 @@ func (a *app) devCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "dev",
 		Short: "Start a cluster of real processes on this machine",
-		Long: `Start a cluster of real processes on loopback, and print how to reach it.
+		Long: `Start a cluster of real processes on loopback, and print how to reach it and its web UI.
 It makes credentials in its folder, so other users of this machine cannot use it. Tasks run as you.
 Ctrl-C stops every process, tasks included. A member that you kill stays down, so that you can watch a failover.`,
 		Example: "  jobtracker dev\n  jobtracker dev --servers 1 --nodes 1 --dir ~/jobtracker-dev",
@@ -75,6 +80,16 @@ func (a *app) runDev(ctx context.Context, config devcluster.Config) (err error) 
 		ctx, stop = signal.NotifyContext(ctx, syscall.SIGHUP)
 		defer stop()
 	}
+	webPort := devWebPort
+	if config.FirstPort == 0 {
+		webPort = 0
+	}
+	pages, err := front.Listen(webPort)
+	if err != nil {
+		return err
+	}
+	defer pages.Close()
+	config.ServerFlags = append(config.ServerFlags, "--web-url", pages.URL())
 	starting, cancel := context.WithTimeout(ctx, devStartLimit)
 	defer cancel()
 	cluster, err := devcluster.Start(starting, config)
@@ -82,6 +97,10 @@ func (a *app) runDev(ctx context.Context, config devcluster.Config) (err error) 
 		return err
 	}
 	defer func() { err = errors.Join(err, cluster.Close()) }()
+	ctx, stopPages := context.WithCancel(ctx)
+	served := make(chan error, 1)
+	go func() { served <- pages.Serve(ctx, cluster.ClientConfig()) }()
+	defer func() { stopPages(); err = errors.Join(err, <-served) }()
 
 	members, table := []any{}, term.NewTable("MEMBER", "ADDRESS", "PID", "LOG")
 	for _, m := range cluster.Members() {
@@ -89,16 +108,16 @@ func (a *app) runDev(ctx context.Context, config devcluster.Config) (err error) 
 		table.Row(m.Name, m.Address, m.PID(), m.LogPath)
 	}
 	if !a.json {
-		fmt.Fprintf(a.stderr, "%s\nThe cluster is ready; Ctrl-C stops it. In another terminal, paste what follows and try 'jobtracker run -- echo hello':\n\n",
-			table.Render(term.For(a.stderr), 0))
+		fmt.Fprintf(a.stderr, "%s\nThe web UI, with a login that works once: %s\n\nThe cluster is ready; Ctrl-C stops it. In another terminal, paste what follows and try 'jobtracker run -- echo hello':\n\n",
+			table.Render(term.For(a.stderr), 0), pages.Link())
 	}
 	var exports []string
 	for _, variable := range cluster.Environ() {
 		name, value, _ := strings.Cut(variable, "=")
-		exports = append(exports, "export "+name+"="+shellWords([]string{value}))
+		exports = append(exports, "export "+name+"="+term.ShellWords([]string{value}))
 	}
 	if reach := cluster.ClientConfig(); a.json {
-		err = writeJSON(a.stdout, object{{"servers", reach.Servers}, {"ca", reach.CAFile}, {"token", reach.Token}, {"dir", config.Dir}, {"members", members}})
+		err = writeJSON(a.stdout, object{{"servers", reach.Servers}, {"ca", reach.CAFile}, {"token", reach.Token}, {"web", pages.Link()}, {"dir", config.Dir}, {"members", members}})
 	} else {
 		_, err = fmt.Fprintln(a.stdout, strings.Join(exports, "\n"))
 	}

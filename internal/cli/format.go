@@ -112,17 +112,6 @@ func describeResources(r *api.Resources) string {
 	return joinPresent(", ", cpus, size(r.GetMemoryBytes()), gpus, pairs(r.GetCounts()))
 }
 
-// shellWords writes a command so that it can be pasted.
-func shellWords(words []string) string {
-	quoted := slices.Clone(words)
-	for i, word := range words {
-		if word == "" || strings.ContainsAny(word, " \t\n'\"\\$`|&;<>()*?[]{}#~!") {
-			quoted[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
-		}
-	}
-	return strings.Join(quoted, " ")
-}
-
 // stateCell colours the state of a job, task, server, node or queue.
 func stateCell(state string) term.Cell {
 	cell := term.Cell{Text: state, Colour: term.Yellow}

@@ -84,7 +84,7 @@ func profileTable(job *api.Job) *term.Table {
 	row("User", job.GetUser())
 	row("Queue", job.GetQueue())
 	row("Priority", job.GetPriority().String())
-	row("Command", shellWords(spec.GetCommand().GetArgv()))
+	row("Command", term.ShellWords(spec.GetCommand().GetArgv()))
 	row("Folder", spec.GetCommand().GetWorkingDir())
 	settings := spec.GetStreaming().GetSettings()
 	row("Input", settings["mapreduce.input.fileinputformat.inputdir"])

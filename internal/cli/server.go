@@ -60,6 +60,7 @@ leader's are the ones in force.
 	flags.StringVar(&cfg.Archive, "archive", "", "write ended jobs and their logs to this folder, s3:// or hdfs:// `URL`")
 	flags.StringSliceVar(&cfg.WebhookAllow, "webhook-allow", nil, "the `HOSTS` that webhooks may go to: HOST, HOST:PORT or *.DOMAIN")
 	flags.StringVar(&secretFile, "webhook-secret-file", "", "the `FILE` with the secret that signs webhooks")
+	flags.StringVar(&cfg.WebURL, "web-url", "", "the `URL` at which browsers reach the pages, for tracking URLs (default: the leader's address)")
 	a.jsonFlag(flags)
 	return command
 }

@@ -18,6 +18,7 @@ var layers = [][]string{
 	{"internal/cli", "chaos"},
 	{"internal/server", "internal/nodemanager"},
 	{"rpc", "internal/mapreduce", "internal/leader"},
+	{"internal/web"},
 	{"raftnode", "membership", "internal/scheduler", "internal/executor", "client", "internal/storage"},
 	{"fsm"},
 	{"api"},

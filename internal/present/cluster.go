@@ -40,6 +40,7 @@ func (p *Presenter) Queues() *api.ListQueuesResponse {
 		status := &api.QueueStatus{
 			Name: q.Name, State: "open", Config: q.Config, Used: account.Used.API(), DominantShare: account.Used.Share(capacity),
 			RunningJobs: account.RunningJobs, WaitingJobs: account.WaitingJobs,
+			GuaranteedShare: q.Guarantee.Of(capacity).Share(capacity), MaxShare: q.Max.Of(capacity).Share(capacity),
 		}
 		for _, other := range queues.Ordered {
 			if other.Under(q) {
@@ -50,7 +51,9 @@ func (p *Presenter) Queues() *api.ListQueuesResponse {
 			}
 		}
 		for user, own := range p.View.UserAccounts(q.Name) {
-			status.Users = append(status.Users, &api.UserUsage{User: user, Used: own.Used.API(), RunningJobs: own.RunningJobs, WaitingJobs: own.WaitingJobs})
+			status.Users = append(status.Users, &api.UserUsage{
+				User: user, Used: own.Used.API(), DominantShare: own.Used.Share(capacity), RunningJobs: own.RunningJobs, WaitingJobs: own.WaitingJobs,
+			})
 		}
 		out.Queues = append(out.Queues, status)
 	}

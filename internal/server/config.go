@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/url"
+	"strings"
 	"time"
 
 	"example.com/jobtracker/internal/admission"
@@ -52,6 +54,9 @@ type Config struct {
 	WebhookAllow  []string
 	WebhookSecret []byte
 
+	// WebURL is where browsers reach the pages, if not at the leader's own address.
+	WebURL string
+
 	Log *slog.Logger
 
 	// The rest is for tests and the chaos harness; no flag sets it.
@@ -73,6 +78,7 @@ func (c *Config) fillDefaults() {
 	c.MaxUnfinishedJobs = cmp.Or(c.MaxUnfinishedJobs, DefaultMaxUnfinishedJobs)
 	c.UserRate = cmp.Or(c.UserRate, admission.DefaultUserRate)
 	c.Log = cmp.Or(c.Log, slog.Default())
+	c.WebURL = strings.TrimSuffix(c.WebURL, "/")
 	if c.Now == nil {
 		c.Now = time.Now
 	}
@@ -99,9 +105,16 @@ func (c *Config) validate() error {
 		return errors.New("the node grace must be at least 100ms, and no retention or limit can be negative")
 	case len(c.WebhookAllow) > 0 && len(c.WebhookSecret) < 16:
 		return errors.New("webhooks are signed, so --webhook-allow needs --webhook-secret-file, with the same secret of at least 16 bytes on every server")
+	case c.WebURL != "" && !isOrigin(c.WebURL):
+		return fmt.Errorf("--web-url must be a scheme and a host with no path, such as https://jobs.example.com, not %q", c.WebURL)
 	case !c.Insecure:
 		_, err := pki.LoadServer(c.Credentials, nil)
 		return err
 	}
 	return transport.CheckLoopback(append([]string{c.Listen, c.Advertise}, c.Join...)...)
+}
+
+func isOrigin(text string) bool {
+	u, err := url.Parse(text)
+	return err == nil && (u.Scheme == "https" || u.Scheme == "http") && u.Host != "" && strings.EqualFold(text, u.Scheme+"://"+u.Host)
 }

@@ -28,6 +28,7 @@ import (
 	"example.com/jobtracker/internal/storage"
 	"example.com/jobtracker/internal/transport"
 	"example.com/jobtracker/internal/version"
+	"example.com/jobtracker/internal/web"
 	"example.com/jobtracker/membership"
 	"example.com/jobtracker/raftnode"
 	"example.com/jobtracker/rpc"
@@ -47,6 +48,7 @@ type server struct {
 	service *rpc.Service
 	metrics *metrics.Metrics
 	storage storage.Client
+	history web.History
 	// These are all nil under --insecure.
 	loaded      atomic.Pointer[pki.ServerCredentials]
 	credentials func() *pki.ServerCredentials
@@ -165,7 +167,7 @@ func (s *server) routes() http.Handler {
 	gate := admission.New(s.UserRate)
 	s.metrics.WatchHost(s.dir.Path(), s.members, gate)
 	s.service = rpc.New(rpc.Config{
-		Credentials: s.credentials, Audit: s.audit, Metrics: s.metrics.Handler(), Checkup: patient.Handler(), Gate: gate,
+		Credentials: s.credentials, Audit: s.audit, Metrics: s.metrics.Handler(), Checkup: patient.Handler(), Gate: gate, History: &s.history, WebURL: s.WebURL,
 		Machine: s.machine, Raft: s.raft, Office: s.office, Transport: s.port, Files: s.files, Member: s.member, Plan: s.plan, Stopping: s.stopping, Log: s.Log,
 	})
 	s.metrics.Watch(s.machine, s.raft, func(nodeID string) bool {
@@ -181,13 +183,14 @@ func (s *server) routes() http.Handler {
 }
 
 func (s *server) serve(ctx context.Context, handler http.Handler) error {
-	web := s.port.NewServer(handler)
+	calls := s.port.NewServer(handler)
 	background, stop := context.WithCancel(context.Background())
 	failed := make(chan error, 3)
 	var parts sync.WaitGroup
-	parts.Go(func() { failed <- web.Serve(s.port.HTTPListener()) })
+	parts.Go(func() { failed <- calls.Serve(s.port.HTTPListener()) })
 	parts.Go(func() { s.metrics.Listener().Run(background, s.machine, s.Log) })
 	parts.Go(func() { s.keepFiles(background) })
+	parts.Go(func() { s.keepHistory(background) })
 	parts.Go(func() { tuneHeap(background) })
 	parts.Go(func() { s.followCredentials(background) })
 	parts.Go(func() { failed <- s.runGossip(background) })
@@ -207,8 +210,8 @@ func (s *server) serve(ctx context.Context, handler http.Handler) error {
 	stop()
 	drain, cancel := context.WithTimeout(context.Background(), drainPatience)
 	defer cancel()
-	if web.Shutdown(drain) != nil {
-		_ = web.Close()
+	if calls.Shutdown(drain) != nil {
+		_ = calls.Close()
 	}
 	parts.Wait()
 	return err

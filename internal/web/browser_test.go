@@ -82,7 +82,7 @@ func (b *browser) awaitText(selector, text string) {
 // press works a control by keyboard.
 func (b *browser) press(selector string) {
 	b.t.Helper()
-	b.run(fmt.Sprintf("document.querySelector(%q).focus()", selector))
+	b.await(fmt.Sprintf("(control => (control.focus(), control === document.activeElement))(document.querySelector(%q))", selector))
 	b.do(chromedp.KeyEvent("\r"))
 }
 

@@ -31,7 +31,8 @@ func (c *call) getServer(context.Context, *api.GetServerRequest) (*api.GetServer
 		Term: status.Term, AppliedIndex: status.AppliedIndex, Problem: status.Problem, CertificateExpireTime: c.ownExpiry(),
 	}
 	switch {
-	case c.term != nil:
+	// A leader that wakes from a pause learns of the next term before its own has been wound up.
+	case c.term != nil && c.term.Number() == status.Term:
 		self.State = "leader"
 	case status.State == raftnode.Candidate || status.State == raftnode.Leader:
 		self.State = "candidate"

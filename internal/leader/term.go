@@ -133,6 +133,9 @@ func (t *Term) configure(ctx context.Context) error {
 	return err
 }
 
+// Number returns the Raft term.
+func (t *Term) Number() uint64 { return t.number }
+
 // Done is closed when the term is over.
 func (t *Term) Done() <-chan struct{} { return t.ctx.Done() }
 

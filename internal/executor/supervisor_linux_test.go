@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -219,7 +220,9 @@ func TestCgroupsHoldTheCPUSettingsAndAreRemoved(t *testing.T) {
 func TestTaskInheritsOnlyItsStreams(t *testing.T) {
 	inEachMode(t, func(t *testing.T, s *supervised) {
 		exit := s.exit(s.start("cat; ls /proc/$$/fd; grep -E '^Sig(Ign|Blk)' /proc/self/status; exit 1"), api.Attempt_EXIT_CODE)
-		if got := strings.Join(strings.Fields(string(exit.Logs[0].Tail)), " "); got != "0 1 2 SigBlk: 0000000000000000 SigIgn: 0000000000000000" {
+		// Signals 32 and 33 are the C library's own. Its posix_spawn, which make uses, leaves them ignored, and each program sets them afresh.
+		clean := regexp.MustCompile(`^0 1 2 SigBlk: 0{16} SigIgn: 0{7}[01][08]0{7}$`)
+		if got := strings.Join(strings.Fields(string(exit.Logs[0].Tail)), " "); !clean.MatchString(got) {
 			t.Errorf("the task has %s", got)
 		}
 	})

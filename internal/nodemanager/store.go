@@ -94,8 +94,9 @@ func openStore(dir *datadir.Dir, hook func(string) error) (*store, map[string]re
 func (s *store) beginIncarnation(ctx context.Context, now time.Time, log *slog.Logger) error {
 	// A folder restored from a backup or a machine's snapshot must not repeat a number, or it would start that
 	// incarnation's attempts again. The clock puts it ahead of them; if the clock is wrong, chance keeps it apart.
+	// Chance adds at most a millisecond, which is less than any two starts lie apart.
 	s.meta.Format = stateFormat
-	s.meta.Incarnation = max(s.meta.Incarnation, uint64(max(now.UnixMicro(), 0))) + 1 + rand.Uint64N(1<<20)
+	s.meta.Incarnation = max(s.meta.Incarnation, uint64(max(now.UnixNano(), 0))) + 1 + rand.Uint64N(1<<20)
 	for tries := 0; ; tries++ {
 		err := s.write(nil, s.meta.Uptime)
 		if err == nil {

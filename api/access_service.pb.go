@@ -600,6 +600,95 @@ func (x *GetCallerResponse) GetToken() *Token {
 	return nil
 }
 
+type GetHadoopTokenRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetHadoopTokenRequest) Reset() {
+	*x = GetHadoopTokenRequest{}
+	mi := &file_jobtracker_v1_access_service_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetHadoopTokenRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetHadoopTokenRequest) ProtoMessage() {}
+
+func (x *GetHadoopTokenRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_jobtracker_v1_access_service_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetHadoopTokenRequest.ProtoReflect.Descriptor instead.
+func (*GetHadoopTokenRequest) Descriptor() ([]byte, []int) {
+	return file_jobtracker_v1_access_service_proto_rawDescGZIP(), []int{9}
+}
+
+// These are the two secret parts of an RM_DELEGATION_TOKEN.
+type GetHadoopTokenResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Identifier    []byte                 `protobuf:"bytes,1,opt,name=identifier,proto3" json:"identifier,omitempty"`
+	Password      []byte                 `protobuf:"bytes,2,opt,name=password,proto3" json:"password,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetHadoopTokenResponse) Reset() {
+	*x = GetHadoopTokenResponse{}
+	mi := &file_jobtracker_v1_access_service_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetHadoopTokenResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetHadoopTokenResponse) ProtoMessage() {}
+
+func (x *GetHadoopTokenResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_jobtracker_v1_access_service_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetHadoopTokenResponse.ProtoReflect.Descriptor instead.
+func (*GetHadoopTokenResponse) Descriptor() ([]byte, []int) {
+	return file_jobtracker_v1_access_service_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *GetHadoopTokenResponse) GetIdentifier() []byte {
+	if x != nil {
+		return x.Identifier
+	}
+	return nil
+}
+
+func (x *GetHadoopTokenResponse) GetPassword() []byte {
+	if x != nil {
+		return x.Password
+	}
+	return nil
+}
+
 type RevokeNodeRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -609,7 +698,7 @@ type RevokeNodeRequest struct {
 
 func (x *RevokeNodeRequest) Reset() {
 	*x = RevokeNodeRequest{}
-	mi := &file_jobtracker_v1_access_service_proto_msgTypes[9]
+	mi := &file_jobtracker_v1_access_service_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -621,7 +710,7 @@ func (x *RevokeNodeRequest) String() string {
 func (*RevokeNodeRequest) ProtoMessage() {}
 
 func (x *RevokeNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_access_service_proto_msgTypes[9]
+	mi := &file_jobtracker_v1_access_service_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -634,7 +723,7 @@ func (x *RevokeNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeNodeRequest.ProtoReflect.Descriptor instead.
 func (*RevokeNodeRequest) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_access_service_proto_rawDescGZIP(), []int{9}
+	return file_jobtracker_v1_access_service_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *RevokeNodeRequest) GetName() string {
@@ -652,7 +741,7 @@ type RevokeNodeResponse struct {
 
 func (x *RevokeNodeResponse) Reset() {
 	*x = RevokeNodeResponse{}
-	mi := &file_jobtracker_v1_access_service_proto_msgTypes[10]
+	mi := &file_jobtracker_v1_access_service_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -664,7 +753,7 @@ func (x *RevokeNodeResponse) String() string {
 func (*RevokeNodeResponse) ProtoMessage() {}
 
 func (x *RevokeNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_access_service_proto_msgTypes[10]
+	mi := &file_jobtracker_v1_access_service_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -677,7 +766,7 @@ func (x *RevokeNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeNodeResponse.ProtoReflect.Descriptor instead.
 func (*RevokeNodeResponse) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_access_service_proto_rawDescGZIP(), []int{10}
+	return file_jobtracker_v1_access_service_proto_rawDescGZIP(), []int{12}
 }
 
 var File_jobtracker_v1_access_service_proto protoreflect.FileDescriptor
@@ -726,16 +815,23 @@ const file_jobtracker_v1_access_service_proto_rawDesc = "" +
 	"\x10GetCallerRequest\x12\x14\n" +
 	"\x05stale\x18( \x01(\bR\x05stale\"?\n" +
 	"\x11GetCallerResponse\x12*\n" +
-	"\x05token\x18\x01 \x01(\v2\x14.jobtracker.v1.TokenR\x05token\"'\n" +
+	"\x05token\x18\x01 \x01(\v2\x14.jobtracker.v1.TokenR\x05token\"\x17\n" +
+	"\x15GetHadoopTokenRequest\"T\n" +
+	"\x16GetHadoopTokenResponse\x12\x1e\n" +
+	"\n" +
+	"identifier\x18\x01 \x01(\fR\n" +
+	"identifier\x12\x1a\n" +
+	"\bpassword\x18\x02 \x01(\fR\bpassword\"'\n" +
 	"\x11RevokeNodeRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"\x14\n" +
-	"\x12RevokeNodeResponse2\xb1\x03\n" +
+	"\x12RevokeNodeResponse2\x90\x04\n" +
 	"\rAccessService\x12T\n" +
 	"\vCreateToken\x12!.jobtracker.v1.CreateTokenRequest\x1a\".jobtracker.v1.CreateTokenResponse\x12Q\n" +
 	"\n" +
 	"ListTokens\x12 .jobtracker.v1.ListTokensRequest\x1a!.jobtracker.v1.ListTokensResponse\x12T\n" +
 	"\vRevokeToken\x12!.jobtracker.v1.RevokeTokenRequest\x1a\".jobtracker.v1.RevokeTokenResponse\x12N\n" +
-	"\tGetCaller\x12\x1f.jobtracker.v1.GetCallerRequest\x1a .jobtracker.v1.GetCallerResponse\x12Q\n" +
+	"\tGetCaller\x12\x1f.jobtracker.v1.GetCallerRequest\x1a .jobtracker.v1.GetCallerResponse\x12]\n" +
+	"\x0eGetHadoopToken\x12$.jobtracker.v1.GetHadoopTokenRequest\x1a%.jobtracker.v1.GetHadoopTokenResponse\x12Q\n" +
 	"\n" +
 	"RevokeNode\x12 .jobtracker.v1.RevokeNodeRequest\x1a!.jobtracker.v1.RevokeNodeResponseB\x1cZ\x1aexample.com/jobtracker/apib\x06proto3"
 
@@ -752,30 +848,32 @@ func file_jobtracker_v1_access_service_proto_rawDescGZIP() []byte {
 }
 
 var file_jobtracker_v1_access_service_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_jobtracker_v1_access_service_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_jobtracker_v1_access_service_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_jobtracker_v1_access_service_proto_goTypes = []any{
-	(Token_Role)(0),               // 0: jobtracker.v1.Token.Role
-	(*Token)(nil),                 // 1: jobtracker.v1.Token
-	(*CreateTokenRequest)(nil),    // 2: jobtracker.v1.CreateTokenRequest
-	(*CreateTokenResponse)(nil),   // 3: jobtracker.v1.CreateTokenResponse
-	(*ListTokensRequest)(nil),     // 4: jobtracker.v1.ListTokensRequest
-	(*ListTokensResponse)(nil),    // 5: jobtracker.v1.ListTokensResponse
-	(*RevokeTokenRequest)(nil),    // 6: jobtracker.v1.RevokeTokenRequest
-	(*RevokeTokenResponse)(nil),   // 7: jobtracker.v1.RevokeTokenResponse
-	(*GetCallerRequest)(nil),      // 8: jobtracker.v1.GetCallerRequest
-	(*GetCallerResponse)(nil),     // 9: jobtracker.v1.GetCallerResponse
-	(*RevokeNodeRequest)(nil),     // 10: jobtracker.v1.RevokeNodeRequest
-	(*RevokeNodeResponse)(nil),    // 11: jobtracker.v1.RevokeNodeResponse
-	(*timestamppb.Timestamp)(nil), // 12: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 13: google.protobuf.Duration
+	(Token_Role)(0),                // 0: jobtracker.v1.Token.Role
+	(*Token)(nil),                  // 1: jobtracker.v1.Token
+	(*CreateTokenRequest)(nil),     // 2: jobtracker.v1.CreateTokenRequest
+	(*CreateTokenResponse)(nil),    // 3: jobtracker.v1.CreateTokenResponse
+	(*ListTokensRequest)(nil),      // 4: jobtracker.v1.ListTokensRequest
+	(*ListTokensResponse)(nil),     // 5: jobtracker.v1.ListTokensResponse
+	(*RevokeTokenRequest)(nil),     // 6: jobtracker.v1.RevokeTokenRequest
+	(*RevokeTokenResponse)(nil),    // 7: jobtracker.v1.RevokeTokenResponse
+	(*GetCallerRequest)(nil),       // 8: jobtracker.v1.GetCallerRequest
+	(*GetCallerResponse)(nil),      // 9: jobtracker.v1.GetCallerResponse
+	(*GetHadoopTokenRequest)(nil),  // 10: jobtracker.v1.GetHadoopTokenRequest
+	(*GetHadoopTokenResponse)(nil), // 11: jobtracker.v1.GetHadoopTokenResponse
+	(*RevokeNodeRequest)(nil),      // 12: jobtracker.v1.RevokeNodeRequest
+	(*RevokeNodeResponse)(nil),     // 13: jobtracker.v1.RevokeNodeResponse
+	(*timestamppb.Timestamp)(nil),  // 14: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),    // 15: google.protobuf.Duration
 }
 var file_jobtracker_v1_access_service_proto_depIdxs = []int32{
 	0,  // 0: jobtracker.v1.Token.role:type_name -> jobtracker.v1.Token.Role
-	12, // 1: jobtracker.v1.Token.create_time:type_name -> google.protobuf.Timestamp
-	12, // 2: jobtracker.v1.Token.expire_time:type_name -> google.protobuf.Timestamp
-	12, // 3: jobtracker.v1.Token.revoke_time:type_name -> google.protobuf.Timestamp
+	14, // 1: jobtracker.v1.Token.create_time:type_name -> google.protobuf.Timestamp
+	14, // 2: jobtracker.v1.Token.expire_time:type_name -> google.protobuf.Timestamp
+	14, // 3: jobtracker.v1.Token.revoke_time:type_name -> google.protobuf.Timestamp
 	0,  // 4: jobtracker.v1.CreateTokenRequest.role:type_name -> jobtracker.v1.Token.Role
-	13, // 5: jobtracker.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
+	15, // 5: jobtracker.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
 	1,  // 6: jobtracker.v1.CreateTokenResponse.token:type_name -> jobtracker.v1.Token
 	1,  // 7: jobtracker.v1.ListTokensResponse.tokens:type_name -> jobtracker.v1.Token
 	1,  // 8: jobtracker.v1.RevokeTokenResponse.tokens:type_name -> jobtracker.v1.Token
@@ -784,14 +882,16 @@ var file_jobtracker_v1_access_service_proto_depIdxs = []int32{
 	4,  // 11: jobtracker.v1.AccessService.ListTokens:input_type -> jobtracker.v1.ListTokensRequest
 	6,  // 12: jobtracker.v1.AccessService.RevokeToken:input_type -> jobtracker.v1.RevokeTokenRequest
 	8,  // 13: jobtracker.v1.AccessService.GetCaller:input_type -> jobtracker.v1.GetCallerRequest
-	10, // 14: jobtracker.v1.AccessService.RevokeNode:input_type -> jobtracker.v1.RevokeNodeRequest
-	3,  // 15: jobtracker.v1.AccessService.CreateToken:output_type -> jobtracker.v1.CreateTokenResponse
-	5,  // 16: jobtracker.v1.AccessService.ListTokens:output_type -> jobtracker.v1.ListTokensResponse
-	7,  // 17: jobtracker.v1.AccessService.RevokeToken:output_type -> jobtracker.v1.RevokeTokenResponse
-	9,  // 18: jobtracker.v1.AccessService.GetCaller:output_type -> jobtracker.v1.GetCallerResponse
-	11, // 19: jobtracker.v1.AccessService.RevokeNode:output_type -> jobtracker.v1.RevokeNodeResponse
-	15, // [15:20] is the sub-list for method output_type
-	10, // [10:15] is the sub-list for method input_type
+	10, // 14: jobtracker.v1.AccessService.GetHadoopToken:input_type -> jobtracker.v1.GetHadoopTokenRequest
+	12, // 15: jobtracker.v1.AccessService.RevokeNode:input_type -> jobtracker.v1.RevokeNodeRequest
+	3,  // 16: jobtracker.v1.AccessService.CreateToken:output_type -> jobtracker.v1.CreateTokenResponse
+	5,  // 17: jobtracker.v1.AccessService.ListTokens:output_type -> jobtracker.v1.ListTokensResponse
+	7,  // 18: jobtracker.v1.AccessService.RevokeToken:output_type -> jobtracker.v1.RevokeTokenResponse
+	9,  // 19: jobtracker.v1.AccessService.GetCaller:output_type -> jobtracker.v1.GetCallerResponse
+	11, // 20: jobtracker.v1.AccessService.GetHadoopToken:output_type -> jobtracker.v1.GetHadoopTokenResponse
+	13, // 21: jobtracker.v1.AccessService.RevokeNode:output_type -> jobtracker.v1.RevokeNodeResponse
+	16, // [16:22] is the sub-list for method output_type
+	10, // [10:16] is the sub-list for method input_type
 	10, // [10:10] is the sub-list for extension type_name
 	10, // [10:10] is the sub-list for extension extendee
 	0,  // [0:10] is the sub-list for field type_name
@@ -808,7 +908,7 @@ func file_jobtracker_v1_access_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_jobtracker_v1_access_service_proto_rawDesc), len(file_jobtracker_v1_access_service_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   11,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

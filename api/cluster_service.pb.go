@@ -36,6 +36,8 @@ type Server struct {
 	AppliedIndex uint64 `protobuf:"varint,8,opt,name=applied_index,json=appliedIndex,proto3" json:"applied_index,omitempty"`
 	// What is wrong with it, such as a full disk.
 	Problem string `protobuf:"bytes,9,opt,name=problem,proto3" json:"problem,omitempty"`
+	// Where it answers Hadoop RPC, if it does.
+	YarnAddress string `protobuf:"bytes,10,opt,name=yarn_address,json=yarnAddress,proto3" json:"yarn_address,omitempty"`
 	// Unset under --insecure.
 	CertificateExpireTime *timestamppb.Timestamp `protobuf:"bytes,30,opt,name=certificate_expire_time,json=certificateExpireTime,proto3" json:"certificate_expire_time,omitempty"`
 	unknownFields         protoimpl.UnknownFields
@@ -131,6 +133,13 @@ func (x *Server) GetAppliedIndex() uint64 {
 func (x *Server) GetProblem() string {
 	if x != nil {
 		return x.Problem
+	}
+	return ""
+}
+
+func (x *Server) GetYarnAddress() string {
+	if x != nil {
+		return x.YarnAddress
 	}
 	return ""
 }
@@ -1222,7 +1231,7 @@ var File_jobtracker_v1_cluster_service_proto protoreflect.FileDescriptor
 
 const file_jobtracker_v1_cluster_service_proto_rawDesc = "" +
 	"\n" +
-	"#jobtracker/v1/cluster_service.proto\x12\rjobtracker.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17jobtracker/v1/job.proto\x1a\x1djobtracker/v1/resources.proto\"\xb3\x02\n" +
+	"#jobtracker/v1/cluster_service.proto\x12\rjobtracker.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17jobtracker/v1/job.proto\x1a\x1djobtracker/v1/resources.proto\"\xd6\x02\n" +
 	"\x06Server\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x18\n" +
@@ -1232,7 +1241,9 @@ const file_jobtracker_v1_cluster_service_proto_rawDesc = "" +
 	"\aversion\x18\x06 \x01(\tR\aversion\x12\x12\n" +
 	"\x04term\x18\a \x01(\x04R\x04term\x12#\n" +
 	"\rapplied_index\x18\b \x01(\x04R\fappliedIndex\x12\x18\n" +
-	"\aproblem\x18\t \x01(\tR\aproblem\x12R\n" +
+	"\aproblem\x18\t \x01(\tR\aproblem\x12!\n" +
+	"\fyarn_address\x18\n" +
+	" \x01(\tR\vyarnAddress\x12R\n" +
 	"\x17certificate_expire_time\x18\x1e \x01(\v2\x1a.google.protobuf.TimestampR\x15certificateExpireTime\"\xb8\x04\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +

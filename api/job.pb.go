@@ -138,7 +138,7 @@ func (x Task_State) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Task_State.Descriptor instead.
 func (Task_State) EnumDescriptor() ([]byte, []int) {
-	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{2, 0}
+	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{3, 0}
 }
 
 // Outcome is how an attempt ended.
@@ -223,7 +223,7 @@ func (x Attempt_Outcome) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Attempt_Outcome.Descriptor instead.
 func (Attempt_Outcome) EnumDescriptor() ([]byte, []int) {
-	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{3, 0}
+	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{4, 0}
 }
 
 type Event_Type int32
@@ -275,7 +275,7 @@ func (x Event_Type) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Event_Type.Descriptor instead.
 func (Event_Type) EnumDescriptor() ([]byte, []int) {
-	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{5, 0}
+	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{6, 0}
 }
 
 // Job is a job's fixed profile and its changing status.
@@ -297,7 +297,7 @@ type Job struct {
 	SubmitTime     *timestamppb.Timestamp `protobuf:"bytes,11,opt,name=submit_time,json=submitTime,proto3" json:"submit_time,omitempty"`
 	StartTime      *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
 	FinishTime     *timestamppb.Timestamp `protobuf:"bytes,13,opt,name=finish_time,json=finishTime,proto3" json:"finish_time,omitempty"`
-	// From 0 to 1. A command's tasks count as maps.
+	// From 0 to 1. A command's tasks count as maps, and so does what an application's master reports.
 	SetupProgress   float64  `protobuf:"fixed64,14,opt,name=setup_progress,json=setupProgress,proto3" json:"setup_progress,omitempty"`
 	MapProgress     float64  `protobuf:"fixed64,15,opt,name=map_progress,json=mapProgress,proto3" json:"map_progress,omitempty"`
 	ReduceProgress  float64  `protobuf:"fixed64,16,opt,name=reduce_progress,json=reduceProgress,proto3" json:"reduce_progress,omitempty"`
@@ -310,13 +310,16 @@ type Job struct {
 	// The attempt that failed the job's first failed task. Not in lists.
 	Failure     *Attempt `protobuf:"bytes,21,opt,name=failure,proto3" json:"failure,omitempty"`
 	TrackingUrl string   `protobuf:"bytes,22,opt,name=tracking_url,json=trackingUrl,proto3" json:"tracking_url,omitempty"`
-	// "command", "array" or "streaming".
+	// "command", "array", "streaming" or "application".
 	Kind string `protobuf:"bytes,23,opt,name=kind,proto3" json:"kind,omitempty"`
 	// The CPU time of all ended attempts, and the highest peak of any.
 	CpuTime         *durationpb.Duration `protobuf:"bytes,24,opt,name=cpu_time,json=cpuTime,proto3" json:"cpu_time,omitempty"`
 	PeakMemoryBytes int64                `protobuf:"varint,25,opt,name=peak_memory_bytes,json=peakMemoryBytes,proto3" json:"peak_memory_bytes,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// What its running tasks take.
+	Used          *Resources         `protobuf:"bytes,26,opt,name=used,proto3" json:"used,omitempty"`
+	Application   *ApplicationStatus `protobuf:"bytes,27,opt,name=application,proto3" json:"application,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Job) Reset() {
@@ -524,7 +527,134 @@ func (x *Job) GetPeakMemoryBytes() int64 {
 	return 0
 }
 
-// Stage is a set of like tasks: "task" for a command; "setup", "map", "reduce" and "cleanup" for streaming.
+func (x *Job) GetUsed() *Resources {
+	if x != nil {
+		return x.Used
+	}
+	return nil
+}
+
+func (x *Job) GetApplication() *ApplicationStatus {
+	if x != nil {
+		return x.Application
+	}
+	return nil
+}
+
+type ApplicationStatus struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Type  string                 `protobuf:"bytes,1,opt,name=type,proto3" json:"type,omitempty"`
+	Tags  []string               `protobuf:"bytes,2,rep,name=tags,proto3" json:"tags,omitempty"`
+	// The master's latest attempt, once it has had one, and the name of its node.
+	MasterAttemptId string `protobuf:"bytes,3,opt,name=master_attempt_id,json=masterAttemptId,proto3" json:"master_attempt_id,omitempty"`
+	MasterNode      string `protobuf:"bytes,4,opt,name=master_node,json=masterNode,proto3" json:"master_node,omitempty"`
+	// That attempt has registered, with this address and page.
+	Registered    bool   `protobuf:"varint,5,opt,name=registered,proto3" json:"registered,omitempty"`
+	MasterAddress string `protobuf:"bytes,6,opt,name=master_address,json=masterAddress,proto3" json:"master_address,omitempty"`
+	MasterUrl     string `protobuf:"bytes,7,opt,name=master_url,json=masterUrl,proto3" json:"master_url,omitempty"`
+	// The master decided the outcome itself.
+	Finished bool `protobuf:"varint,8,opt,name=finished,proto3" json:"finished,omitempty"`
+	// What the containers that it waits for would take.
+	Wanted        *Resources `protobuf:"bytes,9,opt,name=wanted,proto3" json:"wanted,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ApplicationStatus) Reset() {
+	*x = ApplicationStatus{}
+	mi := &file_jobtracker_v1_job_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ApplicationStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ApplicationStatus) ProtoMessage() {}
+
+func (x *ApplicationStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_jobtracker_v1_job_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ApplicationStatus.ProtoReflect.Descriptor instead.
+func (*ApplicationStatus) Descriptor() ([]byte, []int) {
+	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *ApplicationStatus) GetType() string {
+	if x != nil {
+		return x.Type
+	}
+	return ""
+}
+
+func (x *ApplicationStatus) GetTags() []string {
+	if x != nil {
+		return x.Tags
+	}
+	return nil
+}
+
+func (x *ApplicationStatus) GetMasterAttemptId() string {
+	if x != nil {
+		return x.MasterAttemptId
+	}
+	return ""
+}
+
+func (x *ApplicationStatus) GetMasterNode() string {
+	if x != nil {
+		return x.MasterNode
+	}
+	return ""
+}
+
+func (x *ApplicationStatus) GetRegistered() bool {
+	if x != nil {
+		return x.Registered
+	}
+	return false
+}
+
+func (x *ApplicationStatus) GetMasterAddress() string {
+	if x != nil {
+		return x.MasterAddress
+	}
+	return ""
+}
+
+func (x *ApplicationStatus) GetMasterUrl() string {
+	if x != nil {
+		return x.MasterUrl
+	}
+	return ""
+}
+
+func (x *ApplicationStatus) GetFinished() bool {
+	if x != nil {
+		return x.Finished
+	}
+	return false
+}
+
+func (x *ApplicationStatus) GetWanted() *Resources {
+	if x != nil {
+		return x.Wanted
+	}
+	return nil
+}
+
+// Stage is a set of like tasks: "task" for a command; "setup", "map", "reduce" and "cleanup" for streaming;
+// "master" and "container" for an application.
 type Stage struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Name      string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -538,7 +668,7 @@ type Stage struct {
 	// All attempts so far.
 	Attempts int64   `protobuf:"varint,8,opt,name=attempts,proto3" json:"attempts,omitempty"`
 	Progress float64 `protobuf:"fixed64,9,opt,name=progress,proto3" json:"progress,omitempty"`
-	// For each task.
+	// For each task. For containers, that of the next to be granted.
 	Resources     *Resources `protobuf:"bytes,10,opt,name=resources,proto3" json:"resources,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -546,7 +676,7 @@ type Stage struct {
 
 func (x *Stage) Reset() {
 	*x = Stage{}
-	mi := &file_jobtracker_v1_job_proto_msgTypes[1]
+	mi := &file_jobtracker_v1_job_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -558,7 +688,7 @@ func (x *Stage) String() string {
 func (*Stage) ProtoMessage() {}
 
 func (x *Stage) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_job_proto_msgTypes[1]
+	mi := &file_jobtracker_v1_job_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -571,7 +701,7 @@ func (x *Stage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stage.ProtoReflect.Descriptor instead.
 func (*Stage) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{1}
+	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Stage) GetName() string {
@@ -650,14 +780,16 @@ type Task struct {
 	Index int64                  `protobuf:"varint,2,opt,name=index,proto3" json:"index,omitempty"`
 	State Task_State             `protobuf:"varint,3,opt,name=state,proto3,enum=jobtracker.v1.Task_State" json:"state,omitempty"`
 	// The latest attempts, oldest first.
-	Attempts      []*Attempt `protobuf:"bytes,4,rep,name=attempts,proto3" json:"attempts,omitempty"`
+	Attempts []*Attempt `protobuf:"bytes,4,rep,name=attempts,proto3" json:"attempts,omitempty"`
+	// Only for a container, since each has a size of its own.
+	Resources     *Resources `protobuf:"bytes,5,opt,name=resources,proto3" json:"resources,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Task) Reset() {
 	*x = Task{}
-	mi := &file_jobtracker_v1_job_proto_msgTypes[2]
+	mi := &file_jobtracker_v1_job_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -669,7 +801,7 @@ func (x *Task) String() string {
 func (*Task) ProtoMessage() {}
 
 func (x *Task) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_job_proto_msgTypes[2]
+	mi := &file_jobtracker_v1_job_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -682,7 +814,7 @@ func (x *Task) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Task.ProtoReflect.Descriptor instead.
 func (*Task) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{2}
+	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Task) GetStage() string {
@@ -709,6 +841,13 @@ func (x *Task) GetState() Task_State {
 func (x *Task) GetAttempts() []*Attempt {
 	if x != nil {
 		return x.Attempts
+	}
+	return nil
+}
+
+func (x *Task) GetResources() *Resources {
+	if x != nil {
+		return x.Resources
 	}
 	return nil
 }
@@ -742,7 +881,7 @@ type Attempt struct {
 
 func (x *Attempt) Reset() {
 	*x = Attempt{}
-	mi := &file_jobtracker_v1_job_proto_msgTypes[3]
+	mi := &file_jobtracker_v1_job_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -754,7 +893,7 @@ func (x *Attempt) String() string {
 func (*Attempt) ProtoMessage() {}
 
 func (x *Attempt) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_job_proto_msgTypes[3]
+	mi := &file_jobtracker_v1_job_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -767,7 +906,7 @@ func (x *Attempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attempt.ProtoReflect.Descriptor instead.
 func (*Attempt) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{3}
+	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Attempt) GetId() string {
@@ -893,7 +1032,7 @@ type Counter struct {
 
 func (x *Counter) Reset() {
 	*x = Counter{}
-	mi := &file_jobtracker_v1_job_proto_msgTypes[4]
+	mi := &file_jobtracker_v1_job_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -905,7 +1044,7 @@ func (x *Counter) String() string {
 func (*Counter) ProtoMessage() {}
 
 func (x *Counter) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_job_proto_msgTypes[4]
+	mi := &file_jobtracker_v1_job_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -918,7 +1057,7 @@ func (x *Counter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Counter.ProtoReflect.Descriptor instead.
 func (*Counter) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{4}
+	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Counter) GetGroup() string {
@@ -962,7 +1101,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_jobtracker_v1_job_proto_msgTypes[5]
+	mi := &file_jobtracker_v1_job_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -974,7 +1113,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_job_proto_msgTypes[5]
+	mi := &file_jobtracker_v1_job_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -987,7 +1126,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{5}
+	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Event) GetCursor() *Cursor {
@@ -1073,7 +1212,7 @@ type Cursor struct {
 
 func (x *Cursor) Reset() {
 	*x = Cursor{}
-	mi := &file_jobtracker_v1_job_proto_msgTypes[6]
+	mi := &file_jobtracker_v1_job_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1085,7 +1224,7 @@ func (x *Cursor) String() string {
 func (*Cursor) ProtoMessage() {}
 
 func (x *Cursor) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_job_proto_msgTypes[6]
+	mi := &file_jobtracker_v1_job_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1098,7 +1237,7 @@ func (x *Cursor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cursor.ProtoReflect.Descriptor instead.
 func (*Cursor) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{6}
+	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Cursor) GetEpoch() uint64 {
@@ -1119,7 +1258,7 @@ var File_jobtracker_v1_job_proto protoreflect.FileDescriptor
 
 const file_jobtracker_v1_job_proto_rawDesc = "" +
 	"\n" +
-	"\x17jobtracker/v1/job.proto\x12\rjobtracker.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1djobtracker/v1/resources.proto\x1a\x18jobtracker/v1/spec.proto\"\xd3\b\n" +
+	"\x17jobtracker/v1/job.proto\x12\rjobtracker.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1djobtracker/v1/resources.proto\x1a\x18jobtracker/v1/spec.proto\"\xc5\t\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
@@ -1149,7 +1288,9 @@ const file_jobtracker_v1_job_proto_rawDesc = "" +
 	"\ftracking_url\x18\x16 \x01(\tR\vtrackingUrl\x12\x12\n" +
 	"\x04kind\x18\x17 \x01(\tR\x04kind\x124\n" +
 	"\bcpu_time\x18\x18 \x01(\v2\x19.google.protobuf.DurationR\acpuTime\x12*\n" +
-	"\x11peak_memory_bytes\x18\x19 \x01(\x03R\x0fpeakMemoryBytes\"\\\n" +
+	"\x11peak_memory_bytes\x18\x19 \x01(\x03R\x0fpeakMemoryBytes\x12,\n" +
+	"\x04used\x18\x1a \x01(\v2\x18.jobtracker.v1.ResourcesR\x04used\x12B\n" +
+	"\vapplication\x18\x1b \x01(\v2 .jobtracker.v1.ApplicationStatusR\vapplication\"\\\n" +
 	"\x05State\x12\x15\n" +
 	"\x11STATE_UNSPECIFIED\x10\x00\x12\v\n" +
 	"\aRUNNING\x10\x01\x12\r\n" +
@@ -1158,7 +1299,21 @@ const file_jobtracker_v1_job_proto_rawDesc = "" +
 	"\x06FAILED\x10\x03\x12\b\n" +
 	"\x04PREP\x10\x04\x12\n" +
 	"\n" +
-	"\x06KILLED\x10\x05\"\xa3\x02\n" +
+	"\x06KILLED\x10\x05\"\xbc\x02\n" +
+	"\x11ApplicationStatus\x12\x12\n" +
+	"\x04type\x18\x01 \x01(\tR\x04type\x12\x12\n" +
+	"\x04tags\x18\x02 \x03(\tR\x04tags\x12*\n" +
+	"\x11master_attempt_id\x18\x03 \x01(\tR\x0fmasterAttemptId\x12\x1f\n" +
+	"\vmaster_node\x18\x04 \x01(\tR\n" +
+	"masterNode\x12\x1e\n" +
+	"\n" +
+	"registered\x18\x05 \x01(\bR\n" +
+	"registered\x12%\n" +
+	"\x0emaster_address\x18\x06 \x01(\tR\rmasterAddress\x12\x1d\n" +
+	"\n" +
+	"master_url\x18\a \x01(\tR\tmasterUrl\x12\x1a\n" +
+	"\bfinished\x18\b \x01(\bR\bfinished\x120\n" +
+	"\x06wanted\x18\t \x01(\v2\x18.jobtracker.v1.ResourcesR\x06wanted\"\xa3\x02\n" +
 	"\x05Stage\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05tasks\x18\x02 \x01(\x03R\x05tasks\x12\x18\n" +
@@ -1170,12 +1325,13 @@ const file_jobtracker_v1_job_proto_rawDesc = "" +
 	"\battempts\x18\b \x01(\x03R\battempts\x12\x1a\n" +
 	"\bprogress\x18\t \x01(\x01R\bprogress\x126\n" +
 	"\tresources\x18\n" +
-	" \x01(\v2\x18.jobtracker.v1.ResourcesR\tresources\"\xf8\x01\n" +
+	" \x01(\v2\x18.jobtracker.v1.ResourcesR\tresources\"\xb0\x02\n" +
 	"\x04Task\x12\x14\n" +
 	"\x05stage\x18\x01 \x01(\tR\x05stage\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x03R\x05index\x12/\n" +
 	"\x05state\x18\x03 \x01(\x0e2\x19.jobtracker.v1.Task.StateR\x05state\x122\n" +
-	"\battempts\x18\x04 \x03(\v2\x16.jobtracker.v1.AttemptR\battempts\"_\n" +
+	"\battempts\x18\x04 \x03(\v2\x16.jobtracker.v1.AttemptR\battempts\x126\n" +
+	"\tresources\x18\x05 \x01(\v2\x18.jobtracker.v1.ResourcesR\tresources\"_\n" +
 	"\x05State\x12\x15\n" +
 	"\x11STATE_UNSPECIFIED\x10\x00\x12\v\n" +
 	"\aWAITING\x10\x01\x12\v\n" +
@@ -1264,54 +1420,59 @@ func file_jobtracker_v1_job_proto_rawDescGZIP() []byte {
 }
 
 var file_jobtracker_v1_job_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_jobtracker_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_jobtracker_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_jobtracker_v1_job_proto_goTypes = []any{
 	(Job_State)(0),                // 0: jobtracker.v1.Job.State
 	(Task_State)(0),               // 1: jobtracker.v1.Task.State
 	(Attempt_Outcome)(0),          // 2: jobtracker.v1.Attempt.Outcome
 	(Event_Type)(0),               // 3: jobtracker.v1.Event.Type
 	(*Job)(nil),                   // 4: jobtracker.v1.Job
-	(*Stage)(nil),                 // 5: jobtracker.v1.Stage
-	(*Task)(nil),                  // 6: jobtracker.v1.Task
-	(*Attempt)(nil),               // 7: jobtracker.v1.Attempt
-	(*Counter)(nil),               // 8: jobtracker.v1.Counter
-	(*Event)(nil),                 // 9: jobtracker.v1.Event
-	(*Cursor)(nil),                // 10: jobtracker.v1.Cursor
-	(Priority)(0),                 // 11: jobtracker.v1.Priority
-	(*timestamppb.Timestamp)(nil), // 12: google.protobuf.Timestamp
-	(*JobSpec)(nil),               // 13: jobtracker.v1.JobSpec
-	(*durationpb.Duration)(nil),   // 14: google.protobuf.Duration
-	(*Resources)(nil),             // 15: jobtracker.v1.Resources
+	(*ApplicationStatus)(nil),     // 5: jobtracker.v1.ApplicationStatus
+	(*Stage)(nil),                 // 6: jobtracker.v1.Stage
+	(*Task)(nil),                  // 7: jobtracker.v1.Task
+	(*Attempt)(nil),               // 8: jobtracker.v1.Attempt
+	(*Counter)(nil),               // 9: jobtracker.v1.Counter
+	(*Event)(nil),                 // 10: jobtracker.v1.Event
+	(*Cursor)(nil),                // 11: jobtracker.v1.Cursor
+	(Priority)(0),                 // 12: jobtracker.v1.Priority
+	(*timestamppb.Timestamp)(nil), // 13: google.protobuf.Timestamp
+	(*JobSpec)(nil),               // 14: jobtracker.v1.JobSpec
+	(*durationpb.Duration)(nil),   // 15: google.protobuf.Duration
+	(*Resources)(nil),             // 16: jobtracker.v1.Resources
 }
 var file_jobtracker_v1_job_proto_depIdxs = []int32{
 	0,  // 0: jobtracker.v1.Job.state:type_name -> jobtracker.v1.Job.State
-	11, // 1: jobtracker.v1.Job.priority:type_name -> jobtracker.v1.Priority
+	12, // 1: jobtracker.v1.Job.priority:type_name -> jobtracker.v1.Priority
 	0,  // 2: jobtracker.v1.Job.ending:type_name -> jobtracker.v1.Job.State
-	12, // 3: jobtracker.v1.Job.submit_time:type_name -> google.protobuf.Timestamp
-	12, // 4: jobtracker.v1.Job.start_time:type_name -> google.protobuf.Timestamp
-	12, // 5: jobtracker.v1.Job.finish_time:type_name -> google.protobuf.Timestamp
-	5,  // 6: jobtracker.v1.Job.stages:type_name -> jobtracker.v1.Stage
-	8,  // 7: jobtracker.v1.Job.counters:type_name -> jobtracker.v1.Counter
-	13, // 8: jobtracker.v1.Job.spec:type_name -> jobtracker.v1.JobSpec
-	7,  // 9: jobtracker.v1.Job.failure:type_name -> jobtracker.v1.Attempt
-	14, // 10: jobtracker.v1.Job.cpu_time:type_name -> google.protobuf.Duration
-	15, // 11: jobtracker.v1.Stage.resources:type_name -> jobtracker.v1.Resources
-	1,  // 12: jobtracker.v1.Task.state:type_name -> jobtracker.v1.Task.State
-	7,  // 13: jobtracker.v1.Task.attempts:type_name -> jobtracker.v1.Attempt
-	2,  // 14: jobtracker.v1.Attempt.outcome:type_name -> jobtracker.v1.Attempt.Outcome
-	12, // 15: jobtracker.v1.Attempt.start_time:type_name -> google.protobuf.Timestamp
-	12, // 16: jobtracker.v1.Attempt.finish_time:type_name -> google.protobuf.Timestamp
-	14, // 17: jobtracker.v1.Attempt.cpu_time:type_name -> google.protobuf.Duration
-	10, // 18: jobtracker.v1.Event.cursor:type_name -> jobtracker.v1.Cursor
-	3,  // 19: jobtracker.v1.Event.type:type_name -> jobtracker.v1.Event.Type
-	12, // 20: jobtracker.v1.Event.time:type_name -> google.protobuf.Timestamp
-	0,  // 21: jobtracker.v1.Event.state:type_name -> jobtracker.v1.Job.State
-	11, // 22: jobtracker.v1.Event.priority:type_name -> jobtracker.v1.Priority
-	23, // [23:23] is the sub-list for method output_type
-	23, // [23:23] is the sub-list for method input_type
-	23, // [23:23] is the sub-list for extension type_name
-	23, // [23:23] is the sub-list for extension extendee
-	0,  // [0:23] is the sub-list for field type_name
+	13, // 3: jobtracker.v1.Job.submit_time:type_name -> google.protobuf.Timestamp
+	13, // 4: jobtracker.v1.Job.start_time:type_name -> google.protobuf.Timestamp
+	13, // 5: jobtracker.v1.Job.finish_time:type_name -> google.protobuf.Timestamp
+	6,  // 6: jobtracker.v1.Job.stages:type_name -> jobtracker.v1.Stage
+	9,  // 7: jobtracker.v1.Job.counters:type_name -> jobtracker.v1.Counter
+	14, // 8: jobtracker.v1.Job.spec:type_name -> jobtracker.v1.JobSpec
+	8,  // 9: jobtracker.v1.Job.failure:type_name -> jobtracker.v1.Attempt
+	15, // 10: jobtracker.v1.Job.cpu_time:type_name -> google.protobuf.Duration
+	16, // 11: jobtracker.v1.Job.used:type_name -> jobtracker.v1.Resources
+	5,  // 12: jobtracker.v1.Job.application:type_name -> jobtracker.v1.ApplicationStatus
+	16, // 13: jobtracker.v1.ApplicationStatus.wanted:type_name -> jobtracker.v1.Resources
+	16, // 14: jobtracker.v1.Stage.resources:type_name -> jobtracker.v1.Resources
+	1,  // 15: jobtracker.v1.Task.state:type_name -> jobtracker.v1.Task.State
+	8,  // 16: jobtracker.v1.Task.attempts:type_name -> jobtracker.v1.Attempt
+	16, // 17: jobtracker.v1.Task.resources:type_name -> jobtracker.v1.Resources
+	2,  // 18: jobtracker.v1.Attempt.outcome:type_name -> jobtracker.v1.Attempt.Outcome
+	13, // 19: jobtracker.v1.Attempt.start_time:type_name -> google.protobuf.Timestamp
+	13, // 20: jobtracker.v1.Attempt.finish_time:type_name -> google.protobuf.Timestamp
+	15, // 21: jobtracker.v1.Attempt.cpu_time:type_name -> google.protobuf.Duration
+	11, // 22: jobtracker.v1.Event.cursor:type_name -> jobtracker.v1.Cursor
+	3,  // 23: jobtracker.v1.Event.type:type_name -> jobtracker.v1.Event.Type
+	13, // 24: jobtracker.v1.Event.time:type_name -> google.protobuf.Timestamp
+	0,  // 25: jobtracker.v1.Event.state:type_name -> jobtracker.v1.Job.State
+	12, // 26: jobtracker.v1.Event.priority:type_name -> jobtracker.v1.Priority
+	27, // [27:27] is the sub-list for method output_type
+	27, // [27:27] is the sub-list for method input_type
+	27, // [27:27] is the sub-list for extension type_name
+	27, // [27:27] is the sub-list for extension extendee
+	0,  // [0:27] is the sub-list for field type_name
 }
 
 func init() { file_jobtracker_v1_job_proto_init() }
@@ -1327,7 +1488,7 @@ func file_jobtracker_v1_job_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_jobtracker_v1_job_proto_rawDesc), len(file_jobtracker_v1_job_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   7,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

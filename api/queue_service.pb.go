@@ -101,7 +101,10 @@ type Queue struct {
 	// Takes no new jobs. Those that it has carry on.
 	Stopped bool `protobuf:"varint,15,opt,name=stopped,proto3" json:"stopped,omitempty"`
 	// Tasks beyond its guarantee may be stopped for another queue's guarantee. Covers the queues below.
-	Preemptible   bool `protobuf:"varint,16,opt,name=preemptible,proto3" json:"preemptible,omitempty"`
+	Preemptible bool `protobuf:"varint,16,opt,name=preemptible,proto3" json:"preemptible,omitempty"`
+	// An application's master starts only while masters take no more than this percentage of the cluster, and of each
+	// maximum that covers it, so that their containers have room. One may always run. Covers the queues below; defaults to 50.
+	MasterPercent float64 `protobuf:"fixed64,17,opt,name=master_percent,json=masterPercent,proto3" json:"master_percent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -246,6 +249,13 @@ func (x *Queue) GetPreemptible() bool {
 		return x.Preemptible
 	}
 	return false
+}
+
+func (x *Queue) GetMasterPercent() float64 {
+	if x != nil {
+		return x.MasterPercent
+	}
+	return 0
 }
 
 // Share is a part of the cluster, as a percentage or as amounts.
@@ -789,7 +799,7 @@ const file_jobtracker_v1_queue_service_proto_rawDesc = "" +
 	"\x06counts\x18\x02 \x03(\v2&.jobtracker.v1.QueueConfig.CountsEntryR\x06counts\x1a9\n" +
 	"\vCountsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\xa0\x05\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\xc7\x05\n" +
 	"\x05Queue\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06parent\x18\x02 \x01(\tR\x06parent\x122\n" +
@@ -809,7 +819,8 @@ const file_jobtracker_v1_queue_service_proto_rawDesc = "" +
 	"administer\x18\x0e \x01(\v2\x12.jobtracker.v1.ACLR\n" +
 	"administer\x12\x18\n" +
 	"\astopped\x18\x0f \x01(\bR\astopped\x12 \n" +
-	"\vpreemptible\x18\x10 \x01(\bR\vpreemptible\"Y\n" +
+	"\vpreemptible\x18\x10 \x01(\bR\vpreemptible\x12%\n" +
+	"\x0emaster_percent\x18\x11 \x01(\x01R\rmasterPercent\"Y\n" +
 	"\x05Share\x12\x18\n" +
 	"\apercent\x18\x01 \x01(\x01R\apercent\x126\n" +
 	"\tresources\x18\x02 \x01(\v2\x18.jobtracker.v1.ResourcesR\tresources\"3\n" +

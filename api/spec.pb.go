@@ -127,7 +127,7 @@ func (x Dependency_Condition) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Dependency_Condition.Descriptor instead.
 func (Dependency_Condition) EnumDescriptor() ([]byte, []int) {
-	return file_jobtracker_v1_spec_proto_rawDescGZIP(), []int{5, 0}
+	return file_jobtracker_v1_spec_proto_rawDescGZIP(), []int{6, 0}
 }
 
 // JobSpec is what a user asks for. Only the kind is required.
@@ -142,8 +142,9 @@ type JobSpec struct {
 	//
 	//	*JobSpec_Command
 	//	*JobSpec_Streaming
+	//	*JobSpec_Application
 	Kind isJobSpec_Kind `protobuf_oneof:"kind"`
-	// For each task. What is unset comes from the queue, and then is 1 CPU and no memory limit.
+	// For each task, or for an application's master. What is unset comes from the queue, and then is 1 CPU and no memory limit.
 	Resources   *Resources        `protobuf:"bytes,10,opt,name=resources,proto3" json:"resources,omitempty"`
 	Constraints []*Constraint     `protobuf:"bytes,11,rep,name=constraints,proto3" json:"constraints,omitempty"`
 	Env         map[string]string `protobuf:"bytes,12,rep,name=env,proto3" json:"env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
@@ -153,7 +154,7 @@ type JobSpec struct {
 	Array *Array `protobuf:"bytes,14,opt,name=array,proto3" json:"array,omitempty"`
 	// The job waits, holding no resources, until all of these are met.
 	After []*Dependency `protobuf:"bytes,15,rep,name=after,proto3" json:"after,omitempty"`
-	// How often a command's task is tried again after a failure of its own.
+	// How often a command's task, or an application's master, is tried again after a failure of its own.
 	Retries int32 `protobuf:"varint,16,opt,name=retries,proto3" json:"retries,omitempty"`
 	// The pause before the first retry, doubled for each later one. Defaults to 1s.
 	RetryDelay *durationpb.Duration `protobuf:"bytes,17,opt,name=retry_delay,json=retryDelay,proto3" json:"retry_delay,omitempty"`
@@ -244,6 +245,15 @@ func (x *JobSpec) GetStreaming() *Streaming {
 	if x != nil {
 		if x, ok := x.Kind.(*JobSpec_Streaming); ok {
 			return x.Streaming
+		}
+	}
+	return nil
+}
+
+func (x *JobSpec) GetApplication() *Application {
+	if x != nil {
+		if x, ok := x.Kind.(*JobSpec_Application); ok {
+			return x.Application
 		}
 	}
 	return nil
@@ -359,9 +369,15 @@ type JobSpec_Streaming struct {
 	Streaming *Streaming `protobuf:"bytes,5,opt,name=streaming,proto3,oneof"`
 }
 
+type JobSpec_Application struct {
+	Application *Application `protobuf:"bytes,6,opt,name=application,proto3,oneof"`
+}
+
 func (*JobSpec_Command) isJobSpec_Kind() {}
 
 func (*JobSpec_Streaming) isJobSpec_Kind() {}
+
+func (*JobSpec_Application) isJobSpec_Kind() {}
 
 // Command runs a program, with no shell.
 type Command struct {
@@ -463,6 +479,108 @@ func (x *Streaming) GetSettings() map[string]string {
 	return nil
 }
 
+// Application is a master task that asks for further tasks, its containers, through ApplicationService.
+// A master that exits without finishing the application has failed, and its containers are stopped.
+type Application struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Types that are valid to be assigned to Master:
+	//
+	//	*Application_Command
+	//	*Application_YarnContext
+	Master isApplication_Master `protobuf_oneof:"master"`
+	// The framework, such as "SPARK".
+	Type          string   `protobuf:"bytes,3,opt,name=type,proto3" json:"type,omitempty"`
+	Tags          []string `protobuf:"bytes,4,rep,name=tags,proto3" json:"tags,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Application) Reset() {
+	*x = Application{}
+	mi := &file_jobtracker_v1_spec_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Application) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Application) ProtoMessage() {}
+
+func (x *Application) ProtoReflect() protoreflect.Message {
+	mi := &file_jobtracker_v1_spec_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Application.ProtoReflect.Descriptor instead.
+func (*Application) Descriptor() ([]byte, []int) {
+	return file_jobtracker_v1_spec_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Application) GetMaster() isApplication_Master {
+	if x != nil {
+		return x.Master
+	}
+	return nil
+}
+
+func (x *Application) GetCommand() *Command {
+	if x != nil {
+		if x, ok := x.Master.(*Application_Command); ok {
+			return x.Command
+		}
+	}
+	return nil
+}
+
+func (x *Application) GetYarnContext() []byte {
+	if x != nil {
+		if x, ok := x.Master.(*Application_YarnContext); ok {
+			return x.YarnContext
+		}
+	}
+	return nil
+}
+
+func (x *Application) GetType() string {
+	if x != nil {
+		return x.Type
+	}
+	return ""
+}
+
+func (x *Application) GetTags() []string {
+	if x != nil {
+		return x.Tags
+	}
+	return nil
+}
+
+type isApplication_Master interface {
+	isApplication_Master()
+}
+
+type Application_Command struct {
+	Command *Command `protobuf:"bytes,1,opt,name=command,proto3,oneof"`
+}
+
+type Application_YarnContext struct {
+	// A YARN ContainerLaunchContext. It holds secrets, so no call returns it.
+	YarnContext []byte `protobuf:"bytes,2,opt,name=yarn_context,json=yarnContext,proto3,oneof"`
+}
+
+func (*Application_Command) isApplication_Master() {}
+
+func (*Application_YarnContext) isApplication_Master() {}
+
 // File is a file that the submitting user has uploaded.
 type File struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -479,7 +597,7 @@ type File struct {
 
 func (x *File) Reset() {
 	*x = File{}
-	mi := &file_jobtracker_v1_spec_proto_msgTypes[3]
+	mi := &file_jobtracker_v1_spec_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -491,7 +609,7 @@ func (x *File) String() string {
 func (*File) ProtoMessage() {}
 
 func (x *File) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_spec_proto_msgTypes[3]
+	mi := &file_jobtracker_v1_spec_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -504,7 +622,7 @@ func (x *File) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use File.ProtoReflect.Descriptor instead.
 func (*File) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_spec_proto_rawDescGZIP(), []int{3}
+	return file_jobtracker_v1_spec_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *File) GetName() string {
@@ -552,7 +670,7 @@ type Array struct {
 
 func (x *Array) Reset() {
 	*x = Array{}
-	mi := &file_jobtracker_v1_spec_proto_msgTypes[4]
+	mi := &file_jobtracker_v1_spec_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -564,7 +682,7 @@ func (x *Array) String() string {
 func (*Array) ProtoMessage() {}
 
 func (x *Array) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_spec_proto_msgTypes[4]
+	mi := &file_jobtracker_v1_spec_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -577,7 +695,7 @@ func (x *Array) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Array.ProtoReflect.Descriptor instead.
 func (*Array) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_spec_proto_rawDescGZIP(), []int{4}
+	return file_jobtracker_v1_spec_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Array) GetRanges() []*Array_Range {
@@ -618,7 +736,7 @@ type Dependency struct {
 
 func (x *Dependency) Reset() {
 	*x = Dependency{}
-	mi := &file_jobtracker_v1_spec_proto_msgTypes[5]
+	mi := &file_jobtracker_v1_spec_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -630,7 +748,7 @@ func (x *Dependency) String() string {
 func (*Dependency) ProtoMessage() {}
 
 func (x *Dependency) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_spec_proto_msgTypes[5]
+	mi := &file_jobtracker_v1_spec_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -643,7 +761,7 @@ func (x *Dependency) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Dependency.ProtoReflect.Descriptor instead.
 func (*Dependency) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_spec_proto_rawDescGZIP(), []int{5}
+	return file_jobtracker_v1_spec_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Dependency) GetJobId() string {
@@ -673,7 +791,7 @@ type Array_Range struct {
 
 func (x *Array_Range) Reset() {
 	*x = Array_Range{}
-	mi := &file_jobtracker_v1_spec_proto_msgTypes[8]
+	mi := &file_jobtracker_v1_spec_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -685,7 +803,7 @@ func (x *Array_Range) String() string {
 func (*Array_Range) ProtoMessage() {}
 
 func (x *Array_Range) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_spec_proto_msgTypes[8]
+	mi := &file_jobtracker_v1_spec_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -698,7 +816,7 @@ func (x *Array_Range) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Array_Range.ProtoReflect.Descriptor instead.
 func (*Array_Range) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_spec_proto_rawDescGZIP(), []int{4, 0}
+	return file_jobtracker_v1_spec_proto_rawDescGZIP(), []int{5, 0}
 }
 
 func (x *Array_Range) GetFirst() int64 {
@@ -733,7 +851,7 @@ type Array_Lines struct {
 
 func (x *Array_Lines) Reset() {
 	*x = Array_Lines{}
-	mi := &file_jobtracker_v1_spec_proto_msgTypes[9]
+	mi := &file_jobtracker_v1_spec_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -745,7 +863,7 @@ func (x *Array_Lines) String() string {
 func (*Array_Lines) ProtoMessage() {}
 
 func (x *Array_Lines) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_spec_proto_msgTypes[9]
+	mi := &file_jobtracker_v1_spec_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -758,7 +876,7 @@ func (x *Array_Lines) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Array_Lines.ProtoReflect.Descriptor instead.
 func (*Array_Lines) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_spec_proto_rawDescGZIP(), []int{4, 1}
+	return file_jobtracker_v1_spec_proto_rawDescGZIP(), []int{5, 1}
 }
 
 func (x *Array_Lines) GetSha256() string {
@@ -779,13 +897,14 @@ var File_jobtracker_v1_spec_proto protoreflect.FileDescriptor
 
 const file_jobtracker_v1_spec_proto_rawDesc = "" +
 	"\n" +
-	"\x18jobtracker/v1/spec.proto\x12\rjobtracker.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1djobtracker/v1/resources.proto\"\xff\x06\n" +
+	"\x18jobtracker/v1/spec.proto\x12\rjobtracker.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1djobtracker/v1/resources.proto\"\xbf\a\n" +
 	"\aJobSpec\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05queue\x18\x02 \x01(\tR\x05queue\x123\n" +
 	"\bpriority\x18\x03 \x01(\x0e2\x17.jobtracker.v1.PriorityR\bpriority\x122\n" +
 	"\acommand\x18\x04 \x01(\v2\x16.jobtracker.v1.CommandH\x00R\acommand\x128\n" +
-	"\tstreaming\x18\x05 \x01(\v2\x18.jobtracker.v1.StreamingH\x00R\tstreaming\x126\n" +
+	"\tstreaming\x18\x05 \x01(\v2\x18.jobtracker.v1.StreamingH\x00R\tstreaming\x12>\n" +
+	"\vapplication\x18\x06 \x01(\v2\x1a.jobtracker.v1.ApplicationH\x00R\vapplication\x126\n" +
 	"\tresources\x18\n" +
 	" \x01(\v2\x18.jobtracker.v1.ResourcesR\tresources\x12;\n" +
 	"\vconstraints\x18\v \x03(\v2\x19.jobtracker.v1.ConstraintR\vconstraints\x121\n" +
@@ -816,7 +935,13 @@ const file_jobtracker_v1_spec_proto_rawDesc = "" +
 	"\bsettings\x18\x01 \x03(\v2&.jobtracker.v1.Streaming.SettingsEntryR\bsettings\x1a;\n" +
 	"\rSettingsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"y\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x98\x01\n" +
+	"\vApplication\x122\n" +
+	"\acommand\x18\x01 \x01(\v2\x16.jobtracker.v1.CommandH\x00R\acommand\x12#\n" +
+	"\fyarn_context\x18\x02 \x01(\fH\x00R\vyarnContext\x12\x12\n" +
+	"\x04type\x18\x03 \x01(\tR\x04type\x12\x12\n" +
+	"\x04tags\x18\x04 \x03(\tR\x04tagsB\b\n" +
+	"\x06master\"y\n" +
 	"\x04File\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06sha256\x18\x02 \x01(\tR\x06sha256\x12\x1e\n" +
@@ -867,46 +992,49 @@ func file_jobtracker_v1_spec_proto_rawDescGZIP() []byte {
 }
 
 var file_jobtracker_v1_spec_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_jobtracker_v1_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_jobtracker_v1_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_jobtracker_v1_spec_proto_goTypes = []any{
 	(Priority)(0),               // 0: jobtracker.v1.Priority
 	(Dependency_Condition)(0),   // 1: jobtracker.v1.Dependency.Condition
 	(*JobSpec)(nil),             // 2: jobtracker.v1.JobSpec
 	(*Command)(nil),             // 3: jobtracker.v1.Command
 	(*Streaming)(nil),           // 4: jobtracker.v1.Streaming
-	(*File)(nil),                // 5: jobtracker.v1.File
-	(*Array)(nil),               // 6: jobtracker.v1.Array
-	(*Dependency)(nil),          // 7: jobtracker.v1.Dependency
-	nil,                         // 8: jobtracker.v1.JobSpec.EnvEntry
-	nil,                         // 9: jobtracker.v1.Streaming.SettingsEntry
-	(*Array_Range)(nil),         // 10: jobtracker.v1.Array.Range
-	(*Array_Lines)(nil),         // 11: jobtracker.v1.Array.Lines
-	(*Resources)(nil),           // 12: jobtracker.v1.Resources
-	(*Constraint)(nil),          // 13: jobtracker.v1.Constraint
-	(*durationpb.Duration)(nil), // 14: google.protobuf.Duration
+	(*Application)(nil),         // 5: jobtracker.v1.Application
+	(*File)(nil),                // 6: jobtracker.v1.File
+	(*Array)(nil),               // 7: jobtracker.v1.Array
+	(*Dependency)(nil),          // 8: jobtracker.v1.Dependency
+	nil,                         // 9: jobtracker.v1.JobSpec.EnvEntry
+	nil,                         // 10: jobtracker.v1.Streaming.SettingsEntry
+	(*Array_Range)(nil),         // 11: jobtracker.v1.Array.Range
+	(*Array_Lines)(nil),         // 12: jobtracker.v1.Array.Lines
+	(*Resources)(nil),           // 13: jobtracker.v1.Resources
+	(*Constraint)(nil),          // 14: jobtracker.v1.Constraint
+	(*durationpb.Duration)(nil), // 15: google.protobuf.Duration
 }
 var file_jobtracker_v1_spec_proto_depIdxs = []int32{
 	0,  // 0: jobtracker.v1.JobSpec.priority:type_name -> jobtracker.v1.Priority
 	3,  // 1: jobtracker.v1.JobSpec.command:type_name -> jobtracker.v1.Command
 	4,  // 2: jobtracker.v1.JobSpec.streaming:type_name -> jobtracker.v1.Streaming
-	12, // 3: jobtracker.v1.JobSpec.resources:type_name -> jobtracker.v1.Resources
-	13, // 4: jobtracker.v1.JobSpec.constraints:type_name -> jobtracker.v1.Constraint
-	8,  // 5: jobtracker.v1.JobSpec.env:type_name -> jobtracker.v1.JobSpec.EnvEntry
-	5,  // 6: jobtracker.v1.JobSpec.files:type_name -> jobtracker.v1.File
-	6,  // 7: jobtracker.v1.JobSpec.array:type_name -> jobtracker.v1.Array
-	7,  // 8: jobtracker.v1.JobSpec.after:type_name -> jobtracker.v1.Dependency
-	14, // 9: jobtracker.v1.JobSpec.retry_delay:type_name -> google.protobuf.Duration
-	14, // 10: jobtracker.v1.JobSpec.timeout:type_name -> google.protobuf.Duration
-	14, // 11: jobtracker.v1.JobSpec.kill_grace:type_name -> google.protobuf.Duration
-	9,  // 12: jobtracker.v1.Streaming.settings:type_name -> jobtracker.v1.Streaming.SettingsEntry
-	10, // 13: jobtracker.v1.Array.ranges:type_name -> jobtracker.v1.Array.Range
-	11, // 14: jobtracker.v1.Array.lines:type_name -> jobtracker.v1.Array.Lines
-	1,  // 15: jobtracker.v1.Dependency.condition:type_name -> jobtracker.v1.Dependency.Condition
-	16, // [16:16] is the sub-list for method output_type
-	16, // [16:16] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	5,  // 3: jobtracker.v1.JobSpec.application:type_name -> jobtracker.v1.Application
+	13, // 4: jobtracker.v1.JobSpec.resources:type_name -> jobtracker.v1.Resources
+	14, // 5: jobtracker.v1.JobSpec.constraints:type_name -> jobtracker.v1.Constraint
+	9,  // 6: jobtracker.v1.JobSpec.env:type_name -> jobtracker.v1.JobSpec.EnvEntry
+	6,  // 7: jobtracker.v1.JobSpec.files:type_name -> jobtracker.v1.File
+	7,  // 8: jobtracker.v1.JobSpec.array:type_name -> jobtracker.v1.Array
+	8,  // 9: jobtracker.v1.JobSpec.after:type_name -> jobtracker.v1.Dependency
+	15, // 10: jobtracker.v1.JobSpec.retry_delay:type_name -> google.protobuf.Duration
+	15, // 11: jobtracker.v1.JobSpec.timeout:type_name -> google.protobuf.Duration
+	15, // 12: jobtracker.v1.JobSpec.kill_grace:type_name -> google.protobuf.Duration
+	10, // 13: jobtracker.v1.Streaming.settings:type_name -> jobtracker.v1.Streaming.SettingsEntry
+	3,  // 14: jobtracker.v1.Application.command:type_name -> jobtracker.v1.Command
+	11, // 15: jobtracker.v1.Array.ranges:type_name -> jobtracker.v1.Array.Range
+	12, // 16: jobtracker.v1.Array.lines:type_name -> jobtracker.v1.Array.Lines
+	1,  // 17: jobtracker.v1.Dependency.condition:type_name -> jobtracker.v1.Dependency.Condition
+	18, // [18:18] is the sub-list for method output_type
+	18, // [18:18] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_jobtracker_v1_spec_proto_init() }
@@ -918,15 +1046,20 @@ func file_jobtracker_v1_spec_proto_init() {
 	file_jobtracker_v1_spec_proto_msgTypes[0].OneofWrappers = []any{
 		(*JobSpec_Command)(nil),
 		(*JobSpec_Streaming)(nil),
+		(*JobSpec_Application)(nil),
 	}
-	file_jobtracker_v1_spec_proto_msgTypes[4].OneofWrappers = []any{}
+	file_jobtracker_v1_spec_proto_msgTypes[3].OneofWrappers = []any{
+		(*Application_Command)(nil),
+		(*Application_YarnContext)(nil),
+	}
+	file_jobtracker_v1_spec_proto_msgTypes[5].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_jobtracker_v1_spec_proto_rawDesc), len(file_jobtracker_v1_spec_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   10,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -44,6 +44,9 @@ const (
 	AccessServiceRevokeTokenProcedure = "/jobtracker.v1.AccessService/RevokeToken"
 	// AccessServiceGetCallerProcedure is the fully-qualified name of the AccessService's GetCaller RPC.
 	AccessServiceGetCallerProcedure = "/jobtracker.v1.AccessService/GetCaller"
+	// AccessServiceGetHadoopTokenProcedure is the fully-qualified name of the AccessService's
+	// GetHadoopToken RPC.
+	AccessServiceGetHadoopTokenProcedure = "/jobtracker.v1.AccessService/GetHadoopToken"
 	// AccessServiceRevokeNodeProcedure is the fully-qualified name of the AccessService's RevokeNode
 	// RPC.
 	AccessServiceRevokeNodeProcedure = "/jobtracker.v1.AccessService/RevokeNode"
@@ -58,6 +61,8 @@ type AccessServiceClient interface {
 	RevokeToken(context.Context, *api.RevokeTokenRequest) (*api.RevokeTokenResponse, error)
 	// GetCaller describes the token that the call carries.
 	GetCaller(context.Context, *api.GetCallerRequest) (*api.GetCallerResponse, error)
+	// GetHadoopToken gives a credential for Hadoop's clients, which stands for the token that the call carries and ends with it.
+	GetHadoopToken(context.Context, *api.GetHadoopTokenRequest) (*api.GetHadoopTokenResponse, error)
 	// RevokeNode shuts a node's key out for good, and starts its tasks elsewhere.
 	RevokeNode(context.Context, *api.RevokeNodeRequest) (*api.RevokeNodeResponse, error)
 }
@@ -97,6 +102,12 @@ func NewAccessServiceClient(httpClient connect.HTTPClient, baseURL string, opts 
 			connect.WithSchema(accessServiceMethods.ByName("GetCaller")),
 			connect.WithClientOptions(opts...),
 		),
+		getHadoopToken: connect.NewClient[api.GetHadoopTokenRequest, api.GetHadoopTokenResponse](
+			httpClient,
+			baseURL+AccessServiceGetHadoopTokenProcedure,
+			connect.WithSchema(accessServiceMethods.ByName("GetHadoopToken")),
+			connect.WithClientOptions(opts...),
+		),
 		revokeNode: connect.NewClient[api.RevokeNodeRequest, api.RevokeNodeResponse](
 			httpClient,
 			baseURL+AccessServiceRevokeNodeProcedure,
@@ -108,11 +119,12 @@ func NewAccessServiceClient(httpClient connect.HTTPClient, baseURL string, opts 
 
 // accessServiceClient implements AccessServiceClient.
 type accessServiceClient struct {
-	createToken *connect.Client[api.CreateTokenRequest, api.CreateTokenResponse]
-	listTokens  *connect.Client[api.ListTokensRequest, api.ListTokensResponse]
-	revokeToken *connect.Client[api.RevokeTokenRequest, api.RevokeTokenResponse]
-	getCaller   *connect.Client[api.GetCallerRequest, api.GetCallerResponse]
-	revokeNode  *connect.Client[api.RevokeNodeRequest, api.RevokeNodeResponse]
+	createToken    *connect.Client[api.CreateTokenRequest, api.CreateTokenResponse]
+	listTokens     *connect.Client[api.ListTokensRequest, api.ListTokensResponse]
+	revokeToken    *connect.Client[api.RevokeTokenRequest, api.RevokeTokenResponse]
+	getCaller      *connect.Client[api.GetCallerRequest, api.GetCallerResponse]
+	getHadoopToken *connect.Client[api.GetHadoopTokenRequest, api.GetHadoopTokenResponse]
+	revokeNode     *connect.Client[api.RevokeNodeRequest, api.RevokeNodeResponse]
 }
 
 // CreateToken calls jobtracker.v1.AccessService.CreateToken.
@@ -151,6 +163,15 @@ func (c *accessServiceClient) GetCaller(ctx context.Context, req *api.GetCallerR
 	return nil, err
 }
 
+// GetHadoopToken calls jobtracker.v1.AccessService.GetHadoopToken.
+func (c *accessServiceClient) GetHadoopToken(ctx context.Context, req *api.GetHadoopTokenRequest) (*api.GetHadoopTokenResponse, error) {
+	response, err := c.getHadoopToken.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // RevokeNode calls jobtracker.v1.AccessService.RevokeNode.
 func (c *accessServiceClient) RevokeNode(ctx context.Context, req *api.RevokeNodeRequest) (*api.RevokeNodeResponse, error) {
 	response, err := c.revokeNode.CallUnary(ctx, connect.NewRequest(req))
@@ -169,6 +190,8 @@ type AccessServiceHandler interface {
 	RevokeToken(context.Context, *api.RevokeTokenRequest) (*api.RevokeTokenResponse, error)
 	// GetCaller describes the token that the call carries.
 	GetCaller(context.Context, *api.GetCallerRequest) (*api.GetCallerResponse, error)
+	// GetHadoopToken gives a credential for Hadoop's clients, which stands for the token that the call carries and ends with it.
+	GetHadoopToken(context.Context, *api.GetHadoopTokenRequest) (*api.GetHadoopTokenResponse, error)
 	// RevokeNode shuts a node's key out for good, and starts its tasks elsewhere.
 	RevokeNode(context.Context, *api.RevokeNodeRequest) (*api.RevokeNodeResponse, error)
 }
@@ -204,6 +227,12 @@ func NewAccessServiceHandler(svc AccessServiceHandler, opts ...connect.HandlerOp
 		connect.WithSchema(accessServiceMethods.ByName("GetCaller")),
 		connect.WithHandlerOptions(opts...),
 	)
+	accessServiceGetHadoopTokenHandler := connect.NewUnaryHandlerSimple(
+		AccessServiceGetHadoopTokenProcedure,
+		svc.GetHadoopToken,
+		connect.WithSchema(accessServiceMethods.ByName("GetHadoopToken")),
+		connect.WithHandlerOptions(opts...),
+	)
 	accessServiceRevokeNodeHandler := connect.NewUnaryHandlerSimple(
 		AccessServiceRevokeNodeProcedure,
 		svc.RevokeNode,
@@ -220,6 +249,8 @@ func NewAccessServiceHandler(svc AccessServiceHandler, opts ...connect.HandlerOp
 			accessServiceRevokeTokenHandler.ServeHTTP(w, r)
 		case AccessServiceGetCallerProcedure:
 			accessServiceGetCallerHandler.ServeHTTP(w, r)
+		case AccessServiceGetHadoopTokenProcedure:
+			accessServiceGetHadoopTokenHandler.ServeHTTP(w, r)
 		case AccessServiceRevokeNodeProcedure:
 			accessServiceRevokeNodeHandler.ServeHTTP(w, r)
 		default:
@@ -245,6 +276,10 @@ func (UnimplementedAccessServiceHandler) RevokeToken(context.Context, *api.Revok
 
 func (UnimplementedAccessServiceHandler) GetCaller(context.Context, *api.GetCallerRequest) (*api.GetCallerResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("jobtracker.v1.AccessService.GetCaller is not implemented"))
+}
+
+func (UnimplementedAccessServiceHandler) GetHadoopToken(context.Context, *api.GetHadoopTokenRequest) (*api.GetHadoopTokenResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("jobtracker.v1.AccessService.GetHadoopToken is not implemented"))
 }
 
 func (UnimplementedAccessServiceHandler) RevokeNode(context.Context, *api.RevokeNodeRequest) (*api.RevokeNodeResponse, error) {

@@ -114,6 +114,9 @@ type Command struct {
 	//	*Command_Delivered
 	//	*Command_ForgetNode
 	//	*Command_RaiseVersion
+	//	*Command_RegisterMaster
+	//	*Command_Allocate
+	//	*Command_FinishApplication
 	//	*Command_CreateToken
 	//	*Command_RevokeTokens
 	//	*Command_EnrolNode
@@ -363,6 +366,33 @@ func (x *Command) GetRaiseVersion() *RaiseVersion {
 	return nil
 }
 
+func (x *Command) GetRegisterMaster() *api.RegisterMasterRequest {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_RegisterMaster); ok {
+			return x.RegisterMaster
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetAllocate() *api.AllocateRequest {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Allocate); ok {
+			return x.Allocate
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetFinishApplication() *api.FinishApplicationRequest {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_FinishApplication); ok {
+			return x.FinishApplication
+		}
+	}
+	return nil
+}
+
 func (x *Command) GetCreateToken() *Token {
 	if x != nil {
 		if x, ok := x.Kind.(*Command_CreateToken); ok {
@@ -487,6 +517,18 @@ type Command_RaiseVersion struct {
 	RaiseVersion *RaiseVersion `protobuf:"bytes,23,opt,name=raise_version,json=raiseVersion,proto3,oneof"`
 }
 
+type Command_RegisterMaster struct {
+	RegisterMaster *api.RegisterMasterRequest `protobuf:"bytes,24,opt,name=register_master,json=registerMaster,proto3,oneof"`
+}
+
+type Command_Allocate struct {
+	Allocate *api.AllocateRequest `protobuf:"bytes,25,opt,name=allocate,proto3,oneof"`
+}
+
+type Command_FinishApplication struct {
+	FinishApplication *api.FinishApplicationRequest `protobuf:"bytes,26,opt,name=finish_application,json=finishApplication,proto3,oneof"`
+}
+
 type Command_CreateToken struct {
 	CreateToken *Token `protobuf:"bytes,30,opt,name=create_token,json=createToken,proto3,oneof"`
 }
@@ -544,6 +586,12 @@ func (*Command_Delivered) isCommand_Kind() {}
 func (*Command_ForgetNode) isCommand_Kind() {}
 
 func (*Command_RaiseVersion) isCommand_Kind() {}
+
+func (*Command_RegisterMaster) isCommand_Kind() {}
+
+func (*Command_Allocate) isCommand_Kind() {}
+
+func (*Command_FinishApplication) isCommand_Kind() {}
 
 func (*Command_CreateToken) isCommand_Kind() {}
 
@@ -1873,12 +1921,12 @@ var File_jobtracker_state_v1_command_proto protoreflect.FileDescriptor
 
 const file_jobtracker_state_v1_command_proto_rawDesc = "" +
 	"\n" +
-	"!jobtracker/state/v1/command.proto\x12\x13jobtracker.state.v1\x1a jobtracker/state/v1/access.proto\x1a jobtracker/state/v1/record.proto\x1a jobtracker/state/v1/report.proto\x1a\"jobtracker/v1/access_service.proto\x1a\x19jobtracker/v1/error.proto\x1a\x17jobtracker/v1/job.proto\x1a\x1fjobtracker/v1/job_service.proto\x1a!jobtracker/v1/queue_service.proto\x1a\x18jobtracker/v1/spec.proto\"Z\n" +
+	"!jobtracker/state/v1/command.proto\x12\x13jobtracker.state.v1\x1a jobtracker/state/v1/access.proto\x1a jobtracker/state/v1/record.proto\x1a jobtracker/state/v1/report.proto\x1a\"jobtracker/v1/access_service.proto\x1a'jobtracker/v1/application_service.proto\x1a\x19jobtracker/v1/error.proto\x1a\x17jobtracker/v1/job.proto\x1a\x1fjobtracker/v1/job_service.proto\x1a!jobtracker/v1/queue_service.proto\x1a\x18jobtracker/v1/spec.proto\"Z\n" +
 	"\x05Entry\x12\x14\n" +
 	"\x05clock\x18\x01 \x01(\x03R\x05clock\x12\x1f\n" +
 	"\vwall_micros\x18\x02 \x01(\x03R\n" +
 	"wallMicros\x12\x1a\n" +
-	"\bcommands\x18\x03 \x03(\fR\bcommands\"\xa4\r\n" +
+	"\bcommands\x18\x03 \x03(\fR\bcommands\"\x8d\x0f\n" +
 	"\aCommand\x123\n" +
 	"\x06caller\x18\x01 \x01(\v2\x1b.jobtracker.state.v1.CallerR\x06caller\x12\x1d\n" +
 	"\n" +
@@ -1911,7 +1959,10 @@ const file_jobtracker_state_v1_command_proto_rawDesc = "" +
 	"\tdelivered\x18\x15 \x01(\v2\x1e.jobtracker.state.v1.DeliveredH\x00R\tdelivered\x12B\n" +
 	"\vforget_node\x18\x16 \x01(\v2\x1f.jobtracker.state.v1.ForgetNodeH\x00R\n" +
 	"forgetNode\x12H\n" +
-	"\rraise_version\x18\x17 \x01(\v2!.jobtracker.state.v1.RaiseVersionH\x00R\fraiseVersion\x12?\n" +
+	"\rraise_version\x18\x17 \x01(\v2!.jobtracker.state.v1.RaiseVersionH\x00R\fraiseVersion\x12O\n" +
+	"\x0fregister_master\x18\x18 \x01(\v2$.jobtracker.v1.RegisterMasterRequestH\x00R\x0eregisterMaster\x12<\n" +
+	"\ballocate\x18\x19 \x01(\v2\x1e.jobtracker.v1.AllocateRequestH\x00R\ballocate\x12X\n" +
+	"\x12finish_application\x18\x1a \x01(\v2'.jobtracker.v1.FinishApplicationRequestH\x00R\x11finishApplication\x12?\n" +
 	"\fcreate_token\x18\x1e \x01(\v2\x1a.jobtracker.state.v1.TokenH\x00R\vcreateToken\x12H\n" +
 	"\rrevoke_tokens\x18\x1f \x01(\v2!.jobtracker.state.v1.RevokeTokensH\x00R\frevokeTokens\x12=\n" +
 	"\n" +
@@ -2033,47 +2084,50 @@ func file_jobtracker_state_v1_command_proto_rawDescGZIP() []byte {
 
 var file_jobtracker_state_v1_command_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
 var file_jobtracker_state_v1_command_proto_goTypes = []any{
-	(*Entry)(nil),                  // 0: jobtracker.state.v1.Entry
-	(*Command)(nil),                // 1: jobtracker.state.v1.Command
-	(*Caller)(nil),                 // 2: jobtracker.state.v1.Caller
-	(*Configure)(nil),              // 3: jobtracker.state.v1.Configure
-	(*Tick)(nil),                   // 4: jobtracker.state.v1.Tick
-	(*Reserve)(nil),                // 5: jobtracker.state.v1.Reserve
-	(*Submit)(nil),                 // 6: jobtracker.state.v1.Submit
-	(*Submission)(nil),             // 7: jobtracker.state.v1.Submission
-	(*FileStored)(nil),             // 8: jobtracker.state.v1.FileStored
-	(*RegisterNode)(nil),           // 9: jobtracker.state.v1.RegisterNode
-	(*NodeGone)(nil),               // 10: jobtracker.state.v1.NodeGone
-	(*NodeHealth)(nil),             // 11: jobtracker.state.v1.NodeHealth
-	(*DrainNode)(nil),              // 12: jobtracker.state.v1.DrainNode
-	(*ResumeNode)(nil),             // 13: jobtracker.state.v1.ResumeNode
-	(*ForgetNode)(nil),             // 14: jobtracker.state.v1.ForgetNode
-	(*RaiseVersion)(nil),           // 15: jobtracker.state.v1.RaiseVersion
-	(*Schedule)(nil),               // 16: jobtracker.state.v1.Schedule
-	(*Placement)(nil),              // 17: jobtracker.state.v1.Placement
-	(*Preemption)(nil),             // 18: jobtracker.state.v1.Preemption
-	(*SetAside)(nil),               // 19: jobtracker.state.v1.SetAside
-	(*Report)(nil),                 // 20: jobtracker.state.v1.Report
-	(*OutputLost)(nil),             // 21: jobtracker.state.v1.OutputLost
-	(*Delivered)(nil),              // 22: jobtracker.state.v1.Delivered
-	(*Result)(nil),                 // 23: jobtracker.state.v1.Result
-	(*JobResult)(nil),              // 24: jobtracker.state.v1.JobResult
-	(*api.KillJobsRequest)(nil),    // 25: jobtracker.v1.KillJobsRequest
-	(*api.UpdateJobRequest)(nil),   // 26: jobtracker.v1.UpdateJobRequest
-	(*api.RetryJobRequest)(nil),    // 27: jobtracker.v1.RetryJobRequest
-	(*api.LeaseFileRequest)(nil),   // 28: jobtracker.v1.LeaseFileRequest
-	(*api.ApplyQueuesRequest)(nil), // 29: jobtracker.v1.ApplyQueuesRequest
-	(*Token)(nil),                  // 30: jobtracker.state.v1.Token
-	(*RevokeTokens)(nil),           // 31: jobtracker.state.v1.RevokeTokens
-	(*NodeKey)(nil),                // 32: jobtracker.state.v1.NodeKey
-	(*api.RevokeNodeRequest)(nil),  // 33: jobtracker.v1.RevokeNodeRequest
-	(*Settings)(nil),               // 34: jobtracker.state.v1.Settings
-	(*api.JobSpec)(nil),            // 35: jobtracker.v1.JobSpec
-	(*StagePlan)(nil),              // 36: jobtracker.state.v1.StagePlan
-	(*api.Error)(nil),              // 37: jobtracker.v1.Error
-	(*NodeInfo)(nil),               // 38: jobtracker.state.v1.NodeInfo
-	(*AttemptEnd)(nil),             // 39: jobtracker.state.v1.AttemptEnd
-	(api.Job_State)(0),             // 40: jobtracker.v1.Job.State
+	(*Entry)(nil),                        // 0: jobtracker.state.v1.Entry
+	(*Command)(nil),                      // 1: jobtracker.state.v1.Command
+	(*Caller)(nil),                       // 2: jobtracker.state.v1.Caller
+	(*Configure)(nil),                    // 3: jobtracker.state.v1.Configure
+	(*Tick)(nil),                         // 4: jobtracker.state.v1.Tick
+	(*Reserve)(nil),                      // 5: jobtracker.state.v1.Reserve
+	(*Submit)(nil),                       // 6: jobtracker.state.v1.Submit
+	(*Submission)(nil),                   // 7: jobtracker.state.v1.Submission
+	(*FileStored)(nil),                   // 8: jobtracker.state.v1.FileStored
+	(*RegisterNode)(nil),                 // 9: jobtracker.state.v1.RegisterNode
+	(*NodeGone)(nil),                     // 10: jobtracker.state.v1.NodeGone
+	(*NodeHealth)(nil),                   // 11: jobtracker.state.v1.NodeHealth
+	(*DrainNode)(nil),                    // 12: jobtracker.state.v1.DrainNode
+	(*ResumeNode)(nil),                   // 13: jobtracker.state.v1.ResumeNode
+	(*ForgetNode)(nil),                   // 14: jobtracker.state.v1.ForgetNode
+	(*RaiseVersion)(nil),                 // 15: jobtracker.state.v1.RaiseVersion
+	(*Schedule)(nil),                     // 16: jobtracker.state.v1.Schedule
+	(*Placement)(nil),                    // 17: jobtracker.state.v1.Placement
+	(*Preemption)(nil),                   // 18: jobtracker.state.v1.Preemption
+	(*SetAside)(nil),                     // 19: jobtracker.state.v1.SetAside
+	(*Report)(nil),                       // 20: jobtracker.state.v1.Report
+	(*OutputLost)(nil),                   // 21: jobtracker.state.v1.OutputLost
+	(*Delivered)(nil),                    // 22: jobtracker.state.v1.Delivered
+	(*Result)(nil),                       // 23: jobtracker.state.v1.Result
+	(*JobResult)(nil),                    // 24: jobtracker.state.v1.JobResult
+	(*api.KillJobsRequest)(nil),          // 25: jobtracker.v1.KillJobsRequest
+	(*api.UpdateJobRequest)(nil),         // 26: jobtracker.v1.UpdateJobRequest
+	(*api.RetryJobRequest)(nil),          // 27: jobtracker.v1.RetryJobRequest
+	(*api.LeaseFileRequest)(nil),         // 28: jobtracker.v1.LeaseFileRequest
+	(*api.ApplyQueuesRequest)(nil),       // 29: jobtracker.v1.ApplyQueuesRequest
+	(*api.RegisterMasterRequest)(nil),    // 30: jobtracker.v1.RegisterMasterRequest
+	(*api.AllocateRequest)(nil),          // 31: jobtracker.v1.AllocateRequest
+	(*api.FinishApplicationRequest)(nil), // 32: jobtracker.v1.FinishApplicationRequest
+	(*Token)(nil),                        // 33: jobtracker.state.v1.Token
+	(*RevokeTokens)(nil),                 // 34: jobtracker.state.v1.RevokeTokens
+	(*NodeKey)(nil),                      // 35: jobtracker.state.v1.NodeKey
+	(*api.RevokeNodeRequest)(nil),        // 36: jobtracker.v1.RevokeNodeRequest
+	(*Settings)(nil),                     // 37: jobtracker.state.v1.Settings
+	(*api.JobSpec)(nil),                  // 38: jobtracker.v1.JobSpec
+	(*StagePlan)(nil),                    // 39: jobtracker.state.v1.StagePlan
+	(*api.Error)(nil),                    // 40: jobtracker.v1.Error
+	(*NodeInfo)(nil),                     // 41: jobtracker.state.v1.NodeInfo
+	(*AttemptEnd)(nil),                   // 42: jobtracker.state.v1.AttemptEnd
+	(api.Job_State)(0),                   // 43: jobtracker.v1.Job.State
 }
 var file_jobtracker_state_v1_command_proto_depIdxs = []int32{
 	2,  // 0: jobtracker.state.v1.Command.caller:type_name -> jobtracker.state.v1.Caller
@@ -2098,29 +2152,32 @@ var file_jobtracker_state_v1_command_proto_depIdxs = []int32{
 	22, // 19: jobtracker.state.v1.Command.delivered:type_name -> jobtracker.state.v1.Delivered
 	14, // 20: jobtracker.state.v1.Command.forget_node:type_name -> jobtracker.state.v1.ForgetNode
 	15, // 21: jobtracker.state.v1.Command.raise_version:type_name -> jobtracker.state.v1.RaiseVersion
-	30, // 22: jobtracker.state.v1.Command.create_token:type_name -> jobtracker.state.v1.Token
-	31, // 23: jobtracker.state.v1.Command.revoke_tokens:type_name -> jobtracker.state.v1.RevokeTokens
-	32, // 24: jobtracker.state.v1.Command.enrol_node:type_name -> jobtracker.state.v1.NodeKey
-	33, // 25: jobtracker.state.v1.Command.revoke_node:type_name -> jobtracker.v1.RevokeNodeRequest
-	34, // 26: jobtracker.state.v1.Configure.settings:type_name -> jobtracker.state.v1.Settings
-	7,  // 27: jobtracker.state.v1.Submit.jobs:type_name -> jobtracker.state.v1.Submission
-	35, // 28: jobtracker.state.v1.Submission.spec:type_name -> jobtracker.v1.JobSpec
-	36, // 29: jobtracker.state.v1.Submission.plan:type_name -> jobtracker.state.v1.StagePlan
-	37, // 30: jobtracker.state.v1.Submission.refusal:type_name -> jobtracker.v1.Error
-	38, // 31: jobtracker.state.v1.RegisterNode.node:type_name -> jobtracker.state.v1.NodeInfo
-	17, // 32: jobtracker.state.v1.Schedule.placements:type_name -> jobtracker.state.v1.Placement
-	18, // 33: jobtracker.state.v1.Schedule.preemptions:type_name -> jobtracker.state.v1.Preemption
-	19, // 34: jobtracker.state.v1.Schedule.set_aside:type_name -> jobtracker.state.v1.SetAside
-	39, // 35: jobtracker.state.v1.Report.ended:type_name -> jobtracker.state.v1.AttemptEnd
-	37, // 36: jobtracker.state.v1.Result.error:type_name -> jobtracker.v1.Error
-	24, // 37: jobtracker.state.v1.Result.jobs:type_name -> jobtracker.state.v1.JobResult
-	40, // 38: jobtracker.state.v1.JobResult.state:type_name -> jobtracker.v1.Job.State
-	37, // 39: jobtracker.state.v1.JobResult.error:type_name -> jobtracker.v1.Error
-	40, // [40:40] is the sub-list for method output_type
-	40, // [40:40] is the sub-list for method input_type
-	40, // [40:40] is the sub-list for extension type_name
-	40, // [40:40] is the sub-list for extension extendee
-	0,  // [0:40] is the sub-list for field type_name
+	30, // 22: jobtracker.state.v1.Command.register_master:type_name -> jobtracker.v1.RegisterMasterRequest
+	31, // 23: jobtracker.state.v1.Command.allocate:type_name -> jobtracker.v1.AllocateRequest
+	32, // 24: jobtracker.state.v1.Command.finish_application:type_name -> jobtracker.v1.FinishApplicationRequest
+	33, // 25: jobtracker.state.v1.Command.create_token:type_name -> jobtracker.state.v1.Token
+	34, // 26: jobtracker.state.v1.Command.revoke_tokens:type_name -> jobtracker.state.v1.RevokeTokens
+	35, // 27: jobtracker.state.v1.Command.enrol_node:type_name -> jobtracker.state.v1.NodeKey
+	36, // 28: jobtracker.state.v1.Command.revoke_node:type_name -> jobtracker.v1.RevokeNodeRequest
+	37, // 29: jobtracker.state.v1.Configure.settings:type_name -> jobtracker.state.v1.Settings
+	7,  // 30: jobtracker.state.v1.Submit.jobs:type_name -> jobtracker.state.v1.Submission
+	38, // 31: jobtracker.state.v1.Submission.spec:type_name -> jobtracker.v1.JobSpec
+	39, // 32: jobtracker.state.v1.Submission.plan:type_name -> jobtracker.state.v1.StagePlan
+	40, // 33: jobtracker.state.v1.Submission.refusal:type_name -> jobtracker.v1.Error
+	41, // 34: jobtracker.state.v1.RegisterNode.node:type_name -> jobtracker.state.v1.NodeInfo
+	17, // 35: jobtracker.state.v1.Schedule.placements:type_name -> jobtracker.state.v1.Placement
+	18, // 36: jobtracker.state.v1.Schedule.preemptions:type_name -> jobtracker.state.v1.Preemption
+	19, // 37: jobtracker.state.v1.Schedule.set_aside:type_name -> jobtracker.state.v1.SetAside
+	42, // 38: jobtracker.state.v1.Report.ended:type_name -> jobtracker.state.v1.AttemptEnd
+	40, // 39: jobtracker.state.v1.Result.error:type_name -> jobtracker.v1.Error
+	24, // 40: jobtracker.state.v1.Result.jobs:type_name -> jobtracker.state.v1.JobResult
+	43, // 41: jobtracker.state.v1.JobResult.state:type_name -> jobtracker.v1.Job.State
+	40, // 42: jobtracker.state.v1.JobResult.error:type_name -> jobtracker.v1.Error
+	43, // [43:43] is the sub-list for method output_type
+	43, // [43:43] is the sub-list for method input_type
+	43, // [43:43] is the sub-list for extension type_name
+	43, // [43:43] is the sub-list for extension extendee
+	0,  // [0:43] is the sub-list for field type_name
 }
 
 func init() { file_jobtracker_state_v1_command_proto_init() }
@@ -2153,6 +2210,9 @@ func file_jobtracker_state_v1_command_proto_init() {
 		(*Command_Delivered)(nil),
 		(*Command_ForgetNode)(nil),
 		(*Command_RaiseVersion)(nil),
+		(*Command_RegisterMaster)(nil),
+		(*Command_Allocate)(nil),
+		(*Command_FinishApplication)(nil),
 		(*Command_CreateToken)(nil),
 		(*Command_RevokeTokens)(nil),
 		(*Command_EnrolNode)(nil),

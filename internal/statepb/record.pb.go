@@ -30,6 +30,9 @@ const (
 	StagePlan_SETUP StagePlan_Role = 1
 	// Comes last, takes no resources, and runs whatever the outcome.
 	StagePlan_FINAL StagePlan_Role = 2
+	// An application is these two: one task, and those that it asks for while it runs.
+	StagePlan_MASTER    StagePlan_Role = 3
+	StagePlan_CONTAINER StagePlan_Role = 4
 )
 
 // Enum value maps for StagePlan_Role.
@@ -38,11 +41,15 @@ var (
 		0: "WORK",
 		1: "SETUP",
 		2: "FINAL",
+		3: "MASTER",
+		4: "CONTAINER",
 	}
 	StagePlan_Role_value = map[string]int32{
-		"WORK":  0,
-		"SETUP": 1,
-		"FINAL": 2,
+		"WORK":      0,
+		"SETUP":     1,
+		"FINAL":     2,
+		"MASTER":    3,
+		"CONTAINER": 4,
 	}
 )
 
@@ -119,7 +126,7 @@ func (x Node_State) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Node_State.Descriptor instead.
 func (Node_State) EnumDescriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{13, 0}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{14, 0}
 }
 
 // Record is one item of a snapshot. The state machine keeps these same messages in memory, and
@@ -955,8 +962,12 @@ type JobStatus struct {
 	RetainedBytes int64 `protobuf:"varint,23,opt,name=retained_bytes,json=retainedBytes,proto3" json:"retained_bytes,omitempty"`
 	// Of an array that has lived through new epochs, oldest first.
 	EarlierNumbering []*Numbering `protobuf:"bytes,24,rep,name=earlier_numbering,json=earlierNumbering,proto3" json:"earlier_numbering,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// Set while an application's master is registered, and kept if it finishes the application.
+	Master *Master `protobuf:"bytes,25,opt,name=master,proto3" json:"master,omitempty"`
+	// What an application's live containers take.
+	ContainersUse *api.Resources `protobuf:"bytes,26,opt,name=containers_use,json=containersUse,proto3" json:"containers_use,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *JobStatus) Reset() {
@@ -1157,6 +1168,124 @@ func (x *JobStatus) GetEarlierNumbering() []*Numbering {
 	return nil
 }
 
+func (x *JobStatus) GetMaster() *Master {
+	if x != nil {
+		return x.Master
+	}
+	return nil
+}
+
+func (x *JobStatus) GetContainersUse() *api.Resources {
+	if x != nil {
+		return x.ContainersUse
+	}
+	return nil
+}
+
+// Master is what one attempt of an application's master has said, and has yet to hear.
+type Master struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Attempt  int32                  `protobuf:"varint,1,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	Address  string                 `protobuf:"bytes,2,opt,name=address,proto3" json:"address,omitempty"`
+	Url      string                 `protobuf:"bytes,3,opt,name=url,proto3" json:"url,omitempty"`
+	Finished bool                   `protobuf:"varint,4,opt,name=finished,proto3" json:"finished,omitempty"`
+	// In the order of service, with their counts not yet granted and their resources filled in.
+	Asks []*api.Ask `protobuf:"bytes,5,rep,name=asks,proto3" json:"asks,omitempty"`
+	// Names, sorted.
+	AvoidedNodes []string `protobuf:"bytes,6,rep,name=avoided_nodes,json=avoidedNodes,proto3" json:"avoided_nodes,omitempty"`
+	// How many notices it has confirmed, and those that follow them.
+	Heard         uint64           `protobuf:"varint,7,opt,name=heard,proto3" json:"heard,omitempty"`
+	Notices       []*Master_Notice `protobuf:"bytes,8,rep,name=notices,proto3" json:"notices,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Master) Reset() {
+	*x = Master{}
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Master) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Master) ProtoMessage() {}
+
+func (x *Master) ProtoReflect() protoreflect.Message {
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Master.ProtoReflect.Descriptor instead.
+func (*Master) Descriptor() ([]byte, []int) {
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Master) GetAttempt() int32 {
+	if x != nil {
+		return x.Attempt
+	}
+	return 0
+}
+
+func (x *Master) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
+}
+
+func (x *Master) GetUrl() string {
+	if x != nil {
+		return x.Url
+	}
+	return ""
+}
+
+func (x *Master) GetFinished() bool {
+	if x != nil {
+		return x.Finished
+	}
+	return false
+}
+
+func (x *Master) GetAsks() []*api.Ask {
+	if x != nil {
+		return x.Asks
+	}
+	return nil
+}
+
+func (x *Master) GetAvoidedNodes() []string {
+	if x != nil {
+		return x.AvoidedNodes
+	}
+	return nil
+}
+
+func (x *Master) GetHeard() uint64 {
+	if x != nil {
+		return x.Heard
+	}
+	return 0
+}
+
+func (x *Master) GetNotices() []*Master_Notice {
+	if x != nil {
+		return x.Notices
+	}
+	return nil
+}
+
 // Numbering is the first_attempt of the tasks that an array had started when an epoch ended.
 type Numbering struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1168,7 +1297,7 @@ type Numbering struct {
 
 func (x *Numbering) Reset() {
 	*x = Numbering{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[7]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1180,7 +1309,7 @@ func (x *Numbering) String() string {
 func (*Numbering) ProtoMessage() {}
 
 func (x *Numbering) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[7]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1193,7 +1322,7 @@ func (x *Numbering) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Numbering.ProtoReflect.Descriptor instead.
 func (*Numbering) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{7}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Numbering) GetStarted() int64 {
@@ -1220,7 +1349,7 @@ type Dependency struct {
 
 func (x *Dependency) Reset() {
 	*x = Dependency{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[8]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1232,7 +1361,7 @@ func (x *Dependency) String() string {
 func (*Dependency) ProtoMessage() {}
 
 func (x *Dependency) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[8]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1245,7 +1374,7 @@ func (x *Dependency) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Dependency.ProtoReflect.Descriptor instead.
 func (*Dependency) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{8}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Dependency) GetJob() uint64 {
@@ -1291,7 +1420,7 @@ type StageStatus struct {
 
 func (x *StageStatus) Reset() {
 	*x = StageStatus{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[9]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1303,7 +1432,7 @@ func (x *StageStatus) String() string {
 func (*StageStatus) ProtoMessage() {}
 
 func (x *StageStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[9]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1316,7 +1445,7 @@ func (x *StageStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StageStatus.ProtoReflect.Descriptor instead.
 func (*StageStatus) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{9}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *StageStatus) GetTasks() int64 {
@@ -1440,14 +1569,16 @@ type Task struct {
 	// The stage's count of wins when this task's standing winner won.
 	Win uint64 `protobuf:"varint,10,opt,name=win,proto3" json:"win,omitempty"`
 	// The node that keeps that winner's output, while the job needs it.
-	OutputNodeId  string `protobuf:"bytes,11,opt,name=output_node_id,json=outputNodeId,proto3" json:"output_node_id,omitempty"`
+	OutputNodeId string `protobuf:"bytes,11,opt,name=output_node_id,json=outputNodeId,proto3" json:"output_node_id,omitempty"`
+	// For a container: the ask that it was granted for, without its count and constraints.
+	Ask           *api.Ask `protobuf:"bytes,12,opt,name=ask,proto3" json:"ask,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Task) Reset() {
 	*x = Task{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[10]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1459,7 +1590,7 @@ func (x *Task) String() string {
 func (*Task) ProtoMessage() {}
 
 func (x *Task) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[10]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1472,7 +1603,7 @@ func (x *Task) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Task.ProtoReflect.Descriptor instead.
 func (*Task) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{10}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Task) GetJob() uint64 {
@@ -1552,6 +1683,13 @@ func (x *Task) GetOutputNodeId() string {
 	return ""
 }
 
+func (x *Task) GetAsk() *api.Ask {
+	if x != nil {
+		return x.Ask
+	}
+	return nil
+}
+
 type Attempt struct {
 	state        protoimpl.MessageState `protogen:"open.v1"`
 	Number       int32                  `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
@@ -1572,7 +1710,7 @@ type Attempt struct {
 
 func (x *Attempt) Reset() {
 	*x = Attempt{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[11]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1584,7 +1722,7 @@ func (x *Attempt) String() string {
 func (*Attempt) ProtoMessage() {}
 
 func (x *Attempt) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[11]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1597,7 +1735,7 @@ func (x *Attempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attempt.ProtoReflect.Descriptor instead.
 func (*Attempt) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{11}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Attempt) GetNumber() int32 {
@@ -1689,7 +1827,7 @@ type Stop struct {
 
 func (x *Stop) Reset() {
 	*x = Stop{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[12]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1701,7 +1839,7 @@ func (x *Stop) String() string {
 func (*Stop) ProtoMessage() {}
 
 func (x *Stop) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[12]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1714,7 +1852,7 @@ func (x *Stop) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stop.ProtoReflect.Descriptor instead.
 func (*Stop) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{12}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Stop) GetOutcome() api.Attempt_Outcome {
@@ -1759,7 +1897,7 @@ type Node struct {
 
 func (x *Node) Reset() {
 	*x = Node{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[13]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1771,7 +1909,7 @@ func (x *Node) String() string {
 func (*Node) ProtoMessage() {}
 
 func (x *Node) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[13]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1784,7 +1922,7 @@ func (x *Node) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Node.ProtoReflect.Descriptor instead.
 func (*Node) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{13}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Node) GetInfo() *NodeInfo {
@@ -1869,7 +2007,7 @@ type Drain struct {
 
 func (x *Drain) Reset() {
 	*x = Drain{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[14]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1881,7 +2019,7 @@ func (x *Drain) String() string {
 func (*Drain) ProtoMessage() {}
 
 func (x *Drain) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[14]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1894,7 +2032,7 @@ func (x *Drain) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Drain.ProtoReflect.Descriptor instead.
 func (*Drain) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{14}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Drain) GetReason() string {
@@ -1929,7 +2067,7 @@ type Suspicion struct {
 
 func (x *Suspicion) Reset() {
 	*x = Suspicion{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[15]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1941,7 +2079,7 @@ func (x *Suspicion) String() string {
 func (*Suspicion) ProtoMessage() {}
 
 func (x *Suspicion) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[15]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1954,7 +2092,7 @@ func (x *Suspicion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Suspicion.ProtoReflect.Descriptor instead.
 func (*Suspicion) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{15}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Suspicion) GetFailures() []*Suspicion_Failure {
@@ -1986,7 +2124,7 @@ type Key struct {
 
 func (x *Key) Reset() {
 	*x = Key{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[16]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1998,7 +2136,7 @@ func (x *Key) String() string {
 func (*Key) ProtoMessage() {}
 
 func (x *Key) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[16]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2011,7 +2149,7 @@ func (x *Key) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Key.ProtoReflect.Descriptor instead.
 func (*Key) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{16}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Key) GetUser() string {
@@ -2071,7 +2209,7 @@ type Request struct {
 
 func (x *Request) Reset() {
 	*x = Request{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[17]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2083,7 +2221,7 @@ func (x *Request) String() string {
 func (*Request) ProtoMessage() {}
 
 func (x *Request) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[17]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2096,7 +2234,7 @@ func (x *Request) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Request.ProtoReflect.Descriptor instead.
 func (*Request) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{17}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Request) GetUser() string {
@@ -2145,7 +2283,7 @@ type Reservation struct {
 
 func (x *Reservation) Reset() {
 	*x = Reservation{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[18]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2157,7 +2295,7 @@ func (x *Reservation) String() string {
 func (*Reservation) ProtoMessage() {}
 
 func (x *Reservation) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[18]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2170,7 +2308,7 @@ func (x *Reservation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reservation.ProtoReflect.Descriptor instead.
 func (*Reservation) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{18}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Reservation) GetJob() uint64 {
@@ -2207,7 +2345,7 @@ type File struct {
 
 func (x *File) Reset() {
 	*x = File{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[19]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2219,7 +2357,7 @@ func (x *File) String() string {
 func (*File) ProtoMessage() {}
 
 func (x *File) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[19]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2232,7 +2370,7 @@ func (x *File) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use File.ProtoReflect.Descriptor instead.
 func (*File) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{19}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *File) GetSha256() string {
@@ -2282,7 +2420,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[20]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2294,7 +2432,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[20]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2307,7 +2445,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{20}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Event) GetSequence() uint64 {
@@ -2401,7 +2539,7 @@ type Delivery struct {
 
 func (x *Delivery) Reset() {
 	*x = Delivery{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[21]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2413,7 +2551,7 @@ func (x *Delivery) String() string {
 func (*Delivery) ProtoMessage() {}
 
 func (x *Delivery) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[21]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2426,7 +2564,7 @@ func (x *Delivery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delivery.ProtoReflect.Descriptor instead.
 func (*Delivery) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{21}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Delivery) GetId() uint64 {
@@ -2464,6 +2602,107 @@ func (x *Delivery) GetExpiresAt() int64 {
 	return 0
 }
 
+// Notice is one piece of news.
+type Master_Notice struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Types that are valid to be assigned to Kind:
+	//
+	//	*Master_Notice_Granted
+	//	*Master_Notice_Ended
+	//	*Master_Notice_LostNode
+	Kind          isMaster_Notice_Kind `protobuf_oneof:"kind"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Master_Notice) Reset() {
+	*x = Master_Notice{}
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Master_Notice) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Master_Notice) ProtoMessage() {}
+
+func (x *Master_Notice) ProtoReflect() protoreflect.Message {
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Master_Notice.ProtoReflect.Descriptor instead.
+func (*Master_Notice) Descriptor() ([]byte, []int) {
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{7, 0}
+}
+
+func (x *Master_Notice) GetKind() isMaster_Notice_Kind {
+	if x != nil {
+		return x.Kind
+	}
+	return nil
+}
+
+func (x *Master_Notice) GetGranted() int64 {
+	if x != nil {
+		if x, ok := x.Kind.(*Master_Notice_Granted); ok {
+			return x.Granted
+		}
+	}
+	return 0
+}
+
+func (x *Master_Notice) GetEnded() int64 {
+	if x != nil {
+		if x, ok := x.Kind.(*Master_Notice_Ended); ok {
+			return x.Ended
+		}
+	}
+	return 0
+}
+
+func (x *Master_Notice) GetLostNode() string {
+	if x != nil {
+		if x, ok := x.Kind.(*Master_Notice_LostNode); ok {
+			return x.LostNode
+		}
+	}
+	return ""
+}
+
+type isMaster_Notice_Kind interface {
+	isMaster_Notice_Kind()
+}
+
+type Master_Notice_Granted struct {
+	// A container's index.
+	Granted int64 `protobuf:"varint,1,opt,name=granted,proto3,oneof"`
+}
+
+type Master_Notice_Ended struct {
+	Ended int64 `protobuf:"varint,2,opt,name=ended,proto3,oneof"`
+}
+
+type Master_Notice_LostNode struct {
+	// A node's name.
+	LostNode string `protobuf:"bytes,3,opt,name=lost_node,json=lostNode,proto3,oneof"`
+}
+
+func (*Master_Notice_Granted) isMaster_Notice_Kind() {}
+
+func (*Master_Notice_Ended) isMaster_Notice_Kind() {}
+
+func (*Master_Notice_LostNode) isMaster_Notice_Kind() {}
+
 type Suspicion_Failure struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	AttemptId string                 `protobuf:"bytes,1,opt,name=attempt_id,json=attemptId,proto3" json:"attempt_id,omitempty"`
@@ -2476,7 +2715,7 @@ type Suspicion_Failure struct {
 
 func (x *Suspicion_Failure) Reset() {
 	*x = Suspicion_Failure{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[25]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2488,7 +2727,7 @@ func (x *Suspicion_Failure) String() string {
 func (*Suspicion_Failure) ProtoMessage() {}
 
 func (x *Suspicion_Failure) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[25]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2501,7 +2740,7 @@ func (x *Suspicion_Failure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Suspicion_Failure.ProtoReflect.Descriptor instead.
 func (*Suspicion_Failure) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{15, 0}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{16, 0}
 }
 
 func (x *Suspicion_Failure) GetAttemptId() string {
@@ -2540,7 +2779,7 @@ type File_Hold struct {
 
 func (x *File_Hold) Reset() {
 	*x = File_Hold{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[26]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2552,7 +2791,7 @@ func (x *File_Hold) String() string {
 func (*File_Hold) ProtoMessage() {}
 
 func (x *File_Hold) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[26]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2565,7 +2804,7 @@ func (x *File_Hold) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use File_Hold.ProtoReflect.Descriptor instead.
 func (*File_Hold) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{19, 0}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{20, 0}
 }
 
 func (x *File_Hold) GetUser() string {
@@ -2607,7 +2846,7 @@ var File_jobtracker_state_v1_record_proto protoreflect.FileDescriptor
 
 const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"\n" +
-	" jobtracker/state/v1/record.proto\x12\x13jobtracker.state.v1\x1a jobtracker/state/v1/access.proto\x1a jobtracker/state/v1/report.proto\x1a\x17jobtracker/v1/job.proto\x1a!jobtracker/v1/queue_service.proto\x1a\x18jobtracker/v1/spec.proto\"\xc6\x05\n" +
+	" jobtracker/state/v1/record.proto\x12\x13jobtracker.state.v1\x1a jobtracker/state/v1/access.proto\x1a jobtracker/state/v1/report.proto\x1a'jobtracker/v1/application_service.proto\x1a\x17jobtracker/v1/job.proto\x1a!jobtracker/v1/queue_service.proto\x1a\x1djobtracker/v1/resources.proto\x1a\x18jobtracker/v1/spec.proto\"\xc6\x05\n" +
 	"\x06Record\x12/\n" +
 	"\x04meta\x18\x01 \x01(\v2\x19.jobtracker.state.v1.MetaH\x00R\x04meta\x124\n" +
 	"\x06queues\x18\x02 \x01(\v2\x1a.jobtracker.v1.QueueConfigH\x00R\x06queues\x12/\n" +
@@ -2672,7 +2911,7 @@ const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"\x04plan\x18\x05 \x03(\v2\x1e.jobtracker.state.v1.StagePlanR\x04plan\x12\x1b\n" +
 	"\tspec_hash\x18\x06 \x01(\fR\bspecHash\x12\x10\n" +
 	"\x03key\x18\a \x01(\tR\x03key\x12#\n" +
-	"\rsubmit_micros\x18\b \x01(\x03R\fsubmitMicros\"\xec\x03\n" +
+	"\rsubmit_micros\x18\b \x01(\x03R\fsubmitMicros\"\x87\x04\n" +
 	"\tStagePlan\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x127\n" +
 	"\x04role\x18\x02 \x01(\x0e2#.jobtracker.state.v1.StagePlan.RoleR\x04role\x12\x14\n" +
@@ -2686,12 +2925,15 @@ const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"\fkeeps_output\x18\n" +
 	" \x01(\bR\vkeepsOutput\x12 \n" +
 	"\vspeculative\x18\v \x01(\bR\vspeculative\x12,\n" +
-	"\x12retry_delay_millis\x18\f \x01(\x03R\x10retryDelayMillis\"&\n" +
+	"\x12retry_delay_millis\x18\f \x01(\x03R\x10retryDelayMillis\"A\n" +
 	"\x04Role\x12\b\n" +
 	"\x04WORK\x10\x00\x12\t\n" +
 	"\x05SETUP\x10\x01\x12\t\n" +
-	"\x05FINAL\x10\x02B\x0f\n" +
-	"\r_max_failures\"\xd9\a\n" +
+	"\x05FINAL\x10\x02\x12\n" +
+	"\n" +
+	"\x06MASTER\x10\x03\x12\r\n" +
+	"\tCONTAINER\x10\x04B\x0f\n" +
+	"\r_max_failures\"\xcf\b\n" +
 	"\tJobStatus\x12.\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x18.jobtracker.v1.Job.StateR\x05state\x120\n" +
 	"\x06ending\x18\x02 \x01(\x0e2\x18.jobtracker.v1.Job.StateR\x06ending\x12\x14\n" +
@@ -2723,7 +2965,23 @@ const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"cpu_millis\x18\x15 \x01(\x03R\tcpuMillis\x12*\n" +
 	"\x11peak_memory_bytes\x18\x16 \x01(\x03R\x0fpeakMemoryBytes\x12%\n" +
 	"\x0eretained_bytes\x18\x17 \x01(\x03R\rretainedBytes\x12K\n" +
-	"\x11earlier_numbering\x18\x18 \x03(\v2\x1e.jobtracker.state.v1.NumberingR\x10earlierNumbering\"J\n" +
+	"\x11earlier_numbering\x18\x18 \x03(\v2\x1e.jobtracker.state.v1.NumberingR\x10earlierNumbering\x123\n" +
+	"\x06master\x18\x19 \x01(\v2\x1b.jobtracker.state.v1.MasterR\x06master\x12?\n" +
+	"\x0econtainers_use\x18\x1a \x01(\v2\x18.jobtracker.v1.ResourcesR\rcontainersUse\"\xf0\x02\n" +
+	"\x06Master\x12\x18\n" +
+	"\aattempt\x18\x01 \x01(\x05R\aattempt\x12\x18\n" +
+	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x10\n" +
+	"\x03url\x18\x03 \x01(\tR\x03url\x12\x1a\n" +
+	"\bfinished\x18\x04 \x01(\bR\bfinished\x12&\n" +
+	"\x04asks\x18\x05 \x03(\v2\x12.jobtracker.v1.AskR\x04asks\x12#\n" +
+	"\ravoided_nodes\x18\x06 \x03(\tR\favoidedNodes\x12\x14\n" +
+	"\x05heard\x18\a \x01(\x04R\x05heard\x12<\n" +
+	"\anotices\x18\b \x03(\v2\".jobtracker.state.v1.Master.NoticeR\anotices\x1ac\n" +
+	"\x06Notice\x12\x1a\n" +
+	"\agranted\x18\x01 \x01(\x03H\x00R\agranted\x12\x16\n" +
+	"\x05ended\x18\x02 \x01(\x03H\x00R\x05ended\x12\x1d\n" +
+	"\tlost_node\x18\x03 \x01(\tH\x00R\blostNodeB\x06\n" +
+	"\x04kind\"J\n" +
 	"\tNumbering\x12\x18\n" +
 	"\astarted\x18\x01 \x01(\x03R\astarted\x12#\n" +
 	"\rfirst_attempt\x18\x02 \x01(\x05R\ffirstAttempt\"a\n" +
@@ -2748,7 +3006,7 @@ const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"win_millis\x18\f \x01(\x03R\twinMillis\x12\x1b\n" +
 	"\tmilli_cpu\x18\r \x01(\x03R\bmilliCpu\x12!\n" +
 	"\fmemory_bytes\x18\x0e \x01(\x03R\vmemoryBytes\x12\x12\n" +
-	"\x04gpus\x18\x0f \x01(\x03R\x04gpus\"\xe6\x02\n" +
+	"\x04gpus\x18\x0f \x01(\x03R\x04gpus\"\x8c\x03\n" +
 	"\x04Task\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\x04R\x03job\x12\x14\n" +
 	"\x05stage\x18\x02 \x01(\x05R\x05stage\x12\x14\n" +
@@ -2761,7 +3019,8 @@ const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"\battempts\x18\t \x03(\v2\x1c.jobtracker.state.v1.AttemptR\battempts\x12\x10\n" +
 	"\x03win\x18\n" +
 	" \x01(\x04R\x03win\x12$\n" +
-	"\x0eoutput_node_id\x18\v \x01(\tR\foutputNodeId\"\xf6\x02\n" +
+	"\x0eoutput_node_id\x18\v \x01(\tR\foutputNodeId\x12$\n" +
+	"\x03ask\x18\f \x01(\v2\x12.jobtracker.v1.AskR\x03ask\"\xf6\x02\n" +
 	"\aAttempt\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x05R\x06number\x12\x17\n" +
 	"\anode_id\x18\x02 \x01(\tR\x06nodeId\x12\x1b\n" +
@@ -2882,7 +3141,7 @@ func file_jobtracker_state_v1_record_proto_rawDescGZIP() []byte {
 }
 
 var file_jobtracker_state_v1_record_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_jobtracker_state_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
+var file_jobtracker_state_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
 var file_jobtracker_state_v1_record_proto_goTypes = []any{
 	(StagePlan_Role)(0),           // 0: jobtracker.state.v1.StagePlan.Role
 	(Node_State)(0),               // 1: jobtracker.state.v1.Node.State
@@ -2893,91 +3152,100 @@ var file_jobtracker_state_v1_record_proto_goTypes = []any{
 	(*JobProfile)(nil),            // 6: jobtracker.state.v1.JobProfile
 	(*StagePlan)(nil),             // 7: jobtracker.state.v1.StagePlan
 	(*JobStatus)(nil),             // 8: jobtracker.state.v1.JobStatus
-	(*Numbering)(nil),             // 9: jobtracker.state.v1.Numbering
-	(*Dependency)(nil),            // 10: jobtracker.state.v1.Dependency
-	(*StageStatus)(nil),           // 11: jobtracker.state.v1.StageStatus
-	(*Task)(nil),                  // 12: jobtracker.state.v1.Task
-	(*Attempt)(nil),               // 13: jobtracker.state.v1.Attempt
-	(*Stop)(nil),                  // 14: jobtracker.state.v1.Stop
-	(*Node)(nil),                  // 15: jobtracker.state.v1.Node
-	(*Drain)(nil),                 // 16: jobtracker.state.v1.Drain
-	(*Suspicion)(nil),             // 17: jobtracker.state.v1.Suspicion
-	(*Key)(nil),                   // 18: jobtracker.state.v1.Key
-	(*Request)(nil),               // 19: jobtracker.state.v1.Request
-	(*Reservation)(nil),           // 20: jobtracker.state.v1.Reservation
-	(*File)(nil),                  // 21: jobtracker.state.v1.File
-	(*Event)(nil),                 // 22: jobtracker.state.v1.Event
-	(*Delivery)(nil),              // 23: jobtracker.state.v1.Delivery
-	nil,                           // 24: jobtracker.state.v1.Meta.SubmissionsByQueueEntry
-	nil,                           // 25: jobtracker.state.v1.Meta.SubmissionsByOutcomeEntry
-	nil,                           // 26: jobtracker.state.v1.Meta.AttemptsByOutcomeEntry
-	(*Suspicion_Failure)(nil),     // 27: jobtracker.state.v1.Suspicion.Failure
-	(*File_Hold)(nil),             // 28: jobtracker.state.v1.File.Hold
-	(*api.QueueConfig)(nil),       // 29: jobtracker.v1.QueueConfig
-	(*Token)(nil),                 // 30: jobtracker.state.v1.Token
-	(*NodeKey)(nil),               // 31: jobtracker.state.v1.NodeKey
-	(*api.JobSpec)(nil),           // 32: jobtracker.v1.JobSpec
-	(api.Job_State)(0),            // 33: jobtracker.v1.Job.State
-	(api.Priority)(0),             // 34: jobtracker.v1.Priority
-	(*api.Counter)(nil),           // 35: jobtracker.v1.Counter
-	(api.Dependency_Condition)(0), // 36: jobtracker.v1.Dependency.Condition
-	(api.Task_State)(0),           // 37: jobtracker.v1.Task.State
-	(*AttemptEnd)(nil),            // 38: jobtracker.state.v1.AttemptEnd
-	(api.Attempt_Outcome)(0),      // 39: jobtracker.v1.Attempt.Outcome
-	(*NodeInfo)(nil),              // 40: jobtracker.state.v1.NodeInfo
-	(api.Event_Type)(0),           // 41: jobtracker.v1.Event.Type
+	(*Master)(nil),                // 9: jobtracker.state.v1.Master
+	(*Numbering)(nil),             // 10: jobtracker.state.v1.Numbering
+	(*Dependency)(nil),            // 11: jobtracker.state.v1.Dependency
+	(*StageStatus)(nil),           // 12: jobtracker.state.v1.StageStatus
+	(*Task)(nil),                  // 13: jobtracker.state.v1.Task
+	(*Attempt)(nil),               // 14: jobtracker.state.v1.Attempt
+	(*Stop)(nil),                  // 15: jobtracker.state.v1.Stop
+	(*Node)(nil),                  // 16: jobtracker.state.v1.Node
+	(*Drain)(nil),                 // 17: jobtracker.state.v1.Drain
+	(*Suspicion)(nil),             // 18: jobtracker.state.v1.Suspicion
+	(*Key)(nil),                   // 19: jobtracker.state.v1.Key
+	(*Request)(nil),               // 20: jobtracker.state.v1.Request
+	(*Reservation)(nil),           // 21: jobtracker.state.v1.Reservation
+	(*File)(nil),                  // 22: jobtracker.state.v1.File
+	(*Event)(nil),                 // 23: jobtracker.state.v1.Event
+	(*Delivery)(nil),              // 24: jobtracker.state.v1.Delivery
+	nil,                           // 25: jobtracker.state.v1.Meta.SubmissionsByQueueEntry
+	nil,                           // 26: jobtracker.state.v1.Meta.SubmissionsByOutcomeEntry
+	nil,                           // 27: jobtracker.state.v1.Meta.AttemptsByOutcomeEntry
+	(*Master_Notice)(nil),         // 28: jobtracker.state.v1.Master.Notice
+	(*Suspicion_Failure)(nil),     // 29: jobtracker.state.v1.Suspicion.Failure
+	(*File_Hold)(nil),             // 30: jobtracker.state.v1.File.Hold
+	(*api.QueueConfig)(nil),       // 31: jobtracker.v1.QueueConfig
+	(*Token)(nil),                 // 32: jobtracker.state.v1.Token
+	(*NodeKey)(nil),               // 33: jobtracker.state.v1.NodeKey
+	(*api.JobSpec)(nil),           // 34: jobtracker.v1.JobSpec
+	(api.Job_State)(0),            // 35: jobtracker.v1.Job.State
+	(api.Priority)(0),             // 36: jobtracker.v1.Priority
+	(*api.Counter)(nil),           // 37: jobtracker.v1.Counter
+	(*api.Resources)(nil),         // 38: jobtracker.v1.Resources
+	(*api.Ask)(nil),               // 39: jobtracker.v1.Ask
+	(api.Dependency_Condition)(0), // 40: jobtracker.v1.Dependency.Condition
+	(api.Task_State)(0),           // 41: jobtracker.v1.Task.State
+	(*AttemptEnd)(nil),            // 42: jobtracker.state.v1.AttemptEnd
+	(api.Attempt_Outcome)(0),      // 43: jobtracker.v1.Attempt.Outcome
+	(*NodeInfo)(nil),              // 44: jobtracker.state.v1.NodeInfo
+	(api.Event_Type)(0),           // 45: jobtracker.v1.Event.Type
 }
 var file_jobtracker_state_v1_record_proto_depIdxs = []int32{
 	3,  // 0: jobtracker.state.v1.Record.meta:type_name -> jobtracker.state.v1.Meta
-	29, // 1: jobtracker.state.v1.Record.queues:type_name -> jobtracker.v1.QueueConfig
-	15, // 2: jobtracker.state.v1.Record.node:type_name -> jobtracker.state.v1.Node
+	31, // 1: jobtracker.state.v1.Record.queues:type_name -> jobtracker.v1.QueueConfig
+	16, // 2: jobtracker.state.v1.Record.node:type_name -> jobtracker.state.v1.Node
 	5,  // 3: jobtracker.state.v1.Record.job:type_name -> jobtracker.state.v1.Job
-	12, // 4: jobtracker.state.v1.Record.task:type_name -> jobtracker.state.v1.Task
-	18, // 5: jobtracker.state.v1.Record.key:type_name -> jobtracker.state.v1.Key
-	19, // 6: jobtracker.state.v1.Record.request:type_name -> jobtracker.state.v1.Request
-	20, // 7: jobtracker.state.v1.Record.reservation:type_name -> jobtracker.state.v1.Reservation
-	21, // 8: jobtracker.state.v1.Record.file:type_name -> jobtracker.state.v1.File
-	22, // 9: jobtracker.state.v1.Record.event:type_name -> jobtracker.state.v1.Event
-	23, // 10: jobtracker.state.v1.Record.delivery:type_name -> jobtracker.state.v1.Delivery
-	30, // 11: jobtracker.state.v1.Record.token:type_name -> jobtracker.state.v1.Token
-	31, // 12: jobtracker.state.v1.Record.node_key:type_name -> jobtracker.state.v1.NodeKey
-	24, // 13: jobtracker.state.v1.Meta.submissions_by_queue:type_name -> jobtracker.state.v1.Meta.SubmissionsByQueueEntry
-	25, // 14: jobtracker.state.v1.Meta.submissions_by_outcome:type_name -> jobtracker.state.v1.Meta.SubmissionsByOutcomeEntry
-	26, // 15: jobtracker.state.v1.Meta.attempts_by_outcome:type_name -> jobtracker.state.v1.Meta.AttemptsByOutcomeEntry
+	13, // 4: jobtracker.state.v1.Record.task:type_name -> jobtracker.state.v1.Task
+	19, // 5: jobtracker.state.v1.Record.key:type_name -> jobtracker.state.v1.Key
+	20, // 6: jobtracker.state.v1.Record.request:type_name -> jobtracker.state.v1.Request
+	21, // 7: jobtracker.state.v1.Record.reservation:type_name -> jobtracker.state.v1.Reservation
+	22, // 8: jobtracker.state.v1.Record.file:type_name -> jobtracker.state.v1.File
+	23, // 9: jobtracker.state.v1.Record.event:type_name -> jobtracker.state.v1.Event
+	24, // 10: jobtracker.state.v1.Record.delivery:type_name -> jobtracker.state.v1.Delivery
+	32, // 11: jobtracker.state.v1.Record.token:type_name -> jobtracker.state.v1.Token
+	33, // 12: jobtracker.state.v1.Record.node_key:type_name -> jobtracker.state.v1.NodeKey
+	25, // 13: jobtracker.state.v1.Meta.submissions_by_queue:type_name -> jobtracker.state.v1.Meta.SubmissionsByQueueEntry
+	26, // 14: jobtracker.state.v1.Meta.submissions_by_outcome:type_name -> jobtracker.state.v1.Meta.SubmissionsByOutcomeEntry
+	27, // 15: jobtracker.state.v1.Meta.attempts_by_outcome:type_name -> jobtracker.state.v1.Meta.AttemptsByOutcomeEntry
 	4,  // 16: jobtracker.state.v1.Meta.settings:type_name -> jobtracker.state.v1.Settings
 	6,  // 17: jobtracker.state.v1.Job.profile:type_name -> jobtracker.state.v1.JobProfile
 	8,  // 18: jobtracker.state.v1.Job.status:type_name -> jobtracker.state.v1.JobStatus
-	32, // 19: jobtracker.state.v1.JobProfile.spec:type_name -> jobtracker.v1.JobSpec
+	34, // 19: jobtracker.state.v1.JobProfile.spec:type_name -> jobtracker.v1.JobSpec
 	7,  // 20: jobtracker.state.v1.JobProfile.plan:type_name -> jobtracker.state.v1.StagePlan
 	0,  // 21: jobtracker.state.v1.StagePlan.role:type_name -> jobtracker.state.v1.StagePlan.Role
-	33, // 22: jobtracker.state.v1.JobStatus.state:type_name -> jobtracker.v1.Job.State
-	33, // 23: jobtracker.state.v1.JobStatus.ending:type_name -> jobtracker.v1.Job.State
-	34, // 24: jobtracker.state.v1.JobStatus.priority:type_name -> jobtracker.v1.Priority
-	11, // 25: jobtracker.state.v1.JobStatus.stages:type_name -> jobtracker.state.v1.StageStatus
-	10, // 26: jobtracker.state.v1.JobStatus.awaited:type_name -> jobtracker.state.v1.Dependency
-	35, // 27: jobtracker.state.v1.JobStatus.counters:type_name -> jobtracker.v1.Counter
-	9,  // 28: jobtracker.state.v1.JobStatus.earlier_numbering:type_name -> jobtracker.state.v1.Numbering
-	36, // 29: jobtracker.state.v1.Dependency.condition:type_name -> jobtracker.v1.Dependency.Condition
-	37, // 30: jobtracker.state.v1.Task.state:type_name -> jobtracker.v1.Task.State
-	13, // 31: jobtracker.state.v1.Task.attempts:type_name -> jobtracker.state.v1.Attempt
-	14, // 32: jobtracker.state.v1.Attempt.stop:type_name -> jobtracker.state.v1.Stop
-	38, // 33: jobtracker.state.v1.Attempt.end:type_name -> jobtracker.state.v1.AttemptEnd
-	39, // 34: jobtracker.state.v1.Stop.outcome:type_name -> jobtracker.v1.Attempt.Outcome
-	40, // 35: jobtracker.state.v1.Node.info:type_name -> jobtracker.state.v1.NodeInfo
-	1,  // 36: jobtracker.state.v1.Node.state:type_name -> jobtracker.state.v1.Node.State
-	16, // 37: jobtracker.state.v1.Node.drain:type_name -> jobtracker.state.v1.Drain
-	17, // 38: jobtracker.state.v1.Node.suspicion:type_name -> jobtracker.state.v1.Suspicion
-	27, // 39: jobtracker.state.v1.Suspicion.failures:type_name -> jobtracker.state.v1.Suspicion.Failure
-	28, // 40: jobtracker.state.v1.File.holds:type_name -> jobtracker.state.v1.File.Hold
-	41, // 41: jobtracker.state.v1.Event.type:type_name -> jobtracker.v1.Event.Type
-	33, // 42: jobtracker.state.v1.Event.state:type_name -> jobtracker.v1.Job.State
-	34, // 43: jobtracker.state.v1.Event.priority:type_name -> jobtracker.v1.Priority
-	22, // 44: jobtracker.state.v1.Delivery.event:type_name -> jobtracker.state.v1.Event
-	45, // [45:45] is the sub-list for method output_type
-	45, // [45:45] is the sub-list for method input_type
-	45, // [45:45] is the sub-list for extension type_name
-	45, // [45:45] is the sub-list for extension extendee
-	0,  // [0:45] is the sub-list for field type_name
+	35, // 22: jobtracker.state.v1.JobStatus.state:type_name -> jobtracker.v1.Job.State
+	35, // 23: jobtracker.state.v1.JobStatus.ending:type_name -> jobtracker.v1.Job.State
+	36, // 24: jobtracker.state.v1.JobStatus.priority:type_name -> jobtracker.v1.Priority
+	12, // 25: jobtracker.state.v1.JobStatus.stages:type_name -> jobtracker.state.v1.StageStatus
+	11, // 26: jobtracker.state.v1.JobStatus.awaited:type_name -> jobtracker.state.v1.Dependency
+	37, // 27: jobtracker.state.v1.JobStatus.counters:type_name -> jobtracker.v1.Counter
+	10, // 28: jobtracker.state.v1.JobStatus.earlier_numbering:type_name -> jobtracker.state.v1.Numbering
+	9,  // 29: jobtracker.state.v1.JobStatus.master:type_name -> jobtracker.state.v1.Master
+	38, // 30: jobtracker.state.v1.JobStatus.containers_use:type_name -> jobtracker.v1.Resources
+	39, // 31: jobtracker.state.v1.Master.asks:type_name -> jobtracker.v1.Ask
+	28, // 32: jobtracker.state.v1.Master.notices:type_name -> jobtracker.state.v1.Master.Notice
+	40, // 33: jobtracker.state.v1.Dependency.condition:type_name -> jobtracker.v1.Dependency.Condition
+	41, // 34: jobtracker.state.v1.Task.state:type_name -> jobtracker.v1.Task.State
+	14, // 35: jobtracker.state.v1.Task.attempts:type_name -> jobtracker.state.v1.Attempt
+	39, // 36: jobtracker.state.v1.Task.ask:type_name -> jobtracker.v1.Ask
+	15, // 37: jobtracker.state.v1.Attempt.stop:type_name -> jobtracker.state.v1.Stop
+	42, // 38: jobtracker.state.v1.Attempt.end:type_name -> jobtracker.state.v1.AttemptEnd
+	43, // 39: jobtracker.state.v1.Stop.outcome:type_name -> jobtracker.v1.Attempt.Outcome
+	44, // 40: jobtracker.state.v1.Node.info:type_name -> jobtracker.state.v1.NodeInfo
+	1,  // 41: jobtracker.state.v1.Node.state:type_name -> jobtracker.state.v1.Node.State
+	17, // 42: jobtracker.state.v1.Node.drain:type_name -> jobtracker.state.v1.Drain
+	18, // 43: jobtracker.state.v1.Node.suspicion:type_name -> jobtracker.state.v1.Suspicion
+	29, // 44: jobtracker.state.v1.Suspicion.failures:type_name -> jobtracker.state.v1.Suspicion.Failure
+	30, // 45: jobtracker.state.v1.File.holds:type_name -> jobtracker.state.v1.File.Hold
+	45, // 46: jobtracker.state.v1.Event.type:type_name -> jobtracker.v1.Event.Type
+	35, // 47: jobtracker.state.v1.Event.state:type_name -> jobtracker.v1.Job.State
+	36, // 48: jobtracker.state.v1.Event.priority:type_name -> jobtracker.v1.Priority
+	23, // 49: jobtracker.state.v1.Delivery.event:type_name -> jobtracker.state.v1.Event
+	50, // [50:50] is the sub-list for method output_type
+	50, // [50:50] is the sub-list for method input_type
+	50, // [50:50] is the sub-list for extension type_name
+	50, // [50:50] is the sub-list for extension extendee
+	0,  // [0:50] is the sub-list for field type_name
 }
 
 func init() { file_jobtracker_state_v1_record_proto_init() }
@@ -3003,13 +3271,18 @@ func file_jobtracker_state_v1_record_proto_init() {
 		(*Record_NodeKey)(nil),
 	}
 	file_jobtracker_state_v1_record_proto_msgTypes[5].OneofWrappers = []any{}
+	file_jobtracker_state_v1_record_proto_msgTypes[26].OneofWrappers = []any{
+		(*Master_Notice_Granted)(nil),
+		(*Master_Notice_Ended)(nil),
+		(*Master_Notice_LostNode)(nil),
+	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_jobtracker_state_v1_record_proto_rawDesc), len(file_jobtracker_state_v1_record_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   27,
+			NumMessages:   29,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -310,7 +310,9 @@ type Orders struct {
 	ReleasedJobIds []string `protobuf:"bytes,10,rep,name=released_job_ids,json=releasedJobIds,proto3" json:"released_job_ids,omitempty"`
 	// Both sides' heartbeats, and their patience, are this many times longer. It grows with the
 	// cluster, so that heartbeats cost a leader no more for 10,000 nodes than for 500.
-	Pace          int32 `protobuf:"varint,11,opt,name=pace,proto3" json:"pace,omitempty"`
+	Pace int32 `protobuf:"varint,11,opt,name=pace,proto3" json:"pace,omitempty"`
+	// With `complete`: a key that only the servers and this node have, the same in every term.
+	Secret        []byte `protobuf:"bytes,12,opt,name=secret,proto3" json:"secret,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -422,6 +424,13 @@ func (x *Orders) GetPace() int32 {
 	return 0
 }
 
+func (x *Orders) GetSecret() []byte {
+	if x != nil {
+		return x.Secret
+	}
+	return nil
+}
+
 type JobInfo struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -430,7 +439,9 @@ type JobInfo struct {
 	// With the defaults of kill_grace filled in, and without the array's ranges.
 	Spec *api.JobSpec `protobuf:"bytes,4,opt,name=spec,proto3" json:"spec,omitempty"`
 	// A streaming job's credential for the shuffle, and for its node manager's socket.
-	Ticket        string `protobuf:"bytes,30,opt,name=ticket,proto3" json:"ticket,omitempty"`
+	Ticket string `protobuf:"bytes,30,opt,name=ticket,proto3" json:"ticket,omitempty"`
+	// For an application.
+	SubmitMicros  int64 `protobuf:"varint,31,opt,name=submit_micros,json=submitMicros,proto3" json:"submit_micros,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -500,6 +511,13 @@ func (x *JobInfo) GetTicket() string {
 	return ""
 }
 
+func (x *JobInfo) GetSubmitMicros() int64 {
+	if x != nil {
+		return x.SubmitMicros
+	}
+	return 0
+}
+
 type Start struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	AttemptId string                 `protobuf:"bytes,1,opt,name=attempt_id,json=attemptId,proto3" json:"attempt_id,omitempty"`
@@ -514,7 +532,11 @@ type Start struct {
 	// Its output stays on the node until the job is released.
 	KeepsOutput bool `protobuf:"varint,8,opt,name=keeps_output,json=keepsOutput,proto3" json:"keeps_output,omitempty"`
 	// For a job's final stage: publish the output, rather than discard it.
-	Commit        bool `protobuf:"varint,9,opt,name=commit,proto3" json:"commit,omitempty"`
+	Commit bool `protobuf:"varint,9,opt,name=commit,proto3" json:"commit,omitempty"`
+	// For an application's container: what to run. With none, it only holds its room until its master starts it.
+	Command *api.Command `protobuf:"bytes,10,opt,name=command,proto3" json:"command,omitempty"`
+	// For an application's master: its credential.
+	Pass          string `protobuf:"bytes,11,opt,name=pass,proto3" json:"pass,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -610,6 +632,20 @@ func (x *Start) GetCommit() bool {
 		return x.Commit
 	}
 	return false
+}
+
+func (x *Start) GetCommand() *api.Command {
+	if x != nil {
+		return x.Command
+	}
+	return nil
+}
+
+func (x *Start) GetPass() string {
+	if x != nil {
+		return x.Pass
+	}
+	return ""
 }
 
 type Stop struct {
@@ -988,7 +1024,7 @@ const file_jobtracker_wire_v1_node_proto_rawDesc = "" +
 	"\n" +
 	"attempt_id\x18\x01 \x01(\tR\tattemptId\x12\x1a\n" +
 	"\bfraction\x18\x02 \x01(\x01R\bfraction\x12\x16\n" +
-	"\x06status\x18\x03 \x01(\tR\x06status\"\xea\x02\n" +
+	"\x06status\x18\x03 \x01(\tR\x06status\"\x82\x03\n" +
 	"\x06Orders\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x12\n" +
 	"\x04term\x18\x02 \x01(\x04R\x04term\x12\x14\n" +
@@ -1001,13 +1037,15 @@ const file_jobtracker_wire_v1_node_proto_rawDesc = "" +
 	"\facknowledged\x18\t \x03(\tR\facknowledged\x12(\n" +
 	"\x10released_job_ids\x18\n" +
 	" \x03(\tR\x0ereleasedJobIds\x12\x12\n" +
-	"\x04pace\x18\v \x01(\x05R\x04pace\"\x87\x01\n" +
+	"\x04pace\x18\v \x01(\x05R\x04pace\x12\x16\n" +
+	"\x06secret\x18\f \x01(\fR\x06secret\"\xac\x01\n" +
 	"\aJobInfo\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04user\x18\x02 \x01(\tR\x04user\x12\x14\n" +
 	"\x05queue\x18\x03 \x01(\tR\x05queue\x12*\n" +
 	"\x04spec\x18\x04 \x01(\v2\x16.jobtracker.v1.JobSpecR\x04spec\x12\x16\n" +
-	"\x06ticket\x18\x1e \x01(\tR\x06ticket\"\x88\x02\n" +
+	"\x06ticket\x18\x1e \x01(\tR\x06ticket\x12#\n" +
+	"\rsubmit_micros\x18\x1f \x01(\x03R\fsubmitMicros\"\xce\x02\n" +
 	"\x05Start\x12\x1d\n" +
 	"\n" +
 	"attempt_id\x18\x01 \x01(\tR\tattemptId\x12\x15\n" +
@@ -1018,7 +1056,10 @@ const file_jobtracker_wire_v1_node_proto_rawDesc = "" +
 	"\tresources\x18\x06 \x01(\v2\x18.jobtracker.v1.ResourcesR\tresources\x12\x12\n" +
 	"\x04gpus\x18\a \x03(\x05R\x04gpus\x12!\n" +
 	"\fkeeps_output\x18\b \x01(\bR\vkeepsOutput\x12\x16\n" +
-	"\x06commit\x18\t \x01(\bR\x06commit\"H\n" +
+	"\x06commit\x18\t \x01(\bR\x06commit\x120\n" +
+	"\acommand\x18\n" +
+	" \x01(\v2\x16.jobtracker.v1.CommandR\acommand\x12\x12\n" +
+	"\x04pass\x18\v \x01(\tR\x04pass\"H\n" +
 	"\x04Stop\x12\x1d\n" +
 	"\n" +
 	"attempt_id\x18\x01 \x01(\tR\tattemptId\x12!\n" +
@@ -1083,8 +1124,9 @@ var file_jobtracker_wire_v1_node_proto_goTypes = []any{
 	(*statepb.NodeInfo)(nil),         // 14: jobtracker.state.v1.NodeInfo
 	(*api.JobSpec)(nil),              // 15: jobtracker.v1.JobSpec
 	(*api.Resources)(nil),            // 16: jobtracker.v1.Resources
-	(*api.ReadLogRequest)(nil),       // 17: jobtracker.v1.ReadLogRequest
-	(*api.ReadLogResponse)(nil),      // 18: jobtracker.v1.ReadLogResponse
+	(*api.Command)(nil),              // 17: jobtracker.v1.Command
+	(*api.ReadLogRequest)(nil),       // 18: jobtracker.v1.ReadLogRequest
+	(*api.ReadLogResponse)(nil),      // 19: jobtracker.v1.ReadLogResponse
 }
 var file_jobtracker_wire_v1_node_proto_depIdxs = []int32{
 	1,  // 0: jobtracker.wire.v1.NodeMessage.hello:type_name -> jobtracker.wire.v1.Hello
@@ -1097,20 +1139,21 @@ var file_jobtracker_wire_v1_node_proto_depIdxs = []int32{
 	7,  // 7: jobtracker.wire.v1.Orders.stop:type_name -> jobtracker.wire.v1.Stop
 	15, // 8: jobtracker.wire.v1.JobInfo.spec:type_name -> jobtracker.v1.JobSpec
 	16, // 9: jobtracker.wire.v1.Start.resources:type_name -> jobtracker.v1.Resources
-	10, // 10: jobtracker.wire.v1.ListWinnersResponse.winners:type_name -> jobtracker.wire.v1.Winner
-	0,  // 11: jobtracker.wire.v1.LedgerService.Session:input_type -> jobtracker.wire.v1.NodeMessage
-	8,  // 12: jobtracker.wire.v1.LedgerService.ListWinners:input_type -> jobtracker.wire.v1.ListWinnersRequest
-	11, // 13: jobtracker.wire.v1.LedgerService.ReportUnreadable:input_type -> jobtracker.wire.v1.ReportUnreadableRequest
-	17, // 14: jobtracker.wire.v1.NodeService.ReadLog:input_type -> jobtracker.v1.ReadLogRequest
-	4,  // 15: jobtracker.wire.v1.LedgerService.Session:output_type -> jobtracker.wire.v1.Orders
-	9,  // 16: jobtracker.wire.v1.LedgerService.ListWinners:output_type -> jobtracker.wire.v1.ListWinnersResponse
-	12, // 17: jobtracker.wire.v1.LedgerService.ReportUnreadable:output_type -> jobtracker.wire.v1.ReportUnreadableResponse
-	18, // 18: jobtracker.wire.v1.NodeService.ReadLog:output_type -> jobtracker.v1.ReadLogResponse
-	15, // [15:19] is the sub-list for method output_type
-	11, // [11:15] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	17, // 10: jobtracker.wire.v1.Start.command:type_name -> jobtracker.v1.Command
+	10, // 11: jobtracker.wire.v1.ListWinnersResponse.winners:type_name -> jobtracker.wire.v1.Winner
+	0,  // 12: jobtracker.wire.v1.LedgerService.Session:input_type -> jobtracker.wire.v1.NodeMessage
+	8,  // 13: jobtracker.wire.v1.LedgerService.ListWinners:input_type -> jobtracker.wire.v1.ListWinnersRequest
+	11, // 14: jobtracker.wire.v1.LedgerService.ReportUnreadable:input_type -> jobtracker.wire.v1.ReportUnreadableRequest
+	18, // 15: jobtracker.wire.v1.NodeService.ReadLog:input_type -> jobtracker.v1.ReadLogRequest
+	4,  // 16: jobtracker.wire.v1.LedgerService.Session:output_type -> jobtracker.wire.v1.Orders
+	9,  // 17: jobtracker.wire.v1.LedgerService.ListWinners:output_type -> jobtracker.wire.v1.ListWinnersResponse
+	12, // 18: jobtracker.wire.v1.LedgerService.ReportUnreadable:output_type -> jobtracker.wire.v1.ReportUnreadableResponse
+	19, // 19: jobtracker.wire.v1.NodeService.ReadLog:output_type -> jobtracker.v1.ReadLogResponse
+	16, // [16:20] is the sub-list for method output_type
+	12, // [12:16] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_jobtracker_wire_v1_node_proto_init() }

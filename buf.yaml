@@ -4,5 +4,9 @@ modules:
   - path: internal/proto
 lint:
   use: [BASIC]
+  # Hadoop fixes these numbers, and its clients refuse a message that lacks a required field.
+  ignore_only:
+    ENUM_FIRST_VALUE_ZERO: [internal/proto/hadoop]
+    FIELD_NOT_REQUIRED: [internal/proto/hadoop]
 breaking:
   use: [WIRE_JSON]

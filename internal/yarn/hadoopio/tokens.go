@@ -2,6 +2,8 @@ package hadoopio
 
 import (
 	"bytes"
+	"crypto/hmac"
+	"crypto/sha1"
 	"errors"
 	"fmt"
 
@@ -30,6 +32,19 @@ const (
 // NewToken fills every field, as Java demands.
 func NewToken(kind, service string, identifier, password []byte) *yarnpb.Token {
 	return &yarnpb.Token{Identifier: append([]byte{}, identifier...), Password: append([]byte{}, password...), Kind: &kind, Service: &service}
+}
+
+// Password is that of the token with this identifier, under a key.
+func Password(identifier, key []byte) []byte {
+	mac := hmac.New(sha1.New, key)
+	mac.Write(identifier)
+	return mac.Sum(nil)
+}
+
+// Mint makes a token whose password is Password.
+func Mint(kind, service string, identifier proto.Message, key []byte) *yarnpb.Token {
+	encoded, _ := proto.Marshal(identifier) // identifiers have no required fields
+	return NewToken(kind, service, encoded, Password(encoded, key))
 }
 
 // ParseToken reads one token, as a launch context's service data holds it.

@@ -31,7 +31,7 @@ type connection struct {
 }
 
 func (s *Server) serve(socket net.Conn) {
-	c := &connection{server: s, socket: socket, in: bufio.NewReader(socket)}
+	c := &connection{server: s, socket: socket, in: bufio.NewReader(socket), caller: Caller{Address: socket.RemoteAddr().String()}}
 	ctx, cancel := context.WithCancel(s.ctx)
 	context.AfterFunc(ctx, func() { _ = socket.Close() })
 	err := c.handshake(ctx)
@@ -107,6 +107,7 @@ func (c *connection) readCall(size int) (func(context.Context), error) {
 		return nil, err
 	}
 	call := Call{Caller: c.caller, Protocol: named.GetDeclaringClassProtocolName(), Method: named.GetMethodName()}
+	call.Caller.RequestID = fmt.Sprintf("%.16x-%d", header.ClientId, header.GetCallId())
 	if call.Request, err = f.next(); err != nil {
 		return nil, err
 	}

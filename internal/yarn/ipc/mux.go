@@ -17,13 +17,17 @@ const (
 	HAProtocol        = "org.apache.hadoop.ha.HAServiceProtocol"
 )
 
-// Caller is who opened a connection. Exactly one of its fields is set.
+// Caller is who makes a call. It has either a User or an Identifier.
 type Caller struct {
 	// User is the name that the caller stated, unproved.
 	User string
 	// Identifier is that of the token whose password the caller proved to hold.
 	// It was checked when the connection opened, so check expiry and revocation on each call.
 	Identifier []byte
+	// Address is the far end of the connection.
+	Address string
+	// RequestID is made of the client's own ID and its number for the call. A retry has the same one, on any server.
+	RequestID string
 }
 
 // Call is a request that has not been decoded, and so can be passed on.

@@ -19,13 +19,18 @@ func (a Account) Plus(b Account, n int64) Account {
 }
 
 // Account returns a user's account in a queue. No user means the whole queue, and no queue the whole cluster.
-func (v *View) Account(queue, user string) Account { return v.accounts.get(names{queue, user}) }
+func (v *View) Account(queue, user string) Account {
+	if account := v.accounts.get(names{queue, user}); account != nil {
+		return *account
+	}
+	return Account{}
+}
 
 // UserAccounts yields the accounts of the users who have unfinished jobs in a queue.
 func (v *View) UserAccounts(queue string) iter.Seq2[string, Account] {
 	return func(yield func(string, Account) bool) {
 		for key, account := range v.accounts.from(names{queue, "\x00"}) {
-			if key.outer != queue || !yield(key.inner, account) {
+			if key.outer != queue || !yield(key.inner, *account) {
 				return
 			}
 		}
@@ -36,25 +41,31 @@ func (v *View) charge(queue, user string, change Account, sign int64) {
 	if change.RunningJobs == 0 && change.WaitingJobs == 0 && change.Used.IsZero() {
 		return
 	}
-	add := func(key names) {
-		if account := v.accounts.get(key).Plus(change, sign); account.RunningJobs == 0 && account.WaitingJobs == 0 {
-			v.accounts.delete(key)
-		} else {
-			v.accounts.put(key, account)
+	for q := v.queues.byName[queue]; q != nil; q = q.Parent {
+		v.chargeOne(names{outer: q.Name}, change, sign)
+		if q.Parent != nil {
+			v.chargeOne(names{q.Name, user}, change, sign)
 		}
 	}
-	for q := v.queues.byName[queue]; q != nil; q = q.Parent {
-		add(names{outer: q.Name})
-		if q.Parent != nil {
-			add(names{q.Name, user})
-		}
+}
+
+func (v *View) chargeOne(key names, change Account, sign int64) {
+	account := v.charged[key]
+	if account == nil {
+		account = new(v.Account(key.outer, key.inner))
+		v.accounts.put(key, account)
+		remember(&v.charged, key, account)
+	}
+	if *account = account.Plus(change, sign); account.RunningJobs == 0 && account.WaitingJobs == 0 {
+		v.accounts.delete(key)
+		delete(v.charged, key)
 	}
 }
 
 // moveAccounts switches to another tree, in which the leaves may have other parents.
 func (v *View) moveAccounts(next *Queues) {
 	old := *v
-	v.queues, v.accounts = next, newTable[names, Account](compareNames)
+	v.queues, v.accounts, v.charged = next, newTable[names, *Account](compareNames), nil
 	for _, q := range old.queues.Ordered {
 		if len(q.Children) == 0 {
 			for user, account := range old.UserAccounts(q.Name) {

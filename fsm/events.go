@@ -2,6 +2,7 @@ package fsm
 
 import (
 	"iter"
+	"slices"
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/statepb"
@@ -13,25 +14,20 @@ func (t *txn) emit(kind api.Event_Type, job *statepb.Job) *statepb.Event {
 		Sequence: t.meta.LastEvent, Type: kind, WallMicros: t.meta.WallMicros, Stamp: job.Profile.Stamp, Job: job.Profile.Seq,
 		Name: Name(job), User: job.Profile.User, Queue: job.Status.Queue, State: job.Status.State, Priority: job.Status.Priority, Held: job.Status.Held,
 	}
-	t.events.put(event.Sequence, event)
-	if event.Sequence > EventWindow {
-		t.events.delete(event.Sequence - EventWindow)
+	if t.events = append(t.events, event); len(t.events) > EventWindow {
+		t.events = t.events[1:]
 	}
 	return event
 }
 
 // EventsForgotten returns the sequence number of the last event that is no longer kept, or 0.
-func (v *View) EventsForgotten() uint64 { return v.meta.LastEvent - uint64(v.events.len()) }
+func (v *View) EventsForgotten() uint64 { return v.meta.LastEvent - uint64(len(v.events)) }
 
 // EventsAfter returns up to limit events after a sequence number, which must not be below EventsForgotten.
 func (v *View) EventsAfter(sequence uint64, limit int) []*statepb.Event {
-	var events []*statepb.Event
-	for _, event := range v.events.from(sequence + 1) {
-		if events = append(events, event); len(events) == limit {
-			break
-		}
-	}
-	return events
+	newer := min(v.meta.LastEvent-min(sequence, v.meta.LastEvent), uint64(len(v.events)))
+	events := v.events[len(v.events)-int(newer):]
+	return slices.Clone(events[:min(limit, len(events))])
 }
 
 // Outbox yields the deliveries that are not done, from an ID on.

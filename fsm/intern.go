@@ -1,9 +1,12 @@
 package fsm
 
 import (
+	"cmp"
+
 	"google.golang.org/protobuf/proto"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/resource"
 	"example.com/jobtracker/internal/statepb"
 )
 
@@ -14,6 +17,7 @@ const maxInterned = 4096
 // their memory. Records are never changed in place, so no decision can depend on it. It is no part of the state.
 type interner struct {
 	statuses map[string]*statepb.JobStatus
+	firsts   map[origin]*statepb.JobStatus
 	plans    map[string][]*statepb.StagePlan
 	shapes   map[Shape]*Shape
 	buffer   []byte
@@ -38,14 +42,40 @@ func share[V any](in *interner, cache *map[string]V, content proto.Message, valu
 	}
 }
 
-// job is for one that no view holds yet.
-func (in *interner) job(job *statepb.Job) {
-	if plan := job.Profile.Plan; len(plan) == 1 {
-		share(in, &in.plans, plan[0], &job.Profile.Plan)
+func (in *interner) plan(plan *[]*statepb.StagePlan) {
+	if len(*plan) == 1 {
+		share(in, &in.plans, (*plan)[0], plan)
 	}
+}
+
+// status is for a job that no view holds yet.
+func (in *interner) status(job *statepb.Job) {
 	if status := job.Status; status.State == api.Job_PREP && len(status.Awaited) == 0 {
 		share(in, &in.statuses, status, &job.Status)
 	}
+}
+
+// origin is all that the first status of a job of one stage is made from.
+type origin struct {
+	stage                  *statepb.StagePlan
+	queue                  *Queue
+	priority               api.Priority
+	held                   bool
+	milliCPU, memory, gpus int64
+}
+
+// firstStatus returns the status of a new job, whose plan is interned. Other jobs may have it too: copy it to change it.
+func (in *interner) firstStatus(spec *api.JobSpec, plan []*statepb.StagePlan, queue *Queue) *statepb.JobStatus {
+	asked := resource.FromAPI(spec.Resources)
+	o := origin{plan[0], queue, cmp.Or(spec.Priority, api.Priority_NORMAL), spec.Hold, asked.MilliCPU, asked.Memory, asked.GPUs}
+	status := in.firsts[o]
+	if status == nil {
+		status = &statepb.JobStatus{State: api.Job_PREP, Queue: queue.Name, Priority: o.priority, Held: o.held, Stages: sizeStages(plan, asked, queue)}
+		if len(plan) == 1 {
+			remember(&in.firsts, o, status)
+		}
+	}
+	return status
 }
 
 func (in *interner) shape(shape Shape) *Shape {

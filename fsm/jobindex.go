@@ -66,7 +66,6 @@ func (v *View) reindexJob(profile *statepb.JobProfile, before, after footprint) 
 }
 
 func (v *View) insertJob(job *statepb.Job) {
-	v.interner.job(job)
 	v.jobs.put(job.Profile.Seq, job)
 	v.reindexJob(job.Profile, footprint{}, footprintOf(job))
 	v.indexAwaited(job, +1)

@@ -52,9 +52,7 @@ func (m *Machine) BeginEpoch(r Rewind) (Rewound, error) {
 	t.meta.Epoch, t.meta.Stamp = r.Epoch, r.Epoch
 	t.meta.LastEvent += sequenceGap
 	t.meta.LastDelivery += sequenceGap
-	for sequence := range last.events.all() {
-		t.events.delete(sequence)
-	}
+	t.events = nil
 	for seq := range last.reservations.all() {
 		t.dropReservation(seq)
 	}

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"iter"
+	"slices"
 
 	"google.golang.org/protobuf/proto"
 
@@ -43,7 +44,7 @@ func (v *View) records() iter.Seq[*statepb.Record] {
 				record.Kind = &statepb.Record_Reservation{Reservation: r}
 				return yield(record)
 			}) &&
-			each(v.events, func(e *statepb.Event) bool { record.Kind = &statepb.Record_Event{Event: e}; return yield(record) }) &&
+			!slices.ContainsFunc(v.events, func(e *statepb.Event) bool { record.Kind = &statepb.Record_Event{Event: e}; return !yield(record) }) &&
 			each(v.outbox, func(d *statepb.Delivery) bool {
 				record.Kind = &statepb.Record_Delivery{Delivery: d}
 				return yield(record)
@@ -189,7 +190,7 @@ func (v *View) load(record *statepb.Record) (err error) {
 	case *statepb.Record_Reservation:
 		v.putReservation(r.Reservation)
 	case *statepb.Record_Event:
-		v.events.put(r.Event.Sequence, r.Event)
+		v.events = append(v.events, r.Event)
 	case *statepb.Record_Delivery:
 		v.putDelivery(r.Delivery)
 	default:
@@ -207,6 +208,8 @@ func (v *View) loadJob(job *statepb.Job) error {
 		!status.State.Ended() && v.queues.byName[status.Queue] == nil {
 		return fmt.Errorf("the status of %s does not fit it", JobID(job))
 	}
+	v.interner.plan(&job.Profile.Plan)
+	v.interner.status(job)
 	v.insertJob(job)
 	return nil
 }

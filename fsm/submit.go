@@ -5,6 +5,8 @@ import (
 	"cmp"
 	"strings"
 
+	"google.golang.org/protobuf/proto"
+
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/ids"
 	"example.com/jobtracker/internal/resource"
@@ -58,9 +60,10 @@ func (t *txn) submitOne(caller *statepb.Caller, s *statepb.Submission) *statepb.
 	if err != nil {
 		return resultFor(nil, err)
 	}
+	t.interner.plan(&s.Plan)
 	job := &statepb.Job{
 		Profile: &statepb.JobProfile{Stamp: t.meta.Stamp, User: user, Spec: s.Spec, Plan: s.Plan, SpecHash: s.SpecHash, Key: s.Key, SubmitMicros: t.meta.WallMicros},
-		Status:  &statepb.JobStatus{State: api.Job_PREP, Queue: queue.Name, Priority: cmp.Or(s.Spec.Priority, api.Priority_NORMAL), Held: s.Spec.Hold, Stages: sizeStages(s, queue)},
+		Status:  t.interner.firstStatus(s.Spec, s.Plan, queue),
 	}
 	if err := cmp.Or(t.checkSize(job, queue), t.checkBacklog(queue, user), t.checkRoom(s), t.checkFiles(user, s.Spec)); err != nil {
 		return resultFor(nil, err)
@@ -76,13 +79,18 @@ func (t *txn) submitOne(caller *statepb.Caller, s *statepb.Submission) *statepb.
 		t.meta.LastJob++
 	}
 	seq := cmp.Or(reserved, t.meta.LastJob)
-	job.Profile.Seq, job.Status.Awaited = seq, awaited
+	job.Profile.Seq = seq
 	t.meta.Submissions++
 	count(&t.meta.SubmissionsByQueue, queue.Name)
 	if s.Key != "" {
 		t.putKey(&statepb.Key{User: user, Key: s.Key, Stamp: t.meta.Stamp, Job: seq, SpecHash: s.SpecHash, ExpiresAt: t.meta.Clock + keyLife})
 	}
-	t.holdFiles(job)
+	if len(awaited) > 0 || len(digests(s.Spec)) > 0 {
+		job.Status = proto.CloneOf(job.Status)
+		job.Status.Awaited = awaited
+		t.holdFiles(job)
+		t.interner.status(job)
+	}
 	t.insertJob(job)
 	t.emit(api.Event_JOB_ADDED, job)
 	if hopeless != "" {
@@ -142,10 +150,10 @@ func (v *View) admit(caller *statepb.Caller, name string) (*Queue, *api.Error) {
 	return queue, nil
 }
 
-func sizeStages(s *statepb.Submission, queue *Queue) []*statepb.StageStatus {
-	asked, usual := resource.FromAPI(s.Spec.Resources), queue.defaultTask
-	stages := make([]*statepb.StageStatus, len(s.Plan))
-	for i, plan := range s.Plan {
+func sizeStages(plans []*statepb.StagePlan, asked resource.Amount, queue *Queue) []*statepb.StageStatus {
+	usual := queue.defaultTask
+	stages := make([]*statepb.StageStatus, len(plans))
+	for i, plan := range plans {
 		stage := &statepb.StageStatus{Tasks: plan.Tasks}
 		cpu := cmp.Or(plan.MilliCpu, asked.MilliCPU, usual.MilliCPU, 1000)
 		switch plan.Role {

@@ -221,3 +221,25 @@ func TestFilesLastAsLongAsSomeoneNeedsThem(t *testing.T) {
 	w.Advance(7 * day)
 	wantFile(false, "after retirement")
 }
+
+func TestJobsThatDifferInOneThingShareNoStatus(t *testing.T) {
+	w := New(t)
+	w.Queues(&api.Queue{Name: "default"}, &api.Queue{Name: "other"})
+	submit := func(spec *api.JobSpec) *statepb.JobStatus {
+		return w.Status(w.Do(Batch(w.Submission(spec))).Jobs[0].Job)
+	}
+	plain := submit(&api.JobSpec{})
+	before := plain.String()
+	for _, spec := range []*api.JobSpec{
+		{Queue: "other"}, {Priority: api.Priority_HIGH}, {Hold: true}, {After: []*api.Dependency{{JobId: "1"}}},
+		{Resources: &api.Resources{Cpus: 2}}, {Resources: &api.Resources{MemoryBytes: 1 << 30}}, {Resources: &api.Resources{Gpus: 1}},
+		{Array: &api.Array{Ranges: []*api.Array_Range{{First: 1, Last: 2}}}},
+	} {
+		if got := submit(spec).String(); got == before || plain.String() != before {
+			t.Errorf("a job with %v has the status %v, and a plain one %v", spec, got, plain)
+		}
+	}
+	if submit(&api.JobSpec{Name: "alike"}) != plain {
+		t.Error("like jobs keep a status each")
+	}
+}

@@ -10,15 +10,18 @@ import (
 type table[K, V any] struct {
 	tree tree[row[K, V]]
 	copy func(tree[row[K, V]]) tree[row[K, V]]
+	// near remembers the paths of the last put and delete, since the next is mostly beside them.
+	// All copies share it, and only one goroutine writes to any of them.
+	near *struct{ put, delete btree.PathHint }
 }
 
 // tree is the part of a B-tree that tables use. With the B-tree's own type in View, every package that
 // imports this one would compile all of its methods again for each table, which takes many seconds.
 type tree[T any] interface {
 	Len() int
-	Set(T) (T, bool)
+	SetHint(T, *btree.PathHint) (T, bool)
 	Get(T) (T, bool)
-	Delete(T) (T, bool)
+	DeleteHint(T, *btree.PathHint) (T, bool)
 	Min() (T, bool)
 	Scan(func(T) bool)
 	Ascend(T, func(T) bool)
@@ -39,6 +42,7 @@ func newTable[K, V any](compare func(a, b K) int) table[K, V] {
 	return table[K, V]{
 		tree: btree.NewBTreeGOptions(less, btree.Options{Degree: 16, NoLocks: true}),
 		copy: func(t tree[row[K, V]]) tree[row[K, V]] { return t.(*btree.BTreeG[row[K, V]]).Copy() },
+		near: &struct{ put, delete btree.PathHint }{},
 	}
 }
 
@@ -46,8 +50,8 @@ func newTable[K, V any](compare func(a, b K) int) table[K, V] {
 func (t *table[K, V]) detach() { t.tree = t.copy(t.tree) }
 
 func (t table[K, V]) len() int           { return t.tree.Len() }
-func (t table[K, V]) put(key K, value V) { t.tree.Set(row[K, V]{value, key}) }
-func (t table[K, V]) delete(key K)       { t.tree.Delete(row[K, V]{key: key}) }
+func (t table[K, V]) put(key K, value V) { t.tree.SetHint(row[K, V]{value, key}, &t.near.put) }
+func (t table[K, V]) delete(key K)       { t.tree.DeleteHint(row[K, V]{key: key}, &t.near.delete) }
 
 // get returns the zero value for a missing key.
 func (t table[K, V]) get(key K) V {
@@ -58,7 +62,7 @@ func (t table[K, V]) get(key K) V {
 // mark adds a key if sign is positive, and removes it otherwise.
 func (t table[K, V]) mark(key K, sign int64) {
 	if sign > 0 {
-		t.tree.Set(row[K, V]{key: key})
+		t.tree.SetHint(row[K, V]{key: key}, &t.near.put)
 	} else {
 		t.delete(key)
 	}

@@ -24,14 +24,15 @@ type View struct {
 	requests     table[names, *statepb.Request]
 	reservations table[uint64, *statepb.Reservation]
 	files        table[string, *statepb.File]
-	events       table[uint64, *statepb.Event]
 	outbox       table[uint64, *statepb.Delivery]
 	tokens       table[string, *statepb.Token]
 	nodeKeys     table[string, *statepb.NodeKey]
+	// events end at meta.LastEvent. Views share the array, and a fork writes only past their ends.
+	events []*statepb.Event
 
 	// Derived from the above.
 	sums       sums
-	accounts   table[names, Account]
+	accounts   table[names, *Account]
 	nodeNames  table[string, string]
 	suspects   set[string]
 	byUser     set[userJob]
@@ -46,8 +47,10 @@ type View struct {
 	timers     set[timer]
 	expiries   set[timer]
 
-	// interner is used only by the goroutine that writes.
+	// These are used only by the goroutine that writes.
 	interner *interner
+	// charged holds the accounts that this view has copied already, and so may change in place.
+	charged map[names]*Account
 }
 
 type sums struct {
@@ -70,11 +73,10 @@ func newView() *View {
 		requests:     newTable[names, *statepb.Request](compareNames),
 		reservations: newTable[uint64, *statepb.Reservation](cmp.Compare),
 		files:        newTable[string, *statepb.File](strings.Compare),
-		events:       newTable[uint64, *statepb.Event](cmp.Compare),
 		outbox:       newTable[uint64, *statepb.Delivery](cmp.Compare),
 		tokens:       newTable[string, *statepb.Token](strings.Compare),
 		nodeKeys:     newTable[string, *statepb.NodeKey](strings.Compare),
-		accounts:     newTable[names, Account](compareNames),
+		accounts:     newTable[names, *Account](compareNames),
 		nodeNames:    newTable[string, string](strings.Compare),
 		suspects:     newTable[string, struct{}](strings.Compare),
 		byUser:       newTable[userJob, struct{}](compareUserJobs),
@@ -94,8 +96,9 @@ func newView() *View {
 // fork returns a copy whose tables can be written. Only the applying goroutine may call it.
 func (v *View) fork() *View {
 	f := *v
+	f.charged = nil
 	for _, t := range [...]interface{ detach() }{
-		&f.nodes, &f.jobs, &f.tasks, &f.keys, &f.requests, &f.reservations, &f.files, &f.events, &f.outbox, &f.tokens, &f.nodeKeys,
+		&f.nodes, &f.jobs, &f.tasks, &f.keys, &f.requests, &f.reservations, &f.files, &f.outbox, &f.tokens, &f.nodeKeys,
 		&f.accounts, &f.nodeNames, &f.suspects, &f.byUser, &f.dependents, &f.finished, &f.line, &f.shapes,
 		&f.ready, &f.live, &f.liveOnNode, &f.outputs, &f.timers, &f.expiries,
 	} {

@@ -78,6 +78,8 @@ func CheckTotal(r *api.Resources) error {
 		return fmt.Errorf("gpus cannot be %d", r.GetGpus())
 	case len(r.GetCounts()) > maxNames:
 		return fmt.Errorf("%d named resources are more than the limit of %d", len(r.GetCounts()), maxNames)
+	case len(r.GetCounts()) == 0:
+		return nil // Sorting even no names would allocate, twice for each job.
 	}
 	for _, name := range slices.Sorted(maps.Keys(r.GetCounts())) {
 		if name == "" || len(name) > 64 || name == CPUs || name == Memory || name == GPUs {

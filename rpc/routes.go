@@ -7,7 +7,6 @@ import (
 	"connectrpc.com/connect"
 	"connectrpc.com/grpchealth"
 	"connectrpc.com/grpcreflect"
-	"google.golang.org/protobuf/proto"
 
 	"example.com/jobtracker/api"
 	rpcs "example.com/jobtracker/api/apiconnect"
@@ -162,7 +161,7 @@ func unary[Req, Res any](s *Service, procedure string, needs auth.Right, m mode,
 	}
 	options := []connect.HandlerOption{limits(maxRequestBytes)}
 	if m == change {
-		options = append(options, connect.WithCodec(strictJSON{"json"}), connect.WithCodec(strictJSON{"json; charset=utf-8"}))
+		options = append(options, connect.WithCodec(strictProto{}), connect.WithCodec(strictJSON{"json"}), connect.WithCodec(strictJSON{"json; charset=utf-8"}))
 	}
 	handler := connect.NewUnaryHandler(procedure, func(ctx context.Context, request *connect.Request[Req]) (*connect.Response[Res], error) {
 		c, err := s.newCall(ctx, request.Header())
@@ -195,11 +194,6 @@ func serve[Req, Res any](ctx context.Context, c *call, procedure string, m mode,
 		c.term = c.Office.Term()
 		response, err = handle(c, ctx, request)
 		return response, "", err
-	}
-	if m == change {
-		if err := refuseUnknownFields(any(request).(proto.Message).ProtoReflect()); err != nil {
-			return nil, "", err
-		}
 	}
 	leaderAddress, err = c.atLeader(ctx, errand{
 		changes: m == change,

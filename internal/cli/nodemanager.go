@@ -71,6 +71,8 @@ the next start adopts them; to end them first, use 'jobtracker node drain'.
 	flags.Var((*bytesValue)(&cfg.MinFreeBytes), "min-free", "take no tasks with less free disk (default: 1G, or 5% of a small disk)")
 	flags.StringVar(&cfg.HealthScript, "health-script", "", "take no tasks while this `PROGRAM` fails or prints a line that begins with ERROR")
 	flags.Var((*durationValue)(&cfg.HealthInterval), "health-interval", "the time between runs of the health script")
+	flags.StringVar(&cfg.YARNListen, "yarn-listen", "", "run YARN containers, which their masters start through this unencrypted `HOST:PORT`")
+	flags.StringVar(&cfg.YARNShuffleListen, "yarn-shuffle-listen", "", "the `HOST:PORT` for Hadoop MapReduce's shuffle (default: that of --yarn-listen, with port 13562)")
 	a.jsonFlag(flags)
 	return command
 }

@@ -34,6 +34,19 @@ func MayExecute(path string) error {
 	return unix.Faccessat(unix.AT_FDCWD, path, unix.X_OK, unix.AT_EACCESS)
 }
 
+// OpenPlain opens a file that a task made, and gives its size. It refuses a link, and never waits on a pipe.
+func OpenPlain(path string) (*os.File, int64, error) {
+	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, 0, err
+	}
+	info, err := file.Stat()
+	if err != nil || !info.Mode().IsRegular() {
+		return nil, 0, errors.Join(fmt.Errorf("%s is not a plain file", path), err, file.Close())
+	}
+	return file, info.Size(), nil
+}
+
 // RemoveAll removes a task's folder, also one in which the task left read-only folders. It empties the folder with
 // its owner's rights, so nothing that a task links or moves there goes unless the task could have removed it.
 func RemoveAll(dir string) error {

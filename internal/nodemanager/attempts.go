@@ -22,6 +22,7 @@ type phase int
 
 const (
 	queued    phase = iota // until there is room
+	reserved               // a YARN container, until its master starts it; it is then queued
 	preparing              // its folder and files
 	running                // under the supervisor
 	exited                 // its report is being made
@@ -37,6 +38,7 @@ type attempt struct {
 	// Until it is handed to the supervisor.
 	start  *wirepb.Start
 	job    *wirepb.JobInfo
+	launch []byte // what a YARN container's master gave it
 	cancel context.CancelFunc
 
 	stopGrace *time.Duration // set once a stop is ordered
@@ -77,6 +79,7 @@ func (m *manager) obey(s *stream, orders *wirepb.Orders) error {
 	}
 	m.fence = position
 	if orders.Complete {
+		m.secret = orders.Secret
 		m.writeOffAllBut(s, orders.Keep)
 	} else if !s.answered {
 		return errors.New("the leader sent orders before it answered the node's greeting")
@@ -100,6 +103,10 @@ func (m *manager) obey(s *stream, orders *wirepb.Orders) error {
 		m.stop(stop.AttemptId, time.Duration(stop.GraceMillis)*time.Millisecond)
 	}
 	m.admit()
+	if m.obeyed != nil {
+		close(m.obeyed)
+		m.obeyed = nil
+	}
 	return nil
 }
 
@@ -135,13 +142,16 @@ func (m *manager) accept(start *wirepb.Start, job *wirepb.JobInfo) {
 		return
 	}
 	a := &attempt{id: id, jobID: jobOf(id), start: start, job: job,
-		record: record{Holds: holdingsOf(start), Streaming: job.GetSpec().GetStreaming() != nil, KeepsOutput: start.KeepsOutput}}
+		record: record{Holds: holdingsOf(start), Streaming: job.GetSpec().GetStreaming() != nil, YARN: isYARN(job), KeepsOutput: start.KeepsOutput}}
 	switch {
 	case m.history.has(id):
 		// If the leader does wait for it, this makes it try another; if not, it ignores the report.
 		m.stream.report(lostEnd(id, "an attempt with this ID has already run on this node"))
 	case a.jobID == "" || job == nil:
 		m.stream.report(&statepb.AttemptEnd{AttemptId: id, Outcome: api.Attempt_NODE_FAULT, Diagnostics: "the order to start it was malformed"})
+	case a.record.YARN && start.Pass == "":
+		m.attempts[id] = a
+		m.reserve(a)
 	default:
 		m.attempts[id], m.queue = a, append(m.queue, a)
 	}
@@ -164,6 +174,9 @@ func (m *manager) stop(id string, grace time.Duration) {
 	switch a.phase {
 	case queued:
 		m.queue = slices.DeleteFunc(m.queue, func(other *attempt) bool { return other == a })
+		m.conclude(a, killedEnd(id))
+	case reserved:
+		a.cancel()
 		m.conclude(a, killedEnd(id))
 	case preparing:
 		a.cancel()
@@ -207,13 +220,13 @@ func (m *manager) admit() {
 // launch takes the lock once the attempt is prepared.
 func (m *manager) launch(ctx context.Context, a *attempt) {
 	defer a.cancel()
-	spec, err := m.prepare(ctx, a.start, a.job)
+	spec, err := m.prepare(ctx, a)
 	if executor.IsNodeFault(err) {
 		m.health.checkSoon()
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	a.start, a.job = nil, nil
+	a.start, a.job, a.launch = nil, nil, nil
 	switch {
 	case a.stopGrace != nil:
 		m.conclude(a, killedEnd(a.id))
@@ -242,16 +255,19 @@ func (m *manager) exited(a *attempt, exit executor.Exit) {
 		m.health.checkSoon()
 	}
 	// By its exit alone, since after a crash this may be a winner whose report has been cleared away.
-	if a.record.KeepsOutput && exit.Outcome == api.Attempt_SUCCEEDED && !a.writtenOff {
+	if a.record.KeepsOutput && a.record.Streaming && exit.Outcome == api.Attempt_SUCCEEDED && !a.writtenOff {
 		m.keep(a.id)
 	}
-	if !a.record.Streaming {
+	report := m.streamingEnd
+	if a.record.YARN {
+		report = m.yarnEnd
+	} else if !a.record.Streaming {
 		m.conclude(a, endOf(a.id, exit))
 		return
 	}
 	a.phase = exited
 	m.goroutines.Go(func() {
-		end := m.streamingEnd(a.id, exit)
+		end := report(a.id, exit)
 		m.mu.Lock()
 		defer m.mu.Unlock()
 		m.conclude(a, end)
@@ -277,8 +293,12 @@ func (m *manager) conclude(a *attempt, end *statepb.AttemptEnd) {
 // retire leaves nothing of an attempt but its logs, and its output if that is kept.
 func (m *manager) retire(a *attempt) {
 	delete(m.attempts, a.id)
-	m.history.add(a.id, m.uptime(), a.record.LogBytes)
-	m.unsaved[a.id] = &record{Retired: true, RetiredAt: m.uptime(), LogBytes: a.record.LogBytes}
+	retired := &record{Retired: true, RetiredAt: m.uptime(), LogBytes: a.record.LogBytes}
+	if a.record.YARN {
+		retired.Ended = verdict{a.end.Outcome, a.end.ExitCode}
+	}
+	m.history.add(a.id, *retired)
+	m.unsaved[a.id] = retired
 	m.forgettable = append(m.forgettable, a.id)
 	m.janitor.finished(a.id, isTaskFailure(a.end.Outcome))
 	if a.record.Streaming && !m.kept[a.jobID][a.id] {
@@ -301,6 +321,7 @@ func (m *manager) release(jobID string) {
 		m.janitor.remove(m.folders.kept(id))
 	}
 	delete(m.kept, jobID)
+	m.yarn.Release(jobID)
 	for _, a := range m.attempts {
 		if a.jobID == jobID {
 			a.record.KeepsOutput = false

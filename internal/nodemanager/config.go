@@ -7,11 +7,13 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"time"
 
 	"example.com/jobtracker/internal/datadir"
@@ -19,6 +21,7 @@ import (
 	"example.com/jobtracker/internal/nodemanager/account"
 	"example.com/jobtracker/internal/pki"
 	"example.com/jobtracker/internal/transport"
+	"example.com/jobtracker/internal/yarn/nm"
 )
 
 // The defaults of Config.
@@ -78,6 +81,9 @@ type Config struct {
 	HealthScript   string
 	HealthInterval time.Duration
 
+	// YARNListen turns on YARN's container management protocol, and the shuffle service at YARNShuffleListen.
+	YARNListen, YARNShuffleListen string
+
 	Logger *slog.Logger
 
 	// The rest is for injecting faults. No flag sets any of it.
@@ -121,6 +127,13 @@ func (c Config) Check() error {
 	return errors.Join(c.validate(), datadir.CheckName(c.Name), transport.CheckAddresses(c.Listen, c.Advertise, nil))
 }
 
+// isListenAddress also accepts none.
+func isListenAddress(address string) bool {
+	_, port, _ := net.SplitHostPort(address)
+	_, err := strconv.ParseUint(port, 10, 16)
+	return address == "" || err == nil
+}
+
 // validate reports every mistake at once.
 func (c *Config) validate() error {
 	var errs []error
@@ -133,7 +146,7 @@ func (c *Config) validate() error {
 	case c.Insecure && (tasks.Fallback != "" || tasks.FallbackOnly):
 		return errors.New("with --insecure, tasks run as the node manager's own user; --task-user needs --credentials")
 	case c.Insecure:
-		errs = append(errs, transport.CheckLoopback(append([]string{c.Listen, c.Advertise}, c.Join...)...))
+		errs = append(errs, transport.CheckLoopback(append([]string{c.Listen, c.Advertise, c.YARNListen, c.YARNShuffleListen}, c.Join...)...))
 	default:
 		_, caErr := pki.LoadClusterCA(c.Credentials)
 		_, accountErr := account.New(context.Background(), tasks)
@@ -148,6 +161,9 @@ func (c *Config) validate() error {
 	for _, address := range c.Join {
 		errs = append(errs, transport.CheckAddress(address))
 	}
+	require(isListenAddress(c.YARNListen), "--yarn-listen must be HOST:PORT, not %.80q", c.YARNListen)
+	require(isListenAddress(c.YARNShuffleListen), "--yarn-shuffle-listen must be HOST:PORT, not %.80q", c.YARNShuffleListen)
+	require(c.YARNShuffleListen == "" || c.YARNListen != "", "--yarn-shuffle-listen needs --yarn-listen")
 	require(c.CPUs == 0 || c.CPUs >= 0.001 && c.CPUs <= maxCPUs && !math.IsNaN(c.CPUs), "--cpus must be from 0.001 to %d, not %v", maxCPUs, c.CPUs)
 	if c.GPUs != nil {
 		require(*c.GPUs >= 0 && *c.GPUs <= maxGPUs, "--gpus must be from 0 to %d, not %d", maxGPUs, *c.GPUs)
@@ -160,6 +176,7 @@ func (c *Config) validate() error {
 	for key, value := range c.Labels {
 		require(validKey.MatchString(key), "the name of the label %.80q %s", key, keyRule)
 		require(key != "name", `the label "name" is always the node's name; set that with --name`)
+		require(key != nm.Label, `the label %q is the node's address for YARN; set that with --yarn-listen`, nm.Label)
 		require(len(value) <= maxLabelBytes && value == cleanText(value), "the label %.80q must be text of at most %d bytes", key, maxLabelBytes)
 	}
 	for name, count := range c.Resources {

@@ -9,7 +9,7 @@ type history struct {
 	maxAge   time.Duration
 
 	order []retired
-	known map[string]struct{}
+	known map[string]verdict
 	bytes int64
 }
 
@@ -24,9 +24,9 @@ func (h *history) has(id string) bool {
 	return ok
 }
 
-func (h *history) add(id string, at time.Duration, logBytes int64) {
+func (h *history) add(id string, r record) {
 	if !h.has(id) {
-		h.known[id], h.order, h.bytes = struct{}{}, append(h.order, retired{id, at, logBytes}), h.bytes+logBytes
+		h.known[id], h.order, h.bytes = r.Ended, append(h.order, retired{id, r.RetiredAt, r.LogBytes}), h.bytes+r.LogBytes
 	}
 }
 

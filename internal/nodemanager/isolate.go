@@ -109,7 +109,7 @@ func (m *manager) accountFor(ctx context.Context, user string) (account.Account,
 
 // dropBorrowedFolder removes a tasks' folder outside the data folder, if no attempt has left anything in it.
 func (m *manager) dropBorrowedFolder() {
-	if strings.HasPrefix(m.folders.tasks, borrowedPrefix) && os.Remove(m.folders.work("")) == nil && os.Remove(m.folders.kept("")) == nil {
+	if strings.HasPrefix(m.folders.tasks, borrowedPrefix) && len(m.yarn.Jobs()) == 0 && os.Remove(m.folders.work("")) == nil && os.Remove(m.folders.kept("")) == nil {
 		os.RemoveAll(m.folders.tasks)
 	}
 }

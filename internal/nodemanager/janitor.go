@@ -26,6 +26,7 @@ func (f folders) logs(id string) string  { return filepath.Join(f.data, "logs", 
 func (f folders) kept(id string) string  { return filepath.Join(f.tasks, "kept", id) }
 func (f folders) spare(id string) string { return filepath.Join(f.tasks, "spare", id) }
 func (f folders) cache() string          { return filepath.Join(f.data, "cache") }
+func (f folders) yarn() string           { return filepath.Join(f.tasks, "yarn") }
 func (f folders) socket() string         { return filepath.Join(f.tasks, "tasks.socket") }
 func (f folders) nodeCAs() string        { return filepath.Join(f.tasks, "node-ca.pem") }
 

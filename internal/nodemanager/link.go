@@ -309,6 +309,9 @@ func (m *manager) openStream() (*stream, *wirepb.Hello) {
 	for job := range m.kept {
 		keptJobs[job] = true
 	}
+	for _, job := range m.yarn.Jobs() {
+		keptJobs[job] = true
+	}
 	for id, a := range m.attempts {
 		if !a.writtenOff {
 			m.stream.listed = append(m.stream.listed, id)

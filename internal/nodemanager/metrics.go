@@ -21,7 +21,7 @@ func (m *manager) measure() metrics.Node {
 		switch a.phase {
 		case running:
 			node.Running++
-		case queued, preparing:
+		case queued, reserved, preparing:
 			node.Waiting++
 		}
 	}

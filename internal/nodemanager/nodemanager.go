@@ -25,6 +25,8 @@ import (
 	"example.com/jobtracker/internal/nodemanager/filecache"
 	"example.com/jobtracker/internal/nodemanager/mrtask"
 	"example.com/jobtracker/internal/transport"
+	"example.com/jobtracker/internal/yarn/container"
+	"example.com/jobtracker/internal/yarn/nm"
 	"example.com/jobtracker/membership"
 )
 
@@ -37,8 +39,8 @@ const (
 	handOverWait = 5 * time.Second
 )
 
-// RunHelper returns at once, unless this process was started by a node manager as its supervisor or as
-// a MapReduce task. Then it does that work, and exits.
+// RunHelper returns at once, unless this process was started by a node manager as its supervisor, as
+// a MapReduce task or as a YARN container. Then it does that work, and exits.
 func RunHelper() {
 	if len(os.Args) < 2 {
 		return
@@ -48,6 +50,8 @@ func RunHelper() {
 		os.Exit(executor.Supervise(os.Args[2:]))
 	case mrtask.Arg:
 		os.Exit(mrtask.Main(os.Args[2:]))
+	case container.Arg:
+		os.Exit(container.Main(os.Args[2:]))
 	}
 }
 
@@ -73,6 +77,7 @@ type manager struct {
 	health    *health
 	janitor   *janitor
 	link      *link
+	yarn      *nm.Node
 	// gossip is nil until the node has joined a cluster.
 	gossip atomic.Pointer[membership.Gossip]
 
@@ -83,8 +88,10 @@ type manager struct {
 	mu          sync.Mutex
 	supervisor  *executor.Client // nil while there is none
 	enforcement string
-	stream      *stream  // nil while there is none
-	fence       []uint64 // the epoch, term and index of the latest orders
+	stream      *stream       // nil while there is none
+	fence       []uint64      // the epoch, term and index of the latest orders
+	secret      []byte        // from the leader; the key of YARN's tokens
+	obeyed      chan struct{} // closed and dropped after the next orders
 	attempts    map[string]*attempt
 	queue       []*attempt
 	dying       int // the attempts that are written off
@@ -142,6 +149,10 @@ func run(ctx context.Context, cfg Config) error {
 	if err := m.isolate(ctx); err != nil {
 		return err
 	}
+	if err := m.openYARN(); err != nil {
+		return err
+	}
+	defer m.yarn.Close()
 	defer m.dropBorrowedFolder()
 	m.janitor.folders = m.folders
 	m.restore(records)
@@ -153,7 +164,7 @@ func newManager(ctx context.Context, cfg Config, dir *datadir.Dir, port *transpo
 	m = &manager{cfg: cfg, log: cfg.Logger, id: dir.ID(), incarnation: state.meta.Incarnation, folders: folders{dir.Path(), dir.Path()},
 		uptime: func() time.Duration { return earlier + time.Since(began) }, transport: port, store: state,
 		attempts: map[string]*attempt{}, kept: map[string]map[string]bool{}, polls: map[pollKey]*poll{}, unsaved: map[string]*record{},
-		history: history{maxBytes: cfg.TotalLogBytes, maxCount: cfg.LogCount, maxAge: cfg.LogAge, known: map[string]struct{}{}}}
+		history: history{maxBytes: cfg.TotalLogBytes, maxCount: cfg.LogCount, maxAge: cfg.LogAge, known: map[string]verdict{}}}
 	m.janitor = &janitor{folders: m.folders, log: m.log, wake: make(chan struct{}, 1), spares: make(chan string, maxSpareFolders)}
 	m.health = &health{cfg: &m.cfg, dir: dir.Path(), soon: make(chan struct{}, 1), changed: m.problemChanged, lowOnSpace: m.makeRoom}
 	m.link = &link{m: m, nudged: make(chan struct{}, 1)}
@@ -217,6 +228,7 @@ func (m *manager) run(ctx context.Context, dir *datadir.Dir) error {
 	defer start(func(ctx context.Context) {
 		m.serve(ctx, &http.Server{Handler: m.taskRoutes(), ReadHeaderTimeout: time.Minute}, socket)
 	})()
+	defer start(m.yarn.Run)()
 	defer m.startHealthChecks(ctx)()
 	m.announce(supervisor)
 
@@ -279,7 +291,7 @@ func (m *manager) startHealthChecks(ctx context.Context) (stop func()) {
 func (m *manager) leaveIfIdle() bool {
 	for deadline := time.Now().Add(leaveWait); ; time.Sleep(2 * time.Millisecond) {
 		m.mu.Lock()
-		busy := m.stream == nil || !m.stream.answered || len(m.kept) > 0
+		busy := m.stream == nil || !m.stream.answered || len(m.kept) > 0 || len(m.yarn.Jobs()) > 0
 		for _, a := range m.attempts {
 			busy = busy || a.phase != ended
 		}
@@ -300,6 +312,12 @@ func (m *manager) stopTakingAttempts() {
 	defer m.mu.Unlock()
 	queue := m.queue
 	m.stopping, m.queue = true, nil
+	for _, a := range m.attempts {
+		if a.phase == reserved {
+			a.cancel()
+			queue = append(queue, a)
+		}
+	}
 	for _, a := range queue {
 		m.conclude(a, endOf(a.id, executor.NotStarted(errStoppedFirst)))
 	}
@@ -325,6 +343,7 @@ func (m *manager) problemChanged() {
 // makeRoom gives up what the node keeps only for convenience.
 func (m *manager) makeRoom() {
 	m.janitor.makeRoom()
+	m.yarn.MakeRoom()
 	m.cache.Shrink(0)
 }
 

@@ -31,13 +31,14 @@ const (
 )
 
 // prepare makes an attempt's folder, and returns its process. It holds no lock.
-func (m *manager) prepare(ctx context.Context, start *wirepb.Start, job *wirepb.JobInfo) (executor.Spec, error) {
+func (m *manager) prepare(ctx context.Context, a *attempt) (executor.Spec, error) {
+	start, job := a.start, a.job
 	dir := m.folders.work(start.AttemptId)
 	account, err := m.accountFor(ctx, job.User)
 	if err != nil {
 		return executor.Spec{}, err
 	}
-	if err := m.makeFolders(start, account.Credential); err != nil {
+	if err := m.makeFolders(start.AttemptId, start.KeepsOutput && job.GetSpec().GetStreaming() != nil, account.Credential); err != nil {
 		return executor.Spec{}, executor.Fault(fmt.Errorf("make the task's folder: %w", err))
 	}
 	spec := job.GetSpec()
@@ -58,7 +59,11 @@ func (m *manager) prepare(ctx context.Context, start *wirepb.Start, job *wirepb.
 		task.Grace = spec.GetKillGrace().AsDuration()
 	}
 	files := spec.GetFiles()
-	if spec.GetStreaming() != nil {
+	if isYARN(job) {
+		if err := m.prepareYARN(ctx, &task, a); err != nil {
+			return executor.Spec{}, err
+		}
+	} else if spec.GetStreaming() != nil {
 		task.Argv = []string{m.binary, mrtask.Arg, executor.TempDir(dir)}
 		if start.Stage == mapreduce.StageSetup || start.Stage == mapreduce.StageCleanup {
 			files, task.Timeout = nil, 0
@@ -91,14 +96,14 @@ func (m *manager) prepare(ctx context.Context, start *wirepb.Start, job *wirepb.
 	return process, err
 }
 
-func (m *manager) makeFolders(start *wirepb.Start, account *syscall.Credential) error {
+func (m *manager) makeFolders(id string, keepsOutput bool, account *syscall.Credential) error {
 	if err := m.cfg.DiskHook("prepare"); err != nil {
 		return err
 	}
-	work := m.folders.work(start.AttemptId)
+	work := m.folders.work(id)
 	dirs := []string{work, executor.TempDir(work)}
-	if start.KeepsOutput && account != nil { // which could not make this one itself
-		dirs = append(dirs, m.folders.kept(start.AttemptId))
+	if keepsOutput && account != nil { // which could not make this one itself
+		dirs = append(dirs, m.folders.kept(id))
 	}
 	for _, dir := range dirs {
 		if err := m.janitor.provide(dir); err != nil {

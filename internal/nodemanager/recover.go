@@ -33,7 +33,7 @@ func (m *manager) restore(records map[string]record) {
 	for _, id := range oldestFirst {
 		r := records[id]
 		if r.Retired {
-			m.history.add(id, r.RetiredAt, r.LogBytes)
+			m.history.add(id, r)
 			continue
 		}
 		a := &attempt{id: id, jobID: jobOf(id), record: r, phase: running}
@@ -190,8 +190,8 @@ func (m *manager) tidyFolders() error {
 	for _, entry := range names[2] {
 		if id := entry.Name(); m.attempts[id] == nil && !m.history.has(id) {
 			size := max(sizeOf(m.folders.logs(id)), 1)
-			m.history.add(id, m.uptime(), size)
 			m.unsaved[id] = &record{Retired: true, RetiredAt: m.uptime(), LogBytes: size}
+			m.history.add(id, *m.unsaved[id])
 		}
 	}
 	m.trimHistory()

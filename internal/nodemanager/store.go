@@ -18,6 +18,7 @@ import (
 
 	"go.etcd.io/bbolt"
 
+	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/datadir"
 	"example.com/jobtracker/internal/executor"
 )
@@ -50,10 +51,11 @@ type meta struct {
 	Attempts int
 }
 
-// record is what is stored of an attempt. Its first three fields are also its note to the supervisor.
+// record is what is stored of an attempt. Its first four fields are also its note to the supervisor.
 type record struct {
 	Holds       holdings `json:",omitzero"`
 	Streaming   bool     `json:",omitempty"`
+	YARN        bool     `json:",omitempty"`
 	KeepsOutput bool     `json:",omitempty"`
 	// End is its encoded report, until that is acknowledged.
 	End []byte `json:",omitempty"`
@@ -61,6 +63,13 @@ type record struct {
 	Retired   bool          `json:",omitempty"`
 	RetiredAt time.Duration `json:",omitempty"`
 	LogBytes  int64         `json:",omitempty"`
+	// Ended is kept for a retired YARN container, whose master may still ask.
+	Ended verdict `json:",omitzero"`
+}
+
+type verdict struct {
+	Outcome  api.Attempt_Outcome
+	ExitCode int32
 }
 
 // errNewerFormat is not damage.

@@ -28,6 +28,7 @@ type folder struct {
 	ctx     context.Context
 	root    *os.Root
 	limits  Limits
+	wanted  func(name string) bool
 	bytes   int64
 	entries int
 	made    map[string]bool // folders
@@ -50,6 +51,9 @@ func (f *folder) add(e entry) error {
 }
 
 func (f *folder) place(e entry) error {
+	if !f.wanted(e.name) {
+		return f.count()
+	}
 	name := path.Clean(e.name)
 	if e.mode.IsDir() && (name == "/" || f.made[name]) {
 		return f.count()

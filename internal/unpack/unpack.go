@@ -44,7 +44,12 @@ func IsArchive(name string) bool { return hasSuffix(name, ".zip", ".jar", ".tar"
 
 // Extract unpacks the file archive into dir, which it makes and which must not exist. The format is
 // told from the content, so the file may have any name. On failure dir is removed.
-func Extract(ctx context.Context, archive, dir string, limits Limits) (err error) {
+func Extract(ctx context.Context, archive, dir string, limits Limits) error {
+	return ExtractSome(ctx, archive, dir, limits, func(string) bool { return true })
+}
+
+// ExtractSome is Extract for only the entries whose names are wanted.
+func ExtractSome(ctx context.Context, archive, dir string, limits Limits, wanted func(name string) bool) (err error) {
 	f, err := os.Open(archive)
 	if err != nil {
 		return err
@@ -67,7 +72,7 @@ func Extract(ctx context.Context, archive, dir string, limits Limits) (err error
 	}
 	defer root.Close()
 	limits = Limits{Bytes: cmp.Or(limits.Bytes, 32<<30), Entries: cmp.Or(limits.Entries, 1_000_000)}
-	return extract(f, &folder{ctx: ctx, root: root, limits: limits, made: map[string]bool{".": true}})
+	return extract(f, &folder{ctx: ctx, root: root, limits: limits, wanted: wanted, made: map[string]bool{".": true}})
 }
 
 func extract(f *os.File, out *folder) error {

@@ -29,6 +29,7 @@ const (
 
 // harmless are the variables that every task inherits. They say where things are, and hold no secret.
 var harmless = []string{"PATH", "LANG", "LANGUAGE", "LC_*", "TZ", "JAVA_HOME", "HADOOP_HOME", "HADOOP_CONF_DIR",
+	"HADOOP_COMMON_HOME", "HADOOP_HDFS_HOME", "HADOOP_MAPRED_HOME", "HADOOP_YARN_HOME",
 	"AWS_REGION", "AWS_DEFAULT_REGION", "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_CA_BUNDLE", "SSL_CERT_FILE", "SSL_CERT_DIR"}
 
 // Policy is the operator's choice.

@@ -116,13 +116,10 @@ func writeJSON(path string, value any) error {
 
 // readJSON takes only a plain file of a sane size, since the task's own commands can put anything at path.
 func readJSON(path string, value any) error {
-	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK, 0)
+	file, _, err := executor.OpenPlain(path)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
-		return errors.Join(fmt.Errorf("%s is not a plain file", path), err)
-	}
 	return json.NewDecoder(io.LimitReader(file, maxJSONBytes)).Decode(value)
 }

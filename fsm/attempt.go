@@ -17,8 +17,9 @@ func (t *txn) report(r *statepb.Report) {
 			continue
 		}
 		end.AttemptId = ""
-		// A node cannot know the other outcomes; one that stopped an attempt unasked has failed it.
-		if end.Outcome != api.Attempt_SUCCEEDED && !OwnFailure(end.Outcome) {
+		// A node cannot know the other outcomes; one that stopped an attempt unasked has failed it, unless a master told it to.
+		stoppedByMaster := end.Outcome == api.Attempt_KILLED && isContainer(t.jobs.get(key.Job), key.Stage)
+		if end.Outcome != api.Attempt_SUCCEEDED && !OwnFailure(end.Outcome) && !stoppedByMaster {
 			end.Outcome = api.Attempt_NODE_FAULT
 		}
 		t.endAttempt(key, end)
@@ -37,6 +38,9 @@ func (t *txn) endAttempt(key AttemptKey, end *statepb.AttemptEnd) {
 			status.CpuMillis += end.CpuMillis
 			status.PeakMemoryBytes = max(status.PeakMemoryBytes, end.PeakMemoryBytes)
 
+			if isMaster(job, key.Stage) {
+				judgeMasterEnd(job, end)
+			}
 			// Asked before a stop's outcome takes the place of the loss.
 			mayHaveRun := end.Outcome == api.Attempt_NODE_LOST || end.RunMillis > 0
 			if stop := attempt.Stop; stop != nil && (end.Outcome != api.Attempt_SUCCEEDED || task.State != api.Task_RUNNING) {
@@ -52,7 +56,13 @@ func (t *txn) endAttempt(key AttemptKey, end *statepb.AttemptEnd) {
 			}
 			keepTails(job, key, end)
 			t.weighEvidence(job, key, attempt)
+			if isContainer(job, key.Stage) {
+				endContainer(job, task, attempt)
+			}
 		})
+		if isMaster(job, key.Stage) {
+			t.dismissMaster(job)
+		}
 	})
 }
 
@@ -104,7 +114,9 @@ func (t *txn) lose(job *statepb.Job, task *statepb.Task, attempt *statepb.Attemp
 		task.NodeFailures++
 	}
 	switch {
-	case job.Status.Ending != api.Job_STATE_UNSPECIFIED && !final:
+	case plan.Role == statepb.StagePlan_CONTAINER && own:
+		task.State = api.Task_FAILED
+	case plan.Role == statepb.StagePlan_CONTAINER, job.Status.Ending != api.Job_STATE_UNSPECIFIED && !final:
 		task.State = api.Task_KILLED
 	case !own && job.Profile.Spec.NoRerun && !final && mayHaveRun:
 		attempt.End.Diagnostics += "; it may have started, and its job allows no rerun"

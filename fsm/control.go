@@ -42,6 +42,8 @@ func (t *txn) kill(caller *statepb.Caller, r *api.KillJobsRequest) *statepb.Resu
 		job, err := t.findControlled(caller, ref)
 		switch {
 		case err != nil:
+		case job.Status.Ending == api.Job_SUCCEEDED && IsApplication(job):
+			err = refuse(api.Error_WRONG_STATE, "it is too late to kill %s: its master has finished it, and is about to exit", JobID(job))
 		case job.Status.Ending == api.Job_SUCCEEDED:
 			err = refuse(api.Error_WRONG_STATE, "it is too late to kill %s: its tasks have succeeded, and its output is being committed", JobID(job))
 		case job.Status.Ending == api.Job_STATE_UNSPECIFIED && !job.Status.State.Ended():
@@ -113,7 +115,7 @@ func (t *txn) retry(caller *statepb.Caller, r *api.RetryJobRequest) (*statepb.Jo
 	}
 	resized := proto.CloneOf(job)
 	for i, stage := range resized.Status.Stages {
-		if job.Profile.Plan[i].Role == statepb.StagePlan_WORK {
+		if plan := job.Profile.Plan[i]; plan.Role == statepb.StagePlan_WORK || plan.Role == statepb.StagePlan_MASTER {
 			stage.MemoryBytes = cmp.Or(r.MemoryBytes, stage.MemoryBytes)
 		}
 	}
@@ -144,7 +146,7 @@ func (t *txn) reopen(job *statepb.Job) {
 	// Stages pass output on, and the job's end has discarded that, so such a job starts over.
 	if len(s.Stages) > 1 {
 		t.deleteTasks(job)
-		s.FirstAttempt, s.Counters = s.HighestAttempt+1, nil
+		s.FirstAttempt, s.Counters, s.Master = s.HighestAttempt+1, nil, nil
 		for i, old := range s.Stages {
 			s.Stages[i] = &statepb.StageStatus{Tasks: job.Profile.Plan[i].Tasks, MilliCpu: old.MilliCpu, MemoryBytes: old.MemoryBytes, Gpus: old.Gpus}
 		}

@@ -27,7 +27,7 @@ func violation(v *fsm.View) error {
 					continue
 				}
 				live++
-				need := fsm.Need(job, task.Stage)
+				need := v.Takes(fsm.KeyOf(task))
 				onNode[a.NodeId] = onNode[a.NodeId].Plus(need, 1)
 				for q := v.Queues().Get(status.Queue); q != nil; q = q.Parent {
 					inQueue[q] = inQueue[q].Plus(need, 1)

@@ -1,8 +1,10 @@
 package fsm
 
 import (
+	"cmp"
 	"math"
 	"path"
+	"slices"
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/ids"
@@ -16,10 +18,14 @@ func JobID(job *statepb.Job) ids.Job { return ids.Job{Stamp: job.Profile.Stamp, 
 // Name returns a job's name or, if it has none, that of its program.
 func Name(job *statepb.Job) string {
 	spec := job.Profile.Spec
-	if argv := spec.GetCommand().GetArgv(); spec.Name == "" && len(argv) > 0 && len(path.Base(argv[0])) <= 64 {
+	if argv := argvOf(spec); spec.Name == "" && len(argv) > 0 && len(path.Base(argv[0])) <= 64 {
 		return path.Base(argv[0])
 	}
 	return spec.Name
+}
+
+func argvOf(spec *api.JobSpec) []string {
+	return cmp.Or(spec.GetCommand(), spec.GetApplication().GetCommand()).GetArgv()
 }
 
 // AttemptID returns the ID of one of a job's attempts.
@@ -54,21 +60,59 @@ func attemptOf(task *statepb.Task, number int32) *statepb.Attempt {
 	return nil
 }
 
-// Need returns what each task of a stage takes.
+// Need returns what the next task of a stage would take.
 func Need(job *statepb.Job, stage int32) resource.Amount {
+	if isContainer(job, stage) {
+		return resource.FromAPI(firstAsk(job).GetResources())
+	}
 	s := job.Status.Stages[stage]
 	need := resource.Amount{MilliCPU: s.MilliCpu, Memory: s.MemoryBytes, GPUs: s.Gpus}
-	if job.Profile.Plan[stage].Role == statepb.StagePlan_WORK {
+	if runsUserCode(job.Profile.Plan[stage]) {
 		need.Counts = resource.FromAPI(job.Profile.Spec.Resources).Counts
 	}
 	return need
+}
+
+func runsUserCode(plan *statepb.StagePlan) bool {
+	return plan.Role != statepb.StagePlan_SETUP && plan.Role != statepb.StagePlan_FINAL
+}
+
+// Takes returns what each attempt of a task that has a record takes.
+func (v *View) Takes(key TaskKey) resource.Amount {
+	job := v.jobs.get(key.Job)
+	if !isContainer(job, key.Stage) {
+		return Need(job, key.Stage)
+	}
+	return taskNeed(job, v.tasks.get(key))
+}
+
+func taskNeed(job *statepb.Job, task *statepb.Task) resource.Amount {
+	if task.Ask != nil {
+		return resource.FromAPI(task.Ask.Resources)
+	}
+	return Need(job, task.Stage)
+}
+
+// Constraints returns what the node for the next task of a stage must meet.
+func Constraints(job *statepb.Job, stage int32) []*api.Constraint {
+	constraints := job.Profile.Spec.Constraints
+	if !isContainer(job, stage) {
+		return constraints
+	}
+	constraints = slices.Concat(constraints, firstAsk(job).GetConstraints())
+	if avoided := job.Status.Master.GetAvoidedNodes(); len(avoided) > 0 {
+		constraints = append(constraints, &api.Constraint{Label: "name", Operator: api.Constraint_NOT_IN, Values: avoided})
+	}
+	return constraints
 }
 
 // Used returns what a job's live attempts take.
 func Used(job *statepb.Job) resource.Amount {
 	var used resource.Amount
 	for i, stage := range job.Status.Stages {
-		if stage.Live > 0 {
+		if stage.Live > 0 && isContainer(job, int32(i)) {
+			used = used.Plus(resource.FromAPI(job.Status.ContainersUse), 1)
+		} else if stage.Live > 0 {
 			used = used.Plus(Need(job, int32(i)), stage.Live)
 		}
 	}
@@ -116,6 +160,9 @@ func Runnable(job *statepb.Job) (stage int32, tasks int64) {
 	}
 	if status.Held || len(status.Awaited) > 0 {
 		return 0, 0
+	}
+	if IsApplication(job) {
+		return runnableInApplication(job)
 	}
 	for i, s := range status.Stages {
 		plan := job.Profile.Plan[i]

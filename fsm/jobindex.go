@@ -14,7 +14,7 @@ type footprint struct {
 	state         api.Job_State
 	priority      api.Priority
 	held          bool
-	used          resource.Amount
+	used, masters resource.Amount
 	waiting       Waiting
 	finishedAt    millis
 	stalledUntil  millis
@@ -24,7 +24,11 @@ type footprint struct {
 func footprintOf(job *statepb.Job) footprint {
 	s := job.Status
 	waiting, _ := WaitingOf(job)
-	return footprint{s.Queue, s.State, s.Priority, s.Held, Used(job), waiting, s.FinishedAt, s.StalledUntil, s.RetainedBytes}
+	var masters resource.Amount
+	if IsApplication(job) && s.Stages[MasterStage].Live > 0 {
+		masters = Need(job, MasterStage)
+	}
+	return footprint{s.Queue, s.State, s.Priority, s.Held, Used(job), masters, waiting, s.FinishedAt, s.StalledUntil, s.RetainedBytes}
 }
 
 func (f footprint) account() Account {
@@ -32,7 +36,7 @@ func (f footprint) account() Account {
 	case api.Job_PREP:
 		return Account{WaitingJobs: 1}
 	case api.Job_RUNNING:
-		return Account{Used: f.used, RunningJobs: 1}
+		return Account{Used: f.used, Masters: f.masters, RunningJobs: 1}
 	}
 	return Account{}
 }
@@ -118,8 +122,11 @@ func (v *View) indexLive(job *statepb.Job, task *statepb.Task, attempt *statepb.
 	key := AttemptKey{KeyOf(task), attempt.Number}
 	v.live.mark(key, sign)
 	v.liveOnNode.mark(nodeAttempt{attempt.NodeId, key}, sign)
+	if isMaster(job, task.Stage) {
+		v.masters.mark(task.Job, sign)
+	}
 	node := *v.nodes.get(attempt.NodeId)
-	node.Used = node.Used.Plus(Need(job, task.Stage), sign)
+	node.Used = node.Used.Plus(taskNeed(job, task), sign)
 	node.Running += sign
 	for _, gpu := range attempt.Gpus {
 		node.busyGPUs ^= 1 << gpu

@@ -36,6 +36,10 @@ func (t *txn) advance(job *statepb.Job) {
 
 // judge decides the outcome of a job whose tasks have settled it.
 func (t *txn) judge(job *statepb.Job) {
+	if IsApplication(job) {
+		t.judgeApplication(job)
+		return
+	}
 	complete, failing := true, -1
 	for i, stage := range job.Status.Stages {
 		plan := job.Profile.Plan[i]
@@ -90,14 +94,17 @@ func DescribeEnd(end *statepb.AttemptEnd) string {
 	return end.GetOutcome().String()
 }
 
-// decide fixes a job's outcome and stops whatever runs.
+// decide fixes a job's outcome and stops whatever runs, but for a master that has decided it.
 func (t *txn) decide(job *statepb.Job, outcome api.Job_State, diagnostics string) {
 	status := job.Status
 	status.Ending, status.Diagnostics, status.StalledUntil = outcome, diagnostics, 0
 	t.indexAwaited(job, -1)
 	status.Awaited = nil
+	withdrawAsks(job)
 	for _, key := range slices.Collect(t.LiveInJob(job.Profile.Seq)) {
-		t.stop(job, key, &statepb.Stop{Outcome: api.Attempt_KILLED, Reason: "its job was stopped", GraceMillis: Grace(job)})
+		if !isMaster(job, key.Stage) || !status.Master.GetFinished() {
+			t.stop(job, key, &statepb.Stop{Outcome: api.Attempt_KILLED, Reason: "its job was stopped", GraceMillis: Grace(job)})
+		}
 	}
 }
 
@@ -114,8 +121,11 @@ func (t *txn) finalStageOver(job *statepb.Job) bool {
 }
 
 // stalled reports whether a job could wait for ever: a stage has nothing running while the next one,
-// which waits for it, holds room; or a stopped job finds no node to clean up on.
+// which waits for it, holds room; a stopped job finds no node to clean up on; or a master that has finished stays.
 func stalled(job *statepb.Job) bool {
+	if IsApplication(job) {
+		return job.Status.Master.GetFinished() && job.Status.Stages[MasterStage].Live > 0
+	}
 	stage, tasks := Runnable(job)
 	stages := job.Status.Stages
 	if tasks == 0 || stages[stage].Live > 0 || job.Status.Ending == api.Job_SUCCEEDED {
@@ -126,6 +136,10 @@ func stalled(job *statepb.Job) bool {
 
 func (t *txn) breakStall(job *statepb.Job) {
 	job.Status.StalledUntil = 0
+	if IsApplication(job) {
+		t.stopLingeringMaster(job)
+		return
+	}
 	if job.Status.Ending != api.Job_STATE_UNSPECIFIED {
 		job.Status.Diagnostics += "; no node was there to clean up, so its output folder may be left"
 		t.finish(job)
@@ -151,6 +165,9 @@ func (t *txn) finish(job *statepb.Job) {
 	status.FinishMicros, status.FinishedAt = t.meta.WallMicros, t.meta.Clock
 	size := proto.Size(job)
 	for _, task := range slices.Collect(t.Tasks(TaskKey{Job: job.Profile.Seq})) {
+		if t.forgetContainer(job, KeyOf(task)) {
+			continue
+		}
 		size += proto.Size(task)
 		if end := Winner(task).GetEnd(); task.State == api.Task_WAITING || task.OutputNodeId != "" || len(end.GetResult()) > 0 {
 			t.changeTask(job, KeyOf(task), shrink)

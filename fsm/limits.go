@@ -17,7 +17,7 @@ const (
 
 	// stallPatience is how long a stage may wait for room that its own job's later stage holds.
 	stallPatience = millis(2 * time.Second / time.Millisecond)
-	// cleanupPatience is how long a stopped job waits for a node to clean up on.
+	// cleanupPatience is how long a stopped job waits for a node to clean up on, and a finished application for its master's exit.
 	cleanupPatience = millis(2 * time.Minute / time.Millisecond)
 	defaultGrace    = millis(10 * time.Second / time.Millisecond)
 	maxRetryDelay   = millis(10 * time.Minute / time.Millisecond)
@@ -33,6 +33,11 @@ const (
 	maxFiles        = 1_000_000
 	maxStagedBytes  = 64 << 30
 	maxJobCounters  = 1_000
+	maxAsks         = 1_000
+	maxAvoidedNodes = 10_000
+	// maxNotices is how much news a master may leave unread before it gets no more containers.
+	maxNotices           = 10_000
+	defaultMasterPercent = 50
 	// MaxFileBytes is the size of the largest staged file.
 	MaxFileBytes = 1 << 30
 	// MaxStageTasks is the size of the largest stage, and so of the largest array.

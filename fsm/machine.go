@@ -155,6 +155,12 @@ func (t *txn) apply(command *statepb.Command) *statepb.Result {
 		return one(t.update(caller, c.Update))
 	case *statepb.Command_Retry:
 		return one(t.retry(caller, c.Retry))
+	case *statepb.Command_RegisterMaster:
+		return one(t.registerMaster(c.RegisterMaster))
+	case *statepb.Command_Allocate:
+		return one(t.allocate(c.Allocate))
+	case *statepb.Command_FinishApplication:
+		return one(t.finishApplication(c.FinishApplication))
 	case *statepb.Command_LeaseFile:
 		return t.leaseFile(caller, c.LeaseFile)
 	case *statepb.Command_FileStored:

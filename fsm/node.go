@@ -174,6 +174,7 @@ func (t *txn) writeOff(id, reason string) {
 	for _, key := range slices.Collect(onNode(t.outputs, id)) {
 		t.revoke(key.TaskKey, reason+", and its output with it")
 	}
+	t.announceLoss(t.nodes.get(id).Info.Name)
 	t.followUp()
 }
 

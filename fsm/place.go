@@ -37,10 +37,10 @@ func (t *txn) place(p *statepb.Placement) bool {
 		return false
 	}
 	need := Need(job, p.Stage)
-	if !node.Open() || !node.Matches(job.Profile.Spec.Constraints) || !t.queues.OnNode(need).Fits(node.Free()) {
+	if !node.Open() || !node.Matches(Constraints(job, p.Stage)) || !t.queues.OnNode(need).Fits(node.Free()) {
 		return false
 	}
-	if t.Blocks(t.Account, t.queues.Get(job.Status.Queue), job.Profile.User, need, job.Status.State == api.Job_PREP).Kind != "" {
+	if t.BlocksJob(t.Account, job, p.Stage, need, job.Status.State == api.Job_PREP).Kind != "" {
 		return false
 	}
 	t.changeJob(p.Job, func(job *statepb.Job) {
@@ -49,6 +49,9 @@ func (t *txn) place(p *statepb.Placement) bool {
 		t.changeTask(job, key, func(task *statepb.Task) {
 			if task.State == api.Task_STATE_UNSPECIFIED {
 				stage.Started++
+			}
+			if isContainer(job, p.Stage) {
+				grant(job, task)
 			}
 			attempt := &statepb.Attempt{
 				Number: task.NextAttempt, NodeId: node.Info.Id, NodeName: node.Info.Name, Incarnation: node.Info.Incarnation,

@@ -3,6 +3,7 @@ package fsm
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/resource"
@@ -32,6 +33,9 @@ func checkPlan(spec *api.JobSpec, plan []*statepb.StagePlan) *api.Error {
 			return refuse(api.Error_INVALID, "stage %s: %v", stage.Name, err)
 		}
 	}
+	if (plan[0].Role == statepb.StagePlan_MASTER) != slices.ContainsFunc(plan, func(s *statepb.StagePlan) bool { return s.Role == statepb.StagePlan_CONTAINER }) {
+		return refuse(api.Error_INVALID, "an application is a master and its containers")
+	}
 	if spec.Array != nil {
 		size, err := ArraySize(spec.Array)
 		if err != nil {
@@ -53,7 +57,9 @@ func checkStage(stage *statepb.StagePlan, position, stages int) error {
 		return errors.New("its attempts, delay or overlap are out of range")
 	case stage.Role == statepb.StagePlan_SETUP && (position > 0 || last || stage.Tasks != 1 || stage.KeepsOutput),
 		stage.Role == statepb.StagePlan_FINAL && (position == 0 || !last || stage.Tasks != 1),
-		stage.Role < 0 || stage.Role > statepb.StagePlan_FINAL, stage.KeepsOutput && last:
+		stage.Role == statepb.StagePlan_MASTER && (position != MasterStage || stages != 2 || stage.Tasks != 1 || stage.KeepsOutput || stage.Speculative),
+		stage.Role == statepb.StagePlan_CONTAINER && (position != ContainerStage || stage.Tasks != 0 || stage.Speculative),
+		stage.Role < 0 || stage.Role > statepb.StagePlan_CONTAINER, stage.KeepsOutput && last:
 		return errors.New("its role does not fit its position")
 	}
 	return resource.Check(resource.Amount{MilliCPU: stage.MilliCpu, Memory: stage.MemoryBytes}.API())

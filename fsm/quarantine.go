@@ -30,7 +30,10 @@ const (
 // program identifies what a job's stage runs, across jobs.
 func program(job *statepb.Job, stage int32) uint64 {
 	h := fnv.New64a()
-	fmt.Fprintf(h, "%q%d%q", job.Profile.User, stage, job.Profile.Spec.GetCommand().GetArgv())
+	fmt.Fprintf(h, "%q%d%q", job.Profile.User, stage, argvOf(job.Profile.Spec))
+	if job.Profile.Spec.GetApplication().GetYarnContext() != nil {
+		fmt.Fprint(h, job.Profile.Seq) // What it runs is sealed, so it is like no other.
+	}
 	settings := job.Profile.Spec.GetStreaming().GetSettings()
 	for _, name := range slices.Sorted(maps.Keys(settings)) {
 		fmt.Fprintf(h, "%q%q", name, settings[name])
@@ -64,7 +67,7 @@ func (t *txn) weighEvidence(job *statepb.Job, key AttemptKey, attempt *statepb.A
 	switch {
 	case end.Outcome == api.Attempt_SUCCEEDED:
 		// Setting up and cleaning up run none of the user's code.
-		if (node.Suspicion != nil || node.Faults > 0) && job.Profile.Plan[key.Stage].Role == statepb.StagePlan_WORK {
+		if (node.Suspicion != nil || node.Faults > 0) && runsUserCode(job.Profile.Plan[key.Stage]) {
 			t.changeNode(attempt.NodeId, func(node *statepb.Node) { node.Suspicion, node.Faults = nil, 0 })
 		}
 		for _, id := range t.suspectsOf(job, key.Stage, attempt.NodeId) {
@@ -90,7 +93,7 @@ func (t *txn) weighEvidence(job *statepb.Job, key AttemptKey, attempt *statepb.A
 				node.Quarantine = fmt.Sprintf("it could not run %d tasks in a row, the last because: %s", node.Faults, end.Diagnostics)
 			}
 		})
-	case OwnFailure(end.Outcome):
+	case OwnFailure(end.Outcome) && !isContainer(job, key.Stage): // Each container may run another program.
 		p := program(job, key.Stage)
 		for _, id := range t.suspectsOf(job, key.Stage, attempt.NodeId) {
 			job.Status.FailsAnywhere = true

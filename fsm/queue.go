@@ -32,6 +32,8 @@ type Queue struct {
 	Parent   *Queue
 	Children []*Queue
 	Weight   float64
+	// MasterPercent is the nearest one up the tree.
+	MasterPercent float64
 	// Preemptible is set if this queue or one above it says so.
 	Preemptible             bool
 	Guarantee, Max, UserMax Share
@@ -151,7 +153,7 @@ func compileQueues(config *api.QueueConfig) (*Queues, error) {
 	if err := resource.CheckTotal(counts); err != nil {
 		return nil, fmt.Errorf("the cluster's counts: %w", err)
 	}
-	qs := &Queues{Config: config, Root: &Queue{Config: &api.Queue{}, Weight: 1}, byName: map[string]*Queue{}, counts: resource.FromAPI(counts)}
+	qs := &Queues{Config: config, Root: &Queue{Config: &api.Queue{}, Weight: 1, MasterPercent: defaultMasterPercent}, byName: map[string]*Queue{}, counts: resource.FromAPI(counts)}
 	for _, c := range config.Queues {
 		if err := checkQueue(c); err != nil {
 			return nil, fmt.Errorf("queue %.64q: %w", c.GetName(), err)
@@ -194,6 +196,7 @@ func (qs *Queues) descend(parent *Queue, depth int) error {
 	}
 	for _, q := range parent.Children {
 		q.Preemptible = q.Config.Preemptible || parent.Preemptible
+		q.MasterPercent = cmp.Or(q.Config.MasterPercent, parent.MasterPercent)
 		own, above := &q.defaultTask, parent.defaultTask
 		own.MilliCPU, own.Memory, own.GPUs = cmp.Or(own.MilliCPU, above.MilliCPU), cmp.Or(own.Memory, above.Memory), cmp.Or(own.GPUs, above.GPUs)
 		qs.Ordered = append(qs.Ordered, q)

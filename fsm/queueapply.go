@@ -44,6 +44,9 @@ func checkQueue(c *api.Queue) error {
 	if c.Weight != 0 && !(c.Weight >= 0.001 && c.Weight <= 1e6) {
 		return fmt.Errorf("the weight must be from 0.001 to 1000000, not %v", c.Weight)
 	}
+	if !(c.MasterPercent >= 0 && c.MasterPercent <= 100) {
+		return fmt.Errorf("the masters' share must be from 0 to 100%%, not %v", c.MasterPercent)
+	}
 	if min(c.MaxRunningJobs, c.MaxWaitingJobs, c.UserMaxRunningJobs, c.UserMaxWaitingJobs) < 0 {
 		return errors.New("a limit on jobs cannot be negative")
 	}

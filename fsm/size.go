@@ -12,35 +12,42 @@ import (
 
 // checkSize refuses a job with a task that could never be placed.
 func (v *View) checkSize(job *statepb.Job, queue *Queue) *api.Error {
+	for stage := range job.Profile.Plan {
+		if err := v.checkStageSize(job, int32(stage), queue); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (v *View) checkStageSize(job *statepb.Job, stage int32, queue *Queue) *api.Error {
 	// Without a node, or for a job that waits for one, the size of the cluster says nothing yet.
 	sized := v.nodes.len() > 0 && !job.Profile.Spec.WaitForNode
-	for i, plan := range job.Profile.Plan {
-		need := Need(job, int32(i))
-		tooLarge := func(name, limit string, args ...any) *api.Error {
-			return refuse(api.Error_EXCEEDS_RESOURCES, "each %s needs %s, but %s", plan.Name, resource.Describe(name, need.Get(name)), fmt.Sprintf(limit, args...))
-		}
-		for q := queue; q != nil; q = q.Parent {
-			for _, limit := range [...]struct {
-				share Share
-				what  string
-			}{{q.maxTask, "a task"}, {q.Max, "the whole queue"}, {q.UserMax, "a user"}} {
-				if limit.share.percent > 0 && !sized {
-					continue
-				}
-				if name, most := limit.share.Exceeded(resource.Amount{}, need, v.sums.known); name != "" {
-					return tooLarge(name, "queue %s allows %s at most %s; ask for less, or use another queue", q.Name, limit.what, resource.Describe(name, most))
-				}
+	need := Need(job, stage)
+	tooLarge := func(name, limit string, args ...any) *api.Error {
+		return refuse(api.Error_EXCEEDS_RESOURCES, "each %s needs %s, but %s", job.Profile.Plan[stage].Name, resource.Describe(name, need.Get(name)), fmt.Sprintf(limit, args...))
+	}
+	for q := queue; q != nil; q = q.Parent {
+		for _, limit := range [...]struct {
+			share Share
+			what  string
+		}{{q.maxTask, "a task"}, {q.Max, "the whole queue"}, {q.UserMax, "a user"}} {
+			if limit.share.percent > 0 && !sized {
+				continue
+			}
+			if name, most := limit.share.Exceeded(resource.Amount{}, need, v.sums.known); name != "" {
+				return tooLarge(name, "queue %s allows %s at most %s; ask for less, or use another queue", q.Name, limit.what, resource.Describe(name, most))
 			}
 		}
-		for _, c := range need.Counts {
-			if total, shared := v.queues.Config.Counts[c.Name]; shared && c.N > total {
-				return tooLarge(c.Name, "the cluster has %d; ask for less", total)
-			}
+	}
+	for _, c := range need.Counts {
+		if total, shared := v.queues.Config.Counts[c.Name]; shared && c.N > total {
+			return tooLarge(c.Name, "the cluster has %d; ask for less", total)
 		}
-		if sized {
-			if why := v.NoNodeFits(job, int32(i), func(*Node) bool { return true }); why != "" {
-				return refuse(api.Error_EXCEEDS_RESOURCES, "%s; ask for less, or submit with --wait-for-node to wait for such a node", why)
-			}
+	}
+	if sized {
+		if why := v.NoNodeFits(job, stage, func(*Node) bool { return true }); why != "" {
+			return refuse(api.Error_EXCEEDS_RESOURCES, "%s; ask for less, or submit with --wait-for-node to wait for such a node", why)
 		}
 	}
 	return nil
@@ -48,7 +55,7 @@ func (v *View) checkSize(job *statepb.Job, queue *Queue) *api.Error {
 
 // NoNodeFits says why none of the chosen nodes could run a stage's task even if idle, or is empty if one could.
 func (v *View) NoNodeFits(job *statepb.Job, stage int32, chosen func(*Node) bool) string {
-	need, constraints := v.queues.OnNode(Need(job, stage)), job.Profile.Spec.Constraints
+	need, constraints := v.queues.OnNode(Need(job, stage)), Constraints(job, stage)
 	var largest resource.Amount
 	matched := false
 	for node := range v.Nodes() {

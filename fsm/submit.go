@@ -157,7 +157,7 @@ func sizeStages(plans []*statepb.StagePlan, asked resource.Amount, queue *Queue)
 		stage := &statepb.StageStatus{Tasks: plan.Tasks}
 		cpu := cmp.Or(plan.MilliCpu, asked.MilliCPU, usual.MilliCPU, 1000)
 		switch plan.Role {
-		case statepb.StagePlan_WORK:
+		case statepb.StagePlan_WORK, statepb.StagePlan_MASTER:
 			stage.MilliCpu, stage.MemoryBytes, stage.Gpus = cpu, cmp.Or(plan.MemoryBytes, asked.Memory, usual.Memory), cmp.Or(asked.GPUs, usual.GPUs)
 		case statepb.StagePlan_SETUP:
 			stage.MilliCpu = min(cpu, 1000)

@@ -42,6 +42,7 @@ type View struct {
 	shapes     set[place]
 	ready      set[TaskKey]
 	live       set[AttemptKey]
+	masters    set[uint64]
 	liveOnNode set[nodeAttempt]
 	outputs    set[nodeAttempt]
 	timers     set[timer]
@@ -86,6 +87,7 @@ func newView() *View {
 		shapes:       newTable[place, struct{}](compareByShape),
 		ready:        newTable[TaskKey, struct{}](compareTasks),
 		live:         newTable[AttemptKey, struct{}](compareAttempts),
+		masters:      newTable[uint64, struct{}](cmp.Compare),
 		liveOnNode:   newTable[nodeAttempt, struct{}](compareNodeAttempts),
 		outputs:      newTable[nodeAttempt, struct{}](compareNodeAttempts),
 		timers:       newTable[timer, struct{}](compareTimers),
@@ -100,7 +102,7 @@ func (v *View) fork() *View {
 	for _, t := range [...]interface{ detach() }{
 		&f.nodes, &f.jobs, &f.tasks, &f.keys, &f.requests, &f.reservations, &f.files, &f.outbox, &f.tokens, &f.nodeKeys,
 		&f.accounts, &f.nodeNames, &f.suspects, &f.byUser, &f.dependents, &f.finished, &f.line, &f.shapes,
-		&f.ready, &f.live, &f.liveOnNode, &f.outputs, &f.timers, &f.expiries,
+		&f.ready, &f.live, &f.masters, &f.liveOnNode, &f.outputs, &f.timers, &f.expiries,
 	} {
 		t.detach()
 	}

@@ -16,7 +16,7 @@ import (
 type Shape struct {
 	Queue, User      string
 	MilliCPU, Memory int64
-	// Other is a hash of the GPUs, counts and constraints, or 0 for none.
+	// Other is a hash of the GPUs, counts and constraints, and of whether it is a master, or 0 for none.
 	Other uint64
 	// Started jobs are not held back by limits on running jobs.
 	Started bool
@@ -106,9 +106,9 @@ func WaitingOf(job *statepb.Job) (Waiting, bool) {
 func ShapeOf(job *statepb.Job, stage int32) Shape {
 	need := Need(job, stage)
 	shape := Shape{Queue: job.Status.Queue, User: job.Profile.User, MilliCPU: need.MilliCPU, Memory: need.Memory, Started: job.Status.State != api.Job_PREP}
-	if constraints := job.Profile.Spec.Constraints; need.GPUs > 0 || len(need.Counts) > 0 || len(constraints) > 0 {
+	if constraints := Constraints(job, stage); need.GPUs > 0 || len(need.Counts) > 0 || len(constraints) > 0 || isMaster(job, stage) {
 		h := fnv.New64a()
-		fmt.Fprint(h, need.GPUs, need.Counts)
+		fmt.Fprint(h, need.GPUs, need.Counts, isMaster(job, stage))
 		for _, c := range constraints {
 			fmt.Fprintf(h, "%q%d%q", c.Label, c.Operator, c.Values)
 		}

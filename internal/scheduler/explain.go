@@ -20,7 +20,7 @@ const maxHolders = 5
 type Reason struct {
 	Limit, Summary, Remedy string
 	// holds picks the attempts that have what the job waits for, and resource is what that is.
-	holds    func(job *statepb.Job, nodeID string) bool
+	holds    func(job *statepb.Job, key fsm.AttemptKey) bool
 	resource string
 }
 
@@ -56,6 +56,10 @@ func (e *Explainer) Explain(job *statepb.Job) Reason {
 		return Reason{Limit: "held", Summary: cmp.Or(status.HoldReason, "it is held"), Remedy: fmt.Sprintf("jobtracker job release %s", id)}
 	case len(status.Awaited) > 0:
 		return e.explainDependencies(job)
+	case fsm.Unheard(job):
+		return Reason{Limit: "master", Summary: "its master has stopped reading of its containers, so it gets no more", Remedy: "the master's next call of Allocate"}
+	case fsm.IsApplication(job) && status.Master == nil && status.Stages[fsm.MasterStage].Live > 0:
+		return Reason{Limit: "master", Summary: "its master has started, and has not registered yet", Remedy: fmt.Sprintf("nothing; if it lasts, see its log: jobtracker job logs %s", id)}
 	}
 	for i, stage := range status.Stages {
 		name := job.Profile.Plan[i].Name
@@ -104,24 +108,27 @@ func (e *Explainer) explainDependencies(job *statepb.Job) Reason {
 func (e *Explainer) explainShape(job *statepb.Job, w fsm.Waiting) Reason {
 	view := e.View
 	stage, _ := fsm.Runnable(job)
-	need := fsm.Need(job, stage)
+	need, constraints := fsm.Need(job, stage), fsm.Constraints(job, stage)
 	if reason := e.explainMissingNode(job, stage); reason.Limit != "" {
 		return reason
 	}
-	if block := view.Blocks(view.Account, view.Queues().Get(w.Queue), w.User, need, !w.Started); block.Kind != "" {
+	if block := view.BlocksJob(view.Account, job, stage, need, !w.Started); block.Kind != "" {
 		remedy := "the end of one of those jobs' tasks, a move to another queue, or a higher limit through `jobtracker queue apply`"
-		if block.Need > block.Limit {
+		if block.Kind == fsm.LimitMasters {
+			remedy = "the end of one of those applications, or a higher `masters` for its queue through `jobtracker queue apply`"
+		} else if block.Need > block.Limit {
 			remedy = "a higher limit through `jobtracker queue apply`, more nodes, or a move to another queue: one task is more than the limit allows now"
 		} else if block.Resource == "" {
 			remedy = "the end of one of those jobs, a move to another queue, or a higher limit through `jobtracker queue apply`"
 		}
-		return Reason{Limit: block.Kind, Summary: block.String(), Remedy: remedy, resource: block.Resource, holds: func(other *statepb.Job, _ string) bool {
-			return view.Queues().Get(other.Status.Queue).Under(block.Queue) && (block.User == "" || other.Profile.User == block.User)
+		return Reason{Limit: block.Kind, Summary: block.String(), Remedy: remedy, resource: block.Resource, holds: func(other *statepb.Job, key fsm.AttemptKey) bool {
+			return view.Queues().Get(other.Status.Queue).Under(block.Queue) && (block.User == "" || other.Profile.User == block.User) &&
+				(block.Kind != fsm.LimitMasters || fsm.IsApplication(other) && key.Stage == fsm.MasterStage)
 		}}
 	}
 	onNode := view.Queues().OnNode(need)
 	suits := func(node *fsm.Node) bool {
-		return e.usable(node) && onNode.Fits(node.Capacity) && node.Matches(job.Profile.Spec.Constraints)
+		return e.usable(node) && onNode.Fits(node.Capacity) && node.Matches(constraints)
 	}
 	var mostFree resource.Amount
 	var nodes int64
@@ -134,7 +141,7 @@ func (e *Explainer) explainShape(job *statepb.Job, w fsm.Waiting) Reason {
 		}
 	}
 	reason := Reason{Limit: "capacity", resource: onNode.Short(mostFree), Remedy: "the end of tasks of those jobs, or another node",
-		holds: func(_ *statepb.Job, nodeID string) bool { return suits(view.Node(nodeID)) }}
+		holds: func(_ *statepb.Job, key fsm.AttemptKey) bool { return suits(view.Node(view.Attempt(key).NodeId)) }}
 	which := plural(nodes, "node that could run it", "nodes that could run it")
 	if name := reason.resource; name != "" {
 		reason.Summary = fmt.Sprintf("it needs %s, and the most that is free on the %s is %s", resource.Describe(name, onNode.Get(name)), which, resource.Describe(name, mostFree.Get(name)))
@@ -151,11 +158,11 @@ func (e *Explainer) explainMissingNode(job *statepb.Job, stage int32) Reason {
 	if why == "" {
 		return Reason{}
 	}
-	need := e.View.Queues().OnNode(fsm.Need(job, stage))
+	need, constraints := e.View.Queues().OnNode(fsm.Need(job, stage)), fsm.Constraints(job, stage)
 	var out []string
 	known := false
 	for node := range e.View.Nodes() {
-		if known = true; need.Fits(node.Capacity) && node.Matches(job.Profile.Spec.Constraints) {
+		if known = true; need.Fits(node.Capacity) && node.Matches(constraints) {
 			state, _ := NodeState(node, e.Connected(node.Info.Id))
 			out = append(out, fmt.Sprintf("%s is %s", node.Info.Name, state))
 		}
@@ -198,7 +205,7 @@ func (e *Explainer) Holders(reason Reason) []*api.Holder {
 	var jobs []*statepb.Job
 	for key := range e.View.Live() {
 		job := e.View.Job(key.Job)
-		if need := fsm.Need(job, key.Stage); (reason.resource == "" || need.Get(reason.resource) > 0) && reason.holds(job, e.View.Attempt(key).NodeId) {
+		if need := e.View.Takes(key.TaskKey); (reason.resource == "" || need.Get(reason.resource) > 0) && reason.holds(job, key) {
 			if _, seen := held[job]; !seen {
 				jobs = append(jobs, job)
 			}

@@ -54,6 +54,7 @@ type candidate struct {
 	queue        *fsm.Queue
 	stage        int32
 	need, onNode resource.Amount
+	constraints  []*api.Constraint
 	avoided      []string
 	// left counts the tasks that may still be placed. They are the ready ones from
 	// readyFrom on, and then those never started, from position on.
@@ -107,7 +108,7 @@ func (p *pass) describe(job *statepb.Job, w fsm.Waiting) *candidate {
 }
 
 func (p *pass) size(c *candidate) {
-	c.need = fsm.Need(c.job, c.stage)
+	c.need, c.constraints = fsm.Need(c.job, c.stage), fsm.Constraints(c.job, c.stage)
 	c.onNode, c.avoided = p.View.Queues().OnNode(c.need), p.View.Avoided(c.job, c.stage)
 }
 
@@ -116,8 +117,13 @@ func (p *pass) account(queue, user string) fsm.Account {
 }
 
 // blocks returns the limit that forbids one more task of a job.
-func (p *pass) blocks(job uint64, queue *fsm.Queue, user string, need resource.Amount, startsJob bool) fsm.Block {
-	return p.View.Blocks(func(name, user string) fsm.Account {
+func (p *pass) blocks(c *candidate) fsm.Block {
+	return p.View.BlocksJob(p.accountsFor(c.Job), c.job, c.stage, c.need, !c.started)
+}
+
+// accountsFor counts as used what is held for other jobs' overdue tasks.
+func (p *pass) accountsFor(job uint64) func(queue, user string) fsm.Account {
+	return func(name, user string) fsm.Account {
 		account := p.account(name, user)
 		for _, c := range p.holding {
 			if c.Job != job && (user == "" || user == c.User) && (name == "" || c.queue.Under(p.View.Queues().Get(name))) {
@@ -125,7 +131,7 @@ func (p *pass) blocks(job uint64, queue *fsm.Queue, user string, need resource.A
 			}
 		}
 		return account
-	}, queue, user, need, startsJob)
+	}
 }
 
 func (p *pass) charge(queue *fsm.Queue, user string, change fsm.Account, sign int64) {
@@ -139,7 +145,7 @@ func (p *pass) charge(queue *fsm.Queue, user string, change fsm.Account, sign in
 // mayStart is a quick test of a job's shape that also rules out any with more memory. Preemption may yet serve one that fails it.
 func (p *pass) mayStart(w fsm.Waiting) bool {
 	queue, need := p.View.Queues().Get(w.Queue), resource.Amount{MilliCPU: w.MilliCPU, Memory: w.Memory}
-	if need.Fits(p.mostFree) && p.blocks(0, queue, w.User, need, !w.Started).Kind == "" {
+	if need.Fits(p.mostFree) && p.View.Blocks(p.accountsFor(0), queue, w.User, need, !w.Started).Kind == "" {
 		return true
 	}
 	if p.owedBy(queue, need) != nil {
@@ -154,7 +160,7 @@ func (p *pass) placeOne(c *candidate) outcome {
 	if c.left == 0 || !retry && c.position == c.job.Status.Stages[c.stage].Tasks {
 		return exhausted
 	}
-	if p.blocks(c.Job, c.queue, c.User, c.need, !c.started).Kind != "" {
+	if p.blocks(c).Kind != "" {
 		return limited
 	}
 	avoided := c.avoided
@@ -225,7 +231,7 @@ func avoidsUntil(task *statepb.Task) int64 {
 
 // suits reports whether a node could run the task if it were idle.
 func (c *candidate) suits(node *fsm.Node) bool {
-	return c.onNode.Fits(node.Capacity) && node.Matches(c.job.Profile.Spec.Constraints)
+	return c.onNode.Fits(node.Capacity) && node.Matches(c.constraints)
 }
 
 // find takes the nodes in rotation, which spreads tasks and finds room at once while there is plenty.
@@ -238,7 +244,7 @@ func (p *pass) find(c *candidate, allowed func(*slot) bool) *slot {
 	for step := range p.slots {
 		i := (p.nextNode + step) % len(p.slots)
 		s := &p.slots[i]
-		if !c.onNode.Fits(s.free) || !s.Matches(c.job.Profile.Spec.Constraints) || !allowed(s) || p.beingCleared(s, c) {
+		if !c.onNode.Fits(s.free) || !s.Matches(c.constraints) || !allowed(s) || p.beingCleared(s, c) {
 			continue
 		}
 		if c.need.GPUs > 0 || s.free.GPUs <= 0 {
@@ -271,6 +277,9 @@ func (p *pass) place(c *candidate, key fsm.TaskKey, target *slot, speculative bo
 func (p *pass) occupy(c *candidate, target *slot) {
 	target.free = target.free.Plus(c.onNode, -1)
 	change := fsm.Account{Used: c.need}
+	if fsm.IsApplication(c.job) && c.stage == fsm.MasterStage {
+		change.Masters = c.need
+	}
 	if !c.started {
 		change.RunningJobs, c.started = 1, true
 	}
@@ -290,7 +299,7 @@ func (p *pass) speculate() {
 		p.guard(key.Job, func() {
 			c := p.describe(job, fsm.Waiting{Shape: fsm.Shape{Queue: job.Status.Queue, User: job.Profile.User}, Job: key.Job})
 			c.stage = key.Stage
-			if p.size(c); p.blocks(c.Job, c.queue, c.User, c.need, false).Kind != "" {
+			if p.size(c); p.blocks(c).Kind != "" {
 				return
 			}
 			if target := p.find(c, func(s *slot) bool { return p.View.MaySpeculate(key, s.Info.Id) }); target != nil {

@@ -28,6 +28,14 @@ type victim struct {
 	taken    bool
 }
 
+// worth puts masters last, since all of an application's work goes with its master.
+func (v *victim) worth() int {
+	if fsm.IsApplication(v.job) && v.key.Stage == fsm.MasterStage {
+		return 1
+	}
+	return 0
+}
+
 // owedBy returns the lowest queue, from a task's own up, whose guarantee has room for it.
 func (p *pass) owedBy(queue *fsm.Queue, need resource.Amount) *fsm.Queue {
 	for q := queue; q != nil; q = q.Parent {
@@ -82,7 +90,7 @@ func (p *pass) gatherVictims() (victims []*victim) {
 	}
 	for key := range p.View.Live() {
 		job, attempt := p.View.Job(key.Job), p.View.Attempt(key)
-		v := &victim{key: key, job: job, queue: p.View.Queues().Get(job.Status.Queue), slot: p.slot(attempt.NodeId), need: fsm.Need(job, key.Stage), placedAt: attempt.PlacedAt}
+		v := &victim{key: key, job: job, queue: p.View.Queues().Get(job.Status.Queue), slot: p.slot(attempt.NodeId), need: p.View.Takes(key.TaskKey), placedAt: attempt.PlacedAt}
 		if v.slot != nil && attempt.Stop != nil {
 			p.take(v, +1)
 		} else if v.slot != nil && p.View.MayPreempt(key) {
@@ -90,7 +98,9 @@ func (p *pass) gatherVictims() (victims []*victim) {
 		}
 	}
 	slices.Reverse(victims)
-	slices.SortStableFunc(victims, func(a, b *victim) int { return cmp.Compare(b.placedAt, a.placedAt) })
+	slices.SortStableFunc(victims, func(a, b *victim) int {
+		return cmp.Or(cmp.Compare(a.worth(), b.worth()), cmp.Compare(b.placedAt, a.placedAt))
+	})
 	return victims
 }
 
@@ -138,11 +148,11 @@ func (p *pass) makeRoom(c *candidate, victims []*victim) bool {
 
 	// First a maximum or a count that others have used up.
 	for {
-		block := p.blocks(c.Job, c.queue, c.User, c.need, !c.started)
+		block := p.blocks(c)
 		if block.Kind == "" {
 			break
 		}
-		if block.Resource == "" || block.User != "" || !takeOne(func(v *victim) bool { return v.queue.Under(block.Queue) && v.need.Get(block.Resource) > 0 }) {
+		if block.Resource == "" || block.User != "" || block.Kind == fsm.LimitMasters || !takeOne(func(v *victim) bool { return v.queue.Under(block.Queue) && v.need.Get(block.Resource) > 0 }) {
 			undoTo(0)
 			return false
 		}

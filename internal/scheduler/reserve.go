@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"example.com/jobtracker/fsm"
 	"example.com/jobtracker/internal/resource"
 )
 
@@ -123,7 +122,7 @@ func (p *pass) blockedByOlder(c *candidate, s *slot, before int64) bool {
 	var taken resource.Amount
 	for key := range p.View.LiveOnNode(s.Info.Id) {
 		if attempt := p.View.Attempt(key); attempt.PlacedAt <= before && attempt.Stop == nil {
-			taken = taken.Plus(fsm.Need(p.View.Job(key.Job), key.Stage), 1)
+			taken = taken.Plus(p.View.Takes(key.TaskKey), 1)
 		}
 	}
 	return !c.onNode.Fits(s.Capacity.Plus(taken, -1))

@@ -71,7 +71,7 @@ func (p *pass) serveOverdue(root *claim) {
 
 // holdUnderLimits keeps smaller tasks from using up the maximums and counts that an overdue task needs.
 func (p *pass) holdUnderLimits(c *candidate) {
-	if kind := p.blocks(c.Job, c.queue, c.User, c.need, !c.started).Kind; kind != fsm.LimitQueueRunningJobs && kind != fsm.LimitUserRunningJobs {
+	if kind := p.blocks(c).Kind; kind != fsm.LimitQueueRunningJobs && kind != fsm.LimitUserRunningJobs && kind != fsm.LimitMasters {
 		p.holding = append(p.holding, c)
 	}
 }
@@ -136,7 +136,7 @@ func (p *pass) waitsForOlder(c *candidate, before int64) bool {
 		for key := range p.View.Live() {
 			job := p.View.Job(key.Job)
 			if (user == "" || user == job.Profile.User) && p.View.Queues().Get(job.Status.Queue).Under(top) && p.View.Attempt(key).PlacedAt <= before {
-				account.Used = account.Used.Plus(fsm.Need(job, key.Stage), 1)
+				account.Used = account.Used.Plus(p.View.Takes(key.TaskKey), 1)
 			}
 		}
 		return account
@@ -182,11 +182,11 @@ func (p *pass) largestRunning() map[fsm.Shape]resource.Amount {
 	largest := map[fsm.Shape]resource.Amount{}
 	var last fsm.TaskKey
 	for key := range p.View.Live() {
-		if stage := (fsm.TaskKey{Job: key.Job, Stage: key.Stage}); stage != last {
+		if stage := (fsm.TaskKey{Job: key.Job, Stage: key.Stage}); stage != last || fsm.IsApplication(p.View.Job(key.Job)) {
 			last = stage
 			job := p.View.Job(key.Job)
 			kind := kindOf(fsm.ShapeOf(job, key.Stage))
-			largest[kind] = largest[kind].Max(fsm.Need(job, key.Stage))
+			largest[kind] = largest[kind].Max(p.View.Takes(key.TaskKey))
 		}
 	}
 	return largest

@@ -21,6 +21,11 @@ func IsApplication(job *statepb.Job) bool {
 	return job.Profile.Plan[0].Role == statepb.StagePlan_MASTER
 }
 
+// MasterKey returns the attempt of a master that has registered.
+func MasterKey(job *statepb.Job) AttemptKey {
+	return AttemptKey{TaskKey{Job: job.Profile.Seq, Stage: MasterStage}, job.Status.Master.Attempt}
+}
+
 func isMaster(job *statepb.Job, stage int32) bool {
 	return job.Profile.Plan[stage].Role == statepb.StagePlan_MASTER
 }

@@ -27,10 +27,11 @@ var classes = map[string]admission.Class{
 	rpcs.QueueServiceListQueuesProcedure:  admission.List,
 	rpcs.ClusterServiceListNodesProcedure: admission.List,
 
-	rpcs.JobServiceWaitJobProcedure:     admission.Poll,
-	rpcs.JobServiceReadLogProcedure:     admission.Poll,
-	rpcs.JobServiceWatchEventsProcedure: admission.Watch,
-	uploadPattern:                       admission.Upload,
+	rpcs.JobServiceWaitJobProcedure:          admission.Poll,
+	rpcs.JobServiceReadLogProcedure:          admission.Poll,
+	rpcs.ApplicationServiceAllocateProcedure: admission.Poll,
+	rpcs.JobServiceWatchEventsProcedure:      admission.Watch,
+	uploadPattern:                            admission.Upload,
 
 	rpcs.ClusterServiceTakeSnapshotProcedure: admission.Bulk,
 	rpcs.ClusterServiceHashStateProcedure:    admission.Bulk,

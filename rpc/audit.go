@@ -57,6 +57,11 @@ func (c *call) auditCall(procedure string, request, response any, err error) {
 	switch r := request.(type) {
 	// These hold a spec or a key, which stay out.
 	case *api.SubmitJobRequest, *api.SubmitJobsRequest:
+	case *api.AllocateRequest:
+		// It is also a master's heartbeat, and may hold commands.
+		if subject = r.AttemptId; err == nil {
+			return
+		}
 	case *wirepb.EnrolRequest:
 		subject = r.NodeId
 	case proto.Message:

@@ -27,10 +27,12 @@ const (
 
 // principal is whom a request's credential stands for. Under --insecure it is zero.
 type principal struct {
-	// A user has a token, and a member has none.
-	token  auth.Token
+	// token is the bearer credential, a token or a pass. A member has none.
+	token auth.Token
+	// One of these three is set: a user's token, a member, or the attempt of an application's master.
 	info   *api.Token
 	member pki.Peer
+	master string
 	// from is the caller's address.
 	from string
 }
@@ -45,6 +47,8 @@ func (p principal) rights() auth.Right {
 		return auth.Read | auth.Submit
 	case p.info.GetRole() == api.Token_VIEWER:
 		return auth.Read
+	case p.master != "":
+		return auth.Master
 	case p.member.Role == pki.Server:
 		return auth.Server
 	case p.member.Role == pki.Node:
@@ -59,6 +63,8 @@ func (p principal) rights() auth.Right {
 func (p principal) name() string {
 	if p.info != nil {
 		return p.info.User
+	} else if p.master != "" {
+		return "master " + p.master
 	}
 	return string(p.member.Role) + " " + p.member.ID
 }

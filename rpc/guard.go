@@ -44,6 +44,8 @@ func (s *Service) guard(w http.ResponseWriter, r *http.Request, needs auth.Right
 		holder := "a " + string(who.member.Role) + " certificate"
 		if who.info != nil {
 			holder = "the token of " + who.info.User + ", whose role is " + strings.ToLower(who.info.Role.String()) + ","
+		} else if who.master != "" {
+			holder = "the credential of an application's master"
 		}
 		err = fail(api.Error_DENIED, "%s needs the right \"%s\", and %s does not give it", actionOf(r.URL.Path), needs, holder)
 		s.audit(who, r.URL.Path, "", outcomeOf(err))
@@ -68,8 +70,12 @@ func (s *Service) authenticate(r *http.Request) (who principal, err error) {
 		who.from = r.Header.Get(headerForwarded)
 	}
 	switch who.token = auth.Token(auth.Bearer(r.Header)); {
+	case auth.IsPass(string(who.token)):
+		return s.checkPass(r.Context(), who, forwarded)
+	case who.token != "" && who.token.ID() == "":
+		return who, unauthenticated("that is not a token; one begins with jt_, and 'jobtracker token create' prints it")
 	case who.token != "":
-		who.info, err = s.checkToken(r.Context(), who.token, forwarded)
+		who.info, err = s.checkToken(r.Context(), who.token, who.token.ID(), forwarded)
 		return who, err
 	case forwarded && r.Header.Get(headerMember) != "":
 		role, id, _ := strings.Cut(r.Header.Get(headerMember), " ")
@@ -80,6 +86,21 @@ func (s *Service) authenticate(r *http.Request) (who principal, err error) {
 		return who, unauthenticated("this call needs a token; set JOBTRACKER_TOKEN, or send Authorization: Bearer")
 	}
 	return who, s.stillValid(who)
+}
+
+// checkPass leaves it to the state machine whether a master's attempt still runs.
+func (s *Service) checkPass(ctx context.Context, who principal, forwarded bool) (_ principal, err error) {
+	switch kind, subject := s.sealer().CheckPass(string(who.token)); kind {
+	case auth.MasterPass:
+		who.master = subject
+	case auth.TokenPass:
+		who.info, err = s.checkToken(ctx, who.token, subject, forwarded)
+	case auth.UserPass:
+		who.info = &api.Token{User: subject, Role: api.Token_USER, ExpireTime: timestamppb.New(time.Now().Add(time.Hour))}
+	default:
+		err = unauthenticated("this cluster did not make that credential")
+	}
+	return who, err
 }
 
 // firstToken is the admin token that `jobtracker init` made.
@@ -100,11 +121,8 @@ func (s *Service) findToken(id string) *statepb.Token {
 
 // checkToken asks the leader about a token that is unknown here, since this server may lag. What it does know
 // to be bad stays bad, and what it takes for good the leader checks again.
-func (s *Service) checkToken(ctx context.Context, token auth.Token, forwarded bool) (info *api.Token, err error) {
-	if token.ID() == "" {
-		return nil, unauthenticated("that is not a token; one begins with jt_, and 'jobtracker token create' prints it")
-	}
-	if record := s.findToken(token.ID()); record != nil {
+func (s *Service) checkToken(ctx context.Context, token auth.Token, id string, forwarded bool) (info *api.Token, err error) {
+	if record := s.findToken(id); record != nil {
 		return judgeToken(record, token)
 	}
 	c := s.ownCall()
@@ -112,7 +130,7 @@ func (s *Service) checkToken(ctx context.Context, token auth.Token, forwarded bo
 	_, err = c.atLeader(ctx, errand{
 		here: func(ctx context.Context) (err error) {
 			if err = s.Raft.Barrier(ctx); err == nil {
-				info, err = judgeToken(s.findToken(token.ID()), token)
+				info, err = judgeToken(s.findToken(id), token)
 			}
 			return err
 		},
@@ -129,8 +147,9 @@ func (s *Service) checkToken(ctx context.Context, token auth.Token, forwarded bo
 	return info, err
 }
 
+// judgeToken takes a token, or a pass for it that has been checked.
 func judgeToken(record *statepb.Token, token auth.Token) (*api.Token, error) {
-	if record == nil || subtle.ConstantTimeCompare(record.Sha256, token.Hash()) != 1 {
+	if record == nil || !auth.IsPass(string(token)) && subtle.ConstantTimeCompare(record.Sha256, token.Hash()) != 1 {
 		return nil, unauthenticated("this cluster does not know the token; ask an admin for one")
 	}
 	return record.Info, checkTokenLife(record.Info)

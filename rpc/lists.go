@@ -107,7 +107,7 @@ func (c *call) listTasks(_ context.Context, r *api.ListTasksRequest) (*api.ListT
 				response.NextPageToken = fmt.Sprintf("%d-%d", stage, position)
 				return response, nil
 			}
-			if key := (fsm.TaskKey{Job: job.Profile.Seq, Stage: int32(stage), Index: index}); taskMatches(p.View.Task(key), r) {
+			if key := (fsm.TaskKey{Job: job.Profile.Seq, Stage: int32(stage), Index: index}); taskMatches(job, p.View.Task(key), r) {
 				response.Tasks = append(response.Tasks, p.Task(job, key))
 			}
 			position++
@@ -116,11 +116,13 @@ func (c *call) listTasks(_ context.Context, r *api.ListTasksRequest) (*api.ListT
 	return response, nil
 }
 
-// taskMatches takes a started task with no record as a plain success.
-func taskMatches(task *statepb.Task, r *api.ListTasksRequest) bool {
+// taskMatches takes a started task with no record as a plain success, unless it is a container, which may have ended in any way.
+func taskMatches(job *statepb.Job, task *statepb.Task, r *api.ListTasksRequest) bool {
 	state := api.Task_SUCCEEDED
 	if task != nil {
 		state = task.State
+	} else if fsm.IsApplication(job) {
+		return false
 	}
 	failed := state == api.Task_FAILED || slices.ContainsFunc(task.GetAttempts(), func(a *statepb.Attempt) bool { return fsm.OwnFailure(a.End.GetOutcome()) })
 	return (len(r.States) == 0 || slices.Contains(r.States, state)) && (failed || !r.WithFailures)

@@ -80,10 +80,14 @@ func (s *Service) addRoutes() {
 	s.stream(rpcs.JobServiceWatchEventsProcedure, auth.Read, connect.NewServerStreamHandler(rpcs.JobServiceWatchEventsProcedure, s.watchEvents, limits(maxRequestBytes)))
 	s.stream(uploadPattern, auth.Submit, http.HandlerFunc(s.putFile))
 
+	unary(s, rpcs.ApplicationServiceRegisterMasterProcedure, auth.Master, change, (*call).registerMaster)
+	unary(s, rpcs.ApplicationServiceAllocateProcedure, auth.Master, change, (*call).allocate)
+	unary(s, rpcs.ApplicationServiceFinishApplicationProcedure, auth.Master, change, (*call).finishApplication)
+
 	unary(s, rpcs.QueueServiceListQueuesProcedure, auth.Read, read, (*call).listQueues)
 	unary(s, rpcs.QueueServiceApplyQueuesProcedure, auth.Admin, change, (*call).applyQueues)
 
-	unary(s, rpcs.ClusterServiceGetServerProcedure, auth.Read|auth.Server|auth.Node, local, (*call).getServer)
+	unary(s, rpcs.ClusterServiceGetServerProcedure, auth.Read|auth.Server|auth.Node|auth.Master, local, (*call).getServer)
 	unary(s, rpcs.ClusterServiceGetStatusProcedure, auth.Read, read, (*call).getStatus)
 	unary(s, rpcs.ClusterServiceListNodesProcedure, auth.Read, read, (*call).listNodes)
 	unary(s, rpcs.ClusterServiceDrainNodeProcedure, auth.Admin, change, (*call).drainNode)
@@ -116,7 +120,7 @@ func (s *Service) addRoutes() {
 	s.mux.Handle(staging.PathPrefix, auth.Server, s.Files.Handler())
 	s.mux.Handle(doctor.PathPrefix, auth.Server, s.Checkup)
 
-	reflector := grpcreflect.NewStaticReflector(rpcs.JobServiceName, rpcs.QueueServiceName, rpcs.ClusterServiceName, rpcs.AccessServiceName, rpcs.OperationsServiceName)
+	reflector := grpcreflect.NewStaticReflector(rpcs.JobServiceName, rpcs.ApplicationServiceName, rpcs.QueueServiceName, rpcs.ClusterServiceName, rpcs.AccessServiceName, rpcs.OperationsServiceName)
 	path, handler := grpcreflect.NewHandlerV1(reflector, limits(maxRequestBytes))
 	s.stream(path, auth.Read, handler)
 	path, handler = grpcreflect.NewHandlerV1Alpha(reflector, limits(maxRequestBytes))

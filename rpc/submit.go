@@ -105,9 +105,12 @@ func (c *call) prepare(r *api.SubmitJobRequest) *statepb.Submission {
 		}
 	}
 	// On a copy, since the call may yet be made again.
-	if c.secure() && len(r.Spec.Env) > 0 {
+	if application := r.Spec.GetApplication(); c.secure() && (len(r.Spec.Env) > 0 || application != nil) {
 		submission.Spec = proto.CloneOf(r.Spec)
 		submission.Spec.Env = c.sealer().Seal(c.caller.User, r.Spec.Env)
+		if application != nil {
+			submission.Spec.Kind = &api.JobSpec_Application{Application: c.sealer().SealApplication(c.caller.User, application)}
+		}
 	}
 	return submission
 }

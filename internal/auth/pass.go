@@ -32,6 +32,9 @@ func (s *Sealer) Secret(purpose string, parts ...string) []byte {
 	return s.Digest(purpose, parts...)
 }
 
+// NodeSecret returns the key that the servers share with one node.
+func (s *Sealer) NodeSecret(nodeID string) []byte { return s.Secret("node", nodeID) }
+
 // Pass returns a bearer credential that only servers can make or check. It has no life of its own: it is good while its subject is.
 func (s *Sealer) Pass(kind PassKind, subject string) string {
 	encode := base64.RawURLEncoding.EncodeToString

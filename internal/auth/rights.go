@@ -7,7 +7,7 @@ import (
 )
 
 // Right is something that a route needs. Rights are bits: a caller has a set, and a route takes any one of its set.
-type Right uint8
+type Right uint16
 
 // The rights.
 const (
@@ -23,9 +23,11 @@ const (
 	Enrol
 	// Task comes from a job's ticket.
 	Task
+	// Master comes from the pass of an application's master.
+	Master
 )
 
-var rightNames = [...]string{"open", "read", "submit", "admin", "server", "node", "enrol", "task"}
+var rightNames = [...]string{"open", "read", "submit", "admin", "server", "node", "enrol", "task", "master"}
 
 func (r Right) String() string {
 	var names []string

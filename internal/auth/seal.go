@@ -11,6 +11,8 @@ import (
 	"strings"
 
 	"golang.org/x/crypto/chacha20poly1305"
+
+	"example.com/jobtracker/api"
 )
 
 // sealedPrefix marks a sealed value. No variable can hold a NUL, so no user can write one.
@@ -74,6 +76,25 @@ func (s *Sealer) Unseal(user string, env map[string]string) map[string]string {
 		}
 	}
 	return plain
+}
+
+// SealApplication returns an application with its launch context, if it has one, encrypted like a variable.
+func (s *Sealer) SealApplication(user string, application *api.Application) *api.Application {
+	return withContext(application, func(values map[string]string) map[string]string { return s.Seal(user, values) })
+}
+
+// UnsealApplication undoes SealApplication.
+func (s *Sealer) UnsealApplication(user string, application *api.Application) *api.Application {
+	return withContext(application, func(values map[string]string) map[string]string { return s.Unseal(user, values) })
+}
+
+func withContext(application *api.Application, change func(map[string]string) map[string]string) *api.Application {
+	if application.GetYarnContext() == nil {
+		return application
+	}
+	const name = "=context" // which no variable can have
+	changed := change(map[string]string{name: string(application.GetYarnContext())})[name]
+	return &api.Application{Master: &api.Application_YarnContext{YarnContext: []byte(changed)}, Type: application.Type, Tags: application.Tags}
 }
 
 // IsSealed reports whether a value of an environment is sealed.

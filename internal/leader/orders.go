@@ -34,7 +34,7 @@ type told struct {
 func (s *session) sendOrders(ctx context.Context, hello *wirepb.Hello) error {
 	view := s.term.Machine.View()
 	known := told{grace: map[fsm.AttemptKey]int64{}, keeps: map[string]bool{}, sealer: s.term.Sealer}
-	orders := &wirepb.Orders{Complete: true}
+	orders := &wirepb.Orders{Complete: true, Secret: s.term.Sealer.NodeSecret(s.info.Id)}
 	for _, id := range hello.AttemptIds {
 		if key, ok := view.FindAttempt(id); ok && view.Attempt(key).GetNodeId() == s.info.Id && view.Attempt(key).End == nil {
 			known.grace[key], orders.Keep = notStopped, append(orders.Keep, id)
@@ -120,10 +120,11 @@ func (k *told) update(view *fsm.View, node *statepb.NodeInfo, orders *wirepb.Ord
 				orders.Jobs = append(orders.Jobs, describeJob(job, k.sealer))
 				size += proto.Size(orders.Jobs[len(orders.Jobs)-1])
 			}
-			orders.Start, size = append(orders.Start, describeStart(job, key, attempt)), size+128
+			start := describeStart(view, key, k.sealer)
+			orders.Start, size = append(orders.Start, start), size+128+proto.Size(start.Command)
 		}
 		live[key] = grace
-		if job.Profile.Plan[key.Stage].KeepsOutput {
+		if keepsOutput(job, key.Stage) {
 			k.keeps[fsm.JobID(job).String()] = true
 		}
 	}
@@ -144,14 +145,28 @@ func describeJob(job *statepb.Job, sealer *auth.Sealer) *wirepb.JobInfo {
 	if spec.GetStreaming() != nil {
 		info.Ticket = sealer.Ticket(info.Id)
 	}
+	if application := spec.GetApplication(); application != nil {
+		info.SubmitMicros = job.Profile.SubmitMicros
+		spec.Kind = &api.JobSpec_Application{Application: sealer.UnsealApplication(job.Profile.User, application)}
+	}
 	return info
 }
 
-func describeStart(job *statepb.Job, key fsm.AttemptKey, attempt *statepb.Attempt) *wirepb.Start {
+// keepsOutput reports whether a stage leaves files on its nodes until the job ends. Any YARN container may.
+func keepsOutput(job *statepb.Job, stage int32) bool {
+	return job.Profile.Plan[stage].KeepsOutput || job.Profile.Spec.GetApplication().GetYarnContext() != nil
+}
+
+func describeStart(view *fsm.View, key fsm.AttemptKey, sealer *auth.Sealer) *wirepb.Start {
+	job, task := view.Job(key.Job), view.Task(key.TaskKey)
 	plan := job.Profile.Plan[key.Stage]
-	return &wirepb.Start{
+	start := &wirepb.Start{
 		AttemptId: fsm.AttemptID(job, key), JobId: fsm.JobID(job).String(), Stage: plan.Name, Index: key.Index, Number: key.Number,
-		Resources: fsm.Need(job, key.Stage).API(), Gpus: attempt.Gpus, KeepsOutput: plan.KeepsOutput,
+		Resources: view.Takes(key.TaskKey).API(), Gpus: view.Attempt(key).Gpus, KeepsOutput: keepsOutput(job, key.Stage), Command: task.Ask.GetCommand(),
 		Commit: plan.Role == statepb.StagePlan_FINAL && job.Status.Ending == api.Job_SUCCEEDED,
 	}
+	if plan.Role == statepb.StagePlan_MASTER {
+		start.Pass = sealer.Pass(auth.MasterPass, start.AttemptId)
+	}
+	return start
 }

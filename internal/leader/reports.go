@@ -3,14 +3,11 @@ package leader
 import (
 	"context"
 	"errors"
-	"math"
-	"strings"
 
 	"google.golang.org/protobuf/proto"
 
-	"example.com/jobtracker/fsm"
 	"example.com/jobtracker/internal/statepb"
-	"example.com/jobtracker/internal/wirepb"
+	"example.com/jobtracker/internal/units"
 )
 
 // Nodes keep to these limits themselves. They are applied again here, because what passes goes into the log.
@@ -27,27 +24,19 @@ const (
 
 var errLeft = errors.New("the node has left")
 
-func cut(text string, limit int) string {
-	const marker = "… (cut)"
-	if len(text) <= limit {
-		return text
-	}
-	return strings.ToValidUTF8(text[:limit-len(marker)], "") + marker
-}
-
 func cutTail(tail []byte, offset int64) ([]byte, int64) {
 	extra := max(len(tail)-maxTailBytes, 0)
 	return tail[extra:], offset + int64(extra)
 }
 
 func bound(end *statepb.AttemptEnd) {
-	end.Diagnostics = cut(end.Diagnostics, maxDiagnosticsBytes)
+	end.Diagnostics = units.Cut(end.Diagnostics, maxDiagnosticsBytes)
 	end.StdoutTail, end.StdoutTailOffset = cutTail(end.StdoutTail, end.StdoutTailOffset)
 	end.StderrTail, end.StderrTailOffset = cutTail(end.StderrTail, end.StderrTailOffset)
 	end.Result = end.Result[:min(len(end.Result), maxResultBytes)]
 	end.Counters = end.Counters[:min(len(end.Counters), maxCounters)]
 	for _, c := range end.Counters {
-		c.Group, c.Name = cut(c.Group, maxCounterNameBytes), cut(c.Name, maxCounterNameBytes)
+		c.Group, c.Name = units.Cut(c.Group, maxCounterNameBytes), units.Cut(c.Name, maxCounterNameBytes)
 	}
 }
 
@@ -62,8 +51,8 @@ func (s *session) receive(heard func()) error {
 		s.mu.Lock()
 		news := len(message.Ended) > 0 || message.Leaving
 		s.ended, s.leaving = append(s.ended, message.Ended...), s.leaving || message.Leaving
-		if beat := message.Heartbeat; beat != nil && cut(beat.Problem, maxDiagnosticsBytes) != s.problem {
-			s.problem, news = cut(beat.Problem, maxDiagnosticsBytes), true
+		if beat := message.Heartbeat; beat != nil && units.Cut(beat.Problem, maxDiagnosticsBytes) != s.problem {
+			s.problem, news = units.Cut(beat.Problem, maxDiagnosticsBytes), true
 		}
 		backlog := len(s.ended)
 		s.mu.Unlock()
@@ -77,17 +66,6 @@ func (s *session) receive(heard func()) error {
 			s.noteProgress(message.Heartbeat.Progress)
 		}
 	}
-}
-
-func (s *session) noteProgress(reports []*wirepb.Progress) {
-	view, all := s.term.Machine.View(), map[fsm.AttemptKey]*wirepb.Progress{}
-	for _, p := range reports {
-		if key, ok := view.FindAttempt(p.AttemptId); ok && !math.IsNaN(p.Fraction) {
-			p.Fraction, p.Status = min(max(p.Fraction, 0), 1), cut(p.Status, maxDiagnosticsBytes)
-			all[key] = p
-		}
-	}
-	s.progress.Store(&all)
 }
 
 // commitReports commits what the node has said, as much to a command as has gathered. If that fails,

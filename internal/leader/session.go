@@ -13,6 +13,7 @@ import (
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/fsm"
 	"example.com/jobtracker/internal/statepb"
+	"example.com/jobtracker/internal/units"
 	"example.com/jobtracker/internal/wirepb"
 )
 
@@ -74,16 +75,6 @@ func (t *Term) session(nodeID string) *session {
 	return t.sessions[nodeID]
 }
 
-// Progress returns what a live attempt last reported.
-func (t *Term) Progress(nodeID string, key fsm.AttemptKey) (fraction float64, status string) {
-	if s := t.session(nodeID); s != nil {
-		if all := s.progress.Load(); all != nil {
-			return (*all)[key].GetFraction(), (*all)[key].GetStatus()
-		}
-	}
-	return 0, ""
-}
-
 // ServeNode registers the node at the other end of a stream, and serves it until the stream or the term ends.
 func (t *Term) ServeNode(ctx context.Context, stream Stream) error {
 	t.mu.Lock()
@@ -139,7 +130,7 @@ func (t *Term) register(ctx context.Context, hello *wirepb.Hello) error {
 		return Refusal{&api.Error{Reason: api.Error_TOO_LARGE, Message: "the node's name, labels and resources are over the limit of 16 KiB"}}
 	}
 	view := t.Machine.View()
-	hello.Problem = cut(hello.Problem, maxDiagnosticsBytes)
+	hello.Problem = units.Cut(hello.Problem, maxDiagnosticsBytes)
 	// After a failover most nodes have nothing new to say, and need no entry in the log.
 	if known := view.Node(hello.Node.GetId()); known != nil && known.Present() && proto.Equal(known.Info, hello.Node) && known.Problem == hello.Problem {
 		return nil
@@ -196,6 +187,6 @@ func (t *Term) OutputUnreadable(ctx context.Context, winnerID, cause string) err
 	if task := view.Task(key.TaskKey); !ok || !t.Connected(task.GetOutputNodeId()) || fsm.Winner(task).Number != key.Number {
 		return nil
 	}
-	_, err := t.Commit(ctx, &statepb.Command{Kind: &statepb.Command_OutputLost{OutputLost: &statepb.OutputLost{AttemptId: winnerID, Cause: cut(cause, maxDiagnosticsBytes)}}})
+	_, err := t.Commit(ctx, &statepb.Command{Kind: &statepb.Command_OutputLost{OutputLost: &statepb.OutputLost{AttemptId: winnerID, Cause: units.Cut(cause, maxDiagnosticsBytes)}}})
 	return err
 }

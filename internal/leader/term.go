@@ -9,7 +9,9 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"maps"
 	"runtime"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -67,6 +69,7 @@ type Term struct {
 	mu         sync.RWMutex
 	sessions   map[string]*session
 	jobWaiters map[uint64]chan struct{}
+	masters    map[uint64]masterProgress
 	over       bool
 	streams    sync.WaitGroup
 }
@@ -92,7 +95,7 @@ func (o *Office) Pack(commands [][]byte) []byte {
 func (o *Office) Lead(ctx context.Context, number uint64) error {
 	t := &Term{
 		Config: &o.Config, number: number, ctx: ctx, clockBase: o.Machine.View().Meta().Clock, began: time.Now(),
-		kick: make(chan struct{}, 1), sessions: map[string]*session{}, jobWaiters: map[uint64]chan struct{}{},
+		kick: make(chan struct{}, 1), sessions: map[string]*session{}, jobWaiters: map[uint64]chan struct{}{}, masters: map[uint64]masterProgress{},
 	}
 	o.starting.Store(t)
 	defer o.starting.Store(nil)
@@ -189,8 +192,10 @@ func (t *Term) spreadChanges(ctx context.Context) {
 			for seq := range t.jobWaiters {
 				changes.Jobs = append(changes.Jobs, seq)
 			}
+			changes.Jobs = slices.AppendSeq(changes.Jobs, maps.Keys(t.masters))
 		}
 		for _, seq := range changes.Jobs {
+			t.forgetEndedMaster(seq)
 			if waiters := t.jobWaiters[seq]; waiters != nil {
 				close(waiters)
 				delete(t.jobWaiters, seq)

@@ -68,6 +68,10 @@ func (m *manager) prepare(ctx context.Context, a *attempt) (executor.Spec, error
 		if start.Stage == mapreduce.StageSetup || start.Stage == mapreduce.StageCleanup {
 			files, task.Timeout = nil, 0
 		}
+	} else if application := spec.GetApplication(); application.GetCommand() != nil {
+		if err := m.describeApplicationTask(&task, start, application); err != nil {
+			return executor.Spec{}, executor.Fault(err)
+		}
 	} else if len(task.Argv) == 0 {
 		return executor.Spec{}, executor.Fault(errors.New("this node manager does not know the job's kind; upgrade it"))
 	}

@@ -39,13 +39,6 @@ func checkSpec(spec *api.JobSpec) error {
 		return fmt.Errorf("retries must be from 0 to %d, not %d", maxRetries, spec.Retries)
 	case len(spec.After) > maxDependencies:
 		return fmt.Errorf("%d dependencies are over the limit of %d; let one array stand for many jobs", len(spec.After), maxDependencies)
-	case len(spec.Constraints) > maxConstraints:
-		return fmt.Errorf("%d constraints are over the limit of %d", len(spec.Constraints), maxConstraints)
-	}
-	for _, c := range spec.Constraints {
-		if c.Label == "" || api.Constraint_Operator_name[int32(c.Operator)] == "" {
-			return errors.New("a constraint needs a label, and IN or NOT_IN as its operator")
-		}
 	}
 	for _, d := range spec.After {
 		if api.Dependency_Condition_name[int32(d.Condition)] == "" {
@@ -53,9 +46,21 @@ func checkSpec(spec *api.JobSpec) error {
 		}
 	}
 	return cmp.Or(
-		resource.Check(spec.Resources), checkEnv(spec.Env), checkFiles(spec.Files),
+		checkConstraints(spec.Constraints), resource.Check(spec.Resources), checkEnv(spec.Env), checkFiles(spec.Files),
 		checkDuration("timeout", spec.Timeout, 365*day), checkDuration("retry delay", spec.RetryDelay, day), checkDuration("kill grace", spec.KillGrace, time.Hour),
 	)
+}
+
+func checkConstraints(constraints []*api.Constraint) error {
+	if len(constraints) > maxConstraints {
+		return fmt.Errorf("%d constraints are over the limit of %d", len(constraints), maxConstraints)
+	}
+	for _, c := range constraints {
+		if c.Label == "" || api.Constraint_Operator_name[int32(c.Operator)] == "" {
+			return errors.New("a constraint needs a label, and IN or NOT_IN as its operator")
+		}
+	}
+	return nil
 }
 
 func checkDuration(name string, d *durationpb.Duration, most time.Duration) error {

@@ -30,6 +30,8 @@ func Stages(spec *api.JobSpec) ([]*statepb.StagePlan, error) {
 		return commandStages(spec, kind.Command)
 	case *api.JobSpec_Streaming:
 		return streamingStages(spec, kind.Streaming)
+	case *api.JobSpec_Application:
+		return applicationStages(spec, kind.Application)
 	}
 	return nil, errors.New(`the spec says nothing to run; give it a command, such as {"command":{"argv":["true"]}}`)
 }
@@ -38,19 +40,23 @@ func commandStages(spec *api.JobSpec, command *api.Command) ([]*statepb.StagePla
 	if err := checkCommand(command); err != nil {
 		return nil, err
 	}
-	stage := &statepb.StagePlan{Name: "task", Tasks: 1, MaxAttempts: spec.Retries + 1}
-	if spec.Retries > 0 {
-		stage.RetryDelayMillis = defaultRetryDelay.Milliseconds()
-		if spec.RetryDelay != nil {
-			stage.RetryDelayMillis = spec.RetryDelay.AsDuration().Milliseconds()
-		}
-	}
+	stage := &statepb.StagePlan{Name: "task", Tasks: 1, MaxAttempts: spec.Retries + 1, RetryDelayMillis: retryDelay(spec)}
 	var err error
 	if spec.Array != nil {
 		stage.Tasks, err = fsm.ArraySize(spec.Array)
 		stage.MaxFailures = spec.Array.MaxFailures
 	}
 	return []*statepb.StagePlan{stage}, err
+}
+
+func retryDelay(spec *api.JobSpec) (millis int64) {
+	switch {
+	case spec.Retries == 0:
+		return 0
+	case spec.RetryDelay == nil:
+		return defaultRetryDelay.Milliseconds()
+	}
+	return spec.RetryDelay.AsDuration().Milliseconds()
 }
 
 func streamingStages(spec *api.JobSpec, streaming *api.Streaming) ([]*statepb.StagePlan, error) {

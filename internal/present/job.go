@@ -68,6 +68,8 @@ func (p *Presenter) Brief(job *statepb.Job) *api.Job {
 		kind = "array"
 	} else if profile.Spec.GetStreaming() != nil {
 		kind = "streaming"
+	} else if fsm.IsApplication(job) {
+		kind = "application"
 	}
 	return &api.Job{
 		Id: id, Name: fsm.Name(job), User: profile.User, Queue: status.Queue, Kind: kind, TrackingUrl: p.BaseURL + "/jobs/" + id,
@@ -102,6 +104,12 @@ func (p *Presenter) Listed(job *statepb.Job) *api.Job {
 		case len(work) > 0:
 			*work[0], work = stage.Progress, work[1:]
 		}
+	}
+	if used := fsm.Used(job); !used.IsZero() {
+		out.Used = used.API()
+	}
+	if fsm.IsApplication(job) {
+		p.addApplication(job, out)
 	}
 	// A stage that a job does not have is done as soon as its turn would be over.
 	if job.Profile.Plan[0].Role != statepb.StagePlan_SETUP && out.StartTime != nil {
@@ -149,7 +157,7 @@ func (p *Presenter) Task(job *statepb.Job, key fsm.TaskKey) *api.Task {
 		out.Attempts = []*api.Attempt{{Id: fsm.AttemptID(job, only), Number: only.Number, Outcome: api.Attempt_SUCCEEDED}}
 		return out
 	}
-	out.State = task.State
+	out.State, out.Resources = task.State, task.Ask.GetResources()
 	for _, attempt := range task.Attempts {
 		out.Attempts = append(out.Attempts, p.attempt(job, fsm.AttemptKey{TaskKey: key, Number: attempt.Number}, attempt))
 	}

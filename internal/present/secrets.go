@@ -23,10 +23,14 @@ func (p *Presenter) private(job *statepb.Job) bool {
 // spec returns a job's spec with its secrets opened for those with the right, and redacted for others.
 func (p *Presenter) spec(job *statepb.Job) *api.JobSpec {
 	spec, private := job.Profile.Spec, p.private(job)
-	if len(spec.Env) == 0 && !private {
+	hasContext := spec.GetApplication().GetYarnContext() != nil
+	if len(spec.Env) == 0 && !private && !hasContext {
 		return spec
 	}
-	if spec = proto.CloneOf(spec); !private {
+	if spec = proto.CloneOf(spec); hasContext {
+		spec.GetApplication().Master = nil
+	}
+	if !private {
 		spec.Env = p.Sealer.Unseal(job.Profile.User, spec.Env)
 	}
 	for name, value := range spec.Env {

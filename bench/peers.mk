@@ -12,5 +12,5 @@ bench-peers-install:
 	@echo 'make bench measures whichever peers it finds. On Debian or Ubuntu, as root:'
 	@echo '  apt-get install --no-install-recommends iproute2 etcd-server slurmctld slurmd slurm-client munge'
 	@echo '  systemctl disable --now etcd slurmctld slurmd munge    # the benchmark starts its own'
-	@echo '  micromamba create --prefix /opt/nomad --channel conda-forge hashicorp-nomad'
+	@echo '  micromamba create --prefix /opt/nomad --channel conda-forge nomad=1.6.3'
 	@echo 'Any nomad on PATH will do as well. Slurm is measured only as root.'

@@ -50,7 +50,7 @@ type Config struct {
 	// only ever joins an existing one.
 	Expect int
 
-	// ElectionTimeout is how long a leader may be silent: 250 ms by default.
+	// ElectionTimeout is how long a leader may be silent: 250 ms by default. It grows while elections fail.
 	ElectionTimeout time.Duration
 	// DiskTimeout is how long a write may take before this server stands aside: 3 s by default.
 	DiskTimeout time.Duration

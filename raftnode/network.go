@@ -44,6 +44,8 @@ type network struct {
 	incoming chan raft.RPC
 	// heard is the latest heartbeat's sender, known even while standing aside.
 	heard atomic.Pointer[heartbeat]
+	// lateVote is set when a candidate gets an answer that it may have stopped waiting for.
+	lateVote atomic.Bool
 
 	cancel context.CancelFunc
 	wg     sync.WaitGroup
@@ -103,7 +105,7 @@ func (n *network) relay() {
 // and the log before it votes.
 func (n *network) hastenElection(rpc raft.RPC) bool {
 	r := n.raft.Load()
-	if r == nil || r.State() != raft.Follower || time.Since(r.LastContact()) < n.cfg.ElectionTimeout*3/4 {
+	if r == nil || r.State() != raft.Follower || time.Since(r.LastContact()) < r.ReloadableConfig().HeartbeatTimeout*3/4 {
 		return false
 	}
 	switch request := rpc.Command.(type) {
@@ -177,12 +179,21 @@ func (n *network) call(id raft.ServerID, configured raft.ServerAddress, send fun
 	return err
 }
 
+func (n *network) canvass(id raft.ServerID, at raft.ServerAddress, send func(to raft.ServerAddress) error) error {
+	started := time.Now()
+	err := n.call(id, at, send)
+	if r := n.raft.Load(); err == nil && r != nil && time.Since(started) > r.ReloadableConfig().ElectionTimeout {
+		n.lateVote.Store(true)
+	}
+	return err
+}
+
 func (n *network) RequestVote(id raft.ServerID, at raft.ServerAddress, request *raft.RequestVoteRequest, response *raft.RequestVoteResponse) error {
-	return n.call(id, at, func(to raft.ServerAddress) error { return n.NetworkTransport.RequestVote(id, to, request, response) })
+	return n.canvass(id, at, func(to raft.ServerAddress) error { return n.NetworkTransport.RequestVote(id, to, request, response) })
 }
 
 func (n *network) RequestPreVote(id raft.ServerID, at raft.ServerAddress, request *raft.RequestPreVoteRequest, response *raft.RequestPreVoteResponse) error {
-	return n.call(id, at, func(to raft.ServerAddress) error { return n.NetworkTransport.RequestPreVote(id, to, request, response) })
+	return n.canvass(id, at, func(to raft.ServerAddress) error { return n.NetworkTransport.RequestPreVote(id, to, request, response) })
 }
 
 func (n *network) TimeoutNow(id raft.ServerID, at raft.ServerAddress, request *raft.TimeoutNowRequest, response *raft.TimeoutNowResponse) error {

@@ -53,6 +53,7 @@ type Node struct {
 	applicants chan greeting
 
 	configurationMu sync.Mutex
+	tuningMu        sync.Mutex
 	snapshotMu      sync.Mutex
 	snapshotErr     atomic.Pointer[error]
 
@@ -94,7 +95,7 @@ func Open(cfg Config) (*Node, error) {
 		cfg.Transport.SetClusterID(id)
 		close(n.formed)
 	}
-	for _, loop := range []func(context.Context){n.greetLoop, n.leadLoop, n.proposeLoop, n.snapshotLoop, n.reportLoop} {
+	for _, loop := range []func(context.Context){n.greetLoop, n.leadLoop, n.proposeLoop, n.snapshotLoop, n.backoffLoop, n.reportLoop} {
 		n.wg.Go(func() { loop(ctx) })
 	}
 	return n, nil

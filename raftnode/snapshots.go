@@ -182,12 +182,11 @@ func (n *Node) Snapshot() error {
 		return err
 	}
 	entries, size := n.machine.newEntries.Load(), n.machine.newBytes.Load()
-	tuning := n.raft.ReloadableConfig()
-	tuning.TrailingLogs = n.cfg.TrailingEntries
+	trailing := n.cfg.TrailingEntries
 	if size > 0 {
-		tuning.TrailingLogs = max(1, min(tuning.TrailingLogs, entries*(n.cfg.SnapshotBytes/2)/size))
+		trailing = max(1, min(trailing, entries*(n.cfg.SnapshotBytes/2)/size))
 	}
-	if err := n.raft.ReloadConfig(tuning); err != nil {
+	if err := n.retune(func(tuning *raft.ReloadableConfig) { tuning.TrailingLogs = trailing }); err != nil {
 		return err
 	}
 	if err := n.raft.Snapshot().Error(); err != nil && !errors.Is(err, raft.ErrNothingNewToSnapshot) {

@@ -15,7 +15,7 @@ test:
 	go test ./...
 
 # The packages that run goroutines of their own, and then whole clusters whose members are built with the detector.
-RACE_PACKAGES := ./raftnode ./membership ./client ./chaos/internal/network $(addprefix ./internal/,admission audit executor/... listener mapreduce/... nodemanager/... staging storage transport)
+RACE_PACKAGES := ./raftnode ./membership ./client ./chaos/internal/network $(addprefix ./internal/,admission audit executor/... listener mapreduce/... nodemanager/... staging storage transport yarn/...)
 RACE_CLUSTERS := PlainJSON|ShippedFiles|Preemption|ADrainHolds|AWebhook|TheArchive|AKilledStreamingJob
 race:
 	go test -race $(RACE_PACKAGES)
@@ -24,6 +24,10 @@ race:
 fuzz:
 	go test ./fsm -run '^$$' -fuzz FuzzCommand -fuzztime 1m
 	go test ./fsm -run '^$$' -fuzz FuzzSnapshot -fuzztime 1m
+	go test ./internal/yarn/ipc -run '^$$' -fuzz FuzzConnection -fuzztime 1m
+	go test ./internal/yarn/hadoopio -run '^$$' -fuzz FuzzFormats -fuzztime 1m
+	go test ./internal/yarn/container -run '^$$' -fuzz FuzzScript -fuzztime 1m
+	go test ./internal/yarn/shuffle -run '^$$' -fuzz FuzzFetch -fuzztime 1m
 
 bench: build
 	go run ./bench/cluster -binary bin/jobtracker

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"slices"
@@ -15,12 +16,16 @@ import (
 	"testing"
 	"time"
 
+	"github.com/johannesboyne/gofakes3"
+	"github.com/johannesboyne/gofakes3/backend/s3mem"
 	"google.golang.org/protobuf/proto"
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/ids"
 	"example.com/jobtracker/internal/nodemanager"
 	"example.com/jobtracker/internal/statepb"
+	"example.com/jobtracker/internal/storage"
+	"example.com/jobtracker/internal/storage/storagetest"
 	"example.com/jobtracker/internal/wirepb"
 	"example.com/jobtracker/internal/yarn/hadoopio"
 	"example.com/jobtracker/internal/yarn/ipc"
@@ -319,6 +324,27 @@ func TestResourcesAreFetchedOnceForAnApplication(t *testing.T) {
 		left, err := os.ReadDir(n.path("yarn", "applications"))
 		return err == nil && len(left) == 0
 	})
+}
+
+func TestResourcesComeFromS3WithTheContextsCredentials(t *testing.T) {
+	t.Parallel()
+	s3 := httptest.NewServer(gofakes3.New(s3mem.New()).Server())
+	defer s3.Close()
+	backend, err := storagetest.S3Backend(t, s3.Listener.Addr().String())
+	check(t, err)
+	backend.Env["AWS_REGION"] = "us-east-1"
+	bucket, launch := backend.New(t), launchOf("tools/run; folder/inner/run")
+	for name, value := range backend.Env {
+		launch.Environment = append(launch.Environment, &yarnpb.StringStringMap{Key: &name, Value: &value})
+	}
+	for key, path := range map[string]storage.Path{"tools": bucket.Write("tools.zip", zipOf(t, "run")), "folder": bucket.Write("folder/inner/run", "echo inner").Dir().Dir()} {
+		info, err := bucket.Client.Stat(t.Context(), path)
+		check(t, err)
+		launch.LocalResources = append(launch.LocalResources, &yarnpb.StringLocalResourceMap{Key: &key, Value: &yarnpb.LocalResource{
+			Resource: &yarnpb.URL{Scheme: new("s3a"), Host: &path.Host, File: &path.Name}, Timestamp: new(max(info.ModTime.UnixMilli(), 1)), Type: yarnpb.LocalResourceType_ARCHIVE.Enum()}})
+	}
+	_, s := yarnNode(t)
+	wantEqual(t, newMaster(t, s, launchOf("unused")).outputOf(launch), "run\ninner\n")
 }
 
 func TestAUsersCacheOutlivesApplicationsWithinItsBound(t *testing.T) {

@@ -32,6 +32,7 @@ fuzz:
 bench: build
 	go run ./bench/cluster -binary bin/jobtracker
 	go run ./bench/mapreduce -binary bin/jobtracker
+	go run ./bench/yarn -binary bin/jobtracker
 
 bench-scale: build
 	go run ./bench/scale -nodes 1000 -jobs 100000

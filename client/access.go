@@ -30,6 +30,11 @@ func (c *Client) Caller(ctx context.Context) (*api.Token, error) {
 	return response.GetToken(), err
 }
 
+// HadoopToken returns the parts of a credential for Hadoop's clients, which stands for this client's token and ends with it.
+func (c *Client) HadoopToken(ctx context.Context) (*api.GetHadoopTokenResponse, error) {
+	return call[api.GetHadoopTokenResponse](ctx, c, read, apiconnect.AccessServiceGetHadoopTokenProcedure, &api.GetHadoopTokenRequest{})
+}
+
 // RevokeNode shuts a node's key out for good, and starts its tasks elsewhere.
 func (c *Client) RevokeNode(ctx context.Context, name string) error {
 	_, err := call[api.RevokeNodeResponse](ctx, c, change, apiconnect.AccessServiceRevokeNodeProcedure, &api.RevokeNodeRequest{Name: name})

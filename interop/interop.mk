@@ -1,13 +1,13 @@
-# `make interop` tests against real servers and a real client. It needs micromamba, Java 17, Maven
+# `make interop` tests against real servers and real clients. It needs micromamba, Java 17, Maven
 # and Python 3.11 or older. The tests start what is installed here, on loopback, and stop it again.
 INTEROP_CACHE := $(CURDIR)/.cache/interop
 INTEROP_FLAGS ?=
 
 .PHONY: interop interop-install
 interop: interop-install
-	go test -tags interop -count=1 -timeout 20m $(INTEROP_FLAGS) ./interop/...
+	go test -tags interop -count=1 -timeout 60m $(INTEROP_FLAGS) ./interop/...
 
-interop-install: $(addprefix $(INTEROP_CACHE)/,s3/installed hdfs/installed mrjob/installed)
+interop-install: $(addprefix $(INTEROP_CACHE)/,s3/installed hdfs/installed mrjob/installed spark/installed programs.jar)
 
 $(INTEROP_CACHE)/s3/installed: interop/interop.mk
 	rm -rf $(@D)
@@ -24,3 +24,20 @@ $(INTEROP_CACHE)/mrjob/installed: interop/interop.mk
 	python3 -m venv $(@D)
 	$(@D)/bin/pip install -q mrjob==0.7.4 PyYAML==6.0.2
 	touch $@
+
+$(INTEROP_CACHE)/hadoop/installed: interop/yarn/pom.xml
+	rm -rf $(@D)
+	mvn -q -B -f $< org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies -DoutputDirectory=$(@D)
+	touch $@
+
+$(INTEROP_CACHE)/spark/installed: interop/yarn/requirements.txt
+	rm -rf $(@D)
+	python3 -m venv $(@D)
+	$(@D)/bin/pip install -q -r $<
+	touch $@
+
+$(INTEROP_CACHE)/programs.jar: $(wildcard interop/yarn/*.java) $(INTEROP_CACHE)/hadoop/installed
+	rm -rf $@.d
+	javac -proc:none -cp '$(INTEROP_CACHE)/hadoop/*' -d $@.d $(filter %.java,$^)
+	jar -c -f $@ -C $@.d .
+	rm -rf $@.d

@@ -140,6 +140,7 @@ func startHDFS(t *testing.T) *hdfsCluster {
 		"dfs.nameservices", nameService, "dfs.ha.namenodes."+nameService, "nn1, nn2",
 		"dfs.namenode.rpc-address."+nameService+".nn1", "127.0.0.1:"+first,
 		"dfs.namenode.rpc-address."+nameService+".nn2", "127.0.0.1:"+second,
+		"dfs.client.failover.proxy.provider."+nameService, "org.apache.hadoop.hdfs.server.namenode.ha.ConfiguredFailoverProxyProvider",
 		"dfs.blocksize", "4m")
 	c.Root = storage.Path{Scheme: storage.SchemeHDFS, Host: nameService, Name: "/tests"}
 	c.Env = map[string]string{"HADOOP_CONF_DIR": conf}

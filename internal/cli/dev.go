@@ -6,15 +6,18 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"strings"
+	"path/filepath"
 	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"example.com/jobtracker/api"
+	"example.com/jobtracker/client"
 	"example.com/jobtracker/internal/devcluster"
 	"example.com/jobtracker/internal/term"
 	"example.com/jobtracker/internal/web/front"
+	"example.com/jobtracker/internal/yarn/site"
 )
 
 const (
@@ -37,7 +40,7 @@ func (a *app) devCommand() *cobra.Command {
 		Long: `Start a cluster of real processes on loopback, and print how to reach it and its web UI.
 It makes credentials in its folder, so other users of this machine cannot use it. Tasks run as you.
 Ctrl-C stops every process, tasks included. A member that you kill stays down, so that you can watch a failover.`,
-		Example: "  jobtracker dev\n  jobtracker dev --servers 1 --nodes 1 --dir ~/jobtracker-dev",
+		Example: "  jobtracker dev\n  jobtracker dev --yarn\n  jobtracker dev --servers 1 --nodes 1 --dir ~/jobtracker-dev",
 		Args:    arguments(0, 0),
 		RunE: func(command *cobra.Command, _ []string) (err error) {
 			if config.Servers < 1 || config.Nodes < 0 {
@@ -70,8 +73,32 @@ Ctrl-C stops every process, tasks included. A member that you kill stays down, s
 	flags.Float64Var(&cpus, "cpus", 0, "each node offers `N` CPUs (default: all of this machine's)")
 	flags.Var((*bytesValue)(&memory), "memory", "the memory that each node offers (default: detected)")
 	flags.BoolVar(&insecure, "insecure", false, "use no credentials, so that anyone on this machine can run commands as you")
+	flags.BoolVar(&config.YARN, "yarn", false, "also answer Hadoop's and Spark's own clients, and write their settings")
 	a.jsonFlag(flags)
 	return command
+}
+
+func (a *app) writeDevHadoopConfig(ctx context.Context, cluster *devcluster.Cluster, dir string) (site.Written, error) {
+	reach, secure := cluster.ClientConfig(), cluster.Credentials != ""
+	if secure {
+		// Hadoop's clients stage their files under their own idea of the user, so the token must have that name.
+		admin, err := client.New(reach)
+		if err != nil {
+			return site.Written{}, err
+		}
+		defer admin.Close()
+		created, err := admin.CreateToken(ctx, &api.CreateTokenRequest{User: hadoopUser(), Role: api.Token_ADMIN, Comment: "for Hadoop's clients"})
+		if err != nil {
+			return site.Written{}, err
+		}
+		reach.Token = created.GetSecret()
+	}
+	c, err := client.New(reach)
+	if err != nil {
+		return site.Written{}, err
+	}
+	defer c.Close()
+	return a.writeHadoopConfig(ctx, c, secure, site.Config{Dir: dir, Force: true})
 }
 
 func (a *app) runDev(ctx context.Context, config devcluster.Config) (err error) {
@@ -102,6 +129,14 @@ func (a *app) runDev(ctx context.Context, config devcluster.Config) (err error) 
 	go func() { served <- pages.Serve(ctx, cluster.ClientConfig()) }()
 	defer func() { stopPages(); err = errors.Join(err, <-served) }()
 
+	var hadoop site.Written
+	variables := cluster.Environ()
+	if config.YARN {
+		if hadoop, err = a.writeDevHadoopConfig(starting, cluster, filepath.Join(config.Dir, "hadoop")); err != nil {
+			return err
+		}
+		variables = append(variables, hadoop.Environ()...)
+	}
 	members, table := []any{}, term.NewTable("MEMBER", "ADDRESS", "PID", "LOG")
 	for _, m := range cluster.Members() {
 		members = append(members, object{{"name", m.Name}, {"address", m.Address}, {"pid", m.PID()}, {"log", m.LogPath}})
@@ -111,15 +146,11 @@ func (a *app) runDev(ctx context.Context, config devcluster.Config) (err error) 
 		fmt.Fprintf(a.stderr, "%s\nThe web UI, with a login that works once: %s\n\nThe cluster is ready; Ctrl-C stops it. In another terminal, paste what follows and try 'jobtracker run -- echo hello':\n\n",
 			table.Render(term.For(a.stderr), 0), pages.Link())
 	}
-	var exports []string
-	for _, variable := range cluster.Environ() {
-		name, value, _ := strings.Cut(variable, "=")
-		exports = append(exports, "export "+name+"="+term.ShellWords([]string{value}))
-	}
 	if reach := cluster.ClientConfig(); a.json {
-		err = writeJSON(a.stdout, object{{"servers", reach.Servers}, {"ca", reach.CAFile}, {"token", reach.Token}, {"web", pages.Link()}, {"dir", config.Dir}, {"members", members}})
+		err = writeJSON(a.stdout, object{{"servers", reach.Servers}, {"ca", reach.CAFile}, {"token", reach.Token}, {"web", pages.Link()}, {"dir", config.Dir}, {"members", members},
+			{"hadoop_conf_dir", hadoop.Dir}, {"hadoop_token_file", hadoop.TokenFile}})
 	} else {
-		_, err = fmt.Fprintln(a.stdout, strings.Join(exports, "\n"))
+		_, err = fmt.Fprintln(a.stdout, exportLines(variables))
 	}
 	if err != nil {
 		return err

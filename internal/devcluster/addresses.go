@@ -38,7 +38,7 @@ func lockDir(dir string) (*os.File, error) {
 	return lock, nil
 }
 
-func (c *Cluster) assignAddresses(dir string, firstPort int) error {
+func (c *Cluster) assignAddresses(dir string, config Config) error {
 	path := filepath.Join(dir, "cluster.json")
 	saved := layout{Servers: len(c.Servers)}
 	text, err := os.ReadFile(path)
@@ -56,18 +56,42 @@ func (c *Cluster) assignAddresses(dir string, firstPort int) error {
 		taken[address] = true
 	}
 	next := layout{Servers: len(c.Servers), Addresses: map[string]string{}}
-	for _, member := range c.Members() {
-		if member.Address = saved.Addresses[member.Name]; member.Address == "" || bindable(member.Address) != nil {
-			if member.Address, err = freeAddress(firstPort, taken); err != nil {
+	for _, slot := range c.slots(config.YARN) {
+		address := saved.Addresses[slot.name]
+		if address == "" || bindable(address) != nil {
+			if address, err = freeAddress(config.FirstPort, taken); err != nil {
 				return err
 			}
 		}
-		taken[member.Address], next.Addresses[member.Name] = true, member.Address
+		*slot.address, taken[address], next.Addresses[slot.name] = address, true, address
 	}
 	if text, err = json.Marshal(next); err != nil {
 		return err
 	}
 	return os.WriteFile(path, text, 0o600)
+}
+
+// slot is a listener's name in the layout, and where its address goes.
+type slot struct {
+	name    string
+	address *string
+}
+
+// slots has the members' own ports first, so that YARN does not move them.
+func (c *Cluster) slots(yarn bool) (slots []slot) {
+	for _, member := range c.Members() {
+		slots = append(slots, slot{member.Name, &member.Address})
+	}
+	if !yarn {
+		return slots
+	}
+	for _, member := range c.Members() {
+		slots = append(slots, slot{member.Name + "/yarn", &member.YARNAddress})
+	}
+	for _, node := range c.Nodes {
+		slots = append(slots, slot{node.Name + "/shuffle", &node.shuffleAddress})
+	}
+	return slots
 }
 
 func freeAddress(firstPort int, taken map[string]bool) (_ string, err error) {

@@ -32,6 +32,8 @@ type Config struct {
 	// Secure gives the cluster credentials, in Dir/credentials. Tasks still run as this process's user,
 	// with its environment, unless OwnAccounts leaves that to the node managers' defaults.
 	Secure, OwnAccounts bool
+	// YARN makes every member answer Hadoop RPC too.
+	YARN bool
 	// ServerFlags and NodeFlags are the first value of each member's Flags.
 	ServerFlags, NodeFlags []string
 }
@@ -95,7 +97,7 @@ func New(config Config) (_ *Cluster, err error) {
 	}
 	add(&c.Servers, roleServer, config.Servers, config.ServerFlags)
 	add(&c.Nodes, roleNode, config.Nodes, config.NodeFlags)
-	if err := c.assignAddresses(dir, config.FirstPort); err != nil {
+	if err := c.assignAddresses(dir, config); err != nil {
 		return nil, err
 	}
 	if c.janitor, err = startJanitor(config.Binary, c.Nodes); err != nil {

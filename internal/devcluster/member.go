@@ -24,6 +24,8 @@ const (
 // may be changed while it does not run.
 type Member struct {
 	Name, Address string
+	// YARNAddress is where it answers Hadoop RPC, if it does.
+	YARNAddress string
 	// Dir is its data folder, and LogPath has the output of all its runs.
 	Dir, LogPath string
 	Binary       string
@@ -34,8 +36,9 @@ type Member struct {
 	// Launch, if set, may change the command before each start.
 	Launch func(*exec.Cmd) error
 
-	role    string
-	cluster *Cluster
+	role           string
+	cluster        *Cluster
+	shuffleAddress string
 
 	mu  sync.Mutex
 	run *run
@@ -69,6 +72,12 @@ func (m *Member) arguments() []string {
 	usual := [][2]string{{"--name", m.Name}, {"--data-dir", m.Dir}, {"--listen", m.Address}, {"--join", strings.Join(m.cluster.Addresses(), ",")}}
 	if m.role == roleServer {
 		usual = append(usual, [2]string{"--expect", strconv.Itoa(len(m.cluster.Servers))})
+	}
+	if m.YARNAddress != "" {
+		usual = append(usual, [2]string{"--yarn-listen", m.YARNAddress})
+	}
+	if m.shuffleAddress != "" {
+		usual = append(usual, [2]string{"--yarn-shuffle-listen", m.shuffleAddress})
 	}
 	args := append([]string{m.role}, m.securityFlags()...)
 	for _, flag := range usual {

@@ -237,7 +237,7 @@ type AllocateRequest struct {
 	Asks   []*Ask `protobuf:"bytes,3,rep,name=asks,proto3" json:"asks,omitempty"`
 	// The indexes of containers to stop.
 	Release []int64 `protobuf:"varint,4,rep,packed,name=release,proto3" json:"release,omitempty"`
-	// The names of nodes on which it wants no more containers, and of those that it takes again.
+	// The names or hosts of nodes on which it wants no more containers, and those that it takes again.
 	AvoidNodes []string `protobuf:"bytes,5,rep,name=avoid_nodes,json=avoidNodes,proto3" json:"avoid_nodes,omitempty"`
 	AllowNodes []string `protobuf:"bytes,6,rep,name=allow_nodes,json=allowNodes,proto3" json:"allow_nodes,omitempty"`
 	// From 0 to 1.

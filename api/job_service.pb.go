@@ -71,7 +71,7 @@ func (LogStream) EnumDescriptor() ([]byte, []int) {
 
 type ReserveJobIDRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The queue whose limits to report. Defaults to "default".
+	// The queue whose limits to report, or "root" for the whole cluster's. Defaults to "default".
 	Queue         string `protobuf:"bytes,1,opt,name=queue,proto3" json:"queue,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

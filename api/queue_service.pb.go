@@ -384,7 +384,10 @@ type QueueStatus struct {
 	MaxShare        float64 `protobuf:"fixed64,41,opt,name=max_share,json=maxShare,proto3" json:"max_share,omitempty"`
 	// What its tasks that are ready to start would take, by that measure, up to 1. Each user's first
 	// 1,000 waiting jobs count. Only if ListQueues is asked for it.
-	WaitingShare  float64 `protobuf:"fixed64,42,opt,name=waiting_share,json=waitingShare,proto3" json:"waiting_share,omitempty"`
+	WaitingShare float64 `protobuf:"fixed64,42,opt,name=waiting_share,json=waitingShare,proto3" json:"waiting_share,omitempty"`
+	// Whether its lists let the caller submit, and control others' jobs.
+	MaySubmit     bool `protobuf:"varint,43,opt,name=may_submit,json=maySubmit,proto3" json:"may_submit,omitempty"`
+	MayAdminister bool `protobuf:"varint,44,opt,name=may_administer,json=mayAdminister,proto3" json:"may_administer,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -501,6 +504,20 @@ func (x *QueueStatus) GetWaitingShare() float64 {
 		return x.WaitingShare
 	}
 	return 0
+}
+
+func (x *QueueStatus) GetMaySubmit() bool {
+	if x != nil {
+		return x.MaySubmit
+	}
+	return false
+}
+
+func (x *QueueStatus) GetMayAdminister() bool {
+	if x != nil {
+		return x.MayAdminister
+	}
+	return false
 }
 
 type UserUsage struct {
@@ -826,7 +843,7 @@ const file_jobtracker_v1_queue_service_proto_rawDesc = "" +
 	"\tresources\x18\x02 \x01(\v2\x18.jobtracker.v1.ResourcesR\tresources\"3\n" +
 	"\x03ACL\x12\x14\n" +
 	"\x05users\x18\x01 \x03(\tR\x05users\x12\x16\n" +
-	"\x06groups\x18\x02 \x03(\tR\x06groups\"\xbf\x03\n" +
+	"\x06groups\x18\x02 \x03(\tR\x06groups\"\x85\x04\n" +
 	"\vQueueStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05state\x18\x02 \x01(\tR\x05state\x12,\n" +
@@ -839,7 +856,10 @@ const file_jobtracker_v1_queue_service_proto_rawDesc = "" +
 	"\x05users\x18\t \x03(\v2\x18.jobtracker.v1.UserUsageR\x05users\x12)\n" +
 	"\x10guaranteed_share\x18( \x01(\x01R\x0fguaranteedShare\x12\x1b\n" +
 	"\tmax_share\x18) \x01(\x01R\bmaxShare\x12#\n" +
-	"\rwaiting_share\x18* \x01(\x01R\fwaitingShare\"\xba\x01\n" +
+	"\rwaiting_share\x18* \x01(\x01R\fwaitingShare\x12\x1d\n" +
+	"\n" +
+	"may_submit\x18+ \x01(\bR\tmaySubmit\x12%\n" +
+	"\x0emay_administer\x18, \x01(\bR\rmayAdminister\"\xba\x01\n" +
 	"\tUserUsage\x12\x12\n" +
 	"\x04user\x18\x01 \x01(\tR\x04user\x12,\n" +
 	"\x04used\x18\x02 \x01(\v2\x18.jobtracker.v1.ResourcesR\x04used\x12!\n" +

@@ -141,7 +141,7 @@ func (x *Resources) GetCounts() map[string]int64 {
 }
 
 // Constraint limits a job to the nodes whose label compares in the given way.
-// Every node has the label "name".
+// Every node has the label "name", and "host" unless it sets that itself.
 type Constraint struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Label         string                 `protobuf:"bytes,1,opt,name=label,proto3" json:"label,omitempty"`

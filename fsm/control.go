@@ -14,13 +14,7 @@ import (
 
 // MayControl reports whether a caller owns a job or administers its queue.
 func (v *View) MayControl(caller *statepb.Caller, job *statepb.Job) bool {
-	if caller.GetAdmin() || caller.GetUser() == job.Profile.User {
-		return true
-	}
-	if acl := v.queues.Get(job.Status.Queue).nearestACL((*api.Queue).GetAdminister); acl != nil {
-		return allows(acl, caller)
-	}
-	return caller.GetUnverified()
+	return caller.GetUser() == job.Profile.User || v.queues.Get(job.Status.Queue).AdministeredBy(caller)
 }
 
 func (v *View) findControlled(caller *statepb.Caller, ref string) (*statepb.Job, *api.Error) {

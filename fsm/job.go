@@ -101,7 +101,9 @@ func Constraints(job *statepb.Job, stage int32) []*api.Constraint {
 	}
 	constraints = slices.Concat(constraints, firstAsk(job).GetConstraints())
 	if avoided := job.Status.Master.GetAvoidedNodes(); len(avoided) > 0 {
-		constraints = append(constraints, &api.Constraint{Label: "name", Operator: api.Constraint_NOT_IN, Values: avoided})
+		for _, label := range [...]string{"name", "host"} {
+			constraints = append(constraints, &api.Constraint{Label: label, Operator: api.Constraint_NOT_IN, Values: avoided})
+		}
 	}
 	return constraints
 }

@@ -14,6 +14,9 @@ import (
 // DefaultQueue takes the jobs that name none.
 const DefaultQueue = "default"
 
+// rootName stands for the whole tree, so no queue may have it.
+const rootName = "root"
+
 // Queues is a checked queue configuration.
 type Queues struct {
 	Config *api.QueueConfig
@@ -76,7 +79,7 @@ func (qs *Queues) Get(name string) *Queue {
 	if q := qs.byName[name]; q != nil || !strings.Contains(name, ".") {
 		return q
 	}
-	path := strings.Split(strings.TrimPrefix(name, "root."), ".")
+	path := strings.Split(strings.TrimPrefix(name, rootName+"."), ".")
 	q := qs.Root
 	for _, step := range path {
 		if child := qs.byName[step]; child != nil && child.Parent == q {
@@ -129,6 +132,20 @@ func (q *Queue) Under(top *Queue) bool {
 		q = q.Parent
 	}
 	return q != nil
+}
+
+// TakesJobsOf reports whether a queue's lists let a caller submit.
+func (q *Queue) TakesJobsOf(caller *statepb.Caller) bool {
+	acl := q.nearestACL((*api.Queue).GetSubmit)
+	return acl == nil || allows(acl, caller)
+}
+
+// AdministeredBy reports whether a caller may control others' jobs in a queue, which may be nil.
+func (q *Queue) AdministeredBy(caller *statepb.Caller) bool {
+	if acl := q.nearestACL((*api.Queue).GetAdminister); acl != nil {
+		return caller.GetAdmin() || allows(acl, caller)
+	}
+	return caller.GetAdmin() || caller.GetUnverified()
 }
 
 func (q *Queue) nearestACL(list func(*api.Queue) *api.ACL) *api.ACL {

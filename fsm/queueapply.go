@@ -38,7 +38,7 @@ func checkQueue(c *api.Queue) error {
 	notInName := func(r rune) bool {
 		return r != '-' && r != '_' && (r < '0' || r > '9') && (r < 'a' || r > 'z') && (r < 'A' || r > 'Z')
 	}
-	if c.GetName() == "" || len(c.Name) > 64 || c.Name == "root" || strings.ContainsFunc(c.Name, notInName) {
+	if c.GetName() == "" || len(c.Name) > 64 || c.Name == rootName || strings.ContainsFunc(c.Name, notInName) {
 		return errors.New("a name has 1 to 64 letters, digits, - and _, and is not \"root\"")
 	}
 	if c.Weight != 0 && !(c.Weight >= 0.001 && c.Weight <= 1e6) {

@@ -107,6 +107,8 @@ func (n *Node) Matches(constraints []*api.Constraint) bool {
 		value, present := n.Info.Labels[c.Label]
 		if c.Label == "name" {
 			value, present = n.Info.Name, true
+		} else if c.Label == "host" && !present {
+			value, present = strings.Trim(n.Info.Address[:max(strings.LastIndexByte(n.Info.Address, ':'), 0)], "[]"), true
 		}
 		if in := present && (len(c.Values) == 0 || slices.Contains(c.Values, value)); in != (c.Operator == api.Constraint_IN) {
 			return false

@@ -14,7 +14,7 @@ import (
 )
 
 func (t *txn) reserve(caller *statepb.Caller, r *statepb.Reserve) *statepb.Result {
-	if _, err := t.queues.leaf(cmp.Or(r.Queue, DefaultQueue)); err != nil {
+	if _, err := t.queues.leaf(cmp.Or(r.Queue, DefaultQueue)); err != nil && r.Queue != rootName {
 		return refused(err)
 	}
 	if t.reservations.len() >= maxReservations {
@@ -144,7 +144,7 @@ func (v *View) admit(caller *statepb.Caller, name string) (*Queue, *api.Error) {
 			return nil, refuse(api.Error_QUEUE_STOPPED, "Queue %q is stopped and takes no new jobs; use another, or ask an operator to open it", q.Name)
 		}
 	}
-	if acl := queue.nearestACL((*api.Queue).GetSubmit); acl != nil && !allows(acl, caller) {
+	if !queue.TakesJobsOf(caller) {
 		return nil, refuse(api.Error_DENIED, "User %s cannot perform operation SUBMIT_JOB on queue %s; ask an operator to add you to its submit list", caller.GetUser(), queue.Name)
 	}
 	return queue, nil

@@ -28,7 +28,7 @@ func (c *call) getServer(context.Context, *api.GetServerRequest) (*api.GetServer
 	status := c.Raft.Status()
 	self := &api.Server{
 		Name: status.Name, Id: status.ID, Address: status.Address, State: "starting", Version: version.Version,
-		Term: status.Term, AppliedIndex: status.AppliedIndex, Problem: status.Problem, CertificateExpireTime: c.ownExpiry(),
+		Term: status.Term, AppliedIndex: status.AppliedIndex, Problem: status.Problem, YarnAddress: c.YARNAddress, CertificateExpireTime: c.ownExpiry(),
 	}
 	switch {
 	// A leader that wakes from a pause learns of the next term before its own has been wound up.
@@ -166,6 +166,10 @@ func (c *call) changeNode(ctx context.Context, name string, command *statepb.Com
 func (c *call) listQueues(_ context.Context, r *api.ListQueuesRequest) (*api.ListQueuesResponse, error) {
 	p := c.presenter()
 	response := p.Queues()
+	for _, status := range response.Queues {
+		queue := p.View.Queues().Get(status.Name)
+		status.MaySubmit, status.MayAdminister = queue.TakesJobsOf(c.caller), queue.AdministeredBy(c.caller)
+	}
 	if r.WithWaitingShare {
 		p.AddWaitingShares(response.Queues)
 	}

@@ -107,6 +107,7 @@ func (s *Service) addRoutes() {
 	unary(s, rpcs.AccessServiceListTokensProcedure, auth.Read, read, (*call).listTokens)
 	unary(s, rpcs.AccessServiceRevokeTokenProcedure, auth.Read, change, (*call).revokeToken)
 	unary(s, rpcs.AccessServiceGetCallerProcedure, auth.Read, read, (*call).getCaller)
+	unary(s, rpcs.AccessServiceGetHadoopTokenProcedure, auth.Read, read, (*call).getHadoopToken)
 	unary(s, rpcs.AccessServiceRevokeNodeProcedure, auth.Admin, change, (*call).revokeNode)
 
 	unary(s, wire.EnrolmentServiceEnrolProcedure, auth.Enrol|auth.Node, change, (*call).enrol)

@@ -47,6 +47,8 @@ type Config struct {
 	// History is for the web pages. WebURL, if set, is where browsers reach them.
 	History *web.History
 	WebURL  string
+	// YARNAddress is where this server answers Hadoop RPC, if it does.
+	YARNAddress string
 	// Stopping is closed when the server shuts down, which ends streams and long polls.
 	Stopping <-chan struct{}
 	Log      *slog.Logger

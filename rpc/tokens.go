@@ -16,6 +16,7 @@ import (
 	"example.com/jobtracker/api/apiconnect"
 	"example.com/jobtracker/internal/auth"
 	"example.com/jobtracker/internal/statepb"
+	"example.com/jobtracker/internal/yarn/rm"
 )
 
 const (
@@ -35,6 +36,13 @@ func (c *call) getCaller(context.Context, *api.GetCallerRequest) (*api.GetCaller
 		return nil, errInsecure
 	}
 	return &api.GetCallerResponse{Token: c.principal.info}, nil
+}
+
+func (c *call) getHadoopToken(context.Context, *api.GetHadoopTokenRequest) (*api.GetHadoopTokenResponse, error) {
+	if !c.secure() {
+		return nil, errInsecure
+	}
+	return rm.ClientToken(c.sealer(), c.principal.info), nil
 }
 
 func checkTokenRequest(r *api.CreateTokenRequest) error {

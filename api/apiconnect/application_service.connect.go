@@ -50,7 +50,7 @@ type ApplicationServiceClient interface {
 	RegisterMaster(context.Context, *api.RegisterMasterRequest) (*api.RegisterMasterResponse, error)
 	// Allocate changes what the master asks for, and tells what has happened since a cursor.
 	Allocate(context.Context, *api.AllocateRequest) (*api.AllocateResponse, error)
-	// FinishApplication decides the outcome and stops the containers. The master then has a minute to exit.
+	// FinishApplication decides the outcome and stops the containers. The master then has two minutes to exit.
 	FinishApplication(context.Context, *api.FinishApplicationRequest) (*api.FinishApplicationResponse, error)
 }
 
@@ -126,7 +126,7 @@ type ApplicationServiceHandler interface {
 	RegisterMaster(context.Context, *api.RegisterMasterRequest) (*api.RegisterMasterResponse, error)
 	// Allocate changes what the master asks for, and tells what has happened since a cursor.
 	Allocate(context.Context, *api.AllocateRequest) (*api.AllocateResponse, error)
-	// FinishApplication decides the outcome and stops the containers. The master then has a minute to exit.
+	// FinishApplication decides the outcome and stops the containers. The master then has two minutes to exit.
 	FinishApplication(context.Context, *api.FinishApplicationRequest) (*api.FinishApplicationResponse, error)
 }
 

@@ -61,6 +61,8 @@ leader's are the ones in force.
 	flags.StringSliceVar(&cfg.WebhookAllow, "webhook-allow", nil, "the `HOSTS` that webhooks may go to: HOST, HOST:PORT or *.DOMAIN")
 	flags.StringVar(&secretFile, "webhook-secret-file", "", "the `FILE` with the secret that signs webhooks")
 	flags.StringVar(&cfg.WebURL, "web-url", "", "the `URL` at which browsers reach the pages, for tracking URLs (default: the leader's address)")
+	flags.StringVar(&cfg.YARNListen, "yarn-listen", "", "answer as YARN's ResourceManager on this unencrypted `HOST:PORT`")
+	flags.BoolVar(&cfg.YARNTrustUsers, "yarn-trust-users", false, "let Hadoop's clients in with no token, as whichever user they name")
 	a.jsonFlag(flags)
 	return command
 }

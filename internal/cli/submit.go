@@ -101,7 +101,7 @@ func (a *app) buildJob(command *cobra.Command, flags *jobFlags, argv []string) (
 	case len(job.Spec.GetCommand().GetArgv()) == 0:
 		return nil, fmt.Errorf("%s has no command; add a line such as \"command: [echo, hello]\"", flags.file)
 	}
-	if err := job.Check(); err != nil {
+	if err := job.Complete(); err != nil {
 		return nil, usageError("%w", err)
 	}
 	return job, nil

@@ -18,7 +18,7 @@ var layers = [][]string{
 	{"internal/cli", "chaos"},
 	{"internal/server", "internal/nodemanager"},
 	{"rpc", "internal/mapreduce", "internal/leader"},
-	{"internal/web"},
+	{"internal/web", "internal/yarn/rm"},
 	{"raftnode", "membership", "internal/scheduler", "internal/executor", "client", "internal/storage"},
 	{"fsm"},
 	{"api"},
@@ -50,6 +50,11 @@ func TestImportsPointDown(t *testing.T) {
 					t.Errorf("%s depends on %s", name, above)
 				}
 			}
+		}
+	}
+	for _, dependency := range slices.Concat(all["fsm"], all["internal/scheduler"], all["internal/leader"]) {
+		if strings.HasPrefix(dependency, "internal/yarn") {
+			t.Errorf("the core depends on %s", dependency)
 		}
 	}
 	for _, dependency := range all["client"] {

@@ -25,6 +25,7 @@ type Job struct {
 	// base is where relative paths start: the job file's folder, or else the current one.
 	base         string
 	clusterFlags []string
+	application  bool
 }
 
 // New returns a job with no command.
@@ -135,10 +136,13 @@ func (o Option) read(job *Job, value *conffile.Node) error {
 	return set("", value)
 }
 
-// Check refuses options that make no sense together.
-func (j *Job) Check() error {
+// Complete comes after the command and all options. It refuses those that make no sense together.
+func (j *Job) Complete() error {
 	if array := j.Spec.GetArray(); array != nil && len(array.GetRanges()) == 0 && j.ItemsPath == "" {
 		return errors.New("a limit on parallel tasks or on failures needs an array; add --array or --array-file")
+	}
+	if j.application {
+		j.Spec.Kind = &api.JobSpec_Application{Application: &api.Application{Master: &api.Application_Command{Command: j.Spec.GetCommand()}}}
 	}
 	return nil
 }

@@ -80,6 +80,9 @@ var Options = []Option{
 	{"max-failures", "max_failures", Count, "stop the array once more than `N` tasks have failed (default: run them all)", false,
 		into(conffile.Count, func(j *Job, v int64) { j.array().MaxFailures = &v })},
 
+	{"application", "application", Switch, "the command is an application's master, which asks for its further tasks itself", true,
+		into(conffile.Bool, func(j *Job, v bool) { j.application = v })},
+
 	{"after", "after", List, "start once `JOB` has succeeded", true, addDependency(api.Dependency_SUCCESS)},
 	{"after-failure", "after_failure", List, "start once `JOB` has failed or been killed", true, addDependency(api.Dependency_FAILURE)},
 	{"after-any", "after_any", List, "start once `JOB` has ended in any way", true, addDependency(api.Dependency_ANY)},

@@ -33,6 +33,8 @@ func applicationStages(spec *api.JobSpec, application *api.Application) ([]*stat
 		if err := checkCommand(application.GetCommand()); err != nil {
 			return nil, fmt.Errorf("the application's master: %w", err)
 		}
+	case !slices.ContainsFunc(spec.Constraints, func(c *api.Constraint) bool { return c.Label == api.YARNLabel && c.Operator == api.Constraint_IN }):
+		return nil, fmt.Errorf("a YARN application needs a constraint on the label %s, since other nodes cannot run it", api.YARNLabel)
 	}
 	return []*statepb.StagePlan{
 		{Name: "master", Role: statepb.StagePlan_MASTER, Tasks: 1, MaxAttempts: spec.Retries + 1, RetryDelayMillis: retryDelay(spec)},

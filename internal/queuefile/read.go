@@ -72,6 +72,7 @@ func (t *tree) add(n *conffile.Node, q *api.Queue) error {
 		"max_task":              readResources(&q.MaxTask),
 		"submit":                readACL(&q.Submit),
 		"administer":            readACL(&q.Administer),
+		"masters":               conffile.Into(&q.MasterPercent, parseMasters),
 		"stopped":               conffile.Into(&q.Stopped, conffile.Bool),
 		"preemptible":           conffile.Into(&q.Preemptible, conffile.Bool),
 		"queues":                func(n *conffile.Node) error { children = n; return nil },
@@ -133,6 +134,15 @@ func readShare(target **api.Share, isLimit bool) conffile.Reader {
 		}
 		return nil
 	}
+}
+
+func parseMasters(text string) (float64, error) {
+	number, isPercent := strings.CutSuffix(strings.TrimSpace(text), "%")
+	percent, err := conffile.Number(number)
+	if err != nil || !isPercent || percent == 0 || percent > 100 {
+		return 0, fmt.Errorf("%.60q is not the masters' share; write a percentage above 0%% and up to 100%%, such as 25%%", text)
+	}
+	return percent, nil
 }
 
 func readResources(target **api.Resources) conffile.Reader {

@@ -23,6 +23,7 @@ type queue struct {
 	MaxTask            *resources `yaml:"max_task,omitempty,flow"`
 	Submit             *acl       `yaml:"submit,omitempty,flow"`
 	Administer         *acl       `yaml:"administer,omitempty,flow"`
+	Masters            any        `yaml:"masters,omitempty"`
 	Stopped            bool       `yaml:"stopped,omitempty"`
 	Preemptible        bool       `yaml:"preemptible,omitempty"`
 	Queues             []queue    `yaml:"queues,omitempty"`
@@ -65,7 +66,7 @@ func queuesBelow(parent string, children map[string][]*api.Queue) (out []queue) 
 			UserMax: fromShare(q.UserMax), UserMaxRunningJobs: q.UserMaxRunningJobs, UserMaxWaitingJobs: q.UserMaxWaitingJobs,
 			DefaultTask: fromResources(q.DefaultTask), MaxTask: fromResources(q.MaxTask),
 			Submit: fromACL(q.Submit), Administer: fromACL(q.Administer),
-			Stopped: q.Stopped, Preemptible: q.Preemptible, Queues: queuesBelow(q.Name, children),
+			Masters: fromShare(&api.Share{Percent: q.MasterPercent}), Stopped: q.Stopped, Preemptible: q.Preemptible, Queues: queuesBelow(q.Name, children),
 		})
 	}
 	return out

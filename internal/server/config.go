@@ -57,6 +57,10 @@ type Config struct {
 	// WebURL is where browsers reach the pages, if not at the leader's own address.
 	WebURL string
 
+	// YARNListen, if set, is where Hadoop's clients and masters call. YARNTrustUsers takes their word for their names.
+	YARNListen     string
+	YARNTrustUsers bool
+
 	Log *slog.Logger
 
 	// The rest is for tests and the chaos harness; no flag sets it.
@@ -107,11 +111,15 @@ func (c *Config) validate() error {
 		return errors.New("webhooks are signed, so --webhook-allow needs --webhook-secret-file, with the same secret of at least 16 bytes on every server")
 	case c.WebURL != "" && !isOrigin(c.WebURL):
 		return fmt.Errorf("--web-url must be a scheme and a host with no path, such as https://jobs.example.com, not %q", c.WebURL)
+	case c.YARNListen != "" && transport.CheckAddresses(c.YARNListen, "localhost", nil) != nil:
+		return fmt.Errorf("--yarn-listen must be HOST:PORT, such as 0.0.0.0:8032, not %q", c.YARNListen)
+	case c.YARNTrustUsers && c.YARNListen == "":
+		return errors.New("--yarn-trust-users is about callers of --yarn-listen, which is not set")
 	case !c.Insecure:
 		_, err := pki.LoadServer(c.Credentials, nil)
 		return err
 	}
-	return transport.CheckLoopback(append([]string{c.Listen, c.Advertise}, c.Join...)...)
+	return transport.CheckLoopback(append([]string{c.Listen, c.Advertise, c.YARNListen}, c.Join...)...)
 }
 
 func isOrigin(text string) bool {

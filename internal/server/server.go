@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"sync"
 	"sync/atomic"
@@ -49,6 +50,8 @@ type server struct {
 	metrics *metrics.Metrics
 	storage storage.Client
 	history web.History
+	// yarn is nil without --yarn-listen.
+	yarn net.Listener
 	// These are all nil under --insecure.
 	loaded      atomic.Pointer[pki.ServerCredentials]
 	credentials func() *pki.ServerCredentials
@@ -81,6 +84,12 @@ func Run(ctx context.Context, config Config) (err error) {
 	}
 	defer s.dir.Close()
 	defer s.port.Close()
+	if s.YARNListen != "" {
+		if s.yarn, err = net.Listen("tcp", s.YARNListen); err != nil {
+			return fmt.Errorf("--yarn-listen: %w", err)
+		}
+		defer s.yarn.Close()
+	}
 	if !s.Insecure {
 		if s.audit, err = audit.Open(s.dir.Path("audit"), audit.DefaultBytes, s.Log); err != nil {
 			return err
@@ -167,7 +176,7 @@ func (s *server) routes() http.Handler {
 	gate := admission.New(s.UserRate)
 	s.metrics.WatchHost(s.dir.Path(), s.members, gate)
 	s.service = rpc.New(rpc.Config{
-		Credentials: s.credentials, Audit: s.audit, Metrics: s.metrics.Handler(), Checkup: patient.Handler(), Gate: gate, History: &s.history, WebURL: s.WebURL,
+		Credentials: s.credentials, Audit: s.audit, Metrics: s.metrics.Handler(), Checkup: patient.Handler(), Gate: gate, History: &s.history, WebURL: s.WebURL, YARNAddress: s.yarnAddress(),
 		Machine: s.machine, Raft: s.raft, Office: s.office, Transport: s.port, Files: s.files, Member: s.member, Plan: s.plan, Stopping: s.stopping, Log: s.Log,
 	})
 	s.metrics.Watch(s.machine, s.raft, func(nodeID string) bool {
@@ -185,7 +194,7 @@ func (s *server) routes() http.Handler {
 func (s *server) serve(ctx context.Context, handler http.Handler) error {
 	calls := s.port.NewServer(handler)
 	background, stop := context.WithCancel(context.Background())
-	failed := make(chan error, 3)
+	failed := make(chan error, 4)
 	var parts sync.WaitGroup
 	parts.Go(func() { failed <- calls.Serve(s.port.HTTPListener()) })
 	parts.Go(func() { s.metrics.Listener().Run(background, s.machine, s.Log) })
@@ -194,6 +203,7 @@ func (s *server) serve(ctx context.Context, handler http.Handler) error {
 	parts.Go(func() { tuneHeap(background) })
 	parts.Go(func() { s.followCredentials(background) })
 	parts.Go(func() { failed <- s.runGossip(background) })
+	parts.Go(func() { failed <- s.serveYARN(background) })
 	parts.Go(func() { failed <- s.yieldToSuccessor(background) })
 	s.Log.Info("the server has started", "name", s.Name, "address", s.port.Addr(), "version", version.Version)
 

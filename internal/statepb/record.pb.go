@@ -1191,7 +1191,7 @@ type Master struct {
 	Finished bool                   `protobuf:"varint,4,opt,name=finished,proto3" json:"finished,omitempty"`
 	// In the order of service, with their counts not yet granted and their resources filled in.
 	Asks []*api.Ask `protobuf:"bytes,5,rep,name=asks,proto3" json:"asks,omitempty"`
-	// Names, sorted.
+	// Names or hosts, sorted.
 	AvoidedNodes []string `protobuf:"bytes,6,rep,name=avoided_nodes,json=avoidedNodes,proto3" json:"avoided_nodes,omitempty"`
 	// How many notices it has confirmed, and those that follow them.
 	Heard         uint64           `protobuf:"varint,7,opt,name=heard,proto3" json:"heard,omitempty"`

@@ -1,12 +1,9 @@
 package web
 
 import (
-	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"time"
 
@@ -16,7 +13,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/api/apiconnect"
-	"example.com/jobtracker/internal/auth"
+	"example.com/jobtracker/internal/inprocess"
 )
 
 const (
@@ -29,21 +26,11 @@ const (
 
 // call calls the API as the visitor.
 func call[Res, Req any](ctx context.Context, v *visit, procedure string, message *Req) (*Res, error) {
-	request := connect.NewRequest(message)
+	caller := inprocess.Caller{API: v.API, From: v.r.RemoteAddr, User: insecureUser, RequestID: v.r.Header.Get(api.HeaderRequestID)}
 	if v.secure() {
-		auth.SetBearer(request.Header(), v.session.Token)
-	} else {
-		request.Header().Set(api.HeaderUser, insecureUser)
+		caller.Credential = v.session.Token
 	}
-	if id := v.r.Header.Get(api.HeaderRequestID); id != "" {
-		request.Header().Set(api.HeaderRequestID, id)
-	}
-	client := connect.NewClient[Req, Res](inProcess{v.API, v.r.RemoteAddr}, "http://localhost"+procedure, connect.WithAcceptCompression("gzip", nil, nil))
-	response, err := client.CallUnary(ctx, request)
-	if err != nil {
-		return nil, err
-	}
-	return response.Msg, nil
+	return inprocess.Call[Res](ctx, caller, procedure, message)
 }
 
 // read is call for a request that has the field "stale", which it sets if no leader answers in time.
@@ -72,29 +59,6 @@ func (v *visit) clusterStatus() (_ *api.GetStatusResponse, err error) {
 	}
 	return v.status, err
 }
-
-// inProcess is an HTTP client whose calls go straight to a handler, from the visitor's address.
-type inProcess struct {
-	handler http.Handler
-	from    string
-}
-
-func (c inProcess) Do(r *http.Request) (*http.Response, error) {
-	defer r.Body.Close()
-	answer := &recorder{header: http.Header{}}
-	r.RemoteAddr = c.from
-	c.handler.ServeHTTP(answer, r)
-	return &http.Response{StatusCode: cmp.Or(answer.status, http.StatusOK), Header: answer.header, Body: io.NopCloser(&answer.Buffer)}, nil
-}
-
-type recorder struct {
-	bytes.Buffer
-	header http.Header
-	status int
-}
-
-func (r *recorder) Header() http.Header    { return r.header }
-func (r *recorder) WriteHeader(status int) { r.status = status }
 
 func refuse(code connect.Code, format string, args ...any) error {
 	return connect.NewError(code, fmt.Errorf(format, args...))

@@ -13,6 +13,7 @@ import (
 // violation recounts the state from its tasks, and names the first thing that does not add up.
 func violation(v *fsm.View) error {
 	onNode, inQueue := map[string]resource.Amount{}, map[*fsm.Queue]resource.Amount{}
+	var masters resource.Amount
 	gpus, references := map[string]bool{}, map[[2]string]int64{}
 	for job := range v.JobsBefore(math.MaxUint64, "") {
 		status, id := job.Status, fsm.JobID(job)
@@ -31,6 +32,11 @@ func violation(v *fsm.View) error {
 				onNode[a.NodeId] = onNode[a.NodeId].Plus(need, 1)
 				for q := v.Queues().Get(status.Queue); q != nil; q = q.Parent {
 					inQueue[q] = inQueue[q].Plus(need, 1)
+				}
+				if fsm.IsApplication(job) && task.Stage == fsm.MasterStage {
+					masters = masters.Plus(need, 1)
+				} else if master := status.Master; task.Ask != nil && a.Stop == nil && (master == nil || master.Attempt != a.Number || status.Stages[fsm.MasterStage].Live == 0) {
+					return fmt.Errorf("%s: a container has outlived its master: %v", id, task)
 				}
 				for _, gpu := range a.Gpus {
 					if name := fmt.Sprint(a.NodeId, gpu); gpus[name] {
@@ -57,7 +63,7 @@ func violation(v *fsm.View) error {
 			if c.Started != s.Started || c.Live != s.Live || c.Ready != s.Ready+s.Delayed || c.Running != s.Running || c.Succeeded != s.Succeeded || c.Failed != s.Failed || c.Killed != s.Killed {
 				return fmt.Errorf("%s: stage %d says %v, and its tasks %v", id, i, s, c)
 			}
-			if status.State.Ended() && s.Live > 0 || status.State == api.Job_SUCCEEDED && s.Succeeded != s.Tasks || status.State == api.Job_PREP && s.Live > 0 {
+			if status.State.Ended() && s.Live > 0 || status.State == api.Job_SUCCEEDED && s.Succeeded != s.Tasks && !status.Master.GetFinished() || status.State == api.Job_PREP && s.Live > 0 {
 				return fmt.Errorf("%s is %s with stage %v", id, status.State, s)
 			}
 			if limit := job.Profile.Spec.Array.GetMaxParallel(); limit > 0 && s.Running > limit {
@@ -79,6 +85,9 @@ func violation(v *fsm.View) error {
 		if used := v.Account(q.Name, "").Used; !used.Equal(inQueue[q]) {
 			return fmt.Errorf("queue %q says that %v is used, and runs %v", q.Name, used, inQueue[q])
 		}
+	}
+	if counted := v.Account("", "").Masters; !counted.Equal(masters) {
+		return fmt.Errorf("masters take %v, and the cluster says %v", masters, counted)
 	}
 	for key, n := range references {
 		if hold := fsm.HoldOf(v.File(key[0]), key[1]); hold.GetJobs() != n {

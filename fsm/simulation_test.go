@@ -74,7 +74,7 @@ func (s *simulation) register(name string) *statepb.RegisterNode {
 func (s *simulation) submission() *statepb.Submission {
 	spec := &api.JobSpec{
 		Queue: pick(s, simulatedQueues...), Priority: api.Priority(s.rand.IntN(6)), NoRerun: s.chance(15), Hold: s.chance(5),
-		Resources: pick(s, nil, CPUs(0.5), CPUs(2), &api.Resources{MemoryBytes: 3 << 30}, &api.Resources{Gpus: 1}, &api.Resources{Counts: map[string]int64{"db": 1}}),
+		Resources: s.size(),
 	}
 	if s.chance(20) {
 		spec.After = []*api.Dependency{{JobId: s.anyJob(), Condition: api.Dependency_Condition(s.rand.IntN(3))}}
@@ -87,7 +87,9 @@ func (s *simulation) submission() *statepb.Submission {
 	if s.chance(30) {
 		return Pipeline(spec, 1+s.rand.Int64N(3))
 	}
-	if spec.Retries = s.rand.Int32N(3); s.chance(50) {
+	if spec.Retries = s.rand.Int32N(3); s.chance(30) {
+		Application(spec)
+	} else if s.chance(50) {
 		spec.Array = &api.Array{Ranges: []*api.Array_Range{{First: 2, Last: 2 + s.rand.Int64N(12), Step: s.rand.Int64N(3)}}, MaxParallel: s.rand.Int64N(3), MaxFailures: pick(s, nil, new(int64))}
 	}
 	submission := s.Submission(spec)
@@ -105,6 +107,34 @@ func (s *simulation) report(successPercent int) proto.Message {
 		end.Outcome = pick(s, api.Attempt_EXIT_CODE, api.Attempt_EXIT_CODE, api.Attempt_KILLED, api.Attempt_NODE_FAULT, api.Attempt_OUT_OF_MEMORY)
 	}
 	return s.Report(pick(s, live...), end)
+}
+
+// masterCall is what one of the masters that run might say next.
+func (s *simulation) masterCall() proto.Message {
+	masters := slices.DeleteFunc(slices.Collect(s.View().Live()), func(key fsm.AttemptKey) bool { return !s.isMaster(key) })
+	if len(masters) == 0 {
+		return s.pass()
+	}
+	key := pick(s, masters...)
+	id, master := fsm.AttemptID(s.View().Job(key.Job), key), s.Status(key.Job).Master
+	switch {
+	case master == nil:
+		return &api.RegisterMasterRequest{AttemptId: id}
+	case s.chance(10):
+		return &api.FinishApplicationRequest{AttemptId: id, State: api.Job_State(s.rand.IntN(6))}
+	}
+	return &api.AllocateRequest{
+		AttemptId: id, Cursor: master.Heard + s.rand.Uint64N(uint64(len(master.Notices))+1), Release: []int64{s.rand.Int64N(6)}, AvoidNodes: pick(s, nil, nil, simulatedNodes[:1]),
+		Asks: []*api.Ask{{Id: pick(s, "a", "b"), Count: s.rand.Int64N(4), Priority: s.rand.Int32N(2), Resources: s.size()}},
+	}
+}
+
+func (s *simulation) isMaster(key fsm.AttemptKey) bool {
+	return fsm.IsApplication(s.View().Job(key.Job)) && key.Stage == fsm.MasterStage
+}
+
+func (s *simulation) size() *api.Resources {
+	return pick(s, nil, CPUs(0.5), CPUs(2), &api.Resources{MemoryBytes: 3 << 30}, &api.Resources{Gpus: 1}, &api.Resources{Counts: map[string]int64{"db": 1}})
 }
 
 func (s *simulation) pass() proto.Message {
@@ -125,6 +155,9 @@ func (s *simulation) pass() proto.Message {
 
 func (s *simulation) nextCommand() proto.Message {
 	node := pick(s, simulatedNodes...)
+	if s.chance(20) {
+		return s.masterCall()
+	}
 	switch n := s.rand.IntN(100); {
 	case n < 16:
 		return Batch(s.submission())
@@ -250,6 +283,9 @@ func (s *simulation) heal() {
 			}
 		}
 		for key := range s.View().Live() {
+			if s.isMaster(key) {
+				commands = append(commands, s.Command(&api.FinishApplicationRequest{AttemptId: fsm.AttemptID(s.View().Job(key.Job), key), State: api.Job_SUCCEEDED}))
+			}
 			// A reducer cannot end before its maps, which is what could deadlock a job.
 			if job := s.View().Job(key.Job); s.View().Attempt(key).Stop != nil || key.Stage != 2 || fsm.Complete(job.Status.Stages[1]) {
 				outcome := map[bool]api.Attempt_Outcome{true: api.Attempt_SUCCEEDED, false: api.Attempt_KILLED}[s.View().Attempt(key).Stop == nil]
@@ -305,9 +341,14 @@ func TestSimulation(t *testing.T) {
 			for outcome, n := range s.View().Meta().AttemptsByOutcome {
 				outcomes[outcome] += n
 			}
+			for job := range s.View().JobsBefore(math.MaxUint64, "") {
+				if fsm.IsApplication(job) {
+					outcomes["a container"] += job.Status.Stages[fsm.ContainerStage].Attempts
+				}
+			}
 		}()
 	}
-	for _, outcome := range []string{"succeeded", "exit_code", "killed", "preempted", "drained", "node_lost", "node_fault"} {
+	for _, outcome := range []string{"succeeded", "exit_code", "killed", "preempted", "drained", "node_lost", "node_fault", "a container"} {
 		if *seeds >= 200 && outcomes[outcome] == 0 {
 			t.Errorf("no attempt ended as %s, so the simulation has stopped covering that", outcome)
 		}

@@ -3,6 +3,7 @@ package main
 import (
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -32,7 +33,11 @@ func TestTheKillLandsEvenOnOneLine(t *testing.T) {
 	if err != nil {
 		t.Fatalf("%v\n%s", err, out)
 	}
-	for _, want := range []string{"Tasks running: 1.", "is the new leader", "No task restarted", "6 words, 4 of them different"} {
+	// How many of the maps have started by the kill is a race; that one has is not.
+	if !regexp.MustCompile(`Tasks running: [1-9]`).Match(out) {
+		t.Errorf("no task ran at the kill:\n%s", out)
+	}
+	for _, want := range []string{"is the new leader", "No task restarted", "6 words, 4 of them different"} {
 		if !strings.Contains(string(out), want) {
 			t.Errorf("the output lacks %q:\n%s", want, out)
 		}

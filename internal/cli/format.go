@@ -168,6 +168,10 @@ func describeProgress(job *api.Job) string {
 		return fmt.Sprintf("map %s reduce %s", percent(job.GetMapProgress()), percent(job.GetReduceProgress()))
 	case "array":
 		return joinPresent(", ", fmt.Sprintf("%d/%d", sum.Succeeded, sum.Tasks), unlessZero("%d failed", sum.Failed))
+	case "application":
+		if !job.GetState().Ended() {
+			return joinPresent(", ", percent(job.GetMapProgress()), unlessZero("%d running", job.GetStages()[1].GetRunning()))
+		}
 	}
 	return ""
 }
@@ -201,6 +205,8 @@ func (a *app) showProgress(job *api.Job) {
 		step.Done, step.Total = float64(sum.Succeeded+sum.Failed), float64(sum.Tasks)
 		step.Detail = joinPresent(", ", describeProgress(job), unlessZero("%d running", sum.Running))
 		step.Rate = func(rate float64) string { return fmt.Sprintf("%.1f tasks/s", rate) }
+	case job.GetKind() == "application":
+		step.Done, step.Total, step.Detail = job.GetMapProgress(), 1, cmp.Or(jobInfo(job), describeProgress(job))
 	default:
 		step.Detail = cmp.Or(jobInfo(job), "running")
 	}

@@ -76,7 +76,7 @@ With several tasks, each line begins with its task.`,
 		case onlyStderr && !onlyStdout:
 			out.to[api.LogStream_STDOUT] = nil
 		}
-		out.many = job.GetKind() != "command" && (logs.filter.Index == nil || job.GetKind() == "streaming" && logs.filter.Stage == "")
+		out.many = job.GetKind() != "command" && (logs.filter.Index == nil || len(job.GetStages()) > 1 && logs.filter.Stage == "")
 		out.labels = out.many && !noLabels
 		logs.client, logs.out, logs.filter.JobId = c, out, job.GetId()
 		if follow {

@@ -84,8 +84,18 @@ func profileTable(job *api.Job) *term.Table {
 	row("User", job.GetUser())
 	row("Queue", job.GetQueue())
 	row("Priority", job.GetPriority().String())
-	row("Command", term.ShellWords(spec.GetCommand().GetArgv()))
-	row("Folder", spec.GetCommand().GetWorkingDir())
+	command := cmp.Or(spec.GetCommand(), spec.GetApplication().GetCommand())
+	row("Command", term.ShellWords(command.GetArgv()))
+	row("Folder", command.GetWorkingDir())
+	if application := job.GetApplication(); application != nil {
+		row("Type", application.GetType())
+		row("Tags", strings.Join(application.GetTags(), ", "))
+		row("Master", joinPresent(" on ", describeResources(job.GetStages()[0].GetResources()), application.GetMasterNode()))
+		row("Its page", application.GetMasterUrl())
+		if !job.GetState().Ended() {
+			row("Progress", describeProgress(job))
+		}
+	}
 	settings := spec.GetStreaming().GetSettings()
 	row("Input", settings["mapreduce.input.fileinputformat.inputdir"])
 	row("Output", settings["mapreduce.output.fileoutputformat.outputdir"])

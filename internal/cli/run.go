@@ -48,7 +48,7 @@ With no servers configured, the job runs on this machine.`,
 			out.to[api.LogStream_STDOUT] = a.stderr
 		}
 		// In a pipe, the output is data, and labels would spoil it.
-		out.many = job.Spec.GetArray() != nil
+		out.many = job.Spec.GetArray() != nil || job.Spec.GetApplication() != nil
 		out.labels = out.many && term.IsTerminal(out.to[api.LogStream_STDOUT])
 
 		c, err := a.connect()

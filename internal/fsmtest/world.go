@@ -167,6 +167,12 @@ func Pipeline(spec *api.JobSpec, reduces int64) *statepb.Submission {
 	}}
 }
 
+// Application makes a spec that of an application.
+func Application(spec *api.JobSpec) *api.JobSpec {
+	spec.Kind = &api.JobSpec_Application{Application: &api.Application{Master: &api.Application_Command{Command: &api.Command{Argv: []string{"master"}}}}}
+	return spec
+}
+
 // Tasks is an array from 1 to n.
 func Tasks(n int64) *api.Array { return &api.Array{Ranges: []*api.Array_Range{{First: 1, Last: n}}} }
 

@@ -29,9 +29,10 @@ func (p *Presenter) addApplication(job *statepb.Job, out *api.Job) {
 		out.Application.MasterAttemptId, out.Application.MasterNode = fsm.AttemptID(job, attemptKey), latest.NodeName
 		out.MapProgress, _ = p.Soft.Progress(latest.NodeId, attemptKey)
 	}
-	if job.Status.Ending == api.Job_SUCCEEDED {
+	if job.Status.Ending == api.Job_SUCCEEDED || job.Status.State == api.Job_SUCCEEDED {
 		out.MapProgress = 1
 	}
+	out.Stages[fsm.MasterStage].Progress = out.MapProgress
 }
 
 // News returns the notices that follow a master's cursor, with the room that it has.

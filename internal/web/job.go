@@ -89,7 +89,10 @@ func (v *visit) job() error {
 	if err != nil {
 		return err
 	}
-	markStragglers(attempts)
+	// An application's containers need not be alike, so a long one says nothing.
+	if job.Application == nil {
+		markStragglers(attempts)
+	}
 	p.Partial, p.Causes, p.Timeline, p.Log = partial, groupFailures(attempts), drawTimeline(attempts), v.logOf(job, attempts)
 	return v.show("job", job.Name, "jobs", p)
 }
@@ -148,7 +151,7 @@ func (v *visit) attempts(job *api.Job, now time.Time) (all []*attempt, partial b
 }
 
 func taskName(job *api.Job, task *api.Task) string {
-	if job.Kind == "command" || task.Stage == "setup" || task.Stage == "cleanup" {
+	if job.Kind == "command" || task.Stage == "setup" || task.Stage == "cleanup" || task.Stage == "master" {
 		return task.Stage
 	}
 	return fmt.Sprintf("%s %d", task.Stage, task.Index)
@@ -184,12 +187,24 @@ func settings(job *api.Job) (all []field) {
 			all = append(all, field{name, value})
 		}
 	}
-	add("Command", term.ShellWords(spec.GetCommand().GetArgv()), true)
-	add("Folder", spec.GetCommand().GetWorkingDir(), true)
+	command := cmp.Or(spec.GetCommand(), spec.GetApplication().GetCommand())
+	add("Command", term.ShellWords(command.GetArgv()), true)
+	add("Folder", command.GetWorkingDir(), true)
+	add("Type", job.Application.GetType(), true)
+	add("Tags", strings.Join(job.Application.GetTags(), ", "), true)
 	add("Input", spec.GetStreaming().GetSettings()["mapreduce.input.fileinputformat.inputdir"], true)
 	add("Output", spec.GetStreaming().GetSettings()["mapreduce.output.fileoutputformat.outputdir"], true)
 	for _, stage := range job.Stages {
-		add("Each "+stage.Name, describeResources(stage.Resources), stage.Name != "setup" && stage.Name != "cleanup")
+		switch stage.Name {
+		case "setup", "cleanup":
+		case "master":
+			add("Master", describeResources(stage.Resources), true)
+		case "container":
+			add("In use", describeResources(job.Used), job.Used != nil)
+			add("Wanted", describeResources(job.Application.GetWanted()), stage.Waiting > 0)
+		default:
+			add("Each "+stage.Name, describeResources(stage.Resources), true)
+		}
 	}
 	for _, c := range spec.GetConstraints() {
 		relation := map[api.Constraint_Operator]string{api.Constraint_IN: " is ", api.Constraint_NOT_IN: " is not "}[c.Operator]

@@ -41,7 +41,7 @@ func interest(job *api.Job, a *attempt) int {
 	switch {
 	case a.Id == job.Failure.GetId():
 		return 5
-	case a.running():
+	case a.running(), a.Id == job.Application.GetMasterAttemptId():
 		return 4
 	case failed(a):
 		return 3

@@ -118,6 +118,19 @@ func TestPagesOutliveServersAndSayWhenTheyAreStale(t *testing.T) {
 	second.want(second.post("/login", pass, "Origin", "https://example.com"), http.StatusBadRequest)
 	second.want(second.post("/login", pass, "Origin", first.base), http.StatusSeeOther)
 	second.await(job, ">Running<")
+	var started uint64
+	for _, server := range must(c.admin.Status(t.Context(), &api.GetStatusRequest{})).Servers {
+		started = max(started, server.AppliedIndex)
+	}
+
+	// A follower hears of a commit a little after the leader, and the last server will show only what it has heard.
+	last := c.ClientConfig()
+	last.Servers, last.Pinned = []string{c.Servers[2].Address}, true
+	lastServer := must(client.New(last))
+	defer lastServer.Close()
+	for must(lastServer.Server(t.Context())).Server.AppliedIndex < started {
+		time.Sleep(10 * time.Millisecond)
+	}
 
 	c.Servers[0].Kill()
 	developer.await("/cluster", ">Unreachable<", ">Leader<", "leads term", `!class="stale"`)

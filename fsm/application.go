@@ -47,7 +47,7 @@ func Unheard(job *statepb.Job) bool { return len(job.Status.Master.GetNotices())
 
 func runnableInApplication(job *statepb.Job) (stage int32, tasks int64) {
 	if ask := firstAsk(job); ask != nil && !Unheard(job) {
-		return ContainerStage, ask.Count
+		return ContainerStage, min(ask.Count, int64(maxNotices-len(job.Status.Master.Notices)))
 	}
 	return MasterStage, unplaced(job.Status.Stages[MasterStage])
 }

@@ -6,8 +6,10 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/client"
 	"example.com/jobtracker/internal/devcluster"
 )
 

@@ -15,15 +15,15 @@ test:
 	go test ./...
 
 # The packages that run goroutines of their own, and then whole clusters whose members are built with the detector.
-RACE_PACKAGES := ./raftnode ./membership ./client ./chaos/internal/network $(addprefix ./internal/,admission audit executor/... listener mapreduce/... nodemanager/... staging storage transport yarn/...)
+RACE_PACKAGES := ./client $(addprefix ./internal/,raftnode membership chaos/internal/network admission audit executor/... listener mapreduce/... nodemanager/... staging storage transport yarn/...)
 RACE_CLUSTERS := PlainJSON|ShippedFiles|Preemption|ADrainHolds|AWebhook|TheArchive|AKilledStreamingJob
 race:
 	go test -race $(RACE_PACKAGES)
 	go test -race ./internal/e2e -run '$(RACE_CLUSTERS)'
 
 fuzz:
-	go test ./fsm -run '^$$' -fuzz FuzzCommand -fuzztime 1m
-	go test ./fsm -run '^$$' -fuzz FuzzSnapshot -fuzztime 1m
+	go test ./internal/fsm -run '^$$' -fuzz FuzzCommand -fuzztime 1m
+	go test ./internal/fsm -run '^$$' -fuzz FuzzSnapshot -fuzztime 1m
 	go test ./internal/yarn/ipc -run '^$$' -fuzz FuzzConnection -fuzztime 1m
 	go test ./internal/yarn/hadoopio -run '^$$' -fuzz FuzzFormats -fuzztime 1m
 	go test ./internal/yarn/container -run '^$$' -fuzz FuzzScript -fuzztime 1m
@@ -55,7 +55,7 @@ install: build
 clean:
 	rm -rf bin dist
 
--include chaos/chaos.mk
+include internal/chaos/chaos.mk
 include bench/peers.mk
 include interop/interop.mk
 include deploy/deploy.mk

@@ -13,8 +13,8 @@ import (
 
 	"example.com/jobtracker/internal/bench"
 	"example.com/jobtracker/internal/datadir"
+	"example.com/jobtracker/internal/membership"
 	"example.com/jobtracker/internal/transport"
-	"example.com/jobtracker/membership"
 )
 
 const (

@@ -13,7 +13,7 @@ import (
 	"log/slog"
 	"strings"
 
-	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/fsm"
 	"example.com/jobtracker/internal/staging"
 )
 

@@ -15,7 +15,7 @@ import (
 	"slices"
 	"time"
 
-	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/fsm"
 	"example.com/jobtracker/internal/staging"
 	"example.com/jobtracker/internal/statepb"
 )

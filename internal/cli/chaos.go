@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"example.com/jobtracker/chaos"
+	"example.com/jobtracker/internal/chaos"
 	"example.com/jobtracker/internal/term"
 )
 

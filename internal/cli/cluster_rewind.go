@@ -14,11 +14,11 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
-	"example.com/jobtracker/fsm"
 	"example.com/jobtracker/internal/datadir"
+	"example.com/jobtracker/internal/fsm"
+	"example.com/jobtracker/internal/raftnode"
 	"example.com/jobtracker/internal/rewind"
 	"example.com/jobtracker/internal/term"
-	"example.com/jobtracker/raftnode"
 )
 
 const (

@@ -14,7 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"example.com/jobtracker/chaos"
+	"example.com/jobtracker/internal/chaos"
 	"example.com/jobtracker/internal/devcluster"
 	"example.com/jobtracker/internal/nodemanager"
 	"example.com/jobtracker/internal/term"

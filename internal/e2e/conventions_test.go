@@ -15,12 +15,12 @@ const module = "example.com/jobtracker/"
 // layers lists the main packages from the top down. None may depend on one in a layer above its own.
 var layers = [][]string{
 	{"cmd/jobtracker"},
-	{"internal/cli", "chaos"},
+	{"internal/cli", "internal/chaos"},
 	{"internal/server", "internal/nodemanager"},
-	{"rpc", "internal/mapreduce", "internal/leader"},
+	{"internal/rpc", "internal/mapreduce", "internal/leader"},
 	{"internal/web", "internal/yarn/rm"},
-	{"raftnode", "membership", "internal/scheduler", "internal/executor", "client", "internal/storage"},
-	{"fsm"},
+	{"internal/raftnode", "internal/membership", "internal/scheduler", "internal/executor", "client", "internal/storage"},
+	{"internal/fsm"},
 	{"api"},
 }
 
@@ -52,13 +52,13 @@ func TestImportsPointDown(t *testing.T) {
 			}
 		}
 	}
-	for _, dependency := range slices.Concat(all["fsm"], all["internal/scheduler"], all["internal/leader"]) {
+	for _, dependency := range slices.Concat(all["internal/fsm"], all["internal/scheduler"], all["internal/leader"]) {
 		if strings.HasPrefix(dependency, "internal/yarn") {
 			t.Errorf("the core depends on %s", dependency)
 		}
 	}
 	for _, dependency := range all["client"] {
-		if strings.Contains(dependency, "hashicorp") || dependency == "fsm" {
+		if strings.Contains(dependency, "hashicorp") || dependency == "internal/fsm" {
 			t.Errorf("the SDK depends on %s", dependency)
 		}
 	}
@@ -66,7 +66,7 @@ func TestImportsPointDown(t *testing.T) {
 
 func TestTheCoreReadsNoClockAndStartsNoGoroutine(t *testing.T) {
 	impure := regexp.MustCompile(`(?m)time\.(Now|Since|Until|After|Sleep|NewT)|"(math/rand|crypto/rand|os|net)[/"]|^\s*go `)
-	for _, dir := range []string{"../../fsm", "../scheduler"} {
+	for _, dir := range []string{"../fsm", "../scheduler"} {
 		files, _ := filepath.Glob(dir + "/*.go")
 		if len(files) == 0 {
 			t.Fatalf("%s has no source", dir)

@@ -11,7 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/jobtracker/api"
-	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/fsm"
 	"example.com/jobtracker/internal/plan"
 	"example.com/jobtracker/internal/scheduler"
 	"example.com/jobtracker/internal/statepb"

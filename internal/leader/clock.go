@@ -5,7 +5,7 @@ import (
 	"math"
 	"time"
 
-	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/fsm"
 	"example.com/jobtracker/internal/statepb"
 )
 

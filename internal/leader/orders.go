@@ -10,8 +10,8 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"example.com/jobtracker/api"
-	"example.com/jobtracker/fsm"
 	"example.com/jobtracker/internal/auth"
+	"example.com/jobtracker/internal/fsm"
 	"example.com/jobtracker/internal/statepb"
 	"example.com/jobtracker/internal/wirepb"
 )

@@ -3,7 +3,7 @@ package leader
 import (
 	"math"
 
-	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/fsm"
 	"example.com/jobtracker/internal/units"
 	"example.com/jobtracker/internal/wirepb"
 )

@@ -5,7 +5,7 @@ import (
 	"runtime/debug"
 	"time"
 
-	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/fsm"
 	"example.com/jobtracker/internal/scheduler"
 	"example.com/jobtracker/internal/statepb"
 )

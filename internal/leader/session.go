@@ -11,7 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/jobtracker/api"
-	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/fsm"
 	"example.com/jobtracker/internal/statepb"
 	"example.com/jobtracker/internal/units"
 	"example.com/jobtracker/internal/wirepb"

@@ -19,8 +19,8 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"example.com/jobtracker/fsm"
 	"example.com/jobtracker/internal/auth"
+	"example.com/jobtracker/internal/fsm"
 	"example.com/jobtracker/internal/listener"
 	"example.com/jobtracker/internal/statepb"
 	"example.com/jobtracker/internal/transport"

@@ -10,7 +10,7 @@ import (
 	"log/slog"
 	"time"
 
-	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/fsm"
 	"example.com/jobtracker/internal/statepb"
 )
 

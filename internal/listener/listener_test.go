@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"example.com/jobtracker/api"
-	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/fsm"
 	"example.com/jobtracker/internal/fsmtest"
 	"example.com/jobtracker/internal/listener"
 	"example.com/jobtracker/internal/statepb"

@@ -9,10 +9,10 @@ import (
 
 	"example.com/jobtracker/internal/admission"
 	"example.com/jobtracker/internal/datadir"
+	"example.com/jobtracker/internal/membership"
+	"example.com/jobtracker/internal/raftnode"
 	"example.com/jobtracker/internal/resource"
 	"example.com/jobtracker/internal/version"
-	"example.com/jobtracker/membership"
-	"example.com/jobtracker/raftnode"
 )
 
 // collectFunc describes nothing, since which series exist depends on the moment.

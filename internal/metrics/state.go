@@ -4,10 +4,10 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"example.com/jobtracker/api"
-	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/fsm"
+	"example.com/jobtracker/internal/raftnode"
 	"example.com/jobtracker/internal/resource"
 	"example.com/jobtracker/internal/scheduler"
-	"example.com/jobtracker/raftnode"
 )
 
 // Watch adds the state and Raft to the registry.

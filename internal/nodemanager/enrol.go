@@ -16,10 +16,10 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/jobtracker/internal/datadir"
+	"example.com/jobtracker/internal/membership"
 	"example.com/jobtracker/internal/pki"
 	"example.com/jobtracker/internal/wirepb"
 	"example.com/jobtracker/internal/wirepb/wirepbconnect"
-	"example.com/jobtracker/membership"
 )
 
 const (

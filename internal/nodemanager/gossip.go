@@ -8,8 +8,8 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/datadir"
+	"example.com/jobtracker/internal/membership"
 	"example.com/jobtracker/internal/version"
-	"example.com/jobtracker/membership"
 )
 
 // gossipInterval is how often free capacity and health are compared with what gossip last heard.

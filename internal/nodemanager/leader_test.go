@@ -19,11 +19,11 @@ import (
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/api/apiconnect"
 	"example.com/jobtracker/internal/datadir"
+	"example.com/jobtracker/internal/membership"
 	"example.com/jobtracker/internal/statepb"
 	"example.com/jobtracker/internal/transport"
 	"example.com/jobtracker/internal/wirepb"
 	"example.com/jobtracker/internal/wirepb/wirepbconnect"
-	"example.com/jobtracker/membership"
 )
 
 const patience = 45 * time.Second

@@ -21,13 +21,13 @@ import (
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/datadir"
 	"example.com/jobtracker/internal/executor"
+	"example.com/jobtracker/internal/membership"
 	"example.com/jobtracker/internal/nodemanager/account"
 	"example.com/jobtracker/internal/nodemanager/filecache"
 	"example.com/jobtracker/internal/nodemanager/mrtask"
 	"example.com/jobtracker/internal/transport"
 	"example.com/jobtracker/internal/yarn/container"
 	"example.com/jobtracker/internal/yarn/nm"
-	"example.com/jobtracker/membership"
 )
 
 const (

@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/membership"
 	"example.com/jobtracker/internal/nodemanager"
 	"example.com/jobtracker/internal/wirepb"
-	"example.com/jobtracker/membership"
 )
 
 func TestEndIsReportedUntilAcknowledgedAndNeverRunTwice(t *testing.T) {

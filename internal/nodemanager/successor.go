@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"example.com/jobtracker/internal/datadir"
-	"example.com/jobtracker/membership"
+	"example.com/jobtracker/internal/membership"
 )
 
 const successorInterval = time.Second

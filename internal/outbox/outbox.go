@@ -12,7 +12,7 @@ import (
 	"sync"
 	"time"
 
-	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/fsm"
 	"example.com/jobtracker/internal/ids"
 	"example.com/jobtracker/internal/statepb"
 )

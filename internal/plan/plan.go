@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"example.com/jobtracker/api"
-	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/fsm"
 	"example.com/jobtracker/internal/mapreduce"
 	"example.com/jobtracker/internal/statepb"
 )

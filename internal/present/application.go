@@ -2,7 +2,7 @@ package present
 
 import (
 	"example.com/jobtracker/api"
-	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/fsm"
 	"example.com/jobtracker/internal/resource"
 	"example.com/jobtracker/internal/statepb"
 )

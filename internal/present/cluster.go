@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"example.com/jobtracker/api"
-	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/fsm"
 	"example.com/jobtracker/internal/scheduler"
 )
 

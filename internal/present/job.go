@@ -9,8 +9,8 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"example.com/jobtracker/api"
-	"example.com/jobtracker/fsm"
 	"example.com/jobtracker/internal/auth"
+	"example.com/jobtracker/internal/fsm"
 	"example.com/jobtracker/internal/ids"
 	"example.com/jobtracker/internal/scheduler"
 	"example.com/jobtracker/internal/statepb"

@@ -14,11 +14,11 @@ import (
 	"syscall"
 	"time"
 
-	"example.com/jobtracker/fsm"
 	"example.com/jobtracker/internal/backup"
 	"example.com/jobtracker/internal/datadir"
+	"example.com/jobtracker/internal/fsm"
+	"example.com/jobtracker/internal/raftnode"
 	"example.com/jobtracker/internal/staging"
-	"example.com/jobtracker/raftnode"
 )
 
 // Plan is a new epoch that has been worked out, and is written only by Commit. It holds the folder's lock until Close.

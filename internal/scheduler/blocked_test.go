@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"example.com/jobtracker/api"
-	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/fsm"
 	. "example.com/jobtracker/internal/fsmtest"
 	"example.com/jobtracker/internal/scheduler"
 	"example.com/jobtracker/internal/statepb"

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"example.com/jobtracker/api"
-	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/fsm"
 	"example.com/jobtracker/internal/resource"
 	"example.com/jobtracker/internal/statepb"
 	"example.com/jobtracker/internal/units"

@@ -4,7 +4,7 @@ import (
 	"math"
 	"slices"
 
-	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/fsm"
 	"example.com/jobtracker/internal/resource"
 )
 

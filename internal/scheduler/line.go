@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"slices"
 
-	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/fsm"
 )
 
 // line walks one user's waiting jobs in a queue, by priority and age. Once a job is blocked, it

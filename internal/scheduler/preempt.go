@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"slices"
 
-	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/fsm"
 	"example.com/jobtracker/internal/resource"
 	"example.com/jobtracker/internal/statepb"
 )

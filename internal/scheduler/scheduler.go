@@ -8,7 +8,7 @@ package scheduler
 import (
 	"fmt"
 
-	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/fsm"
 	"example.com/jobtracker/internal/statepb"
 )
 

@@ -5,7 +5,7 @@ import (
 	"maps"
 	"slices"
 
-	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/fsm"
 	"example.com/jobtracker/internal/resource"
 )
 

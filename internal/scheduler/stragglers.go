@@ -1,7 +1,7 @@
 package scheduler
 
 import (
-	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/fsm"
 )
 
 // minStragglerAge spares short tasks, for which a second attempt would cost more than it saves.

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"example.com/jobtracker/membership"
+	"example.com/jobtracker/internal/membership"
 )
 
 const successorInterval = 3 * time.Second

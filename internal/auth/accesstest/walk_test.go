@@ -23,8 +23,8 @@ import (
 	"example.com/jobtracker/internal/executor"
 	"example.com/jobtracker/internal/nodemanager"
 	"example.com/jobtracker/internal/pki"
+	"example.com/jobtracker/internal/rpc"
 	"example.com/jobtracker/internal/transport"
-	"example.com/jobtracker/rpc"
 )
 
 // open is all that may answer with no credential.

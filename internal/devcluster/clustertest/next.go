@@ -12,8 +12,8 @@ import (
 // nextVersion makes a release called "next", which understands cluster version 2 and
 // takes forgetting a node for a command that came with it.
 var nextVersion = []struct{ file, old, new string }{
-	{"fsm/entry.go", "const FormatVersion = 1\n", "const FormatVersion = 2\n"},
-	{"fsm/version.go", "func introducedIn(*statepb.Command) uint32 { return firstVersion }",
+	{"internal/fsm/entry.go", "const FormatVersion = 1\n", "const FormatVersion = 2\n"},
+	{"internal/fsm/version.go", "func introducedIn(*statepb.Command) uint32 { return firstVersion }",
 		"func introducedIn(c *statepb.Command) uint32 { if c.GetForgetNode() != nil { return 2 }; return firstVersion }"},
 	{"internal/version/version.go", `Version = "dev"`, `Version = "next"`},
 }

@@ -1,0 +1,129 @@
+package rpc
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/fsm"
+	"example.com/jobtracker/internal/statepb"
+)
+
+const (
+	defaultPage = 100
+	maxPage     = 1000
+	// maxScanned ends a page early, so that a filter that matches little costs no call much.
+	maxScanned = 100_000
+)
+
+func pageSize(asked int32) int {
+	if asked <= 0 {
+		return defaultPage
+	}
+	return min(int(asked), maxPage)
+}
+
+func badToken(token string) error {
+	return fail(api.Error_INVALID, "%.32q is not a page token; pass the one from the last page, or none", token)
+}
+
+func (c *call) listJobs(_ context.Context, r *api.ListJobsRequest) (*api.ListJobsResponse, error) {
+	before := uint64(math.MaxUint64)
+	if r.PageToken != "" {
+		var err error
+		if before, err = strconv.ParseUint(r.PageToken, 10, 64); err != nil || before == 0 {
+			return nil, badToken(r.PageToken)
+		}
+	}
+	p := c.presenter()
+	matches := jobFilter(p.View, r)
+	response, scanned := &api.ListJobsResponse{Cursor: p.Cursor()}, 0
+	for job := range p.View.JobsBefore(before, r.User) {
+		if scanned++; len(response.Jobs) == pageSize(r.PageSize) || scanned > maxScanned {
+			response.NextPageToken = strconv.FormatUint(job.Profile.Seq+1, 10)
+			break
+		}
+		if matches(job) {
+			response.Jobs = append(response.Jobs, p.Listed(job))
+		}
+	}
+	return response, nil
+}
+
+func jobFilter(view *fsm.View, r *api.ListJobsRequest) func(*statepb.Job) bool {
+	name, top := strings.ToLower(r.Name), view.Queues().Get(r.Queue)
+	after, before := int64(math.MinInt64), int64(math.MaxInt64)
+	if r.SubmittedAfter != nil {
+		after = r.SubmittedAfter.AsTime().UnixMicro()
+	}
+	if r.SubmittedBefore != nil {
+		before = r.SubmittedBefore.AsTime().UnixMicro()
+	}
+	return func(job *statepb.Job) bool {
+		profile, status := job.Profile, job.Status
+		return (len(r.States) == 0 || slices.Contains(r.States, status.State)) && after <= profile.SubmitMicros && profile.SubmitMicros < before &&
+			(r.Queue == "" || r.Queue == status.Queue || top != nil && view.Queues().Get(status.Queue).Under(top)) &&
+			(name == "" || strings.Contains(strings.ToLower(fsm.Name(job)), name))
+	}
+}
+
+func (c *call) listTasks(_ context.Context, r *api.ListTasksRequest) (*api.ListTasksResponse, error) {
+	p := c.presenter()
+	job, err := findJob(p.View, c, r.JobId)
+	if err != nil {
+		return nil, err
+	}
+	if r.Stage != "" && !slices.ContainsFunc(job.Profile.Plan, func(plan *statepb.StagePlan) bool { return plan.Name == r.Stage }) {
+		return nil, fail(api.Error_NOT_FOUND, "%s has no stage %.32q; `jobtracker job show` lists its stages", fsm.JobID(job), r.Stage)
+	}
+	var stage uint32
+	var position int64
+	if r.PageToken != "" {
+		if _, err := fmt.Sscanf(r.PageToken, "%d-%d", &stage, &position); err != nil || position < 0 {
+			return nil, badToken(r.PageToken)
+		}
+	}
+	response, scanned := &api.ListTasksResponse{}, 0
+	for ; int(stage) < len(job.Profile.Plan); stage, position = stage+1, 0 {
+		end := job.Status.Stages[stage].Started
+		if r.Index != nil {
+			only, exists := fsm.PositionOf(job, *r.Index)
+			if position, end = max(position, only), min(end, only+1); !exists {
+				continue
+			}
+		}
+		if r.Stage != "" && r.Stage != job.Profile.Plan[stage].Name {
+			continue
+		}
+		for index := range fsm.Indexes(job, position) {
+			if position >= end {
+				break
+			}
+			if scanned++; len(response.Tasks) == pageSize(r.PageSize) || scanned > maxScanned {
+				response.NextPageToken = fmt.Sprintf("%d-%d", stage, position)
+				return response, nil
+			}
+			if key := (fsm.TaskKey{Job: job.Profile.Seq, Stage: int32(stage), Index: index}); taskMatches(job, p.View.Task(key), r) {
+				response.Tasks = append(response.Tasks, p.Task(job, key))
+			}
+			position++
+		}
+	}
+	return response, nil
+}
+
+// taskMatches takes a started task with no record as a plain success, unless it is a container, which may have ended in any way.
+func taskMatches(job *statepb.Job, task *statepb.Task, r *api.ListTasksRequest) bool {
+	state := api.Task_SUCCEEDED
+	if task != nil {
+		state = task.State
+	} else if fsm.IsApplication(job) {
+		return false
+	}
+	failed := state == api.Task_FAILED || slices.ContainsFunc(task.GetAttempts(), func(a *statepb.Attempt) bool { return fsm.OwnFailure(a.End.GetOutcome()) })
+	return (len(r.States) == 0 || slices.Contains(r.States, state)) && (failed || !r.WithFailures)
+}

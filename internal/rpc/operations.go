@@ -1,0 +1,87 @@
+package rpc
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"example.com/jobtracker/api"
+	rpcs "example.com/jobtracker/api/apiconnect"
+	"example.com/jobtracker/internal/fsm"
+	"example.com/jobtracker/internal/raftnode"
+	"example.com/jobtracker/internal/statepb"
+)
+
+// versionPatience is how long a server has to say which versions it understands.
+const versionPatience = 2 * time.Second
+
+func (c *call) removeServer(ctx context.Context, r *api.RemoveServerRequest) (*api.RemoveServerResponse, error) {
+	// A leader hands over first, and its successor removes it, so that the cluster is never without one.
+	if self := c.Raft.Status(); r.Name == self.Name || r.Name == self.ID {
+		if err := c.Raft.TransferLeadership(ctx, ""); err != nil {
+			return nil, fmt.Errorf("%s leads, and cannot hand over: %w", self.Name, err)
+		}
+		return nil, raftnode.ErrNotLeader
+	}
+	return &api.RemoveServerResponse{}, c.Raft.RemoveServer(ctx, r.Name)
+}
+
+func (c *call) forgetNode(ctx context.Context, r *api.ForgetNodeRequest) (*api.ForgetNodeResponse, error) {
+	_, err := c.commit(ctx, &statepb.Command{Kind: &statepb.Command_ForgetNode{ForgetNode: &statepb.ForgetNode{Name: r.Name}}})
+	return &api.ForgetNodeResponse{}, err
+}
+
+func (c *call) getUpgrade(ctx context.Context, _ *api.GetUpgradeRequest) (*api.GetUpgradeResponse, error) {
+	return &api.GetUpgradeResponse{Upgrade: c.upgrade(ctx)}, nil
+}
+
+func (c *call) finalizeUpgrade(ctx context.Context, _ *api.FinalizeUpgradeRequest) (*api.FinalizeUpgradeResponse, error) {
+	upgrade := c.upgrade(ctx)
+	if len(upgrade.Obstacles) > 0 {
+		return nil, fail(api.Error_WRONG_STATE, "the cluster stays at version %d: %s", upgrade.ClusterVersion, strings.Join(upgrade.Obstacles, "; "))
+	}
+	if upgrade.NewestVersion > upgrade.ClusterVersion {
+		raise := &statepb.RaiseVersion{Version: upgrade.NewestVersion}
+		if _, err := c.commit(ctx, &statepb.Command{Kind: &statepb.Command_RaiseVersion{RaiseVersion: raise}}); err != nil {
+			return nil, err
+		}
+		c.Log.Info("the upgrade is finalized", "cluster_version", raise.Version, "user", c.caller.User)
+		upgrade.ClusterVersion = raise.Version
+	}
+	return &api.FinalizeUpgradeResponse{Upgrade: upgrade}, nil
+}
+
+// upgrade asks each server afresh, since one may have gone back a moment ago.
+func (c *call) upgrade(ctx context.Context) *api.Upgrade {
+	ctx, cancel := context.WithTimeout(ctx, versionPatience)
+	defer cancel()
+	upgrade := &api.Upgrade{ClusterVersion: c.Machine.View().Meta().ClusterVersion, NewestVersion: fsm.FormatVersion}
+	var probes sync.WaitGroup
+	for _, member := range c.Raft.Servers() {
+		server := &api.Upgrade_Server{Name: member.Name, Voter: member.Voter}
+		upgrade.Servers = append(upgrade.Servers, server)
+		probes.Go(func() {
+			answer, _ := callServer[api.GetServerResponse](ctx, c, member.Address, rpcs.ClusterServiceGetServerProcedure, &api.GetServerRequest{})
+			if answer.GetServer().GetId() == member.ID {
+				server.Version, server.Understands = answer.Server.Version, answer.MaxClusterVersion
+			}
+		})
+	}
+	probes.Wait()
+	for _, server := range upgrade.Servers {
+		upgrade.NewestVersion = max(upgrade.NewestVersion, server.Understands)
+	}
+	for _, server := range upgrade.Servers {
+		switch {
+		case upgrade.NewestVersion == upgrade.ClusterVersion:
+		case server.Understands == 0 && server.Voter:
+			upgrade.Obstacles = append(upgrade.Obstacles, server.Name+" does not answer, so start it or remove it")
+		// One that has no vote yet may get it at any moment.
+		case server.Understands != 0 && server.Understands < upgrade.NewestVersion:
+			upgrade.Obstacles = append(upgrade.Obstacles, fmt.Sprintf("%s understands only version %d, so upgrade it", server.Name, server.Understands))
+		}
+	}
+	return upgrade
+}

@@ -1,0 +1,139 @@
+package rpc
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/fsm"
+	"example.com/jobtracker/internal/ids"
+	"example.com/jobtracker/internal/statepb"
+	"example.com/jobtracker/internal/units"
+)
+
+const (
+	maxSpecBytes = 512 << 10
+	maxKeyBytes  = 256
+	maxBatch     = 1000
+)
+
+func (c *call) reserveJobID(ctx context.Context, r *api.ReserveJobIDRequest) (*api.ReserveJobIDResponse, error) {
+	result, err := c.commit(ctx, &statepb.Command{Kind: &statepb.Command_Reserve{Reserve: &statepb.Reserve{Queue: r.Queue}}})
+	if err != nil {
+		return nil, err
+	}
+	view := c.Machine.View()
+	return &api.ReserveJobIDResponse{
+		Id: presentResult(result.Jobs[0]).Id, MinResources: &api.Resources{Cpus: 0.001},
+		MaxResources: view.LargestTask(view.Queues().Get(cmp.Or(r.Queue, fsm.DefaultQueue))).API(),
+	}, nil
+}
+
+func (c *call) submitJob(ctx context.Context, r *api.SubmitJobRequest) (*api.SubmitJobResponse, error) {
+	results, err := c.submit(ctx, []*api.SubmitJobRequest{r})
+	if err != nil {
+		return nil, err
+	}
+	result := results[0]
+	if result.Error != nil {
+		return nil, coded{result.Error}
+	}
+	p := c.presenter()
+	if job := p.View.Job(result.Job); job != nil {
+		return &api.SubmitJobResponse{Job: p.Brief(job), Duplicate: result.Duplicate}, nil
+	}
+	// A key outlives its job.
+	return &api.SubmitJobResponse{Job: &api.Job{Id: presentResult(result).Id, User: c.caller.User}, Duplicate: result.Duplicate}, nil
+}
+
+func (c *call) submitJobs(ctx context.Context, r *api.SubmitJobsRequest) (*api.SubmitJobsResponse, error) {
+	results, err := c.submit(ctx, r.Jobs)
+	return &api.SubmitJobsResponse{Results: presentResults(results)}, err
+}
+
+func (c *call) submit(ctx context.Context, requests []*api.SubmitJobRequest) ([]*statepb.JobResult, error) {
+	if len(requests) > maxBatch {
+		return nil, fail(api.Error_TOO_LARGE, "a batch of %d jobs is over the limit of %d; split it", len(requests), maxBatch)
+	}
+	submit := &statepb.Submit{Jobs: make([]*statepb.Submission, len(requests))}
+	for i, r := range requests {
+		submit.Jobs[i] = c.prepare(r)
+	}
+	result, err := c.commit(ctx, &statepb.Command{Kind: &statepb.Command_Submit{Submit: submit}})
+	if err == nil && len(result.Jobs) != len(requests) {
+		return nil, fail(api.Error_CONFLICT, "request ID %q was used for another call; give each call its own", c.requestID)
+	}
+	return result.GetJobs(), err
+}
+
+// prepare does what needs no state. Of a spec that it refuses, only the files' hashes reach the log.
+func (c *call) prepare(r *api.SubmitJobRequest) *statepb.Submission {
+	refuse := func(reason api.Error_Reason, format string, args ...any) *statepb.Submission {
+		files := &api.JobSpec{}
+		for _, sha256 := range append(digestsOf(r.Spec.GetFiles()), r.Spec.GetArray().GetLines().GetSha256()) {
+			if fsm.IsDigest(sha256) {
+				files.Files = append(files.Files, &api.File{Sha256: sha256})
+			}
+		}
+		refusal := fail(reason, format, args...).detail
+		refusal.Message = strings.ToValidUTF8(refusal.Message[:min(len(refusal.Message), 2048)], "")
+		return &statepb.Submission{Spec: files, Refusal: refusal}
+	}
+	if size := proto.Size(r.Spec); size > maxSpecBytes {
+		return refuse(api.Error_TOO_LARGE, "the job's spec has %s, and the limit is %s; ship large data as files", units.Bytes(int64(size)), units.Bytes(maxSpecBytes))
+	}
+	if len(r.Key) > maxKeyBytes || len(r.Id) > maxKeyBytes {
+		return refuse(api.Error_TOO_LARGE, "a key or ID is at most %d bytes", maxKeyBytes)
+	}
+	stages, err := c.Plan(r.Spec)
+	if err != nil {
+		return refuse(api.Error_INVALID, "%v", err)
+	}
+	submission := &statepb.Submission{Spec: r.Spec, Plan: stages, Key: r.Key, Id: r.Id}
+	if r.Key != "" || r.Id != "" {
+		encoded, err := proto.MarshalOptions{Deterministic: true}.Marshal(r.Spec)
+		if err != nil {
+			return refuse(api.Error_INVALID, "%v", err)
+		}
+		sum := sha256.Sum256(encoded)
+		if submission.SpecHash = sum[:16]; c.secure() {
+			submission.SpecHash = c.sealer().Digest("spec", string(sum[:]))[:16]
+		}
+	}
+	// On a copy, since the call may yet be made again.
+	if application := r.Spec.GetApplication(); c.secure() && (len(r.Spec.Env) > 0 || application != nil) {
+		submission.Spec = proto.CloneOf(r.Spec)
+		submission.Spec.Env = c.sealer().Seal(c.caller.User, r.Spec.Env)
+		if application != nil {
+			submission.Spec.Kind = &api.JobSpec_Application{Application: c.sealer().SealApplication(c.caller.User, application)}
+		}
+	}
+	return submission
+}
+
+func digestsOf(files []*api.File) (digests []string) {
+	for _, file := range files {
+		digests = append(digests, file.Sha256)
+	}
+	return digests
+}
+
+func presentResult(r *statepb.JobResult) *api.JobResult {
+	out := &api.JobResult{State: r.State, Duplicate: r.Duplicate, Error: r.Error}
+	if r.Job != 0 {
+		out.Id = ids.Job{Stamp: r.Stamp, Seq: r.Job}.String()
+	}
+	return out
+}
+
+func presentResults(results []*statepb.JobResult) []*api.JobResult {
+	out := make([]*api.JobResult, len(results))
+	for i, r := range results {
+		out[i] = presentResult(r)
+	}
+	return out
+}

@@ -18,7 +18,7 @@ var layers = [][]string{
 	{"internal/cli", "internal/chaos"},
 	{"internal/server", "internal/nodemanager"},
 	{"internal/rpc", "internal/mapreduce", "internal/leader"},
-	{"internal/web", "internal/yarn/rm"},
+	{"internal/web", "internal/yarn/rest", "internal/yarn/rm"},
 	{"internal/raftnode", "internal/membership", "internal/scheduler", "internal/executor", "client", "internal/storage"},
 	{"internal/fsm"},
 	{"api"},

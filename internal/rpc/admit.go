@@ -10,6 +10,7 @@ import (
 	rpcs "example.com/jobtracker/api/apiconnect"
 	"example.com/jobtracker/internal/admission"
 	"example.com/jobtracker/internal/auth"
+	"example.com/jobtracker/internal/yarn/rest"
 )
 
 // classes lists the routes that are more than a plain read or change.
@@ -26,6 +27,7 @@ var classes = map[string]admission.Class{
 	rpcs.JobServiceExplainJobProcedure:    admission.List,
 	rpcs.QueueServiceListQueuesProcedure:  admission.List,
 	rpcs.ClusterServiceListNodesProcedure: admission.List,
+	rest.ListPattern:                      admission.List,
 
 	rpcs.JobServiceWaitJobProcedure:          admission.Poll,
 	rpcs.JobServiceReadLogProcedure:          admission.Poll,

@@ -3,6 +3,7 @@ package rpc
 import (
 	"context"
 	"net/http"
+	"strings"
 
 	"connectrpc.com/connect"
 	"connectrpc.com/grpchealth"
@@ -18,6 +19,7 @@ import (
 	"example.com/jobtracker/internal/units"
 	"example.com/jobtracker/internal/web"
 	wire "example.com/jobtracker/internal/wirepb/wirepbconnect"
+	"example.com/jobtracker/internal/yarn/rest"
 )
 
 const (
@@ -137,6 +139,10 @@ func (s *Service) addRoutes() {
 		s.mux.HandleGuarded(page.Route, page.Handler)
 	}
 
+	for _, route := range rest.Routes(rest.Config{API: s.mux, Secure: s.secure(), Stamp: func() uint64 { return s.Machine.View().Meta().Stamp }}) {
+		s.mux.Handle(route.Pattern, route.Needs, s.admit(route.Pattern, route.Needs, read, route.Handler))
+	}
+
 	path, handler = grpchealth.NewHandler(health{s}, limits(maxRequestBytes))
 	s.mux.Handle(path, auth.Open, handler)
 	s.mux.Handle("GET /healthz", auth.Open, http.HandlerFunc(s.serveLiveness))
@@ -221,5 +227,9 @@ func serve[Req, Res any](ctx context.Context, c *call, procedure string, m mode,
 
 // writeError answers outside a Connect handler, in the protocol of the request or else as JSON.
 func writeError(w http.ResponseWriter, r *http.Request, err error) {
+	if strings.HasPrefix(r.URL.Path, rest.Prefix) {
+		rest.WriteError(w, toWire(err))
+		return
+	}
 	_ = connect.NewErrorWriter().Write(w, r, toWire(err)) // The caller has gone.
 }

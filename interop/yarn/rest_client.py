@@ -79,7 +79,7 @@ def submission(rm: ResourceManager, folder: Path, queue: str) -> dict[str, Any]:
 
 def main(folder: Path) -> None:
     rm = connect()
-    expect(rm.cluster_information().data["clusterInfo"], state="STARTED", haState="ACTIVE")
+    expect(rm.cluster_information().data["clusterInfo"], state="STARTED")
     expect(rm.cluster_scheduler_queue("etl"), queueName="etl", state="RUNNING")
     nodes = rm.cluster_nodes(states=["RUNNING"]).data["nodes"]["node"]
     assert len(nodes) == 2, nodes

@@ -35,6 +35,16 @@ func listNodes(ctx context.Context, c inprocess.Caller) ([]*api.Node, error) {
 	return response.GetNodes(), err
 }
 
+// Nodes returns the nodes by name.
+func (c Client) Nodes(ctx context.Context) (map[string]*api.Node, error) {
+	nodes, err := listNodes(ctx, c.Caller)
+	byName := make(map[string]*api.Node, len(nodes))
+	for _, node := range nodes {
+		byName[node.Name] = node
+	}
+	return byName, err
+}
+
 // nodeID falls back on the node's own port for one that runs no YARN containers, and on the name for one that is forgotten.
 func nodeID(node *api.Node) *yarnpb.NodeId {
 	for _, address := range []string{node.Labels[nodeLabel], node.Address} {

@@ -211,7 +211,8 @@ func (m *Member) LogTail(lines int) string {
 func (m *Member) readyIn(status *api.GetStatusResponse) bool {
 	if m.role == roleServer {
 		return slices.ContainsFunc(status.GetServers(), func(server *api.Server) bool {
-			return server.GetName() == m.Name && server.GetVoter() && (server.GetState() == "leader" || server.GetState() == "follower")
+			return server.GetName() == m.Name && server.GetVoter() && (server.GetState() == "leader" || server.GetState() == "follower") &&
+				(m.YARNAddress == "" || server.GetYarnAddress() != "")
 		})
 	}
 	return slices.ContainsFunc(status.GetNodes(), func(node *api.Node) bool {

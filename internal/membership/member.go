@@ -38,6 +38,8 @@ type Member struct {
 	Version string       `json:"v,omitempty"`
 	// CertificateExpires is in Unix seconds, and 0 with no certificate.
 	CertificateExpires int64 `json:"e,omitempty"`
+	// YARNAddress is where a server answers Hadoop RPC, if it does.
+	YARNAddress string `json:"y,omitempty"`
 
 	Total Capacity `json:"t,omitzero"`
 	Free  Capacity `json:"f,omitzero"`
@@ -86,6 +88,7 @@ func (m meta) encode() []byte {
 		func() {},
 		func() { m.Version, m.Problem = "", cut(m.Problem, 8) },
 		func() { m.Total, m.Free = Capacity{}, Capacity{} },
+		func() { m.YARNAddress = "" },
 	} {
 		shrink()
 		if data, fits := m.marshal(); fits {

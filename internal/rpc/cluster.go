@@ -78,10 +78,10 @@ func (c *call) followers(status raftnode.Status) (servers []*api.Server) {
 	for _, s := range status.Servers {
 		member, _ := c.Member(s.ID)
 		server := &api.Server{Name: s.Name, Id: s.ID, Address: s.Address, State: "follower", Voter: s.Voter, Version: member.Version, Term: status.Term, AppliedIndex: s.MatchIndex, Problem: s.Problem}
-		server.CertificateExpireTime = expiryOf(member)
+		server.CertificateExpireTime, server.YarnAddress = expiryOf(member), member.YARNAddress
 		switch {
 		case s.ID == status.ID:
-			server.CertificateExpireTime = c.ownExpiry()
+			server.CertificateExpireTime, server.YarnAddress = c.ownExpiry(), c.YARNAddress
 			server.State, server.Version, server.AppliedIndex, server.Problem = "leader", version.Version, status.AppliedIndex, status.Problem
 		case !s.Reachable:
 			server.State, server.Term = "unreachable", 0

@@ -239,7 +239,7 @@ func (s *server) runGossip(ctx context.Context) error {
 	}
 	gossip, err := membership.Start(membership.Config{
 		Transport: s.port, Keys: keys, Join: s.Join, ProbeInterval: s.ProbeInterval, Logger: s.Log,
-		Self: membership.Member{ID: s.dir.ID(), Name: s.Name, Role: datadir.Server, Version: version.Version},
+		Self: membership.Member{ID: s.dir.ID(), Name: s.Name, Role: datadir.Server, Version: version.Version, YARNAddress: s.yarnAddress()},
 	})
 	if err != nil {
 		return err

@@ -26,21 +26,7 @@ This page is generated from each command's ~--help~ by ~go test ./internal/cli -
 | ~--json~ | Names are snake_case. Every field is present: an empty list is ~[]~, and an unset time, enum or object is ~null~. Integers are numbers, durations are seconds and times are RFC 3339. Commands that take several jobs print an array; ~events~ and ~job logs~ print an object a line. An error is ~{"error":{"reason":...,"message":...}}~, as the last line of stderr. |
 | Completion | ~source <(jobtracker completion bash)~, or ~zsh~ or ~fish~. It completes job IDs, queues and nodes too. |
 
-## Reaching a cluster
-
-Each setting comes from its flag, or else the environment, or else the config file.
-
-| Flag | Environment | Config key | Meaning |
-|---|---|---|---|
-| ~--servers~ | ~JOBTRACKER_SERVERS~ | ~servers~ | A list of ~HOST:PORT~. One is enough; the port defaults to 8021. |
-| ~--token~ | ~JOBTRACKER_TOKEN~ | ~token~ | Your token. |
-| ~--ca~ | ~JOBTRACKER_CA~ | ~ca~ | The path of the cluster's CA certificate. Without one, the client speaks plain HTTP, and only to loopback. |
-| ~--retry-for~ | | ~retry_for~ | How long to keep trying, at most 1m. The default is 15s, or 3s if no server has answered at all. |
-| ~--config~ | ~JOBTRACKER_CONFIG~ | | The config file, in YAML or JSON. The default is ~$HOME/.config/jobtracker/config.yaml~. |
-| | ~JOBTRACKER_USER~, ~JOBTRACKER_GROUPS~ | | Who you are to servers that run with ~--insecure~. The default is your account. |
-
-If the config file lists servers and you name only others, the rest of the file is not used either, so one cluster's token never goes to another.
-Every command that calls a cluster takes these flags and ~--json~; they are left out below.
+Every command that calls a cluster also takes ~--json~ and [the flags that say how to reach it](config.md#clients); they are left out below.
 `
 
 func visibleCommands(visit func(*cobra.Command)) {

@@ -1,6 +1,9 @@
 version: v2
 modules:
   - path: api
+    # Its names become Go's and JSON's.
+    breaking:
+      use: [PACKAGE]
   - path: internal/proto
 lint:
   use: [BASIC]
@@ -9,4 +12,4 @@ lint:
     ENUM_FIRST_VALUE_ZERO: [internal/proto/hadoop]
     FIELD_NOT_REQUIRED: [internal/proto/hadoop]
 breaking:
-  use: [WIRE_JSON]
+  use: [WIRE]

@@ -415,7 +415,7 @@ func (x *ListTokensResponse) GetTokens() []*Token {
 	return nil
 }
 
-type RevokeTokenRequest struct {
+type RevokeTokensRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A token's ID, or else a user, all of whose tokens are meant.
 	Id            string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -424,20 +424,20 @@ type RevokeTokenRequest struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *RevokeTokenRequest) Reset() {
-	*x = RevokeTokenRequest{}
+func (x *RevokeTokensRequest) Reset() {
+	*x = RevokeTokensRequest{}
 	mi := &file_jobtracker_v1_access_service_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *RevokeTokenRequest) String() string {
+func (x *RevokeTokensRequest) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*RevokeTokenRequest) ProtoMessage() {}
+func (*RevokeTokensRequest) ProtoMessage() {}
 
-func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
+func (x *RevokeTokensRequest) ProtoReflect() protoreflect.Message {
 	mi := &file_jobtracker_v1_access_service_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -449,46 +449,46 @@ func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use RevokeTokenRequest.ProtoReflect.Descriptor instead.
-func (*RevokeTokenRequest) Descriptor() ([]byte, []int) {
+// Deprecated: Use RevokeTokensRequest.ProtoReflect.Descriptor instead.
+func (*RevokeTokensRequest) Descriptor() ([]byte, []int) {
 	return file_jobtracker_v1_access_service_proto_rawDescGZIP(), []int{5}
 }
 
-func (x *RevokeTokenRequest) GetId() string {
+func (x *RevokeTokensRequest) GetId() string {
 	if x != nil {
 		return x.Id
 	}
 	return ""
 }
 
-func (x *RevokeTokenRequest) GetUser() string {
+func (x *RevokeTokensRequest) GetUser() string {
 	if x != nil {
 		return x.User
 	}
 	return ""
 }
 
-type RevokeTokenResponse struct {
+type RevokeTokensResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Tokens        []*Token               `protobuf:"bytes,1,rep,name=tokens,proto3" json:"tokens,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *RevokeTokenResponse) Reset() {
-	*x = RevokeTokenResponse{}
+func (x *RevokeTokensResponse) Reset() {
+	*x = RevokeTokensResponse{}
 	mi := &file_jobtracker_v1_access_service_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *RevokeTokenResponse) String() string {
+func (x *RevokeTokensResponse) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*RevokeTokenResponse) ProtoMessage() {}
+func (*RevokeTokensResponse) ProtoMessage() {}
 
-func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
+func (x *RevokeTokensResponse) ProtoReflect() protoreflect.Message {
 	mi := &file_jobtracker_v1_access_service_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -500,12 +500,12 @@ func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use RevokeTokenResponse.ProtoReflect.Descriptor instead.
-func (*RevokeTokenResponse) Descriptor() ([]byte, []int) {
+// Deprecated: Use RevokeTokensResponse.ProtoReflect.Descriptor instead.
+func (*RevokeTokensResponse) Descriptor() ([]byte, []int) {
 	return file_jobtracker_v1_access_service_proto_rawDescGZIP(), []int{6}
 }
 
-func (x *RevokeTokenResponse) GetTokens() []*Token {
+func (x *RevokeTokensResponse) GetTokens() []*Token {
 	if x != nil {
 		return x.Tokens
 	}
@@ -514,7 +514,7 @@ func (x *RevokeTokenResponse) GetTokens() []*Token {
 
 type GetCallerRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Stale         bool                   `protobuf:"varint,40,opt,name=stale,proto3" json:"stale,omitempty"`
+	Stale         bool                   `protobuf:"varint,1,opt,name=stale,proto3" json:"stale,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -806,14 +806,14 @@ const file_jobtracker_v1_access_service_proto_rawDesc = "" +
 	"\x04user\x18\x01 \x01(\tR\x04user\x12\x10\n" +
 	"\x03all\x18\x02 \x01(\bR\x03all\"B\n" +
 	"\x12ListTokensResponse\x12,\n" +
-	"\x06tokens\x18\x01 \x03(\v2\x14.jobtracker.v1.TokenR\x06tokens\"8\n" +
-	"\x12RevokeTokenRequest\x12\x0e\n" +
+	"\x06tokens\x18\x01 \x03(\v2\x14.jobtracker.v1.TokenR\x06tokens\"9\n" +
+	"\x13RevokeTokensRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
-	"\x04user\x18\x02 \x01(\tR\x04user\"C\n" +
-	"\x13RevokeTokenResponse\x12,\n" +
+	"\x04user\x18\x02 \x01(\tR\x04user\"D\n" +
+	"\x14RevokeTokensResponse\x12,\n" +
 	"\x06tokens\x18\x01 \x03(\v2\x14.jobtracker.v1.TokenR\x06tokens\"(\n" +
 	"\x10GetCallerRequest\x12\x14\n" +
-	"\x05stale\x18( \x01(\bR\x05stale\"?\n" +
+	"\x05stale\x18\x01 \x01(\bR\x05stale\"?\n" +
 	"\x11GetCallerResponse\x12*\n" +
 	"\x05token\x18\x01 \x01(\v2\x14.jobtracker.v1.TokenR\x05token\"\x17\n" +
 	"\x15GetHadoopTokenRequest\"T\n" +
@@ -824,12 +824,12 @@ const file_jobtracker_v1_access_service_proto_rawDesc = "" +
 	"\bpassword\x18\x02 \x01(\fR\bpassword\"'\n" +
 	"\x11RevokeNodeRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"\x14\n" +
-	"\x12RevokeNodeResponse2\x90\x04\n" +
+	"\x12RevokeNodeResponse2\x93\x04\n" +
 	"\rAccessService\x12T\n" +
 	"\vCreateToken\x12!.jobtracker.v1.CreateTokenRequest\x1a\".jobtracker.v1.CreateTokenResponse\x12Q\n" +
 	"\n" +
-	"ListTokens\x12 .jobtracker.v1.ListTokensRequest\x1a!.jobtracker.v1.ListTokensResponse\x12T\n" +
-	"\vRevokeToken\x12!.jobtracker.v1.RevokeTokenRequest\x1a\".jobtracker.v1.RevokeTokenResponse\x12N\n" +
+	"ListTokens\x12 .jobtracker.v1.ListTokensRequest\x1a!.jobtracker.v1.ListTokensResponse\x12W\n" +
+	"\fRevokeTokens\x12\".jobtracker.v1.RevokeTokensRequest\x1a#.jobtracker.v1.RevokeTokensResponse\x12N\n" +
 	"\tGetCaller\x12\x1f.jobtracker.v1.GetCallerRequest\x1a .jobtracker.v1.GetCallerResponse\x12]\n" +
 	"\x0eGetHadoopToken\x12$.jobtracker.v1.GetHadoopTokenRequest\x1a%.jobtracker.v1.GetHadoopTokenResponse\x12Q\n" +
 	"\n" +
@@ -856,8 +856,8 @@ var file_jobtracker_v1_access_service_proto_goTypes = []any{
 	(*CreateTokenResponse)(nil),    // 3: jobtracker.v1.CreateTokenResponse
 	(*ListTokensRequest)(nil),      // 4: jobtracker.v1.ListTokensRequest
 	(*ListTokensResponse)(nil),     // 5: jobtracker.v1.ListTokensResponse
-	(*RevokeTokenRequest)(nil),     // 6: jobtracker.v1.RevokeTokenRequest
-	(*RevokeTokenResponse)(nil),    // 7: jobtracker.v1.RevokeTokenResponse
+	(*RevokeTokensRequest)(nil),    // 6: jobtracker.v1.RevokeTokensRequest
+	(*RevokeTokensResponse)(nil),   // 7: jobtracker.v1.RevokeTokensResponse
 	(*GetCallerRequest)(nil),       // 8: jobtracker.v1.GetCallerRequest
 	(*GetCallerResponse)(nil),      // 9: jobtracker.v1.GetCallerResponse
 	(*GetHadoopTokenRequest)(nil),  // 10: jobtracker.v1.GetHadoopTokenRequest
@@ -876,17 +876,17 @@ var file_jobtracker_v1_access_service_proto_depIdxs = []int32{
 	15, // 5: jobtracker.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
 	1,  // 6: jobtracker.v1.CreateTokenResponse.token:type_name -> jobtracker.v1.Token
 	1,  // 7: jobtracker.v1.ListTokensResponse.tokens:type_name -> jobtracker.v1.Token
-	1,  // 8: jobtracker.v1.RevokeTokenResponse.tokens:type_name -> jobtracker.v1.Token
+	1,  // 8: jobtracker.v1.RevokeTokensResponse.tokens:type_name -> jobtracker.v1.Token
 	1,  // 9: jobtracker.v1.GetCallerResponse.token:type_name -> jobtracker.v1.Token
 	2,  // 10: jobtracker.v1.AccessService.CreateToken:input_type -> jobtracker.v1.CreateTokenRequest
 	4,  // 11: jobtracker.v1.AccessService.ListTokens:input_type -> jobtracker.v1.ListTokensRequest
-	6,  // 12: jobtracker.v1.AccessService.RevokeToken:input_type -> jobtracker.v1.RevokeTokenRequest
+	6,  // 12: jobtracker.v1.AccessService.RevokeTokens:input_type -> jobtracker.v1.RevokeTokensRequest
 	8,  // 13: jobtracker.v1.AccessService.GetCaller:input_type -> jobtracker.v1.GetCallerRequest
 	10, // 14: jobtracker.v1.AccessService.GetHadoopToken:input_type -> jobtracker.v1.GetHadoopTokenRequest
 	12, // 15: jobtracker.v1.AccessService.RevokeNode:input_type -> jobtracker.v1.RevokeNodeRequest
 	3,  // 16: jobtracker.v1.AccessService.CreateToken:output_type -> jobtracker.v1.CreateTokenResponse
 	5,  // 17: jobtracker.v1.AccessService.ListTokens:output_type -> jobtracker.v1.ListTokensResponse
-	7,  // 18: jobtracker.v1.AccessService.RevokeToken:output_type -> jobtracker.v1.RevokeTokenResponse
+	7,  // 18: jobtracker.v1.AccessService.RevokeTokens:output_type -> jobtracker.v1.RevokeTokensResponse
 	9,  // 19: jobtracker.v1.AccessService.GetCaller:output_type -> jobtracker.v1.GetCallerResponse
 	11, // 20: jobtracker.v1.AccessService.GetHadoopToken:output_type -> jobtracker.v1.GetHadoopTokenResponse
 	13, // 21: jobtracker.v1.AccessService.RevokeNode:output_type -> jobtracker.v1.RevokeNodeResponse

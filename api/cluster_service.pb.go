@@ -39,7 +39,7 @@ type Server struct {
 	// Where it answers Hadoop RPC, if it does.
 	YarnAddress string `protobuf:"bytes,10,opt,name=yarn_address,json=yarnAddress,proto3" json:"yarn_address,omitempty"`
 	// Unset under --insecure.
-	CertificateExpireTime *timestamppb.Timestamp `protobuf:"bytes,30,opt,name=certificate_expire_time,json=certificateExpireTime,proto3" json:"certificate_expire_time,omitempty"`
+	CertificateExpireTime *timestamppb.Timestamp `protobuf:"bytes,11,opt,name=certificate_expire_time,json=certificateExpireTime,proto3" json:"certificate_expire_time,omitempty"`
 	unknownFields         protoimpl.UnknownFields
 	sizeCache             protoimpl.SizeCache
 }
@@ -170,9 +170,9 @@ type Node struct {
 	Gossip  string `protobuf:"bytes,11,opt,name=gossip,proto3" json:"gossip,omitempty"`
 	Version string `protobuf:"bytes,12,opt,name=version,proto3" json:"version,omitempty"`
 	// Unset under --insecure. A node renews its certificate by itself.
-	CertificateExpireTime *timestamppb.Timestamp `protobuf:"bytes,30,opt,name=certificate_expire_time,json=certificateExpireTime,proto3" json:"certificate_expire_time,omitempty"`
+	CertificateExpireTime *timestamppb.Timestamp `protobuf:"bytes,13,opt,name=certificate_expire_time,json=certificateExpireTime,proto3" json:"certificate_expire_time,omitempty"`
 	// What runs there, most attempts first. Only if ListNodes is asked for it.
-	Jobs          []*NodeJob `protobuf:"bytes,40,rep,name=jobs,proto3" json:"jobs,omitempty"`
+	Jobs          []*NodeJob `protobuf:"bytes,14,rep,name=jobs,proto3" json:"jobs,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -692,8 +692,8 @@ type ListNodesRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Stale bool                   `protobuf:"varint,1,opt,name=stale,proto3" json:"stale,omitempty"`
 	// Only these nodes, if any are named.
-	Names         []string `protobuf:"bytes,40,rep,name=names,proto3" json:"names,omitempty"`
-	WithJobs      bool     `protobuf:"varint,41,opt,name=with_jobs,json=withJobs,proto3" json:"with_jobs,omitempty"`
+	Names         []string `protobuf:"bytes,2,rep,name=names,proto3" json:"names,omitempty"`
+	WithJobs      bool     `protobuf:"varint,3,opt,name=with_jobs,json=withJobs,proto3" json:"with_jobs,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1244,7 +1244,7 @@ const file_jobtracker_v1_cluster_service_proto_rawDesc = "" +
 	"\aproblem\x18\t \x01(\tR\aproblem\x12!\n" +
 	"\fyarn_address\x18\n" +
 	" \x01(\tR\vyarnAddress\x12R\n" +
-	"\x17certificate_expire_time\x18\x1e \x01(\v2\x1a.google.protobuf.TimestampR\x15certificateExpireTime\"\xb8\x04\n" +
+	"\x17certificate_expire_time\x18\v \x01(\v2\x1a.google.protobuf.TimestampR\x15certificateExpireTime\"\xb8\x04\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x18\n" +
@@ -1259,8 +1259,8 @@ const file_jobtracker_v1_cluster_service_proto_rawDesc = "" +
 	" \x01(\tR\venforcement\x12\x16\n" +
 	"\x06gossip\x18\v \x01(\tR\x06gossip\x12\x18\n" +
 	"\aversion\x18\f \x01(\tR\aversion\x12R\n" +
-	"\x17certificate_expire_time\x18\x1e \x01(\v2\x1a.google.protobuf.TimestampR\x15certificateExpireTime\x12*\n" +
-	"\x04jobs\x18( \x03(\v2\x16.jobtracker.v1.NodeJobR\x04jobs\x1a9\n" +
+	"\x17certificate_expire_time\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\x15certificateExpireTime\x12*\n" +
+	"\x04jobs\x18\x0e \x03(\v2\x16.jobtracker.v1.NodeJobR\x04jobs\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"d\n" +
@@ -1304,8 +1304,8 @@ const file_jobtracker_v1_cluster_service_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"[\n" +
 	"\x10ListNodesRequest\x12\x14\n" +
 	"\x05stale\x18\x01 \x01(\bR\x05stale\x12\x14\n" +
-	"\x05names\x18( \x03(\tR\x05names\x12\x1b\n" +
-	"\twith_jobs\x18) \x01(\bR\bwithJobs\">\n" +
+	"\x05names\x18\x02 \x03(\tR\x05names\x12\x1b\n" +
+	"\twith_jobs\x18\x03 \x01(\bR\bwithJobs\">\n" +
 	"\x11ListNodesResponse\x12)\n" +
 	"\x05nodes\x18\x01 \x03(\v2\x13.jobtracker.v1.NodeR\x05nodes\"u\n" +
 	"\x10DrainNodeRequest\x12\x12\n" +

@@ -30,6 +30,3 @@ const FilesPath = "/v1/files/"
 func (s Job_State) Ended() bool {
 	return s == Job_SUCCEEDED || s == Job_FAILED || s == Job_KILLED
 }
-
-// YARNLabel is the label of the nodes that run YARN containers. Its value is where masters call them.
-const YARNLabel = "yarn"

@@ -600,7 +600,7 @@ type GetJobResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Job   *Job                   `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
 	// The caller owns the job, or administers its queue or the cluster. To change it also takes the role USER.
-	MayControl    bool `protobuf:"varint,40,opt,name=may_control,json=mayControl,proto3" json:"may_control,omitempty"`
+	MayControl    bool `protobuf:"varint,2,opt,name=may_control,json=mayControl,proto3" json:"may_control,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -940,7 +940,7 @@ type ListTasksRequest struct {
 	// Defaults to 100; at most 1,000.
 	PageSize      int32  `protobuf:"varint,6,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
 	PageToken     string `protobuf:"bytes,7,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
-	Stale         bool   `protobuf:"varint,40,opt,name=stale,proto3" json:"stale,omitempty"`
+	Stale         bool   `protobuf:"varint,8,opt,name=stale,proto3" json:"stale,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1086,7 +1086,7 @@ func (x *ListTasksResponse) GetNextPageToken() string {
 type ExplainJobRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	Stale         bool                   `protobuf:"varint,40,opt,name=stale,proto3" json:"stale,omitempty"`
+	Stale         bool                   `protobuf:"varint,2,opt,name=stale,proto3" json:"stale,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1885,7 +1885,7 @@ const file_jobtracker_v1_job_service_proto_rawDesc = "" +
 	"\x05stale\x18\x02 \x01(\bR\x05stale\"W\n" +
 	"\x0eGetJobResponse\x12$\n" +
 	"\x03job\x18\x01 \x01(\v2\x12.jobtracker.v1.JobR\x03job\x12\x1f\n" +
-	"\vmay_control\x18( \x01(\bR\n" +
+	"\vmay_control\x18\x02 \x01(\bR\n" +
 	"mayControl\"{\n" +
 	"\x0eWaitJobRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x124\n" +
@@ -1917,14 +1917,14 @@ const file_jobtracker_v1_job_service_proto_rawDesc = "" +
 	"\tpage_size\x18\x06 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
 	"page_token\x18\a \x01(\tR\tpageToken\x12\x14\n" +
-	"\x05stale\x18( \x01(\bR\x05staleB\b\n" +
+	"\x05stale\x18\b \x01(\bR\x05staleB\b\n" +
 	"\x06_index\"f\n" +
 	"\x11ListTasksResponse\x12)\n" +
 	"\x05tasks\x18\x01 \x03(\v2\x13.jobtracker.v1.TaskR\x05tasks\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"9\n" +
 	"\x11ExplainJobRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
-	"\x05stale\x18( \x01(\bR\x05stale\"\xcd\x01\n" +
+	"\x05stale\x18\x02 \x01(\bR\x05stale\"\xcd\x01\n" +
 	"\x12ExplainJobResponse\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12.\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x18.jobtracker.v1.Job.StateR\x05state\x12\x14\n" +

@@ -637,9 +637,9 @@ type Checkup struct {
 	// The time of a small write and its fsync.
 	DiskSync *durationpb.Duration `protobuf:"bytes,9,opt,name=disk_sync,json=diskSync,proto3" json:"disk_sync,omitempty"`
 	// When the first of its certificates expires.
-	CertificateExpiry *timestamppb.Timestamp `protobuf:"bytes,10,opt,name=certificate_expiry,json=certificateExpiry,proto3" json:"certificate_expiry,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	CertificateExpireTime *timestamppb.Timestamp `protobuf:"bytes,10,opt,name=certificate_expire_time,json=certificateExpireTime,proto3" json:"certificate_expire_time,omitempty"`
+	unknownFields         protoimpl.UnknownFields
+	sizeCache             protoimpl.SizeCache
 }
 
 func (x *Checkup) Reset() {
@@ -735,9 +735,9 @@ func (x *Checkup) GetDiskSync() *durationpb.Duration {
 	return nil
 }
 
-func (x *Checkup) GetCertificateExpiry() *timestamppb.Timestamp {
+func (x *Checkup) GetCertificateExpireTime() *timestamppb.Timestamp {
 	if x != nil {
-		return x.CertificateExpiry
+		return x.CertificateExpireTime
 	}
 	return nil
 }
@@ -828,9 +828,9 @@ type Upgrade_Server struct {
 	// The release of jobtracker that it runs.
 	Version string `protobuf:"bytes,3,opt,name=version,proto3" json:"version,omitempty"`
 	// The newest cluster version that it understands, or 0 if it does not answer.
-	Understands   uint32 `protobuf:"varint,4,opt,name=understands,proto3" json:"understands,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	MaxClusterVersion uint32 `protobuf:"varint,4,opt,name=max_cluster_version,json=maxClusterVersion,proto3" json:"max_cluster_version,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *Upgrade_Server) Reset() {
@@ -884,9 +884,9 @@ func (x *Upgrade_Server) GetVersion() string {
 	return ""
 }
 
-func (x *Upgrade_Server) GetUnderstands() uint32 {
+func (x *Upgrade_Server) GetMaxClusterVersion() uint32 {
 	if x != nil {
-		return x.Understands
+		return x.MaxClusterVersion
 	}
 	return 0
 }
@@ -907,17 +907,17 @@ const file_jobtracker_v1_operations_service_proto_rawDesc = "" +
 	"\x14RemoveServerResponse\"'\n" +
 	"\x11ForgetNodeRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"\x14\n" +
-	"\x12ForgetNodeResponse\"\xa0\x02\n" +
+	"\x12ForgetNodeResponse\"\xae\x02\n" +
 	"\aUpgrade\x12'\n" +
 	"\x0fcluster_version\x18\x01 \x01(\rR\x0eclusterVersion\x12%\n" +
 	"\x0enewest_version\x18\x02 \x01(\rR\rnewestVersion\x127\n" +
 	"\aservers\x18\x03 \x03(\v2\x1d.jobtracker.v1.Upgrade.ServerR\aservers\x12\x1c\n" +
-	"\tobstacles\x18\x04 \x03(\tR\tobstacles\x1an\n" +
+	"\tobstacles\x18\x04 \x03(\tR\tobstacles\x1a|\n" +
 	"\x06Server\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05voter\x18\x02 \x01(\bR\x05voter\x12\x18\n" +
-	"\aversion\x18\x03 \x01(\tR\aversion\x12 \n" +
-	"\vunderstands\x18\x04 \x01(\rR\vunderstands\"\x13\n" +
+	"\aversion\x18\x03 \x01(\tR\aversion\x12.\n" +
+	"\x13max_cluster_version\x18\x04 \x01(\rR\x11maxClusterVersion\"\x13\n" +
 	"\x11GetUpgradeRequest\"F\n" +
 	"\x12GetUpgradeResponse\x120\n" +
 	"\aupgrade\x18\x01 \x01(\v2\x16.jobtracker.v1.UpgradeR\aupgrade\"\x18\n" +
@@ -929,7 +929,7 @@ const file_jobtracker_v1_operations_service_proto_rawDesc = "" +
 	"\x10DiagnoseResponse\x12\x1a\n" +
 	"\bexaminer\x18\x01 \x01(\tR\bexaminer\x120\n" +
 	"\amembers\x18\x02 \x03(\v2\x16.jobtracker.v1.CheckupR\amembers\x122\n" +
-	"\bfindings\x18\x03 \x03(\v2\x16.jobtracker.v1.FindingR\bfindings\"\x94\x03\n" +
+	"\bfindings\x18\x03 \x03(\v2\x16.jobtracker.v1.FindingR\bfindings\"\x9d\x03\n" +
 	"\aCheckup\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04role\x18\x02 \x01(\tR\x04role\x12\x18\n" +
@@ -939,9 +939,9 @@ const file_jobtracker_v1_operations_service_proto_rawDesc = "" +
 	"\fclock_offset\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\vclockOffset\x12&\n" +
 	"\x0fdisk_free_bytes\x18\a \x01(\x03R\rdiskFreeBytes\x12(\n" +
 	"\x10disk_total_bytes\x18\b \x01(\x03R\x0ediskTotalBytes\x126\n" +
-	"\tdisk_sync\x18\t \x01(\v2\x19.google.protobuf.DurationR\bdiskSync\x12I\n" +
-	"\x12certificate_expiry\x18\n" +
-	" \x01(\v2\x1a.google.protobuf.TimestampR\x11certificateExpiry\"\x7f\n" +
+	"\tdisk_sync\x18\t \x01(\v2\x19.google.protobuf.DurationR\bdiskSync\x12R\n" +
+	"\x17certificate_expire_time\x18\n" +
+	" \x01(\v2\x1a.google.protobuf.TimestampR\x15certificateExpireTime\"\x7f\n" +
 	"\aFinding\x12\x1a\n" +
 	"\bseverity\x18\x01 \x01(\tR\bseverity\x12\x14\n" +
 	"\x05check\x18\x02 \x01(\tR\x05check\x12\x16\n" +
@@ -1000,7 +1000,7 @@ var file_jobtracker_v1_operations_service_proto_depIdxs = []int32{
 	14, // 5: jobtracker.v1.DiagnoseResponse.findings:type_name -> jobtracker.v1.Finding
 	17, // 6: jobtracker.v1.Checkup.clock_offset:type_name -> google.protobuf.Duration
 	17, // 7: jobtracker.v1.Checkup.disk_sync:type_name -> google.protobuf.Duration
-	16, // 8: jobtracker.v1.Checkup.certificate_expiry:type_name -> google.protobuf.Timestamp
+	16, // 8: jobtracker.v1.Checkup.certificate_expire_time:type_name -> google.protobuf.Timestamp
 	0,  // 9: jobtracker.v1.OperationsService.Backup:input_type -> jobtracker.v1.BackupRequest
 	2,  // 10: jobtracker.v1.OperationsService.RemoveServer:input_type -> jobtracker.v1.RemoveServerRequest
 	4,  // 11: jobtracker.v1.OperationsService.ForgetNode:input_type -> jobtracker.v1.ForgetNodeRequest

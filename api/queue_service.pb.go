@@ -380,14 +380,14 @@ type QueueStatus struct {
 	Submissions int64        `protobuf:"varint,8,opt,name=submissions,proto3" json:"submissions,omitempty"`
 	Users       []*UserUsage `protobuf:"bytes,9,rep,name=users,proto3" json:"users,omitempty"`
 	// Its guarantee and its maximum, by the same measure as dominant_share. 0 is none.
-	GuaranteedShare float64 `protobuf:"fixed64,40,opt,name=guaranteed_share,json=guaranteedShare,proto3" json:"guaranteed_share,omitempty"`
-	MaxShare        float64 `protobuf:"fixed64,41,opt,name=max_share,json=maxShare,proto3" json:"max_share,omitempty"`
+	GuaranteedShare float64 `protobuf:"fixed64,10,opt,name=guaranteed_share,json=guaranteedShare,proto3" json:"guaranteed_share,omitempty"`
+	MaxShare        float64 `protobuf:"fixed64,11,opt,name=max_share,json=maxShare,proto3" json:"max_share,omitempty"`
 	// What its tasks that are ready to start would take, by that measure, up to 1. Each user's first
 	// 1,000 waiting jobs count. Only if ListQueues is asked for it.
-	WaitingShare float64 `protobuf:"fixed64,42,opt,name=waiting_share,json=waitingShare,proto3" json:"waiting_share,omitempty"`
+	WaitingShare float64 `protobuf:"fixed64,12,opt,name=waiting_share,json=waitingShare,proto3" json:"waiting_share,omitempty"`
 	// Whether its lists let the caller submit, and control others' jobs.
-	MaySubmit     bool `protobuf:"varint,43,opt,name=may_submit,json=maySubmit,proto3" json:"may_submit,omitempty"`
-	MayAdminister bool `protobuf:"varint,44,opt,name=may_administer,json=mayAdminister,proto3" json:"may_administer,omitempty"`
+	MaySubmit     bool `protobuf:"varint,13,opt,name=may_submit,json=maySubmit,proto3" json:"may_submit,omitempty"`
+	MayAdminister bool `protobuf:"varint,14,opt,name=may_administer,json=mayAdminister,proto3" json:"may_administer,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -526,7 +526,7 @@ type UserUsage struct {
 	Used          *Resources             `protobuf:"bytes,2,opt,name=used,proto3" json:"used,omitempty"`
 	RunningJobs   int64                  `protobuf:"varint,3,opt,name=running_jobs,json=runningJobs,proto3" json:"running_jobs,omitempty"`
 	WaitingJobs   int64                  `protobuf:"varint,4,opt,name=waiting_jobs,json=waitingJobs,proto3" json:"waiting_jobs,omitempty"`
-	DominantShare float64                `protobuf:"fixed64,40,opt,name=dominant_share,json=dominantShare,proto3" json:"dominant_share,omitempty"`
+	DominantShare float64                `protobuf:"fixed64,5,opt,name=dominant_share,json=dominantShare,proto3" json:"dominant_share,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -599,7 +599,7 @@ func (x *UserUsage) GetDominantShare() float64 {
 type ListQueuesRequest struct {
 	state            protoimpl.MessageState `protogen:"open.v1"`
 	Stale            bool                   `protobuf:"varint,1,opt,name=stale,proto3" json:"stale,omitempty"`
-	WithWaitingShare bool                   `protobuf:"varint,40,opt,name=with_waiting_share,json=withWaitingShare,proto3" json:"with_waiting_share,omitempty"`
+	WithWaitingShare bool                   `protobuf:"varint,2,opt,name=with_waiting_share,json=withWaitingShare,proto3" json:"with_waiting_share,omitempty"`
 	unknownFields    protoimpl.UnknownFields
 	sizeCache        protoimpl.SizeCache
 }
@@ -854,21 +854,22 @@ const file_jobtracker_v1_queue_service_proto_rawDesc = "" +
 	"\fwaiting_jobs\x18\a \x01(\x03R\vwaitingJobs\x12 \n" +
 	"\vsubmissions\x18\b \x01(\x03R\vsubmissions\x12.\n" +
 	"\x05users\x18\t \x03(\v2\x18.jobtracker.v1.UserUsageR\x05users\x12)\n" +
-	"\x10guaranteed_share\x18( \x01(\x01R\x0fguaranteedShare\x12\x1b\n" +
-	"\tmax_share\x18) \x01(\x01R\bmaxShare\x12#\n" +
-	"\rwaiting_share\x18* \x01(\x01R\fwaitingShare\x12\x1d\n" +
+	"\x10guaranteed_share\x18\n" +
+	" \x01(\x01R\x0fguaranteedShare\x12\x1b\n" +
+	"\tmax_share\x18\v \x01(\x01R\bmaxShare\x12#\n" +
+	"\rwaiting_share\x18\f \x01(\x01R\fwaitingShare\x12\x1d\n" +
 	"\n" +
-	"may_submit\x18+ \x01(\bR\tmaySubmit\x12%\n" +
-	"\x0emay_administer\x18, \x01(\bR\rmayAdminister\"\xba\x01\n" +
+	"may_submit\x18\r \x01(\bR\tmaySubmit\x12%\n" +
+	"\x0emay_administer\x18\x0e \x01(\bR\rmayAdminister\"\xba\x01\n" +
 	"\tUserUsage\x12\x12\n" +
 	"\x04user\x18\x01 \x01(\tR\x04user\x12,\n" +
 	"\x04used\x18\x02 \x01(\v2\x18.jobtracker.v1.ResourcesR\x04used\x12!\n" +
 	"\frunning_jobs\x18\x03 \x01(\x03R\vrunningJobs\x12!\n" +
 	"\fwaiting_jobs\x18\x04 \x01(\x03R\vwaitingJobs\x12%\n" +
-	"\x0edominant_share\x18( \x01(\x01R\rdominantShare\"W\n" +
+	"\x0edominant_share\x18\x05 \x01(\x01R\rdominantShare\"W\n" +
 	"\x11ListQueuesRequest\x12\x14\n" +
 	"\x05stale\x18\x01 \x01(\bR\x05stale\x12,\n" +
-	"\x12with_waiting_share\x18( \x01(\bR\x10withWaitingShare\"\xdd\x02\n" +
+	"\x12with_waiting_share\x18\x02 \x01(\bR\x10withWaitingShare\"\xdd\x02\n" +
 	"\x12ListQueuesResponse\x122\n" +
 	"\x06queues\x18\x01 \x03(\v2\x1a.jobtracker.v1.QueueStatusR\x06queues\x12E\n" +
 	"\x06counts\x18\x02 \x03(\v2-.jobtracker.v1.ListQueuesResponse.CountsEntryR\x06counts\x12R\n" +

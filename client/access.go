@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"example.com/jobtracker/api"
-	"example.com/jobtracker/api/apiconnect"
+	"example.com/jobtracker/internal/api/apiconnect"
 )
 
 // CreateToken makes a token. The response is the only place where its secret ever appears.
@@ -19,8 +19,8 @@ func (c *Client) Tokens(ctx context.Context, request *api.ListTokensRequest) ([]
 }
 
 // RevokeTokens revokes one token, or all of a user's, and returns them.
-func (c *Client) RevokeTokens(ctx context.Context, request *api.RevokeTokenRequest) ([]*api.Token, error) {
-	response, err := call[api.RevokeTokenResponse](ctx, c, change, apiconnect.AccessServiceRevokeTokenProcedure, request)
+func (c *Client) RevokeTokens(ctx context.Context, request *api.RevokeTokensRequest) ([]*api.Token, error) {
+	response, err := call[api.RevokeTokensResponse](ctx, c, change, apiconnect.AccessServiceRevokeTokensProcedure, request)
 	return response.GetTokens(), err
 }
 
@@ -36,7 +36,7 @@ func (c *Client) HadoopToken(ctx context.Context) (*api.GetHadoopTokenResponse, 
 }
 
 // RevokeNode shuts a node's key out for good, and starts its tasks elsewhere.
-func (c *Client) RevokeNode(ctx context.Context, name string) error {
-	_, err := call[api.RevokeNodeResponse](ctx, c, change, apiconnect.AccessServiceRevokeNodeProcedure, &api.RevokeNodeRequest{Name: name})
+func (c *Client) RevokeNode(ctx context.Context, request *api.RevokeNodeRequest) error {
+	_, err := call[api.RevokeNodeResponse](ctx, c, change, apiconnect.AccessServiceRevokeNodeProcedure, request)
 	return err
 }

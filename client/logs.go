@@ -8,7 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/jobtracker/api"
-	"example.com/jobtracker/api/apiconnect"
+	"example.com/jobtracker/internal/api/apiconnect"
 )
 
 // LogReader reads one stream of one attempt. It is not safe for concurrent use.

@@ -9,26 +9,26 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"example.com/jobtracker/api"
-	"example.com/jobtracker/api/apiconnect"
+	"example.com/jobtracker/internal/api/apiconnect"
 )
 
 // backupSilence is how long a server may send nothing of a backup, as while it fetches a file that it lacks.
 const backupSilence = 5 * time.Minute
 
 // RemoveServer takes a server out of the cluster for good, unless that would cost the quorum.
-func (c *Client) RemoveServer(ctx context.Context, name string) error {
-	_, err := call[api.RemoveServerResponse](ctx, c, policy{changes: true, extra: 10 * time.Second}, apiconnect.OperationsServiceRemoveServerProcedure, &api.RemoveServerRequest{Name: name})
+func (c *Client) RemoveServer(ctx context.Context, request *api.RemoveServerRequest) error {
+	_, err := call[api.RemoveServerResponse](ctx, c, policy{changes: true, extra: 10 * time.Second}, apiconnect.OperationsServiceRemoveServerProcedure, request)
 	return err
 }
 
 // ForgetNode drops the record of a node that is lost or has left.
-func (c *Client) ForgetNode(ctx context.Context, name string) error {
-	_, err := call[api.ForgetNodeResponse](ctx, c, change, apiconnect.OperationsServiceForgetNodeProcedure, &api.ForgetNodeRequest{Name: name})
+func (c *Client) ForgetNode(ctx context.Context, request *api.ForgetNodeRequest) error {
+	_, err := call[api.ForgetNodeResponse](ctx, c, change, apiconnect.OperationsServiceForgetNodeProcedure, request)
 	return err
 }
 
-// Upgrade returns the cluster's version, and the versions that its servers understand.
-func (c *Client) Upgrade(ctx context.Context) (*api.Upgrade, error) {
+// UpgradeStatus returns the cluster's version, and the versions that its servers understand.
+func (c *Client) UpgradeStatus(ctx context.Context) (*api.Upgrade, error) {
 	response, err := call[api.GetUpgradeResponse](ctx, c, read, apiconnect.OperationsServiceGetUpgradeProcedure, &api.GetUpgradeRequest{})
 	return response.GetUpgrade(), err
 }

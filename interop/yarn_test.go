@@ -215,7 +215,7 @@ func TestYARNSecure(t *testing.T) {
 			t.Errorf("%s belongs to %s", job.Id, job.User)
 		}
 	}
-	must(c.api.RevokeTokens(t.Context(), &api.RevokeTokenRequest{Id: created.Token.Id}))
+	must(c.api.RevokeTokens(t.Context(), &api.RevokeTokensRequest{Id: created.Token.Id}))
 	c.refuses(c.yarn("application", "-list"), `revoked`)
 }
 

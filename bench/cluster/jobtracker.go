@@ -13,8 +13,8 @@ import (
 	"strings"
 	"syscall"
 
-	"example.com/jobtracker/api/apiconnect"
 	"example.com/jobtracker/client"
+	"example.com/jobtracker/internal/api/apiconnect"
 	"example.com/jobtracker/internal/bench"
 	"example.com/jobtracker/internal/devcluster"
 )

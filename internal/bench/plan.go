@@ -46,7 +46,7 @@ func (p Plan) Check() error {
 		}
 	}
 	if p.Limit < time.Second || p.Limit > maxLimit {
-		return fmt.Errorf("--limit is from 1s to %s, not %s", units.Duration(maxLimit), units.Duration(p.Limit))
+		return fmt.Errorf("--timeout is from 1s to %s, not %s", units.Duration(maxLimit), units.Duration(p.Limit))
 	}
 	return nil
 }

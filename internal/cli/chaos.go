@@ -43,9 +43,9 @@ The exit status is 0 only if no guarantee was broken.`,
 	}
 	flags := command.Flags()
 	flags.Var((*durationValue)(&config.Duration), "duration", "how long faults go on, up to 15m")
-	flags.Uint64Var(&config.Seed, "seed", 0, "the number that decides the plan of faults (default: a random one)")
-	flags.IntVar(&config.Servers, "servers", 3, "how many servers: 3 or 5")
-	flags.IntVar(&config.Nodes, "nodes", 3, "how many node managers, up to 16")
+	flags.Uint64Var(&config.Seed, "seed", 0, "the `NUMBER` that decides the plan of faults (default: a random one)")
+	flags.IntVar(&config.Servers, "servers", 3, "start `N` servers: 3 or 5")
+	flags.IntVar(&config.Nodes, "nodes", 3, "start `N` node managers, up to 16")
 	flags.StringSliceVar(&config.Faults, "faults", nil, "a comma `LIST` of kinds or classes of fault, or none (default: all)")
 	flags.BoolVar(&config.Insecure, "insecure", false, "run the cluster with no TLS or tokens")
 	flags.StringVar(&config.Report, "report", "", "write the history, an HTML timeline and the members' logs to this `DIR`")

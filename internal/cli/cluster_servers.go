@@ -58,7 +58,7 @@ A leader hands over first. Stop the server afterwards; it rejoins only with an e
 		Args:              arguments(1, 1),
 		ValidArgsFunction: completeEach(a.completeWith(serverNames)),
 	}, func(ctx context.Context, c *client.Client, args []string) error {
-		if err := c.RemoveServer(ctx, args[0]); err != nil {
+		if err := c.RemoveServer(ctx, &api.RemoveServerRequest{Name: args[0]}); err != nil {
 			return err
 		}
 		return a.reportServers(ctx, c, "removed "+args[0])
@@ -93,7 +93,7 @@ Without NEW, the new server takes the old one's name, which must be stopped firs
 			return a.reportServers(ctx, c, "the "+old+" that now runs votes")
 		}
 		// A successor at the same address has displaced it already.
-		if err := c.RemoveServer(ctx, old); err != nil && !errors.Is(err, client.ErrNotFound) {
+		if err := c.RemoveServer(ctx, &api.RemoveServerRequest{Name: old}); err != nil && !errors.Is(err, client.ErrNotFound) {
 			return err
 		}
 		return a.reportServers(ctx, c, successor+" has replaced "+old)
@@ -169,7 +169,7 @@ and understands the new version. Take a backup first.`,
 	}
 	command.Flags().BoolVar(&finalize, "finalize", false, "raise the cluster's version; older servers cannot run in it afterwards")
 	return a.clientCommand(command, func(ctx context.Context, c *client.Client, _ []string) error {
-		ask := c.Upgrade
+		ask := c.UpgradeStatus
 		if finalize {
 			ask = c.FinalizeUpgrade
 		}
@@ -181,7 +181,7 @@ and understands the new version. Take a backup first.`,
 		}
 		table := term.NewTable("SERVER", "RELEASE", "UNDERSTANDS")
 		for _, s := range upgrade.Servers {
-			table.Row(s.Name, s.Version, cmp.Or(unlessZero("version %d", s.Understands), "no answer"))
+			table.Row(s.Name, s.Version, cmp.Or(unlessZero("version %d", s.MaxClusterVersion), "no answer"))
 		}
 		if err := table.Print(a.stdout); err != nil {
 			return err
@@ -207,7 +207,7 @@ func (a *app) nodeForgetCommand() *cobra.Command {
 		Args:              arguments(1, 1),
 		ValidArgsFunction: completeEach(a.completeWith(nodeNames)),
 	}, func(ctx context.Context, c *client.Client, args []string) error {
-		if err := c.ForgetNode(ctx, args[0]); err != nil {
+		if err := c.ForgetNode(ctx, &api.ForgetNodeRequest{Name: args[0]}); err != nil {
 			return err
 		}
 		return a.result(object{{"node", args[0]}}, "forgot %s", args[0])

@@ -57,8 +57,8 @@ func renderDiagnosis(screen term.Screen, report *api.DiagnoseResponse, problems 
 			continue
 		}
 		expiry := ""
-		if m.CertificateExpiry != nil {
-			expiry = "until " + m.CertificateExpiry.AsTime().Format(time.DateOnly)
+		if m.CertificateExpireTime != nil {
+			expiry = "until " + m.CertificateExpireTime.AsTime().Format(time.DateOnly)
 		}
 		table.Row(m.Name, m.Role, m.Address, m.Version, fmt.Sprintf("%+.3fs", m.ClockOffset.AsDuration().Seconds()),
 			units.Bytes(m.DiskFreeBytes), fmt.Sprintf("%.1fms", 1000*m.DiskSync.AsDuration().Seconds()), expiry)

@@ -104,7 +104,7 @@ func (a *app) tokenListCommand() *cobra.Command {
 }
 
 func (a *app) tokenRevokeCommand() *cobra.Command {
-	var request api.RevokeTokenRequest
+	var request api.RevokeTokensRequest
 	command := &cobra.Command{
 		Use:     "revoke ID",
 		Short:   "Revoke a token at once, by its ID or by the token itself",
@@ -150,7 +150,7 @@ If the host may be in other hands, rotate too: it has the gossip key, and perhap
 		ValidArgsFunction: completeEach(a.completeWith(nodeNames)),
 	}
 	return a.clientCommand(command, func(ctx context.Context, c *client.Client, args []string) error {
-		if err := c.RevokeNode(ctx, args[0]); err != nil {
+		if err := c.RevokeNode(ctx, &api.RevokeNodeRequest{Name: args[0]}); err != nil {
 			return err
 		}
 		return a.result(object{{"name", args[0]}, {"state", "revoked"}}, "%s is revoked", args[0])

@@ -66,7 +66,7 @@ func judge(cluster Cluster, charts []*chart) *api.DiagnoseResponse {
 			v.judgeClock(c, c.offset-median)
 		}
 		if !c.Expiry.IsZero() {
-			checkup.CertificateExpiry = timestamppb.New(c.Expiry)
+			checkup.CertificateExpireTime = timestamppb.New(c.Expiry)
 			v.judgeExpiry(c, c.Expiry.Sub(v.Now().Add(median)))
 		}
 	}

@@ -14,8 +14,8 @@ import (
 	"time"
 
 	"example.com/jobtracker/api"
-	"example.com/jobtracker/api/apiconnect"
 	"example.com/jobtracker/client"
+	"example.com/jobtracker/internal/api/apiconnect"
 	"example.com/jobtracker/internal/devcluster"
 )
 

@@ -17,7 +17,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/jobtracker/api"
-	"example.com/jobtracker/api/apiconnect"
+	"example.com/jobtracker/internal/api/apiconnect"
 	"example.com/jobtracker/internal/datadir"
 	"example.com/jobtracker/internal/membership"
 	"example.com/jobtracker/internal/statepb"

@@ -14,6 +14,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/statepb"
+	"example.com/jobtracker/internal/yarn/hadoopio"
 )
 
 const (
@@ -33,8 +34,8 @@ func applicationStages(spec *api.JobSpec, application *api.Application) ([]*stat
 		if err := checkCommand(application.GetCommand()); err != nil {
 			return nil, fmt.Errorf("the application's master: %w", err)
 		}
-	case !slices.ContainsFunc(spec.Constraints, func(c *api.Constraint) bool { return c.Label == api.YARNLabel && c.Operator == api.Constraint_IN }):
-		return nil, fmt.Errorf("a YARN application needs a constraint on the label %s, since other nodes cannot run it", api.YARNLabel)
+	case !slices.ContainsFunc(spec.Constraints, func(c *api.Constraint) bool { return c.Label == hadoopio.NodeLabel && c.Operator == api.Constraint_IN }):
+		return nil, fmt.Errorf("a YARN application needs a constraint on the label %s, since other nodes cannot run it", hadoopio.NodeLabel)
 	}
 	return []*statepb.StagePlan{
 		{Name: "master", Role: statepb.StagePlan_MASTER, Tasks: 1, MaxAttempts: spec.Retries + 1, RetryDelayMillis: retryDelay(spec)},

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"example.com/jobtracker/api"
-	rpcs "example.com/jobtracker/api/apiconnect"
 	"example.com/jobtracker/internal/admission"
+	rpcs "example.com/jobtracker/internal/api/apiconnect"
 	"example.com/jobtracker/internal/auth"
 	"example.com/jobtracker/internal/yarn/rest"
 )
@@ -19,7 +19,7 @@ var classes = map[string]admission.Class{
 	rpcs.QueueServiceApplyQueuesProcedure:          admission.Control,
 	rpcs.ClusterServiceDrainNodeProcedure:          admission.Control,
 	rpcs.ClusterServiceTransferLeadershipProcedure: admission.Control,
-	rpcs.AccessServiceRevokeTokenProcedure:         admission.Control,
+	rpcs.AccessServiceRevokeTokensProcedure:        admission.Control,
 	rpcs.ClusterServiceGetStatusProcedure:          admission.Status,
 
 	rpcs.JobServiceListJobsProcedure:      admission.List,

@@ -10,7 +10,7 @@ import (
 	"connectrpc.com/connect"
 
 	"example.com/jobtracker/api"
-	rpcs "example.com/jobtracker/api/apiconnect"
+	rpcs "example.com/jobtracker/internal/api/apiconnect"
 	"example.com/jobtracker/internal/backup"
 	"example.com/jobtracker/internal/raftnode"
 	"example.com/jobtracker/internal/staging"

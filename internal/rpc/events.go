@@ -8,7 +8,7 @@ import (
 	"connectrpc.com/connect"
 
 	"example.com/jobtracker/api"
-	"example.com/jobtracker/api/apiconnect"
+	"example.com/jobtracker/internal/api/apiconnect"
 	"example.com/jobtracker/internal/present"
 )
 

@@ -10,7 +10,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"example.com/jobtracker/api"
-	"example.com/jobtracker/api/apiconnect"
+	"example.com/jobtracker/internal/api/apiconnect"
 	"example.com/jobtracker/internal/auth"
 	"example.com/jobtracker/internal/fsm"
 	"example.com/jobtracker/internal/pki"

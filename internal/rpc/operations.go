@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"example.com/jobtracker/api"
-	rpcs "example.com/jobtracker/api/apiconnect"
+	rpcs "example.com/jobtracker/internal/api/apiconnect"
 	"example.com/jobtracker/internal/fsm"
 	"example.com/jobtracker/internal/raftnode"
 	"example.com/jobtracker/internal/statepb"
@@ -65,22 +65,22 @@ func (c *call) upgrade(ctx context.Context) *api.Upgrade {
 		probes.Go(func() {
 			answer, _ := callServer[api.GetServerResponse](ctx, c, member.Address, rpcs.ClusterServiceGetServerProcedure, &api.GetServerRequest{})
 			if answer.GetServer().GetId() == member.ID {
-				server.Version, server.Understands = answer.Server.Version, answer.MaxClusterVersion
+				server.Version, server.MaxClusterVersion = answer.Server.Version, answer.MaxClusterVersion
 			}
 		})
 	}
 	probes.Wait()
 	for _, server := range upgrade.Servers {
-		upgrade.NewestVersion = max(upgrade.NewestVersion, server.Understands)
+		upgrade.NewestVersion = max(upgrade.NewestVersion, server.MaxClusterVersion)
 	}
 	for _, server := range upgrade.Servers {
 		switch {
 		case upgrade.NewestVersion == upgrade.ClusterVersion:
-		case server.Understands == 0 && server.Voter:
+		case server.MaxClusterVersion == 0 && server.Voter:
 			upgrade.Obstacles = append(upgrade.Obstacles, server.Name+" does not answer, so start it or remove it")
 		// One that has no vote yet may get it at any moment.
-		case server.Understands != 0 && server.Understands < upgrade.NewestVersion:
-			upgrade.Obstacles = append(upgrade.Obstacles, fmt.Sprintf("%s understands only version %d, so upgrade it", server.Name, server.Understands))
+		case server.MaxClusterVersion != 0 && server.MaxClusterVersion < upgrade.NewestVersion:
+			upgrade.Obstacles = append(upgrade.Obstacles, fmt.Sprintf("%s understands only version %d, so upgrade it", server.Name, server.MaxClusterVersion))
 		}
 	}
 	return upgrade

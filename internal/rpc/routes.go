@@ -10,8 +10,8 @@ import (
 	"connectrpc.com/grpcreflect"
 
 	"example.com/jobtracker/api"
-	rpcs "example.com/jobtracker/api/apiconnect"
 	"example.com/jobtracker/internal/admission"
+	rpcs "example.com/jobtracker/internal/api/apiconnect"
 	"example.com/jobtracker/internal/auth"
 	"example.com/jobtracker/internal/doctor"
 	"example.com/jobtracker/internal/raftnode"
@@ -107,7 +107,7 @@ func (s *Service) addRoutes() {
 
 	unary(s, rpcs.AccessServiceCreateTokenProcedure, auth.Admin, change, (*call).createToken)
 	unary(s, rpcs.AccessServiceListTokensProcedure, auth.Read, read, (*call).listTokens)
-	unary(s, rpcs.AccessServiceRevokeTokenProcedure, auth.Read, change, (*call).revokeToken)
+	unary(s, rpcs.AccessServiceRevokeTokensProcedure, auth.Read, change, (*call).revokeTokens)
 	unary(s, rpcs.AccessServiceGetCallerProcedure, auth.Read, read, (*call).getCaller)
 	unary(s, rpcs.AccessServiceGetHadoopTokenProcedure, auth.Read, read, (*call).getHadoopToken)
 	unary(s, rpcs.AccessServiceRevokeNodeProcedure, auth.Admin, change, (*call).revokeNode)

@@ -13,7 +13,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"example.com/jobtracker/api"
-	"example.com/jobtracker/api/apiconnect"
+	"example.com/jobtracker/internal/api/apiconnect"
 	"example.com/jobtracker/internal/auth"
 	"example.com/jobtracker/internal/statepb"
 	"example.com/jobtracker/internal/yarn/rm"
@@ -112,7 +112,7 @@ func (c *call) listTokens(_ context.Context, r *api.ListTokensRequest) (*api.Lis
 	return response, nil
 }
 
-func (c *call) revokeToken(ctx context.Context, r *api.RevokeTokenRequest) (*api.RevokeTokenResponse, error) {
+func (c *call) revokeTokens(ctx context.Context, r *api.RevokeTokensRequest) (*api.RevokeTokensResponse, error) {
 	if !c.secure() {
 		return nil, errInsecure
 	}
@@ -137,7 +137,7 @@ func (c *call) revokeToken(ctx context.Context, r *api.RevokeTokenRequest) (*api
 		return nil, err
 	}
 	c.awaitFollowers(ctx)
-	response := &api.RevokeTokenResponse{}
+	response := &api.RevokeTokensResponse{}
 	for _, token := range revoke.Tokens {
 		response.Tokens = append(response.Tokens, cmp.Or(c.Machine.View().Token(token.Info.Id), token).Info)
 	}

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"example.com/jobtracker/api"
-	"example.com/jobtracker/api/apiconnect"
+	"example.com/jobtracker/internal/api/apiconnect"
 )
 
 // transferLeadership is not forwarded as other calls are. Its success changes the leader, which

@@ -12,7 +12,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"example.com/jobtracker/api"
-	"example.com/jobtracker/api/apiconnect"
+	"example.com/jobtracker/internal/api/apiconnect"
 	"example.com/jobtracker/internal/inprocess"
 )
 

@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"example.com/jobtracker/api"
-	"example.com/jobtracker/api/apiconnect"
+	"example.com/jobtracker/internal/api/apiconnect"
 )
 
 const nodesPerPage, jobsPerNode = 50, 4

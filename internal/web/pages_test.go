@@ -96,7 +96,7 @@ func TestPagesOfASecureCluster(t *testing.T) {
 	}
 	stranger.want(stranger.post("/logout", stranger.form()), http.StatusSeeOther)
 	stranger.want(stranger.get("/"), http.StatusUnauthorized)
-	must(c.admin.RevokeTokens(t.Context(), &api.RevokeTokenRequest{User: "etl"}))
+	must(c.admin.RevokeTokens(t.Context(), &api.RevokeTokensRequest{User: "etl"}))
 	owner.want(owner.get("/"), http.StatusUnauthorized, "revoked")
 }
 

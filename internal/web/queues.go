@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"example.com/jobtracker/api"
-	"example.com/jobtracker/api/apiconnect"
+	"example.com/jobtracker/internal/api/apiconnect"
 )
 
 const usersPerQueue, maxIndent = 8, 4

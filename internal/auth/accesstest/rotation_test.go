@@ -84,7 +84,7 @@ func TestRotationNeedsNoDowntime(t *testing.T) {
 	})
 
 	// An early end is warned of in the status, the log and a metric.
-	must(c.cli("", "credentials", "renew", "--dir", c.Credentials, "--valid-for", "5d"))
+	must(c.cli("", "credentials", "renew", "--dir", c.Credentials, "--ttl", "5d"))
 	c.eventually("status warns", func() bool {
 		return strings.Contains(must(c.cli(token, "status")), "certificates expire: s1") && strings.Contains(c.Servers[0].LogTail(1000), "expires soon")
 	})

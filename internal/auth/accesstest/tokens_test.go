@@ -13,8 +13,8 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"example.com/jobtracker/api"
-	"example.com/jobtracker/api/apiconnect"
 	"example.com/jobtracker/client"
+	"example.com/jobtracker/internal/api/apiconnect"
 	"example.com/jobtracker/internal/audit"
 	"example.com/jobtracker/internal/auth"
 	"example.com/jobtracker/internal/devcluster"
@@ -31,7 +31,7 @@ func TestTokens(t *testing.T) {
 		if job := must(caller.Job(c.ctx, &api.GetJobRequest{Id: c.submit(caller, shell("true"))})); job.User != "etl" {
 			t.Errorf("through %s, the job is %s's", server.Name, job.User)
 		}
-		must(c.admin.RevokeTokens(c.ctx, &api.RevokeTokenRequest{User: "etl"}))
+		must(c.admin.RevokeTokens(c.ctx, &api.RevokeTokensRequest{User: "etl"}))
 		_, err := caller.Submit(c.ctx, &api.SubmitJobRequest{Spec: shell("true")})
 		c.refused(err, client.ErrUnauthenticated, "revoked")
 		_, err = caller.Status(c.ctx, &api.GetStatusRequest{Stale: true})
@@ -43,7 +43,7 @@ func TestTokens(t *testing.T) {
 	must(c.as(doomed, follower).Caller(c.ctx))
 	c.check(follower.Pause())
 	fresh := c.token("joiner", api.Token_USER)
-	must(c.admin.RevokeTokens(c.ctx, &api.RevokeTokenRequest{Id: auth.Token(doomed).ID()}))
+	must(c.admin.RevokeTokens(c.ctx, &api.RevokeTokensRequest{Id: auth.Token(doomed).ID()}))
 	results := make(chan error)
 	go func() { _, err := c.as(fresh, follower).Server(c.ctx); results <- err }()
 	c.check(follower.Resume())
@@ -61,7 +61,7 @@ func TestTokens(t *testing.T) {
 		var last error
 		for _, last = range watcher.Watch(c.ctx, &api.WatchEventsRequest{FromOldest: true}) {
 			if last == nil && ending == "revoked" {
-				must(c.admin.RevokeTokens(c.ctx, &api.RevokeTokenRequest{User: ending}))
+				must(c.admin.RevokeTokens(c.ctx, &api.RevokeTokensRequest{User: ending}))
 			}
 		}
 		c.refused(last, client.ErrUnauthenticated, ending)
@@ -72,7 +72,7 @@ func TestTokens(t *testing.T) {
 	if tokens := must(user.Tokens(c.ctx, nil)); len(tokens) != 1 || tokens[0].User != "joiner" {
 		t.Errorf("a user sees %v", tokens)
 	}
-	_, err = user.RevokeTokens(c.ctx, &api.RevokeTokenRequest{User: "admin"})
+	_, err = user.RevokeTokens(c.ctx, &api.RevokeTokensRequest{User: "admin"})
 	c.refused(err, client.ErrDenied, `right "admin"`)
 	_, err = user.CreateToken(c.ctx, &api.CreateTokenRequest{User: "joiner", Role: api.Token_ADMIN})
 	c.refused(err, client.ErrDenied, `right "admin"`)
@@ -95,7 +95,7 @@ func TestTokens(t *testing.T) {
 	}
 
 	// The first admin token can go too, and all this outlasts snapshots and restarts.
-	must(c.admin.RevokeTokens(c.ctx, &api.RevokeTokenRequest{User: "admin"}))
+	must(c.admin.RevokeTokens(c.ctx, &api.RevokeTokensRequest{User: "admin"}))
 	for _, server := range c.Servers {
 		c.check(c.as(second, server).TakeSnapshot(c.ctx))
 		c.check(server.Restart())

@@ -74,11 +74,11 @@ func TestEveryRouteNeedsItsRight(t *testing.T) {
 	t.Parallel()
 	c := start(t, devcluster.Config{Servers: 3, Nodes: 1})
 	revoked := c.token("former", api.Token_ADMIN)
-	must(c.admin.RevokeTokens(c.ctx, &api.RevokeTokenRequest{User: "former"}))
+	must(c.admin.RevokeTokens(c.ctx, &api.RevokeTokensRequest{User: "former"}))
 	expired := must(c.admin.CreateToken(c.ctx, &api.CreateTokenRequest{User: "brief", Role: api.Token_ADMIN, Ttl: durationpb.New(time.Nanosecond)})).Secret
 	admin, web := c.ClientConfig().Token, c.browser()
 	enrolment, node, outcast, server := c.enrolmentPort(), c.enrol("walker"), c.enrol("outcast"), c.port(*c.serverCredentials().Identity, "")
-	c.check(c.admin.RevokeNode(c.ctx, "outcast"))
+	c.check(c.admin.RevokeNode(c.ctx, &api.RevokeNodeRequest{Name: "outcast"}))
 	holders := []holder{
 		{name: "nothing", server: web, node: web},
 		{name: "a claim to be forwarded", server: web, node: web, header: string(pki.Server) + " "},
@@ -174,7 +174,7 @@ func (c *cluster) walk(h holder, caller *http.Client, base string, routes []auth
 
 // The walk takes each route's right from the table, so this checks the table itself.
 func TestNoRouteAsksTooLittle(t *testing.T) {
-	reads := regexp.MustCompile(`Service/(Get|List|Wait|Explain|Read|Watch)\w+$|Service/RevokeToken$|^GET /metrics|^GET /(\{\$\}|jobs|jobs/\{id\}|logs/\{attempt\}|queues|nodes|cluster)$|^GET /ws/v1/cluster|^/ws/v1/cluster/$|^POST /logout$|^/grpc\.reflection\.`)
+	reads := regexp.MustCompile(`Service/(Get|List|Wait|Explain|Read|Watch)\w+$|Service/RevokeTokens$|^GET /metrics|^GET /(\{\$\}|jobs|jobs/\{id\}|logs/\{attempt\}|queues|nodes|cluster)$|^GET /ws/v1/cluster|^/ws/v1/cluster/$|^POST /logout$|^/grpc\.reflection\.`)
 	port, socket := nodemanager.Routes()
 	for _, route := range slices.Concat(rpc.Routes(), port, socket) {
 		internal := strings.Contains(route.Pattern, "/internal/") || strings.Contains(route.Pattern, ".wire.")

@@ -40,3 +40,6 @@ func (c ContainerID) Native() ids.Attempt {
 func (a AttemptID) Native() ids.Attempt {
 	return ids.Attempt{Job: a.Application.Job(), Stage: masterStage, Number: a.Number - 1}
 }
+
+// NodeLabel is on the nodes that run YARN containers. Its value is where masters call them.
+const NodeLabel = "yarn"

@@ -17,13 +17,14 @@ import (
 	"time"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/yarn/hadoopio"
 	"example.com/jobtracker/internal/yarn/ipc"
 	"example.com/jobtracker/internal/yarn/shuffle"
 )
 
 const (
 	// Label is the node's label whose value is its Address.
-	Label = "yarn"
+	Label = hadoopio.NodeLabel
 	// DefaultShufflePort is Hadoop's.
 	DefaultShufflePort = "13562"
 )

@@ -7,13 +7,14 @@ import (
 	"time"
 
 	"example.com/jobtracker/api"
-	rpcs "example.com/jobtracker/api/apiconnect"
+	rpcs "example.com/jobtracker/internal/api/apiconnect"
 	"example.com/jobtracker/internal/inprocess"
+	"example.com/jobtracker/internal/yarn/hadoopio"
 	"example.com/jobtracker/internal/yarn/yarnpb"
 )
 
 const (
-	nodeLabel = api.YARNLabel
+	nodeLabel = hadoopio.NodeLabel
 	rack      = "/default-rack"
 )
 

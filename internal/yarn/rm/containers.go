@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"example.com/jobtracker/api"
-	rpcs "example.com/jobtracker/api/apiconnect"
+	rpcs "example.com/jobtracker/internal/api/apiconnect"
 	"example.com/jobtracker/internal/ids"
 	"example.com/jobtracker/internal/inprocess"
 	"example.com/jobtracker/internal/yarn/hadoopio"

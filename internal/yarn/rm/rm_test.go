@@ -233,7 +233,7 @@ func TestTokensGiveTheirOwnRightsAndNoMore(t *testing.T) {
 	if report := r.report(viewer, id); report.GetYarnApplicationState() != pb.YarnApplicationState_KILLED || report.GetDiagnostics() != "killed by etl" {
 		t.Errorf("got %v", report)
 	}
-	must(r.admin.RevokeTokens(t.Context(), &api.RevokeTokenRequest{User: "etl"}))
+	must(r.admin.RevokeTokens(t.Context(), &api.RevokeTokensRequest{User: "etl"}))
 	r.refused(etl, ipc.ClientProtocol, "getClusterMetrics", metrics, "InvalidToken", "revoked")
 }
 

@@ -98,7 +98,7 @@ func removeServer(s *strike) error {
 	}
 	witness := rig.Without(s.Rig.Servers, target)[0].Direct()
 	err := s.await(func(ctx context.Context) error {
-		refusal := witness.RemoveServer(ctx, target.Name)
+		refusal := witness.RemoveServer(ctx, &api.RemoveServerRequest{Name: target.Name})
 		if status, err := witness.Status(ctx, nil); err != nil || len(status.GetServers()) == len(s.Rig.Servers) {
 			return fmt.Errorf("%s is still a member: %w", target.Name, cmp.Or(refusal, err, errors.New("the status lists it")))
 		}

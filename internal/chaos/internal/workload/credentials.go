@@ -33,7 +33,7 @@ func (w *Workload) makeTokens(ctx context.Context) error {
 		}
 		w.tokens[user] = made.GetSecret()
 	}
-	_, err = admin.RevokeTokens(ctx, &api.RevokeTokenRequest{User: revokedUser})
+	_, err = admin.RevokeTokens(ctx, &api.RevokeTokensRequest{User: revokedUser})
 	return err
 }
 

@@ -39,9 +39,9 @@ const (
 	// AccessServiceListTokensProcedure is the fully-qualified name of the AccessService's ListTokens
 	// RPC.
 	AccessServiceListTokensProcedure = "/jobtracker.v1.AccessService/ListTokens"
-	// AccessServiceRevokeTokenProcedure is the fully-qualified name of the AccessService's RevokeToken
-	// RPC.
-	AccessServiceRevokeTokenProcedure = "/jobtracker.v1.AccessService/RevokeToken"
+	// AccessServiceRevokeTokensProcedure is the fully-qualified name of the AccessService's
+	// RevokeTokens RPC.
+	AccessServiceRevokeTokensProcedure = "/jobtracker.v1.AccessService/RevokeTokens"
 	// AccessServiceGetCallerProcedure is the fully-qualified name of the AccessService's GetCaller RPC.
 	AccessServiceGetCallerProcedure = "/jobtracker.v1.AccessService/GetCaller"
 	// AccessServiceGetHadoopTokenProcedure is the fully-qualified name of the AccessService's
@@ -57,8 +57,8 @@ type AccessServiceClient interface {
 	CreateToken(context.Context, *api.CreateTokenRequest) (*api.CreateTokenResponse, error)
 	// ListTokens gives an admin every token, and anyone else their own user's.
 	ListTokens(context.Context, *api.ListTokensRequest) (*api.ListTokensResponse, error)
-	// RevokeToken is for admins, and for a user's own tokens of no higher role.
-	RevokeToken(context.Context, *api.RevokeTokenRequest) (*api.RevokeTokenResponse, error)
+	// RevokeTokens is for admins, and for a user's own tokens of no higher role.
+	RevokeTokens(context.Context, *api.RevokeTokensRequest) (*api.RevokeTokensResponse, error)
 	// GetCaller describes the token that the call carries.
 	GetCaller(context.Context, *api.GetCallerRequest) (*api.GetCallerResponse, error)
 	// GetHadoopToken gives a credential for Hadoop's clients, which stands for the token that the call carries and ends with it.
@@ -90,10 +90,10 @@ func NewAccessServiceClient(httpClient connect.HTTPClient, baseURL string, opts 
 			connect.WithSchema(accessServiceMethods.ByName("ListTokens")),
 			connect.WithClientOptions(opts...),
 		),
-		revokeToken: connect.NewClient[api.RevokeTokenRequest, api.RevokeTokenResponse](
+		revokeTokens: connect.NewClient[api.RevokeTokensRequest, api.RevokeTokensResponse](
 			httpClient,
-			baseURL+AccessServiceRevokeTokenProcedure,
-			connect.WithSchema(accessServiceMethods.ByName("RevokeToken")),
+			baseURL+AccessServiceRevokeTokensProcedure,
+			connect.WithSchema(accessServiceMethods.ByName("RevokeTokens")),
 			connect.WithClientOptions(opts...),
 		),
 		getCaller: connect.NewClient[api.GetCallerRequest, api.GetCallerResponse](
@@ -121,7 +121,7 @@ func NewAccessServiceClient(httpClient connect.HTTPClient, baseURL string, opts 
 type accessServiceClient struct {
 	createToken    *connect.Client[api.CreateTokenRequest, api.CreateTokenResponse]
 	listTokens     *connect.Client[api.ListTokensRequest, api.ListTokensResponse]
-	revokeToken    *connect.Client[api.RevokeTokenRequest, api.RevokeTokenResponse]
+	revokeTokens   *connect.Client[api.RevokeTokensRequest, api.RevokeTokensResponse]
 	getCaller      *connect.Client[api.GetCallerRequest, api.GetCallerResponse]
 	getHadoopToken *connect.Client[api.GetHadoopTokenRequest, api.GetHadoopTokenResponse]
 	revokeNode     *connect.Client[api.RevokeNodeRequest, api.RevokeNodeResponse]
@@ -145,9 +145,9 @@ func (c *accessServiceClient) ListTokens(ctx context.Context, req *api.ListToken
 	return nil, err
 }
 
-// RevokeToken calls jobtracker.v1.AccessService.RevokeToken.
-func (c *accessServiceClient) RevokeToken(ctx context.Context, req *api.RevokeTokenRequest) (*api.RevokeTokenResponse, error) {
-	response, err := c.revokeToken.CallUnary(ctx, connect.NewRequest(req))
+// RevokeTokens calls jobtracker.v1.AccessService.RevokeTokens.
+func (c *accessServiceClient) RevokeTokens(ctx context.Context, req *api.RevokeTokensRequest) (*api.RevokeTokensResponse, error) {
+	response, err := c.revokeTokens.CallUnary(ctx, connect.NewRequest(req))
 	if response != nil {
 		return response.Msg, err
 	}
@@ -186,8 +186,8 @@ type AccessServiceHandler interface {
 	CreateToken(context.Context, *api.CreateTokenRequest) (*api.CreateTokenResponse, error)
 	// ListTokens gives an admin every token, and anyone else their own user's.
 	ListTokens(context.Context, *api.ListTokensRequest) (*api.ListTokensResponse, error)
-	// RevokeToken is for admins, and for a user's own tokens of no higher role.
-	RevokeToken(context.Context, *api.RevokeTokenRequest) (*api.RevokeTokenResponse, error)
+	// RevokeTokens is for admins, and for a user's own tokens of no higher role.
+	RevokeTokens(context.Context, *api.RevokeTokensRequest) (*api.RevokeTokensResponse, error)
 	// GetCaller describes the token that the call carries.
 	GetCaller(context.Context, *api.GetCallerRequest) (*api.GetCallerResponse, error)
 	// GetHadoopToken gives a credential for Hadoop's clients, which stands for the token that the call carries and ends with it.
@@ -215,10 +215,10 @@ func NewAccessServiceHandler(svc AccessServiceHandler, opts ...connect.HandlerOp
 		connect.WithSchema(accessServiceMethods.ByName("ListTokens")),
 		connect.WithHandlerOptions(opts...),
 	)
-	accessServiceRevokeTokenHandler := connect.NewUnaryHandlerSimple(
-		AccessServiceRevokeTokenProcedure,
-		svc.RevokeToken,
-		connect.WithSchema(accessServiceMethods.ByName("RevokeToken")),
+	accessServiceRevokeTokensHandler := connect.NewUnaryHandlerSimple(
+		AccessServiceRevokeTokensProcedure,
+		svc.RevokeTokens,
+		connect.WithSchema(accessServiceMethods.ByName("RevokeTokens")),
 		connect.WithHandlerOptions(opts...),
 	)
 	accessServiceGetCallerHandler := connect.NewUnaryHandlerSimple(
@@ -245,8 +245,8 @@ func NewAccessServiceHandler(svc AccessServiceHandler, opts ...connect.HandlerOp
 			accessServiceCreateTokenHandler.ServeHTTP(w, r)
 		case AccessServiceListTokensProcedure:
 			accessServiceListTokensHandler.ServeHTTP(w, r)
-		case AccessServiceRevokeTokenProcedure:
-			accessServiceRevokeTokenHandler.ServeHTTP(w, r)
+		case AccessServiceRevokeTokensProcedure:
+			accessServiceRevokeTokensHandler.ServeHTTP(w, r)
 		case AccessServiceGetCallerProcedure:
 			accessServiceGetCallerHandler.ServeHTTP(w, r)
 		case AccessServiceGetHadoopTokenProcedure:
@@ -270,8 +270,8 @@ func (UnimplementedAccessServiceHandler) ListTokens(context.Context, *api.ListTo
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("jobtracker.v1.AccessService.ListTokens is not implemented"))
 }
 
-func (UnimplementedAccessServiceHandler) RevokeToken(context.Context, *api.RevokeTokenRequest) (*api.RevokeTokenResponse, error) {
-	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("jobtracker.v1.AccessService.RevokeToken is not implemented"))
+func (UnimplementedAccessServiceHandler) RevokeTokens(context.Context, *api.RevokeTokensRequest) (*api.RevokeTokensResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("jobtracker.v1.AccessService.RevokeTokens is not implemented"))
 }
 
 func (UnimplementedAccessServiceHandler) GetCaller(context.Context, *api.GetCallerRequest) (*api.GetCallerResponse, error) {

@@ -2,6 +2,8 @@ package fsm_test
 
 import (
 	"log/slog"
+	"slices"
+	"strings"
 	"testing"
 
 	"example.com/jobtracker/api"
@@ -54,4 +56,70 @@ func TestAJobThatNoNodeCanStartTakesOutNone(t *testing.T) {
 			}
 		}
 	}
+}
+
+// failedOnce returns jobs that wait a second for their next attempt, in a world that survives panics.
+func failedOnce(t *testing.T, count int) (w *World, jobs []uint64, log *strings.Builder) {
+	w, log = New(t), &strings.Builder{}
+	w.Machine = fsm.New(slog.New(slog.NewTextHandler(log, nil)))
+	w.Do(&statepb.Configure{Stamp: Stamp, Settings: &statepb.Settings{RetainMillis: 600_000, RetainJobs: 100, RetainBytes: 1 << 30}})
+	w.AddNodes(CPUs(float64(count)), "n1")
+	for range count {
+		submission := w.Submission(&api.JobSpec{})
+		submission.Plan[0].MaxAttempts, submission.Plan[0].RetryDelayMillis = 2, 1000
+		jobs = append(jobs, w.Do(Batch(submission)).Jobs[0].Job)
+	}
+	w.Schedule()
+	w.End(api.Attempt_EXIT_CODE, slices.Collect(w.View().Live())...)
+	return w, jobs, log
+}
+
+func wantNothingOverdue(t *testing.T, w *World) {
+	t.Helper()
+	if urgent, tidying := w.View().Deadlines(); min(urgent, tidying) <= w.Clock {
+		t.Fatalf("at %d the leader is asked for entries by %d and %d", w.Clock, urgent, tidying)
+	}
+}
+
+func TestADeadlineThatPanicsHoldsUpNoOther(t *testing.T) {
+	w, jobs, log := failedOnce(t, 2)
+	status := w.Status(jobs[0])
+	w.View().Job(jobs[0]).Status = nil // No command could do this.
+	waits := func(job uint64) bool {
+		return slices.Collect(w.View().Tasks(fsm.TaskKey{Job: job}))[0].ReadyAt != 0
+	}
+	for range 3 {
+		w.Advance(1000)
+		wantNothingOverdue(t, w)
+	}
+	if !waits(jobs[0]) || waits(jobs[1]) || strings.Count(log.String(), "passing it panicked") != 1 {
+		t.Fatalf("the jobs wait: %t and %t; log %s", waits(jobs[0]), waits(jobs[1]), log)
+	}
+	w.View().Job(jobs[0]).Status = status
+	if w.Advance(1); waits(jobs[0]) {
+		t.Fatal("the deadline did not pass once it could")
+	}
+}
+
+func TestARetirementThatPanicsHoldsUpNoOther(t *testing.T) {
+	w, jobs, _ := failedOnce(t, 2)
+	w.Do(&api.KillJobsRequest{Ids: []string{w.ID(jobs[0]), w.ID(jobs[1])}})
+	w.View().Job(jobs[0]).Profile = nil // No command could do this.
+	w.Advance(600_000)
+	wantNothingOverdue(t, w)
+	if w.View().Job(jobs[0]) == nil || w.View().Job(jobs[1]) != nil {
+		t.Fatalf("the jobs are %v and %v", w.View().Job(jobs[0]), w.View().Job(jobs[1]))
+	}
+}
+
+func TestCommandsAreAppliedWhenEveryDeadlinePanics(t *testing.T) {
+	w, jobs, _ := failedOnce(t, 20)
+	for _, job := range jobs {
+		w.View().Job(job).Status = nil // No command could do this.
+	}
+	w.Clock += 1000
+	if job := w.Submit(&api.JobSpec{}); w.View().Job(job) == nil {
+		t.Fatal("the submission is lost")
+	}
+	wantNothingOverdue(t, w)
 }

@@ -17,6 +17,8 @@ import (
 type Machine struct {
 	log  *slog.Logger
 	view atomic.Pointer[View]
+	// quietUntil is when, on the replicated clock, a deadline that panics is next logged.
+	quietUntil millis
 
 	mu            sync.Mutex
 	subscriptions []*Subscription
@@ -36,7 +38,8 @@ func (m *Machine) View() *View { return m.view.Load() }
 // Apply applies an entry and returns a *statepb.Result for each of its commands.
 // After an error the state is unchanged, and this replica must go no further.
 func (m *Machine) Apply(index uint64, data []byte) ([]any, error) {
-	// A command that panics does so on every replica and at every restart. Start the entry over without it.
+	// A command or a deadline that panics does so on every replica and at every restart. Start the entry over without it.
+	var stuck []timer
 	for skipped := []int(nil); ; {
 		// Afresh for each try, since applying a command may change it.
 		entry, commands, err := unpackEntry(data)
@@ -47,6 +50,7 @@ func (m *Machine) Apply(index uint64, data []byte) ([]any, error) {
 			commands[i] = nil
 		}
 		t := begin(m.View(), index, entry)
+		t.stuck = stuck
 		results, panicked := t.run(commands)
 		if panicked == nil && t.meta.ClusterVersion > FormatVersion {
 			return nil, fmt.Errorf("log entry %d: %w", index, tooNew(t.meta.ClusterVersion))
@@ -54,11 +58,18 @@ func (m *Machine) Apply(index uint64, data []byte) ([]any, error) {
 			m.publish(t.View, t.changes)
 			return results, nil
 		}
-		m.log.Error("a command was skipped, because applying it panicked", "index", index, "panic", panicked, "stack", string(t.stack))
-		if len(results) == len(commands) {
-			return nil, fmt.Errorf("log entry %d: passing its deadlines panicked: %v", index, panicked)
+		if len(results) < len(commands) {
+			m.log.Error("a command was skipped, because applying it panicked", "index", index, "panic", panicked, "stack", string(t.stack))
+			skipped = append(skipped, len(results))
+			continue
 		}
-		skipped = append(skipped, len(results))
+		stuck = append(stuck, t.passing)
+		// Every entry meets it again.
+		if t.meta.Clock >= m.quietUntil {
+			m.quietUntil = t.meta.Clock + stuckReminder
+			m.log.Error("a deadline is left overdue, because passing it panicked", "index", index, "job", t.passing.task.Job,
+				"name", t.passing.name.inner, "panic", panicked, "stack", string(t.stack))
+		}
 	}
 }
 
@@ -70,7 +81,9 @@ type txn struct {
 	// followUps run after the present change, so that one change to a job never begins inside another.
 	followUps []func()
 	changes   Changes
-	stack     []byte
+	// passing is the deadline that a panic, whose stack is kept, would be blamed on.
+	passing timer
+	stack   []byte
 }
 
 func begin(last *View, index uint64, entry *statepb.Entry) *txn {

@@ -31,6 +31,14 @@ const (
 	requestTimer
 	reservationTimer
 	deliveryTimer
+	// This one is in no index: the order of finished jobs stands for it.
+	retirementTimer
+)
+
+const (
+	// maxStuck bounds how often one entry starts over for its deadlines. With that many stuck, it passes none.
+	maxStuck      = 8
+	stuckReminder = 60_000
 )
 
 func compareTimers(a, b timer) int {
@@ -52,31 +60,43 @@ func (v *View) markTimer(t timer, sign int64) {
 
 // Deadlines returns the times on the replicated clock by which an entry is needed: for something
 // that a user waits for, and for tidying up. Either is math.MaxInt64 if there is none.
+// A stuck deadline needs no entry, or the leader would write them without rest.
 func (v *View) Deadlines() (urgent, tidying int64) {
-	urgent, tidying = math.MaxInt64, v.nextRetirement()
-	if t, ok := v.timers.first(); ok {
-		urgent = t.at
+	return v.next(v.timers).at, min(v.next(v.expiries).at, v.nextRetirement().at)
+}
+
+// never is later than every deadline.
+var never = timer{at: math.MaxInt64}
+
+// next returns the first timer that can be passed.
+func (v *View) next(timers set[timer]) timer {
+	first, ok := timers.first()
+	if !ok || len(v.stuck) >= maxStuck {
+		return never
+	} else if !slices.Contains(v.stuck, first) {
+		return first
 	}
-	if t, ok := v.expiries.first(); ok {
-		tidying = min(tidying, t.at)
+	for t := range timers.all() {
+		if !slices.Contains(v.stuck, t) {
+			return t
+		}
 	}
-	return urgent, tidying
+	return never
 }
 
 func (t *txn) passDeadlines(budget int) {
-	for _, timers := range [...]set[timer]{t.timers, t.expiries} {
+	for _, next := range [...]func() timer{
+		func() timer { return t.next(t.timers) },
+		func() timer { return t.next(t.expiries) },
+		t.nextRetirement,
+	} {
 		for range budget {
-			due, ok := timers.first()
-			if !ok || due.at > t.meta.Clock {
+			if t.passing = next(); t.passing.at > t.meta.Clock || t.passing == never {
 				break
 			}
-			t.fire(due)
+			t.fire(t.passing)
 			t.followUp()
 		}
-	}
-	for i := 0; i < budget && t.nextRetirement() <= t.meta.Clock; i++ {
-		oldest, _ := t.finished.first()
-		t.retire(t.jobs.get(oldest.job))
 	}
 }
 
@@ -111,21 +131,28 @@ func (t *txn) fire(due timer) {
 		t.dropReservation(due.task.Job)
 	case deliveryTimer:
 		t.dropDelivery(due.task.Job)
+	case retirementTimer:
+		t.retire(t.jobs.get(due.task.Job))
 	}
 }
 
 // nextRetirement returns when the job that ended first is to be removed.
-func (v *View) nextRetirement() millis {
+func (v *View) nextRetirement() timer {
 	oldest, ok := v.finished.first()
 	s := v.meta.Settings
-	if !ok || s == nil {
-		return math.MaxInt64
+	if !ok || s == nil || len(v.stuck) >= maxStuck {
+		return never
 	}
 	keep := min(s.RetainMillis, math.MaxInt64/4)
 	if int64(v.finished.len()) > s.RetainJobs || v.sums.retainedBytes > s.RetainBytes {
 		keep = min(keep, minRetention)
 	}
-	return millis(oldest.number) + keep
+	for slices.ContainsFunc(v.stuck, func(t timer) bool { return t.kind == retirementTimer && t.task.Job == oldest.job }) {
+		if oldest, ok = v.finished.seek(numberedJob{number: oldest.number, job: oldest.job + 1}); !ok {
+			return never
+		}
+	}
+	return timer{at: millis(oldest.number) + keep, kind: retirementTimer, task: TaskKey{Job: oldest.job}}
 }
 
 func (t *txn) retire(job *statepb.Job) {

@@ -48,6 +48,10 @@ type View struct {
 	timers     set[timer]
 	expiries   set[timer]
 
+	// stuck holds the deadlines that the last entry left overdue, because passing them panicked.
+	// Each entry finds them anew, so a replica that was restored from a snapshot does as the others do.
+	stuck []timer
+
 	// These are used only by the goroutine that writes.
 	interner *interner
 	// charged holds the accounts that this view has copied already, and so may change in place.

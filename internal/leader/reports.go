@@ -104,20 +104,40 @@ func (s *session) commitReports(ctx context.Context) error {
 
 func (s *session) commitEnds(ctx context.Context, ended []*statepb.AttemptEnd) error {
 	for len(ended) > 0 {
-		var ids []string
-		for size := 0; len(ids) < len(ended) && size < maxReportBytes; {
-			end := ended[len(ids)]
-			bound(end)
-			ids, size = append(ids, end.AttemptId), size+proto.Size(end)
+		count := 0
+		for size := 0; count < len(ended) && size < maxReportBytes; count++ {
+			bound(ended[count])
+			size += proto.Size(ended[count])
 		}
-		if _, err := s.term.Commit(ctx, &statepb.Command{Kind: &statepb.Command_Report{Report: &statepb.Report{NodeId: s.info.Id, Ended: ended[:len(ids)]}}}); err != nil {
+		if err := s.commitReport(ctx, ended[:count]); err != nil {
 			return err
 		}
-		ended = ended[len(ids):]
-		s.mu.Lock()
-		s.acknowledged = append(s.acknowledged, ids...)
-		s.mu.Unlock()
-		wake(s.changed)
+		ended = ended[count:]
 	}
+	return nil
+}
+
+// commitReport acknowledges only what the state took. A report that is refused goes again in halves, so that
+// one end which panics holds up no other. The node keeps that one, and reports it on its next stream.
+func (s *session) commitReport(ctx context.Context, ended []*statepb.AttemptEnd) error {
+	result, err := s.term.Commit(ctx, &statepb.Command{Kind: &statepb.Command_Report{Report: &statepb.Report{NodeId: s.info.Id, Ended: ended}}})
+	switch {
+	case err != nil:
+		return err
+	case result.Error != nil && len(ended) == 1:
+		s.term.Log.Error("an attempt has ended and stays live, because its report could not be applied", "attempt", ended[0].AttemptId, "node", s.info.Name)
+		return nil
+	case result.Error != nil:
+		if err := s.commitReport(ctx, ended[:len(ended)/2]); err != nil {
+			return err
+		}
+		return s.commitReport(ctx, ended[len(ended)/2:])
+	}
+	s.mu.Lock()
+	for _, end := range ended {
+		s.acknowledged = append(s.acknowledged, end.AttemptId)
+	}
+	s.mu.Unlock()
+	wake(s.changed)
 	return nil
 }

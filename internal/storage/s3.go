@@ -80,7 +80,8 @@ func s3Transient(err error) bool {
 	case errors.As(err, &refusal):
 		return refusal.status >= 500 && refusal.status != http.StatusNotImplemented ||
 			refusal.status == http.StatusTooManyRequests || refusal.status == http.StatusRequestTimeout ||
-			slices.Contains([]string{"RequestTimeout", "InternalError", "SlowDown", "ConditionalRequestConflict"}, refusal.code)
+			// A long call is answered with 200 at once, so its failure shows only in the code.
+			slices.Contains([]string{"RequestTimeout", "InternalError", "ServiceUnavailable", "SlowDown", "ConditionalRequestConflict"}, refusal.code)
 	case errors.As(err, &noCredentials):
 		return noCredentials.passing
 	case errors.As(err, &badCertificate), errors.Is(err, http.ErrSchemeMismatch):
@@ -116,6 +117,9 @@ func folderInfo(p Path) Info { return Info{Path: p, IsDir: true, Mode: 0o777} }
 func (s *s3Store) head(ctx context.Context, key string) (object minio.ObjectInfo, err error) {
 	err = s.do(ctx, func() error {
 		object, err = s.core.StatObject(ctx, s.bucket, key, minio.StatObjectOptions{})
+		if err == nil && object.Size < 0 {
+			return s3Error{text: "the server does not give the object's size, as happens if it or a proxy recompresses objects"}
+		}
 		return err
 	})
 	return object, err
@@ -277,11 +281,15 @@ func (s *s3Store) deleteKeys(ctx context.Context, top Path, keys []string) error
 // keys lists everything under a folder, its own marker included.
 func (s *s3Store) keys(ctx context.Context, dir Path, limit int) ([]string, error) {
 	objects, err := s.objects(ctx, prefixOf(dir), true, limit)
+	return keysOf(objects), err
+}
+
+func keysOf(objects []minio.ObjectInfo) []string {
 	keys := make([]string, len(objects))
 	for i, object := range objects {
 		keys[i] = object.Key
 	}
-	return keys, err
+	return keys
 }
 
 func (s *s3Store) remove(ctx context.Context, p Path) error {
@@ -315,25 +323,36 @@ func (s *s3Store) rename(ctx context.Context, from, to Path) error {
 	if err != nil {
 		return err
 	}
-	keys := []string{keyOf(from)}
+	objects := []minio.ObjectInfo{{Key: keyOf(from), Size: info.Size}}
 	if info.IsDir {
-		if keys, err = s.keys(ctx, from, 0); err != nil {
+		if objects, err = s.objects(ctx, prefixOf(from), true, 0); err != nil {
 			return err
 		}
 	}
-	err = inParallel(ctx, keys, func(ctx context.Context, key string) error {
-		target := keyOf(to) + strings.TrimPrefix(key, keyOf(from))
-		if strings.HasSuffix(key, "/") {
-			return s.put(ctx, target, nil, minio.PutObjectOptions{ContentType: folderType})
-		}
-		return s.do(ctx, func() error {
-			// Unlike a plain copy, this also takes objects over 5 GiB.
-			_, err := s.core.ComposeObject(ctx, minio.CopyDestOptions{Bucket: s.bucket, Object: target}, minio.CopySrcOptions{Bucket: s.bucket, Object: key})
-			return err
-		})
+	err = inParallel(ctx, objects, func(ctx context.Context, object minio.ObjectInfo) error {
+		return s.copyObject(ctx, object, keyOf(to)+strings.TrimPrefix(object.Key, keyOf(from)))
 	})
 	if err != nil {
 		return err
 	}
-	return s.deleteKeys(ctx, from, keys)
+	return s.deleteKeys(ctx, from, keysOf(objects))
+}
+
+// maxCopyBytes is the most that S3 copies in one call.
+const maxCopyBytes = 5 << 30
+
+func (s *s3Store) copyObject(ctx context.Context, object minio.ObjectInfo, target string) error {
+	if strings.HasSuffix(object.Key, "/") {
+		return s.put(ctx, target, nil, minio.PutObjectOptions{ContentType: folderType})
+	}
+	from, to := minio.CopySrcOptions{Bucket: s.bucket, Object: object.Key}, minio.CopyDestOptions{Bucket: s.bucket, Object: target}
+	return s.do(ctx, func() (err error) {
+		if object.Size <= maxCopyBytes {
+			_, err = s.core.Client.CopyObject(ctx, to, from)
+		} else {
+			// This copies by parts whatever the size, and loses the object's content type.
+			_, err = s.core.ComposeObject(ctx, to, from)
+		}
+		return err
+	})
 }

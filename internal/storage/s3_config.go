@@ -156,7 +156,7 @@ func (c *Client) newS3(bucket string) (store, error) {
 		return nil, err
 	}
 	// The library's own retries are there for a bucket's region; the retrier does the waiting.
-	options := &minio.Options{Creds: credentials.New(source), Secure: endpoint.Scheme == "https", Transport: seaweedFix{transport}, MaxRetries: 2}
+	options := &minio.Options{Creds: credentials.New(source), Secure: endpoint.Scheme == "https", Transport: replyMender{transport}, MaxRetries: 2}
 	if custom {
 		// Amazon is asked for each bucket's region instead, since it need not be the caller's.
 		options.Region = a.region()

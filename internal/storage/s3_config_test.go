@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -143,5 +144,36 @@ func TestAWSSettings(t *testing.T) {
 				t.Errorf("the metadata service was asked: %v", called)
 			}
 		})
+	}
+}
+
+func TestCredentialProcess(t *testing.T) {
+	const script = `#!/bin/sh
+echo run >> "$H/runs"
+echo "{\"Version\": 1, \"AccessKeyId\": \"key$1\", \"SecretAccessKey\": \"s\"${2:+, \"Expiration\": \"$2\"}}"`
+	for command, want := range map[string]string{
+		`$H/keys`:                        "key after 1 runs",
+		`"$H/my keys" "a b"`:             "keya b after 1 runs",
+		`$H/keys 1 2100-01-01T00:00:00Z`: "key1 after 1 runs",
+		`$H/keys 2 2000-01-01T00:00:00Z`: "key2 after 2 runs",
+		`exit 3`:                         "credential_process ended with exit status 3",
+	} {
+		c := clientWith(t, "AWS_EC2_METADATA_DISABLED=true", map[string]string{".aws/config": "[default]\ncredential_process = " + command, "keys": script, "my keys": script})
+		home := c.Getenv("HOME")
+		a, err := c.awsSettings("bucket")
+		if err := errors.Join(err, os.Chmod(home+"/keys", 0o700), os.Chmod(home+"/my keys", 0o700)); err != nil {
+			t.Fatal(err)
+		}
+		source, err := a.credentialSource(true)
+		if err != nil {
+			t.Fatal(err)
+		}
+		keys := credentials.New(source)
+		_, _ = keys.GetWithContext(nil)
+		value, err := keys.GetWithContext(nil)
+		runs, _ := os.ReadFile(home + "/runs")
+		if got := fmt.Sprintf("%s after %d runs; %v", value.AccessKeyID, strings.Count(string(runs), "run"), err); !strings.Contains(got, want) {
+			t.Errorf("%s gave %q, want %q", command, got, want)
+		}
 	}
 }

@@ -2,12 +2,14 @@ package storage
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"net"
 	"net/http"
 	"os"
+	"os/exec"
 	"strings"
 	"sync"
 	"time"
@@ -50,7 +52,10 @@ func (s *credentialSource) RetrieveWithCredContext(cc *credentials.CredContext) 
 		var netErr *net.OpError
 		var fileErr *fs.PathError
 		var stsErr credentials.ErrorResponse
+		var exit *exec.ExitError
 		switch {
+		case errors.As(err, &exit):
+			failure.cause = "its credential_process ended with " + exit.Error()
 		case errors.As(err, &netErr):
 			failure.cause, failure.passing = netErr.Error(), true
 		case os.IsTimeout(err):
@@ -142,8 +147,10 @@ func (a *awsSettings) profileSource(name string, depth int) (*credentialSource, 
 		return &credentialSource{Provider: role, name: source}, nil
 	case hasKeys:
 		return staticKeys(source, p["aws_access_key_id"], p["aws_secret_access_key"], p["aws_session_token"])
-	case p["credential_process"] != "" || p["sso_role_name"] != "":
+	case p["sso_role_name"] != "":
 		return &credentialSource{Provider: &credentials.FileAWSCredentials{Profile: name}, name: source}, nil
+	case p["credential_process"] != "":
+		return &credentialSource{Provider: &credentialProcess{command: p["credential_process"]}, name: source}, nil
 	}
 	return nil, nil
 }
@@ -181,4 +188,35 @@ func (r *assumedRole) RetrieveWithCredContext(cc *credentials.CredContext) (cred
 	}
 	r.Options.AccessKey, r.Options.SecretKey, r.Options.SessionToken = base.AccessKeyID, base.SecretAccessKey, base.SessionToken
 	return r.STSAssumeRole.RetrieveWithCredContext(cc)
+}
+
+// credentialProcess takes credentials from a command. The library's own refuses a command with no
+// arguments, knows no quotes, and runs it for every request if the keys never expire.
+type credentialProcess struct {
+	credentials.Expiry
+	command string
+	lasting bool
+}
+
+func (p *credentialProcess) IsExpired() bool { return !p.lasting && p.Expiry.IsExpired() }
+
+func (p *credentialProcess) Retrieve() (credentials.Value, error) {
+	return p.RetrieveWithCredContext(nil)
+}
+
+func (p *credentialProcess) RetrieveWithCredContext(*credentials.CredContext) (credentials.Value, error) {
+	var answer struct {
+		AccessKeyID, SecretAccessKey, SessionToken string
+		Expiration                                 time.Time
+	}
+	output, err := exec.Command("/bin/sh", "-c", p.command).Output()
+	if err == nil {
+		err = json.Unmarshal(output, &answer)
+	}
+	if err != nil || answer.AccessKeyID == "" || answer.SecretAccessKey == "" {
+		return credentials.Value{}, cmp.Or(err, errors.New("the answer holds no keys"))
+	}
+	p.lasting = answer.Expiration.IsZero()
+	p.SetExpiration(answer.Expiration, credentials.DefaultExpiryWindow)
+	return credentials.Value{AccessKeyID: answer.AccessKeyID, SecretAccessKey: answer.SecretAccessKey, SessionToken: answer.SessionToken, SignerType: credentials.SignatureV4}, nil
 }

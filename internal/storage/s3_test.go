@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -192,5 +193,75 @@ func TestS3RefusalIsFinalAndHoldsNoCredential(t *testing.T) {
 	}
 	if strings.Contains(err.Error(), storagetest.AccessKey) || strings.Contains(err.Error(), "test-session-token") || requests.Load() != 2 {
 		t.Errorf("after %d requests: %v", requests.Load(), err)
+	}
+}
+
+func TestS3FindsARegionWithoutTheRightToAskForIt(t *testing.T) {
+	f, setFault := fakeS3(t)
+	delete(f.Env, "AWS_REGION")
+	setFault(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		switch {
+		case r.URL.Query().Has("location"):
+			refuse(w, http.StatusForbidden, "AccessDenied", "Access Denied")
+		case !strings.Contains(r.Header.Get("Authorization"), "/eu-west-1/"):
+			w.Header().Set("X-Amz-Bucket-Region", "eu-west-1")
+			refuse(w, http.StatusMovedPermanently, "PermanentRedirect", "use another endpoint")
+		default:
+			next.ServeHTTP(w, r)
+		}
+	})
+	if got := f.Read(f.Write("file", "text"), 0, -1); got != "text" {
+		t.Fatalf("read %q", got)
+	}
+}
+
+// withHeaders changes the headers of each reply.
+func withHeaders(change func(http.Header)) fault {
+	return func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		reply := httptest.NewRecorder()
+		next.ServeHTTP(reply, r)
+		maps.Copy(w.Header(), reply.Header())
+		change(w.Header())
+		w.WriteHeader(reply.Code)
+		_, _ = w.Write(reply.Body.Bytes())
+	}
+}
+
+func TestS3ReadsAnObjectWhoseExpiresIsNoDate(t *testing.T) {
+	f, setFault := fakeS3(t)
+	f.Client.Patience = 50 * time.Millisecond
+	p := f.Write("file", "text")
+	setFault(withHeaders(func(h http.Header) { h.Set("Expires", "0") }))
+	if got := f.Read(p, 0, -1); got != "text" {
+		t.Fatalf("read %q", got)
+	}
+}
+
+func TestS3DoesNotTakeAnObjectOfUnknownSizeForEmpty(t *testing.T) {
+	f, setFault := fakeS3(t)
+	p := f.Write("file", "text")
+	setFault(withHeaders(func(h http.Header) { h.Del("Content-Length") }))
+	if _, err := f.Client.Open(t.Context(), p, 0, -1); err == nil || !strings.Contains(err.Error(), "size") {
+		t.Fatalf("got %v, want an error about the size", err)
+	}
+}
+
+func TestS3MovesAnObjectWithOneCopyAndRepeatsOneThatFailsLate(t *testing.T) {
+	f, setFault := fakeS3(t)
+	from, to := f.Write("from", "text"), f.Dir.Join("to")
+	var copies, byParts atomic.Int32
+	setFault(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		if r.URL.Query().Has("uploads") {
+			byParts.Add(1)
+		}
+		if r.Header.Get("X-Amz-Copy-Source") != "" && copies.Add(1) <= 2 {
+			refuse(w, http.StatusOK, "ServiceUnavailable", "Please try again")
+		} else {
+			next.ServeHTTP(w, r)
+		}
+	})
+	f.Must(f.Client.Rename(t.Context(), from, to))
+	if got := f.Read(to, 0, -1); got != "text" || byParts.Load() != 0 {
+		t.Fatalf("read %q, after %d copies by parts", got, byParts.Load())
 	}
 }

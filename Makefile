@@ -60,3 +60,4 @@ include bench/peers.mk
 include interop/interop.mk
 include deploy/deploy.mk
 include internal/web/web.mk
+include internal/compat/compat.mk

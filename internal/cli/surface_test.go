@@ -1,0 +1,40 @@
+package cli
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"example.com/jobtracker/internal/compat"
+	"example.com/jobtracker/internal/jobfile"
+)
+
+// A daemon's flags are also its config keys and variables.
+func TestCommandsAndFlagsHold(t *testing.T) {
+	var names []string
+	visibleCommands(func(command *cobra.Command) {
+		path := command.CommandPath()
+		names = append(names, path)
+		for _, alias := range command.Aliases {
+			names = append(names, command.Parent().CommandPath()+" "+alias)
+		}
+		command.LocalFlags().VisitAll(func(flag *pflag.Flag) {
+			if flag.Hidden || flag.Name == "help" {
+				return
+			}
+			value := map[bool]string{true: " VALUE"}[flag.NoOptDefVal == ""]
+			if names = append(names, fmt.Sprintf("%s --%s%s", path, flag.Name, value)); flag.Shorthand != "" {
+				names = append(names, fmt.Sprintf("%s -%s%s", path, flag.Shorthand, value))
+			}
+		})
+	})
+	compat.Hold(t, "commands", names)
+
+	var keys []string
+	for _, option := range jobfile.Options {
+		keys = append(keys, option.Key)
+	}
+	compat.Hold(t, "job-file-keys", keys)
+}

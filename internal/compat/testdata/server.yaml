@@ -1,0 +1,23 @@
+name: s1
+data-dir: data/server
+credentials: cluster/credentials/server
+listen: 127.0.0.1:8021
+advertise: localhost:8021
+join: [127.0.0.1:8021, 127.0.0.2:8021, 127.0.0.3:8021]
+expect: 3
+timing: wan
+election-timeout: 2s
+node-grace: 1m
+retain-for: 30d
+retain-jobs: 50000
+retain-size: 1G
+max-unfinished-jobs: 1000000
+user-rate: 1000
+archive: /var/lib/jobtracker/archive
+webhook-allow: [hooks.example.com]
+webhook-secret-file: webhook.secret
+web-url: https://jobs.example.com
+yarn-listen: 127.0.0.1:8032
+yarn-trust-users: false
+log-level: warn
+log-format: json

@@ -8,6 +8,7 @@ import (
 	"os"
 	"sync"
 
+	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/chaos/internal/history"
 	"example.com/jobtracker/internal/chaos/internal/rig"
 )

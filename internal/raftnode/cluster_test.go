@@ -128,6 +128,8 @@ func (b *logBuffer) String() string {
 type front struct {
 	listener net.Listener
 	wg       sync.WaitGroup
+	// replies is locked to hold up what the backend sends.
+	replies sync.RWMutex
 
 	mu      sync.Mutex
 	backend func() string
@@ -165,13 +167,25 @@ func (f *front) relay(in net.Conn) {
 		return
 	}
 	f.conns = append(f.conns, in, out)
-	for _, pair := range [][2]net.Conn{{in, out}, {out, in}} {
+	for from, to := range map[net.Conn]io.Writer{in: out, out: gated{in, &f.replies}} {
 		f.wg.Go(func() {
-			_, _ = io.Copy(pair[0], pair[1])
+			_, _ = io.Copy(to, from)
 			in.Close()
 			out.Close()
 		})
 	}
+}
+
+type gated struct {
+	to   io.Writer
+	gate *sync.RWMutex
+}
+
+func (g gated) Write(p []byte) (int, error) {
+	g.gate.RLock()
+	to := g.to
+	g.gate.RUnlock()
+	return to.Write(p)
 }
 
 func (f *front) address() string { return f.listener.Addr().String() }

@@ -25,7 +25,8 @@ const (
 	maxAppendBytes = 4 << 20
 	// rejectionPause replaces raft's back-off after a rejected append.
 	rejectionPause = 5 * time.Millisecond
-	pooledStreams  = 3
+	// pooledStreams has room for the heartbeats that a congested leader has under way.
+	pooledStreams = 8
 )
 
 var errNewerTerm = errors.New("it has seen a newer term")
@@ -45,7 +46,10 @@ type network struct {
 	// heard is the latest heartbeat's sender, known even while standing aside.
 	heard atomic.Pointer[heartbeat]
 	// lateVote is set when a candidate gets an answer that it may have stopped waiting for.
-	lateVote atomic.Bool
+	lateVote   atomic.Bool
+	congestion congestion
+	// beats are raft's heartbeats that are under way. Wait for them only once raft has stopped.
+	beats sync.WaitGroup
 
 	cancel context.CancelFunc
 	wg     sync.WaitGroup
@@ -219,7 +223,7 @@ func (n *network) heartbeat(id raft.ServerID, at raft.ServerAddress, request *ra
 
 func (n *network) AppendEntries(id raft.ServerID, at raft.ServerAddress, request *raft.AppendEntriesRequest, response *raft.AppendEntriesResponse) error {
 	if request.PrevLogEntry == 0 && len(request.Entries) == 0 && request.LeaderCommitIndex == 0 {
-		return n.heartbeat(id, at, request, response)
+		return n.renewLease(id, at, request, response)
 	}
 	part := *request
 	for rest := request.Entries; ; {

@@ -179,6 +179,7 @@ func (n *Node) close() error {
 		_ = shutdown.Error() // always nil
 		<-loopsDone
 		n.probes.Wait()
+		n.network.beats.Wait()
 		closeErr = n.disk.Close()
 	})
 	if !within(closeTimeout+n.cfg.DiskTimeout, stopped) {

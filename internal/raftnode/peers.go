@@ -23,7 +23,8 @@ const (
 
 // follower is what a leader knows of another server, within one term.
 type follower struct {
-	term uint64
+	term  uint64
+	began time.Time
 	// acked is when the latest heartbeat that it accepted was sent.
 	acked time.Time
 	// problem is why the latest heartbeat, sent at failed, did not get through. It is nil if it did.
@@ -113,7 +114,7 @@ func (p *peers) update(id raft.ServerID, term uint64, change func(*follower)) {
 	defer p.mu.Unlock()
 	f := p.followers[id]
 	if f == nil || f.term < term {
-		f = &follower{term: term}
+		f = &follower{term: term, began: time.Now()}
 		p.followers[id] = f
 	}
 	if f.term == term {
@@ -134,6 +135,14 @@ func (p *peers) get(id raft.ServerID, term uint64) follower {
 func (p *peers) answers(id raft.ServerID, term uint64) bool {
 	f := p.get(id, term)
 	return f.problem == nil && time.Since(f.acked) < p.silence
+}
+
+// heardWithin reports whether a follower has failed no heartbeat since its last answer, which is recent, as may be the term.
+func (p *peers) heardWithin(id raft.ServerID, term uint64, limit time.Duration) (heard bool) {
+	p.update(id, term, func(f *follower) {
+		heard = f.problem == nil && min(time.Since(f.acked), time.Since(f.began)) < limit
+	})
+	return heard
 }
 
 func (p *peers) recordHeartbeat(id raft.ServerID, term uint64, sent time.Time, problem error) {

@@ -13,7 +13,7 @@ const (
 	idleHeap = 8 << 20
 	// headroom is the garbage allowed between collections, within the bounds on its percentage of the live heap.
 	headroom               = 128 << 20
-	minPercent, maxPercent = 70, 400
+	minPercent, maxPercent = 100, 400
 )
 
 // tuneHeap makes this process collect garbage less often while its state is small and busy, and keep less

@@ -37,7 +37,8 @@ func rerunIsolated(ctx context.Context) (ran bool, err error) {
 	child := exec.CommandContext(ctx, "/proc/self/exe", os.Args[1:]...)
 	child.Env = append(os.Environ(), isolatedVariable+"=1")
 	child.Stdout, child.Stderr = os.Stdout, os.Stderr
-	child.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET, Pdeathsig: syscall.SIGTERM}
+	// Nomad mounts folders for each task, which a namespace of mounts takes with it.
+	child.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET, Unshareflags: syscall.CLONE_NEWNS, Pdeathsig: syscall.SIGTERM}
 	child.Cancel, child.WaitDelay = func() error { return child.Process.Signal(syscall.SIGTERM) }, time.Minute
 	if _, err = find("ip"); err == nil {
 		err = child.Start()

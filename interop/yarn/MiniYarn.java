@@ -12,6 +12,13 @@ import org.apache.hadoop.yarn.server.MiniYARNCluster;
  */
 public class MiniYarn {
   public static void main(String[] args) throws Exception {
+    // The cluster's threads would otherwise keep the JVM alive after a failed start.
+    Thread.currentThread()
+        .setUncaughtExceptionHandler(
+            (thread, error) -> {
+              error.printStackTrace();
+              System.exit(1);
+            });
     int cpus = Integer.parseInt(args[1]);
     Configuration conf = new YarnConfiguration();
     conf.set("yarn.nodemanager.aux-services", "mapreduce_shuffle");

@@ -21,7 +21,8 @@ import (
 	"example.com/jobtracker/internal/nodemanager/account"
 	"example.com/jobtracker/internal/pki"
 	"example.com/jobtracker/internal/transport"
-	"example.com/jobtracker/internal/yarn/nm"
+	"example.com/jobtracker/internal/yarn/container"
+	"example.com/jobtracker/internal/yarn/hadoopio"
 )
 
 // The defaults of Config.
@@ -164,6 +165,9 @@ func (c *Config) validate() error {
 	require(isListenAddress(c.YARNListen), "--yarn-listen must be HOST:PORT, not %.80q", c.YARNListen)
 	require(isListenAddress(c.YARNShuffleListen), "--yarn-shuffle-listen must be HOST:PORT, not %.80q", c.YARNShuffleListen)
 	require(c.YARNShuffleListen == "" || c.YARNListen != "", "--yarn-shuffle-listen needs --yarn-listen")
+	if c.YARNListen != "" {
+		errs = append(errs, container.CheckNode())
+	}
 	require(c.CPUs == 0 || c.CPUs >= 0.001 && c.CPUs <= maxCPUs && !math.IsNaN(c.CPUs), "--cpus must be from 0.001 to %d, not %v", maxCPUs, c.CPUs)
 	if c.GPUs != nil {
 		require(*c.GPUs >= 0 && *c.GPUs <= maxGPUs, "--gpus must be from 0 to %d, not %d", maxGPUs, *c.GPUs)
@@ -176,7 +180,7 @@ func (c *Config) validate() error {
 	for key, value := range c.Labels {
 		require(validKey.MatchString(key), "the name of the label %.80q %s", key, keyRule)
 		require(key != "name", `the label "name" is always the node's name; set that with --name`)
-		require(key != nm.Label, `the label %q is the node's address for YARN; set that with --yarn-listen`, nm.Label)
+		require(key != hadoopio.NodeLabel, `the label %q is the node's address for YARN; set that with --yarn-listen`, hadoopio.NodeLabel)
 		require(len(value) <= maxLabelBytes && value == cleanText(value), "the label %.80q must be text of at most %d bytes", key, maxLabelBytes)
 	}
 	for name, count := range c.Resources {

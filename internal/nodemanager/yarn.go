@@ -13,6 +13,7 @@ import (
 	"example.com/jobtracker/internal/units"
 	"example.com/jobtracker/internal/wirepb"
 	"example.com/jobtracker/internal/yarn/container"
+	"example.com/jobtracker/internal/yarn/hadoopio"
 	"example.com/jobtracker/internal/yarn/nm"
 )
 
@@ -27,7 +28,7 @@ func (m *manager) openYARN() (err error) {
 	m.yarn, err = nm.Open(nm.Config{Listen: m.cfg.YARNListen, ShuffleListen: m.cfg.YARNShuffleListen, NodeAddress: m.transport.Addr(),
 		Dir: m.folders.yarn(), CacheBytes: m.cfg.CacheBytes, Host: yarnHost{m}, Log: m.log})
 	if err == nil && m.yarn.Address() != "" {
-		labels := map[string]string{nm.Label: m.yarn.Address()}
+		labels := map[string]string{hadoopio.NodeLabel: m.yarn.Address()}
 		maps.Copy(labels, m.cfg.Labels)
 		m.cfg.Labels = labels
 	}
@@ -67,8 +68,9 @@ func (m *manager) yarnEnd(id string, exit executor.Exit) *statepb.AttemptEnd {
 	case exit.Outcome == api.Attempt_OUT_OF_MEMORY:
 		exit.Diagnostics = fmt.Sprintf("the container reached its limit of physical memory, at %s; ask for a larger one", units.Bytes(exit.PeakMemoryBytes))
 	case exit.Outcome == api.Attempt_EXIT_CODE && exit.ExitCode == container.ExitNotStarted:
-		if failure, found := container.ReadFailure(executor.TempDir(m.folders.work(id))); found {
-			if exit.Outcome, exit.Diagnostics = api.Attempt_START_FAILED, failure.Error; failure.NodeFault {
+		if failure := container.ReadFailure(executor.TempDir(m.folders.work(id))); failure != "" {
+			exit.Outcome, exit.Diagnostics = api.Attempt_START_FAILED, failure
+			if m.health.checkSpace() != nil {
 				exit.Outcome = api.Attempt_NODE_FAULT
 				m.health.checkSoon()
 			}

@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"encoding/base64"
 	"encoding/binary"
+	"encoding/hex"
 	"fmt"
 	"io"
 	"net/http"
@@ -18,6 +19,7 @@ import (
 
 	"github.com/johannesboyne/gofakes3"
 	"github.com/johannesboyne/gofakes3/backend/s3mem"
+	"google.golang.org/protobuf/encoding/prototext"
 	"google.golang.org/protobuf/proto"
 
 	"example.com/jobtracker/api"
@@ -32,7 +34,8 @@ import (
 	"example.com/jobtracker/internal/yarn/yarnpb"
 )
 
-var nodeSecret = []byte("the secret of one node")
+// nodeSecret is that of the node in testdata.
+var nodeSecret, _ = hex.DecodeString("5aa183c7301b62bf668a349b6656cfeee4f06c38d250ce4407cadb17f6d35651")
 
 func yarnNode(t *testing.T, configure ...func(*nodemanager.Config)) (*node, *session) {
 	l := newLeader(t, 1)
@@ -384,6 +387,7 @@ func TestABadLaunchContextFailsWithItsCause(t *testing.T) {
 	*changed.Value.Timestamp -= 5000
 	foreign.Value.Resource.Scheme = new("gopher")
 	for want, launch := range map[string]*yarnpb.ContainerLaunchContext{
+		"the node is broken":        launchOf("echo the node is broken >$TMPDIR/failure; exit 126"),
 		"has no command":            {},
 		`the variable "a.b"`:        {Command: []string{"true"}, Environment: []*yarnpb.StringStringMap{{Key: new("a.b")}}},
 		"changed on src filesystem": withResources("true", changed),
@@ -439,6 +443,42 @@ func TestContainersAndTheirShuffleOutliveTheNodeManager(t *testing.T) {
 	wantEqual(t, fmt.Sprint(m.fetch(key)), "200\x19attempt_1_0001_m_000000_0\x04\x04\x00data")
 	m.release()
 	eventually(t, "the shuffle key is dropped", func() bool { status, _ := m.fetch(key); return status == http.StatusUnauthorized })
+}
+
+// Only the resources' place and time, and Java, differ from the recorded run.
+func TestARecordedMapIsLaunched(t *testing.T) {
+	t.Parallel()
+	var request yarnpb.StartContainersRequest
+	check(t, prototext.Unmarshal([]byte(contents("testdata/start_map.txtpb")), &request))
+	launch, home := request.StartContainerRequest[0].ContainerLaunchContext, t.TempDir()
+	for _, entry := range launch.LocalResources {
+		here := resourceAt(t, "", filepath.Join(home, entry.GetKey()), zipOf(t, "WordCount.class", "lib/dep.jar"), 0).Value
+		entry.Value.Resource.File, entry.Value.Timestamp = here.Resource.File, here.Timestamp
+	}
+	check(t, os.Mkdir(home+"/bin", 0o700))
+	check(t, os.WriteFile(home+"/bin/java", []byte(`#!/bin/sh
+{ echo "$*"; echo "$CLASSPATH"; echo $CONTAINER_ID job.xml* job.jar/* $LD_LIBRARY_PATH; } | sed "s|$LOG_DIRS|LOGS|g; s|$PWD|PWD|g"
+echo logged >>$LOG_DIRS/syslog; exit 1
+`), 0o700))
+	for name, value := range map[string]string{"JAVA_HOME": home, "HADOOP_COMMON_HOME": "/common", "HADOOP_CONF_DIR": "/conf"} {
+		launch.Environment = append(launch.Environment, &yarnpb.StringStringMap{Key: &name, Value: &value})
+	}
+	_, s := yarnNode(t)
+	m := newMaster(t, s, launchOf("unused"))
+	c, err := hadoopio.ParseContainerID("container_202612251457_0001_01_000003")
+	check(t, err)
+	m.job.Id, m.id = c.Native().Job.String(), c.Attempt
+	m.place(c)
+	var response yarnpb.StartContainersResponse
+	check(t, m.call("startContainers", &request, &response))
+	wantEqual(t, refusalIn(response.FailedRequests), "")
+
+	end := m.finish(c, api.Attempt_EXIT_CODE)
+	wantEqual(t, string(end.StderrTail), "logged\n")
+	wantText(t, string(end.StdoutTail), "-XX:-UsePerfData -Djava.io.tmpdir=PWD/tmp ", " -Dyarn.app.container.log.dir=LOGS ", " attempt_202612251457_0001_m_000001_0 3\n",
+		"\nPWD:/conf:/common/share/hadoop/common/*:", ":job.jar/lib/*:PWD/*\n", c.String()+" job.xml job.jar/job.jar job.jar/lib PWD:/common/lib/native\n")
+	m.shufflePort = binary.BigEndian.Uint32(response.ServicesMetaData[0].Value)
+	wantText(t, fmt.Sprint(m.fetch([]byte("\xf6\x3e\xdd\xd6\x35\x5a\x97\xc5"))), "404")
 }
 
 func TestYARNSettingsAreChecked(t *testing.T) {

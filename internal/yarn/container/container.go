@@ -25,7 +25,7 @@ const Arg = "__yarn-container"
 
 const (
 	orderFile   = "order.json"
-	failureFile = "failure.json"
+	failureFile = "failure"
 	tokenFile   = "container_tokens"
 	scriptFile  = "launch_container.sh"
 	bash        = "/bin/bash"
@@ -49,29 +49,33 @@ type Order struct {
 // LocalDir is an application's LOCAL_DIRS, where its containers leave data for each other.
 func LocalDir(applicationDir string) string { return filepath.Join(applicationDir, "local") }
 
-// Failure is why a command was not started.
-type Failure struct {
-	Error     string
-	NodeFault bool
-}
-
 // WriteOrder leaves an order in dir, which is the one argument that the process takes after Arg.
 func WriteOrder(dir string, order Order) error {
 	data, _ := json.Marshal(order) // it holds only text and bytes
 	return os.WriteFile(filepath.Join(dir, orderFile), data, 0o600)
 }
 
-// ReadFailure returns what the process left in dir, read with the rights of that folder's owner.
-func ReadFailure(dir string) (failure Failure, found bool) {
-	err := executor.As(executor.OwnerOf(dir), func() error {
+// ReadFailure returns why the command was not started, or "" if it was. The command could have written this too, so it proves nothing of the node.
+func ReadFailure(dir string) string {
+	var text []byte
+	_ = executor.As(executor.OwnerOf(dir), func() error { // a file that cannot be read tells of no failure
 		file, _, err := executor.OpenPlain(filepath.Join(dir, failureFile))
 		if err != nil {
 			return err
 		}
 		defer file.Close()
-		return json.NewDecoder(io.LimitReader(file, maxFailureBytes)).Decode(&failure)
+		text, err = io.ReadAll(io.LimitReader(file, maxFailureBytes))
+		return err
 	})
-	return failure, err == nil
+	return string(text)
+}
+
+// CheckNode says what this machine lacks for running containers.
+func CheckNode() error {
+	if err := executor.MayExecute(bash); err != nil {
+		return fmt.Errorf("YARN containers need %s: %w; install bash", bash, err)
+	}
+	return nil
 }
 
 // Main takes the arguments after Arg. It returns, with an exit status, only if the command could not be started.
@@ -82,15 +86,14 @@ func Main(args []string) int {
 	}
 	err := launch(args[0])
 	fmt.Fprintln(os.Stderr, "jobtracker:", err)
-	data, _ := json.Marshal(Failure{Error: err.Error(), NodeFault: errors.As(err, new(executor.NodeFault)) || errors.Is(err, syscall.ENOSPC)})
-	_ = os.WriteFile(filepath.Join(args[0], failureFile), data, 0o600) // the log has it too
+	_ = os.WriteFile(filepath.Join(args[0], failureFile), []byte(err.Error()), 0o600) // the log has it too
 	return ExitNotStarted
 }
 
 func launch(dir string) error {
 	order, spec, err := takeOrder(dir)
 	if err != nil {
-		return executor.Fault(err)
+		return err
 	}
 	work, err := os.Getwd()
 	if err != nil {
@@ -105,7 +108,7 @@ func launch(dir string) error {
 	err = errors.Join(os.Mkdir("tmp", 0o700), os.MkdirAll(LocalDir(order.ApplicationDir), 0o700),
 		os.WriteFile(tokenFile, tokensOf(spec), 0o600), os.WriteFile(scriptFile, []byte(script), 0o700), linkLogs(logDir, spec.Command))
 	if err != nil {
-		return executor.Fault(err)
+		return err
 	}
 	if err := localize(context.Background(), order, spec, work); err != nil {
 		return err
@@ -113,7 +116,7 @@ func launch(dir string) error {
 	if err := setEnvironment(fixed); err != nil {
 		return err
 	}
-	return executor.Fault(fmt.Errorf("a YARN container needs %s: %w", bash, syscall.Exec(bash, []string{bash, scriptFile}, os.Environ())))
+	return fmt.Errorf("cannot start %s: %w", bash, syscall.Exec(bash, []string{bash, scriptFile}, os.Environ()))
 }
 
 func takeOrder(dir string) (order Order, spec *yarnpb.ContainerLaunchContext, err error) {

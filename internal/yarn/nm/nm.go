@@ -17,17 +17,12 @@ import (
 	"time"
 
 	"example.com/jobtracker/api"
-	"example.com/jobtracker/internal/yarn/hadoopio"
 	"example.com/jobtracker/internal/yarn/ipc"
 	"example.com/jobtracker/internal/yarn/shuffle"
 )
 
-const (
-	// Label is the node's label whose value is its Address.
-	Label = hadoopio.NodeLabel
-	// DefaultShufflePort is Hadoop's.
-	DefaultShufflePort = "13562"
-)
+// defaultShufflePort is Hadoop's.
+const defaultShufflePort = "13562"
 
 // Host is the node manager. Containers go by the IDs of their attempts.
 type Host interface {
@@ -81,7 +76,7 @@ func Open(cfg Config) (n *Node, err error) {
 		return nil, fmt.Errorf("cannot use --yarn-listen: %w", err)
 	}
 	n.host, _, _ = net.SplitHostPort(cfg.Listen)
-	if n.reducers, err = net.Listen("tcp", cmp.Or(cfg.ShuffleListen, net.JoinHostPort(n.host, DefaultShufflePort))); err != nil {
+	if n.reducers, err = net.Listen("tcp", cmp.Or(cfg.ShuffleListen, net.JoinHostPort(n.host, defaultShufflePort))); err != nil {
 		return nil, errors.Join(fmt.Errorf("cannot serve MapReduce's shuffle: %w; name another port with --yarn-shuffle-listen", err), n.masters.Close())
 	}
 	bound := n.masters.Addr().(*net.TCPAddr)

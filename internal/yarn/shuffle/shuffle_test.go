@@ -79,6 +79,48 @@ func TestFetches(t *testing.T) {
 	}
 }
 
-func requestIn(data []byte) (*http.Request, error) {
-	return http.ReadRequest(bufio.NewReader(bytes.NewReader(data)))
+// The recording is of a reducer of Hadoop 3.4.2, which accepted the answer.
+func recorded(t testing.TB) (handler http.Handler, sent, received []byte) {
+	job := Job{Key: []byte("\xf6\x3e\xdd\xd6\x35\x5a\x97\xc5"), Dir: t.TempDir()}
+	for _, attempt := range []string{"attempt_202612251457_0001_m_000000_0", "attempt_202612251457_0001_m_000002_0"} {
+		writeOutput(t, job, attempt, "first\xff\xff\xff\xff\x00\x00", 0, 1, 5, 5, 2, 6)
+	}
+	sent, err := os.ReadFile("testdata/reducer.sent")
+	check(t, err)
+	received, err = os.ReadFile("testdata/reducer.received")
+	check(t, err)
+	return serverFor(17756, "job_202612251457_0001", job).Handler, sent, received
+}
+
+func answer(handler http.Handler, sent []byte) *httptest.ResponseRecorder {
+	recorder := httptest.NewRecorder()
+	if request, err := http.ReadRequest(bufio.NewReader(bytes.NewReader(sent))); err != nil {
+		recorder.Code = http.StatusBadRequest
+	} else {
+		handler.ServeHTTP(recorder, request)
+	}
+	return recorder
+}
+
+func TestARecordedFetch(t *testing.T) {
+	handler, sent, received := recorded(t)
+	want, err := http.ReadResponse(bufio.NewReader(bytes.NewReader(received)), nil)
+	check(t, err)
+	body, err := io.ReadAll(want.Body)
+	check(t, err)
+	want.Header.Del("Date")
+	if got := answer(handler, sent); got.Code != want.StatusCode || fmt.Sprint(got.Header()) != fmt.Sprint(want.Header) || got.Body.String() != string(body) {
+		t.Errorf("got %d %v %q, want %q", got.Code, got.Header(), got.Body, received)
+	}
+}
+
+// With one signature to start from, nothing but what it signs may be served.
+func FuzzFetch(f *testing.F) {
+	handler, sent, received := recorded(f)
+	f.Add(sent)
+	f.Fuzz(func(t *testing.T, sent []byte) {
+		if got := answer(handler, sent); got.Code == http.StatusOK && !bytes.HasSuffix(received, append([]byte("\r\n\r\n"), got.Body.Bytes()...)) {
+			t.Errorf("served %q", got.Body)
+		}
+	})
 }

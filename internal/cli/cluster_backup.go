@@ -153,7 +153,7 @@ func (a *app) describeBackup(path string, contents *backup.Contents) error {
 	unfinished := view.JobsInState(api.Job_PREP) + view.JobsInState(api.Job_RUNNING)
 	jobs := unfinished + view.JobsInState(api.Job_SUCCEEDED) + view.JobsInState(api.Job_FAILED) + view.JobsInState(api.Job_KILLED)
 	return cmp.Or(a.result(object{
-		{"file", path}, {"cluster_id", manifest.ClusterID}, {"server", manifest.Server}, {"version", manifest.Version}, {"taken", manifest.Taken},
+		{"file", path}, {"cluster_id", manifest.ClusterID}, {"server", manifest.Server}, {"version", manifest.Version}, {"create_time", manifest.Taken},
 		{"cluster_version", view.Meta().ClusterVersion}, {"index", view.Meta().Index}, {"jobs", jobs}, {"unfinished_jobs", unfinished},
 		{"files", contents.Files}, {"file_bytes", contents.FileBytes}, {"lost_files", orEmpty(slices.Sorted(maps.Keys(contents.LostFiles)))},
 	}, "%s is a sound backup of cluster %s as of %s: %s (%d unfinished) and %s (%s)", path, manifest.ClusterID, manifest.Taken.Format(time.RFC3339),

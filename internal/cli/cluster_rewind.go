@@ -171,7 +171,7 @@ func (a *app) describeEpoch(plan *rewind.Plan, peers []string, dryRun bool) erro
 	if a.json {
 		return writeJSON(a.stdout, object{
 			{"dry_run", dryRun}, {"server", plan.Server}, {"old_cluster_id", plan.OldClusterID}, {"cluster_id", plan.ClusterID}, {"epoch", plan.After.Meta().Epoch},
-			{"known_until", plan.KnownUntil.UTC()}, {"last_term", plan.Log.LastTerm}, {"last_index", cmp.Or(plan.Log.LastIndex, plan.Before.Meta().Index)},
+			{"last_entry_time", plan.KnownUntil.UTC()}, {"last_term", plan.Log.LastTerm}, {"last_index", cmp.Or(plan.Log.LastIndex, plan.Before.Meta().Index)},
 			{"last_job", lastJob}, {"other_servers", orEmpty(peers)}, {"attempts_written_off", plan.WrittenOff}, {"held_jobs", orEmpty(plan.Held)},
 			{"ended_jobs", orEmpty(plan.Ended)}, {"lost_files", plan.LostFiles}, {"jobs_lacking_files", orEmpty(plan.LackingFiles)}, {"tokens", plainList(tokens)},
 		})

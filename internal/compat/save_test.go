@@ -88,7 +88,7 @@ func TestSave(t *testing.T) {
 	}
 	s.cluster = nil
 	s.run("chaos", "--duration", "5s", "--seed", "1", "--nodes", "1", "--faults", "kill-leader", "--report", "chaos")
-	pack := strings.Fields("tar --owner 0 --group 0 --exclude cluster/*.log --exclude cluster/cluster.json --exclude chaos/logs --exclude *.html --exclude *.socket -czf")
+	pack := strings.Fields("tar --owner 0 --group 0 --exclude cluster/*.log --exclude cluster/cluster.json --exclude supervisor/cgroups --exclude chaos/logs --exclude *.html --exclude *.socket -czf")
 	if output, err := exec.Command(pack[0], append(pack[1:], target, "-C", s.dir, ".")...).CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, output)
 	}

@@ -138,7 +138,7 @@ func TestSavedFilesStillRead(t *testing.T) {
 		s.write("webhook.secret", "0123456789abcdef")
 		s.run("server", "--config", "files/server.yaml", "--check")
 		s.run("nodemanager", "--config", "files/nodemanager.yaml", "--check")
-		s.run("chaos", "judge", "chaos/history.json")
+		s.run("chaos", "judge", "chaos/history.json.gz")
 		s.start()
 		if changes := s.json("queue apply --dry-run -f files/queues.yaml")[0].(map[string]any)["changes"]; len(changes.([]any)) > 0 {
 			s.Errorf("the same queue file now means something else: %v", changes)

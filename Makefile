@@ -42,6 +42,7 @@ bench-scale: build
 lint:
 	go vet -tags interop,browser ./...
 	$(GOLANGCI_LINT) run --build-tags interop,browser ./...
+	ruff check --no-cache .
 
 # After a change to a .proto file. Needs buf.
 generate:

@@ -57,6 +57,24 @@ func testFailover(t *testing.T, c *hdfsCluster) {
 	}
 }
 
+// testDeadDataNode works while the name node still believes in a data node that has stopped.
+func testDeadDataNode(t *testing.T, c *hdfsCluster) {
+	before, content := c.New(t), storagetest.RandomText(10<<20)
+	r, err := before.Client.Open(t.Context(), before.Write("file", content), 0, -1)
+	before.Must(err)
+	_, err = io.CopyN(io.Discard, r, 1000)
+	before.Must(err)
+
+	c.order(t, "stop-data-node")
+	rest, err := io.ReadAll(r)
+	before.Must(errors.Join(err, r.Close()))
+	f := c.New(t)
+	if string(rest) != content[1000:] || f.Read(f.Write("file", content), 0, -1) != content {
+		t.Fatal("a file came back changed")
+	}
+	f.Expect(f.Dir.Join("out"), f.RunJob(f.Dir.Join("out")))
+}
+
 func testPermissions(t *testing.T, c *hdfsCluster) {
 	p := c.New(t).Write("file", "x")
 	other := c.Backend

@@ -23,6 +23,7 @@ func TestHDFS(t *testing.T) {
 	t.Run("Permissions", func(t *testing.T) { testPermissions(t, c) })
 	t.Run("ErasureCoding", func(t *testing.T) { testErasureCoding(t, c) })
 	t.Run("Failover", func(t *testing.T) { testFailover(t, c) })
+	t.Run("DeadDataNode", func(t *testing.T) { testDeadDataNode(t, c) })
 }
 
 func testStore(t *testing.T, b storagetest.Backend) {

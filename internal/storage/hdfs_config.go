@@ -2,6 +2,7 @@ package storage
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -62,9 +63,11 @@ func (c *Client) hdfsOptions(conf hadoopconf.Config, host string) (hdfs.ClientOp
 		return options, errors.New("hadoop.security.authentication is kerberos, and only simple authentication is supported")
 	}
 	options.User = c.UserName()
-	options.DatanodeRecovery = true
+	// DatanodeRecovery stays off, since real data nodes refuse what it sends.
 	options.DatanodeDialFunc = dialWatched
-	options.NamenodeDialFunc = (&net.Dialer{Timeout: dialTimeout}).DialContext
+	options.NamenodeDialFunc = func(ctx context.Context, network, address string) (net.Conn, error) {
+		return dialNameNode(ctx, network, address, options.UseDatanodeHostname)
+	}
 	options.NamenodeReadTimeout, options.NamenodeWriteTimeout = nameNodeTimeout, nameNodeTimeout
 	var err error
 	options.Addresses, err = nameNodes(conf, host)

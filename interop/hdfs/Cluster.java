@@ -37,6 +37,7 @@ public class Cluster {
         case "stand-down" -> cluster.transitionToStandby(active);
         case "stop-active" -> cluster.shutdownNameNode(active);
         case "promote-other" -> cluster.transitionToActive(active = 1 - active);
+        case "stop-data-node" -> cluster.stopDataNode(0);
         case "erasure-code" -> {
           Path dir = new Path(words[1]);
           cluster.getFileSystem(active).setErasureCodingPolicy(dir, "RS-6-3-1024k");

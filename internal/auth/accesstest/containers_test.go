@@ -26,6 +26,7 @@ func TestYARNContainersHaveOnlyTheirAccountsRights(t *testing.T) {
 		launch := &yarnpb.ContainerLaunchContext{Command: []string{command}, LocalResources: []*yarnpb.StringLocalResourceMap{{Key: new("file"), Value: resource}}}
 		spec, owner := shell(""), c.as(c.token(user, api.Token_USER))
 		spec.Kind = &api.JobSpec_Application{Application: &api.Application{Master: &api.Application_YarnContext{YarnContext: must(proto.Marshal(launch))}}}
+		spec.Constraints = []*api.Constraint{{Label: "yarn"}}
 		job := must(owner.Wait(c.ctx, c.submit(owner, spec), nil))
 		attempt := c.firstAttempt(job.Id)
 		return attempt.Diagnostics + attempt.StderrTail

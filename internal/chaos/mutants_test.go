@@ -46,7 +46,7 @@ var mutants = []mutant{
 	{"reads without confirming leadership", "pause-leader", "linearizability", []edit{{"rpc/routes.go", "c.Raft.Barrier(ctx)", "ctx.Err()"}}},
 	// There are two fences: the leader tells a node to drop such attempts, and the state machine ignores their reports.
 	{"takes the report of an attempt that was written off", "lose-node", "one-success", []edit{
-		{"internal/leader/orders.go", " && view.Attempt(key).End == nil {", " {"},
+		{"leader/orders.go", " && view.Attempt(key).End == nil {", " {"},
 		{"fsm/attempt.go", "		key, ok := t.FindAttempt(end.GetAttemptId())\n", `
 		key, ok := t.FindAttempt(end.GetAttemptId())
 		if ok && t.Attempt(key).GetEnd().GetOutcome() == api.Attempt_NODE_LOST && end.Outcome == api.Attempt_SUCCEEDED {

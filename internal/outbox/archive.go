@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/present"
 	"example.com/jobtracker/internal/statepb"
 	"example.com/jobtracker/internal/storage"
 )
@@ -51,10 +52,8 @@ func (a Archive) Deliver(ctx context.Context, delivery *statepb.Delivery) error 
 		if err := a.writeTasks(ctx, dir, id); err != nil {
 			return err
 		}
-		// The environment often holds secrets, and the archive outlasts them.
-		for name := range job.Spec.Env {
-			job.Spec.Env[name] = ""
-		}
+		// The archive outlasts the job's secrets, and others may read it.
+		present.Redact(job.Spec)
 	}
 	return a.write(ctx, dir.Join("job.json"), func(w io.Writer) error { return writeLine(w, job) })
 }

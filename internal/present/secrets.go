@@ -30,23 +30,32 @@ func (p *Presenter) spec(job *statepb.Job) *api.JobSpec {
 	if spec = proto.CloneOf(spec); hasContext {
 		spec.GetApplication().Master = nil
 	}
-	if !private {
-		spec.Env = p.Sealer.Unseal(job.Profile.User, spec.Env)
+	if private {
+		Redact(spec)
+		return spec
 	}
+	spec.Env = p.Sealer.Unseal(job.Profile.User, spec.Env)
 	for name, value := range spec.Env {
-		if private || auth.IsSealed(value) {
+		if auth.IsSealed(value) {
 			spec.Env[name] = redacted
 		}
 	}
-	if private && spec.WebhookUrl != "" {
+	return spec
+}
+
+// Redact replaces, in place, what may be secret in a spec: its environment, its webhook and settings that are named like keys.
+func Redact(spec *api.JobSpec) {
+	for name := range spec.Env {
+		spec.Env[name] = redacted
+	}
+	if spec.WebhookUrl != "" {
 		spec.WebhookUrl = redacted
 	}
 	for name := range spec.GetStreaming().GetSettings() {
-		if private && secretSetting.MatchString(name) {
+		if secretSetting.MatchString(name) {
 			spec.GetStreaming().Settings[name] = redacted
 		}
 	}
-	return spec
 }
 
 // diagnostics leaves others only the first line. What follows that, or a cut, may be the task's own output.

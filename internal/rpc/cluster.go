@@ -25,19 +25,14 @@ func (s *Service) serverAddresses() (addresses []string) {
 }
 
 func (c *call) getServer(context.Context, *api.GetServerRequest) (*api.GetServerResponse, error) {
+	var served uint64
+	if c.term != nil {
+		served = c.term.Number()
+	}
 	status := c.Raft.Status()
 	self := &api.Server{
-		Name: status.Name, Id: status.ID, Address: status.Address, State: "starting", Version: version.Version,
+		Name: status.Name, Id: status.ID, Address: status.Address, State: serverState(status, served), Version: version.Version,
 		Term: status.Term, AppliedIndex: status.AppliedIndex, Problem: status.Problem, YarnAddress: c.YARNAddress, CertificateExpireTime: c.ownExpiry(),
-	}
-	switch {
-	// A leader that wakes from a pause learns of the next term before its own has been wound up.
-	case c.term != nil && c.term.Number() == status.Term:
-		self.State = "leader"
-	case status.State == raftnode.Candidate || status.State == raftnode.Leader:
-		self.State = "candidate"
-	case status.State == raftnode.Follower || status.State == raftnode.Aside:
-		self.State = "follower"
 	}
 	for _, server := range status.Servers {
 		self.Voter = self.Voter || server.ID == status.ID && server.Voter
@@ -46,6 +41,20 @@ func (c *call) getServer(context.Context, *api.GetServerRequest) (*api.GetServer
 		Server: self, ClusterId: status.ClusterID, LeaderAddress: status.Leader.Address, ServerAddresses: c.serverAddresses(),
 		MinProtocol: minProtocol, MaxProtocol: api.ProtocolVersion, MaxClusterVersion: fsm.FormatVersion,
 	}, nil
+}
+
+// serverState takes the term in which this server answers as the leader, or 0.
+func serverState(status raftnode.Status, served uint64) string {
+	switch {
+	// A leader that wakes from a pause learns of the next term before its own has been wound up.
+	case served != 0 && served == status.Term:
+		return "leader"
+	case status.State == raftnode.Candidate || status.State == raftnode.Leader:
+		return "candidate"
+	case status.State == raftnode.Follower || status.State == raftnode.Aside:
+		return "follower"
+	}
+	return "starting"
 }
 
 func (c *call) getStatus(ctx context.Context, _ *api.GetStatusRequest) (*api.GetStatusResponse, error) {

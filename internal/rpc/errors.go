@@ -12,6 +12,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/admission"
+	"example.com/jobtracker/internal/inprocess"
 	"example.com/jobtracker/internal/leader"
 	"example.com/jobtracker/internal/raftnode"
 	"example.com/jobtracker/internal/staging"
@@ -105,15 +106,8 @@ func toWire(err error) *connect.Error {
 
 // fromWire reads another server's answer. With no reason in it, the call may or may not have arrived.
 func fromWire(err error, address string, arrived bool) coded {
-	var wire *connect.Error
-	if errors.As(err, &wire) {
-		for _, detail := range wire.Details() {
-			if value, _ := detail.Value(); value != nil {
-				if reason, ok := value.(*api.Error); ok {
-					return coded{reason}
-				}
-			}
-		}
+	if detail := inprocess.Detail(err); detail != nil {
+		return coded{detail}
 	}
 	if errors.Is(err, context.Canceled) {
 		err = errors.New("it stopped being the leader")

@@ -39,6 +39,9 @@ func (t *txn) allocate(r *api.AllocateRequest) (*statepb.Job, *api.Error) {
 	if job.Status.Ending != api.Job_STATE_UNSPECIFIED {
 		return job, nil
 	}
+	if err := checkAllocate(r); err != nil {
+		return nil, err
+	}
 	asks, err := t.mergeAsks(job, r.Asks, unread)
 	if err != nil {
 		return nil, err
@@ -58,7 +61,7 @@ func (t *txn) allocate(r *api.AllocateRequest) (*statepb.Job, *api.Error) {
 		setAsks(job, asks)
 		for _, index := range r.Release {
 			key := AttemptKey{TaskKey{job.Profile.Seq, index, ContainerStage}, master.Attempt}
-			if attempt := t.Attempt(key); attempt != nil && attempt.End == nil {
+			if attempt := t.Attempt(key); attempt != nil && attempt.End == nil && attempt.Stop == nil {
 				t.stop(job, key, &statepb.Stop{Outcome: api.Attempt_KILLED, Reason: "its master released it", GraceMillis: Grace(job)})
 			}
 		}
@@ -70,6 +73,18 @@ func (t *txn) allocate(r *api.AllocateRequest) (*statepb.Job, *api.Error) {
 		}
 		master.Heard, master.Notices = r.Cursor, master.Notices[read:]
 	}), nil
+}
+
+// checkAllocate bounds the work of one call, which every replica does while all other commands wait.
+func checkAllocate(r *api.AllocateRequest) *api.Error {
+	tooLong := func(name string) bool { return len(name) > maxAskedNameBytes }
+	switch nodes := slices.Concat(r.AvoidNodes, r.AllowNodes); {
+	case len(r.Asks) > maxChangesPerCall || len(nodes) > maxChangesPerCall:
+		return refuse(api.Error_TOO_LARGE, "one call changes at most %d asks, and as many avoided nodes; spread them over several", maxChangesPerCall)
+	case slices.ContainsFunc(nodes, tooLong) || slices.ContainsFunc(r.Asks, func(ask *api.Ask) bool { return tooLong(ask.GetId()) }):
+		return refuse(api.Error_TOO_LARGE, "an ask's ID, like the name of an avoided node, is at most %d bytes", maxAskedNameBytes)
+	}
+	return nil
 }
 
 // mergeAsks returns a master's asks as they would be after some changes.
@@ -120,8 +135,13 @@ func (v *View) sizeAsk(job *statepb.Job, asked *api.Ask) (*api.Ask, *api.Error) 
 	size, usual := resource.FromAPI(ask.Resources), queue.defaultTask
 	size.MilliCPU, size.Memory, size.GPUs = cmp.Or(size.MilliCPU, usual.MilliCPU, 1000), cmp.Or(size.Memory, usual.Memory), cmp.Or(size.GPUs, usual.GPUs)
 	ask.Resources = size.API()
+	return ask, v.checkAskSize(job, ask, queue)
+}
+
+// checkAskSize judges an ask as if it were the job's only one.
+func (v *View) checkAskSize(job *statepb.Job, ask *api.Ask, queue *Queue) *api.Error {
 	alone := &statepb.Job{Profile: job.Profile, Status: &statepb.JobStatus{Master: &statepb.Master{Asks: []*api.Ask{ask}}}}
-	return ask, v.checkStageSize(alone, ContainerStage, queue)
+	return v.checkStageSize(alone, ContainerStage, queue)
 }
 
 func wanted(asks []*api.Ask) (containers int64) {

@@ -144,8 +144,49 @@ func TestAsksThatCouldNeverBeGrantedChangeNothing(t *testing.T) {
 		many = append(many, &api.Ask{Id: fmt.Sprint(i), Count: 1})
 	}
 	wantRefusal(t, w.Try(a.request(many...)), api.Error_LIMIT_REACHED, "1001 open asks")
+	wantRefusal(t, w.Try(a.request(slices.Repeat([]*api.Ask{good}, 2001)...)), api.Error_TOO_LARGE, "at most 2000 asks")
+	wantRefusal(t, w.Try(a.request(&api.Ask{Id: strings.Repeat("a", 257), Count: 1})), api.Error_TOO_LARGE, "256 bytes")
+	request := a.request(good)
+	request.AvoidNodes = []string{strings.Repeat("n", 257)}
+	wantRefusal(t, w.Try(request), api.Error_TOO_LARGE, "256 bytes")
+	request.AvoidNodes, request.AllowNodes = nil, make([]string, 2001)
+	wantRefusal(t, w.Try(request), api.Error_TOO_LARGE, "as many avoided nodes")
 	w.Schedule()
 	a.hear("")
+}
+
+func TestAMoveHoldsEveryAskToTheNewQueuesLimits(t *testing.T) {
+	w := New(t)
+	w.AddNodes(CPUs(4), "n1")
+	w.Queues(&api.Queue{Name: "default"}, &api.Queue{Name: "small", MaxTask: CPUs(1)})
+	a := startApplication(w, &api.JobSpec{})
+	w.Do(a.request(&api.Ask{Id: "first", Count: 1}, &api.Ask{Id: "large", Count: 1, Resources: CPUs(2)}))
+	move := &api.UpdateJobRequest{Id: "last", Queue: "small"}
+	wantRefusal(t, w.Try(move), api.Error_EXCEEDS_RESOURCES, "each container needs 2 CPUs")
+	w.Do(a.request(&api.Ask{Id: "large"}))
+	w.Do(move)
+}
+
+func TestContainersThatFaultAnywhereTakeOutNoNode(t *testing.T) {
+	for _, broken := range [][]string{{"n2"}, {"n2", "n3"}} {
+		w := New(t)
+		w.AddNodes(CPUs(1), "n1")
+		a := startApplication(w, &api.JobSpec{})
+		w.AddNodes(CPUs(1), "n2", "n3")
+		a.ask(&api.Ask{Id: "a", Count: 100})
+		for range 12 {
+			w.Advance(1000)
+			for _, key := range w.Live(a.seq)[1:] {
+				if slices.Contains(broken, w.View().Attempt(key).NodeName) {
+					w.End(api.Attempt_NODE_FAULT, key)
+				}
+			}
+			w.Schedule()
+		}
+		if out := w.View().Node("n2").Quarantine != ""; out != (len(broken) == 1) || w.View().Node("n3").Quarantine != "" {
+			t.Errorf("with faults on %v, the nodes are %v and %v", broken, w.View().Node("n2"), w.View().Node("n3"))
+		}
+	}
 }
 
 func TestAMasterIsTriedAgainFromNothing(t *testing.T) {

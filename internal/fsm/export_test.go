@@ -28,6 +28,8 @@ func (v *View) Derived() string {
 	dump(&b, "live", v.live)
 	dump(&b, "liveOnNode", v.liveOnNode)
 	dump(&b, "outputs", v.outputs)
+	dump(&b, "keptWins", v.keptWins)
+	dump(&b, "masters", v.masters)
 	dump(&b, "timers", v.timers)
 	dump(&b, "expiries", v.expiries)
 	return b.String()

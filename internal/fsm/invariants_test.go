@@ -60,6 +60,9 @@ func violation(v *fsm.View) error {
 		}
 		for i, s := range status.Stages {
 			c := &counted[i]
+			if err := checkWinners(v, job, int32(i)); err != nil {
+				return err
+			}
 			if c.Started != s.Started || c.Live != s.Live || c.Ready != s.Ready+s.Delayed || c.Running != s.Running || c.Succeeded != s.Succeeded || c.Failed != s.Failed || c.Killed != s.Killed {
 				return fmt.Errorf("%s: stage %d says %v, and its tasks %v", id, i, s, c)
 			}
@@ -100,6 +103,30 @@ func violation(v *fsm.View) error {
 	}
 	if meta := v.Meta(); accepted != meta.Submissions || meta.SubmissionsByOutcome["accepted"] != meta.Submissions {
 		return fmt.Errorf("the counters disagree: %v", meta)
+	}
+	return nil
+}
+
+// checkWinners reads a stage's winners two at a time.
+func checkWinners(v *fsm.View, job *statepb.Job, stage int32) error {
+	if len(job.Profile.Plan) < 3 || job.Status.State.Ended() {
+		return nil
+	}
+	var listed int64
+	for from := uint64(0); ; {
+		won := v.Winners(job, stage, from, 2)
+		if len(won) == 0 {
+			break
+		}
+		for _, task := range won {
+			if len(won) > 2 || task.Win < from || task.Stage != stage || task.State != api.Task_SUCCEEDED {
+				return fmt.Errorf("the winners of stage %d from %d on are %v", stage, from, won)
+			}
+			from, listed = task.Win+1, listed+1
+		}
+	}
+	if succeeded := job.Status.Stages[stage].Succeeded; listed != succeeded {
+		return fmt.Errorf("%s lists %d winners of stage %d, where %d tasks have succeeded", fsm.JobID(job), listed, stage, succeeded)
 	}
 	return nil
 }

@@ -114,6 +114,11 @@ func (v *View) indexTask(task *statepb.Task, sign int64) {
 	v.markTimer(timer{at: task.ReadyAt, kind: retryTimer, task: key}, sign)
 	if task.OutputNodeId != "" {
 		v.outputs.mark(nodeAttempt{task.OutputNodeId, AttemptKey{TaskKey: key}}, sign)
+		if place := (win{task.Job, task.Win, task.Stage}); sign > 0 {
+			v.keptWins.put(place, key)
+		} else {
+			v.keptWins.delete(place)
+		}
 	}
 }
 

@@ -42,6 +42,16 @@ func compareNodeAttempts(a, b nodeAttempt) int {
 	return compareAttempts(a.AttemptKey, b.AttemptKey)
 }
 
+// win is a task's success by its place among those of its stage.
+type win struct {
+	job, number uint64
+	stage       int32
+}
+
+func compareWins(a, b win) int {
+	return cmp.Or(cmp.Compare(a.job, b.job), cmp.Compare(a.stage, b.stage), cmp.Compare(a.number, b.number))
+}
+
 // names is a user and their key or request ID, or a queue and a user.
 type names struct{ outer, inner string }
 

@@ -34,7 +34,11 @@ const (
 	maxStagedBytes  = 64 << 30
 	maxJobCounters  = 1_000
 	maxAsks         = 1_000
-	maxAvoidedNodes = 10_000
+	// maxAvoidedNodes is low because each placement of a container reads them all.
+	maxAvoidedNodes = 1_000
+	// maxChangesPerCall lets one call replace all asks, or all avoided nodes, with others.
+	maxChangesPerCall = 2_000
+	maxAskedNameBytes = 256
 	// maxNotices is how much news a master may leave unread before it gets no more containers.
 	maxNotices           = 10_000
 	defaultMasterPercent = 50

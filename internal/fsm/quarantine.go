@@ -75,7 +75,7 @@ func (t *txn) weighEvidence(job *statepb.Job, key AttemptKey, attempt *statepb.A
 		}
 	case end.Outcome == api.Attempt_NODE_FAULT:
 		// What looks like a node's fault may be the job's, such as a shipped file that is lost.
-		for _, earlier := range t.tasks.get(key.TaskKey).Attempts {
+		for _, earlier := range t.likeAttempts(job, key.TaskKey) {
 			if earlier.NodeId != attempt.NodeId && earlier.End.GetOutcome() == api.Attempt_NODE_FAULT && !job.Status.FailsAnywhere {
 				job.Status.FailsAnywhere = true
 				t.changeNode(earlier.NodeId, func(node *statepb.Node) { node.Faults = 0 })
@@ -108,6 +108,17 @@ func (t *txn) weighEvidence(job *statepb.Job, key AttemptKey, attempt *statepb.A
 			t.suspect(attempt.NodeId, &statepb.Suspicion_Failure{AttemptId: AttemptID(job, key), Program: p})
 		}
 	}
+}
+
+// likeAttempts returns a task's attempts. A container has only one, so those granted around the same time stand in.
+func (v *View) likeAttempts(job *statepb.Job, key TaskKey) (attempts []*statepb.Attempt) {
+	if !isContainer(job, key.Stage) {
+		return v.tasks.get(key).Attempts
+	}
+	for index := key.Index - keptAttempts; index <= key.Index+keptAttempts; index++ {
+		attempts = append(attempts, v.tasks.get(TaskKey{key.Job, index, key.Stage}).GetAttempts()...)
+	}
+	return attempts
 }
 
 // suspectsOf returns the nodes, other than one, that a stage's program counts against.

@@ -12,8 +12,16 @@ import (
 
 // checkSize refuses a job with a task that could never be placed.
 func (v *View) checkSize(job *statepb.Job, queue *Queue) *api.Error {
-	for stage := range job.Profile.Plan {
-		if err := v.checkStageSize(job, int32(stage), queue); err != nil {
+	for stage := range int32(len(job.Profile.Plan)) {
+		if isContainer(job, stage) {
+			continue
+		}
+		if err := v.checkStageSize(job, stage, queue); err != nil {
+			return err
+		}
+	}
+	for _, ask := range job.Status.Master.GetAsks() {
+		if err := v.checkAskSize(job, ask, queue); err != nil {
 			return err
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"iter"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -45,6 +46,7 @@ type View struct {
 	masters    set[uint64]
 	liveOnNode set[nodeAttempt]
 	outputs    set[nodeAttempt]
+	keptWins   table[win, TaskKey]
 	timers     set[timer]
 	expiries   set[timer]
 
@@ -94,6 +96,7 @@ func newView() *View {
 		masters:      newTable[uint64, struct{}](cmp.Compare),
 		liveOnNode:   newTable[nodeAttempt, struct{}](compareNodeAttempts),
 		outputs:      newTable[nodeAttempt, struct{}](compareNodeAttempts),
+		keptWins:     newTable[win, TaskKey](compareWins),
 		timers:       newTable[timer, struct{}](compareTimers),
 		expiries:     newTable[timer, struct{}](compareTimers),
 	}
@@ -106,7 +109,7 @@ func (v *View) fork() *View {
 	for _, t := range [...]interface{ detach() }{
 		&f.nodes, &f.jobs, &f.tasks, &f.keys, &f.requests, &f.reservations, &f.files, &f.outbox, &f.tokens, &f.nodeKeys,
 		&f.accounts, &f.nodeNames, &f.suspects, &f.byUser, &f.dependents, &f.finished, &f.line, &f.shapes,
-		&f.ready, &f.live, &f.masters, &f.liveOnNode, &f.outputs, &f.timers, &f.expiries,
+		&f.ready, &f.live, &f.masters, &f.liveOnNode, &f.outputs, &f.keptWins, &f.timers, &f.expiries,
 	} {
 		t.detach()
 	}
@@ -178,6 +181,25 @@ func (v *View) Task(key TaskKey) *statepb.Task { return v.tasks.get(key) }
 // Tasks yields the records of one job's tasks, from a key on.
 func (v *View) Tasks(from TaskKey) iter.Seq[*statepb.Task] {
 	return v.tasks.span(from, func(key TaskKey) bool { return key.Job == from.Job })
+}
+
+// Winners returns the first tasks of an unfinished job's stage whose standing wins are numbered from a number on, in that order.
+func (v *View) Winners(job *statepb.Job, stage int32, from uint64, limit int) (won []*statepb.Task) {
+	seq := job.Profile.Seq
+	// Only a stage that keeps its output is asked about while it runs, after every win, so only that has an index.
+	if job.Profile.Plan[stage].KeepsOutput {
+		for key := range v.keptWins.span(win{seq, from, stage}, func(w win) bool { return w.job == seq && w.stage == stage && len(won) < limit }) {
+			won = append(won, v.tasks.get(key))
+		}
+		return won
+	}
+	for task := range v.tasks.span(TaskKey{Job: seq, Stage: stage}, func(key TaskKey) bool { return key.Job == seq && key.Stage == stage }) {
+		if task.Win >= max(from, 1) {
+			won = append(won, task)
+		}
+	}
+	slices.SortFunc(won, func(a, b *statepb.Task) int { return cmp.Compare(a.Win, b.Win) })
+	return won[:min(len(won), limit)]
 }
 
 // Attempt returns an attempt's record, or nil.

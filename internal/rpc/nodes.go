@@ -1,7 +1,6 @@
 package rpc
 
 import (
-	"cmp"
 	"context"
 	"net/http"
 	"slices"
@@ -97,16 +96,7 @@ func (c *call) listWinners(ctx context.Context, r *wirepb.ListWinnersRequest) (*
 }
 
 func winnersSince(view *fsm.View, job *statepb.Job, stage int32, cursor uint64) *wirepb.ListWinnersResponse {
-	var won []*statepb.Task
-	for task := range view.Tasks(fsm.TaskKey{Job: job.Profile.Seq, Stage: stage}) {
-		if task.Stage != stage {
-			break
-		}
-		if task.Win >= cursor {
-			won = append(won, task)
-		}
-	}
-	slices.SortFunc(won, func(a, b *statepb.Task) int { return cmp.Compare(a.Win, b.Win) })
+	won := view.Winners(job, stage, cursor, maxWinners+1)
 	status := job.Status.Stages[stage]
 	response := &wirepb.ListWinnersResponse{Cursor: status.Wins + 1, Tasks: status.Tasks, Complete: fsm.Complete(status)}
 	if len(won) > maxWinners {

@@ -11,6 +11,7 @@ import (
 
 	"example.com/jobtracker/client"
 	"example.com/jobtracker/internal/bench"
+	"example.com/jobtracker/internal/describe"
 	"example.com/jobtracker/internal/term"
 )
 
@@ -85,6 +86,6 @@ func (a *app) printBench(report bench.Report) error {
 		}
 		table.Row(result.Title, bench.Figure(value.Median)+" "+result.Unit, note)
 	}
-	defer a.notef("killed %s, named %s", plural(report.Killed, "unfinished job"), report.JobName)
+	defer a.notef("killed %s, named %s", describe.Plural(report.Killed, "unfinished job"), report.JobName)
 	return table.Print(a.stdout)
 }

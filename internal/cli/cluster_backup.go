@@ -19,6 +19,7 @@ import (
 	"example.com/jobtracker/client"
 	"example.com/jobtracker/internal/backup"
 	"example.com/jobtracker/internal/datadir"
+	"example.com/jobtracker/internal/describe"
 	"example.com/jobtracker/internal/term"
 	"example.com/jobtracker/internal/units"
 )
@@ -157,14 +158,14 @@ func (a *app) describeBackup(path string, contents *backup.Contents) error {
 		{"cluster_version", view.Meta().ClusterVersion}, {"index", view.Meta().Index}, {"jobs", jobs}, {"unfinished_jobs", unfinished},
 		{"files", contents.Files}, {"file_bytes", contents.FileBytes}, {"lost_files", orEmpty(slices.Sorted(maps.Keys(contents.LostFiles)))},
 	}, "%s is a sound backup of cluster %s as of %s: %s (%d unfinished) and %s (%s)", path, manifest.ClusterID, manifest.Taken.Format(time.RFC3339),
-		plural(jobs, "job"), unfinished, plural(contents.Files, "staged file"), units.Bytes(contents.FileBytes)), lostFiles(contents))
+		describe.Plural(jobs, "job"), unfinished, describe.Plural(contents.Files, "staged file"), units.Bytes(contents.FileBytes)), lostFiles(contents))
 }
 
 func lostFiles(contents *backup.Contents) error {
 	if contents == nil || len(contents.LostFiles) == 0 {
 		return nil
 	}
-	return fmt.Errorf("the backup can be restored, but lacks %s that no server could supply; bring back the servers that are down, and take another", plural(len(contents.LostFiles), "staged file"))
+	return fmt.Errorf("the backup can be restored, but lacks %s that no server could supply; bring back the servers that are down, and take another", describe.Plural(len(contents.LostFiles), "staged file"))
 }
 
 func orEmpty[T any](list []T) []T { return append([]T{}, list...) }

@@ -15,6 +15,7 @@ import (
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
 	"example.com/jobtracker/internal/datadir"
+	"example.com/jobtracker/internal/describe"
 	"example.com/jobtracker/internal/fsm"
 	"example.com/jobtracker/internal/raftnode"
 	"example.com/jobtracker/internal/rewind"
@@ -208,5 +209,5 @@ func someJobs(ids []string) string {
 	if len(ids) == 0 {
 		return ""
 	}
-	return plural(len(ids), "job") + ": " + strings.Join(ids[:min(len(ids), idsShown)], ", ") + unlessZero(" and %d more (--json lists all)", max(len(ids)-idsShown, 0))
+	return describe.Plural(len(ids), "job") + ": " + strings.Join(ids[:min(len(ids), idsShown)], ", ") + unlessZero(" and %d more (--json lists all)", max(len(ids)-idsShown, 0))
 }

@@ -13,6 +13,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
+	"example.com/jobtracker/internal/describe"
 	"example.com/jobtracker/internal/term"
 	"example.com/jobtracker/internal/units"
 )
@@ -151,7 +152,7 @@ func (a *app) reportServers(ctx context.Context, c *client.Client, done string) 
 		return fmt.Errorf("%s, but then: %w", done, err)
 	}
 	return a.result(object{{"servers", plainList(status.Servers)}, {"failures_tolerated", status.FailuresTolerated}},
-		"%s; the cluster has %s, and can lose %d", done, plural(len(status.Servers), "server"), status.FailuresTolerated)
+		"%s; the cluster has %s, and can lose %d", done, describe.Plural(len(status.Servers), "server"), status.FailuresTolerated)
 }
 
 func (a *app) clusterUpgradeCommand() *cobra.Command {
@@ -195,21 +196,5 @@ and understands the new version. Take a backup first.`,
 			next = "the upgrade is complete"
 		}
 		return a.result(nil, "the cluster is at version %d; %s", upgrade.ClusterVersion, next)
-	})
-}
-
-func (a *app) nodeForgetCommand() *cobra.Command {
-	return a.clientCommand(&cobra.Command{
-		Use:               "forget NODE",
-		Short:             "Drop a node that is lost or has left from the list",
-		Long:              "Drop a node that is lost or has left from the list, as happens by itself after 7 days.\nIf its node manager starts again, it joins anew.",
-		Example:           "  jobtracker node forget n7",
-		Args:              arguments(1, 1),
-		ValidArgsFunction: completeEach(a.completeWith(nodeNames)),
-	}, func(ctx context.Context, c *client.Client, args []string) error {
-		if err := c.ForgetNode(ctx, &api.ForgetNodeRequest{Name: args[0]}); err != nil {
-			return err
-		}
-		return a.result(object{{"node", args[0]}}, "forgot %s", args[0])
 	})
 }

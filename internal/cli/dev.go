@@ -14,6 +14,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
+	"example.com/jobtracker/internal/describe"
 	"example.com/jobtracker/internal/devcluster"
 	"example.com/jobtracker/internal/term"
 	"example.com/jobtracker/internal/web/front"
@@ -47,7 +48,7 @@ Ctrl-C stops every process, tasks included. A member that you kill stays down, s
 				return usageError("a cluster needs at least 1 server, and 0 or more nodes")
 			}
 			if command.Flags().Changed("cpus") {
-				config.NodeFlags = append(config.NodeFlags, "--cpus", number(cpus))
+				config.NodeFlags = append(config.NodeFlags, "--cpus", describe.Number(cpus))
 			}
 			if memory > 0 {
 				config.NodeFlags = append(config.NodeFlags, "--memory", fmt.Sprint(memory, "B"))

@@ -12,6 +12,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
+	"example.com/jobtracker/internal/describe"
 	"example.com/jobtracker/internal/doctor"
 	"example.com/jobtracker/internal/term"
 	"example.com/jobtracker/internal/units"
@@ -74,8 +75,8 @@ func renderDiagnosis(screen term.Screen, report *api.DiagnoseResponse, problems 
 	}
 	found := "no problems"
 	if problems > 0 {
-		found = plural(problems, "problem")
+		found = describe.Plural(problems, "problem")
 	}
-	fmt.Fprintf(&out, "%s examined %s, and found %s\n", term.Line(report.Examiner), plural(len(report.Members), "member"), found)
+	fmt.Fprintf(&out, "%s examined %s, and found %s\n", term.Line(report.Examiner), describe.Plural(len(report.Members), "member"), found)
 	return out.String()
 }

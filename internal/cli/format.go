@@ -4,15 +4,14 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
-	"math"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/describe"
 	"example.com/jobtracker/internal/term"
 	"example.com/jobtracker/internal/units"
 )
@@ -32,19 +31,6 @@ func (a *app) result(value any, format string, args ...any) error {
 	_, err := fmt.Fprintln(a.stdout, term.Line(fmt.Sprintf(format, args...)))
 	return err
 }
-
-func plural[N int | int32 | int64](n N, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
-}
-
-func number(value float64) string {
-	return strconv.FormatFloat(math.Round(value*1000)/1000, 'f', -1, 64)
-}
-
-func percent(fraction float64) string { return fmt.Sprintf("%d%%", int(100*fraction+1e-9)) }
 
 func ago(t *timestamppb.Timestamp) string {
 	if t == nil {
@@ -99,19 +85,6 @@ func size(bytes int64) string {
 	return units.Bytes(bytes)
 }
 
-func describeResources(r *api.Resources) string {
-	var cpus, gpus string
-	if r.GetCpus() > 0 {
-		if cpus = number(r.GetCpus()) + " CPU"; r.GetCpus() != 1 {
-			cpus += "s"
-		}
-	}
-	if r.GetGpus() > 0 {
-		gpus = plural(r.GetGpus(), "GPU")
-	}
-	return joinPresent(", ", cpus, size(r.GetMemoryBytes()), gpus, pairs(r.GetCounts()))
-}
-
 // stateCell colours the state of a job, task, server, node or queue.
 func stateCell(state string) term.Cell {
 	cell := term.Cell{Text: state, Colour: term.Yellow}
@@ -128,6 +101,15 @@ func stateCell(state string) term.Cell {
 	return cell
 }
 
+// jobStateCell does not call a job running that has started, but is held with nothing left on any node.
+func jobStateCell(job *api.Job) term.Cell {
+	running := slices.ContainsFunc(job.GetStages(), func(stage *api.Stage) bool { return stage.GetRunning() > 0 })
+	if job.GetState() == api.Job_RUNNING && job.GetHeld() && job.GetEnding() == api.Job_STATE_UNSPECIFIED && !running {
+		return stateCell("HELD")
+	}
+	return stateCell(job.GetState().String())
+}
+
 // describeEnd says how an attempt ended.
 func describeEnd(attempt *api.Attempt) string {
 	if diagnostics, _, _ := strings.Cut(attempt.GetDiagnostics(), "\n"); diagnostics != "" {
@@ -142,35 +124,16 @@ func describeEnd(attempt *api.Attempt) string {
 	return strings.ToLower(strings.ReplaceAll(attempt.GetOutcome().String(), "_", " "))
 }
 
-func ownFailure(attempt *api.Attempt) bool {
-	return attempt.GetOutcome() >= api.Attempt_EXIT_CODE && attempt.GetOutcome() <= api.Attempt_START_FAILED
-}
-
-// totals adds up a job's stages, apart from those that only prepare and publish.
-func totals(job *api.Job) *api.Stage {
-	sum := &api.Stage{}
-	for _, stage := range job.GetStages() {
-		sum.Attempts += stage.Attempts
-		if stage.Name != "setup" && stage.Name != "cleanup" {
-			sum.Tasks += stage.Tasks
-			sum.Running += stage.Running
-			sum.Succeeded += stage.Succeeded
-			sum.Failed += stage.Failed
-		}
-	}
-	return sum
-}
-
 func describeProgress(job *api.Job) string {
-	sum := totals(job)
+	sum := describe.Work(job)
 	switch job.GetKind() {
 	case "streaming":
-		return fmt.Sprintf("map %s reduce %s", percent(job.GetMapProgress()), percent(job.GetReduceProgress()))
+		return fmt.Sprintf("map %s reduce %s", describe.Percent(job.GetMapProgress()), describe.Percent(job.GetReduceProgress()))
 	case "array":
 		return joinPresent(", ", fmt.Sprintf("%d/%d", sum.Succeeded, sum.Tasks), unlessZero("%d failed", sum.Failed))
 	case "application":
 		if !job.GetState().Ended() {
-			return joinPresent(", ", percent(job.GetMapProgress()), unlessZero("%d running", job.GetStages()[1].GetRunning()))
+			return joinPresent(", ", describe.Percent(job.GetMapProgress()), unlessZero("%d running", job.GetStages()[1].GetRunning()))
 		}
 	}
 	return ""
@@ -192,7 +155,7 @@ func jobInfo(job *api.Job) string {
 
 // showProgress puts an unfinished job on the progress line.
 func (a *app) showProgress(job *api.Job) {
-	sum, step := totals(job), term.Step{Label: job.GetId()}
+	sum, step := describe.Work(job), term.Step{Label: job.GetId()}
 	switch {
 	case job.GetState() == api.Job_PREP:
 		step.Detail = cmp.Or(jobInfo(job), "waiting to start")

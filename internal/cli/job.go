@@ -11,6 +11,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
+	"example.com/jobtracker/internal/describe"
 	"example.com/jobtracker/internal/jobfile"
 	"example.com/jobtracker/internal/term"
 )
@@ -33,7 +34,7 @@ func (a *app) jobCommand() *cobra.Command {
 }
 
 // forEachJob does something to every job named, carrying on past refusals, and prints a line or a JSON entry for each.
-func (a *app) forEachJob(ids []string, do func(id string) (*api.Job, error), describe func(*api.Job) string) ([]*api.Job, error) {
+func (a *app) forEachJob(ids []string, do func(id string) (*api.Job, error), line func(*api.Job) string) ([]*api.Job, error) {
 	var (
 		jobs     []*api.Job
 		failures []error
@@ -48,7 +49,7 @@ func (a *app) forEachJob(ids []string, do func(id string) (*api.Job, error), des
 			continue
 		}
 		if jobs = append(jobs, job); !a.json {
-			fmt.Fprintln(a.stdout, term.Line(describe(job)))
+			fmt.Fprintln(a.stdout, term.Line(line(job)))
 		}
 	}
 	if a.json && len(jobs) > 0 {
@@ -165,7 +166,7 @@ func (a *app) jobWhyCommand() *cobra.Command {
 		if len(why.GetHolders()) > 0 {
 			table := term.NewTable("HELD BY", "USER", "QUEUE", "RESOURCES")
 			for _, holder := range why.GetHolders() {
-				table.Row(holder.GetJobId(), holder.GetUser(), holder.GetQueue(), describeResources(holder.GetResources()))
+				table.Row(holder.GetJobId(), holder.GetUser(), holder.GetQueue(), describe.Resources(holder.GetResources()))
 			}
 			fmt.Fprint(a.stdout, "\n", table.Render(term.For(a.stdout), 0))
 		}

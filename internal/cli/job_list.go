@@ -58,6 +58,9 @@ func (f *jobFilter) request() (*api.ListJobsRequest, error) {
 			return nil, usageError("--%s is empty", name)
 		}
 	}
+	if f.command.Flags().Changed("since") && f.since <= 0 {
+		return nil, usageError("--since must be more than 0")
+	}
 	request := &api.ListJobsRequest{User: f.user, Queue: f.queue, Name: f.name}
 	if f.since > 0 {
 		request.SubmittedAfter = timestamppb.New(time.Now().Add(-f.since))
@@ -213,7 +216,7 @@ func (a *app) printJobsJSON(jobs []*api.Job) error {
 func jobTable(jobs []*api.Job) *term.Table {
 	table := term.NewTable("ID", "NAME", "USER", "QUEUE", "STATE", "PROGRESS", "SUBMITTED", "TIME", "INFO")
 	for _, job := range jobs {
-		table.Row(job.GetId(), term.Fit(term.Line(job.GetName()), nameColumns), job.GetUser(), job.GetQueue(), stateCell(job.GetState().String()),
+		table.Row(job.GetId(), term.Fit(term.Line(job.GetName()), nameColumns), job.GetUser(), job.GetQueue(), jobStateCell(job),
 			describeProgress(job), ago(job.GetSubmitTime()), elapsed(job.GetStartTime(), job.GetFinishTime()), jobInfo(job))
 	}
 	return table

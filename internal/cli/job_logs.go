@@ -14,6 +14,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
+	"example.com/jobtracker/internal/fsm"
 	"example.com/jobtracker/internal/term"
 	"example.com/jobtracker/internal/units"
 )
@@ -133,7 +134,7 @@ func (r *logReader) visitNew(ctx context.Context, visit func(task *api.Task, att
 			if r.attempt != latestAttempt {
 				return attempt.GetNumber() != r.attempt
 			}
-			return r.filter.WithFailures && !ownFailure(attempt) && attempt.GetOutcome() != api.Attempt_NODE_LOST && attempt.GetOutcome() != api.Attempt_NODE_FAULT
+			return r.filter.WithFailures && !fsm.OwnFailure(attempt.GetOutcome()) && attempt.GetOutcome() != api.Attempt_NODE_LOST && attempt.GetOutcome() != api.Attempt_NODE_FAULT
 		})
 		for i, attempt := range attempts {
 			wanted := !r.seen[attempt.GetId()] && (!first || i == len(attempts)-1)
@@ -190,7 +191,7 @@ func (r *logReader) follow(ctx context.Context) (*api.Job, error) {
 			return nil
 		})
 		if err == nil {
-			attempts = totals(job).Attempts
+			attempts = attemptCount(job)
 		}
 		// Listing a large array is costly, so it gets a fraction of the time.
 		nextList = time.Now().Add(min(4*time.Since(began), 5*time.Second))
@@ -211,7 +212,7 @@ func (r *logReader) follow(ctx context.Context) (*api.Job, error) {
 	if !job.GetState().Ended() {
 		_ = catchUp(job) // what fails now is made up for at the end
 		job, err = r.client.Wait(ctx, r.filter.JobId, func(job *api.Job) {
-			if (totals(job).Attempts != attempts || r.filter.WithFailures) && time.Now().After(nextList) {
+			if (attemptCount(job) != attempts || r.filter.WithFailures) && time.Now().After(nextList) {
 				_ = catchUp(job)
 			}
 			showProgress(job)
@@ -223,6 +224,13 @@ func (r *logReader) follow(ctx context.Context) (*api.Job, error) {
 		}
 	}
 	return job, err
+}
+
+func attemptCount(job *api.Job) (n int64) {
+	for _, stage := range job.GetStages() {
+		n += stage.GetAttempts()
+	}
+	return n
 }
 
 func (r *logReader) followAttempt(ctx context.Context, task *api.Task, attempt, previous *api.Attempt) {

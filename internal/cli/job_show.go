@@ -13,6 +13,8 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
+	"example.com/jobtracker/internal/describe"
+	"example.com/jobtracker/internal/fsm"
 	"example.com/jobtracker/internal/term"
 	"example.com/jobtracker/internal/units"
 )
@@ -79,7 +81,7 @@ func profileTable(job *api.Job) *term.Table {
 	}
 	row("ID", job.GetId())
 	row("Name", job.GetName())
-	table.Row(term.Cell{Text: "State", Colour: term.Bold}, stateCell(job.GetState().String()))
+	table.Row(term.Cell{Text: "State", Colour: term.Bold}, jobStateCell(job))
 	row("Reason", jobInfo(job))
 	row("User", job.GetUser())
 	row("Queue", job.GetQueue())
@@ -90,7 +92,7 @@ func profileTable(job *api.Job) *term.Table {
 	if application := job.GetApplication(); application != nil {
 		row("Type", application.GetType())
 		row("Tags", strings.Join(application.GetTags(), ", "))
-		row("Master", joinPresent(" on ", describeResources(job.GetStages()[0].GetResources()), application.GetMasterNode()))
+		row("Master", joinPresent(" on ", describe.Resources(job.GetStages()[0].GetResources()), application.GetMasterNode()))
 		row("Its page", application.GetMasterUrl())
 		if !job.GetState().Ended() {
 			row("Progress", describeProgress(job))
@@ -100,9 +102,9 @@ func profileTable(job *api.Job) *term.Table {
 	row("Input", settings["mapreduce.input.fileinputformat.inputdir"])
 	row("Output", settings["mapreduce.output.fileoutputformat.outputdir"])
 	if stages := job.GetStages(); len(stages) == 1 {
-		row("Each task", describeResources(stages[0].GetResources()))
+		row("Each task", describe.Resources(stages[0].GetResources()))
 	}
-	row("Constraints", describeConstraints(spec.GetConstraints()))
+	row("Constraints", describe.Constraints(spec.GetConstraints()))
 	row("Files", strings.Join(namesOf(spec.GetFiles()), ", "))
 	// The values may be secrets, and this is what people paste when they ask for help.
 	row("Environment", strings.Join(slices.Sorted(maps.Keys(spec.GetEnv())), ", "))
@@ -124,22 +126,6 @@ func profileTable(job *api.Job) *term.Table {
 	return table
 }
 
-func describeConstraints(constraints []*api.Constraint) string {
-	var parts []string
-	for _, constraint := range constraints {
-		not := ""
-		if constraint.GetOperator() == api.Constraint_NOT_IN {
-			not = "!"
-		}
-		if len(constraint.GetValues()) == 0 {
-			parts = append(parts, not+constraint.GetLabel())
-		} else {
-			parts = append(parts, constraint.GetLabel()+not+"="+strings.Join(constraint.GetValues(), ","))
-		}
-	}
-	return strings.Join(parts, " ")
-}
-
 func describeDependencies(dependencies []*api.Dependency) string {
 	verbs := map[api.Dependency_Condition]string{api.Dependency_SUCCESS: "succeeds", api.Dependency_FAILURE: "fails", api.Dependency_ANY: "ends"}
 	var parts []string
@@ -152,7 +138,7 @@ func describeDependencies(dependencies []*api.Dependency) string {
 func stageTable(job *api.Job) *term.Table {
 	table := term.NewTable("STAGE", "TASKS", "WAITING", "RUNNING", "SUCCEEDED", "FAILED", "KILLED", "ATTEMPTS", "PROGRESS")
 	for _, s := range job.GetStages() {
-		table.Row(s.Name, s.Tasks, s.Waiting, s.Running, s.Succeeded, s.Failed, s.Killed, s.Attempts, percent(s.Progress))
+		table.Row(s.Name, s.Tasks, s.Waiting, s.Running, s.Succeeded, s.Failed, s.Killed, s.Attempts, describe.Percent(s.Progress))
 	}
 	return table
 }
@@ -162,7 +148,7 @@ func attemptTable(tasks []*api.Task) *term.Table {
 	for _, task := range tasks {
 		for _, attempt := range task.GetAttempts() {
 			result := stateCell(describeEnd(attempt))
-			if ownFailure(attempt) {
+			if fsm.OwnFailure(attempt.GetOutcome()) {
 				result.Colour = term.Red
 			}
 			result.Text = joinPresent(": ", result.Text, attempt.GetStatus())

@@ -14,6 +14,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
+	"example.com/jobtracker/internal/describe"
 	"example.com/jobtracker/internal/term"
 )
 
@@ -113,7 +114,7 @@ func (a *app) awaitDrained(ctx context.Context, c *client.Client, node *api.Node
 	total := node.GetRunning()
 	for node.GetRunning() > 0 && node.GetState() != "ready" {
 		a.progress.Show(term.Step{
-			Label: "draining " + node.GetName(), Done: float64(total - node.GetRunning()), Total: float64(total), Detail: plural(node.GetRunning(), "task") + " left",
+			Label: "draining " + node.GetName(), Done: float64(total - node.GetRunning()), Total: float64(total), Detail: describe.Plural(node.GetRunning(), "task") + " left",
 		})
 		select {
 		case <-time.After(drainPoll):
@@ -153,5 +154,39 @@ func (a *app) nodeResumeCommand() *cobra.Command {
 			return err
 		}
 		return a.result(node, "%s is %s", node.GetName(), node.GetState())
+	})
+}
+
+func (a *app) nodeRevokeCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "revoke NODE",
+		Short: "Shut a node's key out at once and for good, and start its tasks elsewhere",
+		Long: `Shut a node's key out at once and for good, and start its tasks elsewhere.
+If the host may be in other hands, rotate too: it has the gossip key, and perhaps the enrolment credential.`,
+		Example:           "  jobtracker node revoke n1",
+		Args:              arguments(1, 1),
+		ValidArgsFunction: completeEach(a.completeWith(nodeNames)),
+	}
+	return a.clientCommand(command, func(ctx context.Context, c *client.Client, args []string) error {
+		if err := c.RevokeNode(ctx, &api.RevokeNodeRequest{Name: args[0]}); err != nil {
+			return err
+		}
+		return a.result(object{{"name", args[0]}, {"state", "revoked"}}, "%s is revoked", args[0])
+	})
+}
+
+func (a *app) nodeForgetCommand() *cobra.Command {
+	return a.clientCommand(&cobra.Command{
+		Use:               "forget NODE",
+		Short:             "Drop a node that is lost or has left from the list",
+		Long:              "Drop a node that is lost or has left from the list, as happens by itself after 7 days.\nIf its node manager starts again, it joins anew.",
+		Example:           "  jobtracker node forget n7",
+		Args:              arguments(1, 1),
+		ValidArgsFunction: completeEach(a.completeWith(nodeNames)),
+	}, func(ctx context.Context, c *client.Client, args []string) error {
+		if err := c.ForgetNode(ctx, &api.ForgetNodeRequest{Name: args[0]}); err != nil {
+			return err
+		}
+		return a.result(object{{"node", args[0]}}, "forgot %s", args[0])
 	})
 }

@@ -10,6 +10,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
+	"example.com/jobtracker/internal/describe"
 	"example.com/jobtracker/internal/queuefile"
 	"example.com/jobtracker/internal/term"
 )
@@ -72,12 +73,12 @@ func queueTable(queues []*api.QueueStatus, users bool) *term.Table {
 	addBelow = func(parent, indent string) {
 		for _, queue := range children[parent] {
 			config := queue.GetConfig()
-			table.Row(indent+queue.GetName(), stateCell(queue.GetState()), number(cmp.Or(config.GetWeight(), 1)), describeShare(config.GetGuarantee()),
-				describeShare(config.GetMax()), queue.GetRunningJobs(), queue.GetWaitingJobs(), percent(queue.GetDominantShare()), describeResources(queue.GetUsed()))
+			table.Row(indent+queue.GetName(), stateCell(queue.GetState()), describe.Number(cmp.Or(config.GetWeight(), 1)), describeShare(config.GetGuarantee()),
+				describeShare(config.GetMax()), queue.GetRunningJobs(), queue.GetWaitingJobs(), describe.Percent(queue.GetDominantShare()), describe.Resources(queue.GetUsed()))
 			if users && len(children[queue.GetName()]) == 0 {
 				for _, user := range queue.GetUsers() {
 					table.Row(term.Cell{Text: indent + "  user " + user.GetUser(), Colour: term.Dim}, "", "", "", "",
-						user.GetRunningJobs(), user.GetWaitingJobs(), "", describeResources(user.GetUsed()))
+						user.GetRunningJobs(), user.GetWaitingJobs(), "", describe.Resources(user.GetUsed()))
 				}
 			}
 			addBelow(queue.GetName(), indent+"  ")
@@ -89,9 +90,9 @@ func queueTable(queues []*api.QueueStatus, users bool) *term.Table {
 
 func describeShare(share *api.Share) string {
 	if share.GetPercent() > 0 {
-		return number(share.GetPercent()) + "%"
+		return describe.Number(share.GetPercent()) + "%"
 	}
-	return describeResources(share.GetResources())
+	return describe.Resources(share.GetResources())
 }
 
 func (a *app) queueApplyCommand() *cobra.Command {

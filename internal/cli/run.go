@@ -15,6 +15,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
+	"example.com/jobtracker/internal/describe"
 	"example.com/jobtracker/internal/jobfile"
 	"example.com/jobtracker/internal/localrun"
 	"example.com/jobtracker/internal/term"
@@ -169,7 +170,7 @@ func (a *app) runLocally(ctx context.Context, job *jobfile.Job, out *taskOutput)
 	case ended.GetState() == api.Job_KILLED:
 		return withStatus(exitInterrupted, errors.New("interrupted; the job has been stopped"))
 	case ended.GetFailure() != nil && out.many:
-		sum := totals(ended)
+		sum := describe.Work(ended)
 		ended.Diagnostics = fmt.Sprintf("%d of %d tasks failed; the first was %s", sum.Failed, sum.Tasks, ended.GetDiagnostics())
 	case ended.GetFailure() != nil:
 		ended.Diagnostics = describeEnd(ended.GetFailure())

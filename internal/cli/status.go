@@ -13,12 +13,19 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
+	"example.com/jobtracker/internal/describe"
+	"example.com/jobtracker/internal/pki"
 	"example.com/jobtracker/internal/term"
 	"example.com/jobtracker/internal/units"
 )
 
 // statusRetryFor is short, because this is what people type when something is wrong.
 const statusRetryFor = 2 * time.Second
+
+// impatient is for commands that show the trouble themselves.
+func impatient(config *client.Config) {
+	config.RetryFor, config.OnTrouble = cmp.Or(config.RetryFor, statusRetryFor), nil
+}
 
 func (a *app) statusCommand() *cobra.Command {
 	var stale bool
@@ -29,9 +36,7 @@ func (a *app) statusCommand() *cobra.Command {
 		Example: "  jobtracker status\n  jobtracker status --json",
 		Args:    arguments(0, 0),
 		RunE: func(command *cobra.Command, _ []string) error {
-			c, err := a.connect(func(config *client.Config) {
-				config.RetryFor, config.OnTrouble = cmp.Or(config.RetryFor, statusRetryFor), nil
-			})
+			c, err := a.connect(impatient)
 			if err != nil {
 				return err
 			}
@@ -74,7 +79,7 @@ func summaryTable(status *api.GetStatusResponse, stale bool) *term.Table {
 	case stale:
 		row("Leader", term.Cell{Text: cmp.Or(status.GetLeader(), "none") + "; all this is one server's view, and may be stale", Colour: term.Yellow})
 	case tolerated > 0:
-		row("Leader", fmt.Sprintf("%s; the cluster can lose %s", status.GetLeader(), plural(tolerated, "server")))
+		row("Leader", fmt.Sprintf("%s; the cluster can lose %s", status.GetLeader(), describe.Plural(tolerated, "server")))
 	default:
 		row("Leader", term.Cell{Text: status.GetLeader() + "; losing one more server would stop the cluster", Colour: term.Yellow})
 	}
@@ -96,7 +101,7 @@ func summaryTable(status *api.GetStatusResponse, stale bool) *term.Table {
 }
 
 func cpuUse(used, capacity *api.Resources) string {
-	return number(used.GetCpus()) + "/" + number(capacity.GetCpus())
+	return describe.Number(used.GetCpus()) + "/" + describe.Number(capacity.GetCpus())
 }
 
 func memoryUse(used, capacity *api.Resources) string {
@@ -108,4 +113,19 @@ func gpuUse(used, capacity *api.Resources) string {
 		return ""
 	}
 	return fmt.Sprintf("%d/%d", used.GetGpus(), capacity.GetGpus())
+}
+
+// expiringCertificates names the members whose certificates run out soon.
+func expiringCertificates(status *api.GetStatusResponse) (members []string) {
+	for _, server := range status.GetServers() {
+		if at := server.GetCertificateExpireTime(); at != nil && time.Until(at.AsTime()) < pki.WarnBefore {
+			members = append(members, server.GetName()+" at "+moment(at))
+		}
+	}
+	for _, node := range status.GetNodes() {
+		if at := node.GetCertificateExpireTime(); at != nil && node.GetGossip() == "alive" && time.Until(at.AsTime()) < pki.WarnBefore {
+			members = append(members, node.GetName()+" at "+moment(at))
+		}
+	}
+	return members
 }

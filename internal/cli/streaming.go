@@ -15,6 +15,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
+	"example.com/jobtracker/internal/fsm"
 	"example.com/jobtracker/internal/hadoopcli"
 	"example.com/jobtracker/internal/jobfile"
 	"example.com/jobtracker/internal/mapreduce"
@@ -280,7 +281,7 @@ func (f *failureReporter) update(ctx context.Context, job *api.Job) {
 			return // the next update tries again, and the job's own failure is printed regardless
 		}
 		for _, attempt := range task.GetAttempts() {
-			if ownFailure(attempt) && !f.seen[attempt.GetId()] {
+			if fsm.OwnFailure(attempt.GetOutcome()) && !f.seen[attempt.GetId()] {
 				f.seen[attempt.GetId()] = true
 				f.reporter.AttemptFailed(attempt.GetId(), describeEnd(attempt))
 			}

@@ -11,7 +11,6 @@ import (
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
 	"example.com/jobtracker/internal/auth"
-	"example.com/jobtracker/internal/pki"
 	"example.com/jobtracker/internal/term"
 )
 
@@ -137,37 +136,4 @@ func (a *app) tokenSelfCommand() *cobra.Command {
 		}
 		return a.printTokens([]*api.Token{token})
 	})
-}
-
-func (a *app) nodeRevokeCommand() *cobra.Command {
-	command := &cobra.Command{
-		Use:   "revoke NODE",
-		Short: "Shut a node's key out at once and for good, and start its tasks elsewhere",
-		Long: `Shut a node's key out at once and for good, and start its tasks elsewhere.
-If the host may be in other hands, rotate too: it has the gossip key, and perhaps the enrolment credential.`,
-		Example:           "  jobtracker node revoke n1",
-		Args:              arguments(1, 1),
-		ValidArgsFunction: completeEach(a.completeWith(nodeNames)),
-	}
-	return a.clientCommand(command, func(ctx context.Context, c *client.Client, args []string) error {
-		if err := c.RevokeNode(ctx, &api.RevokeNodeRequest{Name: args[0]}); err != nil {
-			return err
-		}
-		return a.result(object{{"name", args[0]}, {"state", "revoked"}}, "%s is revoked", args[0])
-	})
-}
-
-// expiringCertificates names the members whose certificates run out soon.
-func expiringCertificates(status *api.GetStatusResponse) (members []string) {
-	for _, server := range status.GetServers() {
-		if at := server.GetCertificateExpireTime(); at != nil && time.Until(at.AsTime()) < pki.WarnBefore {
-			members = append(members, server.GetName()+" at "+moment(at))
-		}
-	}
-	for _, node := range status.GetNodes() {
-		if at := node.GetCertificateExpireTime(); at != nil && node.GetGossip() == "alive" && time.Until(at.AsTime()) < pki.WarnBefore {
-			members = append(members, node.GetName()+" at "+moment(at))
-		}
-	}
-	return members
 }

@@ -37,9 +37,7 @@ func (a *app) topCommand() *cobra.Command {
 		Example: "  jobtracker top\n  jobtracker top --interval 5s",
 		Args:    arguments(0, 0),
 		RunE: func(command *cobra.Command, _ []string) error {
-			c, err := a.connect(func(config *client.Config) {
-				config.RetryFor, config.OnTrouble = cmp.Or(config.RetryFor, statusRetryFor), nil
-			})
+			c, err := a.connect(impatient)
 			if err != nil {
 				return err
 			}

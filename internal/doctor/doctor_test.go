@@ -13,6 +13,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/datadir"
+	"example.com/jobtracker/internal/pki"
 	"example.com/jobtracker/internal/transport"
 )
 
@@ -146,7 +147,7 @@ func TestDisksAndCertificatesAreJudged(t *testing.T) {
 	w.admit("s1", nil).DiskHook = func(string) error { time.Sleep(2 * slowDisk); return nil }
 	w.admit("n1", nil).DiskHook = func(string) error { return errors.New("no space left on device") }
 	w.admit("n2", nil).DiskHook = func(string) error { <-mended; return errors.New("closed") }
-	w.patients[0].Expiry = func() time.Time { return time.Now().Add(expiryNotice + time.Hour) }
+	w.patients[0].Expiry = func() time.Time { return time.Now().Add(pki.WarnBefore + time.Hour) }
 	w.patients[2].Expiry = func() time.Time { return time.Now().Add(49 * time.Hour) }
 	got := regexp.MustCompile(`(?m)^.* free of .*\n`).ReplaceAllString(w.examine("disk certificate"), "") // this machine's own disk may be full
 	close(mended)

@@ -14,6 +14,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/datadir"
+	"example.com/jobtracker/internal/pki"
 	"example.com/jobtracker/internal/units"
 )
 
@@ -29,9 +30,8 @@ const (
 	slowDisk     = 100 * time.Millisecond
 	slowNodeDisk = 5 * slowDisk
 	// A disk is nearly full below lowSpace, or below 5% if it is small.
-	lowSpace     = 1 << 30
-	expiryNotice = 30 * 24 * time.Hour
-	namesShown   = 8
+	lowSpace   = 1 << 30
+	namesShown = 8
 )
 
 type verdict struct {
@@ -214,7 +214,7 @@ func (v *verdict) judgeExpiry(c *chart, left time.Duration) {
 	const fix = "see `jobtracker credentials renew --help`; a node renews its own whenever it reaches a server"
 	if date := c.Expiry.UTC().Format(time.DateOnly); left < 0 {
 		v.add(Problem, "certificate", c.name(), "a certificate of it expired on "+date, fix)
-	} else if left < expiryNotice {
+	} else if left < pki.WarnBefore {
 		v.add(Problem, "certificate", c.name(), fmt.Sprintf("a certificate of it expires in %s, on %s", units.Duration(left), date), fix)
 	}
 }

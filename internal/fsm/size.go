@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/describe"
 	"example.com/jobtracker/internal/resource"
 	"example.com/jobtracker/internal/statepb"
 )
@@ -76,7 +77,7 @@ func (v *View) NoNodeFits(job *statepb.Job, stage int32, chosen func(*Node) bool
 	}
 	which, task := "node", job.Profile.Plan[stage].Name
 	if len(constraints) > 0 {
-		which = "node with " + DescribeConstraints(constraints)
+		which = "node with " + describe.Constraints(constraints)
 	}
 	if !matched {
 		return "there is no " + which
@@ -123,19 +124,4 @@ func (n *Node) Matches(constraints []*api.Constraint) bool {
 		}
 	}
 	return true
-}
-
-// DescribeConstraints writes constraints, such as "disk=ssd and zone!=a,b".
-func DescribeConstraints(constraints []*api.Constraint) string {
-	parts := make([]string, len(constraints))
-	for i, c := range constraints {
-		not := ""
-		if c.Operator != api.Constraint_IN {
-			not = "!"
-		}
-		if parts[i] = not + c.Label; len(c.Values) > 0 {
-			parts[i] = c.Label + not + "=" + strings.Join(c.Values, ",")
-		}
-	}
-	return strings.Join(parts, " and ")
 }

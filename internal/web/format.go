@@ -5,9 +5,7 @@ import (
 	"fmt"
 	"html/template"
 	"maps"
-	"math"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 	"unicode"
@@ -17,6 +15,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/describe"
 	"example.com/jobtracker/internal/units"
 )
 
@@ -24,7 +23,7 @@ func formats() template.FuncMap {
 	return template.FuncMap{
 		"asset": func(name string) string { return "/static/" + name + "?" + assetVersion() },
 		"lower": words, "sentence": sentence, "join": strings.Join, "firstLine": firstLine,
-		"count": count, "plural": plural, "number": number, "size": size, "percent": percent, "width": width, "resources": describeResources,
+		"count": count, "plural": plural, "number": describe.Number, "size": size, "percent": describe.Percent, "width": width, "resources": describe.Resources,
 		"ago": ago, "stamp": stamp, "elapsed": elapsed, "duration": duration,
 		"tone": tone, "jobState": jobState, "jobNote": jobNote, "jobBar": jobBar, "jobProgress": jobProgress, "stageBar": stageBar, "gauges": gauges,
 		"jobNumber": func(id string) string { return strings.TrimLeft(id[strings.LastIndexByte(id, '_')+1:], "0") },
@@ -65,13 +64,7 @@ func plural(n any, noun string) string {
 	return "1 " + noun
 }
 
-func number(value float64) string {
-	return strconv.FormatFloat(math.Round(value*1000)/1000, 'f', -1, 64)
-}
-
 func size(bytes int64) string { return units.Bytes(bytes) }
-
-func percent(fraction float64) string { return fmt.Sprintf("%d%%", int(100*fraction+1e-9)) }
 
 // width is a length in a drawing.
 func width(fraction float64) string { return fmt.Sprintf("%.2f%%", 100*min(max(fraction, 0), 1)) }
@@ -124,25 +117,6 @@ func elapsed(start, finish *timestamppb.Timestamp) string {
 		return ""
 	}
 	return duration(cmp.Or(finish, timestamppb.Now()).AsTime().Sub(start.AsTime()))
-}
-
-func describeResources(r *api.Resources) string {
-	var parts []string
-	if cpus := r.GetCpus(); cpus == 1 {
-		parts = append(parts, "1 CPU")
-	} else if cpus > 0 {
-		parts = append(parts, number(cpus)+" CPUs")
-	}
-	if r.GetMemoryBytes() > 0 {
-		parts = append(parts, size(r.MemoryBytes))
-	}
-	if r.GetGpus() > 0 {
-		parts = append(parts, plural(r.Gpus, "GPU"))
-	}
-	for _, name := range sortedKeys(r.GetCounts()) {
-		parts = append(parts, count(r.Counts[name])+" "+name)
-	}
-	return strings.Join(parts, ", ")
 }
 
 // tone is the class that colours the state of a job, node, server or queue.
@@ -205,26 +179,10 @@ func stageBar(s *api.Stage) (bar []segment) {
 	return bar
 }
 
-// work adds up a job's stages, apart from those that only prepare and publish.
-func work(job *api.Job) *api.Stage {
-	sum := &api.Stage{}
-	for _, s := range job.Stages {
-		if s.Name != "setup" && s.Name != "cleanup" {
-			sum.Tasks += s.Tasks
-			sum.Running += s.Running
-			sum.Succeeded += s.Succeeded
-			sum.Failed += s.Failed
-			sum.Killed += s.Killed
-			sum.Attempts += s.Attempts
-		}
-	}
-	return sum
-}
-
-func jobBar(job *api.Job) []segment { return stageBar(work(job)) }
+func jobBar(job *api.Job) []segment { return stageBar(describe.Work(job)) }
 
 func jobProgress(job *api.Job) string {
-	sum := work(job)
+	sum := describe.Work(job)
 	return count(sum.Succeeded) + " / " + count(sum.Tasks)
 }
 
@@ -236,7 +194,7 @@ type gauge struct {
 
 func gauges(used, capacity *api.Resources) []gauge {
 	all := []gauge{
-		{"CPU", number(used.GetCpus()), number(capacity.GetCpus()), part(used.GetCpus(), capacity.GetCpus())},
+		{"CPU", describe.Number(used.GetCpus()), describe.Number(capacity.GetCpus()), part(used.GetCpus(), capacity.GetCpus())},
 		{"Memory", size(used.GetMemoryBytes()), size(capacity.GetMemoryBytes()), part(float64(used.GetMemoryBytes()), float64(capacity.GetMemoryBytes()))},
 	}
 	counted := func(name string, used, capacity int64) {

@@ -10,6 +10,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/api/apiconnect"
+	"example.com/jobtracker/internal/describe"
 	"example.com/jobtracker/internal/term"
 )
 
@@ -72,7 +73,7 @@ func (v *visit) job() error {
 		return v.redirect(strings.TrimSuffix("/jobs/"+job.Id+"?"+v.r.URL.Query().Encode(), "?"))
 	}
 	p := jobPage{
-		Job: job, Work: work(job), MayControl: found.MayControl && v.hasRole(api.Token_USER), CanRetry: job.State == api.Job_FAILED || job.State == api.Job_KILLED,
+		Job: job, Work: describe.Work(job), MayControl: found.MayControl && v.hasRole(api.Token_USER), CanRetry: job.State == api.Job_FAILED || job.State == api.Job_KILLED,
 		Priorities: []api.Priority{api.Priority_VERY_HIGH, api.Priority_HIGH, api.Priority_NORMAL, api.Priority_LOW, api.Priority_VERY_LOW},
 		Settings:   settings(job), Env: fields(job.Spec.GetEnv()), Hadoop: fields(job.Spec.GetStreaming().GetSettings()), Groups: groupCounters(job.Counters),
 	}
@@ -151,7 +152,7 @@ func (v *visit) attempts(job *api.Job, now time.Time) (all []*attempt, partial b
 }
 
 func taskName(job *api.Job, task *api.Task) string {
-	if job.Kind == "command" || task.Stage == "setup" || task.Stage == "cleanup" || task.Stage == "master" {
+	if job.Kind == "command" || !describe.IsWork(task.Stage) || task.Stage == "master" {
 		return task.Stage
 	}
 	return fmt.Sprintf("%s %d", task.Stage, task.Index)
@@ -198,18 +199,15 @@ func settings(job *api.Job) (all []field) {
 		switch stage.Name {
 		case "setup", "cleanup":
 		case "master":
-			add("Master", describeResources(stage.Resources), true)
+			add("Master", describe.Resources(stage.Resources), true)
 		case "container":
-			add("In use", describeResources(job.Used), job.Used != nil)
-			add("Wanted", describeResources(job.Application.GetWanted()), stage.Waiting > 0)
+			add("In use", describe.Resources(job.Used), job.Used != nil)
+			add("Wanted", describe.Resources(job.Application.GetWanted()), stage.Waiting > 0)
 		default:
-			add("Each "+stage.Name, describeResources(stage.Resources), true)
+			add("Each "+stage.Name, describe.Resources(stage.Resources), true)
 		}
 	}
-	for _, c := range spec.GetConstraints() {
-		relation := map[api.Constraint_Operator]string{api.Constraint_IN: " is ", api.Constraint_NOT_IN: " is not "}[c.Operator]
-		add("Constraint", c.Label+relation+cmp.Or(strings.Join(c.Values, " or "), "set"), true)
-	}
+	add("Constraints", describe.Constraints(spec.GetConstraints()), true)
 	var names []string
 	for _, file := range spec.GetFiles() {
 		names = append(names, file.Name)

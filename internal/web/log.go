@@ -11,6 +11,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/api/apiconnect"
+	"example.com/jobtracker/internal/describe"
 )
 
 const (
@@ -47,7 +48,7 @@ func interest(job *api.Job, a *attempt) int {
 		return 3
 	case a.Slowness > 0:
 		return 2
-	case a.Stage != "setup" && a.Stage != "cleanup":
+	case describe.IsWork(a.Stage):
 		return 1
 	}
 	return 0

@@ -10,6 +10,7 @@ import (
 
 	"example.com/jobtracker/internal/chaos/internal/history"
 	"example.com/jobtracker/internal/chaos/internal/judge"
+	"example.com/jobtracker/internal/describe"
 	"example.com/jobtracker/internal/term"
 )
 
@@ -137,14 +138,14 @@ func (v *Verdict) WriteText(w io.Writer) error {
 	for _, c := range v.Checks {
 		mark, colour, count := "ok  ", term.Green, fmt.Sprintf("%d %s", c.Examined, c.Unit)
 		if c.Violations > 0 {
-			mark, colour, count = "FAIL", term.Red, fmt.Sprintf("%s, in %s", plural(c.Violations, "violation"), count)
+			mark, colour, count = "FAIL", term.Red, fmt.Sprintf("%s, in %s", describe.Plural(c.Violations, "violation"), count)
 		} else if c.Examined == 0 {
 			mark, colour, count = "-   ", term.Yellow, "not tested: no "+c.Unit
 		}
 		fmt.Fprintf(&text, "%s %-15s %-37s %s\n", screen.Paint(colour, mark), c.Name, c.Promise, screen.Paint(term.Dim, count))
 	}
 	fmt.Fprintf(&text, "\nWork      %s acknowledged, %s started, %s (%d left in doubt)\n",
-		plural(v.JobsAcknowledged, "job"), plural(v.TasksStarted, "task"), plural(v.Calls, "call"), v.CallsInDoubt)
+		describe.Plural(v.JobsAcknowledged, "job"), describe.Plural(v.TasksStarted, "task"), describe.Plural(v.Calls, "call"), v.CallsInDoubt)
 	fmt.Fprintf(&text, "Faults    %d took effect, %d had none, %d skipped\n", v.FaultsApplied, v.FaultsWithoutEffect, v.FaultsSkipped)
 	var lines []string
 	for _, f := range v.Faults {
@@ -157,7 +158,7 @@ func (v *Verdict) WriteText(w io.Writer) error {
 		fmt.Fprintf(&text, "Failover  %d timed: least %d ms, median %d ms, 90%% %d ms, most %d ms\n", s.Count, s.Min, s.Median, s.P90, s.Max)
 	}
 	if v.Stalls > 0 {
-		fmt.Fprintf(&text, "Machine   overloaded (%s), which slows failovers and causes elections\n", plural(v.Stalls, "stall"))
+		fmt.Fprintf(&text, "Machine   overloaded (%s), which slows failovers and causes elections\n", describe.Plural(v.Stalls, "stall"))
 	}
 	if v.Report != "" {
 		fmt.Fprintf(&text, "Report    %s\n", term.Line(v.Report))
@@ -171,7 +172,7 @@ func (v *Verdict) WriteText(w io.Writer) error {
 		text.WriteString("\n")
 		writeList(&text, "", v.firstOfEachCheck())
 	}
-	fmt.Fprintf(&text, "\n%s  seed %d, %d servers, %s, %.0fs under fault, settled %.1fs later\n", word, v.Seed, v.Servers, plural(v.Nodes, "node"), v.Seconds, v.SettleSeconds)
+	fmt.Fprintf(&text, "\n%s  seed %d, %d servers, %s, %.0fs under fault, settled %.1fs later\n", word, v.Seed, v.Servers, describe.Plural(v.Nodes, "node"), v.Seconds, v.SettleSeconds)
 	_, err := io.WriteString(w, text.String())
 	return err
 }
@@ -197,11 +198,4 @@ func writeList(w io.Writer, indent string, lines []string) {
 	if len(lines) > shownLines {
 		fmt.Fprintf(w, "%sand %d more\n", indent, len(lines)-shownLines)
 	}
-}
-
-func plural(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprintf("%d %s", n, noun)
 }

@@ -96,8 +96,8 @@ func New(userRate int) *Gate {
 	return &Gate{rate: userRate, began: time.Now(), seed: maphash.MakeSeed(), turns: make(chan struct{}, max(runtime.GOMAXPROCS(0)/2, 1))}
 }
 
-// Pass is an admitted call's room.
-type Pass struct {
+// Seat is an admitted call's room.
+type Seat struct {
 	gate   *Gate
 	user   *user
 	class  Class
@@ -105,39 +105,39 @@ type Pass struct {
 }
 
 // Enter admits a call, which must Leave, or refuses it. requestBytes is negative if unknown.
-func (g *Gate) Enter(class Class, name string, requestBytes int64) (Pass, *Refusal) {
-	p, limit := Pass{g, &g.users[maphash.String(g.seed, name)%userSlots], class, 1}, limits[class]
+func (g *Gate) Enter(class Class, name string, requestBytes int64) (Seat, *Refusal) {
+	s, limit := Seat{g, &g.users[maphash.String(g.seed, name)%userSlots], class, 1}, limits[class]
 	if requestBytes < 0 {
 		requestBytes = unknownBytes
 	}
 	if class == Change {
-		p.places = int32(min(1+requestBytes/changeBytes, maxChangePlaces))
+		s.places = int32(min(1+requestBytes/changeBytes, maxChangePlaces))
 	}
-	u, now := p.user, time.Since(g.began)
+	u, now := s.user, time.Since(g.began)
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	paidUntil := max(u.paidUntil, now) + time.Second/time.Duration(g.rate)
 	switch rated := class > Status; {
 	case rated && paidUntil-now > time.Second:
-		return Pass{}, g.refuse(class, max(paidUntil-now-time.Second, 10*time.Millisecond), "user %.128s is over the limit of %d calls a second; slow down, or submit in batches", name, g.rate)
-	case u.taken[class]+p.places > limit.room-limit.room/4:
-		return Pass{}, g.refuse(class, limit.retryAfter, "user %.128s has three quarters of this server's room for %s calls, which is the limit; make fewer at once", name, limit.name)
-	case g.taken[class].Add(p.places) > limit.room:
-		g.taken[class].Add(-p.places)
-		return Pass{}, g.refuse(class, limit.retryAfter, "this server has as many %s calls under way as it takes; try again shortly", limit.name)
+		return Seat{}, g.refuse(class, max(paidUntil-now-time.Second, 10*time.Millisecond), "user %.128s is over the limit of %d calls a second; slow down, or submit in batches", name, g.rate)
+	case u.taken[class]+s.places > limit.room-limit.room/4:
+		return Seat{}, g.refuse(class, limit.retryAfter, "user %.128s has three quarters of this server's room for %s calls, which is the limit; make fewer at once", name, limit.name)
+	case g.taken[class].Add(s.places) > limit.room:
+		g.taken[class].Add(-s.places)
+		return Seat{}, g.refuse(class, limit.retryAfter, "this server has as many %s calls under way as it takes; try again shortly", limit.name)
 	case rated:
 		u.paidUntil = paidUntil
 	}
-	u.taken[class] += p.places
-	return p, nil
+	u.taken[class] += s.places
+	return s, nil
 }
 
 // Leave gives the room back.
-func (p Pass) Leave() {
-	p.gate.taken[p.class].Add(-p.places)
-	p.user.mu.Lock()
-	p.user.taken[p.class] -= p.places
-	p.user.mu.Unlock()
+func (s Seat) Leave() {
+	s.gate.taken[s.class].Add(-s.places)
+	s.user.mu.Lock()
+	s.user.taken[s.class] -= s.places
+	s.user.mu.Unlock()
 }
 
 // refuse spreads the times to retry, so that those refused together do not return together.

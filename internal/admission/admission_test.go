@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-func fill(g *Gate, class Class, user string, bytes int64) (passes []Pass, refusal *Refusal) {
+func fill(g *Gate, class Class, user string, bytes int64) (passes []Seat, refusal *Refusal) {
 	for {
 		pass, refusal := g.Enter(class, user, bytes)
 		if refusal != nil {

@@ -8,6 +8,7 @@ import (
 
 	"example.com/jobtracker/internal/chaos/internal/history"
 	"example.com/jobtracker/internal/chaos/internal/rig"
+	"example.com/jobtracker/internal/loop"
 )
 
 const (
@@ -38,14 +39,14 @@ func (r *run) watchRole(ctx context.Context, m *rig.Member) {
 			r.recorder.With(func(h *history.History) { h.Roles = append(h.Roles, role) })
 			last = role
 		}
-		if !rig.Sleep(ctx, askEvery) {
+		if !loop.Sleep(ctx, askEvery) {
 			return
 		}
 	}
 }
 
 func (r *run) watchMachine(ctx context.Context) {
-	for before := r.recorder.Now(); rig.Sleep(ctx, askEvery); before = r.recorder.Now() {
+	for before := r.recorder.Now(); loop.Sleep(ctx, askEvery); before = r.recorder.Now() {
 		if now := r.recorder.Now(); now-before > stallAfter {
 			r.recorder.With(func(h *history.History) { h.Stalls = append(h.Stalls, history.Span{Start: before, End: now}) })
 		}
@@ -56,7 +57,7 @@ func (r *run) watchMachine(ctx context.Context) {
 }
 
 func (r *run) compareStates(ctx context.Context) {
-	for rig.Sleep(ctx, hashEvery) {
+	for loop.Sleep(ctx, hashEvery) {
 		comparing, cancel := context.WithTimeout(ctx, hashEvery)
 		r.workload.CompareStates(comparing)
 		cancel()
@@ -65,7 +66,7 @@ func (r *run) compareStates(ctx context.Context) {
 
 func (r *run) showProgress(ctx context.Context) {
 	var counted, jobs int
-	for rig.Sleep(ctx, progressEvery) {
+	for loop.Sleep(ctx, progressEvery) {
 		var detail string
 		r.recorder.With(func(h *history.History) {
 			for _, op := range h.Ops[counted:] {

@@ -17,6 +17,7 @@ import (
 	"example.com/jobtracker/internal/chaos/internal/rig"
 	"example.com/jobtracker/internal/chaos/internal/workload"
 	"example.com/jobtracker/internal/executor"
+	"example.com/jobtracker/internal/loop"
 	"example.com/jobtracker/internal/version"
 )
 
@@ -145,15 +146,15 @@ func (r *run) inflict(ctx context.Context) {
 	injector := &fault.Injector{Rig: r.rig, Recorder: r.recorder, Submit: r.workload.Probe, Question: r.workload.Question}
 	injector.OnStart = func(kind string) { r.latestFault.Store(kind) }
 	injector.Run(ctx, fault.NewPlan(r.Seed, r.Duration, kinds), r.Duration*3/2+10*time.Second)
-	rig.Sleep(ctx, r.Duration-r.recorder.Now())
+	loop.Sleep(ctx, r.Duration-r.recorder.Now())
 }
 
 // inBackground starts some loops, and returns a function that stops them and waits.
 func inBackground(ctx context.Context, loops ...func(context.Context)) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
-	for _, loop := range loops {
-		running.Go(func() { loop(ctx) })
+	for _, run := range loops {
+		running.Go(func() { run(ctx) })
 	}
 	return func() {
 		cancel()

@@ -13,6 +13,7 @@ import (
 	"example.com/jobtracker/internal/executor/cgroup"
 	"example.com/jobtracker/internal/executor/proc"
 	"example.com/jobtracker/internal/executor/tasklog"
+	"example.com/jobtracker/internal/loop"
 )
 
 const (
@@ -78,7 +79,7 @@ func (a *attempt) order(why verdict, grace time.Duration) {
 	} else if deadline.Before(a.deadline) {
 		a.deadline = deadline
 	}
-	notify(a.wake)
+	loop.Wake(a.wake)
 }
 
 func (a *attempt) orders() (verdict, time.Time) {

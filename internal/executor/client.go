@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/loop"
 )
 
 // SupervisorArg is the first argument with which Attach starts this binary. Its main must then call Supervise.
@@ -81,7 +82,7 @@ func Attach(ctx context.Context, dataDir, enforcement string) (*Client, error) {
 			return client, nil
 		}
 		// It may be on its way out, or in.
-		if sleep(ctx, 5*time.Millisecond) != nil {
+		if !loop.Sleep(ctx, 5*time.Millisecond) {
 			return nil, fmt.Errorf("the supervisor (process %d) does not answer: %w", pid, err)
 		}
 	}

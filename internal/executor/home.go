@@ -15,6 +15,7 @@ import (
 
 	"example.com/jobtracker/internal/executor/cgroup"
 	"example.com/jobtracker/internal/executor/proc"
+	"example.com/jobtracker/internal/loop"
 )
 
 // home is the supervisor's folder in a data folder.
@@ -86,8 +87,8 @@ func (h home) sweep(ctx context.Context) error {
 		for _, p := range left {
 			proc.Signal([]int{p.PID}, syscall.SIGKILL)
 		}
-		if err := sleep(ctx, pause); err != nil {
-			return fmt.Errorf("process %d of an earlier attempt outlives SIGKILL: %w", left[0].PID, err)
+		if !loop.Sleep(ctx, pause) {
+			return fmt.Errorf("process %d of an earlier attempt outlives SIGKILL: %w", left[0].PID, context.Cause(ctx))
 		}
 		clean, pause = 0, min(2*pause, 100*time.Millisecond)
 	}
@@ -114,8 +115,8 @@ func KillAll(ctx context.Context, dataDir string) error {
 		for _, p := range proc.Select(func(p proc.Process) bool { return p.PID == pid }) {
 			proc.Signal([]int{p.PID}, syscall.SIGKILL)
 		}
-		if err := sleep(ctx, time.Millisecond); err != nil {
-			return fmt.Errorf("the supervisor (process %d) outlives SIGKILL: %w", pid, err)
+		if !loop.Sleep(ctx, time.Millisecond) {
+			return fmt.Errorf("the supervisor (process %d) outlives SIGKILL: %w", pid, context.Cause(ctx))
 		}
 	}
 }
@@ -127,15 +128,6 @@ func SupervisorPID(dataDir string) (int, error) {
 		return 0, err
 	}
 	return h.supervisorPID()
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
 }
 
 // ListenUnix replaces any socket at path, which may be of any length, and leaves its own there when closed.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/loop"
 )
 
 // A node manager and its supervisor exchange gob messages, which carry any bytes and let either side
@@ -92,7 +93,7 @@ func (s *sender) send(message any) {
 	defer s.mu.Unlock()
 	if !s.closed {
 		s.queue = append(s.queue, message)
-		notify(s.wake)
+		loop.Wake(s.wake)
 	}
 }
 
@@ -101,13 +102,6 @@ func (s *sender) close() {
 	s.mu.Lock()
 	s.closed = true
 	s.mu.Unlock()
-	notify(s.wake)
+	loop.Wake(s.wake)
 	<-s.done
-}
-
-func notify(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
 }

@@ -21,6 +21,7 @@ import (
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/executor/cgroup"
 	"example.com/jobtracker/internal/executor/proc"
+	"example.com/jobtracker/internal/loop"
 )
 
 // firstClientWait is how long a new supervisor waits for the node manager that started it.
@@ -211,7 +212,7 @@ func (s *supervisor) accept(listener net.Listener) {
 			continue
 		}
 		s.serve(conn)
-		notify(s.changed)
+		loop.Wake(s.changed)
 	}
 }
 
@@ -297,7 +298,7 @@ func (s *supervisor) finish(a *attempt, exit Exit) {
 	unattended := s.client == nil || s.quitting
 	s.mu.Unlock()
 	if unattended {
-		notify(s.changed)
+		loop.Wake(s.changed)
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"example.com/jobtracker/internal/fsm"
+	"example.com/jobtracker/internal/loop"
 	"example.com/jobtracker/internal/statepb"
 )
 
@@ -47,7 +48,7 @@ func (t *Term) keepTime(ctx context.Context) {
 		case <-changed:
 		case <-timer.C:
 			if _, err := t.Commit(ctx, &statepb.Command{Kind: &statepb.Command_Tick{Tick: &statepb.Tick{}}}); err != nil {
-				pause(ctx, nearTick*time.Millisecond)
+				loop.Sleep(ctx, nearTick*time.Millisecond)
 			}
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/auth"
 	"example.com/jobtracker/internal/fsm"
+	"example.com/jobtracker/internal/loop"
 	"example.com/jobtracker/internal/statepb"
 	"example.com/jobtracker/internal/wirepb"
 )
@@ -55,7 +56,7 @@ func (s *session) sendOrders(ctx context.Context, hello *wirepb.Hello) error {
 			known.release(view, orders)
 		}
 		if full := known.update(view, s.info, orders); full {
-			wake(s.changed)
+			loop.Wake(s.changed)
 		}
 		// In a large cluster, acknowledgements wait for a message that has to go anyway.
 		if beat || len(orders.Start)+len(orders.Stop) > 0 || len(orders.Acknowledged) > 0 && paceOf(view) == 1 {

@@ -6,6 +6,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"example.com/jobtracker/internal/loop"
 	"example.com/jobtracker/internal/statepb"
 	"example.com/jobtracker/internal/units"
 )
@@ -60,7 +61,7 @@ func (s *session) receive(heard func()) error {
 			return errors.New("the node reports faster than the log takes it")
 		}
 		if news {
-			wake(s.uncommitted)
+			loop.Wake(s.uncommitted)
 		}
 		if message.Heartbeat != nil {
 			s.noteProgress(message.Heartbeat.Progress)
@@ -138,6 +139,6 @@ func (s *session) commitReport(ctx context.Context, ended []*statepb.AttemptEnd)
 		s.acknowledged = append(s.acknowledged, end.AttemptId)
 	}
 	s.mu.Unlock()
-	wake(s.changed)
+	loop.Wake(s.changed)
 	return nil
 }

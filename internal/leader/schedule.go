@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"example.com/jobtracker/internal/fsm"
+	"example.com/jobtracker/internal/loop"
 	"example.com/jobtracker/internal/scheduler"
 	"example.com/jobtracker/internal/statepb"
 )
@@ -41,17 +42,17 @@ func (t *Term) schedule(ctx context.Context) {
 		switch {
 		case !ok:
 			planner = scheduler.New()
-			pause(ctx, idlePass)
+			loop.Sleep(ctx, idlePass)
 		case proposal == nil && took > time.Millisecond:
 			// Passes that find nothing to do may take half of one core, and no more.
-			pause(ctx, took)
+			loop.Sleep(ctx, took)
 		case proposal != nil:
 			for _, aside := range proposal.SetAside {
 				t.Log.Error("a job is set aside, because scheduling it panicked", "job", aside.Job, "cause", aside.Reason)
 			}
 			// A proposal is itself a change, so one that achieves nothing would be repeated without rest.
 			if result, err := t.Commit(ctx, &statepb.Command{Kind: &statepb.Command_Schedule{Schedule: proposal}}); err != nil || result.Accepted == 0 {
-				pause(ctx, idlePass/10)
+				loop.Sleep(ctx, idlePass/10)
 			}
 		}
 	}

@@ -12,6 +12,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/fsm"
+	"example.com/jobtracker/internal/loop"
 	"example.com/jobtracker/internal/statepb"
 	"example.com/jobtracker/internal/units"
 	"example.com/jobtracker/internal/wirepb"
@@ -168,7 +169,7 @@ func (t *Term) attach(s *session) {
 		old.end(errors.New("the node has opened another stream"))
 	}
 	t.sessions[s.info.Id] = s
-	wake(t.kick)
+	loop.Wake(t.kick)
 }
 
 func (t *Term) detach(s *session) {

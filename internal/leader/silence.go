@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"example.com/jobtracker/internal/loop"
 	"example.com/jobtracker/internal/statepb"
 	"example.com/jobtracker/internal/units"
 )
@@ -21,7 +22,7 @@ func (t *Term) judgeSilence(ctx context.Context) {
 	step := min(t.NodeGrace/4, time.Second)
 	silence := map[string]time.Duration{}
 	// Silence is counted in steps that this server saw go by, so its own pause costs the nodes nothing.
-	for pause(ctx, step) {
+	for loop.Sleep(ctx, step) {
 		next := map[string]time.Duration{}
 		var verdicts sync.WaitGroup
 		for node := range t.Machine.View().Nodes() {
@@ -47,7 +48,7 @@ func (t *Term) judgeSilence(ctx context.Context) {
 
 // callNodes tells the nodes that have not found this leader yet to look, since a hung leader does not close their streams.
 func (t *Term) callNodes(ctx context.Context) {
-	if !pause(ctx, 20*time.Millisecond) {
+	if !loop.Sleep(ctx, 20*time.Millisecond) {
 		return
 	}
 	var calls errgroup.Group

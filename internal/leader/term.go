@@ -22,6 +22,7 @@ import (
 	"example.com/jobtracker/internal/auth"
 	"example.com/jobtracker/internal/fsm"
 	"example.com/jobtracker/internal/listener"
+	"example.com/jobtracker/internal/loop"
 	"example.com/jobtracker/internal/statepb"
 	"example.com/jobtracker/internal/transport"
 )
@@ -104,7 +105,7 @@ func (o *Office) Lead(ctx context.Context, number uint64) error {
 	}
 	var duties sync.WaitGroup
 	scheduling := listener.Listener{Name: "scheduler", Notify: func(context.Context, listener.Update) error {
-		wake(t.kick)
+		loop.Wake(t.kick)
 		return nil
 	}}
 	duties.Go(func() { scheduling.Run(ctx, t.Machine, t.Log) })
@@ -204,7 +205,7 @@ func (t *Term) spreadChanges(ctx context.Context) {
 		t.mu.Unlock()
 		for i, id := range changes.Nodes {
 			if s := t.session(id); s != nil {
-				wake(s.changed)
+				loop.Wake(s.changed)
 			}
 			// Thousands of streams made runnable at once would queue ahead of Raft's heartbeats.
 			if i%64 == 63 {
@@ -212,22 +213,4 @@ func (t *Term) spreadChanges(ctx context.Context) {
 			}
 		}
 	}
-}
-
-func wake(signal chan struct{}) {
-	select {
-	case signal <- struct{}{}:
-	default:
-	}
-}
-
-// pause waits for a time, and reports whether ctx is still live.
-func pause(ctx context.Context, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
 }

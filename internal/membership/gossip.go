@@ -197,15 +197,6 @@ func (g *Gossip) Shutdown() error {
 	return err
 }
 
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}
-
 // delegate gives memberlist this member's description, and nothing else.
 type delegate struct{ gossip *Gossip }
 

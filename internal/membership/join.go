@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"example.com/jobtracker/internal/datadir"
+	"example.com/jobtracker/internal/loop"
 	"example.com/jobtracker/internal/transport"
 )
 
@@ -48,7 +49,7 @@ func LearnCluster(ctx context.Context, port *transport.Transport, dir *datadir.D
 			reminded = time.Now()
 			cmp.Or(logger, slog.Default()).Info("waiting for the servers to form a cluster", "reason", err)
 		}
-		if !sleep(ctx, learnInterval) {
+		if !loop.Sleep(ctx, learnInterval) {
 			return context.Cause(ctx)
 		}
 	}
@@ -112,7 +113,7 @@ func (g *Gossip) joinLoop(ctx context.Context, role datadir.Role) {
 			g.log.Warn("gossip reaches no other member; check that they run, in this cluster, with their TCP and UDP ports open", "join", g.join)
 		}
 		wait := g.interval * time.Duration(rejoinIntervals(role, g.view.size(), alone, int(aloneFor/g.interval)))
-		if !sleep(ctx, wait/2+rand.N(wait)) {
+		if !loop.Sleep(ctx, wait/2+rand.N(wait)) {
 			return
 		}
 		if !alone {

@@ -16,6 +16,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/jobtracker/internal/datadir"
+	"example.com/jobtracker/internal/loop"
 	"example.com/jobtracker/internal/membership"
 	"example.com/jobtracker/internal/pki"
 	"example.com/jobtracker/internal/wirepb"
@@ -113,7 +114,7 @@ func (m *manager) enrol(ctx context.Context) error {
 			reminded = time.Now()
 			m.log.Info("waiting for the servers to enrol this node", "reason", err)
 		}
-		if !sleep(ctx, enrolEvery) {
+		if !loop.Sleep(ctx, enrolEvery) {
 			return context.Cause(ctx)
 		}
 	}
@@ -143,7 +144,7 @@ func (m *manager) followKeys(ctx context.Context, gossip *membership.Gossip) {
 		if !now.Cluster.Equal(before.Cluster) || !now.Nodes.Equal(before.Nodes) {
 			m.transport.Recheck()
 		}
-		if !sleep(ctx, refreshEvery/2+rand.N(refreshEvery/2)) {
+		if !loop.Sleep(ctx, refreshEvery/2+rand.N(refreshEvery/2)) {
 			return
 		}
 	}

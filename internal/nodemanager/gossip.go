@@ -8,6 +8,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/datadir"
+	"example.com/jobtracker/internal/loop"
 	"example.com/jobtracker/internal/membership"
 	"example.com/jobtracker/internal/version"
 )
@@ -43,7 +44,7 @@ func (m *manager) join(ctx context.Context, dir *datadir.Dir) (stop func(leaving
 	m.gossip.Store(gossip)
 	m.link.gossiped = gossip.Servers
 	stopUpdates := start(func(ctx context.Context) {
-		for sleep(ctx, gossipInterval) {
+		for loop.Sleep(ctx, gossipInterval) {
 			if nowFree, nowProblem := m.freeOf(total), m.health.problem(); nowFree != free || nowProblem != problem {
 				free, problem = nowFree, nowProblem
 				gossip.Update(func(self *membership.Member) { self.Free, self.Problem = nowFree, nowProblem })

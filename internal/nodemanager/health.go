@@ -15,6 +15,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/executor"
+	"example.com/jobtracker/internal/loop"
 	"example.com/jobtracker/internal/units"
 )
 
@@ -77,7 +78,7 @@ func (h *health) set(which check, err error) {
 }
 
 // checkSoon brings the next disk check forward.
-func (h *health) checkSoon() { notify(h.soon) }
+func (h *health) checkSoon() { loop.Wake(h.soon) }
 
 // watchDisk calls checked after its first verdict.
 func (h *health) watchDisk(ctx context.Context, checked func()) {
@@ -165,7 +166,7 @@ func (h *health) watchScript(ctx context.Context, checked func()) {
 			return
 		}
 		h.set(scriptCheck, err)
-		if checked(); !sleep(ctx, h.cfg.HealthInterval) {
+		if checked(); !loop.Sleep(ctx, h.cfg.HealthInterval) {
 			return
 		}
 	}

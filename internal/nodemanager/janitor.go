@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"example.com/jobtracker/internal/executor"
+	"example.com/jobtracker/internal/loop"
 )
 
 // folders is the layout of a data folder. An empty ID gives the parent of all.
@@ -70,7 +71,7 @@ func (j *janitor) change(do func()) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	do()
-	notify(j.wake)
+	loop.Wake(j.wake)
 }
 
 func (j *janitor) remove(path string) { j.change(func() { j.doomed = append(j.doomed, path) }) }

@@ -13,6 +13,7 @@ import (
 
 	"connectrpc.com/connect"
 
+	"example.com/jobtracker/internal/loop"
 	"example.com/jobtracker/internal/statepb"
 	"example.com/jobtracker/internal/version"
 	"example.com/jobtracker/internal/wirepb"
@@ -54,7 +55,7 @@ type stream struct {
 func (s *stream) report(end *statepb.AttemptEnd) {
 	if s != nil && s.answered {
 		s.reports = append(s.reports, end)
-		notify(s.wake)
+		loop.Wake(s.wake)
 	}
 }
 
@@ -154,7 +155,7 @@ func (l *link) run(ctx context.Context) {
 			select {
 			case <-ctx.Done():
 			case <-l.nudged:
-				notify(l.nudged) // for the search
+				loop.Wake(l.nudged) // for the search
 			case <-time.After(min(time.Duration(failures-1)*2*time.Millisecond, time.Second)):
 			}
 		}
@@ -229,7 +230,7 @@ func (s *session) run(ctx context.Context, goroutines *sync.WaitGroup) (leader, 
 			}
 		case <-nudged:
 			suspect = true
-			notify(s.link.nudged) // for the search, which then asks at once
+			loop.Wake(s.link.nudged) // for the search, which then asks at once
 		case <-check.C:
 			silence := s.silence()
 			if silence >= dropAfter {
@@ -341,7 +342,7 @@ func (m *manager) nextMessage(s *stream, sinceHeartbeat time.Duration) *wirepb.N
 	n := min(len(s.reports), maxEndsPerMessage)
 	message := &wirepb.NodeMessage{Ended: s.reports[:n:n], Leaving: s.leaving && n == len(s.reports)}
 	if s.reports = s.reports[n:]; len(s.reports) > 0 {
-		notify(s.wake)
+		loop.Wake(s.wake)
 	}
 	if s.problemChanged || s.progressed && sinceHeartbeat >= progressInterval || sinceHeartbeat >= heartbeatInterval-progressInterval/2 {
 		s.problemChanged, s.progressed = false, false

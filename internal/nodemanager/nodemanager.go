@@ -21,6 +21,7 @@ import (
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/datadir"
 	"example.com/jobtracker/internal/executor"
+	"example.com/jobtracker/internal/loop"
 	"example.com/jobtracker/internal/membership"
 	"example.com/jobtracker/internal/nodemanager/account"
 	"example.com/jobtracker/internal/nodemanager/filecache"
@@ -298,7 +299,7 @@ func (m *manager) leaveIfIdle() bool {
 		idle := !busy && len(m.attempts) == 0
 		if idle {
 			m.stopping, m.stream.leaving = true, true
-			notify(m.stream.wake)
+			loop.Wake(m.stream.wake)
 		}
 		m.mu.Unlock()
 		if idle || busy || time.Now().After(deadline) {
@@ -336,7 +337,7 @@ func (m *manager) problemChanged() {
 	defer m.mu.Unlock()
 	if m.stream != nil {
 		m.stream.problemChanged = true
-		notify(m.stream.wake)
+		loop.Wake(m.stream.wake)
 	}
 }
 
@@ -345,21 +346,4 @@ func (m *manager) makeRoom() {
 	m.janitor.makeRoom()
 	m.yarn.MakeRoom()
 	m.cache.Shrink(0)
-}
-
-func notify(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
-
-// sleep reports whether it slept to the end.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

@@ -15,6 +15,7 @@ import (
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/auth"
 	"example.com/jobtracker/internal/executor"
+	"example.com/jobtracker/internal/loop"
 	"example.com/jobtracker/internal/mapreduce"
 	"example.com/jobtracker/internal/nodemanager/filecache"
 	"example.com/jobtracker/internal/nodemanager/mrtask"
@@ -176,7 +177,7 @@ func (m *manager) fetchFile(ctx context.Context, digest string, save func(io.Rea
 		} else if time.Now().After(giveUp) {
 			return errors.Join(errs...)
 		}
-		if !sleep(ctx, pause) {
+		if !loop.Sleep(ctx, pause) {
 			return context.Cause(ctx)
 		}
 	}

@@ -16,6 +16,7 @@ import (
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/executor"
 	"example.com/jobtracker/internal/executor/tasklog"
+	"example.com/jobtracker/internal/loop"
 	"example.com/jobtracker/internal/statepb"
 	"example.com/jobtracker/internal/wirepb"
 )
@@ -131,7 +132,7 @@ func (m *manager) followSupervisor(ctx context.Context, client *executor.Client)
 		m.log.Warn("lost the supervisor; attempts that it ran are killed", "error", err)
 		for client, err = m.attach(ctx); err != nil && ctx.Err() == nil; client, err = m.attach(ctx) {
 			m.health.set(supervisorCheck, err)
-			sleep(ctx, time.Second)
+			loop.Sleep(ctx, time.Second)
 		}
 		m.health.set(supervisorCheck, nil)
 	}
@@ -202,7 +203,7 @@ func (m *manager) tidyFolders() error {
 func (m *manager) keepSaving(ctx context.Context) {
 	lastSave := time.Now()
 	for ctx.Err() == nil {
-		sleep(ctx, saveInterval)
+		loop.Sleep(ctx, saveInterval)
 		m.mu.Lock()
 		m.trimHistory()
 		changes, forgettable := m.unsaved, m.forgettable

@@ -20,6 +20,7 @@ import (
 	"example.com/jobtracker/internal/doctor"
 	"example.com/jobtracker/internal/executor"
 	"example.com/jobtracker/internal/executor/tasklog"
+	"example.com/jobtracker/internal/loop"
 	"example.com/jobtracker/internal/mapreduce"
 	"example.com/jobtracker/internal/metrics"
 	"example.com/jobtracker/internal/nodemanager/mrtask"
@@ -44,7 +45,7 @@ func (m *manager) routes(dir *datadir.Dir) http.Handler {
 	}
 	mux := m.portRoutes(patient.Handler())
 	if m.keyring == nil {
-		return loopbackOnly(http.NewCrossOriginProtection().Handler(mux))
+		return transport.LocalOnly(mux)
 	}
 	return mux
 }
@@ -57,23 +58,12 @@ func (m *manager) portRoutes(checkup http.Handler) *auth.Mux {
 	mux.Handle(doctor.PathPrefix, auth.Server, checkup)
 	mux.Handle("GET /metrics", auth.Server, metrics.NodeHandler(m.measure))
 	mux.Handle("POST "+leaderChangedPath, auth.Server, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		notify(m.link.nudged)
+		loop.Wake(m.link.nudged)
 		w.WriteHeader(http.StatusNoContent)
 	}))
 	mux.Handle("GET "+mrtask.ShufflePath, auth.Task, http.HandlerFunc(m.serveShuffle))
 	mux.Handle("GET /healthz", auth.Open, http.HandlerFunc(m.serveHealth))
 	return mux
-}
-
-// loopbackOnly keeps a web page from reading logs through a name of its own that resolves to this machine.
-func loopbackOnly(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if transport.CheckLoopback(r.Host) != nil {
-			http.Error(w, "with --insecure, a node manager answers only to loopback addresses", http.StatusForbidden)
-			return
-		}
-		next.ServeHTTP(w, r)
-	})
 }
 
 func (m *manager) serveHealth(w http.ResponseWriter, _ *http.Request) {

@@ -21,6 +21,7 @@ import (
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/datadir"
 	"example.com/jobtracker/internal/executor"
+	"example.com/jobtracker/internal/loop"
 )
 
 const (
@@ -116,7 +117,7 @@ func (s *store) beginIncarnation(ctx context.Context, now time.Time, log *slog.L
 		if tries%60 == 0 {
 			log.Warn("waiting for the disk to take writes", "file", s.db.Path(), "error", err)
 		}
-		if !sleep(ctx, time.Second) {
+		if !loop.Sleep(ctx, time.Second) {
 			return err
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"example.com/jobtracker/internal/datadir"
+	"example.com/jobtracker/internal/loop"
 	"example.com/jobtracker/internal/membership"
 )
 
@@ -17,7 +18,7 @@ var errSucceeded = errors.New("the cluster has begun a new epoch")
 
 // awaitSuccessor returns errSucceeded once the data folder has moved to a later epoch of its cluster, or nil when ctx ends.
 func (m *manager) awaitSuccessor(ctx context.Context, dir *datadir.Dir) error {
-	for sleep(ctx, successorInterval) {
+	for loop.Sleep(ctx, successorInterval) {
 		if m.link.isConnected() {
 			continue
 		}

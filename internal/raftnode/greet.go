@@ -14,6 +14,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
+	"example.com/jobtracker/internal/loop"
 	"example.com/jobtracker/internal/transport"
 )
 
@@ -198,7 +199,7 @@ func (n *Node) greetLoop(ctx context.Context) {
 	var awaited string
 	var reminded time.Time
 	var catchUpTo uint64
-	for pause := time.Duration(0); sleep(ctx, pause); {
+	for pause := time.Duration(0); loop.Sleep(ctx, pause); {
 		pause = greetInterval
 		if n.health.problem() != nil {
 			continue

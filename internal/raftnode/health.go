@@ -6,6 +6,8 @@ import (
 	"log/slog"
 	"sync"
 	"time"
+
+	"example.com/jobtracker/internal/loop"
 )
 
 // diskRetryInterval is the pause before a failed write is tried again.
@@ -140,7 +142,7 @@ func (h *health) write(transaction func() error) error {
 			return nil
 		}
 		h.setDiskError(fmt.Errorf("cannot write to the disk of %s: %w", h.dir, err))
-		if !sleep(h.closing, diskRetryInterval) {
+		if !loop.Sleep(h.closing, diskRetryInterval) {
 			return err
 		}
 	}
@@ -161,13 +163,4 @@ func (h *health) watched(transaction func() error) error {
 		return err
 	}
 	return transaction()
-}
-
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

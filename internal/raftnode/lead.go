@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/raft"
+
+	"example.com/jobtracker/internal/loop"
 )
 
 // leadRetryInterval is the pause before Lead is called again after it failed.
@@ -40,7 +42,7 @@ func (n *Node) leadLoop(ctx context.Context) {
 
 func (n *Node) serveTerm(parent context.Context, term uint64) {
 	if err := n.raft.Barrier(0).Error(); err != nil || !n.leads(term) {
-		sleep(parent, n.cfg.ElectionTimeout/20)
+		loop.Sleep(parent, n.cfg.ElectionTimeout/20)
 		return
 	}
 	ctx, cancel := context.WithCancel(parent)
@@ -55,7 +57,7 @@ func (n *Node) serveTerm(parent context.Context, term uint64) {
 		if err := n.cfg.Lead(ctx, term); err != nil && ctx.Err() == nil {
 			n.log.Error("cannot do a leader's duties, so handing over", "error", err)
 			if err := n.TransferLeadership(ctx, ""); err != nil {
-				sleep(ctx, leadRetryInterval)
+				loop.Sleep(ctx, leadRetryInterval)
 			}
 			cancel()
 		}

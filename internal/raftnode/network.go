@@ -12,6 +12,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"example.com/jobtracker/internal/datadir"
+	"example.com/jobtracker/internal/loop"
 )
 
 const (
@@ -236,7 +237,7 @@ func (n *network) AppendEntries(id raft.ServerID, at raft.ServerAddress, request
 		}
 		if !response.Success {
 			if !response.NoRetryBackoff && response.Term <= request.Term {
-				response.NoRetryBackoff = sleep(n.streams.ctx, rejectionPause)
+				response.NoRetryBackoff = loop.Sleep(n.streams.ctx, rejectionPause)
 			}
 			return nil
 		}
@@ -277,7 +278,7 @@ func (n *network) appendPatiently(id raft.ServerID, at raft.ServerAddress, reque
 			return nil
 		}
 		for failed := time.Now(); ; {
-			if !sleep(n.streams.ctx, n.cfg.ElectionTimeout/10) || !n.replicatesTo(id, request.Term) {
+			if !loop.Sleep(n.streams.ctx, n.cfg.ElectionTimeout/10) || !n.replicatesTo(id, request.Term) {
 				return err
 			}
 			// raft steps down for a newer term only when an append reports it.
@@ -313,7 +314,7 @@ func (n *network) InstallSnapshot(id raft.ServerID, at raft.ServerAddress, reque
 	defer cancel()
 	watcher.Go(func() {
 		defer cancel()
-		for sleep(ctx, n.cfg.ElectionTimeout) && n.replicatesTo(id, request.Term) {
+		for loop.Sleep(ctx, n.cfg.ElectionTimeout) && n.replicatesTo(id, request.Term) {
 			if limit := 3 * n.peers.silence; time.Since(started) > limit && time.Since(n.peers.get(id, request.Term).acked) > limit {
 				return
 			}

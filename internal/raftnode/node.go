@@ -95,8 +95,8 @@ func Open(cfg Config) (*Node, error) {
 		cfg.Transport.SetClusterID(id)
 		close(n.formed)
 	}
-	for _, loop := range []func(context.Context){n.greetLoop, n.leadLoop, n.proposeLoop, n.snapshotLoop, n.backoffLoop, n.reportLoop} {
-		n.wg.Go(func() { loop(ctx) })
+	for _, duty := range []func(context.Context){n.greetLoop, n.leadLoop, n.proposeLoop, n.snapshotLoop, n.backoffLoop, n.reportLoop} {
+		n.wg.Go(func() { duty(ctx) })
 	}
 	return n, nil
 }

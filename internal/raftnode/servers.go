@@ -9,6 +9,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"example.com/jobtracker/internal/datadir"
+	"example.com/jobtracker/internal/loop"
 )
 
 // changeTimeout bounds the wait for an earlier change of servers to commit.
@@ -72,7 +73,7 @@ func (n *Node) configurationLoop(r *reign) {
 	for applicant := n.greeting(); ; {
 		if err := n.admit(r, applicant); err != nil && r.ctx.Err() == nil {
 			n.log.Warn("cannot change the list of servers yet", "server", datadir.NameOf(applicant.ID), "error", err)
-			sleep(r.ctx, n.cfg.ElectionTimeout)
+			loop.Sleep(r.ctx, n.cfg.ElectionTimeout)
 		}
 		select {
 		case applicant = <-n.applicants:

@@ -16,6 +16,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"example.com/jobtracker/internal/datadir"
+	"example.com/jobtracker/internal/loop"
 )
 
 const (
@@ -201,7 +202,7 @@ func (n *Node) Snapshot() error {
 }
 
 func (n *Node) snapshotLoop(ctx context.Context) {
-	for rest := time.Duration(0); sleep(ctx, max(rest, n.cfg.ElectionTimeout/2)); {
+	for rest := time.Duration(0); loop.Sleep(ctx, max(rest, n.cfg.ElectionTimeout/2)); {
 		rest = 0
 		due := n.machine.newEntries.Load() >= n.cfg.SnapshotEntries || n.machine.newBytes.Load() >= n.cfg.SnapshotBytes
 		if !due && n.snapshotErr.Load() == nil || n.health.problem() != nil {

@@ -11,6 +11,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"example.com/jobtracker/internal/loop"
 )
 
 var (
@@ -85,7 +87,7 @@ func TestRandomFaults(t *testing.T) {
 	defer stop()
 	for caller := range 4 {
 		callers.Go(func() {
-			for i := 0; sleep(ctx, 2*time.Millisecond); i++ {
+			for i := 0; loop.Sleep(ctx, 2*time.Millisecond); i++ {
 				h.call(ctx, t, fmt.Sprint(caller, "/", i))
 			}
 		})

@@ -59,12 +59,12 @@ func (s *Service) admit(pattern string, needs auth.Right, m mode, next http.Hand
 	}
 	class := classOf(pattern, m)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		pass, refusal := s.Gate.Enter(class, s.userOf(r), r.ContentLength)
+		seat, refusal := s.Gate.Enter(class, s.userOf(r), r.ContentLength)
 		if refusal != nil {
 			writeError(w, r, refusal)
 			return
 		}
-		defer pass.Leave()
+		defer seat.Leave()
 		if class == admission.List || class == admission.Poll || class == admission.Watch {
 			paced := &pacedReply{ResponseWriter: w, gate: s.Gate, class: class}
 			defer paced.endTurn()

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"example.com/jobtracker/internal/executor"
+	"example.com/jobtracker/internal/loop"
 	"example.com/jobtracker/internal/yarn/container"
 	"example.com/jobtracker/internal/yarn/shuffle"
 )
@@ -146,19 +147,12 @@ func (n *Node) Release(job string) {
 	defer n.mu.Unlock()
 	if n.applications[job] != nil {
 		delete(n.applications, job)
-		notify(n.sweepNow)
+		loop.Wake(n.sweepNow)
 	}
 }
 
 // MakeRoom gives up the cached resources that no application uses.
-func (n *Node) MakeRoom() { notify(n.squeezeNow) }
-
-func notify(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
+func (n *Node) MakeRoom() { loop.Wake(n.squeezeNow) }
 
 func (n *Node) keepSweeping(ctx context.Context) {
 	tick := time.NewTicker(sweepInterval)

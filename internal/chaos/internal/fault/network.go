@@ -11,6 +11,7 @@ import (
 	"example.com/jobtracker/internal/chaos/internal/history"
 	"example.com/jobtracker/internal/chaos/internal/network"
 	"example.com/jobtracker/internal/chaos/internal/rig"
+	"example.com/jobtracker/internal/loop"
 )
 
 // impose keeps a rule in force while something is done, and shows what it did to the traffic.
@@ -111,10 +112,10 @@ func flap(s *strike) error {
 			s.Targets = append(s.Targets, s.leader.Name)
 		}
 		fault := s.Rig.Network.Impose(cut([]*rig.Member{s.leader}, s.Rig.Servers))
-		rig.Sleep(s.ctx, between(s.random, 100*ms, 500*ms))
+		loop.Sleep(s.ctx, between(s.random, 100*ms, 500*ms))
 		fault.Lift()
 		faults = append(faults, fault)
-		if rig.Sleep(s.ctx, between(s.random, 50*ms, 250*ms)); s.findLeader() != nil {
+		if loop.Sleep(s.ctx, between(s.random, 50*ms, 250*ms)); s.findLeader() != nil {
 			break
 		}
 	}
@@ -172,7 +173,7 @@ func loseNode(s *strike) error {
 	s.impose(s.cutOff(node), func() {
 		err = s.await(lost)
 		// Long enough for its tasks to start elsewhere, while the first copies still run.
-		rig.Sleep(s.ctx, max(s.left(), 1500*ms))
+		loop.Sleep(s.ctx, max(s.left(), 1500*ms))
 	})
 	if err != nil {
 		s.Effect = history.NoEffect

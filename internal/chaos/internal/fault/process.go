@@ -11,6 +11,7 @@ import (
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/chaos/internal/history"
 	"example.com/jobtracker/internal/chaos/internal/rig"
+	"example.com/jobtracker/internal/loop"
 )
 
 // kill ends some members at once, does something meanwhile, and starts them again.
@@ -172,7 +173,7 @@ func pauseLeader(s *strike) error {
 	return s.pause(s.leader, func() {
 		s.timeFailover()
 		asking.Go(func() { s.Question(s.ctx, s.leader) })
-		rig.Sleep(s.ctx, 100*ms)
+		loop.Sleep(s.ctx, 100*ms)
 	})
 }
 

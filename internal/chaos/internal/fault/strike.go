@@ -12,6 +12,7 @@ import (
 
 	"example.com/jobtracker/internal/chaos/internal/history"
 	"example.com/jobtracker/internal/chaos/internal/rig"
+	"example.com/jobtracker/internal/loop"
 )
 
 // patience is how long a fault waits for the cluster to be in the state that it needs, or to show its effect.
@@ -42,7 +43,7 @@ func (in *Injector) Run(ctx context.Context, plan Plan, limit time.Duration) {
 				if time.Now().After(deadline) {
 					step.Rest, step.inflict = 0, func(*strike) error { return errors.New("the faults before it took too long") }
 				}
-				if rig.Sleep(ctx, step.Rest) {
+				if loop.Sleep(ctx, step.Rest) {
 					in.inflict(ctx, step)
 				}
 			}
@@ -130,7 +131,7 @@ func (s *strike) coin() bool { return s.random.IntN(2) == 0 }
 func (s *strike) left() time.Duration { return s.Start + s.hold - s.Recorder.Now() }
 
 // wait lets the fault last as planned.
-func (s *strike) wait() { rig.Sleep(s.ctx, s.left()) }
+func (s *strike) wait() { loop.Sleep(s.ctx, s.left()) }
 
 // timeFailover is wait for a fault that should cost the leader its place. It submits until another server has
 // acknowledged a job, and so measures the outage that a user would see. The fault lasts until then, so that
@@ -148,7 +149,7 @@ func (s *strike) timeFailover() {
 				break
 			}
 		}
-		rig.Sleep(ctx, 10*ms)
+		loop.Sleep(ctx, 10*ms)
 	}
 	if s.Failover == 0 {
 		s.Leaderless = !slices.ContainsFunc(rig.Without(s.Rig.Servers, s.leader), func(m *rig.Member) bool { return !m.About(s.ctx).GetVoter() })

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"example.com/jobtracker/internal/loop"
 	"example.com/jobtracker/internal/transport"
 )
 
@@ -68,7 +69,7 @@ func (l *link) accept() error {
 			} else if err == nil {
 				l.network.wg.Go(func() { l.relayStream(caller) })
 			} else {
-				sleep(l.network.ctx, 10*time.Millisecond) // out of file descriptors, most likely
+				loop.Sleep(l.network.ctx, 10*time.Millisecond) // out of file descriptors, most likely
 			}
 		}
 	})
@@ -98,7 +99,7 @@ func (l *link) relayPackets() {
 		} else if !dropped {
 			packet := bytes.Clone(buffer[:n])
 			l.network.wg.Go(func() {
-				sleep(l.network.ctx, delay)
+				loop.Sleep(l.network.ctx, delay)
 				_, _ = l.packets.WriteTo(packet, target)
 			})
 		}
@@ -202,7 +203,7 @@ func (s *stream) deliver(parts <-chan part, from, to string, sink net.Conn) {
 		case <-s.ctx.Done():
 			return
 		}
-		sleep(s.ctx, time.Until(next.due))
+		loop.Sleep(s.ctx, time.Until(next.due))
 		if !s.outlastCuts(from, to, len(next.data)) || len(next.data) == 0 {
 			return
 		}
@@ -232,14 +233,4 @@ func (s *stream) outlastCuts(from, to string, size int) bool {
 		}
 	}
 	return false
-}
-
-func sleep(ctx context.Context, d time.Duration) {
-	if d <= 0 {
-		return
-	}
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
 }

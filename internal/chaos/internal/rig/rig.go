@@ -15,6 +15,7 @@ import (
 	"example.com/jobtracker/client"
 	"example.com/jobtracker/internal/chaos/internal/network"
 	"example.com/jobtracker/internal/devcluster"
+	"example.com/jobtracker/internal/loop"
 )
 
 const (
@@ -196,18 +197,8 @@ func Await(ctx context.Context, check func() error) error {
 		if obstacle == nil || ctx.Err() == nil {
 			obstacle = err
 		}
-		if !Sleep(ctx, pollEvery) {
+		if !loop.Sleep(ctx, pollEvery) {
 			return obstacle
 		}
-	}
-}
-
-// Sleep reports whether the time passed before ctx ended.
-func Sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return ctx.Err() == nil
-	case <-ctx.Done():
-		return false
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"example.com/jobtracker/client"
 	"example.com/jobtracker/internal/chaos/internal/history"
 	"example.com/jobtracker/internal/chaos/internal/rig"
+	"example.com/jobtracker/internal/loop"
 )
 
 var users = []string{"etl", "analyst"}
@@ -42,7 +43,7 @@ func (w *Workload) knock(ctx context.Context) {
 	for ctx.Err() == nil {
 		for _, server := range w.rig.Servers {
 			for _, user := range []string{unknownUser, revokedUser} {
-				if rig.Sleep(ctx, 250*time.Millisecond) {
+				if loop.Sleep(ctx, 250*time.Millisecond) {
 					w.knockAs(ctx, server, user)
 				}
 			}

@@ -9,7 +9,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/chaos/internal/history"
-	"example.com/jobtracker/internal/chaos/internal/rig"
+	"example.com/jobtracker/internal/loop"
 )
 
 const (
@@ -28,7 +28,7 @@ const (
 // operate changes the queues, releases held jobs, and drains a node now and then.
 func (c *caller) operate(ctx, enough context.Context) {
 	drained := ""
-	for turn := 1; rig.Sleep(enough, 250*time.Millisecond); turn++ {
+	for turn := 1; loop.Sleep(enough, 250*time.Millisecond); turn++ {
 		if j, id := c.board.pick(c.random, c.board.heldOnes, false); id != "" {
 			_ = c.update(ctx, j.name, id, history.Change{Held: proto.Bool(false)})
 		}

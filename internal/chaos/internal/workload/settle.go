@@ -13,6 +13,7 @@ import (
 	"example.com/jobtracker/internal/chaos/internal/history"
 	"example.com/jobtracker/internal/chaos/internal/rig"
 	"example.com/jobtracker/internal/chaos/internal/witness"
+	"example.com/jobtracker/internal/loop"
 )
 
 // readLimit bounds the reading of the final state.
@@ -35,7 +36,7 @@ func (w *Workload) Settle(ctx context.Context, limit time.Duration, waitingFor f
 		} else if len(witness.Survivors(runs)) == 0 {
 			break
 		}
-		if time.Now().After(deadline) || !rig.Sleep(ctx, 200*time.Millisecond) {
+		if time.Now().After(deadline) || !loop.Sleep(ctx, 200*time.Millisecond) {
 			break
 		}
 	}

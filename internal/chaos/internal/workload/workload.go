@@ -15,6 +15,7 @@ import (
 	"example.com/jobtracker/client"
 	"example.com/jobtracker/internal/chaos/internal/history"
 	"example.com/jobtracker/internal/chaos/internal/rig"
+	"example.com/jobtracker/internal/loop"
 )
 
 // Workload is the clients of one rig.
@@ -165,7 +166,7 @@ var actions = []struct {
 
 // use acts as a user, with pauses that keep the whole workload near a hundred calls a second.
 func (c *caller) use(ctx, enough context.Context) {
-	for rig.Sleep(enough, c.upTo(20*time.Millisecond*time.Duration(len(c.callers)-2))) {
+	for loop.Sleep(enough, c.upTo(20*time.Millisecond*time.Duration(len(c.callers)-2))) {
 		dice := c.random.IntN(100)
 		for _, action := range actions {
 			if dice -= action.weight; dice < 0 {

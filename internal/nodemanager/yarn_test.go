@@ -465,8 +465,7 @@ echo logged >>$LOG_DIRS/syslog; exit 1
 	}
 	_, s := yarnNode(t)
 	m := newMaster(t, s, launchOf("unused"))
-	c, err := hadoopio.ParseContainerID("container_202612251457_0001_01_000003")
-	check(t, err)
+	c := hadoopio.ContainerID{Attempt: hadoopio.AttemptID{Application: hadoopio.ApplicationID{Stamp: 202612251457, Seq: 1}, Number: 1}, Number: 3}
 	m.job.Id, m.id = c.Native().Job.String(), c.Attempt
 	m.place(c)
 	var response yarnpb.StartContainersResponse

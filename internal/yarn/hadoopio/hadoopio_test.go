@@ -71,18 +71,15 @@ func TestAttemptsAreContainers(t *testing.T) {
 		if got := fmt.Sprint(c, c.Attempt, c.Attempt.Application); err != nil || got != want || ContainerOf(c.Proto()).Native() != native {
 			t.Errorf("%s is %s, and then %s (%v)", attempt, got, c.Native(), err)
 		}
-		container, _ := ParseContainerID(words[0])
-		master, _ := ParseAttemptID(words[1])
-		application, _ := ParseApplicationID(words[2])
-		if container != c || master != c.Attempt || application != c.Attempt.Application {
-			t.Errorf("%s is read as %s %s %s", want, container, master, application)
+		if application, err := ParseApplicationID(words[2]); err != nil || application != c.Attempt.Application {
+			t.Errorf("%s is read as %s (%v)", words[2], application, err)
 		}
 	}
-	if c, err := ParseContainerID("container_e17_5_0001_01_000005"); err != nil || c.Number != 17<<40|5 || c.String() != "container_e17_5_0001_01_000005" {
-		t.Errorf("an epoch is read as %#v, %v", c, err)
+	if c := (ContainerID{AttemptID{ApplicationID{5, 1}, 1}, 17<<40 | 5}); c.String() != "container_e17_5_0001_01_000005" {
+		t.Errorf("an epoch is written as %s", c)
 	}
-	for _, id := range []string{"", "container_1_1_1", "container_1_1_1_1_1", "container_1_-1_1_1", "container_1_2147483648_1_1", "container_1_1_1_1099511627776"} {
-		if c, err := ParseContainerID(id); err == nil {
+	for _, id := range []string{"", "1_1", "application_1", "application_1_1_1", "application_1_-1", "application_1_2147483648"} {
+		if c, err := ParseApplicationID(id); err == nil {
 			t.Errorf("%q is read as %s", id, c)
 		}
 	}
@@ -90,7 +87,7 @@ func TestAttemptsAreContainers(t *testing.T) {
 
 // Whatever is accepted must come back the same after it is written.
 func FuzzFormats(f *testing.F) {
-	for _, seed := range [][]byte{unhex(f, writableFile), unhex(f, protobufFile), []byte("container_e17_5_0001_01_000005"), []byte("appattempt_5_0001_000001"), []byte("application_5_0001")} {
+	for _, seed := range [][]byte{unhex(f, writableFile), unhex(f, protobufFile), []byte("application_5_0001")} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
@@ -104,8 +101,6 @@ func FuzzFormats(f *testing.F) {
 		if again := (&Reader{Rest: AppendVLong(nil, n)}).VLong(); again != n {
 			t.Errorf("%d comes back as %d", n, again)
 		}
-		comesBack(t, string(data), ParseContainerID)
-		comesBack(t, string(data), ParseAttemptID)
 		comesBack(t, string(data), ParseApplicationID)
 	})
 }

@@ -78,51 +78,12 @@ func (c ContainerID) String() string {
 
 // ParseApplicationID reads what String wrote.
 func ParseApplicationID(id string) (ApplicationID, error) {
-	n, ok := numbers(id, "application_", 63, 31)
-	if !ok {
+	digits, named := strings.CutPrefix(id, "application_")
+	stampText, seqText, _ := strings.Cut(digits, "_")
+	stamp, stampErr := strconv.ParseUint(stampText, 10, 63)
+	seq, seqErr := strconv.ParseUint(seqText, 10, 31)
+	if !named || stampErr != nil || seqErr != nil {
 		return ApplicationID{}, fmt.Errorf("%.64q is not an application ID; one looks like application_202601310900_0042", id)
 	}
-	return ApplicationID{Stamp: n[0], Seq: int32(n[1])}, nil
-}
-
-// ParseAttemptID reads what String wrote.
-func ParseAttemptID(id string) (AttemptID, error) {
-	n, ok := numbers(id, "appattempt_", 63, 31, 31)
-	if !ok {
-		return AttemptID{}, fmt.Errorf("%.64q is not an application attempt's ID; one looks like appattempt_202601310900_0042_000001", id)
-	}
-	return attemptFrom(n), nil
-}
-
-// ParseContainerID reads what String wrote.
-func ParseContainerID(id string) (ContainerID, error) {
-	if n, ok := numbers(id, "container_", 63, 31, 31, epochShift); ok {
-		return ContainerID{Attempt: attemptFrom(n), Number: n[3]}, nil
-	}
-	if n, ok := numbers(id, "container_e", 63-epochShift, 63, 31, 31, epochShift); ok {
-		return ContainerID{Attempt: attemptFrom(n[1:]), Number: n[0]<<epochShift | n[4]}, nil
-	}
-	return ContainerID{}, fmt.Errorf("%.64q is not a container ID; one looks like container_202601310900_0042_01_000001", id)
-}
-
-func attemptFrom(n []int64) AttemptID {
-	return AttemptID{Application: ApplicationID{Stamp: n[0], Seq: int32(n[1])}, Number: int32(n[2])}
-}
-
-// numbers reads one number for each width in bits.
-func numbers(id, prefix string, widths ...int) ([]int64, bool) {
-	rest, ok := strings.CutPrefix(id, prefix)
-	parts := strings.SplitN(rest, "_", len(widths))
-	if !ok || len(parts) != len(widths) {
-		return nil, false
-	}
-	values := make([]int64, len(parts))
-	for i, part := range parts {
-		value, err := strconv.ParseUint(part, 10, widths[i])
-		if err != nil {
-			return nil, false
-		}
-		values[i] = int64(value)
-	}
-	return values, true
+	return ApplicationID{Stamp: int64(stamp), Seq: int32(seq)}, nil
 }

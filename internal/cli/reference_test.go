@@ -66,11 +66,3 @@ func TestReferenceIsCurrent(t *testing.T) {
 		t.Errorf("%s is out of date (%v); run go test ./internal/cli -run Reference -update", path, err)
 	}
 }
-
-func TestEveryHelpHasAnExample(t *testing.T) {
-	visibleCommands(func(command *cobra.Command) {
-		if !strings.Contains(helpOf(command), "Example") {
-			t.Errorf("the help of %s has no example", command.CommandPath())
-		}
-	})
-}

@@ -10,7 +10,6 @@
 package client
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"crypto/tls"
@@ -25,8 +24,10 @@ import (
 	"strings"
 	"time"
 	"unicode"
+	"unicode/utf8"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/textfile"
 )
 
 const (
@@ -141,12 +142,12 @@ func New(config Config) (*Client, error) {
 func (c *Client) Close() { c.http.CloseIdleConnections() }
 
 func readCA(path string) (*x509.CertPool, error) {
-	pem, err := os.ReadFile(path)
+	pem, err := textfile.ReadFile(path)
 	if err != nil {
-		return nil, fmt.Errorf("read the CA certificate: %w", err)
+		return nil, fmt.Errorf("the CA certificate: %w", err)
 	}
 	roots := x509.NewCertPool()
-	if !roots.AppendCertsFromPEM(bytes.TrimPrefix(pem, []byte("\uFEFF"))) {
+	if !roots.AppendCertsFromPEM(pem) {
 		return nil, fmt.Errorf("%s holds no PEM certificate; it should be the cluster's ca.pem", path)
 	}
 	return roots, nil
@@ -160,6 +161,9 @@ func identify(config Config) (http.Header, error) {
 		if len(groups) == 0 {
 			groups = own
 		}
+	}
+	if !utf8.ValidString(config.Token) {
+		return nil, errors.New("the token is not UTF-8 text; if it comes from a file, save that as UTF-8, not UTF-16")
 	}
 	header := http.Header{}
 	for key, value := range map[string]string{

@@ -8,8 +8,7 @@ import (
 	"io"
 	"os"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"example.com/jobtracker/internal/textfile"
 )
 
 const (
@@ -36,7 +35,7 @@ func OpenItems(name string) (*Content, error) {
 }
 
 func copyItems(w io.Writer, r io.Reader) (items int64, err error) {
-	lines := bufio.NewScanner(transform.NewReader(r, unicode.BOMOverride(transform.Nop)))
+	lines := bufio.NewScanner(textfile.Decode(r))
 	lines.Buffer(nil, maxItemBytes+len("\r\n"))
 	lines.Split(splitLines)
 	number, size := 0, 0

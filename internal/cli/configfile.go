@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"fmt"
 	"strconv"
 	"strings"
 
@@ -35,12 +36,12 @@ func setFromFile(flag *pflag.Flag, value *conffile.Node) error {
 		if err != nil {
 			return err
 		}
-		if truth, err := conffile.Bool(text); err == nil && flag.Value.Type() == "bool" {
-			text = strconv.FormatBool(truth)
-		}
-		return explainValue(flag, text, flag.Value.Set(prefix+strings.TrimSpace(text)))
+		return setFromText(flag, prefix+strings.TrimSpace(text))
 	}
-	if value.IsMapping() {
+	if _, many := flag.Value.(pflag.SliceValue); !many {
+		return set("", value)
+	}
+	if value.IsMapping() && flag.Value.Type() == "stringArray" {
 		entries, err := value.Entries()
 		for _, entry := range entries {
 			if err == nil {
@@ -55,4 +56,24 @@ func setFromFile(flag *pflag.Flag, value *conffile.Node) error {
 		}
 	}
 	return nil
+}
+
+// setFromText takes a value as people write it in a file or a variable, where no shell has been at it.
+func setFromText(flag *pflag.Flag, text string) error {
+	switch kind := flag.Value.Type(); {
+	case strings.HasPrefix(text, "~/"):
+		return fmt.Errorf("only a shell expands the ~ in %.60q; write the whole path", text)
+	case kind == "bool":
+		if truth, err := conffile.Bool(text); err == nil {
+			text = strconv.FormatBool(truth)
+		}
+	case strings.HasPrefix(kind, "int"):
+		// pflag would read 010 as octal, and refuse 3.0.
+		if count, err := conffile.Count(text); err == nil {
+			text = strconv.FormatInt(count, 10)
+		}
+	case kind == "stringSlice":
+		text = strings.Join(strings.Fields(strings.ReplaceAll(text, ",", " ")), ",")
+	}
+	return explainValue(flag, text, flag.Value.Set(text))
 }

@@ -6,14 +6,12 @@ import (
 	"io"
 	"log/slog"
 	"os"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"example.com/jobtracker/internal/conffile"
 	"example.com/jobtracker/internal/term"
 )
 
@@ -129,12 +127,10 @@ func applyEnvironment(flags *pflag.FlagSet) (err error) {
 		values := []string{text}
 		if flag.Value.Type() == "stringArray" {
 			values = strings.Split(text, ",")
-		} else if truth, notBool := conffile.Bool(text); notBool == nil && flag.Value.Type() == "bool" {
-			values[0] = strconv.FormatBool(truth)
 		}
 		flag.Changed = true
 		for _, value := range values {
-			if invalid := explainValue(flag, value, flag.Value.Set(value)); invalid != nil {
+			if invalid := setFromText(flag, value); invalid != nil {
 				err = usageError("%s: %w", variableOf(flag), invalid)
 			}
 		}

@@ -37,6 +37,7 @@ the next start adopts them; to end them first, use 'jobtracker node drain'.
 			if cfg.Logger, err = d.resolve(command, a.stderr); err != nil {
 				return err
 			}
+			cfg.Enforcement = strings.ToLower(cfg.Enforcement)
 			if command.Flags().Changed("gpus") {
 				cfg.GPUs = &gpus
 			}

@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -15,6 +16,7 @@ import (
 	"time"
 
 	"github.com/rogpeppe/go-internal/testscript"
+	"golang.org/x/text/encoding/unicode"
 
 	"example.com/jobtracker/internal/devcluster"
 	"example.com/jobtracker/internal/devcluster/clustertest"
@@ -22,11 +24,12 @@ import (
 
 // TestScripts runs the real binary. Scripts have these commands beside testscript's own:
 //
-//	cluster SERVERS NODES   start a cluster, and point JOBTRACKER_SERVERS at it
+//	cluster SERVERS NODES   start a cluster, and point JOBTRACKER_SERVERS at it; "secure" may follow
 //	crash MEMBER...         kill members
 //	exits STATUS COMMAND... run a command that must exit with this status
 //	await REGEXP COMMAND... repeat a command until its stdout matches
 //	mask                    print the last stdout again, with what varies masked
+//	saveas FORM FROM TO     write a file again as "windows", "utf-16" or "cr"
 func TestScripts(t *testing.T) {
 	binary := clustertest.Binary(t)
 	examples, err := filepath.Abs("../../examples")
@@ -49,6 +52,7 @@ func TestScripts(t *testing.T) {
 			"exits":   exits,
 			"await":   await,
 			"mask":    mask,
+			"saveas":  saveAs,
 		},
 	})
 }
@@ -66,12 +70,24 @@ func startCluster(ts *testscript.TestScript, binary string, args []string) {
 	defer cancel()
 	cluster, err := devcluster.Start(ctx, devcluster.Config{
 		Binary: binary, Dir: ts.MkAbs(".cluster"), Servers: integer(ts, args[0]), Nodes: integer(ts, args[1]),
-		NodeFlags: []string{"--cpus", "2", "--memory", "4G"},
+		NodeFlags: []string{"--cpus", "2", "--memory", "4G"}, Secure: slices.Contains(args, "secure"),
 	})
 	ts.Check(err)
 	ts.Defer(func() { ts.Check(cluster.Close()) })
 	clusters.Store(ts, cluster)
-	ts.Setenv("JOBTRACKER_SERVERS", strings.Join(cluster.Addresses(), ","))
+	for _, variable := range cluster.Environ() {
+		name, value, _ := strings.Cut(variable, "=")
+		ts.Setenv(name, value)
+	}
+}
+
+func saveAs(ts *testscript.TestScript, _ bool, args []string) {
+	text := ts.ReadFile(args[1])
+	windows := "\ufeff" + strings.ReplaceAll(text, "\n", "\r\n")
+	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM).NewEncoder().String(windows)
+	ts.Check(err)
+	forms := map[string]string{"windows": windows, "utf-16": utf16, "cr": strings.ReplaceAll(text, "\n", "\r")}
+	ts.Check(os.WriteFile(ts.MkAbs(args[2]), []byte(forms[args[0]]), 0o600))
 }
 
 func crash(ts *testscript.TestScript, _ bool, names []string) {

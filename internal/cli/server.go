@@ -3,12 +3,12 @@ package cli
 import (
 	"bytes"
 	"fmt"
-	"os"
 
 	"github.com/spf13/cobra"
 
 	"example.com/jobtracker/internal/admission"
 	"example.com/jobtracker/internal/server"
+	"example.com/jobtracker/internal/textfile"
 )
 
 func (a *app) serverCommand() *cobra.Command {
@@ -37,11 +37,11 @@ leader's are the ones in force.
 				return err
 			}
 			if secretFile != "" {
-				secret, err := os.ReadFile(secretFile)
+				secret, err := textfile.ReadFile(secretFile)
 				if err != nil {
 					return fmt.Errorf("--webhook-secret-file: %w", err)
 				}
-				cfg.WebhookSecret = bytes.TrimSpace(bytes.TrimPrefix(secret, []byte("\xef\xbb\xbf")))
+				cfg.WebhookSecret = bytes.TrimSpace(secret)
 			}
 			return a.startDaemon(command, d, cfg.Log, cfg.Check, func() error { return server.Run(command.Context(), cfg) })
 		},

@@ -9,19 +9,17 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"regexp"
 	"strconv"
 	"strings"
 	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+
+	"example.com/jobtracker/internal/textfile"
 )
 
 const (
-	maxBytes = 4 << 20
 	// maxValues counts an alias each time that it is used.
 	maxValues = 500_000
 	maxDepth  = 64
@@ -29,24 +27,23 @@ const (
 
 // ReadFile reads one file.
 func ReadFile(path string) (*Node, error) {
-	file, err := os.Open(path)
+	text, err := textfile.ReadFile(path)
 	if err != nil {
-		return nil, fmt.Errorf("cannot read %s: %w", path, errors.Unwrap(err))
+		return nil, err
 	}
-	defer file.Close()
-	return Read(path, file)
+	return parse(path, text)
 }
 
 // Read reads one document, and calls it name in errors. An empty one gives a Node that is Null.
 func Read(name string, r io.Reader) (*Node, error) {
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), maxBytes+1))
+	text, err := textfile.Read(name, r)
 	if err != nil {
-		return nil, fmt.Errorf("cannot read %s: %w", name, err)
+		return nil, err
 	}
-	if len(text) > maxBytes {
-		return nil, fmt.Errorf("%s is over the limit of 4 MiB", name)
-	}
-	text = bytes.ReplaceAll(bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n"))
+	return parse(name, text)
+}
+
+func parse(name string, text []byte) (*Node, error) {
 	p := parser{name: name, text: text}
 	if err := p.checkText(); err != nil {
 		return nil, err

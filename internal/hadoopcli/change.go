@@ -1,6 +1,7 @@
 package hadoopcli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -90,13 +91,25 @@ func (s *shell) remove(e entry) error {
 	return nil
 }
 
+// trashIsOn refuses a setting that it cannot read, since to guess "off" would delete for good.
+func trashIsOn(interval string) (bool, error) {
+	minutes, err := strconv.ParseFloat(cmp.Or(interval, "0"), 64)
+	if err != nil {
+		return false, fmt.Errorf("fs.trash.interval in Hadoop's configuration is %.60q; write a number of minutes, such as 1440, or pass -skipTrash", interval)
+	}
+	return minutes > 0, nil
+}
+
 // trash moves e to the user's trash on HDFS, if fs.trash.interval asks for that. The name node empties it.
 func (s *shell) trash(e entry) (bool, error) {
 	if s.flags["-skipTrash"] || e.Path.Scheme != storage.SchemeHDFS {
 		return false, nil
 	}
 	conf, err := s.client.HadoopConfig()
-	if minutes, _ := strconv.ParseFloat(conf.Get("fs.trash.interval"), 64); err != nil || minutes <= 0 {
+	if err != nil {
+		return false, err
+	}
+	if on, err := trashIsOn(conf.Get("fs.trash.interval")); !on {
 		return false, err
 	}
 	trash := e.Path

@@ -10,6 +10,7 @@ import (
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/executor"
 	"example.com/jobtracker/internal/pki"
+	"example.com/jobtracker/internal/textfile"
 	"example.com/jobtracker/internal/wirepb"
 )
 
@@ -27,7 +28,7 @@ func (m *manager) describeApplicationTask(task *executor.Task, start *wirepb.Sta
 		return nil
 	}
 	// A copy, since the node's own credentials are closed to tasks.
-	ca, err := os.ReadFile(filepath.Join(m.keyring.given, pki.CAFile))
+	ca, err := textfile.ReadFile(filepath.Join(m.keyring.given, pki.CAFile))
 	if err != nil {
 		return err
 	}

@@ -6,13 +6,13 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
 
 	"example.com/jobtracker/internal/datadir"
+	"example.com/jobtracker/internal/textfile"
 )
 
 // The names in the folder that Init writes.
@@ -34,12 +34,7 @@ const (
 	adminHashFile   = "admin.hash"
 )
 
-const (
-	secretBytes  = 32
-	maxFileBytes = 1 << 20
-)
-
-var bom = []byte("\xef\xbb\xbf")
+const secretBytes = 32
 
 // files maps names to contents.
 type files map[string][]byte
@@ -47,15 +42,11 @@ type files map[string][]byte
 func readFiles(dir string, names ...string) (files, error) {
 	read := files{}
 	for _, name := range names {
-		file, err := os.Open(filepath.Join(dir, name))
+		text, err := textfile.ReadFile(filepath.Join(dir, name))
 		if err != nil {
 			return nil, err
 		}
-		data, err := io.ReadAll(io.LimitReader(file, maxFileBytes))
-		if err = errors.Join(err, file.Close()); err != nil {
-			return nil, err
-		}
-		read[name] = append(bytes.TrimSpace(bytes.TrimPrefix(data, bom)), '\n')
+		read[name] = append(bytes.TrimSpace(text), '\n')
 	}
 	return read, nil
 }

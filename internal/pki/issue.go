@@ -1,7 +1,6 @@
 package pki
 
 import (
-	"bytes"
 	"crypto"
 	"crypto/ecdsa"
 	"crypto/elliptic"
@@ -121,7 +120,7 @@ func parseCertificates(text []byte) (certificates []*x509.Certificate, err error
 
 // ParsePool reads the PEM certificates of authorities.
 func ParsePool(text []byte) (*x509.CertPool, error) {
-	certificates, err := parseCertificates(bytes.TrimPrefix(text, bom))
+	certificates, err := parseCertificates(text)
 	pool := x509.NewCertPool()
 	for _, certificate := range certificates {
 		pool.AddCert(certificate)

@@ -56,7 +56,7 @@ func (c *Client) hdfsOptions(conf hadoopconf.Config, host string) (hdfs.ClientOp
 		"dfs.client.use.datanode.hostname", "dfs.data.transfer.protection", "dfs.encrypt.data.transfer",
 		"hadoop.security.authentication", "dfs.namenode.kerberos.principal",
 	} {
-		settings[name] = conf.Get(name)
+		settings[name] = strings.ToLower(conf.Get(name)) // as Hadoop reads them; the library knows only "true"
 	}
 	options := hdfs.ClientOptionsFromConf(settings)
 	if options.KerberosClient != nil {

@@ -9,7 +9,6 @@ import (
 	"io/fs"
 	"net/http"
 	"net/url"
-	"os"
 	"path/filepath"
 	"strings"
 
@@ -19,6 +18,7 @@ import (
 	"gopkg.in/ini.v1"
 
 	"example.com/jobtracker/internal/hadoopconf"
+	"example.com/jobtracker/internal/textfile"
 )
 
 // awsSettings is everything that says where S3 is and who calls it.
@@ -56,7 +56,7 @@ func (c *Client) awsSettings(bucket string) (*awsSettings, error) {
 }
 
 func (a *awsSettings) readProfiles(name string) error {
-	data, err := os.ReadFile(name)
+	data, err := textfile.ReadFile(name)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err != nil {
@@ -128,7 +128,7 @@ func (a *awsSettings) transport() (*http.Transport, error) {
 	t.DialContext = dialWatched
 	t.MaxIdleConnsPerHost = s3Parallelism
 	if bundle := cmp.Or(a.getenv("AWS_CA_BUNDLE"), a.profiles[a.name]["ca_bundle"]); bundle != "" {
-		pem, err := os.ReadFile(bundle)
+		pem, err := textfile.ReadFile(bundle)
 		roots := x509.NewCertPool()
 		if err != nil || !roots.AppendCertsFromPEM(pem) {
 			return nil, fmt.Errorf("the CA bundle %s is not a readable file of PEM certificates", bundle)

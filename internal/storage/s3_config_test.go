@@ -116,6 +116,7 @@ func TestAWSSettings(t *testing.T) {
 	}{
 		"environment first":  {env: "AWS_ACCESS_KEY_ID=env AWS_SECRET_ACCESS_KEY=s AWS_REGION=us-west-2", files: profiles, want: amazon + " [us-west-2] [env]"},
 		"default profile":    {files: profiles, want: amazon + " [eu-west-1] [file]"},
+		"saved as UTF-16":    {files: map[string]string{".aws/credentials": "\xff\xfe" + strings.Join(strings.Split("[default]\r\naws_access_key_id=wide\r\naws_secret_access_key=s", ""), "\x00") + "\x00"}, want: amazon + " [] [wide]"},
 		"named profile":      {env: "AWS_PROFILE=etl", files: profiles, want: "http://127.0.0.1:9 [] [etl]"},
 		"assumed role":       {env: "AWS_PROFILE=admin", files: profiles, want: amazon + " [] [admin-by-etl]"},
 		"web identity":       {env: "AWS_WEB_IDENTITY_TOKEN_FILE=$H/t AWS_ROLE_ARN=pod", files: map[string]string{"t": "jwt\r\n"}, want: amazon + " [] [pod-by-jwt]"},
@@ -175,5 +176,16 @@ echo "{\"Version\": 1, \"AccessKeyId\": \"key$1\", \"SecretAccessKey\": \"s\"${2
 		if got := fmt.Sprintf("%s after %d runs; %v", value.AccessKeyID, strings.Count(string(runs), "run"), err); !strings.Contains(got, want) {
 			t.Errorf("%s gave %q, want %q", command, got, want)
 		}
+	}
+}
+
+func TestHDFSSwitchesTakeAnyLetterCase(t *testing.T) {
+	c := clientWith(t, "HADOOP_CONF_DIR=$H", map[string]string{"hdfs-site.xml": site("dfs.client.use.datanode.hostname", "\n True\n")})
+	conf, err := c.HadoopConfig()
+	if err != nil {
+		t.Fatal(err)
+	}
+	if options, err := c.hdfsOptions(conf, "127.0.0.1:9"); err != nil || !options.UseDatanodeHostname {
+		t.Errorf("got %t, %v", options.UseDatanodeHostname, err)
 	}
 }

@@ -97,7 +97,8 @@ func TestTheManualNamesRealCommandsAndFlags(t *testing.T) {
 	flags, commands := []string{"help"}, []string{"jobtracker"}
 	visibleCommands(func(command *cobra.Command) {
 		command.Flags().VisitAll(func(flag *pflag.Flag) { flags = append(flags, flag.Name) })
-		if command.HasParent() && !command.Parent().HasParent() {
+		// A bare "yarn" is Hadoop's own command.
+		if command.HasParent() && !command.Parent().HasParent() && command.Name() != "yarn" {
 			commands = append(commands, command.Name())
 		}
 	})

@@ -93,10 +93,17 @@ var examples = map[string][]example{
 			before: `mkdir logs; echo error warning error >logs/a; printf '#!/bin/sh\ntr " " "\\n"' >map.py; printf '#!/bin/sh\nuniq -c' >reduce.py`},
 		{begins: "go run ./bench", notRun: "make bench runs it"},
 	},
+	"docs/yarn.md": {
+		{begins: "jobtracker dev --yarn", notRun: "it starts this page's cluster, and make interop runs Spark"},
+		{begins: "eval", after: `cat "$HADOOP_CONF_DIR/yarn-site.xml"; test -s "$HADOOP_TOKEN_FILE_LOCATION"`,
+			except: map[string]string{"cp": "it needs Hadoop", "yarn": "make interop runs it"}, want: []string{`yarn.resourcemanager.address`}},
+		{begins: "curl", before: "jobtracker run -- true; jobtracker submit -- sleep 600; until jobtracker job list | grep -q RUNNING; do sleep 0.05; done",
+			replace: []string{"'https://s1:8021", "https://$JOBTRACKER_SERVERS'"}, want: []string{`"id": ?"application_\d+_0002"`}},
+	},
 }
 
 func TestEveryExample(t *testing.T) {
-	needs(t, "bash", "curl")
+	needs(t, "bash")
 	for path := range examples {
 		Read(t, path)
 	}
@@ -132,11 +139,14 @@ func TestEveryExample(t *testing.T) {
 }
 
 func readerFor(t *testing.T, page Page) *reader {
-	var small []string
-	if page.Path != "README.md" {
-		small = []string{"--servers", "1", "--nodes", "1"}
+	flags := []string{"--servers", "1", "--nodes", "1"}
+	switch page.Path {
+	case "README.md":
+		flags = nil
+	case "docs/yarn.md":
+		flags = append(flags, "--yarn")
 	}
-	r := newReader(t, small...)
+	r := newReader(t, flags...)
 	// An example that builds must find this user's modules and build cache.
 	settings, err := exec.Command("go", "env", "GOCACHE", "GOMODCACHE", "GOENV").Output()
 	check(t, err)
@@ -155,6 +165,9 @@ func (e example) run(r *reader, block Block) {
 		script = e.script(t, block.Text)
 	default:
 		t.Fatalf("cannot run %q, whose language is %q", e.begins, block.Language)
+	}
+	if strings.Contains(script, "curl ") {
+		needs(t, "curl")
 	}
 	if len(e.want) == 0 {
 		t.Errorf("say what %q should print", e.begins)

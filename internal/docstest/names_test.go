@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"connectrpc.com/connect"
 )
 
 func check(t *testing.T, err error) {
@@ -41,14 +43,17 @@ func isSeparator(r rune) bool {
 	return r != '_' && (r < '0' || r > '9') && (r < 'a' || r > 'z') && (r < 'A' || r > 'Z')
 }
 
-// composed matches the names that the code puts together from parts, and those of other programs.
-var composed = regexp.MustCompile(`^(mapreduce_\w+|_start|_length|jobtracker_|JOBTRACKER_DATA_DIR)$`)
+// composed matches placeholders, and the names that the code puts together from parts. Metrics have a test of their own.
+var composed = regexp.MustCompile(`^(HEX|\w+_X_N|mapreduce_\w+|_start|_length|jobtracker_\w*|\w+_total|JOBTRACKER_DATA_DIR)$`)
 
 // This covers calls, reasons, variables, keys, classes and tests, wherever a page names one.
 func TestEveryNameIsInTheSource(t *testing.T) {
 	known := map[string]bool{}
 	for word := range strings.FieldsFuncSeq(source(t, ".", `\.(go|proto|mk|sh|service|java|py)$|^Makefile$`), isSeparator) {
 		known[word] = true
+	}
+	for code := connect.CodeCanceled; code <= connect.CodeUnauthenticated; code++ {
+		known[code.String()] = true
 	}
 	name := regexp.MustCompile(`^\w*(_|\w[A-Z])\w*$`)
 	for _, page := range Pages(t) {

@@ -27,7 +27,7 @@ type reader struct {
 func needs(t *testing.T, programs ...string) {
 	for _, program := range programs {
 		if _, err := exec.LookPath(program); err != nil {
-			t.Fatalf("the examples need %s", program)
+			t.Skipf("this example needs %s", program)
 		}
 	}
 }

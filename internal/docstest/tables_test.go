@@ -116,7 +116,9 @@ func TestPagesListEveryKeyOfEveryFile(t *testing.T) {
 		agree(t, table, column(t, 0, table), actual)
 	}
 	for daemon, table := range map[string]string{"server": "config.md#keys-of-a-server", "nodemanager": "config.md#keys-of-a-node-manager"} {
-		agree(t, table, column(t, 0, table, "config.md#keys-of-both"), keysAt(t, unknown, daemon, "--config"))
+		// The page spells them as flags, which a file takes too.
+		keys := strings.ReplaceAll(strings.Join(keysAt(t, unknown, daemon, "--config"), " "), "_", "-")
+		agree(t, table, column(t, 0, table, "config.md#keys-of-both"), strings.Fields(keys))
 	}
 }
 

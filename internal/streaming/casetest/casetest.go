@@ -70,6 +70,9 @@ func runCase(t *testing.T, source string, run Runner) {
 	}
 	args, err := os.ReadFile(filepath.Join(source, "args"))
 	check(t, err)
+	if _, err := exec.LookPath("python3"); err != nil && strings.Contains(string(args), "python3") {
+		t.Skip("this case needs python3")
+	}
 	out := filepath.Join(dir, "out")
 	before := Parts(t, out)
 

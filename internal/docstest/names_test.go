@@ -68,7 +68,7 @@ func TestEveryNameIsInTheSource(t *testing.T) {
 func TestEveryMakeTargetAndSourcePathExists(t *testing.T) {
 	makefiles := "\n" + source(t, ".", `\.mk$|^Makefile$`)
 	target := regexp.MustCompile(`(?m)^make ([a-z][\w-]*)`)
-	path := regexp.MustCompile(`(?m)(?:^| )(?:\./)?((?:internal|api|client|cmd|deploy|bench|interop|examples|testdata)/[\w./-]*)`)
+	path := regexp.MustCompile(`(?m)(?:^| )(?:\./)?((?:internal|api|client|cmd|deploy|bench|interop|examples|testdata)/[\w./*-]*)`)
 	for _, page := range Pages(t) {
 		text := strings.Join(page.Spans, "\n")
 		for _, block := range page.Blocks {
@@ -80,7 +80,7 @@ func TestEveryMakeTargetAndSourcePathExists(t *testing.T) {
 			}
 		}
 		for _, match := range path.FindAllStringSubmatch(text, -1) {
-			if _, err := os.Stat(filepath.Join(Root(), strings.TrimSuffix(match[1], "..."))); err != nil {
+			if found, _ := filepath.Glob(filepath.Join(Root(), strings.TrimSuffix(match[1], "..."))); len(found) == 0 {
 				t.Errorf("%s names %s, which is not in the checkout", page.Path, match[1])
 			}
 		}

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"time"
+
+	"github.com/shirou/gopsutil/v4/process"
 )
 
 const (
@@ -18,9 +20,9 @@ func (r *rig) soak(ctx context.Context, nodes, jobs int) error {
 	if err := r.addNodes(ctx, nodes, 16); err != nil {
 		return err
 	}
-	fmt.Println("   jobs done    jobs/s   memory, MiB   disk, MiB   restart, s")
+	fmt.Println("   jobs done    jobs/s   CPU, µs a job   memory, MiB   disk, MiB   restart, s")
 	for round, submitted := 1, 0; round <= soakRounds; round++ {
-		start, before := time.Now(), submitted
+		start, before, cpuBefore := time.Now(), submitted, r.cpuSeconds()
 		for goal := jobs * round / soakRounds; submitted < goal; {
 			count := min(soakWindow/4, goal-submitted)
 			if _, err := r.submit(ctx, count, ""); err != nil {
@@ -39,7 +41,8 @@ func (r *rig) soak(ctx context.Context, nodes, jobs int) error {
 		if err != nil {
 			return err
 		}
-		fmt.Printf("%12d %9.0f %13.0f %11.0f", submitted, rate, residentMiB(leader), diskMiB(leader))
+		cpu := (r.cpuSeconds() - cpuBefore) * 1e6 / float64(submitted-before)
+		fmt.Printf("%12d %9.0f %15.0f %13.0f %11.0f", submitted, rate, cpu, residentMiB(leader), diskMiB(leader))
 		if round%3 == 1 {
 			took, err := r.restart(ctx)
 			if err != nil {
@@ -50,4 +53,14 @@ func (r *rig) soak(ctx context.Context, nodes, jobs int) error {
 		fmt.Println()
 	}
 	return nil
+}
+
+// cpuSeconds is what the servers have used together. Unlike the rate, it hardly depends on what else the machine does.
+func (r *rig) cpuSeconds() (seconds float64) {
+	for _, server := range r.Servers {
+		if used, err := (&process.Process{Pid: int32(server.PID())}).Times(); err == nil {
+			seconds += used.User + used.System
+		}
+	}
+	return seconds
 }

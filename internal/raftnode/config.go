@@ -57,6 +57,9 @@ type Config struct {
 	// A snapshot is taken after SnapshotEntries entries (16,384 by default) or
 	// SnapshotBytes of them (64 MiB), whichever comes first.
 	SnapshotEntries, SnapshotBytes uint64
+	// ReplayTime (5 s by default) brings a snapshot on sooner, once entries have taken that long
+	// to apply, as they would again at a restart, and ten times as long as the last snapshot did.
+	ReplayTime time.Duration
 	// TrailingEntries (4,096 by default) are kept behind a snapshot for followers
 	// that lag, or fewer if they would pass half of SnapshotBytes.
 	TrailingEntries uint64
@@ -88,6 +91,7 @@ func (c *Config) setDefaults() {
 	c.DiskTimeout = cmp.Or(c.DiskTimeout, 3*time.Second)
 	c.SnapshotEntries = cmp.Or(c.SnapshotEntries, 16384)
 	c.SnapshotBytes = cmp.Or(c.SnapshotBytes, 64<<20)
+	c.ReplayTime = cmp.Or(c.ReplayTime, 5*time.Second)
 	c.TrailingEntries = cmp.Or(c.TrailingEntries, 4096)
 	c.Logger = cmp.Or(c.Logger, slog.Default())
 	if c.Lead == nil {

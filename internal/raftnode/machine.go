@@ -7,6 +7,7 @@ import (
 	"io"
 	"runtime/debug"
 	"sync/atomic"
+	"time"
 
 	"github.com/hashicorp/raft"
 )
@@ -23,6 +24,8 @@ type machine struct {
 	applied atomic.Uint64
 	// newEntries and newBytes count what was applied since the last snapshot.
 	newEntries, newBytes atomic.Uint64
+	// newNanos is how long that took, and snapshotNanos how long the last snapshot took to write or restore.
+	newNanos, snapshotNanos atomic.Int64
 }
 
 var _ raft.ConfigurationStore = (*machine)(nil)
@@ -33,10 +36,12 @@ func (m *machine) Apply(entry *raft.Log) any {
 		return err
 	}
 	var results []any
+	started := time.Now()
 	if err := m.contain(func() (err error) { results, err = m.state.Apply(entry.Index, entry.Data); return err }); err != nil {
 		return m.health.fail(fmt.Errorf("cannot apply log entry %d: %w", entry.Index, err))
 	}
 	m.applied.Store(entry.Index)
+	m.newNanos.Add(int64(time.Since(started)))
 	m.newEntries.Add(1)
 	m.newBytes.Add(uint64(len(entry.Data)))
 	return results
@@ -63,7 +68,7 @@ func (m *machine) Restore(source io.ReadCloser) error {
 	if err := m.health.fatalError(); err != nil {
 		return err
 	}
-	index := m.snapshots.latest.Load()
+	index, started := m.snapshots.latest.Load(), time.Now()
 	err := m.health.hook(StepRestore)
 	if err == nil {
 		err = m.contain(func() error { return m.state.Restore(bufio.NewReaderSize(source, snapshotBufferBytes)) })
@@ -74,6 +79,7 @@ func (m *machine) Restore(source io.ReadCloser) error {
 		return m.health.fail(fmt.Errorf("cannot restore the snapshot of entry %d in %s: %w; to rebuild this server from its peers, move %s aside and start it again",
 			index, m.snapshots.path, err, m.health.dir))
 	}
+	m.snapshotNanos.Store(int64(time.Since(started)))
 	m.applied.Store(index)
 	return nil
 }

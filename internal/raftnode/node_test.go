@@ -414,3 +414,24 @@ func BenchmarkFailover(b *testing.B) {
 		b.StartTimer()
 	}
 }
+
+// slowJournal takes its time over each entry.
+type slowJournal struct {
+	*journal
+	each time.Duration
+}
+
+func (j slowJournal) Apply(index uint64, entry []byte) ([]any, error) {
+	time.Sleep(j.each)
+	return j.journal.Apply(index, entry)
+}
+
+func TestEntriesThatAreSlowToApplyBringOnASnapshot(t *testing.T) {
+	t.Parallel()
+	c := start(t, 1, func(cfg *Config) {
+		cfg.ReplayTime = 200 * time.Millisecond
+		cfg.StateMachine = slowJournal{cfg.StateMachine.(*journal), cfg.ReplayTime / 4}
+	})
+	c.write(4)
+	eventually(t, "a few small entries are in a snapshot", func() bool { return c.servers[0].Status().SnapshotIndex > 0 })
+}

@@ -24,6 +24,8 @@ const (
 	// snapshotRest times a snapshot's duration passes before the next, so that a
 	// large state is not rewritten without pause.
 	snapshotRest = 4
+	// replayWorth keeps the snapshots that Config.ReplayTime brings on to a tenth of the work of applying.
+	replayWorth = 10
 )
 
 // snapshotStore is raft's file store, which checksums the state, with a checksum
@@ -183,6 +185,7 @@ func (n *Node) Snapshot() error {
 		return err
 	}
 	entries, size := n.machine.newEntries.Load(), n.machine.newBytes.Load()
+	nanos, started := n.machine.newNanos.Load(), time.Now()
 	trailing := n.cfg.TrailingEntries
 	if size > 0 {
 		trailing = max(1, min(trailing, entries*(n.cfg.SnapshotBytes/2)/size))
@@ -198,13 +201,18 @@ func (n *Node) Snapshot() error {
 	n.snapshotErr.Store(nil)
 	n.machine.newEntries.Add(-entries)
 	n.machine.newBytes.Add(-size)
+	n.machine.newNanos.Add(-nanos)
+	if entries > 0 {
+		n.machine.snapshotNanos.Store(int64(time.Since(started)))
+	}
 	return nil
 }
 
 func (n *Node) snapshotLoop(ctx context.Context) {
 	for rest := time.Duration(0); loop.Sleep(ctx, max(rest, n.cfg.ElectionTimeout/2)); {
 		rest = 0
-		due := n.machine.newEntries.Load() >= n.cfg.SnapshotEntries || n.machine.newBytes.Load() >= n.cfg.SnapshotBytes
+		due := n.machine.newEntries.Load() >= n.cfg.SnapshotEntries || n.machine.newBytes.Load() >= n.cfg.SnapshotBytes ||
+			n.machine.newNanos.Load() >= max(int64(n.cfg.ReplayTime), replayWorth*n.machine.snapshotNanos.Load())
 		if !due && n.snapshotErr.Load() == nil || n.health.problem() != nil {
 			continue
 		}

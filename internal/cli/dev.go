@@ -69,7 +69,7 @@ Ctrl-C stops every process, tasks included. A member that you kill stays down, s
 	flags := command.Flags()
 	flags.IntVar(&config.Servers, "servers", 3, "start `N` servers")
 	flags.IntVar(&config.Nodes, "nodes", 2, "start `N` node managers")
-	flags.StringVar(&config.Dir, "dir", "", "keep data and logs in this `FOLDER`, and resume the cluster that is there (default: a temporary one)")
+	flags.StringVar(&config.Dir, "dir", "", "keep data and logs in this `DIR`, and resume the cluster that is there (default: a temporary one)")
 	flags.Uint16Var(&port, "port", 8021, "use the free ports from this `PORT` upward; 0 picks them at random")
 	flags.Float64Var(&cpus, "cpus", 0, "each node offers `N` CPUs (default: all of this machine's)")
 	flags.Var((*bytesValue)(&memory), "memory", "the memory that each node offers (default: detected)")
@@ -99,7 +99,7 @@ func (a *app) writeDevHadoopConfig(ctx context.Context, cluster *devcluster.Clus
 		return site.Written{}, err
 	}
 	defer c.Close()
-	return a.writeHadoopConfig(ctx, c, secure, site.Config{Dir: dir, Force: true})
+	return a.writeHadoopConfig(ctx, c, secure, site.Config{Dir: dir, Overwrite: true})
 }
 
 func (a *app) runDev(ctx context.Context, config devcluster.Config) (err error) {

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -51,6 +52,9 @@ If events were missed because they are no longer kept, it says so and exits 1. W
 			if last = status.GetCursor().GetSequence(); err != nil || last == request.GetAfter().GetSequence() {
 				return err
 			}
+			if request.FromOldest && !isKept(ctx, c, status.GetCursor()) {
+				return nil
+			}
 		}
 		for event, err := range c.Watch(ctx, request) {
 			if ctx.Err() != nil {
@@ -65,6 +69,14 @@ If events were missed because they are no longer kept, it says so and exits 1. W
 		}
 		return nil
 	})
+}
+
+// isKept reports whether the event at a cursor can be had. After a restore the newest cannot, until something happens.
+func isKept(ctx context.Context, c *client.Client, at *api.Cursor) bool {
+	for _, err := range c.Watch(ctx, &api.WatchEventsRequest{After: &api.Cursor{Epoch: at.GetEpoch(), Sequence: at.GetSequence() - 1}}) {
+		return !errors.Is(err, client.ErrEventGap)
+	}
+	return true
 }
 
 func parseCursor(text string) (*api.Cursor, error) {

@@ -187,6 +187,6 @@ func (a *app) nodeForgetCommand() *cobra.Command {
 		if err := c.ForgetNode(ctx, &api.ForgetNodeRequest{Name: args[0]}); err != nil {
 			return err
 		}
-		return a.result(object{{"node", args[0]}}, "forgot %s", args[0])
+		return a.result(object{{"name", args[0]}, {"state", "forgotten"}}, "forgot %s", args[0])
 	})
 }

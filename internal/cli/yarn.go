@@ -33,11 +33,11 @@ func (a *app) yarnConfigCommand() *cobra.Command {
 		Long: `Write yarn-site.xml and mapred-site.xml for this cluster, and print the variables with which clients find them.
 On a secure cluster, also write a Hadoop token file, which stands for your token and ends with it.
 Run it again after adding or removing a server.`,
-		Example: "  eval \"$(jobtracker yarn config --dir ~/hadoop-conf)\"\n  jobtracker yarn config --dir /etc/hadoop/conf --force",
+		Example: "  eval \"$(jobtracker yarn config --dir ~/hadoop-conf)\"\n  jobtracker yarn config --dir /etc/hadoop/conf --overwrite",
 		Args:    arguments(0, 0),
 	}
-	command.Flags().StringVar(&config.Dir, "dir", ".", "write into this `FOLDER`")
-	command.Flags().BoolVar(&config.Force, "force", false, "replace files that have other settings, and keep each as NAME.bak")
+	command.Flags().StringVar(&config.Dir, "dir", ".", "write into this `DIR`")
+	command.Flags().BoolVar(&config.Overwrite, "overwrite", false, "replace files that have other settings, and keep each as NAME.bak")
 	return a.clientCommand(command, func(ctx context.Context, c *client.Client, _ []string) error {
 		reach, err := a.connection.resolve()
 		if err != nil {

@@ -172,3 +172,14 @@ func TestARecoveryThatLacksAFileNamesItsJobAndStillTakesNewServers(t *testing.T)
 	r.check(r.Start(r.ctx))
 	r.command(0, "files was lost", "job", "why", id)
 }
+
+func TestAnIdleClusterHasNoEventsAfterARestore(t *testing.T) {
+	r := start(t, devcluster.Config{Servers: 1, Nodes: 1})
+	r.wait(r.submit(r.shell("true")), api.Job_SUCCEEDED)
+	r.command(0, "added", "events", "--no-follow")
+	r.command(0, "", "cluster", "backup", "b.tar")
+	r.wipe(r.Servers...)
+	r.command(0, "", "cluster", "restore", "b.tar", "--data-dir", r.Servers[0].Dir, "--name", r.Servers[0].Name)
+	r.check(r.Start(r.ctx))
+	r.command(0, "^$", "events", "--no-follow")
+}

@@ -129,3 +129,11 @@ func TestAKilledStreamingJobLeavesNoOutputAndCanBeRetried(t *testing.T) {
 	must(r.client.Retry(r.ctx, &api.RetryJobRequest{Id: id}))(r)
 	r.wantCounted(r.wait(id, api.Job_SUCCEEDED))
 }
+
+func TestATaskThatWrecksItsFolderIsNoFaultOfTheNode(t *testing.T) {
+	r := start(t, devcluster.Config{Servers: 1, Nodes: 1})
+	job := r.wait(r.count(`rm -r "$JOBTRACKER_TASK_DIR.tmp"`, "", "mapreduce.map.maxattempts=1"), api.Job_FAILED)
+	if job.Failure.Outcome != api.Attempt_EXIT_CODE || !strings.Contains(job.Diagnostics, "could not leave its report") || r.nodeState("n1") != "ready" {
+		t.Errorf("the node is %s after %v", r.nodeState("n1"), job)
+	}
+}

@@ -74,9 +74,13 @@ func (m *manager) streamingEnd(id string, exit executor.Exit) *statepb.AttemptEn
 	}
 	report, err := mrtask.ReadReport(executor.TempDir(m.folders.work(id)))
 	switch {
-	case exit.ExitCode == mrtask.ExitNodeFault || err != nil && exit.ExitCode == 0:
-		exit.Outcome, exit.Diagnostics = api.Attempt_NODE_FAULT, fmt.Sprintf("the task could not leave its report: %v", err)
-		m.health.checkSoon()
+	case exit.ExitCode == mrtask.ExitNoReport || err != nil && exit.ExitCode == 0:
+		// The user's commands can wreck that folder too, and must not get a node taken out for it.
+		exit.Outcome, exit.ExitCode = api.Attempt_EXIT_CODE, max(exit.ExitCode, 1)
+		exit.Diagnostics = fmt.Sprintf("the task could not leave its report in its TMPDIR: %v", err)
+		if m.health.checkSoon(); m.health.checkSpace() != nil || executor.IsNodeFault(err) {
+			exit.Outcome = api.Attempt_NODE_FAULT
+		}
 	case err != nil: // it crashed, and its stderr says how
 	case report.Error != "":
 		exit.Diagnostics, exit.ExitCode = report.Error, max(report.ExitCode, 1)

@@ -63,8 +63,8 @@ func ReadReport(dir string) (report Report, err error) {
 	return report, err
 }
 
-// ExitNodeFault is the exit status of a process that could not read its order or write its report.
-const ExitNodeFault = 75
+// ExitNoReport is the exit status of a process that could not read its order or write its report.
+const ExitNoReport = 75
 
 // Main is the whole life of an attempt's process. It takes the arguments after Arg and returns the exit status.
 func Main(args []string) int {
@@ -75,14 +75,14 @@ func Main(args []string) int {
 	var order Order
 	if err := readJSON(filepath.Join(args[0], orderFile), &order); err != nil {
 		fmt.Fprintln(os.Stderr, err)
-		return ExitNodeFault
+		return ExitNoReport
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	defer stop()
 	report := run(ctx, order)
 	if err := writeJSON(filepath.Join(args[0], reportFile), report); err != nil {
 		fmt.Fprintln(os.Stderr, err)
-		return ExitNodeFault
+		return ExitNoReport
 	}
 	if report.Error != "" {
 		return 1

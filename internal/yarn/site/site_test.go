@@ -82,7 +82,7 @@ func TestOnlyItsOwnUneditedFilesAreReplaced(t *testing.T) {
 	dir := t.TempDir()
 	yarn, mapred := filepath.Join(dir, "yarn-site.xml"), filepath.Join(dir, "mapred-site.xml")
 	write := func(clusterID string, force bool) (string, error) {
-		_, err := site.Write(t.Context(), site.Config{Dir: dir, Status: status(clusterID), Force: force})
+		_, err := site.Write(t.Context(), site.Config{Dir: dir, Status: status(clusterID), Overwrite: force})
 		return settings(yarn)["yarn.resourcemanager.cluster-id"], err
 	}
 	must(write("first", false))
@@ -91,10 +91,10 @@ func TestOnlyItsOwnUneditedFilesAreReplaced(t *testing.T) {
 	}
 	edited := strings.Replace(string(must(os.ReadFile(mapred))), ">yarn<", ">local<", 1)
 	must(0, os.WriteFile(mapred, []byte(edited), 0o644))
-	if id, err := write("third", false); id != "second" || err == nil || !strings.Contains(err.Error(), "--force") {
+	if id, err := write("third", false); id != "second" || err == nil || !strings.Contains(err.Error(), "--overwrite") {
 		t.Errorf("after an edit: %q, %v", id, err)
 	}
 	if id := must(write("fourth", true)); id != "fourth" || string(must(os.ReadFile(mapred+".bak"))) != edited {
-		t.Errorf("--force left %q, or lost the edit", id)
+		t.Errorf("--overwrite left %q, or lost the edit", id)
 	}
 }

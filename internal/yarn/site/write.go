@@ -33,8 +33,8 @@ type Config struct {
 	Status *api.GetStatusResponse
 	// Token is nil for a cluster with no credentials.
 	Token *api.GetHadoopTokenResponse
-	// Force replaces files that Write did not write, or that were edited since, and keeps each as NAME.bak.
-	Force bool
+	// Overwrite replaces files that Write did not write, or that were edited since, and keeps each as NAME.bak.
+	Overwrite bool
 }
 
 // Written has absolute paths.
@@ -80,8 +80,8 @@ func Write(ctx context.Context, config Config) (w Written, err error) {
 		case errors.Is(err, fs.ErrNotExist) || err == nil && untouched(old):
 		case err != nil:
 			return w, err
-		case !config.Force:
-			return w, fmt.Errorf("%s has settings that this command did not write; choose another --dir and copy across what you need, or add --force, which keeps it as %s.bak", f.path, filepath.Base(f.path))
+		case !config.Overwrite:
+			return w, fmt.Errorf("%s has settings that this command did not write; choose another --dir and copy across what you need, or add --overwrite, which keeps it as %s.bak", f.path, filepath.Base(f.path))
 		default:
 			backups, w.Backups = append(backups, file{f.path + ".bak", old, 0o600}), append(w.Backups, f.path+".bak")
 		}

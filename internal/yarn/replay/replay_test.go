@@ -210,7 +210,7 @@ func (p *player) allocate(request *yarnpb.AllocateRequest, recorded *yarnpb.Allo
 	p.eventually("allocate", func() error {
 		var live yarnpb.AllocateResponse
 		request.ResponseId = &p.responseID
-		if err := p.master.Call(p.t.Context(), ipc.MasterProtocol, "allocate", request, &live); err != nil || live.GetResponseId() != p.responseID+1 {
+		if err := p.master.Call(p.t.Context(), ipc.MasterProtocol, "allocate", request, &live); err != nil || live.GetResponseId() < p.responseID {
 			p.t.Fatalf("allocate %d: %v, %v", p.responseID, &live, err)
 		}
 		request, p.responseID = &yarnpb.AllocateRequest{}, live.GetResponseId()

@@ -46,6 +46,8 @@ func yarnSite(clusterID string, servers []*api.Server) []property {
 		{"yarn.client.failover-sleep-base-ms", "100", "An election takes under a second. Hadoop's default is to sleep for 30."},
 		{name: "yarn.client.failover-sleep-max-ms", value: "2000"},
 		{"yarn.client.failover-max-attempts", "450", "About 15 minutes. Hadoop would derive this from the first sleep, and try for hours."},
+		{"yarn.client.nodemanager-connect.max-wait-ms", "10000", "MapReduce tries for this long to stop a lost node's containers before it runs their tasks again. Hadoop's default is 3 minutes."},
+		{name: "yarn.client.nodemanager-connect.retry-interval-ms", value: "2000"},
 	}, addresses...)
 }
 

@@ -193,14 +193,26 @@ func testHostLost(t *testing.T, masters bool) {
 	})
 }
 
+// logIn gives the shell a Hadoop token file for the user that runs the test.
+func (c *yarnCluster) logIn() *api.Token {
+	created := must(c.api.CreateToken(c.t.Context(), &api.CreateTokenRequest{User: must(user.Current()).Username, Role: api.Token_USER}))
+	exports, _ := c.shell.with("JOBTRACKER_TOKEN="+created.Secret).run(c.t, clustertest.Binary(c.t), "yarn", "config", "--dir", c.conf)
+	c.shell = c.shell.with(strings.Split(strings.ReplaceAll(strings.TrimSpace(exports), "export ", ""), "\n")...)
+	return created.Token
+}
+
+func TestYARNTokenFile(t *testing.T) {
+	c := startYARN(t, yarnOptions{secure: true})
+	c.refuses(c.yarn("node", "-list"), `AccessControlException`, `jobtracker yarn config`)
+	token := c.logIn()
+	c.prints(c.yarn("node", "-list"), `Total Nodes:2`)
+	must(c.api.RevokeTokens(t.Context(), &api.RevokeTokensRequest{Id: token.Id}))
+	c.refuses(c.yarn("node", "-list"), `revoked`)
+}
+
 func TestYARNSecure(t *testing.T) {
 	c := startYARN(t, yarnOptions{secure: true})
-	me := must(user.Current()).Username
-	created := must(c.api.CreateToken(t.Context(), &api.CreateTokenRequest{User: me, Role: api.Token_USER}))
-	c.refuses(c.yarn("application", "-list"), `AccessControlException`, `jobtracker yarn config`)
-
-	exports, _ := c.shell.with("JOBTRACKER_TOKEN="+created.Secret).run(t, clustertest.Binary(t), "yarn", "config", "--dir", c.conf)
-	c.shell = c.shell.with(strings.Split(strings.ReplaceAll(strings.TrimSpace(exports), "export ", ""), "\n")...)
+	me := c.logIn().User
 	for _, w := range []workload{mapReduce, sparkCluster} {
 		run := c.newCount()
 		run.gate = gate(t.TempDir())
@@ -215,8 +227,6 @@ func TestYARNSecure(t *testing.T) {
 			t.Errorf("%s belongs to %s", job.Id, job.User)
 		}
 	}
-	must(c.api.RevokeTokens(t.Context(), &api.RevokeTokensRequest{Id: created.Token.Id}))
-	c.refuses(c.yarn("application", "-list"), `revoked`)
 }
 
 // The input, the output and all that the nodes fetch are on HDFS.

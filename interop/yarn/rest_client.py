@@ -29,7 +29,9 @@ def sign(request: requests.PreparedRequest) -> requests.PreparedRequest:
 def connect() -> ResourceManager:
     if not TOKEN:
         return ResourceManager(auth=sign)  # from yarn-site.xml
-    servers = [f"https://{server}" for server in os.environ["JOBTRACKER_SERVERS"].split(",")]
+    servers = [
+        f"https://{server}" for server in os.environ["JOBTRACKER_SERVERS"].split(",")
+    ]
     return ResourceManager(servers, auth=sign, verify=os.environ["JOBTRACKER_CA"])
 
 
@@ -54,7 +56,9 @@ def refusal(call: Callable[[], object]) -> str:
 
 def submission(rm: ResourceManager, folder: Path, queue: str) -> dict[str, Any]:
     script = folder / "master.sh"
-    script.write_text(f'#!/bin/sh\necho "$GREETING" > tmp/said\nmv tmp/said {folder}\nexec sleep 600\n')
+    script.write_text(
+        f'#!/bin/sh\necho "$GREETING" > tmp/said\nmv tmp/said {folder}\nexec sleep 600\n'
+    )
     file = {
         "resource": script.as_uri(),
         "type": "FILE",
@@ -83,19 +87,38 @@ def main(folder: Path) -> None:
     expect(rm.cluster_scheduler_queue("etl"), queueName="etl", state="RUNNING")
     nodes = rm.cluster_nodes(states=["RUNNING"]).data["nodes"]["node"]
     assert len(nodes) == 2, nodes
-    expect(rm.cluster_node(nodes[0]["id"]).data["node"], availMemoryMB=4096, availableVirtualCores=2)
-    assert "nowhere" in refusal(lambda: rm.cluster_submit_application(submission(rm, folder, "nowhere")))
+    expect(
+        rm.cluster_node(nodes[0]["id"]).data["node"],
+        availMemoryMB=4096,
+        availableVirtualCores=2,
+    )
+    assert "nowhere" in refusal(
+        lambda: rm.cluster_submit_application(submission(rm, folder, "nowhere"))
+    )
 
     body = submission(rm, folder, "default")
     app = body["application-id"]
     rm.cluster_submit_application(body)
     wait_for((folder / "said").exists)
     assert (folder / "said").read_text() == "hello\n"
-    expect(rm.cluster_application(app).data["app"], name="by hand", user=USER, state="ACCEPTED", allocatedMB=1024)
-    expect(rm.cluster_metrics().data["clusterMetrics"], activeNodes=2, totalMB=8192, allocatedMB=1024)
+    expect(
+        rm.cluster_application(app).data["app"],
+        name="by hand",
+        user=USER,
+        state="ACCEPTED",
+        allocatedMB=1024,
+    )
+    expect(
+        rm.cluster_metrics().data["clusterMetrics"],
+        activeNodes=2,
+        totalMB=8192,
+        allocatedMB=1024,
+    )
     (attempt,) = rm.cluster_application_attempts(app).data["appAttempts"]["appAttempt"]
     assert attempt["nodeId"] in [node["id"] for node in nodes], attempt
-    (listed,) = rm.cluster_applications(application_types=["shell"], application_tags=["nightly"]).data["apps"]["app"]
+    (listed,) = rm.cluster_applications(
+        application_types=["shell"], application_tags=["nightly"]
+    ).data["apps"]["app"]
     expect(listed, id=app)
 
     rm.cluster_change_application_queue(app, "etl")

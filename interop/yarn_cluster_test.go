@@ -142,16 +142,22 @@ type gate string
 // await returns the files once two tasks wait. With their master they take more than one node's room.
 func (c *yarnCluster) await(g gate, r *running) []string {
 	c.t.Helper()
-	for deadline := time.After(patience); ; {
-		if waiting := g.arrivals(); len(waiting) >= 2 {
-			return waiting
-		}
+	c.until("two tasks are at the gate", func() bool {
 		select {
 		case <-r.done:
 			c.t.Fatalf("the client ended before two tasks came to the gate: %v", r.err)
-		case <-deadline:
-			c.t.Fatal("two tasks have not come to the gate")
-		case <-time.After(50 * time.Millisecond):
+		default:
+		}
+		return len(g.arrivals()) >= 2
+	})
+	return g.arrivals()
+}
+
+func (c *yarnCluster) until(what string, holds func() bool) {
+	c.t.Helper()
+	for deadline := time.Now().Add(patience); !holds(); time.Sleep(50 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			c.t.Fatalf("waited in vain until %s", what)
 		}
 	}
 }

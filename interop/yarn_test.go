@@ -181,12 +181,15 @@ func testHostLost(t *testing.T, masters bool) {
 			t.Fatalf("none of %q is on %s", waiting, victim.YARNAddress)
 		}
 		c.loseHost(victim)
+		// In client mode, Spark's driver could else finish on the other executor, and be gone when its new master calls.
+		c.until("the loss is known, and a master runs", func() bool {
+			status := c.newest().Application
+			return status.GetRegistered() && status.GetMasterNode() != victim.Name &&
+				slices.ContainsFunc(c.attempts(t.Context(), c.newest().Id, ""), func(a *api.Attempt) bool { return a.Outcome == api.Attempt_NODE_LOST })
+		})
 		run.gate.open(t)
 		job := c.finish(w, r, run.output)
 
-		if all := c.attempts(t.Context(), job.Id, ""); !slices.ContainsFunc(all, func(a *api.Attempt) bool { return a.Outcome == api.Attempt_NODE_LOST }) {
-			t.Errorf("no attempt was lost with its node: %v", all)
-		}
 		if attempts := c.attempts(t.Context(), job.Id, "master"); len(attempts) != map[bool]int{true: 2, false: 1}[masters] {
 			t.Errorf("the master's attempts: %v", attempts)
 		}

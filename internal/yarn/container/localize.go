@@ -113,7 +113,12 @@ func obtain(ctx context.Context, order Order, stores *storage.Client, resource *
 	if url.GetPort() > 0 {
 		host += ":" + strconv.Itoa(int(url.GetPort()))
 	}
-	source, err := stores.Resolve(cmp.Or(url.GetScheme(), storage.SchemeFile)+"://"+host+url.GetFile(), "")
+	location := url.GetFile()
+	if url.GetScheme() != "" {
+		location = url.GetScheme() + "://" + host + location
+	}
+	// As in Hadoop, a bare path is on the node's default file system.
+	source, err := stores.Resolve(location, "hdfs:///")
 	if err != nil {
 		return "", err
 	}

@@ -24,10 +24,10 @@ race:
 fuzz:
 	go test ./internal/fsm -run '^$$' -fuzz FuzzCommand -fuzztime 1m
 	go test ./internal/fsm -run '^$$' -fuzz FuzzSnapshot -fuzztime 1m
-	go test ./internal/yarn/ipc -run '^$$' -fuzz FuzzConnection -fuzztime 1m
-	go test ./internal/yarn/hadoopio -run '^$$' -fuzz FuzzFormats -fuzztime 1m
-	go test ./internal/yarn/container -run '^$$' -fuzz FuzzScript -fuzztime 1m
-	go test ./internal/yarn/shuffle -run '^$$' -fuzz FuzzFetch -fuzztime 1m
+	go test ./internal/yarn/ipc -run '^$$' -fuzz FuzzConnection -fuzztime 1m -fuzzminimizetime 100x
+	go test ./internal/yarn/hadoopio -run '^$$' -fuzz FuzzFormats -fuzztime 1m -fuzzminimizetime 100x
+	go test ./internal/yarn/container -run '^$$' -fuzz FuzzScript -fuzztime 1m -fuzzminimizetime 100x
+	go test ./internal/yarn/shuffle -run '^$$' -fuzz FuzzFetch -fuzztime 1m -fuzzminimizetime 100x
 
 bench: build
 	go run ./bench/cluster -binary bin/jobtracker

@@ -109,7 +109,7 @@ func (b *bench) run(ctx context.Context) (err error) {
 	fmt.Printf("%d cores, %s/%s. A Java word count of %d maps and 2 reduces: Job.waitForCompletion, median (least to most) of %d.\n", runtime.NumCPU(), runtime.GOOS, runtime.GOARCH, maps, b.rounds)
 	for _, c := range contenders {
 		slices.Sort(c.times)
-		fmt.Printf("  %-16s %5.1f s (%.1f to %.1f); the cluster started in %.1f s\n", c.name, c.times[b.rounds/2].Seconds(), c.times[0].Seconds(), c.times[b.rounds-1].Seconds(), c.started.Seconds())
+		fmt.Printf("  %-16s %5.1f s (%.1f to %.1f); the cluster started in %.1f s\n", c.name, (c.times[b.rounds/2]+c.times[(b.rounds-1)/2]).Seconds()/2, c.times[0].Seconds(), c.times[b.rounds-1].Seconds(), c.started.Seconds())
 	}
 	return nil
 }

@@ -46,12 +46,15 @@ func (b *bench) startJobtracker(ctx context.Context) (*contender, error) {
 func (b *bench) startHadoop(ctx context.Context) (*contender, error) {
 	conf, logPath := filepath.Join(b.dir, "hadoop-conf"), filepath.Join(b.dir, "hadoop.log")
 	cmd := b.java(ctx, conf, "MiniYarn", filepath.Join(conf, "yarn-site.xml"), strconv.Itoa(containersPerNode))
-	log, noLog := os.Create(logPath)
+	log, err := os.Create(logPath)
+	if err != nil {
+		return nil, err
+	}
 	defer log.Close()
 	cmd.Stderr = log
 	input, noInput := cmd.StdinPipe()
 	output, noOutput := cmd.StdoutPipe()
-	err := errors.Join(noLog, noInput, noOutput, os.Mkdir(conf, 0o777), os.Symlink(filepath.Join(b.dir, ourConf, "mapred-site.xml"), filepath.Join(conf, "mapred-site.xml")))
+	err = errors.Join(noInput, noOutput, os.Mkdir(conf, 0o777), os.Symlink(filepath.Join(b.dir, ourConf, "mapred-site.xml"), filepath.Join(conf, "mapred-site.xml")))
 	if err == nil {
 		err = cmd.Start()
 	}

@@ -90,6 +90,8 @@ func Routes(config Config) []Route {
 		route("PUT", "/apps/{id}/queue", auth.Submit, (*call).move),
 		route("PUT", "/apps/{id}/priority", auth.Submit, (*call).prioritize),
 		route("", "/", auth.Read, (*call).unsupported),
+		// Without this, the router would redirect to the route above before any guard is asked.
+		route("", "", auth.Read, (*call).unsupported),
 	}
 }
 

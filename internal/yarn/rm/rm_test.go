@@ -169,8 +169,14 @@ func TestAMasterNeverNoticesAFailover(t *testing.T) {
 	if ends := all.CompletedContainerStatuses; ends[0].GetExitStatus() != 3 || !strings.Contains(ends[0].GetDiagnostics(), "no input") || ends[1].GetExitStatus() != -105 {
 		t.Errorf("the ends are %v", ends)
 	}
-	report := r.report(etl, id)
-	if report.GetYarnApplicationState() != pb.YarnApplicationState_RUNNING || report.GetHost() != "worker" || report.GetRpcPort() != 9 || report.GetProgress() != 0.25 ||
+	var report *pb.ApplicationReport
+	// Progress is in the leader's memory alone.
+	r.until("its progress shows", func() bool {
+		allocate(&pb.AllocateRequest{})
+		report = r.report(etl, id)
+		return report.GetProgress() == 0.25
+	})
+	if report.GetYarnApplicationState() != pb.YarnApplicationState_RUNNING || report.GetHost() != "worker" || report.GetRpcPort() != 9 ||
 		report.GetOriginalTrackingUrl() != "http://worker:4040" || !proto.Equal(report.AppResourceUsage.UsedResources, size(1512, 2)) {
 		t.Errorf("while it runs: %v", report)
 	}

@@ -17,10 +17,13 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"connectrpc.com/connect"
+
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
 	"example.com/jobtracker/internal/devcluster"
 	"example.com/jobtracker/internal/pki"
+	"example.com/jobtracker/internal/transport"
 	"example.com/jobtracker/internal/wirepb"
 )
 
@@ -66,11 +69,15 @@ func TestRotationNeedsNoDowntime(t *testing.T) {
 	if after.Cluster.Equal(before.Cluster) || after.Nodes.Equal(before.Nodes) || len(after.GossipKeys) != 1 || bytes.Equal(after.GossipKeys[0], before.GossipKeys[0]) {
 		t.Error("something was not replaced")
 	}
-	if _, err := c.enrolment(c.port(pki.Identity{Certificate: before.Certificate}, "")).GetKeys(c.ctx, &wirepb.GetKeysRequest{}); err == nil || !strings.Contains(err.Error(), "certificate") || strings.Contains(err.Error(), "needs the right") {
-		t.Errorf("with the old servers' certificate: %v", err)
-	}
-	if _, err := c.enrolment(old).Enrol(c.ctx, &wirepb.EnrolRequest{}); err == nil || !strings.Contains(err.Error(), "certificate") {
-		t.Errorf("with the old enrolment credential: %v", err)
+	for name, port := range map[string]*transport.Transport{"servers' certificate": c.port(pki.Identity{Certificate: before.Certificate}, ""), "enrolment credential": old} {
+		// In TLS 1.3 a client writes before it hears that its certificate is refused, so a try may see only the closed connection.
+		c.eventually("the old "+name+" is refused by name", func() bool {
+			_, err := c.enrolment(port).Enrol(c.ctx, &wirepb.EnrolRequest{})
+			if err == nil || connect.IsWireError(err) {
+				t.Fatalf("the old %s got through: %v", name, err)
+			}
+			return strings.Contains(err.Error(), "certificate")
+		})
 	}
 	if attempt := c.firstAttempt(long); attempt.FinishTime != nil {
 		t.Errorf("the rotation ended a task: %v", attempt)

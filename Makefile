@@ -1,11 +1,13 @@
 PREFIX ?= /usr/local
 VERSION := $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 GOLANGCI_LINT ?= golangci-lint
+# 0 gives a static program.
+CGO ?= 0
 
 .PHONY: build demo test race fuzz bench bench-scale lint generate install clean
 
 build:
-	CGO_ENABLED=0 go build -ldflags '-X example.com/jobtracker/internal/version.Version=$(VERSION)' -o bin/jobtracker ./cmd/jobtracker
+	CGO_ENABLED=$(CGO) go build -ldflags '-X example.com/jobtracker/internal/version.Version=$(VERSION)' -o bin/jobtracker ./cmd/jobtracker
 
 # Three servers and two node managers run a word count, and lose their leader midway. INPUT=path counts your own text.
 demo: build

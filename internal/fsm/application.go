@@ -125,15 +125,12 @@ func (t *txn) dismissMaster(job *statepb.Job) {
 	} else {
 		job.Status.Master = nil
 	}
-	for _, key := range slices.Collect(t.LiveInJob(job.Profile.Seq)) {
-		t.stop(job, key, &statepb.Stop{Outcome: api.Attempt_KILLED, Reason: "its master has ended", GraceMillis: Grace(job)})
-	}
+	t.stopAll(job, "its master has ended")
 }
 
-// stopLingeringMaster is for one that has finished its application and not exited.
-func (t *txn) stopLingeringMaster(job *statepb.Job) {
+func (t *txn) stopAll(job *statepb.Job, reason string) {
 	for _, key := range slices.Collect(t.LiveInJob(job.Profile.Seq)) {
-		t.stop(job, key, &statepb.Stop{Outcome: api.Attempt_KILLED, Reason: "it finished the application, and did not exit", GraceMillis: Grace(job)})
+		t.stop(job, key, &statepb.Stop{Outcome: api.Attempt_KILLED, Reason: reason, GraceMillis: Grace(job)})
 	}
 }
 

@@ -137,7 +137,7 @@ func stalled(job *statepb.Job) bool {
 func (t *txn) breakStall(job *statepb.Job) {
 	job.Status.StalledUntil = 0
 	if IsApplication(job) {
-		t.stopLingeringMaster(job)
+		t.stopAll(job, "it finished the application, and did not exit")
 		return
 	}
 	if job.Status.Ending != api.Job_STATE_UNSPECIFIED {

@@ -41,9 +41,10 @@ bench-scale: build
 	go run ./bench/scale -nodes 10000 -jobs 1000000
 	go run ./bench/scale -soak -nodes 100 -jobs 1000000
 
+# The linter's cache holds absolute paths. Shared with another checkout, it reports that one's files, and misses their nolint comments.
 lint:
 	go vet -tags interop,browser ./...
-	$(GOLANGCI_LINT) run --build-tags interop,browser ./...
+	GOLANGCI_LINT_CACHE="$(CURDIR)/.cache/golangci-lint" $(GOLANGCI_LINT) run --build-tags interop,browser ./...
 	ruff check --no-cache .
 
 # After a change to a .proto file. Needs buf.

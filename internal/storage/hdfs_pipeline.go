@@ -20,31 +20,43 @@ const (
 	probeLife    = 10 * time.Second
 	// frameHeaderBytes is the length that precedes each message of Hadoop's RPC.
 	frameHeaderBytes = 4
+	// The pauses before a call is sent again add up to 13 s, which is about what Hadoop's client
+	// allows, and well within nameNodeTimeout.
+	firstResendPause = 25 * time.Millisecond
+	lastResendPause  = 6400 * time.Millisecond
 )
 
 // The numbers of fields in Hadoop's messages.
 const (
-	methodField   = 1 // of a request's header
-	blockField    = 1 // of the reply to addBlock
-	locationField = 3 // of a block
-	nodeIDField   = 1 // of a location
-	ipField       = 1 // of a node's ID, as are the next two
-	hostField     = 2
-	portField     = 4
+	methodField    = 1 // of a request's header
+	exceptionField = 4 // of a reply's header
+	resultField    = 1 // of the reply to complete
+	blockField     = 1 // of the reply to addBlock
+	locationField  = 3 // of a block
+	nodeIDField    = 1 // of a location
+	ipField        = 1 // of a node's ID, as are the next two
+	hostField      = 2
+	portField      = 4
 )
 
-// pipelineConn is a connection to a name node that leaves dead data nodes out of new blocks.
+// pipelineConn is a connection to a name node that does two things for writers which the library
+// does not. The library makes one call at a time.
 //
 // A name node goes on offering a dead data node for over ten minutes. Hadoop's client then asks for
 // the block again without it, but the library cannot, so each write that was given that node would fail.
-// The name node later makes up the missing replica. The library makes one call at a time.
+// Here such nodes are left out of new blocks, and the name node later makes up the missing replica.
+//
+// A name node neither adds a block nor completes a file until the data nodes have reported the blocks
+// before. The call must then be made again as it was, but the library has by then forgotten which
+// block it wrote last. Here the same bytes are sent again.
 type pipelineConn struct {
 	net.Conn
 	useHostNames bool
 	probes       map[string]probe
 
-	addingBlock bool
-	reply       bytes.Buffer
+	method string
+	call   []byte // an addBlock or a complete whose reply is still to be read
+	reply  bytes.Buffer
 }
 
 type probe struct {
@@ -64,22 +76,23 @@ func dialNameNode(ctx context.Context, network, address string, useHostNames boo
 func (c *pipelineConn) Write(call []byte) (int, error) {
 	_, rest := cutMessage(call[min(len(call), frameHeaderBytes):])
 	header, _ := cutMessage(rest)
-	c.addingBlock = string(fieldOf(header, methodField)) == "addBlock"
+	c.method, c.call = string(fieldOf(header, methodField)), nil
+	if c.method == "addBlock" || c.method == "complete" {
+		c.call = bytes.Clone(call)
+	}
 	return c.Conn.Write(call)
 }
 
 func (c *pipelineConn) Read(b []byte) (int, error) {
-	if c.addingBlock {
-		c.addingBlock = false
-		var length uint32
-		var frame bytes.Buffer
-		if err := binary.Read(c.Conn, binary.BigEndian, &length); err != nil {
+	if call := c.call; call != nil {
+		c.call = nil
+		reply, err := c.finalReply(call)
+		if err != nil {
 			return 0, err
 		}
-		if _, err := io.CopyN(&frame, c.Conn, int64(length)); err != nil {
-			return 0, err
+		if c.method == "addBlock" {
+			reply = c.withoutDeadNodes(reply)
 		}
-		reply := c.withoutDeadNodes(frame.Bytes())
 		c.reply.Write(binary.BigEndian.AppendUint32(nil, uint32(len(reply))))
 		c.reply.Write(reply)
 	}
@@ -87,6 +100,36 @@ func (c *pipelineConn) Read(b []byte) (int, error) {
 		return c.reply.Read(b)
 	}
 	return c.Conn.Read(b)
+}
+
+// finalReply reads the reply to call, which it sends again while the name node waits for its data nodes.
+func (c *pipelineConn) finalReply(call []byte) ([]byte, error) {
+	for pause := firstResendPause; ; pause *= 2 {
+		var length uint32
+		var reply bytes.Buffer
+		if err := binary.Read(c.Conn, binary.BigEndian, &length); err != nil {
+			return nil, err
+		}
+		if _, err := io.CopyN(&reply, c.Conn, int64(length)); err != nil {
+			return nil, err
+		}
+		if pause > lastResendPause || !c.saysNotYet(reply.Bytes()) {
+			return reply.Bytes(), nil
+		}
+		time.Sleep(pause)
+		if _, err := c.Conn.Write(call); err != nil {
+			return nil, err
+		}
+	}
+}
+
+func (c *pipelineConn) saysNotYet(reply []byte) bool {
+	header, rest := cutMessage(reply)
+	if c.method == "addBlock" {
+		return bytes.HasSuffix(fieldOf(header, exceptionField), []byte(".NotReplicatedYetException"))
+	}
+	body, _ := cutMessage(rest)
+	return bytes.Equal(fieldOf(body, resultField), []byte{0})
 }
 
 // withoutDeadNodes changes only a reply whose data nodes are some alive and some dead.

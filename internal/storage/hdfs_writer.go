@@ -67,7 +67,8 @@ func (w *hdfsWriter) Close() error {
 	if w.err != nil {
 		return w.err
 	}
-	// The name node accepts the file only once a data node has reported its last block.
+	// The name node accepts the file only once a data node has reported its last block, which may
+	// take longer than pipelineConn waits.
 	if w.err = hdfsError(w.file.Close()); errors.Is(w.err, hdfs.ErrReplicating) {
 		w.err = w.fs.retry.do(w.ctx, func() error { return hdfsError(w.file.Close()) })
 	}

@@ -22,7 +22,8 @@ const (
 )
 
 // insecure stands in for the seal key under --insecure, where other protocols need keys all the same.
-var insecure = NewSealer([]byte("no secret"))
+// Only Digest is asked of it, so it spares every start of the program the keys that NewSealer derives.
+var insecure = &Sealer{key: []byte("no secret")}
 
 // Secret is Digest, but works under --insecure too, where it keeps nothing secret.
 func (s *Sealer) Secret(purpose string, parts ...string) []byte {

@@ -11,10 +11,11 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"sync"
 	"syscall"
+
+	"example.com/jobtracker/internal/lazy"
 )
 
 // Role is what a member does.
@@ -32,7 +33,7 @@ const (
 	identityFormat = 1
 )
 
-var validName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`)
+var validName = lazy.Regexp(`^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`)
 
 type identity struct {
 	Format    int    `json:"format"`
@@ -58,7 +59,7 @@ type Dir struct {
 
 // CheckName returns an error unless a member may have this name.
 func CheckName(name string) error {
-	if !validName.MatchString(name) {
+	if !validName().MatchString(name) {
 		return fmt.Errorf("name %q must be 1 to 63 letters, digits, dots, dashes or underscores, starting with a letter or digit", name)
 	}
 	return nil

@@ -7,8 +7,9 @@ import (
 	"errors"
 	"io/fs"
 	"path/filepath"
-	"regexp"
 	"strings"
+
+	"example.com/jobtracker/internal/lazy"
 )
 
 // Property is one setting. An empty Value means unset.
@@ -59,13 +60,13 @@ const (
 	maxValueBytes    = 1 << 20
 )
 
-var variable = regexp.MustCompile(`\$\{[^${} ]+\}`)
+var variable = lazy.Regexp(`\$\{[^${} ]+\}`)
 
 // Get gives a setting, trimmed, with ${name}, ${env.NAME} and ${env.NAME:-default} expanded.
 func (c Config) Get(name string) string {
 	value := c.properties[name].Value
 	for range maxSubstitutions {
-		at := variable.FindStringIndex(value)
+		at := variable().FindStringIndex(value)
 		if at == nil || len(value) > maxValueBytes {
 			break
 		}

@@ -36,7 +36,7 @@ func Preflight(ctx context.Context, job Job) error {
 	defer store.Close()
 	if _, err := store.Stat(ctx, c.Output.Dir); err == nil {
 		return fmt.Errorf("Output directory %s already exists; remove it or name another", c.Output.Dir) //nolint:staticcheck // Hadoop's words
-	} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	} else if !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	if _, err := input.List(ctx, &store, c.Input, c.Output.Dir); err != nil {

@@ -11,13 +11,13 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"time"
 
 	"example.com/jobtracker/internal/datadir"
 	"example.com/jobtracker/internal/executor/cgroup"
+	"example.com/jobtracker/internal/lazy"
 	"example.com/jobtracker/internal/nodemanager/account"
 	"example.com/jobtracker/internal/pki"
 	"example.com/jobtracker/internal/transport"
@@ -100,7 +100,7 @@ type Config struct {
 	DiskHook func(step string) error
 }
 
-var validKey = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._/-]{0,62}$`)
+var validKey = lazy.Regexp(`^[A-Za-z0-9][A-Za-z0-9._/-]{0,62}$`)
 
 func (c *Config) fillDefaults() {
 	c.Listen = cmp.Or(c.Listen, DefaultListen)
@@ -178,13 +178,13 @@ func (c *Config) validate() error {
 	require(len(c.Labels) <= maxLabels && len(c.Resources) <= maxLabels, "a node may have at most %d labels and %d resources", maxLabels, maxLabels)
 	const keyRule = "must be 1 to 63 letters, digits, dots, dashes, slashes or underscores"
 	for key, value := range c.Labels {
-		require(validKey.MatchString(key), "the name of the label %.80q %s", key, keyRule)
+		require(validKey().MatchString(key), "the name of the label %.80q %s", key, keyRule)
 		require(key != "name", `the label "name" is always the node's name; set that with --name`)
 		require(key != hadoopio.NodeLabel, `the label %q is the node's address for YARN; set that with --yarn-listen`, hadoopio.NodeLabel)
 		require(len(value) <= maxLabelBytes && value == cleanText(value), "the label %.80q must be text of at most %d bytes", key, maxLabelBytes)
 	}
 	for name, count := range c.Resources {
-		require(validKey.MatchString(name), "the name of the resource %.80q %s", name, keyRule)
+		require(validKey().MatchString(name), "the name of the resource %.80q %s", name, keyRule)
 		require(count >= 0, "the count of the resource %.80q may not be negative", name)
 	}
 	require(slices.Contains([]string{"", cgroup.V2, cgroup.V1, cgroup.Watch}, c.Enforcement),

@@ -9,18 +9,18 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
 
 	"example.com/jobtracker/internal/auth"
+	"example.com/jobtracker/internal/lazy"
 )
 
 const maxHosts = 100
 
 var (
-	validHost = regexp.MustCompile(`^(\*\.)?([a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}$`)
+	validHost = lazy.Regexp(`^(\*\.)?([a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}$`)
 	loopback  = []string{"localhost", "127.0.0.1", "::1"}
 )
 
@@ -124,7 +124,7 @@ func cleanHosts(given []string) (hosts []string, err error) {
 		host = strings.TrimSuffix(strings.Trim(host, "[]"), ".")
 		if ip, err := netip.ParseAddr(host); err == nil {
 			host = ip.WithZone("").String()
-		} else if host != "" && (len(host) > 253 || !validHost.MatchString(host)) {
+		} else if host != "" && (len(host) > 253 || !validHost().MatchString(host)) {
 			return nil, fmt.Errorf("%.80q is not a host name or an IP address", entry)
 		}
 		if host != "" && !slices.Contains(hosts, host) {

@@ -1,19 +1,19 @@
 package present
 
 import (
-	"regexp"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/auth"
+	"example.com/jobtracker/internal/lazy"
 	"example.com/jobtracker/internal/statepb"
 )
 
 const redacted = "(redacted)"
 
-var secretSetting = regexp.MustCompile(`(?i)secret|passw|credential|token|(access|account|encryption)\.key`)
+var secretSetting = lazy.Regexp(`(?i)secret|passw|credential|token|(access|account|encryption)\.key`)
 
 // private reports whether a job's environment and output are kept from the reader.
 func (p *Presenter) private(job *statepb.Job) bool {
@@ -52,7 +52,7 @@ func Redact(spec *api.JobSpec) {
 		spec.WebhookUrl = redacted
 	}
 	for name := range spec.GetStreaming().GetSettings() {
-		if secretSetting.MatchString(name) {
+		if secretSetting().MatchString(name) {
 			spec.GetStreaming().Settings[name] = redacted
 		}
 	}

@@ -3,22 +3,22 @@ package rpc
 import (
 	"context"
 	"crypto/sha256"
-	"regexp"
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/datadir"
+	"example.com/jobtracker/internal/lazy"
 	"example.com/jobtracker/internal/pki"
 	"example.com/jobtracker/internal/statepb"
 	"example.com/jobtracker/internal/wirepb"
 )
 
-var validNodeID = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,62}@[a-z0-9]{12}$`)
+var validNodeID = lazy.Regexp(`^[A-Za-z0-9][A-Za-z0-9._-]{0,62}@[a-z0-9]{12}$`)
 
 func (c *call) enrol(ctx context.Context, r *wirepb.EnrolRequest) (*wirepb.EnrolResponse, error) {
 	switch own := c.principal.member; {
 	case !c.secure():
 		return nil, errInsecure
-	case !validNodeID.MatchString(r.NodeId):
+	case !validNodeID().MatchString(r.NodeId):
 		return nil, fail(api.Error_INVALID, "%.80q is not a node's ID", r.NodeId)
 	case own.Role == pki.Node && own.ID != r.NodeId:
 		return nil, notItself(own.ID, r.NodeId)

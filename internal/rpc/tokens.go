@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"regexp"
 	"slices"
 	"sync"
 	"time"
@@ -15,6 +14,7 @@ import (
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/api/apiconnect"
 	"example.com/jobtracker/internal/auth"
+	"example.com/jobtracker/internal/lazy"
 	"example.com/jobtracker/internal/statepb"
 	"example.com/jobtracker/internal/yarn/rm"
 )
@@ -27,7 +27,7 @@ const (
 )
 
 // validAccount fits what systems call users and groups. With no leading dash, none can pass for an option.
-var validAccount = regexp.MustCompile(`^[\pL\pN_][\pL\pN_.@+$-]*$`)
+var validAccount = lazy.Regexp(`^[\pL\pN_][\pL\pN_.@+$-]*$`)
 
 var errInsecure = fail(api.Error_WRONG_STATE, "this cluster runs with --insecure, so it has no tokens or keys; see 'jobtracker init --help'")
 
@@ -47,7 +47,7 @@ func (c *call) getHadoopToken(context.Context, *api.GetHadoopTokenRequest) (*api
 
 func checkTokenRequest(r *api.CreateTokenRequest) error {
 	for _, name := range append([]string{r.User}, r.Groups...) {
-		if len(name) > maxNameBytes || !validAccount.MatchString(name) {
+		if len(name) > maxNameBytes || !validAccount().MatchString(name) {
 			return fail(api.Error_INVALID, "%.64q cannot name a user or a group; use 1 to %d letters, digits and _.@+$-, beginning with a letter, digit or _", name, maxNameBytes)
 		}
 	}

@@ -5,8 +5,9 @@ import (
 	"fmt"
 	"os"
 	"path"
-	"regexp"
 	"strings"
+
+	"example.com/jobtracker/internal/lazy"
 )
 
 // The schemes of a Path. "s3a" and "s3n" are kept as written and behave as S3.
@@ -23,7 +24,10 @@ type Path struct {
 	Name   string // absolute and clean
 }
 
-var schemePrefix = regexp.MustCompile(`^([A-Za-z][A-Za-z0-9+.-]*):/`)
+var schemePrefix = lazy.Regexp(`^([A-Za-z][A-Za-z0-9+.-]*):/`)
+
+// IsURL reports whether s begins with a scheme, supported or not. If not, it is a plain path.
+func IsURL(s string) bool { return schemePrefix().MatchString(s) }
 
 // Parse reads a URL, or a plain local path relative to the working folder. It undoes Path.String.
 // Use Client.Resolve for what a user typed, since that also knows what hdfs:/// stands for.
@@ -39,7 +43,7 @@ func parse(s string, quote func(string) string) (Path, error) {
 	if strings.ContainsRune(s, 0) {
 		return Path{}, errors.New("a path cannot hold a NUL byte")
 	}
-	m := schemePrefix.FindStringSubmatch(s)
+	m := schemePrefix().FindStringSubmatch(s)
 	if m == nil {
 		if !path.IsAbs(s) {
 			dir, err := os.Getwd()

@@ -29,7 +29,7 @@ func (c *Client) resolve(s, defaultFS string, quote func(string) string) (Path, 
 	if err != nil {
 		return Path{}, err
 	}
-	plain := !schemePrefix.MatchString(s)
+	plain := !IsURL(s)
 	if plain && defaultFS == "" || !plain && (p.Scheme != SchemeHDFS || p.Host != "") {
 		return p, nil
 	}
@@ -70,7 +70,7 @@ func (c *Client) root(defaultFS string) (Path, error) {
 // DefaultFS is $JOBTRACKER_DEFAULT_FS, or else fs.defaultFS from Hadoop's site files, or else empty.
 func (c *Client) DefaultFS() (string, error) {
 	if s := c.getenv(DefaultFSVariable); s != "" {
-		if !path.IsAbs(s) && !schemePrefix.MatchString(s) {
+		if !path.IsAbs(s) && !IsURL(s) {
 			return "", fmt.Errorf("%s must be a URL or an absolute path", DefaultFSVariable)
 		}
 		return s, nil
@@ -80,7 +80,7 @@ func (c *Client) DefaultFS() (string, error) {
 	switch {
 	case s == "local":
 		s = ""
-	case s != "" && !path.IsAbs(s) && !schemePrefix.MatchString(s):
+	case s != "" && !path.IsAbs(s) && !IsURL(s):
 		s = "hdfs://" + s // Hadoop's old host:port form
 	}
 	return s, err

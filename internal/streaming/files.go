@@ -53,7 +53,7 @@ func (p *parser) ship(item string, archive, localFS bool) error {
 	if source == "" {
 		return fmt.Errorf("%q names no file", item)
 	}
-	if localFS && !urlScheme.MatchString(source) {
+	if localFS && !storage.IsURL(source) {
 		source = "file:" + p.local(source)
 	}
 	path, err := p.store.Resolve(p.anchor(source, p.cwd), p.settings[conf.DefaultFS])

@@ -8,7 +8,6 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -171,12 +170,10 @@ func (p *parser) lookup(name string) string {
 	return p.settings[conf.NewName(name)]
 }
 
-var urlScheme = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9+.-]*:/`)
-
 // anchor makes a relative path absolute, unless it lies on another file system, which has its own rule.
 func (p *parser) anchor(path, cwd string) string {
 	onLocalFS := slices.Contains([]string{"", "local", "file:/", "file://", "file:///"}, p.settings[conf.DefaultFS])
-	if path == "" || !onLocalFS || filepath.IsAbs(path) || urlScheme.MatchString(path) {
+	if path == "" || !onLocalFS || filepath.IsAbs(path) || storage.IsURL(path) {
 		return path
 	}
 	return cwd + "/" + path

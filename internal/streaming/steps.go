@@ -4,11 +4,11 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
+	"example.com/jobtracker/internal/lazy"
 	"example.com/jobtracker/internal/mapreduce/command"
 	"example.com/jobtracker/internal/mapreduce/conf"
 )
@@ -37,14 +37,14 @@ func (p *parser) readSteps() error {
 }
 
 // javaClass matches a class in a package, and not a file such as map.py or model.R.
-var javaClass = regexp.MustCompile(`^([a-z_][a-z0-9_]*\.)+[A-Z][\w$]*[a-z][\w$]*$`)
+var javaClass = lazy.Regexp(`^([a-z_][a-z0-9_]*\.)+[A-Z][\w$]*[a-z][\w$]*$`)
 
 func (p *parser) setStep(option, classSetting, commandSetting, pipeClass string) {
 	if !p.options.has(option) {
 		return
 	}
 	line := p.options.first(option)
-	if p.shipped[line] == "" && (javaClass.MatchString(line) || line == "IdentityMapper" || line == "IdentityReducer") {
+	if p.shipped[line] == "" && (javaClass().MatchString(line) || line == "IdentityMapper" || line == "IdentityReducer") {
 		p.settings[classSetting] = line
 		return
 	}

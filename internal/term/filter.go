@@ -2,13 +2,13 @@ package term
 
 import (
 	"io"
-	"regexp"
 	"strings"
-	"sync"
 	"unicode/utf8"
+
+	"example.com/jobtracker/internal/lazy"
 )
 
-var colourCode = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\x1b(\[[0-9;]{0,40}m|(\[[0-9;]{0,40})?$)`) })
+var colourCode = lazy.Regexp(`\x1b(\[[0-9;]{0,40}m|(\[[0-9;]{0,40})?$)`)
 
 // Filter passes a program's output on to a terminal with its colours and line redraws, but with nothing
 // that moves off the line, retitles the window or asks the terminal to answer.

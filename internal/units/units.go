@@ -4,16 +4,14 @@ package units
 import (
 	"fmt"
 	"math"
-	"regexp"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
+
+	"example.com/jobtracker/internal/lazy"
 )
 
-var quantity = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`^(\d+\.?\d*|\.\d+)\s*([a-zµ]*)\s*`)
-})
+var quantity = lazy.Regexp(`^(\d+\.?\d*|\.\d+)\s*([a-zµ]*)\s*`)
 
 // ParseBytes reads 512M, 2GiB, 1.5g or "64 kb". Every unit is a power of 1024, as in Hadoop
 // and Slurm. Those two read a bare number as megabytes and others as bytes, so only 0 may be bare.

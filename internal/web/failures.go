@@ -2,11 +2,11 @@ package web
 
 import (
 	"cmp"
-	"regexp"
 	"slices"
 	"strings"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/lazy"
 )
 
 const maxCauses, examplesPerCause, nodesPerCause = 8, 6, 4
@@ -23,7 +23,7 @@ type cause struct {
 }
 
 // variable is what differs between two reports of one fault: numbers, and names with numbers in them.
-var variable = regexp.MustCompile(`[\w.-]*\d[\w.-]*`)
+var variable = lazy.Regexp(`[\w.-]*\d[\w.-]*`)
 
 func failed(a *attempt) bool {
 	switch a.Outcome {
@@ -46,7 +46,7 @@ func groupFailures(attempts []*attempt) []*cause {
 		if !failed(a) {
 			continue
 		}
-		k := kind{a.Outcome, a.ExitCode, a.Signal, variable.ReplaceAllString(firstLine(a.Diagnostics), "#"), variable.ReplaceAllString(lastWords(a), "#")}
+		k := kind{a.Outcome, a.ExitCode, a.Signal, variable().ReplaceAllString(firstLine(a.Diagnostics), "#"), variable().ReplaceAllString(lastWords(a), "#")}
 		if _, known := places[k]; !known {
 			places[k], groups = len(groups), append(groups, nil)
 		}

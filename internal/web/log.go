@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -12,6 +11,7 @@ import (
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/api/apiconnect"
 	"example.com/jobtracker/internal/describe"
+	"example.com/jobtracker/internal/lazy"
 )
 
 const (
@@ -30,11 +30,11 @@ type logView struct {
 	Cut, Read    bool
 }
 
-var colourCodes = regexp.MustCompile("\x1b\\[[0-9;]*[mK]")
+var colourCodes = lazy.Regexp("\x1b\\[[0-9;]*[mK]")
 
 // plainText drops a log's colours, and gives each redrawing of a line a line of its own.
 func plainText(text string) string {
-	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(colourCodes.ReplaceAllString(strings.ToValidUTF8(text, "\uFFFD"), ""))
+	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(colourCodes().ReplaceAllString(strings.ToValidUTF8(text, "\uFFFD"), ""))
 }
 
 // interest orders attempts by how likely it is that a visitor came for their log.

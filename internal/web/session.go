@@ -10,7 +10,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -20,6 +19,7 @@ import (
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/api/apiconnect"
 	"example.com/jobtracker/internal/auth"
+	"example.com/jobtracker/internal/lazy"
 )
 
 const (
@@ -128,11 +128,11 @@ func (v *visit) checkForm() error {
 	return nil
 }
 
-var ownPage = regexp.MustCompile(`^/((jobs|logs|queues|nodes|cluster)(/\w+)?)?([?#][!-~]*)?$`)
+var ownPage = lazy.Regexp(`^/((jobs|logs|queues|nodes|cluster)(/\w+)?)?([?#][!-~]*)?$`)
 
 // nextPage returns where a form asks to go afterwards, if that is one of these pages.
 func (v *visit) nextPage(otherwise string) string {
-	if next := v.r.FormValue("next"); ownPage.MatchString(next) && !strings.Contains(next, `\`) {
+	if next := v.r.FormValue("next"); ownPage().MatchString(next) && !strings.Contains(next, `\`) {
 		return next
 	}
 	return otherwise
@@ -158,7 +158,7 @@ func (v *visit) loginForm() error {
 
 func (v *visit) showLogin(status int, problem string) {
 	next := v.nextPage("/")
-	if v.r.Method == http.MethodGet && ownPage.MatchString(v.r.URL.RequestURI()) {
+	if v.r.Method == http.MethodGet && ownPage().MatchString(v.r.URL.RequestURI()) {
 		next = v.r.URL.RequestURI()
 	}
 	v.self, v.caller, v.session = nil, nil, session{}

@@ -2,9 +2,10 @@ package conf
 
 import (
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
+
+	"example.com/jobtracker/internal/lazy"
 )
 
 // The settings that more than one package names.
@@ -170,7 +171,7 @@ func variableName(name string) string {
 // it stops at the first name with no value, and after 20 replacements.
 func Expand(value string, lookup func(name string) string) string {
 	for range 20 {
-		at := reference.FindStringIndex(value)
+		at := reference().FindStringIndex(value)
 		if at == nil || len(value) > 1<<20 {
 			break
 		}
@@ -183,4 +184,4 @@ func Expand(value string, lookup func(name string) string) string {
 	return value
 }
 
-var reference = regexp.MustCompile(`\$\{[^}$ ]+\}`)
+var reference = lazy.Regexp(`\$\{[^}$ ]+\}`)

@@ -3,9 +3,10 @@ package conf
 import (
 	"maps"
 	"math"
-	"regexp"
 	"slices"
 	"strings"
+
+	"example.com/jobtracker/internal/lazy"
 )
 
 // javaClasses are the settings that name code which would shape the output, with the classes that would
@@ -32,7 +33,7 @@ var javaClasses = []struct {
 }
 
 // storageAccess matches the settings that say where a store is and who we are there.
-var storageAccess = regexp.MustCompile(`^fs\.s3[an]?\.(bucket\..+\.)?(access\.key|secret\.key|session\.token|endpoint|` +
+var storageAccess = lazy.Regexp(`^fs\.s3[an]?\.(bucket\..+\.)?(access\.key|secret\.key|session\.token|endpoint|` +
 	`awsAccessKeyId|awsSecretAccessKey|assumed\.role\.arn|(server-side-)?encryption[.-](key|algorithm))$`)
 
 func refuseUnsupported(v *values) {
@@ -66,7 +67,7 @@ func refuseUnsupported(v *values) {
 		v.refuse("-libjars (tmpjars) is not supported, since no Java runs here")
 	}
 	for _, name := range slices.Sorted(maps.Keys(v.settings)) {
-		if storageAccess.MatchString(name) {
+		if storageAccess().MatchString(name) {
 			v.refuse("the setting %s is not supported: a job's settings are stored and shown, so storage is "+
 				"configured where tasks run, with AWS_ACCESS_KEY_ID, AWS_ENDPOINT_URL and their kin", name)
 		}

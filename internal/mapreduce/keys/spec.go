@@ -5,9 +5,10 @@ package keys
 import (
 	"bytes"
 	"fmt"
-	"regexp"
 	"strconv"
 	"strings"
+
+	"example.com/jobtracker/internal/lazy"
 )
 
 // Spec is one -k option. Fields and bytes count from 1, and 0 in an end means "to the end".
@@ -17,7 +18,7 @@ type Spec struct {
 	Numeric, Reverse      bool
 }
 
-var specPattern = regexp.MustCompile(`^(\d{1,9})(?:\.(\d{1,9}))?([nr]*)(?:,(\d{1,9})(?:\.(\d{1,9}))?([nr]*))?$`)
+var specPattern = lazy.Regexp(`^(\d{1,9})(?:\.(\d{1,9}))?([nr]*)(?:,(\d{1,9})(?:\.(\d{1,9}))?([nr]*))?$`)
 
 // ParseSpecs reads options such as "-k2,2nr -k1". It also returns the words that Hadoop ignores.
 func ParseSpecs(options string) (specs []Spec, ignored []string, err error) {
@@ -60,7 +61,7 @@ func parseSpec(word string) (Spec, error) {
 		}
 		return absent
 	}
-	parts := specPattern.FindStringSubmatch(word[2:])
+	parts := specPattern().FindStringSubmatch(word[2:])
 	if parts == nil || number(parts[2], 1) == 0 {
 		return Spec{}, fmt.Errorf("%q is not of the form -kF[.C][nr][,F[.C][nr]], which counts from 1", word)
 	}

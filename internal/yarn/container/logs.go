@@ -4,10 +4,11 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"example.com/jobtracker/internal/lazy"
 )
 
 const (
@@ -16,13 +17,13 @@ const (
 	spareDescriptors = 100
 )
 
-var redirection = regexp.MustCompile(`([12]?)>>?\s*<LOG_DIR>/([\w-][\w.-]*)(?:[\s;&|)]|$)`)
+var redirection = lazy.Regexp(`([12]?)>>?\s*<LOG_DIR>/([\w-][\w.-]*)(?:[\s;&|)]|$)`)
 
 // linkLogs makes the log folder. Its usual files, and those that the commands redirect into, are links to the
 // attempt's own two streams. So they are bounded and live like any task's, and a kill loses no line.
 func linkLogs(dir string, commands []string) error {
 	streams := map[string]int{"stdout": stdout, "stderr": stderr, "syslog": stderr, "syslog.shuffle": stderr}
-	for _, match := range redirection.FindAllStringSubmatch(strings.Join(commands, " "), -1) {
+	for _, match := range redirection().FindAllStringSubmatch(strings.Join(commands, " "), -1) {
 		if _, known := streams[match[2]]; !known && match[1] == "2" {
 			streams[match[2]] = stderr
 		} else if !known {

@@ -4,10 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
+	"example.com/jobtracker/internal/lazy"
 	"example.com/jobtracker/internal/yarn/yarnpb"
 )
 
@@ -16,8 +16,8 @@ const addOpens = `$(if [ -e "$JAVA_HOME/lib/modules" ]; then echo --add-opens=ja
 	`--add-exports=java.base/sun.net.dns=ALL-UNNAMED --add-exports=java.base/sun.net.util=ALL-UNNAMED; fi)`
 
 var (
-	shellName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
-	mention   = regexp.MustCompile(`\$\{?#?([A-Za-z_][A-Za-z0-9_]*)`)
+	shellName = lazy.Regexp(`^[A-Za-z_][A-Za-z0-9_]*$`)
+	mention   = lazy.Regexp(`\$\{?#?([A-Za-z_][A-Za-z0-9_]*)`)
 )
 
 // scriptFor writes values and commands between double quotes as they are: YARN's contract is that they are shell text,
@@ -29,7 +29,7 @@ func scriptFor(spec *yarnpb.ContainerLaunchContext, fixed map[string]string, log
 	expand := strings.NewReplacer("<LOG_DIR>", logDir, "<CPS>", ":", "<ADD_OPENS>", addOpens, "{{", "$", "}}", "").Replace
 	values := map[string]string{}
 	for _, entry := range spec.Environment {
-		if !shellName.MatchString(entry.GetKey()) {
+		if !shellName().MatchString(entry.GetKey()) {
 			return "", fmt.Errorf("cannot set the variable %.80q: a name has only letters, digits and underscores, and starts with no digit", entry.GetKey())
 		}
 		if _, isFixed := fixed[entry.GetKey()]; !isFixed {
@@ -46,7 +46,7 @@ func scriptFor(spec *yarnpb.ContainerLaunchContext, fixed map[string]string, log
 			return
 		}
 		delete(values, name)
-		for _, match := range mention.FindAllStringSubmatch(value, -1) {
+		for _, match := range mention().FindAllStringSubmatch(value, -1) {
 			export(match[1])
 		}
 		script.WriteString("export " + name + `="` + value + "\"\n")

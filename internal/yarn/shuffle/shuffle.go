@@ -14,7 +14,6 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -22,6 +21,7 @@ import (
 	"time"
 
 	"example.com/jobtracker/internal/executor"
+	"example.com/jobtracker/internal/lazy"
 	"example.com/jobtracker/internal/yarn/hadoopio"
 )
 
@@ -42,7 +42,7 @@ const (
 	indexRecordBytes = 24
 )
 
-var attemptName = regexp.MustCompile(`^attempt_\w{1,100}$`)
+var attemptName = lazy.Regexp(`^attempt_\w{1,100}$`)
 
 // Job is what a node has of a MapReduce job.
 type Job struct {
@@ -120,7 +120,7 @@ func (h handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 func areAttempts(names []string) bool {
 	for _, name := range names {
-		if !attemptName.MatchString(name) {
+		if !attemptName().MatchString(name) {
 			return false
 		}
 	}

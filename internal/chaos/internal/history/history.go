@@ -30,6 +30,8 @@ type History struct {
 	Watchers []Watcher `json:"watchers"`
 	Runs     []Run     `json:"runs"`
 	Crashes  []Crash   `json:"crashes"`
+	// MasterCalls are what applications' masters asked and were told.
+	MasterCalls []MasterCall `json:"master_calls"`
 	// Stalls are the times for which the harness itself got no processor.
 	Stalls []Span `json:"stalls"`
 	// Healed is when the last fault was over.
@@ -69,6 +71,8 @@ type Plan struct {
 	MaxParallel int64   `json:"max_parallel,omitempty"`
 	Retries     int32   `json:"retries,omitempty"`
 	NoRerun     bool    `json:"no_rerun,omitempty"`
+	// ContainerCPUs is set only for an application, whose CPUs are its master's.
+	ContainerCPUs float64 `json:"container_cpus,omitempty"`
 	// Overruns says that its task is meant to pass its time limit.
 	Overruns bool `json:"overruns,omitempty"`
 	// After names the job that it waits for.

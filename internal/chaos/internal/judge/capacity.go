@@ -15,7 +15,7 @@ const tolerance = 1e-6
 func capacity(t *trial) {
 	onNode, inQueue, inJob := map[string][]attempt{}, map[string][]attempt{}, map[*history.Job][]attempt{}
 	for _, a := range t.attempts {
-		if a.run == nil || writtenOff(a) {
+		if a.run == nil || t.writtenOff(a) {
 			continue
 		}
 		t.Examined++
@@ -77,7 +77,11 @@ func atEachStart(attempts []attempt, visit func(started attempt, running []attem
 
 func (f *facts) cpus(attempts []attempt) (sum float64) {
 	for _, a := range attempts {
-		sum += f.Plans[a.job.Name].CPUs
+		if plan := f.Plans[a.job.Name]; a.task.Stage == containerStage {
+			sum += plan.ContainerCPUs
+		} else {
+			sum += plan.CPUs
+		}
 	}
 	return sum
 }

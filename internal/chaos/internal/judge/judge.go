@@ -43,6 +43,7 @@ var checks = []struct {
 	{"linearizability", "every server gives the latest truth", "calls", linearizability},
 	{"one-success", "a task succeeds once, and really ran", "tasks", oneSuccess},
 	{"output", "only winners' output is published", "MapReduce jobs", output},
+	{"applications", "masters' grants and news are exact", "calls of masters", applications},
 	{"restarts", "no task restarts without cause", "attempts", restarts},
 	{"capacity", "no node or queue passes its limit", "starts and readings", capacity},
 	{"order", "holds and dependencies are obeyed", "jobs", order},
@@ -93,6 +94,8 @@ type facts struct {
 	attempts []attempt
 	// attemptsOf holds each job's attempts, by its ID.
 	attemptsOf map[string][]attempt
+	// callsBy holds the calls in the name of each master's attempt, in order.
+	callsBy map[string][]*history.MasterCall
 }
 
 // attempt joins the tracker's account of an attempt with the attempt's own.
@@ -108,6 +111,7 @@ func gather(h *history.History) *facts {
 	f := &facts{
 		History: h, opsOn: map[string][]*history.Op{}, ofKind: map[history.Kind][]*history.Op{},
 		named: map[string][]*history.Job{}, runsOf: map[string][]*history.Run{}, attemptsOf: map[string][]attempt{},
+		callsBy: map[string][]*history.MasterCall{},
 	}
 	ops := make([]*history.Op, len(h.Ops))
 	for i := range h.Ops {
@@ -122,6 +126,9 @@ func gather(h *history.History) *facts {
 	}
 	for i := range h.Runs {
 		f.runsOf[h.Runs[i].Attempt] = append(f.runsOf[h.Runs[i].Attempt], &h.Runs[i])
+	}
+	for i, call := range h.MasterCalls {
+		f.callsBy[call.Attempt] = append(f.callsBy[call.Attempt], &h.MasterCalls[i])
 	}
 	for i := range h.Final.Jobs {
 		job := &h.Final.Jobs[i]

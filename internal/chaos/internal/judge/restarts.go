@@ -31,15 +31,16 @@ func restarts(t *trial) {
 				}
 			}
 			early := task.State == api.Task_FAILED && failures <= plan.Retries && !plan.NoRerun
-			if task.Stage == "task" && (failures > plan.Retries+1 || early) && !t.mayHave(job.Name, history.Retry) {
-				t.fail(t.submitted(job.Name), "task %d of %s is %s after %d failures of its own, with %d retries allowed", task.Index, job.ID, task.State, failures, plan.Retries)
+			if (task.Stage == "task" || task.Stage == masterStage) && (failures > plan.Retries+1 || early) && !t.mayHave(job.Name, history.Retry) {
+				t.fail(t.submitted(job.Name), "%s %d of %s is %s after %d failures of its own, with %d retries allowed", task.Stage, task.Index, job.ID, task.State, failures, plan.Retries)
 			}
 		}
 	}
 }
 
 func (t *trial) explained(a attempt) bool {
-	meantToFail := a.run != nil && a.run.Exit != nil && *a.run.Exit == history.ExitOnPurpose
+	exited := func(status int) bool { return a.run != nil && a.run.Exit != nil && *a.run.Exit == status }
+	meantToFail := exited(history.ExitOnPurpose) || a.task.Stage == masterStage && exited(0) && !t.mayHaveFinished(a.ID)
 	switch a.Outcome {
 	case api.Attempt_RUNNING, api.Attempt_SUCCEEDED:
 		return true
@@ -48,6 +49,9 @@ func (t *trial) explained(a attempt) bool {
 	case api.Attempt_TIME_LIMIT:
 		return t.Plans[a.job.Name].Overruns
 	case api.Attempt_KILLED:
+		if a.task.Stage == containerStage {
+			return t.dismissed(a)
+		}
 		raced := slices.ContainsFunc(a.task.Attempts, func(other history.Attempt) bool { return other.Speculative })
 		return raced || a.job.State == api.Job_FAILED || a.job.State == api.Job_KILLED || t.mayHave(a.job.Name, history.Kill)
 	case api.Attempt_PREEMPTED:

@@ -106,7 +106,15 @@ func output(t *trial) {
 
 // writtenOff reports whether the tracker gave an attempt up without hearing of its end. Its process may
 // run on, until its node is back in touch.
-func writtenOff(a attempt) bool { return a.Outcome == api.Attempt_NODE_LOST }
+// One that was being stopped when its node was lost is listed with the stop's outcome.
+func (f *facts) writtenOff(a attempt) bool {
+	if a.Outcome != api.Attempt_KILLED && a.Outcome != api.Attempt_PREEMPTED && a.Outcome != api.Attempt_DRAINED {
+		return a.Outcome == api.Attempt_NODE_LOST
+	}
+	return slices.ContainsFunc(f.absences(a.Node), func(absence history.Span) bool {
+		return absence.End >= f.submitted(a.job.Name) && slices.ContainsFunc(f.runsOf[a.ID], func(run *history.Run) bool { return run.End >= absence.Start })
+	})
+}
 
 func order(t *trial) {
 	for _, job := range t.Final.Jobs {
@@ -140,7 +148,7 @@ func (t *trial) judgeDependency(a attempt, condition api.Dependency_Condition, a
 		return
 	}
 	for _, earlier := range t.attemptsOf[awaited.ID] {
-		if a.run != nil && earlier.run != nil && !writtenOff(earlier) && a.run.Start < earlier.run.End {
+		if a.run != nil && earlier.run != nil && !t.writtenOff(earlier) && a.run.Start < earlier.run.End {
 			t.fail(a.run.Start, "%s started while %s, which it was to wait for, still ran", a.ID, earlier.ID)
 		}
 	}
@@ -154,7 +162,7 @@ func orphans(t *trial) {
 		}
 	}
 	for _, a := range t.attempts {
-		if writtenOff(a) || t.mayHave(a.job.Name, history.Retry) {
+		if t.writtenOff(a) || t.mayHave(a.job.Name, history.Retry) {
 			continue
 		}
 		for _, run := range t.runsOf[a.ID] {

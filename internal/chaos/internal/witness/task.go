@@ -5,9 +5,11 @@ package witness
 import (
 	"bufio"
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"os/exec"
 	"os/signal"
@@ -27,6 +29,7 @@ const (
 	Command = "command"
 	Mapper  = "mapper"
 	Reducer = "reducer"
+	Master  = "master"
 	child   = "child"
 )
 
@@ -51,6 +54,8 @@ type Task struct {
 	Detach bool `json:",omitempty"`
 	// Shipped gives the text that files in the task's folder must hold.
 	Shipped map[string]string `json:",omitempty"`
+	// Application is set for a master and its containers. For is then the life of a container, and Failures counts masters.
+	Application *Application `json:",omitempty"`
 }
 
 // Env returns the environment that the job needs.
@@ -66,9 +71,16 @@ func Main(role string) int {
 		fmt.Fprintln(os.Stderr, "this is part of `jobtracker chaos`, and is not for running by hand")
 		return 2
 	}
-	if role == child {
+	switch role {
+	case child:
 		signal.Ignore(syscall.SIGTERM, syscall.SIGHUP)
 		task = Task{File: task.File, For: Endless}
+	case spare, leftover:
+		task = Task{File: task.File, For: Endless}
+	case worker:
+		task.Failures = 0
+	case failing:
+		task.Failures = math.MaxInt
 	}
 	file, err := os.OpenFile(task.File, os.O_WRONLY|os.O_APPEND, 0)
 	if err != nil {
@@ -84,7 +96,7 @@ func Main(role string) int {
 	if err := cmp.Or(p.beat(), p.work(role)); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		status = 1
-	} else if number, _ := strconv.Atoi(p.Attempt[strings.LastIndex(p.Attempt, "_")+1:]); number < task.Failures {
+	} else if number, _ := strconv.Atoi(p.Attempt[strings.LastIndex(p.Attempt, "_")+1:]); number < task.Failures && (role != Master || !task.Application.Silent) {
 		status = history.ExitOnPurpose
 	}
 	if p.Exit = &status; p.beat() != nil {
@@ -118,6 +130,9 @@ func (p *process) work(role string) error {
 			return err
 		}
 	}
+	if role == Master {
+		return p.beatDuring(func(ctx context.Context) error { return runMaster(ctx, p.Task, p.Attempt) })
+	}
 	if err := p.wait(); err != nil {
 		return err
 	}
@@ -144,6 +159,24 @@ func (p *process) wait() error {
 		}
 	}
 	return nil
+}
+
+// beatDuring gives the work up if the file goes.
+func (p *process) beatDuring(work func(context.Context) error) error {
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	done := make(chan error)
+	go func() { done <- work(ctx) }()
+	for beats := time.Tick(beatEvery); ; {
+		select {
+		case err := <-done:
+			return err
+		case <-beats:
+			if _, err := os.Stat(p.File); err != nil || p.beat() != nil {
+				cancel()
+			}
+		}
+	}
 }
 
 func splitWords() error {

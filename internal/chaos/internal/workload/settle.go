@@ -2,6 +2,7 @@ package workload
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -48,15 +49,16 @@ func (w *Workload) Settle(ctx context.Context, limit time.Duration, waitingFor f
 	}
 	w.stopWatching()
 	runs, err := w.runs()
+	calls, callsErr := witness.ReadCalls(w.path(callsFile), w.recorder.Origin())
 	w.recorder.With(func(h *history.History) {
 		final.Unsettled, final.Survivors = append(h.Final.Unsettled, amiss...), witness.Survivors(runs)
-		h.Final, h.Runs = final, runs
+		h.Final, h.Runs, h.MasterCalls = final, runs, calls
 		for _, listener := range w.watchers {
 			h.Watchers = append(h.Watchers, listener.Watcher)
 		}
 		slices.SortFunc(h.Watchers, func(a, b history.Watcher) int { return strings.Compare(a.Name, b.Name) })
 	})
-	return err
+	return errors.Join(err, callsErr)
 }
 
 func (w *Workload) runs() ([]history.Run, error) {

@@ -87,6 +87,8 @@ var workShapes = []*shape{
 	{"dependent", false, dependOnAnother},
 	{"shipping", false, shipFile},
 	{"wordcount", false, countWords},
+	{"application", false, beApplication},
+	{"flaky-application", false, beFlakyApplication},
 }
 
 func (d *draft) array(tasks int64) {
@@ -136,7 +138,7 @@ func (c *caller) newJob(s *shape) *job {
 	spec.Env, d.request = d.task.Env(), &api.SubmitJobRequest{Spec: spec}
 	plan.Queue, plan.Priority, plan.Held, plan.CPUs = spec.Queue, spec.Priority, spec.Hold, spec.Resources.Cpus
 	plan.MaxParallel, plan.Retries, plan.NoRerun = spec.Array.GetMaxParallel(), spec.Retries, spec.NoRerun
-	d.cost = float64(plan.Tasks) * plan.CPUs * min(d.task.For, max(spec.Timeout.AsDuration(), time.Second)).Seconds()
+	d.cost += float64(plan.Tasks) * plan.CPUs * min(d.task.For, max(spec.Timeout.AsDuration(), time.Second)).Seconds()
 	return d.job
 }
 

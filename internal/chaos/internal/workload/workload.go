@@ -57,7 +57,7 @@ func New(ctx context.Context, r *rig.Rig, recorder *history.Recorder, dir string
 	if err := os.MkdirAll(w.path("files"), 0o700); err != nil {
 		return nil, err
 	}
-	if err := os.WriteFile(w.path(witnessFile), nil, 0o600); err != nil {
+	if err := errors.Join(os.WriteFile(w.path(witnessFile), nil, 0o600), os.WriteFile(w.path(callsFile), nil, 0o600)); err != nil {
 		return nil, err
 	}
 	if w.corpus, err = writeCorpus(w.path("input"), seed); err != nil {

@@ -152,3 +152,36 @@ func TestARetryIsNotSaidToAvoidANodeOnceItWouldTakeAny(t *testing.T) {
 		t.Errorf("it waits for %s: %s", reason.Limit, reason.Summary)
 	}
 }
+
+// The master ends only after its container, so room that is kept until it ends is kept for ever.
+func TestRoomIsNotKeptFromAMasterThatALargeTaskWaitsFor(t *testing.T) {
+	for name, nodeCPUs := range map[string]float64{"on a node": 4, "under a maximum": 16} {
+		t.Run(name, func(t *testing.T) {
+			w := New(t)
+			w.AddNodes(CPUs(nodeCPUs), "n1")
+			w.Queues(&api.Queue{Name: "default", Max: &api.Share{Resources: CPUs(min(nodeCPUs, 5))}})
+			first := w.Submit(&api.JobSpec{Resources: CPUs(2)})
+			w.Schedule()
+			large := w.Submit(&api.JobSpec{Resources: CPUs(min(nodeCPUs, 5))})
+			w.Submit(&api.JobSpec{})
+			w.Run(5000, neverEnding(first), nil)
+			application := w.Submit(Application(&api.JobSpec{}))
+			w.Schedule()
+			w.End(api.Attempt_SUCCEEDED, w.Live(first)...)
+			w.Run(15_000, forever, nil)
+
+			master := w.Live(application)[0]
+			id := fsm.AttemptID(w.View().Job(application), master)
+			w.Do(&api.RegisterMasterRequest{AttemptId: id})
+			w.Do(&api.AllocateRequest{AttemptId: id, Asks: []*api.Ask{{Id: "work", Count: 1}}})
+			w.Run(2000, forever, nil)
+			if len(w.Live(application)) != 2 {
+				t.Fatal("the master has no container:", scheduler.NewExplainer(w.Input()).Explain(w.View().Job(application)).Summary)
+			}
+			w.Do(&api.FinishApplicationRequest{AttemptId: id, State: api.Job_SUCCEEDED})
+			w.End(api.Attempt_SUCCEEDED, w.Live(application)...)
+			w.Schedule()
+			wantStarted(w, large)
+		})
+	}
+}

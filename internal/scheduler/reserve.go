@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"example.com/jobtracker/internal/fsm"
 	"example.com/jobtracker/internal/resource"
 )
 
@@ -121,9 +122,15 @@ func (p *pass) nearestToFitting(c *candidate, r *reservation) (nearest *slot) {
 func (p *pass) blockedByOlder(c *candidate, s *slot, before int64) bool {
 	var taken resource.Amount
 	for key := range p.View.LiveOnNode(s.Info.Id) {
-		if attempt := p.View.Attempt(key); attempt.PlacedAt <= before && attempt.Stop == nil {
+		if attempt := p.View.Attempt(key); attempt.Stop == nil && (attempt.PlacedAt <= before || p.waitsForRoom(key)) {
 			taken = taken.Plus(p.View.Takes(key.TaskKey), 1)
 		}
 	}
 	return !c.onNode.Fits(s.Capacity.Plus(taken, -1))
+}
+
+// waitsForRoom reports whether an attempt is a master with an open ask. It counts as older than any task that waits,
+// since it would never end if the room that it asks for were kept until it did.
+func (p *pass) waitsForRoom(key fsm.AttemptKey) bool {
+	return key.Stage == fsm.MasterStage && len(p.View.Job(key.Job).Status.Master.GetAsks()) > 0
 }

@@ -135,7 +135,7 @@ func (p *pass) waitsForOlder(c *candidate, before int64) bool {
 		top := cmp.Or(p.View.Queues().Get(queue), p.View.Queues().Root)
 		for key := range p.View.Live() {
 			job := p.View.Job(key.Job)
-			if (user == "" || user == job.Profile.User) && p.View.Queues().Get(job.Status.Queue).Under(top) && p.View.Attempt(key).PlacedAt <= before {
+			if (user == "" || user == job.Profile.User) && p.View.Queues().Get(job.Status.Queue).Under(top) && (p.View.Attempt(key).PlacedAt <= before || p.waitsForRoom(key)) {
 				account.Used = account.Used.Plus(p.View.Takes(key.TaskKey), 1)
 			}
 		}

@@ -3,11 +3,13 @@ package ipc
 import (
 	"bytes"
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"net"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -213,6 +215,91 @@ func TestCallsRunTogetherWithinABound(t *testing.T) {
 		}
 		if err := c.receive(&text{}); !errors.Is(err, io.EOF) {
 			t.Errorf("a call that was cut short got %v, which a client would not retry", err)
+		}
+	})
+}
+
+// pipes is a listener in memory.
+type pipes struct {
+	net.Listener
+	arrivals chan net.Conn
+	close    func()
+}
+
+func (p pipes) Accept() (net.Conn, error) {
+	if socket, open := <-p.arrivals; open {
+		return socket, nil
+	}
+	return nil, net.ErrClosed
+}
+
+func (p pipes) Close() error { p.close(); return nil }
+
+func TestConnectionsPastTheLimitAreClosedUntilOneEnds(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		// The rest are taken on paper, which spares thousands of goroutines.
+		const left = 2
+		s, arrivals := NewServer(testConfig()), make(chan net.Conn)
+		if !s.connections.TryAcquire(maxConnections - left) {
+			t.Fatal("a new server has no room")
+		}
+		go func() { _ = s.Serve(pipes{arrivals: arrivals, close: sync.OnceFunc(func() { close(arrivals) })}) }()
+		defer s.Close()
+		arrive := func() net.Conn {
+			near, far := net.Pipe()
+			arrivals <- far
+			return near
+		}
+		ask := func(c *Client) { check(t, c.Call(t.Context(), ClientProtocol, "who", &text{}, &text{})) }
+		admitted := func() *Client {
+			c, err := open(t.Context(), arrive(), Identity{User: "etl"})
+			check(t, err)
+			ask(c)
+			return c
+		}
+		wantClosed := func() {
+			began := time.Now()
+			if _, err := arrive().Read(make([]byte, 1)); !errors.Is(err, io.EOF) || time.Since(began) != 0 {
+				t.Errorf("past the limit: %v after %v, want a close at once", err, time.Since(began))
+			}
+		}
+		first, silent := admitted(), arrive()
+		wantClosed()
+		ask(first)
+		check(t, silent.Close())
+		synctest.Wait()
+		admitted()
+		wantClosed()
+	})
+}
+
+func TestLargeFramesWaitForMemoryAndSmallOnesDoNot(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := NewServer(testConfig())
+		connect := func() *Client {
+			c, err := open(t.Context(), pipeTo(t, s), Identity{User: "etl"})
+			check(t, err)
+			return c
+		}
+		var holder *Client
+		for range largeFramesBytes / MaxRequestBytes {
+			holder = connect()
+			_, err := holder.socket.Write(binary.BigEndian.AppendUint32(nil, MaxRequestBytes))
+			check(t, err)
+		}
+		synctest.Wait()
+		large, answered := connect(), make(chan error, 1)
+		go func() {
+			answered <- large.Call(t.Context(), ClientProtocol, "who", &text{Key: new(strings.Repeat("x", smallFrameBytes))}, &text{})
+		}()
+		began := time.Now()
+		check(t, connect().Call(t.Context(), ClientProtocol, "who", &text{}, &text{}))
+		if synctest.Wait(); len(answered) > 0 {
+			t.Error("a large frame was read with no memory for it")
+		}
+		holder.Close()
+		if check(t, <-answered); time.Since(began) != 0 {
+			t.Errorf("the calls waited %v", time.Since(began))
 		}
 	})
 }

@@ -56,6 +56,8 @@ var mutants = []mutant{
 		}
 `},
 	}},
+	{"grants a repeated ask again", "none", "applications", []edit{{"fsm/allocate.go", "		ask.Count -= onTheirWay[ask.Id]\n", ""}}},
+	{"obeys a master that has been replaced", "none", "applications", []edit{{"fsm/application.go", "case attempt.End != nil:", "case false:"}}},
 	{"leaves keys out of snapshots", "snapshot-install", "deduplication", []edit{
 		{"fsm/snapshot.go", "record.Kind = &statepb.Record_Key{Key: k}; return yield(record)", "return true"},
 	}},

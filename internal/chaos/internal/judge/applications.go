@@ -137,7 +137,7 @@ func (t *trial) judgeFinish(job *history.Job) {
 				t.fail(call.Return, "%s finished its application, and was tried again", master.ID)
 			}
 		}
-		if master.Outcome == api.Attempt_SUCCEEDED && !t.mayHaveFinished(master.ID) {
+		if master.Outcome == api.Attempt_SUCCEEDED && !t.finished(master.ID) {
 			t.fail(t.when(master), "%s counts as a success, and never finished its application", master.ID)
 		}
 	}
@@ -146,9 +146,10 @@ func (t *trial) judgeFinish(job *history.Job) {
 	}
 }
 
-func (f *facts) mayHaveFinished(masterID string) bool {
+// finished is never in doubt for a master that exited with status 0, which first records the answer.
+func (f *facts) finished(masterID string) bool {
 	return slices.ContainsFunc(f.callsBy[masterID], func(call *history.MasterCall) bool {
-		return call.Kind == history.Finish && call.Outcome != history.Refused
+		return call.Kind == history.Finish && call.Outcome == history.OK
 	})
 }
 

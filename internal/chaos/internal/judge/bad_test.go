@@ -7,29 +7,31 @@ import (
 	"example.com/jobtracker/internal/chaos/internal/history"
 )
 
-// badHistories each spoil the good story in one way, and name the check that must say so.
-var badHistories = []struct {
+// badHistory spoils the good story in one way, and names the check that must say so.
+type badHistory struct {
 	check, name, says string
 	spoil             func(*story)
-}{
-	{"durability", "an acknowledged job is gone", "is gone", func(h *story) { h.call(4*s, history.Op{Kind: history.Submit, Job: "lost", ID: "job_1_0004"}) }},
+}
+
+var badHistories = []badHistory{
+	{"durability", "an acknowledged job is gone", "is gone", func(h *story) { h.call(4*s, history.Op{Kind: history.Submit, Job: "lost", ID: "job_1_0005"}) }},
 	{"durability", "an ID is given out twice", "and then to", func(h *story) { h.call(4*s, history.Op{Kind: history.Submit, Job: "lost", ID: laterID}) }},
 
-	{"deduplication", "a repeat gets a new ID", "its repeat as", func(h *story) { h.call(4*s, history.Op{Kind: history.Submit, Job: "array", ID: "job_1_0004"}) }},
+	{"deduplication", "a repeat gets a new ID", "its repeat as", func(h *story) { h.call(4*s, history.Op{Kind: history.Submit, Job: "array", ID: "job_1_0005"}) }},
 	{"deduplication", "a repeat is not called one", "each told", func(h *story) { h.call(4*s, history.Op{Kind: history.Submit, Job: "array", ID: arrayID}) }},
 	{"deduplication", "a retry doubles a job unseen", "exists 2 times", func(h *story) {
-		h.Final.Jobs = append(h.Final.Jobs, history.Job{ID: "job_1_0004", Name: "array"})
+		h.Final.Jobs = append(h.Final.Jobs, history.Job{ID: "job_1_0005", Name: "array"})
 	}},
 	{"deduplication", "a failed submission made a job", "nothing had changed", func(h *story) { h.Ops[2].Outcome = history.TryAgain }},
 
-	{"counters", "a reading lags", "from 3 to 3", func(h *story) {
-		h.call(4*s, history.Op{Kind: history.ReadStatus, Status: &history.Status{Submissions: 2, LastEvent: 3}})
+	{"counters", "a reading lags", "from 4 to 4", func(h *story) {
+		h.call(4*s, history.Op{Kind: history.ReadStatus, Status: &history.Status{Submissions: 3, LastEvent: 4}})
 	}},
-	{"counters", "a reading counts a repeat", "count of 4", func(h *story) {
-		h.call(4*s, history.Op{Kind: history.ReadStatus, Status: &history.Status{Submissions: 4, LastEvent: 3}})
+	{"counters", "a reading counts a repeat", "count of 5", func(h *story) {
+		h.call(4*s, history.Op{Kind: history.ReadStatus, Status: &history.Status{Submissions: 5, LastEvent: 4}})
 	}},
-	{"counters", "the total is off", "4 submissions", func(h *story) { h.Final.Status.Submissions++ }},
-	{"counters", "the queues' sum is off", "2 by the queues", func(h *story) { h.Final.QueueSubmissions-- }},
+	{"counters", "the total is off", "5 submissions", func(h *story) { h.Final.Status.Submissions++ }},
+	{"counters", "the queues' sum is off", "3 by the queues", func(h *story) { h.Final.QueueSubmissions-- }},
 
 	{"linearizability", "a new job is not found", "refused as NOT_FOUND", func(h *story) {
 		h.call(2*s, history.Op{Kind: history.Read, Job: "count", Outcome: history.Refused, Reason: api.Error_NOT_FOUND})
@@ -61,7 +63,7 @@ var badHistories = []struct {
 	{"linearizability", "a job that succeeded is retried", "retry by", func(h *story) { h.call(19*s, history.Op{Kind: history.Retry, Job: "array"}) }},
 	{"linearizability", "old queues are read", "version 0", func(h *story) { h.call(4*s, history.Op{Kind: history.ReadQueues, Queues: &history.Queues{}}) }},
 	{"linearizability", "the event cursor goes back", "number 2, after", func(h *story) {
-		h.call(4*s, history.Op{Kind: history.ReadStatus, Status: &history.Status{Submissions: 3, LastEvent: 2}})
+		h.call(4*s, history.Op{Kind: history.ReadStatus, Status: &history.Status{Submissions: 4, LastEvent: 2}})
 	}},
 	{"linearizability", "job numbers go back", "new job with number 2", func(h *story) { h.Ops[2].Call, h.Ops[2].Return = 2*s, 2*s }},
 
@@ -118,7 +120,7 @@ var badHistories = []struct {
 	}},
 	{"capacity", "an array runs too wide", "allows 1", func(h *story) { h.replan("array", func(p *history.Plan) { p.MaxParallel = 1 }) }},
 	{"capacity", "the ledger is overfull", "2.5 CPUs placed", func(h *story) {
-		h.call(4*s, history.Op{Kind: history.ReadStatus, Status: &history.Status{Submissions: 3, LastEvent: 3, UsedCPUs: map[string]float64{"n2": 2.5}}})
+		h.call(4*s, history.Op{Kind: history.ReadStatus, Status: &history.Status{Submissions: 4, LastEvent: 4, UsedCPUs: map[string]float64{"n2": 2.5}}})
 	}},
 
 	{"order", "a held job starts", "was held", func(h *story) { h.Runs[4].Start = 10 * s }},
@@ -130,10 +132,10 @@ var badHistories = []struct {
 	{"events", "a silent gap", "no gap", func(h *story) { h.Watchers[1].Events = slices.Delete(h.Watchers[1].Events, 2, 3) }},
 	{"events", "a repeat", "no gap", func(h *story) { h.Watchers[1].Events[3] = h.Watchers[1].Events[2] }},
 	{"events", "listeners disagree", "event 2 is", func(h *story) { h.Watchers[1].Events[1].Held = true }},
-	{"events", "the last is never heard", "heard 5 events of 6", func(h *story) { h.Watchers[1].Events = h.Watchers[1].Events[:5] }},
+	{"events", "the last is never heard", "heard 7 events of 8", func(h *story) { h.Watchers[1].Events = h.Watchers[1].Events[:7] }},
 	{"events", "a stream is refused", "ended after", func(h *story) { h.Watchers[1].Error = "events no longer kept" }},
 	{"events", "a change has no event", "the events leave", func(h *story) { h.Final.Jobs[1].Held = true }},
-	{"events", "a job is added twice", "added once", func(h *story) { h.Watchers[0].Events[3].Type = api.Event_JOB_ADDED }},
+	{"events", "a job is added twice", "added once", func(h *story) { h.Watchers[0].Events[4].Type = api.Event_JOB_ADDED }},
 
 	{"credentials", "a revoked token works", "was let in", func(h *story) { h.Knocks[0].Outcome, h.Knocks[0].Reason = history.OK, 0 }},
 	{"credentials", "a good token does not", "its token is good", func(h *story) {

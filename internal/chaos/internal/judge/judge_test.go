@@ -2,6 +2,7 @@ package judge
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"testing"
@@ -74,11 +75,11 @@ func (h *story) replan(job string, change func(*history.Plan)) {
 func (h *story) end(job int, change func(*history.JobView)) {
 	change(&h.Final.Jobs[job].JobView)
 	for _, w := range h.Watchers {
-		w.Events[3+job].JobView = h.Final.Jobs[job].JobView
+		w.Events[4+job].JobView = h.Final.Jobs[job].JobView
 	}
 }
 
-// goodStory has an array of two tasks, a word count, and a held job that waits for the array.
+// goodStory has an array of two tasks, a word count, a held job that waits for the array, and an application.
 func goodStory() *story {
 	plan := history.Plan{Queue: "default", Priority: api.Priority_NORMAL, Tasks: 1, CPUs: 1, Expect: api.Job_SUCCEEDED}
 	h := &story{history.History{
@@ -89,11 +90,12 @@ func goodStory() *story {
 		Knocks: []history.Op{{Kind: history.Read, Outcome: history.Refused, Reason: api.Error_UNAUTHENTICATED}, {Kind: history.Kill, Outcome: history.Unknown}},
 		Healed: 30 * s,
 		Final: history.Final{
-			At: 40 * s, Status: &history.Status{Submissions: 3, Accepted: 3, LastEvent: 6, UsedCPUs: map[string]float64{"n1": 0}}, QueueSubmissions: 3,
+			At: 40 * s, Status: &history.Status{Submissions: 4, Accepted: 4, LastEvent: 8, UsedCPUs: map[string]float64{"n1": 0}}, QueueSubmissions: 4,
 			Jobs: []history.Job{
 				{ID: arrayID, Name: "array", JobView: view(api.Job_SUCCEEDED)},
 				{ID: countID, Name: "count", JobView: view(api.Job_SUCCEEDED)},
 				{ID: laterID, Name: "later", JobView: view(api.Job_SUCCEEDED)},
+				{ID: "job_1_0004", Name: "application", JobView: view(api.Job_SUCCEEDED)},
 			},
 		},
 	}}
@@ -107,11 +109,11 @@ func goodStory() *story {
 		events = append(events, history.Event{Sequence: uint64(i + 1), Type: api.Event_JOB_ADDED, ID: job.ID, JobView: view(api.Job_PREP)})
 	}
 	for i, job := range h.Final.Jobs {
-		events = append(events, history.Event{Sequence: uint64(i + 4), Type: api.Event_JOB_UPDATED, ID: job.ID, JobView: job.JobView})
+		events = append(events, history.Event{Sequence: uint64(i + 5), Type: api.Event_JOB_UPDATED, ID: job.ID, JobView: job.JobView})
 	}
 	h.Watchers = []history.Watcher{{Name: "first", Events: events}, {Name: "second", Events: slices.Clone(events)}}
 	h.call(2*s, history.Op{Kind: history.Submit, Job: "array", ID: arrayID, Duplicate: true})
-	h.call(3*s, history.Op{Kind: history.ReadStatus, Status: &history.Status{Submissions: 3, LastEvent: 3, UsedCPUs: map[string]float64{"n1": 2}}})
+	h.call(3*s, history.Op{Kind: history.ReadStatus, Status: &history.Status{Submissions: 4, LastEvent: 4, UsedCPUs: map[string]float64{"n1": 2}}})
 	h.call(18*s, history.Op{Kind: history.Update, Job: "later", Change: &history.Change{Held: new(false)}})
 	h.read(3*s, "array", view(api.Job_RUNNING))
 	h.read(17*s, "array", view(api.Job_SUCCEEDED))
@@ -121,6 +123,7 @@ func goodStory() *story {
 	author := h.run(1, "reduce", 0, "n2", api.Attempt_SUCCEEDED, 7*s, 8*s, 0)
 	h.Final.Jobs[1].Output = &history.Output{Success: true, Digest: "right", Parts: 1, Authors: []string{author}}
 	h.run(2, "task", 0, "n1", api.Attempt_SUCCEEDED, 20*s, 21*s, 0)
+	h.addApplication()
 	return h
 }
 
@@ -150,7 +153,7 @@ func TestAGoodHistoryPassesAndEveryCheckLooksAtIt(t *testing.T) {
 }
 
 func TestOddHistoriesThatBreakNoPromisePass(t *testing.T) {
-	for name, change := range map[string]func(*story){
+	odd := map[string]func(*story){
 		"a change in doubt never lands": func(h *story) { h.raisePriority(2*s, history.Unknown) },
 		"a change in doubt lands long after its caller gave up": func(h *story) {
 			h.raisePriority(2*s, history.Unknown)
@@ -197,7 +200,9 @@ func TestOddHistoriesThatBreakNoPromisePass(t *testing.T) {
 			h.call(10*s, history.Op{Kind: history.Retry, Job: "array"})
 			h.read(11*s, "array", view(api.Job_PREP))
 		},
-	} {
+	}
+	maps.Copy(odd, oddApplications)
+	for name, change := range odd {
 		t.Run(name, func(t *testing.T) {
 			h := goodStory()
 			change(h)
@@ -210,7 +215,7 @@ func TestOddHistoriesThatBreakNoPromisePass(t *testing.T) {
 
 func TestEveryCheckFailsOnBadHistories(t *testing.T) {
 	proven := map[string]bool{}
-	for _, c := range badHistories {
+	for _, c := range slices.Concat(badHistories, badApplications) {
 		proven[c.check] = true
 		t.Run(c.check+"/"+c.name, func(t *testing.T) {
 			h := goodStory()

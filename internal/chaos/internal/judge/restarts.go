@@ -40,7 +40,7 @@ func restarts(t *trial) {
 
 func (t *trial) explained(a attempt) bool {
 	exited := func(status int) bool { return a.run != nil && a.run.Exit != nil && *a.run.Exit == status }
-	meantToFail := exited(history.ExitOnPurpose) || a.task.Stage == masterStage && exited(0) && !t.mayHaveFinished(a.ID)
+	meantToFail := exited(history.ExitOnPurpose) || a.task.Stage == masterStage && exited(0) && !t.finished(a.ID)
 	switch a.Outcome {
 	case api.Attempt_RUNNING, api.Attempt_SUCCEEDED:
 		return true

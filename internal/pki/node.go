@@ -29,7 +29,9 @@ func LoadEnrolment(dir string, cluster *x509.CertPool) (*Identity, error) {
 	var identity *Identity
 	read, err := readFiles(dir, certificateFile, KeyFile)
 	if err == nil {
-		identity, err = newIdentity(read[certificateFile], read[KeyFile], Trust{Cluster: cluster}, Enrolment)
+		if identity, err = newIdentity(read[certificateFile], read[KeyFile], Trust{Cluster: cluster}, Enrolment); err != nil {
+			err = fmt.Errorf("%s: %w", blame(err), err)
+		}
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot enrol with %s: %w; a node manager's --credentials is the folder DIR/%s that 'jobtracker init --dir DIR' writes", dir, err, NodeManagerDir)

@@ -80,12 +80,19 @@ type Identity struct {
 	Expires time.Time
 }
 
+// errKey marks a fault of the key, where the certificate is in order.
+var errKey = errors.New("it is not the key of the certificate")
+
+// blame names the file that an error of newIdentity is about.
+func blame(err error) string {
+	if errors.Is(err, errKey) {
+		return KeyFile
+	}
+	return certificateFile
+}
+
 // newIdentity checks that a member would accept its own certificate in a role.
 func newIdentity(certificatePEM, keyPEM []byte, trust Trust, role Role) (*Identity, error) {
-	pair, err := tls.X509KeyPair(certificatePEM, keyPEM)
-	if err != nil {
-		return nil, err
-	}
 	chain, err := parseCertificates(certificatePEM)
 	if err != nil {
 		return nil, err
@@ -96,6 +103,10 @@ func newIdentity(certificatePEM, keyPEM []byte, trust Trust, role Role) (*Identi
 	}
 	if peer.Role != role {
 		return nil, fmt.Errorf("it is a %s certificate, and a %s one is needed", peer.Role, role)
+	}
+	pair, err := tls.X509KeyPair(certificatePEM, keyPEM)
+	if err != nil {
+		return nil, fmt.Errorf("%w (%w)", errKey, err)
 	}
 	return &Identity{Certificate: &pair, Trust: trust, Expires: expires}, nil
 }

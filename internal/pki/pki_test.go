@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 )
@@ -102,4 +103,46 @@ func TestMembersOneStepApartAcceptEachOther(t *testing.T) {
 	if accepts(before, first) {
 		t.Error("the old credentials are still good")
 	}
+}
+
+func TestAnErrorNamesTheFileAtFault(t *testing.T) {
+	_, otherKey, err := newKey()
+	check(t, err)
+	for _, c := range []struct{ file, text, innocent string }{
+		{KeyFile, "", certificateFile},
+		{KeyFile, string(otherKey), certificateFile},
+		{certificateFile, "", KeyFile},
+	} {
+		dir := t.TempDir()
+		check(t, Init(dir, nil, DefaultLife))
+		cluster := load(t, dir).Cluster
+		check(t, files{filepath.Join(ServerDir, c.file): []byte(c.text), filepath.Join(NodeManagerDir, c.file): []byte(c.text)}.write(dir))
+		_, serverErr := LoadServer(filepath.Join(dir, ServerDir), nil)
+		_, nodeErr := LoadEnrolment(filepath.Join(dir, NodeManagerDir), cluster)
+		for _, err := range []error{serverErr, nodeErr} {
+			if err == nil || !strings.Contains(err.Error(), c.file) || strings.Contains(err.Error(), c.innocent) {
+				t.Errorf("with %d bytes in %s: %v", len(c.text), c.file, err)
+			}
+		}
+	}
+}
+
+func TestAStepThatWasCutShortMustBeRepeated(t *testing.T) {
+	dir := t.TempDir()
+	check(t, Init(dir, nil, DefaultLife))
+	// No file can be renamed over a folder.
+	obstacle := filepath.Join(dir, NodeManagerDir, CAFile)
+	for _, steps := range [][2]Step{{Add, Switch}, {Switch, Drop}} {
+		check(t, errors.Join(os.Remove(obstacle), os.Mkdir(obstacle, 0o700)))
+		if Rotate(dir, steps[0], false) == nil {
+			t.Fatalf("%s got past the obstacle", steps[0])
+		}
+		check(t, os.Remove(obstacle))
+		if Rotate(dir, steps[1], false) == nil {
+			t.Fatalf("%s may follow half of %s", steps[1], steps[0])
+		}
+		check(t, Rotate(dir, steps[0], false))
+	}
+	check(t, Rotate(dir, Drop, false))
+	load(t, dir)
 }

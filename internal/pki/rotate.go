@@ -30,6 +30,7 @@ type generation struct {
 
 // rotation is kept on disk from Add to Drop, so that a step that was cut short can be repeated.
 type rotation struct {
+	// Step is the last one that was written whole, and empty until Add has been.
 	Step     Step
 	Old, New generation
 }
@@ -86,27 +87,36 @@ func Rotate(dir string, step Step, keepCA bool) error {
 	saved, err := os.ReadFile(path)
 	switch {
 	case isMissing(err) && step == Add:
-		r, err = beginRotation(dir, keepCA)
+		if r, err = beginRotation(dir, keepCA); err == nil {
+			err = r.save(path)
+		}
 	case isMissing(err):
 		return errors.New("no rotation is under way; begin one with 'jobtracker credentials rotate add'")
 	case err == nil:
 		if err = json.Unmarshal(saved, &r); err != nil {
 			return fmt.Errorf("%s is damaged: %w", path, err)
 		}
-		if next := map[Step]Step{Add: Switch, Switch: Drop, Drop: Drop}[r.Step]; step != r.Step && step != next {
+		if r.Step == "" && step != Add {
+			return fmt.Errorf("the step %q of the rotation was cut short; repeat it", Add)
+		}
+		if next := map[Step]Step{"": Add, Add: Switch, Switch: Drop}[r.Step]; step != r.Step && step != next {
 			return fmt.Errorf("the last step of the rotation was %q, so the next is %q", r.Step, next)
 		}
 	}
 	if err != nil {
 		return err
 	}
+	if err := r.take(step, dir); err != nil {
+		return err
+	}
+	if step == Drop {
+		return os.Remove(path)
+	}
 	r.Step = step
-	if saved, err = json.Marshal(r); err != nil {
-		return err
-	}
-	if err := WriteFile(path, saved, 0o600); err != nil {
-		return err
-	}
+	return r.save(path)
+}
+
+func (r rotation) take(step Step, dir string) error {
 	switch step {
 	case Add:
 		return render(r.Old, r.New).write(dir)
@@ -116,8 +126,13 @@ func Rotate(dir string, step Step, keepCA bool) error {
 		}
 		return Renew(dir, nil, DefaultLife)
 	}
-	if err := render(r.New).write(dir); err != nil {
+	return render(r.New).write(dir)
+}
+
+func (r rotation) save(path string) error {
+	data, err := json.Marshal(r)
+	if err != nil {
 		return err
 	}
-	return os.Remove(path)
+	return WriteFile(path, data, 0o600)
 }

@@ -55,7 +55,7 @@ func LoadServer(dir string, last *ServerCredentials) (*ServerCredentials, error)
 		return bad(nodeCAFile, err)
 	}
 	if c.Identity, err = newIdentity(read[certificateFile], read[KeyFile], trust, Server); err != nil {
-		return bad(certificateFile, fmt.Errorf("%w; 'jobtracker credentials renew' makes a new one", err))
+		return bad(blame(err), fmt.Errorf("%w; 'jobtracker credentials renew' makes a new one", err))
 	}
 	if c.signer, err = openAuthority(read[nodeCAFile], read[nodeCAKeyFile]); err != nil {
 		return bad(nodeCAKeyFile, err)

@@ -8,6 +8,7 @@ import (
 	"io"
 	"strings"
 	"testing"
+	"testing/iotest"
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/fsmtest"
@@ -55,7 +56,7 @@ func TestABackupReadsBackAndNamesWhatItLacks(t *testing.T) {
 		t.Errorf("read %+v, with the file %q", contents, kept)
 	}
 	full := errors.New("the disk is full")
-	if _, err := Read(bytes.NewReader(data), func(staging.File, io.Reader) error { return full }); !errors.Is(err, full) || errors.Is(err, ErrDamaged) {
+	if _, err := Read(bytes.NewReader(data), func(staging.File, io.Reader) error { return full }); !errors.Is(err, full) || errors.Is(err, errDamaged) {
 		t.Errorf("a failure to keep a file gives %v", err)
 	}
 }
@@ -76,5 +77,16 @@ func TestEveryChangedByteAndEveryCutIsFound(t *testing.T) {
 			t.Fatalf("a backup with byte %d changed passes", i)
 		}
 		data[i] ^= 1
+	}
+}
+
+func TestAFailureToReadIsNotDamage(t *testing.T) {
+	_, data, _ := archive(t)
+	failure := errors.New("the mount has gone")
+	for i := 0; i < len(data); i += 256 {
+		_, err := Read(io.MultiReader(bytes.NewReader(data[:i]), iotest.ErrReader(failure)), nil)
+		if !errors.Is(err, failure) || errors.Is(err, errDamaged) {
+			t.Fatalf("at byte %d: %v", i, err)
+		}
 	}
 }

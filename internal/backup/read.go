@@ -19,8 +19,8 @@ import (
 
 const maxManifestBytes = 64 << 10
 
-// ErrDamaged is wrapped by the errors for an archive that is cut short or altered.
-var ErrDamaged = errors.New("the backup is damaged")
+// errDamaged is wrapped by the errors for an archive that is cut short or altered.
+var errDamaged = errors.New("the backup is damaged")
 
 // Contents is a backup that has been checked.
 type Contents struct {
@@ -41,6 +41,29 @@ type reader struct {
 
 // Read reads a backup to its end. It passes each staged file to keep, if that is not nil, before the whole has been checked.
 func Read(r io.Reader, keep func(staging.File, io.Reader) error) (*Contents, error) {
+	from := &watchedReader{Reader: r}
+	contents, err := read(from, keep)
+	if from.failure != nil {
+		return nil, fmt.Errorf("cannot read the backup: %w", from.failure)
+	}
+	return contents, err
+}
+
+// watchedReader tells a failure to read from a fault in what was read.
+type watchedReader struct {
+	io.Reader
+	failure error
+}
+
+func (r *watchedReader) Read(p []byte) (int, error) {
+	n, err := r.Reader.Read(p)
+	if err != nil && !errors.Is(err, io.EOF) {
+		r.failure = err
+	}
+	return n, err
+}
+
+func read(r io.Reader, keep func(staging.File, io.Reader) error) (*Contents, error) {
 	in := reader{archive: tar.NewReader(r), sums: sha256.New()}
 	contents := &Contents{State: fsm.New(slog.New(slog.DiscardHandler)), LostFiles: map[string]bool{}}
 	if header, err := in.archive.Next(); err != nil || header.Name != manifestName {
@@ -128,5 +151,5 @@ func (in reader) take(name string, use func(io.Reader) error) ([]byte, error) {
 }
 
 func damaged(name string, cause error) error {
-	return fmt.Errorf("%w at %.100q: %w; use another copy", ErrDamaged, name, cause)
+	return fmt.Errorf("%w at %.100q: %w; use another copy", errDamaged, name, cause)
 }

@@ -22,6 +22,10 @@ const (
 	maxStreams     = 4096
 	maxHeaderBytes = 64 << 10
 	idleTimeout    = 2 * time.Minute
+	// Bytes that a handler has not read count against both windows. If they were equal, as by default, one upload
+	// that waits for a disk would hold up every call on its connection. net/http wants both under 4 MiB.
+	streamWindowBytes     = 512 << 10
+	connectionWindowBytes = 4<<20 - 1
 )
 
 // Client returns the client for calls to servers. It speaks HTTP/2, so
@@ -98,6 +102,7 @@ func (t *Transport) NewServer(handler http.Handler) *http.Server {
 		MaxHeaderBytes:    maxHeaderBytes,
 		ErrorLog:          slog.NewLogLogger(t.log.Handler(), slog.LevelWarn),
 		// The server pings late: gRPC clients may be slow to answer, and members ping first.
-		HTTP2: &http.HTTP2Config{MaxConcurrentStreams: maxStreams, SendPingTimeout: 3 * pingAfter, PingTimeout: 2 * pingTimeout},
+		HTTP2: &http.HTTP2Config{MaxConcurrentStreams: maxStreams, SendPingTimeout: 3 * pingAfter, PingTimeout: 2 * pingTimeout,
+			MaxReceiveBufferPerStream: streamWindowBytes, MaxReceiveBufferPerConnection: connectionWindowBytes},
 	}
 }

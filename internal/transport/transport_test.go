@@ -239,3 +239,32 @@ func TestCheckLoopback(t *testing.T) {
 		}
 	}
 }
+
+func TestStalledUploadsHoldUpNoOtherCall(t *testing.T) {
+	from, to := listen(t, "c", Config{}), listen(t, "c", Config{})
+	server := to.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/stall" {
+			<-r.Context().Done()
+			return
+		}
+		_, _ = io.Copy(w, r.Body)
+	}))
+	go func() { _ = server.Serve(to.HTTPListener()) }()
+	defer server.Close()
+	client := &http.Client{Transport: from.Client().Transport, Timeout: time.Minute}
+	post(t, client, from.URL(to.Addr())) // so that all share one connection
+	for range 7 {
+		body, feed := io.Pipe()
+		defer feed.Close()
+		go func() {
+			if response, err := client.Post(from.URL(to.Addr())+"/stall", "", body); err == nil {
+				response.Body.Close()
+			}
+		}()
+		must(feed.Write(make([]byte, streamWindowBytes)))
+		must(feed.Write([]byte{0})) // is taken once all before it has been sent
+	}
+	if got := post(t, client, from.URL(to.Addr())); got != "200 hello" {
+		t.Errorf("got %q", got)
+	}
+}

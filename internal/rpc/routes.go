@@ -1,6 +1,7 @@
 package rpc
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"strings"
@@ -79,7 +80,7 @@ func (s *Service) addRoutes() {
 	unary(s, rpcs.JobServiceListTasksProcedure, auth.Read, read, (*call).listTasks)
 	unary(s, rpcs.JobServiceExplainJobProcedure, auth.Read, read, (*call).explainJob)
 	unary(s, rpcs.JobServiceReadLogProcedure, auth.Read, read, (*call).readLog)
-	s.stream(rpcs.JobServiceWatchEventsProcedure, auth.Read, connect.NewServerStreamHandler(rpcs.JobServiceWatchEventsProcedure, s.watchEvents, limits(maxRequestBytes)))
+	s.stream(rpcs.JobServiceWatchEventsProcedure, auth.Read, oneMessage(connect.NewServerStreamHandler(rpcs.JobServiceWatchEventsProcedure, s.watchEvents, limits(maxRequestBytes))))
 	s.stream(uploadPattern, auth.Submit, http.HandlerFunc(s.putFile))
 
 	unary(s, rpcs.ApplicationServiceRegisterMasterProcedure, auth.Master, change, (*call).registerMaster)
@@ -103,7 +104,7 @@ func (s *Service) addRoutes() {
 	unary(s, rpcs.OperationsServiceGetUpgradeProcedure, auth.Read, read, (*call).getUpgrade)
 	unary(s, rpcs.OperationsServiceFinalizeUpgradeProcedure, auth.Admin, change, (*call).finalizeUpgrade)
 	unary(s, rpcs.OperationsServiceDiagnoseProcedure, auth.Admin, local, (*call).diagnose)
-	s.stream(rpcs.OperationsServiceBackupProcedure, auth.Admin, withController(connect.NewServerStreamHandler(rpcs.OperationsServiceBackupProcedure, s.serveBackup, limits(maxRequestBytes))))
+	s.stream(rpcs.OperationsServiceBackupProcedure, auth.Admin, withController(oneMessage(connect.NewServerStreamHandler(rpcs.OperationsServiceBackupProcedure, s.serveBackup, limits(maxRequestBytes)))))
 
 	unary(s, rpcs.AccessServiceCreateTokenProcedure, auth.Admin, change, (*call).createToken)
 	unary(s, rpcs.AccessServiceListTokensProcedure, auth.Read, read, (*call).listTokens)
@@ -144,14 +145,9 @@ func (s *Service) addRoutes() {
 	}
 
 	path, handler = grpchealth.NewHandler(health{s}, limits(maxRequestBytes))
-	s.mux.Handle(path, auth.Open, handler)
+	s.mux.Handle(path, auth.Open, oneMessage(handler))
 	s.mux.Handle("GET /healthz", auth.Open, http.HandlerFunc(s.serveLiveness))
 	s.mux.Handle("GET /readyz", auth.Open, http.HandlerFunc(s.serveReadiness))
-}
-
-// limits bounds a message, and spares small replies the cost of gzip.
-func limits(maxBytes int) connect.HandlerOption {
-	return connect.WithHandlerOptions(connect.WithReadMaxBytes(maxBytes), connect.WithCompressMinBytes(256<<10))
 }
 
 func unary[Req, Res any](s *Service, procedure string, needs auth.Right, m mode, answer func(*call, context.Context, *Req) (*Res, error)) {
@@ -170,16 +166,12 @@ func unary[Req, Res any](s *Service, procedure string, needs auth.Right, m mode,
 		}
 		return response, err
 	}
-	options := []connect.HandlerOption{limits(maxRequestBytes)}
-	if m == change {
-		options = append(options, connect.WithCodec(strictProto{}), connect.WithCodec(strictJSON{"json"}), connect.WithCodec(strictJSON{"json; charset=utf-8"}))
-	}
-	handler := connect.NewUnaryHandler(procedure, func(ctx context.Context, request *connect.Request[Req]) (*connect.Response[Res], error) {
+	handler := oneMessage(connect.NewUnaryHandler(procedure, func(ctx context.Context, request *connect.Request[decoded[Req]]) (*connect.Response[Res], error) {
 		c, err := s.newCall(ctx, request.Header())
-		if err != nil {
+		if err = cmp.Or(err, request.Msg.err); err != nil {
 			return nil, toWire(err)
 		}
-		message, leaderAddress, err := serve(ctx, c, procedure, m, request.Msg, handle)
+		message, leaderAddress, err := serve(ctx, c, procedure, m, &request.Msg.message, handle)
 		if err != nil {
 			return nil, toWire(err)
 		}
@@ -188,7 +180,7 @@ func unary[Req, Res any](s *Service, procedure string, needs auth.Right, m mode,
 			response.Header().Set(api.HeaderLeader, leaderAddress)
 		}
 		return response, nil
-	}, options...)
+	}, limits(maxRequestBytes), codecs(m)))
 	s.mux.Handle(procedure, needs, s.admit(procedure, needs, m, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.ContentLength > maxRequestBytes {
 			writeError(w, r, fail(api.Error_TOO_LARGE, "the request has %s, and the limit is %s (%s for one job's spec); ship large data as files",

@@ -1,48 +1,86 @@
 package rpc
 
 import (
-	"errors"
+	"encoding/json"
 	"fmt"
+	"maps"
+	"slices"
+	"strings"
 
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"example.com/jobtracker/internal/suggest"
 )
 
 // A call that changes something must be understood whole: a field that is silently dropped could be a limit.
 
-// strictJSON is Connect's JSON codec, but refuses unknown fields.
-type strictJSON struct{ name string }
-
-func (c strictJSON) Name() string { return c.name }
-
-func (strictJSON) Marshal(message any) ([]byte, error) {
-	return protojson.Marshal(message.(proto.Message))
-}
-
-func (strictJSON) Unmarshal(data []byte, message any) error {
-	if len(data) == 0 {
-		return errors.New("the body is empty; send a JSON object")
+func strictJSON(data []byte, message proto.Message) error {
+	err := protojson.Unmarshal(data, message)
+	if err == nil {
+		return nil
 	}
-	return protojson.Unmarshal(data, message.(proto.Message))
+	var value any
+	if json.Unmarshal(data, &value) == nil {
+		if unknown := refuseUnknownKeys(value, message.ProtoReflect().Descriptor()); unknown != nil {
+			return unknown
+		}
+	}
+	return err
 }
 
-// strictProto is the same for a binary request, whose unknown fields have only numbers.
-type strictProto struct{}
-
-func (strictProto) Name() string { return "proto" }
-
-func (strictProto) Marshal(message any) ([]byte, error) {
-	return proto.Marshal(message.(proto.Message))
+// refuseUnknownKeys says where a key is and what was meant, which protojson does not.
+func refuseUnknownKeys(value any, message protoreflect.MessageDescriptor) error {
+	object, _ := value.(map[string]any)
+	for _, key := range slices.Sorted(maps.Keys(object)) {
+		field := message.Fields().ByJSONName(key)
+		if field == nil {
+			field = message.Fields().ByTextName(key)
+		}
+		if field == nil {
+			return unknownKey(key, message)
+		}
+		inner, values := field.Message(), []any{object[key]}
+		if items, ok := object[key].([]any); ok {
+			values = items
+		} else if entries, _ := object[key].(map[string]any); field.IsMap() {
+			inner, values = field.MapValue().Message(), slices.Collect(maps.Values(entries))
+		}
+		// Durations and times are text in JSON.
+		if inner == nil || inner.ParentFile().Package() == "google.protobuf" {
+			continue
+		}
+		for _, value := range values {
+			if err := refuseUnknownKeys(value, inner); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
-func (strictProto) Unmarshal(data []byte, message any) error {
-	m := message.(proto.Message)
-	if err := proto.Unmarshal(data, m); err != nil {
+func unknownKey(key string, message protoreflect.MessageDescriptor) error {
+	names := make([]string, message.Fields().Len())
+	for i := range names {
+		names[i] = message.Fields().Get(i).JSONName()
+	}
+	advice := "it has none"
+	if nearest := suggest.Nearest(key, names); nearest != "" {
+		advice = fmt.Sprintf("did you mean %q?", nearest)
+	} else if len(names) > 0 {
+		advice = "its fields are " + strings.Join(names, ", ")
+	}
+	return fmt.Errorf("unknown field %.60q in %s; %s", key, message.FullName(), advice)
+}
+
+// strictProto is for a binary request, whose unknown fields have only numbers.
+func strictProto(data []byte, message proto.Message) error {
+	if err := proto.Unmarshal(data, message); err != nil {
 		return err
 	}
-	return refuseUnknownFields(data, m.ProtoReflect().Descriptor())
+	return refuseUnknownFields(data, message.ProtoReflect().Descriptor())
 }
 
 // refuseUnknownFields walks the bytes of a message that has been decoded, which costs far less than reflecting on it.

@@ -36,7 +36,7 @@ func TestABinaryRequestIsUnderstoodWholeOrRefused(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		err = strictProto{}.Unmarshal(data, got)
+		err = strictProto(data, got)
 		if want == "" && (err != nil || !proto.Equal(got, sent)) || want != "" && (err == nil || !strings.Contains(err.Error(), want)) {
 			t.Errorf("got %v; want %q", err, want)
 		}

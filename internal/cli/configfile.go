@@ -20,7 +20,7 @@ func applyConfigFile(flags *pflag.FlagSet, path string) error {
 	readers := map[string]conffile.Reader{}
 	flags.VisitAll(func(flag *pflag.Flag) {
 		if isSetting(flag) {
-			readers[strings.ReplaceAll(flag.Name, "-", "_")] = func(value *conffile.Node) error { return setFromFile(flag, value) }
+			readers[flag.Name] = func(value *conffile.Node) error { return setFromFile(flag, value) }
 		}
 	})
 	return document.Fields(readers)

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"go.etcd.io/bbolt"
+	bolterrors "go.etcd.io/bbolt/errors"
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/datadir"
@@ -93,6 +94,9 @@ func openStore(dir *datadir.Dir, hook func(string) error) (*store, map[string]re
 	}
 	if s.db != nil {
 		s.db.Close()
+	}
+	if errors.Is(err, bolterrors.ErrTimeout) {
+		return nil, nil, fmt.Errorf("another program has locked %s; stop that first", path)
 	}
 	if errors.Is(err, errNewerFormat) || errors.Is(err, fs.ErrPermission) || executor.IsNodeFault(err) && !errors.Is(err, syscall.EIO) {
 		return nil, nil, fmt.Errorf("cannot use %s: %w", path, err)
@@ -177,13 +181,21 @@ func (s *store) write(changes map[string]*record, uptime time.Duration) error {
 	}
 	next := s.meta
 	next.Uptime = uptime
-	err := catchDamage(func() error {
+	return catchDamage(func() error {
 		return s.db.Update(func(tx *bbolt.Tx) error {
 			metas, metasErr := tx.CreateBucketIfNotExists(metaBucket)
 			attempts, err := tx.CreateBucketIfNotExists(attemptsBucket)
 			if err := errors.Join(metasErr, err); err != nil {
 				return err
 			}
+			// The count is read anew, since bbolt keeps a commit that failed only at its last sync.
+			var stored meta
+			if sealed := metas.Get(metaKey); sealed != nil {
+				if err := unseal(metaKey, sealed, &stored); err != nil {
+					return err
+				}
+			}
+			next.Attempts = stored.Attempts
 			for id, r := range changes {
 				key := []byte(id)
 				if attempts.Get(key) != nil {
@@ -202,10 +214,6 @@ func (s *store) write(changes map[string]*record, uptime time.Duration) error {
 			return metas.Put(metaKey, seal(metaKey, next))
 		})
 	})
-	if err == nil {
-		s.meta.Attempts = next.Attempts
-	}
-	return err
 }
 
 func checksum(key, data []byte) uint32 {

@@ -17,6 +17,7 @@ import (
 	"github.com/hashicorp/raft"
 	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
 	"go.etcd.io/bbolt"
+	bolterrors "go.etcd.io/bbolt/errors"
 
 	"example.com/jobtracker/internal/datadir"
 )
@@ -63,7 +64,9 @@ func openBoltStore(dir *datadir.Dir, health *health) (*boltStore, error) {
 	if err := survive(func() error { s.BoltStore, openErr = openBolt(s.path); return nil }); err != nil {
 		return nil, dir.Damaged(s.path, err)
 	}
-	if openErr != nil {
+	if errors.Is(openErr, bolterrors.ErrTimeout) {
+		return nil, fmt.Errorf("another program has locked %s; stop that first", s.path)
+	} else if openErr != nil {
 		return nil, fmt.Errorf("cannot open %s: %w", s.path, openErr)
 	}
 	if err := s.verifyContent(); err != nil {
@@ -111,7 +114,7 @@ func (s *boltStore) verifyContent() error {
 	return nil
 }
 
-// bounds returns zeros for an empty log. raft-boltdb fails here only once closed.
+// bounds returns zeros for an empty log. raft-boltdb fails here only once closed or unmapped.
 func (s *boltStore) bounds() (first, last uint64) {
 	first, _ = s.FirstIndex()
 	last, _ = s.LastIndex()
@@ -136,9 +139,18 @@ func abandon() { runtime.Goexit() }
 func (s *boltStore) GetLog(index uint64, entry *raft.Log) error {
 	err := s.read(index, entry)
 	if err != nil && !errors.Is(err, raft.ErrLogNotFound) && s.health.closing.Err() == nil {
-		_ = s.health.fail(s.dir.Damaged(s.path, fmt.Errorf("log entry %d: %w", index, err)))
+		_ = s.fail(fmt.Errorf("log entry %d: %w", index, err))
 	}
 	return err
+}
+
+// fail stops the server. bbolt drops its map of the file before it makes a larger one, and never recovers
+// if the system refuses that, but the file is sound.
+func (s *boltStore) fail(cause error) error {
+	if errors.Is(cause, bolterrors.ErrInvalidMapping) {
+		return s.health.fail(fmt.Errorf("%s no longer fits this process's address space; raise its limit (ulimit -v), and start the server again", s.path))
+	}
+	return s.health.fail(s.dir.Damaged(s.path, cause))
 }
 
 func (s *boltStore) StoreLog(entry *raft.Log) error { return s.StoreLogs([]*raft.Log{entry}) }
@@ -160,7 +172,9 @@ func (s *boltStore) DeleteRange(from, to uint64) error {
 func (s *boltStore) write(transaction func() error) error {
 	return s.health.write(func() (err error) {
 		if broken := survive(func() error { err = transaction(); return nil }); broken != nil {
-			return s.health.fail(s.dir.Damaged(s.path, broken))
+			return s.fail(broken)
+		} else if errors.Is(err, bolterrors.ErrInvalidMapping) {
+			return s.fail(err)
 		}
 		return err
 	})
@@ -181,7 +195,7 @@ func (s *boltStore) Get(key []byte) ([]byte, error) {
 	}
 	value, err := unseal(key, sealed)
 	if err != nil {
-		return nil, s.health.fail(s.dir.Damaged(s.path, err))
+		return nil, s.fail(err)
 	}
 	return value, nil
 }

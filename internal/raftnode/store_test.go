@@ -1,11 +1,14 @@
 package raftnode
 
 import (
+	"context"
 	"errors"
 	"math/rand/v2"
+	"strings"
 	"testing"
 
 	"github.com/hashicorp/raft"
+	bolterrors "go.etcd.io/bbolt/errors"
 
 	"example.com/jobtracker/internal/datadir"
 )
@@ -49,6 +52,25 @@ func TestStoreStaysSoundThroughAppendsAndDeletions(t *testing.T) {
 		}
 		if err := logs.GetLog(next, new(raft.Log)); !errors.Is(err, raft.ErrLogNotFound) {
 			t.Fatalf("step %d: reading past the end: %v", step, err)
+		}
+	}
+}
+
+func TestALockedOrUnmappedStoreIsNotDamaged(t *testing.T) {
+	t.Parallel()
+	cfg := Config{Dir: must(datadir.Open(t.TempDir(), "s1", datadir.Server))}
+	defer cfg.Dir.Close()
+	cfg.setDefaults()
+	closing, stop := context.WithCancel(t.Context())
+	stop() // so that a write is tried once
+	health := newHealth(closing, &cfg, new(signal))
+	disk := must(openBoltStore(cfg.Dir, health))
+	defer disk.Close()
+	_, locked := openBoltStore(cfg.Dir, health)
+	_ = disk.write(func() error { return bolterrors.ErrInvalidMapping })
+	for words, err := range map[string]error{"another program": locked, "address space": health.fatalError()} {
+		if err == nil || errors.Is(err, datadir.ErrDamaged) || !strings.Contains(err.Error(), words) {
+			t.Errorf("got %v; want %q", err, words)
 		}
 	}
 }

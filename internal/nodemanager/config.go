@@ -15,11 +15,13 @@ import (
 	"strconv"
 	"time"
 
+	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/datadir"
 	"example.com/jobtracker/internal/executor/cgroup"
 	"example.com/jobtracker/internal/lazy"
 	"example.com/jobtracker/internal/nodemanager/account"
 	"example.com/jobtracker/internal/pki"
+	"example.com/jobtracker/internal/resource"
 	"example.com/jobtracker/internal/transport"
 	"example.com/jobtracker/internal/yarn/container"
 	"example.com/jobtracker/internal/yarn/hadoopio"
@@ -39,7 +41,6 @@ const (
 // Bounds on what a node says of itself.
 const (
 	maxCPUs       = 1_000_000
-	maxGPUs       = 1024
 	maxLabels     = 64
 	maxLabelBytes = 256
 	minLogBytes   = 4 << 10
@@ -170,12 +171,14 @@ func (c *Config) validate() error {
 	}
 	require(c.CPUs == 0 || c.CPUs >= 0.001 && c.CPUs <= maxCPUs && !math.IsNaN(c.CPUs), "--cpus must be from 0.001 to %d, not %v", maxCPUs, c.CPUs)
 	if c.GPUs != nil {
-		require(*c.GPUs >= 0 && *c.GPUs <= maxGPUs, "--gpus must be from 0 to %d, not %d", maxGPUs, *c.GPUs)
+		require(*c.GPUs >= 0 && *c.GPUs <= resource.MaxGPUs, "--gpus must be from 0 to %d, not %d", resource.MaxGPUs, *c.GPUs)
 	}
 	require(min(c.MemoryBytes, c.TotalLogBytes, c.CacheBytes, c.MinFreeBytes, int64(c.LogCount), int64(c.LogAge), int64(c.HealthInterval)) >= 0,
 		"sizes, counts and durations may not be negative")
 	require(c.LogBytes >= minLogBytes, "--log-size must be at least 4K")
-	require(len(c.Labels) <= maxLabels && len(c.Resources) <= maxLabels, "a node may have at most %d labels and %d resources", maxLabels, maxLabels)
+	require(len(c.Labels) <= maxLabels, "a node may have at most %d labels", maxLabels)
+	// The leader would refuse the node for these, at each try to join.
+	errs = append(errs, resource.Check(&api.Resources{MemoryBytes: max(c.MemoryBytes, 0), Counts: c.Resources}))
 	const keyRule = "must be 1 to 63 letters, digits, dots, dashes, slashes or underscores"
 	for key, value := range c.Labels {
 		require(validKey().MatchString(key), "the name of the label %.80q %s", key, keyRule)
@@ -183,9 +186,8 @@ func (c *Config) validate() error {
 		require(key != hadoopio.NodeLabel, `the label %q is the node's address for YARN; set that with --yarn-listen`, hadoopio.NodeLabel)
 		require(len(value) <= maxLabelBytes && value == cleanText(value), "the label %.80q must be text of at most %d bytes", key, maxLabelBytes)
 	}
-	for name, count := range c.Resources {
+	for name := range c.Resources {
 		require(validKey().MatchString(name), "the name of the resource %.80q %s", name, keyRule)
-		require(count >= 0, "the count of the resource %.80q may not be negative", name)
 	}
 	require(slices.Contains([]string{"", cgroup.V2, cgroup.V1, cgroup.Watch}, c.Enforcement),
 		"--enforcement must be cgroup2, cgroup1 or watch, not %.80q", c.Enforcement)

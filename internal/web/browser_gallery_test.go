@@ -71,12 +71,19 @@ jobtracker submit --name publish-report --queue nightly --after 4 -- true
 export JOBTRACKER_TOKEN=$analyst
 jobtracker submit --name parameter-sweep --queue research --memory 3G --array 1-100000 --max-parallel 3 -- sleep 4
 jobtracker submit --name train-ranker --queue research --cpus 4 --memory 12G -- sleep 600
+jobtracker submit --name seed-search --application --cpus 0.5 -- "$SEARCH" -limit 20 sh -c '
+  test $JOBTRACKER_TASK_INDEX -lt 5 || sleep 600; sleep 1; echo "seed $JOBTRACKER_TASK_INDEX diverged" >&2; exit 1'
+jobtracker submit --name quick-search --application --cpus 0.5 -- "$SEARCH" sh -c 'sleep 1; test $JOBTRACKER_TASK_INDEX = 7'
 `
 
 func TestBrowserFitsEveryPageInItsWindow(t *testing.T) {
+	search := filepath.Join(t.TempDir(), "search")
+	if output, err := exec.Command("go", "build", "-buildvcs=false", "-o", search, "../../examples/application").CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, output)
+	}
 	c := start(t, devcluster.Config{Servers: 3, Nodes: 4, Secure: true, NodeFlags: []string{"--label", "zone=east", "--label", "disk=ssd"}})
 	script := exec.CommandContext(t.Context(), "sh", "-c", busyMorning)
-	script.Dir, script.Env = t.TempDir(), append(c.Environ(),
+	script.Dir, script.Env = t.TempDir(), append(c.Environ(), "SEARCH="+search,
 		"PATH="+filepath.Dir(clustertest.Binary(t))+":"+os.Getenv("PATH"), "QUEUES="+must(filepath.Abs("../../examples/queues.yaml")))
 	if output, err := script.CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, output)
@@ -91,6 +98,7 @@ func TestBrowserFitsEveryPageInItsWindow(t *testing.T) {
 	}
 	for _, page := range []struct{ name, path, text string }{
 		{"jobs", "/jobs", "train-ranker"}, {"array", "/jobs/3", "is truncated"}, {"streaming", "/jobs/4", "Straggler"}, {"waiting", "/jobs/5", "must succeed"},
+		{"application", "/jobs/8", "5 failed"}, {"application-ended", "/jobs/9", "run 7 succeeded"},
 		{"huge", "/jobs/6", "100,000 tasks"}, {"queues", "/queues", "backfill"}, {"nodes", "/nodes", "Drained"}, {"overview", "/", "load-warehouse"}, {"cluster", "/cluster", "leads term"},
 	} {
 		b.do(chromedp.Navigate(f.URL() + page.path))

@@ -162,6 +162,9 @@ type segment struct {
 }
 
 func stageBar(s *api.Stage) (bar []segment) {
+	if s.Name == "master" && s.Running > 0 {
+		return []segment{{"busy", 0, s.Progress}}
+	}
 	var start float64
 	add := func(tone string, tasks int64) {
 		if tasks > 0 {
@@ -179,9 +182,18 @@ func stageBar(s *api.Stage) (bar []segment) {
 	return bar
 }
 
-func jobBar(job *api.Job) []segment { return stageBar(describe.Work(job)) }
+// jobBar draws an application by what its master reports, since nobody else knows how many containers it will need.
+func jobBar(job *api.Job) []segment {
+	if job.Application != nil {
+		return []segment{{tone(jobState(job)), 0, job.MapProgress}}
+	}
+	return stageBar(describe.Work(job))
+}
 
 func jobProgress(job *api.Job) string {
+	if job.Application != nil {
+		return describe.Percent(job.MapProgress)
+	}
 	sum := describe.Work(job)
 	return count(sum.Succeeded) + " / " + count(sum.Tasks)
 }

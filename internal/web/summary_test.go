@@ -39,6 +39,15 @@ func TestAHugeArrayIsSummarised(t *testing.T) {
 	}
 }
 
+func TestAnApplicationIsAsFarAsItsMasterSays(t *testing.T) {
+	job := &api.Job{State: api.Job_RUNNING, Application: &api.ApplicationStatus{}, MapProgress: 0.25, Stages: []*api.Stage{
+		{Name: "master", Tasks: 1, Running: 1, Progress: 0.25}, {Name: "container", Tasks: 8, Failed: 5, Running: 3},
+	}}
+	if got, want := fmt.Sprint(jobProgress(job), jobBar(job), stageBar(job.Stages[0])), "25%[{busy 0 0.25}] [{busy 0 0.25}]"; got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}
+
 func TestHistoryIsBounded(t *testing.T) {
 	var h History
 	now := time.Unix(1e9, 0)

@@ -11,7 +11,7 @@ build:
 
 # Three servers and two node managers run a word count, and lose their leader midway. INPUT=path counts your own text.
 demo: build
-	go run ./examples/demo -binary bin/jobtracker -input "$(INPUT)"
+	CGO_ENABLED=$(CGO) go run ./examples/demo -binary bin/jobtracker -input "$(INPUT)"
 
 test:
 	go test ./...

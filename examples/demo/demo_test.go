@@ -37,6 +37,9 @@ func TestTheKillLandsEvenOnOneLine(t *testing.T) {
 	if !regexp.MustCompile(`Tasks running: [1-9]`).Match(out) {
 		t.Errorf("no task ran at the kill:\n%s", out)
 	}
+	if strings.Contains(string(out), "WARN streaming.StreamJob") {
+		t.Errorf("the demo's own options drew a warning:\n%s", out)
+	}
 	for _, want := range []string{"is the new leader", "No task restarted", "6 words, 4 of them different"} {
 		if !strings.Contains(string(out), want) {
 			t.Errorf("the output lacks %q:\n%s", want, out)

@@ -117,7 +117,7 @@ func (d *demo) countThroughFailover(ctx context.Context, binary, input string, s
 	job := exec.CommandContext(ctx, binary, "streaming", "--servers", strings.Join(d.cluster.Addresses(), ","),
 		"-D", "mapreduce.job.name=word count",
 		"-D", "mapreduce.input.fileinputformat.input.dir.recursive=true",
-		"-D", fmt.Sprint("mapreduce.input.fileinputformat.split.maxsize=", max(size/8, 64<<10)),
+		"-D", fmt.Sprint("mapreduce.job.maps=", min(2+size/(64<<10), 8)),
 		// A speculative attempt is a second start on purpose, which the count could not tell from a restart.
 		"-D", "mapreduce.map.speculative=false", "-D", "mapreduce.reduce.speculative=false",
 		"-files", mapperPath+","+reducerPath, "-cmdenv", "DEMO="+d.dir, "-fs", "file:///",

@@ -188,7 +188,9 @@ func (a *app) describeEpoch(plan *rewind.Plan, peers []string, dryRun bool) erro
 		row("Other", peer)
 	}
 	row("May be lost", "all that happened after "+plan.KnownUntil.UTC().Format(time.RFC3339)+unlessZero(", and any job submitted after %s", lastJob))
-	row("Written off", unlessZero("%d running attempts", plan.WrittenOff))
+	if plan.WrittenOff > 0 {
+		row("Written off", describe.Plural(plan.WrittenOff, "running attempt"))
+	}
 	row("Held", someJobs(plan.Held))
 	row("Ended", someJobs(plan.Ended))
 	row("Lost files", unlessZero("%d", plan.LostFiles)+unlessZero(", needed by %s", someJobs(plan.LackingFiles)))

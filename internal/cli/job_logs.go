@@ -163,6 +163,7 @@ func (r *logReader) printOnce(ctx context.Context) error {
 				}
 				r.app.notef("%v", err)
 				unread = exitWith(exitFailed)
+				break // the other stream would be refused in the same words
 			}
 		}
 		return nil

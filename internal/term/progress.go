@@ -65,7 +65,7 @@ func (p *Progress) Show(step Step) {
 		if step.Total > 0 {
 			line += fmt.Sprintf(" %d%%", int(100*step.Done/step.Total))
 		}
-		if line = strings.TrimSpace(line + " " + step.Detail); line != p.shown && now.Sub(p.shownAt) >= plainLineEvery {
+		if line = strings.TrimSuffix(strings.TrimSpace(line+" "+step.Detail), ":"); line != p.shown && now.Sub(p.shownAt) >= plainLineEvery {
 			p.shown, p.shownAt = line, now
 			fmt.Fprintln(p.w, Line(line))
 		}

@@ -59,6 +59,10 @@ func TestProgress(t *testing.T) {
 	if got, want := show(Screen{}), "job: 0%\njob: 20%\n"; got != want {
 		t.Errorf("in a pipe: got %q, want %q", got, want)
 	}
+	var bare strings.Builder
+	if (&Progress{w: &bare, now: time.Now}).Show(Step{Label: "waiting"}); bare.String() != "waiting\n" {
+		t.Errorf("a label alone, in a pipe: got %q", &bare)
+	}
 	if got, want := show(Screen{Live: true, Width: 80}), "\rjob  ██░░░░░░░░  20%  10/s  8s left\x1b[K\r\x1b[K"; !strings.HasSuffix(got, want) {
 		t.Errorf("on a terminal: got %q, want it to end %q", got, want)
 	}

@@ -6,6 +6,7 @@ import (
 	"iter"
 	"strings"
 
+	"example.com/jobtracker/internal/snapshotfile"
 	"example.com/jobtracker/internal/statepb"
 )
 
@@ -37,7 +38,7 @@ func (v *View) Derived() string {
 
 func (p place) String() string { return fmt.Sprint(*p.shape, p.job, p.priority) }
 
-func dump[K, V any](w io.Writer, name string, t table[K, V]) {
+func dump[K comparable, V any](w io.Writer, name string, t table[K, V]) {
 	for key, value := range t.all() {
 		fmt.Fprintln(w, name, key, value)
 	}
@@ -46,7 +47,7 @@ func dump[K, V any](w io.Writer, name string, t table[K, V]) {
 func (v *View) Records() iter.Seq[*statepb.Record] { return v.records() }
 
 func WriteRecords(w io.Writer, records iter.Seq[*statepb.Record]) error {
-	_, _, err := writeSnapshot(w, records)
+	_, _, err := snapshotfile.Write(w, firstVersion, records)
 	return err
 }
 

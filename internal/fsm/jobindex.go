@@ -130,13 +130,12 @@ func (v *View) indexLive(job *statepb.Job, task *statepb.Task, attempt *statepb.
 	if isMaster(job, task.Stage) {
 		v.masters.mark(task.Job, sign)
 	}
-	node := *v.nodes.get(attempt.NodeId)
+	node := v.ownNode(attempt.NodeId)
 	node.Used = node.Used.Plus(taskNeed(job, task), sign)
 	node.Running += sign
 	for _, gpu := range attempt.Gpus {
 		node.busyGPUs ^= 1 << gpu
 	}
-	v.nodes.put(attempt.NodeId, &node)
 }
 
 func tally(stage *statepb.StageStatus, task *statepb.Task, sign int64) {

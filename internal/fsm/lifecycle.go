@@ -101,6 +101,9 @@ func (t *txn) decide(job *statepb.Job, outcome api.Job_State, diagnostics string
 	t.indexAwaited(job, -1)
 	status.Awaited = nil
 	withdrawAsks(job)
+	if liveAttempts(job) == 0 {
+		return
+	}
 	for _, key := range slices.Collect(t.LiveInJob(job.Profile.Seq)) {
 		if !isMaster(job, key.Stage) || !status.Master.GetFinished() {
 			t.stop(job, key, &statepb.Stop{Outcome: api.Attempt_KILLED, Reason: "its job was stopped", GraceMillis: Grace(job)})
@@ -179,8 +182,9 @@ func (t *txn) finish(job *statepb.Job) {
 		t.releaseFiles(job)
 		status.HoldsFiles = false
 	}
-	seq, state := job.Profile.Seq, status.State
-	t.later(func() { t.resolveDependents(seq, state) })
+	if seq, state := job.Profile.Seq, status.State; t.dependents.len() > 0 {
+		t.later(func() { t.resolveDependents(seq, state) })
+	}
 }
 
 func shrink(task *statepb.Task) {

@@ -18,6 +18,7 @@ type Node struct {
 	Capacity, Used resource.Amount
 	Running        int64
 	busyGPUs       uint64
+	generation     uint64
 }
 
 // Present reports whether a node is neither lost nor gone.
@@ -83,6 +84,17 @@ func (v *View) putNode(record *statepb.Node) {
 	node.Node, node.Capacity = record, resource.FromAPI(record.Info.Capacity)
 	v.nodes.put(record.Info.Id, &node)
 	v.indexNode(&node, +1)
+}
+
+// ownNode returns a node whose use may be changed in place.
+func (v *View) ownNode(id string) *Node {
+	node := v.nodes.get(id)
+	if node.generation != v.generation {
+		node = new(*node)
+		node.generation = v.generation
+		v.nodes.put(id, node)
+	}
+	return node
 }
 
 func (t *txn) changeNode(id string, change func(*statepb.Node)) {

@@ -199,9 +199,15 @@ func (s *simulation) step(n int) {
 	if s.late = append(s.late, command); s.chance(25) {
 		entry = append(entry, pick(s, s.late...))
 	}
-	before := s.View()
+	before, derivedBefore := s.View(), ""
+	if n%10 == 0 {
+		derivedBefore = before.Derived()
+	}
 	for i, result := range s.Apply(entry...) {
 		s.checkResult(entry[i], result)
+	}
+	if n%10 == 0 && before.Derived() != derivedBefore {
+		s.T.Fatalf("%v changed the view from before it", entry)
 	}
 	if len(entry) == 1 && entry[0].GetSchedule() != nil {
 		s.checkMaximums(before)

@@ -1,27 +1,15 @@
 package fsm
 
 import (
-	"bufio"
-	"bytes"
-	"crypto/sha256"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"iter"
 	"slices"
 
-	"google.golang.org/protobuf/proto"
-
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/snapshotfile"
 	"example.com/jobtracker/internal/statepb"
-)
-
-// A snapshot is the magic, a big-endian uint32 format version, each statepb.Record after
-// its length as a varint, a zero, and the SHA-256 of all that.
-const (
-	snapshotMagic  = "jobtracker state"
-	maxRecordBytes = 64 << 20
 )
 
 // Snapshot returns the present state, to be written out while entries go on being applied.
@@ -52,7 +40,7 @@ func (v *View) records() iter.Seq[*statepb.Record] {
 	}
 }
 
-func each[K, V any](t table[K, V], visit func(V) bool) bool {
+func each[K comparable, V any](t table[K, V], visit func(V) bool) bool {
 	for _, value := range t.all() {
 		if !visit(value) {
 			return false
@@ -63,52 +51,19 @@ func each[K, V any](t table[K, V], visit func(V) bool) bool {
 
 // WriteTo writes the view as a snapshot.
 func (v *View) WriteTo(w io.Writer) (int64, error) {
-	written, _, err := writeSnapshot(w, v.records())
+	written, _, err := snapshotfile.Write(w, v.meta.ClusterVersion, v.records())
 	return written, err
 }
 
 // Hash returns the checksum of the view's snapshot. Replicas of one build have equal hashes at equal indexes.
 func (v *View) Hash() ([]byte, error) {
-	_, sum, err := writeSnapshot(io.Discard, v.records())
+	_, sum, err := snapshotfile.Write(io.Discard, v.meta.ClusterVersion, v.records())
 	return sum, err
-}
-
-func writeSnapshot(w io.Writer, records iter.Seq[*statepb.Record]) (written int64, sum []byte, err error) {
-	hash := sha256.New()
-	buffer := []byte(snapshotMagic)
-	flush := func() error {
-		n, err := w.Write(buffer)
-		hash.Write(buffer)
-		written, buffer = written+int64(n), buffer[:0]
-		return err
-	}
-	var encoded []byte
-	for record := range records {
-		if meta := record.GetMeta(); meta != nil { // It comes first.
-			buffer = binary.BigEndian.AppendUint32(buffer, meta.ClusterVersion)
-		}
-		if encoded, err = (proto.MarshalOptions{Deterministic: true}).MarshalAppend(encoded[:0], record); err != nil {
-			return written, nil, err
-		}
-		buffer = append(binary.AppendUvarint(buffer, uint64(len(encoded))), encoded...)
-		if len(buffer) > 64<<10 {
-			if err := flush(); err != nil {
-				return written, nil, err
-			}
-		}
-	}
-	buffer = append(buffer, 0)
-	if err := flush(); err != nil {
-		return written, nil, err
-	}
-	sum = hash.Sum(nil)
-	n, err := w.Write(sum)
-	return written + int64(n), sum, err
 }
 
 // Restore replaces the state with a snapshot's. If that fails, the old state stays whole.
 func (m *Machine) Restore(r io.Reader) error {
-	view, err := readSnapshot(bufio.NewReaderSize(r, 64<<10))
+	view, err := readSnapshot(r)
 	if err != nil {
 		return fmt.Errorf("snapshot: %w", err)
 	}
@@ -116,42 +71,17 @@ func (m *Machine) Restore(r io.Reader) error {
 	return nil
 }
 
-func readSnapshot(r *bufio.Reader) (*View, error) {
+func readSnapshot(r io.Reader) (*View, error) {
 	damaged := func(err error) error { return fmt.Errorf("%w: %w", errDamaged, err) }
-	buffer := make([]byte, len(snapshotMagic)+4)
-	if _, err := io.ReadFull(r, buffer); err != nil || !bytes.HasPrefix(buffer, []byte(snapshotMagic)) {
-		return nil, damaged(errors.New("it does not begin as a jobtracker snapshot"))
+	file, err := snapshotfile.Open(r)
+	if err != nil {
+		return nil, damaged(err)
+	} else if file.Version > FormatVersion {
+		return nil, tooNew(file.Version)
 	}
-	if version := binary.BigEndian.Uint32(buffer[len(snapshotMagic):]); version > FormatVersion {
-		return nil, tooNew(version)
-	}
-	hash := sha256.New()
-	hash.Write(buffer)
 	view := newView()
-	for {
-		size, err := binary.ReadUvarint(r)
-		if err != nil || size > maxRecordBytes {
-			return nil, damaged(errors.New("it is cut short, or a record's length is wrong"))
-		}
-		buffer = binary.AppendUvarint(buffer[:0], size)
-		if hash.Write(buffer); size == 0 {
-			break
-		}
-		buffer = append(buffer[:0], make([]byte, size)...)
-		record := &statepb.Record{}
-		if _, err := io.ReadFull(r, buffer); err != nil {
-			return nil, damaged(err)
-		}
-		hash.Write(buffer)
-		if err := proto.Unmarshal(buffer, record); err != nil {
-			return nil, damaged(err)
-		}
-		if err := view.load(record); err != nil {
-			return nil, damaged(err)
-		}
-	}
-	if sum, err := io.ReadAll(io.LimitReader(r, sha256.Size+1)); err != nil || !bytes.Equal(sum, hash.Sum(nil)) {
-		return nil, damaged(errors.New("its checksum is wrong"))
+	if err := file.Each(view.load); err != nil {
+		return nil, damaged(err)
 	}
 	if view.meta.ClusterVersion > FormatVersion {
 		return nil, tooNew(view.meta.ClusterVersion)
@@ -159,7 +89,7 @@ func readSnapshot(r *bufio.Reader) (*View, error) {
 	return view, nil
 }
 
-// load adds one record. The checksum comes last, so a record may hold anything.
+// load adds one record, which may hold anything.
 func (v *View) load(record *statepb.Record) (err error) {
 	switch r := record.Kind.(type) {
 	case *statepb.Record_Meta:
@@ -209,7 +139,6 @@ func (v *View) loadJob(job *statepb.Job) error {
 		return fmt.Errorf("the status of %s does not fit it", JobID(job))
 	}
 	v.interner.plan(&job.Profile.Plan)
-	v.interner.status(job)
 	v.insertJob(job)
 	return nil
 }

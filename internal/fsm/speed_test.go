@@ -3,9 +3,11 @@ package fsm_test
 import (
 	"bytes"
 	"fmt"
+	"slices"
 	"testing"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/fsm"
 	. "example.com/jobtracker/internal/fsmtest"
 	"example.com/jobtracker/internal/statepb"
 )
@@ -31,12 +33,7 @@ func backlog(b *testing.B) *World {
 func BenchmarkReplaySubmissions(b *testing.B) {
 	log := backlog(b).Log
 	for b.Loop() {
-		machine := NewMachine(b)
-		for i, entry := range log {
-			if _, err := machine.Apply(uint64(i+1), entry); err != nil {
-				b.Fatal(err)
-			}
-		}
+		replay(b, NewMachine(b), log, 0)
 	}
 	b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N*speedJobs), "ns/job")
 }
@@ -52,4 +49,52 @@ func BenchmarkRestore(b *testing.B) {
 		}
 	}
 	b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N*speedJobs), "ns/job")
+}
+
+// BenchmarkPlaceAndEnd applies what a large cluster's replicas do: placements by the thousand, and a report from each node.
+func BenchmarkPlaceAndEnd(b *testing.B) {
+	w := backlog(b)
+	for i := range 10_000 {
+		w.AddNodes(CPUs(16), fmt.Sprint("host", i, "@4f1c09b2a7d3"))
+	}
+	var snapshot bytes.Buffer
+	if _, err := w.View().WriteTo(&snapshot); err != nil {
+		b.Fatal(err)
+	}
+	first := len(w.Log)
+	for proposal := w.Scheduler.Plan(w.Input()); proposal != nil; proposal = w.Scheduler.Plan(w.Input()) {
+		w.Do(proposal)
+		var reports []*statepb.Command
+		for node := range w.View().Nodes() {
+			report := &statepb.Report{NodeId: node.Info.Id}
+			for key := range w.View().LiveOnNode(node.Info.Id) {
+				report.Ended = append(report.Ended, w.Report(key, &statepb.AttemptEnd{Outcome: api.Attempt_SUCCEEDED}).Ended...)
+			}
+			if len(report.Ended) > 0 {
+				reports = append(reports, w.Command(report))
+			}
+		}
+		for entry := range slices.Chunk(reports, 32) {
+			w.Apply(entry...)
+		}
+	}
+	log := w.Log
+	for b.Loop() {
+		b.StopTimer()
+		machine := NewMachine(b)
+		if err := machine.Restore(bytes.NewReader(snapshot.Bytes())); err != nil {
+			b.Fatal(err)
+		}
+		b.StartTimer()
+		replay(b, machine, log, first)
+	}
+	b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N*speedJobs), "ns/job")
+}
+
+func replay(b *testing.B, machine *fsm.Machine, log [][]byte, from int) {
+	for i := from; i < len(log); i++ {
+		if _, err := machine.Apply(uint64(i+1), log[i]); err != nil {
+			b.Fatal(err)
+		}
+	}
 }

@@ -61,6 +61,7 @@ func (m *Machine) Changed() <-chan struct{} {
 }
 
 func (m *Machine) publish(view *View, changes Changes) {
+	view.seal()
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.view.Store(view)

@@ -7,12 +7,20 @@ import (
 )
 
 // table is an ordered map whose copy costs nothing until one side is written.
-type table[K, V any] struct {
+type table[K comparable, V any] struct {
 	tree tree[row[K, V]]
 	copy func(tree[row[K, V]]) tree[row[K, V]]
 	// near remembers the paths of the last put and delete, since the next is mostly beside them.
 	// All copies share it, and only one goroutine writes to any of them.
 	near *struct{ put, delete btree.PathHint }
+	// latest is set only while no reader can see the table.
+	latest *lookup[K, V]
+}
+
+// lookup is the key that was last used, and its value. A change to a job asks for the same records again and again.
+type lookup[K, V any] struct {
+	row[K, V]
+	known bool
 }
 
 // tree is the part of a B-tree that tables use. With the B-tree's own type in View, every package that
@@ -34,9 +42,9 @@ type row[K, V any] struct {
 }
 
 // set is a table of keys alone.
-type set[K any] = table[K, struct{}]
+type set[K comparable] = table[K, struct{}]
 
-func newTable[K, V any](compare func(a, b K) int) table[K, V] {
+func newTable[K comparable, V any](compare func(a, b K) int) table[K, V] {
 	less := func(a, b row[K, V]) bool { return compare(a.key, b.key) < 0 }
 	// Small nodes, since each entry copies the nodes that it writes.
 	return table[K, V]{
@@ -49,20 +57,38 @@ func newTable[K, V any](compare func(a, b K) int) table[K, V] {
 // detach makes t independent of the table that it was assigned from.
 func (t *table[K, V]) detach() { t.tree = t.copy(t.tree) }
 
-func (t table[K, V]) len() int           { return t.tree.Len() }
-func (t table[K, V]) put(key K, value V) { t.tree.SetHint(row[K, V]{value, key}, &t.near.put) }
-func (t table[K, V]) delete(key K)       { t.tree.DeleteHint(row[K, V]{key: key}, &t.near.delete) }
+func (t table[K, V]) len() int { return t.tree.Len() }
+
+func (t table[K, V]) put(key K, value V) {
+	t.tree.SetHint(row[K, V]{value, key}, &t.near.put)
+	t.note(key, value)
+}
+
+func (t table[K, V]) delete(key K) {
+	t.tree.DeleteHint(row[K, V]{key: key}, &t.near.delete)
+	t.note(key, *new(V))
+}
+
+func (t table[K, V]) note(key K, value V) {
+	if t.latest != nil {
+		*t.latest = lookup[K, V]{row[K, V]{value, key}, true}
+	}
+}
 
 // get returns the zero value for a missing key.
 func (t table[K, V]) get(key K) V {
+	if l := t.latest; l != nil && l.known && l.key == key {
+		return l.value
+	}
 	r, _ := t.tree.Get(row[K, V]{key: key})
+	t.note(key, r.value)
 	return r.value
 }
 
 // mark adds a key if sign is positive, and removes it otherwise.
 func (t table[K, V]) mark(key K, sign int64) {
 	if sign > 0 {
-		t.tree.SetHint(row[K, V]{key: key}, &t.near.put)
+		t.put(key, *new(V))
 	} else {
 		t.delete(key)
 	}

@@ -58,6 +58,8 @@ type View struct {
 	interner *interner
 	// charged holds the accounts that this view has copied already, and so may change in place.
 	charged map[names]*Account
+	// generation counts the forks that led to this view, which may change in place the nodes of its own.
+	generation uint64
 }
 
 type sums struct {
@@ -102,10 +104,11 @@ func newView() *View {
 	}
 }
 
-// fork returns a copy whose tables can be written. Only the applying goroutine may call it.
+// fork returns a copy whose tables can be written, until it is sealed. Only the applying goroutine may call it.
 func (v *View) fork() *View {
 	f := *v
-	f.charged = nil
+	f.charged, f.generation = nil, v.generation+1
+	f.nodes.latest, f.jobs.latest, f.tasks.latest = &lookup[string, *Node]{}, &lookup[uint64, *statepb.Job]{}, &lookup[TaskKey, *statepb.Task]{}
 	for _, t := range [...]interface{ detach() }{
 		&f.nodes, &f.jobs, &f.tasks, &f.keys, &f.requests, &f.reservations, &f.files, &f.outbox, &f.tokens, &f.nodeKeys,
 		&f.accounts, &f.nodeNames, &f.suspects, &f.byUser, &f.dependents, &f.finished, &f.line, &f.shapes,
@@ -115,6 +118,9 @@ func (v *View) fork() *View {
 	}
 	return &f
 }
+
+// seal makes a fork safe for concurrent readers.
+func (v *View) seal() { v.nodes.latest, v.jobs.latest, v.tasks.latest = nil, nil, nil }
 
 // Meta returns the index, the clocks and the counters.
 func (v *View) Meta() *statepb.Meta { return v.meta }

@@ -59,8 +59,12 @@ func ParseJob(id string) (Job, error) {
 
 // ParseAttempt reads an attempt ID. What it accepts is safe as a file name.
 func ParseAttempt(id string) (Attempt, error) {
-	parts := strings.SplitN(id, "_", 7)
-	if len(parts) == 6 && parts[0] == "attempt" && len(parts[3]) == 1 && 'a' <= parts[3][0] && parts[3][0] <= 'z' {
+	var parts [6]string
+	rest := id
+	for i := range 5 {
+		parts[i], rest, _ = strings.Cut(rest, "_")
+	}
+	if parts[5] = rest; parts[0] == "attempt" && len(parts[3]) == 1 && 'a' <= parts[3][0] && parts[3][0] <= 'z' {
 		job, ok := parseJob(parts[1], parts[2])
 		index, indexErr := strconv.ParseUint(parts[4], 10, 63)
 		number, numberErr := strconv.ParseUint(parts[5], 10, 31)

@@ -31,7 +31,7 @@ func (t *Term) schedule(ctx context.Context) {
 		case <-ticker.C:
 		}
 		start := time.Now()
-		in := scheduler.Input{View: t.Machine.View(), Now: t.Now(), Connected: t.Connected}
+		in := scheduler.Input{View: t.Machine.View(), Now: t.Now(), Connected: t.Connected, Disconnections: t.disconnections.Load()}
 		withStragglers := time.Since(surveyed) >= stragglerPeriod
 		if withStragglers {
 			surveyed = start

@@ -177,6 +177,7 @@ func (t *Term) detach(s *session) {
 	defer t.mu.Unlock()
 	if t.sessions[s.info.Id] == s {
 		delete(t.sessions, s.info.Id)
+		t.disconnections.Add(1)
 	}
 }
 

@@ -54,6 +54,8 @@ type Office struct {
 	Config
 	// starting is the term whose clock is in force; serving is the same once it may answer calls.
 	starting, serving atomic.Pointer[Term]
+	// Opened is notified when Term has a new term to return.
+	Opened loop.Signal
 }
 
 // Term is one stretch of leadership.
@@ -66,6 +68,8 @@ type Term struct {
 	began     time.Time
 	// kick asks for a scheduling pass.
 	kick chan struct{}
+	// disconnections counts the streams that have ended.
+	disconnections atomic.Uint64
 
 	mu         sync.RWMutex
 	sessions   map[string]*session
@@ -116,6 +120,7 @@ func (o *Office) Lead(ctx context.Context, number uint64) error {
 		duties.Go(func() { duty(ctx, t) })
 	}
 	o.serving.Store(t)
+	o.Opened.Notify()
 	<-ctx.Done()
 	o.serving.Store(nil)
 	t.mu.Lock()

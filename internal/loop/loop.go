@@ -3,6 +3,7 @@ package loop
 
 import (
 	"context"
+	"sync"
 	"time"
 )
 
@@ -22,5 +23,31 @@ func Wake(signal chan<- struct{}) {
 	select {
 	case signal <- struct{}{}:
 	default:
+	}
+}
+
+// Signal wakes any number of waiters. Its zero value is ready for use.
+type Signal struct {
+	mu   sync.Mutex
+	next chan struct{}
+}
+
+// Next returns a channel that the next Notify closes. Take it before looking, and no change is missed.
+func (s *Signal) Next() <-chan struct{} {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.next == nil {
+		s.next = make(chan struct{})
+	}
+	return s.next
+}
+
+// Notify never blocks.
+func (s *Signal) Notify() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.next != nil {
+		close(s.next)
+		s.next = nil
 	}
 }

@@ -57,7 +57,7 @@ func (b *backoff) observe(now time.Time, term uint64, led, lateVote bool) {
 func (n *Node) backoffLoop(ctx context.Context) {
 	b := newBackoff(n.cfg.ElectionTimeout, n.raft.CurrentTerm())
 	for {
-		changed, before := n.changed.wait(), b.timeout
+		changed, before := n.changed.Next(), b.timeout
 		_, leader := n.raft.LeaderWithID()
 		b.observe(time.Now(), n.raft.CurrentTerm(), leader != "", n.network.lateVote.Swap(false))
 		if b.timeout > before {

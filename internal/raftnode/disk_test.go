@@ -19,6 +19,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"example.com/jobtracker/internal/datadir"
+	"example.com/jobtracker/internal/loop"
 )
 
 func TestFullDiskMakesALeaderStandAsideUntilSpaceReturns(t *testing.T) {
@@ -350,7 +351,7 @@ func TestDamagedPagesAreNamedOrHarmless(t *testing.T) {
 	cfg := Config{Dir: dir}
 	cfg.setDefaults()
 	open := func() (content string, err error) {
-		store, err := openBoltStore(dir, newHealth(context.Background(), &cfg, new(signal)))
+		store, err := openBoltStore(dir, newHealth(context.Background(), &cfg, new(loop.Signal)))
 		if err != nil {
 			return "", err
 		}

@@ -13,30 +13,6 @@ import (
 // diskRetryInterval is the pause before a failed write is tried again.
 const diskRetryInterval = 100 * time.Millisecond
 
-// signal wakes everyone who waits for the next change.
-type signal struct {
-	mu   sync.Mutex
-	next chan struct{}
-}
-
-func (s *signal) wait() <-chan struct{} {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.next == nil {
-		s.next = make(chan struct{})
-	}
-	return s.next
-}
-
-func (s *signal) notify() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.next != nil {
-		close(s.next)
-		s.next = nil
-	}
-}
-
 // health decides whether this server may take part in Raft.
 //
 // raft panics on some failed writes, is left inconsistent by others, and keeps
@@ -49,7 +25,7 @@ type health struct {
 	hook    func(step string) error
 	timeout time.Duration
 	log     *slog.Logger
-	changed *signal
+	changed *loop.Signal
 	closing context.Context
 
 	writeMu sync.Mutex
@@ -61,7 +37,7 @@ type health struct {
 	aside   chan struct{} // closed while fatal or diskErr is set
 }
 
-func newHealth(closing context.Context, cfg *Config, changed *signal) *health {
+func newHealth(closing context.Context, cfg *Config, changed *loop.Signal) *health {
 	return &health{
 		dir: cfg.Dir.Path(), hook: cfg.DiskHook, timeout: cfg.DiskTimeout, log: cfg.Logger,
 		changed: changed, closing: closing, failed: make(chan struct{}), aside: make(chan struct{}),
@@ -127,7 +103,7 @@ func (h *health) update(change func()) {
 	}
 	h.mu.Unlock()
 	if wasWell != isWell {
-		h.changed.notify()
+		h.changed.Notify()
 	}
 }
 

@@ -28,7 +28,7 @@ func (n *Node) leads(term uint64) bool {
 
 func (n *Node) leadLoop(ctx context.Context) {
 	for ctx.Err() == nil {
-		changed := n.changed.wait()
+		changed := n.changed.Next()
 		if term := n.raft.CurrentTerm(); n.leads(term) {
 			n.serveTerm(ctx, term)
 			continue
@@ -48,7 +48,7 @@ func (n *Node) serveTerm(parent context.Context, term uint64) {
 	ctx, cancel := context.WithCancel(parent)
 	r := &reign{term: term, ctx: ctx, readers: make(chan struct{}, 1)}
 	n.reign.Store(r)
-	n.changed.notify()
+	n.changed.Notify()
 
 	var duties sync.WaitGroup
 	duties.Go(func() { n.configurationLoop(r) })
@@ -63,7 +63,7 @@ func (n *Node) serveTerm(parent context.Context, term uint64) {
 		}
 	})
 	// Comparing terms catches a loss and a regain between two looks.
-	for changed := n.changed.wait(); n.leads(term) && ctx.Err() == nil; changed = n.changed.wait() {
+	for changed := n.changed.Next(); n.leads(term) && ctx.Err() == nil; changed = n.changed.Next() {
 		select {
 		case <-changed:
 		case <-ctx.Done():
@@ -71,7 +71,7 @@ func (n *Node) serveTerm(parent context.Context, term uint64) {
 	}
 	n.reign.Store(nil)
 	cancel()
-	n.changed.notify()
+	n.changed.Notify()
 	duties.Wait()
 }
 
@@ -89,7 +89,7 @@ func (n *Node) Barrier(ctx context.Context) error {
 		return ErrNotLeader
 	}
 	for {
-		acked := n.peers.acks.wait()
+		acked := n.peers.acks.Next()
 		confirmed := n.hasQuorum(n.configuration(), func(id raft.ServerID) bool { return n.peers.get(id, r.term).acked.After(began) })
 		if !n.leads(r.term) {
 			return ErrNotLeader
@@ -154,7 +154,7 @@ func (n *Node) confirmLoop(r *reign) {
 				n.probes.Go(func() {
 					_ = n.network.heartbeat(s.ID, s.Address, request, new(raft.AppendEntriesResponse))
 					n.peers.update(s.ID, r.term, func(f *follower) { f.probing = false })
-					n.peers.acks.notify()
+					n.peers.acks.Notify()
 				})
 			}
 		}
@@ -235,7 +235,7 @@ func (n *Node) answering(ctx context.Context, term uint64) map[raft.ServerID]boo
 	ctx, cancel := context.WithTimeout(ctx, n.peers.silence)
 	defer cancel()
 	for {
-		acked := n.peers.acks.wait()
+		acked := n.peers.acks.Next()
 		answered, pending := map[raft.ServerID]bool{n.id: true}, false
 		for _, s := range n.configuration() {
 			if f := n.peers.get(s.ID, term); s.ID != n.id {

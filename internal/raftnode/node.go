@@ -20,6 +20,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
+	"example.com/jobtracker/internal/loop"
 	"example.com/jobtracker/internal/transport"
 )
 
@@ -42,7 +43,7 @@ type Node struct {
 	queue     *queue
 
 	// changed fires when raft's state, its leader, this server's health or its reign changes.
-	changed signal
+	changed loop.Signal
 	// reign is set while this server serves as leader.
 	reign  atomic.Pointer[reign]
 	formed chan struct{}
@@ -138,7 +139,7 @@ func (n *Node) startRaft() (err error) {
 	n.raft.RegisterObserver(raft.NewObserver(nil, false, func(o *raft.Observation) bool {
 		switch o.Data.(type) {
 		case raft.RaftState, raft.LeaderObservation:
-			n.changed.notify()
+			n.changed.Notify()
 		}
 		return false
 	}))

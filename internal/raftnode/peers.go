@@ -10,6 +10,8 @@ import (
 	"github.com/hashicorp/raft"
 
 	"example.com/jobtracker/internal/datadir"
+
+	"example.com/jobtracker/internal/loop"
 )
 
 const (
@@ -48,7 +50,7 @@ type peers struct {
 	log     *slog.Logger
 	silence time.Duration
 	// acks fires when a heartbeat is answered, well or badly.
-	acks signal
+	acks loop.Signal
 
 	mu        sync.Mutex
 	followers map[raft.ServerID]*follower
@@ -157,7 +159,7 @@ func (p *peers) recordHeartbeat(id raft.ServerID, term uint64, sent time.Time, p
 			}
 		}
 	})
-	p.acks.notify()
+	p.acks.Notify()
 	if before.term == 0 || !sent.After(before.acked) {
 		return
 	}

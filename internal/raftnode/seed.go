@@ -13,6 +13,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"example.com/jobtracker/internal/datadir"
+	"example.com/jobtracker/internal/loop"
 )
 
 // A seed is written under a temporary name, and takes effect when it is renamed to seedDir.
@@ -40,7 +41,7 @@ func Replay(dir *datadir.Dir, state StateMachine, progress func(done, total uint
 	cfg.setDefaults()
 	closed, cancel := context.WithCancel(context.Background())
 	cancel() // so that a failed write is not repeated
-	health := newHealth(closed, cfg, new(signal))
+	health := newHealth(closed, cfg, new(loop.Signal))
 	disk, err := openBoltStore(dir, health)
 	if err != nil {
 		return History{}, err

@@ -162,7 +162,7 @@ func (n *Node) Leader() (leader Server, known bool) {
 
 // LeaderChanged returns a channel that is closed when Leader's answer may have
 // changed. Take it before calling Leader, and no change is missed.
-func (n *Node) LeaderChanged() <-chan struct{} { return n.changed.wait() }
+func (n *Node) LeaderChanged() <-chan struct{} { return n.changed.Next() }
 
 // WaitForLeader blocks until a leader is known.
 func (n *Node) WaitForLeader(ctx context.Context) (Server, error) {
@@ -195,14 +195,14 @@ func (n *Node) LastContact() time.Time {
 func (n *Node) reportLoop(ctx context.Context) {
 	var reported Server
 	for {
-		changed := n.changed.wait()
+		changed := n.changed.Next()
 		if leader, known := n.Leader(); leader != reported {
 			if reported = leader; known {
 				n.log.Info("the cluster has a leader", "leader", leader.Name, "term", n.raft.CurrentTerm())
 			} else {
 				n.log.Info("no leader is known", "term", n.raft.CurrentTerm())
 			}
-			n.changed.notify()
+			n.changed.Notify()
 		}
 		// While this server stands aside, raft announces nothing.
 		select {

@@ -11,6 +11,7 @@ import (
 	bolterrors "go.etcd.io/bbolt/errors"
 
 	"example.com/jobtracker/internal/datadir"
+	"example.com/jobtracker/internal/loop"
 )
 
 // A false report of damage would stop a sound server, so the check of pages must
@@ -20,7 +21,7 @@ func TestStoreStaysSoundThroughAppendsAndDeletions(t *testing.T) {
 	cfg := Config{Dir: must(datadir.Open(t.TempDir(), "s1", datadir.Server))}
 	defer cfg.Dir.Close()
 	cfg.setDefaults()
-	disk := must(openBoltStore(cfg.Dir, newHealth(t.Context(), &cfg, new(signal))))
+	disk := must(openBoltStore(cfg.Dir, newHealth(t.Context(), &cfg, new(loop.Signal))))
 	defer disk.Close()
 	logs := must(newLogStore(disk, newPeers(&cfg).keepFrom))
 	random := rand.New(rand.NewPCG(3, 4))

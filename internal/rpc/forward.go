@@ -39,7 +39,7 @@ func (c *call) atLeader(ctx context.Context, e errand) (leaderAddress string, er
 	var giveUp time.Time
 	inDoubt := false
 	for wait := time.Millisecond; ; wait = min(2*wait, 50*time.Millisecond) {
-		changed := c.Raft.LeaderChanged()
+		changed, opened := c.Raft.LeaderChanged(), c.Office.Opened.Next()
 		leaderAddress, err = c.tryLeader(ctx, e)
 		if err == nil {
 			return leaderAddress, nil
@@ -52,7 +52,12 @@ func (c *call) atLeader(ctx context.Context, e errand) (leaderAddress string, er
 		}
 		// A request ID makes the state machine answer a repeat with the first result.
 		again := failure.detail.Reason == api.Error_NOT_LEADER || unknown && (!e.changes || c.requestID != "")
-		if c.forwarded && !c.aboutToLead() || e.repeatable != nil && !e.repeatable() {
+		// By the term that the try saw, since one may have opened meanwhile.
+		aboutToLead := again && c.term == nil && c.Raft.Status().State == raftnode.Leader
+		if aboutToLead {
+			changed = opened
+		}
+		if c.forwarded && !aboutToLead || e.repeatable != nil && !e.repeatable() {
 			again = false
 		} else if again && time.Now().After(giveUp) {
 			again, failure = false, c.explainNoLeader(ctx, failure)
@@ -67,10 +72,6 @@ func (c *call) atLeader(ctx context.Context, e errand) (leaderAddress string, er
 		}
 		return leaderAddress, failure
 	}
-}
-
-func (c *call) aboutToLead() bool {
-	return c.Office.Term() == nil && c.Raft.Status().State == raftnode.Leader
 }
 
 func (c *call) tryLeader(ctx context.Context, e errand) (leaderAddress string, err error) {

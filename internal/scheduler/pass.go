@@ -40,13 +40,6 @@ type pass struct {
 
 type owner struct{ queue, user string }
 
-// slot is a node that takes tasks.
-type slot struct {
-	*fsm.Node
-	free     resource.Amount
-	reserved bool
-}
-
 // candidate is a job with tasks to place.
 type candidate struct {
 	fsm.Waiting
@@ -78,15 +71,6 @@ func newPass(s *Scheduler, in Input) *pass {
 	return &pass{
 		Scheduler: s, Input: in, proposal: &statepb.Schedule{}, capacity: in.View.Capacity(),
 		candidates: map[uint64]*candidate{}, charged: map[owner]fsm.Account{},
-	}
-}
-
-func (p *pass) gatherNodes() {
-	for node := range p.View.Nodes() {
-		if node.Open() && p.Connected(node.Info.Id) {
-			p.slots = append(p.slots, slot{Node: node, free: node.Free()})
-			p.mostFree = p.mostFree.Max(node.Free())
-		}
 	}
 }
 

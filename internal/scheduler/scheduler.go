@@ -27,6 +27,8 @@ type Input struct {
 	Now int64
 	// Connected reports whether the leader has a stream from a node.
 	Connected func(nodeID string) bool
+	// Disconnections must grow whenever a node loses its stream.
+	Disconnections uint64
 	// Stragglers get a second attempt if there is room left.
 	Stragglers []fsm.TaskKey
 }
@@ -35,6 +37,7 @@ type Input struct {
 type Scheduler struct {
 	// nextNode carries the rotation over nodes from one pass to the next.
 	nextNode     int
+	roster       roster
 	reservations map[uint64]*reservation
 	starvation   starvation
 	preemptedAt  int64
@@ -58,7 +61,7 @@ func (s *Scheduler) Plan(in Input) *statepb.Schedule {
 		clear(s.bookmarks)
 		return nil
 	}
-	p.gatherNodes()
+	p.slots, p.mostFree = s.roster.gather(in)
 	p.serveOverdue(root)
 	for len(root.children) > 0 && len(p.proposal.Placements) < maxPlacements {
 		user := root.next()

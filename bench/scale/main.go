@@ -122,9 +122,10 @@ func (r *rig) starts() (n int64) {
 	return n
 }
 
+// until looks less often if looking is slow, as it is over thousands of nodes, since it shares the servers' cores.
 func until(ctx context.Context, holds func() bool) error {
-	for ctx.Err() == nil && !holds() {
-		time.Sleep(10 * time.Millisecond)
+	for start := time.Now(); ctx.Err() == nil && !holds(); start = time.Now() {
+		time.Sleep(min(max(50*time.Since(start), 10*time.Millisecond), 50*time.Millisecond))
 	}
 	return ctx.Err()
 }

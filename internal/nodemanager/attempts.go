@@ -18,6 +18,9 @@ import (
 
 // The methods in this file need manager.mu held, unless they take it. None of them waits for a disk or a network.
 
+// briefAttempt is the age up to which the report of an attempt may wait for others.
+const briefAttempt = 30 * time.Millisecond
+
 type phase int
 
 const (
@@ -34,6 +37,7 @@ type attempt struct {
 	id, jobID string
 	record    record
 	phase     phase
+	accepted  time.Time
 
 	// Until it is handed to the supervisor.
 	start  *wirepb.Start
@@ -141,7 +145,7 @@ func (m *manager) accept(start *wirepb.Start, job *wirepb.JobInfo) {
 	if m.attempts[id] != nil || m.stopping {
 		return
 	}
-	a := &attempt{id: id, jobID: jobOf(id), start: start, job: job,
+	a := &attempt{id: id, jobID: jobOf(id), accepted: time.Now(), start: start, job: job,
 		record: record{Holds: holdingsOf(start), Streaming: job.GetSpec().GetStreaming() != nil, YARN: isYARN(job), KeepsOutput: start.KeepsOutput}}
 	switch {
 	case m.history.has(id):
@@ -283,11 +287,26 @@ func (m *manager) conclude(a *attempt, end *statepb.AttemptEnd) {
 		m.retire(a)
 	} else {
 		m.save(a)
-		m.stream.report(end)
+		m.stream.reportWithin(end, m.mayWaitFor(a))
 	}
 	if len(m.queue) > 0 {
 		m.admit()
 	}
+}
+
+// mayWaitFor returns how long the report of a brief attempt may wait for those of others that are as young.
+// Each report costs every server a log entry or two, which is more than such an attempt does.
+func (m *manager) mayWaitFor(a *attempt) time.Duration {
+	left := briefAttempt - time.Since(a.accepted)
+	if left <= 0 {
+		return 0
+	}
+	for _, other := range m.attempts {
+		if other.phase != ended && other.phase != reserved && time.Since(other.accepted) < briefAttempt {
+			return left
+		}
+	}
+	return 0
 }
 
 // retire leaves nothing of an attempt but its logs, and its output if that is kept.

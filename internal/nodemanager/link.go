@@ -52,10 +52,17 @@ type stream struct {
 }
 
 // report queues an end. With no stream, or before its answer, it is left for the answer to find.
-func (s *stream) report(end *statepb.AttemptEnd) {
-	if s != nil && s.answered {
-		s.reports = append(s.reports, end)
+func (s *stream) report(end *statepb.AttemptEnd) { s.reportWithin(end, 0) }
+
+// reportWithin lets an end wait for the next message, unless none goes out in time.
+func (s *stream) reportWithin(end *statepb.AttemptEnd, wait time.Duration) {
+	if s == nil || !s.answered {
+		return
+	}
+	if s.reports = append(s.reports, end); wait == 0 {
 		loop.Wake(s.wake)
+	} else if len(s.reports) == 1 {
+		time.AfterFunc(wait, func() { loop.Wake(s.wake) })
 	}
 }
 

@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 
 	"github.com/hashicorp/raft"
+
+	"example.com/jobtracker/internal/loop"
 )
 
 // MaxCommandBytes is the size of the largest command that Propose accepts.
@@ -22,6 +24,8 @@ const (
 	// With two entries in flight, one is stored while the other is replicated,
 	// and the commands that arrive meanwhile fill the next. No timer is needed.
 	maxEntriesInFlight = 2
+	// An entry costs every server a sync and some messages however small it is, so the second must be worth that.
+	worthOverlapCommands, worthOverlapBytes = 16, 16 << 10
 )
 
 type proposal struct {
@@ -41,14 +45,15 @@ func (p *proposal) finish(result any, err error) {
 }
 
 type queue struct {
-	arrived chan struct{}
+	// wake says that a command has arrived, or that an entry is no longer in flight.
+	wake chan struct{}
 
 	mu      sync.Mutex
 	waiting []*proposal
 	bytes   int
 }
 
-func newQueue() *queue { return &queue{arrived: make(chan struct{}, 1)} }
+func newQueue() *queue { return &queue{wake: make(chan struct{}, 1)} }
 
 func (q *queue) length() int {
 	q.mu.Lock()
@@ -64,18 +69,18 @@ func (q *queue) push(p *proposal) error {
 	}
 	q.waiting = append(q.waiting, p)
 	q.bytes += len(p.command)
-	select {
-	case q.arrived <- struct{}{}:
-	default:
-	}
+	loop.Wake(q.wake)
 	return nil
 }
 
 // take claims the commands of the next entry. It skips those of a reign that
 // has ended, whose callers are told so by Propose.
-func (q *queue) take() []*proposal {
+func (q *queue) take(oneInFlight bool) []*proposal {
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	if oneInFlight && len(q.waiting) < worthOverlapCommands && q.bytes < worthOverlapBytes {
+		return nil
+	}
 	var batch []*proposal
 	for size := 0; len(q.waiting) > 0 && len(batch) < maxEntryCommands; {
 		p := q.waiting[0]
@@ -148,10 +153,10 @@ func (n *Node) proposeLoop(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		}
-		batch := n.queue.take()
-		for ; len(batch) == 0; batch = n.queue.take() {
+		batch := n.queue.take(len(slots) > 1)
+		for ; len(batch) == 0; batch = n.queue.take(len(slots) > 1) {
 			select {
-			case <-n.queue.arrived:
+			case <-n.queue.wake:
 			case <-ctx.Done():
 				return
 			}
@@ -164,6 +169,7 @@ func (n *Node) proposeLoop(ctx context.Context) {
 		waiters.Go(func() {
 			results, err := n.resultsOf(future, len(batch))
 			<-slots
+			loop.Wake(n.queue.wake)
 			for i, p := range batch {
 				if err != nil {
 					p.finish(nil, err)

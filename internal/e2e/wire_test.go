@@ -35,9 +35,14 @@ func TestPlainJSONThroughAFollower(t *testing.T) {
 	}
 	id, user := post(submitRoute, `{`+trueSpec+`,"key":"k"}`, api.HeaderUser, "etl")
 	again, _ := post(submitRoute, `{"key":"k",`+trueSpec+`}`, api.HeaderUser, "etl")
-	got, _ := post("/jobtracker.v1.JobService/GetJob", `{"id":"`+id+`","fromTheFuture":1}`)
+	got, _ := post("/jobtracker.v1.JobService/GetJob", `{"id":"`+id+`"}`)
 	if !strings.HasPrefix(id, "job_") || user != "etl" || again != id || got != id {
 		t.Errorf("got %s of %s, then %s and %s", id, user, again, got)
+	}
+	for body, words := range map[string]string{`{"state":["FAILED"]}`: `did you mean \"states\"`, `{"states":["FALED"]}`: "FALED"} {
+		if status, text := r.request(http.MethodPost, follower, "/jobtracker.v1.JobService/ListJobs", body); status != http.StatusBadRequest || !strings.Contains(text, words) {
+			t.Errorf("the filter %s got %d %.300s", body, status, text)
+		}
 	}
 
 	for words, c := range map[string]struct {

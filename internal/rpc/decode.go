@@ -60,14 +60,14 @@ func (c codec) Unmarshal(data []byte, request any) error {
 }
 
 func codecs(m mode) connect.HandlerOption {
-	binary, text := proto.Unmarshal, protojson.UnmarshalOptions{DiscardUnknown: true}.Unmarshal
+	binary := proto.Unmarshal
 	if m == change {
-		binary, text = strictProto, strictJSON
+		binary = strictProto
 	}
 	return connect.WithHandlerOptions(
 		connect.WithCodec(codec{"proto", proto.MarshalOptions{}.MarshalAppend, binary}),
-		connect.WithCodec(codec{"json", protojson.MarshalOptions{}.MarshalAppend, text}),
-		connect.WithCodec(codec{"json; charset=utf-8", protojson.MarshalOptions{}.MarshalAppend, text}))
+		connect.WithCodec(codec{"json", protojson.MarshalOptions{}.MarshalAppend, strictJSON}),
+		connect.WithCodec(codec{"json; charset=utf-8", protojson.MarshalOptions{}.MarshalAppend, strictJSON}))
 }
 
 // limits bounds a message, and spares small replies the cost of gzip.

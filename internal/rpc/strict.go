@@ -16,6 +16,7 @@ import (
 )
 
 // A call that changes something must be understood whole: a field that is silently dropped could be a limit.
+// So must any in JSON, which people type: a filter that is dropped gives a wrong answer.
 
 func strictJSON(data []byte, message proto.Message) error {
 	err := protojson.Unmarshal(data, message)

@@ -60,23 +60,28 @@ const (
 	maxValueBytes    = 1 << 20
 )
 
-var variable = lazy.Regexp(`\$\{[^${} ]+\}`)
+var variable = lazy.Regexp(`\$\{[^}$ ]+\}`)
 
-// Get gives a setting, trimmed, with ${name}, ${env.NAME} and ${env.NAME:-default} expanded.
-func (c Config) Get(name string) string {
-	value := c.properties[name].Value
+// Expand replaces each ${name} for which lookup has a value, and then those in the result.
+// Like Hadoop, it stops at the first name that has none, or whose value holds itself.
+func Expand(value string, lookup func(name string) (string, bool)) string {
 	for range maxSubstitutions {
 		at := variable().FindStringIndex(value)
 		if at == nil || len(value) > maxValueBytes {
 			break
 		}
-		replacement, ok := c.lookup(value[at[0]+2 : at[1]-1])
-		if !ok {
+		replacement, ok := lookup(value[at[0]+2 : at[1]-1])
+		if !ok || strings.Contains(replacement, value[at[0]:at[1]]) {
 			break
 		}
 		value = value[:at[0]] + replacement + value[at[1]:]
 	}
-	return strings.TrimSpace(value)
+	return value
+}
+
+// Get gives a setting, trimmed, with ${name}, ${env.NAME} and ${env.NAME:-default} expanded.
+func (c Config) Get(name string) string {
+	return strings.TrimSpace(Expand(c.properties[name].Value, c.lookup))
 }
 
 func (c Config) lookup(name string) (string, bool) {

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"example.com/jobtracker/internal/lazy"
+	"example.com/jobtracker/internal/hadoopconf"
 )
 
 // The settings that more than one package names.
@@ -167,21 +167,10 @@ func variableName(name string) string {
 	}, name)
 }
 
-// Expand replaces each ${name} for which lookup gives a value, and then those in the result. Like Hadoop,
-// it stops at the first name with no value, and after 20 replacements.
+// Expand is hadoopconf.Expand for a job's settings, of which an empty one is unset.
 func Expand(value string, lookup func(name string) string) string {
-	for range 20 {
-		at := reference().FindStringIndex(value)
-		if at == nil || len(value) > 1<<20 {
-			break
-		}
-		replacement := lookup(value[at[0]+2 : at[1]-1])
-		if replacement == "" || strings.Contains(replacement, value[at[0]:at[1]]) {
-			break
-		}
-		value = value[:at[0]] + replacement + value[at[1]:]
-	}
-	return value
+	return hadoopconf.Expand(value, func(name string) (string, bool) {
+		found := lookup(name)
+		return found, found != ""
+	})
 }
-
-var reference = lazy.Regexp(`\$\{[^}$ ]+\}`)

@@ -79,7 +79,7 @@ var limitSources = map[string]string{
 	"Queues":                  "fsm.maxQueues fsm.maxQueueDepth",
 	"Members that":            "doctor.MaxMembers",
 	"A drain's":               "fsm.goneNodeLife",
-	"Labels":                  "nodemanager.maxLabels nodemanager.maxLabelBytes leader.maxNodeInfoBytes",
+	"Labels":                  "nodemanager.maxLabels nodemanager.maxLabelBytes nodemanager.maxAllLabelBytes",
 	"A stream of":             "nodemanager.DefaultLogBytes",
 	"Logs of ended":           "nodemanager.DefaultTotalLogBytes nodemanager.DefaultLogCount nodemanager.DefaultLogAge",
 	"The cache of":            "nodemanager.DefaultCacheBytes",

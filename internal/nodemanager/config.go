@@ -43,7 +43,9 @@ const (
 	maxCPUs       = 1_000_000
 	maxLabels     = 64
 	maxLabelBytes = 256
-	minLogBytes   = 4 << 10
+	// maxAllLabelBytes leaves room for the rest of a node's description, within what the leader takes.
+	maxAllLabelBytes = 12 << 10
+	minLogBytes      = 4 << 10
 )
 
 // Config describes a node manager. A zero field takes its default.
@@ -180,12 +182,15 @@ func (c *Config) validate() error {
 	// The leader would refuse the node for these, at each try to join.
 	errs = append(errs, resource.Check(&api.Resources{MemoryBytes: max(c.MemoryBytes, 0), Counts: c.Resources}))
 	const keyRule = "must be 1 to 63 letters, digits, dots, dashes, slashes or underscores"
+	labelBytes := 0
 	for key, value := range c.Labels {
+		labelBytes += len(key) + len(value)
 		require(validKey().MatchString(key), "the name of the label %.80q %s", key, keyRule)
 		require(key != "name", `the label "name" is always the node's name; set that with --name`)
 		require(key != hadoopio.NodeLabel, `the label %q is the node's address for YARN; set that with --yarn-listen`, hadoopio.NodeLabel)
 		require(len(value) <= maxLabelBytes && value == cleanText(value), "the label %.80q must be text of at most %d bytes", key, maxLabelBytes)
 	}
+	require(labelBytes <= maxAllLabelBytes, "the labels come to %d bytes, and the limit is %d; give fewer or shorter ones", labelBytes, maxAllLabelBytes)
 	for name := range c.Resources {
 		require(validKey().MatchString(name), "the name of the resource %.80q %s", name, keyRule)
 	}

@@ -14,8 +14,13 @@ func TestCheckRefusesResourcesThatTheLeaderWould(t *testing.T) {
 		}
 		return all
 	}
+	longLabels := map[string]string{}
+	for name := range counts(maxLabels) {
+		longLabels[name] = strings.Repeat("v", maxLabelBytes)
+	}
 	for words, c := range map[string]Config{
 		"":                     {GPUs: new(int64(64)), Resources: counts(32), MemoryBytes: 1 << 50},
+		"the labels come to":   {Labels: longLabels},
 		"--gpus must be":       {GPUs: new(int64(65))},
 		"the limit of 32":      {Resources: counts(33)},
 		"memory must be":       {MemoryBytes: 1<<50 + 1},

@@ -88,6 +88,7 @@ func TestSite(t *testing.T) {
 		<xi:include href="optional.xml"><xi:fallback><property name="port" value="8020"/></xi:fallback></xi:include>
 		<property name="fixed" value="core" final="true"/><property name="open" value="core"/>
 		<property name="url" value=" hdfs://${host}:${port}/${env.TEAM}/${env.UNSET:-x} "/>
+		<property name="ping" value="a${pong}"/><property name="pong" value="a${ping}"/>
 		<property name="loop" value="a${loop}"/><property name="unknown" value="${nothing}"/>
 	</configuration>`)
 	write(t, dir, "hosts.xml", `<configuration><property name="host" value="nn"/></configuration>`)
@@ -98,7 +99,7 @@ func TestSite(t *testing.T) {
 	}
 	for name, want := range map[string]string{
 		"fixed": "core", "open": "hdfs", "url": "hdfs://nn:8020/etl/x", "unknown": "${nothing}", "absent": "",
-		"loop": strings.Repeat("a", maxSubstitutions+1) + "${loop}",
+		"loop": "a${loop}", "ping": strings.Repeat("a", maxSubstitutions+1) + "${pong}",
 	} {
 		if got := c.Get(name); got != want {
 			t.Errorf("%s is %q, want %q", name, got, want)

@@ -64,7 +64,7 @@ func TestALockedOrUnmappedStoreIsNotDamaged(t *testing.T) {
 	cfg.setDefaults()
 	closing, stop := context.WithCancel(t.Context())
 	stop() // so that a write is tried once
-	health := newHealth(closing, &cfg, new(signal))
+	health := newHealth(closing, &cfg, new(loop.Signal))
 	disk := must(openBoltStore(cfg.Dir, health))
 	defer disk.Close()
 	_, locked := openBoltStore(cfg.Dir, health)

@@ -31,6 +31,8 @@ const (
 // ErrTermOver ends a stream when this server stops leading.
 var ErrTermOver = errors.New("this server no longer leads")
 
+var errSilent = errors.New("the node fell silent")
+
 func paceOf(view *fsm.View) time.Duration {
 	return time.Duration(min(1+view.NodeCount()/nodesPerPace, maxPace))
 }
@@ -92,7 +94,7 @@ func (t *Term) ServeNode(ctx context.Context, stream Stream) error {
 	defer workers.Wait()
 	defer end(nil)
 	patience := func() time.Duration { return streamSilence * paceOf(t.Machine.View()) }
-	silence := time.AfterFunc(patience(), func() { end(errors.New("the node fell silent")) })
+	silence := time.AfterFunc(patience(), func() { end(errSilent) })
 	defer silence.Stop()
 	defer context.AfterFunc(t.ctx, func() { end(ErrTermOver) })()
 	workers.Add(1)
@@ -110,11 +112,12 @@ func (t *Term) ServeNode(ctx context.Context, stream Stream) error {
 	if err := t.register(ctx, hello); err != nil {
 		return err
 	}
-	silence.Reset(patience())
 	s := &session{term: t, info: hello.Node, stream: stream, end: end, problem: hello.Problem, changed: make(chan struct{}, 1), uncommitted: make(chan struct{}, 1)}
 	t.attach(s)
 	defer t.detach(s)
-	workers.Go(func() { end(s.receive(func() { silence.Reset(patience()) })) })
+	dog := &watchdog{began: time.Now()}
+	workers.Go(func() { end(dog.watch(ctx, patience)) })
+	workers.Go(func() { end(s.receive(dog.heard)) })
 	workers.Go(func() { end(s.commitReports(ctx)) })
 	end(s.sendOrders(ctx, hello))
 	if err := context.Cause(ctx); !errors.Is(err, errLeft) {

@@ -49,6 +49,8 @@ type network struct {
 	// lateVote is set when a candidate gets an answer that it may have stopped waiting for.
 	lateVote   atomic.Bool
 	congestion congestion
+	// moving is held by Node.move.
+	moving sync.RWMutex
 	// beats are raft's heartbeats that are under way. Wait for them only once raft has stopped.
 	beats sync.WaitGroup
 
@@ -226,6 +228,10 @@ func (n *network) AppendEntries(id raft.ServerID, at raft.ServerAddress, request
 	if request.PrevLogEntry == 0 && len(request.Entries) == 0 && request.LeaderCommitIndex == 0 {
 		return n.renewLease(id, at, request, response)
 	}
+	defer func() {
+		n.moving.RLock()
+		defer n.moving.RUnlock()
+	}()
 	part := *request
 	for rest := request.Entries; ; {
 		part.Entries, rest = splitBySize(rest)

@@ -107,11 +107,22 @@ func (n *Node) admit(r *reign, applicant greeting) error {
 		return n.raft.AddNonvoter(id, at, 0, changeTimeout).Error()
 	case listed && entry.Address != at:
 		n.log.Info("a server has moved", "server", name, "from", addressOf(entry.Address), "to", applicant.Address)
-		return n.raft.AddNonvoter(id, at, 0, changeTimeout).Error() // a voter stays one
+		return n.move(id, at).Error()
 	case listed && entry.Suffrage != raft.Voter && applicant.Ready:
 		return n.promote(r, applicant)
 	}
 	return nil
+}
+
+// move gives a server a new address. raft rewrites its record of that follower under a lock, and reads
+// it without one after each append, so the answers to appends are held back until it has written.
+func (n *Node) move(id raft.ServerID, to raft.ServerAddress) raft.Future {
+	n.network.moving.Lock()
+	defer n.network.moving.Unlock()
+	moved := n.raft.AddNonvoter(id, to, 0, changeTimeout) // a voter stays one
+	// This returns once raft's main loop has taken it, and so is done with the change.
+	n.raft.Barrier(changeTimeout)
+	return moved
 }
 
 // promote removes the dead predecessor first, so the majority needed never grows on its account.

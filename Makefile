@@ -31,8 +31,9 @@ fuzz:
 	go test ./internal/yarn/container -run '^$$' -fuzz FuzzScript -fuzztime 1m -fuzzminimizetime 100x
 	go test ./internal/yarn/shuffle -run '^$$' -fuzz FuzzFetch -fuzztime 1m -fuzzminimizetime 100x
 
+# BENCH_FLAGS='-svg docs/images/peers.svg' also redraws the chart.
 bench: build
-	go run ./bench/cluster -binary bin/jobtracker
+	go run ./bench/cluster -binary bin/jobtracker $(BENCH_FLAGS)
 	go run ./bench/mapreduce -binary bin/jobtracker
 	go run ./bench/yarn -binary bin/jobtracker
 

@@ -148,10 +148,14 @@ func (b *bench) unpackDictionary(name string, copies int) error {
 }
 
 func (b *bench) wordCount(ctx context.Context) error {
+	if _, err := os.Stat(b.dictionary); errors.Is(err, os.ErrNotExist) {
+		fmt.Printf("\nThe word count is skipped: it needs %s, from Debian's dict-gcide.\n", b.dictionary)
+		return nil
+	}
 	err := errors.Join(b.unpackDictionary("words", 1), b.unpackDictionary("words10", 10),
 		b.writeText("map.sh", "#!/bin/sh\nLC_ALL=C exec "+wordMapper+"\n", 1), b.writeText("reduce.sh", "#!/bin/sh\nLC_ALL=C exec uniq -c\n", 1))
 	if err != nil {
-		return fmt.Errorf("%w (on Debian: apt-get install dict-gcide)", err)
+		return err
 	}
 	defer os.Remove(b.path("words10"))
 	count := func(input string) []string {

@@ -114,10 +114,12 @@ func (a *app) awaitVoter(ctx context.Context, c *client.Client, name string, wai
 			addresses          []string
 		)
 		for _, s := range status.Servers {
-			if s.Name != name {
+			if s.Name == name {
+				if namesakes++; s.State != "unreachable" {
+					server, running = s, running+1
+				}
+			} else if s.State != "unreachable" {
 				addresses = append(addresses, s.Address)
-			} else if namesakes++; s.State != "unreachable" {
-				server, running = s, running+1
 			}
 			if s.State == "leader" {
 				leader = s

@@ -81,7 +81,7 @@ func (v *view) record(node *memberlist.Node, state State) {
 		if v.role != datadir.Server && after.Role != datadir.Server {
 			level = slog.LevelDebug // or every node would log every other
 		}
-		v.log.Log(context.Background(), level, "member is "+string(after.State), "member", after.Name, "role", after.Role, "address", after.Address)
+		v.log.Log(context.Background(), level, "gossip has news of a member", "member", after.Name, "state", after.State, "role", after.Role, "address", after.Address)
 	}
 	close(v.changed)
 	v.changed = make(chan struct{})

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -102,7 +103,26 @@ func startSeaweedFS(t *testing.T) storagetest.Backend {
 		args = append(args, fmt.Sprintf("-%s.port=%d", part, ports[2*i]), fmt.Sprintf("-%s.port.grpc=%d", part, ports[2*i+1]))
 	}
 	start(t, exec.Command(installed(t, "s3/bin/weed"), args...), "AWS_ACCESS_KEY_ID="+storagetest.AccessKey, "AWS_SECRET_ACCESS_KEY="+storagetest.SecretKey)
-	return waitForS3(t, ports[0])
+	backend := waitForS3(t, ports[0])
+	keepEmptyFolders(t, fmt.Sprintf("http://127.0.0.1:%d/buckets/%s", ports[6], backend.Root.Host))
+	return backend
+}
+
+// keepEmptyFolders turns off SeaweedFS's cleaner, which can take with a folder an upload that has just begun in it.
+func keepEmptyFolders(t *testing.T, bucketURL string) {
+	request, err := http.NewRequestWithContext(t.Context(), http.MethodPut, bucketURL+"?tagging", nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	request.Header.Set("Seaweed-X-Amz-Allow-Empty-Folders", "true")
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusAccepted {
+		t.Fatalf("the filer answered %s", response.Status)
+	}
 }
 
 // hdfsCluster is a running hdfs/Cluster.java.

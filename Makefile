@@ -40,7 +40,7 @@ bench: build
 bench-scale: build
 	go run ./bench/scale -nodes 1000 -jobs 100000
 	go run ./bench/scale -nodes 10000 -jobs 1000000
-	go run ./bench/scale -soak -nodes 100 -jobs 1000000
+	go run ./bench/scale -soak -nodes 100 -jobs 2500000
 
 # The linter's cache holds absolute paths. Shared with another checkout, it reports that one's files, and misses their nolint comments.
 lint:

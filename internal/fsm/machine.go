@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/loop"
 	"example.com/jobtracker/internal/statepb"
 )
 
@@ -20,9 +21,10 @@ type Machine struct {
 	// quietUntil is when, on the replicated clock, a deadline that panics is next logged.
 	quietUntil millis
 
+	changed loop.Signal
+
 	mu            sync.Mutex
 	subscriptions []*Subscription
-	changed       chan struct{}
 }
 
 // New returns a machine with no jobs or nodes, and one queue.

@@ -1,6 +1,10 @@
 package fsm
 
-import "slices"
+import (
+	"slices"
+
+	"example.com/jobtracker/internal/loop"
+)
 
 // Changes says what some entries touched.
 type Changes struct {
@@ -51,24 +55,14 @@ func (s *Subscription) Close() {
 }
 
 // Changed returns a channel that is closed at the next entry. Take it before the view, and no change is missed.
-func (m *Machine) Changed() <-chan struct{} {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.changed == nil {
-		m.changed = make(chan struct{})
-	}
-	return m.changed
-}
+func (m *Machine) Changed() <-chan struct{} { return m.changed.Next() }
 
 func (m *Machine) publish(view *View, changes Changes) {
 	view.seal()
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.view.Store(view)
-	if m.changed != nil {
-		close(m.changed)
-		m.changed = nil
-	}
+	m.changed.Notify()
 	for _, s := range m.subscriptions {
 		if s.changes.All || changes.All || len(s.changes.Jobs)+len(s.changes.Nodes) > maxChanges {
 			s.changes = Changes{All: true}
@@ -76,9 +70,6 @@ func (m *Machine) publish(view *View, changes Changes) {
 			s.changes.Jobs = append(s.changes.Jobs, changes.Jobs...)
 			s.changes.Nodes = append(s.changes.Nodes, changes.Nodes...)
 		}
-		select {
-		case s.signal <- struct{}{}:
-		default:
-		}
+		loop.Wake(s.signal)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"net/url"
 	"sync"
 	"time"
 
@@ -60,7 +61,7 @@ func (t *Term) callNodes(ctx context.Context) {
 		calls.Go(func() error {
 			ctx, cancel := context.WithTimeout(ctx, 500*time.Millisecond)
 			defer cancel()
-			request, err := http.NewRequestWithContext(ctx, http.MethodPost, t.Transport.URL(node.Info.Address)+"/internal/leader-changed", nil)
+			request, err := http.NewRequestWithContext(ctx, http.MethodPost, t.Transport.URL(node.Info.Address)+"/internal/leader-changed?leader="+url.QueryEscape(t.Transport.Addr()), nil)
 			if err != nil {
 				return err
 			}

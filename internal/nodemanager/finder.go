@@ -34,7 +34,7 @@ func (l *link) servers() []string {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	var unique []string
-	for _, address := range slices.Concat([]string{l.connected.address}, gossiped, l.heard, l.m.cfg.Join) {
+	for _, address := range slices.Concat([]string{l.connected.address, l.caller}, gossiped, l.heard, l.m.cfg.Join) {
 		if address != "" && !slices.Contains(unique, address) {
 			unique = append(unique, address)
 		}

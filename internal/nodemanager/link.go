@@ -78,6 +78,7 @@ type link struct {
 
 	mu        sync.Mutex
 	heard     []string // the servers that the last one asked knew
+	caller    string   // the last new leader to call, which may have moved faster than gossip
 	connected connection
 }
 

@@ -99,6 +99,20 @@ func TestOrdersFromAnEarlierTermAreNotObeyed(t *testing.T) {
 	s.end(id, api.Attempt_SUCCEEDED)
 }
 
+func TestALeaderThatGossipDoesNotKnowIsFoundByItsCall(t *testing.T) {
+	t.Parallel()
+	first, moved := newLeader(t, 1), newLeader(t, 2)
+	newNode(t, first).start()
+	s := first.accept()
+	first.close()
+	response, err := http.Post(s.url()+"/internal/leader-changed?leader="+moved.port.Addr(), "", nil)
+	check(t, err)
+	response.Body.Close()
+	if found := moved.accept(); found.hello.Node.Id != s.hello.Node.Id {
+		t.Fatalf("%s came in place of %s", found.hello.Node.Id, s.hello.Node.Id)
+	}
+}
+
 func TestFailover(t *testing.T) {
 	t.Parallel()
 	for name, fail := range map[string]func(*session){

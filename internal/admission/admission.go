@@ -2,7 +2,7 @@
 // a quick refusal with a time to retry, and never an election.
 //
 // Each class of call has room of its own, so none can crowd out another, and one user may fill only
-// part of it. A decision takes an atomic add and one user's lock. All methods are safe for concurrent use.
+// part of it. A decision takes an atomic add and one user's lock. A Gate is safe for concurrent use.
 package admission
 
 import (
@@ -57,8 +57,6 @@ const (
 	// So changes cannot fill the log's queue, and a kill waits behind a bounded amount of work.
 	changeBytes     = 128
 	maxChangePlaces = 1024
-	// unknownBytes stands for a request that states no length, as in gRPC.
-	unknownBytes = 1024
 	// userSlots bounds memory however many users there are. The few that share a slot share its limits.
 	userSlots = 4096
 	// turnPatience is how long a call waits for its turn.
@@ -96,44 +94,69 @@ func New(userRate int) *Gate {
 	return &Gate{rate: userRate, began: time.Now(), seed: maphash.MakeSeed(), turns: make(chan struct{}, max(runtime.GOMAXPROCS(0)/2, 1))}
 }
 
-// Seat is an admitted call's room.
+// Seat is an admitted call's room. It is for one goroutine.
 type Seat struct {
 	gate   *Gate
 	user   *user
+	name   string
 	class  Class
 	places int32
 }
 
+func placesFor(class Class, requestBytes int64) int32 {
+	if class != Change {
+		return 1
+	}
+	return int32(min(1+max(requestBytes, 0)/changeBytes, maxChangePlaces))
+}
+
 // Enter admits a call, which must Leave, or refuses it. requestBytes is negative if unknown.
 func (g *Gate) Enter(class Class, name string, requestBytes int64) (Seat, *Refusal) {
-	s, limit := Seat{g, &g.users[maphash.String(g.seed, name)%userSlots], class, 1}, limits[class]
-	if requestBytes < 0 {
-		requestBytes = unknownBytes
-	}
-	if class == Change {
-		s.places = int32(min(1+requestBytes/changeBytes, maxChangePlaces))
-	}
+	s := Seat{gate: g, user: &g.users[maphash.String(g.seed, name)%userSlots], name: name, class: class}
 	u, now := s.user, time.Since(g.began)
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	paidUntil := max(u.paidUntil, now) + time.Second/time.Duration(g.rate)
-	switch rated := class > Status; {
-	case rated && paidUntil-now > time.Second:
+	paidUntil, rated := max(u.paidUntil, now)+time.Second/time.Duration(g.rate), class > Status
+	if rated && paidUntil-now > time.Second {
 		return Seat{}, g.refuse(class, max(paidUntil-now-time.Second, 10*time.Millisecond), "user %.128s is over the limit of %d calls a second; slow down, or submit in batches", name, g.rate)
-	case u.taken[class]+s.places > limit.room-limit.room/4:
-		return Seat{}, g.refuse(class, limit.retryAfter, "user %.128s has three quarters of this server's room for %s calls, which is the limit; make fewer at once", name, limit.name)
-	case g.taken[class].Add(s.places) > limit.room:
-		g.taken[class].Add(-s.places)
-		return Seat{}, g.refuse(class, limit.retryAfter, "this server has as many %s calls under way as it takes; try again shortly", limit.name)
-	case rated:
+	}
+	if refusal := s.take(placesFor(class, requestBytes)); refusal != nil {
+		return Seat{}, refusal
+	}
+	if rated {
 		u.paidUntil = paidUntil
 	}
-	u.taken[class] += s.places
 	return s, nil
 }
 
+// Grow takes the room for a request that proves larger than it said. The call must Leave even if this is refused.
+func (s *Seat) Grow(requestBytes int64) *Refusal {
+	more := placesFor(s.class, requestBytes) - s.places
+	if more <= 0 {
+		return nil
+	}
+	s.user.mu.Lock()
+	defer s.user.mu.Unlock()
+	return s.take(more)
+}
+
+// take needs the user's lock.
+func (s *Seat) take(places int32) *Refusal {
+	g, limit := s.gate, limits[s.class]
+	if s.user.taken[s.class]+places > limit.room-limit.room/4 {
+		return g.refuse(s.class, limit.retryAfter, "user %.128s has three quarters of this server's room for %s calls, which is the limit; make fewer at once", s.name, limit.name)
+	}
+	if g.taken[s.class].Add(places) > limit.room {
+		g.taken[s.class].Add(-places)
+		return g.refuse(s.class, limit.retryAfter, "this server has as many %s calls under way as it takes; try again shortly", limit.name)
+	}
+	s.user.taken[s.class] += places
+	s.places += places
+	return nil
+}
+
 // Leave gives the room back.
-func (s Seat) Leave() {
+func (s *Seat) Leave() {
 	s.gate.taken[s.class].Add(-s.places)
 	s.user.mu.Lock()
 	s.user.taken[s.class] -= s.places

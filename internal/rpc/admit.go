@@ -65,6 +65,9 @@ func (s *Service) admit(pattern string, needs auth.Right, m mode, next http.Hand
 			return
 		}
 		defer seat.Leave()
+		if class == admission.Change && !statesItsSize(r) {
+			r = r.WithContext(context.WithValue(r.Context(), seatKey{}, &seat))
+		}
 		if class == admission.List || class == admission.Poll || class == admission.Watch {
 			paced := &pacedReply{ResponseWriter: w, gate: s.Gate, class: class}
 			defer paced.endTurn()

@@ -37,19 +37,8 @@ func sendInTime[Res any](ctx context.Context, stream *connect.ServerStream[Res])
 	}
 }
 
-func (s *Service) serveBackup(ctx context.Context, request *connect.Request[api.BackupRequest], stream *connect.ServerStream[api.BackupResponse]) error {
-	c, err := s.newCall(ctx, request.Header())
-	if err == nil {
-		err = c.backUp(ctx, request.Msg, sendInTime(ctx, stream))
-	}
-	if err != nil {
-		return toWire(err)
-	}
-	return nil
-}
-
 // backUp streams this server's state, once that holds all that was acknowledged before the call.
-func (c *call) backUp(ctx context.Context, r *api.BackupRequest, send func(*api.BackupResponse) error) error {
+func (c *call) backUp(ctx context.Context, r *api.BackupRequest, stream *connect.ServerStream[api.BackupResponse]) error {
 	if !r.Stale {
 		if err := c.catchUp(ctx); err != nil {
 			return err
@@ -65,7 +54,7 @@ func (c *call) backUp(ctx context.Context, r *api.BackupRequest, send func(*api.
 	if r.Stale {
 		taken = time.UnixMicro(view.Meta().WallMicros)
 	}
-	chunks := &chunkWriter{send: send}
+	chunks := &chunkWriter{send: sendInTime(ctx, stream)}
 	buffered := bufio.NewWriterSize(chunks, backupChunkBytes)
 	err := backup.Write(buffered, backup.Source{
 		Manifest: backup.Manifest{ClusterID: self.ClusterID, Server: self.Name, Version: version.Version, Taken: taken.UTC()},

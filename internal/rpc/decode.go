@@ -4,7 +4,6 @@ import (
 	"compress/gzip"
 	"errors"
 	"io"
-	"net/http"
 
 	"connectrpc.com/connect"
 	"google.golang.org/protobuf/encoding/protojson"
@@ -14,12 +13,8 @@ import (
 	"example.com/jobtracker/internal/units"
 )
 
-const (
-	// envelopeBytes stand before a message in gRPC and in streams.
-	envelopeBytes = 5
-	// maxComplaintBytes is needed because a decoder quotes what it refuses.
-	maxComplaintBytes = 1 << 10
-)
+// maxComplaintBytes is needed because a decoder quotes what it refuses.
+const maxComplaintBytes = 1 << 10
 
 // decoded takes a request to its handler even if it cannot be decoded, since Connect would answer
 // a codec's error without a reason.
@@ -96,14 +91,4 @@ func (z *boundedGzip) Read(p []byte) (int, error) {
 	n, err := z.Reader.Read(p)
 	z.unpacked += n
 	return n, err
-}
-
-// oneMessage does the same for the body of a call that has one request, which Connect would read for as long as it comes.
-func oneMessage(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.ContentLength < 0 || r.ContentLength > maxRequestBytes {
-			r.Body = http.MaxBytesReader(w, r.Body, maxRequestBytes+envelopeBytes)
-		}
-		next.ServeHTTP(w, r)
-	})
 }

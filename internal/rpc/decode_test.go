@@ -1,8 +1,7 @@
 package rpc
 
 import (
-	"bytes"
-	"compress/gzip"
+	"encoding/binary"
 	"encoding/json"
 	"io"
 	"net/http"
@@ -19,14 +18,35 @@ type refusal struct {
 	Details       []struct{ Debug struct{ Reason string } }
 }
 
-// refused calls a service with no state, which can only refuse.
-func refused(t *testing.T, procedure, encoding string, body io.Reader) (answer refusal) {
+func (r refusal) is(reason, text string) bool {
+	return len(r.Details) == 1 && r.Details[0].Debug.Reason == reason && strings.Contains(r.Message, text)
+}
+
+// stateless is a service that can only refuse.
+func stateless() *Service { return New(Config{Gate: admission.New(admission.DefaultUserRate)}) }
+
+func enveloped(flags byte, message []byte) []byte {
+	return append(binary.BigEndian.AppendUint32([]byte{flags}, uint32(len(message))), message...)
+}
+
+// refused sends JSON, as a stream's request if the procedure is a stream.
+func (s *Service) refused(t *testing.T, procedure, encoding string, body io.Reader) (answer refusal) {
 	t.Helper()
 	request, recorder := httptest.NewRequest(http.MethodPost, procedure, body), httptest.NewRecorder()
-	request.Header.Set("Content-Type", "application/json")
-	request.Header.Set("Content-Encoding", encoding)
-	New(Config{Gate: admission.New(admission.DefaultUserRate)}).Handler().ServeHTTP(recorder, request)
-	if err := json.Unmarshal(recorder.Body.Bytes(), &answer); err != nil {
+	var into any = &answer
+	if procedure == rpcs.JobServiceWatchEventsProcedure {
+		request.Header.Set("Content-Type", "application/connect+json")
+		request.Header.Set("Connect-Content-Encoding", encoding)
+		into = &struct{ Error *refusal }{&answer}
+	} else {
+		request.Header.Set("Content-Type", "application/json")
+		request.Header.Set("Content-Encoding", encoding)
+	}
+	s.Handler().ServeHTTP(recorder, request)
+	if into != &answer {
+		recorder.Body.Next(envelopeBytes)
+	}
+	if err := json.Unmarshal(recorder.Body.Bytes(), into); err != nil {
 		t.Fatalf("%v: %.200s", err, recorder.Body)
 	}
 	return answer
@@ -41,28 +61,11 @@ func TestARequestThatCannotBeDecodedGetsAReasonAndAdvice(t *testing.T) {
 		{submit, `{"spec":{"priority":"` + strings.Repeat("x", 1<<20) + `"}}`, "(cut)"},
 		{submit, ``, "the body is empty"},
 		{get, `{"id":1}`, "invalid value"},
+		{rpcs.JobServiceWatchEventsProcedure, string(enveloped(0, []byte(`{"fromOldes":true}`))), `did you mean "fromOldest"?`},
 	} {
-		got := refused(t, c.procedure, "", strings.NewReader(c.body))
-		if got.Code != "invalid_argument" || !strings.Contains(got.Message, c.want) || len(got.Details) != 1 || got.Details[0].Debug.Reason != "INVALID" {
+		got := stateless().refused(t, c.procedure, "", strings.NewReader(c.body))
+		if got.Code != "invalid_argument" || !got.is("INVALID", c.want) {
 			t.Errorf("%.80s: got %.300v; want %q", c.body, got, c.want)
-		}
-	}
-}
-
-func TestAnOversizedRequestIsNotReadToItsEnd(t *testing.T) {
-	long := make([]byte, 2*maxRequestBytes)
-	var packed bytes.Buffer
-	packer := gzip.NewWriter(&packed)
-	_, _ = packer.Write(long)
-	packer.Close()
-	for _, procedure := range []string{rpcs.JobServiceSubmitJobProcedure, "/grpc.health.v1.Health/Check"} {
-		body := bytes.NewReader(long)
-		// The wrapper hides the length.
-		if got := refused(t, procedure, "", io.NopCloser(body)); got.Code != "resource_exhausted" || body.Len() == 0 {
-			t.Errorf("%s left %d bytes unread: %v", procedure, body.Len(), got)
-		}
-		if got := refused(t, procedure, "gzip", bytes.NewReader(packed.Bytes())); got.Code != "resource_exhausted" || !strings.Contains(got.Message, "not unpacked") {
-			t.Errorf("%s, packed: %v", procedure, got)
 		}
 	}
 }

@@ -19,16 +19,12 @@ const (
 )
 
 // watchEvents streams from this server's own state. Every server has the same events, so a stream costs the leader nothing.
-func (s *Service) watchEvents(ctx context.Context, request *connect.Request[api.WatchEventsRequest], stream *connect.ServerStream[api.WatchEventsResponse]) error {
-	c, err := s.newCall(ctx, request.Header())
-	if err != nil {
-		return toWire(err)
-	}
-	cursor, err := c.firstCursor(ctx, request.Msg)
+func (c *call) watchEvents(ctx context.Context, r *api.WatchEventsRequest, stream *connect.ServerStream[api.WatchEventsResponse]) error {
+	cursor, err := c.firstCursor(ctx, r)
 	if err == nil {
 		err = c.streamEvents(ctx, cursor, stream.Send)
 	}
-	return toWire(cmp.Or(c.stillValid(c.principal), err))
+	return cmp.Or(c.stillValid(c.principal), err)
 }
 
 func (c *call) firstCursor(ctx context.Context, r *api.WatchEventsRequest) (*api.Cursor, error) {

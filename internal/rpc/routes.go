@@ -17,7 +17,6 @@ import (
 	"example.com/jobtracker/internal/doctor"
 	"example.com/jobtracker/internal/raftnode"
 	"example.com/jobtracker/internal/staging"
-	"example.com/jobtracker/internal/units"
 	"example.com/jobtracker/internal/web"
 	wire "example.com/jobtracker/internal/wirepb/wirepbconnect"
 	"example.com/jobtracker/internal/yarn/rest"
@@ -52,7 +51,16 @@ func New(config Config) *Service {
 }
 
 // Handler answers all that a server's port does.
-func (s *Service) Handler() http.Handler { return s.mux }
+func (s *Service) Handler() http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		// The leader judges a node's silence, which may be longer in a large cluster.
+		if r.URL.Path == wire.LedgerServiceSessionProcedure {
+			s.mux.ServeHTTP(w, r)
+		} else {
+			serveUnlessStalled(s.mux, w, r)
+		}
+	})
+}
 
 // Routes lists what Handler serves.
 func Routes() []auth.Route { return New(Config{}).mux.Routes() }
@@ -80,7 +88,7 @@ func (s *Service) addRoutes() {
 	unary(s, rpcs.JobServiceListTasksProcedure, auth.Read, read, (*call).listTasks)
 	unary(s, rpcs.JobServiceExplainJobProcedure, auth.Read, read, (*call).explainJob)
 	unary(s, rpcs.JobServiceReadLogProcedure, auth.Read, read, (*call).readLog)
-	s.stream(rpcs.JobServiceWatchEventsProcedure, auth.Read, oneMessage(connect.NewServerStreamHandler(rpcs.JobServiceWatchEventsProcedure, s.watchEvents, limits(maxRequestBytes))))
+	serverStream(s, rpcs.JobServiceWatchEventsProcedure, auth.Read, (*call).watchEvents)
 	s.stream(uploadPattern, auth.Submit, http.HandlerFunc(s.putFile))
 
 	unary(s, rpcs.ApplicationServiceRegisterMasterProcedure, auth.Master, change, (*call).registerMaster)
@@ -104,7 +112,7 @@ func (s *Service) addRoutes() {
 	unary(s, rpcs.OperationsServiceGetUpgradeProcedure, auth.Read, read, (*call).getUpgrade)
 	unary(s, rpcs.OperationsServiceFinalizeUpgradeProcedure, auth.Admin, change, (*call).finalizeUpgrade)
 	unary(s, rpcs.OperationsServiceDiagnoseProcedure, auth.Admin, local, (*call).diagnose)
-	s.stream(rpcs.OperationsServiceBackupProcedure, auth.Admin, withController(oneMessage(connect.NewServerStreamHandler(rpcs.OperationsServiceBackupProcedure, s.serveBackup, limits(maxRequestBytes)))))
+	serverStream(s, rpcs.OperationsServiceBackupProcedure, auth.Admin, (*call).backUp)
 
 	unary(s, rpcs.AccessServiceCreateTokenProcedure, auth.Admin, change, (*call).createToken)
 	unary(s, rpcs.AccessServiceListTokensProcedure, auth.Read, read, (*call).listTokens)
@@ -181,14 +189,21 @@ func unary[Req, Res any](s *Service, procedure string, needs auth.Right, m mode,
 		}
 		return response, nil
 	}, limits(maxRequestBytes), codecs(m)))
-	s.mux.Handle(procedure, needs, s.admit(procedure, needs, m, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.ContentLength > maxRequestBytes {
-			writeError(w, r, fail(api.Error_TOO_LARGE, "the request has %s, and the limit is %s (%s for one job's spec); ship large data as files",
-				units.Bytes(r.ContentLength), units.Bytes(maxRequestBytes), units.Bytes(maxSpecBytes)))
-			return
+	s.mux.Handle(procedure, needs, s.admit(procedure, needs, m, handler))
+}
+
+// serverStream adds a method that answers one request with many messages.
+func serverStream[Req, Res any](s *Service, procedure string, needs auth.Right, answer func(*call, context.Context, *Req, *connect.ServerStream[Res]) error) {
+	s.stream(procedure, needs, withController(oneMessage(connect.NewServerStreamHandler(procedure, func(ctx context.Context, request *connect.Request[decoded[Req]], stream *connect.ServerStream[Res]) error {
+		c, err := s.newCall(ctx, request.Header())
+		if err = cmp.Or(err, request.Msg.err); err == nil {
+			err = answer(c, ctx, &request.Msg.message, stream)
 		}
-		handler.ServeHTTP(w, r)
-	})))
+		if err != nil {
+			return toWire(err)
+		}
+		return nil
+	}, limits(maxRequestBytes), codecs(read)))))
 }
 
 func serve[Req, Res any](ctx context.Context, c *call, procedure string, m mode, request *Req,

@@ -1,4 +1,8 @@
-package raftnode
+// Package boltfile finds the damage in a bbolt file that bbolt itself does not report.
+//
+// bbolt meets a damaged page with a panic on a goroutine of its own, or endless recursion, and a damaged
+// header by silently going back one transaction, which would lose an acknowledged entry or a vote.
+package boltfile
 
 import (
 	"bytes"
@@ -8,6 +12,7 @@ import (
 	"hash/fnv"
 	"io"
 	"os"
+	"runtime/debug"
 )
 
 // The layout of a bbolt file, format 2.
@@ -18,111 +23,145 @@ const (
 	metaBytes         = 64 // its last 8 are a checksum
 	branchPage        = 1
 	leafPage          = 2
+	freeListPage      = 16
 	bucketElement     = 1
+	noFreeList        = 1<<64 - 1
 )
 
 var native = binary.NativeEndian
 
-// pageWalk checks a store's structure with plain reads, before bbolt maps it.
-// bbolt meets a damaged page with a panic on a goroutine of its own, or endless
-// recursion, and a damaged header by silently going back one transaction, which
-// would lose an acknowledged entry or a vote.
 type pageWalk struct {
 	file            io.ReaderAt
 	pageSize, pages uint64
 	seen            map[uint64]bool
 }
 
-func verifyPages(path string) error {
+// Verify checks a file's structure with plain reads, before bbolt maps it. No bucket may lie inside another.
+// check, unless it is nil, judges each record, and is given those of a bucket in the order of their keys.
+func Verify(path string, check func(bucket string, key, value []byte) error) (buckets int, err error) {
 	file, err := os.Open(path)
 	if err != nil {
-		return err
+		return 0, err
 	}
 	defer file.Close()
 	info, err := file.Stat()
 	if err != nil {
-		return err
+		return 0, err
 	}
 	w := pageWalk{file: file, seen: map[uint64]bool{0: true, 1: true}}
-	var root, latest uint64
+	var root, freeList, latest uint64
 	for id := range uint64(2) {
 		page := make([]byte, pageHeaderBytes+metaBytes)
 		if _, err := file.ReadAt(page, int64(id*w.pageSize)); err != nil {
-			return fmt.Errorf("it is cut short at %d bytes", info.Size())
+			return 0, fmt.Errorf("it is cut short at %d bytes", info.Size())
 		}
 		meta, sum := page[pageHeaderBytes:], fnv.New64a()
 		sum.Write(meta[:metaBytes-8])
 		if sum.Sum64() != native.Uint64(meta[metaBytes-8:]) {
-			return errors.New("the checksum of its header does not match")
+			return 0, errors.New("the checksum of its header does not match")
 		}
 		if transaction := native.Uint64(meta[48:]); transaction >= latest {
-			latest, root = transaction, native.Uint64(meta[16:])
+			latest, root, freeList = transaction, native.Uint64(meta[16:]), native.Uint64(meta[32:])
 			w.pageSize, w.pages = uint64(native.Uint32(meta[8:])), native.Uint64(meta[40:])
 		}
 	}
 	if size := w.pages * w.pageSize; size > uint64(info.Size()) {
-		return fmt.Errorf("it is cut short at %d of %d bytes", info.Size(), size)
+		return 0, fmt.Errorf("it is cut short at %d of %d bytes", info.Size(), size)
 	}
-	buckets := 0
 	err = w.visit(root, nil, func(flags uint32, name, bucket []byte) error {
-		check := map[string]visitor{"logs": checkEntryKeys(), "conf": checkRecord}[string(name)]
-		if buckets++; check == nil || flags != bucketElement || len(bucket) < bucketHeaderBytes {
+		if buckets++; flags != bucketElement || len(bucket) < bucketHeaderBytes {
 			return fmt.Errorf("it has a stray part, %.20q", name)
 		}
-		if root := native.Uint64(bucket); root != 0 {
-			return w.visit(root, nil, check)
+		bucketName := string(name)
+		each := func(flags uint32, key, value []byte) error {
+			if flags != 0 {
+				return fmt.Errorf("record %.40q is malformed", key)
+			} else if check == nil {
+				return nil
+			}
+			return check(bucketName, key, value)
 		}
-		return w.visitElements(bucket[bucketHeaderBytes:], nil, check)
+		if root := native.Uint64(bucket); root != 0 {
+			return w.visit(root, nil, each)
+		}
+		return w.visitElements(bucket[bucketHeaderBytes:], nil, each)
 	})
-	if err == nil && buckets != 2 {
-		return errors.New("it lacks the log or the votes")
+	if err == nil && freeList != noFreeList {
+		err = w.checkFree(freeList)
 	}
-	return err
+	return buckets, err
+}
+
+// Survive turns the panics and memory faults with which bbolt meets a damaged file into errors.
+func Survive(use func() error) (err error) {
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		if r := recover(); r != nil {
+			err = fmt.Errorf("its structure is broken (%v)", r)
+		}
+	}()
+	return use()
 }
 
 type visitor func(flags uint32, key, value []byte) error
 
-func checkEntryKeys() visitor {
-	var next uint64
-	return func(flags uint32, key, _ []byte) error {
-		if flags != 0 || len(key) != 8 || next != 0 && binary.BigEndian.Uint64(key) != next {
-			return fmt.Errorf("its log breaks off at entry %d", next)
-		}
-		next = binary.BigEndian.Uint64(key) + 1
-		return nil
-	}
+// claim reports whether a page lies in the file, and has no other use.
+func (w *pageWalk) claim(id uint64) bool {
+	taken := w.seen[id]
+	w.seen[id] = true
+	return id < w.pages && !taken
 }
 
-func checkRecord(flags uint32, key, value []byte) error {
-	if flags != 0 {
-		return fmt.Errorf("record %.40q is malformed", key)
+// read returns a page with those that continue it.
+func (w *pageWalk) read(id uint64) ([]byte, error) {
+	broken := fmt.Errorf("page %d is broken", id)
+	if id >= w.pages {
+		return nil, broken
 	}
-	_, err := unseal(key, value)
-	return err
+	header := make([]byte, pageHeaderBytes)
+	if _, err := w.file.ReadAt(header, int64(id*w.pageSize)); err != nil {
+		return nil, err
+	}
+	if native.Uint64(header) != id {
+		return nil, broken
+	}
+	length := 1 + uint64(native.Uint32(header[12:]))
+	for i := range length {
+		if !w.claim(id + i) {
+			return nil, broken
+		}
+	}
+	page := make([]byte, length*w.pageSize)
+	_, err := w.file.ReadAt(page, int64(id*w.pageSize))
+	return page, err
+}
+
+// checkFree makes sure that no page in use is listed as free, which the next write would overwrite.
+func (w *pageWalk) checkFree(id uint64) error {
+	page, err := w.read(id)
+	if err != nil {
+		return err
+	}
+	broken := errors.New("its list of free pages is broken")
+	count, ids := uint64(native.Uint16(page[10:])), page[pageHeaderBytes:]
+	if count == 0xFFFF { // The real count is too large for the header.
+		count, ids = native.Uint64(ids), ids[8:]
+	}
+	if native.Uint16(page[8:]) != freeListPage || count > uint64(len(ids)/8) {
+		return broken
+	}
+	for i := range count {
+		if !w.claim(native.Uint64(ids[8*i:])) {
+			return broken
+		}
+	}
+	return nil
 }
 
 // visit reads the tree under a page, whose first key its parent gives as firstKey.
 func (w *pageWalk) visit(id uint64, firstKey []byte, each visitor) error {
-	broken := fmt.Errorf("page %d is broken", id)
-	if id >= w.pages {
-		return broken
-	}
-	header := make([]byte, pageHeaderBytes)
-	if _, err := w.file.ReadAt(header, int64(id*w.pageSize)); err != nil {
-		return err
-	}
-	length := 1 + uint64(native.Uint32(header[12:]))
-	if native.Uint64(header) != id || id+length > w.pages {
-		return broken
-	}
-	for i := range length {
-		if w.seen[id+i] {
-			return broken
-		}
-		w.seen[id+i] = true
-	}
-	page := make([]byte, length*w.pageSize)
-	if _, err := w.file.ReadAt(page, int64(id*w.pageSize)); err != nil {
+	page, err := w.read(id)
+	if err != nil {
 		return err
 	}
 	return w.visitElements(page, firstKey, each)

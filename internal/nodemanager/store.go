@@ -12,7 +12,6 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
-	"runtime/debug"
 	"syscall"
 	"time"
 
@@ -20,6 +19,7 @@ import (
 	bolterrors "go.etcd.io/bbolt/errors"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/boltfile"
 	"example.com/jobtracker/internal/datadir"
 	"example.com/jobtracker/internal/executor"
 	"example.com/jobtracker/internal/loop"
@@ -127,27 +127,18 @@ func (s *store) beginIncarnation(ctx context.Context, now time.Time, log *slog.L
 	}
 }
 
-// catchDamage turns into an error the panic or the memory fault with which bbolt meets a damaged page.
-func catchDamage(do func() error) (err error) {
-	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
-	defer func() {
-		if r := recover(); r != nil {
-			err = fmt.Errorf("a page cannot be read (%v)", r)
-		}
-	}()
-	return do()
-}
-
 func (s *store) load(path string, fresh bool) (map[string]record, error) {
+	if info, err := os.Stat(path); err == nil && info.Size() > 0 {
+		if _, err := boltfile.Verify(path, nil); err != nil {
+			return nil, err
+		}
+	}
 	records := map[string]record{}
-	return records, catchDamage(func() (err error) {
+	return records, boltfile.Survive(func() (err error) {
 		if s.db, err = bbolt.Open(path, 0o600, &bbolt.Options{Timeout: time.Second, FreelistType: bbolt.FreelistMapType}); err != nil {
 			return err
 		}
 		return s.db.View(func(tx *bbolt.Tx) error {
-			if info, err := os.Stat(path); err == nil && info.Size() < tx.Size() {
-				return fmt.Errorf("it is cut short, at %d of %d bytes", info.Size(), tx.Size())
-			}
 			metas, attempts := tx.Bucket(metaBucket), tx.Bucket(attemptsBucket)
 			if metas == nil && fresh {
 				return nil
@@ -181,7 +172,7 @@ func (s *store) write(changes map[string]*record, uptime time.Duration) error {
 	}
 	next := s.meta
 	next.Uptime = uptime
-	return catchDamage(func() error {
+	return boltfile.Survive(func() error {
 		return s.db.Update(func(tx *bbolt.Tx) error {
 			metas, metasErr := tx.CreateBucketIfNotExists(metaBucket)
 			attempts, err := tx.CreateBucketIfNotExists(attemptsBucket)

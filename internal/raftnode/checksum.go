@@ -3,11 +3,13 @@ package raftnode
 import (
 	"bytes"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"hash/crc32"
-	"runtime/debug"
 
 	"github.com/hashicorp/raft"
+
+	"example.com/jobtracker/internal/boltfile"
 )
 
 const checksumBytes = 4
@@ -38,13 +40,23 @@ func unseal(key, sealed []byte) ([]byte, error) {
 	return sealed[checksumBytes:], nil
 }
 
-// survive turns the panics and memory faults with which bbolt meets a damaged file into errors.
-func survive(read func() error) (err error) {
-	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
-	defer func() {
-		if r := recover(); r != nil {
-			err = fmt.Errorf("its structure is broken (%v)", r)
+func verifyPages(path string) error {
+	var next uint64
+	buckets, err := boltfile.Verify(path, func(bucket string, key, value []byte) (err error) {
+		switch {
+		case bucket == "conf":
+			_, err = unseal(key, value)
+		case bucket != "logs":
+			err = fmt.Errorf("it has a stray part, %.20q", bucket)
+		case len(key) != 8 || next != 0 && binary.BigEndian.Uint64(key) != next:
+			err = fmt.Errorf("its log breaks off at entry %d", next)
+		default:
+			next = binary.BigEndian.Uint64(key) + 1
 		}
-	}()
-	return read()
+		return err
+	})
+	if err == nil && buckets != 2 {
+		return errors.New("it lacks the log or the votes")
+	}
+	return err
 }

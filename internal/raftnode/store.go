@@ -19,6 +19,7 @@ import (
 	"go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
 
+	"example.com/jobtracker/internal/boltfile"
 	"example.com/jobtracker/internal/datadir"
 )
 
@@ -61,7 +62,7 @@ func openBoltStore(dir *datadir.Dir, health *health) (*boltStore, error) {
 		return nil, dir.Damaged(s.path, err)
 	}
 	var openErr error
-	if err := survive(func() error { s.BoltStore, openErr = openBolt(s.path); return nil }); err != nil {
+	if err := boltfile.Survive(func() error { s.BoltStore, openErr = openBolt(s.path); return nil }); err != nil {
 		return nil, dir.Damaged(s.path, err)
 	}
 	if errors.Is(openErr, bolterrors.ErrTimeout) {
@@ -122,7 +123,7 @@ func (s *boltStore) bounds() (first, last uint64) {
 }
 
 func (s *boltStore) read(index uint64, entry *raft.Log) error {
-	if err := survive(func() error { return s.BoltStore.GetLog(index, entry) }); err != nil {
+	if err := boltfile.Survive(func() error { return s.BoltStore.GetLog(index, entry) }); err != nil {
 		return err
 	}
 	if entry.Index != index || !bytes.Equal(entry.Extensions, entryChecksum(entry)) {
@@ -171,7 +172,7 @@ func (s *boltStore) DeleteRange(from, to uint64) error {
 
 func (s *boltStore) write(transaction func() error) error {
 	return s.health.write(func() (err error) {
-		if broken := survive(func() error { err = transaction(); return nil }); broken != nil {
+		if broken := boltfile.Survive(func() error { err = transaction(); return nil }); broken != nil {
 			return s.fail(broken)
 		} else if errors.Is(err, bolterrors.ErrInvalidMapping) {
 			return s.fail(err)

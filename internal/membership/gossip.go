@@ -36,6 +36,8 @@ type Config struct {
 	Self Member
 	// Join lists addresses of other members, which are tried for as long as they are missing.
 	Join []string
+	// Leader, if set, gives one more such address, or "". It is all that a node has when every server has moved.
+	Leader func() string
 	// Keys, if any, encrypt gossip. The first is used to send, and all to receive.
 	Keys [][]byte
 	// ProbeInterval is the time between checks of a peer, one second by default.
@@ -52,6 +54,7 @@ type Gossip struct {
 	wire     *wire
 	log      *slog.Logger
 	join     []string
+	leader   func() string
 	interval time.Duration
 
 	cancel context.CancelFunc
@@ -85,6 +88,7 @@ func Start(cfg Config) (*Gossip, error) {
 	g := &Gossip{
 		log:      cmp.Or(cfg.Logger, slog.Default()),
 		join:     cfg.Join,
+		leader:   cfg.Leader,
 		interval: cmp.Or(cfg.ProbeInterval, defaultProbeInterval),
 		dirty:    make(chan struct{}, 1),
 		self:     meta{Member: cfg.Self, Started: time.Now().UnixMilli()},

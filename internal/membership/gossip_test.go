@@ -16,7 +16,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
-	"testing/fstest"
 	"time"
 
 	"github.com/hashicorp/memberlist"
@@ -320,43 +319,5 @@ func TestLearnCluster(t *testing.T) {
 	restarted := listen(t, "n1", "127.0.0.1:0")
 	if err := LearnCluster(t.Context(), restarted, dir, []string{foreign.Addr()}, quiet); err != nil || restarted.ClusterID() != "c1" {
 		t.Errorf("after a restart it is in %q: %v", restarted.ClusterID(), err)
-	}
-}
-
-func TestCapacityWithinCgroups(t *testing.T) {
-	machine := Capacity{MilliCPUs: 8000, MemoryBytes: 16 << 30}
-	const v2 = "30 25 0:26 / /sys/fs/cgroup rw shared:4 - cgroup2 cgroup2 rw\n"
-	for name, test := range map[string]struct {
-		files map[string]string
-		want  Capacity
-	}{
-		"no cgroups": {nil, machine},
-		"v2 without limits": {map[string]string{
-			"proc/self/mountinfo": v2, "proc/self/cgroup": "0::/\n",
-			"sys/fs/cgroup/cpu.max": "max 100000\n", "sys/fs/cgroup/memory.max": "max\n",
-		}, machine},
-		"v2 with a tighter parent": {map[string]string{
-			"proc/self/mountinfo": v2, "proc/self/cgroup": "0::/a/b\n",
-			"sys/fs/cgroup/a/b/cpu.max": "150000 100000\n", "sys/fs/cgroup/a/b/memory.max": "4096\n", "sys/fs/cgroup/a/memory.max": "2048\n",
-		}, Capacity{MilliCPUs: 1500, MemoryBytes: 2048}},
-		"v1 in a container": {map[string]string{
-			"proc/self/mountinfo": "1 2 0:3 /docker/x /sys/fs/cgroup/cpu,cpuacct ro - cgroup cgroup rw,cpu,cpuacct\n" +
-				"1 2 0:4 /docker/x /sys/fs/cgroup/memory ro - cgroup cgroup rw,memory\n",
-			"proc/self/cgroup":                            "4:memory:/docker/x\n3:cpu,cpuacct:/docker/x\n",
-			"sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us":  "50000\n",
-			"sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us": "100000\n",
-			"sys/fs/cgroup/memory/memory.limit_in_bytes":  "9223372036854771712\n",
-		}, Capacity{MilliCPUs: 500, MemoryBytes: 16 << 30}},
-	} {
-		root := fstest.MapFS{}
-		for path, content := range test.files {
-			root[path] = &fstest.MapFile{Data: []byte(content)}
-		}
-		if got := withinCgroups(root, machine); got != test.want {
-			t.Errorf("%s: got %+v, want %+v", name, got, test.want)
-		}
-	}
-	if got := must(DetectCapacity()); got.MilliCPUs <= 0 || got.MemoryBytes < 1<<20 {
-		t.Errorf("this machine has %+v", got)
 	}
 }

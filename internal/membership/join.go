@@ -147,11 +147,16 @@ func rejoinIntervals(role datadir.Role, members int, alone bool, intervalsAlone 
 	return max(2, members/2)
 }
 
-// missing returns the IP:PORT of each join address and former server that is not
+// missing returns the IP:PORT of the leader, and of each join address and former server, that is not
 // alive. A server adds one dead node, which may have no other way to find it.
 func (g *Gossip) missing(ctx context.Context, role datadir.Role) (targets map[string]bool, alone bool) {
 	present := map[string]bool{}
 	wanted := append([]string(nil), g.join...)
+	if g.leader != nil {
+		if address := g.leader(); address != "" {
+			wanted = append(wanted, address)
+		}
+	}
 	var deadNodes []string
 	alive := 0
 	for _, s := range g.view.all() {

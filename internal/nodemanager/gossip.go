@@ -1,12 +1,9 @@
 package nodemanager
 
 import (
-	"cmp"
 	"context"
-	"fmt"
 	"time"
 
-	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/datadir"
 	"example.com/jobtracker/internal/loop"
 	"example.com/jobtracker/internal/membership"
@@ -15,15 +12,6 @@ import (
 
 // gossipInterval is how often free capacity and health are compared with what gossip last heard.
 const gossipInterval = 500 * time.Millisecond
-
-func capacityOf(cfg *Config, gpus int) (*api.Resources, error) {
-	detected, err := membership.DetectCapacity()
-	if err != nil && (cfg.CPUs == 0 || cfg.MemoryBytes == 0) {
-		return nil, fmt.Errorf("cannot detect this machine's capacity: %w; give --cpus and --memory", err)
-	}
-	return &api.Resources{Cpus: float64(cmp.Or(milli(cfg.CPUs), detected.MilliCPUs)) / 1000,
-		MemoryBytes: cmp.Or(cfg.MemoryBytes, detected.MemoryBytes), Gpus: int64(gpus), Counts: cfg.Resources}, nil
-}
 
 // join waits to learn the cluster's ID, if the node has never known it, and starts to gossip.
 func (m *manager) join(ctx context.Context, dir *datadir.Dir) (stop func(leaving bool), err error) {
@@ -36,6 +24,7 @@ func (m *manager) join(ctx context.Context, dir *datadir.Dir) (stop func(leaving
 	total := membership.Capacity{MilliCPUs: milli(m.capacity.Cpus), MemoryBytes: m.capacity.MemoryBytes, GPUs: m.capacity.Gpus}
 	free, problem := m.freeOf(total), m.health.problem()
 	gossip, err := membership.Start(membership.Config{Transport: m.transport, Join: m.cfg.Join, ProbeInterval: m.cfg.ProbeInterval, Keys: m.keyring.keys().GetGossip(), Logger: m.log,
+		Leader: func() string { return m.link.connection().address },
 		Self: membership.Member{ID: m.id, Name: m.cfg.Name, Role: datadir.NodeManager, Version: version.Version,
 			Total: total, Free: free, Labels: m.cfg.Labels, Problem: problem}})
 	if err != nil {

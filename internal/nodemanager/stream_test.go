@@ -111,6 +111,10 @@ func TestALeaderThatGossipDoesNotKnowIsFoundByItsCall(t *testing.T) {
 	if found := moved.accept(); found.hello.Node.Id != s.hello.Node.Id {
 		t.Fatalf("%s came in place of %s", found.hello.Node.Id, s.hello.Node.Id)
 	}
+	eventually(t, "the node gossips with it", func() bool {
+		member, known := moved.gossip.Member(s.hello.Node.Id)
+		return known && member.State == membership.Alive
+	})
 }
 
 func TestFailover(t *testing.T) {

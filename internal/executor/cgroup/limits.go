@@ -1,0 +1,48 @@
+package cgroup
+
+import (
+	"path/filepath"
+	"strconv"
+	"strings"
+)
+
+// Limits are the most that processes may use together.
+type Limits struct{ MilliCPUs, MemoryBytes int64 }
+
+// Own narrows a machine's limits to those of this process's cgroups and their ancestors.
+func Own(machine Limits) Limits {
+	for _, controller := range []string{unified, "cpu", "memory"} {
+		if dir, err := ownGroup(controller); err == nil {
+			machine = machine.within(dir)
+		}
+	}
+	return machine
+}
+
+func (l Limits) within(dir string) Limits {
+	for ; exists(dir, "cgroup.procs") && dir != "/"; dir = filepath.Dir(dir) {
+		// Past memory.high nothing is killed, but all is throttled.
+		for _, file := range []string{"memory.max", "memory.high", "memory.limit_in_bytes"} {
+			if limit := positives(read(dir, file)); len(limit) == 1 {
+				l.MemoryBytes = min(l.MemoryBytes, limit[0])
+			}
+		}
+		// A group has the first of these files in v2, and the others in v1.
+		if cpu := positives(read(dir, "cpu.max") + read(dir, "cpu.cfs_quota_us") + read(dir, "cpu.cfs_period_us")); len(cpu) == 2 {
+			l.MilliCPUs = min(l.MilliCPUs, max(1, cpu[0]*1000/cpu[1]))
+		}
+	}
+	return l
+}
+
+// positives returns the numbers in a text, or nil if one is "max" or -1.
+func positives(text string) (numbers []int64) {
+	for field := range strings.FieldsSeq(text) {
+		n, err := strconv.ParseInt(field, 10, 64)
+		if err != nil || n <= 0 {
+			return nil
+		}
+		numbers = append(numbers, n)
+	}
+	return numbers
+}

@@ -34,7 +34,7 @@ var limitSources = map[string]string{
 	"Commands that wait":      "raftnode.maxQueueCommands raftnode.maxQueueBytes",
 	"Incoming connections":    "transport.defaultMaxConnections transport.maxStreams",
 	"A reader that":           "rpc.readerPatience",
-	"A sender that":           "rpc.senderPatience",
+	"A sender that":           "transport.senderPatience",
 	"One wait":                "rpc.maxWait",
 	"A page of":               "rpc.maxPage rpc.maxScanned",
 	"A user name":             "rpc.maxNameBytes",

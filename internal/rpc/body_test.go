@@ -1,18 +1,13 @@
 package rpc
 
 import (
-	"bufio"
 	"bytes"
 	"compress/gzip"
-	"encoding/json"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"strings"
 	"testing"
-	"testing/synctest"
-	"time"
 
 	"example.com/jobtracker/internal/admission"
 	rpcs "example.com/jobtracker/internal/api/apiconnect"
@@ -79,49 +74,19 @@ func TestAChangeTakesRoomByItsRealSize(t *testing.T) {
 	}
 }
 
-// pipeListener accepts the connections that are sent to it. A bubble's clock stands still for real sockets.
-type pipeListener chan net.Conn
-
-func (l pipeListener) Accept() (net.Conn, error) {
-	if conn, open := <-l; open {
-		return conn, nil
+func TestFramingAndPackingAreReadAsConnectReadsThem(t *testing.T) {
+	for _, test := range []struct {
+		kind, header string
+		want         framing
+	}{
+		{"application/json", "Content-Encoding", framing{gzip: true}},
+		{"application/json", "Grpc-Encoding", framing{}},
+		{"Application/GRPC-Web", "Grpc-Encoding", framing{envelopeBytes, true}},
+		{"application/grpc", "Content-Encoding", framing{prefix: envelopeBytes}},
+		{"application/connect+proto", "Connect-Content-Encoding", framing{envelopeBytes, true}},
+	} {
+		if got := framingOf(http.Header{"Content-Type": {test.kind}, test.header: {"gzip"}}); got != test.want {
+			t.Errorf("%s with %s: got %+v, want %+v", test.kind, test.header, got, test.want)
+		}
 	}
-	return nil, net.ErrClosed
-}
-
-func (l pipeListener) Close() error { close(l); return nil }
-func (pipeListener) Addr() net.Addr { return &net.UnixAddr{} }
-
-func TestASenderThatStallsLosesItsRoom(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		s, listener := stateless(), make(pipeListener)
-		server := &http.Server{Handler: s.Handler(), ReadHeaderTimeout: time.Second}
-		go func() { _ = server.Serve(listener) }()
-		defer server.Close()
-		conn, serversEnd := net.Pipe()
-		defer conn.Close()
-		listener <- serversEnd
-
-		fmt.Fprintf(conn, "POST %s HTTP/1.1\r\nHost: s1\r\nContent-Type: application/json\r\nContent-Length: 10\r\n\r\n", submitJob)
-		for range 3 {
-			time.Sleep(senderPatience - time.Second)
-			fmt.Fprint(conn, " ")
-		}
-		if taken := s.Gate.Loads()[admission.Change].Taken; taken != 1 {
-			t.Fatalf("a slow sender has %d places", taken)
-		}
-		stalled := time.Now()
-		response, err := http.ReadResponse(bufio.NewReader(conn), nil)
-		if err != nil {
-			t.Fatal(err)
-		}
-		defer response.Body.Close()
-		var got refusal
-		if err := json.NewDecoder(response.Body).Decode(&got); err != nil || !got.is("UNAVAILABLE", "send it again") || time.Since(stalled) != senderPatience {
-			t.Errorf("after %v: %v, %v", time.Since(stalled), got, err)
-		}
-		if taken := s.Gate.Loads()[admission.Change].Taken; taken != 0 {
-			t.Errorf("%d places are taken afterwards", taken)
-		}
-	})
 }

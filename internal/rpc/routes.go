@@ -17,6 +17,7 @@ import (
 	"example.com/jobtracker/internal/doctor"
 	"example.com/jobtracker/internal/raftnode"
 	"example.com/jobtracker/internal/staging"
+	"example.com/jobtracker/internal/transport"
 	"example.com/jobtracker/internal/web"
 	wire "example.com/jobtracker/internal/wirepb/wirepbconnect"
 	"example.com/jobtracker/internal/yarn/rest"
@@ -51,16 +52,7 @@ func New(config Config) *Service {
 }
 
 // Handler answers all that a server's port does.
-func (s *Service) Handler() http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		// The leader judges a node's silence, which may be longer in a large cluster.
-		if r.URL.Path == wire.LedgerServiceSessionProcedure {
-			s.mux.ServeHTTP(w, r)
-		} else {
-			serveUnlessStalled(s.mux, w, r)
-		}
-	})
-}
+func (s *Service) Handler() http.Handler { return s.mux }
 
 // Routes lists what Handler serves.
 func Routes() []auth.Route { return New(Config{}).mux.Routes() }
@@ -125,7 +117,7 @@ func (s *Service) addRoutes() {
 	unary(s, wire.EnrolmentServiceGetKeysProcedure, auth.Node, local, (*call).getKeys)
 	unary(s, wire.LedgerServiceListWinnersProcedure, auth.Node, read, (*call).listWinners)
 	unary(s, wire.LedgerServiceReportUnreadableProcedure, auth.Node, read, (*call).reportUnreadable)
-	s.mux.Handle(wire.LedgerServiceSessionProcedure, auth.Node, withController(connect.NewBidiStreamHandler(wire.LedgerServiceSessionProcedure, s.serveNode, limits(maxNodeMessageBytes))))
+	s.mux.Handle(wire.LedgerServiceSessionProcedure, auth.Node, transport.AllowSilence(withController(connect.NewBidiStreamHandler(wire.LedgerServiceSessionProcedure, s.serveNode, limits(maxNodeMessageBytes)))))
 	s.mux.Handle("GET "+stagedPath+"{sha256}", auth.Node, http.HandlerFunc(s.getFile))
 
 	s.mux.Handle(raftnode.PathPrefix, auth.Server, s.Raft.Handler())
@@ -134,9 +126,9 @@ func (s *Service) addRoutes() {
 
 	reflector := grpcreflect.NewStaticReflector(rpcs.JobServiceName, rpcs.ApplicationServiceName, rpcs.QueueServiceName, rpcs.ClusterServiceName, rpcs.AccessServiceName, rpcs.OperationsServiceName)
 	path, handler := grpcreflect.NewHandlerV1(reflector, limits(maxRequestBytes))
-	s.stream(path, auth.Read, handler)
+	s.stream(path, auth.Read, transport.AllowSilence(handler))
 	path, handler = grpcreflect.NewHandlerV1Alpha(reflector, limits(maxRequestBytes))
-	s.stream(path, auth.Read, handler)
+	s.stream(path, auth.Read, transport.AllowSilence(handler))
 	s.mux.Handle("GET /metrics", auth.Read, s.Metrics)
 	s.stream("GET /metrics/nodes/{name}", auth.Read, http.HandlerFunc(s.serveNodeMetrics))
 

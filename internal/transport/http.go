@@ -81,20 +81,20 @@ func (s *clusterStamp) RoundTrip(r *http.Request) (*http.Response, error) {
 }
 
 // NewServer returns a server for HTTPListener that speaks HTTP/1.1 and HTTP/2,
-// notices dead peers, and refuses calls from members of another cluster. The
-// caller serves and shuts it down.
+// notices dead peers and stalled senders, and refuses calls from members of another
+// cluster. The caller serves and shuts it down.
 func (t *Transport) NewServer(handler http.Handler) *http.Server {
 	var protocols http.Protocols
 	protocols.SetHTTP1(true)
 	protocols.SetUnencryptedHTTP2(true)
 	return &http.Server{
-		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		Handler: limitStalls(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			if theirs, ours := r.Header.Get(clusterHeader), t.ClusterID(); theirs != "" && ours != "" && theirs != ours {
 				http.Error(w, fmt.Sprintf("this member belongs to cluster %q, not %q", ours, theirs), http.StatusMisdirectedRequest)
 				return
 			}
 			handler.ServeHTTP(w, r)
-		}),
+		})),
 		ConnContext:       withPeer,
 		Protocols:         &protocols,
 		ReadHeaderTimeout: firstByteTimeout,

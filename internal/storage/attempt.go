@@ -70,10 +70,19 @@ func checkOutputName(name string) error {
 	if name == "." || !fs.ValidPath(name) {
 		return fmt.Errorf("%q is not a UTF-8 path inside the output folder", name)
 	}
-	if first == temporaryName || first == successName || strings.HasPrefix(first, claimName) {
+	if isProtocolName(first) {
 		return fmt.Errorf("the name %s is reserved", first)
 	}
+	// At any depth, it would pass for another job's claim.
+	if strings.HasSuffix(name, "/"+claimName) {
+		return fmt.Errorf("the name %s is reserved", claimName)
+	}
 	return nil
+}
+
+// isProtocolName reports whether the commit protocol uses a name in an output folder.
+func isProtocolName(name string) bool {
+	return name == temporaryName || name == successName || strings.HasPrefix(name, claimName)
 }
 
 type attemptWriter struct {

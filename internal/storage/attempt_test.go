@@ -21,7 +21,7 @@ func TestAttemptRefusesWhatItCannotPublish(t *testing.T) {
 	open, err := a.Create(t.Context(), "part-00000")
 	f.Must(err)
 	defer open.Discard()
-	for _, name := range []string{"../escape", "/absolute", "", ".", "_SUCCESS", "_temporary/x", "_CLAIM", "_CLAIM.job", "part-00000", "\xff"} {
+	for _, name := range []string{"../escape", "/absolute", "", ".", "_SUCCESS", "_temporary/x", "_CLAIM", "_CLAIM.job", "side/_CLAIM", "part-00000", "\xff"} {
 		if _, err := a.Create(t.Context(), name); err == nil {
 			t.Errorf("%q was accepted", name)
 		}

@@ -81,7 +81,10 @@ func (o *Output) Setup(ctx context.Context) error {
 		if o.dir.Name == "/" {
 			return ErrOutputExists
 		}
-		return c.setup(ctx)
+		if err := c.setup(ctx); err != nil {
+			return err
+		}
+		return o.noteLeftovers(ctx, c)
 	})
 }
 
@@ -112,7 +115,13 @@ type Winner struct {
 func (o *Output) Commit(ctx context.Context, winners []Winner) error {
 	return o.do("commit", func(c committer) error {
 		load := func() (publication, error) { return o.readReceipts(ctx, winners) }
-		if err := c.commit(ctx, load); err != nil {
+		loadAndCheck := func() (pub publication, err error) {
+			if pub, err = load(); err == nil {
+				err = o.checkLeftovers(ctx, pub)
+			}
+			return pub, err
+		}
+		if err := c.commit(ctx, loadAndCheck); err != nil {
 			return err
 		}
 		// A repeat knows a finished commit by _SUCCESS alone, which a job that lost its claim must not take for its own.

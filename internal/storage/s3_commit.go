@@ -7,9 +7,11 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"net/http"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/minio/minio-go/v7"
 )
@@ -150,7 +152,11 @@ func (c s3Committer) uploadOf(file *pendingFile) *upload {
 }
 
 func (c s3Committer) writeScratch(ctx context.Context, p Path, data []byte) error {
-	return closedIfMissing(c.fencedWrite(ctx, keyOf(p), data, false, c.checkOpen))
+	err := c.fencedWrite(ctx, keyOf(p), data, false, c.checkOpen)
+	if errors.Is(err, fs.ErrNotExist) {
+		return cmp.Or(c.checkOpen(ctx), fmt.Errorf("the upload of %s was aborted, or the server lost it: %w", p.Base(), err))
+	}
+	return err
 }
 
 func (c s3Committer) commit(ctx context.Context, load func() (publication, error)) error {
@@ -225,6 +231,9 @@ func (c s3Committer) sweep(ctx context.Context, spare map[string]bool) error {
 	if err != nil {
 		return err
 	}
+	if uploads, err = c.withoutNestedJobs(ctx, uploads); err != nil {
+		return err
+	}
 	// Checked after the listing, so that a paused sweep leaves the uploads of a later job alone.
 	if owner, err := c.owner(ctx); err != nil || owner != c.job {
 		return err
@@ -240,6 +249,34 @@ func (c s3Committer) sweep(ctx context.Context, spare map[string]bool) error {
 	// The folder is named even when it seems empty, since a crash may have left just that.
 	keys = append(keys, prefixOf(jobDir(c.dir, c.job)))
 	return c.deleteKeys(ctx, c.dir.Join(temporaryName), slices.DeleteFunc(keys, func(key string) bool { return spare[key] }))
+}
+
+// withoutNestedJobs leaves out the uploads of other jobs whose output lies inside this one's.
+// A job makes its claim before any other upload, and drops it after the last.
+func (c s3Committer) withoutNestedJobs(ctx context.Context, uploads []*upload) ([]*upload, error) {
+	claimed := map[Path]*atomic.Bool{}
+	for _, u := range uploads {
+		for _, dir := range c.foldersAbove(u.key) {
+			claimed[dir] = new(atomic.Bool)
+		}
+	}
+	err := inParallel(ctx, slices.Collect(maps.Keys(claimed)), func(ctx context.Context, dir Path) error {
+		owner, err := s3Committer{s3Store: c.s3Store, dir: dir}.owner(ctx)
+		claimed[dir].Store(owner != "")
+		return err
+	})
+	return slices.DeleteFunc(uploads, func(u *upload) bool {
+		return slices.ContainsFunc(c.foldersAbove(u.key), func(dir Path) bool { return claimed[dir].Load() })
+	}), err
+}
+
+// foldersAbove lists the folders between the output and a key in it, down to any for scratch files.
+func (c s3Committer) foldersAbove(key string) (folders []Path) {
+	names := strings.Split(strings.TrimPrefix(key, prefixOf(c.dir)), "/")
+	for depth := 1; depth < len(names) && names[depth-1] != temporaryName; depth++ {
+		folders = append(folders, c.dir.Join(names[:depth]...))
+	}
+	return folders
 }
 
 // uploads lists the unfinished uploads in the output. MinIO matches a prefix only as a whole key,

@@ -232,3 +232,51 @@ func testAbortThenRetry(f *Fixture) {
 	f.expectError("an attempt after the abort", err, storage.ErrOutputClosed)
 	f.Expect(dir, f.RunJob(dir))
 }
+
+// commitHalf has a commit fail for good after it has published a file.
+func (f *Fixture) commitHalf(name string) *storage.Output {
+	out := f.setUp(f.Dir)
+	lost := f.attempt(out, "r1", map[string]string{"part-00001": "lost"})
+	f.Must(out.Abort(f.ctx))
+	f.Must(out.Setup(f.ctx))
+	winner := f.attempt(out, "r0", map[string]string{name: "first run"})
+	if out.Commit(f.ctx, []storage.Winner{winner, lost}) == nil {
+		f.Fatal("a lost file was committed")
+	}
+	// S3 publishes in parallel, and may have failed first.
+	f.Write(name, "first run")
+	f.Must(out.Abort(f.ctx))
+	return out
+}
+
+func testAbortOfHalfACommit(f *Fixture) {
+	f.commitHalf("part-00000")
+	f.Expect(f.Dir, f.RunJob(f.Dir))
+}
+
+func testRetryOverStaleFiles(f *Fixture) {
+	out := f.commitHalf("side/of-attempt-0")
+	f.Must(out.Setup(f.ctx))
+	winners, _ := f.runTasks(out)
+	if err := out.Commit(f.ctx, winners); !errors.Is(err, storage.ErrOutputExists) || !strings.Contains(err.Error(), `"side/of-attempt-0"`) {
+		f.Fatalf("got %v, want an error that names the stale file", err)
+	}
+	f.expectMissing(f.Dir.Join("_SUCCESS"))
+	f.Must(out.Abort(f.ctx))
+	f.Must(f.Client.RemoveAll(f.ctx, f.Dir))
+	f.Expect(f.Dir, f.RunJob(f.Dir))
+}
+
+func testNestedOutputs(f *Fixture) {
+	outer, inner := f.setUp(f.Dir), f.Client.Output(f.Dir.Join("by-day/monday"), "job_1_0002")
+	f.Must(inner.Setup(f.ctx))
+	winners, innerFiles := f.runTasks(inner)
+	ended := f.RunJob(f.Dir.Join("by-day/sunday"))
+	f.Must(outer.Setup(f.ctx))
+	want := f.finishJob(outer)
+	f.Must(inner.Commit(f.ctx, winners))
+	for name, content := range innerFiles {
+		want["by-day/monday/"+name], want["by-day/sunday/"+name] = content, ended[name]
+	}
+	f.Expect(f.Dir, want)
+}

@@ -138,16 +138,3 @@ func testPausedAbort(f *Fixture) {
 		f.Expect(dir, want)
 	})
 }
-
-// testAbortOfHalfACommit has a commit fail for good after it has published a file.
-func testAbortOfHalfACommit(f *Fixture) {
-	out := f.setUp(f.Dir)
-	lost := f.attempt(out, "r1", map[string]string{"part-00001": "lost"})
-	f.Must(out.Abort(f.ctx))
-	f.Must(out.Setup(f.ctx))
-	if out.Commit(f.ctx, []storage.Winner{f.attempt(out, "r0", map[string]string{"part-00000": "first run"}), lost}) == nil {
-		f.Fatal("a lost file was committed")
-	}
-	f.Must(out.Abort(f.ctx))
-	f.Expect(f.Dir, f.RunJob(f.Dir))
-}

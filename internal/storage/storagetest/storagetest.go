@@ -46,6 +46,8 @@ func Run(t *testing.T, b Backend) {
 		"PausedCommit":         testPausedCommit,
 		"PausedAbort":          testPausedAbort,
 		"AbortOfHalfACommit":   testAbortOfHalfACommit,
+		"RetryOverStaleFiles":  testRetryOverStaleFiles,
+		"NestedOutputs":        testNestedOutputs,
 		"CommitOverAnotherJob": testCommitOverAnotherJob,
 	} {
 		t.Run(name, func(t *testing.T) { test(b.New(t)) })

@@ -35,11 +35,14 @@ services() {
 	jobtracker init --dir credentials --hosts 127.0.0.1 >/dev/null 2>&1
 	# An emulated machine is slow.
 	printf 'JOBTRACKER_ELECTION_TIMEOUT=2s\nJOBTRACKER_NODE_GRACE=5m\n' >/etc/default/jobtracker
+	mkdir /etc/systemd/system/jobtracker-nodemanager.service.d
+	printf '[Service]\nOOMScoreAdjust=-1000\nMemoryMax=500M\n' >/etc/systemd/system/jobtracker-nodemanager.service.d/protect.conf
+	printf '[Slice]\nMemoryHigh=700M\n' >/etc/systemd/system/jobtracker.slice
 	tar -C credentials -c server nodemanager | jobtracker-setup 127.0.0.1 127.0.0.1
 	printf 'servers: [127.0.0.1]\nca: credentials/ca.pem\nretry_for: 1m\ntoken: %s\n' "$(cat credentials/admin.token)" >client.yaml
 	export JOBTRACKER_CONFIG=client.yaml
 	await "journalctl --unit jobtracker-nodemanager | grep 'connected to the leader'"
-	check "jobtracker node list | grep cgroup2"
+	check "jobtracker node list | grep '700 MiB.*cgroup2'"
 	job=$(jobtracker submit --cpus 0.5 --memory 64M -- sh -c 'echo $$ >>/tmp/starts; until [ -e /tmp/finish ]; do sleep 2; done')
 	await "[ -s /tmp/starts ]"
 	task=$(cat /tmp/starts)
@@ -47,6 +50,7 @@ services() {
 	check "echo $group | grep '^$top/jobtracker.slice/jobtracker-tasks-[0-9]*.scope/'"
 	limits_hold="[ \$(cat $group/memory.max) = 67108864 ] && [ \$(cat $group/cpu.weight) = 50 ] && grep -qx $task $group/cgroup.procs"
 	await "$limits_hold"
+	check "[ $(cat "/proc/$task/oom_score_adj") = 0 ]"
 
 	echo "== a task outlives a reload, a restart, a crash and a stop of its node manager"
 	main_pid() { systemctl show --property=MainPID --value jobtracker-nodemanager; }

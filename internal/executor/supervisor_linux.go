@@ -54,6 +54,7 @@ func supervise(dir, enforcement string) error {
 	s := &supervisor{home: home(dir), family: home(dir).family(), orphans: newOrphanage(), changed: make(chan struct{}, 1),
 		running: map[string]*attempt{}, ended: map[string]Record{}, expected: time.Now().Add(firstClientWait)}
 	closeInherited()
+	dropOOMProtection()
 	// Handling a signal also undoes its being ignored, as under nohup, which tasks would inherit.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP, syscall.SIGPIPE, syscall.SIGTSTP, syscall.SIGTTIN, syscall.SIGTTOU)
 	quit := make(chan os.Signal, 1)
@@ -107,6 +108,15 @@ func closeInherited() {
 		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); fd > readyFD && err == nil && flags&unix.FD_CLOEXEC == 0 {
 			syscall.Close(fd)
 		}
+	}
+}
+
+// dropOOMProtection keeps from tasks what an operator meant for the node manager. With all of it,
+// the kernel could not kill a task at its memory limit.
+func dropOOMProtection() {
+	const path = "/proc/self/oom_score_adj"
+	if score, _ := os.ReadFile(path); bytes.HasPrefix(score, []byte("-")) {
+		_ = os.WriteFile(path, []byte("0"), 0) // Raising it needs no privilege.
 	}
 }
 

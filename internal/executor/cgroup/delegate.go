@@ -111,13 +111,17 @@ func moveToLeaf(dir string, pids ...string) error {
 	return nil
 }
 
+func mayAskForScope(service string) bool {
+	return os.Geteuid() == 0 && !strings.Contains(service, "/user@")
+}
+
 // moveToScope has systemd make a delegated scope beside a service, and moves this process there.
 //
 // The service's own group will not do. To start a service again systemd puts a process in that group, which the
 // kernel refuses while it hands controllers down, so the node manager could not restart while a task ran.
 // systemd removes the scope when its last process ends.
 func moveToScope(service string) (string, error) {
-	if os.Geteuid() != 0 || strings.Contains(service, "/user@") {
+	if !mayAskForScope(service) {
 		return "", errors.New("only a system service that runs as root can ask systemd for a scope for its tasks")
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), scopeWait)

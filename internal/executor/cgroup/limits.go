@@ -9,12 +9,19 @@ import (
 // Limits are the most that processes may use together.
 type Limits struct{ MilliCPUs, MemoryBytes int64 }
 
-// Own narrows a machine's limits to those of this process's cgroups and their ancestors.
-func Own(machine Limits) Limits {
+// ForTasks narrows a machine's limits to those of the cgroups that this process's tasks will be under.
+// mode is the way of enforcing limits, or "" for the best.
+func ForTasks(machine Limits, mode string) Limits {
 	for _, controller := range []string{unified, "cpu", "memory"} {
-		if dir, err := ownGroup(controller); err == nil {
-			machine = machine.within(dir)
+		dir, err := ownGroup(controller)
+		if err != nil {
+			continue
 		}
+		// A service's tasks get a scope beside it.
+		if service := serviceOf(dir); controller == unified && (mode == "" || mode == V2) && service != "" && mayAskForScope(service) {
+			dir = filepath.Dir(service)
+		}
+		machine = machine.within(dir)
 	}
 	return machine
 }

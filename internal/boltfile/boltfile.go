@@ -49,24 +49,9 @@ func Verify(path string, check func(bucket string, key, value []byte) error) (bu
 		return 0, err
 	}
 	w := pageWalk{file: file, seen: map[uint64]bool{0: true, 1: true}}
-	var root, freeList, latest uint64
-	for id := range uint64(2) {
-		page := make([]byte, pageHeaderBytes+metaBytes)
-		if _, err := file.ReadAt(page, int64(id*w.pageSize)); err != nil {
-			return 0, fmt.Errorf("it is cut short at %d bytes", info.Size())
-		}
-		meta, sum := page[pageHeaderBytes:], fnv.New64a()
-		sum.Write(meta[:metaBytes-8])
-		if sum.Sum64() != native.Uint64(meta[metaBytes-8:]) {
-			return 0, errors.New("the checksum of its header does not match")
-		}
-		if transaction := native.Uint64(meta[48:]); transaction >= latest {
-			latest, root, freeList = transaction, native.Uint64(meta[16:]), native.Uint64(meta[32:])
-			w.pageSize, w.pages = uint64(native.Uint32(meta[8:])), native.Uint64(meta[40:])
-		}
-	}
-	if size := w.pages * w.pageSize; size > uint64(info.Size()) {
-		return 0, fmt.Errorf("it is cut short at %d of %d bytes", info.Size(), size)
+	root, freeList, err := w.readHeaders(info.Size())
+	if err != nil {
+		return 0, err
 	}
 	err = w.visit(root, nil, func(flags uint32, name, bucket []byte) error {
 		if buckets++; flags != bucketElement || len(bucket) < bucketHeaderBytes {
@@ -104,6 +89,30 @@ func Survive(use func() error) (err error) {
 }
 
 type visitor func(flags uint32, key, value []byte) error
+
+// readHeaders checks both headers, and goes by the later one.
+func (w *pageWalk) readHeaders(fileBytes int64) (root, freeList uint64, err error) {
+	var latest uint64
+	for id := range uint64(2) {
+		page := make([]byte, pageHeaderBytes+metaBytes)
+		if _, err := w.file.ReadAt(page, int64(id*w.pageSize)); err != nil {
+			return 0, 0, fmt.Errorf("it is cut short at %d bytes", fileBytes)
+		}
+		meta, sum := page[pageHeaderBytes:], fnv.New64a()
+		sum.Write(meta[:metaBytes-8])
+		if sum.Sum64() != native.Uint64(meta[metaBytes-8:]) {
+			return 0, 0, errors.New("the checksum of its header does not match")
+		}
+		if transaction := native.Uint64(meta[48:]); transaction >= latest {
+			latest, root, freeList = transaction, native.Uint64(meta[16:]), native.Uint64(meta[32:])
+			w.pageSize, w.pages = uint64(native.Uint32(meta[8:])), native.Uint64(meta[40:])
+		}
+	}
+	if size := w.pages * w.pageSize; size > uint64(fileBytes) {
+		return 0, 0, fmt.Errorf("it is cut short at %d of %d bytes", fileBytes, size)
+	}
+	return root, freeList, nil
+}
 
 // claim reports whether a page lies in the file, and has no other use.
 func (w *pageWalk) claim(id uint64) bool {

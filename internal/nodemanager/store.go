@@ -87,8 +87,15 @@ func openStore(dir *datadir.Dir, hook func(string) error) (*store, map[string]re
 	} else if !fresh && err == nil && info.Size() == 0 {
 		return nil, nil, dir.Damaged(path, errors.New("it is empty"))
 	}
-	s := &store{hook: hook}
-	records, err := s.load(path, fresh)
+	// A fresh node's file holds no attempts, and its first write may have been cut short.
+	_, err := boltfile.Verify(path, nil)
+	if fresh && err != nil {
+		err = os.RemoveAll(path)
+	}
+	s, records := &store{hook: hook}, map[string]record(nil)
+	if err == nil {
+		records, err = s.load(path, fresh)
+	}
 	if err == nil {
 		return s, records, nil
 	}
@@ -128,11 +135,6 @@ func (s *store) beginIncarnation(ctx context.Context, now time.Time, log *slog.L
 }
 
 func (s *store) load(path string, fresh bool) (map[string]record, error) {
-	if info, err := os.Stat(path); err == nil && info.Size() > 0 {
-		if _, err := boltfile.Verify(path, nil); err != nil {
-			return nil, err
-		}
-	}
 	records := map[string]record{}
 	return records, boltfile.Survive(func() (err error) {
 		if s.db, err = bbolt.Open(path, 0o600, &bbolt.Options{Timeout: time.Second, FreelistType: bbolt.FreelistMapType}); err != nil {

@@ -48,6 +48,9 @@ func TestAFlippedBitIsHarmlessOrNamed(t *testing.T) {
 	t.Parallel()
 	dir, s := newStore(t)
 	s.db.NoSync = true
+	if err := dir.SetClusterID("c1"); err != nil {
+		t.Fatal(err)
+	}
 	random, want := rand.New(rand.NewPCG(5, 6)), map[string]record{}
 	for range 20 {
 		changes := map[string]*record{}
@@ -104,6 +107,19 @@ func TestAFlippedBitIsHarmlessOrNamed(t *testing.T) {
 	if len(outcomes) != 2 {
 		t.Errorf("the outcomes are %v", outcomes)
 	}
+}
+
+func TestAFirstWriteThatWasCutShortIsMadeAgain(t *testing.T) {
+	t.Parallel()
+	dir, s := newStore(t)
+	if err := errors.Join(s.db.Close(), os.Truncate(dir.Path(stateFile), 5000)); err != nil {
+		t.Fatal(err)
+	}
+	again, _, err := openStore(dir, noHook)
+	if err != nil {
+		t.Fatal(err)
+	}
+	again.db.Close()
 }
 
 func TestALockedStateFileIsNotDamaged(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -14,6 +15,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/hashicorp/raft"
@@ -395,4 +397,27 @@ func TestEntryDamagedWhileRunningIsNeverReplicated(t *testing.T) {
 	leader.start()
 	c.awaitVoters(c.servers...)
 	c.converge()
+}
+
+func TestAWriteThatFailsSlowlyIsTriedLessOften(t *testing.T) {
+	t.Parallel()
+	for took, want := range map[time.Duration]time.Duration{0: leastDiskPause, 300 * time.Millisecond: 1200 * time.Millisecond, time.Second: mostDiskPause} {
+		synctest.Test(t, func(t *testing.T) {
+			cfg := Config{Dir: must(datadir.Open(t.TempDir(), "s1", datadir.Server)), Logger: slog.New(slog.DiscardHandler)}
+			defer cfg.Dir.Close()
+			cfg.setDefaults()
+			var failed time.Time
+			check(t, newHealth(t.Context(), &cfg, new(loop.Signal)).write(func() error {
+				if !failed.IsZero() {
+					return nil
+				}
+				time.Sleep(took)
+				failed = time.Now()
+				return syscall.ENOSPC
+			}))
+			if pause := time.Since(failed); pause != want {
+				t.Errorf("a try of %v was followed by a pause of %v, want %v", took, pause, want)
+			}
+		})
+	}
 }

@@ -10,8 +10,12 @@ import (
 	"example.com/jobtracker/internal/loop"
 )
 
-// diskRetryInterval is the pause before a failed write is tried again.
-const diskRetryInterval = 100 * time.Millisecond
+// The pause before a failed write is tried again lies between these. It grows with the time that
+// the try took, since bbolt reads the whole file to undo one.
+const (
+	leastDiskPause = 100 * time.Millisecond
+	mostDiskPause  = 2 * time.Second
+)
 
 // health decides whether this server may take part in Raft.
 //
@@ -112,13 +116,14 @@ func (h *health) write(transaction func() error) error {
 	h.writeMu.Lock()
 	defer h.writeMu.Unlock()
 	for {
+		began := time.Now()
 		err := h.watched(transaction)
 		if err == nil {
 			h.setDiskError(nil)
 			return nil
 		}
 		h.setDiskError(fmt.Errorf("cannot write to the disk of %s: %w", h.dir, err))
-		if !loop.Sleep(h.closing, diskRetryInterval) {
+		if !loop.Sleep(h.closing, min(max(4*time.Since(began), leastDiskPause), mostDiskPause)) {
 			return err
 		}
 	}

@@ -169,6 +169,9 @@ func (e example) run(r *reader, block Block) {
 	if strings.Contains(script, "curl ") {
 		needs(t, "curl")
 	}
+	if strings.Contains(script, "--fail-with-body") && exec.CommandContext(t.Context(), "curl", "--fail-with-body", "--version").Run() != nil {
+		t.Skip("this example needs curl 7.76")
+	}
 	if len(e.want) == 0 {
 		t.Errorf("say what %q should print", e.begins)
 	}

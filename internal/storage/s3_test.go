@@ -265,3 +265,19 @@ func TestS3MovesAnObjectWithOneCopyAndRepeatsOneThatFailsLate(t *testing.T) {
 		t.Fatalf("read %q, after %d copies by parts", got, byParts.Load())
 	}
 }
+
+func TestS3NamesAnUploadThatTheServerLost(t *testing.T) {
+	f, setFault := fakeS3(t)
+	out := f.Client.Output(f.Dir, "job_1_0001")
+	f.Must(out.Setup(t.Context()))
+	setFault(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		if r.Method == http.MethodPut {
+			refuse(w, http.StatusNotFound, "NoSuchUpload", "The upload does not exist")
+		} else {
+			next.ServeHTTP(w, r)
+		}
+	})
+	if err := out.WriteScratch(t.Context(), "setup0", "splits", []byte("list")); err == nil || !strings.Contains(err.Error(), "the server lost it") {
+		t.Errorf("got %v", err)
+	}
+}

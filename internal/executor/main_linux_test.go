@@ -63,7 +63,8 @@ func escape(pidFile string) string {
 	return `(setsid env -i sh -c 'trap "" TERM; echo $$ > ` + pidFile + `; exec sleep 600' &)`
 }
 
-func waitFor(file string) string { return "until [ -e " + file + " ]; do sleep 0.01; done" }
+// waitFor is a script that waits until file has contents. Its writer could be killed between making and filling it.
+func waitFor(file string) string { return "until [ -s " + file + " ]; do sleep 0.01; done" }
 
 func check(t *testing.T, err error) {
 	t.Helper()

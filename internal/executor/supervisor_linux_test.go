@@ -72,8 +72,8 @@ func (s *supervised) exit(id string, want api.Attempt_Outcome) executor.Exit {
 
 func (s *supervised) pid(file string) int { return pidIn(s.t, filepath.Join(s.dir, file)) }
 
-func (s *supervised) touch(file string) {
-	check(s.t, os.WriteFile(filepath.Join(s.dir, file), nil, 0o600))
+func (s *supervised) release(file string) {
+	check(s.t, os.WriteFile(filepath.Join(s.dir, file), []byte("\n"), 0o600))
 }
 
 func memory(bytes int64) func(*executor.Spec) {
@@ -87,7 +87,7 @@ func TestStragglersGoWithTheirOwnAttemptOnly(t *testing.T) {
 		neighbour := s.start(escape("neighbour") + "; sleep 600")
 		id := s.start(escape("escaped")+"; "+waitFor("go"), grace(50*time.Millisecond))
 		others, escaped := s.pid("neighbour"), s.pid("escaped")
-		s.touch("go")
+		s.release("go")
 		if s.exit(id, api.Attempt_SUCCEEDED); alive(escaped) || !alive(others) {
 			t.Fatalf("its own straggler lives: %v; the other attempt's: %v", alive(escaped), alive(others))
 		}

@@ -172,7 +172,11 @@ type Node struct {
 	// Unset under --insecure. A node renews its certificate by itself.
 	CertificateExpireTime *timestamppb.Timestamp `protobuf:"bytes,13,opt,name=certificate_expire_time,json=certificateExpireTime,proto3" json:"certificate_expire_time,omitempty"`
 	// What runs there, most attempts first. Only if ListNodes is asked for it.
-	Jobs          []*NodeJob `protobuf:"bytes,14,rep,name=jobs,proto3" json:"jobs,omitempty"`
+	Jobs []*NodeJob `protobuf:"bytes,14,rep,name=jobs,proto3" json:"jobs,omitempty"`
+	// What its node manager understands beyond cluster version 1.
+	Abilities []string `protobuf:"bytes,200,rep,name=abilities,proto3" json:"abilities,omitempty"`
+	// If any are named, it takes only their jobs.
+	OnlyUsers     []string `protobuf:"bytes,201,rep,name=only_users,json=onlyUsers,proto3" json:"only_users,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -305,6 +309,20 @@ func (x *Node) GetJobs() []*NodeJob {
 	return nil
 }
 
+func (x *Node) GetAbilities() []string {
+	if x != nil {
+		return x.Abilities
+	}
+	return nil
+}
+
+func (x *Node) GetOnlyUsers() []string {
+	if x != nil {
+		return x.OnlyUsers
+	}
+	return nil
+}
+
 type NodeJob struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	JobId         string                 `protobuf:"bytes,1,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
@@ -421,8 +439,10 @@ type GetServerResponse struct {
 	MaxProtocol int32 `protobuf:"varint,6,opt,name=max_protocol,json=maxProtocol,proto3" json:"max_protocol,omitempty"`
 	// The newest cluster version that it understands.
 	MaxClusterVersion uint32 `protobuf:"varint,7,opt,name=max_cluster_version,json=maxClusterVersion,proto3" json:"max_cluster_version,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// The bytes of its disk that its log, snapshots and jobs' files have or could take.
+	DiskRoomBytes int64 `protobuf:"varint,200,opt,name=disk_room_bytes,json=diskRoomBytes,proto3" json:"disk_room_bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GetServerResponse) Reset() {
@@ -500,6 +520,13 @@ func (x *GetServerResponse) GetMaxProtocol() int32 {
 func (x *GetServerResponse) GetMaxClusterVersion() uint32 {
 	if x != nil {
 		return x.MaxClusterVersion
+	}
+	return 0
+}
+
+func (x *GetServerResponse) GetDiskRoomBytes() int64 {
+	if x != nil {
+		return x.DiskRoomBytes
 	}
 	return 0
 }
@@ -1244,7 +1271,7 @@ const file_jobtracker_v1_cluster_service_proto_rawDesc = "" +
 	"\aproblem\x18\t \x01(\tR\aproblem\x12!\n" +
 	"\fyarn_address\x18\n" +
 	" \x01(\tR\vyarnAddress\x12R\n" +
-	"\x17certificate_expire_time\x18\v \x01(\v2\x1a.google.protobuf.TimestampR\x15certificateExpireTime\"\xb8\x04\n" +
+	"\x17certificate_expire_time\x18\v \x01(\v2\x1a.google.protobuf.TimestampR\x15certificateExpireTime\"\xf7\x04\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x18\n" +
@@ -1260,7 +1287,10 @@ const file_jobtracker_v1_cluster_service_proto_rawDesc = "" +
 	"\x06gossip\x18\v \x01(\tR\x06gossip\x12\x18\n" +
 	"\aversion\x18\f \x01(\tR\aversion\x12R\n" +
 	"\x17certificate_expire_time\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\x15certificateExpireTime\x12*\n" +
-	"\x04jobs\x18\x0e \x03(\v2\x16.jobtracker.v1.NodeJobR\x04jobs\x1a9\n" +
+	"\x04jobs\x18\x0e \x03(\v2\x16.jobtracker.v1.NodeJobR\x04jobs\x12\x1d\n" +
+	"\tabilities\x18\xc8\x01 \x03(\tR\tabilities\x12\x1e\n" +
+	"\n" +
+	"only_users\x18\xc9\x01 \x03(\tR\tonlyUsers\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"d\n" +
@@ -1269,7 +1299,7 @@ const file_jobtracker_v1_cluster_service_proto_rawDesc = "" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
 	"\x04user\x18\x03 \x01(\tR\x04user\x12\x1a\n" +
 	"\battempts\x18\x04 \x01(\x03R\battempts\"\x12\n" +
-	"\x10GetServerRequest\"\xa9\x02\n" +
+	"\x10GetServerRequest\"\xd2\x02\n" +
 	"\x11GetServerResponse\x12-\n" +
 	"\x06server\x18\x01 \x01(\v2\x15.jobtracker.v1.ServerR\x06server\x12\x1d\n" +
 	"\n" +
@@ -1278,7 +1308,8 @@ const file_jobtracker_v1_cluster_service_proto_rawDesc = "" +
 	"\x10server_addresses\x18\x04 \x03(\tR\x0fserverAddresses\x12!\n" +
 	"\fmin_protocol\x18\x05 \x01(\x05R\vminProtocol\x12!\n" +
 	"\fmax_protocol\x18\x06 \x01(\x05R\vmaxProtocol\x12.\n" +
-	"\x13max_cluster_version\x18\a \x01(\rR\x11maxClusterVersion\"(\n" +
+	"\x13max_cluster_version\x18\a \x01(\rR\x11maxClusterVersion\x12'\n" +
+	"\x0fdisk_room_bytes\x18\xc8\x01 \x01(\x03R\rdiskRoomBytes\"(\n" +
 	"\x10GetStatusRequest\x12\x14\n" +
 	"\x05stale\x18\x01 \x01(\bR\x05stale\"\xd8\x05\n" +
 	"\x11GetStatusResponse\x12\x1d\n" +

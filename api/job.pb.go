@@ -316,8 +316,10 @@ type Job struct {
 	CpuTime         *durationpb.Duration `protobuf:"bytes,24,opt,name=cpu_time,json=cpuTime,proto3" json:"cpu_time,omitempty"`
 	PeakMemoryBytes int64                `protobuf:"varint,25,opt,name=peak_memory_bytes,json=peakMemoryBytes,proto3" json:"peak_memory_bytes,omitempty"`
 	// What its running tasks take.
-	Used          *Resources         `protobuf:"bytes,26,opt,name=used,proto3" json:"used,omitempty"`
-	Application   *ApplicationStatus `protobuf:"bytes,27,opt,name=application,proto3" json:"application,omitempty"`
+	Used        *Resources         `protobuf:"bytes,26,opt,name=used,proto3" json:"used,omitempty"`
+	Application *ApplicationStatus `protobuf:"bytes,27,opt,name=application,proto3" json:"application,omitempty"`
+	// The numeric ID that its tasks run as on a node where its user has no account.
+	AssignedUid   uint32 `protobuf:"varint,200,opt,name=assigned_uid,json=assignedUid,proto3" json:"assigned_uid,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -539,6 +541,13 @@ func (x *Job) GetApplication() *ApplicationStatus {
 		return x.Application
 	}
 	return nil
+}
+
+func (x *Job) GetAssignedUid() uint32 {
+	if x != nil {
+		return x.AssignedUid
+	}
+	return 0
 }
 
 type ApplicationStatus struct {
@@ -872,9 +881,11 @@ type Attempt struct {
 	StdoutTail string `protobuf:"bytes,12,opt,name=stdout_tail,json=stdoutTail,proto3" json:"stdout_tail,omitempty"`
 	StderrTail string `protobuf:"bytes,13,opt,name=stderr_tail,json=stderrTail,proto3" json:"stderr_tail,omitempty"`
 	// While it runs.
-	Progress      float64 `protobuf:"fixed64,14,opt,name=progress,proto3" json:"progress,omitempty"`
-	Status        string  `protobuf:"bytes,15,opt,name=status,proto3" json:"status,omitempty"`
-	Speculative   bool    `protobuf:"varint,16,opt,name=speculative,proto3" json:"speculative,omitempty"`
+	Progress    float64 `protobuf:"fixed64,14,opt,name=progress,proto3" json:"progress,omitempty"`
+	Status      string  `protobuf:"bytes,15,opt,name=status,proto3" json:"status,omitempty"`
+	Speculative bool    `protobuf:"varint,16,opt,name=speculative,proto3" json:"speculative,omitempty"`
+	// The account that it ran as, once it has ended.
+	Account       string `protobuf:"bytes,200,opt,name=account,proto3" json:"account,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1019,6 +1030,13 @@ func (x *Attempt) GetSpeculative() bool {
 		return x.Speculative
 	}
 	return false
+}
+
+func (x *Attempt) GetAccount() string {
+	if x != nil {
+		return x.Account
+	}
+	return ""
 }
 
 type Counter struct {
@@ -1258,7 +1276,7 @@ var File_jobtracker_v1_job_proto protoreflect.FileDescriptor
 
 const file_jobtracker_v1_job_proto_rawDesc = "" +
 	"\n" +
-	"\x17jobtracker/v1/job.proto\x12\rjobtracker.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1djobtracker/v1/resources.proto\x1a\x18jobtracker/v1/spec.proto\"\xc5\t\n" +
+	"\x17jobtracker/v1/job.proto\x12\rjobtracker.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1djobtracker/v1/resources.proto\x1a\x18jobtracker/v1/spec.proto\"\xe9\t\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
@@ -1290,7 +1308,8 @@ const file_jobtracker_v1_job_proto_rawDesc = "" +
 	"\bcpu_time\x18\x18 \x01(\v2\x19.google.protobuf.DurationR\acpuTime\x12*\n" +
 	"\x11peak_memory_bytes\x18\x19 \x01(\x03R\x0fpeakMemoryBytes\x12,\n" +
 	"\x04used\x18\x1a \x01(\v2\x18.jobtracker.v1.ResourcesR\x04used\x12B\n" +
-	"\vapplication\x18\x1b \x01(\v2 .jobtracker.v1.ApplicationStatusR\vapplication\"\\\n" +
+	"\vapplication\x18\x1b \x01(\v2 .jobtracker.v1.ApplicationStatusR\vapplication\x12\"\n" +
+	"\fassigned_uid\x18\xc8\x01 \x01(\rR\vassignedUid\"\\\n" +
 	"\x05State\x12\x15\n" +
 	"\x11STATE_UNSPECIFIED\x10\x00\x12\v\n" +
 	"\aRUNNING\x10\x01\x12\r\n" +
@@ -1340,7 +1359,7 @@ const file_jobtracker_v1_job_proto_rawDesc = "" +
 	"\n" +
 	"\x06FAILED\x10\x04\x12\n" +
 	"\n" +
-	"\x06KILLED\x10\x05\"\x98\x06\n" +
+	"\x06KILLED\x10\x05\"\xb3\x06\n" +
 	"\aAttempt\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06number\x18\x02 \x01(\x05R\x06number\x12\x12\n" +
@@ -1362,7 +1381,8 @@ const file_jobtracker_v1_job_proto_rawDesc = "" +
 	"stderrTail\x12\x1a\n" +
 	"\bprogress\x18\x0e \x01(\x01R\bprogress\x12\x16\n" +
 	"\x06status\x18\x0f \x01(\tR\x06status\x12 \n" +
-	"\vspeculative\x18\x10 \x01(\bR\vspeculative\"\xcd\x01\n" +
+	"\vspeculative\x18\x10 \x01(\bR\vspeculative\x12\x19\n" +
+	"\aaccount\x18\xc8\x01 \x01(\tR\aaccount\"\xcd\x01\n" +
 	"\aOutcome\x12\v\n" +
 	"\aRUNNING\x10\x00\x12\r\n" +
 	"\tSUCCEEDED\x10\x01\x12\r\n" +

@@ -547,7 +547,9 @@ type GetJobRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	// Answer from this server's own copy, which may be behind, and needs no quorum.
-	Stale         bool `protobuf:"varint,2,opt,name=stale,proto3" json:"stale,omitempty"`
+	Stale bool `protobuf:"varint,2,opt,name=stale,proto3" json:"stale,omitempty"`
+	// Give the sealed values, such as those of the environment. Only the job's owner may ask.
+	WithSecrets   bool `protobuf:"varint,200,opt,name=with_secrets,json=withSecrets,proto3" json:"with_secrets,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -592,6 +594,13 @@ func (x *GetJobRequest) GetId() string {
 func (x *GetJobRequest) GetStale() bool {
 	if x != nil {
 		return x.Stale
+	}
+	return false
+}
+
+func (x *GetJobRequest) GetWithSecrets() bool {
+	if x != nil {
+		return x.WithSecrets
 	}
 	return false
 }
@@ -1740,6 +1749,94 @@ func (x *RetryJobResponse) GetJob() *Job {
 	return nil
 }
 
+type DeleteJobsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Ids           []string               `protobuf:"bytes,1,rep,name=ids,proto3" json:"ids,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeleteJobsRequest) Reset() {
+	*x = DeleteJobsRequest{}
+	mi := &file_jobtracker_v1_job_service_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeleteJobsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeleteJobsRequest) ProtoMessage() {}
+
+func (x *DeleteJobsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_jobtracker_v1_job_service_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeleteJobsRequest.ProtoReflect.Descriptor instead.
+func (*DeleteJobsRequest) Descriptor() ([]byte, []int) {
+	return file_jobtracker_v1_job_service_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *DeleteJobsRequest) GetIds() []string {
+	if x != nil {
+		return x.Ids
+	}
+	return nil
+}
+
+type DeleteJobsResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Results       []*JobResult           `protobuf:"bytes,1,rep,name=results,proto3" json:"results,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeleteJobsResponse) Reset() {
+	*x = DeleteJobsResponse{}
+	mi := &file_jobtracker_v1_job_service_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeleteJobsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeleteJobsResponse) ProtoMessage() {}
+
+func (x *DeleteJobsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_jobtracker_v1_job_service_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeleteJobsResponse.ProtoReflect.Descriptor instead.
+func (*DeleteJobsResponse) Descriptor() ([]byte, []int) {
+	return file_jobtracker_v1_job_service_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *DeleteJobsResponse) GetResults() []*JobResult {
+	if x != nil {
+		return x.Results
+	}
+	return nil
+}
+
 type WatchEventsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// If unset, the stream begins with the next event.
@@ -1752,7 +1849,7 @@ type WatchEventsRequest struct {
 
 func (x *WatchEventsRequest) Reset() {
 	*x = WatchEventsRequest{}
-	mi := &file_jobtracker_v1_job_service_proto_msgTypes[28]
+	mi := &file_jobtracker_v1_job_service_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1764,7 +1861,7 @@ func (x *WatchEventsRequest) String() string {
 func (*WatchEventsRequest) ProtoMessage() {}
 
 func (x *WatchEventsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_job_service_proto_msgTypes[28]
+	mi := &file_jobtracker_v1_job_service_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1777,7 +1874,7 @@ func (x *WatchEventsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEventsRequest.ProtoReflect.Descriptor instead.
 func (*WatchEventsRequest) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_job_service_proto_rawDescGZIP(), []int{28}
+	return file_jobtracker_v1_job_service_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *WatchEventsRequest) GetAfter() *Cursor {
@@ -1805,7 +1902,7 @@ type WatchEventsResponse struct {
 
 func (x *WatchEventsResponse) Reset() {
 	*x = WatchEventsResponse{}
-	mi := &file_jobtracker_v1_job_service_proto_msgTypes[29]
+	mi := &file_jobtracker_v1_job_service_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1817,7 +1914,7 @@ func (x *WatchEventsResponse) String() string {
 func (*WatchEventsResponse) ProtoMessage() {}
 
 func (x *WatchEventsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_job_service_proto_msgTypes[29]
+	mi := &file_jobtracker_v1_job_service_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1830,7 +1927,7 @@ func (x *WatchEventsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEventsResponse.ProtoReflect.Descriptor instead.
 func (*WatchEventsResponse) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_job_service_proto_rawDescGZIP(), []int{29}
+	return file_jobtracker_v1_job_service_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *WatchEventsResponse) GetEvents() []*Event {
@@ -1879,10 +1976,11 @@ const file_jobtracker_v1_job_service_proto_rawDesc = "" +
 	"\n" +
 	"size_bytes\x18\x02 \x01(\x03R\tsizeBytes\"+\n" +
 	"\x11LeaseFileResponse\x12\x16\n" +
-	"\x06stored\x18\x01 \x01(\bR\x06stored\"5\n" +
+	"\x06stored\x18\x01 \x01(\bR\x06stored\"Y\n" +
 	"\rGetJobRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
-	"\x05stale\x18\x02 \x01(\bR\x05stale\"W\n" +
+	"\x05stale\x18\x02 \x01(\bR\x05stale\x12\"\n" +
+	"\fwith_secrets\x18\xc8\x01 \x01(\bR\vwithSecrets\"W\n" +
 	"\x0eGetJobResponse\x12$\n" +
 	"\x03job\x18\x01 \x01(\v2\x12.jobtracker.v1.JobR\x03job\x12\x1f\n" +
 	"\vmay_control\x18\x02 \x01(\bR\n" +
@@ -1965,7 +2063,11 @@ const file_jobtracker_v1_job_service_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12!\n" +
 	"\fmemory_bytes\x18\x02 \x01(\x03R\vmemoryBytes\"8\n" +
 	"\x10RetryJobResponse\x12$\n" +
-	"\x03job\x18\x01 \x01(\v2\x12.jobtracker.v1.JobR\x03job\"b\n" +
+	"\x03job\x18\x01 \x01(\v2\x12.jobtracker.v1.JobR\x03job\"%\n" +
+	"\x11DeleteJobsRequest\x12\x10\n" +
+	"\x03ids\x18\x01 \x03(\tR\x03ids\"H\n" +
+	"\x12DeleteJobsResponse\x122\n" +
+	"\aresults\x18\x01 \x03(\v2\x18.jobtracker.v1.JobResultR\aresults\"b\n" +
 	"\x12WatchEventsRequest\x12+\n" +
 	"\x05after\x18\x01 \x01(\v2\x15.jobtracker.v1.CursorR\x05after\x12\x1f\n" +
 	"\vfrom_oldest\x18\x02 \x01(\bR\n" +
@@ -1977,7 +2079,7 @@ const file_jobtracker_v1_job_service_proto_rawDesc = "" +
 	"\n" +
 	"\x06STDOUT\x10\x00\x12\n" +
 	"\n" +
-	"\x06STDERR\x10\x012\xe5\b\n" +
+	"\x06STDERR\x10\x012\xb8\t\n" +
 	"\n" +
 	"JobService\x12W\n" +
 	"\fReserveJobID\x12\".jobtracker.v1.ReserveJobIDRequest\x1a#.jobtracker.v1.ReserveJobIDResponse\x12N\n" +
@@ -1994,7 +2096,9 @@ const file_jobtracker_v1_job_service_proto_rawDesc = "" +
 	"\aReadLog\x12\x1d.jobtracker.v1.ReadLogRequest\x1a\x1e.jobtracker.v1.ReadLogResponse\x12K\n" +
 	"\bKillJobs\x12\x1e.jobtracker.v1.KillJobsRequest\x1a\x1f.jobtracker.v1.KillJobsResponse\x12N\n" +
 	"\tUpdateJob\x12\x1f.jobtracker.v1.UpdateJobRequest\x1a .jobtracker.v1.UpdateJobResponse\x12K\n" +
-	"\bRetryJob\x12\x1e.jobtracker.v1.RetryJobRequest\x1a\x1f.jobtracker.v1.RetryJobResponse\x12V\n" +
+	"\bRetryJob\x12\x1e.jobtracker.v1.RetryJobRequest\x1a\x1f.jobtracker.v1.RetryJobResponse\x12Q\n" +
+	"\n" +
+	"DeleteJobs\x12 .jobtracker.v1.DeleteJobsRequest\x1a!.jobtracker.v1.DeleteJobsResponse\x12V\n" +
 	"\vWatchEvents\x12!.jobtracker.v1.WatchEventsRequest\x1a\".jobtracker.v1.WatchEventsResponse0\x01B\x1cZ\x1aexample.com/jobtracker/apib\x06proto3"
 
 var (
@@ -2010,7 +2114,7 @@ func file_jobtracker_v1_job_service_proto_rawDescGZIP() []byte {
 }
 
 var file_jobtracker_v1_job_service_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_jobtracker_v1_job_service_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
+var file_jobtracker_v1_job_service_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
 var file_jobtracker_v1_job_service_proto_goTypes = []any{
 	(LogStream)(0),                // 0: jobtracker.v1.LogStream
 	(*ReserveJobIDRequest)(nil),   // 1: jobtracker.v1.ReserveJobIDRequest
@@ -2041,84 +2145,89 @@ var file_jobtracker_v1_job_service_proto_goTypes = []any{
 	(*UpdateJobResponse)(nil),     // 26: jobtracker.v1.UpdateJobResponse
 	(*RetryJobRequest)(nil),       // 27: jobtracker.v1.RetryJobRequest
 	(*RetryJobResponse)(nil),      // 28: jobtracker.v1.RetryJobResponse
-	(*WatchEventsRequest)(nil),    // 29: jobtracker.v1.WatchEventsRequest
-	(*WatchEventsResponse)(nil),   // 30: jobtracker.v1.WatchEventsResponse
-	(*Resources)(nil),             // 31: jobtracker.v1.Resources
-	(*JobSpec)(nil),               // 32: jobtracker.v1.JobSpec
-	(*Job)(nil),                   // 33: jobtracker.v1.Job
-	(Job_State)(0),                // 34: jobtracker.v1.Job.State
-	(*Error)(nil),                 // 35: jobtracker.v1.Error
-	(*durationpb.Duration)(nil),   // 36: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 37: google.protobuf.Timestamp
-	(*Cursor)(nil),                // 38: jobtracker.v1.Cursor
-	(Task_State)(0),               // 39: jobtracker.v1.Task.State
-	(*Task)(nil),                  // 40: jobtracker.v1.Task
-	(Priority)(0),                 // 41: jobtracker.v1.Priority
-	(*Event)(nil),                 // 42: jobtracker.v1.Event
+	(*DeleteJobsRequest)(nil),     // 29: jobtracker.v1.DeleteJobsRequest
+	(*DeleteJobsResponse)(nil),    // 30: jobtracker.v1.DeleteJobsResponse
+	(*WatchEventsRequest)(nil),    // 31: jobtracker.v1.WatchEventsRequest
+	(*WatchEventsResponse)(nil),   // 32: jobtracker.v1.WatchEventsResponse
+	(*Resources)(nil),             // 33: jobtracker.v1.Resources
+	(*JobSpec)(nil),               // 34: jobtracker.v1.JobSpec
+	(*Job)(nil),                   // 35: jobtracker.v1.Job
+	(Job_State)(0),                // 36: jobtracker.v1.Job.State
+	(*Error)(nil),                 // 37: jobtracker.v1.Error
+	(*durationpb.Duration)(nil),   // 38: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 39: google.protobuf.Timestamp
+	(*Cursor)(nil),                // 40: jobtracker.v1.Cursor
+	(Task_State)(0),               // 41: jobtracker.v1.Task.State
+	(*Task)(nil),                  // 42: jobtracker.v1.Task
+	(Priority)(0),                 // 43: jobtracker.v1.Priority
+	(*Event)(nil),                 // 44: jobtracker.v1.Event
 }
 var file_jobtracker_v1_job_service_proto_depIdxs = []int32{
-	31, // 0: jobtracker.v1.ReserveJobIDResponse.min_resources:type_name -> jobtracker.v1.Resources
-	31, // 1: jobtracker.v1.ReserveJobIDResponse.max_resources:type_name -> jobtracker.v1.Resources
-	32, // 2: jobtracker.v1.SubmitJobRequest.spec:type_name -> jobtracker.v1.JobSpec
-	33, // 3: jobtracker.v1.SubmitJobResponse.job:type_name -> jobtracker.v1.Job
+	33, // 0: jobtracker.v1.ReserveJobIDResponse.min_resources:type_name -> jobtracker.v1.Resources
+	33, // 1: jobtracker.v1.ReserveJobIDResponse.max_resources:type_name -> jobtracker.v1.Resources
+	34, // 2: jobtracker.v1.SubmitJobRequest.spec:type_name -> jobtracker.v1.JobSpec
+	35, // 3: jobtracker.v1.SubmitJobResponse.job:type_name -> jobtracker.v1.Job
 	3,  // 4: jobtracker.v1.SubmitJobsRequest.jobs:type_name -> jobtracker.v1.SubmitJobRequest
 	7,  // 5: jobtracker.v1.SubmitJobsResponse.results:type_name -> jobtracker.v1.JobResult
-	34, // 6: jobtracker.v1.JobResult.state:type_name -> jobtracker.v1.Job.State
-	35, // 7: jobtracker.v1.JobResult.error:type_name -> jobtracker.v1.Error
-	33, // 8: jobtracker.v1.GetJobResponse.job:type_name -> jobtracker.v1.Job
-	36, // 9: jobtracker.v1.WaitJobRequest.max_wait:type_name -> google.protobuf.Duration
-	33, // 10: jobtracker.v1.WaitJobResponse.job:type_name -> jobtracker.v1.Job
-	34, // 11: jobtracker.v1.ListJobsRequest.states:type_name -> jobtracker.v1.Job.State
-	37, // 12: jobtracker.v1.ListJobsRequest.submitted_after:type_name -> google.protobuf.Timestamp
-	37, // 13: jobtracker.v1.ListJobsRequest.submitted_before:type_name -> google.protobuf.Timestamp
-	33, // 14: jobtracker.v1.ListJobsResponse.jobs:type_name -> jobtracker.v1.Job
-	38, // 15: jobtracker.v1.ListJobsResponse.cursor:type_name -> jobtracker.v1.Cursor
-	39, // 16: jobtracker.v1.ListTasksRequest.states:type_name -> jobtracker.v1.Task.State
-	40, // 17: jobtracker.v1.ListTasksResponse.tasks:type_name -> jobtracker.v1.Task
-	34, // 18: jobtracker.v1.ExplainJobResponse.state:type_name -> jobtracker.v1.Job.State
+	36, // 6: jobtracker.v1.JobResult.state:type_name -> jobtracker.v1.Job.State
+	37, // 7: jobtracker.v1.JobResult.error:type_name -> jobtracker.v1.Error
+	35, // 8: jobtracker.v1.GetJobResponse.job:type_name -> jobtracker.v1.Job
+	38, // 9: jobtracker.v1.WaitJobRequest.max_wait:type_name -> google.protobuf.Duration
+	35, // 10: jobtracker.v1.WaitJobResponse.job:type_name -> jobtracker.v1.Job
+	36, // 11: jobtracker.v1.ListJobsRequest.states:type_name -> jobtracker.v1.Job.State
+	39, // 12: jobtracker.v1.ListJobsRequest.submitted_after:type_name -> google.protobuf.Timestamp
+	39, // 13: jobtracker.v1.ListJobsRequest.submitted_before:type_name -> google.protobuf.Timestamp
+	35, // 14: jobtracker.v1.ListJobsResponse.jobs:type_name -> jobtracker.v1.Job
+	40, // 15: jobtracker.v1.ListJobsResponse.cursor:type_name -> jobtracker.v1.Cursor
+	41, // 16: jobtracker.v1.ListTasksRequest.states:type_name -> jobtracker.v1.Task.State
+	42, // 17: jobtracker.v1.ListTasksResponse.tasks:type_name -> jobtracker.v1.Task
+	36, // 18: jobtracker.v1.ExplainJobResponse.state:type_name -> jobtracker.v1.Job.State
 	20, // 19: jobtracker.v1.ExplainJobResponse.holders:type_name -> jobtracker.v1.Holder
-	31, // 20: jobtracker.v1.Holder.resources:type_name -> jobtracker.v1.Resources
+	33, // 20: jobtracker.v1.Holder.resources:type_name -> jobtracker.v1.Resources
 	0,  // 21: jobtracker.v1.ReadLogRequest.stream:type_name -> jobtracker.v1.LogStream
 	7,  // 22: jobtracker.v1.KillJobsResponse.results:type_name -> jobtracker.v1.JobResult
-	41, // 23: jobtracker.v1.UpdateJobRequest.priority:type_name -> jobtracker.v1.Priority
-	33, // 24: jobtracker.v1.UpdateJobResponse.job:type_name -> jobtracker.v1.Job
-	33, // 25: jobtracker.v1.RetryJobResponse.job:type_name -> jobtracker.v1.Job
-	38, // 26: jobtracker.v1.WatchEventsRequest.after:type_name -> jobtracker.v1.Cursor
-	42, // 27: jobtracker.v1.WatchEventsResponse.events:type_name -> jobtracker.v1.Event
-	38, // 28: jobtracker.v1.WatchEventsResponse.cursor:type_name -> jobtracker.v1.Cursor
-	1,  // 29: jobtracker.v1.JobService.ReserveJobID:input_type -> jobtracker.v1.ReserveJobIDRequest
-	3,  // 30: jobtracker.v1.JobService.SubmitJob:input_type -> jobtracker.v1.SubmitJobRequest
-	5,  // 31: jobtracker.v1.JobService.SubmitJobs:input_type -> jobtracker.v1.SubmitJobsRequest
-	8,  // 32: jobtracker.v1.JobService.LeaseFile:input_type -> jobtracker.v1.LeaseFileRequest
-	10, // 33: jobtracker.v1.JobService.GetJob:input_type -> jobtracker.v1.GetJobRequest
-	12, // 34: jobtracker.v1.JobService.WaitJob:input_type -> jobtracker.v1.WaitJobRequest
-	14, // 35: jobtracker.v1.JobService.ListJobs:input_type -> jobtracker.v1.ListJobsRequest
-	16, // 36: jobtracker.v1.JobService.ListTasks:input_type -> jobtracker.v1.ListTasksRequest
-	18, // 37: jobtracker.v1.JobService.ExplainJob:input_type -> jobtracker.v1.ExplainJobRequest
-	21, // 38: jobtracker.v1.JobService.ReadLog:input_type -> jobtracker.v1.ReadLogRequest
-	23, // 39: jobtracker.v1.JobService.KillJobs:input_type -> jobtracker.v1.KillJobsRequest
-	25, // 40: jobtracker.v1.JobService.UpdateJob:input_type -> jobtracker.v1.UpdateJobRequest
-	27, // 41: jobtracker.v1.JobService.RetryJob:input_type -> jobtracker.v1.RetryJobRequest
-	29, // 42: jobtracker.v1.JobService.WatchEvents:input_type -> jobtracker.v1.WatchEventsRequest
-	2,  // 43: jobtracker.v1.JobService.ReserveJobID:output_type -> jobtracker.v1.ReserveJobIDResponse
-	4,  // 44: jobtracker.v1.JobService.SubmitJob:output_type -> jobtracker.v1.SubmitJobResponse
-	6,  // 45: jobtracker.v1.JobService.SubmitJobs:output_type -> jobtracker.v1.SubmitJobsResponse
-	9,  // 46: jobtracker.v1.JobService.LeaseFile:output_type -> jobtracker.v1.LeaseFileResponse
-	11, // 47: jobtracker.v1.JobService.GetJob:output_type -> jobtracker.v1.GetJobResponse
-	13, // 48: jobtracker.v1.JobService.WaitJob:output_type -> jobtracker.v1.WaitJobResponse
-	15, // 49: jobtracker.v1.JobService.ListJobs:output_type -> jobtracker.v1.ListJobsResponse
-	17, // 50: jobtracker.v1.JobService.ListTasks:output_type -> jobtracker.v1.ListTasksResponse
-	19, // 51: jobtracker.v1.JobService.ExplainJob:output_type -> jobtracker.v1.ExplainJobResponse
-	22, // 52: jobtracker.v1.JobService.ReadLog:output_type -> jobtracker.v1.ReadLogResponse
-	24, // 53: jobtracker.v1.JobService.KillJobs:output_type -> jobtracker.v1.KillJobsResponse
-	26, // 54: jobtracker.v1.JobService.UpdateJob:output_type -> jobtracker.v1.UpdateJobResponse
-	28, // 55: jobtracker.v1.JobService.RetryJob:output_type -> jobtracker.v1.RetryJobResponse
-	30, // 56: jobtracker.v1.JobService.WatchEvents:output_type -> jobtracker.v1.WatchEventsResponse
-	43, // [43:57] is the sub-list for method output_type
-	29, // [29:43] is the sub-list for method input_type
-	29, // [29:29] is the sub-list for extension type_name
-	29, // [29:29] is the sub-list for extension extendee
-	0,  // [0:29] is the sub-list for field type_name
+	43, // 23: jobtracker.v1.UpdateJobRequest.priority:type_name -> jobtracker.v1.Priority
+	35, // 24: jobtracker.v1.UpdateJobResponse.job:type_name -> jobtracker.v1.Job
+	35, // 25: jobtracker.v1.RetryJobResponse.job:type_name -> jobtracker.v1.Job
+	7,  // 26: jobtracker.v1.DeleteJobsResponse.results:type_name -> jobtracker.v1.JobResult
+	40, // 27: jobtracker.v1.WatchEventsRequest.after:type_name -> jobtracker.v1.Cursor
+	44, // 28: jobtracker.v1.WatchEventsResponse.events:type_name -> jobtracker.v1.Event
+	40, // 29: jobtracker.v1.WatchEventsResponse.cursor:type_name -> jobtracker.v1.Cursor
+	1,  // 30: jobtracker.v1.JobService.ReserveJobID:input_type -> jobtracker.v1.ReserveJobIDRequest
+	3,  // 31: jobtracker.v1.JobService.SubmitJob:input_type -> jobtracker.v1.SubmitJobRequest
+	5,  // 32: jobtracker.v1.JobService.SubmitJobs:input_type -> jobtracker.v1.SubmitJobsRequest
+	8,  // 33: jobtracker.v1.JobService.LeaseFile:input_type -> jobtracker.v1.LeaseFileRequest
+	10, // 34: jobtracker.v1.JobService.GetJob:input_type -> jobtracker.v1.GetJobRequest
+	12, // 35: jobtracker.v1.JobService.WaitJob:input_type -> jobtracker.v1.WaitJobRequest
+	14, // 36: jobtracker.v1.JobService.ListJobs:input_type -> jobtracker.v1.ListJobsRequest
+	16, // 37: jobtracker.v1.JobService.ListTasks:input_type -> jobtracker.v1.ListTasksRequest
+	18, // 38: jobtracker.v1.JobService.ExplainJob:input_type -> jobtracker.v1.ExplainJobRequest
+	21, // 39: jobtracker.v1.JobService.ReadLog:input_type -> jobtracker.v1.ReadLogRequest
+	23, // 40: jobtracker.v1.JobService.KillJobs:input_type -> jobtracker.v1.KillJobsRequest
+	25, // 41: jobtracker.v1.JobService.UpdateJob:input_type -> jobtracker.v1.UpdateJobRequest
+	27, // 42: jobtracker.v1.JobService.RetryJob:input_type -> jobtracker.v1.RetryJobRequest
+	29, // 43: jobtracker.v1.JobService.DeleteJobs:input_type -> jobtracker.v1.DeleteJobsRequest
+	31, // 44: jobtracker.v1.JobService.WatchEvents:input_type -> jobtracker.v1.WatchEventsRequest
+	2,  // 45: jobtracker.v1.JobService.ReserveJobID:output_type -> jobtracker.v1.ReserveJobIDResponse
+	4,  // 46: jobtracker.v1.JobService.SubmitJob:output_type -> jobtracker.v1.SubmitJobResponse
+	6,  // 47: jobtracker.v1.JobService.SubmitJobs:output_type -> jobtracker.v1.SubmitJobsResponse
+	9,  // 48: jobtracker.v1.JobService.LeaseFile:output_type -> jobtracker.v1.LeaseFileResponse
+	11, // 49: jobtracker.v1.JobService.GetJob:output_type -> jobtracker.v1.GetJobResponse
+	13, // 50: jobtracker.v1.JobService.WaitJob:output_type -> jobtracker.v1.WaitJobResponse
+	15, // 51: jobtracker.v1.JobService.ListJobs:output_type -> jobtracker.v1.ListJobsResponse
+	17, // 52: jobtracker.v1.JobService.ListTasks:output_type -> jobtracker.v1.ListTasksResponse
+	19, // 53: jobtracker.v1.JobService.ExplainJob:output_type -> jobtracker.v1.ExplainJobResponse
+	22, // 54: jobtracker.v1.JobService.ReadLog:output_type -> jobtracker.v1.ReadLogResponse
+	24, // 55: jobtracker.v1.JobService.KillJobs:output_type -> jobtracker.v1.KillJobsResponse
+	26, // 56: jobtracker.v1.JobService.UpdateJob:output_type -> jobtracker.v1.UpdateJobResponse
+	28, // 57: jobtracker.v1.JobService.RetryJob:output_type -> jobtracker.v1.RetryJobResponse
+	30, // 58: jobtracker.v1.JobService.DeleteJobs:output_type -> jobtracker.v1.DeleteJobsResponse
+	32, // 59: jobtracker.v1.JobService.WatchEvents:output_type -> jobtracker.v1.WatchEventsResponse
+	45, // [45:60] is the sub-list for method output_type
+	30, // [30:45] is the sub-list for method input_type
+	30, // [30:30] is the sub-list for extension type_name
+	30, // [30:30] is the sub-list for extension extendee
+	0,  // [0:30] is the sub-list for field type_name
 }
 
 func init() { file_jobtracker_v1_job_service_proto_init() }
@@ -2138,7 +2247,7 @@ func file_jobtracker_v1_job_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_jobtracker_v1_job_service_proto_rawDesc), len(file_jobtracker_v1_job_service_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   30,
+			NumMessages:   32,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -290,7 +290,9 @@ type Upgrade struct {
 	NewestVersion uint32            `protobuf:"varint,2,opt,name=newest_version,json=newestVersion,proto3" json:"newest_version,omitempty"`
 	Servers       []*Upgrade_Server `protobuf:"bytes,3,rep,name=servers,proto3" json:"servers,omitempty"`
 	// What stands in the way of finalizing.
-	Obstacles     []string `protobuf:"bytes,4,rep,name=obstacles,proto3" json:"obstacles,omitempty"`
+	Obstacles []string `protobuf:"bytes,4,rep,name=obstacles,proto3" json:"obstacles,omitempty"`
+	// The names of nodes that run an older release. At the newest version they get only the jobs that they understand.
+	OutdatedNodes []string `protobuf:"bytes,200,rep,name=outdated_nodes,json=outdatedNodes,proto3" json:"outdated_nodes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -349,6 +351,13 @@ func (x *Upgrade) GetServers() []*Upgrade_Server {
 func (x *Upgrade) GetObstacles() []string {
 	if x != nil {
 		return x.Obstacles
+	}
+	return nil
+}
+
+func (x *Upgrade) GetOutdatedNodes() []string {
+	if x != nil {
+		return x.OutdatedNodes
 	}
 	return nil
 }
@@ -907,12 +916,13 @@ const file_jobtracker_v1_operations_service_proto_rawDesc = "" +
 	"\x14RemoveServerResponse\"'\n" +
 	"\x11ForgetNodeRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"\x14\n" +
-	"\x12ForgetNodeResponse\"\xae\x02\n" +
+	"\x12ForgetNodeResponse\"\xd6\x02\n" +
 	"\aUpgrade\x12'\n" +
 	"\x0fcluster_version\x18\x01 \x01(\rR\x0eclusterVersion\x12%\n" +
 	"\x0enewest_version\x18\x02 \x01(\rR\rnewestVersion\x127\n" +
 	"\aservers\x18\x03 \x03(\v2\x1d.jobtracker.v1.Upgrade.ServerR\aservers\x12\x1c\n" +
-	"\tobstacles\x18\x04 \x03(\tR\tobstacles\x1a|\n" +
+	"\tobstacles\x18\x04 \x03(\tR\tobstacles\x12&\n" +
+	"\x0eoutdated_nodes\x18\xc8\x01 \x03(\tR\routdatedNodes\x1a|\n" +
 	"\x06Server\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05voter\x18\x02 \x01(\bR\x05voter\x12\x18\n" +

@@ -127,7 +127,7 @@ func (x Dependency_Condition) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Dependency_Condition.Descriptor instead.
 func (Dependency_Condition) EnumDescriptor() ([]byte, []int) {
-	return file_jobtracker_v1_spec_proto_rawDescGZIP(), []int{6, 0}
+	return file_jobtracker_v1_spec_proto_rawDescGZIP(), []int{7, 0}
 }
 
 // JobSpec is what a user asks for. Only the kind is required.
@@ -169,7 +169,9 @@ type JobSpec struct {
 	// Accept the job although no known node could run it.
 	WaitForNode bool `protobuf:"varint,22,opt,name=wait_for_node,json=waitForNode,proto3" json:"wait_for_node,omitempty"`
 	// Called when the job ends. $jobId and $jobStatus are filled in.
-	WebhookUrl    string `protobuf:"bytes,23,opt,name=webhook_url,json=webhookUrl,proto3" json:"webhook_url,omitempty"`
+	WebhookUrl string `protobuf:"bytes,23,opt,name=webhook_url,json=webhookUrl,proto3" json:"webhook_url,omitempty"`
+	// Set by the command line, unasked. It is no part of what a key stands for, and a cluster at version 1 leaves it out.
+	Submitter     *Submitter `protobuf:"bytes,200,opt,name=submitter,proto3" json:"submitter,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -357,6 +359,13 @@ func (x *JobSpec) GetWebhookUrl() string {
 	return ""
 }
 
+func (x *JobSpec) GetSubmitter() *Submitter {
+	if x != nil {
+		return x.Submitter
+	}
+	return nil
+}
+
 type isJobSpec_Kind interface {
 	isJobSpec_Kind()
 }
@@ -379,6 +388,61 @@ func (*JobSpec_Streaming) isJobSpec_Kind() {}
 
 func (*JobSpec_Application) isJobSpec_Kind() {}
 
+// Submitter is what a job takes from the place where it was submitted.
+type Submitter struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The tasks' umask, up to 0777. If unset, it is 022.
+	Umask *uint32 `protobuf:"varint,1,opt,name=umask,proto3,oneof" json:"umask,omitempty"`
+	// Settings that say where storage is, such as AWS_ENDPOINT_URL. Never a credential.
+	Storage       map[string]string `protobuf:"bytes,2,rep,name=storage,proto3" json:"storage,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Submitter) Reset() {
+	*x = Submitter{}
+	mi := &file_jobtracker_v1_spec_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Submitter) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Submitter) ProtoMessage() {}
+
+func (x *Submitter) ProtoReflect() protoreflect.Message {
+	mi := &file_jobtracker_v1_spec_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Submitter.ProtoReflect.Descriptor instead.
+func (*Submitter) Descriptor() ([]byte, []int) {
+	return file_jobtracker_v1_spec_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Submitter) GetUmask() uint32 {
+	if x != nil && x.Umask != nil {
+		return *x.Umask
+	}
+	return 0
+}
+
+func (x *Submitter) GetStorage() map[string]string {
+	if x != nil {
+		return x.Storage
+	}
+	return nil
+}
+
 // Command runs a program, with no shell.
 type Command struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -391,7 +455,7 @@ type Command struct {
 
 func (x *Command) Reset() {
 	*x = Command{}
-	mi := &file_jobtracker_v1_spec_proto_msgTypes[1]
+	mi := &file_jobtracker_v1_spec_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -403,7 +467,7 @@ func (x *Command) String() string {
 func (*Command) ProtoMessage() {}
 
 func (x *Command) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_spec_proto_msgTypes[1]
+	mi := &file_jobtracker_v1_spec_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -416,7 +480,7 @@ func (x *Command) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Command.ProtoReflect.Descriptor instead.
 func (*Command) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_spec_proto_rawDescGZIP(), []int{1}
+	return file_jobtracker_v1_spec_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Command) GetArgv() []string {
@@ -444,7 +508,7 @@ type Streaming struct {
 
 func (x *Streaming) Reset() {
 	*x = Streaming{}
-	mi := &file_jobtracker_v1_spec_proto_msgTypes[2]
+	mi := &file_jobtracker_v1_spec_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -456,7 +520,7 @@ func (x *Streaming) String() string {
 func (*Streaming) ProtoMessage() {}
 
 func (x *Streaming) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_spec_proto_msgTypes[2]
+	mi := &file_jobtracker_v1_spec_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -469,7 +533,7 @@ func (x *Streaming) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Streaming.ProtoReflect.Descriptor instead.
 func (*Streaming) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_spec_proto_rawDescGZIP(), []int{2}
+	return file_jobtracker_v1_spec_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Streaming) GetSettings() map[string]string {
@@ -497,7 +561,7 @@ type Application struct {
 
 func (x *Application) Reset() {
 	*x = Application{}
-	mi := &file_jobtracker_v1_spec_proto_msgTypes[3]
+	mi := &file_jobtracker_v1_spec_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -509,7 +573,7 @@ func (x *Application) String() string {
 func (*Application) ProtoMessage() {}
 
 func (x *Application) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_spec_proto_msgTypes[3]
+	mi := &file_jobtracker_v1_spec_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -522,7 +586,7 @@ func (x *Application) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Application.ProtoReflect.Descriptor instead.
 func (*Application) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_spec_proto_rawDescGZIP(), []int{3}
+	return file_jobtracker_v1_spec_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Application) GetMaster() isApplication_Master {
@@ -597,7 +661,7 @@ type File struct {
 
 func (x *File) Reset() {
 	*x = File{}
-	mi := &file_jobtracker_v1_spec_proto_msgTypes[4]
+	mi := &file_jobtracker_v1_spec_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -609,7 +673,7 @@ func (x *File) String() string {
 func (*File) ProtoMessage() {}
 
 func (x *File) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_spec_proto_msgTypes[4]
+	mi := &file_jobtracker_v1_spec_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -622,7 +686,7 @@ func (x *File) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use File.ProtoReflect.Descriptor instead.
 func (*File) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_spec_proto_rawDescGZIP(), []int{4}
+	return file_jobtracker_v1_spec_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *File) GetName() string {
@@ -670,7 +734,7 @@ type Array struct {
 
 func (x *Array) Reset() {
 	*x = Array{}
-	mi := &file_jobtracker_v1_spec_proto_msgTypes[5]
+	mi := &file_jobtracker_v1_spec_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -682,7 +746,7 @@ func (x *Array) String() string {
 func (*Array) ProtoMessage() {}
 
 func (x *Array) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_spec_proto_msgTypes[5]
+	mi := &file_jobtracker_v1_spec_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -695,7 +759,7 @@ func (x *Array) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Array.ProtoReflect.Descriptor instead.
 func (*Array) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_spec_proto_rawDescGZIP(), []int{5}
+	return file_jobtracker_v1_spec_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Array) GetRanges() []*Array_Range {
@@ -736,7 +800,7 @@ type Dependency struct {
 
 func (x *Dependency) Reset() {
 	*x = Dependency{}
-	mi := &file_jobtracker_v1_spec_proto_msgTypes[6]
+	mi := &file_jobtracker_v1_spec_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -748,7 +812,7 @@ func (x *Dependency) String() string {
 func (*Dependency) ProtoMessage() {}
 
 func (x *Dependency) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_spec_proto_msgTypes[6]
+	mi := &file_jobtracker_v1_spec_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -761,7 +825,7 @@ func (x *Dependency) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Dependency.ProtoReflect.Descriptor instead.
 func (*Dependency) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_spec_proto_rawDescGZIP(), []int{6}
+	return file_jobtracker_v1_spec_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Dependency) GetJobId() string {
@@ -791,7 +855,7 @@ type Array_Range struct {
 
 func (x *Array_Range) Reset() {
 	*x = Array_Range{}
-	mi := &file_jobtracker_v1_spec_proto_msgTypes[9]
+	mi := &file_jobtracker_v1_spec_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -803,7 +867,7 @@ func (x *Array_Range) String() string {
 func (*Array_Range) ProtoMessage() {}
 
 func (x *Array_Range) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_spec_proto_msgTypes[9]
+	mi := &file_jobtracker_v1_spec_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -816,7 +880,7 @@ func (x *Array_Range) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Array_Range.ProtoReflect.Descriptor instead.
 func (*Array_Range) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_spec_proto_rawDescGZIP(), []int{5, 0}
+	return file_jobtracker_v1_spec_proto_rawDescGZIP(), []int{6, 0}
 }
 
 func (x *Array_Range) GetFirst() int64 {
@@ -851,7 +915,7 @@ type Array_Lines struct {
 
 func (x *Array_Lines) Reset() {
 	*x = Array_Lines{}
-	mi := &file_jobtracker_v1_spec_proto_msgTypes[10]
+	mi := &file_jobtracker_v1_spec_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -863,7 +927,7 @@ func (x *Array_Lines) String() string {
 func (*Array_Lines) ProtoMessage() {}
 
 func (x *Array_Lines) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_spec_proto_msgTypes[10]
+	mi := &file_jobtracker_v1_spec_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -876,7 +940,7 @@ func (x *Array_Lines) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Array_Lines.ProtoReflect.Descriptor instead.
 func (*Array_Lines) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_spec_proto_rawDescGZIP(), []int{5, 1}
+	return file_jobtracker_v1_spec_proto_rawDescGZIP(), []int{6, 1}
 }
 
 func (x *Array_Lines) GetSha256() string {
@@ -897,7 +961,7 @@ var File_jobtracker_v1_spec_proto protoreflect.FileDescriptor
 
 const file_jobtracker_v1_spec_proto_rawDesc = "" +
 	"\n" +
-	"\x18jobtracker/v1/spec.proto\x12\rjobtracker.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1djobtracker/v1/resources.proto\"\xbf\a\n" +
+	"\x18jobtracker/v1/spec.proto\x12\rjobtracker.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1djobtracker/v1/resources.proto\"\xf8\a\n" +
 	"\aJobSpec\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05queue\x18\x02 \x01(\tR\x05queue\x123\n" +
@@ -922,11 +986,19 @@ const file_jobtracker_v1_spec_proto_rawDesc = "" +
 	"\x04hold\x18\x15 \x01(\bR\x04hold\x12\"\n" +
 	"\rwait_for_node\x18\x16 \x01(\bR\vwaitForNode\x12\x1f\n" +
 	"\vwebhook_url\x18\x17 \x01(\tR\n" +
-	"webhookUrl\x1a6\n" +
+	"webhookUrl\x127\n" +
+	"\tsubmitter\x18\xc8\x01 \x01(\v2\x18.jobtracker.v1.SubmitterR\tsubmitter\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x06\n" +
-	"\x04kind\">\n" +
+	"\x04kind\"\xad\x01\n" +
+	"\tSubmitter\x12\x19\n" +
+	"\x05umask\x18\x01 \x01(\rH\x00R\x05umask\x88\x01\x01\x12?\n" +
+	"\astorage\x18\x02 \x03(\v2%.jobtracker.v1.Submitter.StorageEntryR\astorage\x1a:\n" +
+	"\fStorageEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\b\n" +
+	"\x06_umask\">\n" +
 	"\aCommand\x12\x12\n" +
 	"\x04argv\x18\x01 \x03(\tR\x04argv\x12\x1f\n" +
 	"\vworking_dir\x18\x02 \x01(\tR\n" +
@@ -992,49 +1064,53 @@ func file_jobtracker_v1_spec_proto_rawDescGZIP() []byte {
 }
 
 var file_jobtracker_v1_spec_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_jobtracker_v1_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_jobtracker_v1_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_jobtracker_v1_spec_proto_goTypes = []any{
 	(Priority)(0),               // 0: jobtracker.v1.Priority
 	(Dependency_Condition)(0),   // 1: jobtracker.v1.Dependency.Condition
 	(*JobSpec)(nil),             // 2: jobtracker.v1.JobSpec
-	(*Command)(nil),             // 3: jobtracker.v1.Command
-	(*Streaming)(nil),           // 4: jobtracker.v1.Streaming
-	(*Application)(nil),         // 5: jobtracker.v1.Application
-	(*File)(nil),                // 6: jobtracker.v1.File
-	(*Array)(nil),               // 7: jobtracker.v1.Array
-	(*Dependency)(nil),          // 8: jobtracker.v1.Dependency
-	nil,                         // 9: jobtracker.v1.JobSpec.EnvEntry
-	nil,                         // 10: jobtracker.v1.Streaming.SettingsEntry
-	(*Array_Range)(nil),         // 11: jobtracker.v1.Array.Range
-	(*Array_Lines)(nil),         // 12: jobtracker.v1.Array.Lines
-	(*Resources)(nil),           // 13: jobtracker.v1.Resources
-	(*Constraint)(nil),          // 14: jobtracker.v1.Constraint
-	(*durationpb.Duration)(nil), // 15: google.protobuf.Duration
+	(*Submitter)(nil),           // 3: jobtracker.v1.Submitter
+	(*Command)(nil),             // 4: jobtracker.v1.Command
+	(*Streaming)(nil),           // 5: jobtracker.v1.Streaming
+	(*Application)(nil),         // 6: jobtracker.v1.Application
+	(*File)(nil),                // 7: jobtracker.v1.File
+	(*Array)(nil),               // 8: jobtracker.v1.Array
+	(*Dependency)(nil),          // 9: jobtracker.v1.Dependency
+	nil,                         // 10: jobtracker.v1.JobSpec.EnvEntry
+	nil,                         // 11: jobtracker.v1.Submitter.StorageEntry
+	nil,                         // 12: jobtracker.v1.Streaming.SettingsEntry
+	(*Array_Range)(nil),         // 13: jobtracker.v1.Array.Range
+	(*Array_Lines)(nil),         // 14: jobtracker.v1.Array.Lines
+	(*Resources)(nil),           // 15: jobtracker.v1.Resources
+	(*Constraint)(nil),          // 16: jobtracker.v1.Constraint
+	(*durationpb.Duration)(nil), // 17: google.protobuf.Duration
 }
 var file_jobtracker_v1_spec_proto_depIdxs = []int32{
 	0,  // 0: jobtracker.v1.JobSpec.priority:type_name -> jobtracker.v1.Priority
-	3,  // 1: jobtracker.v1.JobSpec.command:type_name -> jobtracker.v1.Command
-	4,  // 2: jobtracker.v1.JobSpec.streaming:type_name -> jobtracker.v1.Streaming
-	5,  // 3: jobtracker.v1.JobSpec.application:type_name -> jobtracker.v1.Application
-	13, // 4: jobtracker.v1.JobSpec.resources:type_name -> jobtracker.v1.Resources
-	14, // 5: jobtracker.v1.JobSpec.constraints:type_name -> jobtracker.v1.Constraint
-	9,  // 6: jobtracker.v1.JobSpec.env:type_name -> jobtracker.v1.JobSpec.EnvEntry
-	6,  // 7: jobtracker.v1.JobSpec.files:type_name -> jobtracker.v1.File
-	7,  // 8: jobtracker.v1.JobSpec.array:type_name -> jobtracker.v1.Array
-	8,  // 9: jobtracker.v1.JobSpec.after:type_name -> jobtracker.v1.Dependency
-	15, // 10: jobtracker.v1.JobSpec.retry_delay:type_name -> google.protobuf.Duration
-	15, // 11: jobtracker.v1.JobSpec.timeout:type_name -> google.protobuf.Duration
-	15, // 12: jobtracker.v1.JobSpec.kill_grace:type_name -> google.protobuf.Duration
-	10, // 13: jobtracker.v1.Streaming.settings:type_name -> jobtracker.v1.Streaming.SettingsEntry
-	3,  // 14: jobtracker.v1.Application.command:type_name -> jobtracker.v1.Command
-	11, // 15: jobtracker.v1.Array.ranges:type_name -> jobtracker.v1.Array.Range
-	12, // 16: jobtracker.v1.Array.lines:type_name -> jobtracker.v1.Array.Lines
-	1,  // 17: jobtracker.v1.Dependency.condition:type_name -> jobtracker.v1.Dependency.Condition
-	18, // [18:18] is the sub-list for method output_type
-	18, // [18:18] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	4,  // 1: jobtracker.v1.JobSpec.command:type_name -> jobtracker.v1.Command
+	5,  // 2: jobtracker.v1.JobSpec.streaming:type_name -> jobtracker.v1.Streaming
+	6,  // 3: jobtracker.v1.JobSpec.application:type_name -> jobtracker.v1.Application
+	15, // 4: jobtracker.v1.JobSpec.resources:type_name -> jobtracker.v1.Resources
+	16, // 5: jobtracker.v1.JobSpec.constraints:type_name -> jobtracker.v1.Constraint
+	10, // 6: jobtracker.v1.JobSpec.env:type_name -> jobtracker.v1.JobSpec.EnvEntry
+	7,  // 7: jobtracker.v1.JobSpec.files:type_name -> jobtracker.v1.File
+	8,  // 8: jobtracker.v1.JobSpec.array:type_name -> jobtracker.v1.Array
+	9,  // 9: jobtracker.v1.JobSpec.after:type_name -> jobtracker.v1.Dependency
+	17, // 10: jobtracker.v1.JobSpec.retry_delay:type_name -> google.protobuf.Duration
+	17, // 11: jobtracker.v1.JobSpec.timeout:type_name -> google.protobuf.Duration
+	17, // 12: jobtracker.v1.JobSpec.kill_grace:type_name -> google.protobuf.Duration
+	3,  // 13: jobtracker.v1.JobSpec.submitter:type_name -> jobtracker.v1.Submitter
+	11, // 14: jobtracker.v1.Submitter.storage:type_name -> jobtracker.v1.Submitter.StorageEntry
+	12, // 15: jobtracker.v1.Streaming.settings:type_name -> jobtracker.v1.Streaming.SettingsEntry
+	4,  // 16: jobtracker.v1.Application.command:type_name -> jobtracker.v1.Command
+	13, // 17: jobtracker.v1.Array.ranges:type_name -> jobtracker.v1.Array.Range
+	14, // 18: jobtracker.v1.Array.lines:type_name -> jobtracker.v1.Array.Lines
+	1,  // 19: jobtracker.v1.Dependency.condition:type_name -> jobtracker.v1.Dependency.Condition
+	20, // [20:20] is the sub-list for method output_type
+	20, // [20:20] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_jobtracker_v1_spec_proto_init() }
@@ -1048,18 +1124,19 @@ func file_jobtracker_v1_spec_proto_init() {
 		(*JobSpec_Streaming)(nil),
 		(*JobSpec_Application)(nil),
 	}
-	file_jobtracker_v1_spec_proto_msgTypes[3].OneofWrappers = []any{
+	file_jobtracker_v1_spec_proto_msgTypes[1].OneofWrappers = []any{}
+	file_jobtracker_v1_spec_proto_msgTypes[4].OneofWrappers = []any{
 		(*Application_Command)(nil),
 		(*Application_YarnContext)(nil),
 	}
-	file_jobtracker_v1_spec_proto_msgTypes[5].OneofWrappers = []any{}
+	file_jobtracker_v1_spec_proto_msgTypes[6].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_jobtracker_v1_spec_proto_rawDesc), len(file_jobtracker_v1_spec_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   11,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -3,6 +3,7 @@ package client
 import (
 	"cmp"
 	"context"
+	"errors"
 	"iter"
 	"slices"
 	"time"
@@ -114,6 +115,21 @@ func (c *Client) Kill(ctx context.Context, request *api.KillJobsRequest) ([]*api
 	for ids := range slices.Chunk(request.GetIds(), maxBatchItems) {
 		response, err := call[api.KillJobsResponse](ctx, c, change, apiconnect.JobServiceKillJobsProcedure, &api.KillJobsRequest{Ids: ids, Reason: request.GetReason()})
 		if err != nil {
+			return results, err
+		}
+		results = append(results, response.GetResults()...)
+	}
+	return results, nil
+}
+
+// Delete removes ended jobs before their time, which frees their records and files. Each is deleted or refused by itself.
+func (c *Client) Delete(ctx context.Context, request *api.DeleteJobsRequest) ([]*api.JobResult, error) {
+	var results []*api.JobResult
+	for ids := range slices.Chunk(request.GetIds(), maxBatchItems) {
+		response, err := call[api.DeleteJobsResponse](ctx, c, change, apiconnect.JobServiceDeleteJobsProcedure, &api.DeleteJobsRequest{Ids: ids})
+		if errors.Is(err, ErrVersionMismatch) {
+			return results, needsUpgrade("deleting jobs")
+		} else if err != nil {
 			return results, err
 		}
 		results = append(results, response.GetResults()...)

@@ -19,7 +19,9 @@ const (
 // once the job is on the disks of a majority of servers.
 func (c *Client) Submit(ctx context.Context, request *api.SubmitJobRequest, files ...File) (*api.SubmitJobResponse, error) {
 	if len(files) == 0 || request.GetSpec() == nil {
-		return call[api.SubmitJobResponse](ctx, c, change, apiconnect.JobServiceSubmitJobProcedure, request)
+		return submitting([]*api.SubmitJobRequest{request}, func(one []*api.SubmitJobRequest) (*api.SubmitJobResponse, error) {
+			return call[api.SubmitJobResponse](ctx, c, change, apiconnect.JobServiceSubmitJobProcedure, one[0])
+		})
 	}
 	// A lease can be used up by the same user's other submission, or run out during a long upload.
 	for tries := 1; ; tries++ {
@@ -41,7 +43,9 @@ func (c *Client) SubmitBatch(ctx context.Context, requests []*api.SubmitJobReque
 	results := make([]*api.JobResult, 0, len(requests))
 	for len(requests) > 0 {
 		n := batchLength(requests)
-		response, err := call[api.SubmitJobsResponse](ctx, c, change, apiconnect.JobServiceSubmitJobsProcedure, &api.SubmitJobsRequest{Jobs: requests[:n]})
+		response, err := submitting(requests[:n], func(batch []*api.SubmitJobRequest) (*api.SubmitJobsResponse, error) {
+			return call[api.SubmitJobsResponse](ctx, c, change, apiconnect.JobServiceSubmitJobsProcedure, &api.SubmitJobsRequest{Jobs: batch})
+		})
 		if err != nil {
 			return results, err
 		}

@@ -22,8 +22,8 @@ macos:
 	done
 
 # Follows docs/deployment.md on five hosts made of namespaces. Needs root, on Debian or Ubuntu.
-test-deployment:
-	go test ./deploy -count 1 -timeout 20m -v -run TestFollowThePage -hosts
+test-deployment: released
+	RELEASED_JOBTRACKER=$(RELEASED)/jobtracker go test ./deploy -count 1 -timeout 20m -v -run TestFollowThePage -hosts
 
 # Runs cgroup v2 and the systemd units in a guest. Needs qemu, cpio and systemd's programs; KERNEL=path names a kernel.
 test-cgroup2:

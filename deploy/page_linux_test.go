@@ -126,7 +126,7 @@ func TestFollowThePage(t *testing.T) {
 	if !*withHosts || os.Geteuid() != 0 {
 		t.Skip("TestFollowThePage makes namespaces: run make test-deployment as root")
 	}
-	binary, next := clustertest.Binary(t), clustertest.NextVersion(t)
+	binary, next := clustertest.Released(t), clustertest.Binary(t)
 	r := &reader{newSite(t), readPage(t)}
 	r.givePackage(binary, "1.0", "jobtracker.deb")
 	r.givePackage(next, "2.0", "jobtracker-next.deb")
@@ -153,10 +153,10 @@ func TestFollowThePage(t *testing.T) {
 	r.follow("Replace a server", "host4 has replaced host3")
 	r.settle("host1 host2 host4", "host1 host2 host4 host5")
 
-	r.follow("Upgrade", `host1\s+next`, `host2\s+next`, `host4\s+next`, "--finalize raises it to 2")
+	r.follow("Upgrade", `host1\s+dev`, `host2\s+dev`, `host4\s+dev`, "--finalize raises it to 2")
 	r.follow("Upgrade", "at version 2")
 	r.settle("host1 host2 host4", "host1 host2 host4 host5")
-	r.expect("jobtracker node list --json | grep -c '\"version\": \"next\"'", "^4$")
+	r.expect("jobtracker node list --json | grep -c '\"version\": \"dev\"'", "^4$")
 	r.usersWork()
 	for node, id := range throughout {
 		r.run("ssh root@" + node + " touch /tmp/throughout.finish; jobtracker job wait " + id)

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"golang.org/x/crypto/chacha20poly1305"
+	"google.golang.org/protobuf/proto"
 
 	"example.com/jobtracker/api"
 )
@@ -78,14 +79,26 @@ func (s *Sealer) Unseal(user string, env map[string]string) map[string]string {
 	return plain
 }
 
-// SealApplication returns an application with its launch context, if it has one, encrypted like a variable.
-func (s *Sealer) SealApplication(user string, application *api.Application) *api.Application {
-	return withContext(application, func(values map[string]string) map[string]string { return s.Seal(user, values) })
+// SealSpec returns a spec with its secrets encrypted. It is a copy if there are any.
+func (s *Sealer) SealSpec(user string, spec *api.JobSpec) *api.JobSpec {
+	return withSecrets(spec, func(values map[string]string) map[string]string { return s.Seal(user, values) })
 }
 
-// UnsealApplication undoes SealApplication.
-func (s *Sealer) UnsealApplication(user string, application *api.Application) *api.Application {
-	return withContext(application, func(values map[string]string) map[string]string { return s.Unseal(user, values) })
+// UnsealSpec undoes SealSpec.
+func (s *Sealer) UnsealSpec(user string, spec *api.JobSpec) *api.JobSpec {
+	return withSecrets(spec, func(values map[string]string) map[string]string { return s.Unseal(user, values) })
+}
+
+func withSecrets(spec *api.JobSpec, change func(map[string]string) map[string]string) *api.JobSpec {
+	if len(spec.Env) == 0 && spec.GetApplication() == nil {
+		return spec
+	}
+	spec = proto.CloneOf(spec)
+	spec.Env = change(spec.Env)
+	if application := spec.GetApplication(); application != nil {
+		spec.Kind = &api.JobSpec_Application{Application: withContext(application, change)}
+	}
+	return spec
 }
 
 func withContext(application *api.Application, change func(map[string]string) map[string]string) *api.Application {

@@ -189,6 +189,10 @@ and understands the new version. Take a backup first.`,
 		if err := table.Print(a.stdout); err != nil {
 			return err
 		}
+		if nodes := upgrade.OutdatedNodes; len(nodes) > 0 {
+			fmt.Fprintf(a.stdout, "%s still on an older release, and from version %d on only jobs that such a node understands go there: %s\n",
+				describe.Plural(len(nodes), "node"), upgrade.NewestVersion, term.Line(units.Cut(strings.Join(nodes, ", "), 1000)))
+		}
 		next := "there is nothing to finalize"
 		if len(upgrade.Obstacles) > 0 {
 			next = strings.Join(upgrade.Obstacles, "; ")

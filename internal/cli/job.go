@@ -28,7 +28,7 @@ func (a *app) jobCommand() *cobra.Command {
 		a.jobListCommand(), a.jobShowCommand(), a.jobWaitCommand(), a.jobLogsCommand(), a.jobKillCommand(), a.jobWhyCommand(), a.jobRetryCommand(),
 		a.jobHoldCommand("hold", "Start no more tasks of jobs; those that run carry on", true),
 		a.jobHoldCommand("release", "Let held jobs start tasks again", false),
-		a.jobPriorityCommand(), a.jobMoveCommand(),
+		a.jobPriorityCommand(), a.jobMoveCommand(), a.jobDeleteCommand(),
 	)
 	return command
 }

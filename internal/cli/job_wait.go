@@ -75,7 +75,7 @@ func (a *app) jobKillCommand() *cobra.Command {
 A job that has ended is left as it is.`,
 		Example:           "  jobtracker job kill 42 43\n  jobtracker job kill --user etl --name backfill --dry-run\n  jobtracker job kill --queue research --state prep",
 		ValidArgsFunction: a.completeWith(recentJobIDs),
-		SuggestFor:        []string{"cancel", "stop", "scancel", "rm", "delete"},
+		SuggestFor:        []string{"cancel", "stop", "scancel"},
 	}
 	filter := a.addJobFilter(command)
 	command.Flags().BoolVar(&all, "all", false, "every unfinished job, of every user")

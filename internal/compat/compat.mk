@@ -1,4 +1,4 @@
-.PHONY: compat pin
+.PHONY: compat pin released test-upgrade
 
 SURFACE := internal/compat/testdata/surface
 
@@ -12,3 +12,19 @@ pin: compat
 	go test ./internal/compat ./internal/cli -run 'Holds?$$' -pin
 	buf build api --exclude-source-info -o $(SURFACE)/api.binpb
 	buf build internal/proto --path internal/proto/jobtracker --exclude-source-info -o $(SURFACE)/stored.binpb
+
+# The release of cluster version 1, built from git history.
+RELEASE := ad72815
+RELEASED := $(CURDIR)/.cache/released/$(RELEASE)
+
+released: $(RELEASED)/jobtracker
+
+$(RELEASED)/jobtracker:
+	@git cat-file -e $(RELEASE) 2>/dev/null || { echo "this checkout lacks commit $(RELEASE); run: git fetch --unshallow" >&2; exit 1; }
+	mkdir -p $(RELEASED)/source
+	git archive $(RELEASE) | tar -x -C $(RELEASED)/source
+	go build -C $(RELEASED)/source -buildvcs=false -ldflags '-w -X example.com/jobtracker/internal/version.Version=$(RELEASE)' -o $@ ./cmd/jobtracker
+
+# The release's servers, nodes, supervisors and clients beside this checkout's.
+test-upgrade: released
+	RELEASED_JOBTRACKER=$(RELEASED)/jobtracker go test -tags upgrade -run Release $(UPGRADE_FLAGS) ./internal/e2e

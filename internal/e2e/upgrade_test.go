@@ -1,3 +1,5 @@
+//go:build upgrade
+
 package e2e
 
 import (
@@ -8,9 +10,9 @@ import (
 	"example.com/jobtracker/internal/devcluster/clustertest"
 )
 
-func TestARollingUpgradeCanGoBackUntilItIsFinalized(t *testing.T) {
-	present, next := clustertest.Binary(t), clustertest.NextVersion(t)
-	r := start(t, devcluster.Config{Servers: 3, Nodes: 1, ServerFlags: steady, NodeFlags: []string{"--cpus", "4"}})
+func TestARollingUpgradeCanGoBackToTheReleaseUntilItIsFinalized(t *testing.T) {
+	present, next := clustertest.Released(t), clustertest.Binary(t)
+	r := start(t, devcluster.Config{Binary: present, Servers: 3, Nodes: 1, ServerFlags: steady, NodeFlags: []string{"--cpus", "4"}})
 	roll := func(binary string, members ...*devcluster.Member) {
 		t.Helper()
 		for _, member := range members {
@@ -27,8 +29,8 @@ func TestARollingUpgradeCanGoBackUntilItIsFinalized(t *testing.T) {
 	r.command(0, "", "cluster", "transfer", s1.Name)
 	work()
 	r.command(1, "s2 understands only version 1", "cluster", "upgrade", "--finalize")
-	r.command(1, "needs cluster version 2", "node", "forget", "n9")
-	r.command(1, "versions are mixed: .* next on s1", "doctor")
+	r.command(1, "deleting jobs needs cluster version 2", "job", "delete", "999")
+	r.command(1, "versions are mixed: .*dev on s1", "doctor")
 
 	// The old build reads the entries and the snapshots that the new one has written.
 	roll(next, s2, s3, r.Nodes[0])
@@ -44,7 +46,7 @@ func TestARollingUpgradeCanGoBackUntilItIsFinalized(t *testing.T) {
 	r.command(1, "s3 does not answer", "cluster", "upgrade", "--finalize")
 	r.check(r.Start(r.ctx))
 	r.command(0, "at version 2", "cluster", "upgrade", "--finalize")
-	r.command(1, "does not exist", "node", "forget", "n9")
+	r.command(1, "does not exist", "job", "delete", "999")
 
 	// An old build meets the new version first in the log, and then in a snapshot.
 	for range 2 {

@@ -21,12 +21,13 @@ const (
 	maxNodeKeys = 50_000
 	// credentialAfterlife is how long a credential's record outlasts its expiry, for review and against wrong clocks.
 	credentialAfterlife = 30 * 24 * time.Hour
+	nodeCertificateLife = 90 * 24 * time.Hour
 )
 
 // Token returns a token's record by its ID, or nil.
 func (v *View) Token(id string) *statepb.Token { return v.tokens.get(id) }
 
-// Tokens yields the tokens by ID, revoked ones too. The first admin token is among them only once it is revoked.
+// Tokens yields the tokens by ID, revoked ones too. The first admin token is among them only once it is revoked or has logged out.
 func (v *View) Tokens() iter.Seq[*statepb.Token] { return v.tokens.span("", always) }
 
 // NodeRevoked reports whether a node's ID is shut out.
@@ -43,8 +44,58 @@ func (v *View) NodeNeedsFile(nodeID, sha256 string) bool {
 	return false
 }
 
-func (t *txn) longExpired(micros int64) bool {
-	return micros < t.meta.WallMicros-credentialAfterlife.Microseconds()
+// mayForget reports whether a credential's record can go. The wall clock alone must not decide,
+// or a leader whose clock is years ahead would delete every token.
+func (t *txn) mayForget(endMicros int64, forgetAt millis) bool {
+	return endMicros < t.meta.WallMicros-credentialAfterlife.Microseconds() && forgetAt <= t.meta.Clock
+}
+
+// forgetAfter returns when, on the replicated clock, the record of a credential with some life left may go.
+func (t *txn) forgetAfter(life time.Duration) millis {
+	if t.atVersion1() {
+		return 0
+	}
+	return t.meta.Clock + max(life, 0).Milliseconds() + credentialAfterlife.Milliseconds()
+}
+
+func lifeOf(token *statepb.Token) time.Duration {
+	if token.Info.RevokeTime != nil {
+		return 0
+	}
+	return token.Info.ExpireTime.AsTime().Sub(token.Info.CreateTime.AsTime())
+}
+
+// dateCredentials counts the lives of all credentials from now.
+func (t *txn) dateCredentials() {
+	for _, token := range slices.Collect(t.Tokens()) {
+		t.putToken(proto.CloneOf(token))
+	}
+	for _, key := range slices.Collect(t.nodeKeys.span("", always)) {
+		key = proto.CloneOf(key)
+		key.ForgetAt = t.forgetAfter(nodeCertificateLife)
+		t.nodeKeys.put(key.NodeId, key)
+	}
+}
+
+func (t *txn) putToken(token *statepb.Token) {
+	token.ForgetAt = t.forgetAfter(lifeOf(token))
+	t.tokens.put(token.Info.Id, token)
+}
+
+// changeableToken returns a copy of a token's record, or nil. The first admin token has none until something happens to it.
+func (t *txn) changeableToken(named *statepb.Token) *statepb.Token {
+	token := t.tokens.get(named.GetInfo().GetId())
+	if token == nil && named.GetFirst() && named.Info != nil {
+		token = named
+	}
+	return proto.CloneOf(token)
+}
+
+func (t *txn) endSessions(named *statepb.Token) {
+	if token := t.changeableToken(named); token != nil {
+		token.Logouts++
+		t.tokens.put(token.Info.Id, token)
+	}
 }
 
 func (t *txn) createToken(token *statepb.Token) *api.Error {
@@ -53,27 +104,22 @@ func (t *txn) createToken(token *statepb.Token) *api.Error {
 		return refuse(api.Error_CONFLICT, "token %q exists; give each call its own request ID", id)
 	}
 	for _, old := range slices.Collect(t.Tokens()) {
-		if ended := cmp.Or(old.Info.RevokeTime, old.Info.ExpireTime); !old.First && t.longExpired(ended.AsTime().UnixMicro()) {
+		if ended := cmp.Or(old.Info.RevokeTime, old.Info.ExpireTime); !old.First && t.mayForget(ended.AsTime().UnixMicro(), old.ForgetAt) {
 			t.tokens.delete(old.Info.Id)
 		}
 	}
 	if t.tokens.len() >= maxTokens {
 		return refuse(api.Error_LIMIT_REACHED, "the cluster knows %d tokens, which is its limit; each is forgotten 30 days after it expires or is revoked", maxTokens)
 	}
-	t.tokens.put(id, token)
+	t.putToken(token)
 	return nil
 }
 
 func (t *txn) revokeTokens(r *statepb.RevokeTokens) {
 	for _, named := range r.Tokens {
-		token := t.tokens.get(named.Info.GetId())
-		if token == nil && named.First && named.Info != nil {
-			token = named
-		}
-		if token != nil && token.Info.RevokeTime == nil {
-			token = proto.CloneOf(token)
+		if token := t.changeableToken(named); token != nil && token.Info.RevokeTime == nil {
 			token.Info.RevokeTime = timestamppb.New(time.UnixMicro(t.meta.WallMicros))
-			t.tokens.put(token.Info.Id, token)
+			t.putToken(token)
 		}
 	}
 }
@@ -91,7 +137,7 @@ func (t *txn) enrolNode(key *statepb.NodeKey) *api.Error {
 		return refuse(api.Error_CONFLICT, "node %s has enrolled with another key; if that is lost, give this node manager an empty data folder", key.NodeId)
 	case known == nil:
 		for _, old := range slices.Collect(t.nodeKeys.span("", always)) {
-			if !old.Revoked && t.longExpired(old.ExpireMicros) && t.nodes.get(old.NodeId) == nil {
+			if !old.Revoked && t.mayForget(old.ExpireMicros, old.ForgetAt) && t.nodes.get(old.NodeId) == nil {
 				t.nodeKeys.delete(old.NodeId)
 			}
 		}
@@ -99,6 +145,7 @@ func (t *txn) enrolNode(key *statepb.NodeKey) *api.Error {
 			return refuse(api.Error_LIMIT_REACHED, "the cluster knows the keys of %d nodes, which is its limit", maxNodeKeys)
 		}
 	}
+	key.ForgetAt = t.forgetAfter(nodeCertificateLife)
 	t.nodeKeys.put(key.NodeId, key)
 	return nil
 }

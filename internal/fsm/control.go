@@ -49,6 +49,21 @@ func (t *txn) kill(caller *statepb.Caller, r *api.KillJobsRequest) *statepb.Resu
 	return result
 }
 
+func (t *txn) deleteJobs(caller *statepb.Caller, r *api.DeleteJobsRequest) *statepb.Result {
+	result := &statepb.Result{}
+	for _, ref := range r.Ids {
+		job, err := t.findControlled(caller, ref)
+		if err == nil && !job.Status.State.Ended() {
+			err = refuse(api.Error_WRONG_STATE, "%s is %s, and only a job that has ended can be deleted; kill it first", JobID(job), job.Status.State)
+		}
+		if err == nil {
+			t.retire(job)
+		}
+		result.Jobs = append(result.Jobs, resultFor(job, err))
+	}
+	return result
+}
+
 func (t *txn) update(caller *statepb.Caller, r *api.UpdateJobRequest) (*statepb.Job, *api.Error) {
 	job, err := t.findControlled(caller, r.Id)
 	switch {

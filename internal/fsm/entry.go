@@ -11,9 +11,6 @@ import (
 	"example.com/jobtracker/internal/statepb"
 )
 
-// FormatVersion is the newest format of entries and snapshots that this build reads.
-const FormatVersion = 1
-
 // An entry is a version byte, a big-endian CRC-32C of the rest, and a statepb.Entry.
 const entryHeaderBytes = 5
 

@@ -170,6 +170,8 @@ func (t *txn) apply(command *statepb.Command) *statepb.Result {
 		return one(t.update(caller, c.Update))
 	case *statepb.Command_Retry:
 		return one(t.retry(caller, c.Retry))
+	case *statepb.Command_DeleteJobs:
+		return t.deleteJobs(caller, c.DeleteJobs)
 	case *statepb.Command_RegisterMaster:
 		return one(t.registerMaster(c.RegisterMaster))
 	case *statepb.Command_Allocate:
@@ -195,7 +197,7 @@ func (t *txn) apply(command *statepb.Command) *statepb.Result {
 	case *statepb.Command_ForgetNode:
 		return refused(t.forgetGoneNode(c.ForgetNode.Name))
 	case *statepb.Command_RaiseVersion:
-		t.meta.ClusterVersion = max(t.meta.ClusterVersion, c.RaiseVersion.Version)
+		t.raiseVersion(c.RaiseVersion.Version)
 	case *statepb.Command_Schedule:
 		return t.schedule(c.Schedule)
 	case *statepb.Command_Report:
@@ -206,6 +208,8 @@ func (t *txn) apply(command *statepb.Command) *statepb.Result {
 		return refused(t.createToken(c.CreateToken))
 	case *statepb.Command_RevokeTokens:
 		t.revokeTokens(c.RevokeTokens)
+	case *statepb.Command_EndSessions:
+		t.endSessions(c.EndSessions.Token)
 	case *statepb.Command_EnrolNode:
 		return refused(t.enrolNode(c.EnrolNode))
 	case *statepb.Command_RevokeNode:

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/ability"
 	"example.com/jobtracker/internal/resource"
 	"example.com/jobtracker/internal/statepb"
 )
@@ -27,6 +28,21 @@ func (n *Node) Present() bool { return n.State == statepb.Node_PRESENT }
 // Open reports whether a node takes new tasks.
 func (n *Node) Open() bool {
 	return n.Present() && n.Problem == "" && n.Quarantine == "" && n.Drain == nil
+}
+
+// Accepts reports whether a node understands all of a job's stage, and takes the jobs of its user.
+func (n *Node) Accepts(job *statepb.Job, stage int32) bool {
+	return len(n.Lacks(job, stage)) == 0 && n.Serves(job.Profile.User)
+}
+
+// Lacks returns the abilities that a stage needs and the node has not announced.
+func (n *Node) Lacks(job *statepb.Job, stage int32) []string {
+	return ability.Missing(job.Profile.Plan[stage].Needs, n.Info.Abilities)
+}
+
+// Serves reports whether the node's operator lets a user's tasks run there.
+func (n *Node) Serves(user string) bool {
+	return len(n.Info.OnlyUsers) == 0 || slices.Contains(n.Info.OnlyUsers, user)
 }
 
 // Free returns what is not taken.

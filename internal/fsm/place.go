@@ -40,6 +40,9 @@ func (t *txn) place(p *statepb.Placement) bool {
 	if !node.Open() || !node.Matches(Constraints(job, p.Stage)) || !t.queues.OnNode(need).Fits(node.Free()) {
 		return false
 	}
+	if !t.atVersion1() && !node.Accepts(job, p.Stage) {
+		return false
+	}
 	if t.BlocksJob(t.Account, job, p.Stage, need, job.Status.State == api.Job_PREP).Kind != "" {
 		return false
 	}

@@ -17,36 +17,43 @@ func (m *Machine) Snapshot() io.WriterTo { return m.View() }
 
 // records yields the whole state, each record after those that it refers to.
 func (v *View) records() iter.Seq[*statepb.Record] {
-	return func(yield func(*statepb.Record) bool) {
-		record := &statepb.Record{Kind: &statepb.Record_Meta{Meta: v.meta}}
-		_ = yield(record) && yield(&statepb.Record{Kind: &statepb.Record_Queues{Queues: v.queues.Config}}) &&
-			each(v.nodes, func(n *Node) bool { record.Kind = &statepb.Record_Node{Node: n.Node}; return yield(record) }) &&
-			each(v.tokens, func(t *statepb.Token) bool { record.Kind = &statepb.Record_Token{Token: t}; return yield(record) }) &&
-			each(v.nodeKeys, func(k *statepb.NodeKey) bool { record.Kind = &statepb.Record_NodeKey{NodeKey: k}; return yield(record) }) &&
-			each(v.files, func(f *statepb.File) bool { record.Kind = &statepb.Record_File{File: f}; return yield(record) }) &&
-			each(v.jobs, func(j *statepb.Job) bool { record.Kind = &statepb.Record_Job{Job: j}; return yield(record) }) &&
-			each(v.tasks, func(t *statepb.Task) bool { record.Kind = &statepb.Record_Task{Task: t}; return yield(record) }) &&
-			each(v.keys, func(k *statepb.Key) bool { record.Kind = &statepb.Record_Key{Key: k}; return yield(record) }) &&
-			each(v.requests, func(r *statepb.Request) bool { record.Kind = &statepb.Record_Request{Request: r}; return yield(record) }) &&
-			each(v.reservations, func(r *statepb.Reservation) bool {
-				record.Kind = &statepb.Record_Reservation{Reservation: r}
-				return yield(record)
-			}) &&
-			!slices.ContainsFunc(v.events, func(e *statepb.Event) bool { record.Kind = &statepb.Record_Event{Event: e}; return !yield(record) }) &&
-			each(v.outbox, func(d *statepb.Delivery) bool {
-				record.Kind = &statepb.Record_Delivery{Delivery: d}
-				return yield(record)
-			})
+	type record = statepb.Record
+	parts := []iter.Seq[*record]{
+		slices.Values([]*record{{Kind: &statepb.Record_Meta{Meta: v.meta}}, {Kind: &statepb.Record_Queues{Queues: v.queues.Config}}}),
+		wrapped(v.nodes.values(), func(r *record, n *Node) { r.Kind = &statepb.Record_Node{Node: n.Node} }),
+		wrapped(v.tokens.values(), func(r *record, t *statepb.Token) { r.Kind = &statepb.Record_Token{Token: t} }),
+		wrapped(v.nodeKeys.values(), func(r *record, k *statepb.NodeKey) { r.Kind = &statepb.Record_NodeKey{NodeKey: k} }),
+		wrapped(v.uids.values(), func(r *record, a *statepb.Account) { r.Kind = &statepb.Record_Account{Account: a} }),
+		wrapped(v.files.values(), func(r *record, f *statepb.File) { r.Kind = &statepb.Record_File{File: f} }),
+		wrapped(v.jobs.values(), func(r *record, j *statepb.Job) { r.Kind = &statepb.Record_Job{Job: j} }),
+		wrapped(v.tasks.values(), func(r *record, t *statepb.Task) { r.Kind = &statepb.Record_Task{Task: t} }),
+		wrapped(v.keys.values(), func(r *record, k *statepb.Key) { r.Kind = &statepb.Record_Key{Key: k} }),
+		wrapped(v.requests.values(), func(r *record, q *statepb.Request) { r.Kind = &statepb.Record_Request{Request: q} }),
+		wrapped(v.reservations.values(), func(r *record, s *statepb.Reservation) { r.Kind = &statepb.Record_Reservation{Reservation: s} }),
+		wrapped(slices.Values(v.events), func(r *record, e *statepb.Event) { r.Kind = &statepb.Record_Event{Event: e} }),
+		wrapped(v.outbox.values(), func(r *record, d *statepb.Delivery) { r.Kind = &statepb.Record_Delivery{Delivery: d} }),
+	}
+	return func(yield func(*record) bool) {
+		for _, part := range parts {
+			for r := range part {
+				if !yield(r) {
+					return
+				}
+			}
+		}
 	}
 }
 
-func each[K comparable, V any](t table[K, V], visit func(V) bool) bool {
-	for _, value := range t.all() {
-		if !visit(value) {
-			return false
+// wrapped yields one record again and again, filled with each value in turn.
+func wrapped[V any](values iter.Seq[V], fill func(*statepb.Record, V)) iter.Seq[*statepb.Record] {
+	return func(yield func(*statepb.Record) bool) {
+		record := &statepb.Record{}
+		for value := range values {
+			if fill(record, value); !yield(record) {
+				return
+			}
 		}
 	}
-	return true
 }
 
 // WriteTo writes the view as a snapshot.
@@ -109,6 +116,8 @@ func (v *View) load(record *statepb.Record) (err error) {
 		v.tokens.put(r.Token.Info.Id, r.Token)
 	case *statepb.Record_NodeKey:
 		v.nodeKeys.put(r.NodeKey.NodeId, r.NodeKey)
+	case *statepb.Record_Account:
+		v.putAccount(r.Account)
 	case *statepb.Record_Job:
 		return v.loadJob(r.Job)
 	case *statepb.Record_Task:

@@ -79,7 +79,7 @@ func (t *txn) submitOne(caller *statepb.Caller, s *statepb.Submission) *statepb.
 		t.meta.LastJob++
 	}
 	seq := cmp.Or(reserved, t.meta.LastJob)
-	job.Profile.Seq = seq
+	job.Profile.Seq, job.Profile.Uid = seq, t.uidFor(user, s.Plan)
 	t.meta.Submissions++
 	count(&t.meta.SubmissionsByQueue, queue.Name)
 	if s.Key != "" {

@@ -116,6 +116,12 @@ func (t table[K, V]) all() iter.Seq2[K, V] {
 	}
 }
 
+func (t table[K, V]) values() iter.Seq[V] {
+	return func(yield func(V) bool) {
+		t.tree.Scan(func(r row[K, V]) bool { return yield(r.value) })
+	}
+}
+
 func (t table[K, V]) from(key K) iter.Seq2[K, V] {
 	return func(yield func(K, V) bool) {
 		t.tree.Ascend(row[K, V]{key: key}, func(r row[K, V]) bool { return yield(r.key, r.value) })

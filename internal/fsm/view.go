@@ -28,6 +28,7 @@ type View struct {
 	outbox       table[uint64, *statepb.Delivery]
 	tokens       table[string, *statepb.Token]
 	nodeKeys     table[string, *statepb.NodeKey]
+	uids         table[string, *statepb.Account]
 	// events end at meta.LastEvent. Views share the array, and a fork writes only past their ends.
 	events []*statepb.Event
 
@@ -35,6 +36,7 @@ type View struct {
 	sums       sums
 	accounts   table[names, *Account]
 	nodeNames  table[string, string]
+	uidOwners  table[uint32, *statepb.Account]
 	suspects   set[string]
 	byUser     set[userJob]
 	dependents set[numberedJob]
@@ -85,6 +87,8 @@ func newView() *View {
 		outbox:       newTable[uint64, *statepb.Delivery](cmp.Compare),
 		tokens:       newTable[string, *statepb.Token](strings.Compare),
 		nodeKeys:     newTable[string, *statepb.NodeKey](strings.Compare),
+		uids:         newTable[string, *statepb.Account](strings.Compare),
+		uidOwners:    newTable[uint32, *statepb.Account](cmp.Compare),
 		accounts:     newTable[names, *Account](compareNames),
 		nodeNames:    newTable[string, string](strings.Compare),
 		suspects:     newTable[string, struct{}](strings.Compare),
@@ -110,7 +114,7 @@ func (v *View) fork() *View {
 	f.charged, f.generation = nil, v.generation+1
 	f.nodes.latest, f.jobs.latest, f.tasks.latest = &lookup[string, *Node]{}, &lookup[uint64, *statepb.Job]{}, &lookup[TaskKey, *statepb.Task]{}
 	for _, t := range [...]interface{ detach() }{
-		&f.nodes, &f.jobs, &f.tasks, &f.keys, &f.requests, &f.reservations, &f.files, &f.outbox, &f.tokens, &f.nodeKeys,
+		&f.nodes, &f.jobs, &f.tasks, &f.keys, &f.requests, &f.reservations, &f.files, &f.outbox, &f.tokens, &f.nodeKeys, &f.uids, &f.uidOwners,
 		&f.accounts, &f.nodeNames, &f.suspects, &f.byUser, &f.dependents, &f.finished, &f.line, &f.shapes,
 		&f.ready, &f.live, &f.masters, &f.liveOnNode, &f.outputs, &f.keptWins, &f.timers, &f.expiries,
 	} {

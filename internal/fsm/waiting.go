@@ -7,6 +7,8 @@ import (
 	"iter"
 	"math"
 
+	"github.com/cespare/xxhash/v2"
+
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/statepb"
 )
@@ -16,7 +18,7 @@ import (
 type Shape struct {
 	Queue, User      string
 	MilliCPU, Memory int64
-	// Other is a hash of the GPUs, counts and constraints, and of whether it is a master, or 0 for none.
+	// Other is a hash of the GPUs, counts, constraints and abilities, and of whether it is a master, or 0 for none.
 	Other uint64
 	// Started jobs are not held back by limits on running jobs.
 	Started bool
@@ -113,6 +115,9 @@ func ShapeOf(job *statepb.Job, stage int32) Shape {
 			fmt.Fprintf(h, "%q%d%q", c.Label, c.Operator, c.Values)
 		}
 		shape.Other = h.Sum64()
+	}
+	for _, name := range job.Profile.Plan[stage].Needs {
+		shape.Other ^= xxhash.Sum64String(name)
 	}
 	return shape
 }

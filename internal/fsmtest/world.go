@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/ability"
 	"example.com/jobtracker/internal/fsm"
 	"example.com/jobtracker/internal/plan"
 	"example.com/jobtracker/internal/scheduler"
@@ -53,8 +54,12 @@ func NewMachine(t testing.TB) *fsm.Machine {
 }
 
 // New returns a world with no nodes, whose caller is the user etl.
-func New(t testing.TB) *World {
+func New(t testing.TB) *World { return NewAt(t, fsm.FormatVersion) }
+
+// NewAt is New at a cluster version.
+func NewAt(t testing.TB, version uint32) *World {
 	w := &World{T: t, Machine: NewMachine(t), Scheduler: scheduler.New(), Clock: 1_000_000, Caller: &statepb.Caller{User: "etl"}}
+	w.Do(&statepb.RaiseVersion{Version: version})
 	w.Do(&statepb.Configure{Stamp: Stamp, Settings: &statepb.Settings{RetainMillis: 7 * 86_400_000, RetainJobs: 100_000, RetainBytes: 1 << 30}})
 	return w
 }
@@ -194,7 +199,7 @@ func (w *World) Queues(queues ...*api.Queue) {
 // AddNodes registers like nodes, whose IDs are their names.
 func (w *World) AddNodes(capacity *api.Resources, names ...string) {
 	for _, name := range names {
-		w.Do(&statepb.RegisterNode{Node: &statepb.NodeInfo{Id: name, Name: name, Incarnation: 1, Capacity: capacity}})
+		w.Do(&statepb.RegisterNode{Node: &statepb.NodeInfo{Id: name, Name: name, Incarnation: 1, Capacity: capacity, Abilities: ability.All()}})
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"example.com/jobtracker/api"
@@ -134,23 +135,31 @@ func (k *told) update(view *fsm.View, node *statepb.NodeInfo, orders *wirepb.Ord
 }
 
 func describeJob(job *statepb.Job, sealer *auth.Sealer) *wirepb.JobInfo {
-	full := job.Profile.Spec
-	spec := &api.JobSpec{
-		Name: full.Name, Kind: full.Kind, Env: sealer.Unseal(job.Profile.User, full.Env), Files: full.Files, Timeout: full.Timeout, NoRerun: full.NoRerun,
-		KillGrace: durationpb.New(time.Duration(fsm.Grace(job)) * time.Millisecond),
-	}
-	if full.Array != nil {
-		spec.Array = &api.Array{Lines: full.Array.Lines}
-	}
-	info := &wirepb.JobInfo{Id: fsm.JobID(job).String(), User: job.Profile.User, Queue: job.Status.Queue, Spec: spec}
+	spec := sealer.UnsealSpec(job.Profile.User, forNode(job.Profile.Spec))
+	spec.KillGrace = durationpb.New(time.Duration(fsm.Grace(job)) * time.Millisecond)
+	info := &wirepb.JobInfo{Id: fsm.JobID(job).String(), User: job.Profile.User, Uid: job.Profile.Uid, Queue: job.Status.Queue, Spec: spec}
 	if spec.GetStreaming() != nil {
 		info.Ticket = sealer.Ticket(info.Id)
 	}
-	if application := spec.GetApplication(); application != nil {
+	if spec.GetApplication() != nil {
 		info.SubmitMicros = job.Profile.SubmitMicros
-		spec.Kind = &api.JobSpec_Application{Application: sealer.UnsealApplication(job.Profile.User, application)}
 	}
 	return info
+}
+
+// forNode returns a shallow copy of a spec, less what may be large or secret and is no node's concern.
+// Every other field reaches the node, so a new one cannot be lost on the way.
+func forNode(full *api.JobSpec) *api.JobSpec {
+	spec := &api.JobSpec{}
+	full.ProtoReflect().Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
+		spec.ProtoReflect().Set(field, value)
+		return true
+	})
+	spec.After, spec.Constraints, spec.WebhookUrl = nil, nil, ""
+	if full.Array != nil {
+		spec.Array = &api.Array{Lines: full.Array.Lines}
+	}
+	return spec
 }
 
 // keepsOutput reports whether a stage leaves files on its nodes until the job ends. Any YARN container may.

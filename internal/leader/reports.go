@@ -3,9 +3,12 @@ package leader
 import (
 	"context"
 	"errors"
+	"fmt"
+	"slices"
 
 	"google.golang.org/protobuf/proto"
 
+	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/loop"
 	"example.com/jobtracker/internal/statepb"
 	"example.com/jobtracker/internal/units"
@@ -34,11 +37,28 @@ func bound(end *statepb.AttemptEnd) {
 	end.Diagnostics = units.Cut(end.Diagnostics, maxDiagnosticsBytes)
 	end.StdoutTail, end.StdoutTailOffset = cutTail(end.StdoutTail, end.StdoutTailOffset)
 	end.StderrTail, end.StderrTailOffset = cutTail(end.StderrTail, end.StderrTailOffset)
-	end.Result = end.Result[:min(len(end.Result), maxResultBytes)]
-	end.Counters = end.Counters[:min(len(end.Counters), maxCounters)]
-	for _, c := range end.Counters {
-		c.Group, c.Name = units.Cut(c.Group, maxCounterNameBytes), units.Cut(c.Name, maxCounterNameBytes)
+	end.Account = units.Cut(end.Account, maxCounterNameBytes)
+	// A success that is not reported whole is no success.
+	if excess := excessOf(end); excess != "" {
+		end.Result, end.Counters = nil, nil
+		if end.Outcome == api.Attempt_SUCCEEDED {
+			end.Outcome, end.ExitCode, end.Diagnostics = api.Attempt_EXIT_CODE, 1, excess
+		}
 	}
+}
+
+// excessOf names the limit that an attempt's result or counters pass, or is empty.
+func excessOf(end *statepb.AttemptEnd) string {
+	tooLong := func(c *api.Counter) bool { return max(len(c.Group), len(c.Name)) > maxCounterNameBytes }
+	switch {
+	case len(end.Result) > maxResultBytes:
+		return fmt.Sprintf("its result has %d bytes, and the limit is %d", len(end.Result), maxResultBytes)
+	case len(end.Counters) > maxCounters:
+		return fmt.Sprintf("it reported %d counters, and the limit for an attempt is %d", len(end.Counters), maxCounters)
+	case slices.ContainsFunc(end.Counters, tooLong):
+		return fmt.Sprintf("it reported a counter whose group or name is over the limit of %d bytes", maxCounterNameBytes)
+	}
+	return ""
 }
 
 // receive reads the stream. It never waits for the log, so a slow commit does not look like silence.

@@ -38,6 +38,8 @@ type Config struct {
 	// Alive reports whether gossip still hears from a node.
 	Alive    func(nodeID string) bool
 	Settings *statepb.Settings
+	// FoundersVersion returns the cluster version at which a new cluster starts.
+	FoundersVersion func(context.Context) uint32
 	// NodeGrace is how long a node may be without a stream before it is lost, if gossip agrees.
 	NodeGrace time.Duration
 	// Now is the wall clock.
@@ -134,6 +136,14 @@ func (o *Office) Lead(ctx context.Context, number uint64) error {
 func (t *Term) configure(ctx context.Context) error {
 	if meta := t.Machine.View().Meta(); meta.Stamp != 0 && proto.Equal(meta.Settings, t.Settings) {
 		return nil
+	}
+	// Before the stamp, which marks the cluster as no longer new.
+	if view := t.Machine.View(); view.Meta().Stamp == 0 {
+		if version := t.FoundersVersion(ctx); version > view.Version() {
+			if _, err := t.Commit(ctx, &statepb.Command{Kind: &statepb.Command_RaiseVersion{RaiseVersion: &statepb.RaiseVersion{Version: version}}}); err != nil {
+				return err
+			}
+		}
 	}
 	stamp, err := strconv.ParseUint(t.Config.Now().UTC().Format("200601021504"), 10, 64)
 	if err == nil {

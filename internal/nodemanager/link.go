@@ -13,6 +13,7 @@ import (
 
 	"connectrpc.com/connect"
 
+	"example.com/jobtracker/internal/ability"
 	"example.com/jobtracker/internal/loop"
 	"example.com/jobtracker/internal/statepb"
 	"example.com/jobtracker/internal/version"
@@ -331,7 +332,7 @@ func (m *manager) openStream() (*stream, *wirepb.Hello) {
 	}
 	return m.stream, &wirepb.Hello{ClusterId: m.transport.ClusterID(), AttemptIds: m.stream.listed,
 		KeptJobIds: slices.Sorted(maps.Keys(keptJobs)), Problem: m.health.problem(),
-		Node: &statepb.NodeInfo{Id: m.id, Name: m.cfg.Name, Address: m.transport.Addr(), Incarnation: m.incarnation,
+		Node: &statepb.NodeInfo{Id: m.id, Name: m.cfg.Name, Address: m.transport.Addr(), Incarnation: m.incarnation, Abilities: ability.All(),
 			Capacity: m.capacity, Labels: m.cfg.Labels, Enforcement: m.enforcement, Version: version.Version}}
 }
 

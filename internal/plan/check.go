@@ -37,6 +37,8 @@ func checkSpec(spec *api.JobSpec) error {
 		return fmt.Errorf("the name has %d bytes, and the limit is %d", len(spec.Name), maxNameBytes)
 	case spec.Retries < 0 || spec.Retries > maxRetries:
 		return fmt.Errorf("retries must be from 0 to %d, not %d", maxRetries, spec.Retries)
+	case spec.Submitter.GetUmask() > 0o777:
+		return fmt.Errorf("a umask is at most 0777, not %#o", spec.Submitter.GetUmask())
 	case len(spec.After) > maxDependencies:
 		return fmt.Errorf("%d dependencies are over the limit of %d; let one array stand for many jobs", len(spec.After), maxDependencies)
 	}

@@ -6,9 +6,11 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/ability"
 	"example.com/jobtracker/internal/fsm"
 	"example.com/jobtracker/internal/mapreduce"
 	"example.com/jobtracker/internal/statepb"
@@ -25,6 +27,20 @@ func Stages(spec *api.JobSpec) ([]*statepb.StagePlan, error) {
 	if err := checkSpec(spec); err != nil {
 		return nil, err
 	}
+	stages, err := stagesOfKind(spec)
+	Need(stages, ability.Needed(spec)...)
+	return stages, err
+}
+
+// Need makes all of a job's stages need some abilities of their nodes.
+func Need(stages []*statepb.StagePlan, abilities ...string) {
+	for _, stage := range stages {
+		stage.Needs = append(stage.Needs, abilities...)
+		slices.Sort(stage.Needs)
+	}
+}
+
+func stagesOfKind(spec *api.JobSpec) ([]*statepb.StagePlan, error) {
 	switch kind := spec.Kind.(type) {
 	case *api.JobSpec_Command:
 		return commandStages(spec, kind.Command)

@@ -75,7 +75,7 @@ func (p *Presenter) Brief(job *statepb.Job) *api.Job {
 		Id: id, Name: fsm.Name(job), User: profile.User, Queue: status.Queue, Kind: kind, TrackingUrl: p.BaseURL + "/jobs/" + id,
 		State: status.State, Priority: status.Priority, Held: status.Held, Ending: status.Ending, Diagnostics: p.diagnostics(job, status.Diagnostics),
 		SubmitTime: timestamp(profile.SubmitMicros), StartTime: timestamp(status.StartMicros), FinishTime: timestamp(status.FinishMicros),
-		CpuTime: duration(status.CpuMillis), PeakMemoryBytes: status.PeakMemoryBytes,
+		CpuTime: duration(status.CpuMillis), PeakMemoryBytes: status.PeakMemoryBytes, AssignedUid: profile.Uid,
 	}
 }
 
@@ -178,13 +178,13 @@ func (p *Presenter) attempt(job *statepb.Job, key fsm.AttemptKey, a *statepb.Att
 		out.Diagnostics = a.Stop.GetReason()
 		return out
 	}
-	out.Outcome, out.ExitCode, out.Signal = end.Outcome, end.ExitCode, end.Signal
+	out.Outcome, out.ExitCode, out.Signal, out.Account = end.Outcome, end.ExitCode, end.Signal, end.Account
 	out.CpuTime, out.PeakMemoryBytes = duration(end.CpuMillis), end.PeakMemoryBytes
 	if !p.private(job) {
 		out.StdoutTail, out.StderrTail = tail(end.StdoutTail, end.StdoutTailOffset), tail(end.StderrTail, end.StderrTailOffset)
 	}
 	if end.Outcome == api.Attempt_SUCCEEDED {
-		out.Progress = 1
+		out.Progress, out.Diagnostics = 1, p.diagnostics(job, end.Diagnostics)
 	} else {
 		out.Diagnostics = p.diagnostics(job, fsm.DescribeEnd(end))
 	}

@@ -16,6 +16,7 @@ import (
 // classes lists the routes that are more than a plain read or change.
 var classes = map[string]admission.Class{
 	rpcs.JobServiceKillJobsProcedure:               admission.Control,
+	rpcs.JobServiceDeleteJobsProcedure:             admission.Control,
 	rpcs.QueueServiceApplyQueuesProcedure:          admission.Control,
 	rpcs.ClusterServiceDrainNodeProcedure:          admission.Control,
 	rpcs.ClusterServiceTransferLeadershipProcedure: admission.Control,

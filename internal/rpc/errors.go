@@ -109,6 +109,9 @@ func fromWire(err error, address string, arrived bool) coded {
 	if detail := inprocess.Detail(err); detail != nil {
 		return coded{detail}
 	}
+	if connect.CodeOf(err) == connect.CodeUnimplemented {
+		return fail(api.Error_VERSION_MISMATCH, "this call needs cluster version 2, and the leader at %s runs an older release; upgrade every member, then run `jobtracker cluster upgrade --finalize`", address)
+	}
 	if errors.Is(err, context.Canceled) {
 		err = errors.New("it stopped being the leader")
 	}

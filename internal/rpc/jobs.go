@@ -92,6 +92,17 @@ func (c *call) killJobs(ctx context.Context, r *api.KillJobsRequest) (*api.KillJ
 	return &api.KillJobsResponse{Results: presentResults(result.GetJobs())}, err
 }
 
+func (c *call) deleteJobs(ctx context.Context, r *api.DeleteJobsRequest) (*api.DeleteJobsResponse, error) {
+	if refusal := c.Machine.View().Require(2, "deleting jobs"); refusal != nil {
+		return nil, coded{refusal}
+	}
+	if len(r.Ids) > maxBatch {
+		return nil, fail(api.Error_TOO_LARGE, "one call deletes at most %d jobs", maxBatch)
+	}
+	result, err := c.commit(ctx, &statepb.Command{Kind: &statepb.Command_DeleteJobs{DeleteJobs: r}})
+	return &api.DeleteJobsResponse{Results: presentResults(result.GetJobs())}, err
+}
+
 func (c *call) updateJob(ctx context.Context, r *api.UpdateJobRequest) (*api.UpdateJobResponse, error) {
 	job, err := c.changeJob(ctx, &statepb.Command{Kind: &statepb.Command_Update{Update: r}})
 	return &api.UpdateJobResponse{Job: job}, err

@@ -1,6 +1,7 @@
 package rpc
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -8,6 +9,7 @@ import (
 	"time"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/ability"
 	rpcs "example.com/jobtracker/internal/api/apiconnect"
 	"example.com/jobtracker/internal/fsm"
 	"example.com/jobtracker/internal/raftnode"
@@ -53,6 +55,16 @@ func (c *call) finalizeUpgrade(ctx context.Context, _ *api.FinalizeUpgradeReques
 	return &api.FinalizeUpgradeResponse{Upgrade: upgrade}, nil
 }
 
+// FoundersVersion returns the newest cluster version that all servers understand. One that does not answer
+// is taken for one of this release: a cluster that is being founded has nothing to go back to.
+func (s *Service) FoundersVersion(ctx context.Context) uint32 {
+	version := uint32(fsm.FormatVersion)
+	for _, server := range s.ownCall().upgrade(ctx).Servers {
+		version = min(version, cmp.Or(server.MaxClusterVersion, version))
+	}
+	return version
+}
+
 // upgrade asks each server afresh, since one may have gone back a moment ago.
 func (c *call) upgrade(ctx context.Context) *api.Upgrade {
 	ctx, cancel := context.WithTimeout(ctx, versionPatience)
@@ -81,6 +93,11 @@ func (c *call) upgrade(ctx context.Context) *api.Upgrade {
 		// One that has no vote yet may get it at any moment.
 		case server.MaxClusterVersion != 0 && server.MaxClusterVersion < upgrade.NewestVersion:
 			upgrade.Obstacles = append(upgrade.Obstacles, fmt.Sprintf("%s understands only version %d, so upgrade it", server.Name, server.MaxClusterVersion))
+		}
+	}
+	for node := range c.Machine.View().Nodes() {
+		if node.Present() && len(ability.Missing(ability.All(), node.Info.Abilities)) > 0 {
+			upgrade.OutdatedNodes = append(upgrade.OutdatedNodes, node.Info.Name)
 		}
 	}
 	return upgrade

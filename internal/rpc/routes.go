@@ -74,6 +74,7 @@ func (s *Service) addRoutes() {
 	unary(s, rpcs.JobServiceKillJobsProcedure, auth.Submit, change, (*call).killJobs)
 	unary(s, rpcs.JobServiceUpdateJobProcedure, auth.Submit, change, (*call).updateJob)
 	unary(s, rpcs.JobServiceRetryJobProcedure, auth.Submit, change, (*call).retryJob)
+	unary(s, rpcs.JobServiceDeleteJobsProcedure, auth.Submit, change, (*call).deleteJobs)
 	unary(s, rpcs.JobServiceGetJobProcedure, auth.Read, read, (*call).getJob)
 	unary(s, rpcs.JobServiceWaitJobProcedure, auth.Read, read, (*call).waitJob)
 	unary(s, rpcs.JobServiceListJobsProcedure, auth.Read, read, (*call).listJobs)

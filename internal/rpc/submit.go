@@ -9,8 +9,10 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/ability"
 	"example.com/jobtracker/internal/fsm"
 	"example.com/jobtracker/internal/ids"
+	"example.com/jobtracker/internal/plan"
 	"example.com/jobtracker/internal/statepb"
 	"example.com/jobtracker/internal/units"
 )
@@ -89,13 +91,23 @@ func (c *call) prepare(r *api.SubmitJobRequest) *statepb.Submission {
 	if len(r.Key) > maxKeyBytes || len(r.Id) > maxKeyBytes {
 		return refuse(api.Error_TOO_LARGE, "a key or ID is at most %d bytes", maxKeyBytes)
 	}
-	stages, err := c.Plan(r.Spec)
+	view, spec := c.Machine.View(), r.Spec
+	if view.Version() == 1 {
+		spec = withoutSubmitter(spec)
+	}
+	stages, err := c.Plan(spec)
 	if err != nil {
 		return refuse(api.Error_INVALID, "%v", err)
 	}
-	submission := &statepb.Submission{Spec: r.Spec, Plan: stages, Key: r.Key, Id: r.Id}
+	if c.secure() && view.Version() > 1 {
+		plan.Need(stages, ability.Accounts)
+	}
+	submission := &statepb.Submission{Spec: spec, Plan: stages, Key: r.Key, Id: r.Id}
+	if refusal := view.Gate(submission); refusal != nil {
+		return refuse(refusal.Reason, "%s", refusal.Message)
+	}
 	if r.Key != "" || r.Id != "" {
-		encoded, err := proto.MarshalOptions{Deterministic: true}.Marshal(r.Spec)
+		encoded, err := proto.MarshalOptions{Deterministic: true}.Marshal(withoutSubmitter(spec))
 		if err != nil {
 			return refuse(api.Error_INVALID, "%v", err)
 		}
@@ -104,15 +116,17 @@ func (c *call) prepare(r *api.SubmitJobRequest) *statepb.Submission {
 			submission.SpecHash = c.sealer().Digest("spec", string(sum[:]))[:16]
 		}
 	}
-	// On a copy, since the call may yet be made again.
-	if application := r.Spec.GetApplication(); c.secure() && (len(r.Spec.Env) > 0 || application != nil) {
-		submission.Spec = proto.CloneOf(r.Spec)
-		submission.Spec.Env = c.sealer().Seal(c.caller.User, r.Spec.Env)
-		if application != nil {
-			submission.Spec.Kind = &api.JobSpec_Application{Application: c.sealer().SealApplication(c.caller.User, application)}
-		}
-	}
+	submission.Spec = c.sealer().SealSpec(c.caller.User, spec)
 	return submission
+}
+
+// withoutSubmitter returns only what the user asked for. It copies, since the call may yet be made again.
+func withoutSubmitter(spec *api.JobSpec) *api.JobSpec {
+	if spec.GetSubmitter() != nil {
+		spec = proto.CloneOf(spec)
+		spec.Submitter = nil
+	}
+	return spec
 }
 
 func digestsOf(files []*api.File) (digests []string) {

@@ -128,7 +128,7 @@ func (e *Explainer) explainShape(job *statepb.Job, w fsm.Waiting) Reason {
 	}
 	onNode := view.Queues().OnNode(need)
 	suits := func(node *fsm.Node) bool {
-		return e.usable(node) && onNode.Fits(node.Capacity) && node.Matches(constraints)
+		return e.usable(node) && node.Accepts(job, stage) && onNode.Fits(node.Capacity) && node.Matches(constraints)
 	}
 	var mostFree resource.Amount
 	var nodes int64
@@ -154,7 +154,7 @@ func (e *Explainer) explainShape(job *statepb.Job, w fsm.Waiting) Reason {
 func (e *Explainer) usable(node *fsm.Node) bool { return node.Open() && e.Connected(node.Info.Id) }
 
 func (e *Explainer) explainMissingNode(job *statepb.Job, stage int32) Reason {
-	why := e.View.NoNodeFits(job, stage, e.usable)
+	why := e.View.NoNodeFits(job, stage, func(node *fsm.Node) bool { return e.usable(node) && node.Accepts(job, stage) })
 	if why == "" {
 		return Reason{}
 	}
@@ -163,8 +163,7 @@ func (e *Explainer) explainMissingNode(job *statepb.Job, stage int32) Reason {
 	known := false
 	for node := range e.View.Nodes() {
 		if known = true; need.Fits(node.Capacity) && node.Matches(constraints) {
-			state, _ := NodeState(node, e.Connected(node.Info.Id))
-			out = append(out, fmt.Sprintf("%s is %s", node.Info.Name, state))
+			out = append(out, node.Info.Name+" "+e.whyOut(node, job, stage))
 		}
 	}
 	switch {
@@ -176,6 +175,18 @@ func (e *Explainer) explainMissingNode(job *statepb.Job, stage int32) Reason {
 		out = append(out[:maxHolders], fmt.Sprintf("and %d more are out", len(out)-maxHolders))
 	}
 	return Reason{Limit: "nodes_out", Summary: "no node that could run it takes tasks: " + strings.Join(out, ", "), Remedy: "one of them coming back; `jobtracker node list` says why each is out, and `jobtracker node resume` returns one to work"}
+}
+
+// whyOut completes a sentence about a node that is large enough for a task, and does not take it.
+func (e *Explainer) whyOut(node *fsm.Node, job *statepb.Job, stage int32) string {
+	if lacks := node.Lacks(job, stage); len(lacks) > 0 {
+		return "runs an older release, which does not understand " + strings.Join(lacks, " or ")
+	}
+	if !node.Serves(job.Profile.User) {
+		return "takes only the jobs of " + strings.Join(node.Info.OnlyUsers, " and ")
+	}
+	state, _ := NodeState(node, e.Connected(node.Info.Id))
+	return "is " + state
 }
 
 // explainFitting is for a job that some node has room for.

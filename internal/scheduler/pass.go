@@ -215,7 +215,11 @@ func avoidsUntil(task *statepb.Task) int64 {
 
 // suits reports whether a node could run the task if it were idle.
 func (c *candidate) suits(node *fsm.Node) bool {
-	return c.onNode.Fits(node.Capacity) && node.Matches(c.constraints)
+	return c.onNode.Fits(node.Capacity) && c.mayUse(node)
+}
+
+func (c *candidate) mayUse(node *fsm.Node) bool {
+	return node.Matches(c.constraints) && node.Accepts(c.job, c.stage)
 }
 
 // find takes the nodes in rotation, which spreads tasks and finds room at once while there is plenty.
@@ -228,7 +232,7 @@ func (p *pass) find(c *candidate, allowed func(*slot) bool) *slot {
 	for step := range p.slots {
 		i := (p.nextNode + step) % len(p.slots)
 		s := &p.slots[i]
-		if !c.onNode.Fits(s.free) || !s.Matches(c.constraints) || !allowed(s) || p.beingCleared(s, c) {
+		if !c.onNode.Fits(s.free) || !c.mayUse(s.Node) || !allowed(s) || p.beingCleared(s, c) {
 			continue
 		}
 		if c.need.GPUs > 0 || s.free.GPUs <= 0 {

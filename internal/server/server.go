@@ -132,6 +132,7 @@ func (s *server) claim() (*datadir.Dir, *transport.Transport, error) {
 func (s *server) newOffice() (*leader.Office, error) {
 	office := &leader.Office{Config: leader.Config{
 		Machine: s.machine, Sealer: s.sealer, Alive: s.alive, NodeGrace: s.NodeGrace, Now: s.Now, Log: s.Log, ObservePass: s.metrics.ObservePass, ObserveCommit: s.metrics.ObserveCommit,
+		FoundersVersion: func(ctx context.Context) uint32 { return s.service.FoundersVersion(ctx) },
 		Settings: &statepb.Settings{
 			RetainMillis: s.RetainFor.Milliseconds(), RetainJobs: s.RetainJobs, RetainBytes: s.RetainBytes, Archive: s.Archive != "", MaxUnfinishedJobs: s.MaxUnfinishedJobs,
 		},

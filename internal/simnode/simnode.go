@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/ability"
 	"example.com/jobtracker/internal/statepb"
 	"example.com/jobtracker/internal/wirepb"
 	"example.com/jobtracker/internal/wirepb/wirepbconnect"
@@ -72,7 +73,7 @@ func (n *Node) session(ctx context.Context, address string) error {
 	}
 	// A cancelled stream is torn down only once its request body ends.
 	context.AfterFunc(ctx, func() { _ = stream.CloseRequest() })
-	info := &statepb.NodeInfo{Id: n.Name + "@simulated", Name: n.Name, Address: "127.0.0.1:0", Incarnation: 1, Capacity: n.Capacity, Enforcement: "simulated"}
+	info := &statepb.NodeInfo{Id: n.Name + "@simulated", Name: n.Name, Address: "127.0.0.1:0", Incarnation: 1, Capacity: n.Capacity, Enforcement: "simulated", Abilities: ability.All()}
 	if err := stream.Send(&wirepb.NodeMessage{Hello: &wirepb.Hello{ClusterId: n.ClusterID, Node: info, AttemptIds: slices.Collect(maps.Keys(n.attempts))}}); err != nil {
 		return err
 	}

@@ -28,7 +28,11 @@ type Token struct {
 	Info   *api.Token             `protobuf:"bytes,1,opt,name=info,proto3" json:"info,omitempty"`
 	Sha256 []byte                 `protobuf:"bytes,2,opt,name=sha256,proto3" json:"sha256,omitempty"`
 	// It comes from the servers' credentials, so its record must last, or it would be valid again.
-	First         bool `protobuf:"varint,3,opt,name=first,proto3" json:"first,omitempty"`
+	First bool `protobuf:"varint,3,opt,name=first,proto3" json:"first,omitempty"`
+	// When the record may go, on the replicated clock.
+	ForgetAt int64 `protobuf:"varint,200,opt,name=forget_at,json=forgetAt,proto3" json:"forget_at,omitempty"`
+	// How often its web sessions have been ended. A session is good only while this is what it was at login.
+	Logouts       int64 `protobuf:"varint,201,opt,name=logouts,proto3" json:"logouts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -84,6 +88,118 @@ func (x *Token) GetFirst() bool {
 	return false
 }
 
+func (x *Token) GetForgetAt() int64 {
+	if x != nil {
+		return x.ForgetAt
+	}
+	return 0
+}
+
+func (x *Token) GetLogouts() int64 {
+	if x != nil {
+		return x.Logouts
+	}
+	return 0
+}
+
+// EndSessions carries the whole token, since the first admin token may have no record yet.
+type EndSessions struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Token         *Token                 `protobuf:"bytes,1,opt,name=token,proto3" json:"token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EndSessions) Reset() {
+	*x = EndSessions{}
+	mi := &file_jobtracker_state_v1_access_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EndSessions) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EndSessions) ProtoMessage() {}
+
+func (x *EndSessions) ProtoReflect() protoreflect.Message {
+	mi := &file_jobtracker_state_v1_access_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EndSessions.ProtoReflect.Descriptor instead.
+func (*EndSessions) Descriptor() ([]byte, []int) {
+	return file_jobtracker_state_v1_access_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *EndSessions) GetToken() *Token {
+	if x != nil {
+		return x.Token
+	}
+	return nil
+}
+
+// Account gives a user the numeric ID for nodes where they have no account.
+type Account struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	User          string                 `protobuf:"bytes,1,opt,name=user,proto3" json:"user,omitempty"`
+	Uid           uint32                 `protobuf:"varint,2,opt,name=uid,proto3" json:"uid,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Account) Reset() {
+	*x = Account{}
+	mi := &file_jobtracker_state_v1_access_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Account) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Account) ProtoMessage() {}
+
+func (x *Account) ProtoReflect() protoreflect.Message {
+	mi := &file_jobtracker_state_v1_access_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Account.ProtoReflect.Descriptor instead.
+func (*Account) Descriptor() ([]byte, []int) {
+	return file_jobtracker_state_v1_access_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Account) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *Account) GetUid() uint32 {
+	if x != nil {
+		return x.Uid
+	}
+	return 0
+}
+
 // RevokeTokens carries whole tokens, since the first admin token has no record until it is revoked.
 type RevokeTokens struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -94,7 +210,7 @@ type RevokeTokens struct {
 
 func (x *RevokeTokens) Reset() {
 	*x = RevokeTokens{}
-	mi := &file_jobtracker_state_v1_access_proto_msgTypes[1]
+	mi := &file_jobtracker_state_v1_access_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -106,7 +222,7 @@ func (x *RevokeTokens) String() string {
 func (*RevokeTokens) ProtoMessage() {}
 
 func (x *RevokeTokens) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_access_proto_msgTypes[1]
+	mi := &file_jobtracker_state_v1_access_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -119,7 +235,7 @@ func (x *RevokeTokens) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokens.ProtoReflect.Descriptor instead.
 func (*RevokeTokens) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_access_proto_rawDescGZIP(), []int{1}
+	return file_jobtracker_state_v1_access_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *RevokeTokens) GetTokens() []*Token {
@@ -135,15 +251,17 @@ type NodeKey struct {
 	NodeId          string                 `protobuf:"bytes,1,opt,name=node_id,json=nodeId,proto3" json:"node_id,omitempty"`
 	PublicKeySha256 []byte                 `protobuf:"bytes,2,opt,name=public_key_sha256,json=publicKeySha256,proto3" json:"public_key_sha256,omitempty"`
 	// When its latest certificate expires, in wall time.
-	ExpireMicros  int64 `protobuf:"varint,3,opt,name=expire_micros,json=expireMicros,proto3" json:"expire_micros,omitempty"`
-	Revoked       bool  `protobuf:"varint,4,opt,name=revoked,proto3" json:"revoked,omitempty"`
+	ExpireMicros int64 `protobuf:"varint,3,opt,name=expire_micros,json=expireMicros,proto3" json:"expire_micros,omitempty"`
+	Revoked      bool  `protobuf:"varint,4,opt,name=revoked,proto3" json:"revoked,omitempty"`
+	// When the record may go, on the replicated clock.
+	ForgetAt      int64 `protobuf:"varint,200,opt,name=forget_at,json=forgetAt,proto3" json:"forget_at,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *NodeKey) Reset() {
 	*x = NodeKey{}
-	mi := &file_jobtracker_state_v1_access_proto_msgTypes[2]
+	mi := &file_jobtracker_state_v1_access_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -155,7 +273,7 @@ func (x *NodeKey) String() string {
 func (*NodeKey) ProtoMessage() {}
 
 func (x *NodeKey) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_access_proto_msgTypes[2]
+	mi := &file_jobtracker_state_v1_access_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -168,7 +286,7 @@ func (x *NodeKey) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeKey.ProtoReflect.Descriptor instead.
 func (*NodeKey) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_access_proto_rawDescGZIP(), []int{2}
+	return file_jobtracker_state_v1_access_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *NodeKey) GetNodeId() string {
@@ -199,22 +317,37 @@ func (x *NodeKey) GetRevoked() bool {
 	return false
 }
 
+func (x *NodeKey) GetForgetAt() int64 {
+	if x != nil {
+		return x.ForgetAt
+	}
+	return 0
+}
+
 var File_jobtracker_state_v1_access_proto protoreflect.FileDescriptor
 
 const file_jobtracker_state_v1_access_proto_rawDesc = "" +
 	"\n" +
-	" jobtracker/state/v1/access.proto\x12\x13jobtracker.state.v1\x1a\"jobtracker/v1/access_service.proto\"_\n" +
+	" jobtracker/state/v1/access.proto\x12\x13jobtracker.state.v1\x1a\"jobtracker/v1/access_service.proto\"\x98\x01\n" +
 	"\x05Token\x12(\n" +
 	"\x04info\x18\x01 \x01(\v2\x14.jobtracker.v1.TokenR\x04info\x12\x16\n" +
 	"\x06sha256\x18\x02 \x01(\fR\x06sha256\x12\x14\n" +
-	"\x05first\x18\x03 \x01(\bR\x05first\"B\n" +
+	"\x05first\x18\x03 \x01(\bR\x05first\x12\x1c\n" +
+	"\tforget_at\x18\xc8\x01 \x01(\x03R\bforgetAt\x12\x19\n" +
+	"\alogouts\x18\xc9\x01 \x01(\x03R\alogouts\"?\n" +
+	"\vEndSessions\x120\n" +
+	"\x05token\x18\x01 \x01(\v2\x1a.jobtracker.state.v1.TokenR\x05token\"/\n" +
+	"\aAccount\x12\x12\n" +
+	"\x04user\x18\x01 \x01(\tR\x04user\x12\x10\n" +
+	"\x03uid\x18\x02 \x01(\rR\x03uid\"B\n" +
 	"\fRevokeTokens\x122\n" +
-	"\x06tokens\x18\x01 \x03(\v2\x1a.jobtracker.state.v1.TokenR\x06tokens\"\x8d\x01\n" +
+	"\x06tokens\x18\x01 \x03(\v2\x1a.jobtracker.state.v1.TokenR\x06tokens\"\xab\x01\n" +
 	"\aNodeKey\x12\x17\n" +
 	"\anode_id\x18\x01 \x01(\tR\x06nodeId\x12*\n" +
 	"\x11public_key_sha256\x18\x02 \x01(\fR\x0fpublicKeySha256\x12#\n" +
 	"\rexpire_micros\x18\x03 \x01(\x03R\fexpireMicros\x12\x18\n" +
-	"\arevoked\x18\x04 \x01(\bR\arevokedB)Z'example.com/jobtracker/internal/statepbb\x06proto3"
+	"\arevoked\x18\x04 \x01(\bR\arevoked\x12\x1c\n" +
+	"\tforget_at\x18\xc8\x01 \x01(\x03R\bforgetAtB)Z'example.com/jobtracker/internal/statepbb\x06proto3"
 
 var (
 	file_jobtracker_state_v1_access_proto_rawDescOnce sync.Once
@@ -228,21 +361,24 @@ func file_jobtracker_state_v1_access_proto_rawDescGZIP() []byte {
 	return file_jobtracker_state_v1_access_proto_rawDescData
 }
 
-var file_jobtracker_state_v1_access_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
+var file_jobtracker_state_v1_access_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
 var file_jobtracker_state_v1_access_proto_goTypes = []any{
 	(*Token)(nil),        // 0: jobtracker.state.v1.Token
-	(*RevokeTokens)(nil), // 1: jobtracker.state.v1.RevokeTokens
-	(*NodeKey)(nil),      // 2: jobtracker.state.v1.NodeKey
-	(*api.Token)(nil),    // 3: jobtracker.v1.Token
+	(*EndSessions)(nil),  // 1: jobtracker.state.v1.EndSessions
+	(*Account)(nil),      // 2: jobtracker.state.v1.Account
+	(*RevokeTokens)(nil), // 3: jobtracker.state.v1.RevokeTokens
+	(*NodeKey)(nil),      // 4: jobtracker.state.v1.NodeKey
+	(*api.Token)(nil),    // 5: jobtracker.v1.Token
 }
 var file_jobtracker_state_v1_access_proto_depIdxs = []int32{
-	3, // 0: jobtracker.state.v1.Token.info:type_name -> jobtracker.v1.Token
-	0, // 1: jobtracker.state.v1.RevokeTokens.tokens:type_name -> jobtracker.state.v1.Token
-	2, // [2:2] is the sub-list for method output_type
-	2, // [2:2] is the sub-list for method input_type
-	2, // [2:2] is the sub-list for extension type_name
-	2, // [2:2] is the sub-list for extension extendee
-	0, // [0:2] is the sub-list for field type_name
+	5, // 0: jobtracker.state.v1.Token.info:type_name -> jobtracker.v1.Token
+	0, // 1: jobtracker.state.v1.EndSessions.token:type_name -> jobtracker.state.v1.Token
+	0, // 2: jobtracker.state.v1.RevokeTokens.tokens:type_name -> jobtracker.state.v1.Token
+	3, // [3:3] is the sub-list for method output_type
+	3, // [3:3] is the sub-list for method input_type
+	3, // [3:3] is the sub-list for extension type_name
+	3, // [3:3] is the sub-list for extension extendee
+	0, // [0:3] is the sub-list for field type_name
 }
 
 func init() { file_jobtracker_state_v1_access_proto_init() }
@@ -256,7 +392,7 @@ func file_jobtracker_state_v1_access_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_jobtracker_state_v1_access_proto_rawDesc), len(file_jobtracker_state_v1_access_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   3,
+			NumMessages:   5,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

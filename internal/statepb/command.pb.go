@@ -86,6 +86,7 @@ func (x *Entry) GetCommands() [][]byte {
 	return nil
 }
 
+// In this and every message that it holds, fields numbered from 200 to 299 need cluster version 2.
 type Command struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Caller *Caller                `protobuf:"bytes,1,opt,name=caller,proto3" json:"caller,omitempty"`
@@ -121,6 +122,8 @@ type Command struct {
 	//	*Command_RevokeTokens
 	//	*Command_EnrolNode
 	//	*Command_RevokeNode
+	//	*Command_DeleteJobs
+	//	*Command_EndSessions
 	Kind          isCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -429,6 +432,24 @@ func (x *Command) GetRevokeNode() *api.RevokeNodeRequest {
 	return nil
 }
 
+func (x *Command) GetDeleteJobs() *api.DeleteJobsRequest {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_DeleteJobs); ok {
+			return x.DeleteJobs
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetEndSessions() *EndSessions {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_EndSessions); ok {
+			return x.EndSessions
+		}
+	}
+	return nil
+}
+
 type isCommand_Kind interface {
 	isCommand_Kind()
 }
@@ -545,6 +566,14 @@ type Command_RevokeNode struct {
 	RevokeNode *api.RevokeNodeRequest `protobuf:"bytes,33,opt,name=revoke_node,json=revokeNode,proto3,oneof"`
 }
 
+type Command_DeleteJobs struct {
+	DeleteJobs *api.DeleteJobsRequest `protobuf:"bytes,200,opt,name=delete_jobs,json=deleteJobs,proto3,oneof"`
+}
+
+type Command_EndSessions struct {
+	EndSessions *EndSessions `protobuf:"bytes,201,opt,name=end_sessions,json=endSessions,proto3,oneof"`
+}
+
 func (*Command_Configure) isCommand_Kind() {}
 
 func (*Command_Tick) isCommand_Kind() {}
@@ -600,6 +629,10 @@ func (*Command_RevokeTokens) isCommand_Kind() {}
 func (*Command_EnrolNode) isCommand_Kind() {}
 
 func (*Command_RevokeNode) isCommand_Kind() {}
+
+func (*Command_DeleteJobs) isCommand_Kind() {}
+
+func (*Command_EndSessions) isCommand_Kind() {}
 
 type Caller struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -1926,7 +1959,7 @@ const file_jobtracker_state_v1_command_proto_rawDesc = "" +
 	"\x05clock\x18\x01 \x01(\x03R\x05clock\x12\x1f\n" +
 	"\vwall_micros\x18\x02 \x01(\x03R\n" +
 	"wallMicros\x12\x1a\n" +
-	"\bcommands\x18\x03 \x03(\fR\bcommands\"\x8d\x0f\n" +
+	"\bcommands\x18\x03 \x03(\fR\bcommands\"\x9b\x10\n" +
 	"\aCommand\x123\n" +
 	"\x06caller\x18\x01 \x01(\v2\x1b.jobtracker.state.v1.CallerR\x06caller\x12\x1d\n" +
 	"\n" +
@@ -1968,7 +2001,10 @@ const file_jobtracker_state_v1_command_proto_rawDesc = "" +
 	"\n" +
 	"enrol_node\x18  \x01(\v2\x1c.jobtracker.state.v1.NodeKeyH\x00R\tenrolNode\x12C\n" +
 	"\vrevoke_node\x18! \x01(\v2 .jobtracker.v1.RevokeNodeRequestH\x00R\n" +
-	"revokeNodeB\x06\n" +
+	"revokeNode\x12D\n" +
+	"\vdelete_jobs\x18\xc8\x01 \x01(\v2 .jobtracker.v1.DeleteJobsRequestH\x00R\n" +
+	"deleteJobs\x12F\n" +
+	"\fend_sessions\x18\xc9\x01 \x01(\v2 .jobtracker.state.v1.EndSessionsH\x00R\vendSessionsB\x06\n" +
 	"\x04kind\"j\n" +
 	"\x06Caller\x12\x12\n" +
 	"\x04user\x18\x01 \x01(\tR\x04user\x12\x16\n" +
@@ -2121,13 +2157,15 @@ var file_jobtracker_state_v1_command_proto_goTypes = []any{
 	(*RevokeTokens)(nil),                 // 34: jobtracker.state.v1.RevokeTokens
 	(*NodeKey)(nil),                      // 35: jobtracker.state.v1.NodeKey
 	(*api.RevokeNodeRequest)(nil),        // 36: jobtracker.v1.RevokeNodeRequest
-	(*Settings)(nil),                     // 37: jobtracker.state.v1.Settings
-	(*api.JobSpec)(nil),                  // 38: jobtracker.v1.JobSpec
-	(*StagePlan)(nil),                    // 39: jobtracker.state.v1.StagePlan
-	(*api.Error)(nil),                    // 40: jobtracker.v1.Error
-	(*NodeInfo)(nil),                     // 41: jobtracker.state.v1.NodeInfo
-	(*AttemptEnd)(nil),                   // 42: jobtracker.state.v1.AttemptEnd
-	(api.Job_State)(0),                   // 43: jobtracker.v1.Job.State
+	(*api.DeleteJobsRequest)(nil),        // 37: jobtracker.v1.DeleteJobsRequest
+	(*EndSessions)(nil),                  // 38: jobtracker.state.v1.EndSessions
+	(*Settings)(nil),                     // 39: jobtracker.state.v1.Settings
+	(*api.JobSpec)(nil),                  // 40: jobtracker.v1.JobSpec
+	(*StagePlan)(nil),                    // 41: jobtracker.state.v1.StagePlan
+	(*api.Error)(nil),                    // 42: jobtracker.v1.Error
+	(*NodeInfo)(nil),                     // 43: jobtracker.state.v1.NodeInfo
+	(*AttemptEnd)(nil),                   // 44: jobtracker.state.v1.AttemptEnd
+	(api.Job_State)(0),                   // 45: jobtracker.v1.Job.State
 }
 var file_jobtracker_state_v1_command_proto_depIdxs = []int32{
 	2,  // 0: jobtracker.state.v1.Command.caller:type_name -> jobtracker.state.v1.Caller
@@ -2159,25 +2197,27 @@ var file_jobtracker_state_v1_command_proto_depIdxs = []int32{
 	34, // 26: jobtracker.state.v1.Command.revoke_tokens:type_name -> jobtracker.state.v1.RevokeTokens
 	35, // 27: jobtracker.state.v1.Command.enrol_node:type_name -> jobtracker.state.v1.NodeKey
 	36, // 28: jobtracker.state.v1.Command.revoke_node:type_name -> jobtracker.v1.RevokeNodeRequest
-	37, // 29: jobtracker.state.v1.Configure.settings:type_name -> jobtracker.state.v1.Settings
-	7,  // 30: jobtracker.state.v1.Submit.jobs:type_name -> jobtracker.state.v1.Submission
-	38, // 31: jobtracker.state.v1.Submission.spec:type_name -> jobtracker.v1.JobSpec
-	39, // 32: jobtracker.state.v1.Submission.plan:type_name -> jobtracker.state.v1.StagePlan
-	40, // 33: jobtracker.state.v1.Submission.refusal:type_name -> jobtracker.v1.Error
-	41, // 34: jobtracker.state.v1.RegisterNode.node:type_name -> jobtracker.state.v1.NodeInfo
-	17, // 35: jobtracker.state.v1.Schedule.placements:type_name -> jobtracker.state.v1.Placement
-	18, // 36: jobtracker.state.v1.Schedule.preemptions:type_name -> jobtracker.state.v1.Preemption
-	19, // 37: jobtracker.state.v1.Schedule.set_aside:type_name -> jobtracker.state.v1.SetAside
-	42, // 38: jobtracker.state.v1.Report.ended:type_name -> jobtracker.state.v1.AttemptEnd
-	40, // 39: jobtracker.state.v1.Result.error:type_name -> jobtracker.v1.Error
-	24, // 40: jobtracker.state.v1.Result.jobs:type_name -> jobtracker.state.v1.JobResult
-	43, // 41: jobtracker.state.v1.JobResult.state:type_name -> jobtracker.v1.Job.State
-	40, // 42: jobtracker.state.v1.JobResult.error:type_name -> jobtracker.v1.Error
-	43, // [43:43] is the sub-list for method output_type
-	43, // [43:43] is the sub-list for method input_type
-	43, // [43:43] is the sub-list for extension type_name
-	43, // [43:43] is the sub-list for extension extendee
-	0,  // [0:43] is the sub-list for field type_name
+	37, // 29: jobtracker.state.v1.Command.delete_jobs:type_name -> jobtracker.v1.DeleteJobsRequest
+	38, // 30: jobtracker.state.v1.Command.end_sessions:type_name -> jobtracker.state.v1.EndSessions
+	39, // 31: jobtracker.state.v1.Configure.settings:type_name -> jobtracker.state.v1.Settings
+	7,  // 32: jobtracker.state.v1.Submit.jobs:type_name -> jobtracker.state.v1.Submission
+	40, // 33: jobtracker.state.v1.Submission.spec:type_name -> jobtracker.v1.JobSpec
+	41, // 34: jobtracker.state.v1.Submission.plan:type_name -> jobtracker.state.v1.StagePlan
+	42, // 35: jobtracker.state.v1.Submission.refusal:type_name -> jobtracker.v1.Error
+	43, // 36: jobtracker.state.v1.RegisterNode.node:type_name -> jobtracker.state.v1.NodeInfo
+	17, // 37: jobtracker.state.v1.Schedule.placements:type_name -> jobtracker.state.v1.Placement
+	18, // 38: jobtracker.state.v1.Schedule.preemptions:type_name -> jobtracker.state.v1.Preemption
+	19, // 39: jobtracker.state.v1.Schedule.set_aside:type_name -> jobtracker.state.v1.SetAside
+	44, // 40: jobtracker.state.v1.Report.ended:type_name -> jobtracker.state.v1.AttemptEnd
+	42, // 41: jobtracker.state.v1.Result.error:type_name -> jobtracker.v1.Error
+	24, // 42: jobtracker.state.v1.Result.jobs:type_name -> jobtracker.state.v1.JobResult
+	45, // 43: jobtracker.state.v1.JobResult.state:type_name -> jobtracker.v1.Job.State
+	42, // 44: jobtracker.state.v1.JobResult.error:type_name -> jobtracker.v1.Error
+	45, // [45:45] is the sub-list for method output_type
+	45, // [45:45] is the sub-list for method input_type
+	45, // [45:45] is the sub-list for extension type_name
+	45, // [45:45] is the sub-list for extension extendee
+	0,  // [0:45] is the sub-list for field type_name
 }
 
 func init() { file_jobtracker_state_v1_command_proto_init() }
@@ -2217,6 +2257,8 @@ func file_jobtracker_state_v1_command_proto_init() {
 		(*Command_RevokeTokens)(nil),
 		(*Command_EnrolNode)(nil),
 		(*Command_RevokeNode)(nil),
+		(*Command_DeleteJobs)(nil),
+		(*Command_EndSessions)(nil),
 	}
 	file_jobtracker_state_v1_command_proto_msgTypes[12].OneofWrappers = []any{}
 	type x struct{}

@@ -148,6 +148,7 @@ type Record struct {
 	//	*Record_Delivery
 	//	*Record_Token
 	//	*Record_NodeKey
+	//	*Record_Account
 	Kind          isRecord_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -307,6 +308,15 @@ func (x *Record) GetNodeKey() *NodeKey {
 	return nil
 }
 
+func (x *Record) GetAccount() *Account {
+	if x != nil {
+		if x, ok := x.Kind.(*Record_Account); ok {
+			return x.Account
+		}
+	}
+	return nil
+}
+
 type isRecord_Kind interface {
 	isRecord_Kind()
 }
@@ -363,6 +373,10 @@ type Record_NodeKey struct {
 	NodeKey *NodeKey `protobuf:"bytes,31,opt,name=node_key,json=nodeKey,proto3,oneof"`
 }
 
+type Record_Account struct {
+	Account *Account `protobuf:"bytes,200,opt,name=account,proto3,oneof"`
+}
+
 func (*Record_Meta) isRecord_Kind() {}
 
 func (*Record_Queues) isRecord_Kind() {}
@@ -388,6 +402,8 @@ func (*Record_Delivery) isRecord_Kind() {}
 func (*Record_Token) isRecord_Kind() {}
 
 func (*Record_NodeKey) isRecord_Kind() {}
+
+func (*Record_Account) isRecord_Kind() {}
 
 type Meta struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -688,15 +704,17 @@ func (x *Job) GetStatus() *JobStatus {
 
 // JobProfile never changes.
 type JobProfile struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Seq           uint64                 `protobuf:"varint,1,opt,name=seq,proto3" json:"seq,omitempty"`
-	Stamp         uint64                 `protobuf:"varint,2,opt,name=stamp,proto3" json:"stamp,omitempty"`
-	User          string                 `protobuf:"bytes,3,opt,name=user,proto3" json:"user,omitempty"`
-	Spec          *api.JobSpec           `protobuf:"bytes,4,opt,name=spec,proto3" json:"spec,omitempty"`
-	Plan          []*StagePlan           `protobuf:"bytes,5,rep,name=plan,proto3" json:"plan,omitempty"`
-	SpecHash      []byte                 `protobuf:"bytes,6,opt,name=spec_hash,json=specHash,proto3" json:"spec_hash,omitempty"`
-	Key           string                 `protobuf:"bytes,7,opt,name=key,proto3" json:"key,omitempty"`
-	SubmitMicros  int64                  `protobuf:"varint,8,opt,name=submit_micros,json=submitMicros,proto3" json:"submit_micros,omitempty"`
+	state        protoimpl.MessageState `protogen:"open.v1"`
+	Seq          uint64                 `protobuf:"varint,1,opt,name=seq,proto3" json:"seq,omitempty"`
+	Stamp        uint64                 `protobuf:"varint,2,opt,name=stamp,proto3" json:"stamp,omitempty"`
+	User         string                 `protobuf:"bytes,3,opt,name=user,proto3" json:"user,omitempty"`
+	Spec         *api.JobSpec           `protobuf:"bytes,4,opt,name=spec,proto3" json:"spec,omitempty"`
+	Plan         []*StagePlan           `protobuf:"bytes,5,rep,name=plan,proto3" json:"plan,omitempty"`
+	SpecHash     []byte                 `protobuf:"bytes,6,opt,name=spec_hash,json=specHash,proto3" json:"spec_hash,omitempty"`
+	Key          string                 `protobuf:"bytes,7,opt,name=key,proto3" json:"key,omitempty"`
+	SubmitMicros int64                  `protobuf:"varint,8,opt,name=submit_micros,json=submitMicros,proto3" json:"submit_micros,omitempty"`
+	// Its user's Account, if its plan needs one.
+	Uid           uint32 `protobuf:"varint,200,opt,name=uid,proto3" json:"uid,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -787,6 +805,13 @@ func (x *JobProfile) GetSubmitMicros() int64 {
 	return 0
 }
 
+func (x *JobProfile) GetUid() uint32 {
+	if x != nil {
+		return x.Uid
+	}
+	return 0
+}
+
 type StagePlan struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Its first letter goes into attempt IDs.
@@ -809,8 +834,10 @@ type StagePlan struct {
 	KeepsOutput      bool  `protobuf:"varint,10,opt,name=keeps_output,json=keepsOutput,proto3" json:"keeps_output,omitempty"`
 	Speculative      bool  `protobuf:"varint,11,opt,name=speculative,proto3" json:"speculative,omitempty"`
 	RetryDelayMillis int64 `protobuf:"varint,12,opt,name=retry_delay_millis,json=retryDelayMillis,proto3" json:"retry_delay_millis,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// The abilities that a node must announce to get one of its tasks, sorted.
+	Needs         []string `protobuf:"bytes,200,rep,name=needs,proto3" json:"needs,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *StagePlan) Reset() {
@@ -925,6 +952,13 @@ func (x *StagePlan) GetRetryDelayMillis() int64 {
 		return x.RetryDelayMillis
 	}
 	return 0
+}
+
+func (x *StagePlan) GetNeeds() []string {
+	if x != nil {
+		return x.Needs
+	}
+	return nil
 }
 
 type JobStatus struct {
@@ -2846,7 +2880,7 @@ var File_jobtracker_state_v1_record_proto protoreflect.FileDescriptor
 
 const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"\n" +
-	" jobtracker/state/v1/record.proto\x12\x13jobtracker.state.v1\x1a jobtracker/state/v1/access.proto\x1a jobtracker/state/v1/report.proto\x1a'jobtracker/v1/application_service.proto\x1a\x17jobtracker/v1/job.proto\x1a!jobtracker/v1/queue_service.proto\x1a\x1djobtracker/v1/resources.proto\x1a\x18jobtracker/v1/spec.proto\"\xc6\x05\n" +
+	" jobtracker/state/v1/record.proto\x12\x13jobtracker.state.v1\x1a jobtracker/state/v1/access.proto\x1a jobtracker/state/v1/report.proto\x1a'jobtracker/v1/application_service.proto\x1a\x17jobtracker/v1/job.proto\x1a!jobtracker/v1/queue_service.proto\x1a\x1djobtracker/v1/resources.proto\x1a\x18jobtracker/v1/spec.proto\"\x81\x06\n" +
 	"\x06Record\x12/\n" +
 	"\x04meta\x18\x01 \x01(\v2\x19.jobtracker.state.v1.MetaH\x00R\x04meta\x124\n" +
 	"\x06queues\x18\x02 \x01(\v2\x1a.jobtracker.v1.QueueConfigH\x00R\x06queues\x12/\n" +
@@ -2861,7 +2895,8 @@ const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	" \x01(\v2\x1a.jobtracker.state.v1.EventH\x00R\x05event\x12;\n" +
 	"\bdelivery\x18\v \x01(\v2\x1d.jobtracker.state.v1.DeliveryH\x00R\bdelivery\x122\n" +
 	"\x05token\x18\x1e \x01(\v2\x1a.jobtracker.state.v1.TokenH\x00R\x05token\x129\n" +
-	"\bnode_key\x18\x1f \x01(\v2\x1c.jobtracker.state.v1.NodeKeyH\x00R\anodeKeyB\x06\n" +
+	"\bnode_key\x18\x1f \x01(\v2\x1c.jobtracker.state.v1.NodeKeyH\x00R\anodeKey\x129\n" +
+	"\aaccount\x18\xc8\x01 \x01(\v2\x1c.jobtracker.state.v1.AccountH\x00R\aaccountB\x06\n" +
 	"\x04kind\"\xb4\a\n" +
 	"\x04Meta\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x04R\x05index\x12'\n" +
@@ -2901,7 +2936,7 @@ const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"\x13max_unfinished_jobs\x18\x05 \x01(\x03R\x11maxUnfinishedJobs\"x\n" +
 	"\x03Job\x129\n" +
 	"\aprofile\x18\x01 \x01(\v2\x1f.jobtracker.state.v1.JobProfileR\aprofile\x126\n" +
-	"\x06status\x18\x02 \x01(\v2\x1e.jobtracker.state.v1.JobStatusR\x06status\"\xfc\x01\n" +
+	"\x06status\x18\x02 \x01(\v2\x1e.jobtracker.state.v1.JobStatusR\x06status\"\x8f\x02\n" +
 	"\n" +
 	"JobProfile\x12\x10\n" +
 	"\x03seq\x18\x01 \x01(\x04R\x03seq\x12\x14\n" +
@@ -2911,7 +2946,8 @@ const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"\x04plan\x18\x05 \x03(\v2\x1e.jobtracker.state.v1.StagePlanR\x04plan\x12\x1b\n" +
 	"\tspec_hash\x18\x06 \x01(\fR\bspecHash\x12\x10\n" +
 	"\x03key\x18\a \x01(\tR\x03key\x12#\n" +
-	"\rsubmit_micros\x18\b \x01(\x03R\fsubmitMicros\"\x87\x04\n" +
+	"\rsubmit_micros\x18\b \x01(\x03R\fsubmitMicros\x12\x11\n" +
+	"\x03uid\x18\xc8\x01 \x01(\rR\x03uid\"\x9e\x04\n" +
 	"\tStagePlan\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x127\n" +
 	"\x04role\x18\x02 \x01(\x0e2#.jobtracker.state.v1.StagePlan.RoleR\x04role\x12\x14\n" +
@@ -2925,7 +2961,8 @@ const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"\fkeeps_output\x18\n" +
 	" \x01(\bR\vkeepsOutput\x12 \n" +
 	"\vspeculative\x18\v \x01(\bR\vspeculative\x12,\n" +
-	"\x12retry_delay_millis\x18\f \x01(\x03R\x10retryDelayMillis\"A\n" +
+	"\x12retry_delay_millis\x18\f \x01(\x03R\x10retryDelayMillis\x12\x15\n" +
+	"\x05needs\x18\xc8\x01 \x03(\tR\x05needs\"A\n" +
 	"\x04Role\x12\b\n" +
 	"\x04WORK\x10\x00\x12\t\n" +
 	"\x05SETUP\x10\x01\x12\t\n" +
@@ -3177,18 +3214,19 @@ var file_jobtracker_state_v1_record_proto_goTypes = []any{
 	(*api.QueueConfig)(nil),       // 31: jobtracker.v1.QueueConfig
 	(*Token)(nil),                 // 32: jobtracker.state.v1.Token
 	(*NodeKey)(nil),               // 33: jobtracker.state.v1.NodeKey
-	(*api.JobSpec)(nil),           // 34: jobtracker.v1.JobSpec
-	(api.Job_State)(0),            // 35: jobtracker.v1.Job.State
-	(api.Priority)(0),             // 36: jobtracker.v1.Priority
-	(*api.Counter)(nil),           // 37: jobtracker.v1.Counter
-	(*api.Resources)(nil),         // 38: jobtracker.v1.Resources
-	(*api.Ask)(nil),               // 39: jobtracker.v1.Ask
-	(api.Dependency_Condition)(0), // 40: jobtracker.v1.Dependency.Condition
-	(api.Task_State)(0),           // 41: jobtracker.v1.Task.State
-	(*AttemptEnd)(nil),            // 42: jobtracker.state.v1.AttemptEnd
-	(api.Attempt_Outcome)(0),      // 43: jobtracker.v1.Attempt.Outcome
-	(*NodeInfo)(nil),              // 44: jobtracker.state.v1.NodeInfo
-	(api.Event_Type)(0),           // 45: jobtracker.v1.Event.Type
+	(*Account)(nil),               // 34: jobtracker.state.v1.Account
+	(*api.JobSpec)(nil),           // 35: jobtracker.v1.JobSpec
+	(api.Job_State)(0),            // 36: jobtracker.v1.Job.State
+	(api.Priority)(0),             // 37: jobtracker.v1.Priority
+	(*api.Counter)(nil),           // 38: jobtracker.v1.Counter
+	(*api.Resources)(nil),         // 39: jobtracker.v1.Resources
+	(*api.Ask)(nil),               // 40: jobtracker.v1.Ask
+	(api.Dependency_Condition)(0), // 41: jobtracker.v1.Dependency.Condition
+	(api.Task_State)(0),           // 42: jobtracker.v1.Task.State
+	(*AttemptEnd)(nil),            // 43: jobtracker.state.v1.AttemptEnd
+	(api.Attempt_Outcome)(0),      // 44: jobtracker.v1.Attempt.Outcome
+	(*NodeInfo)(nil),              // 45: jobtracker.state.v1.NodeInfo
+	(api.Event_Type)(0),           // 46: jobtracker.v1.Event.Type
 }
 var file_jobtracker_state_v1_record_proto_depIdxs = []int32{
 	3,  // 0: jobtracker.state.v1.Record.meta:type_name -> jobtracker.state.v1.Meta
@@ -3204,48 +3242,49 @@ var file_jobtracker_state_v1_record_proto_depIdxs = []int32{
 	24, // 10: jobtracker.state.v1.Record.delivery:type_name -> jobtracker.state.v1.Delivery
 	32, // 11: jobtracker.state.v1.Record.token:type_name -> jobtracker.state.v1.Token
 	33, // 12: jobtracker.state.v1.Record.node_key:type_name -> jobtracker.state.v1.NodeKey
-	25, // 13: jobtracker.state.v1.Meta.submissions_by_queue:type_name -> jobtracker.state.v1.Meta.SubmissionsByQueueEntry
-	26, // 14: jobtracker.state.v1.Meta.submissions_by_outcome:type_name -> jobtracker.state.v1.Meta.SubmissionsByOutcomeEntry
-	27, // 15: jobtracker.state.v1.Meta.attempts_by_outcome:type_name -> jobtracker.state.v1.Meta.AttemptsByOutcomeEntry
-	4,  // 16: jobtracker.state.v1.Meta.settings:type_name -> jobtracker.state.v1.Settings
-	6,  // 17: jobtracker.state.v1.Job.profile:type_name -> jobtracker.state.v1.JobProfile
-	8,  // 18: jobtracker.state.v1.Job.status:type_name -> jobtracker.state.v1.JobStatus
-	34, // 19: jobtracker.state.v1.JobProfile.spec:type_name -> jobtracker.v1.JobSpec
-	7,  // 20: jobtracker.state.v1.JobProfile.plan:type_name -> jobtracker.state.v1.StagePlan
-	0,  // 21: jobtracker.state.v1.StagePlan.role:type_name -> jobtracker.state.v1.StagePlan.Role
-	35, // 22: jobtracker.state.v1.JobStatus.state:type_name -> jobtracker.v1.Job.State
-	35, // 23: jobtracker.state.v1.JobStatus.ending:type_name -> jobtracker.v1.Job.State
-	36, // 24: jobtracker.state.v1.JobStatus.priority:type_name -> jobtracker.v1.Priority
-	12, // 25: jobtracker.state.v1.JobStatus.stages:type_name -> jobtracker.state.v1.StageStatus
-	11, // 26: jobtracker.state.v1.JobStatus.awaited:type_name -> jobtracker.state.v1.Dependency
-	37, // 27: jobtracker.state.v1.JobStatus.counters:type_name -> jobtracker.v1.Counter
-	10, // 28: jobtracker.state.v1.JobStatus.earlier_numbering:type_name -> jobtracker.state.v1.Numbering
-	9,  // 29: jobtracker.state.v1.JobStatus.master:type_name -> jobtracker.state.v1.Master
-	38, // 30: jobtracker.state.v1.JobStatus.containers_use:type_name -> jobtracker.v1.Resources
-	39, // 31: jobtracker.state.v1.Master.asks:type_name -> jobtracker.v1.Ask
-	28, // 32: jobtracker.state.v1.Master.notices:type_name -> jobtracker.state.v1.Master.Notice
-	40, // 33: jobtracker.state.v1.Dependency.condition:type_name -> jobtracker.v1.Dependency.Condition
-	41, // 34: jobtracker.state.v1.Task.state:type_name -> jobtracker.v1.Task.State
-	14, // 35: jobtracker.state.v1.Task.attempts:type_name -> jobtracker.state.v1.Attempt
-	39, // 36: jobtracker.state.v1.Task.ask:type_name -> jobtracker.v1.Ask
-	15, // 37: jobtracker.state.v1.Attempt.stop:type_name -> jobtracker.state.v1.Stop
-	42, // 38: jobtracker.state.v1.Attempt.end:type_name -> jobtracker.state.v1.AttemptEnd
-	43, // 39: jobtracker.state.v1.Stop.outcome:type_name -> jobtracker.v1.Attempt.Outcome
-	44, // 40: jobtracker.state.v1.Node.info:type_name -> jobtracker.state.v1.NodeInfo
-	1,  // 41: jobtracker.state.v1.Node.state:type_name -> jobtracker.state.v1.Node.State
-	17, // 42: jobtracker.state.v1.Node.drain:type_name -> jobtracker.state.v1.Drain
-	18, // 43: jobtracker.state.v1.Node.suspicion:type_name -> jobtracker.state.v1.Suspicion
-	29, // 44: jobtracker.state.v1.Suspicion.failures:type_name -> jobtracker.state.v1.Suspicion.Failure
-	30, // 45: jobtracker.state.v1.File.holds:type_name -> jobtracker.state.v1.File.Hold
-	45, // 46: jobtracker.state.v1.Event.type:type_name -> jobtracker.v1.Event.Type
-	35, // 47: jobtracker.state.v1.Event.state:type_name -> jobtracker.v1.Job.State
-	36, // 48: jobtracker.state.v1.Event.priority:type_name -> jobtracker.v1.Priority
-	23, // 49: jobtracker.state.v1.Delivery.event:type_name -> jobtracker.state.v1.Event
-	50, // [50:50] is the sub-list for method output_type
-	50, // [50:50] is the sub-list for method input_type
-	50, // [50:50] is the sub-list for extension type_name
-	50, // [50:50] is the sub-list for extension extendee
-	0,  // [0:50] is the sub-list for field type_name
+	34, // 13: jobtracker.state.v1.Record.account:type_name -> jobtracker.state.v1.Account
+	25, // 14: jobtracker.state.v1.Meta.submissions_by_queue:type_name -> jobtracker.state.v1.Meta.SubmissionsByQueueEntry
+	26, // 15: jobtracker.state.v1.Meta.submissions_by_outcome:type_name -> jobtracker.state.v1.Meta.SubmissionsByOutcomeEntry
+	27, // 16: jobtracker.state.v1.Meta.attempts_by_outcome:type_name -> jobtracker.state.v1.Meta.AttemptsByOutcomeEntry
+	4,  // 17: jobtracker.state.v1.Meta.settings:type_name -> jobtracker.state.v1.Settings
+	6,  // 18: jobtracker.state.v1.Job.profile:type_name -> jobtracker.state.v1.JobProfile
+	8,  // 19: jobtracker.state.v1.Job.status:type_name -> jobtracker.state.v1.JobStatus
+	35, // 20: jobtracker.state.v1.JobProfile.spec:type_name -> jobtracker.v1.JobSpec
+	7,  // 21: jobtracker.state.v1.JobProfile.plan:type_name -> jobtracker.state.v1.StagePlan
+	0,  // 22: jobtracker.state.v1.StagePlan.role:type_name -> jobtracker.state.v1.StagePlan.Role
+	36, // 23: jobtracker.state.v1.JobStatus.state:type_name -> jobtracker.v1.Job.State
+	36, // 24: jobtracker.state.v1.JobStatus.ending:type_name -> jobtracker.v1.Job.State
+	37, // 25: jobtracker.state.v1.JobStatus.priority:type_name -> jobtracker.v1.Priority
+	12, // 26: jobtracker.state.v1.JobStatus.stages:type_name -> jobtracker.state.v1.StageStatus
+	11, // 27: jobtracker.state.v1.JobStatus.awaited:type_name -> jobtracker.state.v1.Dependency
+	38, // 28: jobtracker.state.v1.JobStatus.counters:type_name -> jobtracker.v1.Counter
+	10, // 29: jobtracker.state.v1.JobStatus.earlier_numbering:type_name -> jobtracker.state.v1.Numbering
+	9,  // 30: jobtracker.state.v1.JobStatus.master:type_name -> jobtracker.state.v1.Master
+	39, // 31: jobtracker.state.v1.JobStatus.containers_use:type_name -> jobtracker.v1.Resources
+	40, // 32: jobtracker.state.v1.Master.asks:type_name -> jobtracker.v1.Ask
+	28, // 33: jobtracker.state.v1.Master.notices:type_name -> jobtracker.state.v1.Master.Notice
+	41, // 34: jobtracker.state.v1.Dependency.condition:type_name -> jobtracker.v1.Dependency.Condition
+	42, // 35: jobtracker.state.v1.Task.state:type_name -> jobtracker.v1.Task.State
+	14, // 36: jobtracker.state.v1.Task.attempts:type_name -> jobtracker.state.v1.Attempt
+	40, // 37: jobtracker.state.v1.Task.ask:type_name -> jobtracker.v1.Ask
+	15, // 38: jobtracker.state.v1.Attempt.stop:type_name -> jobtracker.state.v1.Stop
+	43, // 39: jobtracker.state.v1.Attempt.end:type_name -> jobtracker.state.v1.AttemptEnd
+	44, // 40: jobtracker.state.v1.Stop.outcome:type_name -> jobtracker.v1.Attempt.Outcome
+	45, // 41: jobtracker.state.v1.Node.info:type_name -> jobtracker.state.v1.NodeInfo
+	1,  // 42: jobtracker.state.v1.Node.state:type_name -> jobtracker.state.v1.Node.State
+	17, // 43: jobtracker.state.v1.Node.drain:type_name -> jobtracker.state.v1.Drain
+	18, // 44: jobtracker.state.v1.Node.suspicion:type_name -> jobtracker.state.v1.Suspicion
+	29, // 45: jobtracker.state.v1.Suspicion.failures:type_name -> jobtracker.state.v1.Suspicion.Failure
+	30, // 46: jobtracker.state.v1.File.holds:type_name -> jobtracker.state.v1.File.Hold
+	46, // 47: jobtracker.state.v1.Event.type:type_name -> jobtracker.v1.Event.Type
+	36, // 48: jobtracker.state.v1.Event.state:type_name -> jobtracker.v1.Job.State
+	37, // 49: jobtracker.state.v1.Event.priority:type_name -> jobtracker.v1.Priority
+	23, // 50: jobtracker.state.v1.Delivery.event:type_name -> jobtracker.state.v1.Event
+	51, // [51:51] is the sub-list for method output_type
+	51, // [51:51] is the sub-list for method input_type
+	51, // [51:51] is the sub-list for extension type_name
+	51, // [51:51] is the sub-list for extension extendee
+	0,  // [0:51] is the sub-list for field type_name
 }
 
 func init() { file_jobtracker_state_v1_record_proto_init() }
@@ -3269,6 +3308,7 @@ func file_jobtracker_state_v1_record_proto_init() {
 		(*Record_Delivery)(nil),
 		(*Record_Token)(nil),
 		(*Record_NodeKey)(nil),
+		(*Record_Account)(nil),
 	}
 	file_jobtracker_state_v1_record_proto_msgTypes[5].OneofWrappers = []any{}
 	file_jobtracker_state_v1_record_proto_msgTypes[26].OneofWrappers = []any{

@@ -29,11 +29,15 @@ type NodeInfo struct {
 	Name    string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	Address string                 `protobuf:"bytes,3,opt,name=address,proto3" json:"address,omitempty"`
 	// Rises with each start of the node manager.
-	Incarnation   uint64            `protobuf:"varint,4,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
-	Capacity      *api.Resources    `protobuf:"bytes,5,opt,name=capacity,proto3" json:"capacity,omitempty"`
-	Labels        map[string]string `protobuf:"bytes,6,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	Enforcement   string            `protobuf:"bytes,7,opt,name=enforcement,proto3" json:"enforcement,omitempty"`
-	Version       string            `protobuf:"bytes,8,opt,name=version,proto3" json:"version,omitempty"`
+	Incarnation uint64            `protobuf:"varint,4,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
+	Capacity    *api.Resources    `protobuf:"bytes,5,opt,name=capacity,proto3" json:"capacity,omitempty"`
+	Labels      map[string]string `protobuf:"bytes,6,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Enforcement string            `protobuf:"bytes,7,opt,name=enforcement,proto3" json:"enforcement,omitempty"`
+	Version     string            `protobuf:"bytes,8,opt,name=version,proto3" json:"version,omitempty"`
+	// Names from package ability.
+	Abilities []string `protobuf:"bytes,200,rep,name=abilities,proto3" json:"abilities,omitempty"`
+	// If any are named, it takes only their jobs.
+	OnlyUsers     []string `protobuf:"bytes,201,rep,name=only_users,json=onlyUsers,proto3" json:"only_users,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -124,6 +128,20 @@ func (x *NodeInfo) GetVersion() string {
 	return ""
 }
 
+func (x *NodeInfo) GetAbilities() []string {
+	if x != nil {
+		return x.Abilities
+	}
+	return nil
+}
+
+func (x *NodeInfo) GetOnlyUsers() []string {
+	if x != nil {
+		return x.OnlyUsers
+	}
+	return nil
+}
+
 // AttemptEnd is a node's report that no process of an attempt is left.
 type AttemptEnd struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -149,8 +167,10 @@ type AttemptEnd struct {
 	Result []byte `protobuf:"bytes,14,opt,name=result,proto3" json:"result,omitempty"`
 	// The size of the next stage, if this one decides it.
 	NextStageTasks int64 `protobuf:"varint,15,opt,name=next_stage_tasks,json=nextStageTasks,proto3" json:"next_stage_tasks,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// The name of the account that it ran as.
+	Account       string `protobuf:"bytes,200,opt,name=account,proto3" json:"account,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *AttemptEnd) Reset() {
@@ -288,11 +308,18 @@ func (x *AttemptEnd) GetNextStageTasks() int64 {
 	return 0
 }
 
+func (x *AttemptEnd) GetAccount() string {
+	if x != nil {
+		return x.Account
+	}
+	return ""
+}
+
 var File_jobtracker_state_v1_report_proto protoreflect.FileDescriptor
 
 const file_jobtracker_state_v1_report_proto_rawDesc = "" +
 	"\n" +
-	" jobtracker/state/v1/report.proto\x12\x13jobtracker.state.v1\x1a\x17jobtracker/v1/job.proto\x1a\x1djobtracker/v1/resources.proto\"\xda\x02\n" +
+	" jobtracker/state/v1/report.proto\x12\x13jobtracker.state.v1\x1a\x17jobtracker/v1/job.proto\x1a\x1djobtracker/v1/resources.proto\"\x99\x03\n" +
 	"\bNodeInfo\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
@@ -301,10 +328,13 @@ const file_jobtracker_state_v1_report_proto_rawDesc = "" +
 	"\bcapacity\x18\x05 \x01(\v2\x18.jobtracker.v1.ResourcesR\bcapacity\x12A\n" +
 	"\x06labels\x18\x06 \x03(\v2).jobtracker.state.v1.NodeInfo.LabelsEntryR\x06labels\x12 \n" +
 	"\venforcement\x18\a \x01(\tR\venforcement\x12\x18\n" +
-	"\aversion\x18\b \x01(\tR\aversion\x1a9\n" +
+	"\aversion\x18\b \x01(\tR\aversion\x12\x1d\n" +
+	"\tabilities\x18\xc8\x01 \x03(\tR\tabilities\x12\x1e\n" +
+	"\n" +
+	"only_users\x18\xc9\x01 \x03(\tR\tonlyUsers\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xba\x04\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xd5\x04\n" +
 	"\n" +
 	"AttemptEnd\x12\x1d\n" +
 	"\n" +
@@ -327,7 +357,8 @@ const file_jobtracker_state_v1_report_proto_rawDesc = "" +
 	"\x12stderr_tail_offset\x18\f \x01(\x03R\x10stderrTailOffset\x122\n" +
 	"\bcounters\x18\r \x03(\v2\x16.jobtracker.v1.CounterR\bcounters\x12\x16\n" +
 	"\x06result\x18\x0e \x01(\fR\x06result\x12(\n" +
-	"\x10next_stage_tasks\x18\x0f \x01(\x03R\x0enextStageTasksB)Z'example.com/jobtracker/internal/statepbb\x06proto3"
+	"\x10next_stage_tasks\x18\x0f \x01(\x03R\x0enextStageTasks\x12\x19\n" +
+	"\aaccount\x18\xc8\x01 \x01(\tR\aaccountB)Z'example.com/jobtracker/internal/statepbb\x06proto3"
 
 var (
 	file_jobtracker_state_v1_report_proto_rawDescOnce sync.Once

@@ -436,12 +436,15 @@ type JobInfo struct {
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	User  string                 `protobuf:"bytes,2,opt,name=user,proto3" json:"user,omitempty"`
 	Queue string                 `protobuf:"bytes,3,opt,name=queue,proto3" json:"queue,omitempty"`
-	// With the defaults of kill_grace filled in, and without the array's ranges.
+	// Unsealed, with the default of kill_grace filled in, and without what concerns only the servers.
 	Spec *api.JobSpec `protobuf:"bytes,4,opt,name=spec,proto3" json:"spec,omitempty"`
 	// A streaming job's credential for the shuffle, and for its node manager's socket.
 	Ticket string `protobuf:"bytes,30,opt,name=ticket,proto3" json:"ticket,omitempty"`
 	// For an application.
-	SubmitMicros  int64 `protobuf:"varint,31,opt,name=submit_micros,json=submitMicros,proto3" json:"submit_micros,omitempty"`
+	SubmitMicros int64 `protobuf:"varint,31,opt,name=submit_micros,json=submitMicros,proto3" json:"submit_micros,omitempty"`
+	// What the cluster has assigned to the user, for a node where they have no account.
+	// It is 0 under --insecure, and for a job that was submitted at cluster version 1.
+	Uid           uint32 `protobuf:"varint,200,opt,name=uid,proto3" json:"uid,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -514,6 +517,13 @@ func (x *JobInfo) GetTicket() string {
 func (x *JobInfo) GetSubmitMicros() int64 {
 	if x != nil {
 		return x.SubmitMicros
+	}
+	return 0
+}
+
+func (x *JobInfo) GetUid() uint32 {
+	if x != nil {
+		return x.Uid
 	}
 	return 0
 }
@@ -1038,14 +1048,15 @@ const file_jobtracker_wire_v1_node_proto_rawDesc = "" +
 	"\x10released_job_ids\x18\n" +
 	" \x03(\tR\x0ereleasedJobIds\x12\x12\n" +
 	"\x04pace\x18\v \x01(\x05R\x04pace\x12\x16\n" +
-	"\x06secret\x18\f \x01(\fR\x06secret\"\xac\x01\n" +
+	"\x06secret\x18\f \x01(\fR\x06secret\"\xbf\x01\n" +
 	"\aJobInfo\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04user\x18\x02 \x01(\tR\x04user\x12\x14\n" +
 	"\x05queue\x18\x03 \x01(\tR\x05queue\x12*\n" +
 	"\x04spec\x18\x04 \x01(\v2\x16.jobtracker.v1.JobSpecR\x04spec\x12\x16\n" +
 	"\x06ticket\x18\x1e \x01(\tR\x06ticket\x12#\n" +
-	"\rsubmit_micros\x18\x1f \x01(\x03R\fsubmitMicros\"\xce\x02\n" +
+	"\rsubmit_micros\x18\x1f \x01(\x03R\fsubmitMicros\x12\x11\n" +
+	"\x03uid\x18\xc8\x01 \x01(\rR\x03uid\"\xce\x02\n" +
 	"\x05Start\x12\x1d\n" +
 	"\n" +
 	"attempt_id\x18\x01 \x01(\tR\tattemptId\x12\x15\n" +

@@ -59,6 +59,8 @@ const (
 	JobServiceUpdateJobProcedure = "/jobtracker.v1.JobService/UpdateJob"
 	// JobServiceRetryJobProcedure is the fully-qualified name of the JobService's RetryJob RPC.
 	JobServiceRetryJobProcedure = "/jobtracker.v1.JobService/RetryJob"
+	// JobServiceDeleteJobsProcedure is the fully-qualified name of the JobService's DeleteJobs RPC.
+	JobServiceDeleteJobsProcedure = "/jobtracker.v1.JobService/DeleteJobs"
 	// JobServiceWatchEventsProcedure is the fully-qualified name of the JobService's WatchEvents RPC.
 	JobServiceWatchEventsProcedure = "/jobtracker.v1.JobService/WatchEvents"
 )
@@ -88,6 +90,8 @@ type JobServiceClient interface {
 	UpdateJob(context.Context, *api.UpdateJobRequest) (*api.UpdateJobResponse, error)
 	// RetryJob runs again, under the same ID, what did not succeed in a failed or killed job.
 	RetryJob(context.Context, *api.RetryJobRequest) (*api.RetryJobResponse, error)
+	// DeleteJobs removes up to 1,000 ended jobs before their time, which frees their records and files.
+	DeleteJobs(context.Context, *api.DeleteJobsRequest) (*api.DeleteJobsResponse, error)
 	// WatchEvents streams events from a cursor. Resume on any server with the last cursor received.
 	WatchEvents(context.Context, *api.WatchEventsRequest) (*connect.ServerStreamForClient[api.WatchEventsResponse], error)
 }
@@ -181,6 +185,12 @@ func NewJobServiceClient(httpClient connect.HTTPClient, baseURL string, opts ...
 			connect.WithSchema(jobServiceMethods.ByName("RetryJob")),
 			connect.WithClientOptions(opts...),
 		),
+		deleteJobs: connect.NewClient[api.DeleteJobsRequest, api.DeleteJobsResponse](
+			httpClient,
+			baseURL+JobServiceDeleteJobsProcedure,
+			connect.WithSchema(jobServiceMethods.ByName("DeleteJobs")),
+			connect.WithClientOptions(opts...),
+		),
 		watchEvents: connect.NewClient[api.WatchEventsRequest, api.WatchEventsResponse](
 			httpClient,
 			baseURL+JobServiceWatchEventsProcedure,
@@ -205,6 +215,7 @@ type jobServiceClient struct {
 	killJobs     *connect.Client[api.KillJobsRequest, api.KillJobsResponse]
 	updateJob    *connect.Client[api.UpdateJobRequest, api.UpdateJobResponse]
 	retryJob     *connect.Client[api.RetryJobRequest, api.RetryJobResponse]
+	deleteJobs   *connect.Client[api.DeleteJobsRequest, api.DeleteJobsResponse]
 	watchEvents  *connect.Client[api.WatchEventsRequest, api.WatchEventsResponse]
 }
 
@@ -325,6 +336,15 @@ func (c *jobServiceClient) RetryJob(ctx context.Context, req *api.RetryJobReques
 	return nil, err
 }
 
+// DeleteJobs calls jobtracker.v1.JobService.DeleteJobs.
+func (c *jobServiceClient) DeleteJobs(ctx context.Context, req *api.DeleteJobsRequest) (*api.DeleteJobsResponse, error) {
+	response, err := c.deleteJobs.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // WatchEvents calls jobtracker.v1.JobService.WatchEvents.
 func (c *jobServiceClient) WatchEvents(ctx context.Context, req *api.WatchEventsRequest) (*connect.ServerStreamForClient[api.WatchEventsResponse], error) {
 	return c.watchEvents.CallServerStream(ctx, connect.NewRequest(req))
@@ -355,6 +375,8 @@ type JobServiceHandler interface {
 	UpdateJob(context.Context, *api.UpdateJobRequest) (*api.UpdateJobResponse, error)
 	// RetryJob runs again, under the same ID, what did not succeed in a failed or killed job.
 	RetryJob(context.Context, *api.RetryJobRequest) (*api.RetryJobResponse, error)
+	// DeleteJobs removes up to 1,000 ended jobs before their time, which frees their records and files.
+	DeleteJobs(context.Context, *api.DeleteJobsRequest) (*api.DeleteJobsResponse, error)
 	// WatchEvents streams events from a cursor. Resume on any server with the last cursor received.
 	WatchEvents(context.Context, *api.WatchEventsRequest, *connect.ServerStream[api.WatchEventsResponse]) error
 }
@@ -444,6 +466,12 @@ func NewJobServiceHandler(svc JobServiceHandler, opts ...connect.HandlerOption) 
 		connect.WithSchema(jobServiceMethods.ByName("RetryJob")),
 		connect.WithHandlerOptions(opts...),
 	)
+	jobServiceDeleteJobsHandler := connect.NewUnaryHandlerSimple(
+		JobServiceDeleteJobsProcedure,
+		svc.DeleteJobs,
+		connect.WithSchema(jobServiceMethods.ByName("DeleteJobs")),
+		connect.WithHandlerOptions(opts...),
+	)
 	jobServiceWatchEventsHandler := connect.NewServerStreamHandlerSimple(
 		JobServiceWatchEventsProcedure,
 		svc.WatchEvents,
@@ -478,6 +506,8 @@ func NewJobServiceHandler(svc JobServiceHandler, opts ...connect.HandlerOption) 
 			jobServiceUpdateJobHandler.ServeHTTP(w, r)
 		case JobServiceRetryJobProcedure:
 			jobServiceRetryJobHandler.ServeHTTP(w, r)
+		case JobServiceDeleteJobsProcedure:
+			jobServiceDeleteJobsHandler.ServeHTTP(w, r)
 		case JobServiceWatchEventsProcedure:
 			jobServiceWatchEventsHandler.ServeHTTP(w, r)
 		default:
@@ -539,6 +569,10 @@ func (UnimplementedJobServiceHandler) UpdateJob(context.Context, *api.UpdateJobR
 
 func (UnimplementedJobServiceHandler) RetryJob(context.Context, *api.RetryJobRequest) (*api.RetryJobResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("jobtracker.v1.JobService.RetryJob is not implemented"))
+}
+
+func (UnimplementedJobServiceHandler) DeleteJobs(context.Context, *api.DeleteJobsRequest) (*api.DeleteJobsResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("jobtracker.v1.JobService.DeleteJobs is not implemented"))
 }
 
 func (UnimplementedJobServiceHandler) WatchEvents(context.Context, *api.WatchEventsRequest, *connect.ServerStream[api.WatchEventsResponse]) error {

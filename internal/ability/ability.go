@@ -1,0 +1,49 @@
+// Package ability names what a node manager may understand beyond cluster version 1.
+//
+// A node announces its abilities, and a job's plan lists those that it needs. A task goes only to a node
+// that has them all, so no part of a spec is ever ignored by an older node. A cluster at version 1 refuses
+// a job that needs any. The names are stored in the log and shown to users, so none may change.
+package ability
+
+import (
+	"slices"
+
+	"example.com/jobtracker/api"
+)
+
+const (
+	// Accounts is running a user who has no account under the ID that the cluster assigned.
+	Accounts = "accounts"
+	// Umask is applying the submitter's umask.
+	Umask = "umask"
+	// StorageSettings is taking a job's own word on where its storage is and how it is written.
+	StorageSettings = "storage-settings"
+)
+
+// UsualUmask is what tasks get if their job names none.
+const UsualUmask = 0o022
+
+// All returns the abilities of this build.
+func All() []string { return []string{Accounts, StorageSettings, Umask} }
+
+// Needed returns, sorted, the abilities that a spec calls for.
+func Needed(spec *api.JobSpec) (needs []string) {
+	if s := spec.Submitter; s != nil && s.Umask != nil && *s.Umask != UsualUmask {
+		needs = append(needs, Umask)
+	}
+	if len(spec.Submitter.GetStorage()) > 0 {
+		needs = append(needs, StorageSettings)
+	}
+	slices.Sort(needs)
+	return needs
+}
+
+// Missing returns those of the needed abilities that are not among the announced.
+func Missing(needed, announced []string) (missing []string) {
+	for _, name := range needed {
+		if !slices.Contains(announced, name) {
+			missing = append(missing, name)
+		}
+	}
+	return missing
+}

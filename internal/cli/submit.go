@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,6 +16,7 @@ import (
 	"example.com/jobtracker/internal/conffile"
 	"example.com/jobtracker/internal/jobfile"
 	"example.com/jobtracker/internal/term"
+	"example.com/jobtracker/internal/umask"
 	"example.com/jobtracker/internal/units"
 )
 
@@ -138,7 +140,15 @@ func (a *app) submitCommand() *cobra.Command {
 	return command
 }
 
+// addUmask gives a job's tasks this process's umask, unless the job names one itself.
+func addUmask(spec *api.JobSpec) {
+	if spec.Submitter = cmp.Or(spec.Submitter, &api.Submitter{}); spec.Submitter.Umask == nil {
+		spec.Submitter.Umask = new(umask.Current())
+	}
+}
+
 func (a *app) submit(ctx context.Context, c *client.Client, job *jobfile.Job) (*api.SubmitJobResponse, error) {
+	addUmask(job.Spec)
 	files := slices.Clone(job.Files)
 	if job.ItemsPath != "" {
 		files = append(files, client.File{Path: job.ItemsPath, Items: true})

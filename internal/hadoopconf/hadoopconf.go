@@ -6,6 +6,7 @@ package hadoopconf
 import (
 	"errors"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"strings"
 
@@ -25,30 +26,37 @@ type Config struct {
 	getenv     func(string) string
 }
 
-// LoadSite reads core-site.xml and hdfs-site.xml from $HADOOP_CONF_DIR, or else from
-// $HADOOP_HOME/etc/hadoop or $HADOOP_HOME/conf. Files that are missing are no error.
-func LoadSite(getenv func(string) string) (Config, error) {
-	var dirs []string
-	if dir := getenv("HADOOP_CONF_DIR"); dir != "" {
-		dirs = []string{dir}
-	} else if home := getenv("HADOOP_HOME"); home != "" {
-		dirs = []string{filepath.Join(home, "etc", "hadoop"), filepath.Join(home, "conf")}
+// SiteDir is the folder of the site files: $HADOOP_CONF_DIR, or else $HADOOP_HOME/etc/hadoop or
+// $HADOOP_HOME/conf. It is empty if there is none.
+func SiteDir(getenv func(string) string) string {
+	home := getenv("HADOOP_HOME")
+	if dir := getenv("HADOOP_CONF_DIR"); dir != "" || home == "" {
+		return dir
 	}
-	c := Config{properties: map[string]Property{}, getenv: getenv}
-	for _, dir := range dirs {
-		for _, name := range []string{"core-site.xml", "hdfs-site.xml"} {
-			properties, err := ReadFile(filepath.Join(dir, name))
-			if err != nil && !errors.Is(err, fs.ErrNotExist) {
-				return Config{}, err
-			}
-			for _, p := range properties {
-				if !c.properties[p.Name].Final {
-					c.properties[p.Name] = p
-				}
-			}
+	for _, dir := range []string{filepath.Join(home, "etc", "hadoop"), filepath.Join(home, "conf")} {
+		if files, _ := fs.Glob(os.DirFS(dir), "*-site.xml"); len(files) > 0 {
+			return dir
 		}
-		if len(c.properties) > 0 {
-			break
+	}
+	return filepath.Join(home, "etc", "hadoop")
+}
+
+// LoadSite reads core-site.xml and hdfs-site.xml from SiteDir. Files that are missing are no error.
+func LoadSite(getenv func(string) string) (Config, error) {
+	c := Config{properties: map[string]Property{}, getenv: getenv}
+	dir := SiteDir(getenv)
+	if dir == "" {
+		return c, nil
+	}
+	for _, name := range []string{"core-site.xml", "hdfs-site.xml"} {
+		properties, err := ReadFile(filepath.Join(dir, name))
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return Config{}, err
+		}
+		for _, p := range properties {
+			if !c.properties[p.Name].Final {
+				c.properties[p.Name] = p
+			}
 		}
 	}
 	return c, nil

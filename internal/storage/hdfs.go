@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"path"
 	"strings"
@@ -84,7 +83,7 @@ func hdfsTransient(err error) bool {
 	if remote := (remoteError{}); errors.As(err, &remote) {
 		return remote.class == "RetriableException" || remote.class == "StandbyException" || remote.class == "SafeModeException"
 	}
-	for _, final := range []error{fs.ErrNotExist, fs.ErrExist, fs.ErrPermission, fs.ErrInvalid, syscall.EISDIR, errChanged, errErasureCoded} {
+	for _, final := range []error{fs.ErrNotExist, fs.ErrExist, fs.ErrPermission, fs.ErrInvalid, syscall.EISDIR, ErrChanged, errErasureCoded} {
 		if errors.Is(err, final) {
 			return false
 		}
@@ -110,6 +109,7 @@ func hdfsInfo(p Path, fi fs.FileInfo) Info {
 	if status, ok := fi.(*hdfs.FileInfo); ok {
 		info.Owner, info.Group, info.Replication, info.BlockSize = status.Owner(), status.OwnerGroup(), status.Replication(), status.BlockSize()
 	}
+	info.Version = versionOf(fileID(fi), info.ModTime.UnixMilli())
 	return info
 }
 
@@ -156,14 +156,6 @@ func (h *hdfsFS) list(ctx context.Context, dir Path) (infos []Info, err error) {
 	return infos, err
 }
 
-// hdfsReader translates the errors of a read.
-type hdfsReader struct{ *hdfs.FileReader }
-
-func (r hdfsReader) Read(b []byte) (int, error) {
-	n, err := r.FileReader.Read(b)
-	return n, hdfsError(err)
-}
-
 func fileID(fi fs.FileInfo) uint64 {
 	status, _ := fi.Sys().(*hdfs.FileStatus)
 	return status.GetFileId()
@@ -174,42 +166,6 @@ var errErasureCoded = errors.New("erasure-coded files are not supported: use a f
 func isErasureCoded(fi fs.FileInfo) bool {
 	status, _ := fi.Sys().(*hdfs.FileStatus)
 	return status.GetEcPolicy() != nil
-}
-
-func (h *hdfsFS) open(ctx context.Context, p Path, offset, length int64) (io.ReadCloser, error) {
-	var first fs.FileInfo
-	r := &resumingReader{ctx: ctx, retry: h.retry, path: p, offset: offset}
-	r.reopen = func(offset, _ int64) (io.ReadCloser, error) {
-		c, err := h.connect()
-		if err != nil {
-			return nil, err
-		}
-		f, err := c.Open(p.Name)
-		if err != nil {
-			return nil, hdfsError(underHDFSFile(c, p, err))
-		}
-		switch {
-		case f.Stat().IsDir():
-			return nil, syscall.EISDIR
-		case isErasureCoded(f.Stat()):
-			return nil, errErasureCoded
-		case first == nil:
-			first = f.Stat()
-		case fileID(first) != fileID(f.Stat()) || f.Stat().Size() < first.Size():
-			return nil, errChanged
-		}
-		_, err = f.Seek(min(offset, first.Size()), io.SeekStart)
-		return hdfsReader{f}, err
-	}
-	err := h.retry.do(ctx, func() (err error) {
-		r.body, err = r.reopen(offset, 0)
-		return err
-	})
-	if err != nil {
-		return nil, err
-	}
-	r.end = rangeEnd(offset, length, first.Size())
-	return r, nil
 }
 
 func (h *hdfsFS) mkdir(ctx context.Context, dir Path) error {

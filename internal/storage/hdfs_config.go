@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"net"
 	"strconv"
 	"strings"
@@ -38,11 +37,10 @@ func (c *Client) newHDFS(host string) (*hdfsFS, error) {
 	// With several name nodes, silence at the start may be a failover and not a wrong address.
 	h.retry.answered.Store(len(h.options.Addresses) > 1)
 
-	umask, err := strconv.ParseUint(cmp.Or(conf.Get("fs.permissions.umask-mode"), "022"), 8, 9)
-	if err != nil {
-		return nil, errors.New("fs.permissions.umask-mode in Hadoop's configuration must be an octal number, such as 022")
+	// A umask of 002 is meant for a machine where each user has a group of their own, which HDFS is not.
+	if h.umask, err = c.umask(processUmask() | hadoopUmask); err != nil {
+		return nil, err
 	}
-	h.umask = fs.FileMode(umask)
 	if h.replication, err = sizeSetting(conf, "dfs.replication"); err != nil {
 		return nil, err
 	}

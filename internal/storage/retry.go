@@ -3,10 +3,7 @@ package storage
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"io"
-	"io/fs"
 	"math/rand/v2"
 	"net"
 	"sync/atomic"
@@ -60,74 +57,6 @@ func (r *retrier) do(ctx context.Context, f func() error) error {
 			return fmt.Errorf("%w while retrying: %v", ctx.Err(), err) //nolint:errorlint // the cause is the context's
 		}
 	}
-}
-
-var errChanged = errors.New("the file changed while it was being read")
-
-// resumingReader reads a range, and opens the rest of it again after a fault.
-type resumingReader struct {
-	ctx         context.Context
-	retry       *retrier
-	path        Path
-	offset, end int64
-	body        io.ReadCloser
-	// reopen returns errChanged if the file is no longer the one first opened.
-	reopen func(offset, end int64) (io.ReadCloser, error)
-}
-
-// rangeEnd is where a read stops in a file of the given size.
-func rangeEnd(offset, length, size int64) int64 {
-	if length < 0 || length > size-offset {
-		return size
-	}
-	return offset + length
-}
-
-func (r *resumingReader) Read(b []byte) (n int, err error) {
-	if r.offset >= r.end {
-		return 0, io.EOF
-	}
-	if len(b) == 0 {
-		return 0, nil
-	}
-	b = b[:min(int64(len(b)), r.end-r.offset)]
-	err = r.retry.do(r.ctx, func() (err error) {
-		if r.body == nil {
-			body, err := r.reopen(r.offset, r.end)
-			if errors.Is(err, fs.ErrNotExist) {
-				return errChanged
-			} else if err != nil {
-				return err
-			}
-			r.body = body
-		}
-		n, err = r.body.Read(b)
-		if err != nil {
-			r.drop()
-		}
-		if n > 0 {
-			return nil
-		}
-		if errors.Is(err, io.EOF) {
-			return io.ErrUnexpectedEOF
-		}
-		return err
-	})
-	r.offset += int64(n)
-	return n, pathError("read", r.path, err)
-}
-
-func (r *resumingReader) drop() {
-	if r.body != nil {
-		r.body.Close()
-		r.body = nil
-	}
-}
-
-func (r *resumingReader) Close() error {
-	r.drop()
-	r.end = r.offset
-	return nil
 }
 
 // idleConn fails a read or write once nothing has moved in either direction for idleTimeout.

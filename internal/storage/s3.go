@@ -109,7 +109,11 @@ func inParallel[T any](ctx context.Context, items []T, f func(context.Context, T
 }
 
 func objectInfo(p Path, object minio.ObjectInfo) Info {
-	return Info{Path: p, Size: object.Size, BlockSize: defaultBlockSize, ModTime: object.LastModified, Mode: 0o666, Replication: 1}
+	info := Info{Path: p, Size: object.Size, BlockSize: defaultBlockSize, ModTime: object.LastModified, Mode: 0o666, Replication: 1}
+	if object.ETag != "" {
+		info.Version = versionOf(object.ETag)
+	}
+	return info
 }
 
 func folderInfo(p Path) Info { return Info{Path: p, IsDir: true, Mode: 0o777} }
@@ -206,25 +210,29 @@ func (s *s3Store) checkListed(ctx context.Context, dir Path) error {
 	return err
 }
 
-func (s *s3Store) open(ctx context.Context, p Path, offset, length int64) (io.ReadCloser, error) {
+func (s *s3Store) open(ctx context.Context, request readRequest) (io.ReadCloser, error) {
+	p := request.path
 	// A range past the end is refused or ignored, by one server or another, so the size is learnt first.
 	first, err := s.head(ctx, keyOf(p))
+	if err == nil {
+		err = request.check(objectInfo(p, first))
+	}
 	if err != nil {
 		return nil, err
 	}
-	r := &resumingReader{ctx: ctx, retry: s.retry, path: p, offset: offset, end: rangeEnd(offset, length, first.Size)}
+	r := &resumingReader{ctx: ctx, retry: s.retry, path: p, offset: request.offset, end: request.end(first.Size)}
 	r.reopen = func(offset, end int64) (io.ReadCloser, error) {
 		var options minio.GetObjectOptions
 		options.Set("Range", fmt.Sprintf("bytes=%d-%d", offset, end-1))
 		body, object, header, err := s.core.GetObject(ctx, s.bucket, keyOf(p), options)
 		if err = s.translate(err); hasStatus(err, http.StatusRequestedRangeNotSatisfiable) {
-			return nil, errChanged
+			return nil, errRewritten
 		} else if err != nil {
 			return nil, err
 		}
 		if object.ETag != first.ETag {
 			body.Close()
-			return nil, errChanged
+			return nil, errRewritten
 		}
 		if offset > 0 && !strings.HasPrefix(header.Get("Content-Range"), fmt.Sprintf("bytes %d-", offset)) {
 			body.Close()

@@ -36,6 +36,8 @@ type Info struct {
 	Owner       string      // a name on HDFS, a number locally, empty on S3
 	Group       string
 	Replication int
+	// Version changes with a file's content, and is the same on every machine. 0 means unknown.
+	Version uint64
 }
 
 // Writer is a file being written. It is not buffered on the local file system.
@@ -50,7 +52,7 @@ type Writer interface {
 type store interface {
 	stat(ctx context.Context, p Path) (Info, error)
 	list(ctx context.Context, dir Path) ([]Info, error)
-	open(ctx context.Context, p Path, offset, length int64) (io.ReadCloser, error)
+	open(ctx context.Context, request readRequest) (io.ReadCloser, error)
 	create(ctx context.Context, p Path) (Writer, error)
 	mkdirAll(ctx context.Context, dir Path) error
 	remove(ctx context.Context, p Path) error
@@ -66,6 +68,8 @@ type Client struct {
 	Getenv func(string) string
 	// Patience is how long one call retries a store that has stopped answering; zero means a minute.
 	Patience time.Duration
+	// Umask clears bits from the mode of each new file and folder, beyond those that are cleared anyway.
+	Umask fs.FileMode
 
 	mu     sync.Mutex
 	stores map[Path]store
@@ -100,7 +104,7 @@ func (c *Client) Close() {
 
 func (c *Client) store(p Path) (store, error) {
 	if p.IsLocal() {
-		return treeStore{localFS{}}, nil
+		return treeStore{localFS{client: c}}, nil
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -168,12 +172,6 @@ func (c *Client) List(ctx context.Context, dir Path) ([]Info, error) {
 
 func sortInfos(infos []Info) {
 	slices.SortStableFunc(infos, func(a, b Info) int { return strings.Compare(a.Path.Name, b.Path.Name) })
-}
-
-// Open reads length bytes of p from offset, or to its end if length is negative or too large.
-// A read from a network store resumes after a broken connection.
-func (c *Client) Open(ctx context.Context, p Path, offset, length int64) (io.ReadCloser, error) {
-	return call(c, "open", p, func(s store) (io.ReadCloser, error) { return s.open(ctx, p, offset, length) })
 }
 
 // Create writes p, making the folders above it. The file appears, or replaces another, whole and at Close.

@@ -11,7 +11,7 @@ import (
 type tree interface {
 	stat(ctx context.Context, p Path) (Info, error)
 	list(ctx context.Context, dir Path) ([]Info, error)
-	open(ctx context.Context, p Path, offset, length int64) (io.ReadCloser, error)
+	open(ctx context.Context, request readRequest) (io.ReadCloser, error)
 	// createNew writes in place a file that must not exist.
 	createNew(ctx context.Context, p Path) (Writer, error)
 	// mkdir accepts a folder that exists.

@@ -25,6 +25,7 @@ type Backend struct {
 func Run(t *testing.T, b Backend) {
 	for name, test := range map[string]func(*Fixture){
 		"ReadAndWrite":         testReadAndWrite,
+		"ChangedFiles":         testChangedFiles,
 		"LargeFile":            testLargeFile,
 		"UnfinishedWrite":      testUnfinishedWrite,
 		"MissingPaths":         testMissingPaths,

@@ -25,7 +25,7 @@ const (
 	maxChunkBytes     = 64 << 20
 )
 
-var errFraming = errors.New("it is damaged, or not in Hadoop's framing (the lz4 and snzip commands write another by default)")
+var errFraming = errors.New("it is damaged, cut short, or not what its suffix says")
 
 var snappyBlocks = blockFormat{
 	pack: func(dst, data []byte) ([]byte, error) { return snappy.Encode(dst, data), nil },

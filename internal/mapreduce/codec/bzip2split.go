@@ -81,7 +81,7 @@ func (s *Bzip2Split) seekBlock() error {
 		}
 		s.packed = s.packed[max(len(s.packed)-8, 0):]
 		switch err := s.scan(); {
-		case errors.Is(err, io.EOF) && (s.expected < 0 || s.position == s.expected-headerBits):
+		case errors.Is(err, io.EOF) && (s.expected < 0 || s.onlyZerosFrom(s.expected-headerBits)):
 			return io.EOF
 		case errors.Is(err, io.EOF), err == nil && s.expected >= 0 && s.markerAt != s.expected:
 			return errBzip2
@@ -90,6 +90,11 @@ func (s *Bzip2Split) seekBlock() error {
 		}
 	}
 	return nil
+}
+
+// onlyZerosFrom reports whether a bit was reached, and all that the last scan met from there on is padding.
+func (s *Bzip2Split) onlyZerosFrom(bit int64) bool {
+	return s.position >= bit && len(bytes.TrimLeft(s.packed[len(s.packed)-int((s.position-bit)/8):], "\x00")) == 0
 }
 
 // startBlock reads the first bytes of the next block into p.

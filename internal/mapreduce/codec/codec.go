@@ -1,10 +1,12 @@
-// Package codec reads and writes the compressed files that Hadoop's stock codecs do.
+// Package codec reads and writes the compressed files that Hadoop's stock codecs do, reads those of a few
+// more tools, and tells packed files from text.
 package codec
 
 import (
 	"bufio"
 	"io"
 	"math"
+	"slices"
 	"strings"
 
 	"github.com/dsnet/compress/bzip2"
@@ -15,6 +17,7 @@ import (
 
 // Codec is one format of compression.
 type Codec struct {
+	Name   string // stored in lists of splits
 	Class  string // in org.apache.hadoop.io.compress
 	Suffix string
 	// NewWriter's Close ends the format and leaves w open.
@@ -24,36 +27,54 @@ type Codec struct {
 
 // Bzip2 is the one codec whose files can be split; see NewBzip2Split.
 var Bzip2 = &Codec{
-	"BZip2Codec", ".bz2",
+	"bzip2", "BZip2Codec", ".bz2",
 	func(w io.Writer) (io.WriteCloser, error) { return bzip2.NewWriter(w, &bzip2.WriterConfig{Level: 9}) },
 	func(r *bufio.Reader) (io.ReadCloser, error) {
 		return io.NopCloser(NewBzip2Split(r, 0, math.MaxInt64)), nil
 	},
 }
 
-// All lists the codecs.
+var (
+	zlibCodec    = &Codec{"zlib", "DefaultCodec", ".deflate", newZlibWriter, newZlibReader}
+	gzipCodec    = &Codec{"gzip", "GzipCodec", ".gz", newGzipWriter, newGzipReader}
+	hadoopSnappy = &Codec{"Hadoop's snappy", "SnappyCodec", ".snappy", snappyBlocks.newWriter, snappyBlocks.newReader}
+	hadoopLz4    = &Codec{"Hadoop's lz4", "Lz4Codec", ".lz4", lz4Blocks.newWriter, lz4Blocks.newReader}
+	zstdCodec    = &Codec{"zstd", "ZStandardCodec", ".zst", newZstdWriter, newZstdReader}
+
+	// Hadoop has no class for these, so they are only read.
+	xzCodec      = &Codec{Name: "xz", newReader: newXzReader}
+	framedLz4    = &Codec{Name: "lz4", newReader: newLz4Reader}
+	framedSnappy = &Codec{Name: "snappy", newReader: newSnappyReader}
+)
+
+// All lists Hadoop's codecs.
 var All = []*Codec{
-	{"DefaultCodec", ".deflate", newZlibWriter, newZlibReader},
-	{"DeflateCodec", ".deflate", newZlibWriter, newZlibReader},
-	{
-		"GzipCodec", ".gz",
-		func(w io.Writer) (io.WriteCloser, error) { return gzip.NewWriter(w), nil },
-		func(r *bufio.Reader) (io.ReadCloser, error) { return gzip.NewReader(r) },
-	},
-	Bzip2,
-	{"SnappyCodec", ".snappy", snappyBlocks.newWriter, snappyBlocks.newReader},
-	{"Lz4Codec", ".lz4", lz4Blocks.newWriter, lz4Blocks.newReader},
-	{"ZStandardCodec", ".zst", newZstdWriter, newZstdReader},
+	zlibCodec, {"zlib", "DeflateCodec", ".deflate", newZlibWriter, newZlibReader},
+	gzipCodec, Bzip2, hadoopSnappy, hadoopLz4, zstdCodec,
 }
 
-// ForFile returns the codec that a file's suffix names, or nil.
-func ForFile(name string) *Codec {
-	for _, codec := range All {
-		if len(name) >= len(codec.Suffix) && strings.EqualFold(name[len(name)-len(codec.Suffix):], codec.Suffix) {
+// Named returns the codec with that Name, or nil.
+func Named(name string) *Codec {
+	for _, codec := range slices.Concat(All, []*Codec{xzCodec, framedLz4, framedSnappy}) {
+		if codec.Name == name {
 			return codec
 		}
 	}
 	return nil
+}
+
+// ForFile returns the codec that Hadoop picks by a file's suffix, or nil.
+func ForFile(name string) *Codec {
+	for _, codec := range All {
+		if hasSuffix(name, codec.Suffix) {
+			return codec
+		}
+	}
+	return nil
+}
+
+func hasSuffix(name, suffix string) bool {
+	return len(name) >= len(suffix) && strings.EqualFold(name[len(name)-len(suffix):], suffix)
 }
 
 // NewReader unpacks every member in source, which may be empty. Close leaves source open.
@@ -64,40 +85,13 @@ func (c *Codec) NewReader(source io.Reader) (io.ReadCloser, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	return c.newReader(buffered)
+	reader, err := c.newReader(buffered)
+	return reader, cutShort(err)
 }
 
+func newGzipWriter(w io.Writer) (io.WriteCloser, error) { return gzip.NewWriter(w), nil }
 func newZlibWriter(w io.Writer) (io.WriteCloser, error) { return zlib.NewWriter(w), nil }
-
-type zlibMembers struct {
-	io.ReadCloser
-	source *bufio.Reader
-}
-
-func newZlibReader(source *bufio.Reader) (io.ReadCloser, error) {
-	member, err := zlib.NewReader(source)
-	return zlibMembers{member, source}, err
-}
-
-func (z zlibMembers) Read(p []byte) (int, error) {
-	n, err := z.ReadCloser.Read(p)
-	if err == io.EOF { //nolint:errorlint // Only a bare EOF is the end of a member.
-		if _, err = z.source.Peek(1); err == nil {
-			err = z.ReadCloser.(zlib.Resetter).Reset(z.source, nil)
-		}
-	}
-	return n, err
-}
 
 func newZstdWriter(w io.Writer) (io.WriteCloser, error) {
 	return zstd.NewWriter(w, zstd.WithEncoderConcurrency(1), zstd.WithZeroFrames(true), zstd.WithWindowSize(2<<20))
-}
-
-func newZstdReader(source *bufio.Reader) (io.ReadCloser, error) {
-	const maxWindow = 128 << 20 // the reference decoder's default limit
-	decoder, err := zstd.NewReader(source, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxWindow))
-	if err != nil {
-		return nil, err
-	}
-	return decoder.IOReadCloser(), nil
 }

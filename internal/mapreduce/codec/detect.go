@@ -1,0 +1,160 @@
+package codec
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+)
+
+const (
+	// headBytes is enough to know most formats.
+	headBytes = 4 << 10
+	// MaxPeekBytes is the most that Detect asks for: a whole chunk in Hadoop's framing, or Avro's header.
+	MaxPeekBytes = 512 << 10
+)
+
+// ErrUnreadable means that a file is packed in a way that no codec reads.
+var ErrUnreadable = errors.New("it is not text, or compressed in a format that is read")
+
+// Peek returns a file's first n bytes, or all that it has, as bufio.Reader's does.
+type Peek func(n int) ([]byte, error)
+
+// format is a kind of packed file. It is known by any of its magic numbers or, if it is not text, by a suffix.
+type format struct {
+	codec    *Codec
+	name     string // of one that has no codec
+	magic    []string
+	at       int
+	confirm  func(head []byte) bool // for a magic number that text could begin with
+	suffixes []string
+}
+
+var formats = []format{
+	{codec: gzipCodec, magic: []string{"\x1f\x8b\x08"}},
+	{codec: Bzip2, magic: []string{"BZh"}, confirm: isBzip2},
+	{codec: zstdCodec, magic: []string{"\x28\xb5\x2f\xfd", "\x50\x2a\x4d\x18"}}, // pzstd begins with the second
+	{codec: xzCodec, magic: []string{"\xfd7zXZ\x00"}, suffixes: []string{".xz"}},
+	{codec: framedLz4, magic: []string{"\x04\x22\x4d\x18", "\x02\x21\x4c\x18"}},
+	{codec: framedSnappy, magic: []string{"\xff\x06\x00\x00sNaPpY"}, suffixes: []string{".sz"}},
+
+	{name: "a zip archive", magic: []string{"PK\x03\x04", "PK\x05\x06", "PK\x07\x08"}, suffixes: []string{".zip"}},
+	{name: "a tar archive", magic: []string{"ustar\x00", "ustar  \x00"}, at: 257, suffixes: []string{".tar"}},
+	{name: "a 7z archive", magic: []string{"7z\xbc\xaf\x27\x1c"}},
+	{name: "a RAR archive", magic: []string{"Rar!\x1a\x07"}},
+	{name: "a cpio archive", magic: []string{"070701", "070702", "070707", "\xc7\x71"}, confirm: isBinary},
+	{name: "a cabinet archive", magic: []string{"MSCF\x00\x00\x00\x00"}},
+
+	{name: "compressed with lzma", magic: []string{"\x5d\x00\x00"}, suffixes: []string{".lzma"}},
+	{name: "compressed with lzip", magic: []string{"LZIP\x01"}, confirm: isBinary},
+	{name: "compressed with LZO", magic: []string{"\x89LZO\x00"}, suffixes: []string{".lzo", ".lzo_deflate"}},
+	{name: "compressed with compress or pack", magic: []string{"\x1f\x9d", "\x1f\x1e\x00"}},
+	{name: "compressed with snappy-java", magic: []string{"\x82SNAPPY\x00"}},
+	{name: "compressed with lz4-java", magic: []string{"LZ4Block"}, confirm: isBinary},
+	{name: "compressed with S2", magic: []string{"\xff\x06\x00\x00S2sTwO"}},
+	{name: "compressed with Brotli", suffixes: []string{".br", ".brotli"}},
+	{name: "encrypted", magic: []string{"Salted__", "age-encryption.org/"}, confirm: isBinary, suffixes: []string{".gpg", ".pgp"}},
+
+	{name: "a SequenceFile", magic: []string{"SEQ\x04", "SEQ\x05", "SEQ\x06"}},
+	{name: "an RCFile", magic: []string{"RCF\x01"}, confirm: isBinary},
+	{name: "a Parquet file", magic: []string{"PAR1\x15"}, suffixes: []string{".parquet"}},
+	{name: "an ORC file", magic: []string{"ORC"}, confirm: isORC, suffixes: []string{".orc"}},
+	{name: "an Avro file", magic: []string{avroMagic}, confirm: func(head []byte) bool { return bytes.Contains(head, []byte("avro.")) }},
+	{name: "an Arrow file", magic: []string{"ARROW1\x00\x00"}},
+}
+
+const avroMagic = "Obj\x01"
+
+// Detect returns a file's codec, or nil if the file is not packed. Its first bytes count for more than its name.
+// The error for a packed file that cannot be read matches ErrUnreadable.
+func Detect(name string, peek Peek) (*Codec, error) {
+	head, err := peek(headBytes)
+	if len(head) == headBytes && (head[0] == 0 || bytes.HasPrefix(head, []byte(avroMagic))) {
+		head, err = peek(MaxPeekBytes)
+	}
+	if err != nil && err != io.EOF && !errors.Is(err, bufio.ErrBufferFull) { //nolint:errorlint // A wrapped EOF is a fault.
+		return nil, err
+	}
+	if i := slices.IndexFunc(formats, func(f format) bool { return f.begins(head) }); i >= 0 {
+		return formats[i].verdict()
+	}
+	if codec := byTrial(head, ForFile(name)); codec != nil {
+		return codec, nil
+	}
+	if i := slices.IndexFunc(formats, func(f format) bool { return f.names(name) }); i >= 0 && isBinary(head) {
+		return formats[i].verdict()
+	}
+	return nil, nil
+}
+
+func (f format) begins(head []byte) bool {
+	rest := head[min(f.at, len(head)):]
+	return slices.ContainsFunc(f.magic, func(magic string) bool { return bytes.HasPrefix(rest, []byte(magic)) }) &&
+		(f.confirm == nil || f.confirm(head))
+}
+
+func (f format) names(file string) bool {
+	return slices.ContainsFunc(f.suffixes, func(suffix string) bool { return hasSuffix(file, suffix) })
+}
+
+func (f format) verdict() (*Codec, error) {
+	if f.codec == nil {
+		return nil, unreadableError(f.name)
+	}
+	return f.codec, nil
+}
+
+type unreadableError string
+
+func (unreadableError) Is(target error) bool { return target == ErrUnreadable }
+
+func (e unreadableError) Error() string {
+	return fmt.Sprintf("it is %s, which is not read; turn it into text, plain or compressed with gzip, bzip2, xz, zstd, lz4 or snappy", string(e))
+}
+
+// byTrial finds the codecs that have no magic number by unpacking the head. Failing that, it believes the suffix.
+func byTrial(head []byte, bySuffix *Codec) *Codec {
+	switch {
+	case bySuffix == zlibCodec, bySuffix == hadoopSnappy, bySuffix == hadoopLz4, len(head) == 0:
+	case head[0] == 0 && unpacksTo(hadoopSnappy, head, 1) == nil:
+		return hadoopSnappy
+	case head[0] == 0 && unpacksTo(hadoopLz4, head, 1) == nil:
+		return hadoopLz4
+	case head[0] == 0x78: // or the letter x
+		err := unpacksTo(zlibCodec, head, 64<<10)
+		if errors.Is(err, io.EOF) || (err == nil || errors.Is(err, io.ErrUnexpectedEOF)) && isBinary(head) {
+			return zlibCodec
+		}
+	}
+	return bySuffix
+}
+
+// unpacksTo returns nil if head gives that many bytes, and io.EOF if it ends cleanly before.
+func unpacksTo(codec *Codec, head []byte, size int64) error {
+	reader, err := codec.NewReader(bytes.NewReader(head))
+	if err != nil {
+		return err
+	}
+	defer reader.Close()
+	_, err = io.CopyN(io.Discard, reader, size)
+	return err
+}
+
+// isBinary looks for a control character that is neither white space, an escape nor a usual separator of fields.
+func isBinary(head []byte) bool {
+	const usual = "\x01\x02\x03\t\n\v\f\r\x1b\x1c\x1d\x1e\x1f"
+	return slices.ContainsFunc(head, func(b byte) bool { return b < ' ' && strings.IndexByte(usual, b) < 0 })
+}
+
+func isBzip2(head []byte) bool {
+	marker := string(head[min(4, len(head)):min(10, len(head))])
+	return (marker == "1AY&SY" || marker == "\x17rE8P\x90") && isBinary(head)
+}
+
+// isORC expects a protobuf tag after the magic number, or a compressed chunk's length in three bytes.
+func isORC(head []byte) bool {
+	return len(head) > 5 && (head[3] == 0x08 || head[3] == 0x0a || head[5] <= 0x08) && isBinary(head)
+}

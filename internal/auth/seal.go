@@ -11,15 +11,15 @@ import (
 	"strings"
 
 	"golang.org/x/crypto/chacha20poly1305"
-	"google.golang.org/protobuf/proto"
-
-	"example.com/jobtracker/api"
 )
 
 // sealedPrefix marks a sealed value. No variable can hold a NUL, so no user can write one.
 const sealedPrefix = "\x00sealed:"
 
-// Sealer does what needs the servers' seal key. A nil Sealer, as under --insecure, leaves environments as they are.
+// Redacted stands in for what a reader may not see.
+const Redacted = "(redacted)"
+
+// Sealer does what needs the servers' seal key. A nil Sealer, as under --insecure, seals nothing.
 type Sealer struct {
 	key     []byte
 	cipher  cipher.AEAD
@@ -47,71 +47,34 @@ func (s *Sealer) Digest(purpose string, parts ...string) []byte {
 // DeriveToken returns the same token for the same parts, so that a repeated call gets the secret that the log never held.
 func (s *Sealer) DeriveToken(parts ...string) Token { return tokenFrom(s.Digest("token", parts...)) }
 
-// Seal returns a user's environment with each value encrypted, and bound to that user and its name.
-func (s *Sealer) Seal(user string, env map[string]string) map[string]string {
-	if s == nil || len(env) == 0 {
-		return env
+// seal encrypts a value, and binds it to a user and a label.
+func (s *Sealer) seal(user, label, value string) string {
+	if s == nil {
+		return value
 	}
-	sealed := make(map[string]string, len(env))
-	for name, value := range env {
-		nonce := make([]byte, s.cipher.NonceSize())
-		rand.Read(nonce)
-		sealed[name] = sealedPrefix + base64.RawStdEncoding.EncodeToString(s.cipher.Seal(nonce, nonce, []byte(value), []byte(user+"\x00"+name)))
-	}
-	return sealed
+	nonce := make([]byte, s.cipher.NonceSize())
+	rand.Read(nonce)
+	return sealedPrefix + base64.RawStdEncoding.EncodeToString(s.cipher.Seal(nonce, nonce, []byte(value), []byte(user+"\x00"+label)))
 }
 
-// Unseal undoes Seal. A value that this key did not seal stays sealed.
-func (s *Sealer) Unseal(user string, env map[string]string) map[string]string {
-	if s == nil || len(env) == 0 {
-		return env
+// unseal undoes seal. It leaves a value as it is, unless this key sealed it for that user and label.
+func (s *Sealer) unseal(user, label, value string) string {
+	encoded, sealed := strings.CutPrefix(value, sealedPrefix)
+	if s == nil || !sealed {
+		return value
 	}
-	plain := make(map[string]string, len(env))
-	for name, value := range env {
-		plain[name] = value
-		encoded, sealed := strings.CutPrefix(value, sealedPrefix)
-		if data, err := base64.RawStdEncoding.DecodeString(encoded); sealed && err == nil && len(data) >= s.cipher.NonceSize() {
-			if opened, err := s.cipher.Open(nil, data[:s.cipher.NonceSize()], data[s.cipher.NonceSize():], []byte(user+"\x00"+name)); err == nil {
-				plain[name] = string(opened)
-			}
-		}
+	data, err := base64.RawStdEncoding.DecodeString(encoded)
+	if err != nil || len(data) < s.cipher.NonceSize() {
+		return value
 	}
-	return plain
+	opened, err := s.cipher.Open(nil, data[:s.cipher.NonceSize()], data[s.cipher.NonceSize():], []byte(user+"\x00"+label))
+	if err != nil {
+		return value
+	}
+	return string(opened)
 }
 
-// SealSpec returns a spec with its secrets encrypted. It is a copy if there are any.
-func (s *Sealer) SealSpec(user string, spec *api.JobSpec) *api.JobSpec {
-	return withSecrets(spec, func(values map[string]string) map[string]string { return s.Seal(user, values) })
-}
-
-// UnsealSpec undoes SealSpec.
-func (s *Sealer) UnsealSpec(user string, spec *api.JobSpec) *api.JobSpec {
-	return withSecrets(spec, func(values map[string]string) map[string]string { return s.Unseal(user, values) })
-}
-
-func withSecrets(spec *api.JobSpec, change func(map[string]string) map[string]string) *api.JobSpec {
-	if len(spec.Env) == 0 && spec.GetApplication() == nil {
-		return spec
-	}
-	spec = proto.CloneOf(spec)
-	spec.Env = change(spec.Env)
-	if application := spec.GetApplication(); application != nil {
-		spec.Kind = &api.JobSpec_Application{Application: withContext(application, change)}
-	}
-	return spec
-}
-
-func withContext(application *api.Application, change func(map[string]string) map[string]string) *api.Application {
-	if application.GetYarnContext() == nil {
-		return application
-	}
-	const name = "=context" // which no variable can have
-	changed := change(map[string]string{name: string(application.GetYarnContext())})[name]
-	return &api.Application{Master: &api.Application_YarnContext{YarnContext: []byte(changed)}, Type: application.Type, Tags: application.Tags}
-}
-
-// IsSealed reports whether a value of an environment is sealed.
-func IsSealed(value string) bool { return strings.HasPrefix(value, sealedPrefix) }
+func isSealed(value string) bool { return strings.HasPrefix(value, sealedPrefix) }
 
 // Ticket returns the credential with which a job's tasks fetch its map output. Nodes can check one, and make none.
 func (s *Sealer) Ticket(jobID string) string {

@@ -1,30 +1,30 @@
 package auth
 
 import (
-	"maps"
 	"strings"
 	"testing"
 )
 
 func TestSealedValuesOpenOnlyWhereTheyBelong(t *testing.T) {
-	sealer, env := NewSealer([]byte("key")), map[string]string{"PASSWORD": "hunter2", "EMPTY": "", "TEXT": "é\n"}
-	sealed := sealer.Seal("etl", env)
-	if opened := sealer.Unseal("etl", sealed); !maps.Equal(opened, env) {
-		t.Errorf("got %q", opened)
+	sealer := NewSealer([]byte("key"))
+	for _, plain := range []string{"hunter2", "", "é\n"} {
+		if opened := sealer.unseal("etl", "X", sealer.seal("etl", "X", plain)); opened != plain {
+			t.Errorf("got %q, want %q", opened, plain)
+		}
 	}
-	value := sealed["PASSWORD"]
-	if value == sealer.Seal("etl", env)["PASSWORD"] {
+	value := sealer.seal("etl", "PASSWORD", "hunter2")
+	if value == sealer.seal("etl", "PASSWORD", "hunter2") {
 		t.Error("equal values look equal when sealed")
 	}
 	for name, got := range map[string]string{
 		"not at all":     value,
-		"another key":    NewSealer([]byte("other")).Unseal("etl", sealed)["PASSWORD"],
-		"another user":   sealer.Unseal("analyst", sealed)["PASSWORD"],
-		"another name":   sealer.Unseal("etl", map[string]string{"X": value})["X"],
-		"its end cut":    sealer.Unseal("etl", map[string]string{"PASSWORD": value[:len(value)-4]})["PASSWORD"],
-		"only its start": sealer.Unseal("etl", map[string]string{"PASSWORD": sealedPrefix})["PASSWORD"],
+		"another key":    NewSealer([]byte("other")).unseal("etl", "PASSWORD", value),
+		"another user":   sealer.unseal("analyst", "PASSWORD", value),
+		"another name":   sealer.unseal("etl", "X", value),
+		"its end cut":    sealer.unseal("etl", "PASSWORD", value[:len(value)-4]),
+		"only its start": sealer.unseal("etl", "PASSWORD", sealedPrefix),
 	} {
-		if !IsSealed(got) || strings.Contains(got, "hunter2") {
+		if !isSealed(got) || strings.Contains(got, "hunter2") {
 			t.Errorf("opened with %s: %q", name, got)
 		}
 	}

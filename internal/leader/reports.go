@@ -47,6 +47,19 @@ func bound(end *statepb.AttemptEnd) {
 	}
 }
 
+// seal encrypts what may quote a task's data, once every server can open it.
+func (t *Term) seal(end *statepb.AttemptEnd) {
+	view := t.Machine.View()
+	if view.Version() == 1 || len(end.Diagnostics)+len(end.StdoutTail)+len(end.StderrTail) == 0 {
+		return
+	}
+	// The state machine ignores the end of a job that it does not know, but the log holds it all the same.
+	key, _ := view.FindAttempt(end.AttemptId)
+	user := view.Job(key.Job).GetProfile().GetUser()
+	end.Diagnostics = t.Sealer.SealText(user, end.Diagnostics)
+	end.StdoutTail, end.StderrTail = t.Sealer.SealTail(user, end.StdoutTail), t.Sealer.SealTail(user, end.StderrTail)
+}
+
 // excessOf names the limit that an attempt's result or counters pass, or is empty.
 func excessOf(end *statepb.AttemptEnd) string {
 	tooLong := func(c *api.Counter) bool { return max(len(c.Group), len(c.Name)) > maxCounterNameBytes }
@@ -128,6 +141,7 @@ func (s *session) commitEnds(ctx context.Context, ended []*statepb.AttemptEnd) e
 		count := 0
 		for size := 0; count < len(ended) && size < maxReportBytes; count++ {
 			bound(ended[count])
+			s.term.seal(ended[count])
 			size += proto.Size(ended[count])
 		}
 		if err := s.commitReport(ctx, ended[:count]); err != nil {

@@ -43,10 +43,8 @@ func (m *manager) prepare(ctx context.Context, a *attempt) (executor.Spec, error
 		return executor.Spec{}, executor.Fault(fmt.Errorf("make the task's folder: %w", err))
 	}
 	spec := job.GetSpec()
-	for name, value := range spec.GetEnv() {
-		if auth.IsSealed(value) {
-			return executor.Spec{}, fmt.Errorf("the variable %s was sealed under another seal.key than the servers have; submit the job again", name)
-		}
+	if auth.HasSealed(spec) {
+		return executor.Spec{}, errors.New("its environment or settings were sealed under another seal.key than the servers have; submit the job again")
 	}
 	gpus, err := m.visibleGPUs(start.Gpus)
 	if err != nil {

@@ -11,7 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/jobtracker/api"
-	"example.com/jobtracker/internal/present"
+	"example.com/jobtracker/internal/auth"
 	"example.com/jobtracker/internal/statepb"
 	"example.com/jobtracker/internal/storage"
 )
@@ -21,6 +21,8 @@ const (
 	maxArchivedLogs  = 2000
 	maxArchivedBytes = 1 << 30
 	archiveTimeout   = 30 * time.Minute
+	// archiveWorkers is small, since each may hold a part of an upload to S3 in memory.
+	archiveWorkers = 16
 )
 
 // Source is where the archive reads jobs.
@@ -37,6 +39,14 @@ type Archive struct {
 	Source  Source
 }
 
+// Limits is part of Destination. A job that was retried has several deliveries, and they take turns.
+func (Archive) Limits() (workers, perLane int) { return archiveWorkers, 1 }
+
+// Lane returns the job's ID.
+func (Archive) Lane(delivery *statepb.Delivery) (lane string, handled bool) {
+	return jobID(delivery), delivery.WebhookUrl == ""
+}
+
 // Deliver archives one job.
 func (a Archive) Deliver(ctx context.Context, delivery *statepb.Delivery) error {
 	ctx, cancel := context.WithTimeout(ctx, archiveTimeout)
@@ -44,7 +54,7 @@ func (a Archive) Deliver(ctx context.Context, delivery *statepb.Delivery) error 
 	event, id := delivery.Event, jobID(delivery)
 	dir := a.Root.Join(id)
 	// If the job has expired while the storage was down, this much of it is left.
-	job := &api.Job{Id: id, Name: event.Name, User: event.User, Queue: event.Queue, State: event.State, Priority: event.Priority, Diagnostics: delivery.Diagnostics}
+	job := &api.Job{Id: id, Name: event.Name, User: event.User, Queue: event.Queue, State: event.State, Priority: event.Priority, Diagnostics: auth.RedactText(delivery.Diagnostics)}
 	if response, err := a.Source.GetJob(ctx, &api.GetJobRequest{Id: id}); err == nil {
 		if job = proto.CloneOf(response.Job); !job.State.Ended() {
 			return nil // It is being retried, and its next end has a delivery of its own.
@@ -52,8 +62,6 @@ func (a Archive) Deliver(ctx context.Context, delivery *statepb.Delivery) error 
 		if err := a.writeTasks(ctx, dir, id); err != nil {
 			return err
 		}
-		// The archive outlasts the job's secrets, and others may read it.
-		present.Redact(job.Spec)
 	}
 	return a.write(ctx, dir.Join("job.json"), func(w io.Writer) error { return writeLine(w, job) })
 }

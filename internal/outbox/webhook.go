@@ -14,12 +14,18 @@ import (
 	"strings"
 	"time"
 
+	"example.com/jobtracker/internal/auth"
+	"example.com/jobtracker/internal/fsm"
+	"example.com/jobtracker/internal/present"
 	"example.com/jobtracker/internal/statepb"
 )
 
 const (
 	webhookTimeout = 10 * time.Second
 	maxURLBytes    = 2048
+	webhookWorkers = 256
+	// perReceiver leaves most of a user's workers to their other receivers when one hangs.
+	perReceiver = 16
 )
 
 // Webhooks calls the URLs that jobs name, on the hosts that the operator allows.
@@ -28,20 +34,35 @@ type Webhooks struct {
 	Allowed []string
 	Secret  []byte
 	Now     func() time.Time
+	// Machine and Sealer are needed only to deliver.
+	Machine *fsm.Machine
+	Sealer  *auth.Sealer
 }
 
-func fill(template, id, state string) string {
-	return strings.NewReplacer("$jobId", id, "$jobStatus", state).Replace(template)
+// Limits is part of Destination.
+func (Webhooks) Limits() (workers, perLane int) { return webhookWorkers, perReceiver }
+
+// Lane returns a webhook's host and port.
+func (w Webhooks) Lane(delivery *statepb.Delivery) (lane string, handled bool) {
+	if u, err := url.Parse(w.address(delivery)); err == nil {
+		lane = u.Host
+	}
+	return lane, delivery.WebhookUrl != ""
 }
 
-// Check says why a URL would not be called.
+func (w Webhooks) address(delivery *statepb.Delivery) string {
+	template := w.Sealer.UnsealWebhook(delivery.Event.User, delivery.WebhookUrl)
+	return strings.NewReplacer("$jobId", jobID(delivery), "$jobStatus", delivery.Event.State.String()).Replace(template)
+}
+
+// Check says why a URL would not be called. Its errors are logged, so they quote no more than the host.
 func (w Webhooks) Check(address string) error {
 	u, err := url.Parse(address)
 	if err != nil || len(address) > maxURLBytes || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" || strings.Contains(u.Host, "$") {
-		return fmt.Errorf("the webhook %.200q must be an http or https URL of at most %d bytes", address, maxURLBytes)
+		return fmt.Errorf("a webhook must be an http or https URL of at most %d bytes, with no $ in its host", maxURLBytes)
 	}
 	if u.User != nil {
-		return errors.New("a webhook's URL may hold no password, since others can read a job's spec; check the signature instead")
+		return errors.New("a webhook's URL may hold no user or password, since none would be sent; check the signature instead")
 	}
 	usual := map[string]string{"http": "80", "https": "443"}[u.Scheme]
 	host, port := strings.ToLower(u.Hostname()), u.Port()
@@ -62,14 +83,15 @@ func (w Webhooks) Check(address string) error {
 
 // Deliver posts the end of a job. Any 2xx answer is success; a redirect is not followed, since it could lead anywhere.
 func (w Webhooks) Deliver(ctx context.Context, delivery *statepb.Delivery) error {
-	event := delivery.Event
-	address := fill(delivery.WebhookUrl, jobID(delivery), event.State.String())
+	event, address, view := delivery.Event, w.address(delivery), w.Machine.View()
 	if err := w.Check(address); err != nil {
 		return err
 	}
+	// A receiver is often a chat room, whose readers may not read the job's logs.
+	diagnostics := present.PublicDiagnostics(view, view.Job(event.Job), delivery.Diagnostics)
 	body, err := json.Marshal(map[string]any{
 		"id": jobID(delivery), "state": event.State.String(), "name": event.Name, "user": event.User, "queue": event.Queue,
-		"diagnostics": delivery.Diagnostics, "finish_time": time.UnixMicro(event.WallMicros).UTC(), "delivery": delivery.Id,
+		"diagnostics": diagnostics, "finish_time": time.UnixMicro(event.WallMicros).UTC(), "delivery": delivery.Id,
 	})
 	if err != nil {
 		return err

@@ -14,7 +14,7 @@ func (p *Presenter) Node(node *fsm.Node) *api.Node {
 	info := node.Info
 	state, reason := scheduler.NodeState(node, p.Soft.Connected(info.Id))
 	return &api.Node{
-		Name: info.Name, Id: info.Id, Address: info.Address, State: state, Reason: reason, Capacity: node.Capacity.API(), Used: node.Used.API(),
+		Name: info.Name, Id: info.Id, Address: info.Address, State: state, Reason: p.nodeReason(reason), Capacity: node.Capacity.API(), Used: node.Used.API(),
 		Labels: info.Labels, Running: node.Running, Enforcement: info.Enforcement, Version: info.Version, Abilities: info.Abilities, OnlyUsers: info.OnlyUsers,
 	}
 }

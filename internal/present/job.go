@@ -31,9 +31,11 @@ type Presenter struct {
 	Soft Soft
 	// BaseURL is where tracking URLs begin.
 	BaseURL string
-	// Reader, if set, sees the environment and output only of jobs that it may control. Sealer opens environments.
+	// Reader, if set, sees the output only of jobs that it may control.
 	Reader *statepb.Caller
 	Sealer *auth.Sealer
+	// WithSecrets shows the sealed values of a spec. Set it only for a job's owner who has asked.
+	WithSecrets bool
 
 	explainer *scheduler.Explainer
 }
@@ -73,7 +75,7 @@ func (p *Presenter) Brief(job *statepb.Job) *api.Job {
 	}
 	return &api.Job{
 		Id: id, Name: fsm.Name(job), User: profile.User, Queue: status.Queue, Kind: kind, TrackingUrl: p.BaseURL + "/jobs/" + id,
-		State: status.State, Priority: status.Priority, Held: status.Held, Ending: status.Ending, Diagnostics: p.diagnostics(job, status.Diagnostics),
+		State: status.State, Priority: status.Priority, Held: status.Held, Ending: status.Ending, Diagnostics: p.jobDiagnostics(job),
 		SubmitTime: timestamp(profile.SubmitMicros), StartTime: timestamp(status.StartMicros), FinishTime: timestamp(status.FinishMicros),
 		CpuTime: duration(status.CpuMillis), PeakMemoryBytes: status.PeakMemoryBytes, AssignedUid: profile.Uid,
 	}
@@ -181,23 +183,22 @@ func (p *Presenter) attempt(job *statepb.Job, key fsm.AttemptKey, a *statepb.Att
 	out.Outcome, out.ExitCode, out.Signal, out.Account = end.Outcome, end.ExitCode, end.Signal, end.Account
 	out.CpuTime, out.PeakMemoryBytes = duration(end.CpuMillis), end.PeakMemoryBytes
 	if !p.private(job) {
-		out.StdoutTail, out.StderrTail = tail(end.StdoutTail, end.StdoutTailOffset), tail(end.StderrTail, end.StderrTailOffset)
+		out.StdoutTail, out.StderrTail = p.tail(job, end.StdoutTail, end.StdoutTailOffset), p.tail(job, end.StderrTail, end.StderrTailOffset)
 	}
+	out.Diagnostics = p.attemptDiagnostics(job, end)
 	if end.Outcome == api.Attempt_SUCCEEDED {
-		out.Progress, out.Diagnostics = 1, p.diagnostics(job, end.Diagnostics)
-	} else {
-		out.Diagnostics = p.diagnostics(job, fsm.DescribeEnd(end))
+		out.Progress = 1
 	}
 	return out
 }
 
 // tail returns the end of a log, marked as cut if more came before it.
-func tail(text []byte, offset int64) string {
+func (p *Presenter) tail(job *statepb.Job, sealed []byte, offset int64) string {
 	marker := ""
 	if offset > 0 {
 		marker = "(cut) …"
 	}
-	return marker + strings.ToValidUTF8(string(text), "\uFFFD")
+	return marker + strings.ToValidUTF8(string(p.Sealer.UnsealTail(job.Profile.User, sealed)), "\uFFFD")
 }
 
 // Event returns an event of an epoch.

@@ -52,7 +52,7 @@ func (c *call) finishApplication(ctx context.Context, r *api.FinishApplicationRe
 	if r.Diagnostics = units.Cut(r.Diagnostics, maxVerdictBytes); plan.CheckMaster("", r.Url) != nil {
 		r.Url = ""
 	}
-	_, err := c.commit(ctx, &statepb.Command{Kind: &statepb.Command_FinishApplication{FinishApplication: r}})
+	_, err := c.commit(ctx, &statepb.Command{Kind: &statepb.Command_FinishApplication{FinishApplication: c.sealVerdict(r)}})
 	return &api.FinishApplicationResponse{}, err
 }
 

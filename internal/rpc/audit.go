@@ -9,6 +9,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/audit"
+	"example.com/jobtracker/internal/units"
 	"example.com/jobtracker/internal/wirepb"
 )
 
@@ -35,7 +36,7 @@ func outcomeOf(err error) string {
 
 func (s *Service) audit(who principal, path, subject, outcome string) {
 	s.Audit.Record(audit.Entry{User: strings.TrimSpace(who.name()), Token: who.info.GetId(), From: who.from,
-		Action: actionOf(path), Subject: subject[:min(len(subject), maxSubjectBytes)], Outcome: outcome})
+		Action: actionOf(path), Subject: units.Cut(subject, maxSubjectBytes), Outcome: outcome})
 }
 
 // audited notes the start of an admin's stream, such as a backup.
@@ -62,6 +63,8 @@ func (c *call) auditCall(procedure string, request, response any, err error) {
 		if subject = r.AttemptId; err == nil {
 			return
 		}
+	case *api.FinishApplicationRequest:
+		subject = r.AttemptId + " " + r.State.String() // Its verdict may quote the user's data.
 	case *wirepb.EnrolRequest:
 		subject = r.NodeId
 	case proto.Message:

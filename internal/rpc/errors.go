@@ -93,7 +93,7 @@ func codeOf(reason api.Error_Reason) connect.Code {
 
 // toWire returns the error that a caller gets.
 func toWire(err error) *connect.Error {
-	c := classify(err)
+	c := classify(err).redacted()
 	wire := connect.NewError(codeOf(c.detail.Reason), c)
 	if detail, err := connect.NewErrorDetail(c.detail); err == nil {
 		wire.AddDetail(detail)

@@ -21,6 +21,11 @@ func (c *call) getJob(_ context.Context, r *api.GetJobRequest) (*api.GetJobRespo
 	if err != nil {
 		return nil, err
 	}
+	if p.WithSecrets = r.WithSecrets; r.WithSecrets {
+		if err := c.allowSecrets(job, r); err != nil {
+			return nil, err
+		}
+	}
 	return &api.GetJobResponse{Job: p.Job(job), MayControl: p.View.MayControl(c.caller, job)}, nil
 }
 

@@ -51,7 +51,7 @@ func (c *call) readLog(ctx context.Context, r *api.ReadLogRequest) (*api.ReadLog
 		case err == nil:
 			return response, nil
 		case attempt.End != nil:
-			return keptTail(attempt, r, err), nil
+			return c.keptTail(job, attempt, r, err), nil
 		case time.Since(start) > arrivalPatience && connect.CodeOf(err) == connect.CodeNotFound:
 			return &api.ReadLogResponse{Offset: max(r.Offset, 0)}, nil
 		case time.Since(start) > arrivalPatience || !c.pause(ctx, nil, wait):
@@ -75,11 +75,12 @@ func (c *call) readNodeLog(ctx context.Context, node *fsm.Node, r *api.ReadLogRe
 }
 
 // keptTail answers from the state, when the node cannot.
-func keptTail(attempt *statepb.Attempt, r *api.ReadLogRequest, cause error) *api.ReadLogResponse {
+func (c *call) keptTail(job *statepb.Job, attempt *statepb.Attempt, r *api.ReadLogRequest, cause error) *api.ReadLogResponse {
 	tail, offset := attempt.End.StdoutTail, attempt.End.StdoutTailOffset
 	if r.Stream == api.LogStream_STDERR {
 		tail, offset = attempt.End.StderrTail, attempt.End.StderrTailOffset
 	}
+	tail = c.sealer().UnsealTail(job.Profile.User, tail)
 	skip := min(max(r.Offset-offset, 0), int64(len(tail)))
 	if r.Offset < 0 {
 		skip = max(int64(len(tail))+r.Offset, 0)

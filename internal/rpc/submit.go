@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
-	"strings"
 
 	"google.golang.org/protobuf/proto"
 
@@ -18,9 +17,10 @@ import (
 )
 
 const (
-	maxSpecBytes = 512 << 10
-	maxKeyBytes  = 256
-	maxBatch     = 1000
+	maxSpecBytes    = 512 << 10
+	maxKeyBytes     = 256
+	maxBatch        = 1000
+	maxRefusalBytes = 2 << 10
 )
 
 func (c *call) reserveJobID(ctx context.Context, r *api.ReserveJobIDRequest) (*api.ReserveJobIDResponse, error) {
@@ -62,28 +62,44 @@ func (c *call) submit(ctx context.Context, requests []*api.SubmitJobRequest) ([]
 		return nil, fail(api.Error_TOO_LARGE, "a batch of %d jobs is over the limit of %d; split it", len(requests), maxBatch)
 	}
 	submit := &statepb.Submit{Jobs: make([]*statepb.Submission, len(requests))}
+	refusals := make([]*api.Error, len(requests))
 	for i, r := range requests {
-		submit.Jobs[i] = c.prepare(r)
+		if submit.Jobs[i], refusals[i] = c.prepare(r); refusals[i] != nil {
+			submit.Jobs[i] = refusedSubmission(r.Spec, refusals[i].Reason)
+		}
 	}
 	result, err := c.commit(ctx, &statepb.Command{Kind: &statepb.Command_Submit{Submit: submit}})
-	if err == nil && len(result.Jobs) != len(requests) {
+	if err != nil {
+		return nil, err
+	} else if len(result.Jobs) != len(requests) {
 		return nil, fail(api.Error_CONFLICT, "request ID %q was used for another call; give each call its own", c.requestID)
 	}
-	return result.GetJobs(), err
+	for i, refusal := range refusals {
+		if refusal != nil && refusal.Reason == result.Jobs[i].Error.GetReason() {
+			result.Jobs[i] = &statepb.JobResult{Error: refusal}
+		}
+	}
+	return result.Jobs, nil
 }
 
-// prepare does what needs no state. Of a spec that it refuses, only the files' hashes reach the log.
-func (c *call) prepare(r *api.SubmitJobRequest) *statepb.Submission {
-	refuse := func(reason api.Error_Reason, format string, args ...any) *statepb.Submission {
-		files := &api.JobSpec{}
-		for _, sha256 := range append(digestsOf(r.Spec.GetFiles()), r.Spec.GetArray().GetLines().GetSha256()) {
-			if fsm.IsDigest(sha256) {
-				files.Files = append(files.Files, &api.File{Sha256: sha256})
-			}
+// refusedSubmission is what the log gets of a spec that is refused: its files' hashes, so that they are let go,
+// and the reason without its words, which may quote a secret.
+func refusedSubmission(spec *api.JobSpec, reason api.Error_Reason) *statepb.Submission {
+	files := &api.JobSpec{}
+	for _, sha256 := range append(digestsOf(spec.GetFiles()), spec.GetArray().GetLines().GetSha256()) {
+		if fsm.IsDigest(sha256) {
+			files.Files = append(files.Files, &api.File{Sha256: sha256})
 		}
+	}
+	return &statepb.Submission{Spec: files, Refusal: &api.Error{Reason: reason, Message: "the spec was refused; submit it again to hear why"}}
+}
+
+// prepare does what needs no state.
+func (c *call) prepare(r *api.SubmitJobRequest) (*statepb.Submission, *api.Error) {
+	refuse := func(reason api.Error_Reason, format string, args ...any) (*statepb.Submission, *api.Error) {
 		refusal := fail(reason, format, args...).detail
-		refusal.Message = strings.ToValidUTF8(refusal.Message[:min(len(refusal.Message), 2048)], "")
-		return &statepb.Submission{Spec: files, Refusal: refusal}
+		refusal.Message = units.Cut(refusal.Message, maxRefusalBytes)
+		return nil, refusal
 	}
 	if size := proto.Size(r.Spec); size > maxSpecBytes {
 		return refuse(api.Error_TOO_LARGE, "the job's spec has %s, and the limit is %s; ship large data as files", units.Bytes(int64(size)), units.Bytes(maxSpecBytes))
@@ -116,8 +132,12 @@ func (c *call) prepare(r *api.SubmitJobRequest) *statepb.Submission {
 			submission.SpecHash = c.sealer().Digest("spec", string(sum[:]))[:16]
 		}
 	}
-	submission.Spec = c.sealer().SealSpec(c.caller.User, spec)
-	return submission
+	if view.Version() == 1 {
+		submission.Spec = c.sealer().SealVersion1Spec(c.caller.User, spec)
+	} else {
+		submission.Spec = c.sealer().SealSpec(c.caller.User, spec)
+	}
+	return submission, nil
 }
 
 // withoutSubmitter returns only what the user asked for. It copies, since the call may yet be made again.

@@ -137,9 +137,8 @@ func (s *server) newOffice() (*leader.Office, error) {
 			RetainMillis: s.RetainFor.Milliseconds(), RetainJobs: s.RetainJobs, RetainBytes: s.RetainBytes, Archive: s.Archive != "", MaxUnfinishedJobs: s.MaxUnfinishedJobs,
 		},
 	}}
-	isWebhook := func(d *statepb.Delivery) bool { return d.WebhookUrl != "" }
 	office.Duties = append(office.Duties, func(ctx context.Context, term *leader.Term) {
-		outbox.Courier{Name: "webhook", Machine: s.machine, Handles: isWebhook, Deliver: s.webhooks().Deliver, Commit: term.Commit, Log: s.Log}.Run(ctx)
+		outbox.Courier{Name: "webhook", To: s.webhooks(), Machine: s.machine, Commit: term.Commit, Log: s.Log}.Run(ctx)
 	})
 	if s.Archive == "" {
 		return office, nil
@@ -150,14 +149,13 @@ func (s *server) newOffice() (*leader.Office, error) {
 	}
 	office.Duties = append(office.Duties, func(ctx context.Context, term *leader.Term) {
 		archive := outbox.Archive{Storage: &s.storage, Root: root, Source: s.service.Reader(term)}
-		forArchive := func(d *statepb.Delivery) bool { return !isWebhook(d) }
-		outbox.Courier{Name: "archive", Machine: s.machine, Handles: forArchive, Deliver: archive.Deliver, Commit: term.Commit, Log: s.Log}.Run(ctx)
+		outbox.Courier{Name: "archive", To: archive, Machine: s.machine, Commit: term.Commit, Log: s.Log}.Run(ctx)
 	})
 	return office, nil
 }
 
 func (s *server) webhooks() outbox.Webhooks {
-	return outbox.Webhooks{Allowed: s.WebhookAllow, Secret: s.WebhookSecret, Now: s.Now}
+	return outbox.Webhooks{Allowed: s.WebhookAllow, Secret: s.WebhookSecret, Now: s.Now, Machine: s.machine, Sealer: s.sealer}
 }
 
 func (s *server) plan(spec *api.JobSpec) ([]*statepb.StagePlan, error) {

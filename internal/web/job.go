@@ -52,8 +52,10 @@ type jobPage struct {
 	Work                 *api.Stage
 	MayControl, CanRetry bool
 	Priorities           []api.Priority
-	Why                  *api.ExplainJobResponse
-	Dependencies         []dependency
+	// MayAskSecrets is for the job's owner, and Secrets says that they have asked.
+	MayAskSecrets, Secrets bool
+	Why                    *api.ExplainJobResponse
+	Dependencies           []dependency
 	// Partial is set if the job has more attempts than were read.
 	Partial               bool
 	Causes                []*cause
@@ -72,7 +74,15 @@ func (v *visit) job() error {
 	if job.Id != v.r.PathValue("id") {
 		return v.redirect(strings.TrimSuffix("/jobs/"+job.Id+"?"+v.r.URL.Query().Encode(), "?"))
 	}
+	secrets := v.r.URL.Query().Has("secrets")
+	if secrets {
+		if found, err = call[api.GetJobResponse](v.r.Context(), v, apiconnect.JobServiceGetJobProcedure, &api.GetJobRequest{Id: job.Id, WithSecrets: true}); err != nil {
+			return err
+		}
+		job = found.Job
+	}
 	p := jobPage{
+		Secrets: secrets, MayAskSecrets: v.caller.GetUser() == job.User && v.hasRole(api.Token_USER) && !v.stale,
 		Job: job, Work: describe.Work(job), MayControl: found.MayControl && v.hasRole(api.Token_USER), CanRetry: job.State == api.Job_FAILED || job.State == api.Job_KILLED,
 		Priorities: []api.Priority{api.Priority_VERY_HIGH, api.Priority_HIGH, api.Priority_NORMAL, api.Priority_LOW, api.Priority_VERY_LOW},
 		Settings:   settings(job), Env: fields(job.Spec.GetEnv()), Hadoop: fields(job.Spec.GetStreaming().GetSettings()), Groups: groupCounters(job.Counters),
@@ -95,6 +105,11 @@ func (v *visit) job() error {
 		markStragglers(attempts)
 	}
 	p.Partial, p.Causes, p.Timeline, p.Log = partial, groupFailures(attempts), drawTimeline(attempts), v.logOf(job, attempts)
+	if secrets {
+		// With no updates, since each would be another entry in the audit log.
+		v.render(http.StatusOK, "job", page{Title: job.Name, Section: "jobs", Body: p})
+		return nil
+	}
 	return v.show("job", job.Name, "jobs", p)
 }
 

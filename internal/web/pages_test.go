@@ -53,7 +53,13 @@ func TestPagesOfASecureCluster(t *testing.T) {
 	}
 
 	t.Log("rights")
-	other.await(failedPage, "not change it", "(redacted)", "!private")
+	other.await(failedPage, "not change it", "(redacted)", "!private", "!Show secrets")
+	const variable = `SECRET=</span>&lt;/pre&gt;`
+	owner.await(failedPage, "Show secrets", "!"+variable)
+	owner.await(failedPage+"?secrets=show", variable, "Hide secrets", "!data-live")
+	for _, v := range []*visitor{admin, other, viewer} {
+		v.want(v.get(failedPage+"?secrets=show"), http.StatusForbidden, "secrets", "!"+variable)
+	}
 	other.want(other.get(log), http.StatusForbidden, "!private")
 	other.want(other.post(runningPage, other.form("action", "kill")), http.StatusForbidden, "belongs to etl")
 	viewer.await(runningPage, "not change it", "!Kill the job")

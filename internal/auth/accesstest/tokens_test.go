@@ -133,7 +133,7 @@ func TestJobsArePrivate(t *testing.T) {
 	for name, caller := range map[string]*client.Client{"its owner": owner, "its queue's admin": oncall, "an admin": c.admin} {
 		job := must(caller.Job(c.ctx, &api.GetJobRequest{Id: id}))
 		log := must(io.ReadAll(caller.Log(c.ctx, &api.ReadLogRequest{AttemptId: attempt})))
-		if job.Spec.Env["PASSWORD"] != secret || job.Failure.StdoutTail != printed || string(log) != printed {
+		if job.Spec.Env["PASSWORD"] != "(redacted)" || job.Failure.StdoutTail != printed || string(log) != printed {
 			t.Errorf("%s sees %v and the log %q", name, job, log)
 		}
 	}

@@ -1,0 +1,69 @@
+package auth
+
+import "strings"
+
+// What a task has written, or what may quote it, is sealed as a part of a text: the state machine puts words
+// of its own around diagnostics, and copies them into those of the job and into a node's quarantine.
+const (
+	textLabel = "=text"
+	textEnd   = "\x00"
+	tailLabel = "=tail"
+)
+
+// SealText seals a user's text so that it can be found, and opened, within any other.
+func (s *Sealer) SealText(user, text string) string {
+	if s == nil || text == "" {
+		return text
+	}
+	// The user is inside, since a node's quarantine does not say whose words it quotes.
+	return s.seal("", textLabel, user+"\x00"+text) + textEnd
+}
+
+// UnsealText opens the sealed parts of a text whose user is allowed, and redacts the others.
+func (s *Sealer) UnsealText(text string, allowed func(user string) bool) string {
+	return mapSealedParts(text, func(part string) string {
+		if opened := s.unseal("", textLabel, part); !isSealed(opened) {
+			if user, plain, _ := strings.Cut(opened, "\x00"); allowed(user) {
+				return plain
+			}
+		}
+		return Redacted
+	})
+}
+
+// RedactText redacts every sealed part of a text.
+func RedactText(text string) string {
+	return mapSealedParts(text, func(string) string { return Redacted })
+}
+
+func mapSealedParts(text string, change func(part string) string) string {
+	if !strings.Contains(text, sealedPrefix) {
+		return text
+	}
+	var out strings.Builder
+	for {
+		before, rest, found := strings.Cut(text, sealedPrefix)
+		if out.WriteString(before); !found {
+			return out.String()
+		}
+		var encoded string
+		encoded, text, _ = strings.Cut(rest, textEnd)
+		out.WriteString(change(sealedPrefix + encoded))
+	}
+}
+
+// SealTail seals the end of a user's log.
+func (s *Sealer) SealTail(user string, tail []byte) []byte {
+	if len(tail) == 0 {
+		return tail
+	}
+	return []byte(s.seal(user, tailLabel, string(tail)))
+}
+
+// UnsealTail undoes SealTail. It gives nothing of a tail that another key sealed.
+func (s *Sealer) UnsealTail(user string, tail []byte) []byte {
+	if opened := s.unseal(user, tailLabel, string(tail)); !isSealed(opened) {
+		return []byte(opened)
+	}
+	return nil
+}

@@ -116,10 +116,34 @@ func (t *txn) createToken(token *statepb.Token) *api.Error {
 }
 
 func (t *txn) revokeTokens(r *statepb.RevokeTokens) {
+	var users []string
 	for _, named := range r.Tokens {
 		if token := t.changeableToken(named); token != nil && token.Info.RevokeTime == nil {
 			token.Info.RevokeTime = timestamppb.New(time.UnixMicro(t.meta.WallMicros))
 			t.putToken(token)
+			users = append(users, token.Info.User)
+		}
+	}
+	if t.atVersion1() {
+		return
+	}
+	slices.Sort(users)
+	for _, user := range slices.Compact(users) {
+		t.dropClaimsIfShutOut(user)
+	}
+}
+
+// dropClaimsIfShutOut frees the leases and reserved IDs of a user who has no token left to use them with.
+func (t *txn) dropClaimsIfShutOut(user string) {
+	for token := range t.Tokens() {
+		if token.Info.User == user && token.Info.RevokeTime == nil {
+			return
+		}
+	}
+	t.dropLeases(user)
+	for _, r := range slices.Collect(t.reservations.values()) {
+		if r.User == user {
+			t.dropReservation(r.Job)
 		}
 	}
 }

@@ -68,7 +68,9 @@ func (t *txn) allocate(r *api.AllocateRequest) (*statepb.Job, *api.Error) {
 		read := r.Cursor - master.Heard
 		for _, notice := range master.Notices[:read] {
 			if ended, ok := notice.Kind.(*statepb.Master_Notice_Ended); ok {
-				t.forgetContainer(job, TaskKey{job.Profile.Seq, ended.Ended, ContainerStage})
+				if key := (TaskKey{job.Profile.Seq, ended.Ended, ContainerStage}); forgettable(job, key) {
+					t.storeTask(job, key, nil)
+				}
 			}
 		}
 		master.Heard, master.Notices = r.Cursor, master.Notices[read:]
@@ -162,11 +164,7 @@ func withdrawAsks(job *statepb.Job) {
 	}
 }
 
-// forgetContainer drops the record of a container that nobody waits to hear of, unless it is among the first.
-func (t *txn) forgetContainer(job *statepb.Job, key TaskKey) bool {
-	forget := isContainer(job, key.Stage) && key.Index >= detailedTasks
-	if forget {
-		t.tasks.delete(key)
-	}
-	return forget
+// forgettable reports whether a task is a container past the first, whose record goes once nobody waits to hear of it.
+func forgettable(job *statepb.Job, key TaskKey) bool {
+	return isContainer(job, key.Stage) && key.Index >= detailedTasks
 }

@@ -183,7 +183,7 @@ func TestContainersThatFaultAnywhereTakeOutNoNode(t *testing.T) {
 			}
 			w.Schedule()
 		}
-		if out := w.View().Node("n2").Quarantine != ""; out != (len(broken) == 1) || w.View().Node("n3").Quarantine != "" {
+		if out := w.View().Node("n2").QuarantineFor("etl") != nil; out != (len(broken) == 1) || w.View().Node("n3").QuarantineFor("etl") != nil {
 			t.Errorf("with faults on %v, the nodes are %v and %v", broken, w.View().Node("n2"), w.View().Node("n3"))
 		}
 	}

@@ -2,6 +2,7 @@ package fsm
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -30,8 +31,11 @@ func (t *txn) report(r *statepb.Report) {
 // endAttempt records the end of a live attempt, and decides what becomes of its task.
 func (t *txn) endAttempt(key AttemptKey, end *statepb.AttemptEnd) {
 	t.changeJob(key.Job, func(job *statepb.Job) {
+		var attempt *statepb.Attempt
+		var overflows bool
 		t.changeTask(job, key.TaskKey, func(task *statepb.Task) {
-			attempt, status := attemptOf(task, key.Number), job.Status
+			status := job.Status
+			attempt = attemptOf(task, key.Number)
 			t.indexLive(job, task, attempt, -1)
 			t.touchNode(attempt.NodeId)
 			status.Stages[key.Stage].Live--
@@ -46,6 +50,9 @@ func (t *txn) endAttempt(key AttemptKey, end *statepb.AttemptEnd) {
 			if stop := attempt.Stop; stop != nil && (end.Outcome != api.Attempt_SUCCEEDED || task.State != api.Task_RUNNING) {
 				end.Outcome, end.Diagnostics = stop.Outcome, stop.Reason
 			}
+			if overflows = end.Outcome == api.Attempt_SUCCEEDED && !t.atVersion1() && countersOverflow(job, end.Counters); overflows {
+				end.Outcome, end.ExitCode, end.Diagnostics = api.Attempt_EXIT_CODE, 1, tooManyCounters
+			}
 			attempt.End, attempt.FinishMicros = end, t.meta.WallMicros
 			count(&t.meta.AttemptsByOutcome, strings.ToLower(end.Outcome.String()))
 			if end.Outcome == api.Attempt_SUCCEEDED {
@@ -55,11 +62,18 @@ func (t *txn) endAttempt(key AttemptKey, end *statepb.AttemptEnd) {
 				t.lose(job, task, attempt, mayHaveRun)
 			}
 			keepTails(job, key, end)
-			t.weighEvidence(job, key, attempt)
+			if t.atVersion1() {
+				t.weighEvidenceAtVersion1(job, key, attempt)
+			}
 			if isContainer(job, key.Stage) {
 				endContainer(job, task, attempt)
 			}
 		})
+		if overflows {
+			t.decide(job, api.Job_FAILED, tooManyCounters)
+		} else if !t.atVersion1() {
+			t.weighEvidence(job, key, attempt)
+		}
 		if isMaster(job, key.Stage) {
 			t.dismissMaster(job)
 		}
@@ -82,7 +96,7 @@ func (t *txn) win(job *statepb.Job, task *statepb.Task, winner *statepb.Attempt)
 	stage.WinMillis += t.meta.Clock - winner.PlacedAt
 	task.State, task.Win = api.Task_SUCCEEDED, stage.Wins
 	t.stopOthers(task, "another attempt won")
-	status.Counters = addCounters(status.Counters, winner.End.Counters, +1)
+	status.Counters = t.addCounters(status.Counters, winner.End.Counters, +1)
 	if plan.KeepsOutput {
 		task.OutputNodeId = winner.NodeId
 	} else {
@@ -156,7 +170,7 @@ func (t *txn) revoke(key TaskKey, reason string) {
 	t.changeJob(key.Job, func(job *statepb.Job) {
 		t.changeTask(job, key, func(task *statepb.Task) {
 			winner := Winner(task)
-			job.Status.Counters = addCounters(job.Status.Counters, winner.End.Counters, -1)
+			job.Status.Counters = t.addCounters(job.Status.Counters, winner.End.Counters, -1)
 			winner.End.Outcome, winner.End.Diagnostics = api.Attempt_OUTPUT_LOST, reason
 			winner.End.Result, winner.End.Counters = nil, nil
 			task.State, task.Win, task.OutputNodeId = api.Task_RUNNING, 0, ""
@@ -166,15 +180,31 @@ func (t *txn) revoke(key TaskKey, reason string) {
 	})
 }
 
-// addCounters adds to, or takes from, a job's sorted counters. New names past the limit are dropped.
-func addCounters(sums, counters []*api.Counter, sign int64) []*api.Counter {
+var tooManyCounters = fmt.Sprintf("the job has more than %d counters, which is the limit; count in the output instead", maxJobCounters)
+
+func compareCounters(a, b *api.Counter) int {
+	return cmp.Or(strings.Compare(a.Group, b.Group), strings.Compare(a.Name, b.Name))
+}
+
+// countersOverflow reports whether a win would take a job past its limit. Once the outcome is decided,
+// only its final stage can win, and may add its own few.
+func countersOverflow(job *statepb.Job, counters []*api.Counter) bool {
+	names := len(job.Status.Counters)
 	for _, c := range counters {
-		i, found := slices.BinarySearchFunc(sums, c, func(a, b *api.Counter) int {
-			return cmp.Or(strings.Compare(a.Group, b.Group), strings.Compare(a.Name, b.Name))
-		})
+		if _, found := slices.BinarySearchFunc(job.Status.Counters, c, compareCounters); !found {
+			names++
+		}
+	}
+	return names > maxJobCounters && job.Status.Ending == api.Job_STATE_UNSPECIFIED
+}
+
+// addCounters adds to, or takes from, a job's sorted counters.
+func (t *txn) addCounters(sums, counters []*api.Counter, sign int64) []*api.Counter {
+	for _, c := range counters {
+		i, found := slices.BinarySearchFunc(sums, c, compareCounters)
 		if found {
 			sums[i].Value += sign * c.Value
-		} else if sign > 0 && len(sums) < maxJobCounters {
+		} else if sign > 0 && (len(sums) < maxJobCounters || !t.atVersion1()) {
 			sums = slices.Insert(sums, i, &api.Counter{Group: c.Group, Name: c.Name, Value: c.Value})
 		}
 	}

@@ -2,7 +2,6 @@ package fsm
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 
 	"google.golang.org/protobuf/proto"
@@ -49,27 +48,12 @@ func (t *txn) kill(caller *statepb.Caller, r *api.KillJobsRequest) *statepb.Resu
 	return result
 }
 
-func (t *txn) deleteJobs(caller *statepb.Caller, r *api.DeleteJobsRequest) *statepb.Result {
-	result := &statepb.Result{}
-	for _, ref := range r.Ids {
-		job, err := t.findControlled(caller, ref)
-		if err == nil && !job.Status.State.Ended() {
-			err = refuse(api.Error_WRONG_STATE, "%s is %s, and only a job that has ended can be deleted; kill it first", JobID(job), job.Status.State)
-		}
-		if err == nil {
-			t.retire(job)
-		}
-		result.Jobs = append(result.Jobs, resultFor(job, err))
-	}
-	return result
-}
-
 func (t *txn) update(caller *statepb.Caller, r *api.UpdateJobRequest) (*statepb.Job, *api.Error) {
 	job, err := t.findControlled(caller, r.Id)
 	switch {
 	case err != nil:
 		return nil, err
-	case job.Status.State.Ended():
+	case job.Status.State.Ended() && (t.atVersion1() || !MovesEndedJob(job, r)):
 		return nil, refuse(api.Error_WRONG_STATE, "%s has ended as %s, and cannot be changed", JobID(job), job.Status.State)
 	case r.Priority < 0 || r.Priority > api.Priority_VERY_HIGH:
 		return nil, refuse(api.Error_INVALID, "priority %d does not exist; use VERY_LOW to VERY_HIGH", r.Priority)
@@ -88,11 +72,29 @@ func (t *txn) update(caller *statepb.Caller, r *api.UpdateJobRequest) (*statepb.
 	}), nil
 }
 
+// MovesEndedJob reports whether a request only moves a job that can be retried, which is all that may happen to one that has ended.
+func MovesEndedJob(job *statepb.Job, r *api.UpdateJobRequest) bool {
+	return retriable(job) && r.Queue != "" && r.Priority == 0 && r.Held == nil
+}
+
+func retriable(job *statepb.Job) bool {
+	return job.Status.State == api.Job_FAILED || job.Status.State == api.Job_KILLED
+}
+
+// QueueIsGone reports whether a job's queue has been removed since it ended, or has come to hold other queues.
+func (v *View) QueueIsGone(job *statepb.Job) bool {
+	_, err := v.queues.leaf(job.Status.Queue)
+	return err != nil
+}
+
 // checkMove holds a job to the limits of the queue that it moves to, as if it were new there.
 func (t *txn) checkMove(caller *statepb.Caller, job *statepb.Job, name string) (*Queue, *api.Error) {
 	queue, err := t.admit(caller, name)
 	if err != nil {
 		return nil, err
+	}
+	if job.Status.State.Ended() {
+		return queue, nil // The retry checks the rest, perhaps with less memory.
 	}
 	// Queues above both count the job already.
 	user, own := job.Profile.User, footprintOf(job).account()
@@ -112,13 +114,15 @@ func (t *txn) retry(caller *statepb.Caller, r *api.RetryJobRequest) (*statepb.Jo
 	if err != nil {
 		return nil, err
 	}
-	if state := job.Status.State; state != api.Job_FAILED && state != api.Job_KILLED {
-		return nil, refuse(api.Error_WRONG_STATE, "%s is %s; only a failed or killed job can be retried", JobID(job), state)
+	if !retriable(job) {
+		return nil, refuse(api.Error_WRONG_STATE, "%s is %s; only a failed or killed job can be retried", JobID(job), job.Status.State)
+	} else if job.Status.TellingDependents {
+		return nil, stillTelling(job)
 	}
 	if err := resource.Check(&api.Resources{MemoryBytes: r.MemoryBytes}); err != nil {
 		return nil, refuse(api.Error_INVALID, "%v", err)
 	}
-	queue, err := t.admit(caller, job.Status.Queue)
+	queue, err := t.queueForRetry(caller, job)
 	if err != nil {
 		return nil, err
 	}
@@ -142,10 +146,22 @@ func (t *txn) retry(caller *statepb.Caller, r *api.RetryJobRequest) (*statepb.Jo
 		}
 	}
 	return t.changeJob(job.Profile.Seq, func(job *statepb.Job) {
-		job.Status.Stages, job.Status.Awaited = resized.Status.Stages, awaited
-		t.indexAwaited(job, +1)
+		job.Status.Queue, job.Status.Stages, job.Status.Awaited = queue.Name, resized.Status.Stages, awaited
+		t.addDependencies(job)
 		t.reopen(job)
 	}), nil
+}
+
+// queueForRetry returns the job's own queue or, if that is gone, the one for jobs that name none.
+func (v *View) queueForRetry(caller *statepb.Caller, job *statepb.Job) (*Queue, *api.Error) {
+	if v.atVersion1() || !v.QueueIsGone(job) {
+		return v.admit(caller, job.Status.Queue)
+	}
+	queue, err := v.admit(caller, DefaultQueue)
+	if err != nil {
+		return nil, refuse(api.Error_UNKNOWN_QUEUE, "the queue %s of %s is gone, so move the job to another first: %s", job.Status.Queue, JobID(job), v.queues.leavesUnder(v.queues.Root))
+	}
+	return queue, nil
 }
 
 func (t *txn) reopen(job *statepb.Job) {
@@ -175,7 +191,7 @@ func (t *txn) setAside(s *statepb.SetAside) bool {
 		return false
 	}
 	t.changeJob(s.Job, func(job *statepb.Job) {
-		job.Status.Held, job.Status.HoldReason = true, fmt.Sprintf("set aside, because scheduling it failed: %s", s.Reason)
+		job.Status.Held, job.Status.HoldReason = true, cmp.Or(s.HoldReason, "set aside, because scheduling it failed: "+s.Reason)
 	})
 	return true
 }

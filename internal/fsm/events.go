@@ -4,7 +4,10 @@ import (
 	"iter"
 	"slices"
 
+	"google.golang.org/protobuf/proto"
+
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/share"
 	"example.com/jobtracker/internal/statepb"
 )
 
@@ -47,7 +50,29 @@ func (t *txn) enqueueDeliveries(job *statepb.Job, end *statepb.Event) {
 	if url := job.Profile.Spec.WebhookUrl; url != "" {
 		enqueue(url)
 	}
-	if t.meta.Settings.GetArchive() && t.outbox.len() < maxDeliveries {
+	if t.meta.Settings.GetArchive() && (t.outbox.len() < MaxDeliveries || !t.atVersion1()) {
 		enqueue("")
 	}
+}
+
+func (v *View) putDelivery(d *statepb.Delivery) {
+	v.outbox.put(d.Id, d)
+	v.indexDelivery(d, +1)
+}
+
+func (t *txn) dropDelivery(id uint64) {
+	d := t.outbox.get(id)
+	if d == nil {
+		return
+	}
+	t.outbox.delete(id)
+	t.indexDelivery(d, -1)
+	if seq := d.Event.GetJob(); d.WebhookUrl == "" && t.jobs.get(seq).GetStatus().GetUnarchived() > 0 {
+		t.changeJob(seq, func(job *statepb.Job) { job.Status.Unarchived-- })
+	}
+}
+
+func (v *View) indexDelivery(d *statepb.Delivery, sign int64) {
+	v.markTimer(timer{at: d.ExpiresAt, kind: deliveryTimer, task: TaskKey{Job: d.Id}}, sign)
+	v.hold(d.Event.GetUser(), Deliveries, share.One(int64(proto.Size(d))).Times(sign))
 }

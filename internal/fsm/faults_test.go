@@ -51,7 +51,7 @@ func TestAJobThatNoNodeCanStartTakesOutNone(t *testing.T) {
 		w.Advance(31_000)
 		w.End(api.Attempt_NODE_FAULT, w.Live(job)...)
 		for node := range w.View().Nodes() {
-			if !node.Open() || round == 1000 {
+			if !node.Open() || node.QuarantineFor("etl") != nil || round == 1000 {
 				t.Fatalf("in round %d, node %s is taken out for %q, and the job is %v", round, node.Info.Name, node.Quarantine, w.Status(job))
 			}
 		}

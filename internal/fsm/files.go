@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/share"
 	"example.com/jobtracker/internal/statepb"
 	"example.com/jobtracker/internal/units"
 )
@@ -56,6 +57,7 @@ func (v *View) indexFile(file *statepb.File, sign int64) {
 	v.sums.stagedBytes += sign * file.SizeBytes
 	for _, hold := range file.Holds {
 		v.markTimer(timer{at: hold.LeasesExpireAt, kind: leaseTimer, name: names{hold.User, file.Sha256}}, sign)
+		v.hold(hold.User, Files, share.One(WeighFile(SizeFor(file, hold))).Times(sign))
 	}
 }
 
@@ -86,33 +88,66 @@ func (t *txn) changeHold(sha256, user string, change func(*statepb.File_Hold)) {
 }
 
 func (t *txn) leaseFile(caller *statepb.Caller, r *api.LeaseFileRequest) *statepb.Result {
-	file := t.files.get(r.Sha256)
 	switch {
 	case !IsDigest(r.Sha256) || r.SizeBytes < 0:
 		return refused(refuse(api.Error_INVALID, "a file is named by its SHA-256, in 64 lower-case hex digits, and its size"))
 	case r.SizeBytes > MaxFileBytes:
 		return refused(refuse(api.Error_TOO_LARGE, "a file of %s is over the limit of %s; put it on shared storage and pass its path", units.Bytes(r.SizeBytes), units.Bytes(MaxFileBytes)))
-	case file != nil && file.SizeBytes != r.SizeBytes:
-		return refused(refuse(api.Error_CONFLICT, "file %s was announced with %d bytes, not %d", r.Sha256, file.SizeBytes, r.SizeBytes))
-	case file == nil && (t.files.len() >= maxFiles || t.sums.stagedBytes+r.SizeBytes > maxStagedBytes):
-		return refused(refuse(api.Error_LIMIT_REACHED, "the servers hold %d files of %s for jobs, and the limits are %d and %s; put large files on shared storage",
-			t.files.len(), units.Bytes(t.sums.stagedBytes), maxFiles, units.Bytes(maxStagedBytes)))
-	case file == nil:
+	}
+	if err := t.checkLease(caller.GetUser(), r); err != nil {
+		return refused(err)
+	}
+	if t.files.get(r.Sha256) == nil {
 		t.meta.LastFile = t.meta.Index
 		t.insertFile(&statepb.File{Sha256: r.Sha256, SizeBytes: r.SizeBytes, Generation: t.meta.Index})
 	}
 	result := &statepb.Result{}
 	t.changeHold(r.Sha256, caller.GetUser(), func(hold *statepb.File_Hold) {
 		hold.Leases, hold.LeasesExpireAt = hold.Leases+1, t.meta.Clock+leaseLife
+		if !t.atVersion1() {
+			hold.SizeBytes = new(r.SizeBytes)
+		}
 		// Only the user's own upload counts, or knowing a file's hash would be enough to read it.
 		result.Stored = hold.Stored
 	})
 	return result
 }
 
+// checkLease holds a user to the size that they gave before, by which their share was counted.
+func (v *View) checkLease(user string, r *api.LeaseFileRequest) *api.Error {
+	if v.atVersion1() {
+		return v.checkLeaseAtVersion1(r)
+	}
+	file := v.files.get(r.Sha256)
+	if hold := HoldOf(file, user); hold != nil && SizeFor(file, hold) != r.SizeBytes {
+		return wrongSize(r, SizeFor(file, hold))
+	}
+	return nil
+}
+
+func wrongSize(r *api.LeaseFileRequest, announced int64) *api.Error {
+	return refuse(api.Error_CONFLICT, "file %s was announced with %d bytes, not %d", r.Sha256, announced, r.SizeBytes)
+}
+
+// dropLeases ends all of a user's leases.
+func (t *txn) dropLeases(user string) {
+	if own, _ := t.Held(user, Files); own.Items == 0 {
+		return
+	}
+	for _, file := range slices.Collect(t.Files()) {
+		if HoldOf(file, user).GetLeases() > 0 {
+			t.changeHold(file.Sha256, user, func(hold *statepb.File_Hold) { hold.Leases = 0 })
+		}
+	}
+}
+
 func (t *txn) fileStored(caller *statepb.Caller, s *statepb.FileStored) *api.Error {
 	if file := t.files.get(s.Sha256); HoldOf(file, caller.GetUser()) == nil || file.Generation != s.Generation {
 		return refuse(api.Error_FILE_MISSING, "the lease on file %.64s ended during its upload; lease and send it again", s.Sha256)
+	}
+	if file := t.files.get(s.Sha256); s.SizeBytes != nil && *s.SizeBytes != file.SizeBytes {
+		t.indexFile(file, -1)
+		t.insertFile(&statepb.File{Sha256: file.Sha256, SizeBytes: *s.SizeBytes, Generation: file.Generation, Holds: file.Holds})
 	}
 	t.changeHold(s.Sha256, caller.GetUser(), func(hold *statepb.File_Hold) { hold.Stored = true })
 	return nil

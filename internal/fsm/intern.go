@@ -30,7 +30,7 @@ func remember[K comparable, V any](cache *map[K]V, key K, value V) {
 	(*cache)[key] = value
 }
 
-func share[V any](in *interner, cache *map[string]V, content proto.Message, value *V) {
+func reuse[V any](in *interner, cache *map[string]V, content proto.Message, value *V) {
 	var err error
 	if in.buffer, err = (proto.MarshalOptions{}).MarshalAppend(in.buffer[:0], content); err != nil {
 		return
@@ -44,14 +44,14 @@ func share[V any](in *interner, cache *map[string]V, content proto.Message, valu
 
 func (in *interner) plan(plan *[]*statepb.StagePlan) {
 	if len(*plan) == 1 {
-		share(in, &in.plans, (*plan)[0], plan)
+		reuse(in, &in.plans, (*plan)[0], plan)
 	}
 }
 
 // status is for a job that no view holds yet.
 func (in *interner) status(job *statepb.Job) {
 	if status := job.Status; status.State == api.Job_PREP && len(status.Awaited) == 0 {
-		share(in, &in.statuses, status, &job.Status)
+		reuse(in, &in.statuses, status, &job.Status)
 	}
 }
 

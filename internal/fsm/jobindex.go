@@ -5,20 +5,23 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/resource"
+	"example.com/jobtracker/internal/share"
 	"example.com/jobtracker/internal/statepb"
 )
 
 // footprint is what a job adds to the indexes and sums.
 type footprint struct {
-	queue         string
-	state         api.Job_State
-	priority      api.Priority
-	held          bool
-	used, masters resource.Amount
-	waiting       Waiting
-	finishedAt    millis
-	stalledUntil  millis
-	retainedBytes int64
+	queue              string
+	state              api.Job_State
+	priority           api.Priority
+	held               bool
+	used, masters      resource.Amount
+	waiting            Waiting
+	finishedAt         millis
+	stalledUntil       millis
+	retainedBytes      int64
+	statusBytes        int64
+	inHistory, telling bool
 }
 
 func footprintOf(job *statepb.Job) footprint {
@@ -28,7 +31,8 @@ func footprintOf(job *statepb.Job) footprint {
 	if IsApplication(job) && s.Stages[MasterStage].Live > 0 {
 		masters = Need(job, MasterStage)
 	}
-	return footprint{s.Queue, s.State, s.Priority, s.Held, Used(job), masters, waiting, s.FinishedAt, s.StalledUntil, s.RetainedBytes}
+	return footprint{s.Queue, s.State, s.Priority, s.Held, Used(job), masters, waiting, s.FinishedAt, s.StalledUntil, s.RetainedBytes,
+		weighStatus(s), inHistory(s), s.TellingDependents}
 }
 
 func (f footprint) account() Account {
@@ -41,19 +45,26 @@ func (f footprint) account() Account {
 	return Account{}
 }
 
+// inJobsPool leaves out the spec, which never changes, and the tasks.
+func (f footprint) inJobsPool() share.Amount {
+	account := f.account()
+	return share.Amount{Items: account.WaitingJobs + account.RunningJobs, Bytes: f.statusBytes}
+}
+
 // reindexJob replaces one footprint of a job with another. The zero footprint is that of no job.
 func (v *View) reindexJob(profile *statepb.JobProfile, before, after footprint) {
 	if before.queue == after.queue {
 		v.charge(after.queue, profile.User, after.account().Plus(before.account(), -1), +1)
 	}
+	v.hold(profile.User, Jobs, after.inJobsPool().Minus(before.inJobsPool()))
 	for i, f := range [2]footprint{before, after} {
 		sign := int64(2*i - 1)
 		if f.state == api.Job_STATE_UNSPECIFIED {
 			v.byUser.mark(userJob{profile.User, profile.Seq}, -sign)
+			v.hold(profile.User, Jobs, share.Amount{Bytes: -sign * WeighSpec(profile.Spec)})
 			continue
 		}
 		v.sums.jobsByState[f.state] += sign
-		v.sums.retainedBytes += sign * f.retainedBytes
 		if before.queue != after.queue {
 			v.charge(f.queue, profile.User, f.account(), sign)
 		}
@@ -62,8 +73,11 @@ func (v *View) reindexJob(profile *statepb.JobProfile, before, after footprint) 
 			v.line.mark(key, sign)
 			v.shapes.mark(key, sign)
 		}
-		if f.state.Ended() {
-			v.finished.mark(numberedJob{uint64(f.finishedAt), profile.Seq}, sign)
+		if f.inHistory {
+			v.indexHistory(profile, f, sign)
+		}
+		if f.telling {
+			v.markTimer(timer{at: f.finishedAt, kind: tellingTimer, task: TaskKey{Job: profile.Seq}}, sign)
 		}
 		v.markTimer(timer{at: f.stalledUntil, kind: stallTimer, task: TaskKey{Job: profile.Seq}}, sign)
 	}
@@ -72,13 +86,7 @@ func (v *View) reindexJob(profile *statepb.JobProfile, before, after footprint) 
 func (v *View) insertJob(job *statepb.Job) {
 	v.jobs.put(job.Profile.Seq, job)
 	v.reindexJob(job.Profile, footprint{}, footprintOf(job))
-	v.indexAwaited(job, +1)
-}
-
-func (v *View) indexAwaited(job *statepb.Job, sign int64) {
-	for _, dependency := range job.Status.Awaited {
-		v.dependents.mark(numberedJob{dependency.Job, job.Profile.Seq}, sign)
-	}
+	v.addDependencies(job)
 }
 
 // changeJob is the only way to change a job or its tasks. After the change it moves the job
@@ -86,7 +94,7 @@ func (v *View) indexAwaited(job *statepb.Job, sign int64) {
 func (t *txn) changeJob(seq uint64, change func(*statepb.Job)) *statepb.Job {
 	job := t.jobs.get(seq)
 	if !t.owned[seq] {
-		job = &statepb.Job{Profile: job.Profile, Status: proto.CloneOf(job.Status)}
+		job = &statepb.Job{Profile: job.Profile, Status: copyStatus(job.Status)}
 		t.jobs.put(seq, job)
 		t.owned[seq] = true
 		t.changes.Jobs = append(t.changes.Jobs, seq)
@@ -98,7 +106,7 @@ func (t *txn) changeJob(seq uint64, change func(*statepb.Job)) *statepb.Job {
 	t.reindexJob(job.Profile, before, after)
 	if before.state != after.state || before.queue != after.queue || before.priority != after.priority || before.held != after.held {
 		event := t.emit(api.Event_JOB_UPDATED, job)
-		if after.state.Ended() {
+		if after.state.Ended() && after.state != before.state {
 			t.enqueueDeliveries(job, event)
 		}
 	}
@@ -173,12 +181,32 @@ func (t *txn) changeTask(job *statepb.Job, key TaskKey, change func(*statepb.Tas
 	// A huge array keeps the details of only its first results.
 	if job.Profile.Spec.Array != nil {
 		if task.State == api.Task_SUCCEEDED && stage.Succeeded > detailedTasks && task.NextAttempt == job.Status.FirstAttempt+1 {
-			t.tasks.delete(key)
+			t.storeTask(job, key, nil)
 			return
 		}
 		if task.State == api.Task_FAILED && stage.Failed > detailedTasks {
-			task.Attempts = nil
+			task.Attempts = t.briefly(task.Attempts)
 		}
 	}
-	t.tasks.put(key, task)
+	t.storeTask(job, key, task)
+}
+
+// briefly returns only how and where a failed task's last attempt ended, which is enough to find its log.
+func (t *txn) briefly(attempts []*statepb.Attempt) []*statepb.Attempt {
+	if t.atVersion1() || len(attempts) == 0 {
+		return nil
+	}
+	last := attempts[len(attempts)-1]
+	end := &statepb.AttemptEnd{Outcome: last.End.GetOutcome(), ExitCode: last.End.GetExitCode(), Signal: last.End.GetSignal()}
+	return []*statepb.Attempt{{Number: last.Number, NodeId: last.NodeId, NodeName: last.NodeName, End: end}}
+}
+
+// storeTask writes a task's record, or with nil deletes it.
+func (v *View) storeTask(job *statepb.Job, key TaskKey, task *statepb.Task) {
+	v.hold(job.Profile.User, Jobs, share.Amount{Bytes: weighTask(task) - weighTask(v.tasks.get(key))})
+	if task == nil {
+		v.tasks.delete(key)
+	} else {
+		v.tasks.put(key, task)
+	}
 }

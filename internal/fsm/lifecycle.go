@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"slices"
 
-	"google.golang.org/protobuf/proto"
-
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/statepb"
 )
@@ -98,8 +96,7 @@ func DescribeEnd(end *statepb.AttemptEnd) string {
 func (t *txn) decide(job *statepb.Job, outcome api.Job_State, diagnostics string) {
 	status := job.Status
 	status.Ending, status.Diagnostics, status.StalledUntil = outcome, diagnostics, 0
-	t.indexAwaited(job, -1)
-	status.Awaited = nil
+	t.dropDependencies(job)
 	withdrawAsks(job)
 	if liveAttempts(job) == 0 {
 		return
@@ -166,24 +163,29 @@ func (t *txn) finish(job *statepb.Job) {
 	status.State, status.Ending = status.Ending, api.Job_STATE_UNSPECIFIED
 	status.Held, status.HoldReason, status.StalledUntil = false, "", 0
 	status.FinishMicros, status.FinishedAt = t.meta.WallMicros, t.meta.Clock
-	size := proto.Size(job)
+	if t.atVersion1() {
+		status.RetainedBytes = t.weighEndedAtVersion1(job)
+	}
 	for _, task := range slices.Collect(t.Tasks(TaskKey{Job: job.Profile.Seq})) {
-		if t.forgetContainer(job, KeyOf(task)) {
-			continue
-		}
-		size += proto.Size(task)
-		if end := Winner(task).GetEnd(); task.State == api.Task_WAITING || task.OutputNodeId != "" || len(end.GetResult()) > 0 {
+		if forgettable(job, KeyOf(task)) {
+			t.storeTask(job, KeyOf(task), nil)
+		} else if end := Winner(task).GetEnd(); task.State == api.Task_WAITING || task.OutputNodeId != "" || len(end.GetResult()) > 0 {
 			t.changeTask(job, KeyOf(task), shrink)
 		}
 	}
-	status.RetainedBytes = int64(size)
+	if !t.atVersion1() {
+		status.RetainedBytes = t.weighEnded(job)
+		if t.meta.Settings.GetArchive() {
+			status.Unarchived++
+		}
+	}
 	// Any other job may be retried, and needs its files for that.
 	if status.State == api.Job_SUCCEEDED {
 		t.releaseFiles(job)
 		status.HoldsFiles = false
 	}
-	if seq, state := job.Profile.Seq, status.State; t.dependents.len() > 0 {
-		t.later(func() { t.resolveDependents(seq, state) })
+	if t.dependents.len() > 0 {
+		t.later(func() { t.tellDependents(job.Profile.Seq) })
 	}
 }
 

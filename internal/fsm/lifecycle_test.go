@@ -3,7 +3,6 @@ package fsm_test
 import (
 	"fmt"
 	"slices"
-	"strings"
 	"testing"
 
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -304,53 +303,6 @@ func TestADrainStopsTasksByItsDeadlineAtNoCostInRetries(t *testing.T) {
 	w.Schedule()
 	w.End(api.Attempt_SUCCEEDED, w.Live(job)...)
 	wantState(w, job, api.Job_SUCCEEDED, "")
-}
-
-// runUntilEnded fails the attempts that fails picks at once; the others take a few seconds.
-func runUntilEnded(w *World, job uint64, fails func(fsm.AttemptKey) bool) {
-	for step := 0; !w.Status(job).State.Ended(); step++ {
-		if step > 5000 {
-			w.T.Fatalf("the job never ends: %v", w.Status(job))
-		}
-		w.Advance(100)
-		w.Schedule()
-		for _, key := range w.Live(job) {
-			if fails(key) {
-				w.End(api.Attempt_EXIT_CODE, key)
-			} else if w.Clock-w.View().Attempt(key).PlacedAt > 3000 {
-				w.End(api.Attempt_SUCCEEDED, key)
-			}
-		}
-	}
-}
-
-func TestANodeThatFailsEverythingIsTakenOutAndCostsNoRetries(t *testing.T) {
-	w := New(t)
-	w.AddNodes(CPUs(2), "bad", "n1", "n2")
-	job := w.Submit(&api.JobSpec{Array: Tasks(40)})
-	runUntilEnded(w, job, func(key fsm.AttemptKey) bool { return nodeOf(w, key) == "bad" })
-	wantState(w, job, api.Job_SUCCEEDED, "")
-	if reason := w.View().Node("bad").Quarantine; !strings.Contains(reason, "failed on it at once") || w.Status(job).Stages[0].Attempts > 50 {
-		t.Errorf("quarantine %q after %d attempts", reason, w.Status(job).Stages[0].Attempts)
-	}
-}
-
-func TestAJobThatFailsAnywhereTakesOutNoNode(t *testing.T) {
-	for name, fails := range map[string]func(fsm.AttemptKey) bool{
-		"always":     func(fsm.AttemptKey) bool { return true },
-		"by index":   func(key fsm.AttemptKey) bool { return key.Index%3 == 0 },
-		"in a block": func(key fsm.AttemptKey) bool { return key.Index > 20 && key.Index < 35 },
-	} {
-		w := New(t)
-		w.AddNodes(CPUs(2), "n1", "n2", "n3")
-		job := w.Submit(&api.JobSpec{Array: Tasks(60)})
-		runUntilEnded(w, job, fails)
-		for node := range w.View().Nodes() {
-			if !node.Open() || w.Status(job).Stages[0].Attempts != 60 {
-				t.Errorf("%s: after %d attempts, node %v", name, w.Status(job).Stages[0].Attempts, node)
-			}
-		}
-	}
 }
 
 func TestAFailuresEvidenceOutlastsItsNodeAndTenThousandJobs(t *testing.T) {

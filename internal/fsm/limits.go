@@ -23,17 +23,19 @@ const (
 	maxRetryDelay   = millis(10 * time.Minute / time.Millisecond)
 	preemptionGrace = millis(5 * time.Second / time.Millisecond)
 
-	maxKeys         = 10_000_000
-	maxRequests     = 10_000_000
-	maxReservations = 100_000
-	maxDeliveries   = 1_000_000
-	maxNodes        = 50_000
-	maxQueues       = 2_000
-	maxQueueDepth   = 8
-	maxFiles        = 1_000_000
-	maxStagedBytes  = 64 << 30
-	maxJobCounters  = 1_000
-	maxAsks         = 1_000
+	// The sizes of the tables that users share.
+	MaxKeys         = 10_000_000
+	MaxRequests     = 10_000_000
+	MaxReservations = 100_000
+	MaxDeliveries   = 1_000_000
+	MaxFiles        = 1_000_000
+	MaxStagedBytes  = 64 << 30
+
+	maxNodes       = 50_000
+	maxQueues      = 2_000
+	maxQueueDepth  = 8
+	maxJobCounters = 1_000
+	maxAsks        = 1_000
 	// maxAvoidedNodes is low because each placement of a container reads them all.
 	maxAvoidedNodes = 1_000
 	// maxChangesPerCall lets one call replace all asks, or all avoided nodes, with others.

@@ -83,6 +83,8 @@ type txn struct {
 	// followUps run after the present change, so that one change to a job never begins inside another.
 	followUps []func()
 	changes   Changes
+	// dependentsTold counts against dependentsPerEntry.
+	dependentsTold int
 	// passing is the deadline that a panic, whose stack is kept, would be blamed on.
 	passing timer
 	stack   []byte
@@ -138,8 +140,8 @@ func (t *txn) applyOnce(command *statepb.Command) *statepb.Result {
 		}
 		return result
 	}
-	if t.requests.len() >= maxRequests {
-		return refused(refuse(api.Error_OVERLOADED, "%d changes in five minutes is the limit; submit in batches", maxRequests))
+	if t.requests.len() >= MaxRequests && (t.atVersion1() || !command.Caller.GetAdmin()) {
+		return refused(refuse(api.Error_OVERLOADED, "%d changes in five minutes is the limit; submit in batches", MaxRequests))
 	}
 	result := t.apply(command)
 	request.Result, _ = proto.Marshal(result) // Its texts are valid UTF-8; see refuse.

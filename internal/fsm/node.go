@@ -32,7 +32,7 @@ func (n *Node) Open() bool {
 
 // Accepts reports whether a node understands all of a job's stage, and takes the jobs of its user.
 func (n *Node) Accepts(job *statepb.Job, stage int32) bool {
-	return len(n.Lacks(job, stage)) == 0 && n.Serves(job.Profile.User)
+	return len(n.Lacks(job, stage)) == 0 && n.Serves(job.Profile.User) && n.QuarantineFor(job.Profile.User) == nil
 }
 
 // Lacks returns the abilities that a stage needs and the node has not announced.
@@ -86,6 +86,7 @@ func (v *View) indexNode(node *Node, sign int64) {
 	if node.Suspicion != nil {
 		v.suspects.mark(id, sign)
 	}
+	v.markTimer(timer{at: node.UserQuarantinesEndAt, kind: userQuarantineTimer, name: names{inner: id}}, sign)
 	v.markTimer(timer{at: node.ForgetAt, kind: forgetTimer, name: names{inner: id}}, sign)
 	v.markTimer(timer{at: node.Drain.GetStopAt(), kind: drainTimer, name: names{inner: id}}, sign)
 	v.markTimer(timer{at: node.Suspicion.GetExpiresAt(), kind: suspicionTimer, name: names{inner: id}}, sign)
@@ -250,7 +251,9 @@ func (t *txn) resumeNode(r *statepb.ResumeNode) *api.Error {
 	if err == nil {
 		t.changeNode(node.Info.Id, func(node *statepb.Node) {
 			node.Drain, node.Quarantine, node.Suspicion, node.Faults = nil, "", nil, 0
+			node.UserQuarantines, node.UserQuarantinesEndAt = nil, 0
 		})
+		t.dropStreaks(node.Info.Id, "")
 	}
 	return err
 }

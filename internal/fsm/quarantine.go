@@ -10,22 +10,106 @@ import (
 	"example.com/jobtracker/internal/statepb"
 )
 
-// A node is taken out when programs keep dying on it at once, nothing succeeds on it in
-// between, and the same programs succeed elsewhere. A program that fails on a second node
-// counts against neither.
-const (
-	// quickFailure is the longest that a failure may take and still say something of the node.
-	quickFailure = millis(5_000)
-	// suspectFailures of one program make the scheduler try it elsewhere; so many in all can take a node out.
-	suspectFailures = 5
-	// confirmations is how many of those must be matched by a success elsewhere.
-	confirmations = 3
-	// suspicionLife lets a program back onto a node when nothing has confirmed the suspicion.
-	suspicionLife    = millis(60_000)
-	suspicionRecords = 1024
-	// maxNodeFaults is how many attempts in a row a node may be unable to run.
-	maxNodeFaults = 10
-)
+// A task can fail on whichever node it likes, so one user's failures take a node out for that user alone.
+// It is taken out for everyone when that happens to a second user, and nothing has succeeded there in between.
+// streaks.go decides when a user's failures are the node's doing.
+
+// userQuarantineLife is how long a node stays out for a user once it has shown that it works for another.
+const userQuarantineLife = millis(3_600_000)
+
+// QuarantineFor returns why a node is out for one user, or nil.
+func (n *Node) QuarantineFor(user string) *statepb.UserQuarantine {
+	return userQuarantine(n.Node, user)
+}
+
+func userQuarantine(node *statepb.Node, user string) *statepb.UserQuarantine {
+	for _, q := range node.UserQuarantines {
+		if q.User == user {
+			return q
+		}
+	}
+	return nil
+}
+
+// quarantine takes a node out for the user of a job that is being changed, and refunds the failures that it caused.
+func (t *txn) quarantine(job *statepb.Job, nodeID, reason string, attemptIDs []string) {
+	user := job.Profile.User
+	t.dropStreaks(nodeID, user)
+	t.changeNode(nodeID, func(node *statepb.Node) {
+		if node.Quarantine != "" || userQuarantine(node, user) != nil {
+			return
+		}
+		if len(node.UserQuarantines) > 0 && node.UserQuarantinesEndAt == 0 {
+			node.Quarantine, node.UserQuarantines = reason, nil
+			return
+		}
+		node.UserQuarantines = append(node.UserQuarantines, &statepb.UserQuarantine{User: user, Reason: reason, Refunded: int64(len(attemptIDs))})
+		node.UserQuarantinesEndAt = 0
+	})
+	for _, id := range attemptIDs {
+		// At once for this job, or the success that gave the verdict could end it as failed.
+		if key, _ := t.FindAttempt(id); key.Job == job.Profile.Seq {
+			t.refund(job, key)
+		} else {
+			t.refundLater(id)
+		}
+	}
+}
+
+// noteNodeWorks starts the end of the quarantines on a node where another user's task has succeeded.
+func (t *txn) noteNodeWorks(nodeID, user string) {
+	if node := t.nodes.get(nodeID); len(node.UserQuarantines) > 0 && node.UserQuarantinesEndAt == 0 && node.QuarantineFor(user) == nil {
+		t.changeNode(nodeID, func(node *statepb.Node) { node.UserQuarantinesEndAt = t.meta.Clock + userQuarantineLife })
+	}
+}
+
+// noteFailedAgain lifts a quarantine once most of the tasks that it was blamed for have failed elsewhere too.
+func (t *txn) noteFailedAgain(user string, task *statepb.Task) {
+	if len(task.GetAttempts()) < 2 {
+		return
+	}
+	if previous := task.Attempts[len(task.Attempts)-2]; previous.Refunded {
+		t.changeNode(previous.NodeId, func(node *statepb.Node) {
+			if q := userQuarantine(node, user); q != nil {
+				if q.FailedAgain++; 2*q.FailedAgain > q.Refunded {
+					node.UserQuarantines = slices.DeleteFunc(node.UserQuarantines, func(other *statepb.UserQuarantine) bool { return other == q })
+				}
+			}
+		})
+	}
+}
+
+func (t *txn) mayRefund(job *statepb.Job, key AttemptKey) bool {
+	return OwnFailure(t.Attempt(key).GetEnd().GetOutcome()) && !job.Status.State.Ended() && job.Status.Ending == api.Job_STATE_UNSPECIFIED && !job.Profile.Spec.NoRerun
+}
+
+func (t *txn) refundLater(attemptID string) {
+	t.later(func() {
+		if key, _ := t.FindAttempt(attemptID); t.mayRefund(t.jobs.get(key.Job), key) {
+			t.changeJob(key.Job, func(job *statepb.Job) { t.refund(job, key) })
+		}
+	})
+}
+
+// refund blames a failure on its node, and gives the task its try back.
+func (t *txn) refund(job *statepb.Job, key AttemptKey) {
+	if !t.mayRefund(job, key) {
+		return
+	}
+	if job.Status.FailureId == AttemptID(job, key) {
+		job.Status.FailureId = ""
+	}
+	t.changeTask(job, key.TaskKey, func(task *statepb.Task) {
+		attempt := attemptOf(task, key.Number)
+		attempt.End.Outcome, attempt.End.Diagnostics = api.Attempt_NODE_FAULT, DescribeEnd(attempt.End)+", on a node that was then taken out"
+		attempt.Refunded = !t.atVersion1()
+		task.Failures = max(task.Failures-1, 0)
+		idle := !slices.ContainsFunc(task.Attempts, func(a *statepb.Attempt) bool { return a.End == nil })
+		if idle && (task.State == api.Task_FAILED || task.State == api.Task_WAITING) {
+			task.State, task.ReadyAt = api.Task_WAITING, 0
+		}
+	})
+}
 
 // program identifies what a job's stage runs, across jobs.
 func program(job *statepb.Job, stage int32) uint64 {
@@ -41,75 +125,6 @@ func program(job *statepb.Job, stage int32) uint64 {
 	return h.Sum64()
 }
 
-// Avoided returns the nodes on which a stage's program has just failed again and again.
-func (v *View) Avoided(job *statepb.Job, stage int32) (nodeIDs []string) {
-	if v.suspects.len() == 0 {
-		return nil
-	}
-	p := program(job, stage)
-	for id := range v.suspects.all() {
-		failures := 0
-		for _, f := range v.nodes.get(id).Suspicion.Failures {
-			if f.Program == p {
-				failures++
-			}
-		}
-		if failures >= suspectFailures {
-			nodeIDs = append(nodeIDs, id)
-		}
-	}
-	return nodeIDs
-}
-
-// weighEvidence updates what the end of an attempt says of its node, and of the others.
-func (t *txn) weighEvidence(job *statepb.Job, key AttemptKey, attempt *statepb.Attempt) {
-	node, end := t.nodes.get(attempt.NodeId), attempt.End
-	switch {
-	case end.Outcome == api.Attempt_SUCCEEDED:
-		// Setting up and cleaning up run none of the user's code.
-		if (node.Suspicion != nil || node.Faults > 0) && runsUserCode(job.Profile.Plan[key.Stage]) {
-			t.changeNode(attempt.NodeId, func(node *statepb.Node) { node.Suspicion, node.Faults = nil, 0 })
-		}
-		for _, id := range t.suspectsOf(job, key.Stage, attempt.NodeId) {
-			t.confirm(id, program(job, key.Stage))
-		}
-	case end.Outcome == api.Attempt_NODE_FAULT:
-		// What looks like a node's fault may be the job's, such as a shipped file that is lost.
-		for _, earlier := range t.likeAttempts(job, key.TaskKey) {
-			if earlier.NodeId != attempt.NodeId && earlier.End.GetOutcome() == api.Attempt_NODE_FAULT && !job.Status.FailsAnywhere {
-				job.Status.FailsAnywhere = true
-				t.changeNode(earlier.NodeId, func(node *statepb.Node) { node.Faults = 0 })
-			}
-		}
-		if job.Status.FailsAnywhere {
-			return
-		}
-		t.changeNode(attempt.NodeId, func(node *statepb.Node) {
-			// Faults that one event caused all at once, such as the death of the supervisor, count as one.
-			if attempt.PlacedAt >= node.LastFaultAt {
-				node.Faults, node.LastFaultAt = node.Faults+1, t.meta.Clock
-			}
-			if node.Faults >= maxNodeFaults && node.Quarantine == "" {
-				node.Quarantine = fmt.Sprintf("it could not run %d tasks in a row, the last because: %s", node.Faults, end.Diagnostics)
-			}
-		})
-	case OwnFailure(end.Outcome) && !isContainer(job, key.Stage): // Each container may run another program.
-		p := program(job, key.Stage)
-		for _, id := range t.suspectsOf(job, key.Stage, attempt.NodeId) {
-			job.Status.FailsAnywhere = true
-			t.changeNode(id, func(node *statepb.Node) {
-				node.Suspicion.Failures = slices.DeleteFunc(node.Suspicion.Failures, func(f *statepb.Suspicion_Failure) bool { return f.Program == p })
-				if len(node.Suspicion.Failures) == 0 {
-					node.Suspicion = nil
-				}
-			})
-		}
-		if !job.Status.FailsAnywhere && end.RunMillis < quickFailure && node.Quarantine == "" && len(node.Suspicion.GetFailures()) < suspicionRecords {
-			t.suspect(attempt.NodeId, &statepb.Suspicion_Failure{AttemptId: AttemptID(job, key), Program: p})
-		}
-	}
-}
-
 // likeAttempts returns a task's attempts. A container has only one, so those granted around the same time stand in.
 func (v *View) likeAttempts(job *statepb.Job, key TaskKey) (attempts []*statepb.Attempt) {
 	if !isContainer(job, key.Stage) {
@@ -119,70 +134,4 @@ func (v *View) likeAttempts(job *statepb.Job, key TaskKey) (attempts []*statepb.
 		attempts = append(attempts, v.tasks.get(TaskKey{key.Job, index, key.Stage}).GetAttempts()...)
 	}
 	return attempts
-}
-
-// suspectsOf returns the nodes, other than one, that a stage's program counts against.
-func (t *txn) suspectsOf(job *statepb.Job, stage int32, except string) (nodeIDs []string) {
-	if t.suspects.len() == 0 {
-		return nil
-	}
-	p := program(job, stage)
-	for id := range t.suspects.all() {
-		if id != except && slices.ContainsFunc(t.nodes.get(id).Suspicion.Failures, func(f *statepb.Suspicion_Failure) bool { return f.Program == p }) {
-			nodeIDs = append(nodeIDs, id)
-		}
-	}
-	return nodeIDs
-}
-
-func (t *txn) suspect(id string, failure *statepb.Suspicion_Failure) {
-	t.changeNode(id, func(node *statepb.Node) {
-		node.Suspicion = &statepb.Suspicion{Failures: append(node.Suspicion.GetFailures(), failure), ExpiresAt: t.meta.Clock + suspicionLife}
-	})
-}
-
-// confirm matches one of a node's failures with a success of the same program elsewhere.
-func (t *txn) confirm(id string, program uint64) {
-	t.changeNode(id, func(node *statepb.Node) {
-		failures, confirmed, matched := node.Suspicion.Failures, 0, false
-		for _, f := range failures {
-			if f.Program == program && !f.Confirmed && !matched {
-				f.Confirmed, matched = true, true
-			}
-			if f.Confirmed {
-				confirmed++
-			}
-		}
-		if len(failures) < suspectFailures || confirmed < confirmations {
-			return
-		}
-		node.Suspicion = nil
-		node.Quarantine = fmt.Sprintf("%d tasks in a row failed on it at once, such as %s, while the same programs succeeded on other nodes", len(failures), failures[0].AttemptId)
-		for _, f := range failures {
-			t.later(func() { t.refund(f.AttemptId) })
-		}
-	})
-}
-
-// refund blames a failure on its node, and gives the task its try back.
-func (t *txn) refund(attemptID string) {
-	key, _ := t.FindAttempt(attemptID)
-	job := t.jobs.get(key.Job)
-	if !OwnFailure(t.Attempt(key).GetEnd().GetOutcome()) || job.Status.State.Ended() || job.Status.Ending != api.Job_STATE_UNSPECIFIED || job.Profile.Spec.NoRerun {
-		return
-	}
-	t.changeJob(key.Job, func(job *statepb.Job) {
-		if job.Status.FailureId == attemptID {
-			job.Status.FailureId = ""
-		}
-		t.changeTask(job, key.TaskKey, func(task *statepb.Task) {
-			end := attemptOf(task, key.Number).End
-			end.Outcome, end.Diagnostics = api.Attempt_NODE_FAULT, DescribeEnd(end)+", on a node that was then taken out"
-			task.Failures = max(task.Failures-1, 0)
-			idle := !slices.ContainsFunc(task.Attempts, func(a *statepb.Attempt) bool { return a.End == nil })
-			if idle && (task.State == api.Task_FAILED || task.State == api.Task_WAITING) {
-				task.State, task.ReadyAt = api.Task_WAITING, 0
-			}
-		})
-	})
 }

@@ -85,6 +85,15 @@ func (m *Machine) BeginEpoch(r Rewind) (Rewound, error) {
 	for node := range last.Nodes() {
 		t.nodeGone(&statepb.NodeGone{NodeId: node.Info.Id, Incarnation: node.Info.Incarnation, Reason: fmt.Sprintf("the cluster was %s, and it has not joined since", r.Cause)})
 	}
+	// Any task of these may have started in the history that was dropped, even one that waited or was held.
+	for seq, job := range last.jobs.all() {
+		if status := t.jobs.get(seq).Status; job.Profile.Spec.NoRerun && !status.State.Ended() && status.Ending == api.Job_STATE_UNSPECIFIED {
+			t.changeJob(seq, func(job *statepb.Job) {
+				t.decide(job, api.Job_FAILED, fmt.Sprintf("the cluster was %s, so its remaining tasks may have started, and it allows no rerun; check, then retry it if they did not", r.Cause))
+			})
+			t.followUp()
+		}
+	}
 	for seq, before := range last.jobs.all() {
 		if status := t.jobs.get(seq).Status; status.Held {
 			report.Held = append(report.Held, JobID(before).String())

@@ -76,8 +76,8 @@ func (s *simulation) submission() *statepb.Submission {
 		Queue: pick(s, simulatedQueues...), Priority: api.Priority(s.rand.IntN(6)), NoRerun: s.chance(15), Hold: s.chance(5),
 		Resources: s.size(),
 	}
-	if s.chance(20) {
-		spec.After = []*api.Dependency{{JobId: s.anyJob(), Condition: api.Dependency_Condition(s.rand.IntN(3))}}
+	for s.chance(25) {
+		spec.After = append(spec.After, &api.Dependency{JobId: s.anyJob(), Condition: api.Dependency_Condition(s.rand.IntN(3))})
 	}
 	if s.chance(20) {
 		spec.Files = []*api.File{{Name: "f", Sha256: simulatedFile}}
@@ -157,6 +157,11 @@ func (s *simulation) nextCommand() proto.Message {
 	node := pick(s, simulatedNodes...)
 	if s.chance(20) {
 		return s.masterCall()
+	}
+	if s.chance(2) {
+		return &statepb.Delivered{Ids: []uint64{s.rand.Uint64N(s.View().Meta().LastDelivery + 1)}}
+	} else if s.chance(2) && s.View().Version() > 1 {
+		return &api.DeleteJobsRequest{Ids: []string{s.anyJob()}}
 	}
 	switch n := s.rand.IntN(100); {
 	case n < 16:
@@ -249,18 +254,7 @@ func (s *simulation) checkMaximums(before *fsm.View) {
 
 // failOver replaces the replica with one restored from its snapshot, and the scheduler with one that remembers nothing.
 func (s *simulation) failOver() {
-	var snapshot bytes.Buffer
-	if _, err := s.Machine.Snapshot().WriteTo(&snapshot); err != nil {
-		s.T.Fatal(err)
-	}
-	restored := NewMachine(s.T)
-	if err := restored.Restore(&snapshot); err != nil {
-		s.T.Fatal(err)
-	}
-	if kept, rebuilt := s.View().Derived(), restored.View().Derived(); kept != rebuilt {
-		s.T.Fatalf("indexes that were kept up differ from those that are rebuilt:\n%s\nand\n%s", kept, rebuilt)
-	}
-	s.Machine, s.Scheduler = restored, scheduler.New()
+	s.Machine, s.Scheduler = restored(s.T, s.Machine), scheduler.New()
 }
 
 // heal ends all faults, after which every job must end.
@@ -284,7 +278,7 @@ func (s *simulation) heal() {
 			}
 		}
 		for node := range s.View().Nodes() {
-			if !node.Open() {
+			if !node.Open() || len(node.UserQuarantines) > 0 {
 				commands = append(commands, s.Command(&statepb.ResumeNode{Name: node.Info.Name}))
 			}
 		}
@@ -307,9 +301,11 @@ func (s *simulation) heal() {
 	}
 }
 
-func simulate(t testing.TB, seed int) *simulation {
-	s := &simulation{World: New(t), rand: rand.New(rand.NewPCG(uint64(seed), 0)), incarnation: map[string]uint64{}, keys: map[string]uint64{}, requests: map[string]*statepb.Result{}}
-	s.Do(&statepb.Configure{Settings: &statepb.Settings{RetainMillis: pick[int64](s, 5_000, 600_000), RetainJobs: 100, RetainBytes: 1 << 20, Archive: true}})
+func simulate(t testing.TB, seed int) *simulation { return simulateAt(t, seed, fsm.FormatVersion) }
+
+func simulateAt(t testing.TB, seed int, version uint32) *simulation {
+	s := &simulation{World: NewAt(t, version), rand: rand.New(rand.NewPCG(uint64(seed), 0)), incarnation: map[string]uint64{}, keys: map[string]uint64{}, requests: map[string]*statepb.Result{}}
+	s.Do(&statepb.Configure{Settings: &statepb.Settings{RetainMillis: pick[int64](s, 5_000, 600_000), RetainJobs: pick[int64](s, 2, 100), RetainBytes: pick[int64](s, 2000, 1<<20), Archive: s.chance(50)}})
 	s.Do(s.queueTree(true))
 	for _, name := range simulatedNodes {
 		s.Do(s.register(name))

@@ -24,8 +24,10 @@ func (v *View) records() iter.Seq[*statepb.Record] {
 		wrapped(v.tokens.values(), func(r *record, t *statepb.Token) { r.Kind = &statepb.Record_Token{Token: t} }),
 		wrapped(v.nodeKeys.values(), func(r *record, k *statepb.NodeKey) { r.Kind = &statepb.Record_NodeKey{NodeKey: k} }),
 		wrapped(v.uids.values(), func(r *record, a *statepb.Account) { r.Kind = &statepb.Record_Account{Account: a} }),
+		wrapped(v.streaks.values(), func(r *record, s *statepb.Streak) { r.Kind = &statepb.Record_Streak{Streak: s} }),
+		wrapped(v.tallies.values(), func(r *record, t *statepb.Tally) { r.Kind = &statepb.Record_Tally{Tally: t} }),
 		wrapped(v.files.values(), func(r *record, f *statepb.File) { r.Kind = &statepb.Record_File{File: f} }),
-		wrapped(v.jobs.values(), func(r *record, j *statepb.Job) { r.Kind = &statepb.Record_Job{Job: j} }),
+		wrapped(v.jobs.values(), func(r *record, j *statepb.Job) { r.Kind = &statepb.Record_Job{Job: v.stored(j)} }),
 		wrapped(v.tasks.values(), func(r *record, t *statepb.Task) { r.Kind = &statepb.Record_Task{Task: t} }),
 		wrapped(v.keys.values(), func(r *record, k *statepb.Key) { r.Kind = &statepb.Record_Key{Key: k} }),
 		wrapped(v.requests.values(), func(r *record, q *statepb.Request) { r.Kind = &statepb.Record_Request{Request: q} }),
@@ -118,6 +120,10 @@ func (v *View) load(record *statepb.Record) (err error) {
 		v.nodeKeys.put(r.NodeKey.NodeId, r.NodeKey)
 	case *statepb.Record_Account:
 		v.putAccount(r.Account)
+	case *statepb.Record_Streak:
+		v.putStreak(r.Streak)
+	case *statepb.Record_Tally:
+		v.putTally(r.Tally)
 	case *statepb.Record_Job:
 		return v.loadJob(r.Job)
 	case *statepb.Record_Task:
@@ -157,7 +163,7 @@ func (v *View) loadTask(task *statepb.Task) error {
 	if job == nil || task.Stage < 0 || int(task.Stage) >= len(job.Status.Stages) {
 		return fmt.Errorf("a task belongs to job %d or its stage %d, which is missing", task.Job, task.Stage)
 	}
-	v.tasks.put(KeyOf(task), task)
+	v.storeTask(job, KeyOf(task), task)
 	v.indexTask(task, +1)
 	for _, attempt := range task.Attempts {
 		if attempt.End != nil {

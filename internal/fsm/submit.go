@@ -17,8 +17,8 @@ func (t *txn) reserve(caller *statepb.Caller, r *statepb.Reserve) *statepb.Resul
 	if _, err := t.queues.leaf(cmp.Or(r.Queue, DefaultQueue)); err != nil && r.Queue != rootName {
 		return refused(err)
 	}
-	if t.reservations.len() >= maxReservations {
-		return refused(refuse(api.Error_LIMIT_REACHED, "%d job IDs are reserved and unused, which is the limit; submit without reserving one", maxReservations))
+	if t.reservations.len() >= MaxReservations {
+		return refused(refuse(api.Error_LIMIT_REACHED, "%d job IDs are reserved and unused, which is the limit; submit without reserving one", MaxReservations))
 	}
 	t.meta.LastJob++
 	t.putReservation(&statepb.Reservation{Job: t.meta.LastJob, User: caller.GetUser(), ExpiresAt: t.meta.Clock + reservationLife})
@@ -183,11 +183,11 @@ func (v *View) checkBacklog(queue *Queue, user string) *api.Error {
 }
 
 func (v *View) checkRoom(s *statepb.Submission) *api.Error {
-	if s.Key != "" && v.keys.len() >= maxKeys {
-		return refuse(api.Error_LIMIT_REACHED, "the cluster remembers %d keys, which is its limit; each lasts a day, so submit later or without one", maxKeys)
+	if s.Key != "" && v.keys.len() >= MaxKeys {
+		return refuse(api.Error_LIMIT_REACHED, "the cluster remembers %d keys, which is its limit; each lasts a day, so submit later or without one", MaxKeys)
 	}
-	if s.Spec.WebhookUrl != "" && v.outbox.len() >= maxDeliveries {
-		return refuse(api.Error_LIMIT_REACHED, "%d webhooks are undelivered, which is the limit; submit later or without one", maxDeliveries)
+	if s.Spec.WebhookUrl != "" && v.outbox.len() >= MaxDeliveries {
+		return refuse(api.Error_LIMIT_REACHED, "%d webhooks are undelivered, which is the limit; submit later or without one", MaxDeliveries)
 	}
 	return nil
 }

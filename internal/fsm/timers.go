@@ -5,7 +5,6 @@ import (
 	"math"
 	"slices"
 
-	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/statepb"
 )
 
@@ -31,6 +30,11 @@ const (
 	requestTimer
 	reservationTimer
 	deliveryTimer
+	userQuarantineTimer
+	streakTimer
+	tallyTimer
+	// This one has an index of its own, since each entry has a budget for it.
+	tellingTimer
 	// This one is in no index: the order of finished jobs stands for it.
 	retirementTimer
 )
@@ -51,6 +55,8 @@ func compareTimers(a, b timer) int {
 func (v *View) markTimer(t timer, sign int64) {
 	switch {
 	case t.at == 0:
+	case t.kind == tellingTimer:
+		v.telling.mark(t, sign)
 	case t.kind <= drainTimer:
 		v.timers.mark(t, sign)
 	default:
@@ -62,7 +68,7 @@ func (v *View) markTimer(t timer, sign int64) {
 // that a user waits for, and for tidying up. Either is math.MaxInt64 if there is none.
 // A stuck deadline needs no entry, or the leader would write them without rest.
 func (v *View) Deadlines() (urgent, tidying int64) {
-	return v.next(v.timers).at, min(v.next(v.expiries).at, v.nextRetirement().at)
+	return min(v.next(v.timers).at, v.next(v.telling).at), min(v.next(v.expiries).at, v.nextRetirement().at)
 }
 
 // never is later than every deadline.
@@ -88,6 +94,7 @@ func (t *txn) passDeadlines(budget int) {
 	for _, next := range [...]func() timer{
 		func() timer { return t.next(t.timers) },
 		func() timer { return t.next(t.expiries) },
+		t.nextTelling,
 		t.nextRetirement,
 	} {
 		for range budget {
@@ -118,88 +125,26 @@ func (t *txn) fire(due timer) {
 	case leaseTimer:
 		t.changeHold(due.name.inner, due.name.outer, func(hold *statepb.File_Hold) { hold.Leases = 0 })
 	case keyTimer:
-		t.expiries.delete(due)
 		key := t.keys.get(due.name)
-		t.keys.delete(due.name)
+		t.dropKey(key)
 		if t.jobs.get(key.Job) != nil {
 			t.putKey(&statepb.Key{User: key.User, Key: key.Key, Stamp: key.Stamp, Job: key.Job, SpecHash: key.SpecHash})
 		}
 	case requestTimer:
-		t.expiries.delete(due)
-		t.requests.delete(due.name)
+		t.dropRequest(t.requests.get(due.name))
 	case reservationTimer:
 		t.dropReservation(due.task.Job)
 	case deliveryTimer:
 		t.dropDelivery(due.task.Job)
+	case userQuarantineTimer:
+		t.changeNode(due.name.inner, func(node *statepb.Node) { node.UserQuarantines, node.UserQuarantinesEndAt = nil, 0 })
+	case streakTimer:
+		t.dropStreak(streakKey{due.name.inner, due.name.outer, due.task.Job})
+	case tallyTimer:
+		t.dropTally(due.task.Job)
+	case tellingTimer:
+		t.tellDependents(due.task.Job)
 	case retirementTimer:
 		t.retire(t.jobs.get(due.task.Job))
 	}
-}
-
-// nextRetirement returns when the job that ended first is to be removed.
-func (v *View) nextRetirement() timer {
-	oldest, ok := v.finished.first()
-	s := v.meta.Settings
-	if !ok || s == nil || len(v.stuck) >= maxStuck {
-		return never
-	}
-	keep := min(s.RetainMillis, math.MaxInt64/4)
-	if int64(v.finished.len()) > s.RetainJobs || v.sums.retainedBytes > s.RetainBytes {
-		keep = min(keep, minRetention)
-	}
-	for slices.ContainsFunc(v.stuck, func(t timer) bool { return t.kind == retirementTimer && t.task.Job == oldest.job }) {
-		if oldest, ok = v.finished.seek(numberedJob{number: oldest.number, job: oldest.job + 1}); !ok {
-			return never
-		}
-	}
-	return timer{at: millis(oldest.number) + keep, kind: retirementTimer, task: TaskKey{Job: oldest.job}}
-}
-
-func (t *txn) retire(job *statepb.Job) {
-	profile := job.Profile
-	t.releaseFiles(job)
-	t.deleteTasks(job)
-	t.reindexJob(profile, footprintOf(job), footprint{})
-	t.jobs.delete(profile.Seq)
-	if key := t.keys.get(names{profile.User, profile.Key}); key != nil && key.ExpiresAt == 0 {
-		t.keys.delete(names{profile.User, profile.Key})
-	}
-	t.emit(api.Event_JOB_REMOVED, job)
-}
-
-// deleteTasks is for a job that has ended, whose tasks are in no index.
-func (t *txn) deleteTasks(job *statepb.Job) {
-	for _, task := range slices.Collect(t.Tasks(TaskKey{Job: job.Profile.Seq})) {
-		t.tasks.delete(KeyOf(task))
-	}
-}
-
-func (v *View) putKey(key *statepb.Key) {
-	v.keys.put(names{key.User, key.Key}, key)
-	v.markTimer(timer{at: key.ExpiresAt, kind: keyTimer, name: names{key.User, key.Key}}, +1)
-}
-
-func (v *View) putRequest(r *statepb.Request) {
-	v.requests.put(names{r.User, r.Id}, r)
-	v.markTimer(timer{at: r.ExpiresAt, kind: requestTimer, name: names{r.User, r.Id}}, +1)
-}
-
-func (v *View) putReservation(r *statepb.Reservation) {
-	v.reservations.put(r.Job, r)
-	v.markTimer(timer{at: r.ExpiresAt, kind: reservationTimer, task: TaskKey{Job: r.Job}}, +1)
-}
-
-func (v *View) dropReservation(seq uint64) {
-	v.markTimer(timer{at: v.reservations.get(seq).GetExpiresAt(), kind: reservationTimer, task: TaskKey{Job: seq}}, -1)
-	v.reservations.delete(seq)
-}
-
-func (v *View) putDelivery(d *statepb.Delivery) {
-	v.outbox.put(d.Id, d)
-	v.markTimer(timer{at: d.ExpiresAt, kind: deliveryTimer, task: TaskKey{Job: d.Id}}, +1)
-}
-
-func (v *View) dropDelivery(id uint64) {
-	v.markTimer(timer{at: v.outbox.get(id).GetExpiresAt(), kind: deliveryTimer, task: TaskKey{Job: id}}, -1)
-	v.outbox.delete(id)
 }

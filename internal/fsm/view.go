@@ -29,28 +29,37 @@ type View struct {
 	tokens       table[string, *statepb.Token]
 	nodeKeys     table[string, *statepb.NodeKey]
 	uids         table[string, *statepb.Account]
+	streaks      table[streakKey, *statepb.Streak]
+	tallies      table[uint64, *statepb.Tally]
 	// events end at meta.LastEvent. Views share the array, and a fork writes only past their ends.
 	events []*statepb.Event
 
 	// Derived from the above.
-	sums       sums
-	accounts   table[names, *Account]
-	nodeNames  table[string, string]
-	uidOwners  table[uint32, *statepb.Account]
-	suspects   set[string]
-	byUser     set[userJob]
-	dependents set[numberedJob]
-	finished   set[numberedJob]
-	line       set[place]
-	shapes     set[place]
-	ready      set[TaskKey]
-	live       set[AttemptKey]
-	masters    set[uint64]
-	liveOnNode set[nodeAttempt]
-	outputs    set[nodeAttempt]
-	keptWins   table[win, TaskKey]
-	timers     set[timer]
-	expiries   set[timer]
+	sums             sums
+	accounts         table[names, *Account]
+	nodeNames        table[string, string]
+	uidOwners        table[uint32, *statepb.Account]
+	suspects         set[string]
+	byUser           set[userJob]
+	holdings         table[string, *Holdings]
+	dependents       table[numberedJob, conditions]
+	finished         set[numberedJob]
+	finishedByUser   set[userEnd]
+	historyByItems   set[holder]
+	historyByBytes   set[holder]
+	unmatchedStreaks set[streakKey]
+	longStreaks      set[streakKey]
+	telling          set[timer]
+	line             set[place]
+	shapes           set[place]
+	ready            set[TaskKey]
+	live             set[AttemptKey]
+	masters          set[uint64]
+	liveOnNode       set[nodeAttempt]
+	outputs          set[nodeAttempt]
+	keptWins         table[win, TaskKey]
+	timers           set[timer]
+	expiries         set[timer]
 
 	// stuck holds the deadlines that the last entry left overdue, because passing them panicked.
 	// Each entry finds them anew, so a replica that was restored from a snapshot does as the others do.
@@ -58,8 +67,9 @@ type View struct {
 
 	// These are used only by the goroutine that writes.
 	interner *interner
-	// charged holds the accounts that this view has copied already, and so may change in place.
-	charged map[names]*Account
+	// charged and ownHoldings hold what this view has copied already, and so may change in place.
+	charged     map[names]*Account
+	ownHoldings map[string]*Holdings
 	// generation counts the forks that led to this view, which may change in place the nodes of its own.
 	generation uint64
 }
@@ -67,56 +77,66 @@ type View struct {
 type sums struct {
 	present, known resource.Amount // the capacity of nodes
 	jobsByState    [api.Job_KILLED + 1]int64
-	retainedBytes  int64
+	held           Holdings
 	stagedBytes    int64
 }
 
 func newView() *View {
 	queues, _ := compileQueues(&api.QueueConfig{Queues: []*api.Queue{{Name: DefaultQueue}}})
 	return &View{
-		meta:         &statepb.Meta{ClusterVersion: firstVersion, Epoch: 1},
-		queues:       queues,
-		interner:     &interner{},
-		nodes:        newTable[string, *Node](strings.Compare),
-		jobs:         newTable[uint64, *statepb.Job](cmp.Compare),
-		tasks:        newTable[TaskKey, *statepb.Task](compareTasks),
-		keys:         newTable[names, *statepb.Key](compareNames),
-		requests:     newTable[names, *statepb.Request](compareNames),
-		reservations: newTable[uint64, *statepb.Reservation](cmp.Compare),
-		files:        newTable[string, *statepb.File](strings.Compare),
-		outbox:       newTable[uint64, *statepb.Delivery](cmp.Compare),
-		tokens:       newTable[string, *statepb.Token](strings.Compare),
-		nodeKeys:     newTable[string, *statepb.NodeKey](strings.Compare),
-		uids:         newTable[string, *statepb.Account](strings.Compare),
-		uidOwners:    newTable[uint32, *statepb.Account](cmp.Compare),
-		accounts:     newTable[names, *Account](compareNames),
-		nodeNames:    newTable[string, string](strings.Compare),
-		suspects:     newTable[string, struct{}](strings.Compare),
-		byUser:       newTable[userJob, struct{}](compareUserJobs),
-		dependents:   newTable[numberedJob, struct{}](compareNumberedJobs),
-		finished:     newTable[numberedJob, struct{}](compareNumberedJobs),
-		line:         newTable[place, struct{}](compareInLine),
-		shapes:       newTable[place, struct{}](compareByShape),
-		ready:        newTable[TaskKey, struct{}](compareTasks),
-		live:         newTable[AttemptKey, struct{}](compareAttempts),
-		masters:      newTable[uint64, struct{}](cmp.Compare),
-		liveOnNode:   newTable[nodeAttempt, struct{}](compareNodeAttempts),
-		outputs:      newTable[nodeAttempt, struct{}](compareNodeAttempts),
-		keptWins:     newTable[win, TaskKey](compareWins),
-		timers:       newTable[timer, struct{}](compareTimers),
-		expiries:     newTable[timer, struct{}](compareTimers),
+		meta:             &statepb.Meta{ClusterVersion: firstVersion, Epoch: 1},
+		queues:           queues,
+		interner:         &interner{},
+		nodes:            newTable[string, *Node](strings.Compare),
+		jobs:             newTable[uint64, *statepb.Job](cmp.Compare),
+		tasks:            newTable[TaskKey, *statepb.Task](compareTasks),
+		keys:             newTable[names, *statepb.Key](compareNames),
+		requests:         newTable[names, *statepb.Request](compareNames),
+		reservations:     newTable[uint64, *statepb.Reservation](cmp.Compare),
+		files:            newTable[string, *statepb.File](strings.Compare),
+		outbox:           newTable[uint64, *statepb.Delivery](cmp.Compare),
+		tokens:           newTable[string, *statepb.Token](strings.Compare),
+		nodeKeys:         newTable[string, *statepb.NodeKey](strings.Compare),
+		uids:             newTable[string, *statepb.Account](strings.Compare),
+		uidOwners:        newTable[uint32, *statepb.Account](cmp.Compare),
+		accounts:         newTable[names, *Account](compareNames),
+		nodeNames:        newTable[string, string](strings.Compare),
+		suspects:         newTable[string, struct{}](strings.Compare),
+		byUser:           newTable[userJob, struct{}](compareUserJobs),
+		streaks:          newTable[streakKey, *statepb.Streak](compareStreaks),
+		tallies:          newTable[uint64, *statepb.Tally](cmp.Compare),
+		unmatchedStreaks: newTable[streakKey, struct{}](compareStreaksByProgram),
+		longStreaks:      newTable[streakKey, struct{}](compareStreaksByProgram),
+		holdings:         newTable[string, *Holdings](strings.Compare),
+		finishedByUser:   newTable[userEnd, struct{}](compareUserEnds),
+		historyByItems:   newTable[holder, struct{}](compareHolders),
+		historyByBytes:   newTable[holder, struct{}](compareHolders),
+		telling:          newTable[timer, struct{}](compareTimers),
+		dependents:       newTable[numberedJob, conditions](compareNumberedJobs),
+		finished:         newTable[numberedJob, struct{}](compareNumberedJobs),
+		line:             newTable[place, struct{}](compareInLine),
+		shapes:           newTable[place, struct{}](compareByShape),
+		ready:            newTable[TaskKey, struct{}](compareTasks),
+		live:             newTable[AttemptKey, struct{}](compareAttempts),
+		masters:          newTable[uint64, struct{}](cmp.Compare),
+		liveOnNode:       newTable[nodeAttempt, struct{}](compareNodeAttempts),
+		outputs:          newTable[nodeAttempt, struct{}](compareNodeAttempts),
+		keptWins:         newTable[win, TaskKey](compareWins),
+		timers:           newTable[timer, struct{}](compareTimers),
+		expiries:         newTable[timer, struct{}](compareTimers),
 	}
 }
 
 // fork returns a copy whose tables can be written, until it is sealed. Only the applying goroutine may call it.
 func (v *View) fork() *View {
 	f := *v
-	f.charged, f.generation = nil, v.generation+1
+	f.charged, f.ownHoldings, f.generation = nil, nil, v.generation+1
 	f.nodes.latest, f.jobs.latest, f.tasks.latest = &lookup[string, *Node]{}, &lookup[uint64, *statepb.Job]{}, &lookup[TaskKey, *statepb.Task]{}
 	for _, t := range [...]interface{ detach() }{
 		&f.nodes, &f.jobs, &f.tasks, &f.keys, &f.requests, &f.reservations, &f.files, &f.outbox, &f.tokens, &f.nodeKeys, &f.uids, &f.uidOwners,
 		&f.accounts, &f.nodeNames, &f.suspects, &f.byUser, &f.dependents, &f.finished, &f.line, &f.shapes,
-		&f.ready, &f.live, &f.masters, &f.liveOnNode, &f.outputs, &f.keptWins, &f.timers, &f.expiries,
+		&f.ready, &f.live, &f.masters, &f.liveOnNode, &f.outputs, &f.keptWins, &f.timers, &f.expiries, &f.telling,
+		&f.streaks, &f.tallies, &f.unmatchedStreaks, &f.longStreaks, &f.holdings, &f.finishedByUser, &f.historyByItems, &f.historyByBytes,
 	} {
 		t.detach()
 	}

@@ -28,6 +28,8 @@ type World struct {
 	Scheduler *scheduler.Scheduler
 	// Clock is the replicated clock, in milliseconds.
 	Clock int64
+	// WallAhead is how far the leader's wall clock is ahead of it.
+	WallAhead int64
 	// Caller makes the commands.
 	Caller *statepb.Caller
 	// Log holds every entry so far.
@@ -98,7 +100,7 @@ func (w *World) Apply(commands ...*statepb.Command) (results []*statepb.Result) 
 			w.T.Fatal(err)
 		}
 	}
-	w.Log = append(w.Log, fsm.PackEntry(w.Clock, w.Clock*1000, encoded))
+	w.Log = append(w.Log, fsm.PackEntry(w.Clock, (w.Clock+w.WallAhead)*1000, encoded))
 	all, err := w.Machine.Apply(uint64(len(w.Log)), w.Log[len(w.Log)-1])
 	if err != nil {
 		w.T.Fatal(err)

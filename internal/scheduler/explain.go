@@ -95,7 +95,7 @@ func (e *Explainer) nextRetry(job *statepb.Job, stage int32) string {
 }
 
 func (e *Explainer) explainDependencies(job *statepb.Job) Reason {
-	awaited := job.Status.Awaited
+	awaited := e.View.Awaited(job)
 	other := e.View.Job(awaited[0].Job)
 	event := map[api.Dependency_Condition]string{api.Dependency_SUCCESS: "succeed", api.Dependency_FAILURE: "fail", api.Dependency_ANY: "end"}[awaited[0].Condition]
 	summary := fmt.Sprintf("it waits for %s (%s) to %s", fsm.JobID(other), other.Status.State, event)
@@ -185,6 +185,9 @@ func (e *Explainer) whyOut(node *fsm.Node, job *statepb.Job, stage int32) string
 	if !node.Serves(job.Profile.User) {
 		return "takes only the jobs of " + strings.Join(node.Info.OnlyUsers, " and ")
 	}
+	if node.QuarantineFor(job.Profile.User) != nil {
+		return "is quarantined for " + job.Profile.User
+	}
 	state, _ := NodeState(node, e.Connected(node.Info.Id))
 	return "is " + state
 }
@@ -192,9 +195,9 @@ func (e *Explainer) whyOut(node *fsm.Node, job *statepb.Job, stage int32) string
 // explainFitting is for a job that some node has room for.
 func (e *Explainer) explainFitting(job *statepb.Job) Reason {
 	stage, _ := fsm.Runnable(job)
-	if avoided := e.View.Avoided(job, stage); len(avoided) > 0 {
-		return Reason{Limit: "avoiding_node", Summary: fmt.Sprintf("its tasks keep failing at once on node %s, so it waits for room on another", e.View.Node(avoided[0]).Info.Name),
-			Remedy: "room on another node; after a minute it tries that one again"}
+	if avoided := e.View.Avoided(job, stage, e.Now); len(avoided) > 0 {
+		return Reason{Limit: "avoiding_node", Summary: fmt.Sprintf("its tasks keep failing on node %s, so it waits for room on another", e.View.Node(avoided[0]).Info.Name),
+			Remedy: "room on another node; it tries that one again after some successes elsewhere, or after a minute with no task running"}
 	}
 	if index, retry := e.View.NextReady(fsm.TaskKey{Job: job.Profile.Seq, Stage: stage}); retry {
 		task := e.View.Task(fsm.TaskKey{Job: job.Profile.Seq, Stage: stage, Index: index})
@@ -232,7 +235,7 @@ func (e *Explainer) Holders(reason Reason) []*api.Holder {
 	return holders
 }
 
-// NodeState returns a node's state as users see it, and the reason for any but "ready".
+// NodeState returns a node's state as users see it, and the reason for anything that it does not take.
 func NodeState(node *fsm.Node, connected bool) (state, reason string) {
 	switch {
 	case node.State == statepb.Node_LOST:
@@ -250,5 +253,16 @@ func NodeState(node *fsm.Node, connected bool) (state, reason string) {
 	case !connected:
 		return "disconnected", "the leader has no stream from it"
 	}
-	return "ready", ""
+	if len(node.UserQuarantines) == 0 {
+		return "ready", ""
+	}
+	var users []string
+	for _, q := range node.UserQuarantines {
+		users = append(users, q.User)
+	}
+	who, why := strings.Join(users, " and "), node.UserQuarantines[len(users)-1].Reason
+	if node.UserQuarantinesEndAt != 0 {
+		return "ready", fmt.Sprintf("for up to an hour it takes no tasks of %s: %s", who, why)
+	}
+	return "quarantined", fmt.Sprintf("for %s only, until another user's tasks fail or succeed there: %s", who, why)
 }

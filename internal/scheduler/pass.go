@@ -93,7 +93,7 @@ func (p *pass) describe(job *statepb.Job, w fsm.Waiting) *candidate {
 
 func (p *pass) size(c *candidate) {
 	c.need, c.constraints = fsm.Need(c.job, c.stage), fsm.Constraints(c.job, c.stage)
-	c.onNode, c.avoided = p.View.Queues().OnNode(c.need), p.View.Avoided(c.job, c.stage)
+	c.onNode, c.avoided = p.View.Queues().OnNode(c.need), p.View.Avoided(c.job, c.stage, p.Now)
 }
 
 func (p *pass) account(queue, user string) fsm.Account {

@@ -970,9 +970,11 @@ func (x *Submission) GetRefusal() *api.Error {
 }
 
 type FileStored struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Sha256        string                 `protobuf:"bytes,1,opt,name=sha256,proto3" json:"sha256,omitempty"`
-	Generation    uint64                 `protobuf:"varint,2,opt,name=generation,proto3" json:"generation,omitempty"`
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Sha256     string                 `protobuf:"bytes,1,opt,name=sha256,proto3" json:"sha256,omitempty"`
+	Generation uint64                 `protobuf:"varint,2,opt,name=generation,proto3" json:"generation,omitempty"`
+	// The size of the bytes that matched the hash.
+	SizeBytes     *int64 `protobuf:"varint,200,opt,name=size_bytes,json=sizeBytes,proto3,oneof" json:"size_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1017,6 +1019,13 @@ func (x *FileStored) GetSha256() string {
 func (x *FileStored) GetGeneration() uint64 {
 	if x != nil {
 		return x.Generation
+	}
+	return 0
+}
+
+func (x *FileStored) GetSizeBytes() int64 {
+	if x != nil && x.SizeBytes != nil {
+		return *x.SizeBytes
 	}
 	return 0
 }
@@ -1593,11 +1602,13 @@ func (x *Preemption) GetForQueue() string {
 	return ""
 }
 
-// SetAside holds a job that the scheduler cannot handle.
+// SetAside holds a job that the leader cannot let go on.
 type SetAside struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Job           uint64                 `protobuf:"varint,1,opt,name=job,proto3" json:"job,omitempty"`
-	Reason        string                 `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Job   uint64                 `protobuf:"varint,1,opt,name=job,proto3" json:"job,omitempty"`
+	// Why scheduling it failed, or else the whole of another reason.
+	Reason        string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	HoldReason    string `protobuf:"bytes,200,opt,name=hold_reason,json=holdReason,proto3" json:"hold_reason,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1642,6 +1653,13 @@ func (x *SetAside) GetJob() uint64 {
 func (x *SetAside) GetReason() string {
 	if x != nil {
 		return x.Reason
+	}
+	return ""
+}
+
+func (x *SetAside) GetHoldReason() string {
+	if x != nil {
+		return x.HoldReason
 	}
 	return ""
 }
@@ -2028,13 +2046,16 @@ const file_jobtracker_state_v1_command_proto_rawDesc = "" +
 	"\x03key\x18\x03 \x01(\tR\x03key\x12\x0e\n" +
 	"\x02id\x18\x04 \x01(\tR\x02id\x12\x1b\n" +
 	"\tspec_hash\x18\x05 \x01(\fR\bspecHash\x12.\n" +
-	"\arefusal\x18\x06 \x01(\v2\x14.jobtracker.v1.ErrorR\arefusal\"D\n" +
+	"\arefusal\x18\x06 \x01(\v2\x14.jobtracker.v1.ErrorR\arefusal\"x\n" +
 	"\n" +
 	"FileStored\x12\x16\n" +
 	"\x06sha256\x18\x01 \x01(\tR\x06sha256\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x02 \x01(\x04R\n" +
-	"generation\"\x98\x01\n" +
+	"generation\x12#\n" +
+	"\n" +
+	"size_bytes\x18\xc8\x01 \x01(\x03H\x00R\tsizeBytes\x88\x01\x01B\r\n" +
+	"\v_size_bytes\"\x98\x01\n" +
 	"\fRegisterNode\x121\n" +
 	"\x04node\x18\x01 \x01(\v2\x1d.jobtracker.state.v1.NodeInfoR\x04node\x12\x1f\n" +
 	"\vattempt_ids\x18\x02 \x03(\tR\n" +
@@ -2079,10 +2100,12 @@ const file_jobtracker_state_v1_command_proto_rawDesc = "" +
 	"Preemption\x12\x1d\n" +
 	"\n" +
 	"attempt_id\x18\x01 \x01(\tR\tattemptId\x12\x1b\n" +
-	"\tfor_queue\x18\x02 \x01(\tR\bforQueue\"4\n" +
+	"\tfor_queue\x18\x02 \x01(\tR\bforQueue\"V\n" +
 	"\bSetAside\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\x04R\x03job\x12\x16\n" +
-	"\x06reason\x18\x02 \x01(\tR\x06reason\"X\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\x12 \n" +
+	"\vhold_reason\x18\xc8\x01 \x01(\tR\n" +
+	"holdReason\"X\n" +
 	"\x06Report\x12\x17\n" +
 	"\anode_id\x18\x01 \x01(\tR\x06nodeId\x125\n" +
 	"\x05ended\x18\x02 \x03(\v2\x1f.jobtracker.state.v1.AttemptEndR\x05ended\"A\n" +
@@ -2260,6 +2283,7 @@ func file_jobtracker_state_v1_command_proto_init() {
 		(*Command_DeleteJobs)(nil),
 		(*Command_EndSessions)(nil),
 	}
+	file_jobtracker_state_v1_command_proto_msgTypes[8].OneofWrappers = []any{}
 	file_jobtracker_state_v1_command_proto_msgTypes[12].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -149,6 +149,8 @@ type Record struct {
 	//	*Record_Token
 	//	*Record_NodeKey
 	//	*Record_Account
+	//	*Record_Streak
+	//	*Record_Tally
 	Kind          isRecord_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -317,6 +319,24 @@ func (x *Record) GetAccount() *Account {
 	return nil
 }
 
+func (x *Record) GetStreak() *Streak {
+	if x != nil {
+		if x, ok := x.Kind.(*Record_Streak); ok {
+			return x.Streak
+		}
+	}
+	return nil
+}
+
+func (x *Record) GetTally() *Tally {
+	if x != nil {
+		if x, ok := x.Kind.(*Record_Tally); ok {
+			return x.Tally
+		}
+	}
+	return nil
+}
+
 type isRecord_Kind interface {
 	isRecord_Kind()
 }
@@ -377,6 +397,14 @@ type Record_Account struct {
 	Account *Account `protobuf:"bytes,200,opt,name=account,proto3,oneof"`
 }
 
+type Record_Streak struct {
+	Streak *Streak `protobuf:"bytes,201,opt,name=streak,proto3,oneof"`
+}
+
+type Record_Tally struct {
+	Tally *Tally `protobuf:"bytes,202,opt,name=tally,proto3,oneof"`
+}
+
 func (*Record_Meta) isRecord_Kind() {}
 
 func (*Record_Queues) isRecord_Kind() {}
@@ -404,6 +432,10 @@ func (*Record_Token) isRecord_Kind() {}
 func (*Record_NodeKey) isRecord_Kind() {}
 
 func (*Record_Account) isRecord_Kind() {}
+
+func (*Record_Streak) isRecord_Kind() {}
+
+func (*Record_Tally) isRecord_Kind() {}
 
 type Meta struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -987,7 +1019,7 @@ type JobStatus struct {
 	FailureId string `protobuf:"bytes,17,opt,name=failure_id,json=failureId,proto3" json:"failure_id,omitempty"`
 	// How many attempts have had the tails of their logs kept.
 	TailsKept int32 `protobuf:"varint,18,opt,name=tails_kept,json=tailsKept,proto3" json:"tails_kept,omitempty"`
-	// Its tasks have failed on more than one node, so its failures say nothing about any node.
+	// More than one node could not run its tasks, so that says nothing about any node.
 	FailsAnywhere   bool  `protobuf:"varint,19,opt,name=fails_anywhere,json=failsAnywhere,proto3" json:"fails_anywhere,omitempty"`
 	HoldsFiles      bool  `protobuf:"varint,20,opt,name=holds_files,json=holdsFiles,proto3" json:"holds_files,omitempty"`
 	CpuMillis       int64 `protobuf:"varint,21,opt,name=cpu_millis,json=cpuMillis,proto3" json:"cpu_millis,omitempty"`
@@ -1000,6 +1032,10 @@ type JobStatus struct {
 	Master *Master `protobuf:"bytes,25,opt,name=master,proto3" json:"master,omitempty"`
 	// What an application's live containers take.
 	ContainersUse *api.Resources `protobuf:"bytes,26,opt,name=containers_use,json=containersUse,proto3" json:"containers_use,omitempty"`
+	// It has ended, and some of the jobs that wait for it have not been told yet.
+	TellingDependents bool `protobuf:"varint,200,opt,name=telling_dependents,json=tellingDependents,proto3" json:"telling_dependents,omitempty"`
+	// Its ends that have not reached the archive yet. It is kept until they have, or are given up.
+	Unarchived    int32 `protobuf:"varint,201,opt,name=unarchived,proto3" json:"unarchived,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1214,6 +1250,20 @@ func (x *JobStatus) GetContainersUse() *api.Resources {
 		return x.ContainersUse
 	}
 	return nil
+}
+
+func (x *JobStatus) GetTellingDependents() bool {
+	if x != nil {
+		return x.TellingDependents
+	}
+	return false
+}
+
+func (x *JobStatus) GetUnarchived() int32 {
+	if x != nil {
+		return x.Unarchived
+	}
+	return 0
 }
 
 // Master is what one attempt of an application's master has said, and has yet to hear.
@@ -1737,7 +1787,9 @@ type Attempt struct {
 	FinishMicros int64                  `protobuf:"varint,9,opt,name=finish_micros,json=finishMicros,proto3" json:"finish_micros,omitempty"`
 	Stop         *Stop                  `protobuf:"bytes,10,opt,name=stop,proto3" json:"stop,omitempty"`
 	// Unset while it is live. It has no attempt_id.
-	End           *AttemptEnd `protobuf:"bytes,11,opt,name=end,proto3" json:"end,omitempty"`
+	End *AttemptEnd `protobuf:"bytes,11,opt,name=end,proto3" json:"end,omitempty"`
+	// Its failure was blamed on its node, and its task got the try back.
+	Refunded      bool `protobuf:"varint,200,opt,name=refunded,proto3" json:"refunded,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1849,6 +1901,13 @@ func (x *Attempt) GetEnd() *AttemptEnd {
 	return nil
 }
 
+func (x *Attempt) GetRefunded() bool {
+	if x != nil {
+		return x.Refunded
+	}
+	return false
+}
+
 // Stop is the decision to end a live attempt.
 type Stop struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1919,14 +1978,17 @@ type Node struct {
 	// What the node itself reports.
 	Problem string `protobuf:"bytes,5,opt,name=problem,proto3" json:"problem,omitempty"`
 	// Why the cluster took it out.
-	Quarantine string     `protobuf:"bytes,6,opt,name=quarantine,proto3" json:"quarantine,omitempty"`
-	Drain      *Drain     `protobuf:"bytes,7,opt,name=drain,proto3" json:"drain,omitempty"`
-	Suspicion  *Suspicion `protobuf:"bytes,8,opt,name=suspicion,proto3" json:"suspicion,omitempty"`
-	// Attempts in a row that it could not run.
-	Faults        int32 `protobuf:"varint,9,opt,name=faults,proto3" json:"faults,omitempty"`
-	LastFaultAt   int64 `protobuf:"varint,10,opt,name=last_fault_at,json=lastFaultAt,proto3" json:"last_fault_at,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Quarantine string `protobuf:"bytes,6,opt,name=quarantine,proto3" json:"quarantine,omitempty"`
+	Drain      *Drain `protobuf:"bytes,7,opt,name=drain,proto3" json:"drain,omitempty"`
+	// These three are for cluster version 1. The faults are attempts in a row that it could not run.
+	Suspicion       *Suspicion        `protobuf:"bytes,8,opt,name=suspicion,proto3" json:"suspicion,omitempty"`
+	Faults          int32             `protobuf:"varint,9,opt,name=faults,proto3" json:"faults,omitempty"`
+	LastFaultAt     int64             `protobuf:"varint,10,opt,name=last_fault_at,json=lastFaultAt,proto3" json:"last_fault_at,omitempty"`
+	UserQuarantines []*UserQuarantine `protobuf:"bytes,200,rep,name=user_quarantines,json=userQuarantines,proto3" json:"user_quarantines,omitempty"`
+	// When those end. It is set once another user's task has succeeded there.
+	UserQuarantinesEndAt int64 `protobuf:"varint,201,opt,name=user_quarantines_end_at,json=userQuarantinesEndAt,proto3" json:"user_quarantines_end_at,omitempty"`
+	unknownFields        protoimpl.UnknownFields
+	sizeCache            protoimpl.SizeCache
 }
 
 func (x *Node) Reset() {
@@ -2029,6 +2091,280 @@ func (x *Node) GetLastFaultAt() int64 {
 	return 0
 }
 
+func (x *Node) GetUserQuarantines() []*UserQuarantine {
+	if x != nil {
+		return x.UserQuarantines
+	}
+	return nil
+}
+
+func (x *Node) GetUserQuarantinesEndAt() int64 {
+	if x != nil {
+		return x.UserQuarantinesEndAt
+	}
+	return 0
+}
+
+// UserQuarantine takes a node out for one user, whose tasks alone have failed there.
+type UserQuarantine struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	User   string                 `protobuf:"bytes,1,opt,name=user,proto3" json:"user,omitempty"`
+	Reason string                 `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	// The tasks that got a try back, and those of them that then failed on another node too.
+	Refunded      int64 `protobuf:"varint,3,opt,name=refunded,proto3" json:"refunded,omitempty"`
+	FailedAgain   int64 `protobuf:"varint,4,opt,name=failed_again,json=failedAgain,proto3" json:"failed_again,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UserQuarantine) Reset() {
+	*x = UserQuarantine{}
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UserQuarantine) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UserQuarantine) ProtoMessage() {}
+
+func (x *UserQuarantine) ProtoReflect() protoreflect.Message {
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UserQuarantine.ProtoReflect.Descriptor instead.
+func (*UserQuarantine) Descriptor() ([]byte, []int) {
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *UserQuarantine) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *UserQuarantine) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *UserQuarantine) GetRefunded() int64 {
+	if x != nil {
+		return x.Refunded
+	}
+	return 0
+}
+
+func (x *UserQuarantine) GetFailedAgain() int64 {
+	if x != nil {
+		return x.FailedAgain
+	}
+	return 0
+}
+
+// Streak is the recent failures of one of a user's programs on one node.
+type Streak struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	NodeId string                 `protobuf:"bytes,1,opt,name=node_id,json=nodeId,proto3" json:"node_id,omitempty"`
+	User   string                 `protobuf:"bytes,2,opt,name=user,proto3" json:"user,omitempty"`
+	// 0 for the attempts that the node said it could not run, whatever their program.
+	Program  uint64 `protobuf:"varint,3,opt,name=program,proto3" json:"program,omitempty"`
+	Failures int64  `protobuf:"varint,4,opt,name=failures,proto3" json:"failures,omitempty"`
+	// The first of those, to be refunded.
+	AttemptIds []string `protobuf:"bytes,5,rep,name=attempt_ids,json=attemptIds,proto3" json:"attempt_ids,omitempty"`
+	// Its successes on this node meanwhile, and the failures before the latest of them, which its Tally includes.
+	Successes int64 `protobuf:"varint,6,opt,name=successes,proto3" json:"successes,omitempty"`
+	Tallied   int64 `protobuf:"varint,7,opt,name=tallied,proto3" json:"tallied,omitempty"`
+	// Its successes on other nodes meanwhile, up to a few.
+	Matches       int64 `protobuf:"varint,8,opt,name=matches,proto3" json:"matches,omitempty"`
+	LastFailureAt int64 `protobuf:"varint,9,opt,name=last_failure_at,json=lastFailureAt,proto3" json:"last_failure_at,omitempty"`
+	ExpiresAt     int64 `protobuf:"varint,10,opt,name=expires_at,json=expiresAt,proto3" json:"expires_at,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Streak) Reset() {
+	*x = Streak{}
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Streak) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Streak) ProtoMessage() {}
+
+func (x *Streak) ProtoReflect() protoreflect.Message {
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Streak.ProtoReflect.Descriptor instead.
+func (*Streak) Descriptor() ([]byte, []int) {
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *Streak) GetNodeId() string {
+	if x != nil {
+		return x.NodeId
+	}
+	return ""
+}
+
+func (x *Streak) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *Streak) GetProgram() uint64 {
+	if x != nil {
+		return x.Program
+	}
+	return 0
+}
+
+func (x *Streak) GetFailures() int64 {
+	if x != nil {
+		return x.Failures
+	}
+	return 0
+}
+
+func (x *Streak) GetAttemptIds() []string {
+	if x != nil {
+		return x.AttemptIds
+	}
+	return nil
+}
+
+func (x *Streak) GetSuccesses() int64 {
+	if x != nil {
+		return x.Successes
+	}
+	return 0
+}
+
+func (x *Streak) GetTallied() int64 {
+	if x != nil {
+		return x.Tallied
+	}
+	return 0
+}
+
+func (x *Streak) GetMatches() int64 {
+	if x != nil {
+		return x.Matches
+	}
+	return 0
+}
+
+func (x *Streak) GetLastFailureAt() int64 {
+	if x != nil {
+		return x.LastFailureAt
+	}
+	return 0
+}
+
+func (x *Streak) GetExpiresAt() int64 {
+	if x != nil {
+		return x.ExpiresAt
+	}
+	return 0
+}
+
+// Tally is how a program that has a Streak fares on the nodes where it is known to work.
+type Tally struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Program       uint64                 `protobuf:"varint,1,opt,name=program,proto3" json:"program,omitempty"`
+	Successes     int64                  `protobuf:"varint,2,opt,name=successes,proto3" json:"successes,omitempty"`
+	Failures      int64                  `protobuf:"varint,3,opt,name=failures,proto3" json:"failures,omitempty"`
+	ExpiresAt     int64                  `protobuf:"varint,4,opt,name=expires_at,json=expiresAt,proto3" json:"expires_at,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Tally) Reset() {
+	*x = Tally{}
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Tally) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Tally) ProtoMessage() {}
+
+func (x *Tally) ProtoReflect() protoreflect.Message {
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Tally.ProtoReflect.Descriptor instead.
+func (*Tally) Descriptor() ([]byte, []int) {
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *Tally) GetProgram() uint64 {
+	if x != nil {
+		return x.Program
+	}
+	return 0
+}
+
+func (x *Tally) GetSuccesses() int64 {
+	if x != nil {
+		return x.Successes
+	}
+	return 0
+}
+
+func (x *Tally) GetFailures() int64 {
+	if x != nil {
+		return x.Failures
+	}
+	return 0
+}
+
+func (x *Tally) GetExpiresAt() int64 {
+	if x != nil {
+		return x.ExpiresAt
+	}
+	return 0
+}
+
 type Drain struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Reason string                 `protobuf:"bytes,1,opt,name=reason,proto3" json:"reason,omitempty"`
@@ -2041,7 +2377,7 @@ type Drain struct {
 
 func (x *Drain) Reset() {
 	*x = Drain{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[15]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2053,7 +2389,7 @@ func (x *Drain) String() string {
 func (*Drain) ProtoMessage() {}
 
 func (x *Drain) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[15]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2066,7 +2402,7 @@ func (x *Drain) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Drain.ProtoReflect.Descriptor instead.
 func (*Drain) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{15}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Drain) GetReason() string {
@@ -2101,7 +2437,7 @@ type Suspicion struct {
 
 func (x *Suspicion) Reset() {
 	*x = Suspicion{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[16]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2113,7 +2449,7 @@ func (x *Suspicion) String() string {
 func (*Suspicion) ProtoMessage() {}
 
 func (x *Suspicion) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[16]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2126,7 +2462,7 @@ func (x *Suspicion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Suspicion.ProtoReflect.Descriptor instead.
 func (*Suspicion) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{16}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Suspicion) GetFailures() []*Suspicion_Failure {
@@ -2158,7 +2494,7 @@ type Key struct {
 
 func (x *Key) Reset() {
 	*x = Key{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[17]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2170,7 +2506,7 @@ func (x *Key) String() string {
 func (*Key) ProtoMessage() {}
 
 func (x *Key) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[17]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2183,7 +2519,7 @@ func (x *Key) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Key.ProtoReflect.Descriptor instead.
 func (*Key) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{17}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Key) GetUser() string {
@@ -2243,7 +2579,7 @@ type Request struct {
 
 func (x *Request) Reset() {
 	*x = Request{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[18]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2255,7 +2591,7 @@ func (x *Request) String() string {
 func (*Request) ProtoMessage() {}
 
 func (x *Request) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[18]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2268,7 +2604,7 @@ func (x *Request) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Request.ProtoReflect.Descriptor instead.
 func (*Request) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{18}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Request) GetUser() string {
@@ -2317,7 +2653,7 @@ type Reservation struct {
 
 func (x *Reservation) Reset() {
 	*x = Reservation{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[19]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2329,7 +2665,7 @@ func (x *Reservation) String() string {
 func (*Reservation) ProtoMessage() {}
 
 func (x *Reservation) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[19]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2342,7 +2678,7 @@ func (x *Reservation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reservation.ProtoReflect.Descriptor instead.
 func (*Reservation) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{19}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Reservation) GetJob() uint64 {
@@ -2379,7 +2715,7 @@ type File struct {
 
 func (x *File) Reset() {
 	*x = File{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[20]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2391,7 +2727,7 @@ func (x *File) String() string {
 func (*File) ProtoMessage() {}
 
 func (x *File) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[20]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2404,7 +2740,7 @@ func (x *File) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use File.ProtoReflect.Descriptor instead.
 func (*File) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{20}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *File) GetSha256() string {
@@ -2454,7 +2790,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[21]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2466,7 +2802,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[21]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2479,7 +2815,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{21}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Event) GetSequence() uint64 {
@@ -2573,7 +2909,7 @@ type Delivery struct {
 
 func (x *Delivery) Reset() {
 	*x = Delivery{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[22]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2585,7 +2921,7 @@ func (x *Delivery) String() string {
 func (*Delivery) ProtoMessage() {}
 
 func (x *Delivery) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[22]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2598,7 +2934,7 @@ func (x *Delivery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delivery.ProtoReflect.Descriptor instead.
 func (*Delivery) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{22}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Delivery) GetId() uint64 {
@@ -2651,7 +2987,7 @@ type Master_Notice struct {
 
 func (x *Master_Notice) Reset() {
 	*x = Master_Notice{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[26]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2663,7 +2999,7 @@ func (x *Master_Notice) String() string {
 func (*Master_Notice) ProtoMessage() {}
 
 func (x *Master_Notice) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[26]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2749,7 +3085,7 @@ type Suspicion_Failure struct {
 
 func (x *Suspicion_Failure) Reset() {
 	*x = Suspicion_Failure{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[27]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2761,7 +3097,7 @@ func (x *Suspicion_Failure) String() string {
 func (*Suspicion_Failure) ProtoMessage() {}
 
 func (x *Suspicion_Failure) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[27]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2774,7 +3110,7 @@ func (x *Suspicion_Failure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Suspicion_Failure.ProtoReflect.Descriptor instead.
 func (*Suspicion_Failure) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{16, 0}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{19, 0}
 }
 
 func (x *Suspicion_Failure) GetAttemptId() string {
@@ -2807,13 +3143,15 @@ type File_Hold struct {
 	Jobs           int64 `protobuf:"varint,3,opt,name=jobs,proto3" json:"jobs,omitempty"`
 	Leases         int64 `protobuf:"varint,4,opt,name=leases,proto3" json:"leases,omitempty"`
 	LeasesExpireAt int64 `protobuf:"varint,5,opt,name=leases_expire_at,json=leasesExpireAt,proto3" json:"leases_expire_at,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// What this user says. Until someone has sent the bytes, one user's wrong size must not stand for all.
+	SizeBytes     *int64 `protobuf:"varint,200,opt,name=size_bytes,json=sizeBytes,proto3,oneof" json:"size_bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *File_Hold) Reset() {
 	*x = File_Hold{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[28]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2825,7 +3163,7 @@ func (x *File_Hold) String() string {
 func (*File_Hold) ProtoMessage() {}
 
 func (x *File_Hold) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[28]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2838,7 +3176,7 @@ func (x *File_Hold) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use File_Hold.ProtoReflect.Descriptor instead.
 func (*File_Hold) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{20, 0}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{23, 0}
 }
 
 func (x *File_Hold) GetUser() string {
@@ -2876,11 +3214,18 @@ func (x *File_Hold) GetLeasesExpireAt() int64 {
 	return 0
 }
 
+func (x *File_Hold) GetSizeBytes() int64 {
+	if x != nil && x.SizeBytes != nil {
+		return *x.SizeBytes
+	}
+	return 0
+}
+
 var File_jobtracker_state_v1_record_proto protoreflect.FileDescriptor
 
 const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"\n" +
-	" jobtracker/state/v1/record.proto\x12\x13jobtracker.state.v1\x1a jobtracker/state/v1/access.proto\x1a jobtracker/state/v1/report.proto\x1a'jobtracker/v1/application_service.proto\x1a\x17jobtracker/v1/job.proto\x1a!jobtracker/v1/queue_service.proto\x1a\x1djobtracker/v1/resources.proto\x1a\x18jobtracker/v1/spec.proto\"\x81\x06\n" +
+	" jobtracker/state/v1/record.proto\x12\x13jobtracker.state.v1\x1a jobtracker/state/v1/access.proto\x1a jobtracker/state/v1/report.proto\x1a'jobtracker/v1/application_service.proto\x1a\x17jobtracker/v1/job.proto\x1a!jobtracker/v1/queue_service.proto\x1a\x1djobtracker/v1/resources.proto\x1a\x18jobtracker/v1/spec.proto\"\xee\x06\n" +
 	"\x06Record\x12/\n" +
 	"\x04meta\x18\x01 \x01(\v2\x19.jobtracker.state.v1.MetaH\x00R\x04meta\x124\n" +
 	"\x06queues\x18\x02 \x01(\v2\x1a.jobtracker.v1.QueueConfigH\x00R\x06queues\x12/\n" +
@@ -2896,7 +3241,9 @@ const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"\bdelivery\x18\v \x01(\v2\x1d.jobtracker.state.v1.DeliveryH\x00R\bdelivery\x122\n" +
 	"\x05token\x18\x1e \x01(\v2\x1a.jobtracker.state.v1.TokenH\x00R\x05token\x129\n" +
 	"\bnode_key\x18\x1f \x01(\v2\x1c.jobtracker.state.v1.NodeKeyH\x00R\anodeKey\x129\n" +
-	"\aaccount\x18\xc8\x01 \x01(\v2\x1c.jobtracker.state.v1.AccountH\x00R\aaccountB\x06\n" +
+	"\aaccount\x18\xc8\x01 \x01(\v2\x1c.jobtracker.state.v1.AccountH\x00R\aaccount\x126\n" +
+	"\x06streak\x18\xc9\x01 \x01(\v2\x1b.jobtracker.state.v1.StreakH\x00R\x06streak\x123\n" +
+	"\x05tally\x18\xca\x01 \x01(\v2\x1a.jobtracker.state.v1.TallyH\x00R\x05tallyB\x06\n" +
 	"\x04kind\"\xb4\a\n" +
 	"\x04Meta\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x04R\x05index\x12'\n" +
@@ -2970,7 +3317,7 @@ const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"\n" +
 	"\x06MASTER\x10\x03\x12\r\n" +
 	"\tCONTAINER\x10\x04B\x0f\n" +
-	"\r_max_failures\"\xcf\b\n" +
+	"\r_max_failures\"\xa0\t\n" +
 	"\tJobStatus\x12.\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x18.jobtracker.v1.Job.StateR\x05state\x120\n" +
 	"\x06ending\x18\x02 \x01(\x0e2\x18.jobtracker.v1.Job.StateR\x06ending\x12\x14\n" +
@@ -3004,7 +3351,11 @@ const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"\x0eretained_bytes\x18\x17 \x01(\x03R\rretainedBytes\x12K\n" +
 	"\x11earlier_numbering\x18\x18 \x03(\v2\x1e.jobtracker.state.v1.NumberingR\x10earlierNumbering\x123\n" +
 	"\x06master\x18\x19 \x01(\v2\x1b.jobtracker.state.v1.MasterR\x06master\x12?\n" +
-	"\x0econtainers_use\x18\x1a \x01(\v2\x18.jobtracker.v1.ResourcesR\rcontainersUse\"\xf0\x02\n" +
+	"\x0econtainers_use\x18\x1a \x01(\v2\x18.jobtracker.v1.ResourcesR\rcontainersUse\x12.\n" +
+	"\x12telling_dependents\x18\xc8\x01 \x01(\bR\x11tellingDependents\x12\x1f\n" +
+	"\n" +
+	"unarchived\x18\xc9\x01 \x01(\x05R\n" +
+	"unarchived\"\xf0\x02\n" +
 	"\x06Master\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\x05R\aattempt\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x10\n" +
@@ -3057,7 +3408,7 @@ const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"\x03win\x18\n" +
 	" \x01(\x04R\x03win\x12$\n" +
 	"\x0eoutput_node_id\x18\v \x01(\tR\foutputNodeId\x12$\n" +
-	"\x03ask\x18\f \x01(\v2\x12.jobtracker.v1.AskR\x03ask\"\xf6\x02\n" +
+	"\x03ask\x18\f \x01(\v2\x12.jobtracker.v1.AskR\x03ask\"\x93\x03\n" +
 	"\aAttempt\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x05R\x06number\x12\x17\n" +
 	"\anode_id\x18\x02 \x01(\tR\x06nodeId\x12\x1b\n" +
@@ -3070,11 +3421,12 @@ const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"\rfinish_micros\x18\t \x01(\x03R\ffinishMicros\x12-\n" +
 	"\x04stop\x18\n" +
 	" \x01(\v2\x19.jobtracker.state.v1.StopR\x04stop\x121\n" +
-	"\x03end\x18\v \x01(\v2\x1f.jobtracker.state.v1.AttemptEndR\x03end\"{\n" +
+	"\x03end\x18\v \x01(\v2\x1f.jobtracker.state.v1.AttemptEndR\x03end\x12\x1b\n" +
+	"\brefunded\x18\xc8\x01 \x01(\bR\brefunded\"{\n" +
 	"\x04Stop\x128\n" +
 	"\aoutcome\x18\x01 \x01(\x0e2\x1e.jobtracker.v1.Attempt.OutcomeR\aoutcome\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12!\n" +
-	"\fgrace_millis\x18\x03 \x01(\x03R\vgraceMillis\"\xbe\x03\n" +
+	"\fgrace_millis\x18\x03 \x01(\x03R\vgraceMillis\"\xc7\x04\n" +
 	"\x04Node\x121\n" +
 	"\x04info\x18\x01 \x01(\v2\x1d.jobtracker.state.v1.NodeInfoR\x04info\x125\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x1f.jobtracker.state.v1.Node.StateR\x05state\x12\x1f\n" +
@@ -3089,11 +3441,38 @@ const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"\tsuspicion\x18\b \x01(\v2\x1e.jobtracker.state.v1.SuspicionR\tsuspicion\x12\x16\n" +
 	"\x06faults\x18\t \x01(\x05R\x06faults\x12\"\n" +
 	"\rlast_fault_at\x18\n" +
-	" \x01(\x03R\vlastFaultAt\"(\n" +
+	" \x01(\x03R\vlastFaultAt\x12O\n" +
+	"\x10user_quarantines\x18\xc8\x01 \x03(\v2#.jobtracker.state.v1.UserQuarantineR\x0fuserQuarantines\x126\n" +
+	"\x17user_quarantines_end_at\x18\xc9\x01 \x01(\x03R\x14userQuarantinesEndAt\"(\n" +
 	"\x05State\x12\v\n" +
 	"\aPRESENT\x10\x00\x12\b\n" +
 	"\x04LOST\x10\x01\x12\b\n" +
-	"\x04LEFT\x10\x02\"Y\n" +
+	"\x04LEFT\x10\x02\"{\n" +
+	"\x0eUserQuarantine\x12\x12\n" +
+	"\x04user\x18\x01 \x01(\tR\x04user\x12\x16\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x1a\n" +
+	"\brefunded\x18\x03 \x01(\x03R\brefunded\x12!\n" +
+	"\ffailed_again\x18\x04 \x01(\x03R\vfailedAgain\"\xa5\x02\n" +
+	"\x06Streak\x12\x17\n" +
+	"\anode_id\x18\x01 \x01(\tR\x06nodeId\x12\x12\n" +
+	"\x04user\x18\x02 \x01(\tR\x04user\x12\x18\n" +
+	"\aprogram\x18\x03 \x01(\x04R\aprogram\x12\x1a\n" +
+	"\bfailures\x18\x04 \x01(\x03R\bfailures\x12\x1f\n" +
+	"\vattempt_ids\x18\x05 \x03(\tR\n" +
+	"attemptIds\x12\x1c\n" +
+	"\tsuccesses\x18\x06 \x01(\x03R\tsuccesses\x12\x18\n" +
+	"\atallied\x18\a \x01(\x03R\atallied\x12\x18\n" +
+	"\amatches\x18\b \x01(\x03R\amatches\x12&\n" +
+	"\x0flast_failure_at\x18\t \x01(\x03R\rlastFailureAt\x12\x1d\n" +
+	"\n" +
+	"expires_at\x18\n" +
+	" \x01(\x03R\texpiresAt\"z\n" +
+	"\x05Tally\x12\x18\n" +
+	"\aprogram\x18\x01 \x01(\x04R\aprogram\x12\x1c\n" +
+	"\tsuccesses\x18\x02 \x01(\x03R\tsuccesses\x12\x1a\n" +
+	"\bfailures\x18\x03 \x01(\x03R\bfailures\x12\x1d\n" +
+	"\n" +
+	"expires_at\x18\x04 \x01(\x03R\texpiresAt\"Y\n" +
 	"\x05Drain\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x17\n" +
 	"\astop_at\x18\x02 \x01(\x03R\x06stopAt\x12\x1f\n" +
@@ -3127,7 +3506,7 @@ const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"\x03job\x18\x01 \x01(\x04R\x03job\x12\x12\n" +
 	"\x04user\x18\x02 \x01(\tR\x04user\x12\x1d\n" +
 	"\n" +
-	"expires_at\x18\x03 \x01(\x03R\texpiresAt\"\x9e\x02\n" +
+	"expires_at\x18\x03 \x01(\x03R\texpiresAt\"\xd2\x02\n" +
 	"\x04File\x12\x16\n" +
 	"\x06sha256\x18\x01 \x01(\tR\x06sha256\x12\x1d\n" +
 	"\n" +
@@ -3135,13 +3514,16 @@ const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"\n" +
 	"generation\x18\x03 \x01(\x04R\n" +
 	"generation\x124\n" +
-	"\x05holds\x18\x04 \x03(\v2\x1e.jobtracker.state.v1.File.HoldR\x05holds\x1a\x88\x01\n" +
+	"\x05holds\x18\x04 \x03(\v2\x1e.jobtracker.state.v1.File.HoldR\x05holds\x1a\xbc\x01\n" +
 	"\x04Hold\x12\x12\n" +
 	"\x04user\x18\x01 \x01(\tR\x04user\x12\x16\n" +
 	"\x06stored\x18\x02 \x01(\bR\x06stored\x12\x12\n" +
 	"\x04jobs\x18\x03 \x01(\x03R\x04jobs\x12\x16\n" +
 	"\x06leases\x18\x04 \x01(\x03R\x06leases\x12(\n" +
-	"\x10leases_expire_at\x18\x05 \x01(\x03R\x0eleasesExpireAt\"\xd2\x02\n" +
+	"\x10leases_expire_at\x18\x05 \x01(\x03R\x0eleasesExpireAt\x12#\n" +
+	"\n" +
+	"size_bytes\x18\xc8\x01 \x01(\x03H\x00R\tsizeBytes\x88\x01\x01B\r\n" +
+	"\v_size_bytes\"\xd2\x02\n" +
 	"\x05Event\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12-\n" +
 	"\x04type\x18\x02 \x01(\x0e2\x19.jobtracker.v1.Event.TypeR\x04type\x12\x1f\n" +
@@ -3178,7 +3560,7 @@ func file_jobtracker_state_v1_record_proto_rawDescGZIP() []byte {
 }
 
 var file_jobtracker_state_v1_record_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_jobtracker_state_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
+var file_jobtracker_state_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
 var file_jobtracker_state_v1_record_proto_goTypes = []any{
 	(StagePlan_Role)(0),           // 0: jobtracker.state.v1.StagePlan.Role
 	(Node_State)(0),               // 1: jobtracker.state.v1.Node.State
@@ -3197,94 +3579,100 @@ var file_jobtracker_state_v1_record_proto_goTypes = []any{
 	(*Attempt)(nil),               // 14: jobtracker.state.v1.Attempt
 	(*Stop)(nil),                  // 15: jobtracker.state.v1.Stop
 	(*Node)(nil),                  // 16: jobtracker.state.v1.Node
-	(*Drain)(nil),                 // 17: jobtracker.state.v1.Drain
-	(*Suspicion)(nil),             // 18: jobtracker.state.v1.Suspicion
-	(*Key)(nil),                   // 19: jobtracker.state.v1.Key
-	(*Request)(nil),               // 20: jobtracker.state.v1.Request
-	(*Reservation)(nil),           // 21: jobtracker.state.v1.Reservation
-	(*File)(nil),                  // 22: jobtracker.state.v1.File
-	(*Event)(nil),                 // 23: jobtracker.state.v1.Event
-	(*Delivery)(nil),              // 24: jobtracker.state.v1.Delivery
-	nil,                           // 25: jobtracker.state.v1.Meta.SubmissionsByQueueEntry
-	nil,                           // 26: jobtracker.state.v1.Meta.SubmissionsByOutcomeEntry
-	nil,                           // 27: jobtracker.state.v1.Meta.AttemptsByOutcomeEntry
-	(*Master_Notice)(nil),         // 28: jobtracker.state.v1.Master.Notice
-	(*Suspicion_Failure)(nil),     // 29: jobtracker.state.v1.Suspicion.Failure
-	(*File_Hold)(nil),             // 30: jobtracker.state.v1.File.Hold
-	(*api.QueueConfig)(nil),       // 31: jobtracker.v1.QueueConfig
-	(*Token)(nil),                 // 32: jobtracker.state.v1.Token
-	(*NodeKey)(nil),               // 33: jobtracker.state.v1.NodeKey
-	(*Account)(nil),               // 34: jobtracker.state.v1.Account
-	(*api.JobSpec)(nil),           // 35: jobtracker.v1.JobSpec
-	(api.Job_State)(0),            // 36: jobtracker.v1.Job.State
-	(api.Priority)(0),             // 37: jobtracker.v1.Priority
-	(*api.Counter)(nil),           // 38: jobtracker.v1.Counter
-	(*api.Resources)(nil),         // 39: jobtracker.v1.Resources
-	(*api.Ask)(nil),               // 40: jobtracker.v1.Ask
-	(api.Dependency_Condition)(0), // 41: jobtracker.v1.Dependency.Condition
-	(api.Task_State)(0),           // 42: jobtracker.v1.Task.State
-	(*AttemptEnd)(nil),            // 43: jobtracker.state.v1.AttemptEnd
-	(api.Attempt_Outcome)(0),      // 44: jobtracker.v1.Attempt.Outcome
-	(*NodeInfo)(nil),              // 45: jobtracker.state.v1.NodeInfo
-	(api.Event_Type)(0),           // 46: jobtracker.v1.Event.Type
+	(*UserQuarantine)(nil),        // 17: jobtracker.state.v1.UserQuarantine
+	(*Streak)(nil),                // 18: jobtracker.state.v1.Streak
+	(*Tally)(nil),                 // 19: jobtracker.state.v1.Tally
+	(*Drain)(nil),                 // 20: jobtracker.state.v1.Drain
+	(*Suspicion)(nil),             // 21: jobtracker.state.v1.Suspicion
+	(*Key)(nil),                   // 22: jobtracker.state.v1.Key
+	(*Request)(nil),               // 23: jobtracker.state.v1.Request
+	(*Reservation)(nil),           // 24: jobtracker.state.v1.Reservation
+	(*File)(nil),                  // 25: jobtracker.state.v1.File
+	(*Event)(nil),                 // 26: jobtracker.state.v1.Event
+	(*Delivery)(nil),              // 27: jobtracker.state.v1.Delivery
+	nil,                           // 28: jobtracker.state.v1.Meta.SubmissionsByQueueEntry
+	nil,                           // 29: jobtracker.state.v1.Meta.SubmissionsByOutcomeEntry
+	nil,                           // 30: jobtracker.state.v1.Meta.AttemptsByOutcomeEntry
+	(*Master_Notice)(nil),         // 31: jobtracker.state.v1.Master.Notice
+	(*Suspicion_Failure)(nil),     // 32: jobtracker.state.v1.Suspicion.Failure
+	(*File_Hold)(nil),             // 33: jobtracker.state.v1.File.Hold
+	(*api.QueueConfig)(nil),       // 34: jobtracker.v1.QueueConfig
+	(*Token)(nil),                 // 35: jobtracker.state.v1.Token
+	(*NodeKey)(nil),               // 36: jobtracker.state.v1.NodeKey
+	(*Account)(nil),               // 37: jobtracker.state.v1.Account
+	(*api.JobSpec)(nil),           // 38: jobtracker.v1.JobSpec
+	(api.Job_State)(0),            // 39: jobtracker.v1.Job.State
+	(api.Priority)(0),             // 40: jobtracker.v1.Priority
+	(*api.Counter)(nil),           // 41: jobtracker.v1.Counter
+	(*api.Resources)(nil),         // 42: jobtracker.v1.Resources
+	(*api.Ask)(nil),               // 43: jobtracker.v1.Ask
+	(api.Dependency_Condition)(0), // 44: jobtracker.v1.Dependency.Condition
+	(api.Task_State)(0),           // 45: jobtracker.v1.Task.State
+	(*AttemptEnd)(nil),            // 46: jobtracker.state.v1.AttemptEnd
+	(api.Attempt_Outcome)(0),      // 47: jobtracker.v1.Attempt.Outcome
+	(*NodeInfo)(nil),              // 48: jobtracker.state.v1.NodeInfo
+	(api.Event_Type)(0),           // 49: jobtracker.v1.Event.Type
 }
 var file_jobtracker_state_v1_record_proto_depIdxs = []int32{
 	3,  // 0: jobtracker.state.v1.Record.meta:type_name -> jobtracker.state.v1.Meta
-	31, // 1: jobtracker.state.v1.Record.queues:type_name -> jobtracker.v1.QueueConfig
+	34, // 1: jobtracker.state.v1.Record.queues:type_name -> jobtracker.v1.QueueConfig
 	16, // 2: jobtracker.state.v1.Record.node:type_name -> jobtracker.state.v1.Node
 	5,  // 3: jobtracker.state.v1.Record.job:type_name -> jobtracker.state.v1.Job
 	13, // 4: jobtracker.state.v1.Record.task:type_name -> jobtracker.state.v1.Task
-	19, // 5: jobtracker.state.v1.Record.key:type_name -> jobtracker.state.v1.Key
-	20, // 6: jobtracker.state.v1.Record.request:type_name -> jobtracker.state.v1.Request
-	21, // 7: jobtracker.state.v1.Record.reservation:type_name -> jobtracker.state.v1.Reservation
-	22, // 8: jobtracker.state.v1.Record.file:type_name -> jobtracker.state.v1.File
-	23, // 9: jobtracker.state.v1.Record.event:type_name -> jobtracker.state.v1.Event
-	24, // 10: jobtracker.state.v1.Record.delivery:type_name -> jobtracker.state.v1.Delivery
-	32, // 11: jobtracker.state.v1.Record.token:type_name -> jobtracker.state.v1.Token
-	33, // 12: jobtracker.state.v1.Record.node_key:type_name -> jobtracker.state.v1.NodeKey
-	34, // 13: jobtracker.state.v1.Record.account:type_name -> jobtracker.state.v1.Account
-	25, // 14: jobtracker.state.v1.Meta.submissions_by_queue:type_name -> jobtracker.state.v1.Meta.SubmissionsByQueueEntry
-	26, // 15: jobtracker.state.v1.Meta.submissions_by_outcome:type_name -> jobtracker.state.v1.Meta.SubmissionsByOutcomeEntry
-	27, // 16: jobtracker.state.v1.Meta.attempts_by_outcome:type_name -> jobtracker.state.v1.Meta.AttemptsByOutcomeEntry
-	4,  // 17: jobtracker.state.v1.Meta.settings:type_name -> jobtracker.state.v1.Settings
-	6,  // 18: jobtracker.state.v1.Job.profile:type_name -> jobtracker.state.v1.JobProfile
-	8,  // 19: jobtracker.state.v1.Job.status:type_name -> jobtracker.state.v1.JobStatus
-	35, // 20: jobtracker.state.v1.JobProfile.spec:type_name -> jobtracker.v1.JobSpec
-	7,  // 21: jobtracker.state.v1.JobProfile.plan:type_name -> jobtracker.state.v1.StagePlan
-	0,  // 22: jobtracker.state.v1.StagePlan.role:type_name -> jobtracker.state.v1.StagePlan.Role
-	36, // 23: jobtracker.state.v1.JobStatus.state:type_name -> jobtracker.v1.Job.State
-	36, // 24: jobtracker.state.v1.JobStatus.ending:type_name -> jobtracker.v1.Job.State
-	37, // 25: jobtracker.state.v1.JobStatus.priority:type_name -> jobtracker.v1.Priority
-	12, // 26: jobtracker.state.v1.JobStatus.stages:type_name -> jobtracker.state.v1.StageStatus
-	11, // 27: jobtracker.state.v1.JobStatus.awaited:type_name -> jobtracker.state.v1.Dependency
-	38, // 28: jobtracker.state.v1.JobStatus.counters:type_name -> jobtracker.v1.Counter
-	10, // 29: jobtracker.state.v1.JobStatus.earlier_numbering:type_name -> jobtracker.state.v1.Numbering
-	9,  // 30: jobtracker.state.v1.JobStatus.master:type_name -> jobtracker.state.v1.Master
-	39, // 31: jobtracker.state.v1.JobStatus.containers_use:type_name -> jobtracker.v1.Resources
-	40, // 32: jobtracker.state.v1.Master.asks:type_name -> jobtracker.v1.Ask
-	28, // 33: jobtracker.state.v1.Master.notices:type_name -> jobtracker.state.v1.Master.Notice
-	41, // 34: jobtracker.state.v1.Dependency.condition:type_name -> jobtracker.v1.Dependency.Condition
-	42, // 35: jobtracker.state.v1.Task.state:type_name -> jobtracker.v1.Task.State
-	14, // 36: jobtracker.state.v1.Task.attempts:type_name -> jobtracker.state.v1.Attempt
-	40, // 37: jobtracker.state.v1.Task.ask:type_name -> jobtracker.v1.Ask
-	15, // 38: jobtracker.state.v1.Attempt.stop:type_name -> jobtracker.state.v1.Stop
-	43, // 39: jobtracker.state.v1.Attempt.end:type_name -> jobtracker.state.v1.AttemptEnd
-	44, // 40: jobtracker.state.v1.Stop.outcome:type_name -> jobtracker.v1.Attempt.Outcome
-	45, // 41: jobtracker.state.v1.Node.info:type_name -> jobtracker.state.v1.NodeInfo
-	1,  // 42: jobtracker.state.v1.Node.state:type_name -> jobtracker.state.v1.Node.State
-	17, // 43: jobtracker.state.v1.Node.drain:type_name -> jobtracker.state.v1.Drain
-	18, // 44: jobtracker.state.v1.Node.suspicion:type_name -> jobtracker.state.v1.Suspicion
-	29, // 45: jobtracker.state.v1.Suspicion.failures:type_name -> jobtracker.state.v1.Suspicion.Failure
-	30, // 46: jobtracker.state.v1.File.holds:type_name -> jobtracker.state.v1.File.Hold
-	46, // 47: jobtracker.state.v1.Event.type:type_name -> jobtracker.v1.Event.Type
-	36, // 48: jobtracker.state.v1.Event.state:type_name -> jobtracker.v1.Job.State
-	37, // 49: jobtracker.state.v1.Event.priority:type_name -> jobtracker.v1.Priority
-	23, // 50: jobtracker.state.v1.Delivery.event:type_name -> jobtracker.state.v1.Event
-	51, // [51:51] is the sub-list for method output_type
-	51, // [51:51] is the sub-list for method input_type
-	51, // [51:51] is the sub-list for extension type_name
-	51, // [51:51] is the sub-list for extension extendee
-	0,  // [0:51] is the sub-list for field type_name
+	22, // 5: jobtracker.state.v1.Record.key:type_name -> jobtracker.state.v1.Key
+	23, // 6: jobtracker.state.v1.Record.request:type_name -> jobtracker.state.v1.Request
+	24, // 7: jobtracker.state.v1.Record.reservation:type_name -> jobtracker.state.v1.Reservation
+	25, // 8: jobtracker.state.v1.Record.file:type_name -> jobtracker.state.v1.File
+	26, // 9: jobtracker.state.v1.Record.event:type_name -> jobtracker.state.v1.Event
+	27, // 10: jobtracker.state.v1.Record.delivery:type_name -> jobtracker.state.v1.Delivery
+	35, // 11: jobtracker.state.v1.Record.token:type_name -> jobtracker.state.v1.Token
+	36, // 12: jobtracker.state.v1.Record.node_key:type_name -> jobtracker.state.v1.NodeKey
+	37, // 13: jobtracker.state.v1.Record.account:type_name -> jobtracker.state.v1.Account
+	18, // 14: jobtracker.state.v1.Record.streak:type_name -> jobtracker.state.v1.Streak
+	19, // 15: jobtracker.state.v1.Record.tally:type_name -> jobtracker.state.v1.Tally
+	28, // 16: jobtracker.state.v1.Meta.submissions_by_queue:type_name -> jobtracker.state.v1.Meta.SubmissionsByQueueEntry
+	29, // 17: jobtracker.state.v1.Meta.submissions_by_outcome:type_name -> jobtracker.state.v1.Meta.SubmissionsByOutcomeEntry
+	30, // 18: jobtracker.state.v1.Meta.attempts_by_outcome:type_name -> jobtracker.state.v1.Meta.AttemptsByOutcomeEntry
+	4,  // 19: jobtracker.state.v1.Meta.settings:type_name -> jobtracker.state.v1.Settings
+	6,  // 20: jobtracker.state.v1.Job.profile:type_name -> jobtracker.state.v1.JobProfile
+	8,  // 21: jobtracker.state.v1.Job.status:type_name -> jobtracker.state.v1.JobStatus
+	38, // 22: jobtracker.state.v1.JobProfile.spec:type_name -> jobtracker.v1.JobSpec
+	7,  // 23: jobtracker.state.v1.JobProfile.plan:type_name -> jobtracker.state.v1.StagePlan
+	0,  // 24: jobtracker.state.v1.StagePlan.role:type_name -> jobtracker.state.v1.StagePlan.Role
+	39, // 25: jobtracker.state.v1.JobStatus.state:type_name -> jobtracker.v1.Job.State
+	39, // 26: jobtracker.state.v1.JobStatus.ending:type_name -> jobtracker.v1.Job.State
+	40, // 27: jobtracker.state.v1.JobStatus.priority:type_name -> jobtracker.v1.Priority
+	12, // 28: jobtracker.state.v1.JobStatus.stages:type_name -> jobtracker.state.v1.StageStatus
+	11, // 29: jobtracker.state.v1.JobStatus.awaited:type_name -> jobtracker.state.v1.Dependency
+	41, // 30: jobtracker.state.v1.JobStatus.counters:type_name -> jobtracker.v1.Counter
+	10, // 31: jobtracker.state.v1.JobStatus.earlier_numbering:type_name -> jobtracker.state.v1.Numbering
+	9,  // 32: jobtracker.state.v1.JobStatus.master:type_name -> jobtracker.state.v1.Master
+	42, // 33: jobtracker.state.v1.JobStatus.containers_use:type_name -> jobtracker.v1.Resources
+	43, // 34: jobtracker.state.v1.Master.asks:type_name -> jobtracker.v1.Ask
+	31, // 35: jobtracker.state.v1.Master.notices:type_name -> jobtracker.state.v1.Master.Notice
+	44, // 36: jobtracker.state.v1.Dependency.condition:type_name -> jobtracker.v1.Dependency.Condition
+	45, // 37: jobtracker.state.v1.Task.state:type_name -> jobtracker.v1.Task.State
+	14, // 38: jobtracker.state.v1.Task.attempts:type_name -> jobtracker.state.v1.Attempt
+	43, // 39: jobtracker.state.v1.Task.ask:type_name -> jobtracker.v1.Ask
+	15, // 40: jobtracker.state.v1.Attempt.stop:type_name -> jobtracker.state.v1.Stop
+	46, // 41: jobtracker.state.v1.Attempt.end:type_name -> jobtracker.state.v1.AttemptEnd
+	47, // 42: jobtracker.state.v1.Stop.outcome:type_name -> jobtracker.v1.Attempt.Outcome
+	48, // 43: jobtracker.state.v1.Node.info:type_name -> jobtracker.state.v1.NodeInfo
+	1,  // 44: jobtracker.state.v1.Node.state:type_name -> jobtracker.state.v1.Node.State
+	20, // 45: jobtracker.state.v1.Node.drain:type_name -> jobtracker.state.v1.Drain
+	21, // 46: jobtracker.state.v1.Node.suspicion:type_name -> jobtracker.state.v1.Suspicion
+	17, // 47: jobtracker.state.v1.Node.user_quarantines:type_name -> jobtracker.state.v1.UserQuarantine
+	32, // 48: jobtracker.state.v1.Suspicion.failures:type_name -> jobtracker.state.v1.Suspicion.Failure
+	33, // 49: jobtracker.state.v1.File.holds:type_name -> jobtracker.state.v1.File.Hold
+	49, // 50: jobtracker.state.v1.Event.type:type_name -> jobtracker.v1.Event.Type
+	39, // 51: jobtracker.state.v1.Event.state:type_name -> jobtracker.v1.Job.State
+	40, // 52: jobtracker.state.v1.Event.priority:type_name -> jobtracker.v1.Priority
+	26, // 53: jobtracker.state.v1.Delivery.event:type_name -> jobtracker.state.v1.Event
+	54, // [54:54] is the sub-list for method output_type
+	54, // [54:54] is the sub-list for method input_type
+	54, // [54:54] is the sub-list for extension type_name
+	54, // [54:54] is the sub-list for extension extendee
+	0,  // [0:54] is the sub-list for field type_name
 }
 
 func init() { file_jobtracker_state_v1_record_proto_init() }
@@ -3309,20 +3697,23 @@ func file_jobtracker_state_v1_record_proto_init() {
 		(*Record_Token)(nil),
 		(*Record_NodeKey)(nil),
 		(*Record_Account)(nil),
+		(*Record_Streak)(nil),
+		(*Record_Tally)(nil),
 	}
 	file_jobtracker_state_v1_record_proto_msgTypes[5].OneofWrappers = []any{}
-	file_jobtracker_state_v1_record_proto_msgTypes[26].OneofWrappers = []any{
+	file_jobtracker_state_v1_record_proto_msgTypes[29].OneofWrappers = []any{
 		(*Master_Notice_Granted)(nil),
 		(*Master_Notice_Ended)(nil),
 		(*Master_Notice_LostNode)(nil),
 	}
+	file_jobtracker_state_v1_record_proto_msgTypes[31].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_jobtracker_state_v1_record_proto_rawDesc), len(file_jobtracker_state_v1_record_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   29,
+			NumMessages:   32,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

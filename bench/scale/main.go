@@ -14,6 +14,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/prometheus/procfs"
+
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
 	"example.com/jobtracker/internal/devcluster"
@@ -157,10 +159,9 @@ func (r *rig) term(ctx context.Context) uint64 {
 }
 
 func residentMiB(member *devcluster.Member) float64 {
-	var size, resident int
-	statm, _ := os.ReadFile(fmt.Sprintf("/proc/%d/statm", member.PID()))
-	_, _ = fmt.Sscan(string(statm), &size, &resident) // A server that is down has none.
-	return float64(resident*os.Getpagesize()) / (1 << 20)
+	process, _ := procfs.NewProc(member.PID())
+	statm, _ := process.Statm() // A server that is down has none.
+	return float64(statm.ResidentBytes()) / (1 << 20)
 }
 
 func diskMiB(member *devcluster.Member) (size float64) {

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/shirou/gopsutil/v4/process"
+	"github.com/prometheus/procfs"
 )
 
 const (
@@ -58,9 +58,9 @@ func (r *rig) soak(ctx context.Context, nodes, jobs int) error {
 // cpuSeconds is what the servers have used together. Unlike the rate, it hardly depends on what else the machine does.
 func (r *rig) cpuSeconds() (seconds float64) {
 	for _, server := range r.Servers {
-		if used, err := (&process.Process{Pid: int32(server.PID())}).Times(); err == nil {
-			seconds += used.User + used.System
-		}
+		process, _ := procfs.NewProc(server.PID())
+		stat, _ := process.Stat() // A server that is down has none.
+		seconds += stat.CPUTime()
 	}
 	return seconds
 }

@@ -15,6 +15,8 @@ import (
 	"sync"
 	"syscall"
 
+	"github.com/google/renameio/v2"
+
 	"example.com/jobtracker/internal/lazy"
 )
 
@@ -135,7 +137,7 @@ func (d *Dir) save(next identity) error {
 	next.Checksum = next.sum()
 	data, err := json.MarshalIndent(next, "", "  ")
 	if err == nil {
-		err = writeDurably(d.Path(identityFile), append(data, '\n'))
+		err = WriteFile(d.Path(identityFile), append(data, '\n'), 0o600)
 	}
 	if err != nil {
 		return fmt.Errorf("cannot save this member's identity: %w", err)
@@ -198,20 +200,21 @@ func (d *Dir) Close() error {
 	return d.lock.Close()
 }
 
-func writeDurably(path string, data []byte) error {
-	temp, err := os.OpenFile(path+".tmp", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+// WriteFile replaces a file whole and durably, with exactly this mode.
+func WriteFile(path string, data []byte, mode fs.FileMode) error {
+	dir := filepath.Dir(path)
+	file, err := renameio.NewPendingFile(path, renameio.WithTempDir(dir), renameio.WithStaticPermissions(mode))
 	if err != nil {
 		return err
 	}
-	_, err = temp.Write(data)
-	if err = errors.Join(err, temp.Sync(), temp.Close()); err == nil {
-		err = os.Rename(temp.Name(), path)
-	}
-	if err != nil {
-		os.Remove(temp.Name())
+	defer func() { _ = file.Cleanup() }() // a write that fails has an error of its own
+	if _, err := file.Write(data); err != nil {
 		return err
 	}
-	return SyncDir(filepath.Dir(path))
+	if err := file.CloseAtomicallyReplace(); err != nil {
+		return err
+	}
+	return SyncDir(dir)
 }
 
 // SyncDir makes the creations and renames in a folder durable.

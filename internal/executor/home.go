@@ -80,7 +80,7 @@ func (h home) sweep(ctx context.Context) error {
 	family := h.family()
 	// A process that forks and exits during a look can hide from it, so one clean look is not enough.
 	for clean, pause := 0, time.Millisecond; clean < 2; {
-		left := proc.Select(func(p proc.Process) bool { return family.Has(proc.MarkOf(p.PID)) })
+		left := proc.Select(func(pid int) bool { return family.Has(proc.MarkOf(pid)) })
 		if clean++; len(left) == 0 {
 			continue
 		}
@@ -112,7 +112,7 @@ func KillAll(ctx context.Context, dataDir string) error {
 			return h.sweep(ctx)
 		}
 		// Its descendants are listed while it lives, which finds even those that have shed their mark.
-		for _, p := range proc.Select(func(p proc.Process) bool { return p.PID == pid }) {
+		for _, p := range proc.Select(func(other int) bool { return other == pid }) {
 			proc.Signal([]int{p.PID}, syscall.SIGKILL)
 		}
 		if !loop.Sleep(ctx, time.Millisecond) {

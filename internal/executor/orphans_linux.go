@@ -77,7 +77,7 @@ func (o *orphanage) living(l *lineage, mainRuns bool) []int {
 	if len(roots) == 0 {
 		return nil
 	}
-	pids := proc.WithDescendants(roots)
+	pids := proc.Descend(roots).PIDs
 	seen := make(map[int]bool, len(pids))
 	for _, pid := range pids {
 		seen[pid] = true

@@ -16,6 +16,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 )
 
@@ -67,8 +68,9 @@ func isDelegated(dir string) bool {
 
 // isNamespaceRoot reports whether the process is at the top of a container's own cgroup namespace.
 func isNamespaceRoot() bool {
-	groups := strings.Fields(read("/proc/self", "cgroup"))
-	return slices.Contains(groups, "0::/") || slices.Contains(groups, "0::/"+leaf)
+	system, _ := procfs.NewDefaultFS() // the caller has found its group there
+	own := pathOf(system, os.Getpid(), unified)
+	return own == "/" || own == "/"+leaf
 }
 
 // serviceOf gives the group of the system service with Delegate=yes that own is, or is the DelegateSubgroup of.
@@ -144,7 +146,7 @@ func moveToScope(service string) (string, error) {
 	scope := ""
 	_, err := out.Read(make([]byte, 1))
 	if err == nil {
-		scope, err = groupOf(strconv.Itoa(holder.Process.Pid), unified)
+		scope, err = groupOf(holder.Process.Pid, unified)
 	}
 	if err == nil {
 		err = errors.Join(moveToLeaf(scope, strconv.Itoa(os.Getpid())), handDown(scope))

@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/prometheus/procfs"
 )
 
 // unified stands for the v2 hierarchy where a v1 controller's name is expected.
@@ -14,17 +16,31 @@ const unified = ""
 
 // ownGroup finds the folder of this process's cgroup for a controller, as it was before any move to the leaf.
 func ownGroup(controller string) (string, error) {
-	dir, err := groupOf("self", controller)
+	dir, err := groupOf(os.Getpid(), controller)
 	return strings.TrimSuffix(dir, "/"+leaf), err
 }
 
-func groupOf(pid, controller string) (string, error) {
-	groups, groupsErr := os.ReadFile("/proc/" + pid + "/cgroup")
-	mounts, mountsErr := os.ReadFile("/proc/self/mountinfo")
-	if err := errors.Join(groupsErr, mountsErr); err != nil {
+func groupOf(pid int, controller string) (string, error) {
+	system, err := procfs.NewDefaultFS()
+	if err != nil {
 		return "", err
 	}
-	return locate(controller, string(groups), string(mounts))
+	return locate(system, pid, controller)
+}
+
+// pathOf gives a process's group within the hierarchy of a controller, or "".
+func pathOf(system procfs.FS, pid int, controller string) string {
+	process, err := system.Proc(pid)
+	if err != nil {
+		return ""
+	}
+	groups, _ := process.Cgroups() // a process that has gone is in none
+	for _, group := range groups {
+		if slices.Contains(group.Controllers, controller) || controller == unified && group.HierarchyID == 0 {
+			return group.Path
+		}
+	}
+	return ""
 }
 
 // Existing lists the roots called name beneath this process's own cgroups.
@@ -41,25 +57,21 @@ func Existing(name string) (dirs []string) {
 
 var unescape = strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`).Replace
 
-func locate(controller, groups, mounts string) (string, error) {
-	listed := func(list string) bool { return slices.Contains(strings.Split(list, ","), controller) }
-	own := ""
-	for line := range strings.Lines(groups) {
-		if parts := strings.SplitN(strings.TrimSuffix(line, "\n"), ":", 3); len(parts) == 3 && listed(parts[1]) {
-			own = parts[2]
-		}
+func locate(system procfs.FS, pid int, controller string) (string, error) {
+	mounts, err := system.GetMounts()
+	if err != nil {
+		return "", err
 	}
-	for line := range strings.Lines(mounts) {
-		before, after, _ := strings.Cut(line, " - ")
-		mount, system := strings.Fields(before), strings.Fields(after)
-		if len(mount) < 5 || len(system) < 3 || own == "" || strings.HasPrefix(own, "/..") {
+	own := pathOf(system, pid, controller)
+	for _, mount := range mounts {
+		_, listed := mount.SuperOptions[controller]
+		fits := controller == unified && mount.FSType == "cgroup2" || mount.FSType == "cgroup" && listed
+		if !fits || own == "" || strings.HasPrefix(own, "/..") {
 			continue
 		}
-		if controller == unified && system[0] == "cgroup2" || system[0] == "cgroup" && listed(system[2]) {
-			// A container may see only a part of the hierarchy.
-			if below, err := filepath.Rel(unescape(mount[3]), own); err == nil && filepath.IsLocal(below) {
-				return filepath.Join(unescape(mount[4]), below), nil
-			}
+		// A container may see only a part of the hierarchy.
+		if below, err := filepath.Rel(unescape(mount.Root), own); err == nil && filepath.IsLocal(below) {
+			return filepath.Join(unescape(mount.MountPoint), below), nil
 		}
 	}
 	if controller == unified {

@@ -1,6 +1,12 @@
 package cgroup
 
-import "testing"
+import (
+	"os"
+	"testing"
+	"testing/fstest"
+
+	"github.com/prometheus/procfs"
+)
 
 func TestLocate(t *testing.T) {
 	const (
@@ -18,7 +24,15 @@ func TestLocate(t *testing.T) {
 		{"memory", "4:memory:/docker/abcd\n", part, ""},
 		{"memory", "0::/\n", v2, ""},
 	} {
-		if got, err := locate(c.controller, c.groups, c.mounts); got != c.want || (err == nil) != (c.want != "") {
+		top := t.TempDir()
+		if err := os.CopyFS(top, fstest.MapFS{"1/cgroup": {Data: []byte(c.groups)}, "self/mountinfo": {Data: []byte(c.mounts)}}); err != nil {
+			t.Fatal(err)
+		}
+		system, err := procfs.NewFS(top)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got, err := locate(system, 1, c.controller); got != c.want || (err == nil) != (c.want != "") {
 			t.Errorf("%q in %q: got %q, %v; want %q", c.controller, c.groups, got, err, c.want)
 		}
 	}

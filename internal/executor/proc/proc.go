@@ -9,6 +9,7 @@ import (
 	"errors"
 	"hash/fnv"
 	"os"
+	"slices"
 	"syscall"
 )
 
@@ -36,7 +37,9 @@ func (f Family) Has(m Mark) bool { return Family(m&^MaxSerial) == f }
 
 // Process is a row of the process table.
 type Process struct {
-	PID, Parent, Group int
+	PID, Parent, Threads int
+	// Name is its program's, which it may have changed.
+	Name string
 	// Start tells two processes with one PID apart.
 	Start uint64
 	// Dead says that it only waits to be reaped.
@@ -56,23 +59,49 @@ func Terminate(pids []int) {
 	Signal(pids, syscall.SIGCONT)
 }
 
-// Select lists the living processes that match, and their descendants.
-func Select(match func(Process) bool) []Process {
-	children := map[int][]Process{}
-	var found []Process
-	for _, p := range Table() {
-		switch {
-		case p.Dead || p.PID == os.Getpid():
-		case match(p):
+// Select lists the living processes that match, and their descendants, but never this one.
+func Select(match func(pid int) bool) (found []Process) {
+	roots := slices.DeleteFunc(all(), func(pid int) bool { return pid == os.Getpid() || !match(pid) })
+	for _, pid := range Descend(roots).PIDs {
+		if p, ok := Lookup(pid); ok && !p.Dead && pid != os.Getpid() {
 			found = append(found, p)
-		default:
-			children[p.Parent] = append(children[p.Parent], p)
 		}
 	}
-	for i := 0; i < len(found); i++ {
-		found = append(found, children[found[i].PID]...)
-	}
 	return found
+}
+
+// Tree is some processes with all that are below them.
+type Tree struct {
+	PIDs []int
+	// Threads counts the places that they take in the process table.
+	Threads int
+}
+
+// Descend gives the tree of roots.
+func Descend(roots []int) (tree Tree) {
+	if len(roots) == 0 {
+		return tree
+	}
+	childrenOf, seen := childLister(), map[int]bool{}
+	for queue := slices.Clip(roots); len(queue) > 0; queue = queue[1:] {
+		if pid := queue[0]; !seen[pid] {
+			children, threads := childrenOf(pid)
+			seen[pid], queue = true, append(queue, children...)
+			tree.PIDs, tree.Threads = append(tree.PIDs, pid), tree.Threads+threads
+		}
+	}
+	return tree
+}
+
+// childrenInTable reads the whole process table once, for a system that keeps no lists of children.
+func childrenInTable() func(pid int) (children []int, threads int) {
+	children, threads := map[int][]int{}, map[int]int{}
+	for _, pid := range all() {
+		if p, ok := Lookup(pid); ok {
+			children[p.Parent], threads[pid] = append(children[p.Parent], pid), p.Threads
+		}
+	}
+	return func(pid int) ([]int, int) { return children[pid], threads[pid] }
 }
 
 // Tracker follows the descendants of one process, for a parent that is no subreaper.
@@ -89,17 +118,11 @@ func NewTracker(root int, mark Mark) *Tracker { return &Tracker{root: root, mark
 func (t *Tracker) Living() []int {
 	// A process that forks and exits during a look can hide both from it, so an empty one is repeated.
 	for range 2 {
-		found := Select(func(p Process) bool {
-			if start, seen := t.seen[p.PID]; p.Group == t.root || seen && start == p.Start {
-				return true
-			}
-			// Another goroutine's child has the mark if it was started at the same instant as root.
-			return p.Parent != os.Getpid() && MarkOf(p.PID) == t.mark
-		})
+		found := Select(t.follows)
 		t.seen = map[int]uint64{}
 		var pids []int
 		for _, p := range found {
-			if t.seen[p.PID] = p.Start; !errors.Is(syscall.Kill(p.PID, 0), syscall.EPERM) {
+			if t.seen[p.PID] = p.Start; maySignal(p.PID) {
 				pids = append(pids, p.PID)
 			}
 		}
@@ -109,3 +132,20 @@ func (t *Tracker) Living() []int {
 	}
 	return nil
 }
+
+// follows is asked of every process on the machine, so system calls rule most out before any file is read.
+func (t *Tracker) follows(pid int) bool {
+	if group, err := syscall.Getpgid(pid); err == nil && group == t.root {
+		return true
+	}
+	start, seen := t.seen[pid]
+	marked := maySignal(pid) && MarkOf(pid) == t.mark
+	if !seen && !marked {
+		return false
+	}
+	// Another goroutine's child has the mark if it was started at the same instant as root.
+	p, _ := Lookup(pid)
+	return seen && start == p.Start || marked && p.Parent != os.Getpid()
+}
+
+func maySignal(pid int) bool { return !errors.Is(syscall.Kill(pid, 0), syscall.EPERM) }

@@ -8,17 +8,25 @@ import (
 
 const stateZombie = 5
 
-// Table lists all processes.
-func Table() []Process {
+func all() (pids []int) {
 	rows, _ := unix.SysctlKinfoProcSlice("kern.proc.all")
-	table := make([]Process, len(rows))
 	for i := range rows {
-		row := &rows[i]
-		table[i] = Process{PID: int(row.Proc.P_pid), Parent: int(row.Eproc.Ppid), Group: int(row.Eproc.Pgid),
-			Start: uint64(row.Proc.P_starttime.Nano()), Dead: row.Proc.P_stat == stateZombie}
+		pids = append(pids, int(rows[i].Proc.P_pid))
 	}
-	return table
+	return pids
 }
+
+// Lookup describes one process, if it exists.
+func Lookup(pid int) (Process, bool) {
+	row, err := unix.SysctlKinfoProc("kern.proc.pid", pid)
+	if err != nil {
+		return Process{}, false
+	}
+	return Process{PID: pid, Parent: int(row.Eproc.Ppid), Threads: 1, Name: unix.ByteSliceToString(row.Proc.P_comm[:]),
+		Start: uint64(row.Proc.P_starttime.Nano()), Dead: row.Proc.P_stat == stateZombie}, true
+}
+
+func childLister() func(pid int) (children []int, threads int) { return childrenInTable() }
 
 // WithMark calls start. This system has no marks.
 func WithMark(_ Mark, start func() error) error { return start() }

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"syscall"
 
+	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 )
 
@@ -42,38 +43,51 @@ func MarkOf(pid int) Mark {
 		return Mark(limit.Cur)
 	}
 	// Another user's limits can still be read as text.
-	return Mark(numberAfter(read(pid, "limits"), "Max file locks"))
+	limits, _ := read(pid, procfs.Proc.Limits)
+	return Mark(limits.FileLocks)
 }
 
-// Table lists all processes.
-func Table() []Process {
-	var table []Process
-	for _, pid := range numericNames("/proc") {
-		if p, ok := Lookup(pid); ok {
-			table = append(table, p)
-		}
+// system is /proc. What cannot be read there is of a process that has gone, so errors give zero values.
+var system = sync.OnceValue(func() procfs.FS {
+	fs, _ := procfs.NewDefaultFS()
+	return fs
+})
+
+func read[T any](pid int, file func(procfs.Proc) (T, error)) (content T, found bool) {
+	process, err := system().Proc(pid)
+	if err == nil {
+		content, err = file(process)
 	}
-	return table
+	return content, err == nil
+}
+
+func all() []int {
+	processes, _ := system().AllProcs()
+	pids := make([]int, len(processes))
+	for i, p := range processes {
+		pids[i] = p.PID
+	}
+	return pids
 }
 
 // Lookup describes one process, if it exists.
 func Lookup(pid int) (Process, bool) {
-	stat := read(pid, "stat")
-	// The name before these fields may hold anything, brackets too.
-	fields := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:])
-	const state, parent, group, threads, start = 0, 1, 2, 17, 19
-	if len(fields) <= start {
+	stat, found := read(pid, procfs.Proc.Stat)
+	if !found {
 		return Process{}, false
 	}
 	// A process whose first thread has exited shows as a zombie while its other threads run.
-	dead := fields[state][0] == 'X' || fields[state][0] == 'Z' && number(fields[threads]) <= 1
-	return Process{PID: pid, Parent: int(number(fields[parent])), Group: int(number(fields[group])),
-		Start: number(fields[start]), Dead: dead}, true
+	dead := stat.State == "X" || stat.State == "Z" && stat.NumThreads <= 1
+	return Process{PID: pid, Parent: stat.PPID, Threads: stat.NumThreads, Name: stat.Comm, Start: stat.Starttime, Dead: dead}, true
+}
+
+func childrenFile(pid, thread int) string {
+	return "/proc/" + strconv.Itoa(pid) + "/task/" + strconv.Itoa(thread) + "/children"
 }
 
 // ownChildren lists the children of this process's first thread. It is nil if the kernel has no such lists.
 var ownChildren = sync.OnceValue(func() *os.File {
-	file, _ := os.Open("/proc/self/task/" + strconv.Itoa(os.Getpid()) + "/children")
+	file, _ := os.Open(childrenFile(os.Getpid(), os.Getpid()))
 	return file
 })
 
@@ -82,123 +96,51 @@ var ownChildren = sync.OnceValue(func() *os.File {
 func Adopted() []int {
 	file := ownChildren()
 	if file == nil {
-		return childrenInTable()(os.Getpid())
+		children, _ := childrenInTable()(os.Getpid())
+		return children
 	}
 	var first [1]byte
 	if n, _ := file.ReadAt(first[:], 0); n == 0 {
 		return nil
 	}
-	return numbers(read(os.Getpid(), "task/"+strconv.Itoa(os.Getpid())+"/children"))
+	return readChildren(file.Name())
 }
 
-// WithDescendants lists roots and all below them.
-func WithDescendants(roots []int) []int {
-	childrenOf := listedChildren
-	if len(roots) > 0 && ownChildren() == nil {
-		childrenOf = childrenInTable()
+func childLister() func(pid int) (children []int, threads int) {
+	if ownChildren() == nil {
+		return childrenInTable()
 	}
-	var all []int
-	seen := map[int]bool{}
-	for queue := roots[:len(roots):len(roots)]; len(queue) > 0; queue = queue[1:] {
-		if pid := queue[0]; !seen[pid] {
-			seen[pid], all = true, append(all, pid)
-			queue = append(queue, childrenOf(pid)...)
+	return func(pid int) (children []int, _ int) {
+		// Most processes have one thread, which the folder's count of links tells without a listing.
+		var folder unix.Stat_t
+		if unix.Stat("/proc/"+strconv.Itoa(pid)+"/task", &folder) == nil && folder.Nlink == 3 {
+			return readChildren(childrenFile(pid, pid)), 1
 		}
-	}
-	return all
-}
-
-func listedChildren(pid int) (children []int) {
-	for _, thread := range numericNames("/proc/" + strconv.Itoa(pid) + "/task") {
-		children = append(children, numbers(read(pid, "task/"+strconv.Itoa(thread)+"/children"))...)
-	}
-	return children
-}
-
-func childrenInTable() func(int) []int {
-	children := map[int][]int{}
-	for _, p := range Table() {
-		children[p.Parent] = append(children[p.Parent], p.PID)
-	}
-	return func(pid int) []int { return children[pid] }
-}
-
-// Resident sums the memory of processes, and counts a page that they share once for each.
-func Resident(pids []int) (total int64) {
-	for _, pid := range pids {
-		if fields := bytes.Fields(read(pid, "statm")); len(fields) > 1 {
-			total += int64(number(fields[1])) * int64(os.Getpagesize())
+		threads, _ := system().AllThreads(pid)
+		for _, thread := range threads {
+			children = append(children, readChildren(childrenFile(pid, thread.PID))...)
 		}
+		return children, len(threads)
 	}
-	return total
 }
 
-// Proportional sums the memory of processes, and counts a shared page once. It is far slower than Resident.
-func Proportional(pids []int) (total int64) {
-	for _, pid := range pids {
-		if rollup := read(pid, "smaps_rollup"); len(rollup) > 0 {
-			total += int64(numberAfter(rollup, "Pss:")) << 10
-		} else {
-			total += Resident([]int{pid})
-		}
-	}
-	return total
-}
-
-// OwnPeakResident is the most memory that this process has held.
-func OwnPeakResident() int64 { return int64(numberAfter(read(os.Getpid(), "status"), "VmHWM:")) << 10 }
-
-// read gives nothing for a process that has gone.
-func read(pid int, name string) []byte {
-	fd, err := unix.Open("/proc/"+strconv.Itoa(pid)+"/"+name, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+// readChildren reads a file that procfs does not know. It runs for every thread of every task, so it
+// avoids os.File, which would register each with the poller.
+func readChildren(path string) (children []int) {
+	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil
 	}
 	defer unix.Close(fd)
-	var data []byte
+	var list []byte
 	var buffer [2048]byte
-	for {
-		n, _ := unix.Read(fd, buffer[:])
-		if n <= 0 {
-			return data
-		}
-		data = append(data, buffer[:n]...)
+	for n, _ := unix.Read(fd, buffer[:]); n > 0; n, _ = unix.Read(fd, buffer[:]) {
+		list = append(list, buffer[:n]...)
 	}
-}
-
-func numericNames(path string) (found []int) {
-	dir, err := os.Open(path)
-	if err != nil {
-		return nil
-	}
-	defer dir.Close()
-	names, _ := dir.Readdirnames(-1)
-	for _, name := range names {
-		if n, err := strconv.Atoi(name); err == nil {
-			found = append(found, n)
+	for field := range bytes.FieldsSeq(list) {
+		if pid, _ := strconv.Atoi(string(field)); pid > 0 {
+			children = append(children, pid)
 		}
 	}
-	return found
-}
-
-func number(text []byte) uint64 {
-	n, _ := strconv.ParseUint(string(text), 10, 64)
-	return n
-}
-
-func numbers(text []byte) (found []int) {
-	for field := range bytes.FieldsSeq(text) {
-		if n := number(field); n > 0 {
-			found = append(found, int(n))
-		}
-	}
-	return found
-}
-
-func numberAfter(text []byte, label string) uint64 {
-	_, rest, _ := bytes.Cut(text, []byte(label))
-	for field := range bytes.FieldsSeq(rest) {
-		return number(field)
-	}
-	return 0
+	return children
 }

@@ -35,8 +35,8 @@ type Task struct {
 	Item *string
 
 	CPUs float64
-	// VisibleGPUs is the value of CUDA_VISIBLE_DEVICES; nil leaves that as it is.
-	VisibleGPUs *string
+	// GPUs holds the variables that show it its own GPUs, which its job cannot replace.
+	GPUs map[string]string
 	// Timeout is 0 for no limit. Grace is the time between SIGTERM and SIGKILL.
 	Timeout, Grace time.Duration
 
@@ -178,7 +178,7 @@ func placeFile(ctx context.Context, file File, root *os.Root) error {
 
 // variables is what the task's environment has beyond this process's.
 func (t *Task) variables(taskDir, workDir string) map[string]string {
-	own := make(map[string]string, len(t.Env)+12)
+	own := launch.ThreadVariables(t.CPUs, t.Env)
 	own["TMPDIR"], own["PWD"] = TempDir(taskDir), workDir
 	maps.Copy(own, t.Env)
 	own["JOBTRACKER_JOB_ID"] = t.JobID
@@ -191,9 +191,7 @@ func (t *Task) variables(taskDir, workDir string) map[string]string {
 	if t.Item != nil {
 		own["JOBTRACKER_TASK_ITEM"] = *t.Item
 	}
-	if t.VisibleGPUs != nil {
-		own["CUDA_VISIBLE_DEVICES"] = *t.VisibleGPUs
-	}
+	maps.Copy(own, t.GPUs)
 	return own
 }
 

@@ -1,4 +1,5 @@
-// Package launch explains why a program would not start, in words that name the cause and the fix.
+// Package launch is what all that start users' programs share: the variables that size their thread pools,
+// and words for why a program would not start, which name the cause and the fix.
 // The kernel answers "no such file or directory" alike for a missing program, a missing interpreter
 // and a script saved with CR LF line endings.
 package launch

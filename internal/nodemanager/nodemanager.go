@@ -25,6 +25,7 @@ import (
 	"example.com/jobtracker/internal/membership"
 	"example.com/jobtracker/internal/nodemanager/account"
 	"example.com/jobtracker/internal/nodemanager/filecache"
+	"example.com/jobtracker/internal/nodemanager/gpu"
 	"example.com/jobtracker/internal/nodemanager/mrtask"
 	"example.com/jobtracker/internal/transport"
 	"example.com/jobtracker/internal/yarn/container"
@@ -63,7 +64,7 @@ type manager struct {
 	incarnation uint64
 	binary      string
 	capacity    *api.Resources
-	gpus        []string
+	gpus        gpu.Devices
 	folders     folders
 	uptime      func() time.Duration
 
@@ -173,7 +174,7 @@ func newManager(ctx context.Context, cfg Config, dir *datadir.Dir, port *transpo
 	if m.binary, err = os.Executable(); err != nil {
 		return nil, err
 	}
-	if m.gpus, err = gpuNames(ctx, cfg.GPUs); err != nil {
+	if m.gpus, err = gpu.Find(ctx, cfg.GPUs); err != nil {
 		return nil, err
 	}
 	if m.capacity, err = capacityOf(&cfg, len(m.gpus)); err != nil {

@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
-	"strings"
 	"syscall"
 	"time"
 
@@ -46,13 +45,13 @@ func (m *manager) prepare(ctx context.Context, a *attempt) (executor.Spec, error
 	if auth.HasSealed(spec) {
 		return executor.Spec{}, errors.New("its environment or settings were sealed under another seal.key than the servers have; submit the job again")
 	}
-	gpus, err := m.visibleGPUs(start.Gpus)
+	gpus, err := m.gpus.Variables(start.Gpus)
 	if err != nil {
-		return executor.Spec{}, err
+		return executor.Spec{}, executor.Fault(err)
 	}
 	task := executor.Task{JobID: job.Id, AttemptID: start.AttemptId, Node: m.cfg.Name, Index: start.Index, Number: start.Number,
 		Argv: spec.GetCommand().GetArgv(), WorkingDir: spec.GetCommand().GetWorkingDir(), Env: spec.GetEnv(),
-		CPUs: start.GetResources().GetCpus(), VisibleGPUs: &gpus, Timeout: spec.GetTimeout().AsDuration(), Grace: executor.DefaultGrace,
+		CPUs: start.GetResources().GetCpus(), GPUs: gpus, Timeout: spec.GetTimeout().AsDuration(), Grace: executor.DefaultGrace,
 		Account: account.Credential, Inherited: account.Env}
 	if spec.GetKillGrace() != nil {
 		task.Grace = spec.GetKillGrace().AsDuration()
@@ -117,17 +116,6 @@ func (m *manager) makeFolders(id string, keepsOutput bool, account *syscall.Cred
 		}
 	}
 	return nil
-}
-
-func (m *manager) visibleGPUs(own []int32) (string, error) {
-	names := make([]string, len(own))
-	for i, gpu := range own {
-		if gpu < 0 || int(gpu) >= len(m.gpus) {
-			return "", executor.Fault(fmt.Errorf("it was given GPU %d, and the node has %d", gpu, len(m.gpus)))
-		}
-		names[i] = m.gpus[gpu]
-	}
-	return strings.Join(names, ","), nil
 }
 
 func (m *manager) item(ctx context.Context, lines *api.Array_Lines, index int64) (*string, error) {

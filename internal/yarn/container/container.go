@@ -84,13 +84,13 @@ func Main(args []string) int {
 		fmt.Fprintln(os.Stderr, "a YARN container is started by a node manager, not by hand")
 		return 2
 	}
-	err := launch(args[0])
+	err := start(args[0])
 	fmt.Fprintln(os.Stderr, "jobtracker:", err)
 	_ = os.WriteFile(filepath.Join(args[0], failureFile), []byte(err.Error()), 0o600) // the log has it too
 	return ExitNotStarted
 }
 
-func launch(dir string) error {
+func start(dir string) error {
 	order, spec, err := takeOrder(dir)
 	if err != nil {
 		return err
@@ -113,7 +113,7 @@ func launch(dir string) error {
 	if err := localize(context.Background(), order, spec, work); err != nil {
 		return err
 	}
-	if err := setEnvironment(fixed); err != nil {
+	if err := setEnvironment(fixed, spec); err != nil {
 		return err
 	}
 	return fmt.Errorf("cannot start %s: %w", bash, syscall.Exec(bash, []string{bash, scriptFile}, os.Environ()))

@@ -5,8 +5,10 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 
+	"example.com/jobtracker/internal/launch"
 	"example.com/jobtracker/internal/yarn/hadoopio"
 	"example.com/jobtracker/internal/yarn/yarnpb"
 )
@@ -19,7 +21,12 @@ func (o Order) variables(work, logDir string) map[string]string {
 	return all
 }
 
-func setEnvironment(fixed map[string]string) error {
+func setEnvironment(fixed map[string]string, spec *yarnpb.ContainerLaunchContext) error {
+	if slices.ContainsFunc(spec.Environment, func(entry *yarnpb.StringStringMap) bool { return entry.GetKey() == launch.OpenMPThreads }) {
+		for _, name := range launch.AfterOpenMP {
+			os.Unsetenv(name)
+		}
+	}
 	for name, value := range fixed {
 		if err := os.Setenv(name, value); err != nil {
 			return err

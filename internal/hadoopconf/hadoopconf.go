@@ -1,13 +1,16 @@
-// Package hadoopconf reads Hadoop's XML configuration files, as people really save them: with
-// CR LF, a byte order mark, blank lines before the declaration, UTF-16 or Latin-1. It follows
-// XInclude to local files, and never fetches anything or expands an entity.
+// Package hadoopconf reads Hadoop's XML configuration files, in the encoding that a byte order mark or
+// the declaration names. It follows XInclude to local files, and never fetches anything or expands an entity.
 package hadoopconf
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"example.com/jobtracker/internal/lazy"
@@ -23,6 +26,7 @@ type Property struct {
 // Config is the settings of several files, merged. The zero value is empty.
 type Config struct {
 	properties map[string]Property
+	overrides  map[string]string
 	getenv     func(string) string
 }
 
@@ -48,13 +52,19 @@ func LoadSite(getenv func(string) string) (Config, error) {
 	if dir == "" {
 		return c, nil
 	}
+	// Without its settings, paths would lie on the local disk and output would go unprotected.
+	if _, err := os.Stat(dir); err != nil && getenv("HADOOP_CONF_DIR") != "" {
+		return Config{}, fmt.Errorf("HADOOP_CONF_DIR must name a folder that can be read, or be unset: %w", err)
+	}
 	for _, name := range []string{"core-site.xml", "hdfs-site.xml"} {
 		properties, err := ReadFile(filepath.Join(dir, name))
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return Config{}, err
 		}
 		for _, p := range properties {
-			if !c.properties[p.Name].Final {
+			// As in Hadoop, a property with no value leaves an earlier one alone.
+			if earlier := c.properties[p.Name]; !earlier.Final {
+				p.Value = cmp.Or(p.Value, earlier.Value)
 				c.properties[p.Name] = p
 			}
 		}
@@ -89,19 +99,64 @@ func Expand(value string, lookup func(name string) (string, bool)) string {
 
 // Get gives a setting, trimmed, with ${name}, ${env.NAME} and ${env.NAME:-default} expanded.
 func (c Config) Get(name string) string {
-	return strings.TrimSpace(Expand(c.properties[name].Value, c.lookup))
+	value, _ := c.raw(name)
+	return strings.TrimSpace(Expand(value, c.lookup))
+}
+
+func (c Config) raw(name string) (string, bool) {
+	if value, ok := c.overrides[name]; ok {
+		return value, true
+	}
+	value := c.properties[name].Value
+	return value, value != ""
+}
+
+// With lays settings over those of the files, as -D does. An empty one hides the files' value.
+func (c Config) With(overrides map[string]string) Config {
+	c.overrides = overrides
+	return c
+}
+
+// Has reports whether a setting is present, be it blank.
+func (c Config) Has(name string) bool {
+	_, ok := c.raw(name)
+	return ok
+}
+
+// Overridden reports whether a setting comes from With.
+func (c Config) Overridden(name string) bool {
+	_, ok := c.overrides[name]
+	return ok
+}
+
+// Names lists the settings in order.
+func (c Config) Names() []string {
+	names := slices.AppendSeq(slices.Collect(maps.Keys(c.properties)), maps.Keys(c.overrides))
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// Finals is the settings that the files make final.
+func (c Config) Finals() Config {
+	finals := Config{properties: map[string]Property{}, getenv: c.getenv}
+	for name, p := range c.properties {
+		if p.Final {
+			p.Value = c.Get(name)
+			finals.properties[name] = p
+		}
+	}
+	return finals
 }
 
 func (c Config) lookup(name string) (string, bool) {
-	if rest, ok := strings.CutPrefix(name, "env."); ok {
+	if rest, ok := strings.CutPrefix(name, "env."); ok && c.getenv != nil {
 		key, fallback, hasFallback := strings.Cut(rest, "-")
 		if value := c.getenv(strings.TrimSuffix(key, ":")); value != "" {
 			return value, true
 		}
 		return fallback, hasFallback
 	}
-	p, ok := c.properties[name]
-	return p.Value, ok
+	return c.raw(name)
 }
 
 // List gives a setting that is a comma list.

@@ -9,7 +9,9 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/charmap"
+	"golang.org/x/text/encoding/japanese"
 	"golang.org/x/text/encoding/unicode"
 )
 
@@ -60,10 +62,53 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	}
 }
 
+func TestTheDeclaredEncodingIsFollowed(t *testing.T) {
+	for label, c := range map[string]struct {
+		encoding encoding.Encoding
+		value    string
+	}{
+		"ISO-8859-2": {charmap.ISO8859_2, "Łódź"}, "windows-1251": {charmap.Windows1251, "Київ"}, "Shift_JIS": {japanese.ShiftJIS, "東京"},
+		"ISO-8859-1": {charmap.ISO8859_1, "Ã©"}, // these bytes are valid UTF-8 too
+		"ISO-8859-5": {unicode.UTF8BOM, "Łódź"}, // an editor has saved it again, with a mark
+	} {
+		content, _ := c.encoding.NewEncoder().String(`<?xml version="1.0" encoding="` + label + `"?><configuration><property name="city" value="` + c.value + `"/></configuration>`)
+		if got, err := ReadFile(write(t, t.TempDir(), "conf.xml", content)); err != nil || got[0].Value != c.value {
+			t.Errorf("%s: got %+v, %v; want %s", label, got, err, c.value)
+		}
+	}
+}
+
+func TestAPropertyCountsAtAnyDepth(t *testing.T) {
+	got, err := ReadFile(write(t, t.TempDir(), "conf.xml", `<configuration><properties><property name="a" value="1"/></properties></configuration>`))
+	if err != nil || !slices.Equal(got, []Property{{Name: "a", Value: "1"}}) {
+		t.Errorf("got %+v, %v", got, err)
+	}
+}
+
+func TestUmasks(t *testing.T) {
+	for text, want := range map[string]fs.FileMode{"022": 0o022, " 0077\n": 0o077, "u=rwx,g=rx,o=": 0o027, "a=rx, u=rwx": 0o022} {
+		if got, err := ParseUmask(text); got != want || err != nil {
+			t.Errorf("%q gave %#o, %v", text, got, err)
+		}
+	}
+	for _, text := range []string{"", "088", "1022", "rwx", "o=t"} {
+		if _, err := ParseUmask(text); err == nil {
+			t.Errorf("%q was taken", text)
+		}
+	}
+}
+
 func TestBadFiles(t *testing.T) {
 	for content, want := range map[string]string{
-		"":                            "no <configuration>",
-		"a=b\n":                       "no <configuration>",
+		"":      "no <configuration>",
+		"a=b\n": "no <configuration>",
+		"<configuration><property name='a' value='\xa3'/></configuration>":                                 "declare its encoding",
+		`<?xml version="1.0" encoding="ISO-8859-99"?><configuration/>`:                                     "ISO-8859-99",
+		`<configuration><propery><name>a</name><value>1</value></propery></configuration>`:                 "outside any <property>",
+		`<configuration><property><name>a</name><vaule>1</vaule></property></configuration>`:               "<vaule> and no <value>",
+		`<configuration><property><name>a</name><value>1</value><name>b</name></property></configuration>`: "two <name>",
+		`<configuration><property><name>a</name><value>x<b>y</b></value></property></configuration>`:       "inside its <value>",
+		`<configuration><property name="a"><property name="b" value="1"/></property></configuration>`:      "holds another",
 		"<html/>":                     "<html>",
 		"<configuration>\n<property>": "line 2",
 		"<configuration/><property/>": "follows the end",

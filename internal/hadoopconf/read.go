@@ -10,11 +10,13 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
-	"golang.org/x/text/encoding/charmap"
-	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/net/html/charset"
+
+	"example.com/jobtracker/internal/textfile"
 )
 
 const (
@@ -89,20 +91,20 @@ func (r *reader) read(name string) error {
 }
 
 func decode(data []byte) (root element, err error) {
-	switch {
-	case bytes.HasPrefix(data, []byte("\xff\xfe")), bytes.HasPrefix(data, []byte("\xfe\xff")):
-		data, err = unicode.UTF16(unicode.BigEndian, unicode.ExpectBOM).NewDecoder().Bytes(data)
-	case !utf8.Valid(data):
-		data, err = charmap.Windows1252.NewDecoder().Bytes(data)
-	}
+	text, err := io.ReadAll(textfile.Decode(bytes.NewReader(data)))
 	if err != nil {
 		return root, err
 	}
-	d := xml.NewDecoder(bytes.NewReader(data))
-	// The bytes are UTF-8 by now, whatever the declaration says.
-	d.CharsetReader = func(_ string, r io.Reader) (io.Reader, error) { return r, nil }
+	d := xml.NewDecoder(bytes.NewReader(text))
+	d.CharsetReader = charset.NewReaderLabel
+	if !bytes.Equal(text, data) {
+		// A byte order mark counts for more than the declaration, and has been followed already.
+		d.CharsetReader = func(_ string, r io.Reader) (io.Reader, error) { return r, nil }
+	}
 	if err = d.Decode(&root); errors.Is(err, io.EOF) {
 		return root, errors.New("it has no <configuration> element")
+	} else if err != nil && !utf8.Valid(text) {
+		return root, fmt.Errorf(`%w; save it as UTF-8, or declare its encoding, as in <?xml version="1.0" encoding="ISO-8859-1"?>`, err)
 	} else if err != nil {
 		return root, err
 	}
@@ -123,6 +125,9 @@ func (r *reader) collect(file string, e element) error {
 			Value: e.field("value"),
 			Final: strings.EqualFold(strings.TrimSpace(e.field("final")), "true"),
 		}
+		if err := checkProperty(e); err != nil {
+			return fmt.Errorf("%s: the <property> %.100q %w", file, p.Name, err)
+		}
 		if p.Name != "" {
 			r.properties = append(r.properties, p)
 		} else if p.Value != "" {
@@ -130,11 +135,34 @@ func (r *reader) collect(file string, e element) error {
 		}
 	case e.is("include"):
 		return r.include(file, e)
-	case e.is("configuration"), e.is("fallback"):
+	case e.is("name"), e.is("value"):
+		return fmt.Errorf("%s: a <%s> stands outside any <property>", file, e.XMLName.Local)
+	default:
 		for _, child := range e.Children {
 			if err := r.collect(file, child); err != nil {
 				return err
 			}
+		}
+	}
+	return nil
+}
+
+// checkProperty refuses the slips by which a setting would be lost.
+func checkProperty(e element) error {
+	seen := map[string]bool{}
+	for _, child := range e.Children {
+		switch tag := strings.ToLower(child.XMLName.Local); {
+		case tag == "property":
+			return errors.New("holds another; close each with </property>")
+		case tag == "name", tag == "value":
+			if seen[tag] {
+				return fmt.Errorf("has two <%s> elements; give each setting a <property> of its own", tag)
+			}
+			if seen[tag] = true; len(child.Children) > 0 {
+				return fmt.Errorf("has <%s> inside its <%s>; write &lt; for the character itself", child.Children[0].XMLName.Local, tag)
+			}
+		case e.field("value") == "" && strings.TrimSpace(child.Text) != "" && !slices.Contains([]string{"description", "final", "source", "tag"}, tag):
+			return fmt.Errorf("has <%s> and no <value>", child.XMLName.Local)
 		}
 	}
 	return nil

@@ -7,7 +7,10 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
+
+	"github.com/cespare/xxhash/v2"
 )
 
 // maxAttemptFiles bounds the files of one attempt, side files included.
@@ -62,7 +65,7 @@ func (a *Attempt) Create(ctx context.Context, name string) (Writer, error) {
 	}
 	a.names[name] = true
 	a.files = append(a.files, file)
-	return &attemptWriter{inner: w, file: file}, nil
+	return &attemptWriter{inner: w, file: file, sum: xxhash.New()}, nil
 }
 
 func checkOutputName(name string) error {
@@ -88,12 +91,14 @@ func isProtocolName(name string) bool {
 type attemptWriter struct {
 	inner Writer
 	file  *pendingFile
+	sum   *xxhash.Digest
 	err   error
 }
 
 func (w *attemptWriter) Write(b []byte) (int, error) {
 	n, err := w.inner.Write(b)
 	w.file.Size += int64(n)
+	_, _ = w.sum.Write(b[:n])
 	if err != nil {
 		w.err = err
 	}
@@ -103,7 +108,7 @@ func (w *attemptWriter) Write(b []byte) (int, error) {
 func (w *attemptWriter) Close() error {
 	if w.err == nil && !w.file.closed {
 		w.err = w.inner.Close()
-		w.file.closed = w.err == nil
+		w.file.closed, w.file.Sum = w.err == nil, strconv.FormatUint(w.sum.Sum64(), 36)
 	}
 	w.Discard()
 	return w.err

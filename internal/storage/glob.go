@@ -5,9 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"path"
 	"slices"
 	"strings"
+
+	"github.com/bmatcuk/doublestar/v4"
+
+	"example.com/jobtracker/internal/lazy"
 )
 
 // Limits on a pattern: a decade of hours, written with braces, is still within them.
@@ -16,6 +19,9 @@ const (
 	maxPatternBytes = 1 << 20
 	maxExpandedSize = 64 << 20
 )
+
+// manyStars is a run that the library would not match with nothing. Two are kept, since the first may be escaped.
+var manyStars = lazy.Regexp(`\*{3,}`)
 
 // QuoteGlob escapes s so that, as a pattern, it matches only itself.
 func QuoteGlob(s string) string {
@@ -41,8 +47,9 @@ func (c *Client) Glob(ctx context.Context, pattern Path) ([]Info, error) {
 	for _, alternative := range alternatives {
 		names := strings.FieldsFunc(alternative, func(r rune) bool { return r == '/' })
 		for i, name := range names {
-			names[i] = toGoPattern(name)
-			if _, err := path.Match(names[i], ""); err != nil {
+			names[i] = manyStars().ReplaceAllString(name, "**")
+			// To Hadoop, a } that closes nothing is an ordinary character.
+			if !doublestar.ValidatePattern(strings.ReplaceAll(name, "}", "_")) {
 				return nil, pathError("match", pattern, fmt.Errorf(`%q is not a valid pattern: close each [, and write \[ or \\ for the character itself`, name))
 			}
 		}
@@ -51,9 +58,11 @@ func (c *Client) Glob(ctx context.Context, pattern Path) ([]Info, error) {
 		}
 	}
 	sortInfos(g.found)
-	return slices.CompactFunc(g.found, func(a, b Info) bool { return a.Path == b.Path }), nil
+	return slices.CompactFunc(g.found, func(a, b Info) bool { return compareInfos(a, b) == 0 }), nil
 }
 
+// globber gives the library one name at a time. Its own walk would let ** cross folders, which in Hadoop it
+// does not, and would list a folder to match braces that name its entries outright.
 type globber struct {
 	client   *Client
 	listings map[string][]Info // alternatives often share their folders
@@ -88,7 +97,7 @@ func (g *globber) walk(ctx context.Context, at Path, patterns []string) error {
 		g.listings[at.Name] = infos
 	}
 	for _, info := range infos {
-		switch ok, _ := path.Match(patterns[0], info.Path.Base()); {
+		switch ok := doublestar.MatchUnvalidated(patterns[0], info.Path.Base()); {
 		case ok && len(patterns) == 1:
 			g.found = append(g.found, info)
 		case ok && info.IsDir:
@@ -120,34 +129,6 @@ func plainName(pattern string) (string, bool) {
 		b.WriteByte(pattern[i])
 	}
 	return b.String(), true
-}
-
-// toGoPattern rewrites what path.Match spells otherwise: [!a], and a - at either end of a class.
-func toGoPattern(pattern string) string {
-	var b strings.Builder
-	classStart := -1
-	for i := 0; i < len(pattern); i++ {
-		ch := pattern[i]
-		switch {
-		case ch == '\\' && i+1 < len(pattern):
-			b.WriteByte(ch)
-			i++
-			ch = pattern[i]
-		case classStart < 0:
-			if ch == '[' {
-				classStart = i + 1
-			}
-		case ch == ']':
-			classStart = -1
-		case (ch == '!' || ch == '^') && i == classStart && pattern[i-1] == '[':
-			ch = '^'
-			classStart++
-		case ch == '-' && (i == classStart || strings.HasPrefix(pattern[i+1:], "]")):
-			b.WriteByte('\\')
-		}
-		b.WriteByte(ch)
-	}
-	return b.String()
 }
 
 // expandBraces gives the patterns without braces that pattern stands for.

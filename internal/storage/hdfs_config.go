@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -20,6 +21,14 @@ const (
 	nameNodePort = "8020"
 	// nameNodeTimeout is how long a hung name node holds a call before the other one is tried.
 	nameNodeTimeout = 30 * time.Second
+)
+
+const (
+	replicationSetting        = "dfs.replication"
+	blockSizeSetting          = "dfs.blocksize"
+	hostNamesSetting          = "dfs.client.use.datanode.hostname"
+	transferProtectionSetting = "dfs.data.transfer.protection"
+	transferEncryptionSetting = "dfs.encrypt.data.transfer"
 )
 
 func (c *Client) newHDFS(host string) (*hdfsFS, error) {
@@ -37,29 +46,53 @@ func (c *Client) newHDFS(host string) (*hdfsFS, error) {
 	// With several name nodes, silence at the start may be a failover and not a wrong address.
 	h.retry.answered.Store(len(h.options.Addresses) > 1)
 
-	// A umask of 002 is meant for a machine where each user has a group of their own, which HDFS is not.
-	if h.umask, err = c.umask(processUmask() | hadoopUmask); err != nil {
+	if h.umask, err = c.hdfsUmask(conf); err != nil {
 		return nil, err
 	}
-	if h.replication, err = sizeSetting(conf, "dfs.replication"); err != nil {
+	if h.replication, err = sizeValue(replicationSetting, conf.Get(replicationSetting)); err != nil {
 		return nil, err
 	}
-	h.blockSize, err = sizeSetting(conf, "dfs.blocksize")
+	h.blockSize, err = sizeValue(blockSizeSetting, blockSizeOf(conf))
 	return h, err
 }
 
+func blockSizeOf(conf hadoopconf.Config) string {
+	const older = "dfs.block.size"
+	if conf.Overridden(older) && !conf.Overridden(blockSizeSetting) {
+		return conf.Get(older)
+	}
+	return cmp.Or(conf.Get(blockSizeSetting), conf.Get(older))
+}
+
+// checkHDFSProtection refuses values that the library would take for "none".
+func (c *Client) checkHDFSProtection(conf hadoopconf.Config) error {
+	for _, name := range []string{transferProtectionSetting, transferEncryptionSetting} {
+		if err := c.checkFinal(name, func(conf hadoopconf.Config) string { return conf.Get(name) }); err != nil {
+			return err
+		}
+	}
+	for _, level := range conf.List(transferProtectionSetting) {
+		if !slices.Contains([]string{"authentication", "integrity", "privacy"}, strings.ToLower(level)) {
+			return fmt.Errorf("%s in Hadoop's configuration has %.60q; write authentication, integrity or privacy", transferProtectionSetting, level)
+		}
+	}
+	if method := strings.ToLower(conf.Get("hadoop.security.authentication")); method != "" && method != "simple" {
+		return fmt.Errorf("hadoop.security.authentication is %.60s, and only simple authentication is supported", method)
+	}
+	_, err := switchValue(transferEncryptionSetting, conf.Get(transferEncryptionSetting))
+	return err
+}
+
 func (c *Client) hdfsOptions(conf hadoopconf.Config, host string) (hdfs.ClientOptions, error) {
+	if err := c.checkHDFSProtection(conf); err != nil {
+		return hdfs.ClientOptions{}, err
+	}
 	settings := libconf.HadoopConf{}
-	for _, name := range []string{
-		"dfs.client.use.datanode.hostname", "dfs.data.transfer.protection", "dfs.encrypt.data.transfer",
-		"hadoop.security.authentication", "dfs.namenode.kerberos.principal",
-	} {
-		settings[name] = strings.ToLower(conf.Get(name)) // as Hadoop reads them; the library knows only "true"
+	for _, name := range []string{hostNamesSetting, transferProtectionSetting, transferEncryptionSetting} {
+		// As Hadoop reads them. The library knows only "true", and lists with no spaces.
+		settings[name] = strings.ToLower(strings.Join(conf.List(name), ","))
 	}
 	options := hdfs.ClientOptionsFromConf(settings)
-	if options.KerberosClient != nil {
-		return options, errors.New("hadoop.security.authentication is kerberos, and only simple authentication is supported")
-	}
 	options.User = c.UserName()
 	// DatanodeRecovery stays off, since real data nodes refuse what it sends.
 	options.DatanodeDialFunc = dialWatched
@@ -74,10 +107,7 @@ func (c *Client) hdfsOptions(conf hadoopconf.Config, host string) (hdfs.ClientOp
 
 // nameNodes gives the addresses behind a URL's host, which is a name service or one name node.
 func nameNodes(conf hadoopconf.Config, host string) ([]string, error) {
-	service := host
-	if name, _, err := net.SplitHostPort(host); err == nil {
-		service = name
-	}
+	service := serviceOf(host)
 	var addresses []string
 	for _, id := range conf.List("dfs.ha.namenodes." + service) {
 		name := "dfs.namenode.rpc-address." + service + "." + id
@@ -92,6 +122,13 @@ func nameNodes(conf hadoopconf.Config, host string) ([]string, error) {
 	return addresses, nil
 }
 
+func serviceOf(host string) string {
+	if name, _, err := net.SplitHostPort(host); err == nil {
+		return name
+	}
+	return host
+}
+
 func withPort(address string) string {
 	if _, _, err := net.SplitHostPort(address); err == nil {
 		return address
@@ -99,9 +136,9 @@ func withPort(address string) string {
 	return net.JoinHostPort(strings.Trim(address, "[]"), nameNodePort)
 }
 
-// sizeSetting reads a number such as 3 or 128m. It gives 0 if the setting is absent.
-func sizeSetting(conf hadoopconf.Config, name string) (int64, error) {
-	text := strings.ToLower(conf.Get(name))
+// sizeValue reads a number such as 3 or 128m. It gives 0 if the setting is absent.
+func sizeValue(name, value string) (int64, error) {
+	text := strings.ToLower(value)
 	if text == "" {
 		return 0, nil
 	}
@@ -111,7 +148,7 @@ func sizeSetting(conf hadoopconf.Config, name string) (int64, error) {
 	}
 	n, err := strconv.ParseInt(text, 10, 64-shift)
 	if err != nil || n <= 0 {
-		return 0, fmt.Errorf("%s in Hadoop's configuration is %q, which is not a positive number", name, conf.Get(name))
+		return 0, fmt.Errorf("%s in Hadoop's configuration is %q, which is not a positive number", name, value)
 	}
 	return n << shift, nil
 }

@@ -85,7 +85,7 @@ func (w localWriter) Discard()     { w.File.Close() }
 
 // withMode runs op with the mode for a new file or folder, from which the kernel takes the process's umask.
 func (l localFS) withMode(ctx context.Context, p Path, mode fs.FileMode, op func(fs.FileMode) error) error {
-	umask, err := l.client.umask(0)
+	umask, err := l.client.localUmask()
 	if err != nil {
 		return err
 	}

@@ -13,10 +13,11 @@ import (
 // The kernel stamps a file before it changes the data, so what was read before a look that passes is sound.
 type localReader struct {
 	readRequest
-	ctx    context.Context
-	file   *os.File
-	opened Info
-	end    int64
+	ctx     context.Context
+	file    *os.File
+	opened  Info
+	end     int64
+	growing bool
 }
 
 type limitedFile struct {
@@ -104,10 +105,11 @@ func (r *localReader) readChecked(b []byte) (int, error) {
 	switch {
 	case now.Size < r.opened.Size:
 		return 0, errResized(r.opened.Size, now.Size)
-	case r.listed == nil:
-		// A log may grow under a reader that has no plan. Growth is stamped a moment before it shows,
-		// so only the size can be judged.
-		r.opened = now
+	case r.listed == nil && now.Size > r.opened.Size:
+		r.opened, r.growing = now, true // as a log may, under a reader that has no plan
+		return n, nil
+	case r.listed == nil && (r.growing || n > 0 || now.Version == r.opened.Version):
+		// Growth is stamped a moment before it shows, so a new stamp is judged only at the end.
 		return n, nil
 	case now.Size == r.opened.Size && (n > 0 && reached > now.Size || n < len(b) && reached < now.Size):
 		return 0, errResized(now.Size, reached) // its size is not true, as under /proc or from a cache

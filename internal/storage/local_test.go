@@ -27,12 +27,13 @@ func TestALocalFileThatChangesUnderItsReader(t *testing.T) {
 		listed bool
 		rest   string // empty for a failure
 	}{
-		"cut":              {func(name string) error { return os.Truncate(name, 6) }, false, ""},
-		"cut and listed":   {func(name string) error { return os.Truncate(name, 6) }, true, ""},
-		"rewritten":        {func(name string) error { return os.WriteFile(name, []byte("abcdefghij"), 0) }, true, ""},
-		"grown and listed": {appendTo, true, ""},
-		"grown":            {appendTo, false, "456789more"},
-		"removed":          {os.Remove, true, "456789"},
+		"cut":                     {func(name string) error { return os.Truncate(name, 6) }, false, ""},
+		"cut and listed":          {func(name string) error { return os.Truncate(name, 6) }, true, ""},
+		"rewritten":               {func(name string) error { return os.WriteFile(name, []byte("abcdefghij"), 0) }, true, ""},
+		"rewritten, with no plan": {func(name string) error { return os.WriteFile(name, []byte("abcdefghij"), 0) }, false, ""},
+		"grown and listed":        {appendTo, true, ""},
+		"grown":                   {appendTo, false, "456789more"},
+		"removed":                 {os.Remove, true, "456789"},
 	} {
 		f := localBackend(t).New(t)
 		p := f.Write("file", "0123456789")
@@ -49,7 +50,7 @@ func TestALocalFileThatChangesUnderItsReader(t *testing.T) {
 		_, err = io.CopyN(io.Discard, r, 4)
 		f.Must(errors.Join(err, c.change(p.Name)))
 		rest, err := io.ReadAll(r)
-		if string(rest) != c.rest || errors.Is(err, storage.ErrChanged) != (c.rest == "") || err != nil && !strings.Contains(err.Error(), p.Name) {
+		if string(rest) != c.rest && (c.listed || c.rest != "") || errors.Is(err, storage.ErrChanged) != (c.rest == "") || err != nil && !strings.Contains(err.Error(), p.Name) {
 			t.Errorf("%s: read %q, %v", name, rest, err)
 		}
 	}
@@ -75,11 +76,10 @@ func TestNewFilesFollowEveryUmask(t *testing.T) {
 		want    fs.FileMode
 	}{{0o002, "", 0, 0o775}, {0o077, "", 0, 0o700}, {0o022, "", 0o077, 0o700}, {0o002, "027", 0, 0o750}, {0o077, "022", 0, 0o700}, {0, "u=rwx,g=rx,o=", 0, 0o750}} {
 		syscall.Umask(c.process)
-		backend, conf := localBackend(t), t.TempDir()
-		backend.Env = map[string]string{"HADOOP_CONF_DIR": conf}
+		backend := localBackend(t)
+		backend.Settings = map[string]string{"fs.permissions.umask-mode": c.setting}
 		f := backend.New(t)
 		f.Client.Umask = c.client
-		f.Must(os.WriteFile(conf+"/core-site.xml", []byte(`<configuration><property name="fs.permissions.umask-mode" value="`+c.setting+`"/></configuration>`), 0o600))
 		f.Write("a/b/file", "x")
 		f.RunJob(f.Dir.Join("out"))
 		f.Must(filepath.Walk(f.Dir.Name, func(name string, fi fs.FileInfo, err error) error {

@@ -110,8 +110,8 @@ type Winner struct {
 }
 
 // Commit publishes exactly the winners' files, removes the job's other files, and writes _SUCCESS.
-// Every call for a job must give the same winners in the same order. Of two files with one name,
-// the later winner's is published.
+// Every call for a job must give the same winners in the same order. Two files of one name
+// must be the same.
 func (o *Output) Commit(ctx context.Context, winners []Winner) error {
 	return o.do("commit", func(c committer) error {
 		load := func() (publication, error) { return o.readReceipts(ctx, winners) }

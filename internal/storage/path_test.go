@@ -93,7 +93,7 @@ func TestAQuotedNameIsPlain(t *testing.T) {
 		if err != nil || len(alternatives) != 1 {
 			t.Fatalf("got %q, %v", alternatives, err)
 		}
-		if got, plain := plainName(toGoPattern(alternatives[0])); !plain || got != name {
+		if got, plain := plainName(alternatives[0]); !plain || got != name {
 			t.Fatalf("got %q, %v", got, plain)
 		}
 	})

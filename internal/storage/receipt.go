@@ -23,6 +23,7 @@ const (
 type pendingFile struct {
 	Name   string `json:"n"`
 	Size   int64  `json:"s"`
+	Sum    string `json:"c,omitempty"` // of the content; cluster version 1 writes none
 	Upload string `json:"u,omitempty"` // the unfinished S3 upload
 
 	work   string // the attempt's workName, once read from a receipt
@@ -75,6 +76,9 @@ func (o *Output) readReceipts(ctx context.Context, winners []Winner) (publicatio
 		for _, file := range r.Files {
 			file.work = workName(winner.Attempt, r.Token)
 			if i, ok := index[file.Name]; ok {
+				if other := pub.files[i]; other.Size != file.Size || file.Size > 0 && (file.Sum == "" || other.Sum != file.Sum) {
+					return publication{}, fmt.Errorf("%s and %s wrote different files named %q, and one would be lost; put $mapreduce_task_id in the name of each side file", other.work, file.work, file.Name)
+				}
 				pub.files[i] = file
 				continue
 			}

@@ -69,7 +69,7 @@ func (c *Client) root(defaultFS string) (Path, error) {
 
 // DefaultFS is $JOBTRACKER_DEFAULT_FS, or else fs.defaultFS from Hadoop's site files, or else empty.
 func (c *Client) DefaultFS() (string, error) {
-	if s := c.getenv(DefaultFSVariable); s != "" {
+	if s := c.hadoopEnv(DefaultFSVariable); s != "" {
 		if !path.IsAbs(s) && !IsURL(s) {
 			return "", fmt.Errorf("%s must be a URL or an absolute path", DefaultFSVariable)
 		}
@@ -88,11 +88,11 @@ func (c *Client) DefaultFS() (string, error) {
 
 // UserName is the account used on HDFS: $HADOOP_USER_NAME, or else the process's own.
 func (c *Client) UserName() string {
-	if name := c.getenv("HADOOP_USER_NAME"); name != "" {
+	if name := c.hadoopEnv("HADOOP_USER_NAME"); name != "" {
 		return name
 	}
 	if u, err := user.Current(); err == nil {
 		return u.Username
 	}
-	return cmp.Or(c.getenv("USER"), strconv.Itoa(os.Getuid()))
+	return cmp.Or(c.hadoopEnv("USER"), strconv.Itoa(os.Getuid()))
 }

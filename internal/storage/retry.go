@@ -3,6 +3,7 @@ package storage
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net"
@@ -24,7 +25,9 @@ const (
 type retrier struct {
 	patience  time.Duration
 	transient func(error) bool
-	answered  atomic.Bool
+	// attempts is AWS's max_attempts. If set, it takes the place of patience, with the pauses that AWS documents.
+	attempts int
+	answered atomic.Bool
 }
 
 func (c *Client) newRetrier(transient func(error) bool) *retrier {
@@ -33,7 +36,11 @@ func (c *Client) newRetrier(transient func(error) bool) *retrier {
 
 func (r *retrier) do(ctx context.Context, f func() error) error {
 	var firstFailure time.Time
-	for delay := 50 * time.Millisecond; ; delay = min(2*delay, 2*time.Second) {
+	delay, longestDelay := 50*time.Millisecond, 2*time.Second
+	if r.attempts > 0 {
+		delay, longestDelay = time.Second, 20*time.Second
+	}
+	for attempt := 1; ; attempt, delay = attempt+1, min(2*delay, longestDelay) {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
@@ -42,13 +49,19 @@ func (r *retrier) do(ctx context.Context, f func() error) error {
 			r.answered.Store(true)
 			return err
 		}
+		if isAnswer(err) {
+			r.answered.Store(true)
+		}
 		patience := r.patience
 		if !r.answered.Load() {
 			patience = min(patience, firstPatience)
 		}
-		if firstFailure.IsZero() {
+		switch {
+		case attempt == r.attempts:
+			return fmt.Errorf("%w (still so after AWS_MAX_ATTEMPTS or max_attempts, which is %d)", err, attempt)
+		case attempt == 1:
 			firstFailure = time.Now()
-		} else if time.Since(firstFailure) > patience {
+		case r.attempts == 0 && time.Since(firstFailure) > patience:
 			return fmt.Errorf("%w (still so after %s of retries)", err, patience)
 		}
 		select {
@@ -57,6 +70,11 @@ func (r *retrier) do(ctx context.Context, f func() error) error {
 			return fmt.Errorf("%w while retrying: %v", ctx.Err(), err) //nolint:errorlint // the cause is the context's
 		}
 	}
+}
+
+// isAnswer reports whether a passing fault is the store's own word, such as "slow down", and so shows that its address is right.
+func isAnswer(err error) bool {
+	return errors.As(err, new(s3Error)) || errors.As(err, new(remoteError))
 }
 
 // idleConn fails a read or write once nothing has moved in either direction for idleTimeout.

@@ -9,15 +9,16 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"maps"
 	"net"
 	"net/http"
-	"path"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"syscall"
 
+	"github.com/aws/aws-sdk-go-v2/aws/retry"
 	"github.com/minio/minio-go/v7"
+	"github.com/minio/minio-go/v7/pkg/encrypt"
 	"golang.org/x/sync/errgroup"
 )
 
@@ -31,6 +32,11 @@ type s3Store struct {
 	source    *credentialSource
 	transport *http.Transport
 	retry     *retrier
+
+	// jobsEndpoint is set if the endpoint came with a job, and so may be one that only its submitter can reach.
+	jobsEndpoint        bool
+	protection          s3Protection
+	encryptionConfirmed atomic.Bool
 }
 
 func (s *s3Store) close() { s.transport.CloseIdleConnections() }
@@ -59,12 +65,18 @@ func hasStatus(err error, statuses ...int) bool {
 
 func (s *s3Store) translate(err error) error {
 	var response minio.ErrorResponse
+	if s.jobsEndpoint && errors.As(err, new(*net.OpError)) {
+		return fmt.Errorf("%w (the endpoint is the submitter's; if nodes reach the store at another, give that with -cmdenv AWS_ENDPOINT_URL=URL)", err)
+	}
 	if !errors.As(err, &response) {
 		return err
 	}
 	text := s.source.redact(response.Code + ": " + response.Message)
 	if response.StatusCode == http.StatusForbidden {
 		text += " (credentials from " + s.source.name + ")"
+	}
+	if s.protection.customerKey != nil {
+		text = strings.ReplaceAll(text, s.protection.header.Get(encrypt.SseCustomerKey), "[redacted]")
 	}
 	if response.Code == minio.NoSuchKey {
 		text = syscall.ENOENT.Error()
@@ -81,7 +93,7 @@ func s3Transient(err error) bool {
 		return refusal.status >= 500 && refusal.status != http.StatusNotImplemented ||
 			refusal.status == http.StatusTooManyRequests || refusal.status == http.StatusRequestTimeout ||
 			// A long call is answered with 200 at once, so its failure shows only in the code.
-			slices.Contains([]string{"RequestTimeout", "InternalError", "ServiceUnavailable", "SlowDown", "ConditionalRequestConflict"}, refusal.code)
+			isPassingCode(refusal.code)
 	case errors.As(err, &noCredentials):
 		return noCredentials.passing
 	case errors.As(err, &badCertificate), errors.Is(err, http.ErrSchemeMismatch):
@@ -90,6 +102,12 @@ func s3Transient(err error) bool {
 	var network net.Error
 	var cutShort *xml.SyntaxError
 	return errors.As(err, &network) || errors.As(err, &cutShort) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.EOF)
+}
+
+func isPassingCode(code string) bool {
+	_, throttled := retry.DefaultThrottleErrorCodes[code]
+	_, timedOut := retry.DefaultRetryableErrorCodes[code]
+	return throttled || timedOut || slices.Contains([]string{"InternalError", "ServiceUnavailable", "ConditionalRequestConflict", "IDPCommunicationError"}, code)
 }
 
 func (s *s3Store) do(ctx context.Context, f func() error) error {
@@ -118,9 +136,16 @@ func objectInfo(p Path, object minio.ObjectInfo) Info {
 
 func folderInfo(p Path) Info { return Info{Path: p, IsDir: true, Mode: 0o777} }
 
+func (s *s3Store) readOptions() minio.GetObjectOptions {
+	return minio.GetObjectOptions{ServerSideEncryption: s.protection.customerKey}
+}
+
 func (s *s3Store) head(ctx context.Context, key string) (object minio.ObjectInfo, err error) {
 	err = s.do(ctx, func() error {
-		object, err = s.core.StatObject(ctx, s.bucket, key, minio.StatObjectOptions{})
+		object, err = s.core.StatObject(ctx, s.bucket, key, s.readOptions())
+		if minio.ToErrorResponse(err).StatusCode == http.StatusBadRequest { // a refused HEAD has no reason in it
+			return s3Error{status: http.StatusBadRequest, text: "400 Bad Request, as happens if the object's SSE-C key is not fs.s3a.encryption.key, or a session token has expired"}
+		}
 		if err == nil && object.Size < 0 {
 			return s3Error{text: "the server does not give the object's size, as happens if it or a proxy recompresses objects"}
 		}
@@ -215,14 +240,14 @@ func (s *s3Store) open(ctx context.Context, request readRequest) (io.ReadCloser,
 	// A range past the end is refused or ignored, by one server or another, so the size is learnt first.
 	first, err := s.head(ctx, keyOf(p))
 	if err == nil {
-		err = request.check(objectInfo(p, first))
+		err = cmp.Or(request.check(objectInfo(p, first)), checkReadable(first))
 	}
 	if err != nil {
 		return nil, err
 	}
 	r := &resumingReader{ctx: ctx, retry: s.retry, path: p, offset: request.offset, end: request.end(first.Size)}
 	r.reopen = func(offset, end int64) (io.ReadCloser, error) {
-		var options minio.GetObjectOptions
+		options := s.readOptions()
 		options.Set("Range", fmt.Sprintf("bytes=%d-%d", offset, end-1))
 		body, object, header, err := s.core.GetObject(ctx, s.bucket, keyOf(p), options)
 		if err = s.translate(err); hasStatus(err, http.StatusRequestedRangeNotSatisfiable) {
@@ -244,6 +269,9 @@ func (s *s3Store) open(ctx context.Context, request readRequest) (io.ReadCloser,
 }
 
 func (s *s3Store) create(ctx context.Context, p Path) (Writer, error) {
+	if s.protection.unwritable != nil {
+		return nil, s.protection.unwritable
+	}
 	return &s3Writer{ctx: ctx, upload: upload{s3Store: s, key: keyOf(p)}}, nil
 }
 
@@ -256,111 +284,4 @@ func (s *s3Store) mkdirAll(ctx context.Context, dir Path) error {
 		return syscall.EEXIST
 	}
 	return err
-}
-
-func (s *s3Store) deleteKey(ctx context.Context, key string) error {
-	return ignoreMissing(s.do(ctx, func() error { return s.core.RemoveObject(ctx, s.bucket, key, minio.RemoveObjectOptions{}) }))
-}
-
-// deleteKeys removes objects, then their folders up to top, which a server with real folders would keep.
-func (s *s3Store) deleteKeys(ctx context.Context, top Path, keys []string) error {
-	var files []string
-	folders := map[int][]string{} // by depth
-	seen := map[string]bool{}
-	for _, key := range keys {
-		if !strings.HasSuffix(key, "/") {
-			files = append(files, key)
-		}
-		for dir, _ := path.Split(key); strings.HasPrefix(dir, prefixOf(top)) && dir != "" && !seen[dir]; dir, _ = path.Split(dir[:len(dir)-1]) {
-			seen[dir] = true
-			depth := strings.Count(dir, "/")
-			folders[depth] = append(folders[depth], dir)
-		}
-	}
-	err := inParallel(ctx, files, s.deleteKey)
-	for _, depth := range slices.Backward(slices.Sorted(maps.Keys(folders))) {
-		if err == nil {
-			err = inParallel(ctx, folders[depth], s.deleteKey)
-		}
-	}
-	return err
-}
-
-// keys lists everything under a folder, its own marker included.
-func (s *s3Store) keys(ctx context.Context, dir Path, limit int) ([]string, error) {
-	objects, err := s.objects(ctx, prefixOf(dir), true, limit)
-	return keysOf(objects), err
-}
-
-func keysOf(objects []minio.ObjectInfo) []string {
-	keys := make([]string, len(objects))
-	for i, object := range objects {
-		keys[i] = object.Key
-	}
-	return keys
-}
-
-func (s *s3Store) remove(ctx context.Context, p Path) error {
-	info, err := s.stat(ctx, p)
-	if err != nil {
-		return err
-	}
-	if !info.IsDir {
-		return s.deleteKey(ctx, keyOf(p))
-	}
-	keys, err := s.keys(ctx, p, 2)
-	if err != nil {
-		return err
-	}
-	if !slices.Equal(keys, []string{prefixOf(p)}) {
-		return syscall.ENOTEMPTY
-	}
-	return s.deleteKey(ctx, prefixOf(p))
-}
-
-func (s *s3Store) removeAll(ctx context.Context, p Path) error {
-	keys, err := s.keys(ctx, p, 0)
-	if err != nil {
-		return ignoreMissing(err)
-	}
-	return cmp.Or(s.deleteKeys(ctx, p, keys), s.deleteKey(ctx, keyOf(p)))
-}
-
-func (s *s3Store) rename(ctx context.Context, from, to Path) error {
-	info, err := s.stat(ctx, from)
-	if err != nil {
-		return err
-	}
-	objects := []minio.ObjectInfo{{Key: keyOf(from), Size: info.Size}}
-	if info.IsDir {
-		if objects, err = s.objects(ctx, prefixOf(from), true, 0); err != nil {
-			return err
-		}
-	}
-	err = inParallel(ctx, objects, func(ctx context.Context, object minio.ObjectInfo) error {
-		return s.copyObject(ctx, object, keyOf(to)+strings.TrimPrefix(object.Key, keyOf(from)))
-	})
-	if err != nil {
-		return err
-	}
-	return s.deleteKeys(ctx, from, keysOf(objects))
-}
-
-// maxCopyBytes is the most that S3 copies in one call.
-const maxCopyBytes = 5 << 30
-
-func (s *s3Store) copyObject(ctx context.Context, object minio.ObjectInfo, target string) error {
-	if strings.HasSuffix(object.Key, "/") {
-		return s.put(ctx, target, nil, minio.PutObjectOptions{ContentType: folderType})
-	}
-	from, to := minio.CopySrcOptions{Bucket: s.bucket, Object: object.Key}, minio.CopyDestOptions{Bucket: s.bucket, Object: target}
-	return s.do(ctx, func() (err error) {
-		if object.Size <= maxCopyBytes {
-			_, err = s.core.Client.CopyObject(ctx, to, from)
-		} else {
-			// This copies by parts whatever the size, and loses the object's content type.
-			_, err = s.core.ComposeObject(ctx, to, from)
-		}
-		return err
-	})
 }

@@ -41,7 +41,7 @@ func (c s3Committer) key(name string) string { return prefixOf(c.dir) + name }
 // owner is the job that claims the output, if any.
 func (c s3Committer) owner(ctx context.Context) (job string, err error) {
 	err = c.do(ctx, func() error {
-		body, _, _, err := c.core.GetObject(ctx, c.bucket, c.key(claimName), minio.GetObjectOptions{})
+		body, _, _, err := c.core.GetObject(ctx, c.bucket, c.key(claimName), c.readOptions())
 		if err != nil {
 			return err
 		}
@@ -118,7 +118,14 @@ func (c s3Committer) checkFree(ctx context.Context) error {
 	return ErrOutputExists
 }
 
-func (c s3Committer) setup(ctx context.Context) (err error) {
+func (c s3Committer) setup(ctx context.Context) error {
+	if err := c.claim(ctx); err != nil {
+		return err
+	}
+	return c.confirmEncrypted(ctx, c.key(claimName))
+}
+
+func (c s3Committer) claim(ctx context.Context) (err error) {
 	for range maxRaces {
 		if err = c.checkFree(ctx); err == nil {
 			err = c.fencedWrite(ctx, c.key(claimName), []byte(c.job), true, c.checkFree)

@@ -2,116 +2,93 @@ package storage
 
 import (
 	"cmp"
-	"crypto/tls"
-	"crypto/x509"
+	"context"
 	"errors"
 	"fmt"
-	"io/fs"
+	"net"
 	"net/http"
 	"net/url"
-	"path/filepath"
 	"strings"
 
+	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	"github.com/minio/minio-go/v7"
 	"github.com/minio/minio-go/v7/pkg/credentials"
 	"github.com/minio/minio-go/v7/pkg/s3utils"
-	"gopkg.in/ini.v1"
-
-	"example.com/jobtracker/internal/hadoopconf"
-	"example.com/jobtracker/internal/textfile"
 )
 
-// awsSettings is everything that says where S3 is and who calls it.
-type awsSettings struct {
-	getenv   func(string) string
-	hadoop   hadoopconf.Config
-	bucket   string
-	profiles map[string]profile
-	name     string // of the chosen profile
+const (
+	endpointSetting  = "endpoint"
+	regionSetting    = "endpoint.region"
+	pathStyleSetting = "path.style.access"
+)
+
+// s3Config is everything that says where a bucket is, who calls it and how its objects are written.
+type s3Config struct {
+	aws        *awsSettings
+	s3a        s3aSettings
+	endpoint   *url.URL
+	region     string
+	pathStyle  bool
+	protection s3Protection
 }
 
-// profile is one section of AWS's config and credentials files, merged.
-type profile map[string]string
-
-func (c *Client) awsSettings(bucket string) (*awsSettings, error) {
+func (c *Client) s3Config(ctx context.Context, bucket string) (*s3Config, error) {
 	conf, err := c.HadoopConfig()
 	if err != nil {
 		return nil, err
 	}
-	a := &awsSettings{getenv: c.getenv, hadoop: conf, bucket: bucket, profiles: map[string]profile{}}
-	for _, file := range [][2]string{{"AWS_CONFIG_FILE", "config"}, {"AWS_SHARED_CREDENTIALS_FILE", "credentials"}} {
-		name := c.getenv(file[0])
-		if home := c.getenv("HOME"); name == "" && home != "" {
-			name = filepath.Join(home, ".aws", file[1])
-		}
-		if err := a.readProfiles(name); err != nil {
-			return nil, err
-		}
+	s := &s3Config{s3a: s3aSettings{conf, bucket}}
+	if s.aws, err = loadAWS(ctx, s.s3a.get(regionSetting)); err != nil {
+		return nil, err
 	}
-	named := cmp.Or(c.getenv("AWS_PROFILE"), c.getenv("AWS_DEFAULT_PROFILE"))
-	if a.name = cmp.Or(named, "default"); named != "" && a.profiles[named] == nil {
-		return nil, fmt.Errorf("the AWS profile %q is in neither the config file nor the credentials file", named)
+	if s.protection, err = c.s3Protection(s.s3a); err != nil {
+		return nil, err
 	}
-	return a, nil
+	s.region = s.s3a.over(regionSetting, s.aws.region())
+	if s.endpoint, err = s.findEndpoint(ctx); err != nil {
+		return nil, err
+	}
+	if s.pathStyle, err = s.findPathStyle(); err != nil {
+		return nil, err
+	}
+	return s, nil
 }
 
-func (a *awsSettings) readProfiles(name string) error {
-	data, err := textfile.ReadFile(name)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	file, err := ini.LoadSources(ini.LoadOptions{InsensitiveKeys: true, SpaceBeforeInlineComment: true, IgnoreContinuation: true}, data)
+func (s *s3Config) isAmazon() bool { return s3utils.IsAmazonEndpoint(*s.endpoint) }
+
+func (s *s3Config) findEndpoint(ctx context.Context) (*url.URL, error) {
+	fips, err := s.s3a.isOn("endpoint.fips")
 	if err != nil {
-		// The parser's message quotes the line, which may be a key.
-		return fmt.Errorf("%s is not valid: each line must be [a section], name = value, or a comment", name)
+		return nil, err
 	}
-	for _, section := range file.Sections() {
-		name := strings.TrimSpace(strings.TrimPrefix(strings.TrimSpace(section.Name()), "profile "))
-		if strings.EqualFold(name, "default") {
-			name = "default"
-		}
-		if a.profiles[name] == nil {
-			a.profiles[name] = profile{}
-		}
-		for _, key := range section.Keys() {
-			a.profiles[name][key.Name()] = key.Value()
-		}
+	text := strings.TrimSpace(s.s3a.over(endpointSetting, s.aws.s3Endpoint(ctx)))
+	switch fips = fips || s.aws.usesFIPS(); {
+	case text == "", text == amazonEndpoint(s.region, false):
+		text = amazonEndpoint(s.region, fips)
+	case strings.Contains(text, "://"):
+	case strings.EqualFold(s.s3a.get("connection.ssl.enabled"), "false"):
+		text = "http://" + text
+	default:
+		text = "https://" + text
 	}
-	return nil
-}
-
-// s3a reads a setting of Hadoop's S3 connector, for this bucket or for all.
-func (a *awsSettings) s3a(name string) string {
-	return cmp.Or(a.hadoop.Get("fs.s3a.bucket."+a.bucket+"."+name), a.hadoop.Get("fs.s3a."+name))
-}
-
-func (a *awsSettings) region() string {
-	return cmp.Or(a.getenv("AWS_REGION"), a.getenv("AWS_DEFAULT_REGION"), a.profiles[a.name]["region"], a.s3a("endpoint.region"))
-}
-
-// endpoint gives the S3 server, and whether it is one other than Amazon's.
-func (a *awsSettings) endpoint() (u *url.URL, custom bool, err error) {
-	p := a.profiles[a.name]
-	text := cmp.Or(a.getenv("AWS_ENDPOINT_URL_S3"), a.getenv("AWS_ENDPOINT_URL"),
-		a.profiles["services "+p["services"]]["endpoint_url"], p["endpoint_url"], a.s3a("endpoint"), amazonEndpoint(a.region()))
-	if !strings.Contains(text, "://") {
-		if strings.EqualFold(a.s3a("connection.ssl.enabled"), "false") {
-			text = "http://" + text
-		} else {
-			text = "https://" + text
-		}
-	}
-	u, err = url.Parse(strings.TrimSpace(text))
+	u, err := url.Parse(text)
 	if err != nil || u.Host == "" || u.User != nil || strings.Trim(u.Path, "/") != "" || u.Scheme != "http" && u.Scheme != "https" {
-		return nil, false, errors.New("the S3 endpoint (AWS_ENDPOINT_URL) must read https://HOST[:PORT] or http://HOST[:PORT], with no path or credentials")
+		return nil, errors.New("the S3 endpoint (AWS_ENDPOINT_URL) must read https://HOST[:PORT] or http://HOST[:PORT], with no path or credentials")
 	}
-	return u, !s3utils.IsAmazonEndpoint(*u), nil
+	u = &url.URL{Scheme: u.Scheme, Host: u.Host}
+	if fips && (u.Scheme != "https" || !s3utils.IsAmazonFIPSEndpoint(*u)) {
+		return nil, fmt.Errorf("AWS_USE_FIPS_ENDPOINT or fs.s3a.endpoint.fips is set, and %s is not one of Amazon's FIPS endpoints", u)
+	}
+	if u.Scheme != "https" && s.protection.customerKey != nil {
+		return nil, fmt.Errorf("an SSE-C key is not sent to %s, which has no TLS; use an https:// endpoint", u)
+	}
+	return u, nil
 }
 
-func amazonEndpoint(region string) string {
+func amazonEndpoint(region string, fips bool) string {
 	switch {
+	case fips:
+		return "https://s3-fips." + cmp.Or(region, "us-east-1") + ".amazonaws.com"
 	case strings.HasPrefix(region, "cn-"):
 		return "https://s3." + region + ".amazonaws.com.cn"
 	case strings.HasPrefix(region, "us-gov-"):
@@ -120,53 +97,80 @@ func amazonEndpoint(region string) string {
 	return "https://s3.amazonaws.com"
 }
 
-func (a *awsSettings) transport() (*http.Transport, error) {
+// findPathStyle reports whether the bucket goes in the path, and not in the host's name.
+func (s *s3Config) findPathStyle() (bool, error) {
+	value := s.s3a.over(pathStyleSetting, map[string]string{"path": "true", "virtual": "false"}[s.aws.addressing])
+	switch on, err := switchValue("fs.s3a."+pathStyleSetting, value); {
+	case err != nil || on:
+		return on, err
+	case net.ParseIP(s.endpoint.Hostname()) != nil:
+		return true, nil
+	}
+	return value == "" && !s3utils.IsVirtualHostSupported(*s.endpoint, s.s3a.bucket), nil
+}
+
+func (s *s3Config) transport() (*http.Transport, error) {
 	t, err := minio.DefaultTransport(false)
 	if err != nil {
 		return nil, err
 	}
 	t.DialContext = dialWatched
 	t.MaxIdleConnsPerHost = s3Parallelism
-	if bundle := cmp.Or(a.getenv("AWS_CA_BUNDLE"), a.profiles[a.name]["ca_bundle"]); bundle != "" {
-		pem, err := textfile.ReadFile(bundle)
-		roots := x509.NewCertPool()
-		if err != nil || !roots.AppendCertsFromPEM(pem) {
-			return nil, fmt.Errorf("the CA bundle %s is not a readable file of PEM certificates", bundle)
-		}
-		t.TLSClientConfig = &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12}
+	if client, ok := s.aws.HTTPClient.(*awshttp.BuildableClient); ok {
+		t.TLSClientConfig = client.GetTransport().TLSClientConfig // which trusts the CA bundle
+		t.TLSClientConfig.NextProtos = nil                        // this transport speaks only HTTP/1
 	}
+	host := s.s3a.get("proxy.host")
+	if host == "" {
+		return t, nil
+	}
+	proxy, port := &url.URL{Scheme: "http"}, "80"
+	if secure, err := s.s3a.isOn("proxy.ssl.enabled"); err != nil {
+		return nil, err
+	} else if secure {
+		proxy.Scheme, port = "https", "443"
+	}
+	proxy.Host = net.JoinHostPort(host, cmp.Or(s.s3a.get("proxy.port"), port))
+	if user := s.s3a.get("proxy.username"); user != "" {
+		proxy.User = url.UserPassword(user, s.s3a.get("proxy.password"))
+	}
+	t.Proxy = http.ProxyURL(proxy)
 	return t, nil
 }
 
 func (c *Client) newS3(bucket string) (store, error) {
-	a, err := c.awsSettings(bucket)
+	config, err := c.s3Config(context.Background(), bucket)
 	if err != nil {
 		return nil, err
 	}
-	endpoint, custom, err := a.endpoint()
+	source, err := config.credentialSource()
 	if err != nil {
 		return nil, err
 	}
-	source, err := a.credentialSource(custom)
-	if err != nil {
-		return nil, err
-	}
-	transport, err := a.transport()
+	transport, err := config.transport()
 	if err != nil {
 		return nil, err
 	}
 	// The library's own retries are there for a bucket's region; the retrier does the waiting.
-	options := &minio.Options{Creds: credentials.New(source), Secure: endpoint.Scheme == "https", Transport: replyMender{transport}, MaxRetries: 2}
-	if custom {
+	options := &minio.Options{Creds: credentials.New(source), Secure: config.endpoint.Scheme == "https", Transport: replyMender{transport}, MaxRetries: 2}
+	if !config.isAmazon() {
 		// Amazon is asked for each bucket's region instead, since it need not be the caller's.
-		options.Region = a.region()
+		options.Region = config.region
 	}
-	if a.profiles[a.name]["addressing_style"] == "virtual" {
+	switch {
+	case config.pathStyle:
+		options.BucketLookup = minio.BucketLookupPath
+	case !config.isAmazon(): // there the library knows which names have no valid certificate
 		options.BucketLookup = minio.BucketLookupDNS
 	}
-	core, err := minio.NewCore(endpoint.Host, options)
+	core, err := minio.NewCore(config.endpoint.Host, options)
 	if err != nil {
 		return nil, err
 	}
-	return &s3Store{core: core, bucket: bucket, source: source, transport: transport, retry: c.newRetrier(s3Transient)}, nil
+	retry := c.newRetrier(s3Transient)
+	retry.attempts = config.aws.RetryMaxAttempts
+	s := &s3Store{core: core, bucket: bucket, source: source, transport: transport, retry: retry, protection: config.protection}
+	_, given := config.s3a.find(endpointSetting)
+	s.jobsEndpoint = c.forJob && given
+	return s, nil
 }

@@ -1,33 +1,34 @@
 package storage
 
 import (
-	"cmp"
-	"encoding/json"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"net"
-	"net/http"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"sync"
 	"time"
 
+	"github.com/aws/aws-sdk-go-v2/aws"
+	awscredentials "github.com/aws/aws-sdk-go-v2/credentials"
+	"github.com/aws/aws-sdk-go-v2/credentials/ssocreds"
+	"github.com/aws/aws-sdk-go-v2/feature/ec2/imds"
+	"github.com/aws/smithy-go"
 	"github.com/minio/minio-go/v7/pkg/credentials"
 )
 
-const (
-	sessionName       = "jobtracker"
-	maxRoleChain      = 5
-	credentialTimeout = 3 * time.Second
-)
+// renewalLead is how long before their end credentials are replaced, so that no request outlives them.
+const renewalLead = time.Minute
 
 // credentialSource is the one place that a bucket's credentials come from. It remembers them, so
 // that they can be cut out of whatever a server says.
 type credentialSource struct {
-	credentials.Provider
-	name string // for messages
+	provider aws.CredentialsProvider // nil for anonymous requests
+	name     string                  // for messages
 
 	mu      sync.Mutex
 	secrets []string
@@ -37,7 +38,7 @@ type credentialSource struct {
 type credentialError struct {
 	source string
 	cause  string
-	// passing is set if the credential service could not be reached.
+	// passing is set if the credential service could not be reached, or was busy.
 	passing bool
 }
 
@@ -45,33 +46,64 @@ func (e credentialError) Error() string {
 	return "no AWS credentials came from " + e.source + ": " + e.cause
 }
 
-func (s *credentialSource) RetrieveWithCredContext(cc *credentials.CredContext) (credentials.Value, error) {
-	value, err := s.Provider.RetrieveWithCredContext(cc)
+func errHalfAKey(source string) error {
+	return credentialError{source: source, cause: "it has only one of the access key ID and the secret key"}
+}
+
+// IsExpired leaves the caching to AWS's library.
+func (s *credentialSource) IsExpired() bool { return true }
+
+func (s *credentialSource) Retrieve() (credentials.Value, error) {
+	return s.RetrieveWithCredContext(nil)
+}
+
+func (s *credentialSource) RetrieveWithCredContext(*credentials.CredContext) (credentials.Value, error) {
+	if s.provider == nil {
+		return credentials.Value{SignerType: credentials.SignatureAnonymous}, nil
+	}
+	keys, err := s.provider.Retrieve(context.Background())
 	if err != nil {
-		failure := credentialError{source: s.name, cause: "it refused, or its answer was not understood"}
-		var netErr *net.OpError
-		var fileErr *fs.PathError
-		var stsErr credentials.ErrorResponse
-		var exit *exec.ExitError
-		switch {
-		case errors.As(err, &exit):
-			failure.cause = "its credential_process ended with " + exit.Error()
-		case errors.As(err, &netErr):
-			failure.cause, failure.passing = netErr.Error(), true
-		case os.IsTimeout(err):
-			failure.cause, failure.passing = "it did not answer", true
-		case errors.As(err, &fileErr):
-			failure.cause = fileErr.Error()
-		case errors.As(err, &stsErr) && stsErr.STSError.Code != "":
-			failure.cause = stsErr.STSError.Code
-		}
-		return value, failure
+		return credentials.Value{}, s.explain(err)
+	}
+	// A key that was read from a file into a variable often ends in a line break.
+	value := credentials.Value{
+		AccessKeyID: strings.TrimSpace(keys.AccessKeyID), SecretAccessKey: strings.TrimSpace(keys.SecretAccessKey),
+		SessionToken: strings.TrimSpace(keys.SessionToken), SignerType: credentials.SignatureV4,
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	// The previous set is kept, since a request signed with it may still be under way.
-	s.secrets = append(s.secrets[max(0, len(s.secrets)-3):], value.SessionToken, value.SecretAccessKey, value.AccessKeyID)
+	if set := []string{value.SessionToken, value.SecretAccessKey, value.AccessKeyID}; !slices.Equal(set, s.secrets[:min(len(set), len(s.secrets))]) {
+		// The previous set is kept, since a request signed with it may still be under way.
+		s.secrets = slices.Concat(set, s.secrets[:min(len(set), len(s.secrets))])
+	}
 	return value, nil
+}
+
+// explain drops the library's text, which can quote a token or all that a credential_process printed.
+func (s *credentialSource) explain(err error) error {
+	failure := credentialError{source: s.name, cause: "it refused, or its answer was not understood"}
+	var (
+		netErr  *net.OpError
+		fileErr *fs.PathError
+		refusal smithy.APIError
+		exit    *exec.ExitError
+		login   *ssocreds.InvalidTokenError
+	)
+	switch {
+	case errors.As(err, &exit):
+		failure.cause = "its credential_process ended with " + exit.Error()
+	case errors.As(err, &netErr):
+		failure.cause, failure.passing = netErr.Error(), true
+	case errors.Is(err, context.DeadlineExceeded):
+		failure.cause, failure.passing = "it did not answer", true
+	case errors.As(err, &login):
+		failure.cause = "its SSO session has ended; run `aws sso login`"
+	case errors.As(err, &fileErr):
+		failure.cause = fileErr.Error()
+	case errors.As(err, &refusal):
+		failure.cause, failure.passing = refusal.ErrorCode(), isPassingCode(refusal.ErrorCode())
+	}
+	return failure
 }
 
 func (s *credentialSource) redact(text string) string {
@@ -85,138 +117,68 @@ func (s *credentialSource) redact(text string) string {
 	return text
 }
 
-func staticKeys(source, id, secret, token string) (*credentialSource, error) {
-	if id == "" || secret == "" {
-		return nil, credentialError{source: source, cause: "it has only one of the access key ID and the secret key"}
+// credentialSource takes the source that AWS's library picks. Hadoop's keys come before the machine's own
+// role, and an instance's role is never sent to an endpoint that is not Amazon's.
+func (s *s3Config) credentialSource() (*credentialSource, error) {
+	var origin aws.CredentialSource
+	if chain, ok := s.aws.Credentials.(aws.CredentialProviderSource); ok && len(chain.ProviderSources()) > 0 {
+		origin = chain.ProviderSources()[0]
 	}
-	value := credentials.Value{AccessKeyID: strings.TrimSpace(id), SecretAccessKey: strings.TrimSpace(secret), SessionToken: strings.TrimSpace(token), SignerType: credentials.SignatureV4}
-	return &credentialSource{Provider: &credentials.Static{Value: value}, name: source}, nil
-}
-
-// credentialSource picks the first source that is configured, and never falls back from it. The
-// instance metadata service comes last, and an instance's role is never sent to a custom endpoint.
-func (a *awsSettings) credentialSource(customEndpoint bool) (*credentialSource, error) {
-	if id, secret := a.getenv("AWS_ACCESS_KEY_ID"), a.getenv("AWS_SECRET_ACCESS_KEY"); id != "" || secret != "" {
-		return staticKeys("the environment", id, secret, a.getenv("AWS_SESSION_TOKEN"))
-	}
-	if file := a.getenv("AWS_WEB_IDENTITY_TOKEN_FILE"); file != "" {
-		return a.webIdentity(file, a.getenv("AWS_ROLE_ARN")), nil
-	}
-	if source, err := a.profileSource(a.name, 0); source != nil || err != nil {
-		return source, err
-	}
-	if id, secret := a.s3a("access.key"), a.s3a("secret.key"); id != "" || secret != "" {
-		return staticKeys("Hadoop's configuration", id, secret, a.s3a("session.token"))
-	}
-	// Link-local services must be asked directly, never through a proxy.
-	role := &credentials.IAM{Client: &http.Client{Timeout: credentialTimeout, Transport: &http.Transport{DisableKeepAlives: true}}}
-	role.Container.CredentialsRelativeURI = a.getenv("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI")
-	role.Container.CredentialsFullURI = a.getenv("AWS_CONTAINER_CREDENTIALS_FULL_URI")
-	if role.Container.CredentialsRelativeURI != "" || role.Container.CredentialsFullURI != "" {
-		return &credentialSource{Provider: role, name: "the container's credential service"}, nil
-	}
-	if customEndpoint || strings.EqualFold(a.getenv("AWS_EC2_METADATA_DISABLED"), "true") {
-		anonymous := &credentials.Static{Value: credentials.Value{SignerType: credentials.SignatureAnonymous}}
-		return &credentialSource{Provider: anonymous, name: "nowhere: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE"}, nil
-	}
-	role.Endpoint = strings.TrimSuffix(a.getenv("AWS_EC2_METADATA_SERVICE_ENDPOINT"), "/")
-	return &credentialSource{Provider: role, name: "the instance's role (AWS_ACCESS_KEY_ID and AWS_PROFILE are not set)"}, nil
-}
-
-// profileSource gives nil if the profile says nothing of credentials.
-func (a *awsSettings) profileSource(name string, depth int) (*credentialSource, error) {
-	p, source := a.profiles[name], fmt.Sprintf("the profile %q", name)
-	hasKeys := p["aws_access_key_id"] != "" || p["aws_secret_access_key"] != ""
+	fromMachine := origin == aws.CredentialSourceIMDS || origin == aws.CredentialSourceHTTP
+	providers := s.s3a.get("aws.credentials.provider")
+	id, given := s.s3a.find("access.key")
+	secret := s.s3a.get("secret.key")
+	source := &credentialSource{provider: s.aws.Credentials}
 	switch {
-	case p["role_arn"] != "" && p["web_identity_token_file"] != "":
-		return a.webIdentity(p["web_identity_token_file"], p["role_arn"]), nil
-	case p["role_arn"] != "" && (depth == 0 || !hasKeys):
-		if depth == maxRoleChain {
-			return nil, credentialError{source: source, cause: "its source_profile settings form a loop"}
+	case strings.Contains(providers, "AssumedRoleCredentialProvider"):
+		return nil, errors.New("fs.s3a.aws.credentials.provider assumes a role, which only a profile can do here: set role_arn in ~/.aws/config")
+	case strings.HasSuffix(providers, ".AnonymousAWSCredentialsProvider") && !strings.Contains(providers, ","):
+		source.provider, source.name = nil, "nowhere, as fs.s3a.aws.credentials.provider asks"
+	case (given || fromMachine) && id+secret != "":
+		if source.name = "Hadoop's configuration"; id == "" || secret == "" {
+			return nil, errHalfAKey(source.name)
 		}
-		base, err := a.profileSource(p["source_profile"], depth+1)
-		if base == nil {
-			return nil, cmp.Or(err, error(credentialError{source: source, cause: "role_arn needs a source_profile that has credentials"}))
+		source.provider = awscredentials.NewStaticCredentialsProvider(id, secret, s.s3a.get("session.token"))
+	case origin == aws.CredentialSourceEnvVars:
+		source.name = "the environment"
+	case origin == aws.CredentialSourceEnvVarsSTSWebIDToken:
+		source.name = "the web identity token"
+	case origin == aws.CredentialSourceHTTP:
+		source.name = "the container's credential service"
+	case !fromMachine:
+		source.name = fmt.Sprintf("the profile %q", s.aws.profile.Profile)
+	case !s.isAmazon() || s.aws.env.EC2IMDSClientEnableState == imds.ClientDisabled:
+		source.provider, source.name = nil, "nowhere: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE"+withheldNote()
+	default:
+		source.name = "the instance's role (AWS_ACCESS_KEY_ID and AWS_PROFILE are not set" + withheldNote() + ")"
+	}
+	return source, nil
+}
+
+// withheldVariable tells a task which of its node's variables for credentials it did not inherit.
+const withheldVariable = "JOBTRACKER_WITHHELD"
+
+// NoteWithheld adds to what a task inherits the names of the node's variables for AWS credentials that it does not.
+func NoteWithheld(inherited []string) []string {
+	var names []string
+	for _, name := range []string{
+		"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_PROFILE", "AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_ROLE_ARN",
+		"AWS_CONTAINER_CREDENTIALS_RELATIVE_URI", "AWS_CONTAINER_CREDENTIALS_FULL_URI", "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE",
+	} {
+		if value := os.Getenv(name); value != "" && !slices.Contains(inherited, name+"="+value) {
+			names = append(names, name)
 		}
-		role := &assumedRole{base: credentials.New(base)}
-		role.STSEndpoint = a.stsEndpoint()
-		role.Options = credentials.STSAssumeRoleOptions{
-			RoleARN: p["role_arn"], RoleSessionName: cmp.Or(p["role_session_name"], sessionName),
-			ExternalID: p["external_id"], Location: cmp.Or(a.region(), "us-east-1"),
-		}
-		return &credentialSource{Provider: role, name: source}, nil
-	case hasKeys:
-		return staticKeys(source, p["aws_access_key_id"], p["aws_secret_access_key"], p["aws_session_token"])
-	case p["sso_role_name"] != "":
-		return &credentialSource{Provider: &credentials.FileAWSCredentials{Profile: name}, name: source}, nil
-	case p["credential_process"] != "":
-		return &credentialSource{Provider: &credentialProcess{command: p["credential_process"]}, name: source}, nil
 	}
-	return nil, nil
-}
-
-func (a *awsSettings) stsEndpoint() string {
-	region := cmp.Or(a.region(), "us-east-1")
-	amazon := "https://sts." + region + ".amazonaws.com"
-	if strings.HasPrefix(region, "cn-") {
-		amazon += ".cn"
+	if names == nil {
+		return inherited
 	}
-	return cmp.Or(a.getenv("AWS_ENDPOINT_URL_STS"), a.getenv("AWS_ENDPOINT_URL"), a.profiles[a.name]["endpoint_url"], amazon)
+	return append(inherited, withheldVariable+"="+strings.Join(names, ","))
 }
 
-func (a *awsSettings) webIdentity(tokenFile, roleARN string) *credentialSource {
-	return &credentialSource{name: "the web identity token", Provider: &credentials.STSWebIdentity{
-		STSEndpoint: a.stsEndpoint(),
-		RoleARN:     roleARN,
-		GetWebIDTokenExpiry: func() (*credentials.WebIdentityToken, error) {
-			token, err := os.ReadFile(tokenFile)
-			return &credentials.WebIdentityToken{Token: strings.TrimSpace(string(token))}, err
-		},
-	}}
-}
-
-// assumedRole takes a role with credentials that may themselves expire.
-type assumedRole struct {
-	credentials.STSAssumeRole
-	base *credentials.Credentials
-}
-
-func (r *assumedRole) RetrieveWithCredContext(cc *credentials.CredContext) (credentials.Value, error) {
-	base, err := r.base.GetWithContext(cc)
-	if err != nil {
-		return base, err
+func withheldNote() string {
+	names := os.Getenv(withheldVariable)
+	if names == "" {
+		return ""
 	}
-	r.Options.AccessKey, r.Options.SecretKey, r.Options.SessionToken = base.AccessKeyID, base.SecretAccessKey, base.SessionToken
-	return r.STSAssumeRole.RetrieveWithCredContext(cc)
-}
-
-// credentialProcess takes credentials from a command. The library's own refuses a command with no
-// arguments, knows no quotes, and runs it for every request if the keys never expire.
-type credentialProcess struct {
-	credentials.Expiry
-	command string
-	lasting bool
-}
-
-func (p *credentialProcess) IsExpired() bool { return !p.lasting && p.Expiry.IsExpired() }
-
-func (p *credentialProcess) Retrieve() (credentials.Value, error) {
-	return p.RetrieveWithCredContext(nil)
-}
-
-func (p *credentialProcess) RetrieveWithCredContext(*credentials.CredContext) (credentials.Value, error) {
-	var answer struct {
-		AccessKeyID, SecretAccessKey, SessionToken string
-		Expiration                                 time.Time
-	}
-	output, err := exec.Command("/bin/sh", "-c", p.command).Output()
-	if err == nil {
-		err = json.Unmarshal(output, &answer)
-	}
-	if err != nil || answer.AccessKeyID == "" || answer.SecretAccessKey == "" {
-		return credentials.Value{}, cmp.Or(err, errors.New("the answer holds no keys"))
-	}
-	p.lasting = answer.Expiration.IsZero()
-	p.SetExpiration(answer.Expiration, credentials.DefaultExpiryWindow)
-	return credentials.Value{AccessKeyID: answer.AccessKeyID, SecretAccessKey: answer.SecretAccessKey, SessionToken: answer.SessionToken, SignerType: credentials.SignatureV4}, nil
+	return "; the node manager keeps its own credentials from tasks, unless it is started with --task-env " + names + ", which gives them to every user"
 }

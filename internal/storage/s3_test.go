@@ -181,14 +181,14 @@ func TestS3GivesUp(t *testing.T) {
 
 func TestS3RefusalIsFinalAndHoldsNoCredential(t *testing.T) {
 	f, setFault := fakeS3(t)
-	f.Env["AWS_SESSION_TOKEN"] = "test-session-token"
+	f.Client.Settings["fs.s3a.session.token"] = "test-session-token"
 	var requests atomic.Int32
 	setFault(func(w http.ResponseWriter, r *http.Request, _ http.Handler) {
 		requests.Add(1)
 		refuse(w, http.StatusForbidden, "InvalidAccessKeyId", r.Header.Get("Authorization")+r.Header.Get("X-Amz-Security-Token"))
 	})
 	_, err := f.Client.Stat(t.Context(), f.Dir)
-	if !errors.Is(err, fs.ErrPermission) || !strings.Contains(err.Error(), "InvalidAccessKeyId") || !strings.Contains(err.Error(), "the environment") {
+	if !errors.Is(err, fs.ErrPermission) || !strings.Contains(err.Error(), "InvalidAccessKeyId") || !strings.Contains(err.Error(), "Hadoop's configuration") {
 		t.Fatalf("got %v, want the server's code and where the credentials came from", err)
 	}
 	if strings.Contains(err.Error(), storagetest.AccessKey) || strings.Contains(err.Error(), "test-session-token") || requests.Load() != 2 {
@@ -198,7 +198,7 @@ func TestS3RefusalIsFinalAndHoldsNoCredential(t *testing.T) {
 
 func TestS3FindsARegionWithoutTheRightToAskForIt(t *testing.T) {
 	f, setFault := fakeS3(t)
-	delete(f.Env, "AWS_REGION")
+	delete(f.Client.Settings, "fs.s3a.endpoint.region")
 	setFault(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
 		switch {
 		case r.URL.Query().Has("location"):

@@ -29,7 +29,10 @@ func contentMD5(data []byte) string {
 }
 
 func (s *s3Store) put(ctx context.Context, key string, data []byte, options minio.PutObjectOptions) error {
-	options.DisableContentSha256 = true
+	if s.protection.unwritable != nil {
+		return s.protection.unwritable
+	}
+	options.DisableContentSha256, options.ServerSideEncryption = true, s.protection
 	return s.do(ctx, func() error {
 		_, err := s.core.PutObject(ctx, s.bucket, key, bytes.NewReader(data), int64(len(data)), contentMD5(data), "", options)
 		return err
@@ -53,7 +56,8 @@ func writerOf(object minio.ObjectInfo) string {
 	return object.Metadata.Get("X-Amz-Meta-" + writerHeader)
 }
 
-func (u *upload) options() (options minio.PutObjectOptions) {
+func (u *upload) options() minio.PutObjectOptions {
+	options := minio.PutObjectOptions{ServerSideEncryption: u.protection}
 	if u.writer != "" {
 		options.UserMetadata = map[string]string{writerHeader: writerMark(u.writer)}
 	}
@@ -61,6 +65,9 @@ func (u *upload) options() (options minio.PutObjectOptions) {
 }
 
 func (u *upload) begin(ctx context.Context) error {
+	if u.protection.unwritable != nil {
+		return u.protection.unwritable
+	}
 	return u.do(ctx, func() (err error) {
 		u.id, err = u.core.NewMultipartUpload(ctx, u.bucket, u.key, u.options())
 		return err
@@ -77,7 +84,7 @@ func (u *upload) addPart(ctx context.Context, data []byte) error {
 	if len(u.parts) == maxParts {
 		return errors.New("the file is over the limit of 484 GiB for S3: use more reducers")
 	}
-	options := minio.PutObjectPartOptions{Md5Base64: contentMD5(data), DisableContentSha256: true}
+	options := minio.PutObjectPartOptions{Md5Base64: contentMD5(data), DisableContentSha256: true, SSE: u.protection.customerKey}
 	err := u.do(ctx, func() error {
 		part, err := u.core.PutObjectPart(ctx, u.bucket, u.key, u.id, len(u.parts)+1, bytes.NewReader(data), int64(len(data)), options)
 		if err == nil {
@@ -124,6 +131,7 @@ func (u *upload) complete(ctx context.Context, options minio.PutObjectOptions) e
 		}
 		return u.abort(ctx)
 	}
+	options.ServerSideEncryption = u.protection.customerKey
 	return u.do(ctx, func() error {
 		_, err := u.core.CompleteMultipartUpload(ctx, u.bucket, u.key, u.id, u.parts, options)
 		return err
@@ -197,6 +205,9 @@ func (w *s3Writer) send() {
 func (w *s3Writer) Close() error {
 	if w.err == nil {
 		w.err = w.finish()
+	}
+	if w.err == nil && !w.pending {
+		w.err = w.upload.confirmEncrypted(w.ctx, w.upload.key)
 	}
 	if err := w.err; err != nil {
 		w.Discard()

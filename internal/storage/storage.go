@@ -13,7 +13,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -62,34 +61,25 @@ type store interface {
 	close()
 }
 
-// Client reaches every store. The zero value is ready to use.
+// Client reaches every store. The zero value is ready to use, and its fields must not change after the first call.
 type Client struct {
-	// Getenv replaces os.Getenv, if set before the first call.
-	Getenv func(string) string
+	// Settings are Hadoop's, as -D gives them. They count for more than the site files and AWS's own settings.
+	Settings map[string]string
+	// HadoopEnv replaces os.Getenv for Hadoop's variables. AWS's library reads the process's own environment.
+	HadoopEnv func(string) string
 	// Patience is how long one call retries a store that has stopped answering; zero means a minute.
 	Patience time.Duration
 	// Umask clears bits from the mode of each new file and folder, beyond those that are cleared anyway.
 	Umask fs.FileMode
 
+	forJob bool
+
 	mu     sync.Mutex
 	stores map[Path]store
 
-	confOnce sync.Once
-	conf     hadoopconf.Config
-	confErr  error
-}
-
-func (c *Client) getenv(name string) string {
-	if c.Getenv != nil {
-		return c.Getenv(name)
-	}
-	return os.Getenv(name)
-}
-
-// HadoopConfig is the content of Hadoop's site files, which are read once.
-func (c *Client) HadoopConfig() (hadoopconf.Config, error) {
-	c.confOnce.Do(func() { c.conf, c.confErr = hadoopconf.LoadSite(c.getenv) })
-	return c.conf, c.confErr
+	confOnce   sync.Once
+	site, conf hadoopconf.Config
+	confErr    error
 }
 
 // Close drops the client's connections.
@@ -170,8 +160,17 @@ func (c *Client) List(ctx context.Context, dir Path) ([]Info, error) {
 	return infos, err
 }
 
-func sortInfos(infos []Info) {
-	slices.SortStableFunc(infos, func(a, b Info) int { return strings.Compare(a.Path.Name, b.Path.Name) })
+func sortInfos(infos []Info) { slices.SortFunc(infos, compareInfos) }
+
+// compareInfos puts a file before a folder of the same name, which S3 allows.
+func compareInfos(a, b Info) int {
+	switch {
+	case a.Path.Name != b.Path.Name || a.IsDir == b.IsDir:
+		return strings.Compare(a.Path.Name, b.Path.Name)
+	case a.IsDir:
+		return 1
+	}
+	return -1
 }
 
 // Create writes p, making the folders above it. The file appears, or replaces another, whole and at Close.
@@ -238,9 +237,9 @@ func ExplainUnseen(p Path, err error) error {
 	need := "a local path must be on a file system that every node mounts at the same place (such as NFS), open to the job's account; otherwise use s3:// or hdfs://"
 	switch {
 	case p.isS3():
-		need = "every node needs the same S3 endpoint, and AWS credentials that may use this bucket"
+		need = "a task needs AWS credentials that may use this bucket, from the job, its account or its node"
 	case p.Scheme == SchemeHDFS:
-		need = "every node needs HADOOP_CONF_DIR set for the same HDFS, and an account that may use this path"
+		need = "a task needs an HDFS account that may use this path, which -cmdenv HADOOP_USER_NAME=NAME chooses"
 	}
 	return fmt.Errorf("%w: this node cannot see it, and a cluster needs shared storage: %s", err, need)
 }

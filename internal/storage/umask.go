@@ -14,14 +14,20 @@ const (
 	hadoopUmask = 0o022
 )
 
-// umask gives the bits that new files and folders must not have. unset stands in for Hadoop's setting.
-func (c *Client) umask(unset fs.FileMode) (fs.FileMode, error) {
-	conf, err := c.HadoopConfig()
-	text := conf.Get(umaskSetting)
-	if err != nil || text == "" {
-		return unset | c.Umask, err
+// localUmask reads no site file, which a task's account may be unable to. The kernel adds the process's umask.
+func (c *Client) localUmask() (fs.FileMode, error) { return c.umask(c.Settings[umaskSetting], 0) }
+
+// hdfsUmask is at least Hadoop's default unless its setting says otherwise: a process's umask of 002 is
+// meant for a machine on which each user has a group of their own, which HDFS is not.
+func (c *Client) hdfsUmask(conf hadoopconf.Config) (fs.FileMode, error) {
+	return c.umask(conf.Get(umaskSetting), processUmask()|hadoopUmask)
+}
+
+func (c *Client) umask(setting string, unset fs.FileMode) (fs.FileMode, error) {
+	if setting == "" {
+		return unset | c.Umask, nil
 	}
-	mask, err := hadoopconf.ParseUmask(text)
+	mask, err := hadoopconf.ParseUmask(setting)
 	return mask | c.Umask, err
 }
 

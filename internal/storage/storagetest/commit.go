@@ -64,15 +64,15 @@ func longNames(content string) map[string]string {
 	return files
 }
 
-// runTasks does all of a job but its commit: a scratch file, two winners that share a side file's
-// name, and a loser. It gives what the output must hold in the end.
+// runTasks does all of a job but its commit: a scratch file, two winners that write the same side
+// file, and a loser. It gives what the output must hold in the end.
 func (f *Fixture) runTasks(out *storage.Output) (winners []storage.Winner, want map[string]string) {
 	f.Helper()
 	f.Must(out.WriteScratch(f.ctx, "setup0", "splits", []byte("list")))
 	f.attempt(out, "r0_0", map[string]string{"part-00000": "lost", "only-the-losers": "lost"})
-	first := map[string]string{"part-00000": "zero", "shared": "early"}
+	first := map[string]string{"part-00000": "zero", "shared": "same"}
 	second := longNames("side")
-	second["part-00001"], second["shared"] = "", "later"
+	second["part-00001"], second["shared"] = "", "same"
 	want = map[string]string{"_SUCCESS": ""}
 	maps.Copy(want, first)
 	maps.Copy(want, second)
@@ -128,6 +128,15 @@ func testCommit(f *Fixture) {
 	if beside := f.glob("new/*"); len(beside) != 1 {
 		f.Errorf("left beside the output: %q", beside)
 	}
+}
+
+func testSideFilesOfOneName(f *Fixture) {
+	out := f.setUp(f.Dir)
+	err := out.Commit(f.ctx, []storage.Winner{f.attempt(out, "r0", map[string]string{"totals": "10"}), f.attempt(out, "r1", map[string]string{"totals": "20"})})
+	if err == nil || !strings.Contains(err.Error(), `"totals"`) {
+		f.Errorf("got %v, want a failure that names the file", err)
+	}
+	f.expectMissing(f.Dir.Join("_SUCCESS"))
 }
 
 func testCommitOfNothing(f *Fixture) {

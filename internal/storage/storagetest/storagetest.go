@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"io"
+	"maps"
 	"strings"
 	"testing"
 
@@ -17,6 +18,8 @@ import (
 type Backend struct {
 	Root storage.Path      // each test makes a folder of its own under it
 	Env  map[string]string // the clients' whole environment
+	// Settings are for the clients in the test's own process.
+	Settings map[string]string
 	// Uploads lists the keys of the unfinished uploads under a folder. It is nil if the store has none.
 	Uploads func(t testing.TB, dir storage.Path) []string
 }
@@ -31,6 +34,7 @@ func Run(t *testing.T, b Backend) {
 		"MissingPaths":         testMissingPaths,
 		"OddNames":             testOddNames,
 		"LongListing":          testLongListing,
+		"SideFilesOfOneName":   testSideFilesOfOneName,
 		"Glob":                 testGlob,
 		"FoldersAndRemoval":    testFoldersAndRemoval,
 		"Rename":               testRename,
@@ -73,7 +77,16 @@ func (b Backend) New(t *testing.T) *Fixture {
 }
 
 func (f *Fixture) newClient() *storage.Client {
-	return &storage.Client{Getenv: func(name string) string { return f.Env[name] }}
+	// AWS's library reads only the process's environment, which parallel tests share.
+	settings := map[string]string{}
+	for variable, name := range map[string]string{
+		"AWS_ENDPOINT_URL": "endpoint", "AWS_REGION": "endpoint.region",
+		"AWS_ACCESS_KEY_ID": "access.key", "AWS_SECRET_ACCESS_KEY": "secret.key", "AWS_SESSION_TOKEN": "session.token",
+	} {
+		settings["fs.s3a."+name] = f.Env[variable]
+	}
+	maps.Copy(settings, f.Settings)
+	return &storage.Client{Settings: settings, HadoopEnv: func(name string) string { return f.Env[name] }}
 }
 
 // Must stops the test on an error.

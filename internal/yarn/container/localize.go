@@ -38,7 +38,10 @@ func localize(ctx context.Context, order Order, spec *yarnpb.ContainerLaunchCont
 	if len(spec.LocalResources) > maxResources {
 		return fmt.Errorf("the launch context has %d resources, and the limit is %d; pack them into an archive", len(spec.LocalResources), maxResources)
 	}
-	stores := &storage.Client{Getenv: storageSettings(order.User, spec)}
+	stores, err := storesFor(order.User, spec)
+	if err != nil {
+		return err
+	}
 	defer stores.Close()
 	paths := make([]string, len(spec.LocalResources))
 	fetches, ctx := errgroup.WithContext(ctx)
@@ -67,16 +70,21 @@ func localize(ctx context.Context, order Order, spec *yarnpb.ContainerLaunchCont
 	return nil
 }
 
-// storageSettings lets a context bring credentials. Without them, HDFS is read as the application's user.
-func storageSettings(user string, spec *yarnpb.ContainerLaunchContext) func(string) string {
+// storesFor lets a context bring credentials. Without them, HDFS is read as the application's user.
+func storesFor(user string, spec *yarnpb.ContainerLaunchContext) (*storage.Client, error) {
 	const hdfsUser = "HADOOP_USER_NAME"
 	own := map[string]string{hdfsUser: user}
 	for _, entry := range spec.Environment {
-		if name := entry.GetKey(); name == hdfsUser || strings.HasPrefix(name, "AWS_") {
+		if name := entry.GetKey(); name == hdfsUser {
 			own[name] = entry.GetValue()
+		} else if strings.HasPrefix(name, "AWS_") && entry.GetValue() != "" {
+			// AWS's library reads only the environment, and this process is the container's own.
+			if err := os.Setenv(name, entry.GetValue()); err != nil {
+				return nil, err
+			}
 		}
 	}
-	return func(name string) string { return cmp.Or(own[name], os.Getenv(name)) }
+	return &storage.Client{HadoopEnv: func(name string) string { return cmp.Or(own[name], os.Getenv(name)) }}, nil
 }
 
 func link(root *os.Root, name, target string) error {

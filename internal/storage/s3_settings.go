@@ -1,0 +1,71 @@
+package storage
+
+import (
+	"slices"
+	"strings"
+
+	"example.com/jobtracker/internal/hadoopconf"
+)
+
+// s3aSettings is the settings of Hadoop's S3 connector for one bucket. Their names lack the prefix fs.s3a.
+type s3aSettings struct {
+	conf   hadoopconf.Config
+	bucket string
+}
+
+var olderS3ANames = map[string][]string{
+	algorithmSetting: {"server-side-encryption-algorithm"},
+	keySetting:       {"server-side-encryption.key", "server-side-encryption-key"},
+}
+
+func (s s3aSettings) forBucket(name string) string { return "fs.s3a.bucket." + s.bucket + "." + name }
+
+// prefixes go from the strongest to the weakest.
+func (s s3aSettings) prefixes() []string {
+	return []string{s.forBucket(""), s.forBucket("fs.s3a."), "fs.s3a."}
+}
+
+// find gives the value that counts, and whether it comes from Client.Settings.
+func (s s3aSettings) find(name string) (value string, given bool) {
+	for _, prefix := range s.prefixes() {
+		var found []string
+		for _, name := range append([]string{name}, olderS3ANames[name]...) {
+			if s.conf.Has(prefix + name) {
+				found = append(found, prefix+name)
+			}
+		}
+		if i := slices.IndexFunc(found, s.conf.Overridden); i >= 0 {
+			return s.conf.Get(found[i]), true
+		} else if len(found) > 0 {
+			return s.conf.Get(found[0]), false
+		}
+	}
+	return "", false
+}
+
+func (s s3aSettings) get(name string) string {
+	value, _ := s.find(name)
+	return value
+}
+
+// over puts a value from AWS's own settings between Client.Settings and the site files.
+func (s s3aSettings) over(name, fromAWS string) string {
+	if value, given := s.find(name); given || fromAWS == "" {
+		return value
+	}
+	return fromAWS
+}
+
+func (s s3aSettings) isOn(name string) (bool, error) { return switchValue("fs.s3a."+name, s.get(name)) }
+
+// under lists the settings whose names begin with start.
+func (s s3aSettings) under(start string) (names []string) {
+	for _, full := range s.conf.Names() {
+		for _, prefix := range s.prefixes() {
+			if name, ok := strings.CutPrefix(full, prefix); ok && strings.HasPrefix(name, start) && !slices.Contains(names, name) {
+				names = append(names, name)
+			}
+		}
+	}
+	return names
+}

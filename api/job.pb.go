@@ -163,24 +163,27 @@ const (
 	Attempt_NODE_FAULT Attempt_Outcome = 11
 	// It succeeded, but its output was lost before the job was done with it.
 	Attempt_OUTPUT_LOST Attempt_Outcome = 12
+	// It did not succeed, and the servers keep no more than that.
+	Attempt_FAILED Attempt_Outcome = 200
 )
 
 // Enum value maps for Attempt_Outcome.
 var (
 	Attempt_Outcome_name = map[int32]string{
-		0:  "RUNNING",
-		1:  "SUCCEEDED",
-		2:  "EXIT_CODE",
-		3:  "SIGNAL",
-		4:  "TIME_LIMIT",
-		5:  "OUT_OF_MEMORY",
-		6:  "START_FAILED",
-		7:  "KILLED",
-		8:  "PREEMPTED",
-		9:  "DRAINED",
-		10: "NODE_LOST",
-		11: "NODE_FAULT",
-		12: "OUTPUT_LOST",
+		0:   "RUNNING",
+		1:   "SUCCEEDED",
+		2:   "EXIT_CODE",
+		3:   "SIGNAL",
+		4:   "TIME_LIMIT",
+		5:   "OUT_OF_MEMORY",
+		6:   "START_FAILED",
+		7:   "KILLED",
+		8:   "PREEMPTED",
+		9:   "DRAINED",
+		10:  "NODE_LOST",
+		11:  "NODE_FAULT",
+		12:  "OUTPUT_LOST",
+		200: "FAILED",
 	}
 	Attempt_Outcome_value = map[string]int32{
 		"RUNNING":       0,
@@ -196,6 +199,7 @@ var (
 		"NODE_LOST":     10,
 		"NODE_FAULT":    11,
 		"OUTPUT_LOST":   12,
+		"FAILED":        200,
 	}
 )
 
@@ -1359,7 +1363,7 @@ const file_jobtracker_v1_job_proto_rawDesc = "" +
 	"\n" +
 	"\x06FAILED\x10\x04\x12\n" +
 	"\n" +
-	"\x06KILLED\x10\x05\"\xb3\x06\n" +
+	"\x06KILLED\x10\x05\"\xc0\x06\n" +
 	"\aAttempt\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06number\x18\x02 \x01(\x05R\x06number\x12\x12\n" +
@@ -1382,7 +1386,7 @@ const file_jobtracker_v1_job_proto_rawDesc = "" +
 	"\bprogress\x18\x0e \x01(\x01R\bprogress\x12\x16\n" +
 	"\x06status\x18\x0f \x01(\tR\x06status\x12 \n" +
 	"\vspeculative\x18\x10 \x01(\bR\vspeculative\x12\x19\n" +
-	"\aaccount\x18\xc8\x01 \x01(\tR\aaccount\"\xcd\x01\n" +
+	"\aaccount\x18\xc8\x01 \x01(\tR\aaccount\"\xda\x01\n" +
 	"\aOutcome\x12\v\n" +
 	"\aRUNNING\x10\x00\x12\r\n" +
 	"\tSUCCEEDED\x10\x01\x12\r\n" +
@@ -1401,7 +1405,8 @@ const file_jobtracker_v1_job_proto_rawDesc = "" +
 	"\x12\x0e\n" +
 	"\n" +
 	"NODE_FAULT\x10\v\x12\x0f\n" +
-	"\vOUTPUT_LOST\x10\f\"I\n" +
+	"\vOUTPUT_LOST\x10\f\x12\v\n" +
+	"\x06FAILED\x10\xc8\x01\"I\n" +
 	"\aCounter\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +

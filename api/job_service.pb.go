@@ -664,7 +664,9 @@ type WaitJobRequest struct {
 	// Defaults to 10s, which is also the most.
 	MaxWait *durationpb.Duration `protobuf:"bytes,2,opt,name=max_wait,json=maxWait,proto3" json:"max_wait,omitempty"`
 	// Answer as soon as the job has left PREP.
-	UntilStarted  bool `protobuf:"varint,3,opt,name=until_started,json=untilStarted,proto3" json:"until_started,omitempty"`
+	UntilStarted bool `protobuf:"varint,3,opt,name=until_started,json=untilStarted,proto3" json:"until_started,omitempty"`
+	// Also give these tasks of a command or an array, at most 256. Unlike ListTasks, this waits for no turn.
+	TaskIndexes   []int64 `protobuf:"varint,200,rep,packed,name=task_indexes,json=taskIndexes,proto3" json:"task_indexes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -720,9 +722,19 @@ func (x *WaitJobRequest) GetUntilStarted() bool {
 	return false
 }
 
+func (x *WaitJobRequest) GetTaskIndexes() []int64 {
+	if x != nil {
+		return x.TaskIndexes
+	}
+	return nil
+}
+
 type WaitJobResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Job           *Job                   `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Job   *Job                   `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
+	// Those of task_indexes that have had an attempt, as they were at the same moment as the job.
+	// Unset if none was asked for, or if the server is too old to give them.
+	Tasks         *ListTasksResponse `protobuf:"bytes,200,opt,name=tasks,proto3" json:"tasks,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -760,6 +772,13 @@ func (*WaitJobResponse) Descriptor() ([]byte, []int) {
 func (x *WaitJobResponse) GetJob() *Job {
 	if x != nil {
 		return x.Job
+	}
+	return nil
+}
+
+func (x *WaitJobResponse) GetTasks() *ListTasksResponse {
+	if x != nil {
+		return x.Tasks
 	}
 	return nil
 }
@@ -1378,8 +1397,11 @@ type ReadLogResponse struct {
 	Offset int64 `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
 	// The attempt has ended, and this is the last of its log.
 	End bool `protobuf:"varint,3,opt,name=end,proto3" json:"end,omitempty"`
-	// Why the node's copy could not be read, if data is only the tail that the servers keep.
-	Notice        string `protobuf:"bytes,4,opt,name=notice,proto3" json:"notice,omitempty"`
+	// Why the node's copy could not be read. Data is then the tail that the servers keep. With no data, offset is the
+	// log's length if that is known, and otherwise the offset asked for.
+	Notice string `protobuf:"bytes,4,opt,name=notice,proto3" json:"notice,omitempty"`
+	// With a notice: asking again will give no more. Otherwise the node may only be restarting.
+	Lost          bool `protobuf:"varint,200,opt,name=lost,proto3" json:"lost,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1440,6 +1462,13 @@ func (x *ReadLogResponse) GetNotice() string {
 		return x.Notice
 	}
 	return ""
+}
+
+func (x *ReadLogResponse) GetLost() bool {
+	if x != nil {
+		return x.Lost
+	}
+	return false
 }
 
 type KillJobsRequest struct {
@@ -1984,13 +2013,15 @@ const file_jobtracker_v1_job_service_proto_rawDesc = "" +
 	"\x0eGetJobResponse\x12$\n" +
 	"\x03job\x18\x01 \x01(\v2\x12.jobtracker.v1.JobR\x03job\x12\x1f\n" +
 	"\vmay_control\x18\x02 \x01(\bR\n" +
-	"mayControl\"{\n" +
+	"mayControl\"\x9f\x01\n" +
 	"\x0eWaitJobRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x124\n" +
 	"\bmax_wait\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\amaxWait\x12#\n" +
-	"\runtil_started\x18\x03 \x01(\bR\funtilStarted\"7\n" +
+	"\runtil_started\x18\x03 \x01(\bR\funtilStarted\x12\"\n" +
+	"\ftask_indexes\x18\xc8\x01 \x03(\x03R\vtaskIndexes\"p\n" +
 	"\x0fWaitJobResponse\x12$\n" +
-	"\x03job\x18\x01 \x01(\v2\x12.jobtracker.v1.JobR\x03job\"\xdf\x02\n" +
+	"\x03job\x18\x01 \x01(\v2\x12.jobtracker.v1.JobR\x03job\x127\n" +
+	"\x05tasks\x18\xc8\x01 \x01(\v2 .jobtracker.v1.ListTasksResponseR\x05tasks\"\xdf\x02\n" +
 	"\x0fListJobsRequest\x120\n" +
 	"\x06states\x18\x01 \x03(\x0e2\x18.jobtracker.v1.Job.StateR\x06states\x12\x12\n" +
 	"\x04user\x18\x02 \x01(\tR\x04user\x12\x14\n" +
@@ -2040,12 +2071,13 @@ const file_jobtracker_v1_job_service_proto_rawDesc = "" +
 	"attempt_id\x18\x01 \x01(\tR\tattemptId\x120\n" +
 	"\x06stream\x18\x02 \x01(\x0e2\x18.jobtracker.v1.LogStreamR\x06stream\x12\x16\n" +
 	"\x06offset\x18\x03 \x01(\x03R\x06offset\x12\x12\n" +
-	"\x04wait\x18\x04 \x01(\bR\x04wait\"g\n" +
+	"\x04wait\x18\x04 \x01(\bR\x04wait\"|\n" +
 	"\x0fReadLogResponse\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x03R\x06offset\x12\x10\n" +
 	"\x03end\x18\x03 \x01(\bR\x03end\x12\x16\n" +
-	"\x06notice\x18\x04 \x01(\tR\x06notice\";\n" +
+	"\x06notice\x18\x04 \x01(\tR\x06notice\x12\x13\n" +
+	"\x04lost\x18\xc8\x01 \x01(\bR\x04lost\";\n" +
 	"\x0fKillJobsRequest\x12\x10\n" +
 	"\x03ids\x18\x01 \x03(\tR\x03ids\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\"F\n" +
@@ -2174,60 +2206,61 @@ var file_jobtracker_v1_job_service_proto_depIdxs = []int32{
 	35, // 8: jobtracker.v1.GetJobResponse.job:type_name -> jobtracker.v1.Job
 	38, // 9: jobtracker.v1.WaitJobRequest.max_wait:type_name -> google.protobuf.Duration
 	35, // 10: jobtracker.v1.WaitJobResponse.job:type_name -> jobtracker.v1.Job
-	36, // 11: jobtracker.v1.ListJobsRequest.states:type_name -> jobtracker.v1.Job.State
-	39, // 12: jobtracker.v1.ListJobsRequest.submitted_after:type_name -> google.protobuf.Timestamp
-	39, // 13: jobtracker.v1.ListJobsRequest.submitted_before:type_name -> google.protobuf.Timestamp
-	35, // 14: jobtracker.v1.ListJobsResponse.jobs:type_name -> jobtracker.v1.Job
-	40, // 15: jobtracker.v1.ListJobsResponse.cursor:type_name -> jobtracker.v1.Cursor
-	41, // 16: jobtracker.v1.ListTasksRequest.states:type_name -> jobtracker.v1.Task.State
-	42, // 17: jobtracker.v1.ListTasksResponse.tasks:type_name -> jobtracker.v1.Task
-	36, // 18: jobtracker.v1.ExplainJobResponse.state:type_name -> jobtracker.v1.Job.State
-	20, // 19: jobtracker.v1.ExplainJobResponse.holders:type_name -> jobtracker.v1.Holder
-	33, // 20: jobtracker.v1.Holder.resources:type_name -> jobtracker.v1.Resources
-	0,  // 21: jobtracker.v1.ReadLogRequest.stream:type_name -> jobtracker.v1.LogStream
-	7,  // 22: jobtracker.v1.KillJobsResponse.results:type_name -> jobtracker.v1.JobResult
-	43, // 23: jobtracker.v1.UpdateJobRequest.priority:type_name -> jobtracker.v1.Priority
-	35, // 24: jobtracker.v1.UpdateJobResponse.job:type_name -> jobtracker.v1.Job
-	35, // 25: jobtracker.v1.RetryJobResponse.job:type_name -> jobtracker.v1.Job
-	7,  // 26: jobtracker.v1.DeleteJobsResponse.results:type_name -> jobtracker.v1.JobResult
-	40, // 27: jobtracker.v1.WatchEventsRequest.after:type_name -> jobtracker.v1.Cursor
-	44, // 28: jobtracker.v1.WatchEventsResponse.events:type_name -> jobtracker.v1.Event
-	40, // 29: jobtracker.v1.WatchEventsResponse.cursor:type_name -> jobtracker.v1.Cursor
-	1,  // 30: jobtracker.v1.JobService.ReserveJobID:input_type -> jobtracker.v1.ReserveJobIDRequest
-	3,  // 31: jobtracker.v1.JobService.SubmitJob:input_type -> jobtracker.v1.SubmitJobRequest
-	5,  // 32: jobtracker.v1.JobService.SubmitJobs:input_type -> jobtracker.v1.SubmitJobsRequest
-	8,  // 33: jobtracker.v1.JobService.LeaseFile:input_type -> jobtracker.v1.LeaseFileRequest
-	10, // 34: jobtracker.v1.JobService.GetJob:input_type -> jobtracker.v1.GetJobRequest
-	12, // 35: jobtracker.v1.JobService.WaitJob:input_type -> jobtracker.v1.WaitJobRequest
-	14, // 36: jobtracker.v1.JobService.ListJobs:input_type -> jobtracker.v1.ListJobsRequest
-	16, // 37: jobtracker.v1.JobService.ListTasks:input_type -> jobtracker.v1.ListTasksRequest
-	18, // 38: jobtracker.v1.JobService.ExplainJob:input_type -> jobtracker.v1.ExplainJobRequest
-	21, // 39: jobtracker.v1.JobService.ReadLog:input_type -> jobtracker.v1.ReadLogRequest
-	23, // 40: jobtracker.v1.JobService.KillJobs:input_type -> jobtracker.v1.KillJobsRequest
-	25, // 41: jobtracker.v1.JobService.UpdateJob:input_type -> jobtracker.v1.UpdateJobRequest
-	27, // 42: jobtracker.v1.JobService.RetryJob:input_type -> jobtracker.v1.RetryJobRequest
-	29, // 43: jobtracker.v1.JobService.DeleteJobs:input_type -> jobtracker.v1.DeleteJobsRequest
-	31, // 44: jobtracker.v1.JobService.WatchEvents:input_type -> jobtracker.v1.WatchEventsRequest
-	2,  // 45: jobtracker.v1.JobService.ReserveJobID:output_type -> jobtracker.v1.ReserveJobIDResponse
-	4,  // 46: jobtracker.v1.JobService.SubmitJob:output_type -> jobtracker.v1.SubmitJobResponse
-	6,  // 47: jobtracker.v1.JobService.SubmitJobs:output_type -> jobtracker.v1.SubmitJobsResponse
-	9,  // 48: jobtracker.v1.JobService.LeaseFile:output_type -> jobtracker.v1.LeaseFileResponse
-	11, // 49: jobtracker.v1.JobService.GetJob:output_type -> jobtracker.v1.GetJobResponse
-	13, // 50: jobtracker.v1.JobService.WaitJob:output_type -> jobtracker.v1.WaitJobResponse
-	15, // 51: jobtracker.v1.JobService.ListJobs:output_type -> jobtracker.v1.ListJobsResponse
-	17, // 52: jobtracker.v1.JobService.ListTasks:output_type -> jobtracker.v1.ListTasksResponse
-	19, // 53: jobtracker.v1.JobService.ExplainJob:output_type -> jobtracker.v1.ExplainJobResponse
-	22, // 54: jobtracker.v1.JobService.ReadLog:output_type -> jobtracker.v1.ReadLogResponse
-	24, // 55: jobtracker.v1.JobService.KillJobs:output_type -> jobtracker.v1.KillJobsResponse
-	26, // 56: jobtracker.v1.JobService.UpdateJob:output_type -> jobtracker.v1.UpdateJobResponse
-	28, // 57: jobtracker.v1.JobService.RetryJob:output_type -> jobtracker.v1.RetryJobResponse
-	30, // 58: jobtracker.v1.JobService.DeleteJobs:output_type -> jobtracker.v1.DeleteJobsResponse
-	32, // 59: jobtracker.v1.JobService.WatchEvents:output_type -> jobtracker.v1.WatchEventsResponse
-	45, // [45:60] is the sub-list for method output_type
-	30, // [30:45] is the sub-list for method input_type
-	30, // [30:30] is the sub-list for extension type_name
-	30, // [30:30] is the sub-list for extension extendee
-	0,  // [0:30] is the sub-list for field type_name
+	17, // 11: jobtracker.v1.WaitJobResponse.tasks:type_name -> jobtracker.v1.ListTasksResponse
+	36, // 12: jobtracker.v1.ListJobsRequest.states:type_name -> jobtracker.v1.Job.State
+	39, // 13: jobtracker.v1.ListJobsRequest.submitted_after:type_name -> google.protobuf.Timestamp
+	39, // 14: jobtracker.v1.ListJobsRequest.submitted_before:type_name -> google.protobuf.Timestamp
+	35, // 15: jobtracker.v1.ListJobsResponse.jobs:type_name -> jobtracker.v1.Job
+	40, // 16: jobtracker.v1.ListJobsResponse.cursor:type_name -> jobtracker.v1.Cursor
+	41, // 17: jobtracker.v1.ListTasksRequest.states:type_name -> jobtracker.v1.Task.State
+	42, // 18: jobtracker.v1.ListTasksResponse.tasks:type_name -> jobtracker.v1.Task
+	36, // 19: jobtracker.v1.ExplainJobResponse.state:type_name -> jobtracker.v1.Job.State
+	20, // 20: jobtracker.v1.ExplainJobResponse.holders:type_name -> jobtracker.v1.Holder
+	33, // 21: jobtracker.v1.Holder.resources:type_name -> jobtracker.v1.Resources
+	0,  // 22: jobtracker.v1.ReadLogRequest.stream:type_name -> jobtracker.v1.LogStream
+	7,  // 23: jobtracker.v1.KillJobsResponse.results:type_name -> jobtracker.v1.JobResult
+	43, // 24: jobtracker.v1.UpdateJobRequest.priority:type_name -> jobtracker.v1.Priority
+	35, // 25: jobtracker.v1.UpdateJobResponse.job:type_name -> jobtracker.v1.Job
+	35, // 26: jobtracker.v1.RetryJobResponse.job:type_name -> jobtracker.v1.Job
+	7,  // 27: jobtracker.v1.DeleteJobsResponse.results:type_name -> jobtracker.v1.JobResult
+	40, // 28: jobtracker.v1.WatchEventsRequest.after:type_name -> jobtracker.v1.Cursor
+	44, // 29: jobtracker.v1.WatchEventsResponse.events:type_name -> jobtracker.v1.Event
+	40, // 30: jobtracker.v1.WatchEventsResponse.cursor:type_name -> jobtracker.v1.Cursor
+	1,  // 31: jobtracker.v1.JobService.ReserveJobID:input_type -> jobtracker.v1.ReserveJobIDRequest
+	3,  // 32: jobtracker.v1.JobService.SubmitJob:input_type -> jobtracker.v1.SubmitJobRequest
+	5,  // 33: jobtracker.v1.JobService.SubmitJobs:input_type -> jobtracker.v1.SubmitJobsRequest
+	8,  // 34: jobtracker.v1.JobService.LeaseFile:input_type -> jobtracker.v1.LeaseFileRequest
+	10, // 35: jobtracker.v1.JobService.GetJob:input_type -> jobtracker.v1.GetJobRequest
+	12, // 36: jobtracker.v1.JobService.WaitJob:input_type -> jobtracker.v1.WaitJobRequest
+	14, // 37: jobtracker.v1.JobService.ListJobs:input_type -> jobtracker.v1.ListJobsRequest
+	16, // 38: jobtracker.v1.JobService.ListTasks:input_type -> jobtracker.v1.ListTasksRequest
+	18, // 39: jobtracker.v1.JobService.ExplainJob:input_type -> jobtracker.v1.ExplainJobRequest
+	21, // 40: jobtracker.v1.JobService.ReadLog:input_type -> jobtracker.v1.ReadLogRequest
+	23, // 41: jobtracker.v1.JobService.KillJobs:input_type -> jobtracker.v1.KillJobsRequest
+	25, // 42: jobtracker.v1.JobService.UpdateJob:input_type -> jobtracker.v1.UpdateJobRequest
+	27, // 43: jobtracker.v1.JobService.RetryJob:input_type -> jobtracker.v1.RetryJobRequest
+	29, // 44: jobtracker.v1.JobService.DeleteJobs:input_type -> jobtracker.v1.DeleteJobsRequest
+	31, // 45: jobtracker.v1.JobService.WatchEvents:input_type -> jobtracker.v1.WatchEventsRequest
+	2,  // 46: jobtracker.v1.JobService.ReserveJobID:output_type -> jobtracker.v1.ReserveJobIDResponse
+	4,  // 47: jobtracker.v1.JobService.SubmitJob:output_type -> jobtracker.v1.SubmitJobResponse
+	6,  // 48: jobtracker.v1.JobService.SubmitJobs:output_type -> jobtracker.v1.SubmitJobsResponse
+	9,  // 49: jobtracker.v1.JobService.LeaseFile:output_type -> jobtracker.v1.LeaseFileResponse
+	11, // 50: jobtracker.v1.JobService.GetJob:output_type -> jobtracker.v1.GetJobResponse
+	13, // 51: jobtracker.v1.JobService.WaitJob:output_type -> jobtracker.v1.WaitJobResponse
+	15, // 52: jobtracker.v1.JobService.ListJobs:output_type -> jobtracker.v1.ListJobsResponse
+	17, // 53: jobtracker.v1.JobService.ListTasks:output_type -> jobtracker.v1.ListTasksResponse
+	19, // 54: jobtracker.v1.JobService.ExplainJob:output_type -> jobtracker.v1.ExplainJobResponse
+	22, // 55: jobtracker.v1.JobService.ReadLog:output_type -> jobtracker.v1.ReadLogResponse
+	24, // 56: jobtracker.v1.JobService.KillJobs:output_type -> jobtracker.v1.KillJobsResponse
+	26, // 57: jobtracker.v1.JobService.UpdateJob:output_type -> jobtracker.v1.UpdateJobResponse
+	28, // 58: jobtracker.v1.JobService.RetryJob:output_type -> jobtracker.v1.RetryJobResponse
+	30, // 59: jobtracker.v1.JobService.DeleteJobs:output_type -> jobtracker.v1.DeleteJobsResponse
+	32, // 60: jobtracker.v1.JobService.WatchEvents:output_type -> jobtracker.v1.WatchEventsResponse
+	46, // [46:61] is the sub-list for method output_type
+	31, // [31:46] is the sub-list for method input_type
+	31, // [31:31] is the sub-list for extension type_name
+	31, // [31:31] is the sub-list for extension extendee
+	0,  // [0:31] is the sub-list for field type_name
 }
 
 func init() { file_jobtracker_v1_job_service_proto_init() }

@@ -4,7 +4,7 @@
 // follows failovers. Every call that changes something carries one request ID through all its
 // tries, so the change is made at most once. A failed call returns an error in exactly one of three
 // classes, [ErrRefused], [ErrTryAgain] and [ErrOutcomeUnknown], unless its context ended first or
-// a local file could not be read.
+// a local file could not be read. A log that is not whole ends in [ErrLogIncomplete].
 //
 // Wherever a call names a job, its bare sequence number will do, and so will "last".
 package client

@@ -52,7 +52,7 @@ func (c *Client) wait(ctx context.Context, id string, untilStarted bool, progres
 		request.Id = job.GetId()
 	}
 	for {
-		response, err := call[api.WaitJobResponse](ctx, c, policy{extra: poll, patient: true}, apiconnect.JobServiceWaitJobProcedure, request)
+		response, err := c.Poll(ctx, request)
 		job := response.GetJob()
 		if err != nil || job.GetState().Ended() || untilStarted && job.GetState() != api.Job_PREP {
 			return job, err
@@ -61,6 +61,16 @@ func (c *Client) wait(ctx context.Context, id string, untilStarted bool, progres
 			progress(job)
 		}
 	}
+}
+
+// Poll is one step of [Client.Wait]: it answers when the job has ended or the request's time is up, and can give
+// chosen tasks with it. Like Wait, it outlasts any loss of quorum.
+func (c *Client) Poll(ctx context.Context, request *api.WaitJobRequest) (*api.WaitJobResponse, error) {
+	p := policy{extra: longestPoll, patient: true}
+	if request.GetMaxWait() != nil {
+		p.extra = min(request.GetMaxWait().AsDuration(), longestPoll)
+	}
+	return call[api.WaitJobResponse](ctx, c, p, apiconnect.JobServiceWaitJobProcedure, request)
 }
 
 // Jobs lists the jobs that match, newest first, fetching pages as needed. A nil request matches all.

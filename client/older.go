@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"regexp"
 	"strconv"
+	"strings"
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -52,6 +53,11 @@ func submitting[Res any](requests []*api.SubmitJobRequest, send func([]*api.Subm
 		err = needsUpgrade(string(name))
 	}
 	return response, err
+}
+
+// logExpired knows an older server's words for a log that is lost, since it does not set that field.
+func logExpired(notice string) bool {
+	return strings.Contains(notice, "does not have the log any more")
 }
 
 func needsUpgrade(feature string) error {

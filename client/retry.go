@@ -19,6 +19,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/api/apiconnect"
 )
 
 const (
@@ -83,7 +84,12 @@ func send[Res, Req any](ctx context.Context, c *Client, address, procedure, requ
 }
 
 func stub[Res, Req any](c *Client, address, procedure string) *connect.Client[Req, Res] {
-	return connect.NewClient[Req, Res](c.http, c.scheme+address+procedure, connect.WithReadMaxBytes(maxReplyBytes))
+	options := []connect.ClientOption{connect.WithReadMaxBytes(maxReplyBytes)}
+	if procedure == apiconnect.JobServiceReadLogProcedure {
+		// A server packs more slowly than a task can write, and a reader that falls behind loses output.
+		options = append(options, connect.WithAcceptCompression("gzip", nil, nil))
+	}
+	return connect.NewClient[Req, Res](c.http, c.scheme+address+procedure, options...)
 }
 
 func newRequest[Req any](c *Client, message *Req) *connect.Request[Req] {

@@ -84,14 +84,14 @@ func (a *app) execute(ctx context.Context, args []string) int {
 	})
 	command, err := root.ExecuteContextC(ctx)
 	a.progress.Clear()
-	if err == nil {
-		return 0
-	}
-	if !began {
+	if err != nil && !began && a.stdout.failed.Load() == nil {
 		// Parsing may have stopped before it came to the flag.
 		own, _, _ := cutAt(args, "--")
 		a.json = a.json || slices.Contains(own, "--json")
 		err = usageError("%w\nSee '%s --help'.", err, command.CommandPath())
+	}
+	if err = a.stdout.finish(err); err == nil {
+		return 0
 	}
 	return a.report(ctx, err)
 }

@@ -110,20 +110,6 @@ func jobStateCell(job *api.Job) term.Cell {
 	return stateCell(job.GetState().String())
 }
 
-// describeEnd says how an attempt ended.
-func describeEnd(attempt *api.Attempt) string {
-	if diagnostics, _, _ := strings.Cut(attempt.GetDiagnostics(), "\n"); diagnostics != "" {
-		return diagnostics
-	}
-	switch attempt.GetOutcome() {
-	case api.Attempt_EXIT_CODE:
-		return fmt.Sprintf("exit status %d", attempt.GetExitCode())
-	case api.Attempt_SIGNAL:
-		return fmt.Sprintf("signal %d", attempt.GetSignal())
-	}
-	return strings.ToLower(strings.ReplaceAll(attempt.GetOutcome().String(), "_", " "))
-}
-
 func describeProgress(job *api.Job) string {
 	sum := describe.Work(job)
 	switch job.GetKind() {

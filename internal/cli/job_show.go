@@ -147,12 +147,12 @@ func attemptTable(tasks []*api.Task) *term.Table {
 	table := term.NewTable("TASK", "ATTEMPT", "NODE", "STARTED", "TIME", "PEAK MEMORY", "RESULT")
 	for _, task := range tasks {
 		for _, attempt := range task.GetAttempts() {
-			result := stateCell(describeEnd(attempt))
+			result := stateCell(describe.End(attempt))
 			if fsm.OwnFailure(attempt.GetOutcome()) {
 				result.Colour = term.Red
 			}
 			result.Text = joinPresent(": ", result.Text, attempt.GetStatus())
-			table.Row(taskName(task), attempt.GetNumber(), attempt.GetNode(), ago(attempt.GetStartTime()),
+			table.Row(describe.Task(task), attempt.GetNumber(), attempt.GetNode(), ago(attempt.GetStartTime()),
 				elapsed(attempt.GetStartTime(), attempt.GetFinishTime()), size(attempt.GetPeakMemoryBytes()), result)
 		}
 	}
@@ -169,7 +169,7 @@ func counterTable(job *api.Job) *term.Table {
 
 // describeFailure gives a failed attempt, how it ended and the end of its stderr.
 func describeFailure(attempt *api.Attempt) string {
-	end := cmp.Or(strings.TrimSpace(attempt.GetDiagnostics()), describeEnd(attempt))
+	end := cmp.Or(strings.TrimSpace(attempt.GetDiagnostics()), describe.End(attempt))
 	text := fmt.Sprintf("%s failed on %s: %s", attempt.GetId(), attempt.GetNode(), end)
 	lines := strings.Split(strings.TrimRight(attempt.GetStderrTail(), "\n"), "\n")
 	// A streaming task's diagnostics end with its stderr already.

@@ -11,6 +11,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
+	"example.com/jobtracker/internal/term"
 	"example.com/jobtracker/internal/units"
 )
 
@@ -49,7 +50,7 @@ func (a *app) waitForAll(ctx context.Context, c *client.Client, ids []string, ti
 	}
 	return a.forEachJob(ids, func(id string) (*api.Job, error) {
 		job, err := c.Wait(limited, id, func(job *api.Job) {
-			if id = job.GetId(); time.Since(start) > quietFor {
+			if id = job.GetId(); time.Since(start) > term.QuietFor {
 				a.showProgress(job)
 			}
 		})

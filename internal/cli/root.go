@@ -22,10 +22,11 @@ import (
 
 // app is what all commands share.
 type app struct {
-	stdin          io.Reader
-	stdout, stderr io.Writer
-	json           bool
-	connection     connection
+	stdin      io.Reader
+	stdout     *checkedStdout
+	stderr     io.Writer
+	json       bool
+	connection connection
 	// progress is the one line of progress on stderr.
 	progress *term.Progress
 }
@@ -43,7 +44,7 @@ func Main(args []string) int {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	context.AfterFunc(ctx, stop)
-	a := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr, progress: term.NewProgress(os.Stderr)}
+	a := &app{stdin: os.Stdin, stdout: &checkedStdout{file: os.Stdout}, stderr: os.Stderr, progress: term.NewProgress(os.Stderr)}
 	if filepath.Base(args[0]) == "hadoop" {
 		return a.execute(ctx, append([]string{"hadoop"}, args[1:]...))
 	}

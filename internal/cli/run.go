@@ -8,6 +8,7 @@ import (
 	"io"
 	"os/signal"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -17,12 +18,10 @@ import (
 	"example.com/jobtracker/client"
 	"example.com/jobtracker/internal/describe"
 	"example.com/jobtracker/internal/jobfile"
+	"example.com/jobtracker/internal/joblog"
 	"example.com/jobtracker/internal/localrun"
 	"example.com/jobtracker/internal/term"
 )
-
-// quietFor is how long work may take before its progress is shown.
-const quietFor = 700 * time.Millisecond
 
 const localNote = "no servers are configured, so this runs on the local runner"
 
@@ -31,6 +30,7 @@ func (a *app) runCommand() *cobra.Command {
 		Use:   "run [flags] -- COMMAND...",
 		Short: "Run a job, show its output and exit with its status",
 		Long: `Run a job, show its output as it comes, and exit with the command's status (128+N after signal N).
+If any of the output cannot be passed on, it says which, and the status is not 0.
 No shell runs the command; for a pipeline use sh -c '...'. Ctrl-C leaves a job on a cluster running.
 With no servers configured, the job runs on this machine.`,
 		Example: `  jobtracker run -- echo hello
@@ -44,13 +44,13 @@ With no servers configured, the job runs on this machine.`,
 		if err != nil {
 			return err
 		}
-		out := &taskOutput{app: a, to: [2]io.Writer{a.stdout, a.stderr}}
+		out := a.taskOutput()
 		if a.json {
-			out.to[api.LogStream_STDOUT] = a.stderr
+			out.To[api.LogStream_STDOUT] = a.stderr
 		}
 		// In a pipe, the output is data, and labels would spoil it.
-		out.many = job.Spec.GetArray() != nil || job.Spec.GetApplication() != nil
-		out.labels = out.many && term.IsTerminal(out.to[api.LogStream_STDOUT])
+		out.Many = job.Spec.GetArray() != nil || job.Spec.GetApplication() != nil
+		out.Labels = out.Many && term.IsTerminal(out.To[api.LogStream_STDOUT])
 
 		c, err := a.connect()
 		if errors.Is(err, errNoServers) {
@@ -65,37 +65,39 @@ With no servers configured, the job runs on this machine.`,
 	return command
 }
 
-func (a *app) runOnCluster(ctx context.Context, c *client.Client, job *jobfile.Job, out *taskOutput) error {
+func (a *app) runOnCluster(ctx context.Context, c *client.Client, job *jobfile.Job, out *joblog.Output) error {
 	response, err := a.submit(ctx, c, job)
 	if err != nil {
 		return err
 	}
 	id := response.GetJob().GetId()
 	a.notef("running as %s", id)
-	logs := &logReader{app: a, client: c, out: out, filter: &api.ListTasksRequest{JobId: id}, attempt: latestAttempt}
-	if !response.GetDuplicate() {
-		logs.seen = map[string]bool{} // so that every attempt is shown, however quickly it ends
-	}
-	ended, err := logs.follow(ctx)
-	if err != nil {
+	logs := &joblog.Reader{Client: c, Out: out, Filter: &api.ListTasksRequest{JobId: id}, Attempt: joblog.Latest, EveryAttempt: !response.GetDuplicate()}
+	ended, err := logs.Follow(ctx, a.showProgress)
+	if err != nil && ctx.Err() == nil {
+		return fmt.Errorf("%w\n%s", err, describeLeftJob(ctx, c, id))
+	} else if err != nil {
 		return a.leaveJob(ctx, c, id, err)
 	}
 	last := ended.GetFailure()
-	if ended.GetState() == api.Job_KILLED && !out.many {
-		last = logs.last
+	if ended.GetState() == api.Job_KILLED && !out.Many {
+		last = logs.Last()
 	}
-	return a.finishRun(ended, last)
+	return a.finishRun(ended, last, logs.Incomplete())
 }
 
-// finishRun turns the end of a job, and of the attempt that decided it, into the exit status.
-func (a *app) finishRun(job *api.Job, attempt *api.Attempt) error {
+// finishRun turns the end of a job, of the attempt that decided it and of its output into the exit status.
+func (a *app) finishRun(job *api.Job, attempt *api.Attempt, incomplete error) error {
 	a.progress.Clear()
 	if a.json {
 		if err := writeJSON(a.stdout, job); err != nil {
 			return err
 		}
 	}
-	if job.GetState() == api.Job_SUCCEEDED {
+	switch {
+	case job.GetState() == api.Job_SUCCEEDED && incomplete != nil:
+		return fmt.Errorf("%s succeeded, but %w", job.GetId(), incomplete)
+	case job.GetState() == api.Job_SUCCEEDED:
 		return nil
 	}
 	status := int(attempt.GetExitCode())
@@ -103,9 +105,9 @@ func (a *app) finishRun(job *api.Job, attempt *api.Attempt) error {
 		status = exitFailed
 	}
 	if a.json {
-		return exitWith(status)
+		return withStatus(status, incomplete)
 	}
-	return withStatus(status, errors.New(describeOutcome(job)))
+	return withStatus(status, errors.Join(errors.New(describeOutcome(job)), incomplete))
 }
 
 // describeOutcome says in a line how a job ended.
@@ -118,6 +120,11 @@ func (a *app) leaveJob(ctx context.Context, c *client.Client, id string, err err
 	if ctx.Err() == nil {
 		return err
 	}
+	return withStatus(exitInterrupted, errors.New("interrupted; "+describeLeftJob(ctx, c, id)))
+}
+
+// describeLeftJob says what has become of a job that is followed no further, and how to get back to it.
+func describeLeftJob(ctx context.Context, c *client.Client, id string) string {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 	defer cancel()
 	job, err := c.Job(ctx, &api.GetJobRequest{Id: id})
@@ -127,7 +134,7 @@ func (a *app) leaveJob(ctx context.Context, c *client.Client, id string, err err
 	case err != nil:
 		state = "may still be running"
 	case job.GetState().Ended():
-		return withStatus(exitInterrupted, errors.New("interrupted; "+describeOutcome(job)))
+		return describeOutcome(job)
 	case job.GetState() == api.Job_PREP:
 		state = "is still waiting to run"
 	}
@@ -135,7 +142,7 @@ func (a *app) leaveJob(ctx context.Context, c *client.Client, id string, err err
 	if job.GetKind() == "streaming" {
 		follow = "wait"
 	}
-	return withStatus(exitInterrupted, fmt.Errorf("interrupted; %[1]s %[2]s\n  follow it: jobtracker job %[3]s %[1]s\n  kill it:   jobtracker job kill %[1]s", id, state, follow))
+	return fmt.Sprintf("%[1]s %[2]s\n  follow it: jobtracker job %[3]s %[1]s\n  kill it:   jobtracker job kill %[1]s", id, state, follow)
 }
 
 // whileAttached also ends ctx when the terminal or the reader of stdout goes, so that local tasks are stopped.
@@ -146,7 +153,7 @@ func whileAttached(ctx context.Context) (context.Context, context.CancelFunc) {
 	return signal.NotifyContext(ctx, syscall.SIGPIPE, syscall.SIGHUP)
 }
 
-func (a *app) runLocally(ctx context.Context, job *jobfile.Job, out *taskOutput) error {
+func (a *app) runLocally(ctx context.Context, job *jobfile.Job, out *joblog.Output) error {
 	if flags := job.ClusterFlags(); len(flags) > 0 {
 		return fmt.Errorf("the local runner cannot honour --%s, and %w", strings.Join(flags, " or --"), errNoServers)
 	}
@@ -157,23 +164,35 @@ func (a *app) runLocally(ctx context.Context, job *jobfile.Job, out *taskOutput)
 	a.notef("%s", note)
 	ctx, stop := whileAttached(ctx)
 	defer stop()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	// A task's output has nowhere else to be kept, so a write that fails stops the job.
+	var unwritten atomic.Pointer[error]
+	out.OnFailure = func(err error) {
+		unwritten.CompareAndSwap(nil, &err)
+		cancel()
+	}
 	ended, err := localrun.Run(ctx, job, func(index int64, previous *api.Attempt) (stdout, stderr io.WriteCloser) {
 		task := &api.Task{Stage: "task", Index: index}
 		if previous != nil {
-			out.noteRestart(task, previous)
+			out.NoteRestart(task, previous)
 		}
-		return out.open(task, nil, api.LogStream_STDOUT), out.open(task, nil, api.LogStream_STDERR)
+		return out.Open(task, nil, api.LogStream_STDOUT), out.Open(task, nil, api.LogStream_STDERR)
+	}, func(index int64, attempt *api.Attempt) {
+		out.NoteSuccess(&api.Task{Stage: "task", Index: index}, attempt)
 	})
 	switch {
 	case err != nil:
 		return err
+	case unwritten.Load() != nil:
+		return withStatus(exitFailed, *unwritten.Load())
 	case ended.GetState() == api.Job_KILLED:
 		return withStatus(exitInterrupted, errors.New("interrupted; the job has been stopped"))
-	case ended.GetFailure() != nil && out.many:
+	case ended.GetFailure() != nil && out.Many:
 		sum := describe.Work(ended)
 		ended.Diagnostics = fmt.Sprintf("%d of %d tasks failed; the first was %s", sum.Failed, sum.Tasks, ended.GetDiagnostics())
 	case ended.GetFailure() != nil:
-		ended.Diagnostics = describeEnd(ended.GetFailure())
+		ended.Diagnostics = describe.End(ended.GetFailure())
 	}
-	return a.finishRun(ended, ended.GetFailure())
+	return a.finishRun(ended, ended.GetFailure(), nil)
 }

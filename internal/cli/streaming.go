@@ -15,6 +15,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
+	"example.com/jobtracker/internal/describe"
 	"example.com/jobtracker/internal/fsm"
 	"example.com/jobtracker/internal/hadoopcli"
 	"example.com/jobtracker/internal/jobfile"
@@ -283,7 +284,7 @@ func (f *failureReporter) update(ctx context.Context, job *api.Job) {
 		for _, attempt := range task.GetAttempts() {
 			if fsm.OwnFailure(attempt.GetOutcome()) && !f.seen[attempt.GetId()] {
 				f.seen[attempt.GetId()] = true
-				f.reporter.AttemptFailed(attempt.GetId(), describeEnd(attempt))
+				f.reporter.AttemptFailed(attempt.GetId(), describe.End(attempt))
 			}
 		}
 	}

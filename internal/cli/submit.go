@@ -156,7 +156,7 @@ func (a *app) submit(ctx context.Context, c *client.Client, job *jobfile.Job) (*
 	start := time.Now()
 	for i, file := range files {
 		files[i].Progress = func(sent, total int64) {
-			if time.Since(start) > quietFor {
+			if time.Since(start) > term.QuietFor {
 				a.progress.Show(term.Step{
 					Label: "uploading " + filepath.Base(file.Path), Done: float64(sent), Total: float64(total), Detail: units.Bytes(total),
 					Rate: func(rate float64) string { return units.Bytes(int64(rate)) + "/s" },

@@ -1,7 +1,11 @@
 package cli
 
 import (
+	"errors"
+	"strings"
 	"time"
+
+	"github.com/spf13/pflag"
 
 	"example.com/jobtracker/internal/units"
 )
@@ -40,4 +44,21 @@ func (v *durationValue) Set(text string) error {
 	d, err := units.ParseDuration(text)
 	*v = durationValue(d)
 	return err
+}
+
+// refuseEmpty is for flags of text with which an unset shell variable would otherwise pass as no flag at all.
+func refuseEmpty(flags *pflag.FlagSet, names ...string) {
+	for _, name := range names {
+		flag := flags.Lookup(name)
+		flag.Value = nonEmptyValue{flag.Value}
+	}
+}
+
+type nonEmptyValue struct{ pflag.Value }
+
+func (v nonEmptyValue) Set(text string) error {
+	if strings.TrimSpace(text) == "" {
+		return errors.New("the value is empty")
+	}
+	return v.Value.Set(text)
 }

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"io"
 	"os"
 	"slices"
@@ -11,6 +12,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/client"
 	"example.com/jobtracker/internal/devcluster"
 )
 
@@ -79,7 +81,8 @@ func TestAFailuresLogOutlastsItsNode(t *testing.T) {
 	failure := r.wait(r.submit(r.shell(`seq 100000 >&2; echo no such table >&2; exit 7`)), api.Job_FAILED).Failure
 	r.Nodes[0].Kill()
 	log := r.client.Log(r.ctx, &api.ReadLogRequest{AttemptId: failure.Id, Stream: api.LogStream_STDERR})
-	if text := string(must(io.ReadAll(log))(r)); failure.ExitCode != 7 || !strings.HasSuffix(text, "100000\nno such table\n") || !strings.Contains(log.Notice(), "n1") || log.Dropped() == 0 {
+	log.Patience = 0
+	if text, err := io.ReadAll(log); !errors.Is(err, client.ErrLogIncomplete) || failure.ExitCode != 7 || !strings.HasSuffix(string(text), "100000\nno such table\n") || !strings.Contains(log.Notice(), "n1") || log.Dropped() == 0 {
 		t.Errorf("exit code %d, notice %q, log %q", failure.ExitCode, log.Notice(), text)
 	}
 }

@@ -25,6 +25,9 @@ type Node struct {
 // Present reports whether a node is neither lost nor gone.
 func (n *Node) Present() bool { return n.State == statepb.Node_PRESENT }
 
+// GoneAt returns when a node that is not present was lost or left.
+func (n *Node) GoneAt() int64 { return n.ForgetAt - goneNodeLife }
+
 // Open reports whether a node takes new tasks.
 func (n *Node) Open() bool {
 	return n.Present() && n.Problem == "" && n.Quarantine == "" && n.Drain == nil

@@ -41,17 +41,18 @@ type runner struct {
 	id     ids.Job
 	files  []executor.File
 	output Output
+	won    func(index int64, attempt *api.Attempt)
 
 	mu  sync.Mutex
 	job *api.Job
 }
 
 // Run returns the job once it has ended. If ctx ends first, the tasks are stopped and the job is KILLED.
-// An error means that no task was started.
-func Run(ctx context.Context, job *jobfile.Job, output Output) (*api.Job, error) {
+// won hears of each attempt that succeeds. An error means that no task was started.
+func Run(ctx context.Context, job *jobfile.Job, output Output, won func(index int64, attempt *api.Attempt)) (*api.Job, error) {
 	now := time.Now()
 	stamp, _ := strconv.ParseUint(now.Format("200601021504"), 10, 64)
-	r := &runner{spec: job.Spec, id: ids.Job{Stamp: stamp, Seq: uint64(os.Getpid())}, output: output}
+	r := &runner{spec: job.Spec, id: ids.Job{Stamp: stamp, Seq: uint64(os.Getpid())}, output: output, won: won}
 	scratch, err := os.MkdirTemp("", "jobtracker-files-")
 	if err != nil {
 		return nil, err
@@ -190,6 +191,9 @@ func (r *runner) runTask(ctx context.Context, index int64, item *string) (last *
 		last = r.runAttempt(ctx, index, item, number, last)
 		if last.Outcome == api.Attempt_KILLED {
 			break
+		}
+		if last.Outcome == api.Attempt_SUCCEEDED {
+			r.won(index, last)
 		}
 		if last.Outcome == api.Attempt_SUCCEEDED || number == r.spec.GetRetries() {
 			return last

@@ -53,6 +53,7 @@ func lostEnd(id, why string) *statepb.AttemptEnd {
 func endOf(id string, exit executor.Exit) *statepb.AttemptEnd {
 	end := &statepb.AttemptEnd{AttemptId: id, Outcome: exit.Outcome, ExitCode: int32(exit.ExitCode), Signal: int32(exit.Signal),
 		Diagnostics: cut(exit.Diagnostics, maxDiagnosticsBytes), CpuMillis: exit.CPU.Milliseconds(), PeakMemoryBytes: exit.PeakMemoryBytes}
+	end.LogBytes = []int64{exit.Logs[api.LogStream_STDOUT].Written, exit.Logs[api.LogStream_STDERR].Written}
 	if exit.Run > 0 {
 		end.RunMillis = max(exit.Run.Milliseconds(), 1)
 	}

@@ -160,6 +160,11 @@ func (p *Presenter) Task(job *statepb.Job, key fsm.TaskKey) *api.Task {
 		return out
 	}
 	out.State, out.Resources = task.State, task.Ask.GetResources()
+	// Cluster version 1 keeps no attempt of a huge array's later failures.
+	if len(task.Attempts) == 0 && task.NextAttempt > 0 {
+		last := fsm.AttemptKey{TaskKey: key, Number: task.NextAttempt - 1}
+		out.Attempts = []*api.Attempt{{Id: fsm.AttemptID(job, last), Number: last.Number, Outcome: api.Attempt_FAILED}}
+	}
 	for _, attempt := range task.Attempts {
 		out.Attempts = append(out.Attempts, p.attempt(job, fsm.AttemptKey{TaskKey: key, Number: attempt.Number}, attempt))
 	}

@@ -48,7 +48,8 @@ func (c *call) waitJob(ctx context.Context, r *api.WaitJobRequest) (*api.WaitJob
 	if job, err = findJob(p.View, c, fsm.JobID(job).String()); err != nil {
 		return nil, err
 	}
-	return &api.WaitJobResponse{Job: p.Job(job)}, nil
+	tasks, err := tasksByIndex(p, job, r.TaskIndexes)
+	return &api.WaitJobResponse{Job: p.Job(job), Tasks: tasks}, err
 }
 
 // awaitJob returns once a job is as wanted or gone, or after a time.

@@ -1,6 +1,7 @@
 package rpc
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -10,6 +11,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/fsm"
+	"example.com/jobtracker/internal/present"
 	"example.com/jobtracker/internal/statepb"
 )
 
@@ -18,6 +20,8 @@ const (
 	maxPage     = 1000
 	// maxScanned ends a page early, so that a filter that matches little costs no call much.
 	maxScanned = 100_000
+	// maxIndexes keeps a read of tasks by their indexes small enough to need no turn.
+	maxIndexes = 256
 )
 
 func pageSize(asked int32) int {
@@ -116,6 +120,36 @@ func (c *call) listTasks(_ context.Context, r *api.ListTasksRequest) (*api.ListT
 	return response, nil
 }
 
+// tasksByIndex returns those of some tasks of a command or an array that have had an attempt.
+func tasksByIndex(p *present.Presenter, job *statepb.Job, indexes []int64) (*api.ListTasksResponse, error) {
+	switch {
+	case len(indexes) == 0:
+		return nil, nil
+	case len(indexes) > maxIndexes:
+		return nil, fail(api.Error_TOO_LARGE, "one wait gives at most %d tasks", maxIndexes)
+	case job.Profile.Spec.GetCommand() == nil:
+		return nil, fail(api.Error_INVALID, "%s is neither a command nor an array; list its tasks", fsm.JobID(job))
+	}
+	response := &api.ListTasksResponse{}
+	started := job.Status.Stages[0].Started
+	if started == 0 {
+		return response, nil
+	}
+	first, last := fsm.IndexAt(job, 0), fsm.IndexAt(job, started-1)
+	for _, index := range indexes {
+		if first <= index && index <= last && !skips(job.Profile.Spec.Array.GetRanges(), index) {
+			response.Tasks = append(response.Tasks, p.Task(job, fsm.TaskKey{Job: job.Profile.Seq, Index: index}))
+		}
+	}
+	return response, nil
+}
+
+// skips reports whether an index falls between ranges, or between the steps of one.
+func skips(ranges []*api.Array_Range, index int64) bool {
+	i, _ := slices.BinarySearchFunc(ranges, index, func(r *api.Array_Range, index int64) int { return cmp.Compare(r.Last, index) })
+	return i < len(ranges) && (index < ranges[i].First || (index-ranges[i].First)%cmp.Or(ranges[i].Step, 1) != 0)
+}
+
 // taskMatches takes a started task with no record as a plain success, unless it is a container, which may have ended in any way.
 func taskMatches(job *statepb.Job, task *statepb.Task, r *api.ListTasksRequest) bool {
 	state := api.Task_SUCCEEDED
@@ -124,6 +158,8 @@ func taskMatches(job *statepb.Job, task *statepb.Task, r *api.ListTasksRequest) 
 	} else if fsm.IsApplication(job) {
 		return false
 	}
-	failed := state == api.Task_FAILED || slices.ContainsFunc(task.GetAttempts(), func(a *statepb.Attempt) bool { return fsm.OwnFailure(a.End.GetOutcome()) })
+	// A record with no attempts is of a task that failed, though its job may have been retried since.
+	failed := state == api.Task_FAILED || task != nil && len(task.Attempts) == 0 ||
+		slices.ContainsFunc(task.GetAttempts(), func(a *statepb.Attempt) bool { return fsm.OwnFailure(a.End.GetOutcome()) })
 	return (len(r.States) == 0 || slices.Contains(r.States, state)) && (failed || !r.WithFailures)
 }

@@ -168,7 +168,9 @@ type AttemptEnd struct {
 	// The size of the next stage, if this one decides it.
 	NextStageTasks int64 `protobuf:"varint,15,opt,name=next_stage_tasks,json=nextStageTasks,proto3" json:"next_stage_tasks,omitempty"`
 	// The name of the account that it ran as.
-	Account       string `protobuf:"bytes,200,opt,name=account,proto3" json:"account,omitempty"`
+	Account string `protobuf:"bytes,200,opt,name=account,proto3" json:"account,omitempty"`
+	// How many bytes it wrote to stdout and to stderr, so that a short log is known to be short. Empty if unknown.
+	LogBytes      []int64 `protobuf:"varint,210,rep,packed,name=log_bytes,json=logBytes,proto3" json:"log_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -315,6 +317,13 @@ func (x *AttemptEnd) GetAccount() string {
 	return ""
 }
 
+func (x *AttemptEnd) GetLogBytes() []int64 {
+	if x != nil {
+		return x.LogBytes
+	}
+	return nil
+}
+
 var File_jobtracker_state_v1_report_proto protoreflect.FileDescriptor
 
 const file_jobtracker_state_v1_report_proto_rawDesc = "" +
@@ -334,7 +343,7 @@ const file_jobtracker_state_v1_report_proto_rawDesc = "" +
 	"only_users\x18\xc9\x01 \x03(\tR\tonlyUsers\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xd5\x04\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xf3\x04\n" +
 	"\n" +
 	"AttemptEnd\x12\x1d\n" +
 	"\n" +
@@ -358,7 +367,8 @@ const file_jobtracker_state_v1_report_proto_rawDesc = "" +
 	"\bcounters\x18\r \x03(\v2\x16.jobtracker.v1.CounterR\bcounters\x12\x16\n" +
 	"\x06result\x18\x0e \x01(\fR\x06result\x12(\n" +
 	"\x10next_stage_tasks\x18\x0f \x01(\x03R\x0enextStageTasks\x12\x19\n" +
-	"\aaccount\x18\xc8\x01 \x01(\tR\aaccountB)Z'example.com/jobtracker/internal/statepbb\x06proto3"
+	"\aaccount\x18\xc8\x01 \x01(\tR\aaccount\x12\x1c\n" +
+	"\tlog_bytes\x18\xd2\x01 \x03(\x03R\blogBytesB)Z'example.com/jobtracker/internal/statepbb\x06proto3"
 
 var (
 	file_jobtracker_state_v1_report_proto_rawDescOnce sync.Once

@@ -10,6 +10,9 @@ import (
 	"example.com/jobtracker/internal/units"
 )
 
+// QuietFor is how long work may take before its progress is shown.
+const QuietFor = 700 * time.Millisecond
+
 const (
 	redrawEvery    = 100 * time.Millisecond
 	plainLineEvery = 2 * time.Second
@@ -51,6 +54,9 @@ type Progress struct {
 
 // NewProgress returns a Progress that writes to w.
 func NewProgress(w io.Writer) *Progress { return &Progress{w: w, screen: For(w), now: time.Now} }
+
+// Live reports whether the line is redrawn in place.
+func (p *Progress) Live() bool { return p.screen.Live }
 
 // Show updates the line.
 func (p *Progress) Show(step Step) {

@@ -36,15 +36,18 @@ type Screen struct {
 	Width, Height int
 }
 
+// file is an *os.File, or a writer that stands for one.
+type file interface{ Fd() uintptr }
+
 // IsTerminal reports whether w is a terminal of any kind.
 func IsTerminal(w io.Writer) bool {
-	file, ok := w.(*os.File)
+	file, ok := w.(file)
 	return ok && xterm.IsTerminal(int(file.Fd()))
 }
 
 // For describes the output w, heeding NO_COLOR and TERM=dumb.
 func For(w io.Writer) Screen {
-	file, ok := w.(*os.File)
+	file, ok := w.(file)
 	if !ok || !IsTerminal(w) || os.Getenv("TERM") == "dumb" {
 		return Screen{}
 	}

@@ -1,0 +1,25 @@
+package describe
+
+import (
+	"fmt"
+	"strings"
+
+	"example.com/jobtracker/api"
+)
+
+// Task names a task within its job.
+func Task(task *api.Task) string { return fmt.Sprintf("%s %d", task.GetStage(), task.GetIndex()) }
+
+// End says how an attempt ended.
+func End(attempt *api.Attempt) string {
+	if diagnostics, _, _ := strings.Cut(attempt.GetDiagnostics(), "\n"); diagnostics != "" {
+		return diagnostics
+	}
+	switch attempt.GetOutcome() {
+	case api.Attempt_EXIT_CODE:
+		return fmt.Sprintf("exit status %d", attempt.GetExitCode())
+	case api.Attempt_SIGNAL:
+		return fmt.Sprintf("signal %d", attempt.GetSignal())
+	}
+	return strings.ToLower(strings.ReplaceAll(attempt.GetOutcome().String(), "_", " "))
+}

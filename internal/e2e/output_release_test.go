@@ -1,0 +1,33 @@
+//go:build upgrade
+
+package e2e
+
+import (
+	"strings"
+	"testing"
+
+	"example.com/jobtracker/internal/devcluster"
+	"example.com/jobtracker/internal/devcluster/clustertest"
+)
+
+func TestTheCommandLinePrintsOutputInTurnFromServersOfTheRelease(t *testing.T) {
+	r := start(t, devcluster.Config{Binary: clustertest.Released(t), Servers: 1, Nodes: 1})
+	r.checkOrderOfOutput()
+
+	run := r.startRun("echo 1; test $JOBTRACKER_ATTEMPT != 0 || exec sleep 600; echo 2")
+	r.rerun(run, 2)
+	r.equal(run.finish(0, "the task starts again"), "1\n2\n")
+
+	r.Nodes[0].Kill()
+	r.command(1, "all of it is missing", "job", "logs", "last", "--retry-for", "1s")
+}
+
+func TestTheCommandLineHidesTheSecretsThatServersOfTheReleaseSend(t *testing.T) {
+	r := start(t, devcluster.Config{Binary: clustertest.Released(t), Servers: 1, Nodes: 1, Secure: true})
+	for _, args := range [][]string{{"run", "--json", "--env", "PASS=planted", "--", "true"}, {"job", "show", "1", "--json"}, {"job", "wait", "1", "--json"}} {
+		if out := r.command(0, `"PASS": "\(redacted\)"`, args...); strings.Contains(out, "planted") {
+			t.Errorf("%q prints the value:\n%s", args, out)
+		}
+	}
+	r.command(0, "PASS=planted", "job", "show", "1", "--secrets")
+}

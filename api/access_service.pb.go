@@ -600,15 +600,89 @@ func (x *GetCallerResponse) GetToken() *Token {
 	return nil
 }
 
-type GetHadoopTokenRequest struct {
+type EndSessionsRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EndSessionsRequest) Reset() {
+	*x = EndSessionsRequest{}
+	mi := &file_jobtracker_v1_access_service_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EndSessionsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EndSessionsRequest) ProtoMessage() {}
+
+func (x *EndSessionsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_jobtracker_v1_access_service_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EndSessionsRequest.ProtoReflect.Descriptor instead.
+func (*EndSessionsRequest) Descriptor() ([]byte, []int) {
+	return file_jobtracker_v1_access_service_proto_rawDescGZIP(), []int{9}
+}
+
+type EndSessionsResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EndSessionsResponse) Reset() {
+	*x = EndSessionsResponse{}
+	mi := &file_jobtracker_v1_access_service_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EndSessionsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EndSessionsResponse) ProtoMessage() {}
+
+func (x *EndSessionsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_jobtracker_v1_access_service_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EndSessionsResponse.ProtoReflect.Descriptor instead.
+func (*EndSessionsResponse) Descriptor() ([]byte, []int) {
+	return file_jobtracker_v1_access_service_proto_rawDescGZIP(), []int{10}
+}
+
+type GetHadoopTokenRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Keep an admin's rights. Hadoop's clients put their token in every job, and send it unencrypted.
+	Admin         bool `protobuf:"varint,200,opt,name=admin,proto3" json:"admin,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GetHadoopTokenRequest) Reset() {
 	*x = GetHadoopTokenRequest{}
-	mi := &file_jobtracker_v1_access_service_proto_msgTypes[9]
+	mi := &file_jobtracker_v1_access_service_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -620,7 +694,7 @@ func (x *GetHadoopTokenRequest) String() string {
 func (*GetHadoopTokenRequest) ProtoMessage() {}
 
 func (x *GetHadoopTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_access_service_proto_msgTypes[9]
+	mi := &file_jobtracker_v1_access_service_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -633,7 +707,14 @@ func (x *GetHadoopTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetHadoopTokenRequest.ProtoReflect.Descriptor instead.
 func (*GetHadoopTokenRequest) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_access_service_proto_rawDescGZIP(), []int{9}
+	return file_jobtracker_v1_access_service_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *GetHadoopTokenRequest) GetAdmin() bool {
+	if x != nil {
+		return x.Admin
+	}
+	return false
 }
 
 // These are the two secret parts of an RM_DELEGATION_TOKEN.
@@ -647,7 +728,7 @@ type GetHadoopTokenResponse struct {
 
 func (x *GetHadoopTokenResponse) Reset() {
 	*x = GetHadoopTokenResponse{}
-	mi := &file_jobtracker_v1_access_service_proto_msgTypes[10]
+	mi := &file_jobtracker_v1_access_service_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -659,7 +740,7 @@ func (x *GetHadoopTokenResponse) String() string {
 func (*GetHadoopTokenResponse) ProtoMessage() {}
 
 func (x *GetHadoopTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_access_service_proto_msgTypes[10]
+	mi := &file_jobtracker_v1_access_service_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -672,7 +753,7 @@ func (x *GetHadoopTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetHadoopTokenResponse.ProtoReflect.Descriptor instead.
 func (*GetHadoopTokenResponse) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_access_service_proto_rawDescGZIP(), []int{10}
+	return file_jobtracker_v1_access_service_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *GetHadoopTokenResponse) GetIdentifier() []byte {
@@ -698,7 +779,7 @@ type RevokeNodeRequest struct {
 
 func (x *RevokeNodeRequest) Reset() {
 	*x = RevokeNodeRequest{}
-	mi := &file_jobtracker_v1_access_service_proto_msgTypes[11]
+	mi := &file_jobtracker_v1_access_service_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -710,7 +791,7 @@ func (x *RevokeNodeRequest) String() string {
 func (*RevokeNodeRequest) ProtoMessage() {}
 
 func (x *RevokeNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_access_service_proto_msgTypes[11]
+	mi := &file_jobtracker_v1_access_service_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -723,7 +804,7 @@ func (x *RevokeNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeNodeRequest.ProtoReflect.Descriptor instead.
 func (*RevokeNodeRequest) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_access_service_proto_rawDescGZIP(), []int{11}
+	return file_jobtracker_v1_access_service_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *RevokeNodeRequest) GetName() string {
@@ -741,7 +822,7 @@ type RevokeNodeResponse struct {
 
 func (x *RevokeNodeResponse) Reset() {
 	*x = RevokeNodeResponse{}
-	mi := &file_jobtracker_v1_access_service_proto_msgTypes[12]
+	mi := &file_jobtracker_v1_access_service_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -753,7 +834,7 @@ func (x *RevokeNodeResponse) String() string {
 func (*RevokeNodeResponse) ProtoMessage() {}
 
 func (x *RevokeNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_access_service_proto_msgTypes[12]
+	mi := &file_jobtracker_v1_access_service_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -766,7 +847,7 @@ func (x *RevokeNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeNodeResponse.ProtoReflect.Descriptor instead.
 func (*RevokeNodeResponse) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_access_service_proto_rawDescGZIP(), []int{12}
+	return file_jobtracker_v1_access_service_proto_rawDescGZIP(), []int{14}
 }
 
 var File_jobtracker_v1_access_service_proto protoreflect.FileDescriptor
@@ -815,8 +896,11 @@ const file_jobtracker_v1_access_service_proto_rawDesc = "" +
 	"\x10GetCallerRequest\x12\x14\n" +
 	"\x05stale\x18\x01 \x01(\bR\x05stale\"?\n" +
 	"\x11GetCallerResponse\x12*\n" +
-	"\x05token\x18\x01 \x01(\v2\x14.jobtracker.v1.TokenR\x05token\"\x17\n" +
-	"\x15GetHadoopTokenRequest\"T\n" +
+	"\x05token\x18\x01 \x01(\v2\x14.jobtracker.v1.TokenR\x05token\"\x14\n" +
+	"\x12EndSessionsRequest\"\x15\n" +
+	"\x13EndSessionsResponse\".\n" +
+	"\x15GetHadoopTokenRequest\x12\x15\n" +
+	"\x05admin\x18\xc8\x01 \x01(\bR\x05admin\"T\n" +
 	"\x16GetHadoopTokenResponse\x12\x1e\n" +
 	"\n" +
 	"identifier\x18\x01 \x01(\fR\n" +
@@ -824,14 +908,15 @@ const file_jobtracker_v1_access_service_proto_rawDesc = "" +
 	"\bpassword\x18\x02 \x01(\fR\bpassword\"'\n" +
 	"\x11RevokeNodeRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"\x14\n" +
-	"\x12RevokeNodeResponse2\x93\x04\n" +
+	"\x12RevokeNodeResponse2\xe9\x04\n" +
 	"\rAccessService\x12T\n" +
 	"\vCreateToken\x12!.jobtracker.v1.CreateTokenRequest\x1a\".jobtracker.v1.CreateTokenResponse\x12Q\n" +
 	"\n" +
 	"ListTokens\x12 .jobtracker.v1.ListTokensRequest\x1a!.jobtracker.v1.ListTokensResponse\x12W\n" +
 	"\fRevokeTokens\x12\".jobtracker.v1.RevokeTokensRequest\x1a#.jobtracker.v1.RevokeTokensResponse\x12N\n" +
 	"\tGetCaller\x12\x1f.jobtracker.v1.GetCallerRequest\x1a .jobtracker.v1.GetCallerResponse\x12]\n" +
-	"\x0eGetHadoopToken\x12$.jobtracker.v1.GetHadoopTokenRequest\x1a%.jobtracker.v1.GetHadoopTokenResponse\x12Q\n" +
+	"\x0eGetHadoopToken\x12$.jobtracker.v1.GetHadoopTokenRequest\x1a%.jobtracker.v1.GetHadoopTokenResponse\x12T\n" +
+	"\vEndSessions\x12!.jobtracker.v1.EndSessionsRequest\x1a\".jobtracker.v1.EndSessionsResponse\x12Q\n" +
 	"\n" +
 	"RevokeNode\x12 .jobtracker.v1.RevokeNodeRequest\x1a!.jobtracker.v1.RevokeNodeResponseB\x1cZ\x1aexample.com/jobtracker/apib\x06proto3"
 
@@ -848,7 +933,7 @@ func file_jobtracker_v1_access_service_proto_rawDescGZIP() []byte {
 }
 
 var file_jobtracker_v1_access_service_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_jobtracker_v1_access_service_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_jobtracker_v1_access_service_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_jobtracker_v1_access_service_proto_goTypes = []any{
 	(Token_Role)(0),                // 0: jobtracker.v1.Token.Role
 	(*Token)(nil),                  // 1: jobtracker.v1.Token
@@ -860,20 +945,22 @@ var file_jobtracker_v1_access_service_proto_goTypes = []any{
 	(*RevokeTokensResponse)(nil),   // 7: jobtracker.v1.RevokeTokensResponse
 	(*GetCallerRequest)(nil),       // 8: jobtracker.v1.GetCallerRequest
 	(*GetCallerResponse)(nil),      // 9: jobtracker.v1.GetCallerResponse
-	(*GetHadoopTokenRequest)(nil),  // 10: jobtracker.v1.GetHadoopTokenRequest
-	(*GetHadoopTokenResponse)(nil), // 11: jobtracker.v1.GetHadoopTokenResponse
-	(*RevokeNodeRequest)(nil),      // 12: jobtracker.v1.RevokeNodeRequest
-	(*RevokeNodeResponse)(nil),     // 13: jobtracker.v1.RevokeNodeResponse
-	(*timestamppb.Timestamp)(nil),  // 14: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),    // 15: google.protobuf.Duration
+	(*EndSessionsRequest)(nil),     // 10: jobtracker.v1.EndSessionsRequest
+	(*EndSessionsResponse)(nil),    // 11: jobtracker.v1.EndSessionsResponse
+	(*GetHadoopTokenRequest)(nil),  // 12: jobtracker.v1.GetHadoopTokenRequest
+	(*GetHadoopTokenResponse)(nil), // 13: jobtracker.v1.GetHadoopTokenResponse
+	(*RevokeNodeRequest)(nil),      // 14: jobtracker.v1.RevokeNodeRequest
+	(*RevokeNodeResponse)(nil),     // 15: jobtracker.v1.RevokeNodeResponse
+	(*timestamppb.Timestamp)(nil),  // 16: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),    // 17: google.protobuf.Duration
 }
 var file_jobtracker_v1_access_service_proto_depIdxs = []int32{
 	0,  // 0: jobtracker.v1.Token.role:type_name -> jobtracker.v1.Token.Role
-	14, // 1: jobtracker.v1.Token.create_time:type_name -> google.protobuf.Timestamp
-	14, // 2: jobtracker.v1.Token.expire_time:type_name -> google.protobuf.Timestamp
-	14, // 3: jobtracker.v1.Token.revoke_time:type_name -> google.protobuf.Timestamp
+	16, // 1: jobtracker.v1.Token.create_time:type_name -> google.protobuf.Timestamp
+	16, // 2: jobtracker.v1.Token.expire_time:type_name -> google.protobuf.Timestamp
+	16, // 3: jobtracker.v1.Token.revoke_time:type_name -> google.protobuf.Timestamp
 	0,  // 4: jobtracker.v1.CreateTokenRequest.role:type_name -> jobtracker.v1.Token.Role
-	15, // 5: jobtracker.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
+	17, // 5: jobtracker.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
 	1,  // 6: jobtracker.v1.CreateTokenResponse.token:type_name -> jobtracker.v1.Token
 	1,  // 7: jobtracker.v1.ListTokensResponse.tokens:type_name -> jobtracker.v1.Token
 	1,  // 8: jobtracker.v1.RevokeTokensResponse.tokens:type_name -> jobtracker.v1.Token
@@ -882,16 +969,18 @@ var file_jobtracker_v1_access_service_proto_depIdxs = []int32{
 	4,  // 11: jobtracker.v1.AccessService.ListTokens:input_type -> jobtracker.v1.ListTokensRequest
 	6,  // 12: jobtracker.v1.AccessService.RevokeTokens:input_type -> jobtracker.v1.RevokeTokensRequest
 	8,  // 13: jobtracker.v1.AccessService.GetCaller:input_type -> jobtracker.v1.GetCallerRequest
-	10, // 14: jobtracker.v1.AccessService.GetHadoopToken:input_type -> jobtracker.v1.GetHadoopTokenRequest
-	12, // 15: jobtracker.v1.AccessService.RevokeNode:input_type -> jobtracker.v1.RevokeNodeRequest
-	3,  // 16: jobtracker.v1.AccessService.CreateToken:output_type -> jobtracker.v1.CreateTokenResponse
-	5,  // 17: jobtracker.v1.AccessService.ListTokens:output_type -> jobtracker.v1.ListTokensResponse
-	7,  // 18: jobtracker.v1.AccessService.RevokeTokens:output_type -> jobtracker.v1.RevokeTokensResponse
-	9,  // 19: jobtracker.v1.AccessService.GetCaller:output_type -> jobtracker.v1.GetCallerResponse
-	11, // 20: jobtracker.v1.AccessService.GetHadoopToken:output_type -> jobtracker.v1.GetHadoopTokenResponse
-	13, // 21: jobtracker.v1.AccessService.RevokeNode:output_type -> jobtracker.v1.RevokeNodeResponse
-	16, // [16:22] is the sub-list for method output_type
-	10, // [10:16] is the sub-list for method input_type
+	12, // 14: jobtracker.v1.AccessService.GetHadoopToken:input_type -> jobtracker.v1.GetHadoopTokenRequest
+	10, // 15: jobtracker.v1.AccessService.EndSessions:input_type -> jobtracker.v1.EndSessionsRequest
+	14, // 16: jobtracker.v1.AccessService.RevokeNode:input_type -> jobtracker.v1.RevokeNodeRequest
+	3,  // 17: jobtracker.v1.AccessService.CreateToken:output_type -> jobtracker.v1.CreateTokenResponse
+	5,  // 18: jobtracker.v1.AccessService.ListTokens:output_type -> jobtracker.v1.ListTokensResponse
+	7,  // 19: jobtracker.v1.AccessService.RevokeTokens:output_type -> jobtracker.v1.RevokeTokensResponse
+	9,  // 20: jobtracker.v1.AccessService.GetCaller:output_type -> jobtracker.v1.GetCallerResponse
+	13, // 21: jobtracker.v1.AccessService.GetHadoopToken:output_type -> jobtracker.v1.GetHadoopTokenResponse
+	11, // 22: jobtracker.v1.AccessService.EndSessions:output_type -> jobtracker.v1.EndSessionsResponse
+	15, // 23: jobtracker.v1.AccessService.RevokeNode:output_type -> jobtracker.v1.RevokeNodeResponse
+	17, // [17:24] is the sub-list for method output_type
+	10, // [10:17] is the sub-list for method input_type
 	10, // [10:10] is the sub-list for extension type_name
 	10, // [10:10] is the sub-list for extension extendee
 	0,  // [0:10] is the sub-list for field type_name
@@ -908,7 +997,7 @@ func file_jobtracker_v1_access_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_jobtracker_v1_access_service_proto_rawDesc), len(file_jobtracker_v1_access_service_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   13,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

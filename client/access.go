@@ -31,8 +31,20 @@ func (c *Client) Caller(ctx context.Context) (*api.Token, error) {
 }
 
 // HadoopToken returns the parts of a credential for Hadoop's clients, which stands for this client's token and ends with it.
+// It has at most a user's rights.
 func (c *Client) HadoopToken(ctx context.Context) (*api.GetHadoopTokenResponse, error) {
 	return call[api.GetHadoopTokenResponse](ctx, c, read, apiconnect.AccessServiceGetHadoopTokenProcedure, &api.GetHadoopTokenRequest{})
+}
+
+// AdminHadoopToken is HadoopToken with an admin's rights. Every job that is submitted with it gets them too.
+func (c *Client) AdminHadoopToken(ctx context.Context) (*api.GetHadoopTokenResponse, error) {
+	return call[api.GetHadoopTokenResponse](ctx, c, read, apiconnect.AccessServiceGetHadoopTokenProcedure, &api.GetHadoopTokenRequest{Admin: true})
+}
+
+// EndSessions logs this client's token out of the web UI, in every browser.
+func (c *Client) EndSessions(ctx context.Context) error {
+	_, err := call[api.EndSessionsResponse](ctx, c, change, apiconnect.AccessServiceEndSessionsProcedure, &api.EndSessionsRequest{})
+	return err
 }
 
 // RevokeNode shuts a node's key out for good, and starts its tasks elsewhere.

@@ -27,21 +27,29 @@ func (a *app) yarnCommand() *cobra.Command {
 
 func (a *app) yarnConfigCommand() *cobra.Command {
 	var config site.Config
+	var admin bool
 	command := &cobra.Command{
 		Use:   "config",
 		Short: "Write yarn-site.xml and mapred-site.xml for this cluster",
 		Long: `Write yarn-site.xml and mapred-site.xml for this cluster, and print the variables with which clients find them.
 On a secure cluster, also write a Hadoop token file, which stands for your token and ends with it.
+Hadoop's clients pass that token to every job, unencrypted, so it has at most a user's rights unless you ask for more.
 Run it again after adding or removing a server.`,
 		Example: "  eval \"$(jobtracker yarn config --dir ~/hadoop-conf)\"\n  jobtracker yarn config --dir /etc/hadoop/conf --overwrite",
 		Args:    arguments(0, 0),
 	}
 	command.Flags().StringVar(&config.Dir, "dir", ".", "write into this `DIR`")
 	command.Flags().BoolVar(&config.Overwrite, "overwrite", false, "replace files that have other settings, and keep each as NAME.bak")
+	command.Flags().BoolVar(&admin, "admin", false, "give the Hadoop token, and so every job that is submitted with it, your rights as an admin")
 	return a.clientCommand(command, func(ctx context.Context, c *client.Client, _ []string) error {
 		reach, err := a.connection.resolve()
 		if err != nil {
 			return err
+		}
+		if admin {
+			if config.Token, err = c.AdminHadoopToken(ctx); err != nil {
+				return err
+			}
 		}
 		written, err := a.writeHadoopConfig(ctx, c, reach.CAFile != "", config)
 		if err != nil {
@@ -59,10 +67,12 @@ func (a *app) writeHadoopConfig(ctx context.Context, c *client.Client, secure bo
 	if config.Status, err = c.Status(ctx, nil); err != nil {
 		return written, err
 	}
-	if secure {
+	if secure && config.Token == nil {
 		if config.Token, err = c.HadoopToken(ctx); err != nil {
 			return written, err
 		}
+	}
+	if secure {
 		if token, err := c.Caller(ctx); err == nil && token.GetUser() != hadoopUser() {
 			a.notef("this token is %s's, and Hadoop's clients here call themselves %s; MapReduce needs the two to agree, so use a token for %[2]s, or set HADOOP_USER_NAME=%[1]s", token.GetUser(), hadoopUser())
 		}

@@ -28,6 +28,12 @@ func PackEntry(clock, wallMicros int64, commands [][]byte) []byte {
 	return data
 }
 
+// CommandsOf reads a log entry without applying it.
+func CommandsOf(data []byte) ([]*statepb.Command, error) {
+	_, commands, err := unpackEntry(data)
+	return commands, err
+}
+
 func unpackEntry(data []byte) (*statepb.Entry, []*statepb.Command, error) {
 	if len(data) < entryHeaderBytes || data[0] == 0 || binary.BigEndian.Uint32(data[1:]) != checksum(data[entryHeaderBytes:]) {
 		return nil, nil, fmt.Errorf("%w: its checksum is wrong", errDamaged)

@@ -23,6 +23,7 @@ type Caller struct {
 	From string
 	// Credential is a token or a pass. Under --insecure, User names the caller.
 	Credential, User string
+	Narrowing        auth.Narrowing
 	RequestID        string
 }
 
@@ -30,6 +31,7 @@ type Caller struct {
 func Call[Res, Req any](ctx context.Context, c Caller, procedure string, message *Req) (*Res, error) {
 	request := connect.NewRequest(message)
 	auth.SetBearer(request.Header(), c.Credential)
+	c.Narrowing.Set(request.Header())
 	for name, value := range map[string]string{api.HeaderUser: c.User, api.HeaderRequestID: c.RequestID} {
 		if value != "" {
 			request.Header().Set(name, value)

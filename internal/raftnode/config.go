@@ -34,6 +34,9 @@ type Config struct {
 	// Pack joins commands into a log entry. It is called once for each entry, in
 	// log order, from one goroutine. An entry that was packed may fail to commit.
 	Pack func(commands [][]byte) []byte
+	// Unapplied, if set, is shown during Open each entry of commands that the log holds past the snapshot.
+	// They are applied only once a leader is heard, and some may never be.
+	Unapplied func(index uint64, entry []byte)
 
 	// Lead runs while this server leads, starting once every earlier entry is
 	// applied. ctx ends at step-down, and the next call waits for this one to

@@ -116,6 +116,9 @@ func (n *Node) startRaft() (err error) {
 	if err := n.resumeForming(); err != nil {
 		return err
 	}
+	if err := n.showUnapplied(); err != nil {
+		return err
+	}
 	n.machine = &machine{state: n.cfg.StateMachine, health: n.health, snapshots: n.snapshots}
 	port := n.cfg.Transport
 	n.network = newNetwork(&n.cfg, streams{
@@ -143,6 +146,19 @@ func (n *Node) startRaft() (err error) {
 		}
 		return false
 	}))
+	return nil
+}
+
+func (n *Node) showUnapplied() error {
+	first, last := n.disk.bounds()
+	for index := max(first, n.snapshots.latest.Load()+1); index <= last && n.cfg.Unapplied != nil; index++ {
+		var entry raft.Log
+		if err := n.disk.read(index, &entry); err != nil {
+			return n.cfg.Dir.Damaged(n.disk.path, err)
+		} else if entry.Type == raft.LogCommand {
+			n.cfg.Unapplied(index, entry.Data)
+		}
+	}
 	return nil
 }
 

@@ -33,6 +33,8 @@ type principal struct {
 	info   *api.Token
 	member pki.Peer
 	master string
+	// narrowing is of a user's token. Its role in info is narrowed already.
+	narrowing auth.Narrowing
 	// from is the caller's address.
 	from string
 }
@@ -117,6 +119,7 @@ func (c *call) stampCaller(header http.Header) {
 		return
 	}
 	auth.SetBearer(header, string(c.principal.token))
+	c.principal.narrowing.Set(header)
 	header.Set(headerForwarded, cmp.Or(c.principal.from, "1"))
 	if c.principal.member.Role != "" {
 		header.Set(headerMember, c.principal.name())

@@ -1,12 +1,14 @@
 package rpc
 
 import (
+	"cmp"
 	"context"
 	"crypto/subtle"
 	"net/http"
 	"strings"
 	"time"
 
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"example.com/jobtracker/api"
@@ -62,7 +64,20 @@ func unauthenticated(format string, args ...any) error {
 	return fail(api.Error_UNAUTHENTICATED, format, args...)
 }
 
-func (s *Service) authenticate(r *http.Request) (who principal, err error) {
+func (s *Service) authenticate(r *http.Request) (principal, error) {
+	who, err := s.identify(r)
+	if err != nil {
+		return who, err
+	}
+	who.narrowing = auth.NarrowingOf(r.Header)
+	if who.narrowing.WithoutAdmin && who.info.GetRole() == api.Token_ADMIN {
+		who.info = proto.CloneOf(who.info)
+		who.info.Role = api.Token_USER
+	}
+	return who, s.stillValid(who)
+}
+
+func (s *Service) identify(r *http.Request) (who principal, err error) {
 	who.from = r.RemoteAddr
 	peer := transport.PeerOf(r.Context())
 	forwarded := peer.Role == pki.Server && r.Header.Get(headerForwarded) != ""
@@ -76,7 +91,6 @@ func (s *Service) authenticate(r *http.Request) (who principal, err error) {
 		return who, unauthenticated("that is not a token; one begins with jt_, and 'jobtracker token create' prints it")
 	case who.token != "":
 		who.info, err = s.checkToken(r.Context(), who.token, who.token.ID(), forwarded)
-		return who, err
 	case forwarded && r.Header.Get(headerMember) != "":
 		role, id, _ := strings.Cut(r.Header.Get(headerMember), " ")
 		who.member = pki.Peer{Role: pki.Role(role), ID: id}
@@ -85,7 +99,7 @@ func (s *Service) authenticate(r *http.Request) (who principal, err error) {
 	default:
 		return who, unauthenticated("this call needs a token; set JOBTRACKER_TOKEN, or send Authorization: Bearer")
 	}
-	return who, s.stillValid(who)
+	return who, err
 }
 
 // checkPass leaves it to the state machine whether a master's attempt still runs.
@@ -112,11 +126,18 @@ func (s *Service) firstToken() *statepb.Token {
 
 // findToken returns nil for a token that this server has not heard of.
 func (s *Service) findToken(id string) *statepb.Token {
-	record := s.Machine.View().Token(id)
+	record := s.Unapplied.token(s.Machine.View(), id)
 	if record == nil && id == s.Credentials().FirstToken.ID {
 		return s.firstToken()
+	} else if s.replaced(record) {
+		return nil
 	}
 	return record
+}
+
+// replaced reports whether a record is of a first admin token that has logged out, and that the credentials no longer name.
+func (s *Service) replaced(record *statepb.Token) bool {
+	return record.GetFirst() && record.Info.RevokeTime == nil && record.Info.Id != s.Credentials().FirstToken.ID
 }
 
 // checkToken asks the leader about a token that is unknown here, since this server may lag. What it does know
@@ -164,16 +185,16 @@ func checkTokenLife(info *api.Token) error {
 	return nil
 }
 
-// stillValid fails if a credential that was let in has since been revoked or has expired.
+// stillValid fails if a credential that was let in has since been revoked, has expired or has logged out.
 func (s *Service) stillValid(who principal) error {
 	switch {
 	case who.info != nil:
-		if record := s.Machine.View().Token(who.info.Id); record != nil {
-			return checkTokenLife(record.Info)
-		}
-		return checkTokenLife(who.info)
+		record := s.findToken(who.info.Id)
+		return cmp.Or(checkTokenLife(cmp.Or(record.GetInfo(), who.info)), s.checkSession(who.narrowing.Session, record))
 	case who.member.Role == pki.Node && s.Machine.View().NodeRevoked(who.member.ID):
 		return coded{fsm.RevokedNode(who.member.ID)}
+	case who.member.Role == pki.Node && s.Unapplied.mayBeRevoked(s.Machine.View(), who.member.ID):
+		return fail(api.Error_UNAVAILABLE, "a node of this name has been revoked, and this server needs a leader to tell which")
 	}
 	return nil
 }

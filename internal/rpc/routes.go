@@ -111,7 +111,8 @@ func (s *Service) addRoutes() {
 	unary(s, rpcs.AccessServiceListTokensProcedure, auth.Read, read, (*call).listTokens)
 	unary(s, rpcs.AccessServiceRevokeTokensProcedure, auth.Read, change, (*call).revokeTokens)
 	unary(s, rpcs.AccessServiceGetCallerProcedure, auth.Read, read, (*call).getCaller)
-	unary(s, rpcs.AccessServiceGetHadoopTokenProcedure, auth.Read, read, (*call).getHadoopToken)
+	unary(s, rpcs.AccessServiceGetHadoopTokenProcedure, auth.Read, local, (*call).getHadoopToken)
+	unary(s, rpcs.AccessServiceEndSessionsProcedure, auth.Read, change, (*call).endSessions)
 	unary(s, rpcs.AccessServiceRevokeNodeProcedure, auth.Admin, change, (*call).revokeNode)
 
 	unary(s, wire.EnrolmentServiceEnrolProcedure, auth.Enrol|auth.Node, change, (*call).enrol)
@@ -135,7 +136,7 @@ func (s *Service) addRoutes() {
 
 	pages := web.Config{API: s.mux, History: s.History, Log: s.Log}
 	if s.secure() {
-		pages.SessionKey = func() []byte { return s.sealer().Digest("web sessions") }
+		pages.Sessions = sessions{s}
 	}
 	for _, page := range web.Routes(pages) {
 		s.mux.HandleGuarded(page.Route, page.Handler)

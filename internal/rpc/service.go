@@ -42,6 +42,7 @@ type Config struct {
 	// Credentials returns the server's own, as they are now. It and Audit are nil under --insecure.
 	Credentials func() *pki.ServerCredentials
 	Audit       *audit.Log
+	Unapplied   Unapplied
 	// Metrics and Checkup are served as they are.
 	Metrics, Checkup http.Handler
 	// History is for the web pages. WebURL, if set, is where browsers reach them.

@@ -38,11 +38,14 @@ func (c *call) getCaller(context.Context, *api.GetCallerRequest) (*api.GetCaller
 	return &api.GetCallerResponse{Token: c.principal.info}, nil
 }
 
-func (c *call) getHadoopToken(context.Context, *api.GetHadoopTokenRequest) (*api.GetHadoopTokenResponse, error) {
+func (c *call) getHadoopToken(_ context.Context, r *api.GetHadoopTokenRequest) (*api.GetHadoopTokenResponse, error) {
 	if !c.secure() {
 		return nil, errInsecure
 	}
-	return rm.ClientToken(c.sealer(), c.principal.info), nil
+	if r.Admin && !c.caller.Admin {
+		return nil, fail(api.Error_DENIED, "a Hadoop token with an admin's rights needs the right \"admin\", and the token of %s does not give it", c.caller.User)
+	}
+	return rm.ClientToken(c.sealer(), c.principal.info, r.Admin), nil
 }
 
 func checkTokenRequest(r *api.CreateTokenRequest) error {
@@ -94,7 +97,7 @@ func (c *call) visibleTokens() []*statepb.Token {
 	if first := c.firstToken(); view.Token(first.Info.Id) == nil {
 		tokens = append(tokens, first)
 	}
-	tokens = slices.DeleteFunc(tokens, func(t *statepb.Token) bool { return !c.caller.Admin && t.Info.User != c.caller.User })
+	tokens = slices.DeleteFunc(tokens, func(t *statepb.Token) bool { return c.replaced(t) || !c.caller.Admin && t.Info.User != c.caller.User })
 	slices.SortStableFunc(tokens, func(a, b *statepb.Token) int { return a.Info.CreateTime.AsTime().Compare(b.Info.CreateTime.AsTime()) })
 	return tokens
 }

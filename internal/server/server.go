@@ -50,6 +50,8 @@ type server struct {
 	metrics *metrics.Metrics
 	storage storage.Client
 	history web.History
+	// unapplied is filled as Raft opens.
+	unapplied rpc.Unapplied
 	// yarn is nil without --yarn-listen.
 	yarn net.Listener
 	// These are all nil under --insecure.
@@ -102,7 +104,7 @@ func Run(ctx context.Context, config Config) (err error) {
 	defer s.files.Close()
 	s.office.Transport = s.port
 	s.raft, err = raftnode.Open(raftnode.Config{
-		Dir: s.dir, Transport: s.port, StateMachine: s.machine, Pack: s.office.Pack, Join: s.Join, Expect: s.Expect,
+		Dir: s.dir, Transport: s.port, StateMachine: s.machine, Pack: s.office.Pack, Unapplied: s.unapplied.Note, Join: s.Join, Expect: s.Expect,
 		Lead:            func(ctx context.Context, term uint64) error { <-s.wired; return s.office.Lead(ctx, term) },
 		Ready:           func(ctx context.Context) error { <-s.wired; return s.reconcileFiles(ctx) },
 		ElectionTimeout: s.ElectionTimeout, SnapshotEntries: s.SnapshotEntries, TrailingEntries: s.TrailingEntries, DiskHook: s.DiskHook, Logger: s.Log,
@@ -175,7 +177,7 @@ func (s *server) routes() http.Handler {
 	gate := admission.New(s.UserRate)
 	s.metrics.WatchHost(s.dir.Path(), s.members, gate)
 	s.service = rpc.New(rpc.Config{
-		Credentials: s.credentials, Audit: s.audit, Metrics: s.metrics.Handler(), Checkup: patient.Handler(), Gate: gate, History: &s.history, WebURL: s.WebURL, YARNAddress: s.yarnAddress(),
+		Credentials: s.credentials, Audit: s.audit, Unapplied: s.unapplied, Metrics: s.metrics.Handler(), Checkup: patient.Handler(), Gate: gate, History: &s.history, WebURL: s.WebURL, YARNAddress: s.yarnAddress(),
 		Machine: s.machine, Raft: s.raft, Office: s.office, Transport: s.port, Files: s.files, Member: s.member, Plan: s.plan, Stopping: s.stopping, Log: s.Log,
 	})
 	s.metrics.Watch(s.machine, s.raft, func(nodeID string) bool {

@@ -28,7 +28,7 @@ const (
 func call[Res, Req any](ctx context.Context, v *visit, procedure string, message *Req) (*Res, error) {
 	caller := inprocess.Caller{API: v.API, From: v.r.RemoteAddr, User: insecureUser, RequestID: v.r.Header.Get(api.HeaderRequestID)}
 	if v.secure() {
-		caller.Credential = v.session.Token
+		caller.Credential, caller.Narrowing.Session = v.session.Token, v.session.Mark
 	}
 	return inprocess.Call[Res](ctx, caller, procedure, message)
 }

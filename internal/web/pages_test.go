@@ -102,6 +102,7 @@ func TestPagesOfASecureCluster(t *testing.T) {
 	}
 	stranger.want(stranger.post("/logout", stranger.form()), http.StatusSeeOther)
 	stranger.want(stranger.get("/"), http.StatusUnauthorized)
+	owner = c.logIn(server, etl)
 	must(c.admin.RevokeTokens(t.Context(), &api.RevokeTokensRequest{User: "etl"}))
 	owner.want(owner.get("/"), http.StatusUnauthorized, "revoked")
 }

@@ -32,9 +32,20 @@ const (
 
 var errNoLogin = refuse(connect.CodeUnauthenticated, "")
 
+// Sessions is what logging in needs of a server.
+type Sessions interface {
+	// Key returns the secret that seals sessions, which all servers share.
+	Key() []byte
+	// Mark returns what a new session shows the API beside its token. The API refuses it once the token has logged out.
+	Mark(tokenID string) string
+	// CanEnd reports whether the cluster can record a logout.
+	CanEnd() bool
+}
+
 // session is what a cookie holds. It is sealed, so any server can open it, and a browser never keeps a token that the API would take.
 type session struct {
 	Token string `json:"token"`
+	Mark  string `json:"mark"`
 	// CSRF is in each of the session's forms.
 	CSRF    string    `json:"csrf"`
 	Expires time.Time `json:"expires"`
@@ -43,7 +54,7 @@ type session struct {
 }
 
 func (u *ui) cipher() cipher.AEAD {
-	key := sha256.Sum256(u.SessionKey())
+	key := sha256.Sum256(u.Sessions.Key())
 	block, _ := aes.NewCipher(key[:]) // The key has a valid size.
 	aead, _ := cipher.NewGCMWithRandomNonce(block)
 	return aead
@@ -61,7 +72,7 @@ func (u *ui) open(text, purpose string) (session, bool) {
 	}
 	var s session
 	plain, err := u.cipher().Open(nil, nil, sealed, []byte(purpose))
-	if now := time.Now(); err != nil || json.Unmarshal(plain, &s) != nil || now.After(s.Expires) || purpose == forPass && now.After(s.PassExpires) {
+	if now := time.Now(); err != nil || json.Unmarshal(plain, &s) != nil || s.Mark == "" || now.After(s.Expires) || purpose == forPass && now.After(s.PassExpires) {
 		return session{}, false
 	}
 	return s, true
@@ -69,7 +80,7 @@ func (u *ui) open(text, purpose string) (session, bool) {
 
 // cookieName differs between clusters, since cookies do not tell a host's ports apart.
 func (u *ui) cookieName() string {
-	sum := sha256.Sum256(append([]byte("cookie name "), u.SessionKey()...))
+	sum := sha256.Sum256(append([]byte("cookie name "), u.Sessions.Key()...))
 	return fmt.Sprintf("__Host-jobtracker-%x", sum[:4])
 }
 
@@ -79,8 +90,9 @@ func (v *visit) setCookie(value string, maxAge int) {
 }
 
 // pass lets a page log in at another server, to which the browser would not send this one's cookie.
+// While a logout cannot be recorded there is none, so that dropping the one cookie ends the session.
 func (v *visit) pass() string {
-	if v.session.CSRF == "" {
+	if v.session.CSRF == "" || !v.Sessions.CanEnd() {
 		return ""
 	}
 	s := v.session
@@ -191,7 +203,7 @@ func (v *visit) startWithToken() error {
 		return errForeignForm
 	}
 	token := strings.Trim(v.r.PostFormValue("token"), " \t\r\n\uFEFF'\"")
-	v.session = session{Token: token, CSRF: rand.Text(), Expires: time.Now().Add(sessionLife)}
+	v.session = session{Token: token, Mark: v.Sessions.Mark(auth.Token(token).ID()), CSRF: rand.Text(), Expires: time.Now().Add(sessionLife)}
 	return v.checkToken()
 }
 
@@ -212,8 +224,15 @@ func (v *visit) startWithPass() (err error) {
 }
 
 func (v *visit) logOut() error {
-	if v.secure() {
-		v.setCookie("", -1)
+	if !v.secure() {
+		return v.redirect("/login")
 	}
-	return v.redirect("/login")
+	v.setCookie("", -1)
+	_, err := call[api.EndSessionsResponse](v.r.Context(), v, apiconnect.AccessServiceEndSessionsProcedure, &api.EndSessionsRequest{})
+	if err == nil || statusOf(err) == http.StatusUnauthorized {
+		return v.redirect("/login")
+	}
+	v.showLogin(statusOf(err), "you are logged out only in this browser, at this address. Any other session of your token, or copy of this one, "+
+		"goes on until you revoke the token or log out again later: "+messageOf(err))
+	return nil
 }

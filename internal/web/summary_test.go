@@ -65,8 +65,15 @@ func TestHistoryIsBounded(t *testing.T) {
 	}
 }
 
+type fixedKey struct {
+	Sessions
+	key string
+}
+
+func (f fixedKey) Key() []byte { return []byte(f.key) }
+
 func TestSessionsEndAndBelongToOneCluster(t *testing.T) {
-	cluster := func(key string) *ui { return &ui{Config: Config{SessionKey: func() []byte { return []byte(key) }}} }
+	cluster := func(key string) *ui { return &ui{Config: Config{Sessions: fixedKey{key: key}}} }
 	past, future := time.Now().Add(-time.Second), time.Now().Add(time.Hour)
 	for _, c := range []struct {
 		session      session
@@ -79,6 +86,7 @@ func TestSessionsEndAndBelongToOneCluster(t *testing.T) {
 		{session{Expires: future, PassExpires: future}, forPass, "ours", true},
 		{session{Expires: future, PassExpires: past}, forPass, "ours", false},
 	} {
+		c.session.Mark = "any"
 		if _, ok := cluster("ours").open(cluster(c.key).seal(c.session, c.purpose), c.purpose); ok != c.want {
 			t.Errorf("%+v opens: %v", c, ok)
 		}

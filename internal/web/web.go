@@ -23,10 +23,10 @@ const maxFormBytes = 16 << 10
 type Config struct {
 	// API answers the Connect API.
 	API http.Handler
-	// SessionKey returns the secret that seals sessions, which all servers share. If it is nil, there is no login.
-	SessionKey func() []byte
-	History    *History
-	Log        *slog.Logger
+	// If Sessions is nil, there is no login.
+	Sessions Sessions
+	History  *History
+	Log      *slog.Logger
 }
 
 // Route is a route of the UI. Its handler refuses, with a page, callers who lack the right.
@@ -116,7 +116,7 @@ func (v *visit) admit(needs auth.Right) (err error) {
 	return nil
 }
 
-func (u *ui) secure() bool { return u.SessionKey != nil }
+func (u *ui) secure() bool { return u.Sessions != nil }
 
 func (v *visit) hasRole(role api.Token_Role) bool { return !v.secure() || v.caller.GetRole() >= role }
 

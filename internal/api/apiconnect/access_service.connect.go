@@ -47,6 +47,9 @@ const (
 	// AccessServiceGetHadoopTokenProcedure is the fully-qualified name of the AccessService's
 	// GetHadoopToken RPC.
 	AccessServiceGetHadoopTokenProcedure = "/jobtracker.v1.AccessService/GetHadoopToken"
+	// AccessServiceEndSessionsProcedure is the fully-qualified name of the AccessService's EndSessions
+	// RPC.
+	AccessServiceEndSessionsProcedure = "/jobtracker.v1.AccessService/EndSessions"
 	// AccessServiceRevokeNodeProcedure is the fully-qualified name of the AccessService's RevokeNode
 	// RPC.
 	AccessServiceRevokeNodeProcedure = "/jobtracker.v1.AccessService/RevokeNode"
@@ -62,7 +65,10 @@ type AccessServiceClient interface {
 	// GetCaller describes the token that the call carries.
 	GetCaller(context.Context, *api.GetCallerRequest) (*api.GetCallerResponse, error)
 	// GetHadoopToken gives a credential for Hadoop's clients, which stands for the token that the call carries and ends with it.
+	// Only Hadoop's ports accept it.
 	GetHadoopToken(context.Context, *api.GetHadoopTokenRequest) (*api.GetHadoopTokenResponse, error)
+	// EndSessions logs the token that the call carries out of the web UI, in every browser and on every server.
+	EndSessions(context.Context, *api.EndSessionsRequest) (*api.EndSessionsResponse, error)
 	// RevokeNode shuts a node's key out for good, and starts its tasks elsewhere.
 	RevokeNode(context.Context, *api.RevokeNodeRequest) (*api.RevokeNodeResponse, error)
 }
@@ -108,6 +114,12 @@ func NewAccessServiceClient(httpClient connect.HTTPClient, baseURL string, opts 
 			connect.WithSchema(accessServiceMethods.ByName("GetHadoopToken")),
 			connect.WithClientOptions(opts...),
 		),
+		endSessions: connect.NewClient[api.EndSessionsRequest, api.EndSessionsResponse](
+			httpClient,
+			baseURL+AccessServiceEndSessionsProcedure,
+			connect.WithSchema(accessServiceMethods.ByName("EndSessions")),
+			connect.WithClientOptions(opts...),
+		),
 		revokeNode: connect.NewClient[api.RevokeNodeRequest, api.RevokeNodeResponse](
 			httpClient,
 			baseURL+AccessServiceRevokeNodeProcedure,
@@ -124,6 +136,7 @@ type accessServiceClient struct {
 	revokeTokens   *connect.Client[api.RevokeTokensRequest, api.RevokeTokensResponse]
 	getCaller      *connect.Client[api.GetCallerRequest, api.GetCallerResponse]
 	getHadoopToken *connect.Client[api.GetHadoopTokenRequest, api.GetHadoopTokenResponse]
+	endSessions    *connect.Client[api.EndSessionsRequest, api.EndSessionsResponse]
 	revokeNode     *connect.Client[api.RevokeNodeRequest, api.RevokeNodeResponse]
 }
 
@@ -172,6 +185,15 @@ func (c *accessServiceClient) GetHadoopToken(ctx context.Context, req *api.GetHa
 	return nil, err
 }
 
+// EndSessions calls jobtracker.v1.AccessService.EndSessions.
+func (c *accessServiceClient) EndSessions(ctx context.Context, req *api.EndSessionsRequest) (*api.EndSessionsResponse, error) {
+	response, err := c.endSessions.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // RevokeNode calls jobtracker.v1.AccessService.RevokeNode.
 func (c *accessServiceClient) RevokeNode(ctx context.Context, req *api.RevokeNodeRequest) (*api.RevokeNodeResponse, error) {
 	response, err := c.revokeNode.CallUnary(ctx, connect.NewRequest(req))
@@ -191,7 +213,10 @@ type AccessServiceHandler interface {
 	// GetCaller describes the token that the call carries.
 	GetCaller(context.Context, *api.GetCallerRequest) (*api.GetCallerResponse, error)
 	// GetHadoopToken gives a credential for Hadoop's clients, which stands for the token that the call carries and ends with it.
+	// Only Hadoop's ports accept it.
 	GetHadoopToken(context.Context, *api.GetHadoopTokenRequest) (*api.GetHadoopTokenResponse, error)
+	// EndSessions logs the token that the call carries out of the web UI, in every browser and on every server.
+	EndSessions(context.Context, *api.EndSessionsRequest) (*api.EndSessionsResponse, error)
 	// RevokeNode shuts a node's key out for good, and starts its tasks elsewhere.
 	RevokeNode(context.Context, *api.RevokeNodeRequest) (*api.RevokeNodeResponse, error)
 }
@@ -233,6 +258,12 @@ func NewAccessServiceHandler(svc AccessServiceHandler, opts ...connect.HandlerOp
 		connect.WithSchema(accessServiceMethods.ByName("GetHadoopToken")),
 		connect.WithHandlerOptions(opts...),
 	)
+	accessServiceEndSessionsHandler := connect.NewUnaryHandlerSimple(
+		AccessServiceEndSessionsProcedure,
+		svc.EndSessions,
+		connect.WithSchema(accessServiceMethods.ByName("EndSessions")),
+		connect.WithHandlerOptions(opts...),
+	)
 	accessServiceRevokeNodeHandler := connect.NewUnaryHandlerSimple(
 		AccessServiceRevokeNodeProcedure,
 		svc.RevokeNode,
@@ -251,6 +282,8 @@ func NewAccessServiceHandler(svc AccessServiceHandler, opts ...connect.HandlerOp
 			accessServiceGetCallerHandler.ServeHTTP(w, r)
 		case AccessServiceGetHadoopTokenProcedure:
 			accessServiceGetHadoopTokenHandler.ServeHTTP(w, r)
+		case AccessServiceEndSessionsProcedure:
+			accessServiceEndSessionsHandler.ServeHTTP(w, r)
 		case AccessServiceRevokeNodeProcedure:
 			accessServiceRevokeNodeHandler.ServeHTTP(w, r)
 		default:
@@ -280,6 +313,10 @@ func (UnimplementedAccessServiceHandler) GetCaller(context.Context, *api.GetCall
 
 func (UnimplementedAccessServiceHandler) GetHadoopToken(context.Context, *api.GetHadoopTokenRequest) (*api.GetHadoopTokenResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("jobtracker.v1.AccessService.GetHadoopToken is not implemented"))
+}
+
+func (UnimplementedAccessServiceHandler) EndSessions(context.Context, *api.EndSessionsRequest) (*api.EndSessionsResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("jobtracker.v1.AccessService.EndSessions is not implemented"))
 }
 
 func (UnimplementedAccessServiceHandler) RevokeNode(context.Context, *api.RevokeNodeRequest) (*api.RevokeNodeResponse, error) {

@@ -20,16 +20,22 @@ import (
 const (
 	// renewerPrefix, in a field that nobody else reads, leads the ID of the token that a Hadoop token stands for.
 	renewerPrefix = "jobtracker-token-"
+	// adminSequence, as its sequence number, marks one that keeps an admin's rights. The password covers both fields.
+	adminSequence = 1
 	maxUserBytes  = 128
 )
 
 // ClientToken returns the Hadoop token that stands for one of ours. Its password comes from the servers' key and not
 // from the stored hash, which a backup would give away.
-func ClientToken(sealer *auth.Sealer, token *api.Token) *api.GetHadoopTokenResponse {
-	minted := hadoopio.Mint(hadoopio.KindDelegation, "", &yarnpb.YARNDelegationTokenIdentifier{
+func ClientToken(sealer *auth.Sealer, token *api.Token, admin bool) *api.GetHadoopTokenResponse {
+	identifier := &yarnpb.YARNDelegationTokenIdentifier{
 		Owner: new(token.User), Renewer: new(renewerPrefix + token.Id),
 		IssueDate: new(token.CreateTime.AsTime().UnixMilli()), MaxDate: new(token.ExpireTime.AsTime().UnixMilli()),
-	}, clientKey(sealer))
+	}
+	if admin {
+		identifier.SequenceNumber = new(int32(adminSequence))
+	}
+	minted := hadoopio.Mint(hadoopio.KindDelegation, "", identifier, clientKey(sealer))
 	return &api.GetHadoopTokenResponse{Identifier: minted.Identifier, Password: minted.Password}
 }
 
@@ -40,6 +46,7 @@ type holder struct {
 	isMaster      bool
 	attempt       ids.Attempt
 	user, tokenID string
+	admin         bool
 }
 
 // holderOf tells the two kinds apart by their second field, which is a number in one and text in the other.
@@ -49,7 +56,7 @@ func holderOf(identifier []byte) (holder, error) {
 	}
 	if delegation := (&yarnpb.YARNDelegationTokenIdentifier{}); proto.Unmarshal(identifier, delegation) == nil {
 		if id, ours := strings.CutPrefix(delegation.GetRenewer(), renewerPrefix); ours {
-			return holder{user: delegation.GetOwner(), tokenID: id}, nil
+			return holder{user: delegation.GetOwner(), tokenID: id, admin: delegation.GetSequenceNumber() == adminSequence}, nil
 		}
 	}
 	return holder{}, errors.New("this token is not from jobtracker; `jobtracker yarn config` writes one")
@@ -87,7 +94,10 @@ func (c Config) client(from ipc.Caller) (Client, error) {
 	if err != nil || who.isMaster {
 		return Client{}, ipc.Errorf(ipc.AccessControl, "this call needs a user's token, and not an application master's")
 	}
-	return Client{c.caller(from, who.user, auth.TokenPass, who.tokenID)}, nil
+	// Hadoop's clients hand their token to every job, over a connection that is not encrypted.
+	caller := c.caller(from, who.user, auth.TokenPass, who.tokenID)
+	caller.Narrowing.WithoutAdmin = !who.admin
+	return Client{caller}, nil
 }
 
 func (c Config) master(from ipc.Caller) (master, error) {

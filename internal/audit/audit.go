@@ -14,12 +14,16 @@ import (
 )
 
 const (
-	// DefaultBytes is the most that all the files take.
-	DefaultBytes = 512 << 20
+	// The log takes a diskPart-th of its disk, within these bounds.
+	minBytes, maxBytes = 1 << 20, 512 << 20
+	diskPart           = 32
 	// File is the newest. Older ones end in .1, .2 and so on.
 	File      = "audit.log"
 	fileCount = 8
 )
+
+// LimitFor returns the size of the log on a disk of some size.
+func LimitFor(diskBytes int64) int64 { return min(max(diskBytes/diskPart, minBytes), maxBytes) }
 
 // Entry is one call. It never holds a secret.
 type Entry struct {
@@ -44,14 +48,18 @@ type Log struct {
 	mu   sync.Mutex
 	file *os.File
 	size int64
+	// thinning is the work on the oldest file, for which Record waits only if another file fills meanwhile.
+	thinning sync.WaitGroup
 }
 
 // Open continues the log in dir, which never takes much more than limit bytes.
 func Open(dir string, limit int64, log *slog.Logger) (*Log, error) {
-	l := &Log{path: filepath.Join(dir, File), fileBytes: limit / fileCount, log: log}
+	// One file more, for the copy that is made of the oldest.
+	l := &Log{path: filepath.Join(dir, File), fileBytes: limit / (fileCount + 1), log: log}
 	if err := l.open(); err != nil {
 		return nil, fmt.Errorf("cannot open the audit log: %w", err)
 	}
+	l.thinOldest() // A crash may have cut that short.
 	return l, nil
 }
 
@@ -77,12 +85,17 @@ func (l *Log) Record(entry Entry) {
 		return
 	}
 	entry.Time = time.Now().UTC()
-	line, _ := json.Marshal(entry) // It holds only text and a time.
+	line := encode(entry)
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if err := l.append(append(line, '\n')); err != nil {
+	if err := l.append(line); err != nil {
 		l.log.Error("cannot write the audit log", "error", err, "entry", string(line))
 	}
+}
+
+func encode(entry Entry) []byte {
+	line, _ := json.Marshal(entry) // It holds only text and a time.
+	return append(line, '\n')
 }
 
 func (l *Log) append(line []byte) error {
@@ -103,19 +116,36 @@ func (l *Log) append(line []byte) error {
 	return nil
 }
 
+func (l *Log) pathAt(age int) string {
+	if age == 0 {
+		return l.path
+	}
+	return fmt.Sprint(l.path, ".", age)
+}
+
 func (l *Log) shift() error {
+	l.thinning.Wait()
 	err := l.file.Close()
 	l.file = nil
-	for age := fileCount - 1; age > 0; age-- {
-		newer := l.path
-		if age > 1 {
-			newer = fmt.Sprint(l.path, ".", age-1)
-		}
-		if renameErr := os.Rename(newer, fmt.Sprint(l.path, ".", age)); !errors.Is(renameErr, fs.ErrNotExist) {
+	for age := fileCount; age > 0; age-- {
+		if renameErr := os.Rename(l.pathAt(age-1), l.pathAt(age)); !errors.Is(renameErr, fs.ErrNotExist) {
 			err = errors.Join(err, renameErr)
 		}
 	}
+	l.thinOldest()
 	return err
+}
+
+// thinOldest starts to fold the file that is one too many into the next. If that fails, the next shift drops it.
+func (l *Log) thinOldest() {
+	if _, err := os.Stat(l.pathAt(fileCount)); err != nil {
+		return
+	}
+	l.thinning.Go(func() {
+		if err := thin(l.pathAt(fileCount), l.pathAt(fileCount-1), l.fileBytes); err != nil {
+			l.log.Error("cannot keep the oldest entries of the audit log", "error", err)
+		}
+	})
 }
 
 // Close flushes the log to the disk.
@@ -125,6 +155,7 @@ func (l *Log) Close() error {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	l.thinning.Wait()
 	if l.file == nil {
 		return nil
 	}

@@ -3,7 +3,7 @@ package auth
 import "strings"
 
 // What a task has written, or what may quote it, is sealed as a part of a text: the state machine puts words
-// of its own around diagnostics, and copies them into those of the job and into a node's quarantine.
+// of its own around diagnostics, and copies them into those of the job.
 const (
 	textLabel = "=text"
 	textEnd   = "\x00"
@@ -15,17 +15,14 @@ func (s *Sealer) SealText(user, text string) string {
 	if s == nil || text == "" {
 		return text
 	}
-	// The user is inside, since a node's quarantine does not say whose words it quotes.
-	return s.seal("", textLabel, user+"\x00"+text) + textEnd
+	return s.seal(user, textLabel, text) + textEnd
 }
 
-// UnsealText opens the sealed parts of a text whose user is allowed, and redacts the others.
-func (s *Sealer) UnsealText(text string, allowed func(user string) bool) string {
+// UnsealText opens the parts of a text that were sealed for a user, and redacts any others.
+func (s *Sealer) UnsealText(user, text string) string {
 	return mapSealedParts(text, func(part string) string {
-		if opened := s.unseal("", textLabel, part); !isSealed(opened) {
-			if user, plain, _ := strings.Cut(opened, "\x00"); allowed(user) {
-				return plain
-			}
+		if opened := s.unseal(user, textLabel, part); !isSealed(opened) {
+			return opened
 		}
 		return Redacted
 	})

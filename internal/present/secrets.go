@@ -34,15 +34,11 @@ func (p *Presenter) spec(job *statepb.Job) *api.JobSpec {
 	return auth.RedactSpec(spec)
 }
 
-func (p *Presenter) unseal(job *statepb.Job, text string) string {
-	return p.Sealer.UnsealText(text, func(user string) bool { return user == job.Profile.User })
-}
-
 func (p *Presenter) jobDiagnostics(job *statepb.Job) string {
 	if job.Status.Diagnostics != "" && p.private(job) {
 		return PublicDiagnostics(p.View, job, job.Status.Diagnostics)
 	}
-	return p.unseal(job, job.Status.Diagnostics)
+	return p.Sealer.UnsealText(job.Profile.User, job.Status.Diagnostics)
 }
 
 func (p *Presenter) attemptDiagnostics(job *statepb.Job, end *statepb.AttemptEnd) string {
@@ -50,9 +46,9 @@ func (p *Presenter) attemptDiagnostics(job *statepb.Job, end *statepb.AttemptEnd
 	case p.private(job):
 		return publicEnd(end)
 	case end.Outcome == api.Attempt_SUCCEEDED:
-		return p.unseal(job, end.Diagnostics)
+		return p.Sealer.UnsealText(job.Profile.User, end.Diagnostics)
 	}
-	return p.unseal(job, fsm.DescribeEnd(end))
+	return p.Sealer.UnsealText(job.Profile.User, fsm.DescribeEnd(end))
 }
 
 // publicEnd says how an attempt ended without its node's words, any of which may quote the task's data.
@@ -105,11 +101,10 @@ func PublicDiagnostics(view *fsm.View, job *statepb.Job, text string) string {
 	return auth.RedactText(text)
 }
 
-// nodeReason shows only admins the words of the task for which a node was quarantined.
+// nodeReason shows only admins the words of the task for which version 1 quarantined a node.
 func (p *Presenter) nodeReason(reason string) string {
-	if p.Reader == nil || p.Reader.Admin {
-		return p.Sealer.UnsealText(reason, func(string) bool { return true })
+	if p.Reader != nil && !p.Reader.Admin {
+		reason, _, _ = strings.Cut(reason, lastNodeFault)
 	}
-	reason, _, _ = strings.Cut(reason, lastNodeFault)
-	return auth.RedactText(reason)
+	return reason
 }

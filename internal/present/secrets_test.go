@@ -114,21 +114,20 @@ func TestAMastersVerdictIsForThoseWhoMayReadItsLogs(t *testing.T) {
 	})
 }
 
-func TestOnlyAdminsSeeTheWordsThatQuarantinedANode(t *testing.T) {
-	atBothVersions(t, func(t *testing.T, w *fsmtest.World, stored *auth.Sealer) {
-		seq := w.Submit(&api.JobSpec{Array: fsmtest.Tasks(100)})
-		for range 20 {
-			w.Advance(60_000)
-			if w.Schedule(); w.View().Node("n1").Quarantine == "" {
-				w.Do(w.Report(w.Live(seq)[0], &statepb.AttemptEnd{Outcome: api.Attempt_NODE_FAULT, Diagnostics: stored.SealText("etl", secret)}))
-			}
+func TestOnlyAdminsSeeTheWordsForWhichVersion1QuarantinedANode(t *testing.T) {
+	w := fsmtest.NewAt(t, 1)
+	w.AddNodes(fsmtest.CPUs(1), "n1")
+	seq := w.Submit(&api.JobSpec{Array: fsmtest.Tasks(100)})
+	for range 10 {
+		w.Advance(60_000)
+		w.Schedule()
+		w.Do(w.Report(w.Live(seq)[0], &statepb.AttemptEnd{Outcome: api.Attempt_NODE_FAULT, Diagnostics: secret}))
+	}
+	for reader, shown := range map[*statepb.Caller]bool{admin: true, stranger: false} {
+		if node := presenter(w, reader).Nodes()[0]; node.State != "quarantined" || strings.Contains(node.Reason, secret) != shown {
+			t.Errorf("%v sees %v", reader, node)
 		}
-		for reader, shown := range map[*statepb.Caller]bool{admin: true, stranger: false} {
-			if node := presenter(w, reader).Nodes()[0]; node.State != "quarantined" || strings.Contains(node.Reason, secret) != shown || strings.Contains(node.Reason, "sealed") {
-				t.Errorf("%v sees %v", reader, node)
-			}
-		}
-	})
+	}
 }
 
 // A backup shows what is sealed to whoever holds it.

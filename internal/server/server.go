@@ -93,7 +93,8 @@ func Run(ctx context.Context, config Config) (err error) {
 		defer s.yarn.Close()
 	}
 	if !s.Insecure {
-		if s.audit, err = audit.Open(s.dir.Path("audit"), audit.DefaultBytes, s.Log); err != nil {
+		_, diskBytes, _ := datadir.Space(s.dir.Path()) // A disk of unknown size gets the smallest log.
+		if s.audit, err = audit.Open(s.dir.Path("audit"), audit.LimitFor(diskBytes), s.Log); err != nil {
 			return err
 		}
 		defer s.audit.Close()

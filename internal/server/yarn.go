@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 
+	"example.com/jobtracker/internal/ids"
 	"example.com/jobtracker/internal/yarn/rm"
 )
 
@@ -29,7 +30,8 @@ func (s *server) serveYARN(ctx context.Context) error {
 	if s.YARNTrustUsers && !s.Insecure {
 		s.Log.Warn("whoever reaches this address can run jobs as any user, since --yarn-trust-users is set", "address", s.yarnAddress())
 	}
-	manager := rm.NewServer(rm.Config{API: s.service.Handler(), Sealer: s.sealer, TrustUsers: s.YARNTrustUsers, Log: s.Log})
+	ownerOf := func(id ids.Job) string { return s.machine.View().Job(id.Seq).GetProfile().GetUser() }
+	manager := rm.NewServer(rm.Config{API: s.service.Handler(), Sealer: s.sealer, TrustUsers: s.YARNTrustUsers, OwnerOf: ownerOf, Log: s.Log})
 	defer manager.Close()
 	defer context.AfterFunc(ctx, manager.Close)()
 	return manager.Serve(s.yarn)

@@ -123,6 +123,7 @@ func (v *visit) wholeLog() error {
 		if err != nil {
 			data = []byte("\n[jobtracker: the rest cannot be read: " + messageOf(err) + "]\n")
 		}
+		v.beginWrite()
 		if _, gone := v.w.Write(data); gone != nil || len(piece.GetData()) == 0 || piece.End {
 			return nil
 		}

@@ -138,6 +138,7 @@ func (v *visit) render(status int, name string, p page) {
 		defer packer.Close()
 		out = packer
 	}
+	v.beginWrite()
 	v.w.WriteHeader(status)
 	// Control characters and changes of direction in users' text are spelled out, as in the terminal.
 	_, _ = io.WriteString(out, term.Lines(html.String())) // The visitor has gone.

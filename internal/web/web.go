@@ -6,18 +6,29 @@
 package web
 
 import (
+	"cmp"
 	"log/slog"
 	"net/http"
 	"strings"
+	"time"
 
 	"connectrpc.com/connect"
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/api/apiconnect"
 	"example.com/jobtracker/internal/auth"
+	"example.com/jobtracker/internal/share"
 )
 
-const maxFormBytes = 16 << 10
+const (
+	maxFormBytes = 16 << 10
+	// maxVisits bounds the pages and logs that are being made or sent. The API's own limits end with each of its calls.
+	maxVisits = 256
+	// readerPatience is how long a browser has to take a page, or one piece of a log.
+	readerPatience = 30 * time.Second
+)
+
+var visitPool = share.Pool{Name: "pages under way", Limit: share.Amount{Items: maxVisits}, Remedy: "close some, and try again"}
 
 // Config holds what the pages need of a server.
 type Config struct {
@@ -38,6 +49,7 @@ type Route struct {
 type ui struct {
 	Config
 	origins http.CrossOriginProtection
+	visits  share.Ledger
 }
 
 // Routes returns all that the UI serves.
@@ -85,17 +97,32 @@ func (u *ui) handler(needs auth.Right, serve func(*visit) error) http.Handler {
 		r.Body = http.MaxBytesReader(w, r.Body, maxFormBytes)
 		v := &visit{ui: u, w: w, r: r}
 		protect(w.Header(), nil)
-		var err error
-		if needs != auth.Open {
-			err = v.admit(needs)
-		}
-		if err == nil {
-			err = serve(v)
-		}
-		if err != nil {
+		if err := v.serve(needs, serve); err != nil {
 			v.showProblem(err)
 		}
 	})
+}
+
+func (v *visit) serve(needs auth.Right, answer func(*visit) error) error {
+	if needs == auth.Open {
+		return answer(v)
+	}
+	if err := v.admit(needs); err != nil {
+		return err
+	}
+	// Forms get short answers, and an admin's kill must work whatever else is open.
+	if user := cmp.Or(v.caller.GetUser(), insecureUser); v.r.Method != http.MethodPost {
+		if err := v.visits.Take(visitPool, user, share.One(0)); err != nil {
+			return connect.NewError(connect.CodeResourceExhausted, err)
+		}
+		defer v.visits.Release(user, share.One(0))
+	}
+	return answer(v)
+}
+
+// beginWrite cuts off a browser that does not take what is written next.
+func (v *visit) beginWrite() {
+	_ = http.NewResponseController(v.w).SetWriteDeadline(time.Now().Add(readerPatience)) // If the connection has gone, the write says so.
 }
 
 // admit lets in a visitor whose token the API accepts, and whose form came from these pages.

@@ -14,6 +14,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"example.com/jobtracker/internal/share"
 	"example.com/jobtracker/internal/yarn/yarnpb"
 )
 
@@ -23,6 +24,8 @@ type connection struct {
 	socket net.Conn
 	in     *bufio.Reader
 	caller Caller
+	// user is whose share it takes, once the handshake is over.
+	user string
 	// last is the header of the frame being read, which a fatal error answers.
 	last *yarnpb.RpcRequestHeader
 
@@ -34,8 +37,15 @@ func (s *Server) serve(socket net.Conn) {
 	c := &connection{server: s, socket: socket, in: bufio.NewReader(socket), caller: Caller{Address: socket.RemoteAddr().String()}}
 	ctx, cancel := context.WithCancel(s.ctx)
 	context.AfterFunc(ctx, func() { _ = socket.Close() })
+	counted := &cancellingConn{socket, cancel}
+	s.connections.Add(counted)
+	defer s.connections.Remove(counted)
 	err := c.handshake(ctx)
 	if err == nil {
+		if c.user = c.caller.User; c.caller.Identifier != nil {
+			c.user = s.config.UserOf(c.caller.Identifier)
+		}
+		s.connections.Assign(counted, c.user)
 		err = c.readCalls(ctx)
 	}
 	if _, refused := errors.AsType[*Error](err); refused {
@@ -61,15 +71,12 @@ func (c *connection) readCalls(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		var held int64
-		if size > smallFrameBytes {
-			held = int64(size)
-			if err := c.server.largeFrames.Acquire(ctx, held); err != nil {
-				return err
-			}
+		held := share.One(bytesOf(size))
+		if err := c.server.room.await(ctx, c.user, held); err != nil {
+			return err
 		}
 		release := func() {
-			c.server.largeFrames.Release(held)
+			c.server.room.release(c.user, held)
 			<-slots
 		}
 		answer, err := c.readCall(size)
@@ -113,6 +120,14 @@ func (c *connection) readCall(size int) (func(context.Context), error) {
 	}
 	return func(ctx context.Context) {
 		response, err := c.handle(ctx, call, named.GetClientProtocolVersion())
+		// A reply is held until the client takes it. One that has no room is dropped, since waiting would hold it too.
+		if held := (share.Amount{Bytes: bytesOf(len(response))}); held.Bytes > 0 {
+			if refusal := c.server.room.take(c.user, held); refusal != nil {
+				response, err = nil, Errorf(Retriable, "%v", refusal)
+			} else {
+				defer c.server.room.release(c.user, held)
+			}
+		}
 		switch {
 		case ctx.Err() != nil:
 			// The client must see a lost connection, which it retries, and not the handler's word for it.

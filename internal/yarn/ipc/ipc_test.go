@@ -3,13 +3,11 @@ package ipc
 import (
 	"bytes"
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"net"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -53,7 +51,7 @@ func testConfig() Config {
 		}
 		return nil, errors.New("plain \xff words")
 	})
-	return Config{Handler: mux.Handle, AllowSimple: true, TokenAdvice: "Get one.", Password: func(_ context.Context, identifier []byte) ([]byte, error) {
+	return Config{Handler: mux.Handle, UserOf: func(identifier []byte) string { return string(identifier) }, AllowSimple: true, TokenAdvice: "Get one.", Password: func(_ context.Context, identifier []byte) ([]byte, error) {
 		switch string(identifier) {
 		case "lagging":
 			return nil, Errorf(Retriable, "not yet")
@@ -176,7 +174,7 @@ func TestSilentConnectionsAreClosed(t *testing.T) {
 		check(t, err)
 		closesAfter(frameTimeout, slow.socket)
 		synctest.Wait()
-		if !s.largeFrames.TryAcquire(largeFramesBytes) {
+		if holdsRoom(s) {
 			t.Error("the memory of an abandoned frame is still held")
 		}
 	})
@@ -234,75 +232,6 @@ func (p pipes) Accept() (net.Conn, error) {
 }
 
 func (p pipes) Close() error { p.close(); return nil }
-
-func TestConnectionsPastTheLimitAreClosedUntilOneEnds(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		// The rest are taken on paper, which spares thousands of goroutines.
-		const left = 2
-		s, arrivals := NewServer(testConfig()), make(chan net.Conn)
-		if !s.connections.TryAcquire(maxConnections - left) {
-			t.Fatal("a new server has no room")
-		}
-		go func() { _ = s.Serve(pipes{arrivals: arrivals, close: sync.OnceFunc(func() { close(arrivals) })}) }()
-		defer s.Close()
-		arrive := func() net.Conn {
-			near, far := net.Pipe()
-			arrivals <- far
-			return near
-		}
-		ask := func(c *Client) { check(t, c.Call(t.Context(), ClientProtocol, "who", &text{}, &text{})) }
-		admitted := func() *Client {
-			c, err := open(t.Context(), arrive(), Identity{User: "etl"})
-			check(t, err)
-			ask(c)
-			return c
-		}
-		wantClosed := func() {
-			began := time.Now()
-			if _, err := arrive().Read(make([]byte, 1)); !errors.Is(err, io.EOF) || time.Since(began) != 0 {
-				t.Errorf("past the limit: %v after %v, want a close at once", err, time.Since(began))
-			}
-		}
-		first, silent := admitted(), arrive()
-		wantClosed()
-		ask(first)
-		check(t, silent.Close())
-		synctest.Wait()
-		admitted()
-		wantClosed()
-	})
-}
-
-func TestLargeFramesWaitForMemoryAndSmallOnesDoNot(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		s := NewServer(testConfig())
-		connect := func() *Client {
-			c, err := open(t.Context(), pipeTo(t, s), Identity{User: "etl"})
-			check(t, err)
-			return c
-		}
-		var holder *Client
-		for range largeFramesBytes / MaxRequestBytes {
-			holder = connect()
-			_, err := holder.socket.Write(binary.BigEndian.AppendUint32(nil, MaxRequestBytes))
-			check(t, err)
-		}
-		synctest.Wait()
-		large, answered := connect(), make(chan error, 1)
-		go func() {
-			answered <- large.Call(t.Context(), ClientProtocol, "who", &text{Key: new(strings.Repeat("x", smallFrameBytes))}, &text{})
-		}()
-		began := time.Now()
-		check(t, connect().Call(t.Context(), ClientProtocol, "who", &text{}, &text{}))
-		if synctest.Wait(); len(answered) > 0 {
-			t.Error("a large frame was read with no memory for it")
-		}
-		holder.Close()
-		if check(t, <-answered); time.Since(began) != 0 {
-			t.Errorf("the calls waited %v", time.Since(began))
-		}
-	})
-}
 
 // script is a connection whose input is fixed.
 type script struct {

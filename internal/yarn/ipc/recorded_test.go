@@ -46,7 +46,7 @@ func recordedNode(t *testing.T) *Server {
 		return response, nil
 	})
 	secret, _ := hex.DecodeString(recordedSecret)
-	s := NewServer(Config{Handler: mux.Handle, Password: func(_ context.Context, identifier []byte) ([]byte, error) {
+	s := NewServer(Config{Handler: mux.Handle, UserOf: func([]byte) string { return "etl" }, Password: func(_ context.Context, identifier []byte) ([]byte, error) {
 		return hadoopio.Password(identifier, secret), nil
 	}})
 	s.newNonce = func() string { return recordedNonce }
@@ -79,7 +79,7 @@ func FuzzConnection(f *testing.F) {
 			var header yarnpb.RpcResponseHeader
 			check(t, reply.decode(&header))
 		}
-		if !s.largeFrames.TryAcquire(largeFramesBytes) {
+		if holdsRoom(s) {
 			t.Error("a frame's memory is still held")
 		}
 	})

@@ -12,7 +12,7 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/semaphore"
+	"example.com/jobtracker/internal/share"
 )
 
 const (
@@ -20,11 +20,12 @@ const (
 	MaxRequestBytes = 4 << 20
 	// smallFrameBytes bounds a frame from an unknown one. Frames within it also never wait for memory.
 	smallFrameBytes = 16 << 10
-	// largeFramesBytes bounds all larger frames that a server holds at once.
+	// largeFramesBytes bounds all larger frames that a server holds at once, of requests and of replies.
 	largeFramesBytes = 128 << 20
 
 	maxConnections     = 8192
 	callsPerConnection = 64
+	maxCalls           = 16384
 
 	// handshakeTimeout leaves room for Config.Password to wait out an election.
 	handshakeTimeout = 30 * time.Second
@@ -44,6 +45,8 @@ type Config struct {
 	// SASL does not carry a token's kind, so the identifier must tell it. The identifier is unproved input.
 	// An *Error, such as Standby, reaches the client as it is, and any other as InvalidToken.
 	Password func(ctx context.Context, identifier []byte) ([]byte, error)
+	// UserOf names the user whose share a proved token counts against. It is needed with Password.
+	UserOf func(identifier []byte) string
 	// AllowSimple admits callers that only state a name.
 	AllowSimple bool
 	// TokenAdvice tells a caller who is refused for lack of a token how to get one.
@@ -54,8 +57,8 @@ type Config struct {
 // Server answers calls on any number of listeners.
 type Server struct {
 	config      Config
-	connections *semaphore.Weighted
-	largeFrames *semaphore.Weighted
+	connections *share.Connections
+	room        room
 	newNonce    func() string
 
 	ctx  context.Context
@@ -70,7 +73,7 @@ func NewServer(config Config) *Server {
 	if config.Log == nil {
 		config.Log = slog.New(slog.DiscardHandler)
 	}
-	s := &Server{config: config, connections: semaphore.NewWeighted(maxConnections), largeFrames: semaphore.NewWeighted(largeFramesBytes), newNonce: rand.Text}
+	s := &Server{config: config, connections: share.NewConnections(maxConnections), newNonce: rand.Text}
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	return s
 }
@@ -91,14 +94,8 @@ func (s *Server) Serve(listener net.Listener) error {
 	for {
 		socket, err := listener.Accept()
 		switch {
-		case err == nil && s.connections.TryAcquire(1):
-			s.running.Go(func() {
-				defer s.connections.Release(1)
-				s.serve(socket)
-			})
 		case err == nil:
-			// A client takes this for a server that is down, and tries again.
-			_ = socket.Close()
+			s.running.Go(func() { s.serve(socket) })
 		case s.ctx.Err() != nil:
 			return nil
 		case errors.Is(err, net.ErrClosed):
@@ -108,6 +105,17 @@ func (s *Server) Serve(listener net.Listener) error {
 			time.Sleep(acceptPause)
 		}
 	}
+}
+
+// cancellingConn ends a context as it closes, which frees a connection that waits for room and reads nothing.
+type cancellingConn struct {
+	net.Conn
+	cancel context.CancelFunc
+}
+
+func (c *cancellingConn) Close() error {
+	c.cancel()
+	return c.Conn.Close()
 }
 
 // Close ends the listeners and connections, and waits for the handlers.

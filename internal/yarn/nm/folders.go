@@ -2,6 +2,7 @@ package nm
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -37,7 +38,9 @@ type application struct {
 	// dir has a time after the job's ID, so that a job that runs again never gets a folder that is being removed.
 	dir string
 
-	mu    sync.Mutex
+	mu sync.Mutex
+	// user is unknown after a restart, until another container starts.
+	user  string
 	owner *syscall.Credential
 	key   []byte
 }
@@ -87,7 +90,7 @@ func provide(dir string, account *syscall.Credential) error {
 }
 
 // provideApplication returns the folder that an application's containers share, and keeps its shuffle key if there is one.
-func (n *Node) provideApplication(ctx context.Context, job string, account *syscall.Credential, key []byte) (string, error) {
+func (n *Node) provideApplication(ctx context.Context, job, user string, account *syscall.Credential, key []byte) (string, error) {
 	n.mu.Lock()
 	a := n.applications[job]
 	// A job's attempts are stopped before its release, so this cannot bring it back.
@@ -104,7 +107,7 @@ func (n *Node) provideApplication(ctx context.Context, job string, account *sysc
 	if err := errors.Join(makePassable(a.dir), provide(a.files(), account)); err != nil {
 		return "", err
 	}
-	if a.owner = account; key != nil && !bytes.Equal(key, a.key) {
+	if a.user, a.owner = user, account; key != nil && !bytes.Equal(key, a.key) {
 		if err := os.WriteFile(filepath.Join(a.dir, keyFile), key, 0o600); err != nil {
 			return "", err
 		}
@@ -122,16 +125,17 @@ func (n *Node) provideCache(user string, account *syscall.Credential) (string, e
 	return dir, provide(dir, account)
 }
 
+// shuffleJob gives a job whose user is unknown a share of its own.
 func (n *Node) shuffleJob(job string) shuffle.Job {
 	n.mu.Lock()
 	a := n.applications[job]
 	n.mu.Unlock()
 	if a == nil {
-		return shuffle.Job{}
+		return shuffle.Job{User: job}
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	return shuffle.Job{Key: a.key, Dir: container.LocalDir(a.files()), Owner: a.owner}
+	return shuffle.Job{User: cmp.Or(a.user, job), Key: a.key, Dir: container.LocalDir(a.files()), Owner: a.owner}
 }
 
 // Jobs lists those that have a folder here.

@@ -112,7 +112,7 @@ func (n *Node) Run(ctx context.Context) {
 				n.cfg.Log.Error("stopped serving", "address", listener.Addr().String(), "error", err)
 			}
 		}
-		masters := ipc.NewServer(ipc.Config{Handler: n.methods().Handle, Password: n.password, Log: n.cfg.Log,
+		masters := ipc.NewServer(ipc.Config{Handler: n.methods().Handle, Password: n.password, UserOf: n.userOf, Log: n.cfg.Log,
 			TokenAdvice: "A master gets one with its first container on this node."})
 		defer masters.Close()
 		servers.Go(func() { serve(masters.Serve, n.masters) })

@@ -58,7 +58,7 @@ func (n *Node) Prepare(ctx context.Context, attempt Attempt) error {
 			return err
 		}
 	}
-	if order.ApplicationDir, err = n.provideApplication(ctx, native.Job.String(), attempt.Account, key); err == nil {
+	if order.ApplicationDir, err = n.provideApplication(ctx, native.Job.String(), attempt.User, attempt.Account, key); err == nil {
 		order.CacheDir, err = n.provideCache(attempt.User, attempt.Account)
 	}
 	if err == nil {

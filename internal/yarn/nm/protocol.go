@@ -65,6 +65,11 @@ func (n *Node) password(ctx context.Context, identifier []byte) ([]byte, error) 
 	return hadoopio.Password(identifier, secret), nil
 }
 
+func (n *Node) userOf(identifier []byte) string {
+	master, _ := masterOf(identifier) // It has been proved.
+	return n.shuffleJob(master.Application.Job().String()).User
+}
+
 // batch is one call, in which each container succeeds or fails by itself.
 type batch struct {
 	node      *Node

@@ -3,6 +3,8 @@ package rest
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -113,6 +115,10 @@ func (c *call) apps() (object, error) {
 		}
 		return err == nil
 	})
+	if errors.Is(err, rm.ErrTooManyApplications) {
+		return object{"apps": listOf("app", apps[:rm.MaxListed]), "partial": fmt.Sprintf("these are the newest %d that match, which is the limit of one list; "+
+			"startedTimeEnd asks for older ones", rm.MaxListed)}, nil
+	}
 	return object{"apps": listOf("app", apps)}, err
 }
 

@@ -15,6 +15,7 @@ import (
 	rpcs "example.com/jobtracker/internal/api/apiconnect"
 	"example.com/jobtracker/internal/ids"
 	"example.com/jobtracker/internal/inprocess"
+	"example.com/jobtracker/internal/units"
 	"example.com/jobtracker/internal/yarn/hadoopio"
 	"example.com/jobtracker/internal/yarn/ipc"
 	"example.com/jobtracker/internal/yarn/yarnpb"
@@ -28,10 +29,14 @@ const (
 	killGrace = 2 * time.Second
 	// killPatience spares a client most of its polls for the end of a kill.
 	killPatience = time.Second
-	// MaxListed bounds a list, which the protocol sends whole. The newest applications, and the first containers, are in it.
+	// MaxListed bounds a list, which the protocol sends whole.
 	MaxListed = 10_000
 	pageSize  = 1000
 )
+
+// ErrTooManyApplications ends a list at its first application past MaxListed. The protocol cannot say that a list is partial.
+var ErrTooManyApplications = ipc.Errorf(ipc.YarnException,
+	"more than %d applications match, which is the limit of one list; ask for fewer states, types or tags, or use `jobtracker job list`", MaxListed)
 
 func jobID(id *yarnpb.ApplicationId) string { return hadoopio.ApplicationOf(id).Job().String() }
 
@@ -111,7 +116,7 @@ func text(s string) string { return strings.ToValidUTF8(s, "\uFFFD") }
 // shorten fits a name to the limit, since Hive and others name a job by its whole query.
 func shorten(name string) string {
 	const maxNameBytes = 256
-	return strings.ToValidUTF8(name[:min(len(name), maxNameBytes)], "")
+	return units.Cut(name, maxNameBytes)
 }
 
 // Job returns the job that an application is.
@@ -141,10 +146,6 @@ func (c Client) GetApplications(ctx context.Context, r *yarnpb.GetApplicationsRe
 
 // EachApplication visits the jobs that match a request, newest first. Those that visit takes count towards the request's limit.
 func (c Client) EachApplication(ctx context.Context, r *yarnpb.GetApplicationsRequest, visit func(*api.Job, *yarnpb.ApplicationReport) (taken bool)) error {
-	left := int64(MaxListed)
-	if r.GetLimit() > 0 {
-		left = min(left, r.GetLimit())
-	}
 	users, err := c.usersIn(ctx, r)
 	if err != nil {
 		return err
@@ -159,15 +160,17 @@ func (c Client) EachApplication(ctx context.Context, r *yarnpb.GetApplicationsRe
 	if len(users) == 1 {
 		request.User = text(users[0])
 	}
-	for {
+	for taken := int64(0); ; {
 		page, err := inprocess.Call[api.ListJobsResponse](ctx, c.Caller, rpcs.JobServiceListJobsProcedure, request)
 		if err != nil {
 			return err
 		}
 		for _, job := range page.Jobs {
 			if report := Report(job); among(users, job.User) && matches(report, r) && visit(job, report) {
-				if left--; left == 0 {
+				if taken++; taken == r.GetLimit() {
 					return nil
+				} else if taken > MaxListed {
+					return ErrTooManyApplications
 				}
 			}
 		}

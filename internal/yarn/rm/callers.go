@@ -74,6 +74,14 @@ func (c Config) password(_ context.Context, identifier []byte) ([]byte, error) {
 	return hadoopio.Password(identifier, clientKey(c.Sealer)), nil
 }
 
+func (c Config) userOf(identifier []byte) string {
+	who, _ := holderOf(identifier) // It has been proved.
+	if who.isMaster {
+		return c.OwnerOf(who.attempt.Job)
+	}
+	return who.user
+}
+
 func (c Config) caller(from ipc.Caller, user string, kind auth.PassKind, subject string) inprocess.Caller {
 	caller := inprocess.Caller{API: c.API, From: from.Address, RequestID: from.RequestID, User: user}
 	if c.Sealer != nil {

@@ -28,15 +28,18 @@ func containerIDOf(a *api.Attempt) hadoopio.ContainerID {
 	return hadoopio.ContainerFor(id)
 }
 
-// tasks lists up to MaxListed tasks of an application. Other kinds of job have none that YARN could name.
+// tasks lists the tasks of an application. Other kinds of job have none that YARN could name.
 func (c Client) tasks(ctx context.Context, job *api.Job, request *api.ListTasksRequest) (tasks []*api.Task, _ error) {
 	request.JobId, request.PageSize = job.Id, pageSize
-	for more := job.Application != nil; more && len(tasks) < MaxListed; more = request.PageToken != "" {
+	for more := job.Application != nil; more; more = request.PageToken != "" {
 		page, err := inprocess.Call[api.ListTasksResponse](ctx, c.Caller, rpcs.JobServiceListTasksProcedure, request)
 		if err != nil {
 			return nil, err
 		}
 		tasks, request.PageToken = append(tasks, page.Tasks...), page.NextPageToken
+		if len(tasks) > MaxListed {
+			return nil, ipc.Errorf(ipc.YarnException, "it has more than %d containers, which is the limit of one list; use `jobtracker job show --tasks`", MaxListed)
+		}
 	}
 	return tasks, nil
 }

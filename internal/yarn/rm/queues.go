@@ -55,7 +55,8 @@ func (c Client) GetQueueInfo(ctx context.Context, r *yarnpb.GetQueueInfoRequest)
 	}
 	if r.GetIncludeApplications() {
 		unfinished := []yarnpb.YarnApplicationState{yarnpb.YarnApplicationState_ACCEPTED, yarnpb.YarnApplicationState_RUNNING}
-		err = c.EachApplication(ctx, &yarnpb.GetApplicationsRequest{ApplicationStates: unfinished}, func(job *api.Job, report *yarnpb.ApplicationReport) bool {
+		// Clients ask for them whenever they look at a queue, so a backlog must not fail the call. The queue's statistics count them all.
+		err = c.EachApplication(ctx, &yarnpb.GetApplicationsRequest{ApplicationStates: unfinished, Limit: new(int64(MaxListed))}, func(job *api.Job, report *yarnpb.ApplicationReport) bool {
 			below := strings.HasPrefix(byName[job.Queue].GetQueuePath()+".", info.GetQueuePath()+".")
 			if below {
 				info.Applications = append(info.Applications, report)

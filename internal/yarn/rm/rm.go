@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/jobtracker/internal/auth"
+	"example.com/jobtracker/internal/ids"
 	"example.com/jobtracker/internal/inprocess"
 	"example.com/jobtracker/internal/yarn/ipc"
 )
@@ -21,7 +22,9 @@ type Config struct {
 	Sealer *auth.Sealer
 	// TrustUsers takes a caller's word for its name, although the cluster has tokens.
 	TrustUsers bool
-	Log        *slog.Logger
+	// OwnerOf returns the user of a job, or "" if it is unknown.
+	OwnerOf func(ids.Job) string
+	Log     *slog.Logger
 }
 
 // Client is one caller of the client protocol, whose methods it has. The REST API is made of them too.
@@ -54,7 +57,7 @@ func NewServer(config Config) *ipc.Server {
 	forMaster(&mux, config, "finishApplicationMaster", master.finish)
 
 	return ipc.NewServer(ipc.Config{
-		Handler: mux.Handle, Password: config.password, AllowSimple: config.Sealer == nil || config.TrustUsers, Log: config.Log,
+		Handler: mux.Handle, Password: config.password, UserOf: config.userOf, AllowSimple: config.Sealer == nil || config.TrustUsers, Log: config.Log,
 		TokenAdvice: "run `jobtracker yarn config`, and set HADOOP_TOKEN_FILE_LOCATION as it says",
 	})
 }

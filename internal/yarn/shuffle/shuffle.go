@@ -2,6 +2,7 @@
 package shuffle
 
 import (
+	"context"
 	"crypto/hmac"
 	"encoding/base64"
 	"encoding/binary"
@@ -16,12 +17,12 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
-	"sync/atomic"
 	"syscall"
 	"time"
 
 	"example.com/jobtracker/internal/executor"
 	"example.com/jobtracker/internal/lazy"
+	"example.com/jobtracker/internal/share"
 	"example.com/jobtracker/internal/yarn/hadoopio"
 )
 
@@ -46,6 +47,8 @@ var attemptName = lazy.Regexp(`^attempt_\w{1,100}$`)
 
 // Job is what a node has of a MapReduce job.
 type Job struct {
+	// User is whose share its reducers' connections take.
+	User string
 	// Key is the password of the job's shuffle token.
 	Key []byte
 	// Dir is its LOCAL_DIRS, which is read with Owner's rights, since a task may put links there.
@@ -54,20 +57,25 @@ type Job struct {
 }
 
 type handler struct {
-	port int
-	find func(jobID string) Job
-	log  *slog.Logger
+	port        int
+	find        func(jobID string) Job
+	log         *slog.Logger
+	connections *share.Connections
 }
 
-// NewServer makes the server for a port, which is part of what reducers sign. find gives the zero Job for one that is unknown.
+type connKey struct{}
+
+// NewServer makes the server for a port, which is part of what reducers sign. find gives a Job with no key for one that is unknown.
 func NewServer(port int, find func(jobID string) Job, log *slog.Logger) *http.Server {
-	var connections atomic.Int64
-	return &http.Server{Handler: handler{port, find, log}, ReadTimeout: headerTimeout, WriteTimeout: stallTimeout, MaxHeaderBytes: maxHeaderBytes,
+	connections := share.NewConnections(maxConnections)
+	return &http.Server{Handler: handler{port, find, log, connections}, ReadTimeout: headerTimeout, WriteTimeout: stallTimeout, MaxHeaderBytes: maxHeaderBytes,
+		ConnContext: func(ctx context.Context, connection net.Conn) context.Context {
+			connections.Add(connection)
+			return context.WithValue(ctx, connKey{}, connection)
+		},
 		ConnState: func(connection net.Conn, state http.ConnState) {
 			if state == http.StateClosed {
-				connections.Add(-1)
-			} else if state == http.StateNew && connections.Add(1) > maxConnections {
-				_ = connection.Close()
+				connections.Remove(connection)
 			}
 		}}
 }
@@ -94,6 +102,8 @@ func (h handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "the request is not signed with the key of a job on this node", http.StatusUnauthorized)
 		return
 	}
+	connection, _ := r.Context().Value(connKey{}).(net.Conn)
+	h.connections.Assign(connection, job.User)
 	w.Header().Set("ReplyHash", sign(signature, job.Key))
 
 	segments, length := make([]segment, len(maps)), int64(0)

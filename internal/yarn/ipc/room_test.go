@@ -100,7 +100,7 @@ func TestRepliesThatAUserLeavesUnreadTakeOnlyTheirShare(t *testing.T) {
 			own = append(own, c)
 		}
 		synctest.Wait()
-		wantError(t, connectAs(t, s, "etl").Call(t.Context(), ClientProtocol, "list", &text{}, &text{}), Retriable, "user etl has 96 MiB")
+		wantError(t, connectAs(t, s, "etl").Call(t.Context(), ClientProtocol, "list", &text{}, &text{}), Retriable, "would pass their share")
 		check(t, connectAs(t, s, "analyst").Call(t.Context(), ClientProtocol, "list", &text{}, &text{}))
 		for _, c := range own {
 			c.Close()

@@ -1,6 +1,7 @@
 package mapreduce
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -98,7 +99,7 @@ func (r *localRun) ship(ctx context.Context) (err error) {
 	if err := os.Mkdir(r.filesDir(), 0o777); err != nil {
 		return err
 	}
-	if err := fetchFiles(ctx, &r.store, files, r.filesDir()); err != nil {
+	if err := fetchFiles(ctx, &r.store, files, new(bytes.Buffer), r.filesDir()); err != nil {
 		return err
 	}
 	r.shipped, err = os.ReadDir(r.filesDir())

@@ -118,11 +118,13 @@ const (
 	warnUnreadInput   = "Commands that left input unread"
 	warnDroppedOutput = "Reducers whose output was dropped"
 	warnIgnoredExit   = "Ignored non-zero exits"
+	warnRepeatedInput = "Input files read again"
 )
 
 var warningAdvice = map[string]string{
 	warnLoneCR:        "As in Hadoop, a CR in a command's output ends the record. Escape it, or use -io rawbytes.",
 	warnUnreadInput:   "As in Hadoop, this fails the task once its input exceeds 128 KiB. Read to the end, as in: head; cat >/dev/null",
 	warnDroppedOutput: "As in Hadoop, what a reducer prints or counts is dropped if it had no input.",
+	warnRepeatedInput: "As in Hadoop, a file is read once for each -input that names it.",
 	warnIgnoredExit:   "stream.non.zero.exit.is.failure is false, so the output may be incomplete.",
 }

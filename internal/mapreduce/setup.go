@@ -6,11 +6,17 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 
 	"example.com/jobtracker/internal/mapreduce/input"
 )
 
-const splitsFile = "splits"
+// The files that setup leaves in the output's scratch folder. A node of cluster version 1 knows only the last.
+const (
+	splitsFile         = "splits2"
+	shippedFile        = "shipped"
+	version1SplitsFile = "splits"
+)
 
 // The first byte of a Result's Data says what follows it.
 const (
@@ -40,35 +46,59 @@ func (a *attempt) setup(ctx context.Context) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
+	a.log.warn(warnRepeatedInput, input.Repeats(files))
+	tables := input.Encode(splits)
+	scratch := map[string][]byte{splitsFile: tables.Current, version1SplitsFile: tables.Version1}
+	if !a.local && len(a.config.Fetched) > 0 {
+		if scratch[shippedFile], err = a.shippedVersions(ctx); err != nil {
+			return Result{}, err
+		}
+	}
 	if err := a.output.Setup(ctx); err != nil {
 		return Result{}, a.unseen(a.config.Output.Dir, err)
 	}
-	list, width := input.Encode(splits)
-	if err := a.output.WriteScratch(ctx, a.AttemptID, splitsFile, list); err != nil {
-		return Result{}, err
+	for name, data := range scratch {
+		if err := a.output.WriteScratch(ctx, a.AttemptID, name, data); err != nil {
+			return Result{}, err
+		}
 	}
-	return Result{Maps: len(splits), Data: binary.BigEndian.AppendUint32([]byte{dataSplitWidth}, uint32(width))}, nil
+	return Result{Maps: len(splits), Data: binary.BigEndian.AppendUint32([]byte{dataSplitWidth}, uint32(tables.Width))}, nil
+}
+
+func (a *attempt) setupWinner(ctx context.Context) (Winner, error) {
+	winners, err := a.allWinners(ctx, StageSetup)
+	return winners[0], err
+}
+
+func (a *attempt) readScratch(ctx context.Context, setup Winner, name string, offset, length int64) ([]byte, error) {
+	file, err := a.store.Open(ctx, a.output.ScratchPath(setup.AttemptID, name), offset, length)
+	if err != nil {
+		return nil, a.unseen(a.config.Output.Dir, fmt.Errorf("read the job's plan: %w", err))
+	}
+	defer file.Close()
+	return io.ReadAll(file)
 }
 
 // findSplit reads this map's entry in the list that the winner of setup stored.
 func (a *attempt) findSplit(ctx context.Context) (input.Split, error) {
-	winners, err := a.allWinners(ctx, StageSetup)
+	setup, err := a.setupWinner(ctx)
 	if err != nil {
 		return input.Split{}, err
 	}
-	data, ok := dataOf(winners[0], dataSplitWidth)
+	data, ok := dataOf(setup, dataSplitWidth)
 	if !ok || len(data) != 4 {
 		return input.Split{}, errors.New("the job's setup left no list of splits that this version can read")
 	}
-	width, path := int64(binary.BigEndian.Uint32(data)), a.output.ScratchPath(winners[0].AttemptID, splitsFile)
-	file, err := a.store.Open(ctx, path, int64(a.Index)*width, width)
-	if err != nil {
-		return input.Split{}, a.unseen(a.config.Output.Dir, fmt.Errorf("read the job's list of splits: %w", err))
+	width := int64(binary.BigEndian.Uint32(data))
+	entry, err := a.readScratch(ctx, setup, splitsFile, int64(a.Index)*width, width)
+	if err == nil {
+		return input.Decode(entry)
 	}
-	defer file.Close()
-	entry, err := io.ReadAll(file)
+	if errors.Is(err, fs.ErrNotExist) {
+		entry, err = a.readScratch(ctx, setup, version1SplitsFile, int64(a.Index)*width, width)
+	}
 	if err != nil {
 		return input.Split{}, err
 	}
-	return input.Decode(entry)
+	return input.DecodeVersion1(ctx, a.store, a.config.Input, entry)
 }

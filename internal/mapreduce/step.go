@@ -25,7 +25,7 @@ func (a *attempt) prepare(ctx context.Context, stage conf.Stage, details map[str
 		return err
 	}
 	if !a.local {
-		if err := fetchFiles(ctx, a.store, a.config.Fetched, a.WorkDir); err != nil {
+		if err := a.fetchShipped(ctx); err != nil {
 			return err
 		}
 	}

@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"bytes"
 	"errors"
-	"fmt"
 	"io"
 	"slices"
 	"strings"
@@ -17,8 +16,10 @@ const (
 	MaxPeekBytes = 512 << 10
 )
 
-// ErrUnreadable means that a file is packed in a way that no codec reads.
-var ErrUnreadable = errors.New("it is not text, or compressed in a format that is read")
+// UnreadableError says why a file is neither text nor in a codec. It quotes nothing of the file.
+type UnreadableError string
+
+func (e UnreadableError) Error() string { return string(e) }
 
 // Peek returns a file's first n bytes, or all that it has, as bufio.Reader's does.
 type Peek func(n int) ([]byte, error)
@@ -69,7 +70,7 @@ var formats = []format{
 const avroMagic = "Obj\x01"
 
 // Detect returns a file's codec, or nil if the file is not packed. Its first bytes count for more than its name.
-// The error for a packed file that cannot be read matches ErrUnreadable.
+// The error for a packed file that cannot be read is an UnreadableError.
 func Detect(name string, peek Peek) (*Codec, error) {
 	head, err := peek(headBytes)
 	if len(head) == headBytes && (head[0] == 0 || bytes.HasPrefix(head, []byte(avroMagic))) {
@@ -102,17 +103,9 @@ func (f format) names(file string) bool {
 
 func (f format) verdict() (*Codec, error) {
 	if f.codec == nil {
-		return nil, unreadableError(f.name)
+		return nil, UnreadableError("it is " + f.name + ", which is not read; turn it into text, plain or compressed with gzip, bzip2, xz, zstd, lz4 or snappy")
 	}
 	return f.codec, nil
-}
-
-type unreadableError string
-
-func (unreadableError) Is(target error) bool { return target == ErrUnreadable }
-
-func (e unreadableError) Error() string {
-	return fmt.Sprintf("it is %s, which is not read; turn it into text, plain or compressed with gzip, bzip2, xz, zstd, lz4 or snappy", string(e))
 }
 
 // byTrial finds the codecs that have no magic number by unpacking the head. Failing that, it believes the suffix.

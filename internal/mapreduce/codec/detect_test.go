@@ -119,7 +119,7 @@ func TestOtherPackedFilesAreRefusedByName(t *testing.T) {
 		{"ORC", "in", "ORC\x11\x00\x00\n\x06\x12\x04"},
 		{"Avro", "in", "Obj\x01\x04\x0cschema\x80\x50" + strings.Repeat(" ", 5120) + "\x16avro.schema"},
 	} {
-		if _, err := detect(c.name, []byte(c.head)); !errors.Is(err, ErrUnreadable) || !strings.Contains(err.Error(), c.want) {
+		if _, err := detect(c.name, []byte(c.head)); !errors.As(err, new(UnreadableError)) || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%s in %s: %v", c.want, c.name, err)
 		}
 	}

@@ -26,8 +26,8 @@ type Input struct {
 	Recursive        bool
 	IgnoreSubfolders bool
 
-	Maps                          int // a hint
-	MinSplitBytes                 int64
+	Maps                          int   // a hint
+	MinSplitBytes, MaxSplitBytes  int64 // 0 when unset
 	LocalBlockBytes, S3BlockBytes int64 // 0 when unset
 	HDFSBlockBytes                int64
 	LinesPerMap                   int
@@ -52,6 +52,7 @@ func readInput(v *values) Input {
 		IgnoreSubfolders: v.flag(prefix+"input.dir.nonrecursive.ignore.subdirs", false),
 		Maps:             max(v.count(Maps, 2, 0, math.MaxInt32), 1),
 		MinSplitBytes:    v.size(prefix + "split.minsize"),
+		MaxSplitBytes:    v.size(MaxSplitSize),
 		LocalBlockBytes:  v.size("fs.local.block.size"),
 		S3BlockBytes:     v.size("fs.s3a.block.size"),
 		HDFSBlockBytes:   v.size("dfs.blocksize"),
@@ -69,9 +70,6 @@ func readInput(v *values) Input {
 	if in.Delimiter != "" && in.Format != TextInput {
 		v.warn("as in Hadoop, %s ignores textinputformat.record.delimiter", in.Format)
 		in.Delimiter = ""
-	}
-	if v.word(prefix+"split.maxsize", "") != "" {
-		v.warn("as in Hadoop Streaming, %ssplit.maxsize is ignored; for smaller splits raise %s", prefix, Maps)
 	}
 	return in
 }

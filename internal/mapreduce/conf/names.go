@@ -20,6 +20,7 @@ const (
 	OutputDir      = "mapreduce.output.fileoutputformat.outputdir"
 	Reduces        = "mapreduce.job.reduces"
 	Maps           = "mapreduce.job.maps"
+	MaxSplitSize   = "mapreduce.input.fileinputformat.split.maxsize"
 	CacheFiles     = "mapreduce.job.cache.files"
 	CacheArchives  = "mapreduce.job.cache.archives"
 	InputFormat    = "mapred.input.format.class"

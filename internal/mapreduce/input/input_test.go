@@ -156,10 +156,10 @@ func TestSplitSizes(t *testing.T) {
 		{"in", "", conf.Input{Format: conf.NLineInput, LinesPerMap: 2}, ""},
 	} {
 		splits := plan(t, c.in, filepath.Join(t.TempDir(), c.name), []byte(c.text))
-		list, width := Encode(splits)
+		tables := Encode(splits)
 		var got []string
 		for i := range splits {
-			split, err := Decode(list[i*width:][:width])
+			split, err := Decode(tables.Current[i*tables.Width:][:tables.Width])
 			check(t, err)
 			got = append(got, fmt.Sprintf("%d+%d", split.Start, split.Length))
 		}

@@ -106,3 +106,12 @@ func checkRegular(info storage.Info) error {
 	}
 	return err
 }
+
+// Repeats counts the files that an earlier entry of the list names too.
+func Repeats(files []storage.Info) int64 {
+	seen := map[storage.Path]bool{}
+	for _, file := range files {
+		seen[file.Path] = true
+	}
+	return int64(len(files) - len(seen))
+}

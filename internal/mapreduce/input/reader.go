@@ -1,6 +1,7 @@
 package input
 
 import (
+	"bufio"
 	"bytes"
 	"context"
 	"encoding/binary"
@@ -33,14 +34,14 @@ type Reader struct {
 // Open opens a split. As it is read, progress is told how many bytes came from storage; its error ends the reading.
 func Open(ctx context.Context, store *storage.Client, in conf.Input, split Split, progress func(bytes int) error) (*Reader, error) {
 	r := &Reader{in: in, split: split, end: split.Start + split.Length}
-	packing, from := codec.ForFile(split.Path.Name), split.Start
+	packing, from := split.Codec, split.Start
 	var err error
 	if packing == nil {
 		if from, err = safeStart(ctx, store, split, []byte(in.Delimiter)); err != nil {
 			return nil, err
 		}
 	}
-	file, err := store.Open(ctx, split.Path, from, -1)
+	file, err := split.open(ctx, store, from, -1)
 	if err != nil {
 		return nil, err
 	}
@@ -59,6 +60,14 @@ func Open(ctx context.Context, store *storage.Client, in conf.Input, split Split
 		}
 		source, r.end, r.closers = unpacked, math.MaxInt64, append(r.closers, unpacked)
 	}
+	if packing != nil && split.Start == 0 {
+		buffered := bufio.NewReaderSize(source, codec.MaxPeekBytes)
+		if err := checkUnpacked(in, buffered.Peek); err != nil {
+			r.closeFiles()
+			return nil, r.explain(fmt.Errorf("unpacked with %s: %w", packing.Name, err))
+		}
+		source = buffered
+	}
 	r.lines = lines.NewReader(source, from, []byte(in.Delimiter))
 	return r, nil
 }
@@ -71,12 +80,8 @@ func safeStart(ctx context.Context, store *storage.Client, split Split, delimite
 	reach := len(delimiter) - 1
 	for at := split.Start; at > 0 && reach > 0; {
 		from := max(at-windowBytes, 0)
-		file, err := store.Open(ctx, split.Path, from, at-from+int64(reach))
+		window, err := split.read(ctx, store, from, at-from+int64(reach))
 		if err != nil {
-			return 0, err
-		}
-		window, err := io.ReadAll(file)
-		if file.Close(); err != nil {
 			return 0, err
 		}
 		for ; at > 0 && (from == 0 || at-from >= int64(reach)); at-- {
@@ -111,17 +116,23 @@ func (w watched) Read(p []byte) (int, error) {
 // Close frees the reader.
 func (r *Reader) Close() {
 	r.lines.Close()
+	r.closeFiles()
+}
+
+func (r *Reader) closeFiles() {
 	for _, closer := range r.closers {
 		closer.Close()
 	}
 }
 
 func (r *Reader) explain(err error) error {
-	if errors.Is(err, io.EOF) {
+	switch {
+	case err == io.EOF: //nolint:errorlint // See watched.
 		return nil
-	}
-	if errors.Is(err, io.ErrUnexpectedEOF) {
-		return fmt.Errorf("read %s: it is cut short: %w", r.split.Path, err)
+	case errors.Is(err, storage.ErrChanged): // it names the file
+		return err
+	case errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, io.EOF):
+		return fmt.Errorf("read %s: it is cut short: %w", r.split.Path, io.ErrUnexpectedEOF)
 	}
 	return fmt.Errorf("read %s: %w", r.split.Path, err)
 }
@@ -141,7 +152,7 @@ func (r *Reader) limit() int64 {
 
 // begin passes over what belongs to earlier splits, or else over a byte order mark.
 func (r *Reader) begin() error {
-	if r.split.Start == 0 {
+	if r.split.isFirst() {
 		r.lines.SkipBOM()
 		return nil
 	}
@@ -155,7 +166,7 @@ func (r *Reader) begin() error {
 
 // offset returns where the next line starts. A byte order mark is part of the first.
 func (r *Reader) offset() int64 {
-	if r.Records == 0 && r.split.Start == 0 {
+	if r.Records == 0 && r.split.isFirst() {
 		return 0
 	}
 	return r.lines.Offset()

@@ -1,15 +1,13 @@
 package input
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"io"
 	"slices"
+	"strings"
 
 	"example.com/jobtracker/internal/mapreduce/codec"
 	"example.com/jobtracker/internal/mapreduce/conf"
@@ -19,24 +17,36 @@ import (
 
 // Split is the range of a file that one map reads.
 type Split struct {
-	Path          storage.Path
+	File
 	Start, Length int64
+	// SkipsFirstLine marks a split that starts at 0 and is not the file's first, which is then a lone line ending.
+	SkipsFirstLine bool
 }
 
+func (s Split) isFirst() bool { return s.Start == 0 && !s.SkipsFirstLine }
+
 // Plan cuts files into splits, in the order of their maps.
-func Plan(ctx context.Context, store *storage.Client, in conf.Input, files []storage.Info) ([]Split, error) {
+func Plan(ctx context.Context, store *storage.Client, in conf.Input, infos []storage.Info) ([]Split, error) {
+	files, err := identifyAll(ctx, store, in, infos)
+	if err != nil {
+		return nil, err
+	}
 	var total int64
 	for _, file := range files {
 		total += file.Size
 	}
 	var splits []Split
-	for _, file := range files {
-		if in.Format != conf.NLineInput {
-			splits = appendBySize(splits, file, max(in.MinSplitBytes, 1, min(total/int64(in.Maps), blockBytes(in, file))))
-		} else if more, err := appendByLines(ctx, store, splits, file.Path, in.LinesPerMap); err != nil {
-			return nil, err
-		} else {
-			splits = more
+	for i, file := range files {
+		switch {
+		case in.Format == conf.NLineInput:
+			if splits, err = appendByLines(ctx, store, splits, file, in.LinesPerMap); err != nil {
+				return nil, err
+			}
+		case file.Codec == nil, file.Codec == codec.Bzip2 && !overlapsItself(in.Delimiter):
+			size := min(total/int64(in.Maps), blockBytes(in, infos[i]), cmp.Or(in.MaxSplitBytes, total))
+			splits = appendBySize(splits, file, max(in.MinSplitBytes, 1, size))
+		default:
+			splits = append(splits, Split{File: file, Length: file.Size})
 		}
 		if len(splits) > MaxSplits {
 			return nil, fmt.Errorf("the input makes more than the limit of %d maps; raise "+
@@ -57,29 +67,38 @@ func blockBytes(in conf.Input, file storage.Info) int64 {
 	return cmp.Or(in.S3BlockBytes, file.BlockSize)
 }
 
-func appendBySize(splits []Split, file storage.Info, size int64) []Split {
-	var start int64
-	if packing := codec.ForFile(file.Path.Name); packing == nil || packing == codec.Bzip2 {
-		for ; float64(file.Size-start)/float64(size) > 1.1 && len(splits) <= MaxSplits; start += size {
-			splits = append(splits, Split{file.Path, start, size})
+// overlapsItself reports whether a delimiter, such as "\n\n", is matched differently from different offsets.
+// Splits of bzip2 would then disagree about records, since they cannot look back as safeStart does.
+func overlapsItself(delimiter string) bool {
+	for i := 1; i < len(delimiter); i++ {
+		if strings.HasPrefix(delimiter, delimiter[i:]) {
+			return true
 		}
 	}
+	return false
+}
+
+func appendBySize(splits []Split, file File, size int64) []Split {
+	var start int64
+	for ; float64(file.Size-start)/float64(size) > 1.1 && len(splits) <= MaxSplits; start += size {
+		splits = append(splits, Split{File: file, Start: start, Length: size})
+	}
 	if start < file.Size || file.Size == 0 {
-		splits = append(splits, Split{file.Path, start, file.Size - start})
+		splits = append(splits, Split{File: file, Start: start, Length: file.Size - start})
 	}
 	return splits
 }
 
-func appendByLines(ctx context.Context, store *storage.Client, splits []Split, path storage.Path, linesPerMap int) ([]Split, error) {
-	if codec.ForFile(path.Name) != nil {
-		return nil, fmt.Errorf("NLineInputFormat cannot count the lines of the compressed file %s; unpack it first", path)
+func appendByLines(ctx context.Context, store *storage.Client, splits []Split, file File, linesPerMap int) ([]Split, error) {
+	if file.Codec != nil {
+		return nil, fmt.Errorf("the input %s: %w", file.Path, codec.UnreadableError("NLineInputFormat cannot count the lines of a compressed file; unpack it first"))
 	}
-	file, err := store.Open(ctx, path, 0, -1)
+	source, err := file.open(ctx, store, 0, -1)
 	if err != nil {
 		return nil, err
 	}
-	defer file.Close()
-	reader := lines.NewReader(watched{file, func(int) error { return context.Cause(ctx) }}, 0, nil)
+	defer source.Close()
+	reader := lines.NewReader(watched{source, func(int) error { return context.Cause(ctx) }}, 0, nil)
 	defer reader.Close()
 	for start := int64(0); err == nil && len(splits) <= MaxSplits; start = reader.Offset() {
 		for n := 0; n < linesPerMap && err == nil; n++ {
@@ -88,40 +107,13 @@ func appendByLines(ctx context.Context, store *storage.Client, splits []Split, p
 		// A split also reads the line that starts at its end, so each ends one byte before the next line.
 		switch length := reader.Offset() - start; {
 		case length > 0 && start == 0:
-			splits = append(splits, Split{path, 0, length - 1})
+			splits = append(splits, Split{File: file, Length: length - 1})
 		case length > 0:
-			splits = append(splits, Split{path, start - 1, length})
+			splits = append(splits, Split{File: file, Start: start - 1, Length: length, SkipsFirstLine: start == 1})
 		}
 	}
 	if errors.Is(err, io.EOF) {
 		err = nil
 	}
 	return splits, err
-}
-
-const splitHeaderBytes = 20 // checksum, start, length
-
-// Encode writes splits as entries of one width, so that a map can read its own and no other.
-func Encode(splits []Split) (data []byte, width int) {
-	for _, split := range splits {
-		width = max(width, splitHeaderBytes+len(split.Path.String()))
-	}
-	data = make([]byte, len(splits)*width)
-	for i, split := range splits {
-		entry := data[i*width:][:width]
-		binary.BigEndian.PutUint64(entry[4:], uint64(split.Start))
-		binary.BigEndian.PutUint64(entry[12:], uint64(split.Length))
-		copy(entry[splitHeaderBytes:], split.Path.String())
-		binary.BigEndian.PutUint32(entry, crc32.ChecksumIEEE(entry[4:]))
-	}
-	return data, width
-}
-
-// Decode reads one of Encode's entries.
-func Decode(entry []byte) (Split, error) {
-	if len(entry) < splitHeaderBytes || binary.BigEndian.Uint32(entry) != crc32.ChecksumIEEE(entry[4:]) {
-		return Split{}, errors.New("the job's list of splits is damaged")
-	}
-	path, err := storage.Parse(string(bytes.TrimRight(entry[splitHeaderBytes:], "\x00")))
-	return Split{path, int64(binary.BigEndian.Uint64(entry[4:])), int64(binary.BigEndian.Uint64(entry[12:]))}, err
 }

@@ -18,13 +18,15 @@ const (
 	Umask = "umask"
 	// StorageSettings is taking a job's own word on where its storage is and how it is written.
 	StorageSettings = "storage-settings"
+	// StreamingSettings is applying a streaming job's largest split size, and its own TMPDIR.
+	StreamingSettings = "streaming-settings"
 )
 
 // UsualUmask is what tasks get if their job names none.
 const UsualUmask = 0o022
 
 // All returns the abilities of this build.
-func All() []string { return []string{Accounts, StorageSettings, Umask} }
+func All() []string { return []string{Accounts, StorageSettings, StreamingSettings, Umask} }
 
 // Needed returns, sorted, the abilities that a spec calls for.
 func Needed(spec *api.JobSpec) (needs []string) {
@@ -34,8 +36,18 @@ func Needed(spec *api.JobSpec) (needs []string) {
 	if len(spec.Submitter.GetStorage()) > 0 {
 		needs = append(needs, StorageSettings)
 	}
+	if streaming := spec.GetStreaming(); streaming != nil {
+		// Only names count, since values may be sealed.
+		if _, ok := streaming.Settings["fs.permissions.umask-mode"]; ok {
+			needs = append(needs, Umask)
+		}
+		_, limitsSplits := streaming.Settings["mapreduce.input.fileinputformat.split.maxsize"]
+		if _, hasTempDir := spec.Env["TMPDIR"]; limitsSplits || hasTempDir {
+			needs = append(needs, StreamingSettings)
+		}
+	}
 	slices.Sort(needs)
-	return needs
+	return slices.Compact(needs)
 }
 
 // Missing returns those of the needed abilities that are not among the announced.

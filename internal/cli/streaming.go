@@ -9,6 +9,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -20,6 +21,7 @@ import (
 	"example.com/jobtracker/internal/hadoopcli"
 	"example.com/jobtracker/internal/jobfile"
 	"example.com/jobtracker/internal/mapreduce"
+	"example.com/jobtracker/internal/mapreduce/conf"
 	"example.com/jobtracker/internal/streaming"
 	"example.com/jobtracker/internal/term"
 )
@@ -131,8 +133,8 @@ func (a *app) parseAndStream(ctx context.Context, args []string, bar bool) error
 		r.reporter.Warn(warning)
 	}
 	if command.Verbose {
-		for _, name := range slices.Sorted(maps.Keys(command.Job.Settings)) {
-			r.reporter.Info(name + "=" + command.Job.Settings[name])
+		for _, line := range command.ShownSettings() {
+			r.reporter.Info(line)
 		}
 	}
 	if err := streaming.Preflight(ctx, command.Job); err != nil {
@@ -154,6 +156,9 @@ func (a *app) parseAndStream(ctx context.Context, args []string, bar bool) error
 }
 
 func (r *streamingRun) locally(ctx context.Context) error {
+	if r.command.NotifyURL != "" {
+		return withStatus(streaming.ExitInvalid, fmt.Errorf("%s needs a cluster, since the local runner calls no webhook", conf.NotifyURL))
+	}
 	if r.command.Background {
 		r.reporter.Warn("-background needs a cluster; the local runner waits for the job")
 	}
@@ -190,9 +195,17 @@ func (r *streamingRun) locally(ctx context.Context) error {
 
 func (r *streamingRun) onCluster(ctx context.Context, c *client.Client) error {
 	source := r.command.Job
+	for _, texts := range []map[string]string{source.Settings, source.Env} {
+		for name, value := range texts {
+			if !utf8.ValidString(name + value) {
+				return withStatus(streaming.ExitInvalid, fmt.Errorf("%q or its value is not UTF-8, which a job on a cluster needs", name))
+			}
+		}
+	}
 	job := &jobfile.Job{Spec: &api.JobSpec{
 		Name: source.Name, Queue: r.command.Queue, Priority: api.Priority(api.Priority_value[r.command.Priority]), Env: source.Env,
-		Kind: &api.JobSpec_Streaming{Streaming: &api.Streaming{Settings: source.Settings}},
+		Kind:       &api.JobSpec_Streaming{Streaming: &api.Streaming{Settings: source.Settings}},
+		WebhookUrl: r.command.NotifyURL, Submitter: &api.Submitter{Umask: &source.Umask},
 	}}
 	for _, file := range source.Files {
 		job.Files = append(job.Files, client.File{Path: file.Path, Name: file.Alias, Unpack: file.Archive, Executable: true})

@@ -2,6 +2,7 @@ package mapreduce
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -25,6 +26,8 @@ func (a *attempt) cleanup(ctx context.Context) (Result, error) {
 		for _, index := range slices.Sorted(maps.Keys(winners)) {
 			if receipt, ok := dataOf(winners[index], dataReceipt); ok {
 				receipts = append(receipts, storage.Winner{Attempt: winners[index].AttemptID, Receipt: receipt})
+			} else if stage == stages[len(stages)-1] {
+				return Result{}, fmt.Errorf("%s left no receipt for its part of the output", winners[index].AttemptID)
 			}
 		}
 	}

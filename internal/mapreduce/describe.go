@@ -14,7 +14,7 @@ import (
 // Describe validates settings and returns the job's layout. It does no I/O.
 func Describe(settings map[string]string) (Layout, error) {
 	c, err := conf.Read(settings)
-	if err != nil {
+	if err = errors.Join(err, c.Ineffective); err != nil {
 		return Layout{}, err
 	}
 	stage := func(s conf.Stage) StageLayout {

@@ -13,21 +13,27 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"example.com/jobtracker/internal/mapreduce/conf"
 	"example.com/jobtracker/internal/storage"
+	"example.com/jobtracker/internal/umask"
 )
 
 // RunLocal runs a job in this process, one task for each core, and returns the winners' counters, even
 // with an error. Calls of notify, which may be nil, never overlap. Cancelling ctx kills the job, unless
-// its commit has begun; either way no process or temporary file is left.
+// its commit has begun; either way no process or temporary file is left. Meanwhile the process has the job's umask.
 func RunLocal(ctx context.Context, job Job, notify func(Event)) (Counters, error) {
 	config, err := conf.Read(job.Settings)
 	if err != nil {
 		return nil, err
+	}
+	if job.Umask != umask.Current() {
+		before := syscall.Umask(int(job.Umask))
+		defer syscall.Umask(before)
 	}
 	dir, err := os.MkdirTemp("", "jobtracker-")
 	if err != nil {
@@ -41,6 +47,7 @@ func RunLocal(ctx context.Context, job Job, notify func(Event)) (Counters, error
 		job: job, config: config, dir: dir, notify: notify, counters: Counters{},
 		id: fmt.Sprintf("job_%d_0001", time.Now().UnixNano()), stages: map[string]*localStage{},
 	}
+	r.store.Umask = fs.FileMode(job.Umask)
 	defer r.store.Close()
 	r.user = r.store.UserName()
 	r.send(Event{})
@@ -133,6 +140,9 @@ func (r *localRun) runStage(ctx context.Context, name string, tasks int, policy 
 				if stage.failed++; ctx.Err() != nil || stage.failed*100 > tasks*policy.ToleratedFailurePercent {
 					return err
 				}
+			}
+			if r.counters.distinct() > maxJobCounters {
+				return fmt.Errorf("the job has more than the limit of %d counters; count such things in the output", maxJobCounters)
 			}
 			r.sendProgress()
 			return nil

@@ -9,7 +9,6 @@ package mapreduce
 
 import (
 	"context"
-	"fmt"
 	"io"
 	"time"
 )
@@ -30,6 +29,7 @@ type Job struct {
 	Settings map[string]string
 	Env      map[string]string // from -cmdenv
 	Files    []File            // from the submitter's machine
+	Umask    uint32            // of the tasks and their output
 }
 
 // File is a local file, folder or archive that must be in the working folder of each map and reduce.
@@ -88,26 +88,6 @@ type Result struct {
 	Maps     int    // setup only: the number of map tasks, which may be 0
 }
 
-// Counters holds values by group, then by name.
-type Counters map[string]map[string]int64
-
-// Add adds n to one counter.
-func (c Counters) Add(group, name string, n int64) {
-	if c[group] == nil {
-		c[group] = map[string]int64{}
-	}
-	c[group][name] += n
-}
-
-// Merge adds all of other.
-func (c Counters) Merge(other Counters) {
-	for group, names := range other {
-		for name, n := range names {
-			c.Add(group, name, n)
-		}
-	}
-}
-
 // Host is an attempt's view of its job. Its methods are called concurrently.
 type Host interface {
 	// Winners lists a stage's winners that are new since cursor. Cursor 0 lists all and never blocks; any
@@ -150,26 +130,6 @@ type Progress struct {
 	Fraction float64
 	Status   string
 	Counters Counters // totals so far
-}
-
-// ExitError is the failure of a mapper, combiner or reducer command.
-type ExitError struct {
-	Role    string // mapper, combiner or reducer
-	Command string
-	Status  int    // 128 plus the number of the signal, if one ended it
-	Signal  string // that signal's description
-	Hint    string // the likely cause, if one is known
-}
-
-func (e *ExitError) Error() string {
-	text := fmt.Sprintf("the %s %q failed with exit status %d", e.Role, e.Command, e.Status)
-	if e.Signal != "" {
-		text += " (" + e.Signal + ")"
-	}
-	if e.Hint != "" {
-		text += ": " + e.Hint
-	}
-	return text
 }
 
 // Event is news from RunLocal. The first has only JobID set.

@@ -5,7 +5,6 @@ import (
 
 	"example.com/jobtracker/internal/mapreduce/aggregate"
 	"example.com/jobtracker/internal/mapreduce/conf"
-	"example.com/jobtracker/internal/mapreduce/java"
 	"example.com/jobtracker/internal/mapreduce/keys"
 	"example.com/jobtracker/internal/mapreduce/record"
 )
@@ -23,13 +22,13 @@ func wrap(c *conf.Config, emit record.Emit) record.Emit {
 		return emit
 	}
 	order := keys.FieldOrder(c.Keys.OrderSpecs, c.Keys.Separator)
-	var sortKey, pair, scratch []byte
+	var sortKey, pair []byte
 	return func(key, value []byte, count int) error {
 		if sortKey = sortKey[:0]; len(c.Keys.OrderSpecs) > 0 {
 			sortKey = order(sortKey, key)
 		}
 		if c.Reducer.Aggregate {
-			sortKey = append(keys.ByteOrder(sortKey, key), java.ValidUTF8(aggregate.Item(key, value), &scratch)...)
+			sortKey = append(keys.ByteOrder(sortKey, key), aggregate.Item(key, value)...)
 		}
 		pair = append(append(binary.AppendUvarint(pair[:0], uint64(len(key))), key...), value...)
 		return emit(sortKey, pair, count)

@@ -4,8 +4,10 @@ import (
 	"bufio"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 
 	"example.com/jobtracker/internal/mapreduce/conf"
@@ -40,7 +42,7 @@ func (a *attempt) writePart(ctx context.Context, step conf.Step, in feed) (recor
 
 // keepSideFiles returns the Data for the side files of a map that has no part file, or nil if there are none.
 func (a *attempt) keepSideFiles(ctx context.Context) ([]byte, error) {
-	if entries, _ := os.ReadDir(a.sideDir()); len(entries) == 0 {
+	if entries, err := os.ReadDir(a.sideDir()); errors.Is(err, fs.ErrNotExist) || err == nil && len(entries) == 0 {
 		return nil, nil
 	}
 	files, err := a.output.Attempt(ctx, a.AttemptID)

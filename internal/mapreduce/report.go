@@ -109,22 +109,3 @@ func printable(text string) string {
 		return c
 	}, strings.ReplaceAll(text, "\r\n", "\n"))
 }
-
-// Where one of Hadoop's flaws changes a job's output, tasks count it in this group.
-const (
-	groupWarnings = "Streaming Warnings"
-
-	warnLoneCR        = "Records cut at a CR"
-	warnUnreadInput   = "Commands that left input unread"
-	warnDroppedOutput = "Reducers whose output was dropped"
-	warnIgnoredExit   = "Ignored non-zero exits"
-	warnRepeatedInput = "Input files read again"
-)
-
-var warningAdvice = map[string]string{
-	warnLoneCR:        "As in Hadoop, a CR in a command's output ends the record. Escape it, or use -io rawbytes.",
-	warnUnreadInput:   "As in Hadoop, this fails the task once its input exceeds 128 KiB. Read to the end, as in: head; cat >/dev/null",
-	warnDroppedOutput: "As in Hadoop, what a reducer prints or counts is dropped if it had no input.",
-	warnRepeatedInput: "As in Hadoop, a file is read once for each -input that names it.",
-	warnIgnoredExit:   "stream.non.zero.exit.is.failure is false, so the output may be incomplete.",
-}

@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 
+	"example.com/jobtracker/internal/lazy"
 	"example.com/jobtracker/internal/mapreduce/aggregate"
 	"example.com/jobtracker/internal/mapreduce/command"
 	"example.com/jobtracker/internal/mapreduce/conf"
@@ -40,16 +41,22 @@ func (a *attempt) prepare(ctx context.Context, stage conf.Stage, details map[str
 	if a.env = a.BaseEnv; a.env == nil {
 		a.env = os.Environ()
 	}
-	a.env = slices.Concat(a.env, []string{"PWD=" + a.WorkDir})
+	a.env = slices.Concat(a.env, []string{"PWD=" + a.WorkDir, "TMPDIR=" + tmp})
 	for _, variable := range stage.Env {
-		a.env = append(a.env, os.Expand(variable, a.getenv))
+		a.env = append(a.env, a.expand(variable))
 	}
 	a.env = append(a.env, a.config.Environment(details)...)
 	for name, value := range a.Env {
 		a.env = append(a.env, name+"="+value)
 	}
-	a.env = append(a.env, "TMPDIR="+tmp)
 	return nil
+}
+
+// reference matches $NAME, ${NAME} and Hadoop's {{NAME}}. Any other $ is text, as in a password.
+var reference = lazy.Regexp(`\$[A-Za-z_]\w*|\$\{[A-Za-z_]\w*\}|\{\{[A-Za-z_]\w*\}\}`)
+
+func (a *attempt) expand(text string) string {
+	return reference().ReplaceAllStringFunc(text, func(match string) string { return a.getenv(strings.Trim(match, "${}")) })
 }
 
 func (a *attempt) getenv(name string) string {
@@ -105,8 +112,8 @@ func (a *attempt) runStep(ctx context.Context, step conf.Step, in feed, out sink
 	})
 	switch {
 	case errors.Is(err, command.ErrSilent):
-		return fmt.Errorf("Task %s failed to report status for %g seconds. Killing! The %s %q %w; "+
-			"have it print reporter:status: lines, or raise mapreduce.task.timeout", a.AttemptID, a.config.Timeout.Seconds(), step.Role, step.Command, err)
+		return fmt.Errorf("Task %s failed to report status for %g seconds. Killing! The %s %q: %w",
+			a.AttemptID, a.config.Timeout.Seconds(), step.Role, step.Command, err)
 	case err != nil:
 		return fmt.Errorf("the %s %q: %w", step.Role, step.Command, err)
 	case outcome.Status != 0 && !a.config.IgnoreExitStatus:
@@ -115,6 +122,9 @@ func (a *attempt) runStep(ctx context.Context, step conf.Step, in feed, out sink
 		a.log.warn(warnIgnoredExit, 1)
 	case outcome.Unread:
 		a.log.warn(warnUnreadInput, 1)
+	}
+	if outcome.LeftRunning {
+		a.log.warn(warnLeftRunning, 1)
 	}
 	return nil
 }

@@ -3,14 +3,17 @@ package mapreduce
 import (
 	"context"
 	"fmt"
+	"io/fs"
 	"math"
 	"path/filepath"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"example.com/jobtracker/internal/mapreduce/conf"
 	"example.com/jobtracker/internal/storage"
+	"example.com/jobtracker/internal/umask"
 )
 
 const progressInterval = 250 * time.Millisecond
@@ -22,14 +25,19 @@ const (
 	groupOutput    = "File Output Format Counters"
 )
 
-// RunTask runs one attempt. The error of a failed command wraps an ExitError, and its text ends with the
-// last lines of the command's stderr.
+// RunTask runs one attempt, and may change the process's umask. The error of a failed command wraps an
+// ExitError. Errors may quote the job's data; see Summarize.
 func RunTask(ctx context.Context, task Task, host Host) (Result, error) {
 	config, err := conf.Read(task.Settings)
 	if err != nil {
 		return Result{}, err
 	}
-	var store storage.Client
+	mask := umask.Current()
+	if config.Umask != nil {
+		mask = *config.Umask
+		syscall.Umask(int(mask))
+	}
+	store := storage.Client{Umask: fs.FileMode(mask)}
 	defer store.Close()
 	return runAttempt(ctx, task, host, config, &store)
 }
@@ -60,8 +68,11 @@ func runAttempt(ctx context.Context, task Task, host Host, config *conf.Config, 
 	stop := a.reportProgress()
 	result, err := run(ctx)
 	stop()
+	if err != nil && a.local { // a node keeps the end of stderr by itself
+		err = a.log.withTail(err)
+	}
 	if err != nil {
-		return Result{}, a.log.withTail(err)
+		return Result{}, err
 	}
 	_, result.Counters = a.log.snapshot()
 	return result, nil

@@ -278,11 +278,11 @@ func TestOnlyWinnersArePublishedAndLateAttemptsChangeNothing(t *testing.T) {
 	}
 }
 
-func TestFailureCarriesTheStatusAndTheEndOfStderr(t *testing.T) {
+func TestFailureCarriesTheStatusAndNothingOfStderr(t *testing.T) {
 	c := newCluster(t, map[string]string{conf.MapCommand: url.QueryEscape(`sh -c "seq 100000 >&2; exit 7"`)})
 	_, err := c.run(StageMap, 0, "n1", true)
 	var exit *ExitError
-	if !errors.As(err, &exit) || exit.Status != 7 || !strings.HasSuffix(err.Error(), "99999\n  100000") || len(err.Error()) > 4096 {
+	if !errors.As(err, &exit) || exit.Status != 7 || strings.Contains(err.Error(), "99999") || Summarize(err) != "the mapper failed with exit status 7" {
 		t.Errorf("got %v", err)
 	}
 }

@@ -13,12 +13,9 @@ import (
 )
 
 const (
-	maxCounters     = 450 // of a task's commands, which leaves room under 500 for ours
-	maxGroupBytes   = 128
-	maxCounterBytes = 64
-	maxStatusBytes  = 512
-	tailBytes       = 2048
-	tailLines       = 20
+	maxStatusBytes = 512
+	tailBytes      = 2048
+	tailLines      = 20
 )
 
 // taskLog takes the stderr of an attempt's commands, and keeps its status and counters.
@@ -29,7 +26,6 @@ type taskLog struct {
 	mu       sync.Mutex
 	status   string
 	counters Counters // the commands'
-	distinct int
 	own      Counters
 	tail     []byte
 }
@@ -70,9 +66,12 @@ func (l *taskLog) read(stderr io.Reader, muted bool) error {
 		}
 		handled := false
 		if report, ok := bytes.CutPrefix(piece, []byte(l.prefix)); ok && starts && last {
-			if handled, err = l.report(report, muted); err != nil {
-				return err
-			}
+			handled, err = l.report(report, muted)
+		} else if ok && starts && bytes.HasPrefix(report, []byte("counter:")) {
+			err = errCounterName
+		}
+		if err != nil {
+			return err
 		}
 		if starts = last; !handled {
 			if text = append(text[:0], piece...); last {
@@ -108,21 +107,17 @@ func (l *taskLog) report(line []byte, muted bool) (handled bool, err error) {
 	group, fields, _ := bytes.Cut(bytes.TrimRight(trim(fields), ","), []byte(","))
 	name, amount, _ := bytes.Cut(fields, []byte(","))
 	n, err := strconv.ParseInt(string(amount), 10, 64)
-	if !ok || err != nil {
+	switch {
+	case !ok:
 		return false, nil
-	}
-	if muted {
+	case err != nil:
+		l.own.Add(groupWarnings, warnMalformedCounter, 1)
+		return false, nil
+	case muted:
+		l.own.Add(groupWarnings, warnDroppedCounter, 1)
 		return true, nil
 	}
-	groupName, counterName := clip(group, maxGroupBytes), clip(name, maxCounterBytes)
-	if _, seen := l.counters[groupName][counterName]; !seen {
-		if l.distinct++; l.distinct > maxCounters {
-			return true, fmt.Errorf("the task has more than the limit of %d counters, the latest being %q in %q; count such things in the output",
-				maxCounters, counterName, groupName)
-		}
-	}
-	l.counters.Add(groupName, counterName, n)
-	return true, nil
+	return true, l.counters.addReported(counterName(group), counterName(name), n)
 }
 
 func trim(text []byte) []byte {

@@ -18,8 +18,6 @@ const (
 	maxDiagnosticsBytes = 1 << 10
 	maxResultBytes      = 1 << 10
 	maxStatusBytes      = 256
-	maxCounters         = 500
-	maxCounterNameBytes = 128
 )
 
 const cutMarker = " [...cut...] "
@@ -102,17 +100,12 @@ func (m *manager) streamingEnd(id string, exit executor.Exit) *statepb.AttemptEn
 	return endOf(id, exit)
 }
 
-// countersOf keeps the smaller groups whole, which include the framework's own, and counts what it leaves out.
+// countersOf passes on all of them. The task and the leader fail an attempt that is past their limits.
 func countersOf(counters mapreduce.Counters) (list []*api.Counter) {
-	groups := slices.Sorted(maps.Keys(counters))
-	slices.SortStableFunc(groups, func(a, b string) int { return len(counters[a]) - len(counters[b]) })
-	for _, group := range groups {
+	for _, group := range slices.Sorted(maps.Keys(counters)) {
 		for _, name := range slices.Sorted(maps.Keys(counters[group])) {
-			list = append(list, &api.Counter{Group: cut(group, maxCounterNameBytes), Name: cut(name, maxCounterNameBytes), Value: counters[group][name]})
+			list = append(list, &api.Counter{Group: group, Name: name, Value: counters[group][name]})
 		}
-	}
-	if len(list) > maxCounters {
-		list = append(list[:maxCounters-1], &api.Counter{Group: "jobtracker", Name: "Counters left out", Value: int64(len(list) - maxCounters + 1)})
 	}
 	return list
 }

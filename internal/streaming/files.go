@@ -17,24 +17,20 @@ import (
 
 // readFiles gathers the files to ship: local ones in the job, the others in its settings.
 func (p *parser) readFiles() error {
-	preset := func(name string) []string {
-		defer delete(p.settings, name)
-		return []string{p.settings[name]}
-	}
 	for _, source := range []struct {
 		name             string
 		lists            []string
 		archive, localFS bool // whether a plain path is local, whatever the default file system
 	}{
-		{"-files", []string{p.options.first("files")}, false, true},
-		{"-archives", []string{p.options.first("archives")}, true, true},
+		{"-files", p.options["files"], false, true},
+		{"-archives", p.options["archives"], true, true},
 		{"-file", p.options["file"], false, true},
 		{"-cacheFile", p.options["cacheFile"], false, false},
 		{"-cacheArchive", p.options["cacheArchive"], true, false},
-		{"tmpfiles", preset("tmpfiles"), false, true},
-		{"tmparchives", preset("tmparchives"), true, true},
-		{conf.CacheFiles, preset(conf.CacheFiles), false, false},
-		{conf.CacheArchives, preset(conf.CacheArchives), true, false},
+		{"tmpfiles", []string{p.take("tmpfiles")}, false, true},
+		{"tmparchives", []string{p.take("tmparchives")}, true, true},
+		{conf.CacheFiles, []string{p.take(conf.CacheFiles)}, false, false},
+		{conf.CacheArchives, []string{p.take(conf.CacheArchives)}, true, false},
 	} {
 		for item := range strings.FieldsFuncSeq(strings.Join(source.lists, ","), func(c rune) bool { return c == ',' }) {
 			err := p.ship(strings.TrimSpace(item), source.archive, source.localFS)
@@ -85,8 +81,7 @@ func (p *parser) addFile(path storage.Path, alias string, archive bool) error {
 	}
 	p.shipped[alias] = path.String()
 	if archive && !unpack.IsArchive(path.Name) {
-		p.warn("%s is not named like a zip, jar, tar, tar.gz or tgz archive, so it is shipped as it is", path)
-		archive = false
+		return fmt.Errorf("%s is not named like an archive that can be unpacked; ship it as it is with -files", path)
 	}
 	if !path.IsLocal() {
 		name := conf.CacheFiles

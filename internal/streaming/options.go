@@ -1,6 +1,7 @@
 package streaming
 
 import (
+	"maps"
 	"slices"
 	"strings"
 
@@ -11,14 +12,14 @@ type arity int
 
 const (
 	flag       arity = iota
-	once             // one value; of repeats, the first wins
+	once             // one value
 	repeatable       // one value each time
 	several          // repeatable, and each takes the words up to the next option
 )
 
 var arities = map[string]arity{
 	"D": repeatable, "conf": repeatable, "fs": once, "jt": once, "libjars": once, "tokenCacheFile": once,
-	"files": once, "archives": once,
+	"files": repeatable, "archives": repeatable,
 	"input": several, "output": once, "mapper": once, "combiner": once, "reducer": once, "numReduceTasks": once,
 	"cmdenv": repeatable, "inputformat": once, "outputformat": once, "partitioner": once, "inputreader": once,
 	"io": once, "mapdebug": once, "reducedebug": once,
@@ -75,6 +76,11 @@ func readOptions(args []string) (options, error) {
 		}
 		for more := true; more; more = arities[name] == several && len(args) > 0 && !strings.HasPrefix(args[0], "-") {
 			o[name], args = append(o[name], unquote(args[0])), args[1:]
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(o)) {
+		if arities[name] == once && len(slices.Compact(slices.Clone(o[name]))) > 1 {
+			return nil, fail(ExitFailed, "-%s is given more than once, with different values; keep one", name)
 		}
 	}
 	return o, nil

@@ -2,19 +2,17 @@ package streaming
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
-	"io/fs"
-	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
+	"example.com/jobtracker/internal/ability"
 	"example.com/jobtracker/internal/hadoopconf"
 	"example.com/jobtracker/internal/mapreduce"
 	"example.com/jobtracker/internal/mapreduce/conf"
 	"example.com/jobtracker/internal/storage"
+	"example.com/jobtracker/internal/umask"
 )
 
 // Parse reads args, resolving relative paths against cwd. Its errors are of type *Error.
@@ -31,10 +29,10 @@ func Parse(args []string, cwd string) (*Command, error) {
 			return nil, fail(ExitFailed, "-%s is required; -help lists the options", name)
 		}
 	}
-	p := &parser{options: o, cwd: cwd, settings: map[string]string{}, shipped: map[string]string{}}
+	p := &parser{options: o, cwd: cwd, settings: map[string]string{}, given: map[string]bool{}, shipped: map[string]string{}}
 	defer p.store.Close()
 	p.Background, p.Verbose = o.has("background"), o.has("verbose") || o.has("debug")
-	for _, step := range []func() error{p.readSettings, p.readPaths, p.readFiles, p.readSteps, p.readEnv, p.describe} {
+	for _, step := range []func() error{p.readSettings, p.readPaths, p.readFiles, p.readSteps, p.readEnv, p.readUmask, p.describe} {
 		if err := step(); err != nil {
 			return nil, err
 		}
@@ -47,7 +45,9 @@ type parser struct {
 	options  options
 	cwd      string
 	store    storage.Client
+	site     site
 	settings map[string]string
+	given    map[string]bool   // the settings that the command line or its files set or unset
 	shipped  map[string]string // sources, by alias
 }
 
@@ -55,119 +55,11 @@ func (p *parser) warn(format string, args ...any) {
 	p.Warnings = append(p.Warnings, fmt.Sprintf(format, args...))
 }
 
-func (p *parser) set(name, value string) {
-	if name = conf.NewName(strings.TrimSpace(name)); value == "" {
-		delete(p.settings, name)
-	} else {
-		p.settings[name] = value
-	}
-}
-
 func (p *parser) local(path string) string {
 	if filepath.IsAbs(path) {
 		return filepath.Clean(path)
 	}
 	return filepath.Join(p.cwd, path)
-}
-
-// readSettings applies the sources of settings from the weakest to the strongest.
-func (p *parser) readSettings() error {
-	for _, name := range slices.Sorted(maps.Keys(p.options)) {
-		if arities[name] == once && len(p.options[name]) > 1 {
-			p.warn("-%s is given more than once; as in Hadoop, only the first counts", name)
-		}
-	}
-	if err := p.readConfFiles(); err != nil {
-		return err
-	}
-	p.setFromOptions(map[string]string{"fs": conf.DefaultFS, "jt": conf.JobTracker})
-	p.setPairs("D")
-	p.setFromOptions(map[string]string{"dfs": conf.DefaultFS})
-	p.setPairs("jobconf")
-	expanded := map[string]string{}
-	for name, value := range p.settings {
-		expanded[name] = conf.Expand(value, p.lookup)
-	}
-	p.settings = expanded
-	p.setFromOptions(map[string]string{
-		"numReduceTasks": conf.Reduces, "partitioner": conf.Partitioner, "libjars": "tmpjars",
-		"inputreader": "stream.recordreader.class",
-		"mapdebug":    "mapreduce.map.debug.script", "reducedebug": "mapreduce.reduce.debug.script",
-	})
-	for _, stream := range []string{"map.input", "map.output", "reduce.input", "reduce.output"} {
-		p.setFromOptions(map[string]string{"io": "stream." + stream})
-	}
-	p.setFormat("inputformat", conf.InputFormat, "org.apache.hadoop.mapred.TextInputFormat")
-	p.setFormat("outputformat", conf.OutputFormat, "org.apache.hadoop.mapred.TextOutputFormat")
-	if p.options.has("lazyOutput") {
-		p.settings[conf.LazyFormat], p.settings[conf.OutputFormat] = p.settings[conf.OutputFormat], conf.LazyOutputFormat
-	}
-	if p.options.has("tokenCacheFile") {
-		p.warn("-tokenCacheFile is ignored: storage credentials are configured where tasks run")
-	}
-	return nil
-}
-
-func (p *parser) readConfFiles() error {
-	final := map[string]bool{}
-	for _, file := range slices.Concat(p.options["conf"], p.options["additionalconfspec"]) {
-		properties, err := hadoopconf.ReadFile(p.local(file))
-		if errors.Is(err, fs.ErrNotExist) {
-			return fail(ExitNotFound, "-conf: %w", err)
-		} else if err != nil {
-			return fail(ExitInvalid, "-conf: %w", err)
-		}
-		for _, property := range properties {
-			if name := conf.NewName(property.Name); !final[name] {
-				p.set(name, property.Value)
-				final[name] = property.Final
-			}
-		}
-	}
-	return nil
-}
-
-func (p *parser) setFromOptions(settings map[string]string) {
-	for option, name := range settings {
-		if p.options.has(option) {
-			p.set(name, p.options.first(option))
-		}
-	}
-}
-
-func (p *parser) setPairs(option string) {
-	for _, pair := range p.options[option] {
-		if name, value, found := strings.Cut(pair, "="); found && strings.TrimSpace(name) != "" {
-			p.set(name, value)
-		} else {
-			p.warn("-%s %.200s is not NAME=VALUE; as in Hadoop, it is ignored", option, pair)
-		}
-	}
-}
-
-func (p *parser) setFormat(option, name, fallback string) {
-	class := cmp.Or(p.options.first(option), fallback)
-	if old := p.settings[name]; old != "" && old != class {
-		p.warn("as in Hadoop Streaming, the setting %s is ignored; use -%s", name, option)
-	}
-	p.settings[name] = class
-}
-
-// lookup gives the value of ${name}.
-func (p *parser) lookup(name string) string {
-	if variable, ok := strings.CutPrefix(name, "env."); ok {
-		variable, fallback, _ := strings.Cut(variable, "-")
-		return cmp.Or(os.Getenv(strings.TrimSuffix(variable, ":")), fallback)
-	}
-	switch name {
-	case "user.name":
-		return p.store.UserName()
-	case "user.home":
-		return os.Getenv("HOME")
-	case "user.dir":
-		return p.cwd
-	}
-	return p.settings[conf.NewName(name)]
 }
 
 // anchor makes a relative path absolute, unless it lies on another file system, which has its own rule.
@@ -203,14 +95,37 @@ func (p *parser) readPaths() error {
 }
 
 func (p *parser) readEnv() error {
-	p.Job.Env = map[string]string{}
-	for _, pair := range p.options["cmdenv"] {
-		if name, value, found := strings.Cut(pair, "="); found && name != "" {
-			p.Job.Env[name] = conf.Expand(value, p.lookup)
-		} else {
-			p.warn("-cmdenv %.200s is not NAME=VALUE; as in Hadoop, it is ignored", pair)
+	if admin := p.take(conf.AdminEnv); admin != "" { // the weakest, so the first
+		for _, name := range []string{"mapreduce.map.env", "mapreduce.reduce.env"} {
+			p.settings[name] = strings.TrimSuffix(admin+","+cmp.Or(p.settings[name], p.settings["mapred.child.env"]), ",")
 		}
 	}
+	p.Job.Env = map[string]string{}
+	add := func(name, value string) { p.Job.Env[name] = conf.Expand(value, p.lookup) }
+	return cmp.Or(eachPair(conf.AddedEnv, strings.Fields(p.take(conf.AddedEnv)), add), eachPair("-cmdenv", p.options["cmdenv"], add))
+}
+
+// readUmask lets the job's own setting win. A site's replaces the usual umask but only adds to a stricter
+// one, since many a site file merely repeats Hadoop's default.
+func (p *parser) readUmask() error {
+	p.Job.Umask = umask.Current()
+	text := strings.TrimSpace(p.settings[conf.Umask])
+	if text == "" {
+		return nil
+	}
+	mask, err := hadoopconf.ParseUmask(text)
+	switch {
+	case err != nil:
+		return &Error{ExitInvalid, err}
+	case p.given[conf.Umask]:
+		p.Job.Umask = uint32(mask)
+		return nil
+	case p.Job.Umask&^ability.UsualUmask == 0:
+		p.Job.Umask = uint32(mask)
+	default:
+		p.Job.Umask |= uint32(mask)
+	}
+	delete(p.settings, conf.Umask) // it travels as the submitter's
 	return nil
 }
 
@@ -225,9 +140,17 @@ func (p *parser) describe() (err error) {
 	default:
 		return fail(ExitInvalid, "%s must be VERY_HIGH, HIGH, NORMAL, LOW or VERY_LOW, not %.100q", conf.Priority, priority)
 	}
+	p.NotifyURL = strings.TrimSpace(p.take(conf.NotifyURL))
 	if p.Layout, err = mapreduce.Describe(p.settings); err != nil {
+		if len(p.site.forJobs) > 0 {
+			err = fmt.Errorf("%w\nSettings also come from the site files in %s; -D NAME= unsets one", err, p.site.dir)
+		}
 		return &Error{ExitInvalid, err}
 	}
-	p.Warnings = append(p.Warnings, p.Layout.Warnings...)
+	for _, warning := range p.Layout.Warnings {
+		if !slices.Contains(p.site.warnings, warning) {
+			p.Warnings = append(p.Warnings, warning)
+		}
+	}
 	return nil
 }

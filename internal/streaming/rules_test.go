@@ -85,7 +85,7 @@ func TestJobsThatSucceed(t *testing.T) {
 		"retry":              {files{"in": "a\n"}, `-mapper sh -c "cat; echo reporter:counter:g,n,1 >&2; [ ${mapred_task_id##*_} = 2 ]"`, []string{"a\t\n"}, "\t\tn=1"},
 		"tolerated failure":  {files{"in/a": "good\n", "in/b": "bad\n"}, "-mapper grep good ; -D mapred.max.map.failures.percent=50", []string{"good\t\n"}, "Status : FAILED"},
 		"null output":        {files{"in": "a\n"}, "-mapper cat ; -outputformat org.apache.hadoop.mapred.lib.NullOutputFormat", nil, ""},
-		"daemon left behind": {files{"in": "a\n"}, `-mapper sh -c "sleep 600 >/dev/null & cat"`, []string{"a\t\n"}, ""},
+		"daemon left behind": {files{"in": "a\n"}, `-D mapred.task.timeout=6000 ; -mapper sh -c "sleep 600 >/dev/null & cat"`, []string{"a\t\n"}, "left a process running: 1"},
 		"unread 128 KiB":     {files{"in": strings.Repeat("a\n", 64<<10)}, "-mapper true", []string{""}, "left input unread"},
 		"spills":             {files{"in": ""}, "-D io.sort.mb=1 ; -mapper seq 150000 ; -combiner cat ; -reducer sh -c 'sort -c && echo sorted' ; -cmdenv LC_ALL=C", []string{"sorted\t\n"}, "Reduce input records=150000"},
 		"line past buffer":   {files{"in": "b\n" + strings.Repeat("x", 3<<20) + "\na\n"}, "-D io.sort.mb=1 ; -mapper cat ; -reducer cut -c1-2", []string{"a\t\nb\t\nxx\t\n"}, ""},

@@ -19,7 +19,7 @@ func (p *parser) readSteps() error {
 	p.setStep("combiner", conf.CombinerClass, conf.CombineCommand, "PipeCombiner")
 	reducer := p.options.first("reducer")
 	if reducer == "NONE" {
-		p.settings[conf.Reduces] = "0"
+		p.set(conf.Reduces, "0")
 	}
 	switch n, err := strconv.Atoi(strings.TrimSpace(p.settings[conf.Reduces])); {
 	case err != nil && p.options.has("numReduceTasks"):
@@ -28,7 +28,11 @@ func (p *parser) readSteps() error {
 		if reducer != "" && reducer != "NONE" || p.options.has("combiner") {
 			p.warn("with zero reducers, no reducer or combiner runs")
 		}
+	case reducer == "NONE": // a site file's final number of reducers stands
 	case strings.EqualFold(reducer, "aggregate"):
+		if p.options.has("combiner") {
+			p.warn("aggregate has a combiner of its own, which runs in place of -combiner")
+		}
 		p.settings[conf.ReducerClass], p.settings[conf.CombinerClass] = conf.AggregateReducer, conf.AggregateCombiner
 	default:
 		p.setStep("reducer", conf.ReducerClass, conf.ReduceCommand, "PipeReducer")

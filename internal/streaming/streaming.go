@@ -1,5 +1,5 @@
-// Package streaming turns Hadoop Streaming's command line into a job. It reads -conf files and checks that
-// shipped files exist, and does no other I/O.
+// Package streaming turns Hadoop Streaming's command line into a job. It reads site and -conf files and checks
+// that shipped files exist, and does no other I/O.
 package streaming
 
 import (
@@ -16,6 +16,7 @@ type Command struct {
 	Layout     mapreduce.Layout
 	Queue      string // "" when unset
 	Priority   string // "", VERY_HIGH, HIGH, NORMAL, LOW or VERY_LOW
+	NotifyURL  string // to call when the job ends
 	Background bool   // submit and do not wait
 	Local      bool   // -jt local or mapreduce.framework.name=local: use the local runner
 	Verbose    bool

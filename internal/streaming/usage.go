@@ -29,7 +29,7 @@ Options, in any order:
   -fs URI                 the file system of paths that name none
   -jt local               use the local runner even if servers are configured
   -background             submit the job and do not wait
-  -verbose                print the job's settings
+  -verbose                print the job's settings, without values that could be secrets
   -help                   print this text
 
 -file, -cacheFile, -cacheArchive, -jobconf and -dfs work too.

@@ -6,11 +6,14 @@ package aggregate
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 
-	"example.com/jobtracker/internal/mapreduce/java"
 	"example.com/jobtracker/internal/mapreduce/record"
 )
+
+// ErrRecord is wrapped by the errors that quote a record.
+var ErrRecord = errors.New("aggregate cannot take a record")
 
 // Reduce emits each key's name and result.
 func Reduce(sorted record.Source, out record.Emit) error { return run(sorted, out, false) }
@@ -51,9 +54,9 @@ type aggregation struct {
 	combining bool
 	functions map[string]function // by their spelling in keys
 
-	key             []byte
-	function        function
-	result, scratch []byte
+	key      []byte
+	function function
+	result   []byte
 }
 
 func run(sorted record.Source, out record.Emit, combining bool) error {
@@ -77,7 +80,7 @@ func (a *aggregation) add(key, value []byte, count int) error {
 		return a.out(key, value, count)
 	}
 	if err := a.function.add(value, count); err != nil {
-		return fmt.Errorf("aggregate: key %.200q: %w", key, err)
+		return fmt.Errorf("%w: key %.200q: %w", ErrRecord, key, err)
 	}
 	return nil
 }
@@ -95,8 +98,8 @@ func (a *aggregation) startKey(key []byte) error {
 		a.functions[string(name)] = a.function
 	}
 	if !found || a.function == nil {
-		return fmt.Errorf("aggregate: key %.200q is not Function:name; the functions are LongValueSum, LongValueMin, "+
-			"LongValueMax, DoubleValueSum, StringValueMin, StringValueMax, UniqValueCount and ValueHistogram", key)
+		return fmt.Errorf("%w: key %.200q is not Function:name; the functions are LongValueSum, LongValueMin, "+
+			"LongValueMax, DoubleValueSum, StringValueMin, StringValueMax, UniqValueCount and ValueHistogram", ErrRecord, key)
 	}
 	a.key = append(a.key[:0], key...)
 	a.function.reset()
@@ -110,7 +113,6 @@ func (a *aggregation) finishKey() error {
 	key := a.key
 	if !a.combining {
 		_, key, _ = bytes.Cut(key, []byte(":"))
-		key = java.ValidUTF8(key, &a.scratch)
 	}
 	a.result = a.function.appendResult(a.result[:0])
 	return a.out(key, a.result, 1)

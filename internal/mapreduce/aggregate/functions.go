@@ -2,6 +2,7 @@ package aggregate
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"maps"
 	"math"
@@ -14,11 +15,11 @@ import (
 func newFunction(name []byte) function {
 	switch {
 	case isFunction(name, "LongValueSum"):
-		return &long{fold: func(total, n, count int64) int64 { return total + n*count }}
+		return &long{fold: addTimes}
 	case isFunction(name, "LongValueMin"):
-		return &long{initial: math.MaxInt64, fold: func(least, n, _ int64) int64 { return min(least, n) }}
+		return &long{initial: math.MaxInt64, fold: func(least, n, _ int64) (int64, error) { return min(least, n), nil }}
 	case isFunction(name, "LongValueMax"):
-		return &long{initial: math.MinInt64, fold: func(most, n, _ int64) int64 { return max(most, n) }}
+		return &long{initial: math.MinInt64, fold: func(most, n, _ int64) (int64, error) { return max(most, n), nil }}
 	case isFunction(name, "DoubleValueSum"):
 		return &doubleSum{}
 	case isFunction(name, "StringValueMin"):
@@ -41,9 +42,18 @@ func parseLong(text []byte) (int64, error) {
 	return n, nil
 }
 
+// addTimes adds n to total, count times. Hadoop's sums wrap round to a wrong one.
+func addTimes(total, n, count int64) (int64, error) {
+	product := n * count
+	if sum := total + product; product/count == n && (sum < total) == (product < 0) {
+		return sum, nil
+	}
+	return 0, errors.New("the sum does not fit 64 bits; use DoubleValueSum, or a reducer of your own")
+}
+
 type long struct {
 	initial, value int64
-	fold           func(value, n, count int64) int64
+	fold           func(value, n, count int64) (int64, error)
 }
 
 func (l *long) reset()                         { l.value = l.initial }
@@ -51,7 +61,9 @@ func (l *long) appendResult(dst []byte) []byte { return strconv.AppendInt(dst, l
 
 func (l *long) add(value []byte, count int) error {
 	n, err := parseLong(value)
-	l.value = l.fold(l.value, n, int64(count))
+	if err == nil {
+		l.value, err = l.fold(l.value, n, int64(count))
+	}
 	return err
 }
 
@@ -72,16 +84,16 @@ func (d *doubleSum) add(value []byte, count int) error {
 }
 
 type extreme struct {
-	sign           int
-	seen           bool
-	value, scratch []byte
+	sign  int
+	seen  bool
+	value []byte
 }
 
 func (e *extreme) reset()                         { e.seen = false }
 func (e *extreme) appendResult(dst []byte) []byte { return append(dst, e.value...) }
 
 func (e *extreme) add(value []byte, _ int) error {
-	if value = java.ValidUTF8(value, &e.scratch); !e.seen || java.CompareStrings(value, e.value) == e.sign {
+	if !e.seen || java.CompareStrings(value, e.value) == e.sign {
 		e.seen, e.value = true, append(e.value[:0], value...)
 	}
 	return nil
@@ -89,14 +101,15 @@ func (e *extreme) add(value []byte, _ int) error {
 
 // items is UniqValueCount or, with a histogram, ValueHistogram.
 type items struct {
-	distinct      int64
-	item, scratch []byte
-	count         int64           // of item
-	histogram     map[int64]int64 // how many earlier items had each count
+	distinct  int64
+	item      []byte
+	count     int64           // of item
+	total     int64           // of all items
+	histogram map[int64]int64 // how many earlier items had each count
 }
 
 func (it *items) reset() {
-	it.distinct = 0
+	it.distinct, it.total = 0, 0
 	clear(it.histogram)
 }
 
@@ -114,14 +127,17 @@ func (it *items) add(item []byte, count int) error {
 	if it.histogram != nil {
 		item, digits = cutCount(item)
 	}
-	if item = java.ValidUTF8(item, &it.scratch); it.distinct == 0 || !bytes.Equal(item, it.item) {
+	if it.distinct == 0 || !bytes.Equal(item, it.item) {
 		if it.distinct > 0 && it.histogram != nil {
 			it.histogram[it.count]++
 		}
 		it.distinct, it.item, it.count = it.distinct+1, append(it.item[:0], item...), 0
 	}
 	n, err := parseLong(digits)
-	it.count += n * int64(count)
+	if err == nil {
+		it.count += n * int64(count)
+		it.total, err = addTimes(it.total, n, int64(count))
+	}
 	return err
 }
 
@@ -131,14 +147,14 @@ func (it *items) appendResult(dst []byte) []byte {
 	}
 	it.histogram[it.count]++
 	counts := slices.Sorted(maps.Keys(it.histogram))
-	var total, median, passed int64
+	var median, passed int64
 	for _, count := range counts {
 		if passed <= it.distinct/2 {
 			median = count
 		}
-		passed, total = passed+it.histogram[count], total+count*it.histogram[count]
+		passed += it.histogram[count]
 	}
-	mean, squares := float64(total)/float64(it.distinct), 0.0
+	mean, squares := float64(it.total)/float64(it.distinct), 0.0
 	for _, count := range counts {
 		deviation := float64(count) - mean
 		for range it.histogram[count] {

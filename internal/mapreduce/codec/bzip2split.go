@@ -42,6 +42,7 @@ type Bzip2Split struct {
 	block    io.Reader // nil between blocks
 	unpacked int64
 	boundary int64
+	ended    error
 }
 
 // NewBzip2Split reads from source, which is at offset start of the file, for a range of length bytes.
@@ -59,7 +60,7 @@ func NewBzip2Split(source io.Reader, start, length int64) *Bzip2Split {
 func (s *Bzip2Split) Boundary() int64 { return s.boundary }
 
 func (s *Bzip2Split) Read(p []byte) (n int, err error) {
-	for n == 0 && err == nil {
+	for err = s.ended; n == 0 && err == nil; {
 		if s.block != nil {
 			n, err = s.block.Read(p)
 		} else {
@@ -69,7 +70,7 @@ func (s *Bzip2Split) Read(p []byte) (n int, err error) {
 			s.block, err = nil, nil
 		}
 	}
-	s.unpacked += int64(n)
+	s.unpacked, s.ended = s.unpacked+int64(n), err
 	return n, err
 }
 

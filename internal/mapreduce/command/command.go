@@ -43,17 +43,24 @@ type Outcome struct {
 	Signal string // that signal's description
 	Hint   string // the likely cause of a non-zero status
 	Unread bool   // it left input unread, but little enough to be forgiven
+	// LeftRunning says that a descendant still held stderr when its grace ran out.
+	LeftRunning bool
 }
 
 // The errors of Run that are the command's doing.
 var (
-	ErrSilent     = errors.New("read and wrote nothing for too long")
-	ErrBrokenPipe = errors.New("it ended without reading its input (broken pipe). As in Hadoop, that is forgiven " +
+	ErrNotStarted = errors.New("the command could not be started")
+	ErrSilent     = errors.New("the command read and wrote nothing for too long; have it print reporter:status: lines, or raise mapreduce.task.timeout")
+	ErrBrokenPipe = errors.New("the command ended without reading its input (broken pipe). As in Hadoop, that is forgiven " +
 		"only for the last 128 KiB; read to the end, as in: sh -c 'head; cat >/dev/null'")
 )
 
-// stderrGrace is how long stderr may stay open, in a descendant, after the command and its output have ended.
-const stderrGrace = time.Second
+// How long stderr may stay open, in a descendant, after the command and its output have ended. A helper, as in
+// tee >(gzip >side.gz), may have counters or side files to finish, which matter only if the command succeeded.
+const (
+	graceAfterSuccess = 10 * time.Second
+	graceAfterFailure = time.Second
+)
 
 // Run runs the command. A non-zero exit is an Outcome, not an error.
 func Run(parent context.Context, spec Spec) (Outcome, error) {
@@ -75,7 +82,7 @@ func Run(parent context.Context, spec Spec) (Outcome, error) {
 		if program == "" || program == filepath.Join(spec.Dir, words[0]) {
 			program = words[0]
 		}
-		return Outcome{}, launch.Explain(err, program, spec.Dir)
+		return Outcome{}, fmt.Errorf("%w: %w", ErrNotStarted, launch.Explain(err, program, spec.Dir))
 	}
 	pipes.closeChildEnds()
 
@@ -96,6 +103,7 @@ func Run(parent context.Context, spec Spec) (Outcome, error) {
 		return Outcome{}, ErrBrokenPipe
 	}
 	outcome.Unread = pipes.stdin.consumed() < pipes.stdin.offered
+	outcome.LeftRunning = pipes.stderr.closing != nil
 	return outcome, nil
 }
 
@@ -150,16 +158,22 @@ func supervise(ctx context.Context, cancel context.CancelCauseFunc, cmd *exec.Cm
 			_ = cmd.Process.Kill()
 		}
 		pipes.stdout.endAfter(0)
+		pipes.stderr.endAfter(graceAfterFailure)
 	})
 
+	grace := graceAfterSuccess
+	if spec.Timeout > 0 {
+		grace = min(grace, spec.Timeout/2) // the wait must not pass for silence
+	}
 	if err := cmd.Wait(); cmd.ProcessState == nil {
 		cancel(err)
 	} else if err != nil && !spec.IgnoreStatus {
 		pipes.stdout.endAfter(0)
+		grace = min(grace, graceAfterFailure)
 	}
 	drain.Wait()
 	pipes.stdin.abandon()
-	pipes.stderr.endAfter(stderrGrace)
+	pipes.stderr.endAfter(grace)
 	log.Wait()
 	close(finished)
 	helpers.Wait()

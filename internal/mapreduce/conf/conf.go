@@ -4,12 +4,14 @@ package conf
 
 import (
 	"errors"
+	"maps"
 	"math"
 	"net/url"
 	"slices"
 	"strings"
 	"time"
 
+	"example.com/jobtracker/internal/hadoopconf"
 	"example.com/jobtracker/internal/mapreduce/codec"
 	"example.com/jobtracker/internal/mapreduce/command"
 	"example.com/jobtracker/internal/mapreduce/keys"
@@ -35,10 +37,16 @@ type Config struct {
 	ReporterPrefix   string
 	IgnoreExitStatus bool
 
+	Umask *uint32 // nil unless a setting gives it
+
+	// Ineffective names the settings that cannot be applied as they are meant. They refuse a new job, but not
+	// the tasks of one that an earlier release accepted.
+	Ineffective error
 	// Warnings are about settings that are valid and unlikely to do what was meant.
 	Warnings []string
 
 	settings    map[string]string
+	known       []string // sorted
 	truncateEnv int
 }
 
@@ -103,16 +111,42 @@ func Read(settings map[string]string) (*Config, error) {
 		SlowStart:        v.fraction("mapreduce.job.reduce.slowstart.completedmaps", 0.05),
 		ReporterPrefix:   v.text("stream.stderr.reporter.prefix", "reporter:"),
 		IgnoreExitStatus: !v.flag("stream.non.zero.exit.is.failure", true),
+		Umask:            readUmask(v),
 		settings:         settings,
 		truncateEnv:      v.count("stream.jobconf.truncate.limit", -1, -1, math.MaxInt32),
 	}
 	c.readSteps(v)
 	c.readKeys(v)
 	refuseUnsupported(v)
+	c.checkEnvironment(v)
+	v.finishKnown()
 	v.warnOfTypos()
 	slices.Sort(v.warnings)
-	c.Warnings = slices.Compact(v.warnings)
+	c.Warnings, c.Ineffective, c.known = slices.Compact(v.warnings), errors.Join(v.ineffective...), v.known
 	return c, errors.Join(v.problems...)
+}
+
+// Knows reports whether a setting means something here, beyond being in the commands' environment.
+func (c *Config) Knows(name string) bool {
+	_, found := slices.BinarySearch(c.known, name)
+	return found
+}
+
+func readUmask(v *values) *uint32 {
+	word := v.word(Umask, "")
+	if word == "" {
+		return nil
+	}
+	mask, err := hadoopconf.ParseUmask(word)
+	switch {
+	case err != nil:
+		v.cannotApply("%w", err)
+	case mask&0o700 != 0:
+		v.cannotApply("%s must leave the owner all rights, or tasks cannot use their own folders", Umask)
+	default:
+		return new(uint32(mask))
+	}
+	return nil
 }
 
 func readStage(v *values, stage string, sortBytes int) Stage {
@@ -133,11 +167,13 @@ func readStage(v *values, stage string, sortBytes int) Stage {
 			s.Env = append(s.Env, item)
 		} else if item != "" && len(s.Env) > 0 {
 			s.Env[len(s.Env)-1] += "," + item
+		} else if item != "" {
+			v.cannotApply("%s.env must be a comma list of NAME=VALUE", prefix)
 		}
 	}
-	for name, value := range v.settings {
+	for _, name := range slices.Sorted(maps.Keys(v.settings)) {
 		if variable, ok := strings.CutPrefix(name, prefix+".env."); ok {
-			s.Env = append(s.Env, variable+"="+value)
+			s.Env = append(s.Env, variable+"="+v.text(name, ""))
 		}
 	}
 	return s
@@ -190,7 +226,7 @@ func readFormat(v *values, stage, direction string) record.Format {
 		format.KeyFields = max(v.count("stream.num."+stage+".output.key.fields", 1, 0, math.MaxInt32), 1)
 	}
 	if !slices.Contains([]record.Framing{record.TextLines, record.KeyOnlyText, record.RawBytes, record.TypedBytes}, format.Framing) {
-		v.warn("-io %.100q is not text, keyonlytext, rawbytes or typedbytes; as in Hadoop, it counts as text", format.Framing)
+		v.cannotApply("%s (-io) must be text, keyonlytext, rawbytes or typedbytes, not %.100q", name, format.Framing)
 		format.Framing = record.TextLines
 	}
 	return format
@@ -235,8 +271,10 @@ func (c *Config) readKeys(v *values) {
 	k.Separator = v.separator("mapreduce.map.output.key.field.separator", "\t")
 	k.PartitionByField = v.class(Partitioner, "HashPartitioner", "KeyFieldBasedPartitioner") == "KeyFieldBasedPartitioner"
 	switch fields := v.count(partitionFields, -1, 0, math.MaxInt32); {
-	case !k.PartitionByField && (fields >= 0 || v.word(partitionOptions, "") != ""):
-		v.warn("the key's fields do not pick the reducer without -partitioner org.apache.hadoop.mapred.lib.KeyFieldBasedPartitioner")
+	case !k.PartitionByField:
+		if (v.word(partitionOptions, "") != "" || fields >= 0) && c.Reducers > 1 {
+			v.cannotApply("%s and %s pick the reducer only with -partitioner org.apache.hadoop.mapred.lib.KeyFieldBasedPartitioner", partitionOptions, partitionFields)
+		}
 	case fields > 0:
 		k.PartitionSpecs = []keys.Spec{{StartField: 1, StartByte: 1, EndField: fields}}
 	case fields < 0:
@@ -244,11 +282,12 @@ func (c *Config) readKeys(v *values) {
 	}
 	if v.class(comparator, "KeyFieldBasedComparator", "Text$Comparator") == "KeyFieldBasedComparator" {
 		k.OrderSpecs = readSpecs(v, orderOptions)
-	} else if v.word(orderOptions, "") != "" {
-		v.warn("%s has no effect without -D %s=org.apache.hadoop.mapred.lib.KeyFieldBasedComparator", orderOptions, comparator)
+	} else if v.word(orderOptions, "") != "" && c.Reducers > 0 {
+		v.cannotApply("%s has no effect without -D %s=org.apache.hadoop.mapred.lib.KeyFieldBasedComparator", orderOptions, comparator)
 	}
-	if len(k.Separator) > 1 && len(k.PartitionSpecs)+len(k.OrderSpecs) > 0 {
-		v.warn("as in Hadoop, the key field separator %q, being several bytes, misplaces the fields after the first; use one byte", k.Separator)
+	pastFirstField := func(spec keys.Spec) bool { return max(spec.StartField, spec.EndField) > 1 }
+	if len(k.Separator) > 1 && slices.ContainsFunc(slices.Concat(k.PartitionSpecs, k.OrderSpecs), pastFirstField) {
+		v.cannotApply("mapreduce.map.output.key.field.separator must be one byte: with %.100q, Hadoop misplaces the fields after the first", k.Separator)
 	}
 	if c.Reducers > 0 {
 		c.checkKinds(v)
@@ -278,7 +317,7 @@ func readSpecs(v *values, name string) []keys.Spec {
 		v.refuse("%s: %w", name, err)
 	}
 	if len(ignored) > 0 {
-		v.warn("%s: as in Hadoop, %q is ignored; it knows -k, -n, -r and -nr", name, strings.Join(ignored, " "))
+		v.cannotApply("%s: %.100q is none of -k, -n, -r and -nr", name, strings.Join(ignored, " "))
 	}
 	return specs
 }

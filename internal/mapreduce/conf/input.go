@@ -59,8 +59,12 @@ func readInput(v *values) Input {
 		LinesPerMap:      v.count("mapreduce.input.lineinputformat.linespermap", 1, 1, math.MaxInt32),
 		Delimiter:        v.separator("textinputformat.record.delimiter", ""),
 	}
-	separator, _ := utf8.DecodeRuneInString(v.separator("mapreduce.input.keyvaluelinerecordreader.key.value.separator", "\t"))
-	in.KeyValueSeparator = byte(separator)
+	const separatorSetting = "mapreduce.input.keyvaluelinerecordreader.key.value.separator"
+	separator := v.separator(separatorSetting, "\t")
+	first, _ := utf8.DecodeRuneInString(separator)
+	if in.KeyValueSeparator = byte(first); in.Format == KeyValueInput && separator != string([]byte{in.KeyValueSeparator}) {
+		v.cannotApply("%s must be one ASCII character, not %.100q; cut at anything longer in the mapper", separatorSetting, separator)
+	}
 	for _, pattern := range SplitPatterns(v.text(InputDir, "")) {
 		in.Patterns = append(in.Patterns, readPath(v, InputDir, pattern))
 	}
@@ -68,7 +72,7 @@ func readInput(v *values) Input {
 		v.refuse("textinputformat.record.delimiter is longer than the limit of %d bytes", lines.MaxDelimiterBytes)
 	}
 	if in.Delimiter != "" && in.Format != TextInput {
-		v.warn("as in Hadoop, %s ignores textinputformat.record.delimiter", in.Format)
+		v.cannotApply("textinputformat.record.delimiter works only with %s, not with %s", TextInput, in.Format)
 		in.Delimiter = ""
 	}
 	return in

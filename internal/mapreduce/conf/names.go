@@ -23,6 +23,10 @@ const (
 	MaxSplitSize   = "mapreduce.input.fileinputformat.split.maxsize"
 	CacheFiles     = "mapreduce.job.cache.files"
 	CacheArchives  = "mapreduce.job.cache.archives"
+	Umask          = "fs.permissions.umask-mode"
+	NotifyURL      = "mapreduce.job.end-notification.url"
+	AddedEnv       = "stream.addenvironment"
+	AdminEnv       = "mapreduce.admin.user.env"
 	InputFormat    = "mapred.input.format.class"
 	OutputFormat   = "mapred.output.format.class"
 	LazyFormat     = "mapreduce.output.lazyoutputformat.outputformat"
@@ -55,17 +59,18 @@ var oldNames = map[string]string{
 	Maps:          "mapred.map.tasks",
 	CacheFiles:    "mapred.cache.files",
 	CacheArchives: "mapred.cache.archives",
+	MaxSplitSize:  "mapred.max.split.size",
+	NotifyURL:     "job.end.notification.url",
+	Umask:         "dfs.umaskmode",
 
 	"dfs.blocksize": "dfs.block.size",
 	"mapreduce.input.fileinputformat.input.dir.recursive":          "mapred.input.dir.recursive",
-	"mapreduce.input.fileinputformat.split.maxsize":                "mapred.max.split.size",
 	"mapreduce.input.fileinputformat.split.minsize":                "mapred.min.split.size",
 	"mapreduce.input.keyvaluelinerecordreader.key.value.separator": "key.value.separator.in.input.line",
 	"mapreduce.input.lineinputformat.linespermap":                  "mapred.line.input.format.linespermap",
 	"mapreduce.input.linerecordreader.line.maxlength":              "mapred.linerecordreader.maxlength",
 	"mapreduce.input.pathFilter.class":                             "mapred.input.pathFilter.class",
 
-	"mapreduce.job.end-notification.url":               "job.end.notification.url",
 	"mapreduce.job.id":                                 "mapred.job.id",
 	"mapreduce.job.local.dir":                          "job.local.dir",
 	"mapreduce.job.output.group.comparator.class":      "mapred.output.value.groupfn.class",
@@ -136,19 +141,32 @@ var defaults = map[string]string{
 // maxVariableBytes is a little under what Linux allows one variable.
 const maxVariableBytes = 127 << 10
 
-// Environment returns settings as NAME=value, under their new and old names. A value that no
-// environment could hold, such as a vast list of inputs, is left out.
+// checkEnvironment refuses a setting that commands could not be given. The lists of files are for the
+// engine, and need not reach them.
+func (c *Config) checkEnvironment(v *values) {
+	for _, name := range slices.Sorted(maps.Keys(v.settings)) {
+		if _, fits := c.variableValue(name, v.settings[name]); !fits && name != InputDir && name != CacheFiles && name != CacheArchives {
+			v.cannotApply("the setting %.200s holds a NUL or is over a variable's limit of %d KiB; ship it with -files", name, maxVariableBytes>>10)
+		}
+	}
+}
+
+func (c *Config) variableValue(name, value string) (_ string, fits bool) {
+	if c.truncateEnv >= 0 && len(value) > c.truncateEnv {
+		value = value[:c.truncateEnv]
+	}
+	return value, len(name)+len(value) <= maxVariableBytes && !strings.Contains(value, "\x00")
+}
+
+// Environment returns settings as NAME=value, under their new and old names. See checkEnvironment for those left out.
 func (c *Config) Environment(details map[string]string) []string {
 	settings := maps.Clone(defaults)
 	maps.Copy(settings, c.settings)
 	maps.Copy(settings, details)
 	var env []string
 	for _, name := range slices.Sorted(maps.Keys(settings)) {
-		value := Expand(settings[name], func(name string) string { return settings[NewName(name)] })
-		if c.truncateEnv >= 0 && len(value) > c.truncateEnv {
-			value = value[:c.truncateEnv]
-		}
-		if len(name)+len(value) > maxVariableBytes || strings.Contains(value, "\x00") {
+		value, fits := c.variableValue(name, Expand(settings[name], func(name string) string { return settings[NewName(name)] }))
+		if !fits {
 			continue
 		}
 		env = append(env, variableName(name)+"="+value)

@@ -22,7 +22,7 @@ var javaClasses = []struct {
 	{"mapreduce.job.combiner.group.comparator.class", nil},
 	{"mapreduce.job.inputformat.class", nil},
 	{"mapreduce.job.map.class", nil},
-	{"mapreduce.job.map.output.collector.class", []string{"MapTask$MapOutputBuffer"}},
+	{"mapreduce.job.map.output.collector.class", []string{"MapTask$MapOutputBuffer", "NativeMapOutputCollectorDelegator"}},
 	// Streaming groups by whole keys even with this comparator.
 	{"mapreduce.job.output.group.comparator.class", []string{"KeyFieldBasedComparator"}},
 	{"mapreduce.job.outputformat.class", nil},
@@ -40,7 +40,7 @@ func refuseUnsupported(v *values) {
 	for _, setting := range javaClasses {
 		v.class(setting.name, setting.harmless...)
 	}
-	// The files of a codec that we lack would be read as text.
+	// The files of a codec that we have never heard of would be read as text.
 	const codecs = "io.compression.codecs"
 	for class := range strings.SplitSeq(v.text(codecs, ""), ",") {
 		v.stockClass(codecs, strings.TrimSpace(class), codecClasses())
@@ -72,12 +72,41 @@ func refuseUnsupported(v *values) {
 				"configured where tasks run, with AWS_ACCESS_KEY_ID, AWS_ENDPOINT_URL and their kin", name)
 		}
 	}
-	for _, name := range []string{"mapreduce.map.debug.script", "mapreduce.reduce.debug.script"} {
-		if v.word(name, "") != "" {
-			v.warn("the debug script (%s) is not run; a failed task's exit status and stderr are shown instead", name)
+	refuseIneffective(v)
+}
+
+// notApplied are the settings that ask for something which nothing here does, with the values that ask for nothing.
+var notApplied = []struct {
+	names, neutral []string
+	advice         string
+}{
+	{[]string{"mapreduce.map.debug.script", "mapreduce.reduce.debug.script"}, nil,
+		"in place of -mapdebug and -reducedebug, run the script from the command, as in sh -c 'map.py || { debug.sh; exit 1; }'"},
+	{[]string{"mapreduce.job.credentials.binary"}, nil, "in place of -tokenCacheFile, configure storage credentials where tasks run"},
+	{[]string{NotifyURL}, nil, "give the job a webhook, as the streaming command does with this setting"},
+	{[]string{AddedEnv, AdminEnv}, nil, "put the variables in the job's environment, as the streaming command does with this setting"},
+	{[]string{"mapreduce.job.encrypted-intermediate-data"}, []string{"false"}, "map output is kept unencrypted, so encrypt the nodes' disks"},
+	{[]string{"mapreduce.job.acl-view-job", "mapreduce.job.acl-modify-job"}, nil, "roles and queues say who sees and controls a job"},
+	{[]string{"mapreduce.job.node-label-expression", "mapreduce.map.node-label-expression", "mapreduce.reduce.node-label-expression"}, nil,
+		"a streaming job's tasks may run on any node"},
+	{[]string{"mapreduce.job.running.map.limit", "mapreduce.job.running.reduce.limit"}, []string{"0", "-1"}, "use a queue with a limit"},
+	{[]string{"mapreduce.job.max.map", "mapreduce.job.local-fs.single-disk-limit.bytes", "mapreduce.task.local-fs.write-limit.bytes"}, []string{"-1"},
+		"a job has the cluster's limits, and none of its own"},
+	{[]string{"mapreduce.job.working.dir"}, nil, "give whole paths"},
+	{[]string{"mapreduce.output.basename"}, []string{"part"}, "parts are always named part-NNNNN"},
+}
+
+func refuseIneffective(v *values) {
+	for _, group := range notApplied {
+		for _, name := range group.names {
+			if word := strings.ToLower(v.word(name, "")); word != "" && !slices.Contains(group.neutral, word) {
+				v.cannotApply("the setting %s is not supported; %s", name, group.advice)
+			}
 		}
 	}
-	if name := "mapreduce.job.end-notification.url"; v.word(name, "") != "" {
-		v.warn("%s is not called", name)
+	for _, name := range slices.Sorted(maps.Keys(v.settings)) {
+		if (strings.HasPrefix(name, "mapreduce.map.resource.") || strings.HasPrefix(name, "mapreduce.reduce.resource.")) && v.word(name, "0") != "0" {
+			v.cannotApply("the setting %.200s is not supported; tasks ask only with memory.mb and cpu.vcores", name)
+		}
 	}
 }

@@ -14,14 +14,20 @@ import (
 
 // values reads typed settings, and gathers what is wrong with them.
 type values struct {
-	settings map[string]string
-	known    []string // every name that was asked for
-	problems []error
-	warnings []string
+	settings    map[string]string
+	known       []string // every name that was asked for
+	problems    []error
+	ineffective []error
+	warnings    []string
 }
 
 func (v *values) refuse(format string, args ...any) {
 	v.problems = append(v.problems, fmt.Errorf(format, args...))
+}
+
+// cannotApply notes a setting that a job could run without. See Config.Ineffective.
+func (v *values) cannotApply(format string, args ...any) {
+	v.ineffective = append(v.ineffective, fmt.Errorf(format, args...))
 }
 
 func (v *values) warn(format string, args ...any) {
@@ -86,7 +92,7 @@ func (v *values) flag(name string, fallback bool) bool {
 		return word == "true"
 	case "":
 	default:
-		v.warn("%s is %.100q, which is neither true nor false; as in Hadoop, it counts as %t", name, word, fallback)
+		v.cannotApply("%s must be true or false, not %.100q", name, word)
 	}
 	return fallback
 }
@@ -121,12 +127,17 @@ func (v *values) stockClass(name, class string, stock []string) string {
 	return ""
 }
 
-// warnOfTypos points out settings that are one slip away from a known one.
-func (v *values) warnOfTypos() {
+// finishKnown completes and sorts the known names, once every setting has been read.
+func (v *values) finishKnown() {
 	for current, old := range oldNames {
 		v.known = append(v.known, current, old)
 	}
+	v.known = append(v.known, Framework)
 	slices.Sort(v.known)
+}
+
+// warnOfTypos points out settings that are one slip away from a known one.
+func (v *values) warnOfTypos() {
 	for name := range v.settings {
 		if _, known := slices.BinarySearch(v.known, name); known {
 			continue

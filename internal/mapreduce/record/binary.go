@@ -2,6 +2,7 @@ package record
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -31,6 +32,9 @@ const (
 
 const maxNesting = 1000
 
+// ErrMalformed is a fault in rawbytes or typedbytes.
+var ErrMalformed = errors.New("the command's binary output is malformed")
+
 var fixedSizes = [...]int{typeByte: 1, typeBool: 1, typeInt: 4, typeLong: 8, typeFloat: 4, typeDouble: 8}
 
 func readBinary(source io.Reader, framing Framing, emit EmitBatch) error {
@@ -54,7 +58,7 @@ func readBinary(source io.Reader, framing Framing, emit EmitBatch) error {
 			err = errors.New("it ends in the middle")
 		}
 		if err != nil {
-			return fmt.Errorf("record %d of the command's output is not valid %s: %w", number, framing, err)
+			return fmt.Errorf("%w: record %d is not valid %s: %w", ErrMalformed, number, framing, err)
 		}
 		if err := emit(append(batch, Pair{r.pair[:keyEnd], r.pair[keyEnd:]})); err != nil {
 			return err
@@ -69,11 +73,14 @@ type binaryReader struct {
 	pair   []byte // off the heap
 }
 
-// atEnd reports whether the output has no more pairs. As in Hadoop, rawbytes may end in less than a length,
-// such as a stray line ending, and typedbytes in a list's end.
+// atEnd reports whether the output has no more pairs. As in Hadoop, rawbytes may end in a stray line ending,
+// and typedbytes in a list's end.
 func (r *binaryReader) atEnd(framing Framing) bool {
 	rest, err := r.source.Peek(4)
-	return err == io.EOF && (framing == RawBytes || len(rest) == 0 || len(rest) == 1 && rest[0] == typeListEnd)
+	if framing == RawBytes {
+		return err == io.EOF && len(bytes.Trim(rest, "\r\n")) == 0
+	}
+	return err == io.EOF && (len(rest) == 0 || len(rest) == 1 && rest[0] == typeListEnd)
 }
 
 func (r *binaryReader) take(n int) error {

@@ -39,7 +39,7 @@ func appendTyped(dst, data []byte) (text, rest []byte) {
 	case typeMap:
 		return appendMap(dst, data, count)
 	case typeString:
-		return append(dst, java.ValidUTF8(data[:count], new([]byte))...), data[count:]
+		return append(dst, data[:count]...), data[count:]
 	}
 	return hex.AppendEncode(dst, data[:count]), data[count:]
 }

@@ -6,8 +6,6 @@ import (
 	"math/bits"
 	"strconv"
 	"sync"
-
-	"example.com/jobtracker/internal/mapreduce/java"
 )
 
 const writeBufferBytes = 256 << 10
@@ -168,7 +166,7 @@ func (w *Writer) typed(kind Kind, field []byte) {
 		w.put(field)
 	case Text:
 		w.putBytes(typeString)
-		w.counted(java.ValidUTF8(field, &w.scratch))
+		w.counted(field)
 	case Null:
 		w.put(typedNull)
 	default:

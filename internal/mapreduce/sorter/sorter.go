@@ -3,6 +3,7 @@
 package sorter
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -20,7 +21,8 @@ type Options struct {
 	BufferBytes int    // under 4 GiB
 	Partitions  int
 	Partition   func(key, value []byte) int // called from Add only
-	// Combine, if set, rewrites each partition of each spill. Calls never overlap.
+	// Combine, if set, rewrites each partition of each spill. Calls never overlap. What it emits stays in
+	// that partition and is sorted again, since a combiner that prints a hash table keeps no order.
 	Combine func(sorted record.Source, out record.Emit) error
 	// Tick is called every so often during long work. An error ends it.
 	Tick func() error
@@ -33,15 +35,24 @@ type Sorter struct {
 	repeats       repeats
 	spilling      chan error // nil unless idle is being written
 	spills        [][]runfile.Segment
+	combined      *Sorter // with Combine, takes the spills in place of files
 
 	// Added and Spilled count the records taken and those written to disk. Read them after Finish.
 	Added, Spilled int64
 }
 
+// maxCombinedBytes bounds the buffer for a combiner's output, which is usually small.
+const maxCombinedBytes = 32 << 20
+
 // New returns a Sorter, which the caller must Close.
 func New(options Options) (*Sorter, error) {
 	s := &Sorter{options: options}
-	var errs [3]error
+	var errs [4]error
+	if options.Combine != nil {
+		second := options
+		second.Combine, second.BufferBytes = nil, min(options.BufferBytes, maxCombinedBytes)
+		s.combined, errs[3] = New(second)
+	}
 	s.filling, errs[0] = newBuffer(options.BufferBytes / 2)
 	s.idle, errs[1] = newBuffer(options.BufferBytes / 2)
 	s.repeats, errs[2] = newRepeats()
@@ -55,6 +66,13 @@ func New(options Options) (*Sorter, error) {
 // Close waits for any spill and frees the buffers.
 func (s *Sorter) Close() {
 	_ = s.wait() // it matters only to Finish
+	if s.combined != nil {
+		s.combined.Close()
+	}
+	s.freeBuffers()
+}
+
+func (s *Sorter) freeBuffers() {
 	for _, b := range []*buffer{s.filling, s.idle} {
 		if b != nil {
 			offheap.Free(b.memory)
@@ -92,19 +110,26 @@ func (s *Sorter) AddBatch(pairs []record.Pair) error {
 // add takes the key's hash, or 0 if the search for repeats was off.
 func (s *Sorter) add(key, value []byte, count int, hash uint32) error {
 	s.Added += int64(count)
+	if s.repeats.off || hash == 0 || !s.filling.fits(len(key)+len(value)) {
+		return s.addTo(s.partition(key, value), key, value, count)
+	}
+	if place, absorbed := s.repeats.absorb(s.filling, hash, key, value, count); !absorbed {
+		place.offset = s.filling.add(key, value, count, s.partition(key, value))
+	}
+	return nil
+}
+
+// addTo takes a record for a given partition. It seeks no repeat, which could lie in another.
+func (s *Sorter) addTo(partition int, key, value []byte, count int) error {
 	if !s.filling.fits(len(key) + len(value)) {
 		if err := s.swap(); err != nil {
 			return err
 		}
 		if !s.filling.fits(len(key) + len(value)) {
-			return s.spillAlone(key, value, count)
+			return s.spillAlone(partition, key, value, count)
 		}
 	}
-	if s.repeats.off || hash == 0 {
-		s.filling.add(key, value, count, s.partition(key, value))
-	} else if place, absorbed := s.repeats.absorb(s.filling, hash, key, value, count); !absorbed {
-		place.offset = s.filling.add(key, value, count, s.partition(key, value))
-	}
+	s.filling.add(key, value, count, partition)
 	return nil
 }
 
@@ -143,7 +168,7 @@ func (s *Sorter) spillPath(number int) string {
 
 func (s *Sorter) spill(b *buffer, path string) error {
 	grouped, ends, spare := b.byPartition(s.options.Partitions)
-	return s.write(path, s.options.Combine, func(partition int) record.Source {
+	sources := func(partition int) record.Source {
 		entries := grouped[:ends[partition]]
 		if partition > 0 {
 			entries = entries[ends[partition-1]:]
@@ -153,16 +178,36 @@ func (s *Sorter) spill(b *buffer, path string) error {
 		}
 		b.sort(entries, spare, 0)
 		return func(emit record.Emit) error { return b.emit(entries, emit) }
-	})
+	}
+	if s.combined != nil {
+		return s.combine(sources)
+	}
+	return s.write(path, sources)
+}
+
+func (s *Sorter) combine(sources func(partition int) record.Source) error {
+	for partition := range s.options.Partitions {
+		source := sources(partition)
+		if source == nil {
+			continue
+		}
+		err := s.options.Combine(source, func(key, value []byte, count int) error { return s.combined.addTo(partition, key, value, count) })
+		if err = cmp.Or(err, s.options.Tick()); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // spillAlone writes a record that no buffer can hold. There is nothing to combine it with.
-func (s *Sorter) spillAlone(key, value []byte, count int) error {
+func (s *Sorter) spillAlone(own int, key, value []byte, count int) error {
 	if err := s.wait(); err != nil {
 		return err
 	}
-	own := s.partition(key, value)
-	return s.write(s.spillPath(len(s.spills)), nil, func(partition int) record.Source {
+	if s.combined != nil {
+		return s.combined.addTo(own, key, value, count)
+	}
+	return s.write(s.spillPath(len(s.spills)), func(partition int) record.Source {
 		if partition != own {
 			return nil
 		}
@@ -171,7 +216,7 @@ func (s *Sorter) spillAlone(key, value []byte, count int) error {
 }
 
 // write makes a file from each partition's source, which is nil for an empty one, and adds it to the spills.
-func (s *Sorter) write(path string, combine func(record.Source, record.Emit) error, sources func(partition int) record.Source) error {
+func (s *Sorter) write(path string, sources func(partition int) record.Source) error {
 	writer, err := runfile.Create(path, s.options.Partitions)
 	if err != nil {
 		return err
@@ -182,12 +227,7 @@ func (s *Sorter) write(path string, combine func(record.Source, record.Emit) err
 			continue
 		}
 		writer.StartPartition(partition)
-		if combine != nil {
-			err = combine(source, writer.Write)
-		} else {
-			err = source(writer.Write)
-		}
-		if err == nil {
+		if err = source(writer.Write); err == nil {
 			err = s.options.Tick()
 		}
 	}
@@ -204,6 +244,15 @@ func (s *Sorter) Finish() ([]runfile.Segment, error) {
 	if err := s.wait(); err != nil {
 		return nil, err
 	}
+	if s.combined != nil {
+		if err := s.spill(s.filling, ""); err != nil {
+			return nil, err
+		}
+		s.freeBuffers()
+		segments, err := s.combined.Finish()
+		s.Spilled = s.combined.Spilled
+		return segments, err
+	}
 	if len(s.spills) == 0 {
 		if err := s.spill(s.filling, s.options.Output); err != nil {
 			return nil, err
@@ -213,10 +262,10 @@ func (s *Sorter) Finish() ([]runfile.Segment, error) {
 	if err := errors.Join(s.swap(), s.wait()); err != nil {
 		return nil, err
 	}
-	s.Close() // the merge needs the memory
+	s.freeBuffers() // the merge needs the memory
 	spills := s.spills
 	merger := NewMerger(s.options.Dir, s.options.BufferBytes, func(float64) error { return s.options.Tick() })
-	err := s.write(s.options.Output, nil, func(partition int) record.Source {
+	err := s.write(s.options.Output, func(partition int) record.Source {
 		segments := make([]runfile.Segment, len(spills))
 		for i, spill := range spills {
 			segments[i] = spill[partition]

@@ -45,6 +45,7 @@ type Order struct {
 // Report is how the attempt went. Fields are only ever added, since a newer node manager may read it.
 type Report struct {
 	Result mapreduce.Result
+	// Error is stored and shown to other users, so it quotes nothing of the job's.
 	Error  string
 	// ExitCode is that of the mapper, combiner or reducer, if one failed.
 	ExitCode int
@@ -98,7 +99,8 @@ func run(ctx context.Context, order Order) Report {
 	if err == nil {
 		return Report{Result: result}
 	}
-	report := Report{Error: err.Error(), TimedOut: errors.Is(err, command.ErrSilent),
+	fmt.Fprintln(os.Stderr, "jobtracker:", err)
+	report := Report{Error: mapreduce.Summarize(err), TimedOut: errors.Is(err, command.ErrSilent),
 		DiskFull: errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)}
 	if exit, ok := errors.AsType[*mapreduce.ExitError](err); ok {
 		report.ExitCode = exit.Status

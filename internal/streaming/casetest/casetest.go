@@ -65,7 +65,7 @@ func Run(t *testing.T, run Runner) {
 func runCase(t *testing.T, source string, run Runner) {
 	dir := t.TempDir()
 	check(t, os.CopyFS(dir, os.DirFS(source)))
-	for _, name := range []string{"about", "args", "expected", "fails", "status", "counters"} {
+	for _, name := range []string{"about", "args", "expected", "fails", "status", "counters", "refused", "corrected"} {
 		check(t, os.RemoveAll(filepath.Join(dir, name)))
 	}
 	args, err := os.ReadFile(filepath.Join(source, "args"))
@@ -83,14 +83,22 @@ func runCase(t *testing.T, source string, run Runner) {
 
 	_, markErr := os.Stat(filepath.Join(out, "_SUCCESS"))
 	want := Parts(t, filepath.Join(source, "expected"))
-	if why, err := os.ReadFile(filepath.Join(source, "fails")); err == nil {
+	corrected := Parts(t, filepath.Join(source, "corrected"))
+	if len(corrected) > 0 {
+		want = corrected
+	}
+	if cause, err := os.ReadFile(filepath.Join(source, "refused")); err == nil {
+		if want = before; status <= 0 || markErr == nil || !strings.Contains(stderr, strings.TrimSpace(string(cause))) {
+			t.Errorf("exit status %d, _SUCCESS: %v; the job must fail and say: %s%s", status, markErr, cause, stderr)
+		}
+	} else if why, err := os.ReadFile(filepath.Join(source, "fails")); err == nil && len(corrected) == 0 {
 		if want = before; status <= 0 || stderr == "" || markErr == nil {
 			t.Errorf("exit status %d, _SUCCESS: %v; the job must fail and say so, because: %s\n%s", status, markErr, why, stderr)
 		}
 	} else if status != 0 || markErr != nil {
 		t.Fatalf("exit status %d, _SUCCESS: %v\n%s", status, markErr, stderr)
 	}
-	if text, err := os.ReadFile(filepath.Join(source, "status")); err == nil && string(text) != fmt.Sprintln(status) {
+	if text, err := os.ReadFile(filepath.Join(source, "status")); err == nil && len(corrected) == 0 && string(text) != fmt.Sprintln(status) {
 		t.Errorf("exit status %d, want %s%s", status, text, stderr)
 	}
 	if diff := cmp.Diff(want, Parts(t, out)); diff != "" {

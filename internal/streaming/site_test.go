@@ -1,0 +1,94 @@
+package streaming_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"example.com/jobtracker/internal/streaming"
+)
+
+// siteFile writes each NAME=VALUE as a property, which is final if the name starts with !.
+func siteFile(pairs ...string) string {
+	text := "<configuration>"
+	for _, pair := range pairs {
+		pair, final := strings.CutPrefix(pair, "!")
+		name, value, _ := strings.Cut(pair, "=")
+		text += fmt.Sprintf("<property><name>%s</name><value>%s</value><final>%t</final></property>", name, value, final)
+	}
+	return text + "</configuration>"
+}
+
+// The numbers are those of the parts that Hadoop 3.4.2 makes.
+func TestSiteFilesApplyInHadoopsOrder(t *testing.T) {
+	const reduces = "mapreduce.job.reduces="
+	three, final := files{"mapred-site.xml": siteFile(reduces + "3")}, files{"mapred-site.xml": siteFile("!mapred.reduce.tasks=3"), "yarn-site.xml": siteFile(reduces + "4")}
+	dir := folder(t, files{"two.xml": siteFile(reduces + "2")})
+	for _, c := range []struct {
+		site    files
+		options string
+		want    int
+		warns   bool
+	}{
+		{three, "-mapper cat", 3, false},
+		{three, "-conf two.xml", 2, false},
+		{three, "-D " + reduces, 1, false},
+		{files{"core-site.xml": siteFile(reduces + "2"), "mapred-site.xml": siteFile(reduces + "3"), "yarn-site.xml": siteFile(reduces + "4")}, "-mapper cat", 4, false},
+		{files{"mapred-site.xml": siteFile(reduces + "${dfs.replication}"), "hdfs-site.xml": siteFile("dfs.replication=5")}, "-mapper cat", 5, false},
+		{final, "-numReduceTasks 3", 3, false},
+		{final, "-conf two.xml", 3, true},
+		{final, "-D " + reduces + "2", 3, true},
+		{final, "-numReduceTasks 2", 3, true},
+		{final, "-reducer NONE", 3, true},
+	} {
+		t.Setenv("HADOOP_CONF_DIR", folder(t, c.site))
+		command := parse(t, dir, c.options)
+		if warns := strings.Contains(strings.Join(command.Warnings, ""), "final in"); command.Layout.Reducers != c.want || warns != c.warns {
+			t.Errorf("%s with %v: %d reducers, want %d; warnings: %q", c.options, c.site, command.Layout.Reducers, c.want, command.Warnings)
+		}
+	}
+}
+
+func TestARealClustersSiteFilesGiveAJobOnlyWhatIsForJobs(t *testing.T) {
+	dir := t.TempDir()
+	plain := parse(t, dir, "-mapper cat").Job.Settings
+	t.Setenv("HADOOP_CONF_DIR", folder(t, files{
+		"core-site.xml": siteFile("!fs.defaultFS=hdfs://cluster", "fs.s3a.access.key=SECRET", "fs.s3a.secret.key=SECRET", "fs.s3a.endpoint=store.example",
+			"fs.azure.account.key.logs=SECRET", "hadoop.security.group.mapping.ldap.bind.password=SECRET", "hadoop.proxyuser.etl.hosts=*",
+			"io.compression.codecs=org.apache.hadoop.io.compress.GzipCodec,com.hadoop.compression.lzo.LzoCodec", "io.file.buffer.size=65536",
+			"javax.jdo.option.ConnectionPassword=SECRET", "hadoop.security.sensitive-config-keys=pin$, other", "acme.pin=SECRET",
+			"acme.db=postgres://etl:SECRET@db/", "acme.copy=${fs.s3a.secret.key}", "acme.region=north"),
+		"hdfs-site.xml": siteFile("dfs.blocksize=128m", "dfs.nameservices=cluster", "dfs.namenode.keytab.file=/etc/nn.keytab"),
+		"yarn-site.xml": siteFile("yarn.resourcemanager.ha.enabled=true", "yarn.nodemanager.aux-services=mapreduce_shuffle"),
+		"mapred-site.xml": siteFile("mapreduce.framework.name=yarn", "mapreduce.jobhistory.address=${env.NM_HOST:-}", "mapred.job.tracker=local",
+			"mapreduce.map.env=HADOOP_MAPRED_HOME=${HADOOP_HOME}", "mapreduce.map.memory.mb=1536", "mapreduce.map.java.opts=-Xmx1g -Dpassword=SECRET",
+			"mapreduce.application.framework.path=/apps/${hdp.version}/mapreduce.tar.gz#mr-framework", "mapreduce.job.acl-view-job=*",
+			"mapred.output.committer.class=org.apache.hadoop.mapred.DirectFileOutputCommitter", "mapreduce.job.running.map.limit=0",
+			"mapreduce.output.fileoutputformat.compress.codec=com.hadoop.compression.lzo.LzoCodec", "mapreduce.input.fileinputformat.split.maxsize=1"),
+	}))
+	command := parse(t, dir, "-mapper cat")
+	for name, value := range plain {
+		if command.Job.Settings[name] == value {
+			delete(command.Job.Settings, name)
+		}
+	}
+	want := files{
+		"acme.region": "north", "mapreduce.framework.name": "yarn", "mapreduce.map.env": "HADOOP_MAPRED_HOME=${HADOOP_HOME}", "mapreduce.map.memory.mb": "1536",
+		"mapreduce.job.running.map.limit": "0", "mapreduce.output.fileoutputformat.compress.codec": "com.hadoop.compression.lzo.LzoCodec",
+	}
+	if diff := cmp.Diff(want, command.Job.Settings); diff != "" || command.Local || len(command.Warnings) > 0 {
+		t.Errorf("local: %t, warnings: %q, settings (-want +got):\n%s", command.Local, command.Warnings, diff)
+	}
+}
+
+func TestAFaultInASiteFileIsTracedToIt(t *testing.T) {
+	for _, text := range []string{"<configuration>", siteFile("mapreduce.job.reduces=many"), siteFile("mapreduce.job.encrypted-intermediate-data=true")} {
+		site := folder(t, files{"mapred-site.xml": text})
+		t.Setenv("HADOOP_CONF_DIR", site)
+		if _, err := streaming.Parse(words("-input in ; -output out"), t.TempDir()); streaming.ExitStatus(err) != streaming.ExitInvalid || !strings.Contains(err.Error(), site) {
+			t.Errorf("%s: %v", text, err)
+		}
+	}
+}

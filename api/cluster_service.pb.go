@@ -441,6 +441,8 @@ type GetServerResponse struct {
 	MaxClusterVersion uint32 `protobuf:"varint,7,opt,name=max_cluster_version,json=maxClusterVersion,proto3" json:"max_cluster_version,omitempty"`
 	// The bytes of its disk that its log, snapshots and jobs' files have or could take.
 	DiskRoomBytes int64 `protobuf:"varint,200,opt,name=disk_room_bytes,json=diskRoomBytes,proto3" json:"disk_room_bytes,omitempty"`
+	DiskSizeBytes int64 `protobuf:"varint,201,opt,name=disk_size_bytes,json=diskSizeBytes,proto3" json:"disk_size_bytes,omitempty"`
+	MemoryBytes   int64 `protobuf:"varint,202,opt,name=memory_bytes,json=memoryBytes,proto3" json:"memory_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -527,6 +529,20 @@ func (x *GetServerResponse) GetMaxClusterVersion() uint32 {
 func (x *GetServerResponse) GetDiskRoomBytes() int64 {
 	if x != nil {
 		return x.DiskRoomBytes
+	}
+	return 0
+}
+
+func (x *GetServerResponse) GetDiskSizeBytes() int64 {
+	if x != nil {
+		return x.DiskSizeBytes
+	}
+	return 0
+}
+
+func (x *GetServerResponse) GetMemoryBytes() int64 {
+	if x != nil {
+		return x.MemoryBytes
 	}
 	return 0
 }
@@ -1299,7 +1315,7 @@ const file_jobtracker_v1_cluster_service_proto_rawDesc = "" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
 	"\x04user\x18\x03 \x01(\tR\x04user\x12\x1a\n" +
 	"\battempts\x18\x04 \x01(\x03R\battempts\"\x12\n" +
-	"\x10GetServerRequest\"\xd2\x02\n" +
+	"\x10GetServerRequest\"\x9f\x03\n" +
 	"\x11GetServerResponse\x12-\n" +
 	"\x06server\x18\x01 \x01(\v2\x15.jobtracker.v1.ServerR\x06server\x12\x1d\n" +
 	"\n" +
@@ -1309,7 +1325,9 @@ const file_jobtracker_v1_cluster_service_proto_rawDesc = "" +
 	"\fmin_protocol\x18\x05 \x01(\x05R\vminProtocol\x12!\n" +
 	"\fmax_protocol\x18\x06 \x01(\x05R\vmaxProtocol\x12.\n" +
 	"\x13max_cluster_version\x18\a \x01(\rR\x11maxClusterVersion\x12'\n" +
-	"\x0fdisk_room_bytes\x18\xc8\x01 \x01(\x03R\rdiskRoomBytes\"(\n" +
+	"\x0fdisk_room_bytes\x18\xc8\x01 \x01(\x03R\rdiskRoomBytes\x12'\n" +
+	"\x0fdisk_size_bytes\x18\xc9\x01 \x01(\x03R\rdiskSizeBytes\x12\"\n" +
+	"\fmemory_bytes\x18\xca\x01 \x01(\x03R\vmemoryBytes\"(\n" +
 	"\x10GetStatusRequest\x12\x14\n" +
 	"\x05stale\x18\x01 \x01(\bR\x05stale\"\xd8\x05\n" +
 	"\x11GetStatusResponse\x12\x1d\n" +

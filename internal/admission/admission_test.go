@@ -2,8 +2,7 @@ package admission
 
 import (
 	"errors"
-	"fmt"
-	"hash/maphash"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -20,26 +19,22 @@ func fill(g *Gate, class Class, user string, bytes int64) (passes []Seat, refusa
 	}
 }
 
-// stranger returns a user who does not share another's slot.
-func stranger(g *Gate, of string) string {
-	for i := 0; ; i++ {
-		if name := fmt.Sprint("analyst", i); maphash.String(g.seed, name)%userSlots != maphash.String(g.seed, of)%userSlots {
-			return name
-		}
-	}
-}
-
 func TestOneUserLeavesRoomForOthersAndForOtherClasses(t *testing.T) {
 	g := New(DefaultUserRate)
 	own, refusal := fill(g, Change, "etl", 50)
 	if len(own) != 6144 || !strings.Contains(refusal.Message, "user etl") || refusal.RetryAfter <= 0 {
 		t.Fatalf("one user got %d places, then %+v", len(own), refusal)
 	}
-	others, refusal := fill(g, Change, stranger(g, "etl"), 50)
-	if len(others) != 2048 || !strings.Contains(refusal.Message, "this server has") {
+	others, refusal := fill(g, Change, "analyst", 50)
+	if len(others) != 1536 || !strings.Contains(refusal.Message, "user analyst") {
 		t.Fatalf("another got %d places, then %+v", len(others), refusal)
 	}
-	for _, class := range []Class{Control, Status, Read} {
+	if third, refusal := g.Enter(Change, "reports", 50); refusal != nil {
+		t.Errorf("two users left a third no room: %v", refusal)
+	} else {
+		third.Leave()
+	}
+	for _, class := range []Class{Admin, Control, Status, Read} {
 		if _, refusal := g.Enter(class, "etl", 50); refusal != nil {
 			t.Errorf("class %d is refused: %v", class, refusal)
 		}
@@ -79,17 +74,43 @@ func TestTheRateHoldsAndItsTimeToRetryIsEnough(t *testing.T) {
 func TestACallThatGetsNoTurnIsRefused(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		g := New(DefaultUserRate)
-		for range cap(g.turns) {
-			if err := g.TakeTurn(t.Context(), List); err != nil {
+		for range g.turns.free {
+			if err := g.TakeTurn(t.Context(), List, "etl"); err != nil {
 				t.Fatal(err)
 			}
 		}
-		if _, refused := errors.AsType[*Refusal](g.TakeTurn(t.Context(), List)); !refused {
+		if _, refused := errors.AsType[*Refusal](g.TakeTurn(t.Context(), List, "etl")); !refused {
 			t.Fatal("a call got a turn beyond the limit")
 		}
 		time.AfterFunc(time.Second, g.EndTurn)
-		if err := g.TakeTurn(t.Context(), List); err != nil {
+		if err := g.TakeTurn(t.Context(), List, "etl"); err != nil {
 			t.Errorf("a turn that ended was not passed on: %v", err)
+		}
+	})
+}
+
+func TestTurnsGoRoundTheUsers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := New(DefaultUserRate)
+		g.turns.free = 0
+		served := make(chan string, 200)
+		for _, user := range append(slices.Repeat([]string{"etl"}, 190), "analyst", "analyst") {
+			go func() {
+				if g.TakeTurn(t.Context(), List, user) == nil {
+					served <- user
+				}
+			}()
+			synctest.Wait()
+		}
+		for _, want := range []string{"etl", "analyst", "etl", "analyst", "etl", "etl"} {
+			if g.EndTurn(); <-served != want {
+				t.Fatalf("it was the turn of %s", want)
+			}
+		}
+		time.Sleep(turnPatience)
+		synctest.Wait()
+		if g.EndTurn(); g.turns.free != 1 || len(g.turns.waiting) != 0 {
+			t.Errorf("calls that gave up are still in line: %v", g.turns.users)
 		}
 	})
 }

@@ -12,7 +12,7 @@ import (
 )
 
 func (a *app) serverCommand() *cobra.Command {
-	cfg := server.Config{NodeGrace: server.DefaultNodeGrace, RetainFor: server.DefaultRetainFor, RetainBytes: server.DefaultRetainBytes}
+	cfg := server.Config{NodeGrace: server.DefaultNodeGrace, RetainFor: server.DefaultRetainFor}
 	var secretFile string
 	d := &daemon{name: &cfg.Name, dataDir: &cfg.DataDir, listen: &cfg.Listen, advertise: &cfg.Advertise, join: &cfg.Join, credentials: &cfg.Credentials, insecure: &cfg.Insecure,
 		probeInterval: &cfg.ProbeInterval,
@@ -54,7 +54,7 @@ leader's are the ones in force.
 	flags.Var((*durationValue)(&cfg.NodeGrace), "node-grace", "how long a node may be silent before its tasks run elsewhere")
 	flags.Var((*durationValue)(&cfg.RetainFor), "retain-for", "how long to keep a job that has ended")
 	flags.Int64Var(&cfg.RetainJobs, "retain-jobs", server.DefaultRetainJobs, "keep at most this `COUNT` of ended jobs")
-	flags.Var((*bytesValue)(&cfg.RetainBytes), "retain-size", "the most to keep of ended jobs' records")
+	flags.Var((*bytesValue)(&cfg.RetainBytes), "retain-size", "the most to keep of ended jobs' records (default 256M, or 1/64 of a disk under 16G)")
 	flags.Int64Var(&cfg.MaxUnfinishedJobs, "max-unfinished-jobs", server.DefaultMaxUnfinishedJobs, "refuse submissions past this `COUNT` of waiting and running jobs")
 	flags.IntVar(&cfg.UserRate, "user-rate", admission.DefaultUserRate, "tell a user to try again past this `COUNT` of calls a second")
 	flags.StringVar(&cfg.Archive, "archive", "", "write ended jobs and their logs to this folder, s3:// or hdfs:// `URL`")

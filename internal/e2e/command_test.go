@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"cmp"
 	"encoding/json"
 	"os"
 	"os/exec"
@@ -15,8 +16,11 @@ import (
 func (r *rig) command(status int, pattern string, args ...string) (stdout string) {
 	r.Helper()
 	var out, errors strings.Builder
-	command := exec.CommandContext(r.ctx, clustertest.Binary(r), args...)
+	command := exec.CommandContext(r.ctx, cmp.Or(r.program, clustertest.Binary(r)), args...)
 	command.Dir, command.Env, command.Stdout, command.Stderr = r.dir, append(os.Environ(), r.Environ()...), &out, &errors
+	if r.token != "" {
+		command.Env = append(command.Env, "JOBTRACKER_TOKEN="+r.token)
+	}
 	_ = command.Run() // the status is checked next
 	if got := command.ProcessState.ExitCode(); got != status || !regexp.MustCompile(pattern).MatchString(out.String()+errors.String()) {
 		r.Fatalf("%q exited with %d, want %d and /%s/:\n%s%s", args, got, status, pattern, &out, &errors)

@@ -29,15 +29,17 @@ type rig struct {
 	client *client.Client
 	ctx    context.Context
 	dir    string
+	// token and program, if set, replace the admin's token and this checkout's program in commands.
+	token, program string
 }
 
-func start(t *testing.T, config devcluster.Config) *rig {
+func start(t *testing.T, config devcluster.Config, prepare ...func(*devcluster.Cluster)) *rig {
 	t.Parallel()
 	dir := t.TempDir()
-	cluster := clustertest.Start(t, config)
+	cluster := clustertest.Start(t, config, prepare...)
 	ctx, cancel := context.WithTimeout(t.Context(), 2*patience)
 	t.Cleanup(cancel)
-	return &rig{t, cluster, clustertest.Client(t, cluster), ctx, dir}
+	return &rig{T: t, Cluster: cluster, client: clustertest.Client(t, cluster), ctx: ctx, dir: dir}
 }
 
 func (r *rig) check(err error) {

@@ -3,9 +3,14 @@
 package e2e
 
 import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
 	"testing"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/client"
 	"example.com/jobtracker/internal/devcluster"
 	"example.com/jobtracker/internal/devcluster/clustertest"
 )
@@ -62,4 +67,92 @@ func TestARollingUpgradeCanGoBackToTheReleaseUntilItIsFinalized(t *testing.T) {
 	if attempts := r.words("attempts"); len(attempts) != 1 {
 		t.Errorf("the task that ran throughout was started as %q", attempts)
 	}
+}
+
+// replicasAgree waits until every server has the same state, to the byte.
+func (r *rig) replicasAgree() {
+	r.Helper()
+	r.until("the servers are at one index", func() bool {
+		byIndex := map[uint64]string{}
+		for _, server := range r.Servers {
+			config := r.ClientConfig()
+			config.Servers, config.Pinned = []string{server.Address}, true
+			pinned := must(client.New(config))(r)
+			hash := must(pinned.HashState(r.ctx))(r)
+			pinned.Close()
+			if other, seen := byIndex[hash.Index]; seen && other != hash.Sha256 {
+				r.Fatalf("at entry %d, the state of %s differs from another's", hash.Index, server.Name)
+			}
+			byIndex[hash.Index] = hash.Sha256
+		}
+		return len(byIndex) == 1
+	})
+}
+
+func TestMembersAndClientsOfTheReleaseWorkBesideNewOnes(t *testing.T) {
+	released, present := clustertest.Released(t), clustertest.Binary(t)
+	admin := start(t, devcluster.Config{Servers: 3, Nodes: 2, Secure: true, ServerFlags: steady}, func(c *devcluster.Cluster) {
+		c.Servers[0].Binary, c.Nodes[0].Binary = released, released
+	})
+	oldServer, newServer, oldNode := admin.Servers[0], admin.Servers[1], admin.Nodes[0]
+	admin.command(0, "at version 1; s1 understands only version 1", "cluster", "upgrade")
+	r := admin.as("etl")
+	r.write("script", `echo "$WORD from $JOBTRACKER_NODE"`)
+	r.write("in", "b\na\nb\n")
+
+	for round, leader := range []*devcluster.Member{oldServer, newServer} {
+		admin.command(0, "", "cluster", "transfer", leader.Name)
+		key, keyed := fmt.Sprint("key", round), map[string]bool{}
+		for i, program := range []string{released, present} {
+			r.program = program
+			for _, node := range r.Nodes {
+				r.command(0, "hi from "+node.Name, "run", "--constraint", "name="+node.Name, "--env", "WORD=hi", "--file", "script", "--", "sh", "script")
+			}
+			r.command(3, "", "run", "--array", "1-4", "--", "sh", "-c", "echo oops >&2; exit 3")
+			output := fmt.Sprint("out", round, i)
+			r.command(0, "", "streaming", "-input", "in", "-output", output, "-mapper", "cat", "-reducer", "uniq -c", "-numReduceTasks", "2")
+			if counts := slices.Sorted(slices.Values(append(r.words(output+"/part-00000"), r.words(output+"/part-00001")...))); !slices.Equal(counts, []string{"1", "2", "a", "b"}) {
+				t.Errorf("the counts are %q", counts)
+			}
+			keyed[r.command(0, "", "submit", "--key", key, "--", "true")] = true
+		}
+		if len(keyed) != 1 {
+			t.Errorf("one key made %v", keyed)
+		}
+		for _, server := range r.Servers {
+			config := r.ClientConfig()
+			config.Servers, config.Pinned, config.Token = []string{server.Address}, true, r.token
+			pinned := must(client.New(config))(r)
+			defer pinned.Close()
+			strict := r.shell("true")
+			strict.Submitter = &api.Submitter{Umask: new(uint32(0o077))}
+			id := must(pinned.Submit(r.ctx, &api.SubmitJobRequest{Spec: strict}))(r).Job.Id
+			if job := r.wait(id, api.Job_SUCCEEDED); job.Spec.GetSubmitter() != nil {
+				t.Errorf("version 1 holds %v", job.Spec)
+			}
+			if _, err := pinned.Delete(r.ctx, &api.DeleteJobsRequest{Ids: []string{id}}); !errors.Is(err, client.ErrVersionMismatch) || !strings.Contains(err.Error(), "deleting jobs needs cluster version 2") {
+				t.Errorf("through %s, with %s leading: %v", server.Name, leader.Name, err)
+			}
+		}
+		admin.replicasAgree()
+	}
+	failed := strings.TrimSpace(r.command(0, "", "submit", "--", "false"))
+	r.wait(failed, api.Job_FAILED)
+	r.command(1, "moving a job that has ended needs cluster version 2", "job", "move", failed, "default")
+
+	upgrade := func(member *devcluster.Member) {
+		r.check(member.Stop(r.ctx))
+		member.Binary = present
+		r.check(r.Start(r.ctx))
+	}
+	upgrade(oldServer)
+	admin.command(0, `(?s)1 node still on an older release.*: n1\n.*at version 2`, "cluster", "upgrade", "--finalize")
+	r.command(0, "", "job", "move", failed, "default")
+	waiting := strings.TrimSpace(r.command(0, "", "submit", "--constraint", "name=n1", "--", "true"))
+	r.command(0, "n1 runs an older release, which does not understand accounts", "job", "why", waiting)
+	upgrade(oldNode)
+	r.wait(waiting, api.Job_SUCCEEDED)
+	r.program = released
+	r.command(0, "hi from", "run", "--env", "WORD=hi", "--file", "script", "--", "sh", "script")
+	admin.replicasAgree()
 }

@@ -25,6 +25,17 @@ func (t *txn) reserve(caller *statepb.Caller, r *statepb.Reserve) *statepb.Resul
 	return &statepb.Result{Jobs: []*statepb.JobResult{{Stamp: t.meta.Stamp, Job: t.meta.LastJob}}}
 }
 
+// Refused is what the log gets of a spec that the leader refuses: it is counted, and its files are let go.
+func Refused(spec *api.JobSpec, refusal *api.Error) *statepb.Submission {
+	files := &api.JobSpec{}
+	for _, sha256 := range digests(spec) {
+		if IsDigest(sha256) {
+			files.Files = append(files.Files, &api.File{Sha256: sha256})
+		}
+	}
+	return &statepb.Submission{Spec: files, Refusal: refusal}
+}
+
 func (t *txn) submit(caller *statepb.Caller, submit *statepb.Submit) *statepb.Result {
 	result := &statepb.Result{Jobs: make([]*statepb.JobResult, len(submit.Jobs))}
 	for i, submission := range submit.Jobs {

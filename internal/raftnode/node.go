@@ -57,6 +57,9 @@ type Node struct {
 	tuningMu        sync.Mutex
 	snapshotMu      sync.Mutex
 	snapshotErr     atomic.Pointer[error]
+	// snapshotBytes is Config.SnapshotBytes, or less on a small disk.
+	snapshotBytes  atomic.Uint64
+	snapshotWanted atomic.Bool
 
 	stopLoops, stopDisk context.CancelFunc
 	wg, probes          sync.WaitGroup
@@ -90,6 +93,7 @@ func Open(cfg Config) (*Node, error) {
 		}
 		return nil, err
 	}
+	n.snapshotBytes.Store(cfg.SnapshotBytes)
 	ctx, stop := context.WithCancel(context.Background())
 	n.stopLoops, n.closeOnce = stop, sync.OnceValue(n.close)
 	if id := cfg.Dir.ClusterID(); id != "" {

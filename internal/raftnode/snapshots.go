@@ -188,7 +188,7 @@ func (n *Node) Snapshot() error {
 	nanos, started := n.machine.newNanos.Load(), time.Now()
 	trailing := n.cfg.TrailingEntries
 	if size > 0 {
-		trailing = max(1, min(trailing, entries*(n.cfg.SnapshotBytes/2)/size))
+		trailing = max(1, min(trailing, entries*(n.snapshotBytes.Load()/2)/size))
 	}
 	if err := n.retune(func(tuning *raft.ReloadableConfig) { tuning.TrailingLogs = trailing }); err != nil {
 		return err
@@ -199,6 +199,7 @@ func (n *Node) Snapshot() error {
 		return err
 	}
 	n.snapshotErr.Store(nil)
+	n.snapshotWanted.Store(false)
 	n.machine.newEntries.Add(-entries)
 	n.machine.newBytes.Add(-size)
 	n.machine.newNanos.Add(-nanos)
@@ -211,7 +212,7 @@ func (n *Node) Snapshot() error {
 func (n *Node) snapshotLoop(ctx context.Context) {
 	for rest := time.Duration(0); loop.Sleep(ctx, max(rest, n.cfg.ElectionTimeout/2)); {
 		rest = 0
-		due := n.machine.newEntries.Load() >= n.cfg.SnapshotEntries || n.machine.newBytes.Load() >= n.cfg.SnapshotBytes ||
+		due := n.snapshotWanted.Load() || n.machine.newEntries.Load() >= n.cfg.SnapshotEntries || n.machine.newBytes.Load() >= n.snapshotBytes.Load() ||
 			n.machine.newNanos.Load() >= max(int64(n.cfg.ReplayTime), replayWorth*n.machine.snapshotNanos.Load())
 		if !due && n.snapshotErr.Load() == nil || n.health.problem() != nil {
 			continue

@@ -60,7 +60,11 @@ func (s *Service) admit(pattern string, needs auth.Right, m mode, next http.Hand
 	}
 	class := classOf(pattern, m)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		seat, refusal := s.Gate.Enter(class, s.userOf(r), r.ContentLength)
+		class, user := class, s.userOf(r)
+		if who, _ := r.Context().Value(principalKey{}).(principal); class == admission.Control && who.rights()&auth.Admin != 0 {
+			class = admission.Admin
+		}
+		seat, refusal := s.Gate.Enter(class, user, r.ContentLength)
 		if refusal != nil {
 			writeError(w, r, refusal)
 			return
@@ -70,7 +74,7 @@ func (s *Service) admit(pattern string, needs auth.Right, m mode, next http.Hand
 			r = r.WithContext(context.WithValue(r.Context(), seatKey{}, &seat))
 		}
 		if class == admission.List || class == admission.Poll || class == admission.Watch {
-			paced := &pacedReply{ResponseWriter: w, gate: s.Gate, class: class}
+			paced := &pacedReply{ResponseWriter: w, gate: s.Gate, class: class, user: user}
 			defer paced.endTurn()
 			w, r = paced, r.WithContext(context.WithValue(r.Context(), pacedKey{}, paced))
 		}
@@ -78,8 +82,15 @@ func (s *Service) admit(pattern string, needs auth.Right, m mode, next http.Hand
 	})
 }
 
+// userOf returns whose share a call takes. A master's is its owner's, or one user could have many.
 func (s *Service) userOf(r *http.Request) string {
 	if who, known := r.Context().Value(principalKey{}).(principal); known {
+		if who.master != "" {
+			view := s.Machine.View()
+			if key, found := view.FindAttempt(who.master); found {
+				return view.Job(key.Job).Profile.User
+			}
+		}
 		return who.name()
 	}
 	return cmp.Or(r.Header.Get(api.HeaderUser), anonymous)
@@ -93,6 +104,7 @@ type pacedReply struct {
 	http.ResponseWriter
 	gate    *admission.Gate
 	class   admission.Class
+	user    string
 	hasTurn bool
 }
 
@@ -102,7 +114,7 @@ func takeTurn(ctx context.Context) error {
 	if !paced || p.hasTurn {
 		return nil
 	}
-	err := p.gate.TakeTurn(ctx, p.class)
+	err := p.gate.TakeTurn(ctx, p.class, p.user)
 	p.hasTurn = err == nil
 	return err
 }

@@ -3,12 +3,14 @@ package rpc
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"time"
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/api/apiconnect"
+	"example.com/jobtracker/internal/quota"
 )
 
 const (
@@ -47,6 +49,25 @@ func (c *call) askServers(ctx context.Context) []*api.Server {
 	probes.Wait()
 	c.census.taken, c.census.servers = time.Now(), servers
 	return servers
+}
+
+// Rooms returns the room of this server, and of each other voter that answers and says.
+func (s *Service) Rooms(ctx context.Context) []quota.Room {
+	ctx, cancel := context.WithTimeout(ctx, censusPatience)
+	defer cancel()
+	members := s.Raft.Servers()
+	rooms := make([]quota.Room, len(members))
+	var probes sync.WaitGroup
+	for i, member := range members {
+		if member.Voter && member.Address != s.Transport.Addr() {
+			probes.Go(func() {
+				answer, _ := callServer[api.GetServerResponse](ctx, s.ownCall(), member.Address, apiconnect.ClusterServiceGetServerProcedure, &api.GetServerRequest{})
+				rooms[i] = quota.Room{Disk: answer.GetDiskRoomBytes(), DiskSize: answer.GetDiskSizeBytes(), Memory: answer.GetMemoryBytes()}
+			})
+		}
+	}
+	probes.Wait()
+	return append(slices.DeleteFunc(rooms, func(room quota.Room) bool { return room.DiskSize == 0 }), s.Room())
 }
 
 // explainNoLeader says why a call found no leader, with the numbers.

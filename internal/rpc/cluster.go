@@ -37,7 +37,9 @@ func (c *call) getServer(context.Context, *api.GetServerRequest) (*api.GetServer
 	for _, server := range status.Servers {
 		self.Voter = self.Voter || server.ID == status.ID && server.Voter
 	}
+	room := c.Room()
 	return &api.GetServerResponse{
+		DiskRoomBytes: room.Disk, DiskSizeBytes: room.DiskSize, MemoryBytes: room.Memory,
 		Server: self, ClusterId: status.ClusterID, LeaderAddress: status.Leader.Address, ServerAddresses: c.serverAddresses(),
 		MinProtocol: minProtocol, MaxProtocol: api.ProtocolVersion, MaxClusterVersion: fsm.FormatVersion,
 	}, nil

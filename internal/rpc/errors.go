@@ -61,6 +61,8 @@ func classify(err error) coded {
 		return fail(api.Error_NOT_FOUND, "%v", err)
 	case errors.Is(err, raftnode.ErrRefused):
 		return fail(api.Error_WRONG_STATE, "%v", err)
+	case errors.Is(err, staging.ErrDiskFull):
+		return fail(api.Error_LIMIT_REACHED, "%v", err)
 	case errors.Is(err, staging.ErrMismatch), errors.Is(err, staging.ErrInvalid):
 		return fail(api.Error_INVALID, "%v", err)
 	}

@@ -72,11 +72,20 @@ func (c *call) storeFile(ctx context.Context, sha256 string, body io.Reader) err
 	if err := c.Raft.Barrier(ctx); err != nil {
 		return err
 	}
-	file := c.Machine.View().File(sha256)
-	if fsm.HoldOf(file, c.caller.User) == nil {
+	view := c.Machine.View()
+	file := view.File(sha256)
+	hold := fsm.HoldOf(file, c.caller.User)
+	if hold == nil {
 		return fail(api.Error_FILE_MISSING, "file %s has no lease; call LeaseFile first", sha256)
 	}
-	if err := c.Files.Put(Staged(file), body); err != nil {
+	staged := staging.File{Digest: sha256, Generation: file.Generation, Size: fsm.SizeFor(file, hold)}
+	// The user's share counts a file once, so it must not be on its way to the disk many times over.
+	unlock := c.uploads.TryLock([2]string{c.caller.User, sha256})
+	if unlock == nil {
+		return c.awaitOtherCopy(ctx, staged, body)
+	}
+	defer unlock()
+	if err := c.Files.Put(staged, body); err != nil {
 		return err
 	}
 	var voters []string
@@ -85,11 +94,32 @@ func (c *call) storeFile(ctx context.Context, sha256 string, body io.Reader) err
 			voters = append(voters, server.Address)
 		}
 	}
-	if err := c.Files.Replicate(ctx, Staged(file), voters); err != nil {
+	if err := c.Files.Replicate(ctx, staged, voters); err != nil {
 		return err
 	}
-	_, err := c.commit(ctx, &statepb.Command{Kind: &statepb.Command_FileStored{FileStored: &statepb.FileStored{Sha256: sha256, Generation: file.Generation}}})
+	stored := &statepb.FileStored{Sha256: sha256, Generation: file.Generation}
+	if view.Version() > 1 {
+		stored.SizeBytes = &staged.Size
+	}
+	_, err := c.commit(ctx, &statepb.Command{Kind: &statepb.Command_FileStored{FileStored: stored}})
 	return err
+}
+
+// awaitOtherCopy answers an upload that the same user has under way already. It reads the body first,
+// since one that is left unread would stall the other calls on its connection.
+func (c *call) awaitOtherCopy(ctx context.Context, file staging.File, body io.Reader) error {
+	if err := staging.Check(file, body); err != nil {
+		return err
+	}
+	unlock, err := c.uploads.Lock(ctx, [2]string{c.caller.User, file.Digest})
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if !fsm.HoldOf(c.Machine.View().File(file.Digest), c.caller.User).GetStored() {
+		return fail(api.Error_UNAVAILABLE, "another upload of the same file was under way, and has failed")
+	}
+	return nil
 }
 
 func (c *call) passFile(ctx context.Context, address, sha256 string, body io.Reader) error {

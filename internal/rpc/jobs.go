@@ -2,6 +2,7 @@ package rpc
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"example.com/jobtracker/api"
@@ -13,6 +14,7 @@ import (
 const (
 	maxWait        = 10 * time.Second
 	maxReasonBytes = 1024
+	maxJobRefBytes = 64
 )
 
 func (c *call) getJob(_ context.Context, r *api.GetJobRequest) (*api.GetJobResponse, error) {
@@ -90,9 +92,19 @@ func (c *call) explainJob(_ context.Context, r *api.ExplainJobRequest) (*api.Exp
 	}, nil
 }
 
+// checkJobRefs keeps control calls small, so that however many a user makes, they cannot fill the log's queue.
+func checkJobRefs(refs []string) error {
+	if len(refs) > maxBatch || slices.ContainsFunc(refs, func(ref string) bool { return len(ref) > maxJobRefBytes }) {
+		return fail(api.Error_TOO_LARGE, "one call names at most %d jobs, each in at most %d bytes", maxBatch, maxJobRefBytes)
+	}
+	return nil
+}
+
 func (c *call) killJobs(ctx context.Context, r *api.KillJobsRequest) (*api.KillJobsResponse, error) {
-	if len(r.Ids) > maxBatch || len(r.Reason) > maxReasonBytes {
-		return nil, fail(api.Error_TOO_LARGE, "one call kills at most %d jobs, with a reason of at most %d bytes", maxBatch, maxReasonBytes)
+	if err := checkJobRefs(r.Ids); err != nil {
+		return nil, err
+	} else if len(r.Reason) > maxReasonBytes {
+		return nil, fail(api.Error_TOO_LARGE, "a reason is at most %d bytes", maxReasonBytes)
 	}
 	result, err := c.commit(ctx, &statepb.Command{Kind: &statepb.Command_Kill{Kill: r}})
 	return &api.KillJobsResponse{Results: presentResults(result.GetJobs())}, err
@@ -102,8 +114,8 @@ func (c *call) deleteJobs(ctx context.Context, r *api.DeleteJobsRequest) (*api.D
 	if refusal := c.Machine.View().Require(2, "deleting jobs"); refusal != nil {
 		return nil, coded{refusal}
 	}
-	if len(r.Ids) > maxBatch {
-		return nil, fail(api.Error_TOO_LARGE, "one call deletes at most %d jobs", maxBatch)
+	if err := checkJobRefs(r.Ids); err != nil {
+		return nil, err
 	}
 	result, err := c.commit(ctx, &statepb.Command{Kind: &statepb.Command_DeleteJobs{DeleteJobs: r}})
 	return &api.DeleteJobsResponse{Results: presentResults(result.GetJobs())}, err
@@ -111,12 +123,27 @@ func (c *call) deleteJobs(ctx context.Context, r *api.DeleteJobsRequest) (*api.D
 
 func (c *call) updateJob(ctx context.Context, r *api.UpdateJobRequest) (*api.UpdateJobResponse, error) {
 	job, err := c.changeJob(ctx, &statepb.Command{Kind: &statepb.Command_Update{Update: r}})
+	err = c.nameWhatNeedsVersion2(err, r.Id, "moving a job that has ended", func(_ *fsm.View, job *statepb.Job) bool { return fsm.MovesEndedJob(job, r) })
 	return &api.UpdateJobResponse{Job: job}, err
 }
 
 func (c *call) retryJob(ctx context.Context, r *api.RetryJobRequest) (*api.RetryJobResponse, error) {
 	job, err := c.changeJob(ctx, &statepb.Command{Kind: &statepb.Command_Retry{Retry: r}})
+	err = c.nameWhatNeedsVersion2(err, r.Id, "retrying a job whose queue is gone", (*fsm.View).QueueIsGone)
 	return &api.RetryJobResponse{Job: job}, err
+}
+
+// nameWhatNeedsVersion2 replaces the refusal of something that version 2 allows. Version 1's own words are stored, and cannot change.
+func (c *call) nameWhatNeedsVersion2(err error, ref, feature string, asked func(*fsm.View, *statepb.Job) bool) error {
+	view := c.Machine.View()
+	refusal := view.Require(2, feature)
+	if err == nil || refusal == nil || classify(err).detail.Reason >= api.Error_NO_QUORUM {
+		return err
+	}
+	if job, _ := view.FindJob(ref, c.caller.User); job != nil && asked(view, job) {
+		return coded{refusal}
+	}
+	return err
 }
 
 // changeJob commits a command about one job, and returns the job as it is afterwards.

@@ -17,9 +17,11 @@ import (
 	"example.com/jobtracker/internal/auth"
 	"example.com/jobtracker/internal/fsm"
 	"example.com/jobtracker/internal/leader"
+	"example.com/jobtracker/internal/loop"
 	"example.com/jobtracker/internal/membership"
 	"example.com/jobtracker/internal/pki"
 	"example.com/jobtracker/internal/present"
+	"example.com/jobtracker/internal/quota"
 	"example.com/jobtracker/internal/raftnode"
 	"example.com/jobtracker/internal/staging"
 	"example.com/jobtracker/internal/statepb"
@@ -35,6 +37,9 @@ type Config struct {
 	Transport *transport.Transport
 	Files     *staging.Store
 	Gate      *admission.Gate
+	Quota     *quota.Keeper
+	// Room measures this server's disk.
+	Room func() quota.Room
 	// Member returns what gossip knows of a member.
 	Member func(id string) (membership.Member, bool)
 	// Plan checks a spec and lays out its stages.
@@ -60,6 +65,8 @@ type Service struct {
 	Config
 	mux    *auth.Mux
 	census census
+	// uploads lets each user send one copy of a file at a time.
+	uploads loop.Locks[[2]string]
 	// forwarders holds a Connect client for each address and method.
 	forwarders sync.Map
 }
@@ -99,9 +106,16 @@ func (h hearsay) Connected(nodeID string) bool {
 	return member.State == membership.Alive
 }
 
-// commit proposes a command for the caller. The state machine's refusal is an error too.
+// commit proposes a command for the caller, within their shares. The state machine's refusal is an error too.
 func (c *call) commit(ctx context.Context, command *statepb.Command) (*statepb.Result, error) {
 	command.Caller, command.RequestId = c.caller, c.requestID
+	if c.principal.member.Role == "" {
+		claim, refusal := c.Quota.Admit(command)
+		if refusal != nil {
+			return nil, coded{refusal}
+		}
+		defer claim.Release()
+	}
 	result, err := c.term.Commit(ctx, command)
 	if err == nil && result.Error != nil {
 		return nil, coded{result.Error}

@@ -65,7 +65,8 @@ func (c *call) submit(ctx context.Context, requests []*api.SubmitJobRequest) ([]
 	refusals := make([]*api.Error, len(requests))
 	for i, r := range requests {
 		if submit.Jobs[i], refusals[i] = c.prepare(r); refusals[i] != nil {
-			submit.Jobs[i] = refusedSubmission(r.Spec, refusals[i].Reason)
+			// The log gets the reason without its words, which may quote a secret.
+			submit.Jobs[i] = fsm.Refused(r.Spec, &api.Error{Reason: refusals[i].Reason, Message: "the spec was refused; submit it again to hear why"})
 		}
 	}
 	result, err := c.commit(ctx, &statepb.Command{Kind: &statepb.Command_Submit{Submit: submit}})
@@ -80,18 +81,6 @@ func (c *call) submit(ctx context.Context, requests []*api.SubmitJobRequest) ([]
 		}
 	}
 	return result.Jobs, nil
-}
-
-// refusedSubmission is what the log gets of a spec that is refused: its files' hashes, so that they are let go,
-// and the reason without its words, which may quote a secret.
-func refusedSubmission(spec *api.JobSpec, reason api.Error_Reason) *statepb.Submission {
-	files := &api.JobSpec{}
-	for _, sha256 := range append(digestsOf(spec.GetFiles()), spec.GetArray().GetLines().GetSha256()) {
-		if fsm.IsDigest(sha256) {
-			files.Files = append(files.Files, &api.File{Sha256: sha256})
-		}
-	}
-	return &statepb.Submission{Spec: files, Refusal: &api.Error{Reason: reason, Message: "the spec was refused; submit it again to hear why"}}
 }
 
 // prepare does what needs no state.
@@ -147,13 +136,6 @@ func withoutSubmitter(spec *api.JobSpec) *api.JobSpec {
 		spec.Submitter = nil
 	}
 	return spec
-}
-
-func digestsOf(files []*api.File) (digests []string) {
-	for _, file := range files {
-		digests = append(digests, file.Sha256)
-	}
-	return digests
 }
 
 func presentResult(r *statepb.JobResult) *api.JobResult {

@@ -42,6 +42,7 @@ type Config struct {
 	// NodeGrace is how long a node may be without a stream, if gossip has lost it too.
 	NodeGrace time.Duration
 	// A job that has ended is kept for RetainFor, unless the jobs kept pass RetainJobs or RetainBytes.
+	// That is by default DefaultRetainBytes, or less on a small server.
 	RetainFor               time.Duration
 	RetainJobs, RetainBytes int64
 	MaxUnfinishedJobs       int64
@@ -78,7 +79,6 @@ func (c *Config) fillDefaults() {
 	c.NodeGrace = cmp.Or(c.NodeGrace, DefaultNodeGrace)
 	c.RetainFor = cmp.Or(c.RetainFor, DefaultRetainFor)
 	c.RetainJobs = cmp.Or(c.RetainJobs, DefaultRetainJobs)
-	c.RetainBytes = cmp.Or(c.RetainBytes, DefaultRetainBytes)
 	c.MaxUnfinishedJobs = cmp.Or(c.MaxUnfinishedJobs, DefaultMaxUnfinishedJobs)
 	c.UserRate = cmp.Or(c.UserRate, admission.DefaultUserRate)
 	c.Log = cmp.Or(c.Log, slog.Default())

@@ -25,6 +25,7 @@ import (
 	"example.com/jobtracker/internal/outbox"
 	"example.com/jobtracker/internal/pki"
 	"example.com/jobtracker/internal/plan"
+	"example.com/jobtracker/internal/quota"
 	"example.com/jobtracker/internal/raftnode"
 	"example.com/jobtracker/internal/rpc"
 	"example.com/jobtracker/internal/staging"
@@ -52,6 +53,8 @@ type server struct {
 	history web.History
 	// unapplied is filled as Raft opens.
 	unapplied rpc.Unapplied
+	quota     *quota.Keeper
+	memory    int64
 	// yarn is nil without --yarn-listen.
 	yarn net.Listener
 	// These are all nil under --insecure.
@@ -86,6 +89,14 @@ func Run(ctx context.Context, config Config) (err error) {
 	}
 	defer s.dir.Close()
 	defer s.port.Close()
+	if s.memory, err = memoryLimit(); err != nil {
+		return fmt.Errorf("cannot detect this machine's memory: %w", err)
+	}
+	room, err := s.measureRoom(0)
+	if err != nil {
+		return fmt.Errorf("cannot measure the disk of %s: %w", s.dir.Path(), err)
+	}
+	s.office.Settings.RetainBytes = cmp.Or(s.RetainBytes, min(DefaultRetainBytes, room.History()))
 	if s.YARNListen != "" {
 		if s.yarn, err = net.Listen("tcp", s.YARNListen); err != nil {
 			return fmt.Errorf("--yarn-listen: %w", err)
@@ -99,7 +110,7 @@ func Run(ctx context.Context, config Config) (err error) {
 		}
 		defer s.audit.Close()
 	}
-	if s.files, err = staging.New(staging.Config{Dir: s.dir.Path("files"), Transport: s.port, DiskHook: s.DiskHook, Logger: s.Log}); err != nil {
+	if s.files, err = staging.New(staging.Config{Dir: s.dir.Path("files"), Transport: s.port, KeptFree: s.keptFree, DiskHook: s.DiskHook, Logger: s.Log}); err != nil {
 		return err
 	}
 	defer s.files.Close()
@@ -114,6 +125,7 @@ func Run(ctx context.Context, config Config) (err error) {
 		return err
 	}
 	s.office.Propose = s.raft.Propose
+	s.quota = quota.New(s.machine, s.raft, s.office.Settings, s.room())
 	handler := s.routes()
 	close(s.wired)
 	return s.serve(ctx, handler)
@@ -137,10 +149,10 @@ func (s *server) newOffice() (*leader.Office, error) {
 		Machine: s.machine, Sealer: s.sealer, Alive: s.alive, NodeGrace: s.NodeGrace, Now: s.Now, Log: s.Log, ObservePass: s.metrics.ObservePass, ObserveCommit: s.metrics.ObserveCommit,
 		FoundersVersion: func(ctx context.Context) uint32 { return s.service.FoundersVersion(ctx) },
 		Settings: &statepb.Settings{
-			RetainMillis: s.RetainFor.Milliseconds(), RetainJobs: s.RetainJobs, RetainBytes: s.RetainBytes, Archive: s.Archive != "", MaxUnfinishedJobs: s.MaxUnfinishedJobs,
+			RetainMillis: s.RetainFor.Milliseconds(), RetainJobs: s.RetainJobs, Archive: s.Archive != "", MaxUnfinishedJobs: s.MaxUnfinishedJobs,
 		},
 	}}
-	office.Duties = append(office.Duties, func(ctx context.Context, term *leader.Term) {
+	office.Duties = append(office.Duties, s.keepShares, func(ctx context.Context, term *leader.Term) {
 		outbox.Courier{Name: "webhook", To: s.webhooks(), Machine: s.machine, Commit: term.Commit, Log: s.Log}.Run(ctx)
 	})
 	if s.Archive == "" {
@@ -179,8 +191,9 @@ func (s *server) routes() http.Handler {
 	s.metrics.WatchHost(s.dir.Path(), s.members, gate)
 	s.service = rpc.New(rpc.Config{
 		Credentials: s.credentials, Audit: s.audit, Unapplied: s.unapplied, Metrics: s.metrics.Handler(), Checkup: patient.Handler(), Gate: gate, History: &s.history, WebURL: s.WebURL, YARNAddress: s.yarnAddress(),
-		Machine: s.machine, Raft: s.raft, Office: s.office, Transport: s.port, Files: s.files, Member: s.member, Plan: s.plan, Stopping: s.stopping, Log: s.Log,
+		Machine: s.machine, Raft: s.raft, Office: s.office, Transport: s.port, Files: s.files, Quota: s.quota, Room: s.room, Member: s.member, Plan: s.plan, Stopping: s.stopping, Log: s.Log,
 	})
+	s.metrics.WatchShares(s.machine, s.quota, func() bool { return s.office.Term() != nil })
 	s.metrics.Watch(s.machine, s.raft, func(nodeID string) bool {
 		if term := s.office.Term(); term != nil {
 			return term.Connected(nodeID)
@@ -201,6 +214,7 @@ func (s *server) serve(ctx context.Context, handler http.Handler) error {
 	parts.Go(func() { failed <- calls.Serve(s.port.HTTPListener()) })
 	parts.Go(func() { s.metrics.Listener().Run(background, s.machine, s.Log) })
 	parts.Go(func() { s.keepFiles(background) })
+	parts.Go(func() { s.fitLog(background) })
 	parts.Go(func() { s.keepHistory(background) })
 	parts.Go(func() { tuneHeap(background) })
 	parts.Go(func() { s.followCredentials(background) })

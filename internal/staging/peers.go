@@ -44,6 +44,8 @@ func (s *Store) Handler() http.Handler {
 				http.Error(w, err.Error(), http.StatusNotFound)
 			case errors.Is(err, ErrMismatch), errors.Is(err, ErrInvalid):
 				http.Error(w, err.Error(), http.StatusBadRequest)
+			case errors.Is(err, ErrDiskFull):
+				http.Error(w, err.Error(), http.StatusInsufficientStorage)
 			default:
 				http.Error(w, err.Error(), http.StatusInternalServerError)
 			}
@@ -83,6 +85,9 @@ func (s *Store) call(ctx context.Context, method, peer string, f File, body io.R
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
 		text, _ := io.ReadAll(io.LimitReader(response.Body, 512))
+		if response.StatusCode == http.StatusInsufficientStorage {
+			return fmt.Errorf("%w%s", ErrDiskFull, bytes.TrimPrefix(bytes.TrimSpace(text), []byte(ErrDiskFull.Error())))
+		}
 		return fmt.Errorf("%s answers: %s", peer, bytes.TrimSpace(text))
 	}
 	return read(response.Body)
@@ -152,7 +157,7 @@ func (s *Store) openOrFetch(ctx context.Context, f File, peers []string, silent 
 	if !errors.Is(err, ErrNotFound) {
 		return file, err
 	}
-	release, err := s.claim(ctx, f)
+	release, err := s.fetching.Lock(ctx, f.name())
 	if err != nil {
 		return nil, err
 	}
@@ -177,29 +182,4 @@ func (s *Store) openOrFetch(ctx context.Context, f File, peers []string, silent 
 		failures = append(failures, err)
 	}
 	return nil, errors.Join(failures...)
-}
-
-// claim lets one caller at a time fetch a file, which many nodes ask for at once.
-func (s *Store) claim(ctx context.Context, f File) (release func(), err error) {
-	for {
-		s.mu.Lock()
-		other, taken := s.busy[f.name()]
-		if !taken {
-			done := make(chan struct{})
-			s.busy[f.name()] = done
-			s.mu.Unlock()
-			return func() {
-				s.mu.Lock()
-				delete(s.busy, f.name())
-				s.mu.Unlock()
-				close(done)
-			}, nil
-		}
-		s.mu.Unlock()
-		select {
-		case <-other:
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		}
-	}
 }

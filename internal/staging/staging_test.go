@@ -172,7 +172,7 @@ func TestReplicateWithoutAMajoritySaysWhy(t *testing.T) {
 	servers[1].breakDisk(func() error { return syscall.ENOSPC })
 	servers[2].port.Close()
 	err := servers[0].Replicate(t.Context(), f, addresses)
-	if !errors.Is(err, ErrNoMajority) || !strings.Contains(err.Error(), "no space left") || !strings.Contains(err.Error(), addresses[2]+" does not answer") {
+	if !errors.Is(err, ErrNoMajority) || !errors.Is(err, ErrDiskFull) || !strings.Contains(err.Error(), addresses[2]+" does not answer") {
 		t.Errorf("got %v", err)
 	}
 	if err := servers[0].Replicate(t.Context(), f, []string{addresses[0], addresses[0], addresses[1]}); !errors.Is(err, ErrNoMajority) {

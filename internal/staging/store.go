@@ -22,9 +22,12 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"example.com/jobtracker/internal/datadir"
+	"example.com/jobtracker/internal/diskspace"
+	"example.com/jobtracker/internal/loop"
 	"example.com/jobtracker/internal/transport"
 )
 
@@ -40,6 +43,8 @@ var (
 	ErrMismatch = errors.New("content does not match")
 	// ErrInvalid means that a File's digest or size is malformed.
 	ErrInvalid = errors.New("invalid staged file")
+	// ErrDiskFull means that a file does not fit beside what must be kept free.
+	ErrDiskFull = errors.New("a server's disk is too full")
 	// ErrNoMajority means that too few servers took a file.
 	ErrNoMajority = errors.New("the file did not reach a majority of servers")
 )
@@ -79,6 +84,8 @@ type Config struct {
 	// Dir is a folder for the store alone.
 	Dir       string
 	Transport *transport.Transport
+	// KeptFree, if set, returns how many bytes of the disk the store must leave alone.
+	KeptFree func() int64
 	// DiskHook, if set, is called with "stage" before each file is written, to inject faults.
 	DiskHook func(step string) error
 	Logger   *slog.Logger
@@ -91,15 +98,20 @@ type Store struct {
 	hook func(step string) error
 	log  *slog.Logger
 
+	keptFree func() int64
+	// used counts the bytes of disk that the files take, whole and on their way.
+	used atomic.Int64
+
 	ctx    context.Context
 	cancel context.CancelFunc
 	wg     sync.WaitGroup
 
+	// fetching lets one caller at a time fetch a file, which many nodes ask for at once.
+	fetching loop.Locks[string]
+
 	mu sync.Mutex
 	// verified remembers when each file was last found to match its digest.
 	verified map[string]verification
-	// busy has a channel for each file that is being fetched, closed afterwards.
-	busy map[string]chan struct{}
 	// pins counts those for whom Reconcile deletes nothing.
 	pins int
 }
@@ -125,8 +137,10 @@ func New(cfg Config) (*Store, error) {
 	}
 	s := &Store{
 		dir: cfg.Dir, port: cfg.Transport, hook: cfg.DiskHook, log: cmp.Or(cfg.Logger, slog.Default()),
-		verified: map[string]verification{}, busy: map[string]chan struct{}{},
+		verified: map[string]verification{},
 	}
+	s.keptFree = cfg.KeptFree
+	s.used.Store(diskspace.Used(cfg.Dir))
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	return s, nil
 }
@@ -147,6 +161,14 @@ func (s *Store) Put(f File, content io.Reader) error {
 	if err := f.check(); err != nil {
 		return err
 	}
+	err := s.put(f, content)
+	if diskspace.IsFull(err) {
+		return s.tooFull(f)
+	}
+	return err
+}
+
+func (s *Store) put(f File, content io.Reader) error {
 	if s.hook != nil {
 		if err := s.hook("stage"); err != nil {
 			return fmt.Errorf("cannot stage a file in %s: %w", s.dir, err)
@@ -158,6 +180,11 @@ func (s *Store) Put(f File, content io.Reader) error {
 	}
 	defer os.Remove(temp.Name())
 	defer temp.Close()
+	if err := s.setAside(temp, f); err != nil {
+		return err
+	}
+	s.used.Add(f.Size)
+	defer s.used.Add(-f.Size)
 	if err := copyChecked(temp, content, f); err != nil {
 		return err
 	}
@@ -166,7 +193,9 @@ func (s *Store) Put(f File, content io.Reader) error {
 		return fmt.Errorf("cannot stage a file: %w", err)
 	}
 	s.mu.Lock()
+	replaced := s.blocksOf(f)
 	if err = os.Rename(temp.Name(), s.path(f)); err == nil {
+		s.used.Add(s.blocksOf(f) - replaced)
 		s.verified[f.name()] = verification{modified: info.ModTime(), at: time.Now()}
 	}
 	s.mu.Unlock()
@@ -175,6 +204,9 @@ func (s *Store) Put(f File, content io.Reader) error {
 	}
 	return nil
 }
+
+// Check reads content, and returns ErrMismatch unless it is that of f.
+func Check(f File, content io.Reader) error { return copyChecked(io.Discard, content, f) }
 
 func copyChecked(to io.Writer, content io.Reader, f File) error {
 	hash := sha256.New()
@@ -244,7 +276,10 @@ func (s *Store) verify(file *os.File, f File) error {
 
 func (s *Store) removeLocked(f File) {
 	delete(s.verified, f.name())
-	if err := os.Remove(s.path(f)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	blocks := s.blocksOf(f)
+	if err := os.Remove(s.path(f)); err == nil {
+		s.used.Add(-blocks)
+	} else if !errors.Is(err, fs.ErrNotExist) {
 		s.log.Warn("cannot delete a staged file", "error", err)
 	}
 }

@@ -23,6 +23,7 @@ import (
 	"time"
 
 	"example.com/jobtracker/internal/pki"
+	"example.com/jobtracker/internal/share"
 )
 
 const (
@@ -78,7 +79,7 @@ type Transport struct {
 
 	mu       sync.Mutex
 	conns    map[*conn]struct{}
-	incoming int
+	incoming share.Ledger
 }
 
 // Listen binds the port and starts to accept on it.
@@ -258,22 +259,25 @@ func (t *Transport) track(raw net.Conn, incoming bool) (*conn, error) {
 		return nil, net.ErrClosed
 	}
 	if incoming {
-		if t.incoming >= t.maxConns {
+		// Who is calling is not known yet, so the shares are by host.
+		pool := share.Pool{Name: "open connections", Limit: share.Amount{Items: int64(t.maxConns)}, Remedy: "close some"}
+		if err := t.incoming.Take(pool, callerOf(raw), share.Amount{Items: 1}); err != nil {
 			raw.Close()
-			return nil, fmt.Errorf("the limit of %d open connections is reached", t.maxConns)
+			return nil, err
 		}
-		t.incoming++
 	}
 	c := &conn{prefixed: prefixed{Conn: raw}, raw: raw, owner: t, incoming: incoming}
 	t.conns[c] = struct{}{}
 	return c, nil
 }
 
+func callerOf(c net.Conn) string { return "at " + hostOf(c.RemoteAddr().String()) }
+
 func (t *Transport) forget(c *conn) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if _, open := t.conns[c]; open && c.incoming {
-		t.incoming--
+		t.incoming.Release(callerOf(c.raw), share.Amount{Items: 1})
 	}
 	delete(t.conns, c)
 }

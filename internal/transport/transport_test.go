@@ -197,6 +197,21 @@ func TestConnectionsAreBounded(t *testing.T) {
 	}
 }
 
+func TestOneHostLeavesConnectionsForOthers(t *testing.T) {
+	b := listen(t, "c", Config{MaxConnections: 8})
+	dial := func(from string) {
+		c := must((&net.Dialer{LocalAddr: &net.TCPAddr{IP: net.ParseIP(from)}}).Dial("tcp", b.Addr()))
+		t.Cleanup(func() { c.Close() })
+	}
+	for range 10 {
+		dial("127.0.0.2")
+	}
+	must(listen(t, "c", Config{}).Dial(t.Context(), Raft, b.Addr(), ""))
+	if flooder, _ := b.incoming.Held("at 127.0.0.2"); flooder.Items != 6 {
+		t.Errorf("one host has %d of 8 connections", flooder.Items)
+	}
+}
+
 func TestPortInUse(t *testing.T) {
 	tcp, udp := listen(t, "", Config{}), listen(t, "", Config{})
 	udp.tcp.Close()

@@ -73,7 +73,8 @@ func Binary(t testing.TB) string {
 
 // Start starts a cluster that ends with the test. Binary and Dir may be left empty. A member that ends
 // by itself fails the test, and a failed test shows the end of each log.
-func Start(t testing.TB, config devcluster.Config) *devcluster.Cluster {
+// Each of prepare may change the members before they start.
+func Start(t testing.TB, config devcluster.Config, prepare ...func(*devcluster.Cluster)) *devcluster.Cluster {
 	t.Helper()
 	if config.Binary == "" {
 		config.Binary = Binary(t)
@@ -100,6 +101,9 @@ func Start(t testing.TB, config devcluster.Config) *devcluster.Cluster {
 			}
 		}
 	})
+	for _, change := range prepare {
+		change(cluster)
+	}
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
 	if err := cluster.Start(ctx); err != nil {

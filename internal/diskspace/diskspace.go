@@ -1,0 +1,29 @@
+// Package diskspace measures and sets aside blocks of a disk.
+package diskspace
+
+import (
+	"errors"
+	"io/fs"
+	"path/filepath"
+	"syscall"
+)
+
+// Used returns the bytes of disk that the files below a folder take. Those that go meanwhile do not count.
+func Used(dir string) (bytes int64) {
+	_ = filepath.WalkDir(dir, func(_ string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() {
+			return nil
+		}
+		if info, err := entry.Info(); err == nil {
+			bytes += Of(info)
+		}
+		return nil
+	})
+	return bytes
+}
+
+// Of returns the bytes of disk that a file takes.
+func Of(info fs.FileInfo) int64 { return info.Sys().(*syscall.Stat_t).Blocks * 512 }
+
+// IsFull reports whether an error says that a disk, or a quota on it, is used up.
+func IsFull(err error) bool { return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) }

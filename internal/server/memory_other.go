@@ -1,0 +1,7 @@
+//go:build !linux
+
+package server
+
+import "example.com/jobtracker/internal/share"
+
+func memoryLimit() (int64, error) { return share.Unlimited, nil }

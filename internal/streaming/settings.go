@@ -150,13 +150,12 @@ func (p *parser) lookup(name string) string {
 }
 
 // ShownSettings lists the job's settings as NAME=VALUE, without the values that could be secrets: variables,
-// commands, and settings that only commands read.
+// and settings that only commands read.
 func (c *Command) ShownSettings() (lines []string) {
 	engine, _ := conf.Read(c.Job.Settings) // Parse has checked them
 	for _, name := range slices.Sorted(maps.Keys(c.Job.Settings)) {
 		value := c.Job.Settings[name]
-		isCommand := name == conf.MapCommand || name == conf.CombineCommand || name == conf.ReduceCommand
-		if isCommand || !engine.Knows(name) || strings.Contains(name+".", ".env.") {
+		if !engine.Knows(name) || strings.Contains(name+".", ".env.") {
 			value = "(hidden)"
 		}
 		lines = append(lines, name+"="+value)

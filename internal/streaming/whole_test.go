@@ -1,6 +1,7 @@
 package streaming_test
 
 import (
+	"archive/tar"
 	"bytes"
 	"fmt"
 	"io"
@@ -74,11 +75,14 @@ func TestPackedInputIsReadWhateverItsName(t *testing.T) {
 }
 
 func TestPackedInputThatIsNotReadIsRefusedByName(t *testing.T) {
-	tarHeader := "notes" + strings.Repeat("\x00", 252) + "ustar\x0000" + strings.Repeat("\x00", 247)
+	var archive strings.Builder
+	if err := tar.NewWriter(&archive).WriteHeader(&tar.Header{Name: "notes"}); err != nil {
+		t.Fatal(err)
+	}
 	for cause, file := range map[string]string{
 		"a zip archive":      "PK\x03\x04\x14\x00\n\n",
 		"a Parquet file":     "PAR1\x15\x04\n",
-		"a tar archive":      packed(t, ".gz", tarHeader),
+		"a tar archive":      packed(t, ".gz", archive.String()),
 		"compressed twice":   packed(t, ".bz2", packed(t, ".gz", "a\n")),
 		"UTF-16":             "\xff\xfea\x00\r\x00\n\x00",
 		"other data follows": packed(t, ".gz", "a\n") + "a line that was appended\n",

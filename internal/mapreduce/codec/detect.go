@@ -3,9 +3,12 @@ package codec
 import (
 	"bufio"
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"io"
+	"math/bits"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -29,10 +32,12 @@ type format struct {
 	codec    *Codec
 	name     string // of one that has no codec
 	magic    []string
-	at       int
 	confirm  func(head []byte) bool // for a magic number that text could begin with
 	suffixes []string
 }
+
+// anyStart is for a format that only its header's structure gives away.
+var anyStart = []string{""}
 
 var formats = []format{
 	{codec: gzipCodec, magic: []string{"\x1f\x8b\x08"}},
@@ -43,13 +48,13 @@ var formats = []format{
 	{codec: framedSnappy, magic: []string{"\xff\x06\x00\x00sNaPpY"}, suffixes: []string{".sz"}},
 
 	{name: "a zip archive", magic: []string{"PK\x03\x04", "PK\x05\x06", "PK\x07\x08"}, suffixes: []string{".zip"}},
-	{name: "a tar archive", magic: []string{"ustar\x00", "ustar  \x00"}, at: 257, suffixes: []string{".tar"}},
+	{name: "a tar archive", magic: anyStart, confirm: isTar, suffixes: []string{".tar"}},
 	{name: "a 7z archive", magic: []string{"7z\xbc\xaf\x27\x1c"}},
 	{name: "a RAR archive", magic: []string{"Rar!\x1a\x07"}},
 	{name: "a cpio archive", magic: []string{"070701", "070702", "070707", "\xc7\x71"}, confirm: isBinary},
 	{name: "a cabinet archive", magic: []string{"MSCF\x00\x00\x00\x00"}},
 
-	{name: "compressed with lzma", magic: []string{"\x5d\x00\x00"}, suffixes: []string{".lzma"}},
+	{name: "compressed with lzma", magic: anyStart, confirm: isLzma, suffixes: []string{".lzma"}},
 	{name: "compressed with lzip", magic: []string{"LZIP\x01"}, confirm: isBinary},
 	{name: "compressed with LZO", magic: []string{"\x89LZO\x00"}, suffixes: []string{".lzo", ".lzo_deflate"}},
 	{name: "compressed with compress or pack", magic: []string{"\x1f\x9d", "\x1f\x1e\x00"}},
@@ -92,8 +97,7 @@ func Detect(name string, peek Peek) (*Codec, error) {
 }
 
 func (f format) begins(head []byte) bool {
-	rest := head[min(f.at, len(head)):]
-	return slices.ContainsFunc(f.magic, func(magic string) bool { return bytes.HasPrefix(rest, []byte(magic)) }) &&
+	return slices.ContainsFunc(f.magic, func(magic string) bool { return bytes.HasPrefix(head, []byte(magic)) }) &&
 		(f.confirm == nil || f.confirm(head))
 }
 
@@ -145,6 +149,31 @@ func isBinary(head []byte) bool {
 func isBzip2(head []byte) bool {
 	marker := string(head[min(4, len(head)):min(10, len(head))])
 	return (marker == "1AY&SY" || marker == "\x17rE8P\x90") && isBinary(head)
+}
+
+// isTar goes by the header's checksum, since the oldest kind has no magic number.
+func isTar(head []byte) bool {
+	const sumAt, sumEnd, headerBytes = 148, 156, 512
+	if len(head) < headerBytes || !isBinary(head[:headerBytes]) {
+		return false
+	}
+	var sum uint64
+	for _, b := range slices.Concat(head[:sumAt], []byte("        "), head[sumEnd:headerBytes]) {
+		sum += uint64(b)
+	}
+	stated, err := strconv.ParseUint(strings.Trim(string(head[sumAt:sumEnd]), " \x00"), 8, 64)
+	return err == nil && stated == sum
+}
+
+// isLzma expects properties, a dictionary of 2 or 3 times a power of two, a size that is unknown or likely, and a zero.
+func isLzma(head []byte) bool {
+	if len(head) < 18 || head[0] >= 9*5*5 || head[13] != 0 {
+		return false
+	}
+	dictionary, size := binary.LittleEndian.Uint32(head[1:]), int64(binary.LittleEndian.Uint64(head[5:]))
+	// Binary records often look so too, and hardly ever with the usual properties.
+	likelySize := size == -1 || head[0] == 0x5d && size >= 0 && size < 1<<40
+	return dictionary >= 4096 && dictionary>>bits.TrailingZeros32(dictionary) <= 3 && likelySize
 }
 
 // isORC expects a protobuf tag after the magic number, or a compressed chunk's length in three bytes.

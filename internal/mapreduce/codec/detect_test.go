@@ -109,6 +109,7 @@ func TestOtherPackedFilesAreRefusedByName(t *testing.T) {
 		{"zip", "in", zipped.String()},
 		{"tar", "in.gz", tarred.String()},
 		{"lzma", "in", string(old)},
+		{"lzma", "in", "\x04\x00\x00\x80\x00\xff\xff\xff\xff\xff\xff\xff\xff\x00\x18\x82\x82\x8f"},
 		{"LZO", "in", "\x89LZO\x00\r\n\x1a\n\x10@"},
 		{"LZO", "in.lzo_deflate", "\x00\x00\x00\x02\x00\x00\x00\x06\x13a\n\x11\x00\x00"},
 		{"compress", "in", "\x1f\x9d\x901\x14\xc8P0"},

@@ -653,7 +653,7 @@ type File struct {
 	// The SHA-256 of its bytes, in lower-case hex.
 	Sha256     string `protobuf:"bytes,2,opt,name=sha256,proto3" json:"sha256,omitempty"`
 	Executable bool   `protobuf:"varint,3,opt,name=executable,proto3" json:"executable,omitempty"`
-	// Unpack it into a folder: "zip", "tar" or "tar.gz".
+	// Unpack it into a folder: "zip", "tar", "tar.gz", "tar.bz2", "tar.xz", "tar.zst" or "tar.lz4".
 	ArchiveFormat string `protobuf:"bytes,4,opt,name=archive_format,json=archiveFormat,proto3" json:"archive_format,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

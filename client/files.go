@@ -32,7 +32,7 @@ type File struct {
 	Name string
 	// Executable makes it so, whatever its mode here.
 	Executable bool
-	// Unpack makes a folder of a zip, jar, tar, tar.gz or tgz file.
+	// Unpack makes a folder of a zip, a jar, or a tar that is plain or compressed with gzip, bzip2, xz, zstd or lz4.
 	Unpack bool
 	// Items makes the job an array with a task for each line of the file that is not blank.
 	// The file itself is not placed in the tasks' folders.

@@ -9,11 +9,14 @@ import (
 	"slices"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/archivename"
 )
 
 const (
 	// Accounts is running a user who has no account under the ID that the cluster assigned.
 	Accounts = "accounts"
+	// Archives is unpacking every compressed tar, and archives in every way that their tools write them.
+	Archives = "archives"
 	// Umask is applying the submitter's umask.
 	Umask = "umask"
 	// StorageSettings is taking a job's own word on where its storage is and how it is written.
@@ -26,12 +29,15 @@ const (
 const UsualUmask = 0o022
 
 // All returns the abilities of this build.
-func All() []string { return []string{Accounts, StorageSettings, StreamingSettings, Umask} }
+func All() []string { return []string{Accounts, Archives, StorageSettings, StreamingSettings, Umask} }
 
 // Needed returns, sorted, the abilities that a spec calls for.
 func Needed(spec *api.JobSpec) (needs []string) {
 	if s := spec.Submitter; s != nil && s.Umask != nil && *s.Umask != UsualUmask {
 		needs = append(needs, Umask)
+	}
+	if slices.ContainsFunc(spec.Files, func(f *api.File) bool { return f.ArchiveFormat != "" && !archivename.InHadoop(f.ArchiveFormat) }) {
+		needs = append(needs, Archives)
 	}
 	if len(spec.Submitter.GetStorage()) > 0 {
 		needs = append(needs, StorageSettings)
@@ -48,6 +54,16 @@ func Needed(spec *api.JobSpec) (needs []string) {
 	}
 	slices.Sort(needs)
 	return slices.Compact(needs)
+}
+
+// Wanted returns the abilities that a spec may call for, for all that it shows. They are needed from cluster
+// version 2 on. Only an archive's bytes tell whether an older node can unpack it.
+func Wanted(spec *api.JobSpec) []string {
+	_, fetchesArchives := spec.GetStreaming().GetSettings()["mapreduce.job.cache.archives"]
+	if fetchesArchives || slices.ContainsFunc(spec.Files, func(f *api.File) bool { return f.ArchiveFormat != "" }) {
+		return []string{Archives}
+	}
+	return nil
 }
 
 // Missing returns those of the needed abilities that are not among the announced.

@@ -13,7 +13,8 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
-	"strings"
+
+	"example.com/jobtracker/internal/archivename"
 )
 
 const maxFolderEntries = 100_000
@@ -22,7 +23,7 @@ const maxFolderEntries = 100_000
 type Content struct {
 	Size       int64
 	Executable bool
-	// Format is "zip", "tar" or "tar.gz" if the bytes are to be unpacked into a folder.
+	// Format is an archive's, such as "tar.gz", if the bytes are to be unpacked into a folder.
 	Format string
 	// Items is the number of lines in a list of items.
 	Items int64
@@ -67,24 +68,12 @@ func open(name string, unpack bool) (*Content, error) {
 	}
 	content := &Content{Size: info.Size(), Executable: !unpack && info.Mode()&0o111 != 0}
 	if unpack {
-		if content.Format = formatOf(name); content.Format == "" {
-			return nil, errors.New("an archive's name must end in .zip, .jar, .tar, .tar.gz or .tgz")
+		if content.Format = archivename.Format(name); content.Format == "" {
+			return nil, errors.New("an archive's name must end in " + archivename.Suffixes)
 		}
 	}
 	content.file, err = os.Open(name)
 	return content, err
-}
-
-func formatOf(name string) string {
-	switch name = strings.ToLower(name); {
-	case strings.HasSuffix(name, ".zip"), strings.HasSuffix(name, ".jar"):
-		return "zip"
-	case strings.HasSuffix(name, ".tar"):
-		return "tar"
-	case strings.HasSuffix(name, ".tar.gz"), strings.HasSuffix(name, ".tgz"):
-		return "tar.gz"
-	}
-	return ""
 }
 
 // spool writes content to a file that has no name, so that no end of this process leaves it behind.

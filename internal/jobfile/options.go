@@ -70,7 +70,7 @@ var Options = []Option{
 	{"env", "env", Pairs, "set `NAME=VALUE` in each task's environment; NAME alone passes on yours", false, setEnv},
 	{"workdir", "workdir", Text, "run in this `FOLDER` on the node, not in a fresh one", false, setWorkdir},
 	{"file", "files", List, "put a local file or folder, `PATH[#ALIAS]`, in each task's folder", false, addFile(false)},
-	{"archive", "archives", List, "unpack a zip, jar, tar or tar.gz, `PATH[#ALIAS]`, in each task's folder", false, addFile(true)},
+	{"archive", "archives", List, "unpack a zip, jar, tar or compressed tar, `PATH[#ALIAS]`, in each task's folder", false, addFile(true)},
 
 	{"array", "array", Indexes, "run a task for each of the `INDEXES`: 1-1000, 1,5,9 or 0-100:10; %N after them runs N at once", false, setArray},
 	{"array-file", "array_file", Text, "run a task for each line of a `FILE`, with the line in JOBTRACKER_TASK_ITEM", false,

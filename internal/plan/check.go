@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/archivename"
 	"example.com/jobtracker/internal/fsm"
 	"example.com/jobtracker/internal/resource"
 	"example.com/jobtracker/internal/units"
@@ -115,8 +116,8 @@ func checkFiles(files []*api.File) error {
 		if !fsm.IsDigest(file.Sha256) {
 			return fmt.Errorf("the file %q needs its SHA-256, in 64 lower-case hex digits", name)
 		}
-		if !slices.Contains([]string{"", "zip", "tar", "tar.gz"}, file.ArchiveFormat) {
-			return fmt.Errorf("the file %q has the archive format %.32q; use zip, tar or tar.gz", name, file.ArchiveFormat)
+		if file.ArchiveFormat != "" && !archivename.IsFormat(file.ArchiveFormat) {
+			return fmt.Errorf("the file %q has the archive format %.32q; use zip, tar, tar.gz, tar.bz2, tar.xz, tar.zst or tar.lz4", name, file.ArchiveFormat)
 		}
 		if named[name] {
 			return fmt.Errorf("two files are named %q in the task's folder; give one an alias, as in PATH#ALIAS", name)

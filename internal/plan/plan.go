@@ -37,6 +37,7 @@ func Need(stages []*statepb.StagePlan, abilities ...string) {
 	for _, stage := range stages {
 		stage.Needs = append(stage.Needs, abilities...)
 		slices.Sort(stage.Needs)
+		stage.Needs = slices.Compact(stage.Needs)
 	}
 }
 

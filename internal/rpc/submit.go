@@ -104,6 +104,9 @@ func (c *call) prepare(r *api.SubmitJobRequest) (*statepb.Submission, *api.Error
 	if err != nil {
 		return refuse(api.Error_INVALID, "%v", err)
 	}
+	if view.Version() > 1 {
+		plan.Need(stages, ability.Wanted(spec)...)
+	}
 	if c.secure() && view.Version() > 1 {
 		plan.Need(stages, ability.Accounts)
 	}

@@ -9,10 +9,10 @@ import (
 	"path/filepath"
 	"strings"
 
+	"example.com/jobtracker/internal/archivename"
 	"example.com/jobtracker/internal/mapreduce"
 	"example.com/jobtracker/internal/mapreduce/conf"
 	"example.com/jobtracker/internal/storage"
-	"example.com/jobtracker/internal/unpack"
 )
 
 // readFiles gathers the files to ship: local ones in the job, the others in its settings.
@@ -80,7 +80,7 @@ func (p *parser) addFile(path storage.Path, alias string, archive bool) error {
 		return fmt.Errorf("%s and %s would both be named %s in the task's folder; give one an alias with #", earlier, path, alias)
 	}
 	p.shipped[alias] = path.String()
-	if archive && !unpack.IsArchive(path.Name) {
+	if archive && archivename.Format(path.Name) == "" {
 		return fmt.Errorf("%s is not named like an archive that can be unpacked; ship it as it is with -files", path)
 	}
 	if !path.IsLocal() {

@@ -19,7 +19,7 @@ Options, in any order:
   -D NAME=VALUE           a Hadoop setting, under its old or new name
   -conf FILE.xml          settings in Hadoop's XML format
   -files PATH[#ALIAS],... files to place in each task's folder
-  -archives PATH[#ALIAS],...  zip, jar, tar, tar.gz or tgz files to unpack there
+  -archives PATH[#ALIAS],...  zip, jar, tar or compressed tar files to unpack there
   -cmdenv NAME=VALUE      an environment variable for the commands
   -inputformat CLASS      TextInputFormat (default), KeyValueTextInputFormat or NLineInputFormat
   -outputformat CLASS     TextOutputFormat (default) or NullOutputFormat

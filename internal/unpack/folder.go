@@ -10,6 +10,8 @@ import (
 	"path"
 	"path/filepath"
 	"time"
+
+	"example.com/jobtracker/internal/units"
 )
 
 // entry is one member of an archive of any format.
@@ -34,11 +36,13 @@ type folder struct {
 	made    map[string]bool // folders
 }
 
+const maxLinkBytes = 4096
+
 var errOutside = errors.New("it leads outside the archive's folder")
 
 func (f *folder) count() error {
 	if f.entries++; f.entries > f.limits.Entries {
-		return fmt.Errorf("%w: it has more than %d entries", ErrLimit, f.limits.Entries)
+		return fmt.Errorf("%w: it has more than the limit of %d entries", ErrLimit, f.limits.Entries)
 	}
 	return f.ctx.Err()
 }
@@ -70,6 +74,9 @@ func (f *folder) place(e entry) error {
 	if f.made[name] {
 		return errors.New("it is both a folder and a file")
 	}
+	if e.hardLink && path.Clean(e.target) == name {
+		return nil // tar was given one file twice
+	}
 	// A later entry replaces an earlier one, and never writes through it.
 	if err := f.root.Remove(name); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
@@ -78,6 +85,9 @@ func (f *folder) place(e entry) error {
 	case e.hardLink:
 		if !filepath.IsLocal(e.target) {
 			return errOutside
+		}
+		if info, err := f.root.Lstat(e.target); err == nil && info.IsDir() {
+			return errors.New("it is a hard link to a folder")
 		}
 		return f.root.Link(e.target, name)
 	case e.mode&fs.ModeSymlink != 0:
@@ -110,27 +120,32 @@ func (f *folder) mkdirs(name string) error {
 }
 
 func (f *folder) writeFile(name string, e entry) error {
-	perm := fs.FileMode(0o644)
+	// The owner can always read and replace it. Others get no more than the archive gives, and never write.
+	perm := e.mode&0o055 | 0o600
 	if e.mode&0o111 != 0 {
-		perm = 0o755
+		perm |= 0o100
 	}
 	file, err := f.root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, perm)
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(f.copy(file, e.content, 0), file.Close()); err != nil {
+	if err := errors.Join(f.copy(file, e.content), file.Close()); err != nil {
 		return err
 	}
 	// Python and make compare times, so they are kept.
 	return f.root.Chtimes(name, time.Time{}, e.modTime)
 }
 
-// copy counts the bytes that really come, whatever the archive declares, and allows slack more.
-func (f *folder) copy(w io.Writer, r io.Reader, slack int64) error {
+func (f *folder) errTooLarge() error {
+	return fmt.Errorf("%w: it unpacks to more than the limit of %s", ErrLimit, units.Bytes(f.limits.Bytes))
+}
+
+// copy counts the bytes that really come, whatever the archive declares.
+func (f *folder) copy(w io.Writer, r io.Reader) error {
 	for {
-		n, err := io.CopyN(w, r, min(8<<20, f.limits.Bytes-f.bytes+slack+1))
-		if f.bytes += n; f.bytes-slack > f.limits.Bytes {
-			return fmt.Errorf("%w: it unpacks to more than %d bytes", ErrLimit, f.limits.Bytes)
+		n, err := io.CopyN(w, r, min(8<<20, f.limits.Bytes-f.bytes+1))
+		if f.bytes += n; f.bytes > f.limits.Bytes {
+			return f.errTooLarge()
 		}
 		if errors.Is(err, io.EOF) {
 			return nil

@@ -4,10 +4,12 @@
 #   kubectl create secret generic jobtracker-nodemanager --from-file credentials/nodemanager
 #   kubectl apply -f kubernetes.yaml
 # Clients in the namespace use JOBTRACKER_SERVERS=jobtracker; others can use kubectl port-forward service/jobtracker 8021.
+# Without a quorum no server is ready, and that is when status, doctor and the pages are needed most.
 apiVersion: v1
 kind: Service
 metadata: {name: jobtracker}
 spec:
+  publishNotReadyAddresses: true
   selector: {app: jobtracker, role: server}
   ports: [{name: https, port: 8021}]
 ---

@@ -72,6 +72,21 @@ groups:
         annotations:
           summary: "Some nodes are lost."
           runbook: A node takes no work
+      - alert: JobtrackerNodesTakeNoWork
+        expr: max by (job, state) (jobtracker_nodes{state=~"unhealthy|quarantined|disconnected"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Some nodes are {{ $labels.state }}, and take no work."
+          runbook: A node takes no work
+      # The archive waits an hour for a node's logs, and then stops by itself.
+      - alert: JobtrackerDeliveryStuck
+        expr: min by (job) (jobtracker_outbox_oldest_seconds) > 2 * 3600
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A webhook or an archive write has failed for two hours, and will be given up after a day."
+          runbook: A delivery is stuck
       - alert: JobtrackerOverloaded
         expr: sum by (job, class) (rate(jobtracker_admission_refused_total[5m])) > 0
         for: 15m

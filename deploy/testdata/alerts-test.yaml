@@ -23,3 +23,30 @@ tests:
         exp_alerts:
           - exp_labels: {job: jobtracker, severity: critical}
             exp_annotations: {summary: The loss of one more server would stop the cluster., runbook: A server is down}
+  - name: a node that stays unhealthy or quarantined is an alarm, and one that is drained is not
+    interval: 1m
+    input_series:
+      - {series: 'jobtracker_nodes{job="jobtracker",state="unhealthy"}', values: 1x3 0x5 1x20}
+      - {series: 'jobtracker_nodes{job="jobtracker",state="quarantined"}', values: 0x9 1x20}
+      - {series: 'jobtracker_nodes{job="jobtracker",state="drained"}', values: 1x30}
+    alert_rule_test:
+      - {eval_time: 15m, alertname: JobtrackerNodesTakeNoWork}
+      - eval_time: 25m
+        alertname: JobtrackerNodesTakeNoWork
+        exp_alerts:
+          - exp_labels: {job: jobtracker, state: unhealthy, severity: warning}
+            exp_annotations: {summary: "Some nodes are unhealthy, and take no work.", runbook: A node takes no work}
+          - exp_labels: {job: jobtracker, state: quarantined, severity: warning}
+            exp_annotations: {summary: "Some nodes are quarantined, and take no work.", runbook: A node takes no work}
+  - name: a delivery is stuck only if every server says so, since one may lag
+    interval: 1m
+    input_series:
+      - {series: 'jobtracker_outbox_oldest_seconds{job="jobtracker",instance="host1"}', values: 0+60x300}
+      - {series: 'jobtracker_outbox_oldest_seconds{job="jobtracker",instance="host2"}', values: 0x149 0+60x150}
+    alert_rule_test:
+      - {eval_time: 200m, alertname: JobtrackerDeliveryStuck}
+      - eval_time: 290m
+        alertname: JobtrackerDeliveryStuck
+        exp_alerts:
+          - exp_labels: {job: jobtracker, severity: warning}
+            exp_annotations: {summary: "A webhook or an archive write has failed for two hours, and will be given up after a day.", runbook: A delivery is stuck}

@@ -1,6 +1,8 @@
 package metrics
 
 import (
+	"time"
+
 	"github.com/prometheus/client_golang/prometheus"
 
 	"example.com/jobtracker/api"
@@ -71,7 +73,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		s.resources("queue_used", "in use by a queue and below.", account.Used, "queue", q.Name)
 	}
 	s.resources("capacity", "of the nodes that are not lost or gone.", view.Capacity())
-	nodes := map[string]int64{"ready": 0, "lost": 0}
+	nodes := map[string]int64{"ready": 0, "lost": 0, "unhealthy": 0, "quarantined": 0, "disconnected": 0}
 	for node := range view.Nodes() {
 		state, _ := scheduler.NodeState(node, c.connected(node.Info.Id))
 		nodes[state]++
@@ -82,6 +84,12 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	s.gauge("cluster_version", "The version at which the log and snapshots are written.", int64(meta.ClusterVersion))
 	s.gauge("staged_files", "Files held for jobs.", int64(view.FileCount()))
 	s.gauge("outbox_deliveries", "Webhooks and archive writes that are not done.", int64(view.OutboxSize()))
+	var waited int64
+	for oldest := range view.Outbox(0) {
+		waited = max(time.Since(time.UnixMicro(oldest.Event.WallMicros)), 0).Milliseconds() / 1000
+		break
+	}
+	s.gauge("outbox_oldest_seconds", "How long the oldest of those has waited.", waited)
 	c.collectRaft(s)
 }
 

@@ -2,68 +2,104 @@ package outbox
 
 import (
 	"bufio"
+	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
-	"time"
+	"io/fs"
 
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/auth"
-	"example.com/jobtracker/internal/statepb"
+	"example.com/jobtracker/internal/ids"
+	"example.com/jobtracker/internal/lazy"
 	"example.com/jobtracker/internal/storage"
 )
 
+// The files of one job.
 const (
-	// maxArchivedLogs and maxArchivedBytes bound the logs of one job; those of failed tasks go first.
-	maxArchivedLogs  = 2000
-	maxArchivedBytes = 1 << 30
-	archiveTimeout   = 30 * time.Minute
-	// archiveWorkers is small, since each may hold a part of an upload to S3 in memory.
-	archiveWorkers = 16
+	jobFile      = "job.json"
+	tasksFile    = "tasks.jsonl"
+	manifestFile = "logs.jsonl"
+	logsDir      = "logs/"
 )
 
-// Source is where the archive reads jobs.
-type Source interface {
-	GetJob(context.Context, *api.GetJobRequest) (*api.GetJobResponse, error)
-	ListTasks(context.Context, *api.ListTasksRequest) (*api.ListTasksResponse, error)
-	ReadLog(context.Context, *api.ReadLogRequest) (*api.ReadLogResponse, error)
-}
+var logFile = lazy.Regexp(`^logs/attempt_\w{1,100}\.std(out|err)$`)
 
-// Archive writes each job that ends to a folder of its own: logs/, tasks.jsonl and, last, job.json.
+// Archive is where ended jobs are kept, each in a folder of its own. It holds their logs, so only the servers'
+// account may read it. It is safe for concurrent use.
 type Archive struct {
-	Storage *storage.Client
-	Root    storage.Path
-	Source  Source
+	storage *storage.Client
+	root    storage.Path
 }
 
-// Limits is part of Destination. A job that was retried has several deliveries, and they take turns.
-func (Archive) Limits() (workers, perLane int) { return archiveWorkers, 1 }
-
-// Lane returns the job's ID.
-func (Archive) Lane(delivery *statepb.Delivery) (lane string, handled bool) {
-	return jobID(delivery), delivery.WebhookUrl == ""
+// OpenArchive takes a folder or a URL, and does not touch it yet.
+func OpenArchive(location string) (*Archive, error) {
+	stores := &storage.Client{Umask: 0o077, NoGrants: true}
+	root, err := stores.Resolve(location, "")
+	return &Archive{stores, root}, err
 }
 
-// Deliver archives one job.
-func (a Archive) Deliver(ctx context.Context, delivery *statepb.Delivery) error {
-	ctx, cancel := context.WithTimeout(ctx, archiveTimeout)
-	defer cancel()
-	event, id := delivery.Event, jobID(delivery)
-	dir := a.Root.Join(id)
-	// If the job has expired while the storage was down, this much of it is left.
-	job := &api.Job{Id: id, Name: event.Name, User: event.User, Queue: event.Queue, State: event.State, Priority: event.Priority, Diagnostics: auth.RedactText(delivery.Diagnostics)}
-	if response, err := a.Source.GetJob(ctx, &api.GetJobRequest{Id: id}); err == nil {
-		if job = proto.CloneOf(response.Job); !job.State.Ended() {
-			return nil // It is being retried, and its next end has a delivery of its own.
-		}
-		if err := a.writeTasks(ctx, dir, id); err != nil {
-			return err
-		}
+// Close drops the connections to the store.
+func (a *Archive) Close() { a.storage.Close() }
+
+func (a *Archive) path(jobID, name string) storage.Path { return a.root.Join(jobID).Join(name) }
+
+// Job returns a job's record, or fs.ErrNotExist.
+func (a *Archive) Job(ctx context.Context, id ids.Job) (*api.Job, error) {
+	record, err := a.read(ctx, a.path(id.String(), jobFile))
+	if err != nil {
+		return nil, err
 	}
-	return a.write(ctx, dir.Join("job.json"), func(w io.Writer) error { return writeLine(w, job) })
+	job := &api.Job{}
+	if err := (protojson.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(record, job); err != nil {
+		return nil, fmt.Errorf("the archive's %s of %s is damaged", jobFile, id)
+	}
+	// A record of cluster version 1 has most of a streaming job's settings in the clear.
+	job.Spec = auth.RedactSpec(job.Spec)
+	return job, nil
+}
+
+// Open returns one of the files of a job that Job has returned, or fs.ErrNotExist.
+func (a *Archive) Open(ctx context.Context, job *api.Job, name string) (io.ReadCloser, error) {
+	switch {
+	case name == jobFile:
+		var record bytes.Buffer
+		err := writeLine(&record, job)
+		return io.NopCloser(&record), err
+	case name == tasksFile, name == manifestFile, logFile().MatchString(name):
+		return a.storage.Open(ctx, a.path(job.Id, name), 0, -1)
+	}
+	return nil, fs.ErrNotExist
+}
+
+func (a *Archive) read(ctx context.Context, path storage.Path) ([]byte, error) {
+	file, err := a.storage.Open(ctx, path, 0, -1)
+	if err != nil {
+		return nil, err
+	}
+	content, err := io.ReadAll(file)
+	return content, errors.Join(err, file.Close())
+}
+
+// write makes a file appear whole, or not at all.
+func (a *Archive) write(ctx context.Context, path storage.Path, content func(io.Writer) error) error {
+	file, err := a.storage.Create(ctx, path)
+	if err != nil {
+		return err
+	}
+	defer file.Discard()
+	buffered := bufio.NewWriterSize(file, 64<<10)
+	if err := content(buffered); err != nil {
+		return err
+	}
+	if err := buffered.Flush(); err != nil {
+		return err
+	}
+	return file.Close()
 }
 
 func writeLine(w io.Writer, message proto.Message) error {
@@ -72,81 +108,4 @@ func writeLine(w io.Writer, message proto.Message) error {
 		_, err = fmt.Fprintf(w, "%s\n", line)
 	}
 	return err
-}
-
-func (a Archive) write(ctx context.Context, path storage.Path, content func(io.Writer) error) error {
-	reader, writer := io.Pipe()
-	written := make(chan struct{})
-	go func() {
-		defer close(written)
-		buffered := bufio.NewWriterSize(writer, 64<<10)
-		err := content(buffered)
-		if err == nil {
-			err = buffered.Flush()
-		}
-		writer.CloseWithError(err)
-	}()
-	err := a.Storage.WriteFrom(ctx, path, reader)
-	reader.CloseWithError(err)
-	<-written
-	return err
-}
-
-func (a Archive) writeTasks(ctx context.Context, dir storage.Path, id string) error {
-	var failed, others []string
-	err := a.write(ctx, dir.Join("tasks.jsonl"), func(w io.Writer) error {
-		for request := (&api.ListTasksRequest{JobId: id, PageSize: 1000}); ; {
-			page, err := a.Source.ListTasks(ctx, request)
-			if err != nil {
-				return err
-			}
-			for _, task := range page.Tasks {
-				for _, attempt := range task.Attempts {
-					if task.State == api.Task_FAILED && len(failed) < maxArchivedLogs {
-						failed = append(failed, attempt.Id)
-					} else if attempt.Node != "" && len(others) < maxArchivedLogs {
-						others = append(others, attempt.Id)
-					}
-				}
-				if err := writeLine(w, task); err != nil {
-					return err
-				}
-			}
-			if request.PageToken = page.NextPageToken; request.PageToken == "" {
-				return nil
-			}
-		}
-	})
-	budget := int64(maxArchivedBytes)
-	for i, attemptID := range append(failed, others...) {
-		for stream, suffix := range []string{api.LogStream_STDOUT: ".stdout", api.LogStream_STDERR: ".stderr"} {
-			if err == nil && i < maxArchivedLogs && budget > 0 {
-				err = a.writeLog(ctx, dir.Join("logs").Join(attemptID+suffix), &api.ReadLogRequest{AttemptId: attemptID, Stream: api.LogStream(stream)}, &budget)
-			}
-		}
-	}
-	return err
-}
-
-// writeLog copies a log, unless it is empty.
-func (a Archive) writeLog(ctx context.Context, path storage.Path, request *api.ReadLogRequest, budget *int64) error {
-	piece, err := a.Source.ReadLog(ctx, request)
-	if err != nil || len(piece.Data) == 0 {
-		return err
-	}
-	return a.write(ctx, path, func(w io.Writer) error {
-		for {
-			if skipped := piece.Offset - request.Offset; skipped > 0 {
-				fmt.Fprintf(w, "\n[%d bytes are missing here]\n", skipped)
-			}
-			*budget -= int64(len(piece.Data))
-			if _, err := w.Write(piece.Data); err != nil || piece.End || len(piece.Data) == 0 {
-				return err
-			}
-			request.Offset = piece.Offset + int64(len(piece.Data))
-			if piece, err = a.Source.ReadLog(ctx, request); err != nil {
-				return err
-			}
-		}
-	})
 }

@@ -41,7 +41,7 @@ func TestDeliveriesThatHangHoldUpNoOthers(t *testing.T) {
 		"another receiver of the same user": {outbox.Webhooks{}, "https://hung.example/N", "https://live.example/", "etl"},
 		"another user, at the same host":    {outbox.Webhooks{}, "https://hooks.example/N", "https://hooks.example/", "analyst"},
 		"another user, against many hosts":  {outbox.Webhooks{}, "https://N.example/", "https://live.example/", "analyst"},
-		"another user's archive":            {outbox.Archive{}, "", "", "analyst"},
+		"another user's archive":            {outbox.Archiver{}, "", "", "analyst"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -34,6 +34,7 @@ var classes = map[string]admission.Class{
 	rpcs.JobServiceReadLogProcedure:          admission.Poll,
 	rpcs.ApplicationServiceAllocateProcedure: admission.Poll,
 	rpcs.JobServiceWatchEventsProcedure:      admission.Watch,
+	archivePattern:                           admission.Watch,
 	uploadPattern:                            admission.Upload,
 
 	rpcs.ClusterServiceTakeSnapshotProcedure: admission.Bulk,

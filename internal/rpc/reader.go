@@ -18,15 +18,28 @@ func (s *Service) Reader(term *leader.Term) Reader {
 
 // GetJob is JobService.GetJob.
 func (r Reader) GetJob(ctx context.Context, request *api.GetJobRequest) (*api.GetJobResponse, error) {
-	return r.call.getJob(ctx, request)
+	return asCallerSees(r.call.getJob(ctx, request))
 }
 
 // ListTasks is JobService.ListTasks.
 func (r Reader) ListTasks(ctx context.Context, request *api.ListTasksRequest) (*api.ListTasksResponse, error) {
-	return r.call.listTasks(ctx, request)
+	return asCallerSees(r.call.listTasks(ctx, request))
 }
 
 // ReadLog is JobService.ReadLog.
 func (r Reader) ReadLog(ctx context.Context, request *api.ReadLogRequest) (*api.ReadLogResponse, error) {
-	return r.call.readLog(ctx, request)
+	return asCallerSees(r.call.readLog(ctx, request))
+}
+
+// Connected reports whether the leader has a stream from the node with this name.
+func (r Reader) Connected(name string) bool {
+	node := r.call.Machine.View().NodeNamed(name)
+	return node != nil && r.call.term.Connected(node.Info.Id)
+}
+
+func asCallerSees[Res any](response *Res, err error) (*Res, error) {
+	if err != nil {
+		return nil, toWire(err)
+	}
+	return response, nil
 }

@@ -83,6 +83,7 @@ func (s *Service) addRoutes() {
 	unary(s, rpcs.JobServiceReadLogProcedure, auth.Read, read, (*call).readLog)
 	serverStream(s, rpcs.JobServiceWatchEventsProcedure, auth.Read, (*call).watchEvents)
 	s.stream(uploadPattern, auth.Submit, http.HandlerFunc(s.putFile))
+	s.stream(archivePattern, auth.Read, http.HandlerFunc(s.serveArchive))
 
 	unary(s, rpcs.ApplicationServiceRegisterMasterProcedure, auth.Master, change, (*call).registerMaster)
 	unary(s, rpcs.ApplicationServiceAllocateProcedure, auth.Master, change, (*call).allocate)

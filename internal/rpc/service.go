@@ -19,6 +19,7 @@ import (
 	"example.com/jobtracker/internal/leader"
 	"example.com/jobtracker/internal/loop"
 	"example.com/jobtracker/internal/membership"
+	"example.com/jobtracker/internal/outbox"
 	"example.com/jobtracker/internal/pki"
 	"example.com/jobtracker/internal/present"
 	"example.com/jobtracker/internal/quota"
@@ -50,6 +51,8 @@ type Config struct {
 	Unapplied   Unapplied
 	// Metrics and Checkup are served as they are.
 	Metrics, Checkup http.Handler
+	// Archive is nil without --archive.
+	Archive *outbox.Archive
 	// History is for the web pages. WebURL, if set, is where browsers reach them.
 	History *web.History
 	WebURL  string

@@ -30,7 +30,6 @@ import (
 	"example.com/jobtracker/internal/rpc"
 	"example.com/jobtracker/internal/staging"
 	"example.com/jobtracker/internal/statepb"
-	"example.com/jobtracker/internal/storage"
 	"example.com/jobtracker/internal/transport"
 	"example.com/jobtracker/internal/version"
 	"example.com/jobtracker/internal/web"
@@ -49,7 +48,8 @@ type server struct {
 	office  *leader.Office
 	service *rpc.Service
 	metrics *metrics.Metrics
-	storage storage.Client
+	// archive is nil without --archive.
+	archive *outbox.Archive
 	history web.History
 	// unapplied is filled as Raft opens.
 	unapplied rpc.Unapplied
@@ -77,13 +77,16 @@ func Run(ctx context.Context, config Config) (err error) {
 		return err
 	}
 	s := &server{Config: config, machine: fsm.New(config.Log), metrics: metrics.New(), wired: make(chan struct{}), stopping: make(chan struct{})}
-	defer s.storage.Close()
+	if s.Archive != "" {
+		if s.archive, err = outbox.OpenArchive(s.Archive); err != nil {
+			return fmt.Errorf("--archive: %w", err)
+		}
+		defer s.archive.Close()
+	}
 	if err := s.loadCredentials(); err != nil {
 		return err
 	}
-	if s.office, err = s.newOffice(); err != nil {
-		return err
-	}
+	s.office = s.newOffice()
 	if s.dir, s.port, err = s.claim(); err != nil {
 		return err
 	}
@@ -144,7 +147,7 @@ func (s *server) claim() (*datadir.Dir, *transport.Transport, error) {
 	return dir, port, nil
 }
 
-func (s *server) newOffice() (*leader.Office, error) {
+func (s *server) newOffice() *leader.Office {
 	office := &leader.Office{Config: leader.Config{
 		Machine: s.machine, Sealer: s.sealer, Alive: s.alive, NodeGrace: s.NodeGrace, Now: s.Now, Log: s.Log, ObservePass: s.metrics.ObservePass, ObserveCommit: s.metrics.ObserveCommit,
 		FoundersVersion: func(ctx context.Context) uint32 { return s.service.FoundersVersion(ctx) },
@@ -156,17 +159,13 @@ func (s *server) newOffice() (*leader.Office, error) {
 		outbox.Courier{Name: "webhook", To: s.webhooks(), Machine: s.machine, Commit: term.Commit, Log: s.Log}.Run(ctx)
 	})
 	if s.Archive == "" {
-		return office, nil
-	}
-	root, err := s.storage.Resolve(s.Archive, "")
-	if err != nil {
-		return nil, fmt.Errorf("--archive: %w", err)
+		return office
 	}
 	office.Duties = append(office.Duties, func(ctx context.Context, term *leader.Term) {
-		archive := outbox.Archive{Storage: &s.storage, Root: root, Source: s.service.Reader(term)}
+		archive := outbox.Archiver{Archive: s.archive, Source: s.service.Reader(term), Now: s.Now}
 		outbox.Courier{Name: "archive", To: archive, Machine: s.machine, Commit: term.Commit, Log: s.Log}.Run(ctx)
 	})
-	return office, nil
+	return office
 }
 
 func (s *server) webhooks() outbox.Webhooks {
@@ -190,7 +189,7 @@ func (s *server) routes() http.Handler {
 	gate := admission.New(s.UserRate)
 	s.metrics.WatchHost(s.dir.Path(), s.members, gate)
 	s.service = rpc.New(rpc.Config{
-		Credentials: s.credentials, Audit: s.audit, Unapplied: s.unapplied, Metrics: s.metrics.Handler(), Checkup: patient.Handler(), Gate: gate, History: &s.history, WebURL: s.WebURL, YARNAddress: s.yarnAddress(),
+		Credentials: s.credentials, Audit: s.audit, Unapplied: s.unapplied, Metrics: s.metrics.Handler(), Checkup: patient.Handler(), Gate: gate, Archive: s.archive, History: &s.history, WebURL: s.WebURL, YARNAddress: s.yarnAddress(),
 		Machine: s.machine, Raft: s.raft, Office: s.office, Transport: s.port, Files: s.files, Quota: s.quota, Room: s.room, Member: s.member, Plan: s.plan, Stopping: s.stopping, Log: s.Log,
 	})
 	s.metrics.WatchShares(s.machine, s.quota, func() bool { return s.office.Term() != nil })

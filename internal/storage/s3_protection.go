@@ -63,7 +63,17 @@ func (c *Client) s3Protection(s s3aSettings) (s3Protection, error) {
 		p.header.Set("X-Amz-Storage-Class", strings.ToUpper(class))
 	}
 	err := cmp.Or(p.setACL(s.get(aclSetting)), p.setEncryption(s))
+	if c.NoGrants {
+		p.keepPrivate()
+	}
 	return p, err
+}
+
+// keepPrivate takes back what the settings grant to anyone but the bucket's owner.
+func (p *s3Protection) keepPrivate() {
+	maps.DeleteFunc(p.header, func(name string, values []string) bool {
+		return strings.HasPrefix(name, "X-Amz-Grant-") || name == "X-Amz-Acl" && !strings.HasPrefix(values[0], "bucket-owner-")
+	})
 }
 
 func (p *s3Protection) setACL(name string) error {

@@ -71,6 +71,8 @@ type Client struct {
 	Patience time.Duration
 	// Umask clears bits from the mode of each new file and folder, beyond those that are cleared anyway.
 	Umask fs.FileMode
+	// NoGrants gives no object on S3 an ACL for anyone but the bucket's owner, whatever the site files say.
+	NoGrants bool
 
 	forJob bool
 

@@ -118,7 +118,9 @@ func (v *visit) wholeLog() error {
 		}
 		data := piece.GetData()
 		if dropped := piece.GetOffset() - request.Offset; dropped > 0 {
-			data = append([]byte("\n[jobtracker: "+size(dropped)+" of the log were not kept]\n"), data...)
+			data = append([]byte("\n[jobtracker: "+size(dropped)+" of the log are missing: "+cmp.Or(piece.Notice, "they were not kept")+"]\n"), data...)
+		} else if len(data) == 0 && piece.GetNotice() != "" {
+			err = errors.New(piece.Notice)
 		}
 		if err != nil {
 			data = []byte("\n[jobtracker: the rest cannot be read: " + messageOf(err) + "]\n")

@@ -16,6 +16,7 @@ import (
 
 	"example.com/jobtracker/internal/chaos"
 	"example.com/jobtracker/internal/devcluster"
+	"example.com/jobtracker/internal/hadoopcli"
 	"example.com/jobtracker/internal/nodemanager"
 	"example.com/jobtracker/internal/term"
 )
@@ -45,10 +46,7 @@ func Main(args []string) int {
 	defer stop()
 	context.AfterFunc(ctx, stop)
 	a := &app{stdin: os.Stdin, stdout: &checkedStdout{file: os.Stdout}, stderr: os.Stderr, progress: term.NewProgress(os.Stderr)}
-	if filepath.Base(args[0]) == "hadoop" {
-		return a.execute(ctx, append([]string{"hadoop"}, args[1:]...))
-	}
-	return a.execute(ctx, args[1:])
+	return a.execute(ctx, append(hadoopcli.ArgsFor(filepath.Base(args[0])), args[1:]...))
 }
 
 func (a *app) rootCommand() *cobra.Command {

@@ -77,13 +77,13 @@ func takeOwnFlags(flags *pflag.FlagSet, args []string) (rest []string, err error
 
 func (a *app) hadoopCommand() *cobra.Command {
 	run := func(ctx context.Context, args []string) int {
-		return hadoopcli.Run(ctx, args, a.stdin, a.stdout, a.stderr, func(ctx context.Context, args []string) int {
+		return hadoopcli.Run(ctx, args, a.stdin, a.stdout, a.stderr, hadoopcli.Host{Jobtracker: a.execute, Streaming: func(ctx context.Context, args []string) int {
 			// Tools read Hadoop's lines through a terminal too, so they get no bar.
 			if err := a.stream(ctx, args, false); err != nil {
 				return a.report(ctx, err)
 			}
 			return 0
-		})
+		}})
 	}
 	command := &cobra.Command{
 		Use:                "hadoop",
@@ -92,7 +92,7 @@ func (a *app) hadoopCommand() *cobra.Command {
 		RunE:               func(command *cobra.Command, args []string) error { return exitWith(run(command.Context(), args)) },
 	}
 	command.SetHelpFunc(func(command *cobra.Command, _ []string) {
-		hadoopcli.Run(context.Background(), []string{"--help"}, a.stdin, command.OutOrStdout(), command.OutOrStdout(), nil)
+		hadoopcli.Run(context.Background(), []string{"--help"}, a.stdin, command.OutOrStdout(), command.OutOrStdout(), hadoopcli.Host{})
 		fmt.Fprintln(command.OutOrStdout(), "\nExample:\n  jobtracker hadoop fs -ls s3://logs/2026")
 	})
 	return command

@@ -1,17 +1,15 @@
 package hadoopcli
 
 import (
-	"cmp"
 	"errors"
-	"fmt"
 	"io/fs"
-	"strconv"
 	"strings"
 	"syscall"
-	"time"
 
 	"example.com/jobtracker/internal/storage"
 )
+
+var errNotAFolder = errors.New("is not a directory")
 
 func (s *shell) mkdir(args []string) {
 	for _, arg := range args {
@@ -53,10 +51,12 @@ func (s *shell) touchz(args []string) {
 
 func (s *shell) rmdir(args []string) {
 	for _, e := range s.match(args, s.defaultFS) {
-		if e.IsDir {
-			s.failAt(e.shown, s.client.Remove(s.ctx, e.Path))
-		} else {
-			s.failAt(e.shown, errors.New("is not a directory"))
+		if !e.IsDir {
+			s.failAt(e.shown, errNotAFolder)
+		} else if err := s.client.Remove(s.ctx, e.Path); err == nil {
+			s.failAt(e.shown, s.keepParent(e))
+		} else if !errors.Is(err, syscall.ENOTEMPTY) || !s.flags["--ignore-fail-on-non-empty"] {
+			s.failAt(e.shown, err)
 		}
 	}
 }
@@ -68,7 +68,12 @@ func (s *shell) rm(args []string) {
 			s.failAt(arg, fs.ErrNotExist)
 		}
 		for _, e := range entries {
-			s.failAt(e.shown, s.remove(e))
+			// On S3, the object "data" is not the folder "data/".
+			if !e.IsDir && strings.HasSuffix(arg, "/") {
+				s.failAt(e.shown, errNotAFolder)
+			} else if !s.failAt(e.shown, s.remove(e)) {
+				s.failAt(e.shown, s.keepParent(e))
+			}
 		}
 	}
 }
@@ -84,52 +89,25 @@ func (s *shell) remove(e entry) error {
 	if trashed, err := s.trash(e); trashed || err != nil {
 		return err
 	}
-	if err := s.client.RemoveAll(s.ctx, e.Path); err != nil {
+	remove := s.client.Remove
+	if e.IsDir {
+		remove = s.client.RemoveAll
+	}
+	if err := remove(s.ctx, e.Path); err != nil {
 		return err
 	}
 	s.printLine("Deleted %s", e.shown)
 	return nil
 }
 
-// trashIsOn refuses a setting that it cannot read, since to guess "off" would delete for good.
-func trashIsOn(interval string) (bool, error) {
-	minutes, err := strconv.ParseFloat(cmp.Or(interval, "0"), 64)
-	if err != nil {
-		return false, fmt.Errorf("fs.trash.interval in Hadoop's configuration is %.60q; write a number of minutes, such as 1440, or pass -skipTrash", interval)
+// keepParent keeps a folder on S3 from going with the last thing in it, after which `-put a DIR` would make a file of that name.
+func (s *shell) keepParent(e entry) error {
+	if e.Path.IsLocal() || e.Path.Scheme == storage.SchemeHDFS {
+		return nil
 	}
-	return minutes > 0, nil
-}
-
-// trash moves e to the user's trash on HDFS, if fs.trash.interval asks for that. The name node empties it.
-func (s *shell) trash(e entry) (bool, error) {
-	if s.flags["-skipTrash"] || e.Path.Scheme != storage.SchemeHDFS {
-		return false, nil
+	// The right to delete may come without the right to write, and an object may have the folder's name.
+	if err := s.client.MkdirAll(s.ctx, e.Path.Dir()); !errors.Is(err, fs.ErrPermission) && !errors.Is(err, fs.ErrExist) {
+		return err
 	}
-	conf, err := s.client.HadoopConfig()
-	if err != nil {
-		return false, err
-	}
-	if on, err := trashIsOn(conf.Get("fs.trash.interval")); !on {
-		return false, err
-	}
-	trash := e.Path
-	trash.Name = "/user/" + s.client.UserName() + "/.Trash"
-	if trash.Contains(e.Path) {
-		return false, nil
-	}
-	if e.Path.Contains(trash) {
-		return false, errors.New("it holds the trash: use -skipTrash")
-	}
-	target := trash.Join("Current", e.Path.Name)
-	if _, err := s.client.Stat(s.ctx, target); err == nil {
-		target.Name += strconv.FormatInt(time.Now().UnixMilli(), 10)
-	}
-	if err = s.client.MkdirAll(s.ctx, target.Dir()); err == nil {
-		err = s.client.Rename(s.ctx, e.Path, target)
-	}
-	if err != nil {
-		return false, fmt.Errorf("it cannot be moved to the trash (-skipTrash deletes it at once): %v", err) //nolint:errorlint // the fault is the trash's, not this path's
-	}
-	complain(s.stderr, 0, "Moved: '%s' to trash at: %s", e.Path, target)
-	return true, nil
+	return nil
 }

@@ -2,8 +2,11 @@ package hadoopcli
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
+	"os"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -12,26 +15,6 @@ import (
 
 // localPaths, as a default file system, makes plain paths local.
 const localPaths = ""
-
-func (s *shell) put(args []string) {
-	sources, dest := splitDestination(args)
-	if len(sources) == 1 && sources[0] == "-" {
-		if to, exists, ok := s.target(dest, s.defaultFS); ok && s.mayWrite(to, exists) {
-			s.failAt(to.shown, s.client.WriteFrom(s.ctx, to.Path, interruptible{s.ctx, s.stdin}))
-		}
-		return
-	}
-	// The shell has expanded local names already, so one that exists is no pattern.
-	var entries []entry
-	for _, source := range sources {
-		if e, exists, ok := s.target(source, localPaths); exists {
-			entries = append(entries, e)
-		} else if ok {
-			entries = append(entries, s.match([]string{source}, localPaths)...)
-		}
-	}
-	s.place(entries, dest, s.defaultFS, s.copy)
-}
 
 func (s *shell) get(args []string) {
 	sources, dest := splitDestination(args)
@@ -51,8 +34,9 @@ func (s *shell) mv(args []string) {
 			s.failAt(to.shown, fs.ErrExist)
 		case !from.Path.SameStore(to.Path):
 			s.failAt(from.shown, errors.New("does not match target filesystem: use -cp, then -rm"))
-		case !s.failAt(to.shown, s.client.MkdirAll(s.ctx, to.Path.Dir())):
-			s.failAt(from.shown, s.client.Rename(s.ctx, from.Path, to.Path))
+		case s.failAt(to.shown, s.client.MkdirAll(s.ctx, to.Path.Dir())):
+		case !s.failAt(from.shown, s.client.Rename(s.ctx, from.Path, to.Path)):
+			s.failAt(from.shown, s.keepParent(from))
 		}
 	})
 }
@@ -69,15 +53,17 @@ func (s *shell) place(sources []entry, dest, defaultFS string, act func(from, to
 	if len(sources) == 0 {
 		return
 	}
-	to, exists, ok := s.target(dest, defaultFS)
+	to, exists, ok := s.destination(dest, defaultFS)
 	if !ok {
 		return
 	}
-	into := to.IsDir || len(sources) > 1 || dest == "." || strings.HasSuffix(dest, "/") && !sources[0].IsDir
+	// The folder that stands in for HDFS may not have been made yet.
+	into := to.IsDir || dest == origin(dest) || len(sources) > 1 || strings.HasSuffix(dest, "/") && !sources[0].IsDir
 	if into && exists && !to.IsDir {
-		s.failAt(dest, errors.New("is not a directory"))
+		s.failAt(dest, errNotAFolder)
 		return
 	}
+	taken := map[storage.Path]bool{}
 	for _, from := range sources {
 		target, exists := to, exists
 		if into {
@@ -89,8 +75,27 @@ func (s *shell) place(sources []entry, dest, defaultFS string, act func(from, to
 			s.failAt(from.shown, errors.New("the destination is the source itself, or inside it"))
 			continue
 		}
+		if taken[target.Path] && !from.IsDir {
+			s.failAt(from.shown, fmt.Errorf("it would replace %s, which an earlier source has just become", target.shown))
+			continue
+		}
+		taken[target.Path] = true
 		act(from, target, exists)
 	}
+}
+
+// destination is target, but a pattern must match one thing.
+func (s *shell) destination(dest, defaultFS string) (e entry, exists, ok bool) {
+	if e, exists, ok = s.target(dest, defaultFS); exists || !ok || !strings.ContainsAny(dest, "*?") {
+		return e, exists, ok
+	}
+	matches := s.match([]string{dest}, defaultFS)
+	if len(matches) > 1 {
+		s.failAt(dest, errors.New("too many matches"))
+	} else if len(matches) == 1 {
+		return matches[0], true, true
+	}
+	return e, false, false
 }
 
 func (s *shell) lookIn(dir entry, name string) (e entry, exists, ok bool) {
@@ -101,7 +106,7 @@ func (s *shell) mayWrite(to entry, exists bool) bool {
 	switch {
 	case to.IsDir:
 		return !s.failAt(to.shown, syscall.EISDIR)
-	case exists && !s.flags["-f"]:
+	case exists && !s.flags["-f"] && !isDevice(to):
 		return !s.failAt(to.shown, fs.ErrExist)
 	}
 	return true
@@ -115,8 +120,11 @@ func (s *shell) copy(from, to entry, exists bool) {
 		return
 	}
 	children := s.children(from)
-	if s.failAt(to.shown, s.client.MkdirAll(s.ctx, to.Path)) {
+	if s.failAt(to.shown, s.makeFolderFor(to)) {
 		return
+	}
+	if s.flags["-p"] {
+		defer func() { s.failAt(to.shown, s.preserve(from, to)) }()
 	}
 	for _, child := range children {
 		if s.fail(s.ctx.Err()) {
@@ -131,15 +139,72 @@ func (s *shell) copy(from, to entry, exists bool) {
 	}
 }
 
+// writingClient keeps a copy private until it has its source's mode, if it is to get that.
+func (s *shell) writingClient(to entry) (*storage.Client, error) {
+	switch {
+	case !s.flags["-p"]:
+		return s.client, nil
+	case !to.Path.IsLocal() && to.Path.Scheme != storage.SchemeHDFS:
+		return nil, errors.New("S3 keeps no owner, mode or time; leave out -p")
+	}
+	return s.private, s.client.MkdirAll(s.ctx, to.Path.Dir())
+}
+
+func (s *shell) makeFolderFor(to entry) error {
+	client, err := s.writingClient(to)
+	if err != nil {
+		return err
+	}
+	return client.MkdirAll(s.ctx, to.Path)
+}
+
 func (s *shell) copyFile(from, to entry) {
-	w, err := s.client.Create(s.ctx, to.Path)
+	client, err := s.writingClient(to)
 	if s.failAt(to.shown, err) {
 		return
 	}
-	defer w.Discard()
-	meter := newMeter(s.stderr, from)
-	copied := s.read(from, 0, -1, copyTo(io.MultiWriter(w, meter)))
-	if meter.clear(); copied {
-		s.failAt(to.shown, w.Close())
+	written := s.write(client, to, func(w io.Writer) bool {
+		meter := newMeter(s.stderr, from)
+		defer meter.clear()
+		return s.read(from, 0, -1, copyTo(io.MultiWriter(w, meter)))
+	})
+	if written && s.flags["-p"] && !isDevice(to) {
+		s.failAt(to.shown, s.preserve(from, to))
 	}
+}
+
+// isDevice reports whether e is a pipe, a device or a name such as /dev/stdout, which no new file may replace.
+func isDevice(e entry) bool {
+	if !e.Path.IsLocal() {
+		return false
+	}
+	info, err := os.Stat(e.Path.Name)
+	return err == nil && !info.IsDir() && (!info.Mode().IsRegular() || slices.Contains([]string{"/dev", "/dev/fd", "/proc/self/fd"}, e.Path.Dir().Name))
+}
+
+// write makes a file of what fill writes, unless fill reports a failure. It says whether the file was made.
+func (s *shell) write(client *storage.Client, to entry, fill func(io.Writer) bool) bool {
+	if isDevice(to) {
+		device, err := os.OpenFile(to.Path.Name, os.O_WRONLY|os.O_APPEND, 0)
+		if s.failAt(to.shown, err) {
+			return false
+		}
+		filled := fill(device)
+		return !s.failAt(to.shown, device.Close()) && filled
+	}
+	w, err := client.Create(s.ctx, to.Path)
+	if s.failAt(to.shown, err) {
+		return false
+	}
+	defer w.Discard()
+	if !fill(w) {
+		return false
+	}
+	// Somebody else may have taken the name while the copy ran.
+	if !s.flags["-f"] {
+		if now, exists, ok := s.look(to.Path, to.shown); !ok || !s.mayWrite(now, exists) {
+			return false
+		}
+	}
+	return !s.failAt(to.shown, w.Close())
 }

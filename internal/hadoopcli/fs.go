@@ -27,26 +27,36 @@ type command struct {
 
 func commands() []command {
 	return []command{
-		{"-ls", "-R -C -d -h -t -S -r", "[PATH...]", 0, 0, (*shell).ls},
+		{"-ls", "-R -C -d -h -q -t -S -r", "[PATH...]", 0, 0, (*shell).ls},
 		{"-lsr", "", "[PATH...]", 0, 0, withFlag("-R", (*shell).ls)},
-		{"-du", "-s -h", "[PATH...]", 0, 0, (*shell).du},
+		{"-du", "-s -h -v -x", "[PATH...]", 0, 0, (*shell).du},
 		{"-dus", "-h", "[PATH...]", 0, 0, withFlag("-s", (*shell).du)},
-		{"-count", "-h", "PATH...", 1, 0, (*shell).count},
+		{"-count", "-h -v -x", "PATH...", 1, 0, (*shell).count},
+		{"-stat", "", "[FORMAT] PATH...", 1, 0, (*shell).stat},
+		{"-find", "", "PATH... [-name|-iname PATTERN] [-print|-print0]", 0, 0, (*shell).search},
 		{"-test", "-e -d -f -s -z", "PATH", 1, 1, (*shell).test},
-		{"-cat", "", "PATH...", 1, 0, (*shell).cat},
-		{"-text", "", "PATH...", 1, 0, (*shell).text},
+		{"-cat", "-ignoreCrc", "PATH...", 1, 0, (*shell).cat},
+		{"-text", "-ignoreCrc", "PATH...", 1, 0, (*shell).text},
 		{"-head", "", "FILE", 1, 1, (*shell).head},
 		{"-tail", "", "FILE", 1, 1, (*shell).tail},
-		{"-put -copyFromLocal", "-f -d", "LOCAL...|- [DEST]", 1, 0, (*shell).put},
-		{"-get -copyToLocal", "-f", "PATH... [LOCAL]", 1, 0, (*shell).get},
+		{"-put -copyFromLocal", "-f -p -d", "LOCAL...|- [DEST]", 1, 0, (*shell).put},
+		{"-moveFromLocal", "-f -p -d", "LOCAL... DEST", 2, 0, (*shell).moveFromLocal},
+		{"-appendToFile", "", "LOCAL...|- DEST", 2, 0, (*shell).appendToFile},
+		{"-get -copyToLocal", "-f -p -ignoreCrc", "PATH... [LOCAL]", 1, 0, (*shell).get},
 		{"-getmerge", "-nl -skip-empty-file", "PATH... LOCAL", 2, 0, (*shell).getmerge},
-		{"-cp", "-f -d", "PATH... DEST", 2, 0, (*shell).cp},
+		{"-cp", "-f -p -d", "PATH... DEST", 2, 0, (*shell).cp},
 		{"-mv", "", "PATH... DEST", 2, 0, (*shell).mv},
 		{"-mkdir", "-p", "PATH...", 1, 0, (*shell).mkdir},
 		{"-touchz", "", "PATH...", 1, 0, (*shell).touchz},
+		{"-touch", "-c", "PATH...", 1, 0, (*shell).touch},
+		{"-chmod", "-R", "MODE PATH...", 2, 0, (*shell).chmod},
+		{"-chown", "-R", "[OWNER][:GROUP] PATH...", 2, 0, (*shell).chown},
+		{"-chgrp", "-R", "GROUP PATH...", 2, 0, (*shell).chgrp},
+		{"-setrep", "-R -w", "REPLICAS PATH...", 2, 0, (*shell).setrep},
 		{"-rm", "-f -r -R -skipTrash", "PATH...", 1, 0, (*shell).rm},
 		{"-rmr", "-f -skipTrash", "PATH...", 1, 0, withFlag("-r", (*shell).rm)},
-		{"-rmdir", "", "DIR...", 1, 0, (*shell).rmdir},
+		{"-rmdir", "--ignore-fail-on-non-empty", "DIR...", 1, 0, (*shell).rmdir},
+		{"-expunge", "-immediate", "", 0, 0, (*shell).expunge},
 	}
 }
 
@@ -66,7 +76,7 @@ func (c command) usage() string {
 }
 
 func printFSUsage(w io.Writer) {
-	fmt.Fprintln(w, "Usage: hadoop fs [-fs URL] COMMAND")
+	fmt.Fprintln(w, "Usage: hadoop fs [-fs URL] [-conf FILE] [-D NAME=VALUE] COMMAND")
 	for _, c := range commands() {
 		fmt.Fprintln(w, "  "+c.usage())
 	}
@@ -76,6 +86,7 @@ func printFSUsage(w io.Writer) {
 type shell struct {
 	ctx       context.Context
 	client    *storage.Client
+	private   *storage.Client // for what only its owner may see
 	defaultFS string
 	stdin     io.Reader
 	stdout    *bufio.Writer
@@ -84,12 +95,15 @@ type shell struct {
 	name      string
 	flags     map[string]bool
 	status    int
+	failures  int
+	accounts  map[[2]string][2]string // local user and group numbers, to their names
 }
 
-func runFS(ctx context.Context, client *storage.Client, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
-	s := &shell{ctx: ctx, client: client, stdin: stdin, stdout: bufio.NewWriterSize(stdout, 64<<10), stderr: stderr, flags: map[string]bool{}}
+func (c *invocation) runFS(ctx context.Context, args []string, stdin io.Reader) int {
+	stdout, stderr := c.stdout, c.stderr
+	s := &shell{ctx: ctx, stdin: stdin, stdout: bufio.NewWriterSize(stdout, 64<<10), stderr: stderr, flags: map[string]bool{}, accounts: map[[2]string][2]string{}}
 	s.terminal = isTerminal(stdout)
-	args, err := s.genericOptions(args)
+	options, args, err := readGenericOptions(args)
 	if err != nil {
 		return complain(stderr, exitUsage, "hadoop fs: %v", err)
 	}
@@ -104,6 +118,9 @@ func runFS(ctx context.Context, client *storage.Client, args []string, stdin io.
 	all := commands()
 	i := slices.IndexFunc(all, func(c command) bool { return slices.Contains(strings.Fields(c.names), args[0]) })
 	if i < 0 {
+		if err := c.passOn(); err != nil {
+			return complain(stderr, exitFailed, "%s: %v", c.program, err)
+		}
 		complain(stderr, exitUsage, "%s: Unknown command: jobtracker has only these", args[0])
 		printFSUsage(stderr)
 		return exitUsage
@@ -114,11 +131,14 @@ func runFS(ctx context.Context, client *storage.Client, args []string, stdin io.
 		complain(stderr, exitUsage, "%s: %v", args[0], err)
 		return complain(stderr, exitUsage, "Usage: %s", all[i].usage())
 	}
-	if s.defaultFS == "" {
-		if s.defaultFS, err = client.DefaultFS(); err != nil {
-			return complain(stderr, exitFailed, "%s: %v", s.name, err)
+	if s.fail(s.connect(options)) {
+		if s.name == "test" {
+			return exitUsage // and not "no"
 		}
+		return s.status
 	}
+	defer s.client.Close()
+	defer s.private.Close()
 	all[i].run(s, operands)
 	if err := s.stdout.Flush(); err != nil && s.status == 0 {
 		s.fail(err)
@@ -129,28 +149,6 @@ func runFS(ctx context.Context, client *storage.Client, args []string, stdin io.
 func isTerminal(w io.Writer) bool {
 	f, ok := w.(interface{ Fd() uintptr })
 	return ok && term.IsTerminal(int(f.Fd()))
-}
-
-func (s *shell) genericOptions(args []string) ([]string, error) {
-	for len(args) > 0 && (args[0] == "-fs" || strings.HasPrefix(args[0], "-D")) {
-		option, value := args[0], args[0][2:]
-		if args = args[1:]; option == "-fs" || option == "-D" {
-			if len(args) == 0 {
-				return nil, fmt.Errorf("%s needs a value", option)
-			}
-			value, args = args[0], args[1:]
-		}
-		name, setting, _ := strings.Cut(value, "=")
-		switch {
-		case option == "-fs":
-			s.defaultFS = value
-		case name == "fs.defaultFS" || name == "fs.default.name":
-			s.defaultFS = setting
-		default:
-			return nil, fmt.Errorf("-D %s is not supported: set it in core-site.xml or hdfs-site.xml", name)
-		}
-	}
-	return args, nil
 }
 
 func (s *shell) parse(c command, args []string) ([]string, error) {
@@ -177,6 +175,7 @@ func (s *shell) parse(c command, args []string) ([]string, error) {
 func (s *shell) fail(err error) bool {
 	if err != nil {
 		_ = s.stdout.Flush()
+		s.failures++
 		s.status = complain(s.stderr, exitFailed, "%s: %v", s.name, err)
 	}
 	return err != nil
@@ -207,7 +206,7 @@ func (s *shell) failAt(shown string, err error) bool {
 // printLine writes one line of a listing. Scripts get names exactly as they are.
 func (s *shell) printLine(format string, args ...any) {
 	line := fmt.Sprintf(format, args...)
-	if s.terminal {
+	if s.terminal || s.flags["-q"] {
 		line = printable(line)
 	}
 	fmt.Fprintln(s.stdout, line)

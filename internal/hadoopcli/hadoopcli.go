@@ -1,5 +1,5 @@
-// Package hadoopcli stands in for the `hadoop` command, as far as mrjob and ordinary streaming
-// scripts use it: version, jar and fs, with Hadoop's own output formats and exit statuses.
+// Package hadoopcli stands in for the hadoop, hdfs, mapred and yarn commands, as far as mrjob and ordinary
+// streaming scripts use them, with Hadoop's own output formats and exit statuses.
 package hadoopcli
 
 import (
@@ -28,45 +28,78 @@ const usage = `Usage: hadoop [--config DIR] COMMAND
 
   fs ...                        work with files (see hadoop fs -help)
   jar STREAMING_JAR OPTIONS...  run a streaming job (see jobtracker streaming -help)
+  job -kill JOB...              kill jobs
   version                       print the version of Hadoop that is matched
   install DIR [DEFAULT_FS]      make DIR a HADOOP_HOME for mrjob and other clients
+
+That folder also has hdfs dfs, hdfs getconf -confKey, mapred streaming, mapred job -kill,
+yarn jar and yarn application -kill. Any other command goes to Hadoop's own, if it is on PATH.
 `
 
+// Host is the rest of the command line. Its functions return an exit status.
+type Host struct {
+	// Streaming runs a job from Hadoop Streaming's options.
+	Streaming func(ctx context.Context, args []string) int
+	// Jobtracker runs a jobtracker command.
+	Jobtracker func(ctx context.Context, args []string) int
+}
+
+// invocation is one run of one of the programs.
+type invocation struct {
+	Host
+	program        string
+	typed          []string // all its arguments
+	stdout, stderr io.Writer
+}
+
 // Run carries out a hadoop command line, without the program's name, and returns its exit status.
-// streaming runs a job from Hadoop Streaming's options.
-func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer, streaming func(ctx context.Context, args []string) int) int {
-	for len(args) >= 2 && (args[0] == "--config" || args[0] == "--loglevel") {
+// A first argument of hdfs, mapred or yarn stands for that program.
+func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer, host Host) int {
+	c := &invocation{Host: host, program: "hadoop", stdout: stdout, stderr: stderr}
+	if len(args) > 0 && slices.Contains(programs, args[0]) {
+		c.program, args = args[0], args[1:]
+	}
+	for c.typed = args; len(args) >= 2 && (args[0] == "--config" || args[0] == "--loglevel"); args = args[2:] {
 		if args[0] == "--config" {
 			// Set for the whole process, as Hadoop's script does, since the job reads it too.
 			if err := setConfDir(args[1]); err != nil {
-				return complain(stderr, exitFailed, "hadoop: --config: %v", err)
+				return complain(stderr, exitFailed, "%s: --config: %v", c.program, err)
 			}
 		}
-		args = args[2:]
 	}
 	if len(args) == 0 {
 		fmt.Fprint(stderr, usage)
 		return exitFailed
 	}
-	var client storage.Client
-	defer client.Close()
-	switch args[0] {
-	case "version":
-		fmt.Fprintf(stdout, "Hadoop %s\nThis is jobtracker %s, which stands in for it.\n", hadoopVersion, version.Version)
-		return 0
-	case "fs", "dfs":
-		return runFS(ctx, &client, args[1:], stdin, stdout, stderr)
-	case "jar":
-		return runJar(ctx, &client, args[1:], stderr, streaming)
-	case "install":
+	switch command := c.program + " " + args[0]; {
+	case args[0] == "version":
+		return c.print(fmt.Sprintf("Hadoop %s\nThis is jobtracker %s, which stands in for it.\n", hadoopVersion, version.Version))
+	case slices.Contains([]string{"help", "-h", "-help", "--help"}, args[0]):
+		return c.print(usage)
+	case command == "hadoop fs", command == "hadoop dfs", command == "hdfs dfs":
+		return c.runFS(ctx, args[1:], stdin)
+	case command == "hadoop jar" && len(args) == 1, command == "yarn jar" && len(args) == 1:
+		return complain(stderr, exitUsage, "Usage: %s STREAMING_JAR OPTIONS...", command)
+	case command == "hadoop jar", command == "yarn jar":
+		// The jar is never opened, so a script may keep a path to one that is gone.
+		if jar := strings.ToLower(filepath.Base(args[1])); strings.Contains(jar, "streaming") {
+			return c.stream(ctx, args[2:])
+		}
+	case command == "mapred streaming", args[0] == streamingClass:
+		return c.stream(ctx, args[1:])
+	case command == "hdfs getconf" && len(args) == 3 && strings.EqualFold(args[1], "-confKey"):
+		return c.getconf(args[2])
+	case command == "hadoop install":
 		return runInstall(args[1:], stdout, stderr)
-	case "help", "-h", "-help", "--help":
-		fmt.Fprint(stdout, usage)
-		return 0
 	}
-	complain(stderr, exitFailed, "hadoop: jobtracker has no command %q", args[0])
-	fmt.Fprint(stderr, usage)
-	return exitFailed
+	return c.other(ctx, args)
+}
+
+func (c *invocation) print(text string) int {
+	if _, err := io.WriteString(c.stdout, text); err != nil {
+		return complain(c.stderr, exitFailed, "%s: %v", c.program, err)
+	}
+	return 0
 }
 
 func setConfDir(dir string) error {
@@ -80,24 +113,21 @@ func setConfDir(dir string) error {
 	return os.Setenv("HADOOP_CONF_DIR", dir)
 }
 
-// runJar never opens the jar, so a script may keep a path to one that is gone.
-func runJar(ctx context.Context, client *storage.Client, args []string, stderr io.Writer, streaming func(context.Context, []string) int) int {
-	if len(args) == 0 {
-		return complain(stderr, exitUsage, "Usage: hadoop jar STREAMING_JAR OPTIONS...")
+const streamingClass = "org.apache.hadoop.streaming.HadoopStreaming"
+
+func (c *invocation) stream(ctx context.Context, args []string) int {
+	if len(args) > 0 && args[0] == streamingClass {
+		args = args[1:]
 	}
-	jar, args := args[0], args[1:]
-	if !strings.Contains(strings.ToLower(filepath.Base(jar)), "streaming") {
-		return complain(stderr, exitUsage, "hadoop jar: jobtracker runs no Java, so it cannot run %s: only a jar with \"streaming\" in its name is accepted", jar)
-	}
-	defaultFS, err := client.DefaultFS()
+	defaultFS, err := new(storage.Client).DefaultFS()
 	if err != nil {
-		return complain(stderr, exitFailed, "hadoop jar: %v", err)
+		return complain(c.stderr, exitFailed, "%s: %v", c.program, err)
 	}
 	// Plain paths must mean what they meant to the script's `hadoop fs`.
 	if defaultFS != "" && !slices.ContainsFunc(args, choosesFS) {
 		args = append([]string{"-fs", defaultFS}, args...)
 	}
-	return streaming(ctx, args)
+	return c.Streaming(ctx, args)
 }
 
 func choosesFS(arg string) bool {

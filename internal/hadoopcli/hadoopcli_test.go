@@ -3,30 +3,51 @@ package hadoopcli
 import (
 	"context"
 	"fmt"
+	"net/http/httptest"
 	"os"
+	"strings"
 	"testing"
 
+	"github.com/johannesboyne/gofakes3"
+	"github.com/johannesboyne/gofakes3/backend/s3mem"
 	"github.com/rogpeppe/go-internal/testscript"
+
+	"example.com/jobtracker/internal/storage/storagetest"
 )
 
 func TestMain(m *testing.M) {
-	testscript.Main(m, map[string]func(){"hadoop": func() {
-		showJob := func(_ context.Context, args []string) int {
-			fmt.Printf("job %q\n", args)
+	show := func(what string) func(context.Context, []string) int {
+		return func(_ context.Context, args []string) int {
+			fmt.Printf("%s %q\n", what, args)
 			return 0
 		}
-		status := Run(context.Background(), os.Args[1:], os.Stdin, os.Stdout, os.Stderr, showJob)
-		if status != 0 {
-			fmt.Fprintln(os.Stderr, "status", status) // for scripts to match
+	}
+	commands := map[string]func(){}
+	for _, program := range programs {
+		commands[program] = func() {
+			status := Run(context.Background(), append(ArgsFor(program)[1:], os.Args[1:]...), os.Stdin, os.Stdout, os.Stderr, Host{show("job"), show("jobtracker")})
+			if status != 0 {
+				fmt.Fprintln(os.Stderr, "status", status) // for scripts to match
+			}
+			os.Exit(status)
 		}
-		os.Exit(status)
-	}})
+	}
+	testscript.Main(m, commands)
 }
 
 func TestScripts(t *testing.T) {
 	testscript.Run(t, testscript.Params{Dir: "testdata", Setup: func(env *testscript.Env) error {
 		env.Setenv("HADOOP_USER_NAME", "etl")
 		env.Setenv("AWS_EC2_METADATA_DISABLED", "true")
-		return nil
+		// Without any real Hadoop that this machine has.
+		own, _, _ := strings.Cut(env.Getenv("PATH"), ":")
+		env.Setenv("PATH", own+":/usr/bin:/bin")
+		s3 := httptest.NewServer(gofakes3.New(s3mem.New()).Server())
+		env.Defer(s3.Close)
+		backend, err := storagetest.S3Backend(t, s3.Listener.Addr().String())
+		for name, value := range backend.Env {
+			env.Setenv(name, value)
+		}
+		return err
 	}})
 }

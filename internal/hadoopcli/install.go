@@ -10,8 +10,12 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
+	"github.com/google/renameio/v2"
+
+	"example.com/jobtracker/internal/hadoopconf"
 	"example.com/jobtracker/internal/storage"
 )
 
@@ -41,26 +45,37 @@ func runInstall(args []string, stdout, stderr io.Writer) int {
 	return 0
 }
 
-// install lays out the three files that clients look for in a HADOOP_HOME.
+func jarIn(home string) string {
+	return filepath.Join(home, "share", "hadoop", "tools", "lib", "hadoop-streaming-"+hadoopVersion+".jar")
+}
+
+// isInstallation reports whether install made a folder, as its placeholder for a jar shows.
+func isInstallation(home string) bool {
+	jar, _ := os.ReadFile(jarIn(home))
+	return home != "" && bytes.Equal(jar, placeholderJar())
+}
+
+// install lays out the files that clients look for in a HADOOP_HOME.
 func install(home string, root storage.Path) error {
-	program, err := os.Executable()
+	self, err := os.Executable()
 	if err != nil {
 		return err
 	}
-	link := filepath.Join(home, "bin", "hadoop")
-	jar := filepath.Join(home, "share", "hadoop", "tools", "lib", "hadoop-streaming-"+hadoopVersion+".jar")
-	site := filepath.Join(home, "etc", "hadoop", "core-site.xml")
-	placeholder, err := placeholderJar()
-	if err != nil {
+	bin, jar, site := filepath.Join(home, "bin"), jarIn(home), filepath.Join(home, "etc", "hadoop", "core-site.xml")
+	// A real Hadoop's files are never replaced.
+	if entries, _ := os.ReadDir(home); len(entries) > 0 && !isInstallation(home) {
+		return fmt.Errorf("%s is not empty: name a new folder", home)
+	}
+	// Nor are settings that were added since, which may be the ones that turn on encryption.
+	properties, err := hadoopconf.ReadFile(site)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	// A real Hadoop's files are never replaced. The placeholder shows that the folder is ours.
-	if old, _ := os.ReadFile(jar); !bytes.Equal(old, placeholder) {
-		if entries, _ := os.ReadDir(home); len(entries) > 0 {
-			return fmt.Errorf("%s is not empty: name a new folder", home)
-		}
+	edited := slices.ContainsFunc(properties, func(p hadoopconf.Property) bool { return p.Name != "fs.defaultFS" })
+	if edited && !slices.Contains(properties, hadoopconf.Property{Name: "fs.defaultFS", Value: root.String()}) {
+		return fmt.Errorf("%s has settings of your own: set fs.defaultFS to %s in it yourself, or name the one that it has", site, root)
 	}
-	dirs := []string{filepath.Dir(jar), filepath.Dir(link), filepath.Dir(site)}
+	dirs := []string{filepath.Dir(jar), bin, filepath.Dir(site)}
 	if root.IsLocal() {
 		dirs = append([]string{root.Name}, dirs...)
 	}
@@ -69,23 +84,28 @@ func install(home string, root storage.Path) error {
 			return err
 		}
 	}
-	if err := os.WriteFile(jar, placeholder, 0o666); err != nil {
+	if err := os.WriteFile(jar, placeholderJar(), 0o666); err != nil {
 		return err
 	}
-	if err := os.WriteFile(site, coreSite(root), 0o666); err != nil {
-		return err
+	if !edited {
+		if err := os.WriteFile(site, coreSite(root), 0o666); err != nil {
+			return err
+		}
 	}
-	if err := os.Remove(link); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
+	for _, program := range programs {
+		if err := renameio.Symlink(self, filepath.Join(bin, program)); err != nil {
+			return err
+		}
 	}
-	return os.Symlink(program, link)
+	return nil
 }
 
-func placeholderJar() ([]byte, error) {
+func placeholderJar() []byte {
 	var b bytes.Buffer
 	z := zip.NewWriter(&b)
-	err := errors.Join(z.SetComment("jobtracker needs no jar. This one is for clients that look for it."), z.Close())
-	return b.Bytes(), err
+	_ = z.SetComment("jobtracker needs no jar. This one is for clients that look for it.") // it is short, and b takes all
+	_ = z.Close()
+	return b.Bytes()
 }
 
 func coreSite(root storage.Path) []byte {

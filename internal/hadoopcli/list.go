@@ -6,82 +6,75 @@ import (
 	"os/user"
 	"slices"
 	"strconv"
-	"time"
 )
 
 func (s *shell) ls(args []string) {
-	l := lister{shell: s, accounts: map[[2]string][2]string{}}
 	for _, e := range s.match(orHome(args), s.defaultFS) {
 		if e.IsDir && !s.flags["-d"] {
-			l.folder(e)
+			s.listFolder(e)
 		} else {
-			l.print([]entry{e}, false)
+			s.listEntries([]entry{e}, false)
 		}
 	}
 }
 
-type lister struct {
-	*shell
-	accounts map[[2]string][2]string // local user and group numbers, to their names
-}
-
-func (l lister) folder(dir entry) {
-	entries := l.children(dir)
+func (s *shell) listFolder(dir entry) {
+	entries := s.children(dir)
 	switch {
-	case l.flags["-t"]:
+	case s.flags["-t"]:
 		slices.SortStableFunc(entries, func(a, b entry) int { return b.ModTime.Compare(a.ModTime) })
-	case l.flags["-S"]:
+	case s.flags["-S"]:
 		slices.SortStableFunc(entries, func(a, b entry) int { return cmp.Compare(b.Size, a.Size) })
 	}
-	if l.flags["-r"] {
+	if s.flags["-r"] {
 		slices.Reverse(entries)
 	}
-	if len(entries) > 0 && !l.flags["-R"] && !l.flags["-C"] {
-		l.printLine("Found %d items", len(entries))
+	if len(entries) > 0 && !s.flags["-R"] && !s.flags["-C"] {
+		s.printLine("Found %d items", len(entries))
 	}
-	l.print(entries, l.flags["-R"])
+	s.listEntries(entries, s.flags["-R"])
 }
 
-func (l lister) print(entries []entry, recurse bool) {
+func (s *shell) listEntries(entries []entry, recurse bool) {
 	ownerWidth, groupWidth, sizeWidth := 0, 0, 10
 	for _, e := range entries {
-		owner, group := l.account(e)
-		ownerWidth, groupWidth, sizeWidth = max(ownerWidth, len(owner)), max(groupWidth, len(group)), max(sizeWidth, len(l.size(e.Size)))
+		owner, group := s.account(e)
+		ownerWidth, groupWidth, sizeWidth = max(ownerWidth, len(owner)), max(groupWidth, len(group)), max(sizeWidth, len(s.size(e.Size)))
 	}
 	for _, e := range entries {
 		kind, replication := "-", strconv.Itoa(e.Replication)
 		if e.IsDir {
 			kind, replication = "d", "-"
 		}
-		owner, group := l.account(e)
-		if l.flags["-C"] {
-			l.printLine("%s", e.shown)
+		owner, group := s.account(e)
+		if s.flags["-C"] {
+			s.printLine("%s", e.shown)
 		} else {
-			l.printLine("%s%s %3s %-*s %-*s %*s %s %s", kind, e.Mode.String()[1:], replication, ownerWidth, owner, groupWidth, group,
-				sizeWidth, l.size(e.Size), cmp.Or(e.ModTime, time.Unix(0, 0)).Local().Format("2006-01-02 15:04"), e.shown)
+			s.printLine("%s%s %3s %-*s %-*s %*s %s %s", kind, rights(e.Mode), replication, ownerWidth, owner, groupWidth, group,
+				sizeWidth, s.size(e.Size), modTime(e).Local().Format("2006-01-02 15:04"), e.shown)
 		}
-		if recurse && e.IsDir && !l.fail(l.ctx.Err()) {
-			l.folder(e)
+		if recurse && e.IsDir && !s.fail(s.ctx.Err()) {
+			s.listFolder(e)
 		}
 	}
 }
 
 // account never gives an empty name, since scripts count a listing's columns.
-func (l lister) account(e entry) (owner, group string) {
+func (s *shell) account(e entry) (owner, group string) {
 	ids := [2]string{e.Owner, e.Group}
 	if !e.Path.IsLocal() && e.Owner != "" {
 		return e.Owner, e.Group
 	}
-	names, ok := l.accounts[ids]
+	names, ok := s.accounts[ids]
 	if !ok {
-		names = [2]string{cmp.Or(e.Owner, l.client.UserName()), cmp.Or(e.Group, l.client.UserName())}
+		names = [2]string{cmp.Or(e.Owner, s.client.UserName()), cmp.Or(e.Group, s.client.UserName())}
 		if u, err := user.LookupId(e.Owner); err == nil {
 			names[0] = u.Username
 		}
 		if g, err := user.LookupGroupId(e.Group); err == nil {
 			names[1] = g.Name
 		}
-		l.accounts[ids] = names
+		s.accounts[ids] = names
 	}
 	return names[0], names[1]
 }
@@ -118,6 +111,12 @@ func (s *shell) total(root entry) (t totals) {
 func (s *shell) du(args []string) {
 	var rows [][3]string
 	var widths [2]int
+	add := func(row [3]string) {
+		rows, widths = append(rows, row), [2]int{max(widths[0], len(row[0])), max(widths[1], len(row[1]))}
+	}
+	if s.flags["-v"] {
+		add([3]string{"SIZE", "DISK_SPACE_CONSUMED_WITH_ALL_REPLICAS", "FULL_PATH_NAME"})
+	}
 	for _, e := range s.match(orHome(args), s.defaultFS) {
 		entries := []entry{e}
 		if e.IsDir && !s.flags["-s"] {
@@ -125,8 +124,7 @@ func (s *shell) du(args []string) {
 		}
 		for _, e := range entries {
 			t := s.total(e)
-			row := [3]string{s.size(t.bytes), s.size(t.replicatedBytes), e.shown}
-			rows, widths = append(rows, row), [2]int{max(widths[0], len(row[0])), max(widths[1], len(row[1]))}
+			add([3]string{s.size(t.bytes), s.size(t.replicatedBytes), e.shown})
 		}
 	}
 	for _, row := range rows {
@@ -135,9 +133,13 @@ func (s *shell) du(args []string) {
 }
 
 func (s *shell) count(args []string) {
+	const columns = "%12s %12s %18s %s"
+	if s.flags["-v"] {
+		s.printLine(columns, "DIR_COUNT", "FILE_COUNT", "CONTENT_SIZE", "PATHNAME")
+	}
 	for _, e := range s.match(args, s.defaultFS) {
 		t := s.total(e)
-		s.printLine("%12s %12s %18s %s", s.size(t.folders), s.size(t.files), s.size(t.bytes), e.shown)
+		s.printLine(columns, s.size(t.folders), s.size(t.files), s.size(t.bytes), e.shown)
 	}
 }
 

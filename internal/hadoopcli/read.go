@@ -2,8 +2,13 @@ package hadoopcli
 
 import (
 	"context"
+	"errors"
 	"io"
+	"slices"
+	"strings"
 	"syscall"
+
+	"example.com/jobtracker/internal/storage"
 )
 
 // peekBytes is how much -head and -tail show.
@@ -42,8 +47,20 @@ func copyTo(w io.Writer) func(io.Reader) error {
 	}
 }
 
+// withoutChecksums leaves out the .NAME.crc that Hadoop writes beside a local file, and hides from its own listings.
+func withoutChecksums(entries []entry) []entry {
+	present := map[storage.Path]bool{}
+	for _, e := range entries {
+		present[e.Path] = e.Path.IsLocal()
+	}
+	return slices.DeleteFunc(entries, func(e entry) bool {
+		name, isChecksum := strings.CutSuffix(e.Path.Base(), ".crc")
+		return isChecksum && strings.HasPrefix(name, ".") && present[e.Path.Dir().Join(name[1:])]
+	})
+}
+
 func (s *shell) cat(args []string) {
-	for _, e := range s.match(args, s.defaultFS) {
+	for _, e := range withoutChecksums(s.match(args, s.defaultFS)) {
 		s.read(e, 0, -1, copyTo(s.stdout))
 	}
 }
@@ -56,8 +73,20 @@ func (s *shell) head(args []string) {
 
 func (s *shell) tail(args []string) {
 	for _, e := range s.match(args, s.defaultFS) {
-		s.read(e, max(0, e.Size-peekBytes), -1, copyTo(s.stdout))
+		// A file that is being written has more than its listed size.
+		var last lastBytes
+		if s.read(e, max(0, e.Size-peekBytes), -1, copyTo(&last)) {
+			_, _ = s.stdout.Write(last) // an error shows when it is flushed
+		}
 	}
+}
+
+type lastBytes []byte
+
+func (l *lastBytes) Write(b []byte) (int, error) {
+	*l = append(*l, b...)
+	*l = (*l)[max(0, len(*l)-peekBytes):]
+	return len(b), nil
 }
 
 // getmerge joins a folder's files in order of name. The result appears only if all were read.
@@ -79,30 +108,35 @@ func (s *shell) getmerge(args []string) {
 			files = append(files, source)
 		}
 	}
-	w, err := s.client.Create(s.ctx, dest.Path)
-	if s.failAt(dest.shown, err) {
+	for _, file := range files {
+		// Hadoop passes over a folder without a word. One such as _logs holds no data.
+		if name := file.Path.Base(); file.IsDir && name[0] != '_' && name[0] != '.' {
+			s.failAt(file.shown, errors.New("is a directory, whose files would be left out; name what to merge with a pattern, such as DIR/*/part-*"))
+		}
+	}
+	if s.flags["-f"] = true; s.status != 0 { // as in Hadoop, the destination is replaced
 		return
 	}
-	defer w.Discard()
-	for _, file := range files {
-		if file.IsDir || file.Size == 0 && s.flags["-skip-empty-file"] {
-			continue
+	s.write(s.client, dest, func(w io.Writer) bool {
+		for _, file := range withoutChecksums(files) {
+			if !file.IsDir && !s.read(file, 0, -1, func(r io.Reader) error { return s.merge(w, r) }) {
+				return false
+			}
 		}
-		if !s.read(file, 0, -1, copyTo(w)) {
-			return
-		}
-		if s.flags["-nl"] {
-			_, err := io.WriteString(w, "\n")
-			s.failAt(dest.shown, err)
-		}
+		return true
+	})
+}
+
+func (s *shell) merge(w io.Writer, r io.Reader) error {
+	n, err := io.Copy(w, r)
+	if err == nil && s.flags["-nl"] && (n > 0 || !s.flags["-skip-empty-file"]) {
+		_, err = io.WriteString(w, "\n")
 	}
-	if s.status == 0 {
-		s.failAt(dest.shown, w.Close())
-	}
+	return err
 }
 
 func (s *shell) text(args []string) {
-	for _, e := range s.match(args, s.defaultFS) {
+	for _, e := range withoutChecksums(s.match(args, s.defaultFS)) {
 		s.read(e, 0, -1, func(r io.Reader) error { return copyDecoded(s.stdout, r, e.Path.Base()) })
 	}
 }

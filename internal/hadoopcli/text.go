@@ -2,27 +2,19 @@ package hadoopcli
 
 import (
 	"bufio"
-	"errors"
 	"io"
 
 	"example.com/jobtracker/internal/mapreduce/codec"
 )
 
-// copyDecoded copies a file uncompressed. As in Hadoop, gzip is known by its first bytes and the
-// other formats by the name.
+// copyDecoded copies a file uncompressed, or refuses one that is packed in a way that jobs cannot read either.
 func copyDecoded(w io.Writer, r io.Reader, name string) error {
-	in := bufio.NewReader(r)
-	head, err := in.Peek(4)
-	switch {
-	case err != nil && !errors.Is(err, io.EOF):
+	in := bufio.NewReaderSize(r, codec.MaxPeekBytes)
+	format, err := codec.Detect(name, in.Peek)
+	if err != nil {
 		return err
-	case len(head) == 4 && string(head[:3]) == "\x1f\x8b\x08":
-		name = "unnamed.gz"
-	case string(head) == "SEQ\x06", string(head) == "Obj\x01":
-		return errors.New("sequence files and Avro files are not supported")
 	}
-	r = in
-	if format := codec.ForFile(name); format != nil {
+	if r = in; format != nil {
 		unpacked, err := format.NewReader(in)
 		if err != nil {
 			return err

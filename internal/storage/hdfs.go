@@ -105,10 +105,13 @@ func (h *hdfsFS) do(ctx context.Context, f func(c *hdfs.Client, again bool) erro
 }
 
 func hdfsInfo(p Path, fi fs.FileInfo) Info {
-	info := Info{Path: p, Size: fi.Size(), IsDir: fi.IsDir(), ModTime: fi.ModTime(), Mode: fi.Mode().Perm()}
+	info := Info{Path: p, Size: fi.Size(), IsDir: fi.IsDir(), ModTime: fi.ModTime(), Mode: fi.Mode() & modeBits}
 	if status, ok := fi.(*hdfs.FileInfo); ok {
 		info.Owner, info.Group, info.Replication, info.BlockSize = status.Owner(), status.OwnerGroup(), status.Replication(), status.BlockSize()
 	}
+	const encryptedFlag = 2 // HAS_CRYPT
+	status, _ := fi.Sys().(*hdfs.FileStatus)
+	info.InEncryptionZone = status.GetFlags()&encryptedFlag != 0
 	info.Version = versionOf(fileID(fi), info.ModTime.UnixMilli())
 	return info
 }

@@ -16,6 +16,7 @@ type hdfsWriter struct {
 	fs                *hdfsFS
 	file              *hdfs.FileWriter
 	offset, blockSize int64
+	appending         bool
 	err               error
 }
 
@@ -31,6 +32,23 @@ func (h *hdfsFS) createNew(ctx context.Context, p Path) (Writer, error) {
 		}
 		w.blockSize = cmp.Or(h.blockSize, h.defaults.BlockSize)
 		w.file, err = c.CreateFile(p.Name, cmp.Or(int(h.replication), h.defaults.Replication), w.blockSize, 0o666&^h.umask)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return w, nil
+}
+
+func (h *hdfsFS) appendTo(ctx context.Context, p Path) (Writer, error) {
+	w := &hdfsWriter{ctx: ctx, fs: h, appending: true}
+	err := h.do(ctx, func(c *hdfs.Client, _ bool) error {
+		fi, err := c.Stat(p.Name)
+		if err != nil || isErasureCoded(fi) {
+			return cmp.Or(err, errErasureCoded)
+		}
+		w.offset, w.blockSize = fi.Size(), hdfsInfo(p, fi).BlockSize
+		w.file, err = c.Append(p.Name)
 		return err
 	})
 	if err != nil {
@@ -80,8 +98,13 @@ func (w *hdfsWriter) Close() error {
 }
 
 func (w *hdfsWriter) Discard() {
-	if w.file != nil {
+	switch {
+	case w.file == nil:
+		return
+	case w.appending: // to abandon the file would cost what it held before
+		_ = w.file.Close()
+	default:
 		_ = w.file.Abandon()
-		w.err, w.file = cmp.Or(w.err, fs.ErrClosed), nil
 	}
+	w.err, w.file = cmp.Or(w.err, fs.ErrClosed), nil
 }

@@ -31,12 +31,9 @@ var commandVariables = []string{"AWS_DEFAULT_REGION", "AWS_ENDPOINT_URL", "AWS_E
 // Where the job's own environment says where a store is, it is left to do so.
 func (c *Client) SettingsFor(ctx context.Context, output Path, inputs []Path, env map[string]string) (JobSettings, error) {
 	j := JobSettings{Where: map[string]string{}, Binding: map[string]string{}, Secrets: map[string]string{}}
-	conf, err := c.HadoopConfig()
-	if err != nil {
-		return j, err
-	}
 	var seen []Path
 	for _, p := range append([]Path{output}, inputs...) {
+		var err error
 		switch {
 		case slices.ContainsFunc(seen, p.SameStore):
 			continue
@@ -52,11 +49,6 @@ func (c *Client) SettingsFor(ctx context.Context, output Path, inputs []Path, en
 	defaultFS, _ := c.DefaultFS() // an error has shown already, if any path lies on it
 	if root, err := Parse(defaultFS); err == nil && root != localRoot && slices.ContainsFunc(seen, root.Contains) {
 		j.addVariable(env, DefaultFSVariable, root.String())
-	}
-	if text := conf.Get(umaskSetting); text != "" && !output.isS3() {
-		mask, err := hadoopconf.ParseUmask(text)
-		j.add(umaskSetting, fmt.Sprintf("%03o", mask), mask&^hadoopUmask != 0)
-		return j, err
 	}
 	return j, nil
 }

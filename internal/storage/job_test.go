@@ -97,12 +97,12 @@ func TestWhoseProtectionATaskApplies(t *testing.T) {
 
 func TestHDFSSettingsTravel(t *testing.T) {
 	j := submit(t, "", site("fs.defaultFS", "hdfs://ns", "dfs.ha.namenodes.ns", "a,b", "dfs.namenode.rpc-address.ns.a", "127.0.0.1:1", "dfs.namenode.rpc-address.ns.b", "127.0.0.1:2",
-		"dfs.replication", "5", "dfs.encrypt.data.transfer", "true", "fs.permissions.umask-mode", "u=rwx,g=,o="), nil, "hdfs://ns/out")
-	h, err := onNode(t, j, "", site("dfs.ha.namenodes.ns", "c", "dfs.namenode.rpc-address.ns.c", "127.0.0.1:3", "fs.permissions.umask-mode", "000")).newHDFS("ns")
-	if err != nil || !slices.Equal(h.options.Addresses, []string{"127.0.0.1:1", "127.0.0.1:2"}) || h.replication != 5 || h.umask != 0o077 || h.options.DataTransferProtection != "privacy" {
+		"dfs.replication", "5", "dfs.encrypt.data.transfer", "true"), nil, "hdfs://ns/out")
+	h, err := onNode(t, j, "", site("dfs.ha.namenodes.ns", "c", "dfs.namenode.rpc-address.ns.c", "127.0.0.1:3")).newHDFS("ns")
+	if err != nil || !slices.Equal(h.options.Addresses, []string{"127.0.0.1:1", "127.0.0.1:2"}) || h.replication != 5 || h.options.DataTransferProtection != "privacy" {
 		t.Errorf("got %+v, %v", h, err)
 	}
-	if got := fmt.Sprint(j.Binding, CommandEnv(j.Where)); got != "map[dfs.encrypt.data.transfer:true fs.permissions.umask-mode:077] [JOBTRACKER_DEFAULT_FS=hdfs://ns/]" {
+	if got := fmt.Sprint(j.Binding, CommandEnv(j.Where)); got != "map[dfs.encrypt.data.transfer:true] [JOBTRACKER_DEFAULT_FS=hdfs://ns/]" {
 		t.Errorf("got %s", got)
 	}
 }

@@ -13,7 +13,7 @@ import (
 type localFS struct{ client *Client }
 
 func localInfo(p Path, fi fs.FileInfo) Info {
-	info := Info{Path: p, IsDir: fi.IsDir(), BlockSize: defaultBlockSize, ModTime: fi.ModTime(), Mode: fi.Mode().Perm(), Replication: 1}
+	info := Info{Path: p, IsDir: fi.IsDir(), BlockSize: defaultBlockSize, ModTime: fi.ModTime(), Mode: fi.Mode() & modeBits, Replication: 1}
 	if !info.IsDir {
 		info.Size = fi.Size()
 	}

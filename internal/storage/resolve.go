@@ -44,7 +44,7 @@ func (c *Client) resolve(s, defaultFS string, quote func(string) string) (Path, 
 	case root == localRoot:
 		return Path{}, fmt.Errorf("%s names no name node, and no default file system is set: point HADOOP_CONF_DIR at Hadoop's configuration or, with no HDFS, set %s to a shared folder or an s3:// URL", s, DefaultFSVariable)
 	case plain && !path.IsAbs(s):
-		return root.Join(path.Join("/user", quote(c.UserName()), s)), nil
+		return root.Join(path.Join(quote(c.HomeFolder()), s)), nil
 	}
 	return root.Join(p.Name), nil
 }
@@ -84,6 +84,12 @@ func (c *Client) DefaultFS() (string, error) {
 		s = "hdfs://" + s // Hadoop's old host:port form
 	}
 	return s, err
+}
+
+// HomeFolder is where relative paths lie on the default file system, unless that is the local one.
+func (c *Client) HomeFolder() string {
+	conf, _ := c.HadoopConfig() // an error shows as soon as the store is used
+	return path.Join(cmp.Or(conf.Get("dfs.user.home.dir.prefix"), "/user"), c.UserName())
 }
 
 // UserName is the account used on HDFS: $HADOOP_USER_NAME, or else the process's own.

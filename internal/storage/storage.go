@@ -31,12 +31,14 @@ type Info struct {
 	IsDir       bool
 	BlockSize   int64
 	ModTime     time.Time
-	Mode        fs.FileMode // permission bits only
+	Mode        fs.FileMode // permission bits, with sticky, setgid and setuid
 	Owner       string      // a name on HDFS, a number locally, empty on S3
 	Group       string
 	Replication int
 	// Version changes with a file's content, and is the same on every machine. 0 means unknown.
 	Version uint64
+	// InEncryptionZone is set, on HDFS, for a zone's own folder and all under it.
+	InEncryptionZone bool
 }
 
 // Writer is a file being written. It is not buffered on the local file system.

@@ -3,7 +3,6 @@
 package storage
 
 import (
-	"io/fs"
 	"os"
 	"syscall"
 )
@@ -14,5 +13,3 @@ func refresh(name string) {
 		f.Close()
 	}
 }
-
-func processUmask() fs.FileMode { return swapUmask() }

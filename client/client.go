@@ -12,8 +12,6 @@ package client
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"net"
@@ -27,7 +25,6 @@ import (
 	"unicode/utf8"
 
 	"example.com/jobtracker/api"
-	"example.com/jobtracker/internal/textfile"
 )
 
 const (
@@ -44,7 +41,7 @@ type Config struct {
 	Servers []string
 	Token   string
 	// CAFile is the path of the cluster's CA certificate. Without one the client speaks plain
-	// HTTP, and only to loopback addresses.
+	// HTTP, and only to loopback addresses. It is read for each new connection, so it can be replaced in a rotation.
 	CAFile string
 	// User and Groups name the caller to servers that run with --insecure. If User is empty,
 	// they default to this process's user and its groups.
@@ -115,17 +112,16 @@ func New(config Config) (*Client, error) {
 		DialContext:         config.Dial,
 		MaxIdleConnsPerHost: 1024,
 		IdleConnTimeout:     time.Minute,
-		TLSHandshakeTimeout: 5 * time.Second,
 	}
 	if config.Dial == nil {
 		transport.DialContext = (&net.Dialer{Timeout: 3 * time.Second}).DialContext
 	}
 	if !c.routes.plain {
-		roots, err := readCA(config.CAFile)
+		trust, err := newAuthority(config.CAFile)
 		if err != nil {
 			return nil, err
 		}
-		c.scheme, transport.TLSClientConfig = "https://", &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12}
+		c.scheme, transport.DialTLSContext = "https://", trust.secure(transport.DialContext)
 	}
 	c.http = &http.Client{
 		Transport:     transport,
@@ -140,18 +136,6 @@ func New(config Config) (*Client, error) {
 
 // Close drops the client's idle connections.
 func (c *Client) Close() { c.http.CloseIdleConnections() }
-
-func readCA(path string) (*x509.CertPool, error) {
-	pem, err := textfile.ReadFile(path)
-	if err != nil {
-		return nil, fmt.Errorf("the CA certificate: %w", err)
-	}
-	roots := x509.NewCertPool()
-	if !roots.AppendCertsFromPEM(pem) {
-		return nil, fmt.Errorf("%s holds no PEM certificate; it should be the cluster's ca.pem", path)
-	}
-	return roots, nil
-}
 
 func identify(config Config) (http.Header, error) {
 	name, groups := config.User, config.Groups

@@ -44,6 +44,9 @@ type File struct {
 // Attach uploads files and adds them to spec. [Client.Submit] does this itself; a batch needs it.
 // The servers keep the files for an hour, or for as long as a job needs them.
 func (c *Client) Attach(ctx context.Context, spec *api.JobSpec, files ...File) error {
+	if err := checkSizes(len(spec.Files), files); err != nil {
+		return err
+	}
 	// All are opened first, so that a wrong path uploads nothing.
 	contents := make([]*bundle.Content, len(files))
 	for i, file := range files {
@@ -81,10 +84,28 @@ func (c *Client) Attach(ctx context.Context, spec *api.JobSpec, files ...File) e
 	return nil
 }
 
+// checkSizes refuses what the servers would, before any time goes into packing or hashing it.
+func checkSizes(count int, files []File) error {
+	for _, file := range files {
+		if err := bundle.CheckSize(file.Path); errors.Is(err, bundle.ErrTooLarge) {
+			return &Error{Reason: api.Error_TOO_LARGE, Message: err.Error()}
+		}
+		if !file.Items {
+			count++
+		}
+	}
+	if count > bundle.MaxFiles {
+		return &Error{Reason: api.Error_INVALID, Message: fmt.Sprintf("%d files are over the limit of %d; ship their folder, or an archive", count, bundle.MaxFiles)}
+	}
+	return nil
+}
+
 func (c *Client) upload(ctx context.Context, content *bundle.Content, file File) (string, error) {
 	hash := sha256.New()
-	if _, err := io.Copy(hash, content.Reader()); err != nil {
+	if n, err := io.Copy(hash, content.Reader()); err != nil {
 		return "", err
+	} else if n != content.Size {
+		return "", fmt.Errorf("it holds %d bytes, though its size was %d; ship a copy that does not change", n, content.Size)
 	}
 	sum := hex.EncodeToString(hash.Sum(nil))
 	for tries := 1; ; tries++ {

@@ -195,6 +195,10 @@ func (c *Client) tryOnce(parent context.Context, p policy, address string, do tr
 	if errors.As(err, new(x509.HostnameError)) && !slices.Contains(c.routes.seeds, address) {
 		failure.Reason = api.Error_UNAVAILABLE
 	}
+	// A CA that did vouch for the cluster has been rotated, and the new one may be on its way to this machine.
+	if errors.As(err, new(x509.UnknownAuthorityError)) && c.routes.everReached() {
+		failure.Reason, failure.Message = api.Error_UNAVAILABLE, failure.Message+"; if the CA was rotated, put the new ca.pem at "+c.config.CAFile
+	}
 	if failure.answered {
 		c.routes.answered(address, "")
 	}

@@ -11,6 +11,8 @@ import (
 	"net/http"
 	"strings"
 	"time"
+
+	"example.com/jobtracker/internal/textfile"
 )
 
 // A token is the prefix, a public ID, "_" and a secret, both in hex.
@@ -63,7 +65,7 @@ func Bearer(header http.Header) string {
 	if !strings.EqualFold(scheme, "Bearer") {
 		return ""
 	}
-	return strings.Trim(credential, " \t\uFEFF")
+	return textfile.String(strings.Trim(credential, " \t"))
 }
 
 // SetBearer puts a credential, if there is one, in the Authorization header.

@@ -17,7 +17,17 @@ import (
 	"example.com/jobtracker/internal/archivename"
 )
 
-const maxFolderEntries = 100_000
+const (
+	// MaxBytes is the most that servers take of one file, packed folder or list.
+	MaxBytes = 1 << 30
+	// MaxFiles is the most that they take with one job.
+	MaxFiles = 1000
+
+	maxFolderEntries = 100_000
+)
+
+// ErrTooLarge is for what is past [MaxBytes].
+var ErrTooLarge = errors.New("it is over the limit of 1 GiB; put it on storage that the nodes share")
 
 // Content is the bytes to ship. The caller closes it.
 type Content struct {
@@ -40,14 +50,38 @@ func (c *Content) Close() error { return c.file.Close() }
 // Open opens a file, or packs a folder. With unpack, a file must be named as an archive.
 func Open(name string, unpack bool) (*Content, error) {
 	content, err := open(name, unpack)
-	if err != nil {
-		var pathErr *fs.PathError
-		if errors.As(err, &pathErr) && pathErr.Path == name {
-			err = pathErr.Err
+	return content, explain(name, err)
+}
+
+// CheckSize refuses a file or a folder that is too large for a cluster, without reading any file.
+func CheckSize(name string) error {
+	var size int64
+	add := func(_, _ string, info fs.FileInfo) error {
+		if info.Mode().IsRegular() {
+			size += info.Size()
 		}
-		return nil, fmt.Errorf("cannot ship %s: %w", name, err)
+		if size > MaxBytes {
+			return ErrTooLarge
+		}
+		return nil
 	}
-	return content, nil
+	info, err := os.Stat(name)
+	if err == nil && info.IsDir() {
+		err = (&walker{visit: add}).walk(name, "", []fs.FileInfo{info})
+	} else if err == nil {
+		err = add(name, "", info)
+	}
+	return explain(name, err)
+}
+
+func explain(name string, err error) error {
+	if err == nil {
+		return nil
+	}
+	if pathErr := (*fs.PathError)(nil); errors.As(err, &pathErr) && pathErr.Path == name {
+		err = pathErr.Err
+	}
+	return fmt.Errorf("cannot ship %s: %w", name, err)
 }
 
 func open(name string, unpack bool) (*Content, error) {
@@ -57,8 +91,8 @@ func open(name string, unpack bool) (*Content, error) {
 		return nil, err
 	case info.IsDir():
 		return spool(&Content{Format: "tar"}, func(w io.Writer) error {
-			p := packer{tar: tar.NewWriter(w)}
-			if err := p.addFolder(name, "", []fs.FileInfo{info}); err != nil {
+			p := packer{tar.NewWriter(w)}
+			if err := (&walker{visit: p.add}).walk(name, "", []fs.FileInfo{info}); err != nil {
 				return err
 			}
 			return p.tar.Close()
@@ -72,8 +106,22 @@ func open(name string, unpack bool) (*Content, error) {
 			return nil, errors.New("an archive's name must end in " + archivename.Suffixes)
 		}
 	}
-	content.file, err = os.Open(name)
-	return content, err
+	if content.file, err = os.Open(name); err != nil {
+		return nil, err
+	}
+	if content.Size > 0 {
+		return content, nil
+	}
+	// A file of /proc has a size of 0, whatever it holds.
+	source := content.file
+	defer source.Close()
+	return spool(content, func(w io.Writer) error {
+		n, err := io.Copy(w, io.LimitReader(source, MaxBytes+1))
+		if n > MaxBytes {
+			return ErrTooLarge
+		}
+		return err
+	})
 }
 
 // spool writes content to a file that has no name, so that no end of this process leaves it behind.
@@ -92,18 +140,18 @@ func spool(content *Content, write func(io.Writer) error) (_ *Content, err error
 	return content, nil
 }
 
-// packer writes a folder with no times or owners. It follows links, whose targets a node would not have.
-type packer struct {
-	tar     *tar.Writer
+// walker visits the files and folders in a folder. It follows links, whose targets a node would not have.
+type walker struct {
+	visit   func(source, name string, info fs.FileInfo) error
 	entries int
 }
 
-func (p *packer) addFolder(folder, prefix string, ancestors []fs.FileInfo) error {
+func (w *walker) walk(folder, prefix string, ancestors []fs.FileInfo) error {
 	entries, err := os.ReadDir(folder)
 	if err != nil {
 		return err
 	}
-	if p.entries += len(entries); p.entries > maxFolderEntries {
+	if w.entries += len(entries); w.entries > maxFolderEntries {
 		return fmt.Errorf("it holds over %d files; put it on storage that the nodes share", maxFolderEntries)
 	}
 	for _, entry := range entries {
@@ -112,14 +160,14 @@ func (p *packer) addFolder(folder, prefix string, ancestors []fs.FileInfo) error
 		switch {
 		case err != nil:
 		case info.Mode().IsRegular():
-			err = p.addFile(source, name, info)
+			err = w.visit(source, name, info)
 		case !info.IsDir():
 			err = fmt.Errorf("%s is neither a plain file nor a folder", source)
 		case slices.ContainsFunc(ancestors, func(a fs.FileInfo) bool { return os.SameFile(a, info) }):
 			err = fmt.Errorf("%s is a link to a folder that holds it", source)
 		default:
-			if err = p.tar.WriteHeader(&tar.Header{Typeflag: tar.TypeDir, Name: name + "/", Mode: 0o755}); err == nil {
-				err = p.addFolder(source, name, append(ancestors, info))
+			if err = w.visit(source, name, info); err == nil {
+				err = w.walk(source, name, append(ancestors, info))
 			}
 		}
 		if err != nil {
@@ -129,7 +177,13 @@ func (p *packer) addFolder(folder, prefix string, ancestors []fs.FileInfo) error
 	return nil
 }
 
-func (p *packer) addFile(source, name string, info fs.FileInfo) error {
+// packer writes a folder with no times or owners.
+type packer struct{ tar *tar.Writer }
+
+func (p packer) add(source, name string, info fs.FileInfo) error {
+	if info.IsDir() {
+		return p.tar.WriteHeader(&tar.Header{Typeflag: tar.TypeDir, Name: name + "/", Mode: 0o755})
+	}
 	file, err := os.Open(source)
 	if err != nil {
 		return err

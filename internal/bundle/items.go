@@ -7,15 +7,13 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"unicode/utf8"
 
 	"example.com/jobtracker/internal/textfile"
 )
 
-const (
-	// An item travels in an environment variable, which Linux limits to 128 KiB.
-	maxItemBytes = 64 << 10
-	maxListBytes = 1 << 30
-)
+// An item travels in an environment variable, which Linux limits to 128 KiB.
+const maxItemBytes = 64 << 10
 
 // OpenItems reads a list with one item a line, in UTF-8 or in UTF-16 with a byte order mark, and gives
 // it with LF line ends, no mark, no blank lines and no spaces at the end of a line.
@@ -43,10 +41,14 @@ func copyItems(w io.Writer, r io.Reader) (items int64, err error) {
 		number++
 		line := bytes.TrimRight(lines.Bytes(), " ")
 		switch size += len(line) + 1; {
-		case size > maxListBytes:
+		case size > MaxBytes:
 			return 0, errors.New("a list of items may be at most 1 GiB")
 		case bytes.IndexByte(line, 0) >= 0:
 			return 0, fmt.Errorf("line %d holds a NUL byte; save the list as UTF-8 text", number)
+		case !utf8.Valid(line):
+			return 0, fmt.Errorf("line %d is not UTF-8 text; save the list as UTF-8", number)
+		case bytes.ContainsRune(line, '\ufeff'):
+			return 0, fmt.Errorf("line %d holds a byte order mark, as where files were joined; remove it", number)
 		case len(bytes.TrimSpace(line)) == 0:
 			continue
 		}

@@ -36,11 +36,29 @@ func (a *app) connectionFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&c.token, "token", "", "your `TOKEN` (or JOBTRACKER_TOKEN)")
 	flags.StringVar(&c.ca, "ca", "", "the cluster's CA certificate `FILE` (or JOBTRACKER_CA)")
 	flags.StringVar(&c.config, "config", "", "a `FILE` with these settings (or JOBTRACKER_CONFIG; default ~/.config/jobtracker/config.yaml)")
-	flags.Var((*durationValue)(&c.retryFor), "retry-for", "how long to keep trying a cluster that cannot answer, at most 1m (default 15s)")
+	flags.Var((*retryValue)(&c.retryFor), "retry-for", "how long to keep trying a cluster that cannot answer, at most 1m (default 15s)")
 	a.jsonFlag(flags)
+	// Going without one of these could mean another cluster, or another user's token.
+	refuseEmpty(flags, "servers", "token", "ca", "config")
 	for _, name := range []string{"servers", "token", "ca", "config", "retry-for", "json"} {
 		flags.Lookup(name).Annotations = map[string][]string{connectionAnnotation: nil}
 	}
+}
+
+// parseRetryFor gives 0 its plain meaning of one try, since to the SDK it stands for the default.
+func parseRetryFor(text string) (time.Duration, error) {
+	d, err := units.ParseDuration(text)
+	return cmp.Or(d, -1), err
+}
+
+type retryValue time.Duration
+
+func (v *retryValue) Type() string   { return "DURATION" }
+func (v *retryValue) String() string { return (*durationValue)(v).String() }
+
+func (v *retryValue) Set(text string) (err error) {
+	*(*time.Duration)(v), err = parseRetryFor(text)
+	return err
 }
 
 // clientCommand makes command call a cluster. It goes after the command's own flags, which help lists first.
@@ -125,7 +143,7 @@ func readClientConfig(path string) (c connection, err error) {
 		},
 		"token":     conffile.Into(&c.token, conffile.Word),
 		"ca":        conffile.Into(&c.ca, conffile.Word),
-		"retry_for": conffile.Into(&c.retryFor, units.ParseDuration),
+		"retry_for": conffile.Into(&c.retryFor, parseRetryFor),
 	})
 	if c.ca != "" && !filepath.IsAbs(c.ca) {
 		c.ca = filepath.Join(filepath.Dir(path), c.ca)

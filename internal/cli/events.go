@@ -32,6 +32,7 @@ If events were missed because they are no longer kept, it says so and exits 1. W
 	flags.StringVar(&after, "after", "", "begin after this `CURSOR`: an event's number, or EPOCH:NUMBER")
 	flags.BoolVar(&noFollow, "no-follow", false, "print the events so far, and stop")
 	flags.StringVar(&jobID, "job", "", "only the events of this `JOB`")
+	refuseEmpty(flags, "after", "job")
 	command.MarkFlagsMutuallyExclusive("all", "after")
 	completeFlag(command, "job", a.completeWith(recentJobIDs))
 	return a.clientCommand(command, func(ctx context.Context, c *client.Client, _ []string) (err error) {
@@ -53,13 +54,22 @@ If events were missed because they are no longer kept, it says so and exits 1. W
 				return err
 			}
 			if request.FromOldest && !isKept(ctx, c, status.GetCursor()) {
+				a.notef("events 1 to %d are no longer kept", last)
 				return nil
 			}
 		}
+		fromOldest := request.FromOldest
 		for event, err := range c.Watch(ctx, request) {
-			if ctx.Err() != nil {
+			// Ctrl-C is how following ends, but it cuts a list short.
+			if ctx.Err() != nil && noFollow {
+				return ctx.Err()
+			} else if ctx.Err() != nil {
 				return nil
 			}
+			if first := event.GetCursor().GetSequence(); fromOldest && first > 1 {
+				a.notef("events 1 to %d are no longer kept", first-1)
+			}
+			fromOldest = false
 			if err == nil && (jobID == "" || event.GetJobId() == jobID) {
 				err = a.printEvent(event)
 			}

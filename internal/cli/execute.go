@@ -192,10 +192,13 @@ func explainFlagError(command *cobra.Command, err error) error {
 	if typed == "" {
 		typed = unknown.GetSpecifiedName()
 	}
+	// What follows the name, as in -env=PASS=x, may be a secret.
+	message, _, _ := strings.Cut(err.Error(), "=")
+	typed, _, _ = strings.Cut(typed, "=")
 	if nearest := suggest.Nearest(typed, names); nearest != "" {
-		return fmt.Errorf("%w; did you mean --%s?", err, nearest)
+		return fmt.Errorf("%s; did you mean --%s?", message, nearest)
 	}
-	return err
+	return errors.New(message)
 }
 
 // explainValue rewords the errors of pflag's own types, which speak of Go's functions.

@@ -131,6 +131,9 @@ func (a *app) jobRetryCommand() *cobra.Command {
 	}
 	command.Flags().Var((*bytesValue)(&memory), "memory", "the new memory of each task")
 	return a.clientCommand(command, func(ctx context.Context, c *client.Client, args []string) error {
+		if command.Flags().Changed("memory") && memory == 0 {
+			return usageError("--memory must be more than 0; a retry cannot lift the limit")
+		}
 		job, err := c.Retry(ctx, &api.RetryJobRequest{Id: args[0], MemoryBytes: memory})
 		if err != nil {
 			return err

@@ -148,6 +148,9 @@ func (a *app) jobListCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		if command.Flags().Changed("limit") && limit == 0 {
+			return usageError("--limit must be more than 0; --all lists every job")
+		}
 		request.Stale = stale
 		var (
 			jobs []*api.Job

@@ -13,16 +13,24 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
+	"example.com/jobtracker/internal/auth"
 	"example.com/jobtracker/internal/describe"
 	"example.com/jobtracker/internal/fsm"
 	"example.com/jobtracker/internal/term"
 	"example.com/jobtracker/internal/units"
 )
 
-const shownTailLines = 20
+const (
+	shownTailLines = 20
+	// sampledTasks are read without --tasks, for their accounts and their nodes' notes.
+	sampledTasks = 100
+)
 
 func (a *app) jobShowCommand() *cobra.Command {
-	var withTasks, stale bool
+	var (
+		withTasks bool
+		request   api.GetJobRequest
+	)
 	command := &cobra.Command{
 		Use:               "show JOB",
 		Short:             "Show a job's state, settings, counters and first failure",
@@ -32,34 +40,45 @@ func (a *app) jobShowCommand() *cobra.Command {
 		SuggestFor:        []string{"get", "describe", "inspect", "info"},
 	}
 	command.Flags().BoolVar(&withTasks, "tasks", false, "also list every task's attempts")
-	staleFlag(command, &stale)
+	command.Flags().BoolVar(&request.WithSecrets, "secrets", false, "also show the sealed values, such as the environment's; only the job's owner may")
+	staleFlag(command, &request.Stale)
 	return a.clientCommand(command, func(ctx context.Context, c *client.Client, args []string) error {
-		job, err := c.Job(ctx, &api.GetJobRequest{Id: args[0], Stale: stale})
+		request.Id = args[0]
+		job, err := c.Job(ctx, &request)
 		if err != nil {
 			return err
 		}
 		var tasks []*api.Task
-		if withTasks || job.GetKind() == "command" && !stale && !a.json {
-			for task, err := range c.Tasks(ctx, &api.ListTasksRequest{JobId: job.GetId(), PageSize: 1000}) {
-				if err != nil {
-					return err
-				}
-				tasks = append(tasks, task)
+		if withTasks || !a.json && job.GetStartTime() != nil {
+			if tasks, err = collectTasks(ctx, c, &api.ListTasksRequest{JobId: job.GetId(), Stale: request.Stale}, withTasks); err != nil {
+				return err
 			}
 		}
-		switch {
-		case a.json && withTasks:
-			return writeJSON(a.stdout, append(plain(job).(object), member{"tasks", plainList(tasks)}))
-		case a.json:
-			return writeJSON(a.stdout, job)
+		if withTasks {
+			defer a.noteUnlisted(job, tasks)
+		}
+		if a.json {
+			result := plain(job).(object)
+			if request.WithSecrets {
+				result = plainWithSecrets(job)
+			}
+			if withTasks {
+				result = append(result, member{"tasks", plainList(tasks)})
+			}
+			return writeJSON(a.stdout, result)
 		}
 		screen := term.For(a.stdout)
-		sections := []string{profileTable(job).Render(screen, 0)}
+		sections := []string{profileTable(job, tasks).Render(screen, 0)}
+		if request.WithSecrets {
+			sections = append(sections, secretTable(job.GetSpec()).Render(screen, 0))
+		}
 		if job.GetKind() != "command" {
 			sections = append(sections, stageTable(job).Render(screen, 0))
 		}
-		if len(tasks) > 0 {
+		if len(tasks) > 0 && (withTasks || job.GetKind() == "command") {
 			sections = append(sections, attemptTable(tasks).Render(screen, 0))
+		} else if note := describeSuccessNotes(tasks); note != "" {
+			sections = append(sections, term.Lines(note)+"\n")
 		}
 		if len(job.GetCounters()) > 0 {
 			sections = append(sections, counterTable(job).Render(screen, 0))
@@ -72,7 +91,77 @@ func (a *app) jobShowCommand() *cobra.Command {
 	})
 }
 
-func profileTable(job *api.Job) *term.Table {
+// collectTasks returns all tasks, or the first few.
+func collectTasks(ctx context.Context, c *client.Client, request *api.ListTasksRequest, all bool) (tasks []*api.Task, err error) {
+	if request.PageSize = sampledTasks; all {
+		request.PageSize = 1000
+	}
+	for task, err := range c.Tasks(ctx, request) {
+		if tasks = append(tasks, task); err != nil || !all && len(tasks) == sampledTasks {
+			return tasks, err
+		}
+	}
+	return tasks, nil
+}
+
+// noteUnlisted says so if the servers have dropped the records of some of a job's attempts.
+func (a *app) noteUnlisted(job *api.Job, tasks []*api.Task) {
+	var unlisted int64
+	for _, stage := range job.GetStages() {
+		unlisted += stage.GetAttempts()
+	}
+	for _, task := range tasks {
+		unlisted -= int64(len(task.GetAttempts()))
+	}
+	if unlisted > 0 {
+		a.notef("the list lacks %s, of which the servers keep no record", describe.Plural(unlisted, "attempt"))
+	}
+}
+
+// describeAccounts names the accounts that attempts have run as, which may differ by node. Until one has ended, only the rule is known.
+func describeAccounts(job *api.Job, tasks []*api.Task) string {
+	accounts := map[string]bool{job.GetFailure().GetAccount(): true}
+	for _, task := range tasks {
+		for _, attempt := range task.GetAttempts() {
+			accounts[attempt.GetAccount()] = true
+		}
+	}
+	assigned := unlessZero("ID %d is assigned, for nodes where the user has no account", job.GetAssignedUid())
+	return joinPresent("; ", joinPresent(", ", slices.Sorted(maps.Keys(accounts))...), assigned)
+}
+
+// describeSuccessNotes gives the first thing that a node had to say of an attempt that succeeded.
+func describeSuccessNotes(tasks []*api.Task) string {
+	for _, task := range tasks {
+		for _, attempt := range task.GetAttempts() {
+			if attempt.GetOutcome() == api.Attempt_SUCCEEDED && attempt.GetDiagnostics() != "" {
+				return fmt.Sprintf("%s succeeded on %s: %s\n--tasks shows this for every task.", attempt.GetId(), attempt.GetNode(), attempt.GetDiagnostics())
+			}
+		}
+	}
+	return ""
+}
+
+// secretTable has the values that are otherwise redacted.
+func secretTable(spec *api.JobSpec) *term.Table {
+	table, redacted := term.NewTable("SEALED", "VALUE"), auth.RedactSpec(spec)
+	add := func(kind string, values, hidden map[string]string) {
+		for _, name := range slices.Sorted(maps.Keys(values)) {
+			if hidden[name] == auth.Redacted {
+				table.Row(kind, name+"="+values[name])
+			}
+		}
+	}
+	add("variable", spec.GetEnv(), redacted.GetEnv())
+	add("setting", spec.GetStreaming().GetSettings(), redacted.GetStreaming().GetSettings())
+	add("storage", spec.GetSubmitter().GetStorage(), redacted.GetSubmitter().GetStorage())
+	if spec.GetWebhookUrl() != "" {
+		table.Row("webhook", spec.GetWebhookUrl())
+	}
+	return table
+}
+
+func profileTable(job *api.Job, tasks []*api.Task) *term.Table {
 	table, spec := term.NewTable(), job.GetSpec()
 	row := func(label, value string) {
 		if value != "" {
@@ -84,6 +173,7 @@ func profileTable(job *api.Job) *term.Table {
 	table.Row(term.Cell{Text: "State", Colour: term.Bold}, jobStateCell(job))
 	row("Reason", jobInfo(job))
 	row("User", job.GetUser())
+	row("Account", describeAccounts(job, tasks))
 	row("Queue", job.GetQueue())
 	row("Priority", job.GetPriority().String())
 	command := cmp.Or(spec.GetCommand(), spec.GetApplication().GetCommand())
@@ -144,15 +234,18 @@ func stageTable(job *api.Job) *term.Table {
 }
 
 func attemptTable(tasks []*api.Task) *term.Table {
-	table := term.NewTable("TASK", "ATTEMPT", "NODE", "STARTED", "TIME", "PEAK MEMORY", "RESULT")
+	table := term.NewTable("TASK", "ATTEMPT", "NODE", "ACCOUNT", "STARTED", "TIME", "PEAK MEMORY", "RESULT")
 	for _, task := range tasks {
 		for _, attempt := range task.GetAttempts() {
 			result := stateCell(describe.End(attempt))
-			if fsm.OwnFailure(attempt.GetOutcome()) {
+			switch outcome := attempt.GetOutcome(); {
+			case fsm.OwnFailure(outcome):
 				result.Colour = term.Red
+			case outcome == api.Attempt_SUCCEEDED && attempt.GetDiagnostics() != "":
+				result.Text = "succeeded: " + result.Text
 			}
 			result.Text = joinPresent(": ", result.Text, attempt.GetStatus())
-			table.Row(describe.Task(task), attempt.GetNumber(), attempt.GetNode(), ago(attempt.GetStartTime()),
+			table.Row(describe.Task(task), attempt.GetNumber(), attempt.GetNode(), attempt.GetAccount(), ago(attempt.GetStartTime()),
 				elapsed(attempt.GetStartTime(), attempt.GetFinishTime()), size(attempt.GetPeakMemoryBytes()), result)
 		}
 	}

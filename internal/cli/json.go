@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"time"
 
@@ -14,6 +15,8 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/auth"
 	"example.com/jobtracker/internal/term"
 )
 
@@ -72,6 +75,7 @@ func (o object) MarshalJSON() ([]byte, error) {
 
 // plain renders a message for scripts, which protojson does not suit: every field is present under its
 // snake_case name, integers are numbers, durations are seconds, and what is unset is null.
+// A spec loses its secrets here, since the local runner and servers of the release leave them in.
 func plain(message proto.Message) any {
 	m := message.ProtoReflect()
 	if !m.IsValid() {
@@ -82,7 +86,20 @@ func plain(message proto.Message) any {
 		return known.AsTime().Format(time.RFC3339Nano)
 	case *durationpb.Duration:
 		return known.AsDuration().Seconds()
+	case *api.JobSpec:
+		m = auth.RedactSpec(known).ProtoReflect()
 	}
+	return plainFields(m)
+}
+
+// plainWithSecrets is plain for a job whose secrets have been asked for.
+func plainWithSecrets(job *api.Job) object {
+	out := plainFields(job.ProtoReflect())
+	out[slices.IndexFunc(out, func(m member) bool { return m.name == "spec" })].value = plainFields(job.GetSpec().ProtoReflect())
+	return out
+}
+
+func plainFields(m protoreflect.Message) object {
 	fields := m.Descriptor().Fields()
 	out := make(object, fields.Len())
 	for i := range out {

@@ -129,7 +129,7 @@ func (a *app) queueApplyCommand() *cobra.Command {
 			return a.printChanges(response, request.DryRun)
 		},
 	}
-	command.Flags().StringVarP(&path, "file", "f", "", "the queue `FILE`, in YAML or JSON, or - for stdin")
+	command.Flags().VarP((*fileValue)(&path), "file", "f", "the queue `FILE`, in YAML or JSON, or - for stdin")
 	command.Flags().BoolVar(&request.DryRun, "dry-run", false, "check the file and print the difference, but change nothing")
 	a.connectionFlags(command.Flags())
 	return command

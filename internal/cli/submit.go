@@ -54,7 +54,7 @@ func (a *app) addJobFlags(command *cobra.Command) *jobFlags {
 	f, flags := &jobFlags{}, command.Flags()
 	// The first word that is no flag begins the job's own command.
 	flags.SetInterspersed(false)
-	flags.StringVarP(&f.file, "job-file", "f", "", "read the job from a YAML or JSON `FILE`, or - for stdin; flags override it")
+	flags.VarP((*fileValue)(&f.file), "job-file", "f", "read the job from a YAML or JSON `FILE`, or - for stdin; flags override it")
 	for _, option := range jobfile.Options {
 		flag := flags.VarPF(jobFlag{option, f}, option.Flag, "", option.Help)
 		if option.Shape == jobfile.Switch {

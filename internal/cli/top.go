@@ -24,6 +24,8 @@ type overview struct {
 	status *api.GetStatusResponse
 	queues []*api.QueueStatus
 	jobs   []*api.Job
+	// more says that there are older jobs than these.
+	more bool
 	// trouble is why the rest is stale.
 	trouble error
 }
@@ -53,6 +55,9 @@ func (a *app) topCommand() *cobra.Command {
 			default:
 				_, err = io.WriteString(a.stdout, view.render(term.Screen{}))
 			}
+			if view.more {
+				a.notef("older jobs are left out; 'jobtracker job list --all' lists every one")
+			}
 			return cmp.Or(err, view.trouble)
 		},
 	}
@@ -67,10 +72,10 @@ func (o *overview) refresh(ctx context.Context, c *client.Client) {
 		return
 	}
 	queues, queuesErr := c.Queues(ctx, &api.ListQueuesRequest{Stale: trouble != nil})
-	jobs, _, jobsErr := currentJobs(ctx, c, &api.ListJobsRequest{Stale: trouble != nil})
+	jobs, more, jobsErr := currentJobs(ctx, c, &api.ListJobsRequest{Stale: trouble != nil})
 	order := map[api.Job_State]int{api.Job_RUNNING: -2, api.Job_PREP: -1}
 	slices.SortStableFunc(jobs, func(a, b *api.Job) int { return order[a.GetState()] - order[b.GetState()] })
-	*o = overview{status, queues.GetQueues(), jobs, cmp.Or(trouble, queuesErr, jobsErr)}
+	*o = overview{status, queues.GetQueues(), jobs, more, cmp.Or(trouble, queuesErr, jobsErr)}
 }
 
 // render fits the screen, if it has a size: queues and nodes get a quarter each, and jobs the rest.

@@ -50,7 +50,7 @@ func (v *durationValue) Set(text string) error {
 func refuseEmpty(flags *pflag.FlagSet, names ...string) {
 	for _, name := range names {
 		flag := flags.Lookup(name)
-		flag.Value = nonEmptyValue{flag.Value}
+		flag.Value, flag.DefValue = nonEmptyValue{flag.Value}, ""
 	}
 }
 
@@ -61,4 +61,20 @@ func (v nonEmptyValue) Set(text string) error {
 		return errors.New("the value is empty")
 	}
 	return v.Value.Set(text)
+}
+
+// fileValue is a flag for the one file that a command reads. A second would otherwise take the first one's place unseen.
+type fileValue string
+
+func (v *fileValue) Type() string   { return "string" }
+func (v *fileValue) String() string { return string(*v) }
+
+func (v *fileValue) Set(text string) error {
+	if text == "" {
+		return errors.New("the value is empty")
+	} else if *v != "" {
+		return errors.New("only one file can be given")
+	}
+	*v = fileValue(text)
+	return nil
 }

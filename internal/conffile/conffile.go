@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode/utf8"
@@ -20,9 +21,10 @@ import (
 )
 
 const (
-	// maxValues counts an alias each time that it is used.
-	maxValues = 500_000
-	maxDepth  = 64
+	// These two count an alias each time that it is used.
+	maxValues    = 500_000
+	maxTextBytes = 8 << 20
+	maxDepth     = 64
 )
 
 // ReadFile reads one file.
@@ -54,25 +56,33 @@ func parse(name string, text []byte) (*Node, error) {
 		decoder.UseNumber()
 		return p.fromJSON(decoder, 0)
 	}
-	var document, second yaml.Node
+	var document yaml.Node
 	decoder := yaml.NewDecoder(bytes.NewReader(text))
 	if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 		return &Node{file: name, line: 1, null: true}, nil
 	} else if err != nil {
 		return nil, p.explain(err)
 	}
-	if err := decoder.Decode(&second); err == nil && second.Content[0].Tag != "!!null" {
-		return nil, p.errorf(second.Line, "a second document begins here; keep one in a file")
-	} else if err != nil && !errors.Is(err, io.EOF) {
-		return nil, p.explain(err)
+	// Markers with nothing between them are harmless, but must not hide what follows.
+	for {
+		var next yaml.Node
+		switch err := decoder.Decode(&next); {
+		case errors.Is(err, io.EOF):
+			return p.fromYAML(document.Content[0], 0)
+		case err != nil:
+			return nil, p.explain(err)
+		case next.Content[0].Tag != "!!null":
+			return nil, p.errorf(next.Line, "a second document begins here; keep one in a file")
+		}
 	}
-	return p.fromYAML(document.Content[0], 0)
 }
 
 type parser struct {
-	name   string
-	text   []byte
-	values int
+	name              string
+	text              []byte
+	values, textBytes int
+	// lines is the text by lines, once something has needed that.
+	lines [][]rune
 	// offset and newlines count lines in JSON, in one pass.
 	offset, newlines int
 }
@@ -109,6 +119,12 @@ func (p *parser) explain(err error) error {
 		line, _ = strconv.Atoi(m[1])
 		message = message[len(m[0]):]
 	}
+	// The name may be the rest of a password.
+	if name, found := strings.CutPrefix(message, "unknown anchor '"); found {
+		name, _, _ = strings.Cut(name, "'")
+		before, _, _ := bytes.Cut(p.text, []byte("*"+name))
+		return p.errorf(1+bytes.Count(before, []byte("\n")), "YAML reads a value that starts with * as an alias, and no anchor has this name; put the value in quotes")
+	}
 	var syntax *json.SyntaxError
 	if bytes.HasPrefix(bytes.TrimSpace(p.text), []byte("{")) && errors.As(json.Unmarshal(p.text, new(any)), &syntax) {
 		return p.errorf(1+bytes.Count(p.text[:syntax.Offset], []byte("\n")), "this is not valid JSON: %v", syntax)
@@ -141,8 +157,8 @@ func (p *parser) fromYAML(source *yaml.Node, depth int) (*Node, error) {
 	if source.Kind == yaml.AliasNode {
 		return p.fromYAML(source.Alias, depth+1)
 	}
-	if strings.HasPrefix(source.Tag, "!") && !strings.HasPrefix(source.Tag, "!!") {
-		return nil, n.Errorf("YAML reads %s as a tag; put the value in quotes", source.Tag)
+	if err := p.checkYAML(source); err != nil {
+		return nil, err
 	}
 	n.text, n.null = source.Value, source.Tag == "!!null"
 	children := make([]*Node, len(source.Content))
@@ -159,6 +175,43 @@ func (p *parser) fromYAML(source *yaml.Node, depth int) (*Node, error) {
 		return n, n.addEntries(children)
 	}
 	return n, nil
+}
+
+// checkYAML refuses what YAML would read as less than was written. Its errors quote no value, which may be a secret.
+func (p *parser) checkYAML(source *yaml.Node) error {
+	switch p.textBytes += len(source.Value); {
+	case p.textBytes > maxTextBytes:
+		return p.errorf(source.Line, "the file holds over 8 MiB of text, counting each use of an alias")
+	case !slices.Contains(plainTags, source.Tag), source.Kind == yaml.ScalarNode && p.startsWithBareTag(source):
+		return p.errorf(source.Line, "YAML reads a value that starts with ! as a tag; put the value in quotes")
+	case source.Anchor != "" && source.Tag == "!!null" && source.Value == "":
+		return p.errorf(source.Line, "YAML reads a value that starts with & as an anchor; put the value in quotes")
+	case source.Kind != yaml.MappingNode || source.Style&yaml.FlowStyle == 0:
+		return nil
+	}
+	for i := 2; i < len(source.Content); i += 2 {
+		before, key, value := source.Content[i-1], source.Content[i], source.Content[i+1]
+		if value.Tag == "!!null" && value.Value == "" && key.Line == before.Line && key.Column == before.Column+utf8.RuneCountInString(before.Value)+1 {
+			return p.errorf(key.Line, "between { and }, a comma ends a value; put a value that holds one in quotes")
+		}
+	}
+	return nil
+}
+
+// plainTags are those of values that stand for what they say.
+var plainTags = []string{"!!str", "!!int", "!!float", "!!bool", "!!null", "!!timestamp", "!!seq", "!!map", "!!merge"}
+
+// startsWithBareTag finds the "!" of "! grep -q error log", of which the parser keeps no trace.
+func (p *parser) startsWithBareTag(scalar *yaml.Node) bool {
+	if scalar.Style&yaml.TaggedStyle != 0 {
+		return false
+	}
+	if p.lines == nil {
+		for line := range strings.Lines(string(p.text)) {
+			p.lines = append(p.lines, []rune(line))
+		}
+	}
+	return scalar.Line <= len(p.lines) && scalar.Column <= len(p.lines[scalar.Line-1]) && p.lines[scalar.Line-1][scalar.Column-1] == '!'
 }
 
 // addEntries takes keys and values in turn, and expands YAML's merge key.
@@ -198,7 +251,8 @@ func (p *parser) fromJSON(decoder *json.Decoder, depth int) (*Node, error) {
 		return nil, err
 	}
 	end := int(decoder.InputOffset())
-	p.newlines, p.offset = p.newlines+bytes.Count(p.text[p.offset:end], []byte("\n")), end
+	written := p.text[p.offset:end]
+	p.newlines, p.offset = p.newlines+bytes.Count(written, []byte("\n")), end
 	n, err := p.newNode(p.newlines+1, depth)
 	if err != nil {
 		return nil, err
@@ -206,6 +260,11 @@ func (p *parser) fromJSON(decoder *json.Decoder, depth int) (*Node, error) {
 	if _, nested := token.(json.Delim); !nested {
 		if n.null = token == nil; !n.null {
 			n.text = fmt.Sprint(token)
+		}
+		// The decoder puts U+FFFD in the place of half a character.
+		if replaced := strings.Count(n.text, "\ufffd"); replaced > 0 &&
+			replaced > bytes.Count(written, []byte("\ufffd"))+bytes.Count(bytes.ToLower(written), []byte(`\ufffd`)) {
+			return nil, n.Errorf(`a \u escape here is half of a surrogate pair, which is no character`)
 		}
 		return n, nil
 	}

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/devcluster"
 	"example.com/jobtracker/internal/devcluster/clustertest"
 )
@@ -30,4 +31,18 @@ func TestTheCommandLineHidesTheSecretsThatServersOfTheReleaseSend(t *testing.T) 
 		}
 	}
 	r.command(0, "PASS=planted", "job", "show", "1", "--secrets")
+}
+
+func TestAFailureThatTheReleaseKeptNoDetailsOfGetsTrueAnswers(t *testing.T) {
+	r := start(t, devcluster.Config{Binary: clustertest.Released(t), Servers: 1, Nodes: 1, NodeFlags: []string{"--cpus", "8"}})
+	r.command(0, "", "submit", "--array", "1-10100", "--", "sh", "-c", "echo out $JOBTRACKER_TASK_INDEX; exit 3")
+	r.wait("1", api.Job_FAILED)
+	r.command(1, "task 10100 has failed, and", "job", "logs", "1", "--failed", "--task", "10100")
+
+	r.check(r.Servers[0].Stop(r.ctx))
+	r.Servers[0].Binary = clustertest.Binary(t)
+	r.check(r.Start(r.ctx))
+	r.equal(r.command(0, "", "job", "logs", "1", "--failed", "--task", "10100"), "out 10100\n")
+	r.equal(r.command(0, "", "job", "logs", "1", "--task", "10100"), "out 10100\n")
+	r.command(0, `task 10100 +0 +failed`, "job", "show", "1", "--tasks")
 }

@@ -12,6 +12,7 @@ import (
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
 	"example.com/jobtracker/internal/conffile"
+	"example.com/jobtracker/internal/lazy"
 )
 
 // Job is a submission, with its files still on this machine.
@@ -70,7 +71,17 @@ func Decode(document *conffile.Node, base string) (*Job, error) {
 	if document.Null() {
 		return nil, document.Errorf("the file is empty; it needs at least a command, as in \"command: [echo, hello]\"")
 	}
-	return job, document.Fields(readers)
+	if err := document.Fields(readers); err != nil {
+		return nil, err
+	}
+	// To YAML, a lone ~ is no value at all.
+	entries, err := document.Entries()
+	for _, entry := range entries {
+		if text, _ := entry.Value.Text(); conffile.Fold(entry.Name()) == "workdir" && (text == "~" || strings.HasPrefix(text, "~/")) {
+			return nil, entry.Value.Errorf("workdir: only a shell expands ~; write the whole path")
+		}
+	}
+	return job, err
 }
 
 func (j *Job) readCommand(value *conffile.Node) error {
@@ -120,11 +131,15 @@ func (o Option) read(job *Job, value *conffile.Node) error {
 	case o.Shape == Pairs && value.IsMapping():
 		entries, err := value.Entries()
 		for _, entry := range entries {
-			if err == nil {
+			if err == nil && strings.Contains(entry.Name(), "=") {
+				err = entry.Key.Errorf("%s: a name cannot hold \"=\"; write NAME: VALUE", o.Key)
+			} else if err == nil {
 				err = set(entry.Name()+"=", entry.Value)
 			}
 		}
 		return err
+	case o.Shape == Pairs && !value.IsList() && holdsPairs(value):
+		return errors.New("this is read as one NAME=VALUE; write each on a line of its own, as NAME: VALUE")
 	case o.Shape == List, o.Shape == Pairs:
 		for _, item := range value.Items() {
 			if err := set("", item); err != nil {
@@ -134,6 +149,14 @@ func (o Option) read(job *Job, value *conffile.Node) error {
 		return nil
 	}
 	return set("", value)
+}
+
+var laterPair = lazy.Regexp(`[\s,][A-Z_][A-Z\d_]*=`)
+
+// holdsPairs finds several lines of NAME=VALUE that YAML has joined into one text.
+func holdsPairs(value *conffile.Node) bool {
+	text, _ := value.Text()
+	return laterPair().MatchString(text)
 }
 
 // Complete comes after the command and all options. It refuses those that make no sense together.

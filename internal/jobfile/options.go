@@ -151,8 +151,12 @@ func setResource(job *Job, text string) error {
 
 func setEnv(job *Job, text string) error {
 	name, value, found := strings.Cut(text, "=")
+	// What is no name may be a secret, and is not quoted.
 	if name = strings.TrimSpace(name); name == "" {
-		return fmt.Errorf("%.60q is not NAME=VALUE", text)
+		return errors.New("a variable has no name; write NAME=VALUE")
+	}
+	if end := strings.IndexAny(name, " \t:"); end >= 0 && !found {
+		return fmt.Errorf("there is no \"=\" after %.60s; write NAME=VALUE", name[:end])
 	}
 	if !found {
 		if value, found = os.LookupEnv(name); !found {

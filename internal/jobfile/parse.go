@@ -10,6 +10,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/conffile"
+	"example.com/jobtracker/internal/lazy"
 )
 
 // maxExpandedIndexes bounds the work of sorting out ranges that interleave.
@@ -50,6 +51,8 @@ func parseConstraint(text string) (*api.Constraint, error) {
 	return constraint, nil
 }
 
+var thousands = lazy.Regexp(`\d,000\b`)
+
 // parseArray reads indexes such as 1-1000, 1,5,9 or 0-100:10, in any order, and an optional %N after them.
 func parseArray(text string) (ranges []*api.Array_Range, maxParallel int64, err error) {
 	indexes, limit, limited := strings.Cut(text, "%")
@@ -57,6 +60,9 @@ func parseArray(text string) (ranges []*api.Array_Range, maxParallel int64, err 
 		if maxParallel, err = parseIndex(limit); err != nil || maxParallel == 0 {
 			return nil, 0, fmt.Errorf("%.60q must end in the most tasks that run at once, as in 1-1000%%50", text)
 		}
+	}
+	if thousands().MatchString(indexes) {
+		return nil, 0, fmt.Errorf("in %.60q the comma separates indexes; write thousands without one, as in 1-10000", text)
 	}
 	for part := range strings.SplitSeq(indexes, ",") {
 		r, err := parseRange(part)

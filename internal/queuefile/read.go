@@ -18,7 +18,7 @@ func Decode(document *conffile.Node) (*api.QueueConfig, error) {
 	config := &api.QueueConfig{}
 	err := document.Fields(map[string]conffile.Reader{
 		"queues": func(n *conffile.Node) error { return t.addAll(n, "") },
-		"counts": readCounts(&config.Counts),
+		"counts": readCounts(&config.Counts, false),
 	})
 	if err != nil {
 		return nil, err
@@ -58,6 +58,7 @@ func (t *tree) addAll(n *conffile.Node, parent string) error {
 
 func (t *tree) add(n *conffile.Node, q *api.Queue) error {
 	var children *conffile.Node
+	key := q.Name
 	err := n.Fields(map[string]conffile.Reader{
 		"name":                  conffile.Into(&q.Name, conffile.Word),
 		"guarantee":             readShare(&q.Guarantee, false),
@@ -68,8 +69,8 @@ func (t *tree) add(n *conffile.Node, q *api.Queue) error {
 		"user_max":              readShare(&q.UserMax, true),
 		"user_max_running_jobs": conffile.Into(&q.UserMaxRunningJobs, conffile.Count),
 		"user_max_waiting_jobs": conffile.Into(&q.UserMaxWaitingJobs, conffile.Count),
-		"default_task":          readResources(&q.DefaultTask),
-		"max_task":              readResources(&q.MaxTask),
+		"default_task":          readResources(&q.DefaultTask, false),
+		"max_task":              readResources(&q.MaxTask, true),
 		"submit":                readACL(&q.Submit),
 		"administer":            readACL(&q.Administer),
 		"masters":               conffile.Into(&q.MasterPercent, parseMasters),
@@ -82,6 +83,8 @@ func (t *tree) add(n *conffile.Node, q *api.Queue) error {
 		return err
 	case q.Name == "":
 		return n.Errorf("this queue has no name")
+	case key != "" && key != q.Name:
+		return n.Errorf("the queue %q is given the name %q too; keep one", key, q.Name)
 	case t.names[q.Name]:
 		return n.Errorf("there is a queue %q already; names are unique in the whole tree", q.Name)
 	}
@@ -118,7 +121,7 @@ func readShare(target **api.Share, isLimit bool) conffile.Reader {
 	return func(n *conffile.Node) error {
 		share := &api.Share{}
 		if *target = share; n.IsMapping() {
-			return readResources(&share.Resources)(n)
+			return readResources(&share.Resources, isLimit)(n)
 		}
 		text, err := n.Text()
 		if err != nil {
@@ -145,26 +148,36 @@ func parseMasters(text string) (float64, error) {
 	return percent, nil
 }
 
-func readResources(target **api.Resources) conffile.Reader {
+func readResources(target **api.Resources, isLimit bool) conffile.Reader {
 	return func(n *conffile.Node) error {
 		r := &api.Resources{}
 		*target = r
 		return n.Fields(map[string]conffile.Reader{
-			"cpus":   conffile.Into(&r.Cpus, conffile.Number),
-			"memory": conffile.Into(&r.MemoryBytes, units.ParseBytes),
-			"gpus":   conffile.Into(&r.Gpus, conffile.Count),
-			"counts": readCounts(&r.Counts),
+			"cpus":   readAmount(&r.Cpus, conffile.Number, isLimit),
+			"memory": readAmount(&r.MemoryBytes, units.ParseBytes, isLimit),
+			"gpus":   readAmount(&r.Gpus, conffile.Count, isLimit),
+			"counts": readCounts(&r.Counts, isLimit),
 		})
 	}
 }
 
-func readCounts(target *map[string]int64) conffile.Reader {
+// readAmount refuses a limit of 0, which the servers would take for no limit: the opposite of what it says.
+func readAmount[T int64 | float64](target *T, parse func(string) (T, error), isLimit bool) conffile.Reader {
+	return func(n *conffile.Node) error {
+		if err := conffile.Into(target, parse)(n); err != nil || *target > 0 || !isLimit {
+			return err
+		}
+		return errors.New("a limit must be more than 0; for no limit, leave it out")
+	}
+}
+
+func readCounts(target *map[string]int64, isLimit bool) conffile.Reader {
 	return func(n *conffile.Node) error {
 		entries, err := n.Entries()
 		*target = map[string]int64{}
 		for _, entry := range entries {
 			var count int64
-			if err := conffile.Into(&count, conffile.Count)(entry.Value); err != nil {
+			if err := readAmount(&count, conffile.Count, isLimit)(entry.Value); err != nil {
 				return entry.Value.Place(entry.Name(), err)
 			}
 			(*target)[strings.TrimSpace(entry.Name())] = count

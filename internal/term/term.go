@@ -10,8 +10,8 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/mattn/go-runewidth"
 	xterm "golang.org/x/term"
-	"golang.org/x/text/width"
 )
 
 // Colour is an ANSI style.
@@ -94,33 +94,10 @@ func escape(text, keep string) string {
 	return out.String()
 }
 
-func runeWidth(r rune) int {
-	switch kind := width.LookupRune(r).Kind(); {
-	case unicode.In(r, unicode.Mn, unicode.Me, unicode.Cf):
-		return 0
-	case kind == width.EastAsianWide, kind == width.EastAsianFullwidth:
-		return 2
-	}
-	return 1
-}
+// narrow does not follow the locale, since few terminals draw the ambiguous characters, such as … and █, wide.
+var narrow = runewidth.Condition{StrictEmojiNeutral: true}
 
-func textWidth(text string) (columns int) {
-	for _, r := range text {
-		columns += runeWidth(r)
-	}
-	return columns
-}
+func textWidth(text string) int { return narrow.StringWidth(text) }
 
 // Fit shortens text to a number of columns.
-func Fit(text string, columns int) string {
-	if textWidth(text) <= columns {
-		return text
-	}
-	used := 0
-	for i, r := range text {
-		if used += runeWidth(r); used >= columns {
-			return text[:i] + "…"
-		}
-	}
-	return text
-}
+func Fit(text string, columns int) string { return narrow.Truncate(text, columns, "…") }

@@ -15,8 +15,31 @@ import (
 
 const maxBytes = 4 << 20
 
-// Decode leaves line ends alone, and passes bytes with no mark as they are.
-func Decode(r io.Reader) io.Reader { return transform.NewReader(r, unicode.BOMOverride(transform.Nop)) }
+var errDamaged = errors.New("it holds bytes that are no character, or ends in the middle of one; save it again as UTF-8")
+
+// Decode is the one place where bytes become text. It leaves line ends alone, and passes bytes with no mark as they are.
+func Decode(r io.Reader) io.Reader {
+	return transform.NewReader(r, exact{unicode.BOMOverride(transform.Nop)})
+}
+
+// String is Decode for a value that may have been copied out of a file with its mark. What is damaged is left as it is.
+func String(value string) string {
+	if text, _, err := transform.String(exact{unicode.BOMOverride(transform.Nop)}, value); err == nil {
+		return text
+	}
+	return value
+}
+
+// exact fails where a decoder would put U+FFFD in the place of what it cannot read.
+type exact struct{ transform.Transformer }
+
+func (e exact) Transform(dst, src []byte, atEOF bool) (nDst, nSrc int, err error) {
+	nDst, nSrc, err = e.Transformer.Transform(dst, src, atEOF)
+	if text := dst[:nDst]; bytes.Contains(text, []byte("\ufffd")) && !bytes.HasSuffix(src[:nSrc], text) {
+		return 0, 0, errDamaged
+	}
+	return nDst, nSrc, err
+}
 
 // Read reads up to 4 MiB, and calls it name in errors.
 func Read(name string, r io.Reader) ([]byte, error) {

@@ -20,6 +20,7 @@ import (
 	"example.com/jobtracker/internal/api/apiconnect"
 	"example.com/jobtracker/internal/auth"
 	"example.com/jobtracker/internal/lazy"
+	"example.com/jobtracker/internal/textfile"
 )
 
 const (
@@ -202,7 +203,7 @@ func (v *visit) startWithToken() error {
 	if v.origins.Check(v.r) != nil {
 		return errForeignForm
 	}
-	token := strings.Trim(v.r.PostFormValue("token"), " \t\r\n\uFEFF'\"")
+	token := strings.Trim(textfile.String(v.r.PostFormValue("token")), " \t\r\n'\"")
 	v.session = session{Token: token, Mark: v.Sessions.Mark(auth.Token(token).ID()), CSRF: rand.Text(), Expires: time.Now().Add(sessionLife)}
 	return v.checkToken()
 }

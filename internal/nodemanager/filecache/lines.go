@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"io"
 	"os"
+
+	"example.com/jobtracker/internal/textfile"
 )
 
 // MaxLineBytes is the longest line that Line gives. Linux allows 128 KiB for a variable with its name.
@@ -50,13 +52,13 @@ func (f *File) Line(ctx context.Context, n int64) (string, error) {
 			return "", err
 		}
 	}
-	const bom = "\xef\xbb\xbf"
-	line, err := bufio.NewReader(io.LimitReader(in, int64(len(bom)+MaxLineBytes+len("\r\n")))).ReadBytes('\n')
+	const room = 8 // for a byte order mark and a line end
+	line, err := bufio.NewReader(io.LimitReader(in, MaxLineBytes+room)).ReadBytes('\n')
 	if err != nil && !errors.Is(err, io.EOF) {
 		return "", err
 	}
 	if line = bytes.TrimSuffix(bytes.TrimSuffix(line, []byte("\n")), []byte("\r")); n == 1 {
-		line = bytes.TrimPrefix(line, []byte(bom))
+		line = []byte(textfile.String(string(line)))
 	}
 	if len(line) > MaxLineBytes {
 		return "", fmt.Errorf("line %d of the array's file is longer than the %d KiB that a variable can hold; list the names of files instead", n, MaxLineBytes>>10)

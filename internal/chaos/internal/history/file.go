@@ -8,8 +8,7 @@ import (
 	"io"
 	"os"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"example.com/jobtracker/internal/textfile"
 )
 
 // maxBytes bounds a history once unpacked. The longest run takes a small part of it.
@@ -39,7 +38,7 @@ func Load(path string) (*History, error) {
 		return nil, err
 	}
 	// An editor may have put a byte order mark in front.
-	source = transform.NewReader(source, unicode.BOMOverride(transform.Nop))
+	source = textfile.Decode(source)
 	var h History
 	err = json.NewDecoder(io.LimitReader(source, maxBytes)).Decode(&h)
 	switch {

@@ -755,7 +755,7 @@ type Finding struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// "problem" or "warning".
 	Severity string `protobuf:"bytes,1,opt,name=severity,proto3" json:"severity,omitempty"`
-	// "quorum", "down", "tcp", "udp", "clock", "disk", "health", "version" or "certificate".
+	// "quorum", "down", "tcp", "udp", "clock", "disk", "health", "settings", "version" or "certificate".
 	Check string `protobuf:"bytes,2,opt,name=check,proto3" json:"check,omitempty"`
 	// Empty if it concerns the whole cluster.
 	Member        string `protobuf:"bytes,3,opt,name=member,proto3" json:"member,omitempty"`

@@ -61,6 +61,9 @@ const (
 	// So changes cannot fill the log's queue, and a kill waits behind a bounded amount of work.
 	changeBytes     = 128
 	maxChangePlaces = 1024
+	// The requests and replies of other calls share maxHeldBytes of memory, if they are over smallBytes.
+	smallBytes   = 16 << 10
+	maxHeldBytes = 256 << 20
 )
 
 // Refusal says that a call was not taken.
@@ -76,6 +79,7 @@ type Gate struct {
 	pools   [classes]share.Pool
 	taken   [classes]share.Ledger
 	refused [classes]atomic.Int64
+	held    share.Ledger
 	turns   turns
 
 	rate  int
@@ -102,7 +106,10 @@ type Seat struct {
 	user   string
 	class  Class
 	places int64
+	held   int64
 }
+
+var memory = share.Pool{Name: "requests and replies on this server", Limit: share.Amount{Items: share.Unlimited, Bytes: maxHeldBytes}, Remedy: "make fewer calls at once, and read their replies"}
 
 func placesFor(class Class, requestBytes int64) int64 {
 	if class != Change {
@@ -115,6 +122,7 @@ func placesFor(class Class, requestBytes int64) int64 {
 func (g *Gate) Enter(class Class, user string, requestBytes int64) (Seat, *Refusal) {
 	s := Seat{gate: g, user: user, class: class}
 	if refusal := s.Grow(requestBytes); refusal != nil {
+		s.Leave()
 		return Seat{}, refusal
 	}
 	if class > Status {
@@ -144,6 +152,11 @@ func (g *Gate) pay(user string) (wait time.Duration) {
 
 // Grow takes the room for a request that proves larger than it said. The call must Leave even if this is refused.
 func (s *Seat) Grow(requestBytes int64) *Refusal {
+	if s.class != Change && s.class != Upload {
+		if refusal := s.Hold(requestBytes); refusal != nil {
+			return refusal
+		}
+	}
 	more := placesFor(s.class, requestBytes) - s.places
 	if more <= 0 {
 		return nil
@@ -155,8 +168,27 @@ func (s *Seat) Grow(requestBytes int64) *Refusal {
 	return nil
 }
 
+// Hold takes the memory for a request or a reply, which a slow caller can make the server keep.
+func (s *Seat) Hold(bytes int64) *Refusal {
+	if bytes <= max(s.held, smallBytes) {
+		return nil
+	}
+	// A size that is only stated may be anything. The largest real ones pass for a user who holds nothing else.
+	more := min(bytes, maxHeldBytes/4) - s.held
+	if err := s.gate.held.Take(memory, s.user, share.Amount{Bytes: more}); err != nil {
+		return s.gate.refuse(s.class, limits[s.class].retryAfter, "%v", err)
+	}
+	s.held += more
+	return nil
+}
+
 // Leave gives the room back.
-func (s *Seat) Leave() { s.gate.taken[s.class].Release(s.user, share.Amount{Items: s.places}) }
+func (s *Seat) Leave() {
+	s.gate.taken[s.class].Release(s.user, share.Amount{Items: s.places})
+	if s.held > 0 {
+		s.gate.held.Release(s.user, share.Amount{Bytes: s.held})
+	}
+}
 
 // refuse spreads the times to retry, so that those refused together do not return together.
 func (g *Gate) refuse(class Class, wait time.Duration, format string, args ...any) *Refusal {

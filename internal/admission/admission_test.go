@@ -89,6 +89,22 @@ func TestACallThatGetsNoTurnIsRefused(t *testing.T) {
 	})
 }
 
+func TestLargeRequestsAndRepliesAreSharedByTheirBytes(t *testing.T) {
+	g := New(DefaultUserRate)
+	own, refusal := fill(g, Poll, "etl", 4<<20)
+	if len(own) != 48 || !strings.Contains(refusal.Message, "user etl has 192 MiB of requests and replies") {
+		t.Fatalf("%d calls, then %+v", len(own), refusal)
+	}
+	small, _ := g.Enter(Read, "etl", 100)
+	other, _ := g.Enter(Read, "analyst", 100)
+	if small.Hold(1<<20) == nil || other.Hold(1<<20) != nil {
+		t.Error("the wrong user's reply was refused")
+	}
+	if own[0].Leave(); small.Hold(1<<20) != nil {
+		t.Error("a call that left kept its memory")
+	}
+}
+
 func TestTurnsGoRoundTheUsers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		g := New(DefaultUserRate)

@@ -179,6 +179,9 @@ func (v *verdict) judgeDisk(c *chart) {
 		v.add(Problem, "disk", c.name(), fmt.Sprintf("the disk of %s is slow: a small write and its fsync take at least %s", d.Path, units.Duration(d.Sync)),
 			"take other load off that disk, or move the data folder to a faster one")
 	}
+	if c.Overruled != "" {
+		v.add(Problem, "settings", c.name(), "it differs from the leader in "+c.Overruled+", so an election would change what is in force", "give every server the same")
+	}
 	if c.Problem != "" {
 		v.add(Problem, "health", c.name(), "it takes no work: "+c.Problem, "mend that cause; it resumes by itself")
 	}

@@ -63,10 +63,11 @@ type request struct {
 
 // vitals is a member's answer to the first request.
 type vitals struct {
-	ID      string `json:"id"`
-	Version string `json:"version"`
-	Problem string `json:"problem,omitempty"`
-	Disk    disk   `json:"disk"`
+	ID        string `json:"id"`
+	Version   string `json:"version"`
+	Problem   string `json:"problem,omitempty"`
+	Overruled string `json:"overruled,omitempty"`
+	Disk      disk   `json:"disk"`
 	// Expiry is zero for a member with no certificates.
 	Expiry time.Time `json:"expiry,omitzero"`
 	// Failed has an entry for each peer that TCP did not reach.
@@ -107,6 +108,8 @@ type Patient struct {
 	Transport *transport.Transport
 	// Problem is what the member itself knows to be wrong, or "".
 	Problem func() string
+	// Overruled, if set, names a server's settings that differ from the leader's.
+	Overruled func() string
 	// Expiry, if set, returns when the first of its certificates expires.
 	Expiry func() time.Time
 	Now    func() time.Time
@@ -143,6 +146,9 @@ func token(run, senderID string) transport.ProbeToken {
 
 func (p *Patient) probe(ctx context.Context, r request) any {
 	report := vitals{ID: p.Dir.ID(), Version: version.Version, Problem: p.Problem(), Failed: map[string]failure{}}
+	if p.Overruled != nil {
+		report.Overruled = p.Overruled()
+	}
 	if p.Expiry != nil {
 		report.Expiry = p.Expiry()
 	}

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"slices"
 	"testing"
 
 	"example.com/jobtracker/api"
@@ -22,4 +23,15 @@ func TestANewClusterIsAtTheNewestVersionAndAKeyIgnoresTheSubmitter(t *testing.T)
 	r.command(1, "kill it first", "job", "delete", r.submit(held))
 	r.command(0, "deleted 1 job", "job", "delete", first.Job.Id)
 	r.command(1, "expired", "job", "show", first.Job.Id)
+}
+
+func TestDoctorNamesASettingThatTheLeaderOverrules(t *testing.T) {
+	r := start(t, devcluster.Config{Servers: 3, ServerFlags: steady})
+	odd := r.follower()
+	r.check(odd.Stop(r.ctx))
+	odd.Flags = append(slices.Clone(odd.Flags), "--retain-for", "1h")
+	r.check(r.Start(r.ctx))
+	r.submit(r.shell("true"))
+	r.until("it has caught up", func() bool { return r.metric(odd, "jobtracker_submissions_total") == 1 })
+	r.command(1, odd.Name+": it differs from the leader in --retain-for", "doctor")
 }

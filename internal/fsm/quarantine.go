@@ -1,10 +1,9 @@
 package fsm
 
 import (
-	"fmt"
-	"hash/fnv"
-	"maps"
 	"slices"
+
+	"github.com/cespare/xxhash/v2"
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/statepb"
@@ -111,18 +110,24 @@ func (t *txn) refund(job *statepb.Job, key AttemptKey) {
 	})
 }
 
-// program identifies what a job's stage runs, across jobs.
+// program identifies what a job's stage runs, across jobs. It is never 0.
 func program(job *statepb.Job, stage int32) uint64 {
-	h := fnv.New64a()
-	fmt.Fprintf(h, "%q%d%q", job.Profile.User, stage, argvOf(job.Profile.Spec))
-	if job.Profile.Spec.GetApplication().GetYarnContext() != nil {
-		fmt.Fprint(h, job.Profile.Seq) // What it runs is sealed, so it is like no other.
+	spec, h := job.Profile.Spec, xxhash.New()
+	hashTexts(h, job.Profile.User, job.Profile.Plan[stage].Name)
+	if argv := argvOf(spec); len(argv) > 0 {
+		hashTexts(h, argv...)
+	} else {
+		hashTexts(h, JobID(job).String()) // What it runs is sealed, so it is like no other.
 	}
-	settings := job.Profile.Spec.GetStreaming().GetSettings()
-	for _, name := range slices.Sorted(maps.Keys(settings)) {
-		fmt.Fprintf(h, "%q%q", name, settings[name])
+	return h.Sum64() | 1
+}
+
+// hashTexts ends each text with a byte that none holds.
+func hashTexts(h *xxhash.Digest, texts ...string) {
+	for _, text := range texts {
+		_, _ = h.WriteString(text) // It cannot fail.
+		_, _ = h.WriteString("\xff")
 	}
-	return h.Sum64()
 }
 
 // likeAttempts returns a task's attempts. A container has only one, so those granted around the same time stand in.

@@ -2,6 +2,8 @@ package fsm
 
 import (
 	"fmt"
+	"hash/fnv"
+	"maps"
 	"slices"
 
 	"example.com/jobtracker/api"
@@ -29,7 +31,7 @@ func (v *View) avoidedAtVersion1(job *statepb.Job, stage int32) (nodeIDs []strin
 	if v.suspects.len() == 0 {
 		return nil
 	}
-	p := program(job, stage)
+	p := programAtVersion1(job, stage)
 	for id := range v.suspects.all() {
 		failures := 0
 		for _, f := range v.nodes.get(id).Suspicion.Failures {
@@ -53,7 +55,7 @@ func (t *txn) weighEvidenceAtVersion1(job *statepb.Job, key AttemptKey, attempt 
 			t.changeNode(attempt.NodeId, func(node *statepb.Node) { node.Suspicion, node.Faults = nil, 0 })
 		}
 		for _, id := range t.suspectsOf(job, key.Stage, attempt.NodeId) {
-			t.confirm(id, program(job, key.Stage))
+			t.confirm(id, programAtVersion1(job, key.Stage))
 		}
 	case end.Outcome == api.Attempt_NODE_FAULT:
 		// What looks like a node's fault may be the job's, such as a shipped file that is lost.
@@ -76,7 +78,7 @@ func (t *txn) weighEvidenceAtVersion1(job *statepb.Job, key AttemptKey, attempt 
 			}
 		})
 	case OwnFailure(end.Outcome) && !isContainer(job, key.Stage): // Each container may run another program.
-		p := program(job, key.Stage)
+		p := programAtVersion1(job, key.Stage)
 		for _, id := range t.suspectsOf(job, key.Stage, attempt.NodeId) {
 			job.Status.FailsAnywhere = true
 			t.changeNode(id, func(node *statepb.Node) {
@@ -97,7 +99,7 @@ func (t *txn) suspectsOf(job *statepb.Job, stage int32, except string) (nodeIDs 
 	if t.suspects.len() == 0 {
 		return nil
 	}
-	p := program(job, stage)
+	p := programAtVersion1(job, stage)
 	for id := range t.suspects.all() {
 		if id != except && slices.ContainsFunc(t.nodes.get(id).Suspicion.Failures, func(f *statepb.Suspicion_Failure) bool { return f.Program == p }) {
 			nodeIDs = append(nodeIDs, id)
@@ -133,4 +135,18 @@ func (t *txn) confirm(id string, program uint64) {
 			t.refundLater(f.AttemptId)
 		}
 	})
+}
+
+// programAtVersion1 identifies what a job's stage runs, across jobs.
+func programAtVersion1(job *statepb.Job, stage int32) uint64 {
+	h := fnv.New64a()
+	fmt.Fprintf(h, "%q%d%q", job.Profile.User, stage, argvOf(job.Profile.Spec))
+	if job.Profile.Spec.GetApplication().GetYarnContext() != nil {
+		fmt.Fprint(h, job.Profile.Seq) // What it runs is sealed, so it is like no other.
+	}
+	settings := job.Profile.Spec.GetStreaming().GetSettings()
+	for _, name := range slices.Sorted(maps.Keys(settings)) {
+		fmt.Fprintf(h, "%q%q", name, settings[name])
+	}
+	return h.Sum64()
 }

@@ -87,7 +87,8 @@ func TestAClusterOfVersion1CanBeRaisedAtAnyPoint(t *testing.T) {
 	}
 }
 
-// Gate relies on this: a field that the release did not know has a number from 200 on, and no enum has grown.
+// Gate relies on this: a field that the release did not know has a number from 200 on, and no enum has grown
+// but by values from 200 on, which are only shown and never stored.
 func TestEveryNewFieldIsNumberedForItsVersion(t *testing.T) {
 	released, err := os.ReadFile("testdata/version1-fields.txt")
 	if err != nil {
@@ -117,7 +118,7 @@ func TestEveryNewFieldIsNumberedForItsVersion(t *testing.T) {
 				walk(field.Message())
 			}
 			for j := 0; field.Enum() != nil && j < field.Enum().Values().Len(); j++ {
-				if value := field.Enum().Values().Get(j); !known[value.FullName()] {
+				if value := field.Enum().Values().Get(j); !known[value.FullName()] && value.Number() < 200 {
 					t.Errorf("%s is new, and Gate cannot see it; use a new field", value.FullName())
 				}
 			}

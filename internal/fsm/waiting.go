@@ -3,7 +3,6 @@ package fsm
 import (
 	"cmp"
 	"fmt"
-	"hash/fnv"
 	"iter"
 	"math"
 
@@ -109,10 +108,11 @@ func ShapeOf(job *statepb.Job, stage int32) Shape {
 	need := Need(job, stage)
 	shape := Shape{Queue: job.Status.Queue, User: job.Profile.User, MilliCPU: need.MilliCPU, Memory: need.Memory, Started: job.Status.State != api.Job_PREP}
 	if constraints := Constraints(job, stage); need.GPUs > 0 || len(need.Counts) > 0 || len(constraints) > 0 || isMaster(job, stage) {
-		h := fnv.New64a()
+		h := xxhash.New()
 		fmt.Fprint(h, need.GPUs, need.Counts, isMaster(job, stage))
 		for _, c := range constraints {
-			fmt.Fprintf(h, "%q%d%q", c.Label, c.Operator, c.Values)
+			fmt.Fprintf(h, "%q%d,%d", c.Label, c.Operator, len(c.Values))
+			hashTexts(h, c.Values...)
 		}
 		shape.Other = h.Sum64()
 	}

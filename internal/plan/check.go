@@ -25,6 +25,8 @@ const (
 	maxFiles        = 1000
 	maxDependencies = 1000
 	maxConstraints  = 32
+	// maxConstraintValues is low because each look for a node reads them all.
+	maxConstraintValues = 1000
 	// maxArgumentBytes is what Linux allows one argument or variable.
 	maxArgumentBytes = 128<<10 - 1
 	day              = 24 * time.Hour
@@ -58,7 +60,11 @@ func checkConstraints(constraints []*api.Constraint) error {
 	if len(constraints) > maxConstraints {
 		return fmt.Errorf("%d constraints are over the limit of %d", len(constraints), maxConstraints)
 	}
+	values := 0
 	for _, c := range constraints {
+		if values += len(c.Values); values > maxConstraintValues {
+			return fmt.Errorf("the constraints have more than %d values, which is the limit; give those nodes a label of their own", maxConstraintValues)
+		}
 		if c.Label == "" || api.Constraint_Operator_name[int32(c.Operator)] == "" {
 			return errors.New("a constraint needs a label, and IN or NOT_IN as its operator")
 		}

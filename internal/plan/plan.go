@@ -77,8 +77,8 @@ func retryDelay(spec *api.JobSpec) (millis int64) {
 }
 
 func streamingStages(spec *api.JobSpec, streaming *api.Streaming) ([]*statepb.StagePlan, error) {
-	if spec.Array != nil || spec.Retries != 0 {
-		return nil, errors.New("a streaming job cannot be an array or set retries; use mapreduce.map.maxattempts and mapreduce.reduce.maxattempts")
+	if spec.Array != nil || spec.Retries != 0 || spec.RetryDelay != nil {
+		return nil, errors.New("a streaming job cannot be an array or set retries or their delay; use mapreduce.map.maxattempts and mapreduce.reduce.maxattempts")
 	}
 	layout, err := mapreduce.Describe(streaming.GetSettings())
 	if err != nil {

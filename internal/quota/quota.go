@@ -41,11 +41,12 @@ type Keeper struct {
 	// written is what users have added to the log since a snapshot.
 	written      *share.Ledger
 	lastSnapshot uint64
+	restsUntil   map[string]time.Time
 }
 
 // New returns a keeper for a server that knows only its own room yet.
 func New(machine *fsm.Machine, log Log, settings *statepb.Settings, room Room) *Keeper {
-	k := &Keeper{machine: machine, log: log, settings: settings, written: &share.Ledger{}}
+	k := &Keeper{machine: machine, log: log, settings: settings, written: &share.Ledger{}, restsUntil: map[string]time.Time{}}
 	k.SetRoom(room)
 	return k
 }
@@ -70,6 +71,8 @@ type Claim struct {
 	view   *fsm.View
 	user   string
 	taken  fsm.Holdings
+	// heavySince is set for a command that keeps the state machine busy.
+	heavySince time.Time
 }
 
 // Admit claims room for a user's command, or refuses it. Of a batch it refuses single jobs, by
@@ -118,6 +121,11 @@ func (c *Claim) takeFor(command *statepb.Command, weights []int64) *api.Error {
 	if command.RequestId != "" && !exempt(command) {
 		if err := c.take(fsm.Requests, share.One(fsm.WeighKey(command.RequestId))); err != nil {
 			return tryAgain(err, time.Second)
+		}
+	}
+	if !exempt(command) && isHeavy(c.view, command) {
+		if refusal := c.beginHeavyWork(); refusal != nil {
+			return refusal
 		}
 	}
 	var err error
@@ -199,6 +207,7 @@ func (c *Claim) Release() {
 }
 
 func (c *Claim) release() {
+	c.endHeavyWork()
 	for pool, taken := range c.taken {
 		if taken != (share.Amount{}) {
 			c.keeper.pending[pool].Release(c.user, taken)

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -179,6 +181,28 @@ func TestAnArrayWhoseRecordsOutgrowItsUsersShareIsHeld(t *testing.T) {
 	if status := l.Status(array); !strings.Contains(status.HoldReason, "user etl take") || status.Stages[0].Failed > 3000 || l.Status(modest).Held {
 		t.Errorf("%v and %v", status, l.Status(modest))
 	}
+}
+
+func TestAUserChangesOneHugeJobAtATime(t *testing.T) {
+	l := newLeader(t, 2)
+	l.AddNodes(CPUs(30_000), "n1")
+	huge, tiny := l.ID(l.Submit(&api.JobSpec{Array: Tasks(21_000)})), l.ID(l.Submit(&api.JobSpec{}))
+	l.Schedule()
+	admit := func(id string) (*quota.Claim, *api.Error) {
+		return l.keeper.Admit(l.Command(&api.KillJobsRequest{Ids: []string{id}}))
+	}
+	synctest.Test(t, func(t *testing.T) {
+		first, _ := admit(huge)
+		time.Sleep(time.Second)
+		_, meanwhile := admit(huge)
+		_, other := admit(tiny)
+		first.Release()
+		_, justAfter := admit(huge)
+		time.Sleep(4 * time.Second)
+		if _, later := admit(huge); meanwhile.GetReason() != api.Error_OVERLOADED || justAfter == nil || other != nil || later != nil {
+			t.Errorf("got %v, %v, %v and %v", meanwhile, other, justAfter, later)
+		}
+	})
 }
 
 func TestOneFullDiskOfThreeDoesNotShrinkTheLimitsButASmallOneDoes(t *testing.T) {

@@ -6,6 +6,8 @@ import (
 	"net/http"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/admission"
 	rpcs "example.com/jobtracker/internal/api/apiconnect"
@@ -71,7 +73,7 @@ func (s *Service) admit(pattern string, needs auth.Right, m mode, next http.Hand
 			return
 		}
 		defer seat.Leave()
-		if class == admission.Change && !statesItsSize(r) {
+		if class != admission.Change || !statesItsSize(r) {
 			r = r.WithContext(context.WithValue(r.Context(), seatKey{}, &seat))
 		}
 		if class == admission.List || class == admission.Poll || class == admission.Watch {
@@ -95,6 +97,16 @@ func (s *Service) userOf(r *http.Request) string {
 		return who.name()
 	}
 	return cmp.Or(r.Header.Get(api.HeaderUser), anonymous)
+}
+
+// holdReply counts a reply against its caller's share of memory, until it has been read.
+func holdReply(ctx context.Context, reply proto.Message) error {
+	if seat, _ := ctx.Value(seatKey{}).(*admission.Seat); seat != nil {
+		if refusal := seat.Hold(int64(proto.Size(reply))); refusal != nil {
+			return refusal
+		}
+	}
+	return nil
 }
 
 type pacedKey struct{}

@@ -32,7 +32,7 @@ func framingOf(header http.Header) framing {
 	return framing{gzip: header.Get("Content-Encoding") == "gzip"}
 }
 
-// seatKey is for the seat of a change that may prove larger than it said.
+// seatKey is for the seat of a call whose request or reply may need more room.
 type seatKey struct{}
 
 func statesItsSize(r *http.Request) bool { return r.ContentLength >= 0 && !framingOf(r.Header).gzip }

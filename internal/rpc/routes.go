@@ -9,6 +9,7 @@ import (
 	"connectrpc.com/connect"
 	"connectrpc.com/grpchealth"
 	"connectrpc.com/grpcreflect"
+	"google.golang.org/protobuf/proto"
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/admission"
@@ -175,6 +176,9 @@ func unary[Req, Res any](s *Service, procedure string, needs auth.Right, m mode,
 			return nil, toWire(err)
 		}
 		message, leaderAddress, err := serve(ctx, c, procedure, m, &request.Msg.message, handle)
+		if err == nil && m == read {
+			err = holdReply(ctx, any(message).(proto.Message))
+		}
 		if err != nil {
 			return nil, toWire(err)
 		}

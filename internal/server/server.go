@@ -107,8 +107,7 @@ func Run(ctx context.Context, config Config) (err error) {
 		defer s.yarn.Close()
 	}
 	if !s.Insecure {
-		_, diskBytes, _ := datadir.Space(s.dir.Path()) // A disk of unknown size gets the smallest log.
-		if s.audit, err = audit.Open(s.dir.Path("audit"), audit.LimitFor(diskBytes), s.Log); err != nil {
+		if s.audit, err = audit.Open(s.dir.Path("audit"), audit.LimitFor(room.DiskSize), s.Log); err != nil {
 			return err
 		}
 		defer s.audit.Close()
@@ -182,7 +181,7 @@ func (s *server) plan(spec *api.JobSpec) ([]*statepb.StagePlan, error) {
 }
 
 func (s *server) routes() http.Handler {
-	patient := &doctor.Patient{Dir: s.dir, Transport: s.port, Problem: func() string { return s.raft.Status().Problem }, Now: s.Now, DiskHook: s.DiskHook}
+	patient := &doctor.Patient{Dir: s.dir, Transport: s.port, Problem: func() string { return s.raft.Status().Problem }, Overruled: s.overruled, Now: s.Now, DiskHook: s.DiskHook}
 	if !s.Insecure {
 		patient.Expiry = func() time.Time { return s.credentials().Expires }
 	}

@@ -50,7 +50,7 @@ func New(options Options) (*Sorter, error) {
 	var errs [4]error
 	if options.Combine != nil {
 		second := options
-		second.Combine, second.BufferBytes = nil, min(options.BufferBytes, maxCombinedBytes)
+		second.Combine, second.BufferBytes = nil, min(options.BufferBytes/4, maxCombinedBytes)
 		s.combined, errs[3] = New(second)
 	}
 	s.filling, errs[0] = newBuffer(options.BufferBytes / 2)

@@ -46,7 +46,7 @@ type Order struct {
 type Report struct {
 	Result mapreduce.Result
 	// Error is stored and shown to other users, so it quotes nothing of the job's.
-	Error  string
+	Error string
 	// ExitCode is that of the mapper, combiner or reducer, if one failed.
 	ExitCode int
 	TimedOut bool

@@ -18,7 +18,10 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"example.com/jobtracker/internal/executor/dirtree"
+	"example.com/jobtracker/internal/launch"
 	"example.com/jobtracker/internal/mapreduce/conf"
+	"example.com/jobtracker/internal/shortpath"
 	"example.com/jobtracker/internal/storage"
 	"example.com/jobtracker/internal/umask"
 )
@@ -187,8 +190,14 @@ func (r *localRun) runAttempt(ctx context.Context, stage string, index int, id s
 	}
 	if stage == StageMap || stage == StageReduce {
 		defer removeTree(scratch)
-		if err := errors.Join(os.Mkdir(scratch, 0o777), os.Mkdir(task.WorkDir, 0o777)); err != nil {
+		tmp := shortpath.New(filepath.Join(scratch, "tmp"), "")
+		defer tmp.Remove()
+		if err := errors.Join(os.MkdirAll(filepath.Join(scratch, "tmp"), 0o777), os.Mkdir(task.WorkDir, 0o777)); err != nil {
 			return err
+		}
+		task.BaseEnv = append(os.Environ(), "TMPDIR="+tmp.Path())
+		for name, value := range launch.ThreadVariables(1, task.Env) {
+			task.BaseEnv = append(task.BaseEnv, name+"="+value)
 		}
 		if err := linkFiles(r.shipped, r.filesDir(), task.WorkDir); err != nil {
 			return err
@@ -244,16 +253,7 @@ func (s *localStage) progress() float64 {
 
 // removeTree also removes folders that a task or an archive made read-only.
 func removeTree(dir string) {
-	if os.RemoveAll(dir) == nil {
-		return
-	}
-	_ = filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
-		if err == nil && entry.IsDir() {
-			_ = os.Chmod(path, 0o700)
-		}
-		return nil
-	})
-	os.RemoveAll(dir)
+	_ = dirtree.Remove(dir) // the system clears what is left of a temporary folder
 }
 
 // localHost is the Host of one local attempt. Stages run one after another, so each list is complete, and

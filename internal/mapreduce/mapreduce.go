@@ -72,7 +72,7 @@ type Task struct {
 	BaseEnv              []string          // what commands inherit; nil means this process's environment
 
 	WorkDir    string // where commands run; holds Job.Files
-	ScratchDir string // for spills and TMPDIR; the caller removes it after the attempt
+	ScratchDir string // for spills; the caller removes it after the attempt
 	KeptDir    string // for map output; the caller keeps it until the job ends
 	Stderr     io.Writer
 

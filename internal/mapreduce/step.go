@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -21,8 +20,7 @@ import (
 
 // prepare readies the folders and the environment of a map's or a reduce's commands.
 func (a *attempt) prepare(ctx context.Context, stage conf.Stage, details map[string]string) error {
-	tmp := filepath.Join(a.ScratchDir, "tmp")
-	if err := errors.Join(os.MkdirAll(tmp, 0o777), os.MkdirAll(a.sideDir(), 0o777)); err != nil {
+	if err := os.MkdirAll(a.sideDir(), 0o777); err != nil {
 		return err
 	}
 	if !a.local {
@@ -41,7 +39,7 @@ func (a *attempt) prepare(ctx context.Context, stage conf.Stage, details map[str
 	if a.env = a.BaseEnv; a.env == nil {
 		a.env = os.Environ()
 	}
-	a.env = slices.Concat(a.env, []string{"PWD=" + a.WorkDir, "TMPDIR=" + tmp})
+	a.env = slices.Concat(a.env, []string{"PWD=" + a.WorkDir})
 	for _, variable := range stage.Env {
 		a.env = append(a.env, a.expand(variable))
 	}

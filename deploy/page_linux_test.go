@@ -143,7 +143,7 @@ func TestFollowThePage(t *testing.T) {
 
 	r.follow("Add users", `^uid=\d+\(etl\)`)
 	r.usersWork()
-	r.expect("jobtracker run -- id -un", "^nobody$")
+	r.expect("jobtracker run -- id -un", "^jt-")
 	r.refused(as("etl")+"jobtracker run --constraint name=host1 -- cat /etc/jobtracker/credentials/server/key.pem", "Permission denied")
 	r.expect("echo from a shipped file >note; "+as("etl")+"jobtracker run --file note -- cat note", "^from a shipped file$")
 	throughout := map[string]string{"host1": r.startLongJob("throughout", "host1"), "host5": r.startLongJob("throughout", "host5")}

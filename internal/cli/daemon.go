@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -144,6 +145,9 @@ func (a *app) startDaemon(command *cobra.Command, d *daemon, log *slog.Logger, c
 		err := run()
 		if err != nil && strings.EqualFold(d.logFormat, "json") {
 			log.Error("stopping", "error", err)
+			if chosen, ok := errors.AsType[*exitError](err); ok {
+				return exitWith(chosen.status)
+			}
 			return exitWith(exitFailed)
 		}
 		return err

@@ -24,10 +24,10 @@ func (a *app) nodeCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:     "node",
 		Aliases: []string{"nodes"},
-		Short:   "List, revoke, drain and resume nodes",
+		Short:   "List, show, revoke, drain and resume nodes",
 		Example: "  jobtracker node list\n  jobtracker node drain n1 --deadline 10m",
 	}
-	command.AddCommand(a.nodeListCommand(), a.nodeDrainCommand(), a.nodeResumeCommand(), a.nodeRevokeCommand(), a.nodeForgetCommand())
+	command.AddCommand(a.nodeListCommand(), a.nodeShowCommand(), a.nodeDrainCommand(), a.nodeResumeCommand(), a.nodeRevokeCommand(), a.nodeForgetCommand())
 	return command
 }
 
@@ -57,13 +57,56 @@ func (a *app) nodeListCommand() *cobra.Command {
 }
 
 func nodeTable(nodes []*api.Node) *term.Table {
-	table := term.NewTable("NODE", "STATE", "ADDRESS", "TASKS", "CPUS", "MEMORY", "GPUS", "COUNTS", "LIMITS", "LABELS", "REASON")
+	table := term.NewTable("NODE", "STATE", "ADDRESS", "TASKS", "CPUS", "MEMORY", "GPUS", "COUNTS", "LIMITS", "ONLY USERS", "LABELS", "REASON")
 	for _, node := range nodes {
 		used, capacity := node.GetUsed(), node.GetCapacity()
 		labels := maps.Clone(node.GetLabels())
 		delete(labels, "name")
 		table.Row(node.GetName(), stateCell(node.GetState()), node.GetAddress(), node.GetRunning(), cpuUse(used, capacity), memoryUse(used, capacity),
-			gpuUse(used, capacity), countUse(used.GetCounts(), capacity.GetCounts()), node.GetEnforcement(), pairs(labels), node.GetReason())
+			gpuUse(used, capacity), countUse(used.GetCounts(), capacity.GetCounts()), node.GetEnforcement(), strings.Join(node.GetOnlyUsers(), ","), pairs(labels), node.GetReason())
+	}
+	return table
+}
+
+func (a *app) nodeShowCommand() *cobra.Command {
+	return a.clientCommand(&cobra.Command{
+		Use:               "show NODE",
+		Short:             "Show a node, with whose jobs it takes and what its node manager can do",
+		Example:           "  jobtracker node show n1",
+		Args:              arguments(1, 1),
+		ValidArgsFunction: completeEach(a.completeWith(nodeNames)),
+	}, func(ctx context.Context, c *client.Client, args []string) error {
+		nodes, err := c.Nodes(ctx, nil)
+		if err != nil {
+			return err
+		}
+		i := slices.IndexFunc(nodes, func(node *api.Node) bool { return node.GetName() == args[0] })
+		if i < 0 {
+			return &client.Error{Reason: api.Error_NOT_FOUND, Message: fmt.Sprintf("node %.64q does not exist; `jobtracker node list` shows those that do", args[0])}
+		} else if a.json {
+			return writeJSON(a.stdout, plain(nodes[i]))
+		}
+		return nodeDetails(nodes[i]).Print(a.stdout)
+	})
+}
+
+func nodeDetails(node *api.Node) *term.Table {
+	used, capacity, users := node.GetUsed(), node.GetCapacity(), "all"
+	if len(node.GetOnlyUsers()) > 0 {
+		users = "only " + strings.Join(node.GetOnlyUsers(), ", ")
+	}
+	table := term.NewTable()
+	table.Row("Node", node.GetName())
+	table.Row("State", stateCell(node.GetState()))
+	for _, row := range [][2]string{
+		{"Reason", node.GetReason()}, {"Address", node.GetAddress()}, {"Users", users}, {"Tasks", fmt.Sprint(node.GetRunning())},
+		{"CPUs", cpuUse(used, capacity)}, {"Memory", memoryUse(used, capacity)}, {"GPUs", gpuUse(used, capacity)},
+		{"Counts", countUse(used.GetCounts(), capacity.GetCounts())}, {"Limits", node.GetEnforcement()}, {"Labels", pairs(node.GetLabels())},
+		{"Version", node.GetVersion()}, {"Abilities", strings.Join(node.GetAbilities(), ", ")},
+	} {
+		if row[1] != "" {
+			table.Row(row[0], row[1])
+		}
 	}
 	return table
 }

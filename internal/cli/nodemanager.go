@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"errors"
 	"maps"
 	"slices"
 	"strconv"
@@ -20,7 +21,7 @@ func (a *app) nodeManagerCommand() *cobra.Command {
 	)
 	d := &daemon{name: &cfg.Name, dataDir: &cfg.DataDir, listen: &cfg.Listen, advertise: &cfg.Advertise, join: &cfg.Join, credentials: &cfg.Credentials, insecure: &cfg.Insecure,
 		probeInterval: &cfg.ProbeInterval,
-		positive:      []string{"cpus", "memory", "log-size", "log-total", "log-count", "log-age", "cache-size", "min-free", "health-interval"}}
+		positive:      []string{"cpus", "memory", "log-size", "log-total", "log-count", "log-age", "cache-size", "min-free", "health-interval", "task-processes"}}
 	command := &cobra.Command{
 		Use:   "nodemanager --data-dir DIR --join A,B,C [flags]",
 		Short: "Run tasks on this machine",
@@ -47,15 +48,25 @@ the next start adopts them; to end them first, use 'jobtracker node drain'.
 			if cfg.Resources, err = nodeCounts(resources); err != nil {
 				return err
 			}
-			return a.startDaemon(command, d, cfg.Logger, cfg.Check, func() error { return nodemanager.Run(command.Context(), cfg) })
+			for i, user := range cfg.Tasks.OnlyUsers {
+				cfg.Tasks.OnlyUsers[i] = strings.TrimSpace(user)
+			}
+			return a.startDaemon(command, d, cfg.Logger, cfg.Check, func() error {
+				err := nodemanager.Run(command.Context(), cfg)
+				if errors.Is(err, nodemanager.ErrCopy) {
+					return withStatus(exitUsage, err) // so that a service manager does not try until the original is down
+				}
+				return err
+			})
 		},
 	}
 	flags := command.Flags()
 	flags.SortFlags = false
 	d.addFlags(flags, nodemanager.DefaultListen, "state, tasks' folders, logs and cache")
-	flags.StringVar(&cfg.Tasks.Fallback, "task-user", "", "as root, the `ACCOUNT` for the tasks of users who have none here (default nobody)")
+	flags.StringVar(&cfg.Tasks.Fallback, "task-user", "", "as root, the `ACCOUNT` for the tasks of users who have none here (default: an ID for each user)")
 	flags.BoolVar(&cfg.Tasks.FallbackOnly, "task-user-only", false, "run every task as --task-user, whoever submitted it")
 	flags.BoolVar(&cfg.Tasks.AllowRoot, "allow-root", false, "let tasks run as root, if that is their user's account or --task-user")
+	flags.StringSliceVar(&cfg.Tasks.OnlyUsers, "only-users", nil, "take only the jobs of these `USERS`, or * for all (default: all; if not root, only the user named like its account)")
 	flags.StringSliceVar(&cfg.Tasks.PassEnv, "task-env", nil, "more `VARIABLES` for every task to inherit from the node manager, such as AWS_*")
 	flags.Float64Var(&cfg.CPUs, "cpus", 0, "the `COUNT` of CPUs to offer (default: detected)")
 	flags.Var((*bytesValue)(&cfg.MemoryBytes), "memory", "the memory to offer (default: detected)")
@@ -64,12 +75,13 @@ the next start adopts them; to end them first, use 'jobtracker node drain'.
 	flags.StringArrayVar(&labels, "label", nil, "a label for jobs' constraints, as `KEY=VALUE`; repeat for more")
 	flags.StringVar(&cfg.Enforcement, "enforcement", "", "limit tasks in this `WAY`: cgroup2, cgroup1 or watch (default: the first that works)")
 	flags.BoolVar(&cfg.CapCPU, "cap-cpu", false, "hold each task to its CPUs even while others are idle")
+	flags.Int64Var(&cfg.TaskProcesses, "task-processes", nodemanager.DefaultTaskProcesses, "stop a task at this `COUNT` of processes and threads for each of its CPUs")
 	flags.Var((*bytesValue)(&cfg.LogBytes), "log-size", "the most to keep of an attempt's stdout, and of its stderr")
 	flags.Var((*bytesValue)(&cfg.TotalLogBytes), "log-total", "the most to keep of all ended attempts' logs")
 	flags.IntVar(&cfg.LogCount, "log-count", nodemanager.DefaultLogCount, "keep the logs of at most this `COUNT` of ended attempts")
 	flags.Var((*durationValue)(&cfg.LogAge), "log-age", "how long to keep an ended attempt's logs")
 	flags.Var((*bytesValue)(&cfg.CacheBytes), "cache-size", "the most to keep of jobs' files")
-	flags.Var((*bytesValue)(&cfg.MinFreeBytes), "min-free", "take no tasks with less free disk (default: 1G, or 5% of a small disk)")
+	flags.Var((*bytesValue)(&cfg.MinFreeBytes), "min-free", "the disk to keep free, by stopping whoever fills it or else by taking no tasks (default: 1G, or 5% of a small disk)")
 	flags.StringVar(&cfg.HealthScript, "health-script", "", "take no tasks while this `PROGRAM` fails or prints a line that begins with ERROR")
 	flags.Var((*durationValue)(&cfg.HealthInterval), "health-interval", "the time between runs of the health script")
 	flags.StringVar(&cfg.YARNListen, "yarn-listen", "", "run YARN containers, which their masters start through this unencrypted `HOST:PORT`")

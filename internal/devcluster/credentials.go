@@ -33,6 +33,15 @@ func (m *Member) securityFlags() []string {
 	return []string{"--credentials", filepath.Join(dir, pki.NodeManagerDir), "--task-user", strconv.Itoa(os.Geteuid()), "--task-user-only", "--allow-root", "--task-env", "*"}
 }
 
+// securityVariables lets every user's jobs run where tasks run as this process's user.
+// It is no flag, so that Binary may be one that does not know the setting.
+func (m *Member) securityVariables() []string {
+	if m.role == roleNode && !m.cluster.ownAccounts {
+		return []string{"JOBTRACKER_ONLY_USERS=*"}
+	}
+	return nil
+}
+
 // ClientConfig returns what a client needs to call the cluster, as its first admin if it is secure.
 func (c *Cluster) ClientConfig() client.Config {
 	config := client.Config{Servers: c.Addresses(), Token: c.adminToken}

@@ -101,7 +101,7 @@ func (m *Member) Start() error {
 	}
 	defer log.Close()
 	command := exec.Command(m.Binary, m.arguments()...)
-	command.Env = append(os.Environ(), m.Env...)
+	command.Env = slices.Concat(os.Environ(), m.securityVariables(), m.Env)
 	command.Stdout, command.Stderr = log, log
 	// In a group of its own, so that Ctrl-C reaches only the cluster's owner.
 	command.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}

@@ -5,10 +5,11 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"example.com/jobtracker/internal/executor/dirtree"
 )
 
 // OwnerOf returns the account that a task's folder was given to, or nil if it is this process's own or is missing.
@@ -47,39 +48,17 @@ func OpenPlain(path string) (*os.File, int64, error) {
 	return file, info.Size(), nil
 }
 
-// RemoveAll removes a task's folder, also one in which the task left read-only folders. It empties the folder with
-// its owner's rights, so nothing that a task links or moves there goes unless the task could have removed it.
+// RemoveAll removes a task's folder. It empties the folder with its owner's rights, so nothing that a task
+// links or moves there goes unless the task could have removed it.
 func RemoveAll(dir string) error {
 	if err := unix.Rmdir(dir); err == nil || errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	owner := OwnerOf(dir)
-	if owner == nil {
-		return removeTree(dir)
-	}
-	err := As(owner, func() error {
-		_ = os.Chmod(dir, 0o700) // if that was needed, the next call says so
-		entries, err := os.ReadDir(dir)
-		for _, entry := range entries {
-			err = errors.Join(err, removeTree(filepath.Join(dir, entry.Name())))
+	if owner := OwnerOf(dir); owner != nil {
+		if err := As(owner, func() error { return dirtree.Empty(dir) }); err != nil {
+			return fmt.Errorf("as user %d: %w", owner.Uid, err)
 		}
-		return err
-	})
-	if err != nil {
-		return fmt.Errorf("as user %d: %w", owner.Uid, err)
+		return os.Remove(dir)
 	}
-	return os.Remove(dir)
-}
-
-func removeTree(dir string) error {
-	if os.RemoveAll(dir) == nil {
-		return nil
-	}
-	_ = filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
-		if err == nil && entry.IsDir() {
-			_ = os.Chmod(path, 0o700) // what stays locked is reported below
-		}
-		return nil
-	})
-	return os.RemoveAll(dir)
+	return dirtree.Remove(dir)
 }

@@ -36,11 +36,12 @@ type attempt struct {
 	deadline time.Time // for SIGKILL
 	wake     chan struct{}
 
-	lineage  *lineage
-	group    *cgroup.Group
-	pid      int
-	peak     int64
-	measured int64 // the resident memory at the last exact measure
+	lineage *lineage
+	group   *cgroup.Group
+	pid     int
+	usage   usage
+	// upkeep is what a long attempt needs done about once a second.
+	upkeep func()
 }
 
 // output is one stream of an attempt.
@@ -112,7 +113,7 @@ func (a *attempt) run() Exit {
 		})
 	}
 	if len(pipes) == len(a.logs) {
-		exit = a.execute(pipes[0].writeEnd, pipes[1].writeEnd)
+		exit = a.surround(pipes[0].writeEnd, pipes[1].writeEnd)
 	}
 	// The write ends stay open here until now, so that the readers wake once, and after all that the task wrote.
 	for _, p := range pipes {
@@ -130,14 +131,38 @@ func (a *attempt) run() Exit {
 	return exit
 }
 
-func (a *attempt) execute(stdout, stderr int) Exit {
-	s := a.supervisor
+// surround executes the attempt with its TMPDIR, and with a name for its account.
+func (a *attempt) surround(stdout, stderr int) (exit Exit) {
 	if why, _ := a.orders(); why != (verdict{}) {
 		return Exit{Outcome: why.outcome, Diagnostics: why.diagnostics}
 	}
+	temp := shortenTempDir(a.spec, a.supervisor.home.linkTag())
+	defer temp.Remove()
+	touched := time.Now()
+	execute := func(refreshName func()) {
+		a.upkeep = func() {
+			if refreshName(); time.Since(touched) > time.Hour {
+				touched = time.Now()
+				temp.Touch()
+			}
+		}
+		exit = a.execute(stdout, stderr)
+	}
+	if a.spec.Name == nil {
+		execute(func() {})
+	} else if err := a.supervisor.names.With(*a.spec.Name, execute); err != nil {
+		return NotStarted(Fault(err))
+	}
+	return exit
+}
+
+func (a *attempt) execute(stdout, stderr int) Exit {
+	s := a.supervisor
+	a.usage = s.newUsage(a.spec)
+	defer a.usage.release()
 	if s.cgroups != nil {
 		var err error
-		if a.group, err = s.cgroups.New(a.spec.ID, a.spec.MemoryBytes); err != nil {
+		if a.group, err = s.cgroups.New(a.spec.ID, a.spec.MemoryBytes, a.usage.maxThreads); err != nil {
 			return NotStarted(Fault(err))
 		}
 		defer func() {
@@ -146,9 +171,12 @@ func (a *attempt) execute(stdout, stderr int) Exit {
 			}
 		}()
 	}
-	a.lineage = s.orphans.add(a.mark)
+	a.lineage = s.orphans.add(a.mark, a.spec.Account)
 	err := retryWhileBusy(func() error {
 		return proc.WithMark(a.mark, func() (err error) {
+			s.forking.Store(uint64(a.mark))
+			defer s.forking.Store(0)
+			defer s.boundAccount(a.spec)()
 			a.pid, err = fork(a.spec, []uintptr{s.devNull.Fd(), uintptr(stdout), uintptr(stderr)}, a.group)
 			return err
 		})
@@ -159,6 +187,9 @@ func (a *attempt) execute(stdout, stderr int) Exit {
 	}
 	began := time.Now()
 	s.orphans.started(a.lineage, a.pid)
+	if a.spec.MemoryBytes == 0 {
+		offerToOOMKiller(a.pid)
+	}
 	// Only now, since a start that is throttled would hold up all others.
 	if a.group != nil {
 		if err := a.group.LimitCPU(a.spec.CPUs, a.spec.CapCPU); err != nil {
@@ -171,18 +202,22 @@ func (a *attempt) execute(stdout, stderr int) Exit {
 		defer close(exited)
 		awaitExit(a.pid)
 	}()
-	stopped := a.watch(exited)
+	stopped, daemons := a.watch(exited), ""
+	if stopped == (verdict{}) {
+		stopped, daemons = a.awaitHelpers(timeToFinish(a.spec, began))
+	}
 	a.endAll(exited)
 	status, usage := reap(a.pid)
-	// A pipeline that lost a process to the kernel may still exit with 0, and with half of its output.
-	if stopped == (verdict{}) && a.group != nil && a.group.OutOfMemory() {
-		stopped = overMemory(a.spec.MemoryBytes)
+	// A pipeline that lost a process to the kernel, or was refused one, may still exit with 0, and with half of its output.
+	if stopped == (verdict{}) {
+		stopped = a.usage.kernelsVerdict(a.group, nil)
 	}
 	exit := judge(a.spec, status, stopped)
+	exit.Remark(daemons)
 	orphanCPU, orphanPeak := s.orphans.remove(a.lineage)
 	exit.Run, exit.CPU = time.Since(began), cpuTime(&usage)+orphanCPU
-	if exit.PeakMemoryBytes = a.peak; exit.Outcome == api.Attempt_OUT_OF_MEMORY {
-		exit.PeakMemoryBytes = max(a.peak, a.spec.MemoryBytes)
+	if exit.PeakMemoryBytes = a.usage.peak; exit.Outcome == api.Attempt_OUT_OF_MEMORY && !exit.MachineShort {
+		exit.PeakMemoryBytes = max(a.usage.peak, a.spec.MemoryBytes)
 	}
 	if largest := max(peakResident(&usage), orphanPeak); largest > exit.PeakMemoryBytes && s.floor.isBelow(largest) {
 		exit.PeakMemoryBytes = largest
@@ -206,10 +241,13 @@ func (a *attempt) watch(exited <-chan struct{}) verdict {
 		case <-timeout:
 			a.order(overTime(a.spec.Timeout), a.spec.Grace)
 		case <-sample.C:
-			if a.isOverMemory() {
-				a.order(overMemory(a.spec.MemoryBytes), 0)
+			threads := a.usage.threads
+			if why := a.usage.measure(a.supervisor.orphans.living(a.lineage, withMain), a.group); why != (verdict{}) {
+				a.order(why, 0)
 			}
-			if a.group != nil || a.spec.MemoryBytes == 0 {
+			if a.upkeep(); a.usage.threads > 2*threads {
+				interval = sampleFast
+			} else if a.group != nil || a.spec.MemoryBytes == 0 {
 				interval = min(2*interval, sampleSlow)
 			}
 			sample.Reset(interval)
@@ -224,18 +262,27 @@ func (a *attempt) watch(exited <-chan struct{}) verdict {
 	}
 }
 
-// isOverMemory measures the attempt's memory, and notes its peak.
-func (a *attempt) isOverMemory() bool {
-	pids := a.supervisor.orphans.living(a.lineage, true)
-	resident := proc.Resident(pids)
-	over := func(bytes int64) bool { return a.group == nil && a.spec.MemoryBytes > 0 && bytes > a.spec.MemoryBytes }
-	if len(pids) == 1 {
-		a.peak = max(a.peak, resident)
-	} else if resident > a.measured+a.measured/32 || over(resident) {
-		// Forked workers share most of their pages, but telling which is slow.
-		a.measured, a.peak = resident, max(a.peak, proc.Proportional(pids))
+// awaitHelpers lets the processes that outlive the main one finish by themselves, as a tee must that passes on its
+// last output. It returns early with the limit that they pass, and otherwise names any that are left.
+func (a *attempt) awaitHelpers(patience time.Duration) (limit verdict, daemons string) {
+	ended := time.Now()
+	for pause := time.Millisecond; ; pause = min(2*pause, sampleFast) {
+		left := a.supervisor.orphans.living(a.lineage, afterMain)
+		if len(left.PIDs) == 0 {
+			return verdict{}, ""
+		}
+		if why := a.usage.measure(left, a.group); why != (verdict{}) {
+			a.order(why, 0)
+			return why, ""
+		}
+		if why, _ := a.orders(); why != (verdict{}) || time.Since(ended) >= patience {
+			return verdict{}, describeDaemons(left.PIDs, time.Since(ended))
+		}
+		select {
+		case <-a.wake:
+		case <-time.After(min(pause, patience-time.Since(ended))):
+		}
 	}
-	return over(a.peak) || a.group != nil && a.group.OutOfMemory()
 }
 
 // endAll returns when no process of the attempt is left. With none to stop, it costs one read.
@@ -246,14 +293,17 @@ func (a *attempt) endAll(exited <-chan struct{}) {
 			exited = nil
 		default:
 		}
-		return a.supervisor.orphans.living(a.lineage, exited != nil)
+		if exited == nil {
+			return a.supervisor.orphans.living(a.lineage, withStrays).PIDs
+		}
+		return a.supervisor.orphans.living(a.lineage, withMain).PIDs
 	}
 	left := living()
 	if len(left) == 0 {
 		return
 	}
-	if exited == nil {
-		a.order(stoppedOnOrder, min(a.spec.Grace, stragglerGrace))
+	if why, _ := a.orders(); why == (verdict{}) {
+		a.order(stoppedOnOrder, min(a.spec.Grace, daemonGrace))
 	}
 	if _, deadline := a.orders(); time.Now().Before(deadline) {
 		proc.Terminate(left)
@@ -282,15 +332,4 @@ func (a *attempt) endAll(exited <-chan struct{}) {
 		case <-time.After(pause):
 		}
 	}
-}
-
-// memoryFloor is the supervisor's own peak memory. A child shares that memory until it runs its program,
-// so the kernel's figure for the child's peak is never less, and means nothing unless it is more.
-type memoryFloor struct{ bytes atomic.Int64 }
-
-func (f *memoryFloor) isBelow(bytes int64) bool {
-	if bytes > f.bytes.Load() {
-		f.bytes.Store(proc.OwnPeakResident() + 1<<20) // the kernel's counters are a little inexact
-	}
-	return bytes > f.bytes.Load()
 }

@@ -6,9 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"net"
 	"os"
 	"os/exec"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -49,6 +51,10 @@ type Client struct {
 	conn    net.Conn
 	decoder *gob.Decoder
 	out     *sender
+	pid     int
+	// heard says that the supervisor has shown life since Watch last looked.
+	heard     atomic.Bool
+	processes chan map[string][]int
 	// reaped is closed when a supervisor that this process started has exited, and is nil for any other.
 	reaped <-chan struct{}
 }
@@ -56,6 +62,8 @@ type Client struct {
 // Attach connects to the supervisor of a data folder. If there is none, it kills whatever the last one left
 // and starts another, which enforces limits in the given way ("" for the best there is). So an attempt that is
 // not in the Inventory has no process. A supervisor serves one client at a time.
+//
+// If the supervisor is older than this binary, or enforces limits in another way, it gets a successor.
 func Attach(ctx context.Context, dataDir, enforcement string) (*Client, error) {
 	h, err := homeIn(dataDir)
 	if err != nil {
@@ -63,27 +71,35 @@ func Attach(ctx context.Context, dataDir, enforcement string) (*Client, error) {
 	}
 	var reaped <-chan struct{}
 	for {
-		pid, err := h.supervisorPID()
-		if err == nil && pid == 0 {
-			if err = h.sweep(ctx); err == nil {
-				reaped, err = h.spawn(ctx, enforcement)
+		client, silence := h.connect(ctx)
+		alive := silence != nil
+		switch {
+		case silence != nil:
+			if errors.Is(silence, syscall.ECONNREFUSED) || errors.Is(silence, fs.ErrNotExist) {
+				alive, err = h.clearUp(ctx)
 			}
+		case client.Version > protocolVersion:
+			client.Close()
+			return nil, fmt.Errorf("the running supervisor speaks version %d and this binary only %d; "+
+				"start the newer binary and drain the node before going back", client.Version, protocolVersion)
+		case client.Revision >= revision && (enforcement == "" || enforcement == client.Enforcement):
+			client.reaped = reaped
+			return client, nil
+		case reaped != nil:
+			client.Close()
+			return nil, errors.New("an older program has taken the place of this one; restart the node manager")
+		default:
+			client.Close()
+		}
+		if err == nil && !alive {
+			reaped, err = h.spawn(ctx, enforcement)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("start the supervisor: %w", err)
 		}
-		client, err := h.connect(ctx)
-		if err == nil {
-			if client.reaped = reaped; client.Version > protocolVersion {
-				client.Close()
-				return nil, fmt.Errorf("the running supervisor speaks version %d and this binary only %d; "+
-					"start the newer binary and drain the node before going back", client.Version, protocolVersion)
-			}
-			return client, nil
-		}
-		// It may be on its way out, or in.
-		if !loop.Sleep(ctx, 5*time.Millisecond) {
-			return nil, fmt.Errorf("the supervisor (process %d) does not answer: %w", pid, err)
+		if alive && !loop.Sleep(ctx, 5*time.Millisecond) {
+			pid, _ := h.supervisorPID()
+			return nil, fmt.Errorf("the supervisor (process %d) does not answer: %w", pid, silence)
 		}
 	}
 }
@@ -142,7 +158,8 @@ func (h home) connect(ctx context.Context) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	client := &Client{conn: conn, decoder: gob.NewDecoder(conn)}
+	client := &Client{conn: conn, decoder: gob.NewDecoder(conn), processes: make(chan map[string][]int, 1)}
+	client.pid, _ = Peer(conn)
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
 	if err := client.decoder.Decode(&client.Inventory); err != nil {
 		conn.Close()
@@ -169,9 +186,40 @@ func (c *Client) AwaitOutput(id string, stream api.LogStream, offset int64) {
 func (c *Client) Forget(ids []string) { c.out.send(request{Forget: ids}) }
 
 // Next waits for an event. After an error, Close the client and Attach again.
-func (c *Client) Next() (event Event, err error) {
-	err = c.decoder.Decode(&event)
-	return event, err
+func (c *Client) Next() (Event, error) {
+	for {
+		var event Event
+		if err := c.decoder.Decode(&event); err != nil {
+			return event, err
+		}
+		// A supervisor that cannot start processes still passes on output, so only the oldest is believed without a pong.
+		if event.Pong || c.Revision == 0 {
+			c.heard.Store(true)
+		}
+		if !event.Pong {
+			return event, nil
+		} else if event.Processes != nil {
+			select {
+			case c.processes <- event.Processes:
+			default:
+			}
+		}
+	}
+}
+
+// Processes gives the processes of each running attempt, as of at most a second ago, or nil if ctx ends first.
+func (c *Client) Processes(ctx context.Context) map[string][]int {
+	select {
+	case <-c.processes: // the answer that an earlier call did not wait for
+	default:
+	}
+	c.out.send(request{ListProcesses: true})
+	select {
+	case processes := <-c.processes:
+		return processes
+	case <-ctx.Done():
+		return nil
+	}
 }
 
 // Close sends what is queued and disconnects. Attempts run on; the supervisor exits after the last.

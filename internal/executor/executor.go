@@ -3,30 +3,30 @@
 // A Task is made ready with Prepare, which gives a Spec. A node runs Specs under its supervisor, a process
 // of the same binary that outlives the node manager (Attach, Supervise, KillAll). The local runner runs a
 // Task inside its own process (RunLocal). Either way a stop is SIGTERM, a grace period and then SIGKILL, for
-// every descendant; and when the main process exits, the rest are stopped too.
+// every descendant. When the main process exits, the rest get that grace to finish, and are then stopped too.
 package executor
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
+	"slices"
+	"strings"
 	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"example.com/jobtracker/api"
-	"example.com/jobtracker/internal/launch"
-	"example.com/jobtracker/internal/units"
+	"example.com/jobtracker/internal/executor/passwd"
+	"example.com/jobtracker/internal/shortpath"
 )
 
 // DefaultGrace is the time between SIGTERM and SIGKILL for a job that names none.
 const DefaultGrace = 10 * time.Second
 
-// stragglerGrace is the most that processes get after their main process has exited by itself.
-const stragglerGrace = 2 * time.Second
+// daemonGrace is the most time between SIGTERM and SIGKILL for processes that have outstayed their main one.
+const daemonGrace = 2 * time.Second
 
-// Spec is a process to start. It crosses between versions of the binary, so fields are only ever added.
+// Spec is a process to start. It crosses between versions of the binary, so fields are only ever added,
+// and each addition raises the revision of the protocol.
 type Spec struct {
 	ID   string
 	Path string // absolute
@@ -39,9 +39,19 @@ type Spec struct {
 	MemoryBytes int64   // 0 for no limit
 	Timeout     time.Duration
 	Grace       time.Duration
+	// Processes bounds its processes and threads; 0 for no limit. They also count towards User's share of the machine's.
+	Processes int64
+	User      string
 
 	// Account is who the process runs as; nil for the supervisor's own user.
 	Account *syscall.Credential
+	// Name is set for an account that the system does not know.
+	Name *passwd.Entry
+	// Umask counts only with SetsUmask. A pointer would not do, since gob drops one to zero.
+	Umask     uint32
+	SetsUmask bool
+	// TempDir, if set, becomes its TMPDIR, under a short name.
+	TempDir string
 
 	LogDir   string
 	LogBytes int64 // for each stream
@@ -63,6 +73,24 @@ type Exit struct {
 
 	// Logs is indexed by api.LogStream.
 	Logs [2]LogSummary
+	// MachineShort says that it was not at a limit of its own that it ran out of memory.
+	MachineShort bool
+	// Lost says that its supervisor died, so that Logs tells nothing.
+	Lost bool
+}
+
+// LostExit is the Exit of an attempt whose supervisor died.
+func LostExit() Exit {
+	return Exit{Outcome: api.Attempt_NODE_FAULT, Run: time.Millisecond, Lost: true,
+		Diagnostics: "the node's supervisor died, or the machine restarted, and the attempt's processes were killed"}
+}
+
+// Remark adds to the diagnostics.
+func (e *Exit) Remark(text string) {
+	if e.Diagnostics != "" && text != "" {
+		e.Diagnostics += "; "
+	}
+	e.Diagnostics += text
 }
 
 // LogSummary describes one stream of an attempt that has ended.
@@ -80,10 +108,20 @@ func Fault(err error) error { return NodeFault{err} }
 
 func (f NodeFault) Unwrap() error { return f.error }
 
+// taskFault marks an error as the task's, whatever its cause would say.
+type taskFault struct{ error }
+
+// Blame wraps err so that it is no NodeFault.
+func Blame(err error) error { return taskFault{err} }
+
+func (f taskFault) Unwrap() error { return f.error }
+
 // IsNodeFault reports whether err comes from the state of the node rather than from what the task asked for.
 func IsNodeFault(err error) bool {
 	var errno syscall.Errno
-	if errors.As(err, &errno) {
+	if errors.As(err, new(taskFault)) {
+		return false
+	} else if errors.As(err, &errno) {
 		switch errno {
 		case syscall.ENOSPC, syscall.EDQUOT, syscall.EROFS, syscall.EIO, syscall.ESTALE,
 			syscall.EAGAIN, syscall.ENOMEM, syscall.EMFILE, syscall.ENFILE:
@@ -104,56 +142,29 @@ func NotStarted(err error) Exit {
 	return exit
 }
 
-// verdict is why an attempt was stopped. The zero value says that it was not.
-type verdict struct {
-	outcome     api.Attempt_Outcome
-	diagnostics string
-}
-
-var stoppedOnOrder = verdict{api.Attempt_KILLED, "stopped on order"}
-
-func overTime(limit time.Duration) verdict {
-	return verdict{api.Attempt_TIME_LIMIT, "ran past its time limit of " + units.Duration(limit) + "; raise it with --timeout"}
-}
-
-func overMemory(limit int64) verdict {
-	return verdict{api.Attempt_OUT_OF_MEMORY, "needed more than its memory limit of " + units.Bytes(limit) + "; raise it with --memory"}
-}
-
-// judge gives the Exit of a main process that ended with status.
-func judge(spec *Spec, status syscall.WaitStatus, stopped verdict) Exit {
-	exit := Exit{Outcome: api.Attempt_SUCCEEDED, ExitCode: status.ExitStatus()}
-	switch {
-	case status.Signaled():
-		signal := status.Signal()
-		exit.Outcome, exit.Signal, exit.ExitCode = api.Attempt_SIGNAL, int(signal), 128+int(signal)
-		exit.Diagnostics = fmt.Sprintf("ended by signal %d (%s)", int(signal), signal)
-		if name := unix.SignalName(signal); name != "" {
-			exit.Diagnostics = fmt.Sprintf("ended by %s (%s)", name, signal)
-		}
-	case exit.ExitCode != 0:
-		exit.Outcome, exit.Diagnostics = api.Attempt_EXIT_CODE, fmt.Sprintf("exited with status %d", exit.ExitCode)
-		if exit.ExitCode == 126 || exit.ExitCode == 127 {
-			// The hint quotes the program's first line, so it is read with the task's rights, or not at all.
-			_ = As(spec.Account, func() error {
-				if hint := launch.Diagnose(spec.Path, spec.Dir); hint != "" {
-					exit.Diagnostics += ": " + hint
-				}
-				return nil
-			})
-		}
+// timeToFinish is how long an attempt's other processes may go on once its main one has exited.
+func timeToFinish(spec *Spec, began time.Time) time.Duration {
+	if spec.Timeout > 0 {
+		return min(spec.Grace, spec.Timeout-time.Since(began))
 	}
-	if stopped != (verdict{}) {
-		exit.Outcome, exit.Diagnostics = stopped.outcome, stopped.diagnostics
-	}
-	return exit
+	return spec.Grace
 }
 
-// retryWhileBusy repeats start while the program is open for writing. A program that was just copied is, for
-// an instant, if another goroutine forked during the copy.
+// shortenTempDir gives spec its TMPDIR. The caller removes the link.
+func shortenTempDir(spec *Spec, tag string) (link shortpath.Link) {
+	if spec.TempDir != "" {
+		link = shortpath.New(spec.TempDir, tag)
+		spec.Env = append(slices.DeleteFunc(spec.Env, func(entry string) bool { return strings.HasPrefix(entry, "TMPDIR=") }), "TMPDIR="+link.Path())
+	}
+	return link
+}
+
+// retryWhileBusy repeats start while the program is open for writing, which one that was just copied is for an
+// instant if another goroutine forked during the copy; and while the process table is full, until whoever filled it is stopped.
 func retryWhileBusy(start func() error) error {
 	for pause := time.Millisecond; ; pause *= 2 {
-		if err := start(); !errors.Is(err, syscall.ETXTBSY) || pause > 200*time.Millisecond {
+		err := start()
+		if again := errors.Is(err, syscall.ETXTBSY) && pause < 200*time.Millisecond || errors.Is(err, syscall.EAGAIN) && pause < 3*time.Second; !again {
 			return err
 		}
 		time.Sleep(pause)

@@ -23,6 +23,11 @@ func fork(spec *Spec, files []uintptr, group *cgroup.Group) (pid int, err error)
 				return
 			}
 		}
+		if spec.SetsUmask {
+			// That makes the umask this thread's own. Where a container forbids it, the others share it for an instant.
+			_ = unix.Unshare(unix.CLONE_FS)
+			defer unix.Umask(unix.Umask(int(spec.Umask)))
+		}
 		pid, err = syscall.ForkExec(spec.Path, spec.Argv, attr)
 		if leaveErr := leave(); leaveErr != nil {
 			if err == nil {

@@ -5,10 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net"
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -16,6 +16,7 @@ import (
 	"example.com/jobtracker/internal/executor/cgroup"
 	"example.com/jobtracker/internal/executor/proc"
 	"example.com/jobtracker/internal/loop"
+	"example.com/jobtracker/internal/shortpath"
 )
 
 // home is the supervisor's folder in a data folder.
@@ -27,6 +28,7 @@ const (
 	exitsFile   = "exits"
 	cgroupsFile = "cgroups"
 	logFile     = "log"
+	namesDir    = "names"
 )
 
 // homeIn gives one name to a data folder however it is reached, even if it has been removed.
@@ -56,6 +58,62 @@ func (h home) family() proc.Family {
 // cgroupName is what the supervisor's cgroups are called.
 func (h home) cgroupName() string { return fmt.Sprintf("jobtracker-%x", uint64(h.family())>>22) }
 
+// linkTag marks the short names of its attempts' TMPDIRs.
+func (h home) linkTag() string { return fmt.Sprintf("%08x-", uint32(h.family()>>22)) }
+
+// earlierSocket is where a supervisor can still be reached once a successor has taken its socket. They count from 1.
+func (h home) earlierSocket(n int) string { return h.path(fmt.Sprint(socketFile, ".", n)) }
+
+// earlierSockets gives the numbers of those there are, in order.
+func (h home) earlierSockets() (numbers []int) {
+	entries, _ := os.ReadDir(string(h))
+	for _, entry := range entries {
+		if digits, ok := strings.CutPrefix(entry.Name(), socketFile+"."); ok {
+			if n, err := strconv.Atoi(digits); err == nil {
+				numbers = append(numbers, n)
+			}
+		}
+	}
+	slices.Sort(numbers)
+	return numbers
+}
+
+// listenerAt gives the process that listens at a socket, or 0.
+func listenerAt(ctx context.Context, path string) int {
+	conn, err := DialUnix(ctx, path)
+	if err != nil {
+		return 0
+	}
+	defer conn.Close()
+	pid, _ := Peer(conn)
+	return pid
+}
+
+// clearUp is for when no supervisor answers. It reports whether one is alive all the same, and may yet answer.
+func (h home) clearUp(ctx context.Context) (alive bool, err error) {
+	var earlier []int
+	latest := ""
+	for _, n := range h.earlierSockets() {
+		if pid := listenerAt(ctx, h.earlierSocket(n)); pid > 0 {
+			earlier, latest = append(earlier, pid), h.earlierSocket(n)
+		} else if ctx.Err() == nil {
+			os.Remove(h.earlierSocket(n))
+		}
+	}
+	// A successor has died. Its attempts go, and those of the supervisors before it run on.
+	if latest != "" {
+		if err = h.killMarked(ctx, earlier); err == nil {
+			err = os.Rename(latest, h.path(socketFile))
+		}
+		return err == nil, err
+	}
+	// It may be on its way out, or in.
+	if pid, err := h.supervisorPID(); err != nil || pid > 0 || ctx.Err() != nil {
+		return err == nil, err
+	}
+	return false, h.sweep(ctx)
+}
+
 // supervisorPID gives the holder of the lock, or 0. The supervisor itself must not call it: closing the file drops the lock.
 func (h home) supervisorPID() (int, error) {
 	file, err := os.Open(h.path(lockFile))
@@ -75,12 +133,29 @@ func (h home) supervisorPID() (int, error) {
 	return int(lock.Pid), nil
 }
 
-// sweep kills what a dead supervisor left running, and removes its cgroups.
+// sweep kills what dead supervisors left running, and removes their cgroups and links.
 func (h home) sweep(ctx context.Context) error {
+	if err := h.killMarked(ctx, nil); err != nil {
+		return err
+	}
+	shortpath.RemoveTagged(h.linkTag())
+	recorded, _ := os.ReadFile(h.path(cgroupsFile)) // there is none if they made no cgroup
+	dirs := append(strings.Split(string(recorded), "\n"), cgroup.Existing(h.cgroupName())...)
+	return cgroup.Remove(slices.DeleteFunc(dirs, func(dir string) bool { return !strings.HasPrefix(filepath.Base(dir), h.cgroupName()) }))
+}
+
+// killMarked kills every process of this folder's attempts and supervisors, but for some supervisors and all below them.
+func (h home) killMarked(ctx context.Context, spared []int) error {
 	family := h.family()
 	// A process that forks and exits during a look can hide from it, so one clean look is not enough.
 	for clean, pause := 0, time.Millisecond; clean < 2; {
-		left := proc.Select(func(pid int) bool { return family.Has(proc.MarkOf(pid)) })
+		left := proc.Select(func(pid int) bool {
+			if !family.Has(proc.MarkOf(pid)) {
+				return false
+			}
+			below, sure := proc.IsBelow(pid, spared)
+			return sure && !below
+		})
 		if clean++; len(left) == 0 {
 			continue
 		}
@@ -92,9 +167,7 @@ func (h home) sweep(ctx context.Context) error {
 		}
 		clean, pause = 0, min(2*pause, 100*time.Millisecond)
 	}
-	recorded, _ := os.ReadFile(h.path(cgroupsFile)) // there is none if it made no cgroup
-	dirs := append(strings.Split(string(recorded), "\n"), cgroup.Existing(h.cgroupName())...)
-	return cgroup.Remove(slices.DeleteFunc(dirs, func(dir string) bool { return filepath.Base(dir) != h.cgroupName() }))
+	return nil
 }
 
 // KillAll ends the supervisor of a node's data folder and every process of its attempts, at once, and removes
@@ -121,47 +194,11 @@ func KillAll(ctx context.Context, dataDir string) error {
 	}
 }
 
-// SupervisorPID gives the process ID of a data folder's supervisor, or 0 if none runs.
+// SupervisorPID gives the process ID of a data folder's supervisor, or 0 if none runs. Of several, it gives the earliest.
 func SupervisorPID(dataDir string) (int, error) {
 	h, err := homeIn(dataDir)
 	if err != nil {
 		return 0, err
 	}
 	return h.supervisorPID()
-}
-
-// ListenUnix replaces any socket at path, which may be of any length, and leaves its own there when closed.
-func ListenUnix(path string) (listener *net.UnixListener, err error) {
-	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
-	}
-	err = withShortPath(path, func(short string) error {
-		if listener, err = net.ListenUnix("unix", &net.UnixAddr{Name: short, Net: "unix"}); err == nil {
-			listener.SetUnlinkOnClose(false)
-		}
-		return err
-	})
-	return listener, err
-}
-
-// DialUnix connects to the socket at path, which may be of any length.
-func DialUnix(ctx context.Context, path string) (conn net.Conn, err error) {
-	err = withShortPath(path, func(short string) error {
-		conn, err = new(net.Dialer).DialContext(ctx, "unix", short)
-		return err
-	})
-	return conn, err
-}
-
-// withShortPath gets round the limit of 108 bytes on a socket's address.
-func withShortPath(path string, use func(string) error) error {
-	if len(path) < 100 {
-		return use(path)
-	}
-	dir, err := os.OpenFile(filepath.Dir(path), openForPassing, 0)
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	return use(fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), filepath.Base(path)))
 }

@@ -14,10 +14,13 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/executor/proc"
+	"example.com/jobtracker/internal/loop"
+	"example.com/jobtracker/internal/umask"
 )
 
 // RunLocal runs a task under this process, in a temporary folder, and returns when none of its processes is left.
-// Ending ctx stops it, with its grace. Its standard input is empty. No limit on memory or CPU applies.
+// Ending ctx stops it, with its grace. Its standard input is empty. No limit on memory or CPU applies,
+// and it has this process's umask.
 func RunLocal(ctx context.Context, task Task, stdout, stderr io.Writer) Exit {
 	parent, err := os.MkdirTemp("", "jobtracker-")
 	if err == nil {
@@ -31,12 +34,15 @@ func RunLocal(ctx context.Context, task Task, stdout, stderr io.Writer) Exit {
 	if err := errors.Join(os.Mkdir(dir, 0o700), os.Mkdir(TempDir(dir), 0o700)); err != nil {
 		return NotStarted(Fault(err))
 	}
+	task.Umask = umask.Current()
 	spec, err := Prepare(ctx, task, dir)
 	if ctx.Err() != nil {
 		return Exit{Outcome: api.Attempt_KILLED, Diagnostics: stoppedOnOrder.diagnostics}
 	} else if err != nil {
 		return NotStarted(err)
 	}
+
+	defer shortenTempDir(&spec, "").Remove()
 
 	var copying sync.WaitGroup
 	var writing sync.Mutex // the two writers may be one
@@ -89,11 +95,11 @@ func awaitLocal(ctx context.Context, spec *Spec, cmd *exec.Cmd, tree *proc.Track
 	defer look.Stop()
 	var stopped verdict
 	var waitErr error
-	running, grace := true, spec.Grace
+	running := true
 	for running && stopped == (verdict{}) {
 		select {
 		case waitErr = <-exited:
-			running, grace = false, min(grace, stragglerGrace)
+			running = false
 		case <-ctx.Done():
 			stopped = stoppedOnOrder
 		case <-timeout:
@@ -103,8 +109,15 @@ func awaitLocal(ctx context.Context, spec *Spec, cmd *exec.Cmd, tree *proc.Track
 		}
 	}
 
+	left, grace, daemons := tree.Living(), spec.Grace, ""
+	if !running {
+		ended, patience := time.Now(), timeToFinish(spec, began)
+		for pause := time.Millisecond; len(left) > 0 && time.Since(ended) < patience && loop.Sleep(ctx, pause); pause = min(2*pause, 50*time.Millisecond) {
+			left = tree.Living()
+		}
+		grace, daemons = min(grace, daemonGrace), describeDaemons(left, time.Since(ended))
+	}
 	deadline := time.Now().Add(grace)
-	left := tree.Living()
 	proc.Terminate(left)
 	for pause := time.Millisecond; len(left) > 0; pause = min(2*pause, 50*time.Millisecond) {
 		if !time.Now().Before(deadline) {
@@ -120,6 +133,7 @@ func awaitLocal(ctx context.Context, spec *Spec, cmd *exec.Cmd, tree *proc.Track
 		return NotStarted(Fault(waitErr))
 	}
 	exit := judge(spec, cmd.ProcessState.Sys().(syscall.WaitStatus), stopped)
+	exit.Remark(daemons)
 	usage := cmd.ProcessState.SysUsage().(*syscall.Rusage)
 	exit.Run, exit.CPU, exit.PeakMemoryBytes = time.Since(began), cpuTime(usage), peakResident(usage)
 	return exit

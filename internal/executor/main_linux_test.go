@@ -11,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"example.com/jobtracker/internal/executor"
 	"example.com/jobtracker/internal/executor/proc"
 )
@@ -20,6 +22,8 @@ const (
 	// spin is the CPU time that "hold" uses.
 	spin = 100 * time.Millisecond
 )
+
+var mebibyte [1 << 20]byte
 
 // TestMain also plays the supervisor, and tasks that a shell cannot.
 func TestMain(m *testing.M) {
@@ -40,6 +44,13 @@ func TestMain(m *testing.M) {
 			_ = syscall.Getrusage(syscall.RUSAGE_SELF, usage)
 		}
 		announceAndSleep(args[2])
+	case len(args) == 2 && args[0] == "memfd":
+		mebibytes, _ := strconv.Atoi(args[1])
+		fd, _ := unix.MemfdCreate("held", 0)
+		for range mebibytes {
+			_, _ = unix.Write(fd, mebibyte[:])
+		}
+		time.Sleep(2 * patience)
 	default:
 		// Under the race detector every helper process would otherwise linger for a second.
 		os.Setenv("GORACE", "atexit_sleep_ms=0")

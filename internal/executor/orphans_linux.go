@@ -1,6 +1,8 @@
 package executor
 
 import (
+	"maps"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -20,8 +22,9 @@ type orphanage struct {
 
 // lineage is the processes of one attempt. The orphanage's lock guards it.
 type lineage struct {
-	mark proc.Mark
-	main int // 0 until it has started
+	mark    proc.Mark
+	main    int // 0 until it has started
+	account *syscall.Credential
 	// seen are its processes at the last look, which identifies one that has since shed its mark.
 	seen map[int]bool
 	// What its reaped orphans used.
@@ -37,10 +40,10 @@ func (o *orphanage) isFree(mark proc.Mark) bool {
 	return o.byMark[mark] == nil
 }
 
-func (o *orphanage) add(mark proc.Mark) *lineage {
+func (o *orphanage) add(mark proc.Mark, account *syscall.Credential) *lineage {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.byMark[mark] = &lineage{mark: mark}
+	o.byMark[mark] = &lineage{mark: mark, account: account}
 	return o.byMark[mark]
 }
 
@@ -65,27 +68,46 @@ func (o *orphanage) reap() {
 	o.orphansOf(nil, false)
 }
 
-// living lists the processes of a lineage. Once its main process has exited, orphans of unknown descent count
-// as its own: they are better killed with the wrong attempt than left for ever.
-func (o *orphanage) living(l *lineage, mainRuns bool) []int {
+// reach is how much a look at a lineage takes in.
+type reach int
+
+const (
+	withMain reach = iota
+	// afterMain is for when the main process has exited.
+	afterMain
+	// withStrays adds orphans of unknown descent: they are better killed with the wrong attempt than left for ever.
+	withStrays
+)
+
+// living lists the processes of a lineage.
+func (o *orphanage) living(l *lineage, reach reach) proc.Tree {
 	o.mu.Lock()
-	roots := o.orphansOf(l, !mainRuns)
+	roots := o.orphansOf(l, reach == withStrays)
 	o.mu.Unlock()
-	if mainRuns {
+	if reach == withMain {
 		roots = append(roots, l.main)
 	}
-	if len(roots) == 0 {
-		return nil
+	tree := proc.Descend(roots)
+	if len(roots) > 0 {
+		seen := make(map[int]bool, len(tree.PIDs))
+		for _, pid := range tree.PIDs {
+			seen[pid] = true
+		}
+		o.mu.Lock()
+		l.seen = seen
+		o.mu.Unlock()
 	}
-	pids := proc.Descend(roots).PIDs
-	seen := make(map[int]bool, len(pids))
-	for _, pid := range pids {
-		seen[pid] = true
-	}
+	return tree
+}
+
+// lastSeen lists the processes of the lineage with a mark, as of the last look.
+func (o *orphanage) lastSeen(mark proc.Mark) []int {
 	o.mu.Lock()
-	l.seen = seen
-	o.mu.Unlock()
-	return pids
+	defer o.mu.Unlock()
+	if l := o.byMark[mark]; l != nil {
+		return slices.Collect(maps.Keys(l.seen))
+	}
+	return nil
 }
 
 // orphansOf reaps all dead orphans, and lists those of l that live.
@@ -113,7 +135,7 @@ func (o *orphanage) orphansOf(l *lineage, withUnknown bool) (found []int) {
 }
 
 func (o *orphanage) ownerOf(pid int) *lineage {
-	if owner := o.byMark[proc.MarkOf(pid)]; owner != nil {
+	if owner := o.byMark[proc.MarkOf(pid)]; owner != nil && !o.isImpostor(pid, owner) {
 		return owner
 	}
 	session, err := unix.Getsid(pid)
@@ -123,4 +145,19 @@ func (o *orphanage) ownerOf(pid int) *lineage {
 		}
 	}
 	return nil
+}
+
+// isImpostor reports whether a process with a lineage's mark runs as another lineage's account. Any process can
+// set its mark, and its memory must not count against another user's attempt.
+func (o *orphanage) isImpostor(pid int, l *lineage) bool {
+	if l.account == nil || l.seen[pid] {
+		return false
+	}
+	uid, found := proc.UserOf(pid)
+	for _, other := range o.byMark {
+		if found && uid != l.account.Uid && other.account != nil && other.account.Uid == uid {
+			return true
+		}
+	}
+	return false
 }

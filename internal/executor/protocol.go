@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/executor/passwd"
 	"example.com/jobtracker/internal/loop"
 )
 
@@ -15,11 +16,17 @@ import (
 // add fields. protocolVersion rises only for a change that an older side would misread.
 const protocolVersion = 1
 
+// revision rises when a supervisor learns something new, such as a field of Spec, which an older one would drop.
+// An older supervisor starts no more attempts; see succession_linux.go.
+const revision = 1
+
 // Inventory is what a supervisor says first.
 type Inventory struct {
-	Version int
+	Version, Revision int
 	// Enforcement is "cgroup2", "cgroup1" or "watch"; Fallback says why it is no better.
 	Enforcement, Fallback string
+	// Naming is how it gives Spec.Name.
+	Naming passwd.Way
 	// Attempts are all that run, or that have ended and are not forgotten.
 	Attempts []Record
 }
@@ -36,6 +43,10 @@ type Event struct {
 	ID    string
 	Exit  *Exit
 	Stuck string
+
+	// An answer to a ping is for the Client itself.
+	Pong      bool
+	Processes map[string][]int
 }
 
 type request struct {
@@ -43,6 +54,8 @@ type request struct {
 	Stop   *stopRequest
 	Await  *awaitRequest
 	Forget []string
+	// Ping asks for a sign of life, and ListProcesses for one with the processes of each attempt.
+	Ping, ListProcesses bool
 }
 
 type stopRequest struct {

@@ -6,13 +6,15 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"log/slog"
+	"maps"
 	"net"
 	"os"
 	"os/signal"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -20,6 +22,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/executor/cgroup"
+	"example.com/jobtracker/internal/executor/passwd"
 	"example.com/jobtracker/internal/executor/proc"
 	"example.com/jobtracker/internal/loop"
 )
@@ -34,16 +37,25 @@ type supervisor struct {
 	cgroups               *cgroup.Root // nil when watching
 	devNull               *os.File
 	orphans               *orphanage
+	names                 *passwd.Names
+	processes             processTable
+	countKills            func() int64
 	floor                 memoryFloor
-	changed               chan struct{}
-	goroutines            sync.WaitGroup
+	// forking is the mark of the attempt whose process is being made, or 0.
+	forking    atomic.Uint64
+	changed    chan struct{}
+	goroutines sync.WaitGroup
 
-	mu      sync.Mutex
-	serial  uint64
-	running map[string]*attempt
-	ended   map[string]Record
-	conn    net.Conn
-	client  *sender
+	mu sync.Mutex
+	// predecessor is nil unless an earlier supervisor still runs attempts.
+	predecessor *predecessor
+	// forkingAtPing is what forking was at the last ping.
+	forkingAtPing uint64
+	serial        uint64
+	running       map[string]*attempt
+	ended         map[string]Record
+	conn          net.Conn
+	client        *sender
 	// expected is when to stop waiting for the first client.
 	expected time.Time
 	// quitting refuses new attempts, and closed new clients.
@@ -65,8 +77,14 @@ func supervise(dir, enforcement string) error {
 		return err
 	}
 	defer lock.Close()
-	if err := syscall.FcntlFlock(lock.Fd(), syscall.F_SETLK, &syscall.Flock_t{Type: syscall.F_WRLCK}); err != nil {
-		return fmt.Errorf("lock %s: %w", lock.Name(), err)
+	endTurn, err := s.home.takeTurn()
+	if err != nil {
+		return err
+	}
+	defer endTurn()
+	earlier, locked, err := s.home.lockOrFollow(lock)
+	if err != nil {
+		return err
 	}
 	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
 		return fmt.Errorf("become a subreaper: %w", err)
@@ -76,14 +94,15 @@ func supervise(dir, enforcement string) error {
 	if s.devNull, err = os.Open(os.DevNull); err != nil {
 		return err
 	}
-	if err := s.chooseEnforcement(enforcement); err != nil {
+	if err := s.chooseEnforcement(enforcement, earlier != nil); err != nil {
 		return err
 	}
-	s.loadExits()
-	listener, err := ListenUnix(s.home.path(socketFile))
+	s.names, s.countKills = passwd.Open(s.home.path(namesDir)), cgroup.OwnKills()
+	listener, err := s.listen(earlier)
 	if err != nil {
 		return errors.Join(err, s.closeCgroups())
 	}
+	endTurn()
 	syscall.Close(readyFD)
 
 	s.goroutines.Go(func() { s.accept(listener) })
@@ -92,6 +111,8 @@ func supervise(dir, enforcement string) error {
 	s.goroutines.Wait()
 	if isGone(lock) {
 		clear(s.ended)
+	} else if len(s.ended) > 0 {
+		<-locked // or a node manager could take this one for dead, and kill it before it has saved them
 	}
 	if err := errors.Join(s.saveExits(), s.closeCgroups()); err != nil {
 		return afterReady{err}
@@ -120,17 +141,24 @@ func dropOOMProtection() {
 	}
 }
 
-func (s *supervisor) chooseEnforcement(wanted string) error {
+// chooseEnforcement gives a successor cgroups of its own, since the earlier supervisor removes its own when it exits.
+func (s *supervisor) chooseEnforcement(wanted string, successor bool) error {
+	name, recorded := s.home.cgroupName(), []byte(nil)
+	if successor {
+		name = fmt.Sprint(name, "-", os.Getpid())
+		recorded, _ = os.ReadFile(s.home.path(cgroupsFile)) // there is none if they made no cgroup
+	}
 	var reasons []string
 	for _, mode := range []string{cgroup.V2, cgroup.V1} {
 		if wanted != "" && wanted != mode {
 			continue
 		}
-		root, err := cgroup.Open(mode, s.home.cgroupName(), func(dirs []string) error {
-			return os.WriteFile(s.home.path(cgroupsFile), []byte(strings.Join(dirs, "\n")), 0o600)
+		root, err := cgroup.Open(mode, name, func(dirs []string) error {
+			return os.WriteFile(s.home.path(cgroupsFile), fmt.Appendf(nil, "%s\n%s", strings.Join(dirs, "\n"), recorded), 0o600)
 		})
 		if err == nil {
-			if err = probe(root); err == nil {
+			s.processes.pool = processPool() // only now, since this process may have moved to another cgroup
+			if err = errors.Join(root.LimitProcesses(s.processes.pool.Limit.Items), probe(root)); err == nil {
 				s.cgroups, s.enforcement, s.fallback = root, mode, strings.Join(reasons, "; ")
 				return nil
 			}
@@ -141,13 +169,13 @@ func (s *supervisor) chooseEnforcement(wanted string) error {
 		}
 		reasons = append(reasons, mode+": "+err.Error())
 	}
-	s.enforcement, s.fallback = cgroup.Watch, strings.Join(reasons, "; ")
+	s.enforcement, s.fallback, s.processes.pool = cgroup.Watch, strings.Join(reasons, "; "), processPool()
 	return nil
 }
 
 // probe forks into a cgroup, which old kernels and some containers refuse. The program cannot exist, so none runs.
 func probe(root *cgroup.Root) error {
-	group, err := root.New("probe", 64<<20)
+	group, err := root.New("probe", 64<<20, 0)
 	if err != nil {
 		return err
 	}
@@ -173,6 +201,7 @@ func (s *supervisor) runUntilIdle(lock *os.File, quit <-chan os.Signal) {
 		case <-s.changed:
 		case <-quit:
 			s.quit("the node's supervisor was told to stop", time.Hour)
+			s.terminatePredecessor()
 		case <-tick.C:
 			s.orphans.reap()
 			if isGone(lock) {
@@ -204,7 +233,7 @@ func (s *supervisor) quit(why string, maxGrace time.Duration) {
 func (s *supervisor) closeIfIdle() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.closed = len(s.running) == 0 && (s.quitting || s.client == nil && time.Now().After(s.expected))
+	s.closed = len(s.running) == 0 && s.predecessor == nil && (s.quitting || s.client == nil && time.Now().After(s.expected))
 	if s.closed && s.conn != nil {
 		s.conn.Close()
 	}
@@ -251,7 +280,10 @@ func (s *supervisor) greet(conn net.Conn, out *sender) bool {
 	if s.closed {
 		return false
 	}
-	inventory := Inventory{Version: protocolVersion, Enforcement: s.enforcement, Fallback: s.fallback}
+	inventory := Inventory{Version: protocolVersion, Revision: revision, Enforcement: s.enforcement, Fallback: s.fallback, Naming: s.names.Way}
+	if s.predecessor != nil {
+		inventory.Attempts = slices.Collect(maps.Values(s.predecessor.running))
+	}
 	for id, a := range s.running {
 		inventory.Attempts = append(inventory.Attempts, Record{ID: id, Note: a.spec.Note})
 	}
@@ -270,6 +302,19 @@ func (s *supervisor) handle(r request) {
 		delete(s.ended, id)
 	}
 	switch {
+	case s.predecessor.takes(r):
+	case r.Ping:
+		// A start that has lasted since the last ping holds up all others.
+		if forking := s.forking.Load(); forking == 0 || forking != s.forkingAtPing {
+			s.forkingAtPing = forking
+			s.client.send(Event{Pong: true})
+		}
+	case r.ListProcesses:
+		processes := map[string][]int{}
+		for id, a := range s.running {
+			processes[id] = s.orphans.lastSeen(a.mark)
+		}
+		s.client.send(Event{Pong: true, Processes: processes})
 	case r.Start != nil:
 		if _, ended := s.ended[r.Start.ID]; ended || s.running[r.Start.ID] != nil || s.quitting {
 			return // on quitting, the client finds that the next supervisor does not know it
@@ -300,52 +345,17 @@ func (s *supervisor) announce(event Event) {
 
 func (s *supervisor) finish(a *attempt, exit Exit) {
 	s.mu.Lock()
+	defer s.mu.Unlock()
 	delete(s.running, a.spec.ID)
-	s.ended[a.spec.ID] = Record{ID: a.spec.ID, Note: a.spec.Note, Exit: &exit}
-	if s.client != nil {
-		s.client.send(Event{ID: a.spec.ID, Exit: &exit})
+	s.record(Record{ID: a.spec.ID, Note: a.spec.Note, Exit: &exit})
+}
+
+// record keeps an exit, and tells the client. It needs the lock.
+func (s *supervisor) record(ended Record) {
+	if s.ended[ended.ID] = ended; s.client != nil {
+		s.client.send(Event{ID: ended.ID, Exit: ended.Exit})
 	}
-	unattended := s.client == nil || s.quitting
-	s.mu.Unlock()
-	if unattended {
+	if s.client == nil || s.quitting {
 		loop.Wake(s.changed)
 	}
-}
-
-// saveExits leaves the exits that nobody has taken to the next supervisor. Until now they were safe in memory
-// from a crash of the node manager, which is all that they need to survive: any others run again.
-func (s *supervisor) saveExits() error {
-	if len(s.ended) == 0 {
-		return nil
-	}
-	var data bytes.Buffer
-	if err := gob.NewEncoder(&data).Encode(s.ended); err != nil {
-		return err
-	}
-	// An exit is worth more than an idle process, so on a full disk wait for space.
-	for {
-		err := os.WriteFile(s.home.path(exitsFile), data.Bytes(), 0o600)
-		if !errors.Is(err, syscall.ENOSPC) && !errors.Is(err, syscall.EDQUOT) {
-			return err
-		}
-		time.Sleep(time.Second)
-	}
-}
-
-func (s *supervisor) loadExits() {
-	path := s.home.path(exitsFile)
-	data, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return
-	}
-	var exits map[string]Record
-	if err == nil {
-		err = gob.NewDecoder(bytes.NewReader(data)).Decode(&exits)
-	}
-	if err != nil {
-		slog.Warn("the exit statuses of earlier attempts are lost", "file", path, "error", err)
-	} else {
-		s.ended = exits
-	}
-	os.Remove(path)
 }

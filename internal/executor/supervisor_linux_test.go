@@ -35,7 +35,7 @@ func inEachMode(t *testing.T, test func(*testing.T, *supervised)) {
 				t.Skip(err)
 			}
 			check(t, err)
-			watchdog := time.AfterFunc(patience, client.Close)
+			watchdog := time.AfterFunc(patience, func() { _ = executor.KillAll(context.Background(), dir) })
 			t.Cleanup(func() {
 				watchdog.Stop()
 				check(t, executor.KillAll(context.Background(), dir))
@@ -179,7 +179,7 @@ func TestMemoryLimit(t *testing.T) {
 func TestUsageIsRecorded(t *testing.T) {
 	inEachMode(t, func(t *testing.T, s *supervised) {
 		// The work is done by an orphan, for which the main process never waits.
-		exit := s.exit(s.start(`("$SELF" hold 80 spun &); `+waitFor("spun"), memory(1<<30)), api.Attempt_SUCCEEDED)
+		exit := s.exit(s.start(`("$SELF" hold 80 spun &); `+waitFor("spun"), memory(1<<30), grace(0)), api.Attempt_SUCCEEDED)
 		if exit.PeakMemoryBytes < 80<<20 || exit.PeakMemoryBytes > 400<<20 || exit.CPU < spin {
 			t.Errorf("it ended with %+v", exit)
 		}

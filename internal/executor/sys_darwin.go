@@ -2,6 +2,7 @@ package executor
 
 import (
 	"errors"
+	"net"
 	"syscall"
 )
 
@@ -18,3 +19,6 @@ func pipeCloseOnExec() (fds [2]int, err error) {
 func supervise(string, string) error {
 	return errors.New("a node manager needs Linux; on this system, use the client and the local runner")
 }
+
+// Peer tells nothing on this system, which runs no node manager.
+func Peer(net.Conn) (pid int, uid uint32) { return 0, 0 }

@@ -1,10 +1,10 @@
 package executor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"maps"
 	"os"
@@ -18,7 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"example.com/jobtracker/internal/launch"
-	"example.com/jobtracker/internal/unpack"
+	"example.com/jobtracker/internal/units"
 )
 
 // Task is one attempt, as its job describes it.
@@ -42,6 +42,10 @@ type Task struct {
 
 	// Account, if set, is who runs it, and whose rights its files are placed and its program is sought with.
 	Account *syscall.Credential
+	// Umask is that of its processes and its files.
+	Umask uint32
+	// TempDir is its TMPDIR, unless its job names one; "" for the TempDir of its folder.
+	TempDir string
 	// Inherited, if set, takes the place of this process's environment.
 	Inherited []string
 }
@@ -54,7 +58,7 @@ type File struct {
 	Archive    bool // unpack it into a folder called Name
 }
 
-// TempDir is the TMPDIR of the task whose folder is dir.
+// TempDir is the second folder of the task whose folder is dir.
 func TempDir(dir string) string { return dir + ".tmp" }
 
 // Prepare places the task's files in its folder dir (an absolute path), and returns the process to start. The caller
@@ -63,10 +67,14 @@ func Prepare(ctx context.Context, task Task, dir string) (Spec, error) {
 	if len(task.Argv) == 0 {
 		return Spec{}, errors.New("the task has no command")
 	}
-	if err := placeFiles(ctx, task.Files, dir, task.Account); err != nil {
+	if err := placeFiles(ctx, &task, dir); err != nil {
 		return Spec{}, err
 	}
-	spec := Spec{ID: task.AttemptID, Argv: task.Argv, Dir: dir, CPUs: task.CPUs, Timeout: task.Timeout, Grace: task.Grace, Account: task.Account}
+	spec := Spec{ID: task.AttemptID, Argv: task.Argv, Dir: dir, CPUs: task.CPUs, Timeout: task.Timeout, Grace: task.Grace, Account: task.Account,
+		Umask: task.Umask, SetsUmask: true}
+	if _, set := task.Env["TMPDIR"]; !set {
+		spec.TempDir = cmp.Or(task.TempDir, TempDir(dir))
+	}
 	if task.WorkingDir != "" {
 		if err := As(task.Account, func() error { return checkWorkingDir(task.WorkingDir) }); err != nil {
 			return Spec{}, err
@@ -102,84 +110,15 @@ func checkWorkingDir(dir string) error {
 		err = (*pathErr).Err
 	}
 	if err != nil {
-		return fmt.Errorf("cannot enter the working folder %q: %w; it must exist where the task runs", dir, err)
+		return Blame(fmt.Errorf("cannot enter the working folder %q: %w; it must exist where the task runs", dir, err))
 	}
 	return nil
-}
-
-// placeFiles copies rather than links, so that a task that writes to a file spoils it for no other.
-func placeFiles(ctx context.Context, files []File, dir string, account *syscall.Credential) error {
-	if len(files) == 0 {
-		return nil
-	}
-	root, err := os.OpenRoot(dir)
-	if err != nil {
-		return Fault(err)
-	}
-	defer root.Close()
-	for _, file := range files {
-		if err := placeFileAs(ctx, file, root, account); err != nil {
-			return fmt.Errorf("cannot place %q in the task's folder: %w", file.Name, err)
-		}
-	}
-	return nil
-}
-
-// placeFileAs hands the account an open file, since the folder that holds it is closed to all but the node.
-func placeFileAs(ctx context.Context, file File, root *os.Root, account *syscall.Credential) error {
-	if account != nil {
-		source, err := os.Open(file.Path)
-		if err != nil {
-			return Fault(err)
-		}
-		defer source.Close()
-		if err := source.Chmod(0o444); err != nil {
-			return Fault(err)
-		}
-		file.Path = fmt.Sprint("/proc/self/fd/", source.Fd())
-	}
-	return As(account, func() error { return placeFile(ctx, file, root) })
-}
-
-func placeFile(ctx context.Context, file File, root *os.Root) error {
-	if !filepath.IsLocal(file.Name) {
-		return errors.New("its name must be a relative path that stays inside the folder")
-	}
-	// Through root, so that a link from an earlier archive cannot lead outside.
-	if err := root.MkdirAll(filepath.Dir(file.Name), 0o755); err != nil {
-		return err
-	}
-	if file.Archive {
-		return unpack.Extract(ctx, file.Path, filepath.Join(root.Name(), file.Name), unpack.Limits{})
-	}
-	source, err := os.Open(file.Path)
-	if err != nil {
-		return err
-	}
-	defer source.Close()
-	mode := fs.FileMode(0o644)
-	if file.Executable {
-		mode = 0o755
-	}
-	target, err := root.OpenFile(file.Name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
-	if err != nil {
-		return err
-	}
-	for err == nil {
-		if err = ctx.Err(); err == nil {
-			_, err = io.CopyN(target, source, 64<<20)
-		}
-	}
-	if errors.Is(err, io.EOF) {
-		err = nil
-	}
-	return errors.Join(err, target.Close())
 }
 
 // variables is what the task's environment has beyond this process's.
 func (t *Task) variables(taskDir, workDir string) map[string]string {
 	own := launch.ThreadVariables(t.CPUs, t.Env)
-	own["TMPDIR"], own["PWD"] = TempDir(taskDir), workDir
+	own["PWD"] = workDir
 	maps.Copy(own, t.Env)
 	own["JOBTRACKER_JOB_ID"] = t.JobID
 	own["JOBTRACKER_TASK_INDEX"] = strconv.FormatInt(t.Index, 10)
@@ -218,8 +157,10 @@ func environment(inherited []string, own map[string]string) ([]string, error) {
 func findProgram(program, taskDir, workDir, path string) (string, error) {
 	if filepath.IsAbs(program) {
 		// The supervisor starts one process at a time, so a hung mount should block here and not there.
-		_, err := os.Stat(program)
-		return program, launch.Explain(err, program, workDir)
+		if _, err := os.Stat(program); err != nil {
+			return "", Blame(launch.Explain(err, program, workDir))
+		}
+		return program, nil
 	}
 	folders := []string{taskDir, workDir}
 	if !strings.Contains(program, "/") {
@@ -244,9 +185,14 @@ func findProgram(program, taskDir, workDir, path string) (string, error) {
 	return "", launch.Explain(problem, program, taskDir)
 }
 
+// startMemoryBytes is more than the kernel needs to start a process with the largest environment.
+const startMemoryBytes = 16 << 20
+
 // explainStart rewords an error from starting spec's program.
 func explainStart(spec *Spec, err error) error {
-	if IsNodeFault(err) {
+	if errors.Is(err, syscall.ENOMEM) && spec.MemoryBytes > 0 && spec.MemoryBytes < startMemoryBytes {
+		return Blame(fmt.Errorf("its memory limit of %s is too small to start a process; raise it with --memory", units.Bytes(spec.MemoryBytes)))
+	} else if IsNodeFault(err) {
 		return fmt.Errorf("the node cannot start a process: %w", err)
 	}
 	program := spec.Path

@@ -2,8 +2,11 @@ package leader
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
+	"net/http"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -26,6 +29,8 @@ const (
 	maxPace      = 20
 	// namesakePatience is how long into a term a node has to claim its name before another may take it.
 	namesakePatience = 3 * time.Second
+	// originalPatience is how long a node has to answer when another claims its identity.
+	originalPatience = 1500 * time.Millisecond
 )
 
 // ErrTermOver ends a stream when this server stops leading.
@@ -139,6 +144,11 @@ func (t *Term) register(ctx context.Context, hello *wirepb.Hello) error {
 	if known := view.Node(hello.Node.GetId()); known != nil && known.Present() && proto.Equal(known.Info, hello.Node) && known.Problem == hello.Problem {
 		return nil
 	}
+	if known := view.Node(hello.Node.GetId()); known != nil && t.stillRuns(ctx, known.Info, hello.Node) {
+		t.Log.Warn("refused a copy of a running node's data folder", "node", known.Info.Name, "address", hello.Node.Address)
+		return Refusal{&api.Error{Reason: api.Error_WRONG_STATE, Message: fmt.Sprintf("node %s is running at %s, with the same identity; "+
+			"give this node manager an empty folder and a name of its own, or stop that one first", known.Info.Name, known.Info.Address)}}
+	}
 	register := &statepb.RegisterNode{Node: hello.Node, AttemptIds: hello.AttemptIds, Problem: hello.Problem}
 	if namesake := view.NodeNamed(hello.Node.GetName()); namesake != nil {
 		old := namesake.Info
@@ -154,6 +164,34 @@ func (t *Term) register(ctx context.Context, hello *wirepb.Hello) error {
 		t.Log.Info("a node has registered", "node", hello.Node.Name, "address", hello.Node.Address, "incarnation", hello.Node.Incarnation)
 	}
 	return err
+}
+
+// stillRuns reports whether a node that claims to have moved is a copy, since the original answers at its address.
+func (t *Term) stillRuns(ctx context.Context, original, claimant *statepb.NodeInfo) bool {
+	if original.Address == claimant.Address || original.Incarnation == claimant.Incarnation {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(ctx, originalPatience)
+	defer cancel()
+	if there, err := t.Transport.Identify(ctx, original.Address); err != nil || there.MemberID != original.Id {
+		return false
+	}
+	// The old address may only be another name for the new one.
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, t.Transport.URL(original.Address)+"/healthz", nil)
+	if err != nil {
+		return false
+	}
+	var health struct {
+		Incarnation uint64 `json:"incarnation,string"`
+	}
+	if response, err := t.Transport.NodeClient().Do(request); err == nil {
+		defer response.Body.Close()
+		_ = json.NewDecoder(io.LimitReader(response.Body, maxNodeInfoBytes)).Decode(&health) // it stays unknown
+	}
+	if health.Incarnation == 0 {
+		return t.Connected(original.Id)
+	}
+	return health.Incarnation != claimant.Incarnation
 }
 
 // tookAddress reports whether a node listens where another did. With credentials, its word is not enough.

@@ -30,7 +30,7 @@ func (m *manager) describeApplicationTask(task *executor.Task, start *wirepb.Sta
 	// A copy, since the node's own credentials are closed to tasks.
 	ca, err := textfile.ReadFile(filepath.Join(m.keyring.given, pki.CAFile))
 	if err != nil {
-		return err
+		return executor.Fault(err)
 	}
 	env["JOBTRACKER_TOKEN"], env["JOBTRACKER_CA"] = start.Pass, filepath.Join(executor.TempDir(m.folders.work(start.AttemptId)), pki.CAFile)
 	return executor.As(task.Account, func() error { return os.WriteFile(env["JOBTRACKER_CA"], ca, 0o644) })

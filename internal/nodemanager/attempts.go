@@ -4,7 +4,10 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"slices"
+	"strings"
+	"syscall"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -146,13 +149,18 @@ func (m *manager) accept(start *wirepb.Start, job *wirepb.JobInfo) {
 		return
 	}
 	a := &attempt{id: id, jobID: jobOf(id), accepted: time.Now(), start: start, job: job,
-		record: record{Holds: holdingsOf(start), Streaming: job.GetSpec().GetStreaming() != nil, YARN: isYARN(job), KeepsOutput: start.KeepsOutput}}
+		record: record{User: job.GetUser(), Holds: holdingsOf(start), Streaming: job.GetSpec().GetStreaming() != nil, YARN: isYARN(job), KeepsOutput: start.KeepsOutput}}
 	switch {
 	case m.history.has(id):
 		// If the leader does wait for it, this makes it try another; if not, it ignores the report.
 		m.stream.report(lostEnd(id, "an attempt with this ID has already run on this node"))
 	case a.jobID == "" || job == nil:
 		m.stream.report(&statepb.AttemptEnd{AttemptId: id, Outcome: api.Attempt_NODE_FAULT, Diagnostics: "the order to start it was malformed"})
+	case len(m.onlyUsers) > 0 && !slices.Contains(m.onlyUsers, job.User):
+		// Only a leader that cannot read NodeInfo.only_users sends these, and only this outcome makes it try another node.
+		m.attempts[id] = a
+		m.conclude(a, &statepb.AttemptEnd{AttemptId: id, Outcome: api.Attempt_NODE_FAULT,
+			Diagnostics: cut(fmt.Sprintf("node %s takes only the jobs of %s", m.cfg.Name, strings.Join(m.onlyUsers, ", ")), maxDiagnosticsBytes)})
 	case a.record.YARN && start.Pass == "":
 		m.attempts[id] = a
 		m.reserve(a)
@@ -224,14 +232,16 @@ func (m *manager) admit() {
 // launch takes the lock once the attempt is prepared.
 func (m *manager) launch(ctx context.Context, a *attempt) {
 	defer a.cancel()
-	spec, err := m.prepare(ctx, a)
+	spec, ranAs, err := m.prepare(ctx, a)
 	if executor.IsNodeFault(err) {
 		m.health.checkSoon()
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	a.start, a.job, a.launch = nil, nil, nil
+	a.start, a.job, a.launch, a.record.RanAs = nil, nil, nil, ranAs
 	switch {
+	case a.record.FilledDisk != "":
+		m.conclude(a, endOf(a.id, executor.NotStarted(errors.New(a.record.FilledDisk))))
 	case a.stopGrace != nil:
 		m.conclude(a, killedEnd(a.id))
 	case ctx.Err() != nil:
@@ -255,6 +265,10 @@ func (m *manager) exited(a *attempt, exit executor.Exit) {
 	if exit.Logs[api.LogStream_STDOUT].Written+exit.Logs[api.LogStream_STDERR].Written > 0 {
 		a.record.LogBytes = max(a.record.LogBytes, 1) // there is a folder to remove, even if the disk took nothing
 	}
+	a.record.Logs = logEnds{Written: [2]int64{exit.Logs[api.LogStream_STDOUT].Written, exit.Logs[api.LogStream_STDERR].Written}, Unknown: exit.Lost}
+	if a.record.FilledDisk != "" && exit.Outcome == api.Attempt_KILLED {
+		exit.Outcome, exit.Signal, exit.ExitCode, exit.Diagnostics = api.Attempt_SIGNAL, int(syscall.SIGKILL), 128+int(syscall.SIGKILL), a.record.FilledDisk
+	}
 	if exit.Outcome == api.Attempt_NODE_FAULT {
 		m.health.checkSoon()
 	}
@@ -262,16 +276,21 @@ func (m *manager) exited(a *attempt, exit executor.Exit) {
 	if a.record.KeepsOutput && a.record.Streaming && exit.Outcome == api.Attempt_SUCCEEDED && !a.writtenOff {
 		m.keep(a.id)
 	}
-	report := m.streamingEnd
-	if a.record.YARN {
+	var report func(id, user string, exit executor.Exit) *statepb.AttemptEnd
+	switch {
+	case a.record.YARN:
 		report = m.yarnEnd
-	} else if !a.record.Streaming {
+	case a.record.Streaming:
+		report = m.streamingEnd
+	case complainsOfSpace(&exit):
+		report = m.crowdedEnd
+	default:
 		m.conclude(a, endOf(a.id, exit))
 		return
 	}
 	a.phase = exited
 	m.goroutines.Go(func() {
-		end := report(a.id, exit)
+		end := report(a.id, a.record.User, exit)
 		m.mu.Lock()
 		defer m.mu.Unlock()
 		m.conclude(a, end)
@@ -280,6 +299,7 @@ func (m *manager) exited(a *attempt, exit executor.Exit) {
 
 // conclude records an attempt's end, and reports it.
 func (m *manager) conclude(a *attempt, end *statepb.AttemptEnd) {
+	a.record.RanAs.describe(end, a.record.User, m.cfg.Name)
 	a.phase, a.end, a.progress = ended, end, nil
 	a.wakeReaders()
 	if a.writtenOff {
@@ -312,14 +332,14 @@ func (m *manager) mayWaitFor(a *attempt) time.Duration {
 // retire leaves nothing of an attempt but its logs, and its output if that is kept.
 func (m *manager) retire(a *attempt) {
 	delete(m.attempts, a.id)
-	retired := &record{Retired: true, RetiredAt: m.uptime(), LogBytes: a.record.LogBytes}
+	retired := &record{User: a.record.User, Retired: true, RetiredAt: m.uptime(), LogBytes: a.record.LogBytes, Logs: a.record.Logs}
 	if a.record.YARN {
 		retired.Ended = verdict{a.end.Outcome, a.end.ExitCode}
 	}
 	m.history.add(a.id, *retired)
 	m.unsaved[a.id] = retired
 	m.forgettable = append(m.forgettable, a.id)
-	m.janitor.finished(a.id, isTaskFailure(a.end.Outcome))
+	m.janitor.finished(a.id, a.record.User, isTaskFailure(a.end.Outcome) && a.record.FilledDisk == "")
 	if a.record.Streaming && !m.kept[a.jobID][a.id] {
 		m.janitor.remove(m.folders.kept(a.id))
 	}
@@ -344,14 +364,6 @@ func (m *manager) release(jobID string) {
 	for _, a := range m.attempts {
 		if a.jobID == jobID {
 			a.record.KeepsOutput = false
-		}
-	}
-}
-
-func (m *manager) trimHistory() {
-	for _, dropped := range m.history.trim(m.uptime()) {
-		if m.unsaved[dropped.id] = nil; dropped.logBytes > 0 {
-			m.janitor.remove(m.folders.logs(dropped.id))
 		}
 	}
 }

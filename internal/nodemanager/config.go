@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"example.com/jobtracker/api"
@@ -36,6 +37,7 @@ const (
 	DefaultLogAge         = 7 * 24 * time.Hour
 	DefaultCacheBytes     = 10 << 30
 	DefaultHealthInterval = 30 * time.Second
+	DefaultTaskProcesses  = 4096
 )
 
 // Bounds on what a node says of itself.
@@ -44,8 +46,11 @@ const (
 	maxLabels     = 64
 	maxLabelBytes = 256
 	// maxAllLabelBytes leaves room for the rest of a node's description, within what the leader takes.
-	maxAllLabelBytes = 12 << 10
-	minLogBytes      = 4 << 10
+	maxAllLabelBytes  = 12 << 10
+	maxOnlyUsersBytes = 2 << 10
+	minLogBytes       = 4 << 10
+	minTaskProcesses  = 32
+	maxTaskProcesses  = 1 << 22
 )
 
 // Config describes a node manager. A zero field takes its default.
@@ -72,6 +77,8 @@ type Config struct {
 	Enforcement string
 	// CapCPU makes a task's CPUs the most it may use, and not only its weight.
 	CapCPU bool
+	// TaskProcesses bounds an attempt's processes and threads, for each of its CPUs or part of one.
+	TaskProcesses int64
 
 	// LogBytes bounds each stream of an attempt. The other three bound the logs of all ended attempts.
 	LogBytes      int64
@@ -113,6 +120,7 @@ func (c *Config) fillDefaults() {
 	c.LogAge = cmp.Or(c.LogAge, DefaultLogAge)
 	c.CacheBytes = cmp.Or(c.CacheBytes, DefaultCacheBytes)
 	c.HealthInterval = cmp.Or(c.HealthInterval, DefaultHealthInterval)
+	c.TaskProcesses = cmp.Or(c.TaskProcesses, DefaultTaskProcesses)
 	c.Logger = cmp.Or(c.Logger, slog.Default())
 	if c.Now == nil {
 		c.Now = time.Now
@@ -153,7 +161,7 @@ func (c *Config) validate() error {
 		errs = append(errs, transport.CheckLoopback(append([]string{c.Listen, c.Advertise, c.YARNListen, c.YARNShuffleListen}, c.Join...)...))
 	default:
 		_, caErr := pki.LoadClusterCA(c.Credentials)
-		_, accountErr := account.New(context.Background(), tasks)
+		_, accountErr := account.New(context.Background(), tasks, "")
 		errs = append(errs, caErr, accountErr)
 	}
 	require := func(ok bool, format string, args ...any) {
@@ -178,6 +186,10 @@ func (c *Config) validate() error {
 	require(min(c.MemoryBytes, c.TotalLogBytes, c.CacheBytes, c.MinFreeBytes, int64(c.LogCount), int64(c.LogAge), int64(c.HealthInterval)) >= 0,
 		"sizes, counts and durations may not be negative")
 	require(c.LogBytes >= minLogBytes, "--log-size must be at least 4K")
+	require(c.TaskProcesses >= minTaskProcesses && c.TaskProcesses <= maxTaskProcesses, "--task-processes must be from %d to %d", minTaskProcesses, maxTaskProcesses)
+	users := strings.Join(c.Tasks.OnlyUsers, ", ")
+	require(!slices.Contains(c.Tasks.OnlyUsers, "") && users == cleanText(users), "--only-users takes users' names, with commas between them, or %s for all", account.Everyone)
+	require(len(users) <= maxOnlyUsersBytes, "the names in --only-users come to %d bytes, and the limit is %d; keep others out with a queue's list of submitters", len(users), maxOnlyUsersBytes)
 	require(len(c.Labels) <= maxLabels, "a node may have at most %d labels", maxLabels)
 	// The leader would refuse the node for these, at each try to join.
 	errs = append(errs, resource.Check(&api.Resources{MemoryBytes: max(c.MemoryBytes, 0), Counts: c.Resources}))

@@ -28,6 +28,14 @@ type leader struct {
 	term    uint64
 }
 
+// gossiped gives the servers that gossip knows to be alive, and the number of all members.
+func (l *link) gossiped() (servers []string, members int) {
+	if gossip := l.m.gossip.Load(); gossip != nil {
+		return gossip.Servers()
+	}
+	return nil, 0
+}
+
 // servers lists every address at which there may be a server, the leader's first.
 func (l *link) servers() []string {
 	gossiped, _ := l.gossiped()

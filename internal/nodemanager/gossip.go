@@ -13,14 +13,15 @@ import (
 // gossipInterval is how often free capacity and health are compared with what gossip last heard.
 const gossipInterval = 500 * time.Millisecond
 
-// join waits to learn the cluster's ID, if the node has never known it, and starts to gossip.
-func (m *manager) join(ctx context.Context, dir *datadir.Dir) (stop func(leaving bool), err error) {
+// join waits for the node's certificate and the cluster's ID, if it has never had them.
+func (m *manager) join(ctx context.Context, dir *datadir.Dir) error {
 	if err := m.enrol(ctx); err != nil {
-		return nil, err
+		return err
 	}
-	if err := membership.LearnCluster(ctx, m.transport, dir, m.cfg.Join, m.log); err != nil {
-		return nil, err
-	}
+	return membership.LearnCluster(ctx, m.transport, dir, m.cfg.Join, m.log)
+}
+
+func (m *manager) startGossip() (stop func(leaving bool), err error) {
 	total := membership.Capacity{MilliCPUs: milli(m.capacity.Cpus), MemoryBytes: m.capacity.MemoryBytes, GPUs: m.capacity.Gpus}
 	free, problem := m.freeOf(total), m.health.problem()
 	gossip, err := membership.Start(membership.Config{Transport: m.transport, Join: m.cfg.Join, ProbeInterval: m.cfg.ProbeInterval, Keys: m.keyring.keys().GetGossip(), Logger: m.log,
@@ -31,7 +32,6 @@ func (m *manager) join(ctx context.Context, dir *datadir.Dir) (stop func(leaving
 		return nil, err
 	}
 	m.gossip.Store(gossip)
-	m.link.gossiped = gossip.Servers
 	stopUpdates := start(func(ctx context.Context) {
 		for loop.Sleep(ctx, gossipInterval) {
 			if nowFree, nowProblem := m.freeOf(total), m.health.problem(); nowFree != free || nowProblem != problem {

@@ -32,9 +32,11 @@ const (
 type check int
 
 const (
-	diskCheck check = iota
+	spaceCheck check = iota
+	diskCheck
 	stateCheck
 	supervisorCheck
+	servingCheck
 	scriptCheck
 	checkCount
 )
@@ -42,10 +44,13 @@ const (
 // health knows why the node should get no tasks. Every check repeats, so each problem clears by itself.
 type health struct {
 	cfg *Config
-	dir string
-	// changed is called, with no lock held, after the problem has changed; and lowOnSpace while that is so.
-	changed, lowOnSpace func()
-	soon                chan struct{}
+	// dirs are the folders whose disks must take writes.
+	dirs []string
+	// excuse drops an error that is no lasting problem.
+	excuse func(error) error
+	// changed is called, with no lock held, after the problem has changed.
+	changed func()
+	soon    chan struct{}
 
 	mu       sync.Mutex
 	problems [checkCount]string
@@ -93,7 +98,7 @@ func (h *health) watchDisk(ctx context.Context, checked func()) {
 				result = nil
 				h.set(diskCheck, err)
 			case <-hung:
-				h.set(diskCheck, fmt.Errorf("the disk of %s hangs: a write has taken over %s", h.dir, units.Duration(hungDiskAfter)))
+				h.set(diskCheck, fmt.Errorf("the disk of %s hangs: a write has taken over %s", strings.Join(h.dirs, " or "), units.Duration(hungDiskAfter)))
 			case <-ctx.Done():
 				select {
 				case <-result:
@@ -112,41 +117,20 @@ func (h *health) watchDisk(ctx context.Context, checked func()) {
 }
 
 func (h *health) checkDisk() error {
-	if err := h.checkSpace(); err != nil {
-		h.lowOnSpace()
-		return err
-	}
-	if err := h.writeProbe(); err != nil {
-		return fmt.Errorf("the disk of %s cannot be written: %w", h.dir, err)
-	}
-	return nil
-}
-
-func (h *health) checkSpace() error {
-	var disk syscall.Statfs_t
-	if err := syscall.Statfs(h.dir, &disk); err != nil {
-		return fmt.Errorf("the disk of %s cannot be read: %w", h.dir, err)
-	}
-	free, needed := int64(disk.Bavail)*int64(disk.Bsize), h.cfg.MinFreeBytes //nolint:unconvert // Bsize's type differs by system
-	if needed == 0 {
-		needed = min(1<<30, int64(disk.Blocks)*int64(disk.Bsize)/20) //nolint:unconvert // as above
-	}
-	// The text has no figure that changes, since each change of it is sent to the whole cluster.
-	if free < needed {
-		return fmt.Errorf("the disk of %s is full: less than %s is free", h.dir, units.Bytes(needed))
-	}
-	if disk.Files > 0 && disk.Ffree < min(1000, disk.Files/20) {
-		return fmt.Errorf("the disk of %s is full: it has almost no inodes left", h.dir)
+	for _, dir := range h.dirs {
+		if err := h.excuse(h.writeProbe(dir)); err != nil {
+			return fmt.Errorf("the disk of %s cannot be written: %w", dir, err)
+		}
 	}
 	return nil
 }
 
 // writeProbe overwrites in place, so that its sync does not wait for what tasks have written.
-func (h *health) writeProbe() error {
+func (h *health) writeProbe(dir string) error {
 	if err := h.cfg.DiskHook("probe"); err != nil {
 		return err
 	}
-	file, err := os.OpenFile(filepath.Join(h.dir, "probe"), os.O_WRONLY|os.O_CREATE|syscall.O_DSYNC, 0o600)
+	file, err := os.OpenFile(filepath.Join(dir, "probe"), os.O_WRONLY|os.O_CREATE|syscall.O_DSYNC, 0o600)
 	if err != nil {
 		return err
 	}

@@ -1,43 +1,64 @@
 package nodemanager
 
-import "time"
+import (
+	"time"
 
-// history lists the retired attempts whose logs the node has, oldest first.
+	"example.com/jobtracker/internal/share"
+)
+
+// history holds the retired attempts whose logs the node has. Room is taken from the user who has most.
 type history struct {
-	maxBytes int64
-	maxCount int
-	maxAge   time.Duration
+	limit  share.Amount
+	maxAge time.Duration
 
-	order []retired
-	known map[string]verdict
-	bytes int64
+	known map[string]*retired
+	// byUser has each user's attempts, oldest first.
+	byUser map[string][]*retired
+	ledger share.Ledger
 }
 
 type retired struct {
-	id       string
+	id, user string
 	at       time.Duration // by the node's uptime
 	logBytes int64
+	logs     logEnds
+	ended    verdict
 }
 
-func (h *history) has(id string) bool {
-	_, ok := h.known[id]
-	return ok
+func newHistory(cfg *Config) *history {
+	return &history{limit: share.Amount{Items: int64(cfg.LogCount), Bytes: cfg.TotalLogBytes}, maxAge: cfg.LogAge,
+		known: map[string]*retired{}, byUser: map[string][]*retired{}}
 }
+
+func (h *history) has(id string) bool { return h.known[id] != nil }
 
 func (h *history) add(id string, r record) {
 	if !h.has(id) {
-		h.known[id], h.order, h.bytes = r.Ended, append(h.order, retired{id, r.RetiredAt, r.LogBytes}), h.bytes+r.LogBytes
+		h.known[id] = &retired{id: id, user: r.User, at: r.RetiredAt, logBytes: r.LogBytes, logs: r.Logs, ended: r.Ended}
+		h.byUser[r.User] = append(h.byUser[r.User], h.known[id])
+		h.ledger.Add(r.User, share.One(r.LogBytes))
 	}
 }
 
-// trim drops the oldest until all limits are met, and returns them.
-func (h *history) trim(now time.Duration) []retired {
-	n := 0
-	for ; n < len(h.order) && (len(h.order)-n > h.maxCount || h.bytes > h.maxBytes || now-h.order[n].at > h.maxAge); n++ {
-		delete(h.known, h.order[n].id)
-		h.bytes -= h.order[n].logBytes
+// trim drops attempts until all limits are met, and returns them.
+func (h *history) trim(now time.Duration) (dropped []*retired) {
+	for user := range h.byUser {
+		for len(h.byUser[user]) > 0 && now-h.byUser[user][0].at > h.maxAge {
+			dropped = append(dropped, h.dropOldest(user))
+		}
 	}
-	dropped := h.order[:n]
-	h.order = h.order[n:]
+	for user, over := h.ledger.MustGiveUp(h.limit); over; user, over = h.ledger.MustGiveUp(h.limit) {
+		dropped = append(dropped, h.dropOldest(user))
+	}
 	return dropped
+}
+
+func (h *history) dropOldest(user string) *retired {
+	oldest := h.byUser[user][0]
+	if h.byUser[user] = h.byUser[user][1:]; len(h.byUser[user]) == 0 {
+		delete(h.byUser, user)
+	}
+	delete(h.known, oldest.id)
+	h.ledger.Release(user, share.One(oldest.logBytes))
+	return oldest
 }

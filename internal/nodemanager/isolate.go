@@ -14,6 +14,7 @@ import (
 	"example.com/jobtracker/internal/executor"
 	"example.com/jobtracker/internal/nodemanager/account"
 	"example.com/jobtracker/internal/pki"
+	"example.com/jobtracker/internal/wirepb"
 )
 
 // passable lets any account through a folder, and none list it.
@@ -26,17 +27,22 @@ const borrowedPrefix = "/var/tmp/jobtracker-tasks-"
 
 // isolate prepares to run tasks as other accounts. It does nothing under --insecure.
 func (m *manager) isolate(ctx context.Context) (err error) {
+	m.onlyUsers, m.ownAccount = m.cfg.Tasks.Served(m.keyring != nil && os.Geteuid() != 0), account.OwnName()
 	if m.keyring == nil {
 		return nil
 	}
-	if m.accounts, err = account.New(ctx, m.cfg.Tasks); err != nil {
+	if m.accounts, err = account.New(ctx, m.cfg.Tasks, m.folders.spareIDs()); err != nil {
 		return err
 	}
 	fallback, err := m.accounts.Fallback(ctx)
 	if err != nil {
 		return err
 	}
-	if fallback.Credential == nil && (os.Geteuid() != 0 || m.cfg.Tasks.FallbackOnly) {
+	if os.Geteuid() != 0 && len(m.onlyUsers) > 0 {
+		m.log.Warn("tasks run as this node manager's own account, within reach of its keys, so it takes only some users' jobs; "+
+			"name more whom you trust with --only-users, or start it as root", "users", strings.Join(m.onlyUsers, ","))
+		return nil
+	} else if fallback.Credential == nil && (os.Geteuid() != 0 || m.cfg.Tasks.FallbackOnly) {
 		m.log.Warn("tasks run as this node manager's own account, so they can read its keys; "+
 			"for users whom you do not trust with those, start it as root with another --task-user", "account", fallback.Name)
 		return nil
@@ -44,6 +50,9 @@ func (m *manager) isolate(ctx context.Context) (err error) {
 	m.isolated = true
 	// Even if the fallback is root, users with accounts of their own are not.
 	stranger := cmp.Or(fallback.Credential, &syscall.Credential{Uid: nobodyID, Gid: nobodyID})
+	if err := executor.As(stranger, func() error { return nil }); err != nil && !m.cfg.Tasks.AllowRoot {
+		return fmt.Errorf("no task could run: %w; give the node manager's container more user IDs, and the capabilities SETUID and SETGID", err)
+	}
 	key := filepath.Join(m.cfg.Credentials, pki.KeyFile)
 	if executor.As(stranger, func() error { return mayRead(key) }) == nil {
 		return fmt.Errorf("tasks could read %s; run 'chown -R root: %s; chmod -R go= %[2]s'", key, m.cfg.Credentials)
@@ -95,12 +104,12 @@ func (m *manager) openTaskFolders() error {
 	return errors.Join(openToTasks(m.folders.work("")), openToTasks(m.folders.kept("")), os.Chmod(m.folders.socket(), 0o666))
 }
 
-// accountFor returns the zero Account, which is this process's own with all of its environment, under --insecure.
-func (m *manager) accountFor(ctx context.Context, user string) (account.Account, error) {
+// accountFor returns this process's own account, with all of its environment, under --insecure.
+func (m *manager) accountFor(ctx context.Context, job *wirepb.JobInfo) (account.Account, error) {
 	if m.accounts == nil {
-		return account.Account{}, nil
+		return account.Account{Name: m.ownAccount}, nil
 	}
-	found, err := m.accounts.For(ctx, user)
+	found, err := m.accounts.For(ctx, job.User, job.Uid)
 	if err != nil {
 		return found, executor.Fault(err)
 	}

@@ -6,30 +6,17 @@ import (
 	"io/fs"
 	"log/slog"
 	"os"
-	"path/filepath"
+	"slices"
 	"strconv"
 	"sync"
 	"syscall"
 	"time"
 
 	"example.com/jobtracker/internal/executor"
+	"example.com/jobtracker/internal/executor/dirtree"
 	"example.com/jobtracker/internal/loop"
+	"example.com/jobtracker/internal/share"
 )
-
-// folders is the layout of a data folder. An empty ID gives the parent of all.
-type folders struct {
-	// tasks holds all that tasks must reach. It is the data folder itself, unless their accounts cannot get to that.
-	data, tasks string
-}
-
-func (f folders) work(id string) string  { return filepath.Join(f.tasks, "work", id) }
-func (f folders) logs(id string) string  { return filepath.Join(f.data, "logs", id) }
-func (f folders) kept(id string) string  { return filepath.Join(f.tasks, "kept", id) }
-func (f folders) spare(id string) string { return filepath.Join(f.tasks, "spare", id) }
-func (f folders) cache() string          { return filepath.Join(f.data, "cache") }
-func (f folders) yarn() string           { return filepath.Join(f.tasks, "yarn") }
-func (f folders) socket() string         { return filepath.Join(f.tasks, "tasks.socket") }
-func (f folders) nodeCAs() string        { return filepath.Join(f.tasks, "node-ca.pem") }
 
 // The folders of failed attempts are kept for a look, within these bounds.
 const (
@@ -49,22 +36,22 @@ type janitor struct {
 	wake    chan struct{}
 	spares  chan string
 
-	mu       sync.Mutex
-	doomed   []string
-	used     []string // to remove or to use again
-	toKeep   []string
-	dropKept bool
+	mu     sync.Mutex
+	doomed []string
+	used   []string // to remove or to use again
+	toKeep []failedFolder
+	// failed are the folders that are kept, oldest first.
+	failed []failedFolder
+	// swept is closed and dropped after the next sweep.
+	swept chan struct{}
 
-	// These belong to run.
-	failed      []failedFolder
-	failedBytes int64
-	sparesMade  int
+	sparesMade int // belongs to run
 }
 
 type failedFolder struct {
-	path  string
-	since time.Time
-	bytes int64
+	path, user string
+	since      time.Time
+	taken      share.Amount
 }
 
 func (j *janitor) change(do func()) {
@@ -77,19 +64,50 @@ func (j *janitor) change(do func()) {
 func (j *janitor) remove(path string) { j.change(func() { j.doomed = append(j.doomed, path) }) }
 
 // finished takes the folders of an attempt that has no process.
-func (j *janitor) finished(id string, failed bool) {
+func (j *janitor) finished(id, user string, failed bool) {
 	work := j.folders.work(id)
 	j.change(func() {
 		if j.used = append(j.used, executor.TempDir(work)); failed {
-			j.toKeep = append(j.toKeep, work)
+			j.toKeep = append(j.toKeep, failedFolder{path: work, user: user, since: time.Now()})
 		} else {
 			j.used = append(j.used, work)
 		}
 	})
 }
 
-// makeRoom gives up the folders of failed attempts.
-func (j *janitor) makeRoom() { j.change(func() { j.dropKept = true }) }
+// keptFailures lists the folders of failed attempts.
+func (j *janitor) keptFailures() []failedFolder {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return slices.Clone(j.failed)
+}
+
+// giveUp removes such folders before their time.
+func (j *janitor) giveUp(unwanted func(failedFolder) bool) { j.change(func() { j.doom(unwanted) }) }
+
+func (j *janitor) doom(unwanted func(failedFolder) bool) {
+	j.failed = slices.DeleteFunc(j.failed, func(f failedFolder) bool {
+		if unwanted(f) {
+			j.doomed = append(j.doomed, f.path)
+		}
+		return unwanted(f)
+	})
+}
+
+// catchUp returns once all that is queued now has been done, or ctx has ended.
+func (j *janitor) catchUp(ctx context.Context) {
+	var swept chan struct{}
+	j.change(func() {
+		if j.swept == nil {
+			j.swept = make(chan struct{})
+		}
+		swept = j.swept
+	})
+	select {
+	case <-swept:
+	case <-ctx.Done():
+	}
+}
 
 // run does what is queued, once more after ctx has ended. The next run removes the folders that this one kept.
 func (j *janitor) run(ctx context.Context) {
@@ -107,29 +125,41 @@ func (j *janitor) run(ctx context.Context) {
 
 func (j *janitor) sweep() {
 	j.mu.Lock()
-	doomed, used, toKeep, dropKept := j.doomed, j.used, j.toKeep, j.dropKept
-	j.doomed, j.used, j.toKeep, j.dropKept = nil, nil, nil, false
+	used, toKeep, swept := j.used, j.toKeep, j.swept
+	j.used, j.toKeep, j.swept = nil, nil, nil
 	j.mu.Unlock()
-	for _, path := range used {
-		if !j.recycle(path) {
-			doomed = append(doomed, path)
-		}
+	if swept != nil {
+		defer close(swept)
 	}
-	for _, path := range toKeep {
-		if size := sizeOf(path); size > maxFailedDirBytes {
-			doomed = append(doomed, path)
-		} else {
-			j.failed, j.failedBytes = append(j.failed, failedFolder{path, time.Now(), size}), j.failedBytes+size
-		}
+	for i := range toKeep {
+		toKeep[i].taken = new(dirtree.Meter).Folder(toKeep[i].path)
 	}
-	for len(j.failed) > 0 && (dropKept || len(j.failed) > maxFailedFolders || j.failedBytes > maxFailedDirBytes || time.Since(j.failed[0].since) > failedFolderAge) {
-		doomed, j.failedBytes, j.failed = append(doomed, j.failed[0].path), j.failedBytes-j.failed[0].bytes, j.failed[1:]
-	}
+	doomed := append(slices.DeleteFunc(used, j.recycle), j.keep(toKeep)...)
 	for _, path := range doomed {
 		if err := executor.RemoveAll(path); err != nil {
 			j.log.Warn("cannot remove a folder", "error", err)
 		}
 	}
+}
+
+// keep adds to the folders of failed attempts, and returns all that is to be removed.
+func (j *janitor) keep(failed []failedFolder) (doomed []string) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.failed = append(j.failed, failed...)
+	j.doom(func(f failedFolder) bool {
+		return f.taken.Bytes > maxFailedDirBytes || time.Since(f.since) > failedFolderAge
+	})
+	if len(failed) > 0 {
+		share.Reclaim(j.failed, share.Amount{Items: maxFailedFolders, Bytes: maxFailedDirBytes},
+			func(f failedFolder) (string, share.Amount) { return f.user, share.One(f.taken.Bytes) },
+			func(oldest failedFolder) bool {
+				j.doom(func(f failedFolder) bool { return f == oldest })
+				return true
+			})
+	}
+	doomed, j.doomed = j.doomed, nil
+	return doomed
 }
 
 // provide puts an empty folder at path.
@@ -180,16 +210,4 @@ func (j *janitor) recycle(path string) bool {
 	}
 	j.spares <- spare
 	return true
-}
-
-func sizeOf(dir string) (bytes int64) {
-	_ = filepath.WalkDir(dir, func(_ string, entry fs.DirEntry, err error) error { // what cannot be read is not counted
-		if err == nil && entry.Type().IsRegular() {
-			if info, err := entry.Info(); err == nil {
-				bytes += info.Size()
-			}
-		}
-		return nil
-	})
-	return bytes
 }

@@ -138,8 +138,10 @@ type session struct {
 	drop   context.CancelFunc
 
 	heartbeat atomic.Pointer[wirepb.Heartbeat]
-	leaving   atomic.Bool
-	early     map[string]*statepb.AttemptEnd
+	// problem is the first that any heartbeat had.
+	problem atomic.Pointer[string]
+	leaving atomic.Bool
+	early   map[string]*statepb.AttemptEnd
 }
 
 func (l *leader) Session(ctx context.Context, stream *connect.BidiStream[wirepb.NodeMessage, wirepb.Orders]) error {
@@ -161,7 +163,9 @@ func (l *leader) Session(ctx context.Context, stream *connect.BidiStream[wirepb.
 				s.ended <- end
 			}
 			if message.Heartbeat != nil {
-				s.heartbeat.Store(message.Heartbeat)
+				if s.heartbeat.Store(message.Heartbeat); message.Heartbeat.Problem != "" {
+					s.problem.CompareAndSwap(nil, &message.Heartbeat.Problem)
+				}
 			}
 			if message.Leaving {
 				s.leaving.Store(true)
@@ -240,6 +244,20 @@ func (s *session) send(orders *wirepb.Orders) string {
 }
 
 func (s *session) start(spec *api.JobSpec) string { return s.send(order(spec)) }
+
+func (s *session) startAs(user string, spec *api.JobSpec) string {
+	orders := order(spec)
+	orders.Jobs[0].User = user
+	return s.send(orders)
+}
+
+// runAs is run for another user than the usual one.
+func (s *session) runAs(user string, spec *api.JobSpec, want api.Attempt_Outcome) *statepb.AttemptEnd {
+	s.leader.t.Helper()
+	end := s.end(s.startAs(user, spec), want)
+	s.acknowledge(end.AttemptId)
+	return end
+}
 
 func (s *session) stop(id string, grace time.Duration) {
 	s.orders <- &wirepb.Orders{Stop: []*wirepb.Stop{{AttemptId: id, GraceMillis: grace.Milliseconds()}}}

@@ -70,8 +70,6 @@ func (s *stream) reportWithin(end *statepb.AttemptEnd, wait time.Duration) {
 // link keeps one session with the leader, whichever server that is.
 type link struct {
 	m *manager
-	// gossiped gives the servers that gossip knows to be alive, and the number of all members.
-	gossiped func() (servers []string, members int)
 	// nudged says that there may be a new leader.
 	nudged chan struct{}
 	// pace is the latest from a leader.
@@ -127,7 +125,8 @@ func (l *link) withLeader(ctx context.Context, call func(context.Context, wirepb
 	return call(ctx, c.ledger)
 }
 
-func (l *link) run(ctx context.Context) {
+// run returns an error only if the node must not go on.
+func (l *link) run(ctx context.Context) error {
 	// A session's goroutines may be stuck in a write to a hung leader, and the next session must not wait for them.
 	var goroutines sync.WaitGroup
 	defer goroutines.Wait()
@@ -141,8 +140,8 @@ func (l *link) run(ctx context.Context) {
 		s := &session{link: l, leader: next}
 		var err error
 		next, err = s.run(ctx, &goroutines)
-		if ctx.Err() != nil || l.m.isStopping() {
-			return
+		if refusal := asCopy(err); refusal != nil || ctx.Err() != nil || l.m.isStopping() {
+			return refusal
 		}
 		if s.answered.Load() {
 			l.m.log.Info("lost the leader", "leader", s.leader.address, "reason", err)
@@ -169,6 +168,7 @@ func (l *link) run(ctx context.Context) {
 			}
 		}
 	}
+	return nil
 }
 
 // session is one try at a stream.
@@ -332,7 +332,7 @@ func (m *manager) openStream() (*stream, *wirepb.Hello) {
 	}
 	return m.stream, &wirepb.Hello{ClusterId: m.transport.ClusterID(), AttemptIds: m.stream.listed,
 		KeptJobIds: slices.Sorted(maps.Keys(keptJobs)), Problem: m.health.problem(),
-		Node: &statepb.NodeInfo{Id: m.id, Name: m.cfg.Name, Address: m.transport.Addr(), Incarnation: m.incarnation, Abilities: ability.All(),
+		Node: &statepb.NodeInfo{Id: m.id, Name: m.cfg.Name, Address: m.transport.Addr(), Incarnation: m.incarnation, Abilities: ability.All(), OnlyUsers: m.onlyUsers,
 			Capacity: m.capacity, Labels: m.cfg.Labels, Enforcement: m.enforcement, Version: version.Version}}
 }
 

@@ -16,7 +16,8 @@ func (m *manager) measure() metrics.Node {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	held := m.held()
-	node.Used, node.LogBytes = resource.Amount{MilliCPU: held.MilliCPUs, Memory: held.MemoryBytes, GPUs: int64(len(held.GPUs))}, m.history.bytes
+	_, logs := m.history.ledger.Held("")
+	node.Used, node.LogBytes = resource.Amount{MilliCPU: held.MilliCPUs, Memory: held.MemoryBytes, GPUs: int64(len(held.GPUs))}, logs.Bytes
 	for _, a := range m.attempts {
 		switch a.phase {
 		case running:

@@ -29,6 +29,38 @@ const nodeArg = "__test-node"
 type processConfig struct {
 	Name, DataDir, Listen string
 	Join                  []string
+	confinement
+}
+
+// confinement keeps a test of shortage from the rest of the machine.
+type confinement struct {
+	// Disk has the options of a tmpfs that only this node sees in its data folder.
+	Disk string
+	// Cgroup is a folder of v1's memory controller to run in.
+	Cgroup      string
+	Enforcement string
+	OpenFiles   uint64
+}
+
+func (c processConfig) run(ctx context.Context) error {
+	cfg := nodemanager.Config{Name: c.Name, DataDir: c.DataDir, Listen: c.Listen, Join: c.Join, Insecure: true, CPUs: 16, MinFreeBytes: 1, Enforcement: c.Enforcement}
+	if c.Disk != "" {
+		cfg.MinFreeBytes, cfg.YARNListen, cfg.YARNShuffleListen = 0, "127.0.0.1:0", "127.0.0.1:0"
+		if err := syscall.Mount("tmpfs", c.DataDir, "tmpfs", 0, c.Disk); err != nil {
+			return err
+		}
+	}
+	if c.OpenFiles > 0 {
+		if err := syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: c.OpenFiles, Max: c.OpenFiles}); err != nil {
+			return err
+		}
+	}
+	if c.Cgroup != "" {
+		if err := os.WriteFile(c.Cgroup+"/cgroup.procs", []byte("0"), 0); err != nil {
+			return err
+		}
+	}
+	return nodemanager.Run(ctx, cfg)
 }
 
 func TestMain(m *testing.M) {
@@ -38,8 +70,7 @@ func TestMain(m *testing.M) {
 		ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 		err := json.Unmarshal([]byte(os.Args[2]), &c)
 		if err == nil {
-			err = nodemanager.Run(ctx, nodemanager.Config{Name: c.Name, DataDir: c.DataDir, Listen: c.Listen, Join: c.Join,
-				Insecure: true, CPUs: 16, MinFreeBytes: 1})
+			err = c.run(ctx)
 		}
 		if stop(); err != nil {
 			fmt.Fprintln(os.Stderr, err)
@@ -127,6 +158,7 @@ type node struct {
 	// stop ends it cleanly, and process is set if it has one of its own.
 	stop    func()
 	process *os.Process
+	confinement
 }
 
 func newNode(t testing.TB, l *leader) *node {
@@ -169,10 +201,12 @@ func (n *node) start() {
 func (n *node) startProcess() {
 	binary, err := os.Executable()
 	check(n.t, err)
-	cfg, err := json.Marshal(processConfig{n.cfg.Name, n.cfg.DataDir, n.cfg.Listen, n.cfg.Join})
+	cfg, err := json.Marshal(processConfig{n.cfg.Name, n.cfg.DataDir, n.cfg.Listen, n.cfg.Join, n.confinement})
 	check(n.t, err)
 	cmd := exec.Command(binary, nodeArg, string(cfg))
-	cmd.Stderr = n.t.Output()
+	if cmd.Stderr = n.t.Output(); n.Disk != "" {
+		cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS}
+	}
 	check(n.t, cmd.Start())
 	n.process = cmd.Process
 	n.stop = sync.OnceFunc(func() {

@@ -8,12 +8,13 @@
 package nodemanager
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
-	"net/http"
 	"os"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -21,6 +22,7 @@ import (
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/datadir"
 	"example.com/jobtracker/internal/executor"
+	"example.com/jobtracker/internal/executor/passwd"
 	"example.com/jobtracker/internal/loop"
 	"example.com/jobtracker/internal/membership"
 	"example.com/jobtracker/internal/nodemanager/account"
@@ -69,18 +71,22 @@ type manager struct {
 	uptime      func() time.Duration
 
 	// keyring and accounts are nil under --insecure. isolated says that tasks may run as other accounts.
-	keyring  *keyring
-	accounts *account.Accounts
-	isolated bool
+	keyring    *keyring
+	accounts   *account.Accounts
+	isolated   bool
+	ownAccount string
+	// onlyUsers, if any, are those whose jobs it takes.
+	onlyUsers []string
 
 	transport *transport.Transport
 	store     *store
 	cache     *filecache.Cache
 	health    *health
+	space     *space
 	janitor   *janitor
 	link      *link
 	yarn      *nm.Node
-	// gossip is nil until the node has joined a cluster.
+	// gossip is nil until the node has joined a cluster, and is known to be no copy.
 	gossip atomic.Pointer[membership.Gossip]
 
 	// life ends when attempts may no longer be prepared.
@@ -97,7 +103,7 @@ type manager struct {
 	attempts    map[string]*attempt
 	queue       []*attempt
 	dying       int // the attempts that are written off
-	history     history
+	history     *history
 	kept        map[string]map[string]bool // attempts by job
 	polls       map[pollKey]*poll
 	// unsaved is for the next write of the state file, after which the supervisor may drop the forgettable.
@@ -130,17 +136,21 @@ func run(ctx context.Context, cfg Config) error {
 	if err != nil {
 		return err
 	}
-	port, err := transport.Listen(transport.Config{Listen: cfg.Listen, Advertise: cfg.Advertise, MemberID: dir.ID(), Identity: keyring.identity(), Routes: cfg.Routes, Logger: cfg.Logger})
-	if err != nil {
-		return err
-	}
-	defer port.Close()
 	state, records, err := openStore(dir, cfg.DiskHook)
 	if err != nil {
 		return err
 	}
 	defer state.db.Close()
-	if err := state.beginIncarnation(ctx, cfg.Now(), cfg.Logger); err != nil {
+	if err := checkAddress(ctx, &cfg, dir, keyring, state.meta.Address); err != nil {
+		return err
+	}
+	port, err := transport.Listen(transport.Config{Listen: cfg.Listen, Advertise: cfg.Advertise, MemberID: dir.ID(), Identity: keyring.identity(), Routes: cfg.Routes, Logger: cfg.Logger})
+	if err != nil {
+		return err
+	}
+	defer port.Close()
+	moved := dir.ClusterID() != "" && state.meta.Address != port.Addr()
+	if err := state.beginIncarnation(ctx, port.Addr(), cfg.Now(), cfg.Logger); err != nil {
 		return dir.Damaged(state.db.Path(), err)
 	}
 	m, err := newManager(ctx, cfg, dir, port, state)
@@ -151,14 +161,21 @@ func run(ctx context.Context, cfg Config) error {
 	if err := m.isolate(ctx); err != nil {
 		return err
 	}
+	if err := m.checkTasksFolder(ctx); err != nil {
+		return err
+	}
 	if err := m.openYARN(); err != nil {
 		return err
 	}
 	defer m.yarn.Close()
 	defer m.dropBorrowedFolder()
 	m.janitor.folders = m.folders
+	if m.health.dirs = []string{m.folders.data}; strings.HasPrefix(m.folders.tasks, borrowedPrefix) {
+		m.health.dirs = append(m.health.dirs, m.folders.tasks)
+	}
+	m.space.dirs = []string{m.folders.data, m.folders.work("")}
 	m.restore(records)
-	return m.run(ctx, dir)
+	return m.run(ctx, dir, moved)
 }
 
 func newManager(ctx context.Context, cfg Config, dir *datadir.Dir, port *transport.Transport, state *store) (m *manager, err error) {
@@ -166,9 +183,10 @@ func newManager(ctx context.Context, cfg Config, dir *datadir.Dir, port *transpo
 	m = &manager{cfg: cfg, log: cfg.Logger, id: dir.ID(), incarnation: state.meta.Incarnation, folders: folders{dir.Path(), dir.Path()},
 		uptime: func() time.Duration { return earlier + time.Since(began) }, transport: port, store: state,
 		attempts: map[string]*attempt{}, kept: map[string]map[string]bool{}, polls: map[pollKey]*poll{}, unsaved: map[string]*record{},
-		history: history{maxBytes: cfg.TotalLogBytes, maxCount: cfg.LogCount, maxAge: cfg.LogAge, known: map[string]verdict{}}}
+		history: newHistory(&cfg)}
 	m.janitor = &janitor{folders: m.folders, log: m.log, wake: make(chan struct{}, 1), spares: make(chan string, maxSpareFolders)}
-	m.health = &health{cfg: &m.cfg, dir: dir.Path(), soon: make(chan struct{}, 1), changed: m.problemChanged, lowOnSpace: m.makeRoom}
+	m.space = &space{minFree: cfg.MinFreeBytes, shrinkCaches: m.shrinkCaches, claims: m.claims, tell: func(problem error) { m.health.set(spaceCheck, problem) }}
+	m.health = &health{cfg: &m.cfg, soon: make(chan struct{}, 1), changed: m.problemChanged, excuse: m.space.excuse}
 	m.link = &link{m: m, nudged: make(chan struct{}, 1)}
 	m.link.setConnection("", nil)
 	if m.binary, err = os.Executable(); err != nil {
@@ -200,8 +218,8 @@ func start(loop func(context.Context)) (stop func()) {
 	}
 }
 
-// run starts the parts in order, and they stop in reverse.
-func (m *manager) run(ctx context.Context, dir *datadir.Dir) error {
+// run starts the parts in order, and they stop in reverse. moved says that the node last had another address.
+func (m *manager) run(ctx context.Context, dir *datadir.Dir, moved bool) error {
 	var endLife context.CancelFunc
 	m.life, endLife = context.WithCancel(context.Background())
 	defer endLife()
@@ -228,25 +246,40 @@ func (m *manager) run(ctx context.Context, dir *datadir.Dir) error {
 		m.serve(ctx, m.transport.NewServer(m.routes(dir)), m.transport.HTTPListener())
 	})()
 	defer start(func(ctx context.Context) {
-		m.serve(ctx, &http.Server{Handler: m.taskRoutes(), ReadHeaderTimeout: time.Minute}, socket)
+		m.serve(ctx, m.taskServer(), socket)
 	})()
 	defer start(m.yarn.Run)()
 	defer m.startHealthChecks(ctx)()
 	m.announce(supervisor)
 
-	stopGossip, err := m.join(ctx, dir)
-	if err != nil {
+	if err := m.join(ctx, dir); err != nil {
 		return err
 	}
-	left := false
-	defer func() { stopGossip(left) }()
+	return m.work(ctx, dir, moved, endLife)
+}
+
+// work takes the leader's orders until ctx ends, and then hands over what it has accepted.
+func (m *manager) work(ctx context.Context, dir *datadir.Dir, moved bool, endLife func()) (err error) {
+	ctx, refuse := context.WithCancelCause(ctx)
+	defer refuse(nil)
 	unlinked := make(chan struct{})
 	stopLink := start(func(ctx context.Context) {
 		defer close(unlinked)
-		m.link.run(ctx)
+		if err := m.link.run(ctx); err != nil {
+			refuse(err)
+		}
 	})
-
-	succeeded := m.awaitSuccessor(ctx, dir)
+	if moved {
+		m.link.awaitVerdict(ctx)
+	}
+	left := false
+	if ctx.Err() == nil {
+		var stopGossip func(leaving bool)
+		if stopGossip, err = m.startGossip(); err == nil {
+			defer func() { stopGossip(left) }()
+			err = m.awaitSuccessor(ctx, dir)
+		}
+	}
 	if left = m.leaveIfIdle(); left {
 		select {
 		case <-unlinked:
@@ -257,7 +290,7 @@ func (m *manager) run(ctx context.Context, dir *datadir.Dir) error {
 	m.stopTakingAttempts()
 	defer time.AfterFunc(handOverWait, endLife).Stop()
 	m.preparations.Wait()
-	return succeeded
+	return cmp.Or(err, context.Cause(ctx))
 }
 
 func (m *manager) announce(supervisor *executor.Client) {
@@ -265,9 +298,11 @@ func (m *manager) announce(supervisor *executor.Client) {
 	defer m.mu.Unlock()
 	m.log.Info("node manager started", "name", m.cfg.Name, "address", m.transport.Addr(), "cpus", m.capacity.Cpus,
 		"memory_bytes", m.capacity.MemoryBytes, "gpus", m.capacity.Gpus, "enforcement", supervisor.Enforcement, "adopted", len(m.attempts))
-	if m.cfg.Enforcement != "" && m.cfg.Enforcement != supervisor.Enforcement {
-		m.log.Warn("the running supervisor keeps its way of enforcing limits; drain and restart the node to change it", "enforcement", supervisor.Enforcement)
-	} else if supervisor.Enforcement == "watch" && m.cfg.Enforcement == "" {
+	if m.isolated && supervisor.Naming == passwd.None && m.cfg.Tasks.Fallback == "" && !m.cfg.Tasks.FallbackOnly {
+		m.log.Warn("the tasks of users who have no account here cannot look up their own name, which Java and Python need; " +
+			"let the node manager mount, or write to /etc/passwd and /etc/group")
+	}
+	if supervisor.Enforcement == "watch" && m.cfg.Enforcement == "" {
 		m.log.Info("memory is limited by watching processes, and CPU is not limited", "reason", supervisor.Fallback)
 	}
 }
@@ -276,6 +311,8 @@ func (m *manager) announce(supervisor *executor.Client) {
 func (m *manager) startHealthChecks(ctx context.Context) (stop func()) {
 	disk, diskChecked := context.WithCancel(ctx)
 	stopDisk := start(func(ctx context.Context) { m.health.watchDisk(ctx, diskChecked) })
+	room, roomChecked := context.WithCancel(ctx)
+	stopRoom := start(func(ctx context.Context) { m.space.watch(ctx, roomChecked) })
 	stopScript := func() {}
 	if m.cfg.HealthScript != "" {
 		script, scriptChecked := context.WithTimeout(ctx, firstCheckWait)
@@ -283,8 +320,10 @@ func (m *manager) startHealthChecks(ctx context.Context) (stop func()) {
 		<-script.Done()
 	}
 	<-disk.Done()
+	<-room.Done()
 	return func() {
 		stopScript()
+		stopRoom()
 		stopDisk()
 	}
 }
@@ -340,11 +379,4 @@ func (m *manager) problemChanged() {
 		m.stream.problemChanged = true
 		loop.Wake(m.stream.wake)
 	}
-}
-
-// makeRoom gives up what the node keeps only for convenience.
-func (m *manager) makeRoom() {
-	m.janitor.makeRoom()
-	m.yarn.MakeRoom()
-	m.cache.Shrink(0)
 }

@@ -13,9 +13,8 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/executor"
-	"example.com/jobtracker/internal/executor/tasklog"
+	"example.com/jobtracker/internal/executor/dirtree"
 	"example.com/jobtracker/internal/loop"
 	"example.com/jobtracker/internal/statepb"
 	"example.com/jobtracker/internal/wirepb"
@@ -53,29 +52,22 @@ func (m *manager) attach(ctx context.Context) (*executor.Client, error) {
 	if err != nil {
 		return nil, err
 	}
+	for _, found := range client.Attempts {
+		if found.Exit != nil {
+			*found.Exit = m.withStoredLogs(found.ID, *found.Exit)
+		}
+	}
 	for _, a := range m.adopt(client) {
-		exit, hasOutput := m.lostExit(a.id), sizeOf(m.folders.kept(a.id)) > 0
+		exit := m.withStoredLogs(a.id, executor.LostExit())
+		output, _ := os.ReadDir(m.folders.kept(a.id))
 		m.mu.Lock()
-		if a.record.KeepsOutput && hasOutput {
+		if a.record.KeepsOutput && len(output) > 0 {
 			m.keep(a.id) // it may have won since the state file's last write
 		}
 		m.exited(a, exit)
 		m.mu.Unlock()
 	}
 	return client, nil
-}
-
-// lostExit gives what the logs still tell of an attempt whose supervisor died.
-func (m *manager) lostExit(id string) executor.Exit {
-	exit := executor.Exit{Outcome: api.Attempt_NODE_FAULT, Run: time.Millisecond,
-		Diagnostics: "the node's supervisor died, or the machine restarted, and the attempt's processes were killed"}
-	for stream := range exit.Logs {
-		if tail, err := tasklog.Read(m.folders.logs(id), api.LogStream(stream), -tasklog.TailBytes, tasklog.TailBytes); err == nil {
-			exit.Logs[stream] = executor.LogSummary{Written: tail.Offset + int64(len(tail.Data)), Tail: tail.Data}
-		}
-	}
-	exit.Logs[0].Stored = sizeOf(m.folders.logs(id))
-	return exit
 }
 
 // adopt returns the attempts that ought to be running and that the supervisor does not know.
@@ -140,10 +132,13 @@ func (m *manager) followSupervisor(ctx context.Context, client *executor.Client)
 
 func (m *manager) takeEvents(ctx context.Context, client *executor.Client) error {
 	defer context.AfterFunc(ctx, client.Close)()
+	defer start(func(ctx context.Context) { client.Watch(ctx, func(err error) { m.health.set(supervisorCheck, err) }) })()
 	for {
 		event, err := client.Next()
 		if err != nil {
 			return err
+		} else if event.Exit != nil {
+			*event.Exit = m.withStoredLogs(event.ID, *event.Exit)
 		}
 		m.mu.Lock()
 		if a := m.attempts[event.ID]; a != nil && event.Stuck != "" {
@@ -190,8 +185,8 @@ func (m *manager) tidyFolders() error {
 	}
 	for _, entry := range names[2] {
 		if id := entry.Name(); m.attempts[id] == nil && !m.history.has(id) {
-			size := max(sizeOf(m.folders.logs(id)), 1)
-			m.unsaved[id] = &record{Retired: true, RetiredAt: m.uptime(), LogBytes: size}
+			size := max(dirtree.Bytes(m.folders.logs(id)), 1)
+			m.unsaved[id] = &record{Retired: true, RetiredAt: m.uptime(), LogBytes: size, Logs: logEnds{Unknown: true}}
 			m.history.add(id, *m.unsaved[id])
 		}
 	}
@@ -218,7 +213,7 @@ func (m *manager) keepSaving(ctx context.Context) {
 				err = fmt.Errorf("cannot write %s: %w", m.store.db.Path(), err)
 			}
 		}
-		m.health.set(stateCheck, err)
+		m.health.set(stateCheck, m.space.excuse(err))
 
 		m.mu.Lock()
 		if err != nil {

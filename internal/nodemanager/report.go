@@ -1,10 +1,13 @@
 package nodemanager
 
 import (
+	"bytes"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
+	"syscall"
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/executor"
@@ -51,7 +54,9 @@ func lostEnd(id, why string) *statepb.AttemptEnd {
 func endOf(id string, exit executor.Exit) *statepb.AttemptEnd {
 	end := &statepb.AttemptEnd{AttemptId: id, Outcome: exit.Outcome, ExitCode: int32(exit.ExitCode), Signal: int32(exit.Signal),
 		Diagnostics: cut(exit.Diagnostics, maxDiagnosticsBytes), CpuMillis: exit.CPU.Milliseconds(), PeakMemoryBytes: exit.PeakMemoryBytes}
-	end.LogBytes = []int64{exit.Logs[api.LogStream_STDOUT].Written, exit.Logs[api.LogStream_STDERR].Written}
+	if !exit.Lost {
+		end.LogBytes = []int64{exit.Logs[api.LogStream_STDOUT].Written, exit.Logs[api.LogStream_STDERR].Written}
+	}
 	if exit.Run > 0 {
 		end.RunMillis = max(exit.Run.Milliseconds(), 1)
 	}
@@ -63,11 +68,21 @@ func endOf(id string, exit executor.Exit) *statepb.AttemptEnd {
 	return end
 }
 
-// streamingEnd adds what a MapReduce attempt's process had to say.
-func (m *manager) streamingEnd(id string, exit executor.Exit) *statepb.AttemptEnd {
-	if exit.Outcome == api.Attempt_START_FAILED { // the program is ours
+func complainsOfSpace(exit *executor.Exit) bool {
+	return exit.Outcome == api.Attempt_EXIT_CODE && bytes.Contains(bytes.ToLower(exit.Logs[api.LogStream_STDERR].Tail), []byte(syscall.ENOSPC.Error()))
+}
+
+// crowdedEnd spares a command the blame for a disk that others have filled.
+func (m *manager) crowdedEnd(id, user string, exit executor.Exit) *statepb.AttemptEnd {
+	if m.space.crowdsOut(m.life, user) {
 		exit.Outcome = api.Attempt_NODE_FAULT
+		exit.Remark("the node's disk was full, through no fault of this user's")
 	}
+	return endOf(id, exit)
+}
+
+// streamingEnd adds what a MapReduce attempt's process had to say.
+func (m *manager) streamingEnd(id, user string, exit executor.Exit) *statepb.AttemptEnd {
 	if exit.Outcome != api.Attempt_SUCCEEDED && exit.Outcome != api.Attempt_EXIT_CODE {
 		return endOf(id, exit)
 	}
@@ -77,7 +92,7 @@ func (m *manager) streamingEnd(id string, exit executor.Exit) *statepb.AttemptEn
 		// The user's commands can wreck that folder too, and must not get a node taken out for it.
 		exit.Outcome, exit.ExitCode = api.Attempt_EXIT_CODE, max(exit.ExitCode, 1)
 		exit.Diagnostics = fmt.Sprintf("the task could not leave its report in its TMPDIR: %v", err)
-		if m.health.checkSoon(); m.health.checkSpace() != nil || executor.IsNodeFault(err) {
+		if m.health.checkSoon(); m.space.crowdsOut(m.life, user) || errors.Is(err, syscall.EIO) {
 			exit.Outcome = api.Attempt_NODE_FAULT
 		}
 	case err != nil: // it crashed, and its stderr says how
@@ -85,9 +100,8 @@ func (m *manager) streamingEnd(id string, exit executor.Exit) *statepb.AttemptEn
 		exit.Diagnostics, exit.ExitCode = report.Error, max(report.ExitCode, 1)
 		if report.TimedOut {
 			exit.Outcome = api.Attempt_TIME_LIMIT
-		} else if report.DiskFull && m.health.checkSpace() != nil { // and not the disk of the job's output
+		} else if report.DiskFull && m.space.crowdsOut(m.life, user) { // and not the disk of the job's output
 			exit.Outcome = api.Attempt_NODE_FAULT
-			m.health.checkSoon()
 		}
 	case len(report.Result.Data) > maxResultBytes:
 		exit.Outcome, exit.ExitCode = api.Attempt_EXIT_CODE, 1

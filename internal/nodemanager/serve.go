@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -14,12 +13,10 @@ import (
 
 	"connectrpc.com/connect"
 
-	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/auth"
 	"example.com/jobtracker/internal/datadir"
 	"example.com/jobtracker/internal/doctor"
 	"example.com/jobtracker/internal/executor"
-	"example.com/jobtracker/internal/executor/tasklog"
 	"example.com/jobtracker/internal/loop"
 	"example.com/jobtracker/internal/mapreduce"
 	"example.com/jobtracker/internal/metrics"
@@ -31,8 +28,6 @@ import (
 const (
 	// leaderChangedPath is where a new leader tells a node that has not found it to look.
 	leaderChangedPath = "/internal/leader-changed"
-	maxLogChunkBytes  = 1 << 20
-	logWait           = 5 * time.Second
 	maxRequestBytes   = 64 << 10
 )
 
@@ -76,7 +71,8 @@ func (m *manager) serveHealth(w http.ResponseWriter, _ *http.Request) {
 		w.WriteHeader(http.StatusServiceUnavailable)
 	}
 	// An error here means that the caller has gone.
-	_ = json.NewEncoder(w).Encode(map[string]any{"name": m.cfg.Name, "problem": problem, "leader": leader, "time": m.cfg.Now().UTC()})
+	_ = json.NewEncoder(w).Encode(map[string]any{"name": m.cfg.Name, "problem": problem, "leader": leader, "time": m.cfg.Now().UTC(),
+		"incarnation": strconv.FormatUint(m.incarnation, 10)})
 }
 
 func (m *manager) serveShuffle(w http.ResponseWriter, r *http.Request) {
@@ -110,64 +106,12 @@ func (m *manager) serveShuffle(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// ReadLog implements NodeService.
-func (m *manager) ReadLog(ctx context.Context, request *api.ReadLogRequest) (*api.ReadLogResponse, error) {
-	id, stream, offset := request.AttemptId, request.Stream, request.Offset
-	if jobOf(id) == "" || stream != api.LogStream_STDOUT && stream != api.LogStream_STDERR {
-		return nil, connect.NewError(connect.CodeInvalidArgument, errors.New("name an attempt by its ID, and STDOUT or STDERR"))
-	}
-	ctx, cancel := context.WithTimeout(ctx, logWait)
-	defer cancel()
-	for waited := !request.Wait; ; {
-		// Whether it has ended is asked first: if so, the read that follows misses nothing.
-		known, news := m.logState(id)
-		if !known {
-			return nil, connect.NewError(connect.CodeNotFound, fmt.Errorf("node %s has no logs of %s", m.cfg.Name, id))
-		}
-		chunk, err := tasklog.Read(m.folders.logs(id), stream, offset, maxLogChunkBytes)
-		if err != nil {
-			return nil, connect.NewError(connect.CodeUnavailable, fmt.Errorf("node %s cannot read the log: %w", m.cfg.Name, err))
-		}
-		if offset = max(offset, chunk.Offset); len(chunk.Data) > 0 || news == nil || waited {
-			return &api.ReadLogResponse{Data: chunk.Data, Offset: offset, End: news == nil && !chunk.More}, nil
-		}
-		m.awaitOutput(id, stream, offset)
-		select {
-		case <-news:
-		case <-ctx.Done():
-			waited = true
-		}
-	}
-}
-
-// logState gives a channel that is closed at the next news of an attempt, or nil if it has ended.
-func (m *manager) logState(id string) (known bool, news <-chan struct{}) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	a := m.attempts[id]
-	if a == nil || a.phase == ended {
-		return a != nil || m.history.has(id), nil
-	}
-	if a.output == nil {
-		a.output = make(chan struct{})
-	}
-	return true, a.output
-}
-
-func (m *manager) awaitOutput(id string, stream api.LogStream, offset int64) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.supervisor != nil {
-		m.supervisor.AwaitOutput(id, stream, offset)
-	}
-}
-
 // serve answers on a listener until ctx ends.
 func (m *manager) serve(ctx context.Context, server *http.Server, listener net.Listener) {
 	server.BaseContext = func(net.Listener) context.Context { return ctx }
 	defer server.Close()
 	defer context.AfterFunc(ctx, func() { server.Close() })()
 	if err := server.Serve(listener); ctx.Err() == nil {
-		m.log.Error("stopped serving", "address", listener.Addr().String(), "error", err)
+		m.health.set(servingCheck, fmt.Errorf("it has stopped serving %s: %w; restart the node manager", listener.Addr(), err))
 	}
 }

@@ -51,14 +51,21 @@ type meta struct {
 	Uptime time.Duration
 	// Attempts is the number of records, which shows if a page of them is lost.
 	Attempts int
+	// Address is the one that the latest incarnation advertised.
+	Address string `json:",omitempty"`
 }
 
-// record is what is stored of an attempt. Its first four fields are also its note to the supervisor.
+// record is what is stored of an attempt. As it is at the start, it is also the attempt's note to the supervisor.
 type record struct {
+	User        string   `json:",omitempty"`
+	RanAs       ranAs    `json:",omitzero"`
 	Holds       holdings `json:",omitzero"`
 	Streaming   bool     `json:",omitempty"`
 	YARN        bool     `json:",omitempty"`
 	KeepsOutput bool     `json:",omitempty"`
+	// FilledDisk says why the node has stopped it, if it has.
+	FilledDisk string  `json:",omitempty"`
+	Logs       logEnds `json:",omitzero"`
 	// End is its encoded report, until that is acknowledged.
 	End []byte `json:",omitempty"`
 	// Retired says that only its logs remain, since the uptime RetiredAt.
@@ -112,11 +119,11 @@ func openStore(dir *datadir.Dir, hook func(string) error) (*store, map[string]re
 }
 
 // beginIncarnation waits out a disk that is full, since attempts may be waiting to be adopted.
-func (s *store) beginIncarnation(ctx context.Context, now time.Time, log *slog.Logger) error {
+func (s *store) beginIncarnation(ctx context.Context, address string, now time.Time, log *slog.Logger) error {
 	// A folder restored from a backup or a machine's snapshot must not repeat a number, or it would start that
 	// incarnation's attempts again. The clock puts it ahead of them; if the clock is wrong, chance keeps it apart.
 	// Chance adds at most a millisecond, which is less than any two starts lie apart.
-	s.meta.Format = stateFormat
+	s.meta.Format, s.meta.Address = stateFormat, address
 	s.meta.Incarnation = max(s.meta.Incarnation, uint64(max(now.UnixNano(), 0))) + 1 + rand.Uint64N(1<<20)
 	for tries := 0; ; tries++ {
 		err := s.write(nil, s.meta.Uptime)

@@ -23,7 +23,7 @@ func TestEnvironment(t *testing.T) {
 	t.Setenv("CUDA_VISIBLE_DEVICES", "4,5,7")
 	n, s := connected(t, func(c *nodemanager.Config) { c.GPUs = new(int64(3)) })
 	spec := command("env")
-	spec.Env = map[string]string{"GREETING": "two words", "JOBTRACKER_JOB_ID": "forged", "CUDA_VISIBLE_DEVICES": "0,1,2,3"}
+	spec.Env = map[string]string{"GREETING": "two words", "JOBTRACKER_JOB_ID": "forged", "CUDA_VISIBLE_DEVICES": "0,1,2,3", "CUDA_DEVICE_ORDER": "FASTEST_FIRST"}
 	spec.Resources = &api.Resources{Cpus: 0.5}
 	orders := orderOf(&wirepb.JobInfo{Id: "job_202601010000_9000", Spec: spec}, "task", 7, 2)
 	orders.Start[0].Gpus = []int32{0, 2}
@@ -31,7 +31,7 @@ func TestEnvironment(t *testing.T) {
 	env := "\n" + s.stdout(id)
 	for _, line := range []string{"JOBTRACKER_JOB_ID=job_202601010000_9000", "JOBTRACKER_TASK_INDEX=7", "JOBTRACKER_ATTEMPT=2",
 		"JOBTRACKER_ATTEMPT_ID=" + id, "JOBTRACKER_NODE=" + n.cfg.Name, "JOBTRACKER_TASK_DIR=" + n.path("work", id), "JOBTRACKER_CPUS=0.5",
-		"TMPDIR=" + n.path("work", id+".tmp"), "SITE=inherited", "GREETING=two words", "CUDA_VISIBLE_DEVICES=4,7"} {
+		"SITE=inherited", "GREETING=two words", "CUDA_VISIBLE_DEVICES=4,7", "CUDA_DEVICE_ORDER=PCI_BUS_ID"} {
 		wantText(t, env, "\n"+line+"\n")
 	}
 	if strings.Contains(env, "JOBTRACKER_TOKEN") || strings.Contains(env, "forged") {
@@ -44,11 +44,11 @@ func TestEnvironment(t *testing.T) {
 
 func TestGPUsAreDetected(t *testing.T) {
 	bin := t.TempDir()
-	check(t, os.WriteFile(filepath.Join(bin, "nvidia-smi"), []byte("#!/bin/sh\necho 'GPU 0: A (UUID: GPU-a)'; echo '  MIG 1g Device 0'; echo 'GPU 1: B (UUID: GPU-b)'\n"), 0o700))
+	check(t, os.WriteFile(filepath.Join(bin, "nvidia-smi"), []byte("#!/bin/sh\necho 'GPU 0: A (UUID: GPU-a)'; echo '  MIG 1g Device 0: (UUID: MIG-c)'; echo '  MIG 1g Device 1: (UUID: MIG-d)'; echo 'GPU 1: B (UUID: GPU-b)'\n"), 0o700))
 	t.Setenv("PATH", bin+":"+os.Getenv("PATH"))
 	t.Setenv("CUDA_VISIBLE_DEVICES", "")
 	os.Unsetenv("CUDA_VISIBLE_DEVICES")
-	if _, s := connected(t, func(c *nodemanager.Config) { c.GPUs = nil }); s.hello.Node.Capacity.Gpus != 2 {
+	if _, s := connected(t, func(c *nodemanager.Config) { c.GPUs = nil }); s.hello.Node.Capacity.Gpus != 3 {
 		t.Errorf("the node offers %v", s.hello.Node.Capacity)
 	}
 }
@@ -247,7 +247,7 @@ func TestEveryTaskFindsFreshFolders(t *testing.T) {
 	t.Parallel()
 	n, s := connected(t)
 	const look = `stat -c '%a %F' . "$TMPDIR"; find . "$TMPDIR" -mindepth 1; `
-	for _, mess := range []string{"", "touch .hidden $TMPDIR/file", "", "chmod 777 . $TMPDIR", "", "rmdir $TMPDIR; ln -s " + t.TempDir() + " $TMPDIR", "", ""} {
+	for _, mess := range []string{"", "touch .hidden $TMPDIR/file", "", "chmod 777 . $TMPDIR", "", "rmdir $PWD.tmp; ln -s " + t.TempDir() + " $PWD.tmp", "", ""} {
 		id := s.run(command("sh", "-c", look+mess), api.Attempt_SUCCEEDED).AttemptId
 		if got := s.stdout(id); got != "700 directory\n700 directory\n" {
 			t.Fatalf("the task found %q", got)

@@ -3,15 +3,21 @@ package nodemanager
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"math"
+	"net"
 	"net/http"
+	"syscall"
+	"time"
 
 	"connectrpc.com/connect"
 	"google.golang.org/protobuf/proto"
 
 	"example.com/jobtracker/internal/auth"
+	"example.com/jobtracker/internal/executor"
 	"example.com/jobtracker/internal/nodemanager/mrtask"
+	"example.com/jobtracker/internal/share"
 	"example.com/jobtracker/internal/wirepb"
 	"example.com/jobtracker/internal/wirepb/wirepbconnect"
 )
@@ -20,6 +26,26 @@ import (
 type taskService struct {
 	wirepbconnect.UnimplementedLedgerServiceHandler
 	m *manager
+}
+
+// maxTaskConnections bounds the socket's connections, which any account can open, so that they leave files for all else.
+const maxTaskConnections = 4096
+
+func (m *manager) taskServer() *http.Server {
+	var files syscall.Rlimit
+	_ = syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files) // it fails only for a bad argument
+	connections := share.NewConnections(int64(min(maxTaskConnections, files.Cur/2)))
+	return &http.Server{Handler: m.taskRoutes(), ReadHeaderTimeout: time.Minute, MaxHeaderBytes: maxRequestBytes,
+		ConnState: func(conn net.Conn, state http.ConnState) {
+			switch state {
+			case http.StateNew:
+				_, uid := executor.Peer(conn)
+				connections.Add(conn)
+				connections.Assign(conn, fmt.Sprint(uid))
+			case http.StateClosed:
+				connections.Remove(conn)
+			}
+		}}
 }
 
 func (m *manager) taskRoutes() *auth.Mux {

@@ -52,7 +52,9 @@ func (m *manager) reserve(a *attempt) {
 // prepareYARN makes a task the process that carries out a launch context.
 func (m *manager) prepareYARN(ctx context.Context, task *executor.Task, a *attempt) error {
 	temp := executor.TempDir(m.folders.work(a.id))
-	task.Argv = []string{m.binary, container.Arg, temp}
+	if err := m.runOwnProgram(task, container.Arg, temp); err != nil {
+		return err
+	}
 	attempt := nm.Attempt{ID: a.id, User: a.job.User, SubmitMicros: a.job.SubmitMicros, Launch: a.launch, Pass: a.start.Pass, Account: task.Account, TempDir: temp}
 	if attempt.Pass != "" {
 		attempt.Launch = a.job.Spec.GetApplication().GetYarnContext()
@@ -61,18 +63,15 @@ func (m *manager) prepareYARN(ctx context.Context, task *executor.Task, a *attem
 }
 
 // yarnEnd tells a container that could not start from one that failed.
-func (m *manager) yarnEnd(id string, exit executor.Exit) *statepb.AttemptEnd {
+func (m *manager) yarnEnd(id, user string, exit executor.Exit) *statepb.AttemptEnd {
 	switch {
-	case exit.Outcome == api.Attempt_START_FAILED: // the program is ours
-		exit.Outcome = api.Attempt_NODE_FAULT
-	case exit.Outcome == api.Attempt_OUT_OF_MEMORY:
+	case exit.Outcome == api.Attempt_OUT_OF_MEMORY && !exit.MachineShort:
 		exit.Diagnostics = fmt.Sprintf("the container reached its limit of physical memory, at %s; ask for a larger one", units.Bytes(exit.PeakMemoryBytes))
 	case exit.Outcome == api.Attempt_EXIT_CODE && exit.ExitCode == container.ExitNotStarted:
 		if failure := container.ReadFailure(executor.TempDir(m.folders.work(id))); failure != "" {
 			exit.Outcome, exit.Diagnostics = api.Attempt_START_FAILED, failure
-			if m.health.checkSpace() != nil {
+			if m.space.crowdsOut(m.life, user) {
 				exit.Outcome = api.Attempt_NODE_FAULT
-				m.health.checkSoon()
 			}
 		}
 	}
@@ -142,8 +141,8 @@ func (h yarnHost) ContainerOutcome(id string) (api.Attempt_Outcome, int32) {
 	if a := h.attempts[id]; a != nil {
 		return a.end.GetOutcome(), a.end.GetExitCode()
 	}
-	if ended, known := h.history.known[id]; known && ended.Outcome != api.Attempt_RUNNING {
-		return ended.Outcome, ended.ExitCode
+	if r := h.history.known[id]; r != nil && r.ended.Outcome != api.Attempt_RUNNING {
+		return r.ended.Outcome, r.ended.ExitCode
 	}
 	return api.Attempt_NODE_FAULT, 0
 }

@@ -46,7 +46,7 @@ func TestTasksHaveOnlyTheirAccountsRights(t *testing.T) {
 		c.check(err)
 		return strings.TrimSpace(out)
 	}
-	for token, want := range map[string]string{daemon: "daemon", guest: "nobody", c.token("root", api.Token_ADMIN): "nobody", c.token("1", api.Token_USER): "nobody"} {
+	for token, want := range map[string]string{daemon: "daemon", guest: "jt-guest", c.token("root", api.Token_ADMIN): "jt-root"} {
 		if got := run(token, `echo $(id -un) $USER $(id -G | grep -cw 0) >/dev/stdout`); got != want+" "+want+" 0" {
 			t.Errorf("got %q, want %s outside root's group", got, want)
 		}
@@ -151,7 +151,7 @@ func TestDataFolderThatAccountsCannotReach(t *testing.T) {
 	out, err := c.cli(c.ClientConfig().Token, "run", "--", "sh", "-c", "touch $PWD/file $TMPDIR/file && id -un && pwd")
 	c.check(err)
 	name, work, _ := strings.Cut(strings.TrimSpace(out), "\n")
-	if name != "nobody" || strings.HasPrefix(work, dir) {
+	if name != "jt-admin" || strings.HasPrefix(work, dir) {
 		t.Errorf("it ran as %s in %s", name, work)
 	}
 	c.check(c.Nodes[0].Stop(c.ctx))

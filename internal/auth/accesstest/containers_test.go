@@ -32,7 +32,7 @@ func TestYARNContainersHaveOnlyTheirAccountsRights(t *testing.T) {
 		return attempt.Diagnostics + attempt.StderrTail
 	}
 	const report = `echo \$(id -un) $USER \$(cat file) \$(stat -Lc %U file $LOCAL_DIRS) ><LOG_DIR>/syslog; touch $LOCAL_DIRS/mine; exit 1`
-	for user, want := range map[string]string{"daemon": "daemon daemon for all daemon daemon\n", "guest": "nobody guest for all nobody nobody\n"} {
+	for user, want := range map[string]string{"daemon": "daemon daemon for all daemon daemon\n", "guest": "jt-guest guest for all jt-guest jt-guest\n"} {
 		if got := run(user, dir+"/public", report); !strings.HasSuffix(got, want) {
 			t.Errorf("%s got %q, want %q", user, got, want)
 		}

@@ -1,4 +1,4 @@
-// Package cgroup limits the memory and CPU of attempts, with cgroup v2 or v1.
+// Package cgroup limits the memory, CPU and processes of attempts, with cgroup v2 or v1.
 //
 // It makes one group for a supervisor, and one beneath that for each attempt, and removes them afterwards.
 // In v1 they are beneath the process's own groups, in which it sets nothing. In v2 they are beneath a group
@@ -7,15 +7,17 @@ package cgroup
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // The ways of enforcing limits, best first.
@@ -25,33 +27,54 @@ const (
 	Watch = "watch"
 )
 
+// maxIdleGroups bounds the memory groups that wait to be used again.
+const maxIdleGroups = 64
+
+// folders is where a group lies for each controller. In v2 they are one and the same.
+type folders struct {
+	cpu, memory string
+	pids        string // "" without that controller
+}
+
+func (f folders) dirs() []string {
+	return slices.DeleteFunc(slices.Compact([]string{f.cpu, f.memory, f.pids}), func(dir string) bool { return dir == "" })
+}
+
+func (f folders) below(name string) folders {
+	child := folders{cpu: filepath.Join(f.cpu, name), memory: filepath.Join(f.memory, name)}
+	if f.pids != "" {
+		child.pids = filepath.Join(f.pids, name)
+	}
+	return child
+}
+
+// LimitsProcesses reports whether LimitProcesses has any effect.
+func (f folders) LimitsProcesses() bool { return f.pids != "" }
+
+// LimitProcesses bounds the processes and threads in the group and beneath it.
+func (f folders) LimitProcesses(count int64) error {
+	if f.pids == "" {
+		return nil
+	}
+	return write(f.pids, "pids.max", strconv.FormatInt(count, 10))
+}
+
 // Root holds the groups of one supervisor.
 type Root struct {
-	mode        string
-	cpu, memory string // folders; one and the same in v2
+	mode string
+	folders
+	idle chan string
+	made atomic.Int64
 }
 
 // Open makes a root called name for the mode V2 or V1. It passes the folders to record before it makes
 // them, so that Remove can clear up after a crash.
 func Open(mode, name string, record func(dirs []string) error) (*Root, error) {
-	controllers := []string{"cpu", "memory"}
-	if mode == V2 {
-		controllers = []string{unified, unified}
-	}
-	cpu, cpuErr := ownGroup(controllers[0])
-	memory, err := ownGroup(controllers[1])
+	parent, err := parentFor(mode)
 	if err != nil {
 		return nil, err
-	} else if cpuErr != nil {
-		return nil, cpuErr
 	}
-	if mode == V2 {
-		if cpu, err = claim(cpu); err != nil {
-			return nil, err
-		}
-		memory = cpu
-	}
-	root := &Root{mode: mode, cpu: filepath.Join(cpu, name), memory: filepath.Join(memory, name)}
+	root := &Root{mode: mode, folders: parent.below(name), idle: make(chan string, maxIdleGroups)}
 	if err := record(root.dirs()); err != nil {
 		return nil, err
 	}
@@ -61,16 +84,41 @@ func Open(mode, name string, record func(dirs []string) error) (*Root, error) {
 	return root, nil
 }
 
-func (r *Root) dirs() []string { return slices.Compact([]string{r.cpu, r.memory}) }
+func parentFor(mode string) (parent folders, err error) {
+	if mode == V2 {
+		dir, err := ownGroup(unified)
+		if err == nil {
+			dir, err = claim(dir)
+		}
+		if parent.cpu, parent.memory = dir, dir; err == nil && slices.Contains(strings.Fields(read(dir, "cgroup.subtree_control")), "pids") {
+			parent.pids = dir
+		}
+		return parent, err
+	}
+	if parent.memory, err = ownGroup("memory"); err == nil {
+		parent.cpu, err = ownGroup("cpu")
+	}
+	if dir, err := ownGroup("pids"); err == nil && unix.Access(dir, unix.W_OK) == nil {
+		parent.pids = dir
+	}
+	return parent, err
+}
+
+func mkdir(dir string) error {
+	if err := os.Mkdir(dir, 0o755); !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return nil
+}
 
 func (r *Root) setUp() error {
 	for _, dir := range r.dirs() {
-		if err := os.Mkdir(dir, 0o755); err != nil && !errors.Is(err, fs.ErrExist) {
+		if err := mkdir(dir); err != nil {
 			return err
 		}
 	}
 	if r.mode == V2 {
-		if err := write(r.cpu, "cgroup.subtree_control", "+cpu +memory"); err != nil {
+		if err := enableControllers(r.cpu); err != nil {
 			return err
 		}
 	}
@@ -135,101 +183,7 @@ func kill(dir string) {
 	}
 }
 
-// Group is the cgroup of one attempt.
-type Group struct {
-	root        *Root
-	cpu, memory string // memory is "" if it has no limit
-}
-
-// minMemoryBytes leaves room for the kernel's own part in starting a process, so that a limit which is too
-// small ends as out of memory and not as a failure to fork.
-const minMemoryBytes = 1 << 20
-
-// New makes a group. A memoryBytes of 0 is no limit.
-func (r *Root) New(name string, memoryBytes int64) (*Group, error) {
-	g := &Group{root: r, cpu: filepath.Join(r.cpu, name)}
-	if memoryBytes > 0 {
-		g.memory = filepath.Join(r.memory, name)
-	}
-	var err error
-	for _, dir := range g.dirs() {
-		err = errors.Join(err, os.Mkdir(dir, 0o755))
-	}
-	if err == nil && memoryBytes > 0 {
-		err = g.limitMemory(strconv.FormatInt(max(memoryBytes, minMemoryBytes), 10))
-	}
-	if err != nil {
-		return nil, errors.Join(err, g.Remove())
-	}
-	return g, nil
-}
-
-func (g *Group) dirs() []string {
-	if g.memory == "" || g.memory == g.cpu {
-		return []string{g.cpu}
-	}
-	return []string{g.cpu, g.memory}
-}
-
-// limitMemory also forbids swapping, if the kernel accounts for it.
-func (g *Group) limitMemory(limit string) error {
-	if g.root.mode == V2 {
-		return errors.Join(write(g.memory, "memory.max", limit),
-			writeIfPresent(g.memory, "memory.swap.max", "0"), writeIfPresent(g.memory, "memory.oom.group", "1"))
-	}
-	// A group inherits whether its processes hang at the limit rather than die.
-	return errors.Join(write(g.memory, "memory.oom_control", "0"),
-		write(g.memory, "memory.limit_in_bytes", limit), writeIfPresent(g.memory, "memory.memsw.limit_in_bytes", limit))
-}
-
-// LimitCPU gives the group its weight and, if hard, its cap.
-func (g *Group) LimitCPU(cpus float64, hard bool) error {
-	if cpus <= 0 {
-		return nil
-	}
-	if cpus != 1 { // a new group's weight
-		if err := g.root.weigh(g.cpu, cpus); err != nil {
-			return err
-		}
-	}
-	if !hard {
-		return nil
-	}
-	// In microseconds. The kernel's smallest quota is 1,000.
-	period := 100_000
-	if cpus < 0.01 {
-		period = 1_000_000
-	}
-	quota := max(int(cpus*float64(period)), 1000)
-	if g.root.mode == V2 {
-		return write(g.cpu, "cpu.max", fmt.Sprintf("%d %d", quota, period))
-	}
-	if err := write(g.cpu, "cpu.cfs_period_us", strconv.Itoa(period)); err != nil {
-		return err
-	}
-	// v1 refuses a cap above that of a group higher up, which then holds by itself.
-	if err := write(g.cpu, "cpu.cfs_quota_us", strconv.Itoa(quota)); !errors.Is(err, syscall.EINVAL) {
-		return err
-	}
-	return nil
-}
-
-// OutOfMemory reports whether the kernel has killed a process because the group reached its limit,
-// and not because the whole machine ran short.
-func (g *Group) OutOfMemory() bool {
-	if g.memory == "" {
-		return false
-	}
-	if g.root.mode == V2 {
-		events := "\n" + read(g.memory, "memory.events")
-		return numberAfter(events, "\noom_kill ") > 0 && numberAfter(events, "\noom ") > 0
-	}
-	// The charge that fails may be a huge page's.
-	const slack = 4 << 20
-	return numberAfter(read(g.memory, "memory.oom_control"), "\noom_kill ") > 0 &&
-		max(numberAfter(read(g.memory, "memory.max_usage_in_bytes"), ""), numberAfter(read(g.memory, "memory.memsw.max_usage_in_bytes"), ""))+slack >=
-			numberAfter(read(g.memory, "memory.limit_in_bytes"), "")
-}
+func number(dir, file string) int64 { return numberAfter(read(dir, file), "") }
 
 func numberAfter(text, label string) int64 {
 	_, rest, _ := strings.Cut(text, label)
@@ -237,12 +191,6 @@ func numberAfter(text, label string) int64 {
 	n, _ := strconv.ParseInt(digits, 10, 64)
 	return n
 }
-
-// Kill sends SIGKILL to all in the group.
-func (g *Group) Kill() { kill(g.cpu) }
-
-// Remove kills what is left in the group, and removes it.
-func (g *Group) Remove() error { return Remove(g.dirs()) }
 
 func read(dir, name string) string {
 	data, _ := os.ReadFile(dir + "/" + name)

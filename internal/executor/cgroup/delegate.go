@@ -94,10 +94,19 @@ func handDown(dir string) error {
 		if err := moveToLeaf(dir, pids...); err != nil {
 			return err
 		}
-		if err := write(dir, "cgroup.subtree_control", "+cpu +memory"); err != nil && (!errors.Is(err, syscall.EBUSY) || tries == 100) {
+		if err := enableControllers(dir); err != nil && (!errors.Is(err, syscall.EBUSY) || tries == 100) {
 			return err
 		}
 	}
+	return nil
+}
+
+// enableControllers hands down cpu and memory, and pids if the group has it.
+func enableControllers(dir string) error {
+	if err := write(dir, "cgroup.subtree_control", "+cpu +memory"); err != nil {
+		return err
+	}
+	_ = write(dir, "cgroup.subtree_control", "+pids") // without it, processes are counted by watching
 	return nil
 }
 

@@ -45,7 +45,7 @@ func pathOf(system procfs.FS, pid int, controller string) string {
 
 // Existing lists the roots called name beneath this process's own cgroups.
 func Existing(name string) (dirs []string) {
-	for _, controller := range []string{unified, "cpu", "memory"} {
+	for _, controller := range []string{unified, "cpu", "memory", "pids"} {
 		if own, err := ownGroup(controller); err == nil {
 			if _, err := os.Stat(filepath.Join(own, name)); err == nil {
 				dirs = append(dirs, filepath.Join(own, name))

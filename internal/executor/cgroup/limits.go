@@ -7,12 +7,12 @@ import (
 )
 
 // Limits are the most that processes may use together.
-type Limits struct{ MilliCPUs, MemoryBytes int64 }
+type Limits struct{ MilliCPUs, MemoryBytes, Processes int64 }
 
 // ForTasks narrows a machine's limits to those of the cgroups that this process's tasks will be under.
 // mode is the way of enforcing limits, or "" for the best.
 func ForTasks(machine Limits, mode string) Limits {
-	for _, controller := range []string{unified, "cpu", "memory"} {
+	for _, controller := range []string{unified, "cpu", "memory", "pids"} {
 		dir, err := ownGroup(controller)
 		if err != nil {
 			continue
@@ -33,6 +33,9 @@ func (l Limits) within(dir string) Limits {
 			if limit := positives(read(dir, file)); len(limit) == 1 {
 				l.MemoryBytes = min(l.MemoryBytes, limit[0])
 			}
+		}
+		if limit := positives(read(dir, "pids.max")); len(limit) == 1 {
+			l.Processes = min(l.Processes, limit[0])
 		}
 		// A group has the first of these files in v2, and the others in v1.
 		if cpu := positives(read(dir, "cpu.max") + read(dir, "cpu.cfs_quota_us") + read(dir, "cpu.cfs_period_us")); len(cpu) == 2 {

@@ -2,8 +2,12 @@ package proc
 
 import (
 	"os"
+	"strings"
 
 	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
+
+	"example.com/jobtracker/internal/executor/dirtree"
 )
 
 // Resident sums the memory of processes, and counts a page that they share once for each.
@@ -31,4 +35,27 @@ func Proportional(pids []int) (total int64) {
 func OwnPeakResident() int64 {
 	status, _ := read(os.Getpid(), procfs.Proc.NewStatus)
 	return int64(status.VmHWM)
+}
+
+// Unmapped sums what processes hold in memfds and deleted files of /dev/shm, beyond what Resident counts of that.
+func Unmapped(pids []int) (total int64) {
+	inMemory := func(path string) bool {
+		return strings.HasPrefix(path, "/memfd:") || strings.HasPrefix(path, "/dev/shm/") && strings.HasSuffix(path, " (deleted)")
+	}
+	var meter dirtree.Meter
+	for _, file := range OpenFiles(pids, inMemory) {
+		total += meter.File(&file.Stat_t).Bytes
+	}
+	for i := 0; i < len(pids) && total > 0; i++ {
+		status, _ := read(pids[i], procfs.Proc.NewStatus)
+		total -= int64(status.RssShmem)
+	}
+	return max(total, 0)
+}
+
+// MachineShared is all the memory that such files take on the machine. It costs one system call.
+func MachineShared() int64 {
+	var info unix.Sysinfo_t
+	_ = unix.Sysinfo(&info) // it fails only for a bad address
+	return int64(info.Sharedram) * int64(info.Unit)
 }

@@ -11,6 +11,8 @@ import (
 	"os"
 	"slices"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 )
 
 // Mark is inherited by all descendants of a process.
@@ -44,6 +46,14 @@ type Process struct {
 	Start uint64
 	// Dead says that it only waits to be reaped.
 	Dead bool
+	// Stopped says that a signal has paused it, and Forked that it has yet to run a program of its own.
+	Stopped, Forked bool
+}
+
+// OpenFile is a plain file that a process has open.
+type OpenFile struct {
+	unix.Stat_t
+	Writable bool
 }
 
 // Signal sends a signal to each process.
@@ -70,6 +80,18 @@ func Select(match func(pid int) bool) (found []Process) {
 	return found
 }
 
+// IsBelow reports whether a process is one of roots or descends from one. It is unsure if one on the way has just ended.
+func IsBelow(pid int, roots []int) (below, sure bool) {
+	for len(roots) > 0 && pid > 0 && !slices.Contains(roots, pid) {
+		p, found := Lookup(pid)
+		if !found {
+			return false, false
+		}
+		pid = p.Parent
+	}
+	return slices.Contains(roots, pid), true
+}
+
 // Tree is some processes with all that are below them.
 type Tree struct {
 	PIDs []int
@@ -91,6 +113,12 @@ func Descend(roots []int) (tree Tree) {
 		}
 	}
 	return tree
+}
+
+// Children lists the children of a process.
+func Children(pid int) []int {
+	children, _ := childLister()(pid)
+	return children
 }
 
 // childrenInTable reads the whole process table once, for a system that keeps no lists of children.

@@ -38,3 +38,6 @@ func MarkOf(int) Mark { return 0 }
 func Attributes(account *syscall.Credential) *syscall.SysProcAttr {
 	return &syscall.SysProcAttr{Setsid: true, Credential: account}
 }
+
+// OpenFiles lists none on this system, which runs no node manager.
+func OpenFiles([]int, func(string) bool) []OpenFile { return nil }

@@ -3,6 +3,7 @@ package proc
 import (
 	"bytes"
 	"errors"
+	"math"
 	"os"
 	"strconv"
 	"sync"
@@ -70,6 +71,9 @@ func all() []int {
 	return pids
 }
 
+// forkedFlag is the kernel's PF_FORKNOEXEC.
+const forkedFlag = 0x40
+
 // Lookup describes one process, if it exists.
 func Lookup(pid int) (Process, bool) {
 	stat, found := read(pid, procfs.Proc.Stat)
@@ -78,7 +82,8 @@ func Lookup(pid int) (Process, bool) {
 	}
 	// A process whose first thread has exited shows as a zombie while its other threads run.
 	dead := stat.State == "X" || stat.State == "Z" && stat.NumThreads <= 1
-	return Process{PID: pid, Parent: stat.PPID, Threads: stat.NumThreads, Name: stat.Comm, Start: stat.Starttime, Dead: dead}, true
+	return Process{PID: pid, Parent: stat.PPID, Threads: stat.NumThreads, Name: stat.Comm, Start: stat.Starttime, Dead: dead,
+		Stopped: stat.State == "T", Forked: stat.Flags&forkedFlag != 0}, true
 }
 
 func childrenFile(pid, thread int) string {
@@ -143,4 +148,24 @@ func readChildren(path string) (children []int) {
 		}
 	}
 	return children
+}
+
+// UserOf gives the real user ID of a process.
+func UserOf(pid int) (uid uint32, found bool) {
+	status, found := read(pid, procfs.Proc.NewStatus)
+	return uint32(status.UIDs[0]), found
+}
+
+// TableSize is how many processes and threads the machine, or this process's account, may have.
+func TableSize() int64 {
+	size := int64(math.MaxInt32)
+	for _, name := range []string{"kernel.pid_max", "kernel.threads-max"} {
+		if values, _ := system().SysctlInts(name); len(values) == 1 {
+			size = min(size, int64(values[0]))
+		}
+	}
+	if limit := new(unix.Rlimit); os.Geteuid() != 0 && unix.Getrlimit(unix.RLIMIT_NPROC, limit) == nil {
+		size = int64(min(uint64(size), limit.Cur))
+	}
+	return size
 }

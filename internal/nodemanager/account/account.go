@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"os/user"
 	"path"
 	"slices"
@@ -15,10 +14,12 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"example.com/jobtracker/internal/executor/passwd"
 )
 
 const (
-	// DefaultFallback is the account of users who have none on the node.
+	// DefaultFallback is the account of users who have none on the node, for a job that brings no ID.
 	DefaultFallback = "nobody"
 	// rememberFor is how long a change to the system's accounts can go unnoticed.
 	rememberFor   = 30 * time.Second
@@ -35,13 +36,19 @@ var harmless = []string{"PATH", "LANG", "LANGUAGE", "LC_*", "TZ", "JAVA_HOME", "
 // Policy is the operator's choice.
 type Policy struct {
 	// Fallback is the account of users who have none here; with FallbackOnly, it is everybody's.
+	// With neither, each such user runs under the ID that the cluster has assigned.
 	Fallback     string
 	FallbackOnly bool
 	// AllowRoot lets tasks run with user ID 0.
 	AllowRoot bool
 	// PassEnv names more variables to inherit. A * stands for any text.
 	PassEnv []string
+	// OnlyUsers, if any are named, are the users whose jobs the node takes. Everyone stands for all.
+	OnlyUsers []string
 }
+
+// Everyone, among a Policy's OnlyUsers, lifts the restriction.
+const Everyone = "*"
 
 // Account is whom a task runs as.
 type Account struct {
@@ -50,21 +57,34 @@ type Account struct {
 	Credential *syscall.Credential
 	// Env is all that a task inherits.
 	Env []string
+	// Assigned says that the system does not know it, so that each task must be given its name and a home.
+	Assigned bool
 }
 
 // Accounts applies a Policy. It is safe for concurrent use.
 type Accounts struct {
 	policy    Policy
 	inherited []string
+	// assigns says that the operator has named no account for users who have none.
+	assigns bool
+	// spareDir records the spare IDs that are given out.
+	spareDir string
 
 	mu    sync.Mutex
-	known map[string]Account
+	known map[identity]Account
 	since time.Time
 }
 
+// identity is a job's user, with the ID that the cluster has assigned to them, or 0.
+type identity struct {
+	user string
+	id   uint32
+}
+
 // New checks the policy against this system. A process that is not root has only its own account to give.
-func New(ctx context.Context, policy Policy) (*Accounts, error) {
-	a := &Accounts{policy: policy}
+// It makes the folder spareDir only if a user's assigned ID cannot be used here.
+func New(ctx context.Context, policy Policy, spareDir string) (*Accounts, error) {
+	a := &Accounts{policy: policy, spareDir: spareDir, assigns: policy.Fallback == "" && !policy.FallbackOnly}
 	for _, pattern := range policy.PassEnv {
 		if _, err := path.Match(pattern, ""); err != nil || strings.Contains(pattern, "=") {
 			return nil, fmt.Errorf("--task-env takes the name of a variable or a pattern such as AWS_*, not %.80q", pattern)
@@ -89,6 +109,23 @@ func New(ctx context.Context, policy Policy) (*Accounts, error) {
 	return a, err
 }
 
+// Served returns, sorted, the users whose jobs the node takes, or nil for all. If tasks could read the node's keys,
+// those are only the users who are named, and the one whose account this is.
+func (p Policy) Served(keysInReach bool) []string {
+	users := slices.Clone(p.OnlyUsers)
+	if keysInReach {
+		users = append(users, OwnName())
+	}
+	if slices.Contains(users, Everyone) {
+		return nil
+	}
+	slices.Sort(users)
+	return slices.Compact(users)
+}
+
+// OwnName is the name of this process's account.
+func OwnName() string { return new(Accounts).own().Name }
+
 func (a *Accounts) own() Account {
 	current, err := user.Current()
 	if err != nil {
@@ -108,41 +145,45 @@ func (a *Accounts) describe(u *user.User, credential *syscall.Credential) Accoun
 	return Account{Name: u.Username, Credential: credential, Env: env}
 }
 
-// Fallback returns the account of a user who has none.
-func (a *Accounts) Fallback(ctx context.Context) (Account, error) { return a.For(ctx, "") }
+// Fallback returns the account of a user who has neither one nor an ID.
+func (a *Accounts) Fallback(ctx context.Context) (Account, error) { return a.For(ctx, "", 0) }
 
-// For returns the account for a job's user.
-func (a *Accounts) For(ctx context.Context, name string) (Account, error) {
+// For returns the account for a job's user, to whom the cluster has assigned an ID, unless that is 0.
+func (a *Accounts) For(ctx context.Context, name string, id uint32) (Account, error) {
+	who := identity{name, id}
 	a.mu.Lock()
 	if time.Since(a.since) > rememberFor || len(a.known) >= maxRemembered {
-		a.known, a.since = map[string]Account{}, time.Now()
+		a.known, a.since = map[identity]Account{}, time.Now()
 	}
-	account, ok := a.known[name]
+	account, ok := a.known[who]
 	a.mu.Unlock()
 	if ok {
 		return account, nil
 	}
-	account, err := a.choose(ctx, name)
+	account, err := a.choose(ctx, name, id)
 	if err == nil {
 		a.mu.Lock()
 		defer a.mu.Unlock()
-		a.known[name] = account
+		a.known[who] = account
 	}
 	return account, err
 }
 
-func (a *Accounts) choose(ctx context.Context, name string) (Account, error) {
+func (a *Accounts) choose(ctx context.Context, name string, id uint32) (Account, error) {
 	if os.Geteuid() != 0 {
 		return a.own(), nil
 	}
 	if name != "" && !a.policy.FallbackOnly {
-		// A user who is called 1000 does not get the account with that number.
+		// A user who is called 1000 does not get the account with that number, nor anyone an account that was made for another.
 		found, credential, err := lookup(ctx, name)
-		if err == nil && found.Username == name && (credential.Uid != 0 || a.policy.AllowRoot) {
+		if err == nil && found.Username == name && found.Name != passwd.Comment && (credential.Uid != 0 || a.policy.AllowRoot) {
 			return a.describe(found, unlessRoot(credential)), nil
 		} else if err != nil && !errors.Is(err, errUnknown) {
 			return Account{}, err
 		}
+	}
+	if a.assigns && id != 0 {
+		return a.assign(ctx, name, id)
 	}
 	found, credential, err := lookup(ctx, a.policy.Fallback)
 	switch {
@@ -161,51 +202,4 @@ func unlessRoot(credential *syscall.Credential) *syscall.Credential {
 		return nil
 	}
 	return credential
-}
-
-var errUnknown = errors.New("no such account")
-
-// lookup takes a name or a number. A static binary reads only /etc/passwd, so it asks getent about the rest, such as LDAP's.
-func lookup(ctx context.Context, name string) (*user.User, *syscall.Credential, error) {
-	found, err := user.Lookup(name)
-	if err != nil {
-		found, err = user.LookupId(name)
-	}
-	var groups []string
-	if err == nil {
-		groups, err = found.GroupIds()
-	} else {
-		found, groups, err = askSystem(ctx, name)
-	}
-	if err != nil {
-		return nil, nil, fmt.Errorf("cannot look up the account %q: %w", name, err)
-	}
-	var ids []uint32
-	for _, text := range append([]string{found.Uid, found.Gid}, groups...) {
-		id, err := strconv.ParseUint(text, 10, 32)
-		if err != nil {
-			return nil, nil, fmt.Errorf("the account %q has the ID %q, which is not a number", name, text)
-		}
-		ids = append(ids, uint32(id))
-	}
-	return found, &syscall.Credential{Uid: ids[0], Gid: ids[1], Groups: ids[2:]}, nil
-}
-
-func askSystem(ctx context.Context, name string) (*user.User, []string, error) {
-	const notFound = 2 // getent's exit status
-	if strings.HasPrefix(name, "-") {
-		return nil, nil, errUnknown
-	}
-	ctx, cancel := context.WithTimeout(ctx, lookupLimit)
-	defer cancel()
-	line, err := exec.CommandContext(ctx, "getent", "passwd", name).Output()
-	if exit, ok := errors.AsType[*exec.ExitError](err); errors.Is(err, exec.ErrNotFound) || ok && exit.ExitCode() == notFound {
-		return nil, nil, errUnknown
-	}
-	fields := strings.Split(strings.TrimSpace(string(line)), ":")
-	if err != nil || len(fields) != 7 {
-		return nil, nil, errors.Join(errors.New("getent gives no answer"), err)
-	}
-	groups, err := exec.CommandContext(ctx, "id", "-G", "--", fields[0]).Output()
-	return &user.User{Username: fields[0], Uid: fields[2], Gid: fields[3], HomeDir: fields[5]}, strings.Fields(string(groups)), err
 }

@@ -2,6 +2,7 @@
 //
 // A file is checked against its digest when it arrives, at its first use after a restart, and whenever its size
 // or time has changed. Files in use are never evicted, so they alone can take the cache past its limit.
+// Room is taken from the user whose files take most.
 // All methods are safe for concurrent use.
 package filecache
 
@@ -20,6 +21,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	"example.com/jobtracker/internal/share"
 )
 
 // minCharge is what the smallest file counts as, which bounds the number of files too.
@@ -45,11 +48,13 @@ type Cache struct {
 
 type entry struct {
 	// Guarded by Cache.mu.
-	users   int
+	readers int
 	lastUse uint64
-	charge  int64
+	// owner is the first user to ask for it since the cache was opened.
+	owner  string
+	charge int64
 
-	// turn is held to read or change the rest, so that one of many users fetches.
+	// turn is held to read or change the rest, so that one of many readers fetches.
 	turn     chan struct{}
 	verified fs.FileInfo
 	lines    *lineIndex
@@ -90,8 +95,8 @@ type File struct {
 	entry *entry
 }
 
-// Get returns a file, after fetching it if need be. Release it when done.
-func (c *Cache) Get(ctx context.Context, digest string) (*File, error) {
+// Get returns a file for a user, after fetching it if need be. Release it when done.
+func (c *Cache) Get(ctx context.Context, user, digest string) (*File, error) {
 	if !isDigest(digest) {
 		return nil, fmt.Errorf("%.80q is not a SHA-256", digest)
 	}
@@ -101,7 +106,7 @@ func (c *Cache) Get(ctx context.Context, digest string) (*File, error) {
 	}
 	file := &File{Path: filepath.Join(c.dir, digest), cache: c, entry: c.entries[digest]}
 	c.uses++
-	file.entry.users, file.entry.lastUse = file.entry.users+1, c.uses
+	file.entry.readers, file.entry.lastUse, file.entry.owner = file.entry.readers+1, c.uses, cmp.Or(file.entry.owner, user)
 	c.mu.Unlock()
 	if err := file.inTurn(ctx, func() error { return c.ensure(ctx, digest, file) }); err != nil {
 		file.Release()
@@ -123,7 +128,7 @@ func (f *File) inTurn(ctx context.Context, do func() error) error {
 // Release lets the file be evicted.
 func (f *File) Release() {
 	f.cache.mu.Lock()
-	if f.entry.users--; f.entry.users == 0 && f.entry.charge == 0 {
+	if f.entry.readers--; f.entry.readers == 0 && f.entry.charge == 0 {
 		delete(f.cache.entries, filepath.Base(f.Path))
 	}
 	f.cache.mu.Unlock()
@@ -195,7 +200,7 @@ func save(r io.Reader, path, digest string) error {
 	return err
 }
 
-// Shrink evicts files that are not in use, the least recently used first, until limit bytes are left.
+// Shrink evicts files that are not in use, each user's least recently used first, until limit bytes are left.
 func (c *Cache) Shrink(limit int64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -205,11 +210,16 @@ func (c *Cache) Shrink(limit int64) {
 	byAge := slices.SortedFunc(maps.Keys(c.entries), func(a, b string) int {
 		return cmp.Compare(c.entries[a].lastUse, c.entries[b].lastUse)
 	})
-	for _, digest := range byAge {
-		if e := c.entries[digest]; e.users == 0 && c.total > limit {
+	holding := func(digest string) (string, share.Amount) {
+		return c.entries[digest].owner, share.One(c.entries[digest].charge)
+	}
+	share.Reclaim(byAge, share.Amount{Items: share.Unlimited, Bytes: limit}, holding, func(digest string) bool {
+		e := c.entries[digest]
+		if e.readers == 0 {
 			os.Remove(filepath.Join(c.dir, digest))
 			delete(c.entries, digest)
 			c.total -= e.charge
 		}
-	}
+		return e.readers == 0
+	})
 }

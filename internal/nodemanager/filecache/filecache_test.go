@@ -38,7 +38,7 @@ func (s *source) open(t *testing.T, dir string, limit int64) *Cache {
 
 func get(t *testing.T, cache *Cache, digest string) *File {
 	t.Helper()
-	file, err := cache.Get(t.Context(), digest)
+	file, err := cache.Get(t.Context(), "etl", digest)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -75,7 +75,7 @@ func TestFetchesOnceAndChecksAfterARestart(t *testing.T) {
 	var users sync.WaitGroup
 	for range 20 {
 		users.Go(func() {
-			if _, err := cache.Get(t.Context(), sound); err != nil {
+			if _, err := cache.Get(t.Context(), "etl", sound); err != nil {
 				t.Error(err)
 			}
 		})
@@ -95,10 +95,10 @@ func TestRefusesWrongBytesAndNames(t *testing.T) {
 	s, dir := &source{files: map[string]string{}}, t.TempDir()
 	cache, digest := s.open(t, dir, 1<<20), s.add("right")
 	s.files[digest] = "wrong"
-	if _, err := cache.Get(t.Context(), digest); !errors.Is(err, ErrCorrupt) {
+	if _, err := cache.Get(t.Context(), "etl", digest); !errors.Is(err, ErrCorrupt) {
 		t.Errorf("wrong bytes: %v", err)
 	}
-	if _, err := cache.Get(t.Context(), digest[:30]+"/../"+digest[34:]); err == nil || s.fetches.Load() != 1 {
+	if _, err := cache.Get(t.Context(), "etl", digest[:30]+"/../"+digest[34:]); err == nil || s.fetches.Load() != 1 {
 		t.Errorf("a path as a digest: %v", err)
 	}
 	if left, _ := os.ReadDir(dir); len(left) > 0 || len(cache.entries) > 0 {

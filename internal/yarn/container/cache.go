@@ -13,6 +13,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"example.com/jobtracker/internal/executor/dirtree"
 )
 
 // A cache is a folder that containers fill, each in its own process, and that the node manager trims.
@@ -73,8 +75,8 @@ func cached(cache, key, name string, fill func(target string) error) (string, er
 		return content, os.Chtimes(entry, time.Time{}, time.Now())
 	}
 	part := entry + partSuffix
-	defer os.RemoveAll(part)
-	if err := errors.Join(os.RemoveAll(entry), os.RemoveAll(part), os.MkdirAll(filepath.Join(part, contentDir), 0o700)); err != nil {
+	defer func() { _ = dirtree.Remove(part) }() // the node's sweep tries again
+	if err := errors.Join(dirtree.Remove(entry), dirtree.Remove(part), os.MkdirAll(filepath.Join(part, contentDir), 0o700)); err != nil {
 		return "", err
 	}
 	if err := fill(filepath.Join(part, contentDir, name)); err != nil {
@@ -140,12 +142,12 @@ func (e Entry) Evict(applicationDirs func() []string) bool {
 	}
 	defer held.Close()
 	entry := filepath.Join(e.cache, e.key)
-	if err := os.RemoveAll(entry + partSuffix); err != nil || e.Unfinished {
+	if err := dirtree.Remove(entry + partSuffix); err != nil || e.Unfinished {
 		return err == nil
 	}
 	pinned := slices.ContainsFunc(applicationDirs(), func(dir string) bool {
 		_, err := os.Lstat(filepath.Join(dir, pinsDir, e.key))
 		return err == nil
 	})
-	return !pinned && os.Rename(entry, entry+partSuffix) == nil && os.RemoveAll(entry+partSuffix) == nil
+	return !pinned && os.Rename(entry, entry+partSuffix) == nil && dirtree.Remove(entry+partSuffix) == nil
 }

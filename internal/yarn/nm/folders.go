@@ -29,8 +29,6 @@ const (
 	// In an application's folder, which is the node's, only filesDir belongs to its account.
 	filesDir = "files"
 	keyFile  = "shuffle.key"
-
-	sweepInterval = time.Minute
 )
 
 // application is one that has had a container here.
@@ -116,12 +114,19 @@ func (n *Node) provideApplication(ctx context.Context, job, user string, account
 	return a.files(), nil
 }
 
-func (n *Node) provideCache(user string, account *syscall.Credential) (string, error) {
+func (n *Node) cacheOf(user string, account *syscall.Credential) string {
 	name := fmt.Sprintf("%.8x", sha256.Sum256([]byte(user)))
 	if account != nil {
 		name += fmt.Sprint(".", account.Uid)
 	}
-	dir := filepath.Join(n.cachesDir(), name)
+	return filepath.Join(n.cachesDir(), name)
+}
+
+// provideCache comes after provideApplication, which keeps the cache from being dropped.
+func (n *Node) provideCache(user string, account *syscall.Credential) (string, error) {
+	n.dropping.Lock()
+	defer n.dropping.Unlock()
+	dir := n.cacheOf(user, account)
 	return dir, provide(dir, account)
 }
 
@@ -152,84 +157,5 @@ func (n *Node) Release(job string) {
 	if n.applications[job] != nil {
 		delete(n.applications, job)
 		loop.Wake(n.sweepNow)
-	}
-}
-
-// MakeRoom gives up the cached resources that no application uses.
-func (n *Node) MakeRoom() { loop.Wake(n.squeezeNow) }
-
-func (n *Node) keepSweeping(ctx context.Context) {
-	tick := time.NewTicker(sweepInterval)
-	defer tick.Stop()
-	for {
-		budget := n.cfg.CacheBytes
-		select {
-		case <-ctx.Done():
-			return
-		case <-tick.C:
-		case <-n.sweepNow:
-		case <-n.squeezeNow:
-			budget = 0
-		}
-		n.removeReleased()
-		n.trimCaches(budget)
-	}
-}
-
-// filesInUse gives the folders that applications' containers share.
-func (n *Node) filesInUse() (dirs []string) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	for _, a := range n.applications {
-		dirs = append(dirs, a.files())
-	}
-	return dirs
-}
-
-func (n *Node) removeReleased() {
-	// In this order, since an application is listed before its folder is made.
-	found, used := paths(n.applicationsDir()), n.filesInUse()
-	for _, dir := range found {
-		files := filepath.Join(dir, filesDir)
-		if slices.Contains(used, files) {
-			continue
-		}
-		err := executor.RemoveAll(files)
-		if err == nil {
-			err = os.RemoveAll(dir)
-		}
-		if err != nil {
-			n.cfg.Log.Warn("cannot remove a folder", "error", err)
-		}
-	}
-}
-
-// trimCaches drops the least recently used resources, of all users, until the rest fit.
-func (n *Node) trimCaches(budget int64) {
-	type owned struct {
-		container.Entry
-		owner *syscall.Credential
-	}
-	var entries []owned
-	var total int64
-	for _, cache := range paths(n.cachesDir()) {
-		owner := executor.OwnerOf(cache)
-		_ = executor.As(owner, func() error { // without the owner's rights, nothing could be removed either
-			for _, entry := range container.Entries(cache) {
-				entries, total = append(entries, owned{entry, owner}), total+entry.Bytes
-			}
-			return nil
-		})
-	}
-	slices.SortFunc(entries, func(a, b owned) int { return a.Used.Compare(b.Used) })
-	for _, entry := range entries {
-		if total > budget || entry.Unfinished {
-			_ = executor.As(entry.owner, func() error {
-				if entry.Evict(n.filesInUse) {
-					total -= entry.Bytes
-				}
-				return nil
-			})
-		}
 	}
 }

@@ -53,11 +53,13 @@ type Config struct {
 
 // Node is YARN on one node.
 type Node struct {
-	cfg                  Config
-	masters, reducers    net.Listener
-	host                 string
-	port, shufflePort    int
-	sweepNow, squeezeNow chan struct{}
+	cfg               Config
+	masters, reducers net.Listener
+	host              string
+	port, shufflePort int
+	sweepNow          chan struct{}
+	// sweeping is held through a sweep, and dropping while a cache is made or dropped.
+	sweeping, dropping sync.Mutex
 
 	mu           sync.Mutex
 	applications map[string]*application // by job
@@ -65,7 +67,7 @@ type Node struct {
 
 // Open takes up the applications' folders and binds the ports. Call Close after it.
 func Open(cfg Config) (n *Node, err error) {
-	n = &Node{cfg: cfg, sweepNow: make(chan struct{}, 1), squeezeNow: make(chan struct{}, 1), applications: map[string]*application{}}
+	n = &Node{cfg: cfg, sweepNow: make(chan struct{}, 1), applications: map[string]*application{}}
 	if err := n.restore(); err != nil {
 		return nil, fmt.Errorf("cannot use the data folder: %w", err)
 	}

@@ -37,7 +37,7 @@ type Attempt struct {
 func (n *Node) Prepare(ctx context.Context, attempt Attempt) error {
 	native, err := ids.ParseAttempt(attempt.ID)
 	if err != nil || n.masters == nil {
-		return executor.Fault(errors.Join(errors.New("this node manager does not serve YARN; start it with --yarn-listen"), err))
+		return errors.Join(errors.New("this node does not serve YARN; give the job the constraint yarn, or start the node manager with --yarn-listen"), err)
 	}
 	id, launch := hadoopio.ContainerFor(native), &yarnpb.ContainerLaunchContext{}
 	if err := proto.Unmarshal(attempt.Launch, launch); err != nil {
@@ -61,13 +61,10 @@ func (n *Node) Prepare(ctx context.Context, attempt Attempt) error {
 	if order.ApplicationDir, err = n.provideApplication(ctx, native.Job.String(), attempt.User, attempt.Account, key); err == nil {
 		order.CacheDir, err = n.provideCache(attempt.User, attempt.Account)
 	}
-	if err == nil {
-		err = executor.As(attempt.Account, func() error { return container.WriteOrder(attempt.TempDir, order) })
-	}
 	if err != nil {
 		return executor.Fault(fmt.Errorf("make the application's folder: %w", err))
 	}
-	return nil
+	return executor.As(attempt.Account, func() error { return container.WriteOrder(attempt.TempDir, order) })
 }
 
 // withMasterToken also drops any other master's, which a submission from within a container brings along.

@@ -126,7 +126,7 @@ func (s *startup) run(ctx context.Context, h *hooked) error {
 	)
 	if s.Secure {
 		forServer, forNode = filepath.Join(s.Credentials, pki.ServerDir), filepath.Join(s.Credentials, pki.NodeManagerDir)
-		tasks = account.Policy{Fallback: strconv.Itoa(os.Geteuid()), FallbackOnly: true, AllowRoot: true, PassEnv: []string{"*"}}
+		tasks = account.Policy{Fallback: strconv.Itoa(os.Geteuid()), FallbackOnly: true, AllowRoot: true, PassEnv: []string{"*"}, OnlyUsers: []string{account.Everyone}}
 	}
 	if !s.Server {
 		return nodemanager.Run(ctx, nodemanager.Config{

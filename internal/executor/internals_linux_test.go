@@ -1,0 +1,62 @@
+package executor
+
+import (
+	"context"
+	"reflect"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"example.com/jobtracker/internal/executor/proc"
+	"example.com/jobtracker/internal/share"
+)
+
+func TestANewFieldOfSpecRaisesTheRevision(t *testing.T) {
+	fieldsAt := map[int]int{0: 14, 1: 20}
+	if fields := reflect.TypeFor[Spec]().NumField(); fields != fieldsAt[revision] {
+		t.Errorf("Spec has %d fields, and a running supervisor of revision %d knows %d; raise the revision, and add it here", fields, revision, fieldsAt[revision])
+	}
+}
+
+func TestASupervisorThatStaysSilentIsKilled(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	client, err := Attach(t.Context(), dir, "")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer client.Close()
+	defer func() { _ = KillAll(context.Background(), dir) }()
+	proc.Signal([]int{client.pid}, syscall.SIGSTOP)
+	ctx, stop := context.WithTimeout(t.Context(), time.Minute)
+	defer stop()
+	go client.watch(ctx, time.Millisecond, func() {}, func(error) {})
+	if client.AwaitExit(ctx); ctx.Err() != nil {
+		t.Error("it still runs")
+	}
+}
+
+func TestOneUsersAttemptsLeaveRoomInTheProcessTable(t *testing.T) {
+	s := &supervisor{}
+	s.processes.pool = share.Pool{Name: "processes", Limit: share.Amount{Items: 1000, Bytes: share.Unlimited}}
+	count := func(user string, threads int64) (usage, string) {
+		u := s.newUsage(&Spec{User: user, Processes: 4096})
+		why := u.count(threads)
+		return u, why.diagnostics
+	}
+	first, _ := count("etl", 400)
+	for _, c := range []struct {
+		user    string
+		threads int64
+		want    string
+	}{{"analyst", 501, "limit of 500"}, {"etl", 400, "their share"}, {"etl", 300, ""}, {"analyst", 200, ""}} {
+		if _, got := count(c.user, c.threads); !strings.Contains(got, c.want) || (got == "") != (c.want == "") {
+			t.Errorf("%+v: got %q", c, got)
+		}
+	}
+	first.release()
+	if _, got := count("etl", 200); got != "" {
+		t.Errorf("after an attempt has ended: %s", got)
+	}
+}

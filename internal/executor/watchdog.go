@@ -1,0 +1,62 @@
+package executor
+
+import (
+	"context"
+	"fmt"
+	"syscall"
+	"time"
+
+	"example.com/jobtracker/internal/executor/proc"
+	"example.com/jobtracker/internal/loop"
+)
+
+// Silence is counted in pings, so that a pause of the whole machine is not held against the supervisor.
+const (
+	pingInterval = time.Second
+	// After silentPings it is said not to answer. After hungStartPings the process that it is starting is killed,
+	// and after deadPings the supervisor itself, so that orders to kill are carried out in the end.
+	silentPings    = 5
+	hungStartPings = 30
+	deadPings      = 60
+)
+
+// Watch follows the supervisor's signs of life until ctx ends, while another goroutine calls Next.
+// After each ping it calls tell, with nil unless the supervisor has fallen silent.
+func (c *Client) Watch(ctx context.Context, tell func(error)) {
+	c.watch(ctx, pingInterval, func() { c.out.send(request{Ping: true}) }, tell)
+}
+
+func (c *Client) watch(ctx context.Context, interval time.Duration, ping func(), tell func(error)) {
+	for missed := 0; ; {
+		if ping(); !loop.Sleep(ctx, interval) {
+			return
+		}
+		if missed++; c.heard.Swap(false) {
+			missed = 0
+		} else {
+			c.endStuckStart(missed >= hungStartPings)
+		}
+		if missed == deadPings && c.pid > 0 {
+			proc.Signal([]int{c.pid}, syscall.SIGKILL)
+		}
+		if missed < silentPings {
+			tell(nil)
+		} else {
+			tell(fmt.Errorf("its supervisor (process %d) does not answer", c.pid))
+		}
+	}
+}
+
+// endStuckStart kills a task's process that has been stopped, or hangs, before it could run its program.
+// The supervisor waits for that, and another task of the same account can cause it.
+func (c *Client) endStuckStart(hung bool) {
+	supervisor, found := proc.Lookup(c.pid)
+	if !found {
+		return
+	}
+	for _, pid := range proc.Children(c.pid) {
+		if p, _ := proc.Lookup(pid); p.Forked && p.Name == supervisor.Name && (p.Stopped || hung) {
+			proc.Signal([]int{pid}, syscall.SIGKILL)
+		}
+	}
+}

@@ -501,9 +501,12 @@ func (x *Command) GetWorkingDir() string {
 type Streaming struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Hadoop's settings under their current names. Paths are absolute or URLs.
-	Settings      map[string]string `protobuf:"bytes,1,rep,name=settings,proto3" json:"settings,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Settings map[string]string `protobuf:"bytes,1,rep,name=settings,proto3" json:"settings,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Hadoop's settings for storage that the job must not run without, such as fs.s3a.encryption.algorithm.
+	// Never a credential or a key: ${env.NAME} stands for a variable of the job's environment.
+	StorageSettings map[string]string `protobuf:"bytes,250,rep,name=storage_settings,json=storageSettings,proto3" json:"storage_settings,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Streaming) Reset() {
@@ -539,6 +542,13 @@ func (*Streaming) Descriptor() ([]byte, []int) {
 func (x *Streaming) GetSettings() map[string]string {
 	if x != nil {
 		return x.Settings
+	}
+	return nil
+}
+
+func (x *Streaming) GetStorageSettings() map[string]string {
+	if x != nil {
+		return x.StorageSettings
 	}
 	return nil
 }
@@ -855,7 +865,7 @@ type Array_Range struct {
 
 func (x *Array_Range) Reset() {
 	*x = Array_Range{}
-	mi := &file_jobtracker_v1_spec_proto_msgTypes[11]
+	mi := &file_jobtracker_v1_spec_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -867,7 +877,7 @@ func (x *Array_Range) String() string {
 func (*Array_Range) ProtoMessage() {}
 
 func (x *Array_Range) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_spec_proto_msgTypes[11]
+	mi := &file_jobtracker_v1_spec_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -915,7 +925,7 @@ type Array_Lines struct {
 
 func (x *Array_Lines) Reset() {
 	*x = Array_Lines{}
-	mi := &file_jobtracker_v1_spec_proto_msgTypes[12]
+	mi := &file_jobtracker_v1_spec_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -927,7 +937,7 @@ func (x *Array_Lines) String() string {
 func (*Array_Lines) ProtoMessage() {}
 
 func (x *Array_Lines) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_spec_proto_msgTypes[12]
+	mi := &file_jobtracker_v1_spec_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1002,10 +1012,14 @@ const file_jobtracker_v1_spec_proto_rawDesc = "" +
 	"\aCommand\x12\x12\n" +
 	"\x04argv\x18\x01 \x03(\tR\x04argv\x12\x1f\n" +
 	"\vworking_dir\x18\x02 \x01(\tR\n" +
-	"workingDir\"\x8c\x01\n" +
+	"workingDir\"\xab\x02\n" +
 	"\tStreaming\x12B\n" +
-	"\bsettings\x18\x01 \x03(\v2&.jobtracker.v1.Streaming.SettingsEntryR\bsettings\x1a;\n" +
+	"\bsettings\x18\x01 \x03(\v2&.jobtracker.v1.Streaming.SettingsEntryR\bsettings\x12Y\n" +
+	"\x10storage_settings\x18\xfa\x01 \x03(\v2-.jobtracker.v1.Streaming.StorageSettingsEntryR\x0fstorageSettings\x1a;\n" +
 	"\rSettingsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1aB\n" +
+	"\x14StorageSettingsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x98\x01\n" +
 	"\vApplication\x122\n" +
@@ -1064,7 +1078,7 @@ func file_jobtracker_v1_spec_proto_rawDescGZIP() []byte {
 }
 
 var file_jobtracker_v1_spec_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_jobtracker_v1_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_jobtracker_v1_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_jobtracker_v1_spec_proto_goTypes = []any{
 	(Priority)(0),               // 0: jobtracker.v1.Priority
 	(Dependency_Condition)(0),   // 1: jobtracker.v1.Dependency.Condition
@@ -1079,38 +1093,40 @@ var file_jobtracker_v1_spec_proto_goTypes = []any{
 	nil,                         // 10: jobtracker.v1.JobSpec.EnvEntry
 	nil,                         // 11: jobtracker.v1.Submitter.StorageEntry
 	nil,                         // 12: jobtracker.v1.Streaming.SettingsEntry
-	(*Array_Range)(nil),         // 13: jobtracker.v1.Array.Range
-	(*Array_Lines)(nil),         // 14: jobtracker.v1.Array.Lines
-	(*Resources)(nil),           // 15: jobtracker.v1.Resources
-	(*Constraint)(nil),          // 16: jobtracker.v1.Constraint
-	(*durationpb.Duration)(nil), // 17: google.protobuf.Duration
+	nil,                         // 13: jobtracker.v1.Streaming.StorageSettingsEntry
+	(*Array_Range)(nil),         // 14: jobtracker.v1.Array.Range
+	(*Array_Lines)(nil),         // 15: jobtracker.v1.Array.Lines
+	(*Resources)(nil),           // 16: jobtracker.v1.Resources
+	(*Constraint)(nil),          // 17: jobtracker.v1.Constraint
+	(*durationpb.Duration)(nil), // 18: google.protobuf.Duration
 }
 var file_jobtracker_v1_spec_proto_depIdxs = []int32{
 	0,  // 0: jobtracker.v1.JobSpec.priority:type_name -> jobtracker.v1.Priority
 	4,  // 1: jobtracker.v1.JobSpec.command:type_name -> jobtracker.v1.Command
 	5,  // 2: jobtracker.v1.JobSpec.streaming:type_name -> jobtracker.v1.Streaming
 	6,  // 3: jobtracker.v1.JobSpec.application:type_name -> jobtracker.v1.Application
-	15, // 4: jobtracker.v1.JobSpec.resources:type_name -> jobtracker.v1.Resources
-	16, // 5: jobtracker.v1.JobSpec.constraints:type_name -> jobtracker.v1.Constraint
+	16, // 4: jobtracker.v1.JobSpec.resources:type_name -> jobtracker.v1.Resources
+	17, // 5: jobtracker.v1.JobSpec.constraints:type_name -> jobtracker.v1.Constraint
 	10, // 6: jobtracker.v1.JobSpec.env:type_name -> jobtracker.v1.JobSpec.EnvEntry
 	7,  // 7: jobtracker.v1.JobSpec.files:type_name -> jobtracker.v1.File
 	8,  // 8: jobtracker.v1.JobSpec.array:type_name -> jobtracker.v1.Array
 	9,  // 9: jobtracker.v1.JobSpec.after:type_name -> jobtracker.v1.Dependency
-	17, // 10: jobtracker.v1.JobSpec.retry_delay:type_name -> google.protobuf.Duration
-	17, // 11: jobtracker.v1.JobSpec.timeout:type_name -> google.protobuf.Duration
-	17, // 12: jobtracker.v1.JobSpec.kill_grace:type_name -> google.protobuf.Duration
+	18, // 10: jobtracker.v1.JobSpec.retry_delay:type_name -> google.protobuf.Duration
+	18, // 11: jobtracker.v1.JobSpec.timeout:type_name -> google.protobuf.Duration
+	18, // 12: jobtracker.v1.JobSpec.kill_grace:type_name -> google.protobuf.Duration
 	3,  // 13: jobtracker.v1.JobSpec.submitter:type_name -> jobtracker.v1.Submitter
 	11, // 14: jobtracker.v1.Submitter.storage:type_name -> jobtracker.v1.Submitter.StorageEntry
 	12, // 15: jobtracker.v1.Streaming.settings:type_name -> jobtracker.v1.Streaming.SettingsEntry
-	4,  // 16: jobtracker.v1.Application.command:type_name -> jobtracker.v1.Command
-	13, // 17: jobtracker.v1.Array.ranges:type_name -> jobtracker.v1.Array.Range
-	14, // 18: jobtracker.v1.Array.lines:type_name -> jobtracker.v1.Array.Lines
-	1,  // 19: jobtracker.v1.Dependency.condition:type_name -> jobtracker.v1.Dependency.Condition
-	20, // [20:20] is the sub-list for method output_type
-	20, // [20:20] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	13, // 16: jobtracker.v1.Streaming.storage_settings:type_name -> jobtracker.v1.Streaming.StorageSettingsEntry
+	4,  // 17: jobtracker.v1.Application.command:type_name -> jobtracker.v1.Command
+	14, // 18: jobtracker.v1.Array.ranges:type_name -> jobtracker.v1.Array.Range
+	15, // 19: jobtracker.v1.Array.lines:type_name -> jobtracker.v1.Array.Lines
+	1,  // 20: jobtracker.v1.Dependency.condition:type_name -> jobtracker.v1.Dependency.Condition
+	21, // [21:21] is the sub-list for method output_type
+	21, // [21:21] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_jobtracker_v1_spec_proto_init() }
@@ -1136,7 +1152,7 @@ func file_jobtracker_v1_spec_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_jobtracker_v1_spec_proto_rawDesc), len(file_jobtracker_v1_spec_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   13,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

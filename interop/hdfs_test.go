@@ -99,6 +99,7 @@ func testErasureCoding(t *testing.T, c *hdfsCluster) {
 	}
 }
 
+// testTrash has only the name node turn the trash on.
 func testTrash(f *storagetest.Fixture) {
 	p := f.Write("file", "kept")
 	s := newSession(f.T, f.Backend)
@@ -125,6 +126,10 @@ func testSameAsHadoopFS(t *testing.T, c *hdfsCluster) {
 		"-ls @/d", "-ls @/d/", "-ls -R @", "-ls -d @/d", "-ls -h @/d", "-ls -S -r -C @/d/*.txt", "-ls @/d/a.txt @/none", "-ls @/*", "-ls hdfs://@/d", "-ls rel@",
 		"-cat @/d/*.txt", "-cat @/d", "-text @/d/a.txt", "-tail @/d/b.txt", "-du @/d", "-du -s -h @", "-count @/d",
 		"-touchz @/d/z", "-touchz @/d/a.txt", "-test -z @/d/z", "-test -s @/d/z", "-test -d @/d", "-test -f @/d", "-test -e @/none",
+		"-du -v -s @/d/a.txt", "-count -v @/d", "-find @ -name *.txt", "-find @/d -iname A.* -print", "-stat %a,%A,%b,%F,%g,%n,%r,%u @/d @/d/a.txt",
+		"-chmod -R g+w,o-rx @/d", "-chmod 1770 @/d/e", "-chmod u+X @/d/*", "-chown etl:staff @/d/z", "-chgrp -R analysts @/d/e", "-setrep -w 2 @/d/a.txt", "-setrep 1 @/d/z", "-ls -R @/d",
+		"-appendToFile $/a.txt @/log", "-appendToFile $/b.txt $/a.txt @/log", "-cat @/log", "-cp -p @/d/z @/kept", "-touch @/kept @/new", "-ls -d @/kept @/new", "-cp @/log @/d/e*", "-rm -skipTrash @/d/e/log",
+		"-rmdir --ignore-fail-on-non-empty @/d",
 		"-cp @/d @/copy", "-cp @/d @/copy", "-cp @/d/a.txt @/copy", "-mv @/copy/a.txt @/copy/b.txt", "-mv @/copy/*.txt @/copy/e", "-mv @/copy @/d",
 		"-rm -skipTrash @/d", "-rm -skipTrash @/none", "-rm -f -skipTrash @/none", "-rm -skipTrash @/d/z", "-rmdir @/d", "-rmdir @/d/e",
 		"-ls -R @", "-rmr -skipTrash @/d", "-ls @", "-ls -Z", "-nothing",

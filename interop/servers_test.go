@@ -85,11 +85,16 @@ func waitForS3(t *testing.T, port int) storagetest.Backend {
 	}
 }
 
+func runMinIO(t *testing.T, port int, flags []string, env ...string) {
+	args := append([]string{"server", "data", "--quiet", "--address", fmt.Sprint("127.0.0.1:", port)}, flags...)
+	start(t, exec.Command(installed(t, "s3/bin/minio"), args...), append(env,
+		"MINIO_ROOT_USER="+storagetest.AccessKey, "MINIO_ROOT_PASSWORD="+storagetest.SecretKey,
+		"MINIO_UPDATE=off", "MINIO_BROWSER=off", "MINIO_CALLHOME_ENABLE=off", "MINIO_CI_CD=1")...)
+}
+
 func startMinIO(t *testing.T) storagetest.Backend {
 	port := freePorts(t, 1)[0]
-	start(t, exec.Command(installed(t, "s3/bin/minio"), "server", "--quiet", "--address", fmt.Sprint("127.0.0.1:", port), "data"),
-		"MINIO_ROOT_USER="+storagetest.AccessKey, "MINIO_ROOT_PASSWORD="+storagetest.SecretKey,
-		"MINIO_UPDATE=off", "MINIO_BROWSER=off", "MINIO_CALLHOME_ENABLE=off", "MINIO_CI_CD=1")
+	runMinIO(t, port, nil)
 	return waitForS3(t, port)
 }
 
@@ -155,7 +160,7 @@ func startHDFS(t *testing.T) *hdfsCluster {
 	first, second, _ := strings.Cut(ports, " ")
 
 	conf := t.TempDir()
-	writeSite(t, filepath.Join(conf, "core-site.xml"), "fs.defaultFS", "hdfs://"+nameService, "fs.trash.interval", "60")
+	writeSite(t, filepath.Join(conf, "core-site.xml"), "fs.defaultFS", "hdfs://"+nameService)
 	writeSite(t, filepath.Join(conf, "hdfs-site.xml"),
 		"dfs.nameservices", nameService, "dfs.ha.namenodes."+nameService, "nn1, nn2",
 		"dfs.namenode.rpc-address."+nameService+".nn1", "127.0.0.1:"+first,

@@ -39,7 +39,7 @@ func Needed(spec *api.JobSpec) (needs []string) {
 	if slices.ContainsFunc(spec.Files, func(f *api.File) bool { return f.ArchiveFormat != "" && !archivename.InHadoop(f.ArchiveFormat) }) {
 		needs = append(needs, Archives)
 	}
-	if len(spec.Submitter.GetStorage()) > 0 {
+	if len(spec.Submitter.GetStorage())+len(spec.GetStreaming().GetStorageSettings()) > 0 {
 		needs = append(needs, StorageSettings)
 	}
 	if streaming := spec.GetStreaming(); streaming != nil {

@@ -75,6 +75,9 @@ func mapSecrets(spec *api.JobSpec, change func(label, value string) string) *api
 	for name, value := range spec.Submitter.GetStorage() {
 		spec.Submitter.Storage[name] = change(storageLabel+name, value)
 	}
+	for name, value := range spec.GetStreaming().GetStorageSettings() {
+		spec.GetStreaming().StorageSettings[name] = change(storageLabel+name, value)
+	}
 	for name, value := range spec.GetStreaming().GetSettings() {
 		if !isPublicSetting(name) {
 			spec.GetStreaming().Settings[name] = change(settingLabel+name, value)

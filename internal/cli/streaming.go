@@ -204,13 +204,16 @@ func (r *streamingRun) onCluster(ctx context.Context, c *client.Client) error {
 	}
 	job := &jobfile.Job{Spec: &api.JobSpec{
 		Name: source.Name, Queue: r.command.Queue, Priority: api.Priority(api.Priority_value[r.command.Priority]), Env: source.Env,
-		Kind:       &api.JobSpec_Streaming{Streaming: &api.Streaming{Settings: source.Settings}},
-		WebhookUrl: r.command.NotifyURL, Submitter: &api.Submitter{Umask: &source.Umask},
+		Kind:       &api.JobSpec_Streaming{Streaming: &api.Streaming{Settings: source.Settings, StorageSettings: source.Storage.Binding}},
+		WebhookUrl: r.command.NotifyURL, Submitter: &api.Submitter{Umask: &source.Umask, Storage: source.Storage.Where},
 	}}
 	for _, file := range source.Files {
 		job.Files = append(job.Files, client.File{Path: file.Path, Name: file.Alias, Unpack: file.Archive, Executable: true})
 	}
 	response, err := r.submit(ctx, c, job)
+	if names := slices.Sorted(maps.Keys(source.Storage.Binding)); errors.Is(err, client.ErrVersionMismatch) && len(names) > 0 {
+		err = fmt.Errorf("%w\nThe job cannot run without %s", err, strings.Join(names, ", "))
+	}
 	if err != nil && ctx.Err() == nil {
 		return withStatus(streaming.ExitRefused, err)
 	} else if err != nil {

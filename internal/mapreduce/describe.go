@@ -8,7 +8,6 @@ import (
 
 	"example.com/jobtracker/internal/mapreduce/conf"
 	"example.com/jobtracker/internal/mapreduce/input"
-	"example.com/jobtracker/internal/storage"
 )
 
 // Describe validates settings and returns the job's layout. It does no I/O.
@@ -32,14 +31,14 @@ func Preflight(ctx context.Context, job Job) error {
 	if err != nil {
 		return err
 	}
-	var store storage.Client
+	store := job.Storage.Client(job.Settings, job.Env)
 	defer store.Close()
 	if _, err := store.Stat(ctx, c.Output.Dir); err == nil {
 		return fmt.Errorf("Output directory %s already exists; remove it or name another", c.Output.Dir) //nolint:staticcheck // Hadoop's words
 	} else if !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	if _, err := input.List(ctx, &store, c.Input, c.Output.Dir); err != nil {
+	if _, err := input.List(ctx, store, c.Input, c.Output.Dir); err != nil {
 		return err
 	}
 	for _, file := range c.Fetched {

@@ -50,6 +50,7 @@ func RunLocal(ctx context.Context, job Job, notify func(Event)) (Counters, error
 		job: job, config: config, dir: dir, notify: notify, counters: Counters{},
 		id: fmt.Sprintf("job_%d_0001", time.Now().UnixNano()), stages: map[string]*localStage{},
 	}
+	r.store = job.Storage.Client(job.Settings, job.Env)
 	r.store.Umask = fs.FileMode(job.Umask)
 	defer r.store.Close()
 	r.user = r.store.UserName()
@@ -75,7 +76,7 @@ func RunLocal(ctx context.Context, job Job, notify func(Event)) (Counters, error
 type localRun struct {
 	job      Job
 	config   *conf.Config
-	store    storage.Client
+	store    *storage.Client
 	id, user string
 	dir      string
 	shipped  []os.DirEntry
@@ -109,7 +110,7 @@ func (r *localRun) ship(ctx context.Context) (err error) {
 	if err := os.Mkdir(r.filesDir(), 0o777); err != nil {
 		return err
 	}
-	if err := fetchFiles(ctx, &r.store, files, new(bytes.Buffer), r.filesDir()); err != nil {
+	if err := fetchFiles(ctx, r.store, files, new(bytes.Buffer), r.filesDir()); err != nil {
 		return err
 	}
 	r.shipped, err = os.ReadDir(r.filesDir())
@@ -181,7 +182,7 @@ func (r *localRun) runAttempt(ctx context.Context, stage string, index int, id s
 	scratch := filepath.Join(r.dir, id)
 	task := Task{
 		JobID: r.id, JobName: r.job.Name, User: r.user, AttemptID: id, Stage: stage, Index: index,
-		Settings: r.job.Settings, Env: r.job.Env, Commit: r.commit, local: true,
+		Settings: r.job.Settings, Env: r.job.Env, Storage: r.job.Storage, Commit: r.commit, local: true,
 		WorkDir: filepath.Join(scratch, "work"), ScratchDir: scratch, KeptDir: scratch + ".kept",
 		Stderr: writerFunc(func(text []byte) (int, error) {
 			r.send(Event{AttemptID: id, Stderr: text})
@@ -203,7 +204,7 @@ func (r *localRun) runAttempt(ctx context.Context, stage string, index int, id s
 			return err
 		}
 	}
-	result, err := runAttempt(ctx, task, localHost{r, stage, index}, r.config, &r.store)
+	result, err := runAttempt(ctx, task, localHost{r, stage, index}, r.config, r.store)
 	if err != nil {
 		return err
 	}

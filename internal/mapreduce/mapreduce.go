@@ -11,6 +11,8 @@ import (
 	"context"
 	"io"
 	"time"
+
+	"example.com/jobtracker/internal/storage"
 )
 
 // The stages of a job, in order. A job with no reducers has no reduce stage.
@@ -30,6 +32,7 @@ type Job struct {
 	Env      map[string]string // from -cmdenv
 	Files    []File            // from the submitter's machine
 	Umask    uint32            // of the tasks and their output
+	Storage  storage.JobSettings
 }
 
 // File is a local file, folder or archive that must be in the working folder of each map and reduce.
@@ -68,8 +71,9 @@ type Task struct {
 	Stage                string
 	Index                int
 	Settings             map[string]string
-	Env                  map[string]string // Job.Env
-	BaseEnv              []string          // what commands inherit; nil means this process's environment
+	Env                  map[string]string   // Job.Env
+	Storage              storage.JobSettings // Job.Storage
+	BaseEnv              []string            // what commands inherit; nil means this process's environment
 
 	WorkDir    string // where commands run; holds Job.Files
 	ScratchDir string // for spills; the caller removes it after the attempt

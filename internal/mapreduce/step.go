@@ -39,7 +39,7 @@ func (a *attempt) prepare(ctx context.Context, stage conf.Stage, details map[str
 	if a.env = a.BaseEnv; a.env == nil {
 		a.env = os.Environ()
 	}
-	a.env = slices.Concat(a.env, []string{"PWD=" + a.WorkDir})
+	a.env = slices.Concat(a.env, a.Storage.CommandEnv(), []string{"PWD=" + a.WorkDir})
 	for _, variable := range stage.Env {
 		a.env = append(a.env, a.expand(variable))
 	}

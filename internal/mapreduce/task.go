@@ -37,9 +37,10 @@ func RunTask(ctx context.Context, task Task, host Host) (Result, error) {
 		mask = *config.Umask
 		syscall.Umask(int(mask))
 	}
-	store := storage.Client{Umask: fs.FileMode(mask)}
+	store := task.Storage.Client(task.Settings, task.Env)
+	store.Umask = fs.FileMode(mask)
 	defer store.Close()
-	return runAttempt(ctx, task, host, config, &store)
+	return runAttempt(ctx, task, host, config, store)
 }
 
 // attempt is the state of one call of RunTask.

@@ -18,6 +18,7 @@ import (
 	"example.com/jobtracker/internal/mapreduce"
 	"example.com/jobtracker/internal/nodemanager/account"
 	"example.com/jobtracker/internal/nodemanager/mrtask"
+	"example.com/jobtracker/internal/storage"
 	"example.com/jobtracker/internal/wirepb"
 )
 
@@ -180,6 +181,7 @@ func (m *manager) writeOrder(start *wirepb.Start, job *wirepb.JobInfo, commandsT
 	work := m.folders.work(start.AttemptId)
 	task := mapreduce.Task{JobID: job.Id, JobName: job.Spec.Name, User: job.User, AttemptID: start.AttemptId, Stage: start.Stage,
 		Index: int(start.Index), Settings: job.Spec.GetStreaming().Settings, Env: job.Spec.Env, Commit: start.Commit,
+		Storage: storage.JobSettings{Where: job.Spec.Submitter.GetStorage(), Binding: job.Spec.GetStreaming().StorageSettings},
 		WorkDir: work, ScratchDir: filepath.Join(executor.TempDir(work), scratchFolder), KeptDir: m.folders.kept(start.AttemptId)}
 	if err := os.MkdirAll(commandsTemp, 0o700); err != nil {
 		return err

@@ -14,6 +14,7 @@ import (
 	"example.com/jobtracker/internal/fsm"
 	"example.com/jobtracker/internal/mapreduce"
 	"example.com/jobtracker/internal/statepb"
+	"example.com/jobtracker/internal/storage"
 )
 
 const (
@@ -81,7 +82,7 @@ func streamingStages(spec *api.JobSpec, streaming *api.Streaming) ([]*statepb.St
 		return nil, errors.New("a streaming job cannot be an array or set retries or their delay; use mapreduce.map.maxattempts and mapreduce.reduce.maxattempts")
 	}
 	layout, err := mapreduce.Describe(streaming.GetSettings())
-	if err != nil {
+	if err = cmp.Or(err, storage.CheckJobSettings(streaming.GetStorageSettings()), storage.CheckJobSettings(spec.Submitter.GetStorage())); err != nil {
 		return nil, err
 	}
 	if layout.Reducers > fsm.MaxStageTasks {

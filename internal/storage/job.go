@@ -21,7 +21,7 @@ type JobSettings struct {
 	// Binding protects data, or was asked for by name. A job cannot run without it.
 	Binding map[string]string
 	// Secrets are variables for the job's sealed environment. Binding refers to them.
-	Secrets map[string]string
+	Secrets map[string]string `json:"-"`
 }
 
 // commandVariables are the entries of Where that are for a job's commands, which may call the stores themselves.
@@ -156,10 +156,10 @@ func (j JobSettings) addHDFS(c *Client, host string, written bool, env map[strin
 	return nil
 }
 
-// ClientFor makes the client of a job's task. Later layers of settings win. env is the job's environment.
-func ClientFor(env map[string]string, layers ...map[string]string) *Client {
+// Client makes the client of a job's task, given the job's other settings and its environment.
+func (j JobSettings) Client(settings, env map[string]string) *Client {
 	c := &Client{Settings: map[string]string{}, forJob: true}
-	for _, layer := range layers {
+	for _, layer := range []map[string]string{settings, j.Where, j.Binding} {
 		for name, value := range layer {
 			if KindOf(name) == NotForStorage {
 				continue
@@ -174,10 +174,10 @@ func ClientFor(env map[string]string, layers ...map[string]string) *Client {
 }
 
 // CommandEnv gives, as NAME=value, the variables by which a job's commands find the stores that its tasks use.
-func CommandEnv(where map[string]string) (env []string) {
+func (j JobSettings) CommandEnv() (env []string) {
 	for _, name := range commandVariables {
-		if where[name] != "" {
-			env = append(env, name+"="+where[name])
+		if j.Where[name] != "" {
+			env = append(env, name+"="+j.Where[name])
 		}
 	}
 	return env

@@ -30,7 +30,7 @@ func submit(t *testing.T, env, coreSite string, cmdenv map[string]string, urls .
 // onNode gives the client of the job's task on a machine with that environment and core-site.xml.
 func onNode(t *testing.T, j JobSettings, env, coreSite string) *Client {
 	clientWith(t, "HADOOP_CONF_DIR=$H "+env, map[string]string{"core-site.xml": coreSite})
-	return ClientFor(j.Secrets, j.Where, j.Binding)
+	return j.Client(nil, j.Secrets)
 }
 
 func TestTasksUseTheSubmittersStoreWithTheirOwnCredentials(t *testing.T) {
@@ -102,7 +102,7 @@ func TestHDFSSettingsTravel(t *testing.T) {
 	if err != nil || !slices.Equal(h.options.Addresses, []string{"127.0.0.1:1", "127.0.0.1:2"}) || h.replication != 5 || h.options.DataTransferProtection != "privacy" {
 		t.Errorf("got %+v, %v", h, err)
 	}
-	if got := fmt.Sprint(j.Binding, CommandEnv(j.Where)); got != "map[dfs.encrypt.data.transfer:true] [JOBTRACKER_DEFAULT_FS=hdfs://ns/]" {
+	if got := fmt.Sprint(j.Binding, j.CommandEnv()); got != "map[dfs.encrypt.data.transfer:true] [JOBTRACKER_DEFAULT_FS=hdfs://ns/]" {
 		t.Errorf("got %s", got)
 	}
 }

@@ -143,8 +143,10 @@ func (s *s3Store) readOptions() minio.GetObjectOptions {
 func (s *s3Store) head(ctx context.Context, key string) (object minio.ObjectInfo, err error) {
 	err = s.do(ctx, func() error {
 		object, err = s.core.StatObject(ctx, s.bucket, key, s.readOptions())
-		if minio.ToErrorResponse(err).StatusCode == http.StatusBadRequest { // a refused HEAD has no reason in it
-			return s3Error{status: http.StatusBadRequest, text: "400 Bad Request, as happens if the object's SSE-C key is not fs.s3a.encryption.key, or a session token has expired"}
+		if refusal := minio.ToErrorResponse(err); refusal.StatusCode == http.StatusBadRequest && refusal.Message == "400 Bad Request" {
+			// A refused HEAD has no reason in it.
+			refusal.Message = "as happens if the object's SSE-C key is not fs.s3a.encryption.key, or a session token has expired"
+			return refusal
 		}
 		if err == nil && object.Size < 0 {
 			return s3Error{text: "the server does not give the object's size, as happens if it or a proxy recompresses objects"}

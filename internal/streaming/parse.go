@@ -32,7 +32,7 @@ func Parse(args []string, cwd string) (*Command, error) {
 	p := &parser{options: o, cwd: cwd, settings: map[string]string{}, given: map[string]bool{}, shipped: map[string]string{}}
 	defer p.store.Close()
 	p.Background, p.Verbose = o.has("background"), o.has("verbose") || o.has("debug")
-	for _, step := range []func() error{p.readSettings, p.readPaths, p.readFiles, p.readSteps, p.readEnv, p.readUmask, p.describe} {
+	for _, step := range []func() error{p.readSettings, p.readPaths, p.readFiles, p.readSteps, p.readEnv, p.readUmask, p.readStorage, p.describe} {
 		if err := step(); err != nil {
 			return nil, err
 		}

@@ -2,6 +2,9 @@ import java.io.BufferedReader;
 import java.io.File;
 import java.io.InputStreamReader;
 import org.apache.hadoop.conf.Configuration;
+import org.apache.hadoop.crypto.key.KeyProvider;
+import org.apache.hadoop.crypto.key.KeyProviderFactory;
+import org.apache.hadoop.fs.FSDataOutputStream;
 import org.apache.hadoop.fs.FsShell;
 import org.apache.hadoop.fs.Path;
 import org.apache.hadoop.hdfs.MiniDFSCluster;
@@ -19,6 +22,11 @@ public class Cluster {
     conf.set("dfs.namenode.safemode.extension", "0");
     conf.set("dfs.heartbeat.interval", "1s");
     conf.set("dfs.namenode.fs-limits.min-block-size", "1048576");
+    conf.set("fs.trash.interval", "60");
+    conf.set("hadoop.security.key.provider.path", "jceks://file" + new File("keys.jceks").getAbsolutePath());
+    KeyProvider keys = KeyProviderFactory.getProviders(conf).get(0);
+    keys.createKey("zone", KeyProvider.options(conf));
+    keys.flush();
     MiniDFSCluster cluster =
         new MiniDFSCluster.Builder(conf, new File(args[0]))
             .nnTopology(MiniDFSNNTopology.simpleHATopology())
@@ -42,6 +50,21 @@ public class Cluster {
           Path dir = new Path(words[1]);
           cluster.getFileSystem(active).setErasureCodingPolicy(dir, "RS-6-3-1024k");
           cluster.getFileSystem(active).create(new Path(dir, "coded")).close();
+        }
+        case "encrypt" -> {
+          Path dir = new Path(words[1]);
+          cluster.getFileSystem(active).createEncryptionZone(dir, "zone");
+          cluster.getFileSystem(active).create(new Path(dir, "sub/secret")).close();
+        }
+        case "leave-open" -> {
+          // The name node hears of the first flush in each block, and not of the second.
+          String[] nameAndSize = words[1].split("\t");
+          FSDataOutputStream file =
+              cluster.getFileSystem(active).create(new Path(nameAndSize[0]), true, 4096, (short) 2, 1 << 20);
+          for (int i = 0; i < 4; i++) {
+            file.write("x".repeat(Integer.parseInt(nameAndSize[1]) / 2).getBytes());
+            file.hflush();
+          }
         }
         case "fs" -> {
           // Hadoop's own `hadoop fs`, for comparison.

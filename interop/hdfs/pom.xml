@@ -12,7 +12,12 @@
       <artifactId>hadoop-client-minicluster</artifactId>
       <version>3.4.1</version>
     </dependency>
-    <!-- The mini cluster uses these two and does not declare them. -->
+    <!-- The mini cluster uses these and does not declare them. -->
+    <dependency>
+      <groupId>org.bouncycastle</groupId>
+      <artifactId>bcprov-jdk18on</artifactId>
+      <version>1.78.1</version>
+    </dependency>
     <dependency>
       <groupId>junit</groupId>
       <artifactId>junit</artifactId>

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"example.com/jobtracker/internal/lazy"
+	"example.com/jobtracker/internal/storage"
 )
 
 // javaClasses are the settings that name code which would shape the output, with the classes that would
@@ -31,10 +31,6 @@ var javaClasses = []struct {
 	{"stream.io.identifier.resolver.class", []string{"IdentifierResolver"}},
 	{"stream.recordreader.class", nil},
 }
-
-// storageAccess matches the settings that say where a store is and who we are there.
-var storageAccess = lazy.Regexp(`^fs\.s3[an]?\.(bucket\..+\.)?(access\.key|secret\.key|session\.token|endpoint|` +
-	`awsAccessKeyId|awsSecretAccessKey|assumed\.role\.arn|(server-side-)?encryption[.-](key|algorithm))$`)
 
 func refuseUnsupported(v *values) {
 	for _, setting := range javaClasses {
@@ -67,9 +63,12 @@ func refuseUnsupported(v *values) {
 		v.refuse("-libjars (tmpjars) is not supported, since no Java runs here")
 	}
 	for _, name := range slices.Sorted(maps.Keys(v.settings)) {
-		if storageAccess().MatchString(name) {
-			v.refuse("the setting %s is not supported: a job's settings are stored and shown, so storage is "+
-				"configured where tasks run, with AWS_ACCESS_KEY_ID, AWS_ENDPOINT_URL and their kin", name)
+		switch kind := storage.KindOf(name); {
+		case kind == storage.Credential:
+			v.refuse("the setting %s is not supported: a job takes credentials from its environment, as with "+
+				"-cmdenv AWS_ACCESS_KEY_ID=…, or from where its tasks run", name)
+		case kind == storage.Binding && !strings.EqualFold(v.settings[name], "false"):
+			v.cannotApply("the setting %s belongs in the job's storage_settings, where the streaming command puts it", name)
 		}
 	}
 	refuseIneffective(v)

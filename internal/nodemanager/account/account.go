@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"example.com/jobtracker/internal/executor/passwd"
+	"example.com/jobtracker/internal/storage"
 )
 
 const (
@@ -31,7 +32,9 @@ const (
 // harmless are the variables that every task inherits. They say where things are, and hold no secret.
 var harmless = []string{"PATH", "LANG", "LANGUAGE", "LC_*", "TZ", "JAVA_HOME", "HADOOP_HOME", "HADOOP_CONF_DIR",
 	"HADOOP_COMMON_HOME", "HADOOP_HDFS_HOME", "HADOOP_MAPRED_HOME", "HADOOP_YARN_HOME",
-	"AWS_REGION", "AWS_DEFAULT_REGION", "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_CA_BUNDLE", "SSL_CERT_FILE", "SSL_CERT_DIR"}
+	"AWS_REGION", "AWS_DEFAULT_REGION", "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_*", "AWS_IGNORE_CONFIGURED_ENDPOINT_URLS",
+	"AWS_USE_FIPS_ENDPOINT", "AWS_USE_DUALSTACK_ENDPOINT", "AWS_EC2_METADATA_*", "AWS_MAX_ATTEMPTS", "AWS_RETRY_MODE",
+	"AWS_CA_BUNDLE", "SSL_CERT_FILE", "SSL_CERT_DIR"}
 
 // Policy is the operator's choice.
 type Policy struct {
@@ -96,6 +99,7 @@ func New(ctx context.Context, policy Policy, spareDir string) (*Accounts, error)
 			a.inherited = append(a.inherited, entry)
 		}
 	}
+	a.inherited = storage.NoteWithheld(a.inherited)
 	if os.Geteuid() != 0 {
 		if own := a.own(); policy.Fallback != "" && policy.Fallback != own.Name && policy.Fallback != strconv.Itoa(os.Geteuid()) {
 			return nil, fmt.Errorf("only root can run tasks as %q; start the node manager as root, or leave out --task-user", policy.Fallback)

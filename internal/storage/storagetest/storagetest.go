@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"io"
 	"maps"
+	"slices"
 	"strings"
 	"testing"
 
@@ -24,38 +25,43 @@ type Backend struct {
 	Uploads func(t testing.TB, dir storage.Path) []string
 }
 
+var suite = map[string]func(*Fixture){
+	"ReadAndWrite":         testReadAndWrite,
+	"ChangedFiles":         testChangedFiles,
+	"LargeFile":            testLargeFile,
+	"UnfinishedWrite":      testUnfinishedWrite,
+	"MissingPaths":         testMissingPaths,
+	"OddNames":             testOddNames,
+	"LongListing":          testLongListing,
+	"SideFilesOfOneName":   testSideFilesOfOneName,
+	"Glob":                 testGlob,
+	"FoldersAndRemoval":    testFoldersAndRemoval,
+	"Rename":               testRename,
+	"Commit":               testCommit,
+	"CommitOfNothing":      testCommitOfNothing,
+	"CommitOfLostFiles":    testCommitOfLostFiles,
+	"ConcurrentCommits":    testConcurrentCommits,
+	"ExistingOutput":       testExistingOutput,
+	"RacingJobs":           testRacingJobs,
+	"AbortThenRetry":       testAbortThenRetry,
+	"PausedSetup":          testPausedSetup,
+	"PausedRivalSetup":     testPausedRivalSetup,
+	"PausedAttempt":        testPausedAttempt,
+	"PausedCommit":         testPausedCommit,
+	"PausedAbort":          testPausedAbort,
+	"AbortOfHalfACommit":   testAbortOfHalfACommit,
+	"RetryOverStaleFiles":  testRetryOverStaleFiles,
+	"NestedOutputs":        testNestedOutputs,
+	"CommitOverAnotherJob": testCommitOverAnotherJob,
+}
+
 // Run runs the whole suite.
-func Run(t *testing.T, b Backend) {
-	for name, test := range map[string]func(*Fixture){
-		"ReadAndWrite":         testReadAndWrite,
-		"ChangedFiles":         testChangedFiles,
-		"LargeFile":            testLargeFile,
-		"UnfinishedWrite":      testUnfinishedWrite,
-		"MissingPaths":         testMissingPaths,
-		"OddNames":             testOddNames,
-		"LongListing":          testLongListing,
-		"SideFilesOfOneName":   testSideFilesOfOneName,
-		"Glob":                 testGlob,
-		"FoldersAndRemoval":    testFoldersAndRemoval,
-		"Rename":               testRename,
-		"Commit":               testCommit,
-		"CommitOfNothing":      testCommitOfNothing,
-		"CommitOfLostFiles":    testCommitOfLostFiles,
-		"ConcurrentCommits":    testConcurrentCommits,
-		"ExistingOutput":       testExistingOutput,
-		"RacingJobs":           testRacingJobs,
-		"AbortThenRetry":       testAbortThenRetry,
-		"PausedSetup":          testPausedSetup,
-		"PausedRivalSetup":     testPausedRivalSetup,
-		"PausedAttempt":        testPausedAttempt,
-		"PausedCommit":         testPausedCommit,
-		"PausedAbort":          testPausedAbort,
-		"AbortOfHalfACommit":   testAbortOfHalfACommit,
-		"RetryOverStaleFiles":  testRetryOverStaleFiles,
-		"NestedOutputs":        testNestedOutputs,
-		"CommitOverAnotherJob": testCommitOverAnotherJob,
-	} {
-		t.Run(name, func(t *testing.T) { test(b.New(t)) })
+func Run(t *testing.T, b Backend) { RunOnly(t, b, slices.Sorted(maps.Keys(suite))...) }
+
+// RunOnly runs the tests of the suite that are named.
+func RunOnly(t *testing.T, b Backend, names ...string) {
+	for _, name := range names {
+		t.Run(name, func(t *testing.T) { suite[name](b.New(t)) })
 	}
 }
 

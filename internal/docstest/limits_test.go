@@ -54,7 +54,7 @@ var limitSources = map[string]string{
 	"A user's kills":          "quota.heavyTasks quota.restFactor",
 	"Tasks of an array":       "fsm.MaxStageTasks fsm.maxRanges fsm.maxIndex",
 	"Indexes in ranges":       "jobfile.maxExpandedIndexes",
-	"A list of an array's":    "bundle.maxListBytes bundle.maxItemBytes",
+	"A list of an array's":    "bundle.MaxBytes bundle.maxItemBytes",
 	"A task's or a node's":    "resource.maxCPUs,nodemanager.maxCPUs resource.maxMemory resource.MaxGPUs resource.maxNames resource.maxCount",
 	"Attempts of a task":      "fsm.maxNodeFailures",
 	"Counters":                "leader.maxCounters fsm.maxJobCounters",

@@ -3,6 +3,8 @@ package ipc
 import (
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 
 	"google.golang.org/protobuf/proto"
 
@@ -69,6 +71,11 @@ func Register[Request any, In message[Request], Out proto.Message](m *Mux, proto
 		}
 		return proto.Marshal(response)
 	}
+}
+
+// Methods lists the names of a protocol's methods, sorted.
+func (m *Mux) Methods(protocol string) []string {
+	return slices.Sorted(maps.Keys(m.protocols[protocol]))
 }
 
 // Handle runs the method that a call names, or refuses it by name.

@@ -32,6 +32,14 @@ type Client struct{ inprocess.Caller }
 
 // NewServer returns a server for the client, application master and HA protocols, on one port.
 func NewServer(config Config) *ipc.Server {
+	return ipc.NewServer(ipc.Config{
+		Handler: Methods(config).Handle, Password: config.password, UserOf: config.userOf, AllowSimple: config.Sealer == nil || config.TrustUsers, Log: config.Log,
+		TokenAdvice: "run `jobtracker yarn config`, and set HADOOP_TOKEN_FILE_LOCATION as it says",
+	})
+}
+
+// Methods is the table of all that such a server answers.
+func Methods(config Config) *ipc.Mux {
 	var mux ipc.Mux
 	forClient(&mux, config, ipc.ClientProtocol, "getNewApplication", Client.GetNewApplication)
 	forClient(&mux, config, ipc.ClientProtocol, "submitApplication", Client.SubmitApplication)
@@ -55,11 +63,7 @@ func NewServer(config Config) *ipc.Server {
 	forMaster(&mux, config, "registerApplicationMaster", master.register)
 	forMaster(&mux, config, "allocate", master.allocate)
 	forMaster(&mux, config, "finishApplicationMaster", master.finish)
-
-	return ipc.NewServer(ipc.Config{
-		Handler: mux.Handle, Password: config.password, UserOf: config.userOf, AllowSimple: config.Sealer == nil || config.TrustUsers, Log: config.Log,
-		TokenAdvice: "run `jobtracker yarn config`, and set HADOOP_TOKEN_FILE_LOCATION as it says",
-	})
+	return &mux
 }
 
 type message[M any] interface {

@@ -37,7 +37,6 @@ func TestAServerThatRestartsAloneKnowsWhatItKnew(t *testing.T) {
 	}
 	c.check(alone.Start())
 
-	must(c.as(operator, alone).Status(c.ctx, &api.GetStatusRequest{Stale: true}))
 	for _, token := range []string{leaver, brief, first} {
 		_, err := c.as(token, alone).Status(c.ctx, &api.GetStatusRequest{Stale: true})
 		c.refused(err, client.ErrUnauthenticated, "revoked")
@@ -45,6 +44,7 @@ func TestAServerThatRestartsAloneKnowsWhatItKnew(t *testing.T) {
 			t.Errorf("/metrics answers a revoked token with %d", status)
 		}
 	}
+	must(c.as(operator, alone).Status(c.ctx, &api.GetStatusRequest{Stale: true}))
 	_, err := c.enrolment(outcast.Transport).GetKeys(c.ctx, &wirepb.GetKeysRequest{})
 	c.code("the keys, for a revoked node", err, connect.CodeUnavailable)
 	must(c.enrolment(sound.Transport).GetKeys(c.ctx, &wirepb.GetKeysRequest{}))

@@ -2,7 +2,7 @@ package audit
 
 import (
 	"bufio"
-	"encoding/json"
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -10,7 +10,6 @@ import (
 	"maps"
 	"os"
 	"slices"
-	"strings"
 	"time"
 
 	"example.com/jobtracker/internal/share"
@@ -69,8 +68,18 @@ func thin(older, newer string, size int64) error {
 	return os.Remove(older)
 }
 
-// eachLine reads files that may be missing. All members of a role count as one holder, and so do all masters,
-// or a user with many applications would pass for many users.
+// holderOf finds an entry's user without decoding it, since thinning must be faster than any flood. All members
+// of a role count as one holder, and so do all masters, or a user with many applications would pass for many users.
+func holderOf(line []byte) string {
+	_, rest, _ := bytes.Cut(line, []byte(`"user":"`))
+	user, _, _ := bytes.Cut(rest, []byte(`"`))
+	if role, _, isMember := bytes.Cut(user, []byte(" ")); isMember {
+		return string(role) + " *"
+	}
+	return string(user)
+}
+
+// eachLine reads files that may be missing.
 func eachLine(visit func(holder string, line []byte), paths ...string) error {
 	for _, path := range paths {
 		file, err := os.Open(path)
@@ -79,15 +88,10 @@ func eachLine(visit func(holder string, line []byte), paths ...string) error {
 		} else if err != nil {
 			return err
 		}
-		for in := bufio.NewReader(file); err == nil; {
+		for in := bufio.NewReaderSize(file, 64<<10); err == nil; {
 			var line []byte
 			if line, err = in.ReadBytes('\n'); err == nil {
-				var entry struct{ User string }
-				_ = json.Unmarshal(line, &entry) // A damaged line is nobody's.
-				if role, _, isMember := strings.Cut(entry.User, " "); isMember {
-					entry.User = role + " *"
-				}
-				visit(entry.User, line)
+				visit(holderOf(line), line)
 			}
 		}
 		if file.Close(); !errors.Is(err, io.EOF) {

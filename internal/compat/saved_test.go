@@ -71,7 +71,9 @@ func (s *site) checkAnswers(asked func(question string) bool) {
 		if !asked(question) {
 			continue
 		}
-		if lack := lacks(old, withoutAdmin(question, s.json(question)), question); lack != "" {
+		// The release showed a job's environment unasked.
+		answer := s.json(strings.Replace(question, "job show", "job show --secrets", 1))
+		if lack := lacks(old, withoutAdmin(question, answer), question); lack != "" {
 			s.Error(lack)
 		}
 	}

@@ -17,6 +17,8 @@ const (
 	maxActionBytes = 128
 	// maxSubjectBytes holds the IDs of a whole batch.
 	maxSubjectBytes = 48 << 10
+	// maxRefusedBytes is less, since a refusal costs its caller next to nothing.
+	maxRefusedBytes = 1 << 10
 )
 
 // actionOf returns a method's bare name, or any other path as it is.
@@ -77,6 +79,9 @@ func (c *call) auditCall(procedure string, request, response any, err error) {
 		subject = strings.TrimSpace(r.GetToken().GetId() + " " + subject)
 	case interface{ GetResults() []*api.JobResult }:
 		results = r.GetResults()
+	}
+	if err != nil {
+		subject = units.Cut(subject, maxRefusedBytes)
 	}
 	if len(results) == 0 {
 		c.audit(c.principal, procedure, subject, outcomeOf(err))

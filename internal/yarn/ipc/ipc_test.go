@@ -217,22 +217,6 @@ func TestCallsRunTogetherWithinABound(t *testing.T) {
 	})
 }
 
-// pipes is a listener in memory.
-type pipes struct {
-	net.Listener
-	arrivals chan net.Conn
-	close    func()
-}
-
-func (p pipes) Accept() (net.Conn, error) {
-	if socket, open := <-p.arrivals; open {
-		return socket, nil
-	}
-	return nil, net.ErrClosed
-}
-
-func (p pipes) Close() error { p.close(); return nil }
-
 // script is a connection whose input is fixed.
 type script struct {
 	net.Conn

@@ -32,7 +32,7 @@ func (t *txn) report(r *statepb.Report) {
 func (t *txn) endAttempt(key AttemptKey, end *statepb.AttemptEnd) {
 	t.changeJob(key.Job, func(job *statepb.Job) {
 		var attempt *statepb.Attempt
-		var overflows bool
+		var excess string
 		t.changeTask(job, key.TaskKey, func(task *statepb.Task) {
 			status := job.Status
 			attempt = attemptOf(task, key.Number)
@@ -50,8 +50,11 @@ func (t *txn) endAttempt(key AttemptKey, end *statepb.AttemptEnd) {
 			if stop := attempt.Stop; stop != nil && (end.Outcome != api.Attempt_SUCCEEDED || task.State != api.Task_RUNNING) {
 				end.Outcome, end.Diagnostics = stop.Outcome, stop.Reason
 			}
-			if overflows = end.Outcome == api.Attempt_SUCCEEDED && !t.atVersion1() && countersOverflow(job, end.Counters); overflows {
-				end.Outcome, end.ExitCode, end.Diagnostics = api.Attempt_EXIT_CODE, 1, tooManyCounters
+			if end.Outcome == api.Attempt_SUCCEEDED && !t.atVersion1() {
+				excess = excessOfCounters(job, end.Counters)
+			}
+			if excess != "" {
+				end.Outcome, end.ExitCode, end.Diagnostics = api.Attempt_EXIT_CODE, 1, excess
 			}
 			attempt.End, attempt.FinishMicros = end, t.meta.WallMicros
 			count(&t.meta.AttemptsByOutcome, strings.ToLower(end.Outcome.String()))
@@ -69,8 +72,8 @@ func (t *txn) endAttempt(key AttemptKey, end *statepb.AttemptEnd) {
 				endContainer(job, task, attempt)
 			}
 		})
-		if overflows {
-			t.decide(job, api.Job_FAILED, tooManyCounters)
+		if excess != "" {
+			t.decide(job, api.Job_FAILED, excess)
 		} else if !t.atVersion1() {
 			t.weighEvidence(job, key, attempt)
 		}
@@ -180,22 +183,29 @@ func (t *txn) revoke(key TaskKey, reason string) {
 	})
 }
 
-var tooManyCounters = fmt.Sprintf("the job has more than %d counters, which is the limit; count in the output instead", maxJobCounters)
-
 func compareCounters(a, b *api.Counter) int {
 	return cmp.Or(strings.Compare(a.Group, b.Group), strings.Compare(a.Name, b.Name))
 }
 
-// countersOverflow reports whether a win would take a job past its limit. Once the outcome is decided,
-// only its final stage can win, and may add its own few.
-func countersOverflow(job *statepb.Job, counters []*api.Counter) bool {
-	names := len(job.Status.Counters)
+// excessOfCounters names the limit that a win would take a job's counters past, or is empty.
+func excessOfCounters(job *statepb.Job, counters []*api.Counter) string {
+	// Once the outcome is decided, only the final stage can win, and may add its own few.
+	if job.Status.Ending != api.Job_STATE_UNSPECIFIED {
+		return ""
+	}
+	sums := job.Status.Counters
+	names := len(sums)
 	for _, c := range counters {
-		if _, found := slices.BinarySearchFunc(job.Status.Counters, c, compareCounters); !found {
+		if i, found := slices.BinarySearchFunc(sums, c, compareCounters); !found {
 			names++
+		} else if wraps := (sums[i].Value+c.Value < sums[i].Value) != (c.Value < 0); wraps {
+			return "a counter of the job has passed the limit of a signed 64-bit number; count in the output instead"
 		}
 	}
-	return names > maxJobCounters && job.Status.Ending == api.Job_STATE_UNSPECIFIED
+	if names > maxJobCounters {
+		return fmt.Sprintf("the job has more than %d counters, which is the limit; count in the output instead", maxJobCounters)
+	}
+	return ""
 }
 
 // addCounters adds to, or takes from, a job's sorted counters.

@@ -151,6 +151,13 @@ func TestAJobFailsPastItsLimitOfCounters(t *testing.T) {
 		w.Do(w.Report(key, end))
 	}
 	wantState(w, job, api.Job_FAILED, "more than 1000 counters")
+
+	job = w.Submit(&api.JobSpec{Array: Tasks(2)})
+	w.Schedule()
+	for _, key := range w.Live(job) {
+		w.Do(w.Report(key, &statepb.AttemptEnd{Outcome: api.Attempt_SUCCEEDED, Counters: []*api.Counter{{Value: math.MaxInt64 - 1}}}))
+	}
+	wantState(w, job, api.Job_FAILED, "64-bit")
 }
 
 func TestAFailedJobWhoseQueueIsGoneCanBeMovedOrRetried(t *testing.T) {

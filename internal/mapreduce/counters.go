@@ -40,6 +40,20 @@ func (c Counters) Merge(other Counters) {
 	}
 }
 
+// overflows reports whether merging other would take a counter past 64 bits.
+func (c Counters) overflows(other Counters) bool {
+	for group, names := range other {
+		for name, n := range names {
+			if wraps(c[group][name], n) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func wraps(value, n int64) bool { return (value+n < value) != (n < 0) }
+
 func (c Counters) distinct() (count int) {
 	for _, names := range c {
 		count += len(names)
@@ -55,7 +69,7 @@ func (c Counters) addReported(group, name string, n int64) error {
 		err = errCounterName
 	case !seen && c.distinct() == maxTaskCounters:
 		err = errTooManyCounters
-	case (value+n < value) != (n < 0):
+	case wraps(value, n):
 		err = errCounterOverflow
 	default:
 		c.Add(group, name, n)

@@ -210,6 +210,9 @@ func (r *localRun) runAttempt(ctx context.Context, stage string, index int, id s
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if r.counters.overflows(result.Counters) {
+		return errCounterOverflow
+	}
 	delete(r.stages[stage].running, index)
 	r.stages[stage].winners = append(r.stages[stage].winners, Winner{index, id, task.KeptDir, result.Data})
 	r.counters.Merge(result.Counters)

@@ -135,6 +135,7 @@ func TestCountersPastALimitFailAndNameIt(t *testing.T) {
 	wantFailure(t, three, `-mapper sh -c "printf 'reporter:counter:g,%0257d,1\n' 1 >&2"`, "limit of 256 bytes")
 	wantFailure(t, three, `-mapper sh -c "printf 'reporter:counter:%0300000d,n,1\n' 1 >&2"`, "limit of 256 bytes")
 	wantFailure(t, three, `-mapper sh -c "yes reporter:counter:g,n,9000000000000000000 | head -2 >&2"`, "64-bit")
+	wantFailure(t, three, `-mapper sh -c "echo reporter:counter:g,n,9000000000000000000 >&2"`, "64-bit")
 }
 
 func TestCountersArriveWholeOrAreOwnedUpTo(t *testing.T) {

@@ -75,6 +75,21 @@ func testDeadDataNode(t *testing.T, c *hdfsCluster) {
 	f.Expect(f.Dir.Join("out"), f.RunJob(f.Dir.Join("out")))
 }
 
+// testAppend ends inside a block, at its very end, and in the next.
+func testAppend(f *storagetest.Fixture) {
+	content := storagetest.RandomText(9 << 20)
+	p, size := f.Write("log", content[:1000]), 1000
+	for _, end := range []int{4 << 20, 5 << 20, 9 << 20} {
+		w, err := f.Client.Append(f.Context(), p)
+		f.Must(err)
+		_, err = io.WriteString(w, content[size:end])
+		f.Must(errors.Join(err, w.Close()))
+		if size = end; f.Read(p, 0, -1) != content[:end] {
+			f.Fatalf("the file came back changed at %d bytes", end)
+		}
+	}
+}
+
 func testPermissions(t *testing.T, c *hdfsCluster) {
 	p := c.New(t).Write("file", "x")
 	other := c.Backend

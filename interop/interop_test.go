@@ -20,6 +20,7 @@ func TestHDFS(t *testing.T) {
 	testStore(t, c.Backend)
 	t.Run("SameAsHadoopFS", func(t *testing.T) { testSameAsHadoopFS(t, c) })
 	t.Run("Trash", func(t *testing.T) { testTrash(c.New(t)) })
+	t.Run("Append", func(t *testing.T) { testAppend(c.New(t)) })
 	t.Run("OpenFile", func(t *testing.T) { testOpenFile(t, c) })
 	t.Run("Protection", func(t *testing.T) { testHDFSProtection(t, c) })
 	t.Run("NameServiceTravels", func(t *testing.T) { testNameServiceTravels(t, c) })

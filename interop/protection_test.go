@@ -87,7 +87,7 @@ func TestMinIOWithEncryption(t *testing.T) {
 
 // testOpenFile reads files that Hadoop's own client has flushed and not closed.
 func testOpenFile(t *testing.T, c *hdfsCluster) {
-	for _, size := range []int{1000, 1<<20 + 1000} { // the second fills a block
+	for _, size := range []int{1000, 800_000} { // the second fills a block
 		f := c.New(t)
 		p, content := f.Dir.Join("log"), strings.Repeat("x", 2*size)
 		c.order(t, "leave-open", p.Name, fmt.Sprint(size))

@@ -25,7 +25,7 @@ func uncached(ctx context.Context, p Path, op func() error) error {
 		refreshAbove(p)
 		err = op()
 	}
-	for pause := firstStalePause; errors.Is(err, syscall.ESTALE) && pause <= lastStalePause; pause *= 2 {
+	for pause := firstStalePause; passesOnNFS(err) && pause <= lastStalePause; pause *= 2 {
 		select {
 		case <-time.After(pause):
 		case <-ctx.Done():
@@ -36,6 +36,9 @@ func uncached(ctx context.Context, p Path, op func() error) error {
 	}
 	return err
 }
+
+// passesOnNFS includes EBUSY, which removing a file gives until a process of this host, such as a losing attempt, has closed it.
+func passesOnNFS(err error) bool { return errors.Is(err, syscall.ESTALE) || errors.Is(err, syscall.EBUSY) }
 
 // refreshAbove goes down from the root, since any folder on the way may hold the name that is out of date.
 func refreshAbove(p Path) {

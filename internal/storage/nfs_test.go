@@ -17,6 +17,7 @@ func TestWhatNFSMayHaveCachedIsAskedAgain(t *testing.T) {
 		{[]error{syscall.ENOENT, syscall.ENOENT}, syscall.ENOENT},
 		{[]error{syscall.ESTALE, syscall.ESTALE, nil}, nil},
 		{[]error{syscall.ESTALE, syscall.ENOENT}, syscall.ENOENT},
+		{[]error{syscall.EBUSY, nil}, nil},
 		{[]error{syscall.EIO}, syscall.EIO},
 	} {
 		asked := 0

@@ -184,8 +184,7 @@ func download(ctx context.Context, stores *storage.Client, source storage.Info, 
 	if source.IsDir {
 		return downloadFolder(ctx, stores, source.Path, target, depth)
 	}
-	// The size bounds what a device would give.
-	in, err := stores.Open(ctx, source.Path, 0, source.Size)
+	in, err := stores.OpenListed(ctx, source, 0, -1)
 	if err != nil {
 		return storage.ExplainUnseen(source.Path, err)
 	}

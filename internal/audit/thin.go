@@ -3,6 +3,7 @@ package audit
 import (
 	"bufio"
 	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -10,6 +11,7 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"example.com/jobtracker/internal/share"
@@ -68,15 +70,16 @@ func thin(older, newer string, size int64) error {
 	return os.Remove(older)
 }
 
-// holderOf finds an entry's user without decoding it, since thinning must be faster than any flood. All members
+// holderOf finds an entry's user without decoding the rest, since thinning must be faster than any flood. All members
 // of a role count as one holder, and so do all masters, or a user with many applications would pass for many users.
 func holderOf(line []byte) string {
-	_, rest, _ := bytes.Cut(line, []byte(`"user":"`))
-	user, _, _ := bytes.Cut(rest, []byte(`"`))
-	if role, _, isMember := bytes.Cut(user, []byte(" ")); isMember {
-		return string(role) + " *"
+	_, rest, _ := bytes.Cut(line, []byte(`"user":`))
+	var user string
+	_ = json.NewDecoder(bytes.NewReader(rest)).Decode(&user) // A damaged line is nobody's.
+	if role, _, isMember := strings.Cut(user, " "); isMember {
+		return role + " *"
 	}
-	return string(user)
+	return user
 }
 
 // eachLine reads files that may be missing.

@@ -118,7 +118,7 @@ func (c *invocation) runFS(ctx context.Context, args []string, stdin io.Reader) 
 	all := commands()
 	i := slices.IndexFunc(all, func(c command) bool { return slices.Contains(strings.Fields(c.names), args[0]) })
 	if i < 0 {
-		if err := c.passOn(); err != nil {
+		if err := c.passOn(false); err != nil {
 			return complain(stderr, exitFailed, "%s: %v", c.program, err)
 		}
 		complain(stderr, exitUsage, "%s: Unknown command: jobtracker has only these", args[0])

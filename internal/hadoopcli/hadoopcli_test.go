@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net/http/httptest"
 	"os"
-	"strings"
 	"testing"
 
 	"github.com/johannesboyne/gofakes3"
@@ -39,9 +38,7 @@ func TestScripts(t *testing.T) {
 	testscript.Run(t, testscript.Params{Dir: "testdata", Setup: func(env *testscript.Env) error {
 		env.Setenv("HADOOP_USER_NAME", "etl")
 		env.Setenv("AWS_EC2_METADATA_DISABLED", "true")
-		// Without any real Hadoop that this machine has.
-		own, _, _ := strings.Cut(env.Getenv("PATH"), ":")
-		env.Setenv("PATH", own+":/usr/bin:/bin")
+		env.Setenv(passedOnVariable, "hadoop") // so that a Hadoop that this machine has is never run
 		s3 := httptest.NewServer(gofakes3.New(s3mem.New()).Server())
 		env.Defer(s3.Close)
 		backend, err := storagetest.S3Backend(t, s3.Listener.Addr().String())

@@ -31,9 +31,9 @@ func ArgsFor(linkName string) []string {
 // passedOnVariable keeps two installations of jobtracker from passing a command to each other for ever.
 const passedOnVariable = "JOBTRACKER_PASSED_ON"
 
-// passOn becomes Hadoop's own program, if PATH has one, so that a link to jobtracker hides nothing
-// that worked without it. It returns nil if there is none.
-func (c *invocation) passOn() error {
+// passOn becomes the next program of this name on PATH, so that a link to jobtracker hides nothing that
+// worked without it. It returns nil if there is none. onlyHadoops passes over JavaScript's yarn.
+func (c *invocation) passOn(onlyHadoops bool) error {
 	self, err := os.Executable()
 	if err != nil || os.Getenv(passedOnVariable) == c.program {
 		return err
@@ -41,6 +41,9 @@ func (c *invocation) passOn() error {
 	for _, dir := range filepath.SplitList(os.Getenv("PATH")) {
 		other, err := exec.LookPath(filepath.Join(dir, c.program))
 		if err != nil || !filepath.IsAbs(dir) || isSameFile(other, self) || isInstallation(filepath.Dir(dir)) {
+			continue
+		}
+		if _, err := exec.LookPath(filepath.Join(dir, "hadoop")); err != nil && onlyHadoops {
 			continue
 		}
 		env := append(os.Environ(), passedOnVariable+"="+c.program)
@@ -80,16 +83,17 @@ func ownCommand(args []string) []string {
 
 // other handles a command that is Hadoop's alone.
 func (c *invocation) other(ctx context.Context, args []string) int {
-	if err := c.passOn(); err != nil {
+	aboutJobs := slices.Contains([]string{"job", "application", "app", "logs"}, args[0])
+	if err := c.passOn(aboutJobs); err != nil {
 		return complain(c.stderr, exitFailed, "%s: %v", c.program, err)
 	}
 	if own := ownCommand(args); own != nil {
 		return c.Jobtracker(ctx, own)
 	}
-	switch args[0] {
-	case "jar":
+	switch {
+	case args[0] == "jar":
 		return complain(c.stderr, exitUsage, "%s jar: jobtracker runs no Java, so it cannot run %s: only a jar with \"streaming\" in its name is accepted", c.program, args[1])
-	case "job", "application", "app", "logs":
+	case aboutJobs:
 		return complain(c.stderr, exitFailed, "%s %s: only -kill works without Hadoop's own %[1]s on PATH; use jobtracker job list, job show or job logs", c.program, args[0])
 	}
 	complain(c.stderr, exitFailed, "%s: jobtracker has no command %q", c.program, args[0])
@@ -107,7 +111,7 @@ func (c *invocation) getconf(name string) int {
 		value = cmp.Or(value, "file:///")
 	}
 	if value == "" && err == nil {
-		err = c.passOn() // Hadoop knows its own defaults
+		err = c.passOn(false) // Hadoop knows its own defaults
 	}
 	switch {
 	case err != nil:

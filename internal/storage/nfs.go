@@ -38,7 +38,9 @@ func uncached(ctx context.Context, p Path, op func() error) error {
 }
 
 // passesOnNFS includes EBUSY, which removing a file gives until a process of this host, such as a losing attempt, has closed it.
-func passesOnNFS(err error) bool { return errors.Is(err, syscall.ESTALE) || errors.Is(err, syscall.EBUSY) }
+func passesOnNFS(err error) bool {
+	return errors.Is(err, syscall.ESTALE) || errors.Is(err, syscall.EBUSY)
+}
 
 // refreshAbove goes down from the root, since any folder on the way may hold the name that is out of date.
 func refreshAbove(p Path) {

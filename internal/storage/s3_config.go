@@ -117,12 +117,12 @@ func (s *s3Config) transport() (*http.Transport, error) {
 	t.DialContext = dialWatched
 	t.MaxIdleConnsPerHost = s3Parallelism
 	if client, ok := s.aws.HTTPClient.(*awshttp.BuildableClient); ok {
-		t.TLSClientConfig = client.GetTransport().TLSClientConfig // which trusts the CA bundle
+		t.TLSClientConfig = client.GetTransport().TLSClientConfig // which trusts AWS_CA_BUNDLE, or the profile's ca_bundle
 		t.TLSClientConfig.NextProtos = nil                        // this transport speaks only HTTP/1
 	}
 	host := s.s3a.get("proxy.host")
 	if host == "" {
-		return t, nil
+		return t, nil // which follows HTTPS_PROXY
 	}
 	proxy, port := &url.URL{Scheme: "http"}, "80"
 	if secure, err := s.s3a.isOn("proxy.ssl.enabled"); err != nil {

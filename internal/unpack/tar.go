@@ -36,7 +36,7 @@ func isZeros(block []byte) bool { return len(bytes.TrimLeft(block, "\x00")) == 0
 func extractTars(in *bufio.Reader, out *folder, checksummed bool) error {
 	for begun, skipped := false, int64(0); ; {
 		switch block, err := in.Peek(blockBytes); {
-		case err != nil && err != io.EOF: //nolint:errorlint // only a bare EOF is the end
+		case err != nil && err != io.EOF:
 			return err
 		case isTarHeader(block):
 			source := &endWatcher{Reader: in}
@@ -81,7 +81,7 @@ func (w *endWatcher) Read(b []byte) (int, error) {
 func extractTar(t *tar.Reader, out *folder) error {
 	for {
 		h, err := t.Next()
-		if err == io.EOF { //nolint:errorlint // only a bare EOF is the end
+		if err == io.EOF {
 			return nil
 		} else if err != nil && !errors.Is(err, tar.ErrInsecurePath) {
 			return err

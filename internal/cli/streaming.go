@@ -77,7 +77,7 @@ func takeOwnFlags(flags *pflag.FlagSet, args []string) (rest []string, err error
 
 func (a *app) hadoopCommand() *cobra.Command {
 	run := func(ctx context.Context, args []string) int {
-		return hadoopcli.Run(ctx, args, a.stdin, a.stdout, a.stderr, hadoopcli.Host{Jobtracker: a.execute, Streaming: func(ctx context.Context, args []string) int {
+		return hadoopcli.Run(ctx, args, a.stdin, a.stdout, a.stderr, hadoopcli.Host{Jobtracker: a.runInner, Streaming: func(ctx context.Context, args []string) int {
 			// Tools read Hadoop's lines through a terminal too, so they get no bar.
 			if err := a.stream(ctx, args, false); err != nil {
 				return a.report(ctx, err)
@@ -96,6 +96,17 @@ func (a *app) hadoopCommand() *cobra.Command {
 		fmt.Fprintln(command.OutOrStdout(), "\nExample:\n  jobtracker hadoop fs -ls s3://logs/2026")
 	})
 	return command
+}
+
+// runInner runs one command on behalf of another, which goes on owning the output.
+func (a *app) runInner(ctx context.Context, args []string) int {
+	root := a.rootCommand()
+	root.SilenceErrors, root.SilenceUsage = true, true
+	root.SetArgs(args)
+	if err := root.ExecuteContext(ctx); err != nil {
+		return a.report(ctx, err)
+	}
+	return 0
 }
 
 // streamingRun is one streaming job on its way, reported in Hadoop's words.

@@ -1,6 +1,7 @@
 package executor
 
 import (
+	"errors"
 	"fmt"
 	"log/slog"
 	"math"
@@ -172,21 +173,14 @@ func (a *attempt) execute(stdout, stderr int) Exit {
 		}()
 	}
 	a.lineage = s.orphans.add(a.mark, a.spec.Account)
-	err := retryWhileBusy(func() error {
-		return proc.WithMark(a.mark, func() (err error) {
-			s.forking.Store(uint64(a.mark))
-			defer s.forking.Store(0)
-			defer s.boundAccount(a.spec)()
-			a.pid, err = fork(a.spec, []uintptr{s.devNull.Fd(), uintptr(stdout), uintptr(stderr)}, a.group)
-			return err
-		})
-	})
+	forking, err := a.start(stdout, stderr)
 	if err != nil {
 		s.orphans.remove(a.lineage)
-		return NotStarted(explainStart(a.spec, err))
+		return NotStarted(err)
 	}
 	began := time.Now()
 	s.orphans.started(a.lineage, a.pid)
+	a.usage.main = a.pid
 	if a.spec.MemoryBytes == 0 {
 		offerToOOMKiller(a.pid)
 	}
@@ -209,11 +203,14 @@ func (a *attempt) execute(stdout, stderr int) Exit {
 	a.endAll(exited)
 	status, usage := reap(a.pid)
 	// A pipeline that lost a process to the kernel, or was refused one, may still exit with 0, and with half of its output.
+	killed := status.Signaled() && status.Signal() == syscall.SIGKILL
 	if stopped == (verdict{}) {
-		stopped = a.usage.kernelsVerdict(a.group, nil)
+		stopped = a.usage.lastVerdict(a.group, killed)
 	}
 	exit := judge(a.spec, status, stopped)
-	exit.Remark(daemons)
+	if exit.Remark(daemons); killed && stopped == (verdict{}) && forking > pingInterval {
+		exit.Remark("its program took too long to open, which holds up every other start on the node")
+	}
 	orphanCPU, orphanPeak := s.orphans.remove(a.lineage)
 	exit.Run, exit.CPU = time.Since(began), cpuTime(&usage)+orphanCPU
 	if exit.PeakMemoryBytes = a.usage.peak; exit.Outcome == api.Attempt_OUT_OF_MEMORY && !exit.MachineShort {
@@ -223,6 +220,29 @@ func (a *attempt) execute(stdout, stderr int) Exit {
 		exit.PeakMemoryBytes = largest
 	}
 	return exit
+}
+
+// start makes the main process, and returns how long that held up other starts.
+func (a *attempt) start(stdout, stderr int) (forking time.Duration, err error) {
+	s := a.supervisor
+	err = retryWhileBusy(func() error {
+		return proc.WithMark(a.mark, func() (err error) {
+			s.forking.Store(uint64(a.mark))
+			defer s.forking.Store(0)
+			defer s.boundAccount(a.spec)()
+			began := time.Now()
+			a.pid, err = fork(a.spec, []uintptr{s.devNull.Fd(), uintptr(stdout), uintptr(stderr)}, a.group)
+			forking = time.Since(began)
+			return err
+		})
+	})
+	switch {
+	case err == nil:
+		return forking, nil
+	case errors.Is(err, syscall.EAGAIN) && a.spec.Account != nil && tryFork(a.group) == nil:
+		return 0, errors.New("its account has as many processes on the node as it may (ulimit -u); run fewer at once")
+	}
+	return 0, explainStart(a.spec, err)
 }
 
 // watch returns when the main process has exited by itself, or with the reason to stop it.

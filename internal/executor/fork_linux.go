@@ -40,6 +40,14 @@ func fork(spec *Spec, files []uintptr, group *cgroup.Group) (pid int, err error)
 	return pid, err
 }
 
+// tryFork finds out whether this process can make another. The program cannot exist, so none runs.
+func tryFork(group *cgroup.Group) error {
+	if _, err := fork(&Spec{Path: os.DevNull + "/probe", Argv: []string{"probe"}}, nil, group); !errors.Is(err, syscall.ENOTDIR) {
+		return err
+	}
+	return nil
+}
+
 // onSideThread runs f on one thread that is not the process's first. That keeps the first thread's
 // children to the adopted orphans, and is what cgroup.Enter needs.
 func onSideThread(f func()) {

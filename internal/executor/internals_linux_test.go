@@ -2,11 +2,16 @@ package executor
 
 import (
 	"context"
+	"os"
+	"path/filepath"
 	"reflect"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"example.com/jobtracker/internal/executor/proc"
 	"example.com/jobtracker/internal/share"
@@ -58,5 +63,39 @@ func TestOneUsersAttemptsLeaveRoomInTheProcessTable(t *testing.T) {
 	first.release()
 	if _, got := count("etl", 200); got != "" {
 		t.Errorf("after an attempt has ended: %s", got)
+	}
+}
+
+func TestAStartThatHangsIsEndedBeforeTheNodeLooksBroken(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	program := filepath.Join(dir, "leased")
+	if err := os.WriteFile(program, []byte("#!/bin/sh\n"), 0o700); err != nil {
+		t.Fatal(err)
+	}
+	// Whoever opens the program now waits for this lease to end.
+	lease, err := os.Open(program)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer lease.Close()
+	if _, err := unix.FcntlInt(lease.Fd(), unix.F_SETLEASE, unix.F_WRLCK); err != nil {
+		t.Skip("this file system gives no lease: ", err)
+	}
+	client, err := Attach(t.Context(), dir, "")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer client.Close()
+	defer func() { _ = KillAll(context.Background(), dir) }()
+	var problem atomic.Pointer[error]
+	go client.Watch(t.Context(), func(err error) {
+		if err != nil {
+			problem.Store(&err)
+		}
+	})
+	client.Start(Spec{ID: "attempt", Path: program, Argv: []string{"leased"}, Dir: dir, LogDir: dir})
+	if event, err := client.Next(); err != nil || !strings.Contains(event.Exit.Diagnostics, "too long to open") || problem.Load() != nil {
+		t.Errorf("got %+v, %v; the node had a problem: %v", event.Exit, err, problem.Load() != nil)
 	}
 }

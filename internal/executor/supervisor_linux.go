@@ -173,17 +173,13 @@ func (s *supervisor) chooseEnforcement(wanted string, successor bool) error {
 	return nil
 }
 
-// probe forks into a cgroup, which old kernels and some containers refuse. The program cannot exist, so none runs.
+// probe forks into a cgroup, which old kernels and some containers refuse.
 func probe(root *cgroup.Root) error {
 	group, err := root.New("probe", 64<<20, 0)
 	if err != nil {
 		return err
 	}
-	_, err = fork(&Spec{Path: os.DevNull + "/probe", Argv: []string{"probe"}}, nil, group)
-	if errors.Is(err, syscall.ENOTDIR) {
-		err = nil
-	}
-	return errors.Join(err, group.Remove())
+	return errors.Join(tryFork(group), group.Remove())
 }
 
 func (s *supervisor) closeCgroups() error {

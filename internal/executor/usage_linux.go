@@ -65,6 +65,8 @@ type usage struct {
 	countKills      func() int64
 	kills, resident int64
 	pids            []int
+	// main is a process whose end is no sign of a kill.
+	main int
 }
 
 func (s *supervisor) newUsage(spec *Spec) usage {
@@ -124,6 +126,14 @@ func (u *usage) count(threads int64) verdict {
 	return verdict{}
 }
 
+// lastVerdict is kernelsVerdict for an attempt with no process left.
+func (u *usage) lastVerdict(group *cgroup.Group, mainWasKilled bool) verdict {
+	if mainWasKilled {
+		u.main = 0
+	}
+	return u.kernelsVerdict(group, nil)
+}
+
 // kernelsVerdict tells of a process that the kernel has killed or refused. living are those that run now.
 func (u *usage) kernelsVerdict(group *cgroup.Group, living []int) verdict {
 	if group == nil {
@@ -147,7 +157,7 @@ func (u *usage) guessAtKill(living []int) verdict {
 		return verdict{}
 	}
 	u.kills = u.countKills()
-	gone := func(pid int) bool { return !slices.Contains(living, pid) }
+	gone := func(pid int) bool { return pid != u.main && !slices.Contains(living, pid) }
 	if u.kills > before && slices.ContainsFunc(u.pids, gone) && u.resident-proc.Resident(living) >= victimBytes {
 		return machineShort
 	}

@@ -13,7 +13,7 @@ import (
 // Silence is counted in pings, so that a pause of the whole machine is not held against the supervisor.
 const (
 	pingInterval = time.Second
-	// After silentPings it is said not to answer. After hungStartPings the process that it is starting is killed,
+	// After silentPings it is said not to answer. After hungStartPings even a start that waits for a disk is killed,
 	// and after deadPings the supervisor itself, so that orders to kill are carried out in the end.
 	silentPings    = 5
 	hungStartPings = 30
@@ -33,7 +33,7 @@ func (c *Client) watch(ctx context.Context, interval time.Duration, ping func(),
 		}
 		if missed++; c.heard.Swap(false) {
 			missed = 0
-		} else {
+		} else if missed >= silentPings-1 {
 			c.endStuckStart(missed >= hungStartPings)
 		}
 		if missed == deadPings && c.pid > 0 {
@@ -47,15 +47,15 @@ func (c *Client) watch(ctx context.Context, interval time.Duration, ping func(),
 	}
 }
 
-// endStuckStart kills a task's process that has been stopped, or hangs, before it could run its program.
-// The supervisor waits for that, and another task of the same account can cause it.
+// endStuckStart kills a task's process that has yet to run its program, and so holds up the supervisor. Another task
+// of its account can stop it, or hold a lease on the program, and that must not make the node look broken.
 func (c *Client) endStuckStart(hung bool) {
 	supervisor, found := proc.Lookup(c.pid)
 	if !found {
 		return
 	}
 	for _, pid := range proc.Children(c.pid) {
-		if p, _ := proc.Lookup(pid); p.Forked && p.Name == supervisor.Name && (p.Stopped || hung) {
+		if p, _ := proc.Lookup(pid); p.Forked && p.Name == supervisor.Name && (p.Waiting || hung) {
 			proc.Signal([]int{pid}, syscall.SIGKILL)
 		}
 	}

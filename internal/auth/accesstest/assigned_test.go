@@ -79,6 +79,9 @@ func TestUsersWithNoAccountAreKeptApart(t *testing.T) {
 	look := fmt.Sprintf(`for f in /proc/%s/environ %s/file %s/file; do grep -qs whispered $f && echo read; done; kill -0 %[1]s 2>/dev/null && echo signalled; true`, words[0], words[1], words[2])
 	c.wantRun("etl", look, "read read read signalled", "--constraint", "name="+attempt.Node)
 	c.wantRun("analyst", look, "", "--constraint", "name="+attempt.Node)
+	if c.runAs("analyst", "grep -c hidepid=invisible /proc/mounts; true") != "0" {
+		c.wantRun("analyst", fmt.Sprintf("[ -e /proc/%s/cmdline ] || echo hidden", words[0]), "hidden", "--constraint", "name="+attempt.Node)
+	}
 	for _, path := range filesWith(dir, secret) {
 		if !strings.Contains(path, attempt.Id) {
 			t.Errorf("%s holds the secret", path)

@@ -46,8 +46,10 @@ type Process struct {
 	Start uint64
 	// Dead says that it only waits to be reaped.
 	Dead bool
-	// Stopped says that a signal has paused it, and Forked that it has yet to run a program of its own.
-	Stopped, Forked bool
+	// Waiting says that it is stopped, or sleeps on something other than a disk.
+	Waiting bool
+	// Forked says that it has yet to run a program of its own.
+	Forked bool
 }
 
 // OpenFile is a plain file that a process has open.

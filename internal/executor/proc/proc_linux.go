@@ -83,7 +83,7 @@ func Lookup(pid int) (Process, bool) {
 	// A process whose first thread has exited shows as a zombie while its other threads run.
 	dead := stat.State == "X" || stat.State == "Z" && stat.NumThreads <= 1
 	return Process{PID: pid, Parent: stat.PPID, Threads: stat.NumThreads, Name: stat.Comm, Start: stat.Starttime, Dead: dead,
-		Stopped: stat.State == "T", Forked: stat.Flags&forkedFlag != 0}, true
+		Waiting: stat.State == "T" || stat.State == "S", Forked: stat.Flags&forkedFlag != 0}, true
 }
 
 func childrenFile(pid, thread int) string {

@@ -153,7 +153,7 @@ func (m *manager) makeFolders(id string, keepsOutput bool, account *syscall.Cred
 	}
 	work := m.folders.work(id)
 	dirs := []string{work, executor.TempDir(work)}
-	if keepsOutput && account != nil { // which could not make this one itself
+	if keepsOutput && m.isolated { // an account could not make this one itself, and root would leave it open to others
 		dirs = append(dirs, m.folders.kept(id))
 	}
 	for _, dir := range dirs {

@@ -196,18 +196,18 @@ func (c *Client) Next() (Event, error) {
 		if event.Pong || c.Revision == 0 {
 			c.heard.Store(true)
 		}
-		if !event.Pong {
-			return event, nil
-		} else if event.Processes != nil {
+		if event.Processes != nil {
 			select {
 			case c.processes <- event.Processes:
 			default:
 			}
+		} else if !event.Pong {
+			return event, nil
 		}
 	}
 }
 
-// Processes gives the processes of each running attempt, as of at most a second ago, or nil if ctx ends first.
+// Processes gives the processes of each running attempt, or nil if ctx ends first.
 func (c *Client) Processes(ctx context.Context) map[string][]int {
 	select {
 	case <-c.processes: // the answer that an earlier call did not wait for

@@ -1,8 +1,6 @@
 package executor
 
 import (
-	"maps"
-	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -100,14 +98,15 @@ func (o *orphanage) living(l *lineage, reach reach) proc.Tree {
 	return tree
 }
 
-// lastSeen lists the processes of the lineage with a mark, as of the last look.
-func (o *orphanage) lastSeen(mark proc.Mark) []int {
+// processesOf lists the processes of the lineage with a mark, for another goroutine than its attempt's.
+func (o *orphanage) processesOf(mark proc.Mark) []int {
 	o.mu.Lock()
-	defer o.mu.Unlock()
-	if l := o.byMark[mark]; l != nil {
-		return slices.Collect(maps.Keys(l.seen))
+	var roots []int
+	if l := o.byMark[mark]; l != nil && l.main != 0 {
+		roots = append(o.orphansOf(l, false), l.main)
 	}
-	return nil
+	o.mu.Unlock()
+	return proc.Descend(roots).PIDs
 }
 
 // orphansOf reaps all dead orphans, and lists those of l that live.

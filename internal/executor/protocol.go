@@ -44,7 +44,7 @@ type Event struct {
 	Exit  *Exit
 	Stuck string
 
-	// An answer to a ping is for the Client itself.
+	// These answer Ping and ListProcesses, and are for the Client itself.
 	Pong      bool
 	Processes map[string][]int
 }
@@ -54,7 +54,7 @@ type request struct {
 	Stop   *stopRequest
 	Await  *awaitRequest
 	Forget []string
-	// Ping asks for a sign of life, and ListProcesses for one with the processes of each attempt.
+	// Ping asks for a sign of life, and ListProcesses for the processes of each attempt.
 	Ping, ListProcesses bool
 }
 

@@ -306,11 +306,8 @@ func (s *supervisor) handle(r request) {
 			s.client.send(Event{Pong: true})
 		}
 	case r.ListProcesses:
-		processes := map[string][]int{}
-		for id, a := range s.running {
-			processes[id] = s.orphans.lastSeen(a.mark)
-		}
-		s.client.send(Event{Pong: true, Processes: processes})
+		running := maps.Clone(s.running)
+		s.goroutines.Go(func() { s.listProcesses(running) })
 	case r.Start != nil:
 		if _, ended := s.ended[r.Start.ID]; ended || s.running[r.Start.ID] != nil || s.quitting {
 			return // on quitting, the client finds that the next supervisor does not know it
@@ -329,6 +326,14 @@ func (s *supervisor) handle(r request) {
 			s.client.send(Event{ID: r.Await.ID})
 		}
 	}
+}
+
+func (s *supervisor) listProcesses(running map[string]*attempt) {
+	processes := map[string][]int{}
+	for id, a := range running {
+		processes[id] = s.orphans.processesOf(a.mark)
+	}
+	s.announce(Event{Processes: processes})
 }
 
 func (s *supervisor) announce(event Event) {

@@ -3,8 +3,11 @@ package nodemanager
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
+	"os"
 	"path/filepath"
 	"slices"
 	"syscall"
@@ -77,9 +80,24 @@ func (m *manager) attemptClaims(ctx context.Context, s *survey) (claims []claim)
 		if m.kept[a.jobID][a.id] {
 			dirs = dirs[:2]
 		}
-		c := claim{user: a.record.User}
+		c, spec := claim{user: a.record.User, cheap: a.phase == ended}, a.job.GetSpec()
 		m.mu.Unlock()
-		c.taken = s.openFiles(processes[a.id], executor.OwnerOf(dirs[0])).Plus(s.folders(append(dirs, m.folders.logs(a.id))...))
+		if c.cheap { // its folders would wait for the leader to take its report
+			c.taken, c.giveUp = s.folders(dirs...), func() {
+				for _, dir := range dirs {
+					m.janitor.remove(dir)
+				}
+			}
+			// Its logs soon count among its user's.
+			claims = append(claims, c, claim{user: c.user, taken: s.folders(m.folders.logs(a.id))})
+			continue
+		}
+		// Until it has started, it also keeps its job's files in the cache.
+		dirs = slices.Concat(dirs, []string{m.folders.logs(a.id)}, m.cache.Places(spec.GetArray().GetLines().GetSha256()))
+		for _, file := range spec.GetFiles() {
+			dirs = append(dirs, m.cache.Places(file.Sha256)...)
+		}
+		c.taken = s.openFiles(processes[a.id], executor.OwnerOf(dirs[0])).Plus(s.folders(dirs...))
 		if live {
 			c.giveUp = func() { m.stopFillers(s.describe(c.taken), func(other *attempt) bool { return other == a }) }
 		}
@@ -190,4 +208,11 @@ func (m *manager) shrinkCaches(ctx context.Context, bytes int64) {
 	m.cache.Shrink(bytes)
 	m.yarn.Sweep(bytes)
 	m.janitor.catchUp(ctx)
+}
+
+// spaceChecked also makes the folder of all tasks again, if an operator has cleared it away.
+func (m *manager) spaceChecked(problem error) {
+	if m.health.set(spaceCheck, problem); errors.Is(problem, fs.ErrNotExist) && os.Mkdir(m.folders.work(""), 0o700) == nil {
+		_ = m.openTaskFolders() // if it stays closed, tasks fail to start and the cluster takes the node out
+	}
 }

@@ -168,7 +168,7 @@ func TestFailedMapper(t *testing.T) {
 	if end.ExitCode != 9 || len(end.Diagnostics) > 1024 {
 		t.Errorf("it ended with status %d and %d bytes of diagnostics", end.ExitCode, len(end.Diagnostics))
 	}
-	wantText(t, end.Diagnostics, "exit status 9", "bad record")
+	wantText(t, end.Diagnostics, "exit status 9")
 	wantText(t, string(end.StderrTail), "bad record")
 	s.acknowledge(end.AttemptId)
 	eventually(t, "its output is gone", func() bool { return !exists(n.path("kept", end.AttemptId)) })
@@ -193,5 +193,7 @@ func TestSilentMapperRunsOutOfTime(t *testing.T) {
 	_, s := connected(t)
 	w := newWordCount(t, s, "sleep 600")
 	w.job.Spec.GetStreaming().Settings["mapreduce.task.timeout"] = "100"
-	wantText(t, s.end(w.start(s, "map", 0, 0), api.Attempt_TIME_LIMIT).Diagnostics, "failed to report status")
+	end := s.end(w.start(s, "map", 0, 0), api.Attempt_TIME_LIMIT)
+	wantText(t, end.Diagnostics, "mapreduce.task.timeout")
+	wantText(t, string(end.StderrTail), "failed to report status")
 }

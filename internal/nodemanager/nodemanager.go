@@ -185,7 +185,7 @@ func newManager(ctx context.Context, cfg Config, dir *datadir.Dir, port *transpo
 		attempts: map[string]*attempt{}, kept: map[string]map[string]bool{}, polls: map[pollKey]*poll{}, unsaved: map[string]*record{},
 		history: newHistory(&cfg)}
 	m.janitor = &janitor{folders: m.folders, log: m.log, wake: make(chan struct{}, 1), spares: make(chan string, maxSpareFolders)}
-	m.space = &space{minFree: cfg.MinFreeBytes, shrinkCaches: m.shrinkCaches, claims: m.claims, tell: func(problem error) { m.health.set(spaceCheck, problem) }}
+	m.space = &space{minFree: cfg.MinFreeBytes, shrinkCaches: m.shrinkCaches, claims: m.claims, tell: m.spaceChecked}
 	m.health = &health{cfg: &m.cfg, soon: make(chan struct{}, 1), changed: m.problemChanged, excuse: m.space.excuse}
 	m.link = &link{m: m, nudged: make(chan struct{}, 1)}
 	m.link.setConnection("", nil)

@@ -124,7 +124,7 @@ func TestWhatEndedTasksLeaveCannotKeepTheDiskFull(t *testing.T) {
 func TestADiskThatOthersFillStopsNoTask(t *testing.T) {
 	dir, s := smallDisk(t)
 	filled, finish := newGate(t), newGate(t)
-	id := s.start(shell("head -c 100000 /dev/zero >file; echo start; %s; seq 100000; %s", filled.wait(), finish.wait()))
+	id := s.start(shell("head -c 5000000 /dev/zero >file; echo start; %s; seq 100000; %s", filled.wait(), finish.wait()))
 	eventually(t, "it has written", func() bool { return contents(filepath.Join(dir, "logs", id, "stdout.0")) != "" })
 	if err := os.WriteFile(dir+"/foreign", make([]byte, 40<<20), 0o600); err == nil {
 		t.Fatal("the disk is larger than it should be")
@@ -189,6 +189,14 @@ func TestALogWhoseSupervisorDiedSaysSo(t *testing.T) {
 		n.start()
 		s = s.leader.accept()
 	}
+}
+
+func TestTheFolderOfAllTasksIsMadeAgain(t *testing.T) {
+	t.Parallel()
+	n, s := connected(t)
+	check(t, os.Remove(n.path("work")))
+	eventually(t, "it is back", func() bool { return exists(n.path("work")) })
+	s.run(command("true"), api.Attempt_SUCCEEDED)
 }
 
 func TestAStoppedSupervisorIsNoticed(t *testing.T) {

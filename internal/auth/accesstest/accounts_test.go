@@ -38,6 +38,7 @@ func TestTasksHaveOnlyTheirAccountsRights(t *testing.T) {
 	dir := publicDir(t)
 	t.Setenv("NODE_SECRET", rootSecret)
 	t.Setenv("SHARED_SETTING", "passed")
+	t.Setenv("AWS_EC2_METADATA_DISABLED", "true")
 	c := start(t, devcluster.Config{Dir: dir, Servers: 1, Nodes: 2, OwnAccounts: true, NodeFlags: []string{"--task-env", "SHARED_*"}})
 	daemon, guest := c.token("daemon", api.Token_USER), c.token("guest", api.Token_USER)
 	run := func(token, script string, flags ...string) string {
@@ -51,7 +52,7 @@ func TestTasksHaveOnlyTheirAccountsRights(t *testing.T) {
 			t.Errorf("got %q, want %s outside root's group", got, want)
 		}
 	}
-	if env := run(guest, "env"); strings.Contains(env, rootSecret) || !strings.Contains(env, "SHARED_SETTING=passed") {
+	if env := run(guest, "env"); strings.Contains(env, rootSecret) || !strings.Contains(env, "SHARED_SETTING=passed") || !strings.Contains(env, "AWS_EC2_METADATA_DISABLED=true") {
 		t.Errorf("the environment is %s", env)
 	}
 

@@ -28,6 +28,9 @@ import (
 // minCharge is what the smallest file counts as, which bounds the number of files too.
 const minCharge = 64 << 10
 
+// partSuffix is on a file that is on its way. Its entry's turn keeps it to one writer.
+const partSuffix = ".part"
+
 // ErrCorrupt means that the bytes fetched do not have the digest asked for.
 var ErrCorrupt = errors.New("its bytes do not match its SHA-256")
 
@@ -86,6 +89,14 @@ func Open(dir string, limit int64, fetch Fetch) (*Cache, error) {
 
 func isDigest(name string) bool {
 	return len(name) == 2*sha256.Size && strings.Trim(name, "0123456789abcdef") == ""
+}
+
+// Places gives the paths at which a file may take room, whole or on its way.
+func (c *Cache) Places(digest string) []string {
+	if !isDigest(digest) {
+		return nil
+	}
+	return []string{filepath.Join(c.dir, digest), filepath.Join(c.dir, digest+partSuffix)}
 }
 
 // File is a cached file that is in use. Its user must not write to it.
@@ -187,7 +198,7 @@ func save(r io.Reader, path, digest string) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
 	}
-	part, err := os.CreateTemp(filepath.Dir(path), "part-")
+	part, err := os.OpenFile(path+partSuffix, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
 		return err
 	}

@@ -29,24 +29,28 @@ func inEachMode(t *testing.T, test func(*testing.T, *supervised)) {
 	for _, mode := range []string{"cgroup2", "cgroup1", "watch"} {
 		t.Run(mode, func(t *testing.T) {
 			t.Parallel()
-			dir := t.TempDir()
-			client, err := executor.Attach(t.Context(), dir, mode)
-			if err != nil && strings.Contains(err.Error(), "cannot enforce limits by cgroup") {
-				t.Skip(err)
-			}
-			check(t, err)
-			watchdog := time.AfterFunc(patience, func() { _ = executor.KillAll(context.Background(), dir) })
-			t.Cleanup(func() {
-				watchdog.Stop()
-				check(t, executor.KillAll(context.Background(), dir))
-				client.Close()
-			})
-			if client.Enforcement != mode {
-				t.Fatalf("limits are enforced by %s", client.Enforcement)
-			}
-			test(t, &supervised{Client: client, t: t, dir: dir})
+			test(t, newSupervised(t, mode))
 		})
 	}
+}
+
+func newSupervised(t *testing.T, mode string) *supervised {
+	dir := t.TempDir()
+	client, err := executor.Attach(t.Context(), dir, mode)
+	if err != nil && strings.Contains(err.Error(), "cannot enforce limits by cgroup") {
+		t.Skip(err)
+	}
+	check(t, err)
+	watchdog := time.AfterFunc(patience, func() { _ = executor.KillAll(context.Background(), dir) })
+	t.Cleanup(func() {
+		watchdog.Stop()
+		check(t, executor.KillAll(context.Background(), dir))
+		client.Close()
+	})
+	if client.Enforcement != mode {
+		t.Fatalf("limits are enforced by %s", client.Enforcement)
+	}
+	return &supervised{Client: client, t: t, dir: dir}
 }
 
 func (s *supervised) start(script string, changes ...func(*executor.Spec)) string {

@@ -1,0 +1,52 @@
+package executor_test
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/executor"
+)
+
+// asAccount runs attempts under an ID that nothing else on the machine uses, in a folder that all may write.
+func (s *supervised) asAccount(id uint32) func(*executor.Spec) {
+	if _, err := exec.LookPath("bash"); os.Geteuid() != 0 || err != nil {
+		s.t.Skip("it needs root, and bash")
+	}
+	check(s.t, os.Chmod(filepath.Dir(s.dir), 0o755))
+	check(s.t, os.Chmod(s.dir, 0o777))
+	id += 2_100_000_000 + uint32(os.Getpid())*8
+	return func(spec *executor.Spec) { spec.Account = &syscall.Credential{Uid: id, Gid: id} }
+}
+
+func TestAnAccountThatIsOutOfProcessesIsNoFaultOfTheNodes(t *testing.T) {
+	t.Parallel()
+	s := newSupervised(t, "watch")
+	etl, analyst := s.asAccount(1), s.asAccount(2)
+	s.start("sleep 600 & sleep 600 & echo $$ >busy; wait", etl)
+	s.pid("busy")
+	pid, err := executor.SupervisorPID(s.dir)
+	check(t, err)
+	check(t, unix.Prlimit(pid, unix.RLIMIT_NPROC, &unix.Rlimit{Cur: 2, Max: 2}, nil))
+	if exit := s.exit(s.start("true", etl), api.Attempt_START_FAILED); !strings.Contains(exit.Diagnostics, "ulimit -u") {
+		t.Errorf("it ended with %+v", exit)
+	}
+	s.exit(s.start("true", analyst), api.Attempt_SUCCEEDED)
+}
+
+func TestAProcessWithAnotherUsersMarkIsNotWaitedFor(t *testing.T) {
+	t.Parallel()
+	s := newSupervised(t, "watch")
+	id := s.start("bash -c 'ulimit -x' >mark; "+waitFor("marked"), s.asAccount(3))
+	s.start(fmt.Sprintf(`%s; (setsid bash -c 'ulimit -S -x $(cat mark); sleep 0.1; echo $$ >marked; exec sleep 600' &); sleep 600`, waitFor("mark")), s.asAccount(4))
+	if exit := s.exit(id, api.Attempt_SUCCEEDED); exit.Diagnostics != "" {
+		t.Errorf("it ended with %+v", exit)
+	}
+}

@@ -7,7 +7,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"strconv"
 	"strings"
 	"testing"
 
@@ -94,10 +93,6 @@ func TestTheProgramAcceptsEveryExample(t *testing.T) {
 	for _, role := range []string{"server", "nodemanager"} {
 		config := filepath.Join(dir, role+".yaml")
 		uncommented := regexp.MustCompile(`(?m)^#(\w)`).ReplaceAllString(contents(t, "linux/"+role+".yaml"), "$1")
-		if os.Geteuid() != 0 {
-			// Only root may name an account other than its own.
-			uncommented = strings.Replace(uncommented, "task-user: nobody", "task-user: "+strconv.Itoa(os.Geteuid()), 1)
-		}
 		check(t, os.WriteFile(config, []byte(uncommented), 0o600))
 		examples = append(examples, example{[]string{role, "--config", config, "--advertise", "host1", "--join", "host1:8021"}, nil})
 	}

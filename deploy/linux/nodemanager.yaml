@@ -8,5 +8,4 @@ listen: ":8022"
 #cpus: 6
 #memory: 24G
 #label: [disk=ssd]
-#task-user: nobody
 #log-format: json

@@ -29,7 +29,7 @@ func chaosCommand(t *testing.T, temp string, args ...string) *exec.Cmd {
 func processesIn(dir string) (found []string) {
 	paths, _ := filepath.Glob("/proc/[0-9]*/environ")
 	for _, path := range paths {
-		if env, _ := os.ReadFile(path); bytes.Contains(env, []byte("TMPDIR="+dir)) {
+		if env, _ := os.ReadFile(path); bytes.Contains(env, []byte("TMPDIR="+dir)) || bytes.Contains(env, []byte("JOBTRACKER_TASK_DIR="+dir)) {
 			line, _ := os.ReadFile(filepath.Join(filepath.Dir(path), "cmdline"))
 			found = append(found, string(line))
 		}

@@ -59,7 +59,7 @@ var mutants = []mutant{
 	{"grants a repeated ask again", "none", "applications", []edit{{"fsm/allocate.go", "		ask.Count -= onTheirWay[ask.Id]\n", ""}}},
 	{"obeys a master that has been replaced", "none", "applications", []edit{{"fsm/application.go", "case attempt.End != nil:", "case false:"}}},
 	{"leaves keys out of snapshots", "snapshot-install", "deduplication", []edit{
-		{"fsm/snapshot.go", "record.Kind = &statepb.Record_Key{Key: k}; return yield(record)", "return true"},
+		{"fsm/snapshot.go", "		wrapped(v.keys.values(),", "		// wrapped(v.keys.values(),"},
 	}},
 	{"loses a field of a job in snapshots", "snapshot-install", "replicas", []edit{
 		{"fsm/snapshot.go", "	v.insertJob(job)\n", "	job.Status.StartMicros = 0\n	v.insertJob(job)\n"},

@@ -13,6 +13,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/google/renameio/v2"
 	"github.com/spf13/cobra"
 
 	"example.com/jobtracker/api"
@@ -53,16 +54,16 @@ credentials, which a restore needs too, nor tasks' logs.`,
 		} else if err == nil && !overwrite {
 			return fmt.Errorf("%s exists; choose another name, or pass --overwrite", path)
 		}
-		file, err := os.CreateTemp(filepath.Dir(path), ".jobtracker-backup-*")
+		file, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)), renameio.WithStaticPermissions(0o600))
 		if err != nil {
 			return fmt.Errorf("cannot write %s: %w", path, errors.Unwrap(err))
 		}
-		defer os.Remove(file.Name())
+		defer func() { _ = file.Cleanup() }() // a backup that fails has an error of its own
 		contents, err := a.download(ctx, c, request, file)
-		if err = cmp.Or(err, file.Sync(), file.Close()); err != nil {
+		if err != nil {
 			return err
 		}
-		if err := cmp.Or(os.Rename(file.Name(), path), datadir.SyncDir(filepath.Dir(path))); err != nil {
+		if err := cmp.Or(file.CloseAtomicallyReplace(), datadir.SyncDir(filepath.Dir(path))); err != nil {
 			return err
 		}
 		return a.describeBackup(path, contents)

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os/signal"
+	"runtime"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -157,11 +158,10 @@ func (a *app) runLocally(ctx context.Context, job *jobfile.Job, out *joblog.Outp
 	if flags := job.ClusterFlags(); len(flags) > 0 {
 		return fmt.Errorf("the local runner cannot honour --%s, and %w", strings.Join(flags, " or --"), errNoServers)
 	}
-	note := localNote
-	if job.Spec.GetResources().GetMemoryBytes() > 0 {
-		note += ", which does not limit memory"
+	if job.Spec.GetResources().GetMemoryBytes() > 0 && runtime.GOOS != "linux" {
+		return fmt.Errorf("the local runner honours --memory only on Linux, and %w", errNoServers)
 	}
-	a.notef("%s", note)
+	a.notef("%s", localNote)
 	ctx, stop := whileAttached(ctx)
 	defer stop()
 	ctx, cancel := context.WithCancel(ctx)

@@ -24,6 +24,7 @@ $(RELEASED)/jobtracker:
 	mkdir -p $(RELEASED)/source
 	git archive $(RELEASE) | tar -x -C $(RELEASED)/source
 	go build -C $(RELEASED)/source -buildvcs=false -ldflags '-w -X example.com/jobtracker/internal/version.Version=$(RELEASE)' -o $@ ./cmd/jobtracker
+	rm -r $(RELEASED)/source
 
 # The release's servers, nodes, supervisors and clients beside this checkout's.
 test-upgrade: released

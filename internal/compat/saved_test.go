@@ -146,8 +146,9 @@ func TestSavedFilesStillRead(t *testing.T) {
 			s.Errorf("the same queue file now means something else: %v", changes)
 		}
 		s.run("job", "list", "--config", "files/client.yaml")
-		again := s.json("run -f files/job.yaml")[0].(map[string]any)["spec"]
-		if lack := lacks(s.json("job show 3")[0].(map[string]any)["spec"], again, "spec"); lack != "" {
+		s.run("run", "-f", "files/job.yaml")
+		again := s.json("job show --secrets last")[0].(map[string]any)["spec"]
+		if lack := lacks(s.json("job show --secrets 3")[0].(map[string]any)["spec"], again, "spec"); lack != "" {
 			s.Errorf("the same job file now means something else: %s", lack)
 		}
 	})

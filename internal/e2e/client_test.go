@@ -57,6 +57,8 @@ func TestLongCommandsOutliveARotationOfTheCA(t *testing.T) {
 	late := r.write("late.pem", string(must(os.ReadFile(caFile))(r)))
 	run := r.startRun("echo before; until [ -e open ]; do sleep 0.05; done; echo after")
 	run.awaitOutput(1)
+	master := strings.TrimSpace(r.command(0, "", "submit", "--application", "--cpus", "0.1", "--workdir", r.dir, "--", "sh", "-c", `echo "$JOBTRACKER_CA" >masters-ca; exec sleep 600`))
+	r.until("the master runs", func() bool { return len(r.words("masters-ca")) == 1 })
 	events := r.startPiped("events", "--all")
 	wait := r.startPiped("job", "wait", "1", "--ca", late)
 	events.awaitOutput(1)
@@ -74,6 +76,10 @@ func TestLongCommandsOutliveARotationOfTheCA(t *testing.T) {
 	// No connection from before the rotation is left.
 	r.check(r.Servers[0].Restart())
 	r.check(r.WaitReady(r.ctx))
+	r.until("the master has the new CA", func() bool {
+		return strings.TrimSpace(string(must(os.ReadFile(r.words("masters-ca")[0]))(r))) == strings.TrimSpace(string(must(os.ReadFile(caFile))(r)))
+	})
+	r.command(0, "", "job", "kill", master)
 	r.write("open", "")
 	r.equal(run.finish(0, ""), "before\nafter\n")
 	r.wait("1", api.Job_SUCCEEDED)

@@ -181,5 +181,7 @@ func TestAnIdleClusterHasNoEventsAfterARestore(t *testing.T) {
 	r.wipe(r.Servers...)
 	r.command(0, "", "cluster", "restore", "b.tar", "--data-dir", r.Servers[0].Dir, "--name", r.Servers[0].Name)
 	r.check(r.Start(r.ctx))
-	r.command(0, "^$", "events", "--no-follow")
+	if events := r.command(0, "no longer kept", "events", "--no-follow"); events != "" {
+		t.Errorf("it has these:\n%s", events)
+	}
 }

@@ -93,7 +93,7 @@ func TestADaemonTakesFlagsOverVariablesOverItsFile(t *testing.T) {
 	server.Flags, server.Env = []string{"--config", file, "--log-level", "info"}, []string{"JOBTRACKER_LOG_FORMAT=JSON", "JOBTRACKER_LOG_LEVEL=error"}
 	r.check(r.Start(r.ctx))
 	r.command(0, "", "submit", "--", "true")
-	r.command(1, "1 unfinished jobs", "submit", "--", "true")
+	r.command(1, "of the limit of 1;", "submit", "--", "true")
 	for line := range strings.Lines(server.LogTail(100)) {
 		if !json.Valid([]byte(line)) {
 			t.Errorf("this line of the log is not JSON: %q", line)

@@ -19,8 +19,8 @@ import (
 )
 
 // RunLocal runs a task under this process, in a temporary folder, and returns when none of its processes is left.
-// Ending ctx stops it, with its grace. Its standard input is empty. No limit on memory or CPU applies,
-// and it has this process's umask.
+// Ending ctx stops it, with its grace. Its standard input is empty. It has this process's umask.
+// Its memory is watched, and its CPU is not limited.
 func RunLocal(ctx context.Context, task Task, stdout, stderr io.Writer) Exit {
 	parent, err := os.MkdirTemp("", "jobtracker-")
 	if err == nil {
@@ -42,6 +42,7 @@ func RunLocal(ctx context.Context, task Task, stdout, stderr io.Writer) Exit {
 		return NotStarted(err)
 	}
 
+	spec.MemoryBytes = task.MemoryBytes
 	defer shortenTempDir(&spec, "").Remove()
 
 	var copying sync.WaitGroup
@@ -92,6 +93,9 @@ func awaitLocal(ctx context.Context, spec *Spec, cmd *exec.Cmd, tree *proc.Track
 	}
 	// Looking now and then finds descendants while they still have parents, where marks do not exist.
 	look := time.NewTicker(time.Second)
+	if spec.MemoryBytes > 0 {
+		look.Reset(200 * time.Millisecond)
+	}
 	defer look.Stop()
 	var stopped verdict
 	var waitErr error
@@ -105,7 +109,10 @@ func awaitLocal(ctx context.Context, spec *Spec, cmd *exec.Cmd, tree *proc.Track
 		case <-timeout:
 			stopped = overTime(spec.Timeout)
 		case <-look.C:
-			tree.Living()
+			if pids := tree.Living(); spec.MemoryBytes > 0 && holdMoreThan(pids, spec.MemoryBytes) {
+				stopped = overMemory(spec.MemoryBytes)
+				proc.Signal(pids, syscall.SIGKILL)
+			}
 		}
 	}
 

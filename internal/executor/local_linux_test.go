@@ -51,3 +51,10 @@ func TestRunLocalLeavesNoProcess(t *testing.T) {
 		})
 	}
 }
+
+func TestRunLocalKeepsATaskToItsMemory(t *testing.T) {
+	task := executor.Task{Argv: []string{"sh", "-c", `x=$(head -c 40000000 /dev/zero | tr '\0' x); sleep 600`}, MemoryBytes: 16 << 20}
+	if exit := executor.RunLocal(t.Context(), task, new(strings.Builder), new(strings.Builder)); exit.Outcome != api.Attempt_OUT_OF_MEMORY {
+		t.Errorf("got %+v", exit)
+	}
+}

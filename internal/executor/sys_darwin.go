@@ -22,3 +22,6 @@ func supervise(string, string) error {
 
 // Peer tells nothing on this system, which runs no node manager.
 func Peer(net.Conn) (pid int, uid uint32) { return 0, 0 }
+
+// holdMoreThan is never asked: this system's local runner refuses a limit on memory.
+func holdMoreThan([]int, int64) bool { return false }

@@ -3,6 +3,8 @@ package executor
 import (
 	"net"
 	"syscall"
+
+	"example.com/jobtracker/internal/executor/proc"
 )
 
 func pipeCloseOnExec() (fds [2]int, err error) {
@@ -20,4 +22,9 @@ func Peer(conn net.Conn) (pid int, uid uint32) {
 		})
 	}
 	return pid, uid
+}
+
+// holdMoreThan counts shared pages once, but only when the quick sum is too high.
+func holdMoreThan(pids []int, bytes int64) bool {
+	return proc.Resident(pids) > bytes && proc.Proportional(pids) > bytes
 }

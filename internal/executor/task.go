@@ -35,6 +35,8 @@ type Task struct {
 	Item *string
 
 	CPUs float64
+	// MemoryBytes is the limit that RunLocal keeps it to, or 0.
+	MemoryBytes int64
 	// GPUs holds the variables that show it its own GPUs, which its job cannot replace.
 	GPUs map[string]string
 	// Timeout is 0 for no limit. Grace is the time between SIGTERM and SIGKILL.

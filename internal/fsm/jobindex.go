@@ -197,7 +197,7 @@ func (t *txn) briefly(attempts []*statepb.Attempt) []*statepb.Attempt {
 		return nil
 	}
 	last := attempts[len(attempts)-1]
-	end := &statepb.AttemptEnd{Outcome: last.End.GetOutcome(), ExitCode: last.End.GetExitCode(), Signal: last.End.GetSignal()}
+	end := &statepb.AttemptEnd{Outcome: last.End.GetOutcome(), ExitCode: last.End.GetExitCode(), Signal: last.End.GetSignal(), LogBytes: last.End.GetLogBytes()}
 	return []*statepb.Attempt{{Number: last.Number, NodeId: last.NodeId, NodeName: last.NodeName, End: end}}
 }
 

@@ -217,7 +217,7 @@ func (r *runner) runAttempt(ctx context.Context, index int64, item *string, numb
 	exit := executor.RunLocal(ctx, executor.Task{
 		JobID: r.id.String(), AttemptID: attempt.Id, Node: attempt.Node, Index: index, Number: number, Item: item,
 		Argv: r.spec.GetCommand().GetArgv(), WorkingDir: r.spec.GetCommand().GetWorkingDir(), Env: r.spec.GetEnv(), Files: r.files,
-		CPUs: r.cpus(), Timeout: r.spec.GetTimeout().AsDuration(), Grace: durationOr(r.spec.GetKillGrace(), executor.DefaultGrace),
+		CPUs: r.cpus(), MemoryBytes: r.spec.GetResources().GetMemoryBytes(), Timeout: r.spec.GetTimeout().AsDuration(), Grace: durationOr(r.spec.GetKillGrace(), executor.DefaultGrace),
 	}, stdout, stderr)
 	attempt.Outcome, attempt.ExitCode, attempt.Signal, attempt.Diagnostics = exit.Outcome, int32(exit.ExitCode), int32(exit.Signal), exit.Diagnostics
 	attempt.FinishTime, attempt.CpuTime, attempt.PeakMemoryBytes = timestamppb.Now(), durationpb.New(exit.CPU), exit.PeakMemoryBytes

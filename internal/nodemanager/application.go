@@ -1,6 +1,7 @@
 package nodemanager
 
 import (
+	"bytes"
 	"cmp"
 	"maps"
 	"os"
@@ -8,6 +9,7 @@ import (
 	"strings"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/datadir"
 	"example.com/jobtracker/internal/executor"
 	"example.com/jobtracker/internal/pki"
 	"example.com/jobtracker/internal/textfile"
@@ -27,11 +29,22 @@ func (m *manager) describeApplicationTask(task *executor.Task, start *wirepb.Sta
 	if m.keyring == nil {
 		return nil
 	}
-	// A copy, since the node's own credentials are closed to tasks.
-	ca, err := textfile.ReadFile(filepath.Join(m.keyring.given, pki.CAFile))
-	if err != nil {
+	env["JOBTRACKER_TOKEN"], env["JOBTRACKER_CA"] = start.Pass, m.folders.clusterCA()
+	if err := m.shareClusterCA(); err != nil {
 		return executor.Fault(err)
 	}
-	env["JOBTRACKER_TOKEN"], env["JOBTRACKER_CA"] = start.Pass, filepath.Join(executor.TempDir(m.folders.work(start.AttemptId)), pki.CAFile)
-	return executor.As(task.Account, func() error { return os.WriteFile(env["JOBTRACKER_CA"], ca, 0o644) })
+	return nil
+}
+
+// shareClusterCA keeps a copy of ca.pem that masters can read, since the node's own credentials are closed to tasks.
+// They read it for each connection, and so follow a rotation.
+func (m *manager) shareClusterCA() error {
+	ca, err := textfile.ReadFile(filepath.Join(m.keyring.given, pki.CAFile))
+	if err != nil {
+		return err
+	}
+	if shared, _ := os.ReadFile(m.folders.clusterCA()); bytes.Equal(shared, ca) {
+		return nil
+	}
+	return datadir.WriteFile(m.folders.clusterCA(), ca, 0o644)
 }

@@ -141,6 +141,9 @@ func (m *manager) followKeys(ctx context.Context, gossip *membership.Gossip) {
 		if err := gossip.SetCredentials(now.grant.Keys.Gossip, now.Expires); err != nil {
 			m.log.Error("cannot change the gossip keys", "error", err)
 		}
+		if err := m.shareClusterCA(); err != nil {
+			m.log.Warn("cannot give applications' masters the cluster's CA", "error", err)
+		}
 		if !now.Cluster.Equal(before.Cluster) || !now.Nodes.Equal(before.Nodes) {
 			m.transport.Recheck()
 		}

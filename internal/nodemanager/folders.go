@@ -15,6 +15,7 @@ func (f folders) spare(id string) string { return filepath.Join(f.tasks, "spare"
 func (f folders) cache() string          { return filepath.Join(f.data, "cache") }
 func (f folders) yarn() string           { return filepath.Join(f.tasks, "yarn") }
 func (f folders) socket() string         { return filepath.Join(f.tasks, "tasks.socket") }
+func (f folders) clusterCA() string      { return filepath.Join(f.tasks, "ca.pem") }
 func (f folders) nodeCAs() string        { return filepath.Join(f.tasks, "node-ca.pem") }
 
 func (f folders) spareIDs() string { return filepath.Join(f.data, "ids") }

@@ -10,6 +10,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"example.com/jobtracker/internal/mapreduce"
+	"example.com/jobtracker/internal/storage"
 	"example.com/jobtracker/internal/streaming"
 )
 
@@ -53,7 +54,8 @@ func TestSettingsMapToTheJob(t *testing.T) {
 	if got := command.Job.Settings["mapreduce.job.cache.files"]; got != "s3://bucket/x%2Cy#d" {
 		t.Errorf("fetched files: %s", got)
 	}
-	command.Job.Settings, command.Job.Umask = nil, 0
+	// These depend on this process's environment.
+	command.Job.Settings, command.Job.Umask, command.Job.Storage = nil, 0, storage.JobSettings{}
 	want := &streaming.Command{
 		Job: mapreduce.Job{Name: "nightly", Env: files{"A": "b=c d"}, Files: []mapreduce.File{
 			{Path: dir + "/a b.py", Alias: "m"}, {Path: dir + "/kit.tgz", Alias: "kit.tgz", Archive: true},

@@ -67,7 +67,9 @@ func (s *jobState) step(plan history.Plan, op *history.Op) bool {
 		if op.Change.Held != nil {
 			s.held, s.free = *op.Change.Held, s.free || !*op.Change.Held
 		}
-		return !s.ended
+		// A job that can be retried can also be moved.
+		onlyMoves := op.Change.Queue != "" && op.Change.Priority == 0 && op.Change.Held == nil
+		return !s.ended || onlyMoves && s.end(failed|killed)
 	case history.Kill:
 		return s.kill(op)
 	case history.Retry:

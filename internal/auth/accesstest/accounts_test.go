@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/user"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -56,7 +57,8 @@ func TestTasksHaveOnlyTheirAccountsRights(t *testing.T) {
 		t.Errorf("the environment is %s", env)
 	}
 
-	// With another user's task on each node, a task can use nothing of any member's but the nodes' public CA.
+	// With another user's task on each node, a task can use nothing of any member's but the public CAs.
+	publicCAs := []string{dir + "/n1/ca.pem", dir + "/n2/ca.pem"}
 	for _, node := range c.Nodes {
 		spec := shell("echo kept > mine; echo logged; sleep 600")
 		spec.Resources.Cpus = 1.1
@@ -65,7 +67,7 @@ func TestTasksHaveOnlyTheirAccountsRights(t *testing.T) {
 	}
 	var script strings.Builder
 	c.check(filepath.WalkDir(dir, func(path string, _ fs.DirEntry, _ error) error {
-		if name := filepath.Base(path); path != dir && name != "node-ca.pem" && name != "tasks.socket" {
+		if name := filepath.Base(path); path != dir && name != "node-ca.pem" && name != "tasks.socket" && !slices.Contains(publicCAs, path) {
 			fmt.Fprintf(&script, "[ -r %s -o -w %[1]s ] && echo %[1]s\n", path)
 		}
 		return nil

@@ -126,7 +126,12 @@ func TestFollowThePage(t *testing.T) {
 	if !*withHosts || os.Geteuid() != 0 {
 		t.Skip("TestFollowThePage makes namespaces: run make test-deployment as root")
 	}
-	binary, next := clustertest.Released(t), clustertest.Binary(t)
+	t.Run("from the last release", func(t *testing.T) { followThePage(t, clustertest.Released(t), "--finalize raises it to 2") })
+	t.Run("from this one", func(t *testing.T) { followThePage(t, clustertest.Binary(t), "nothing to finalize") })
+}
+
+func followThePage(t *testing.T, binary, afterUpgrade string) {
+	next := clustertest.Binary(t)
 	r := &reader{newSite(t), readPage(t)}
 	r.givePackage(binary, "1.0", "jobtracker.deb")
 	r.givePackage(next, "2.0", "jobtracker-next.deb")
@@ -143,7 +148,6 @@ func TestFollowThePage(t *testing.T) {
 
 	r.follow("Add users", `^uid=\d+\(etl\)`)
 	r.usersWork()
-	r.expect("jobtracker run -- id -un", "^jt-")
 	r.refused(as("etl")+"jobtracker run --constraint name=host1 -- cat /etc/jobtracker/credentials/server/key.pem", "Permission denied")
 	r.expect("echo from a shipped file >note; "+as("etl")+"jobtracker run --file note -- cat note", "^from a shipped file$")
 	throughout := map[string]string{"host1": r.startLongJob("throughout", "host1"), "host5": r.startLongJob("throughout", "host5")}
@@ -153,11 +157,12 @@ func TestFollowThePage(t *testing.T) {
 	r.follow("Replace a server", "host4 has replaced host3")
 	r.settle("host1 host2 host4", "host1 host2 host4 host5")
 
-	r.follow("Upgrade", `host1\s+dev`, `host2\s+dev`, `host4\s+dev`, "--finalize raises it to 2")
+	r.follow("Upgrade", `host1\s+dev`, `host2\s+dev`, `host4\s+dev`, afterUpgrade)
 	r.follow("Upgrade", "at version 2")
 	r.settle("host1 host2 host4", "host1 host2 host4 host5")
-	r.expect("jobtracker node list --json | grep -c '\"version\": \"dev\"'", "^4$")
+	r.expect("jobtracker cluster upgrade --json", `"outdated_nodes": \[\]`)
 	r.usersWork()
+	r.expect("jobtracker run -- id -un", "^jt-")
 	for node, id := range throughout {
 		r.run("ssh root@" + node + " touch /tmp/throughout.finish; jobtracker job wait " + id)
 		if starts := r.run("ssh root@" + node + " cat /tmp/throughout.starts"); starts != "started" {

@@ -13,6 +13,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/executor"
+	"example.com/jobtracker/internal/executor/passwd"
 )
 
 // asAccount runs attempts under an ID that nothing else on the machine uses, in a folder that all may write.
@@ -48,5 +49,31 @@ func TestAProcessWithAnotherUsersMarkIsNotWaitedFor(t *testing.T) {
 	s.start(fmt.Sprintf(`%s; (setsid bash -c 'ulimit -S -x $(cat mark); sleep 0.1; echo $$ >marked; exec sleep 600' &); sleep 600`, waitFor("mark")), s.asAccount(4))
 	if exit := s.exit(id, api.Attempt_SUCCEEDED); exit.Diagnostics != "" {
 		t.Errorf("it ended with %+v", exit)
+	}
+}
+
+// The kernel kills a task when the thread that started it ends, and the thread of an attempt with a name ends with it.
+func TestAttemptsWithNamesEndNoOthers(t *testing.T) {
+	t.Parallel()
+	s := newSupervised(t, "watch")
+	etl, analyst := s.asAccount(5), s.asAccount(6)
+	if s.Naming != passwd.Private {
+		t.Skip("it needs the right to mount")
+	}
+	named := func(spec *executor.Spec) {
+		spec.Name = &passwd.Entry{Name: "jt-analyst", ID: spec.Account.Uid, Home: "/"}
+	}
+	var others []int
+	for i := range 10 {
+		s.start(fmt.Sprintf("echo $$ >pid%d; exec sleep 600", i), etl)
+		others = append(others, s.pid(fmt.Sprint("pid", i)))
+		for range 3 {
+			s.exit(s.start("true", analyst, named), api.Attempt_SUCCEEDED)
+		}
+	}
+	for _, pid := range others {
+		if !alive(pid) {
+			t.Errorf("process %d of another attempt has been killed", pid)
+		}
 	}
 }

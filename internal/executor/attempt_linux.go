@@ -15,6 +15,7 @@ import (
 	"example.com/jobtracker/internal/executor/proc"
 	"example.com/jobtracker/internal/executor/tasklog"
 	"example.com/jobtracker/internal/loop"
+	"example.com/jobtracker/internal/shortpath"
 )
 
 const (
@@ -41,8 +42,9 @@ type attempt struct {
 	group   *cgroup.Group
 	pid     int
 	usage   usage
-	// upkeep is what a long attempt needs done about once a second.
-	upkeep func()
+	temp    shortpath.Link
+	// parent starts its process. It is the supervisor's, unless the attempt needs a name for its account.
+	parent thread
 }
 
 // output is one stream of an attempt.
@@ -64,7 +66,7 @@ func (o *output) arrived() bool {
 }
 
 func newAttempt(s *supervisor, spec *Spec, mark proc.Mark) *attempt {
-	a := &attempt{supervisor: s, spec: spec, mark: mark, wake: make(chan struct{}, 1)}
+	a := &attempt{supervisor: s, spec: spec, mark: mark, parent: s.parent, wake: make(chan struct{}, 1)}
 	for i := range a.logs {
 		a.logs[i] = &output{writer: tasklog.NewWriter(spec.LogDir, api.LogStream(i), spec.LogBytes)}
 		a.logs[i].awaited.Store(math.MaxInt64)
@@ -133,28 +135,27 @@ func (a *attempt) run() Exit {
 }
 
 // surround executes the attempt with its TMPDIR, and with a name for its account.
-func (a *attempt) surround(stdout, stderr int) (exit Exit) {
+func (a *attempt) surround(stdout, stderr int) Exit {
 	if why, _ := a.orders(); why != (verdict{}) {
 		return Exit{Outcome: why.outcome, Diagnostics: why.diagnostics}
 	}
-	temp := shortenTempDir(a.spec, a.supervisor.home.linkTag())
-	defer temp.Remove()
-	touched := time.Now()
-	execute := func(refreshName func()) {
-		a.upkeep = func() {
-			if refreshName(); time.Since(touched) > time.Hour {
-				touched = time.Now()
-				temp.Touch()
-			}
+	a.temp = shortenTempDir(a.spec, a.supervisor.home.linkTag())
+	defer a.temp.Remove()
+	if a.spec.Name != nil {
+		a.parent = newThread()
+		defer close(a.parent)
+		if err := a.parent.do(func() error { return a.supervisor.names.Give(*a.spec.Name) }); err != nil {
+			return NotStarted(Fault(err))
 		}
-		exit = a.execute(stdout, stderr)
 	}
-	if a.spec.Name == nil {
-		execute(func() {})
-	} else if err := a.supervisor.names.With(*a.spec.Name, execute); err != nil {
-		return NotStarted(Fault(err))
+	return a.execute(stdout, stderr)
+}
+
+// refresh keeps what surround has made from the machine's tools.
+func (a *attempt) refresh() {
+	if a.temp.Touch(); a.spec.Name != nil {
+		_ = a.parent.do(func() error { return a.supervisor.names.Refresh(*a.spec.Name) }) // the next call tries again
 	}
-	return exit
 }
 
 func (a *attempt) execute(stdout, stderr int) Exit {
@@ -181,9 +182,6 @@ func (a *attempt) execute(stdout, stderr int) Exit {
 	began := time.Now()
 	s.orphans.started(a.lineage, a.pid)
 	a.usage.main = a.pid
-	if a.spec.MemoryBytes == 0 {
-		offerToOOMKiller(a.pid)
-	}
 	// Only now, since a start that is throttled would hold up all others.
 	if a.group != nil {
 		if err := a.group.LimitCPU(a.spec.CPUs, a.spec.CapCPU); err != nil {
@@ -231,7 +229,7 @@ func (a *attempt) start(stdout, stderr int) (forking time.Duration, err error) {
 			defer s.forking.Store(0)
 			defer s.boundAccount(a.spec)()
 			began := time.Now()
-			a.pid, err = fork(a.spec, []uintptr{s.devNull.Fd(), uintptr(stdout), uintptr(stderr)}, a.group)
+			a.pid, err = a.parent.fork(a.spec, []uintptr{s.devNull.Fd(), uintptr(stdout), uintptr(stderr)}, a.group)
 			forking = time.Since(began)
 			return err
 		})
@@ -239,7 +237,7 @@ func (a *attempt) start(stdout, stderr int) (forking time.Duration, err error) {
 	switch {
 	case err == nil:
 		return forking, nil
-	case errors.Is(err, syscall.EAGAIN) && a.spec.Account != nil && tryFork(a.group) == nil:
+	case errors.Is(err, syscall.EAGAIN) && a.spec.Account != nil && a.parent.tryFork(a.group) == nil:
 		return 0, errors.New("its account has as many processes on the node as it may (ulimit -u); run fewer at once")
 	}
 	return 0, explainStart(a.spec, err)
@@ -265,7 +263,7 @@ func (a *attempt) watch(exited <-chan struct{}) verdict {
 			if why := a.usage.measure(a.supervisor.orphans.living(a.lineage, withMain), a.group); why != (verdict{}) {
 				a.order(why, 0)
 			}
-			if a.upkeep(); a.usage.threads > 2*threads {
+			if a.refresh(); a.usage.threads > 2*threads {
 				interval = sampleFast
 			} else if a.group != nil || a.spec.MemoryBytes == 0 {
 				interval = min(2*interval, sampleSlow)

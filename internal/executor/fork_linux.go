@@ -3,7 +3,6 @@ package executor
 import (
 	"errors"
 	"os"
-	"runtime"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -13,19 +12,16 @@ import (
 )
 
 // fork starts spec's program, inside group if there is one. It is the one place where a task's process is made.
-func fork(spec *Spec, files []uintptr, group *cgroup.Group) (pid int, err error) {
-	onSideThread(func() {
+func (t thread) fork(spec *Spec, files []uintptr, group *cgroup.Group) (pid int, err error) {
+	err = t.do(func() (err error) {
 		attr := &syscall.ProcAttr{Dir: spec.Dir, Env: spec.Env, Files: files, Sys: proc.Attributes(spec.Account)}
 		leave := func() error { return nil }
 		if group != nil {
 			if leave, err = group.Enter(attr.Sys); err != nil {
-				err = Fault(err)
-				return
+				return Fault(err)
 			}
 		}
 		if spec.SetsUmask {
-			// That makes the umask this thread's own. Where a container forbids it, the others share it for an instant.
-			_ = unix.Unshare(unix.CLONE_FS)
 			defer unix.Umask(unix.Umask(int(spec.Umask)))
 		}
 		pid, err = syscall.ForkExec(spec.Path, spec.Argv, attr)
@@ -34,35 +30,19 @@ func fork(spec *Spec, files []uintptr, group *cgroup.Group) (pid int, err error)
 				proc.Signal([]int{-pid}, syscall.SIGKILL)
 				reap(pid)
 			}
-			err = Fault(leaveErr)
+			return Fault(leaveErr)
 		}
+		return err
 	})
 	return pid, err
 }
 
 // tryFork finds out whether this process can make another. The program cannot exist, so none runs.
-func tryFork(group *cgroup.Group) error {
-	if _, err := fork(&Spec{Path: os.DevNull + "/probe", Argv: []string{"probe"}}, nil, group); !errors.Is(err, syscall.ENOTDIR) {
+func (t thread) tryFork(group *cgroup.Group) error {
+	if _, err := t.fork(&Spec{Path: os.DevNull + "/probe", Argv: []string{"probe"}}, nil, group); !errors.Is(err, syscall.ENOTDIR) {
 		return err
 	}
 	return nil
-}
-
-// onSideThread runs f on one thread that is not the process's first. That keeps the first thread's
-// children to the adopted orphans, and is what cgroup.Enter needs.
-func onSideThread(f func()) {
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	if unix.Gettid() != os.Getpid() {
-		f()
-		return
-	}
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		onSideThread(f)
-	}()
-	<-done
 }
 
 // hasExited reports whether a child has exited. It leaves it unreaped, so that its ID cannot be reused.

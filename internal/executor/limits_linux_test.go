@@ -1,6 +1,7 @@
 package executor_test
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -52,6 +53,17 @@ func TestAKillOfTheMachinesFailsTheAttempt(t *testing.T) {
 			s.exit(s.start("true"), api.Attempt_SUCCEEDED)
 		}
 	})
+}
+
+// If a child were left out, the kernel would kill other tasks' small processes before it.
+func TestEveryProcessOfATaskWithNoMemoryIsOfferedToTheKernel(t *testing.T) {
+	t.Parallel()
+	s := newSupervised(t, "watch")
+	for i := range 8 {
+		s.start(fmt.Sprintf("sleep 600 & echo $! >child%d; wait", i))
+		score := fmt.Sprintf("/proc/%d/oom_score_adj", s.pid(fmt.Sprint("child", i)))
+		eventually(t, "the child's score is raised", func() bool { return contents(score) == "500\n" })
+	}
 }
 
 func TestRunLocalLetsHelpersFinishAndNamesDaemons(t *testing.T) {

@@ -38,6 +38,7 @@ type supervisor struct {
 	devNull               *os.File
 	orphans               *orphanage
 	names                 *passwd.Names
+	parent                thread
 	processes             processTable
 	countKills            func() int64
 	floor                 memoryFloor
@@ -63,7 +64,7 @@ type supervisor struct {
 }
 
 func supervise(dir, enforcement string) error {
-	s := &supervisor{home: home(dir), family: home(dir).family(), orphans: newOrphanage(), changed: make(chan struct{}, 1),
+	s := &supervisor{home: home(dir), family: home(dir).family(), orphans: newOrphanage(), parent: newThread(), changed: make(chan struct{}, 1),
 		running: map[string]*attempt{}, ended: map[string]Record{}, expected: time.Now().Add(firstClientWait)}
 	closeInherited()
 	dropOOMProtection()
@@ -97,7 +98,7 @@ func supervise(dir, enforcement string) error {
 	if err := s.chooseEnforcement(enforcement, earlier != nil); err != nil {
 		return err
 	}
-	s.names, s.countKills = passwd.Open(s.home.path(namesDir)), cgroup.OwnKills()
+	s.names, s.countKills = openNames(s.home.path(namesDir)), cgroup.OwnKills()
 	listener, err := s.listen(earlier)
 	if err != nil {
 		return errors.Join(err, s.closeCgroups())
@@ -118,6 +119,13 @@ func supervise(dir, enforcement string) error {
 		return afterReady{err}
 	}
 	return nil
+}
+
+func openNames(dir string) *passwd.Names {
+	names, t := make(chan *passwd.Names), newThread()
+	defer close(t)
+	t <- func() { names <- passwd.Open(dir) }
+	return <-names
 }
 
 // closeInherited closes the files that the node manager's own parent leaked, such as a pipe whose end
@@ -158,7 +166,7 @@ func (s *supervisor) chooseEnforcement(wanted string, successor bool) error {
 		})
 		if err == nil {
 			s.processes.pool = processPool() // only now, since this process may have moved to another cgroup
-			if err = errors.Join(root.LimitProcesses(s.processes.pool.Limit.Items), probe(root)); err == nil {
+			if err = errors.Join(root.LimitProcesses(s.processes.pool.Limit.Items), s.probe(root)); err == nil {
 				s.cgroups, s.enforcement, s.fallback = root, mode, strings.Join(reasons, "; ")
 				return nil
 			}
@@ -174,12 +182,12 @@ func (s *supervisor) chooseEnforcement(wanted string, successor bool) error {
 }
 
 // probe forks into a cgroup, which old kernels and some containers refuse.
-func probe(root *cgroup.Root) error {
+func (s *supervisor) probe(root *cgroup.Root) error {
 	group, err := root.New("probe", 64<<20, 0)
 	if err != nil {
 		return err
 	}
-	return errors.Join(tryFork(group), group.Remove())
+	return errors.Join(s.parent.tryFork(group), group.Remove())
 }
 
 func (s *supervisor) closeCgroups() error {

@@ -41,12 +41,6 @@ func (s *supervisor) boundAccount(spec *Spec) (undo func()) {
 	return func() { _ = unix.Setrlimit(unix.RLIMIT_NPROC, &old) }
 }
 
-// offerToOOMKiller has a machine that runs short kill the tasks that asked for no memory, before those that keep
-// within what they asked for, and before the node's daemons.
-func offerToOOMKiller(pid int) {
-	_ = os.WriteFile("/proc/"+strconv.Itoa(pid)+"/oom_score_adj", []byte("500"), 0) // it may have ended already
-}
-
 // usage follows what one attempt takes of memory and of the process table.
 type usage struct {
 	spec  *Spec
@@ -56,6 +50,8 @@ type usage struct {
 	peak                int64
 	// measured is the resident memory at the last exact measure.
 	measured int64
+	// offers counts the calls of offerToOOMKiller.
+	offers int
 
 	// The rest is for when there is no cgroup.
 
@@ -84,6 +80,7 @@ func (u *usage) measure(tree proc.Tree, group *cgroup.Group) verdict {
 	if why := u.kernelsVerdict(group, tree.PIDs); why != (verdict{}) {
 		return why
 	}
+	u.offerToOOMKiller(tree.PIDs)
 	limit := int64(math.MaxInt64)
 	if group == nil && u.spec.MemoryBytes > 0 {
 		limit = u.spec.MemoryBytes
@@ -100,6 +97,18 @@ func (u *usage) measure(tree proc.Tree, group *cgroup.Group) verdict {
 		return overMemory(limit)
 	}
 	return u.count(int64(tree.Threads))
+}
+
+// offerToOOMKiller has a machine that runs short kill the tasks that asked for no memory, before those that keep
+// within what they asked for, and before the node's daemons. A process that was left out would outlive all other such
+// tasks, however much it took. Children inherit the score, so the second call is for those forked during the first.
+func (u *usage) offerToOOMKiller(pids []int) {
+	if u.offers++; u.spec.MemoryBytes > 0 || u.offers > 2 {
+		return
+	}
+	for _, pid := range pids {
+		_ = os.WriteFile("/proc/"+strconv.Itoa(pid)+"/oom_score_adj", []byte("500"), 0) // it may have ended already
+	}
 }
 
 // measureUnmapped goes through the processes' open files, which is slow, only if the figure may have changed.

@@ -19,7 +19,10 @@ const (
 )
 
 // Link is a symbolic link to a folder. The files stay on that folder's disk, and behind its permissions.
-type Link struct{ dir, link string }
+type Link struct {
+	dir, link string
+	touched   time.Time
+}
 
 // New makes a link to dir, with a tag in its name. There is none if dir is short already, or if /tmp takes none.
 func New(dir, tag string) Link {
@@ -27,7 +30,7 @@ func New(dir, tag string) Link {
 	if len(dir) <= shortEnough || os.Symlink(dir, link) != nil {
 		return Link{dir: dir}
 	}
-	return Link{dir, link}
+	return Link{dir, link, time.Now()}
 }
 
 // Path is the shortest name of the folder. A link's ends in a slash, so that find and du take it for the folder.
@@ -38,10 +41,11 @@ func (l Link) Path() string {
 	return l.link + "/"
 }
 
-// Touch keeps the link from those who clear /tmp of old files.
-func (l Link) Touch() {
-	if now := unix.NsecToTimeval(time.Now().UnixNano()); l.link != "" {
-		_ = unix.Lutimes(l.link, []unix.Timeval{now, now}) // one that has gone needs no keeping
+// Touch keeps the link from those who clear /tmp of old files. It does so once an hour, however often it is called.
+func (l *Link) Touch() {
+	if l.link != "" && time.Since(l.touched) > time.Hour {
+		l.touched = time.Now()
+		_ = unix.Lutimes(l.link, nil) // one that has gone needs no keeping
 	}
 }
 

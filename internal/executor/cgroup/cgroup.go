@@ -192,12 +192,21 @@ func numberAfter(text, label string) int64 {
 	return n
 }
 
+// read and write avoid os.File, which would register each of these files with the poller.
 func read(dir, name string) string {
-	data, _ := os.ReadFile(dir + "/" + name)
-	return string(data)
+	fd, err := syscall.Open(dir+"/"+name, syscall.O_RDONLY|syscall.O_CLOEXEC, 0)
+	if err != nil {
+		return ""
+	}
+	defer syscall.Close(fd)
+	var text []byte
+	var buffer [1024]byte
+	for n, _ := syscall.Read(fd, buffer[:]); n > 0; n, _ = syscall.Read(fd, buffer[:]) {
+		text = append(text, buffer[:n]...)
+	}
+	return string(text)
 }
 
-// write avoids os.File, which would register each of these files with the poller.
 func write(dir, name, value string) error {
 	fd, err := syscall.Open(dir+"/"+name, syscall.O_WRONLY|syscall.O_CLOEXEC, 0)
 	if err == nil {

@@ -5,7 +5,10 @@
 // /etc/group have one more line. In a container that may not mount, the lines go into the container's own files.
 package passwd
 
-import "fmt"
+import (
+	"fmt"
+	"strings"
+)
 
 // Comment marks the accounts that this package has written.
 const Comment = "jobtracker user"
@@ -32,8 +35,14 @@ const (
 	groupsFile = "/etc/group"
 )
 
+// workingFolder stands for a home that cannot be written down: one that differs by task, or has a colon in it.
+const workingFolder = "/proc/self/cwd"
+
 // lines gives what the entry adds to each file.
 func (e Entry) lines() map[string]string {
+	if strings.ContainsAny(e.Home, ":\n") {
+		e.Home = workingFolder
+	}
 	return map[string]string{
 		usersFile:  fmt.Sprintf("%s:*:%d:%[2]d:%s:%s:/usr/sbin/nologin\n", e.Name, e.ID, Comment, e.Home),
 		groupsFile: fmt.Sprintf("%s:*:%d:\n", e.Name, e.ID),

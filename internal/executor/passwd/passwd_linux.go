@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -14,9 +13,6 @@ import (
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 )
-
-// workingFolder stands for a home that cannot be written down: one that differs by task, or has a colon in it.
-const workingFolder = "/proc/self/cwd"
 
 // Names gives names on one machine.
 type Names struct {
@@ -29,6 +25,7 @@ type Names struct {
 }
 
 // Open finds the best way that this process has. scratch is a folder for it to make, which only it can enter.
+// Like Give, it needs a thread that ends afterwards.
 func Open(scratch string) *Names {
 	if os.Geteuid() != 0 {
 		return &Names{}
@@ -37,7 +34,7 @@ func Open(scratch string) *Names {
 	n := &Names{Way: Private, scratch: scratch, hidesProcesses: !slices.ContainsFunc(mounts, func(mount *procfs.MountInfo) bool {
 		return strings.HasPrefix(mount.MountPoint, "/proc/") && mount.MountPoint != "/proc/sys/fs/binfmt_misc"
 	})}
-	if os.MkdirAll(scratch, 0o700) == nil && n.With(Entry{Name: "probe"}, func(func()) {}) == nil {
+	if os.MkdirAll(scratch, 0o700) == nil && n.Give(Entry{Name: "probe"}) == nil {
 		return n
 	}
 	if n.Way = None; unix.Access(usersFile, unix.W_OK) == nil && unix.Access(groupsFile, unix.W_OK) == nil {
@@ -46,21 +43,15 @@ func Open(scratch string) *Names {
 	return n
 }
 
-// With calls work so that the processes which it starts can look the entry up. It must start them from its own
-// goroutine, and outlast them. It should call refresh now and then, since a tool such as useradd undoes the
-// namespace's mounts when it replaces the files.
-func (n *Names) With(e Entry, work func(refresh func())) (err error) {
-	if n.Way == Append || strings.ContainsAny(e.Home, ":\n") {
+// Give lets the processes that this thread starts look the entry up. It may move the thread to a mount namespace
+// for good, so the goroutine must be locked to one that is not the process's first, and never unlock it.
+func (n *Names) Give(e Entry) (err error) {
+	switch n.Way {
+	case Private:
+		err = n.enterNamespace(e)
+	case Append:
 		e.Home = workingFolder
-	}
-	if n.Way == Private {
-		onDisposableThread(func() {
-			if err = n.enterNamespace(e); err == nil {
-				work(func() { _ = n.cover(e) }) // the next call tries again
-			}
-		})
-	} else if err = n.append(e); err == nil {
-		work(func() {})
+		err = n.append(e)
 	}
 	if err != nil {
 		return fmt.Errorf("cannot give the account %s its name: %w", e.Name, err)
@@ -68,20 +59,13 @@ func (n *Names) With(e Entry, work func(refresh func())) (err error) {
 	return nil
 }
 
-// onDisposableThread runs f on a thread that then ends, and so is never the process's first.
-func onDisposableThread(f func()) {
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		runtime.LockOSThread()
-		if unix.Gettid() != os.Getpid() {
-			f()
-			return
-		}
-		defer runtime.UnlockOSThread()
-		onDisposableThread(f)
-	}()
-	<-done
+// Refresh is for the thread of Give to call now and then, since a tool such as useradd undoes the namespace's
+// mounts when it replaces the files.
+func (n *Names) Refresh(e Entry) error {
+	if n.Way != Private {
+		return nil
+	}
+	return n.cover(e)
 }
 
 func (n *Names) enterNamespace(e Entry) error {
@@ -137,9 +121,6 @@ func after(text []byte, line string) string {
 
 // append adds the lines that the system's files lack. If a tool replaces a file meanwhile, the next task adds its line again.
 func (n *Names) append(e Entry) error {
-	if n.Way != Append {
-		return nil
-	}
 	n.appending.Lock()
 	defer n.appending.Unlock()
 	for path, line := range e.lines() {

@@ -85,6 +85,16 @@ func TestAPropertyCountsAtAnyDepth(t *testing.T) {
 	}
 }
 
+// Hadoop's own core-default.xml has the first, and Ambari's definitions the second.
+func TestAPropertyWithNoValueMayHaveOtherElements(t *testing.T) {
+	got, err := ReadFile(write(t, t.TempDir(), "conf.xml", `<configuration>
+		<property><name>a</name><decription>Unset by default.</decription></property>
+		<property><name>b</name><value/><display-name>B</display-name><value-attributes><type>int</type></value-attributes></property></configuration>`))
+	if err != nil || !slices.Equal(got, []Property{{Name: "a"}, {Name: "b"}}) {
+		t.Errorf("got %+v, %v", got, err)
+	}
+}
+
 func TestUmasks(t *testing.T) {
 	for text, want := range map[string]fs.FileMode{"022": 0o022, " 0077\n": 0o077, "u=rwx,g=rx,o=": 0o027, "a=rx, u=rwx": 0o022} {
 		if got, err := ParseUmask(text); got != want || err != nil {

@@ -10,10 +10,10 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"unicode/utf8"
 
+	"github.com/agnivade/levenshtein"
 	"golang.org/x/net/html/charset"
 
 	"example.com/jobtracker/internal/textfile"
@@ -161,7 +161,7 @@ func checkProperty(e element) error {
 			if seen[tag] = true; len(child.Children) > 0 {
 				return fmt.Errorf("has <%s> inside its <%s>; write &lt; for the character itself", child.Children[0].XMLName.Local, tag)
 			}
-		case e.field("value") == "" && strings.TrimSpace(child.Text) != "" && !slices.Contains([]string{"description", "final", "source", "tag"}, tag):
+		case e.field("value") == "" && levenshtein.ComputeDistance(tag, "value") <= 2: // real files have many other elements
 			return fmt.Errorf("has <%s> and no <value>", child.XMLName.Local)
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"unicode"
 
+	"example.com/jobtracker/internal/hadoopconf"
 	"example.com/jobtracker/internal/storage"
 	"example.com/jobtracker/internal/version"
 )
@@ -124,15 +125,33 @@ func (c *invocation) stream(ctx context.Context, args []string) int {
 		return complain(c.stderr, exitFailed, "%s: %v", c.program, err)
 	}
 	// Plain paths must mean what they meant to the script's `hadoop fs`.
-	if defaultFS != "" && !slices.ContainsFunc(args, choosesFS) {
+	if defaultFS != "" && !choosesFS(args) {
 		args = append([]string{"-fs", defaultFS}, args...)
 	}
 	return c.Streaming(ctx, args)
 }
 
-func choosesFS(arg string) bool {
-	name, _, _ := strings.Cut(strings.TrimPrefix(arg, "-D"), "=")
-	return slices.Contains([]string{"-fs", "--fs", "-dfs", "fs.defaultFS", "fs.default.name"}, name)
+// choosesFS reports whether a job's options, or its -conf files, name a default file system.
+func choosesFS(args []string) bool {
+	for i, arg := range args {
+		name, file, joined := strings.Cut(strings.TrimPrefix(arg, "-D"), "=")
+		if !joined && i+1 < len(args) {
+			file = args[i+1]
+		}
+		switch name {
+		case "-fs", "--fs", "-dfs", "fs.defaultFS", "fs.default.name":
+			return true
+		case "-conf", "--conf", "-additionalconfspec":
+			if info, err := os.Stat(file); err != nil || !info.Mode().IsRegular() {
+				continue // a pipe can be read only once, and the job reports any fault
+			}
+			properties, _ := hadoopconf.ReadFile(file)
+			if slices.ContainsFunc(properties, func(p hadoopconf.Property) bool { return isDefaultFS(p.Name) && p.Value != "" }) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // complain prints one line and returns status.

@@ -32,25 +32,27 @@ func (s *shell) localSources(names []string) (entries []entry) {
 	return entries
 }
 
-// moveFromLocal removes a source only when all of it has been copied.
 func (s *shell) moveFromLocal(args []string) {
 	sources, dest := splitDestination(args)
-	s.place(s.localSources(sources), dest, s.defaultFS, func(from, to entry, exists bool) {
-		var listed []entry
-		failures := s.failures
-		s.walkBesideLinks(from, func(e entry) { listed = append(listed, e) })
-		if s.copy(from, to, exists); s.failures > failures {
-			return
+	s.place(s.localSources(sources), dest, s.defaultFS, s.moveByCopy)
+}
+
+// moveByCopy removes a local source only when all of it has been copied.
+func (s *shell) moveByCopy(from, to entry, exists bool) {
+	var listed []entry
+	failures := s.failures
+	s.walkBesideLinks(from, func(e entry) { listed = append(listed, e) })
+	if s.copy(from, to, exists); s.failures > failures {
+		return
+	}
+	// What has come or changed since the listing stays.
+	for _, e := range slices.Backward(listed) {
+		if now, err := s.client.Stat(s.ctx, e.Path); err == nil && (now.Size != e.Size || now.Version != e.Version) {
+			s.failAt(e.shown, storage.ErrChanged)
+		} else {
+			s.failAt(e.shown, s.client.Remove(s.ctx, e.Path))
 		}
-		// What has come or changed since the listing stays.
-		for _, e := range slices.Backward(listed) {
-			if now, err := s.client.Stat(s.ctx, e.Path); err == nil && (now.Size != e.Size || now.Version != e.Version) {
-				s.failAt(e.shown, storage.ErrChanged)
-			} else {
-				s.failAt(e.shown, s.client.Remove(s.ctx, e.Path))
-			}
-		}
-	})
+	}
 }
 
 // walkBesideLinks is walk, but it does not go through a link to a folder.

@@ -9,6 +9,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"example.com/jobtracker/internal/storage"
@@ -81,13 +82,14 @@ func (s *shell) trash(e entry) (moved bool, err error) {
 	if interval, err := s.trashInterval(e.Path); interval == 0 {
 		return false, err
 	}
-	if moved, err = s.moveToTrash(e.Path); err != nil {
+	if moved, err = s.moveToTrash(e); err != nil {
 		return false, fmt.Errorf("it cannot be moved to the trash (-skipTrash deletes it at once): %v", err) //nolint:errorlint // the fault is the trash's, not this path's
 	}
 	return moved, nil
 }
 
-func (s *shell) moveToTrash(p storage.Path) (bool, error) {
+func (s *shell) moveToTrash(e entry) (bool, error) {
+	p := e.Path
 	trash, root, err := s.homeTrash(p)
 	if err != nil {
 		return false, err
@@ -117,6 +119,12 @@ func (s *shell) moveToTrash(p storage.Path) (bool, error) {
 		}
 		if !errors.Is(err, fs.ErrNotExist) {
 			break
+		}
+	}
+	if errors.Is(err, syscall.EXDEV) { // a home folder is often on another disk
+		failures := s.failures
+		if s.moveByCopy(e, entry{Info: storage.Info{Path: target}, shown: target.String()}, false); s.failures == failures {
+			err = nil
 		}
 	}
 	if err == nil {

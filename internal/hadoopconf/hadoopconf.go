@@ -45,8 +45,18 @@ func SiteDir(getenv func(string) string) string {
 	return filepath.Join(home, "etc", "hadoop")
 }
 
-// LoadSite reads core-site.xml and hdfs-site.xml from SiteDir. Files that are missing are no error.
+// LoadSite reads the site files that configure storage from SiteDir. Files that are missing are no error.
 func LoadSite(getenv func(string) string) (Config, error) {
+	return load(getenv, func(name string) string { return name }, "core-site.xml", "emrfs-site.xml", "hdfs-site.xml")
+}
+
+// LoadJobSite is LoadSite for all the files that Hadoop Streaming reads. newName gives a setting's current name.
+func LoadJobSite(getenv func(string) string, newName func(string) string) (Config, error) {
+	return load(getenv, newName, "core-site.xml", "emrfs-site.xml", "mapred-site.xml", "yarn-site.xml", "hdfs-site.xml")
+}
+
+// load takes the files from the weakest to the strongest.
+func load(getenv func(string) string, newName func(string) string, files ...string) (Config, error) {
 	c := Config{properties: map[string]Property{}, getenv: getenv}
 	dir := SiteDir(getenv)
 	if dir == "" {
@@ -56,12 +66,13 @@ func LoadSite(getenv func(string) string) (Config, error) {
 	if _, err := os.Stat(dir); err != nil && getenv("HADOOP_CONF_DIR") != "" {
 		return Config{}, fmt.Errorf("HADOOP_CONF_DIR must name a folder that can be read, or be unset: %w", err)
 	}
-	for _, name := range []string{"core-site.xml", "hdfs-site.xml"} {
+	for _, name := range files {
 		properties, err := ReadFile(filepath.Join(dir, name))
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return Config{}, err
 		}
 		for _, p := range properties {
+			p.Name = newName(p.Name)
 			// As in Hadoop, a property with no value leaves an earlier one alone.
 			if earlier := c.properties[p.Name]; !earlier.Final {
 				p.Value = cmp.Or(p.Value, earlier.Value)
@@ -110,6 +121,9 @@ func (c Config) raw(name string) (string, bool) {
 	value := c.properties[name].Value
 	return value, value != ""
 }
+
+// Property gives a setting as the files have it.
+func (c Config) Property(name string) Property { return c.properties[name] }
 
 // With lays settings over those of the files, as -D does. An empty one hides the files' value.
 func (c Config) With(overrides map[string]string) Config {

@@ -109,11 +109,12 @@ func (j JobSettings) addProtection(s s3aSettings, p s3Protection) {
 			j.add(s.forBucket(name), value, name != classSetting)
 		}
 	}
-	if s.get(algorithmSetting) == "" {
+	if s.algorithm() == "" {
 		return
 	}
+	j.Binding[s.forBucket(algorithmSetting)] = s.algorithm()
 	// An empty key or context is added too, so that the node's is not paired with the job's algorithm.
-	for _, name := range []string{algorithmSetting, keySetting, contextSetting} {
+	for _, name := range []string{keySetting, contextSetting} {
 		j.Binding[s.forBucket(name)] = s.get(name)
 	}
 	if p.customerKey != nil {

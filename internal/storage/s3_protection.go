@@ -47,7 +47,11 @@ func (p s3Protection) Type() encrypt.Type {
 
 func (c *Client) s3Protection(s s3aSettings) (s3Protection, error) {
 	p := s3Protection{header: http.Header{}}
-	for _, name := range []string{algorithmSetting, keySetting, aclSetting} {
+	algorithm := func(conf hadoopconf.Config) string { return s3aSettings{conf, s.bucket}.algorithm() }
+	if err := c.checkFinal("fs.s3a."+algorithmSetting, algorithm); err != nil {
+		return p, err
+	}
+	for _, name := range []string{keySetting, aclSetting} {
 		get := func(conf hadoopconf.Config) string { return s3aSettings{conf, s.bucket}.get(name) }
 		if err := c.checkFinal("fs.s3a."+name, get); err != nil {
 			return p, err
@@ -92,7 +96,10 @@ func (p *s3Protection) setACL(name string) error {
 }
 
 func (p *s3Protection) setEncryption(s s3aSettings) error {
-	algorithm, key := strings.ToUpper(s.get(algorithmSetting)), s.get(keySetting)
+	algorithm, key := strings.ToUpper(s.algorithm()), s.get(keySetting)
+	if !s.isOff("cse.enabled") {
+		return errors.New("fs.s3.cse.enabled is not supported; only the server can encrypt, as with fs.s3.enableServerSideEncryption")
+	}
 	switch algorithm {
 	case "":
 		if key != "" {
@@ -121,7 +128,7 @@ func (p *s3Protection) setEncryption(s s3aSettings) error {
 	}
 	if keystore := cmp.Or(s.get("security.credential.provider.path"), s.conf.Get("hadoop.security.credential.provider.path")); key == "" && keystore != "" {
 		p.unwritable = errors.New("a keystore (security.credential.provider.path) may say how to encrypt, and cannot be read here: " +
-			"set fs.s3a.encryption.algorithm, to AES256 if to nothing else, and any fs.s3a.encryption.key, in core-site.xml or with -D")
+			"set fs.s3a.encryption.algorithm and any fs.s3a.encryption.key or, if it holds neither, unset its path, as with -D hadoop.security.credential.provider.path=")
 	}
 	return nil
 }

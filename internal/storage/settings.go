@@ -28,7 +28,8 @@ const s3Prefix = `fs\.s3[an]?\.(bucket\..+\.)?`
 var (
 	credentialNames = lazy.Regexp(`^` + s3Prefix + `(access\.key|secret\.key|session\.token|awsAccessKeyId|awsSecretAccessKey|assumed\.role\.arn|proxy\.password)$`)
 	bindingNames    = lazy.Regexp(`^(` + s3Prefix + `(endpoint|endpoint\.fips|accesspoint\.(arn|required)|acl\.default|create\.header\..+|` +
-		`encryption\.(algorithm|key|context)|server-side-encryption[-.](algorithm|key))|dfs\.data\.transfer\.protection|dfs\.encrypt\.data\.transfer)$`)
+		`encryption\.(algorithm|key|context)|server-side-encryption[-.](algorithm|key)|` +
+		`canned\.acl|cse\.enabled|enableServerSideEncryption|serverSideEncryption\.kms\.keyId)|dfs\.data\.transfer\.protection|dfs\.encrypt\.data\.transfer)$`)
 	ordinaryNames = lazy.Regexp(`^(` + s3Prefix + `(endpoint\.region|path\.style\.access|connection\.ssl\.enabled|create\.storage\.class|` +
 		`proxy\.(host|port|username|ssl\.enabled)|aws\.credentials\.provider|security\.credential\.provider\.path)|` +
 		`dfs\.(nameservices|ha\.namenodes\..+|namenode\.rpc-address\..+|replication|blocksize|block\.size|client\.use\.datanode\.hostname)|` +
@@ -60,7 +61,11 @@ func (c *Client) hadoopEnv(name string) string {
 // HadoopConfig is Client.Settings over Hadoop's site files, which are read once.
 func (c *Client) HadoopConfig() (hadoopconf.Config, error) {
 	c.confOnce.Do(func() {
-		c.site, c.confErr = hadoopconf.LoadSite(c.hadoopEnv)
+		if c.Site != nil {
+			c.site = *c.Site
+		} else {
+			c.site, c.confErr = hadoopconf.LoadSite(c.hadoopEnv)
+		}
 		c.conf = c.site.With(c.Settings)
 	})
 	return c.conf, c.confErr

@@ -67,6 +67,8 @@ type store interface {
 type Client struct {
 	// Settings are Hadoop's, as -D gives them. They count for more than the site files and AWS's own settings.
 	Settings map[string]string
+	// Site replaces the site files, for a caller that has read them.
+	Site *hadoopconf.Config
 	// HadoopEnv replaces os.Getenv for Hadoop's variables. AWS's library reads the process's own environment.
 	HadoopEnv func(string) string
 	// Patience is how long one call retries a store that has stopped answering; zero means a minute.

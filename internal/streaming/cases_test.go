@@ -2,6 +2,7 @@ package streaming_test
 
 import (
 	"context"
+	"os"
 	"strings"
 	"testing"
 
@@ -12,7 +13,17 @@ import (
 	"example.com/jobtracker/internal/streaming/casetest"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+// TestMain keeps this machine's site files and AWS account out of the jobs.
+func TestMain(m *testing.M) {
+	for _, pair := range os.Environ() {
+		if name, _, _ := strings.Cut(pair, "="); strings.HasPrefix(name, "AWS_") || strings.HasPrefix(name, "HADOOP_") {
+			os.Unsetenv(name)
+		}
+	}
+	os.Setenv("AWS_EC2_METADATA_DISABLED", "true")
+	os.Setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:9")
+	goleak.VerifyTestMain(m)
+}
 
 // runLocally is `jobtracker streaming` with no servers.
 func runLocally(ctx context.Context, dir string, args []string) (status int, stderr string) {

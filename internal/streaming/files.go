@@ -81,7 +81,8 @@ func (p *parser) addFile(path storage.Path, alias string, archive bool) error {
 	}
 	p.shipped[alias] = path.String()
 	if archive && archivename.Format(path.Name) == "" {
-		return fmt.Errorf("%s is not named like an archive that can be unpacked; ship it as it is with -files", path)
+		p.warn("%s is not named like an archive, so, as in Hadoop, it is shipped as it is", path)
+		archive = false
 	}
 	if !path.IsLocal() {
 		name := conf.CacheFiles

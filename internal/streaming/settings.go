@@ -16,9 +16,9 @@ import (
 // set changes a setting, unless a site file has made it final. An empty value unsets it.
 func (p *parser) set(name, value string) {
 	name = conf.NewName(strings.TrimSpace(name))
-	if _, forJobs := p.site.forJobs[name]; forJobs && p.site.final[name] != "" {
+	if _, forJobs := p.site.forJobs[name]; forJobs && p.site.Property(name).Final {
 		if value != p.settings[name] {
-			p.warn("%s is final in %s, so the job has the value from there", name, p.site.final[name])
+			p.warn("%s is final in the site files in %s, so the job has the value from there", name, p.site.dir)
 		}
 		return
 	}
@@ -146,7 +146,7 @@ func (p *parser) lookup(name string) string {
 	if name = conf.NewName(name); p.given[name] {
 		return p.settings[name]
 	}
-	return cmp.Or(p.settings[name], p.site.settings[name])
+	return cmp.Or(p.settings[name], p.site.Property(name).Value)
 }
 
 // ShownSettings lists the job's settings as NAME=VALUE, without the values that could be secrets: variables,

@@ -1,10 +1,7 @@
 package streaming
 
 import (
-	"errors"
-	"io/fs"
 	"os"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -14,47 +11,39 @@ import (
 	"example.com/jobtracker/internal/mapreduce/conf"
 )
 
-// siteFiles are in the order in which Hadoop Streaming loads them, the weakest first.
-var siteFiles = []string{"core-site.xml", "mapred-site.xml", "yarn-site.xml", "hdfs-site.xml"}
-
 // site is what Hadoop's site files say. Beside the defaults of jobs, they configure daemons and storage and hold secrets.
 type site struct {
-	dir      string
-	settings map[string]string // all of them, for ${name}
-	final    map[string]string // the file that makes a setting final
-	forJobs  map[string]string
+	hadoopconf.Config
+	dir     string
+	forJobs map[string]string
 	// warnings are those that the site's own settings cause, which a job's owner can do nothing about.
 	warnings []string
 }
 
 func readSite() (site, error) {
-	s := site{dir: hadoopconf.SiteDir(os.Getenv), settings: map[string]string{}, final: map[string]string{}, forJobs: map[string]string{}}
-	if s.dir == "" {
-		return s, nil
+	config, err := hadoopconf.LoadJobSite(os.Getenv, conf.NewName)
+	if err != nil {
+		return site{}, &Error{ExitInvalid, err}
 	}
-	for _, file := range siteFiles {
-		path := filepath.Join(s.dir, file)
-		properties, err := hadoopconf.ReadFile(path)
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return s, &Error{ExitInvalid, err}
-		}
-		for _, property := range properties {
-			if name := conf.NewName(property.Name); s.final[name] == "" {
-				if s.settings[name] = property.Value; property.Final {
-					s.final[name] = path
-				}
-			}
-		}
+	s := site{Config: config, dir: hadoopconf.SiteDir(os.Getenv), forJobs: map[string]string{}}
+	if len(s.Names()) > 0 {
+		s.pickForJobs()
 	}
-	s.pickForJobs()
 	return s, nil
 }
 
-// notFromSite are settings that a job could have, and that in a site file are meant for something else: storage,
-// which reads them by itself, Hadoop 1's daemon, or Java jobs.
+// notFromSite are settings that a job could have, and that in a site file are meant for something else.
 var notFromSite = []string{
-	conf.DefaultFS, "dfs.blocksize", conf.JobTracker, conf.InputFormat, conf.OutputFormat, conf.MaxSplitSize,
-	"io.compression.codecs", "mapred.output.committer.class", "mapreduce.job.acl-view-job", "mapreduce.job.acl-modify-job",
+	// Storage, which reads them by itself.
+	conf.DefaultFS, "dfs.blocksize",
+	// Java jobs.
+	conf.InputFormat, conf.OutputFormat, conf.MaxSplitSize,
+	"io.compression.codecs", "mapred.output.committer.class", "mapreduce.job.map.output.collector.class",
+	// The running of Hadoop's own cluster. One of ours has its own roles, limits and webhooks.
+	conf.JobTracker, conf.NotifyURL, "mapreduce.job.acl-view-job", "mapreduce.job.acl-modify-job",
+	"mapreduce.job.node-label-expression", "mapreduce.map.node-label-expression", "mapreduce.reduce.node-label-expression",
+	"mapreduce.job.running.map.limit", "mapreduce.job.running.reduce.limit", "mapreduce.job.max.map",
+	"mapreduce.job.local-fs.single-disk-limit.bytes", "mapreduce.task.local-fs.write-limit.bytes",
 }
 
 var (
@@ -66,10 +55,14 @@ var (
 // pickForJobs takes the settings that shape a job, and the site's own, which commands may read in their environment.
 // Of those, it leaves out each that could hold a secret or refer to one.
 func (s *site) pickForJobs() {
-	engine, _ := conf.Read(s.settings) // they are no whole job, so they have faults
+	settings := map[string]string{}
+	for _, name := range s.Names() {
+		settings[name] = s.Property(name).Value
+	}
+	engine, _ := conf.Read(settings) // they are no whole job, so they have faults
 	s.warnings = engine.Warnings
 	sensitive := s.sensitiveNames()
-	for name, value := range s.settings {
+	for name, value := range settings {
 		isSensitive := func(pattern *regexp.Regexp) bool { return pattern.MatchString(name) }
 		switch {
 		case slices.Contains(notFromSite, name):
@@ -83,7 +76,7 @@ func (s *site) pickForJobs() {
 
 func (s *site) sensitiveNames() []*regexp.Regexp {
 	patterns := []*regexp.Regexp{secretName()}
-	for text := range strings.FieldsFuncSeq(s.settings["hadoop.security.sensitive-config-keys"], func(c rune) bool { return c == ',' || c <= ' ' }) {
+	for text := range strings.FieldsFuncSeq(s.Property("hadoop.security.sensitive-config-keys").Value, func(c rune) bool { return c == ',' || c <= ' ' }) {
 		pattern, err := regexp.Compile(text)
 		if err != nil { // Java's syntax is wider, and with no telling what it means, any name may be sensitive
 			pattern = regexp.MustCompile("")

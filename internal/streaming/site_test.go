@@ -37,6 +37,7 @@ func TestSiteFilesApplyInHadoopsOrder(t *testing.T) {
 		{three, "-D " + reduces, 1, false},
 		{files{"core-site.xml": siteFile(reduces + "2"), "mapred-site.xml": siteFile(reduces + "3"), "yarn-site.xml": siteFile(reduces + "4")}, "-mapper cat", 4, false},
 		{files{"mapred-site.xml": siteFile(reduces + "${dfs.replication}"), "hdfs-site.xml": siteFile("dfs.replication=5")}, "-mapper cat", 5, false},
+		{files{"mapred-site.xml": siteFile(reduces + "3"), "hdfs-site.xml": siteFile(reduces)}, "-mapper cat", 3, false},
 		{final, "-numReduceTasks 3", 3, false},
 		{final, "-conf two.xml", 3, true},
 		{final, "-D " + reduces + "2", 3, true},
@@ -65,7 +66,9 @@ func TestARealClustersSiteFilesGiveAJobOnlyWhatIsForJobs(t *testing.T) {
 		"mapred-site.xml": siteFile("mapreduce.framework.name=yarn", "mapreduce.jobhistory.address=${env.NM_HOST:-}", "mapred.job.tracker=local",
 			"mapreduce.map.env=HADOOP_MAPRED_HOME=${HADOOP_HOME}", "mapreduce.map.memory.mb=1536", "mapreduce.map.java.opts=-Xmx1g -Dpassword=SECRET",
 			"mapreduce.application.framework.path=/apps/${hdp.version}/mapreduce.tar.gz#mr-framework", "mapreduce.job.acl-view-job=*",
-			"mapred.output.committer.class=org.apache.hadoop.mapred.DirectFileOutputCommitter", "mapreduce.job.running.map.limit=0",
+			"mapred.output.committer.class=org.apache.hadoop.mapred.DirectFileOutputCommitter", "mapreduce.job.running.map.limit=500",
+			"mapreduce.task.local-fs.write-limit.bytes=1000000000", "mapreduce.job.end-notification.url=http://monitor/?job=$jobId",
+			"mapreduce.job.map.output.collector.class=org.apache.hadoop.mapred.MapRFsOutputBuffer", "mapreduce.job.node-label-expression=CORE",
 			"mapreduce.output.fileoutputformat.compress.codec=com.hadoop.compression.lzo.LzoCodec", "mapreduce.input.fileinputformat.split.maxsize=1"),
 	}))
 	command := parse(t, dir, "-mapper cat")
@@ -76,7 +79,7 @@ func TestARealClustersSiteFilesGiveAJobOnlyWhatIsForJobs(t *testing.T) {
 	}
 	want := files{
 		"acme.region": "north", "mapreduce.framework.name": "yarn", "mapreduce.map.env": "HADOOP_MAPRED_HOME=${HADOOP_HOME}", "mapreduce.map.memory.mb": "1536",
-		"mapreduce.job.running.map.limit": "0", "mapreduce.output.fileoutputformat.compress.codec": "com.hadoop.compression.lzo.LzoCodec",
+		"mapreduce.output.fileoutputformat.compress.codec": "com.hadoop.compression.lzo.LzoCodec",
 	}
 	if diff := cmp.Diff(want, command.Job.Settings); diff != "" || command.Local || len(command.Warnings) > 0 {
 		t.Errorf("local: %t, warnings: %q, settings (-want +got):\n%s", command.Local, command.Warnings, diff)
@@ -90,5 +93,48 @@ func TestAFaultInASiteFileIsTracedToIt(t *testing.T) {
 		if _, err := streaming.Parse(words("-input in ; -output out"), t.TempDir()); streaming.ExitStatus(err) != streaming.ExitInvalid || !strings.Contains(err.Error(), site) {
 			t.Errorf("%s: %v", text, err)
 		}
+	}
+}
+
+func TestAMissingFolderOfSiteFilesIsRefused(t *testing.T) {
+	t.Setenv("HADOOP_CONF_DIR", t.TempDir()+"/typo")
+	wantFailure(t, files{"in": "a\n"}, "-mapper cat", "HADOOP_CONF_DIR")
+}
+
+func TestProtectionCountsWhereverAJobFindsIt(t *testing.T) {
+	const kms = "acl.default:BucketOwnerRead fs.s3a.bucket.b.encryption.algorithm:SSE-KMS fs.s3a.bucket.b.encryption.context: fs.s3a.bucket.b.encryption.key:alias/etl"
+	hadoops := siteFile("fs.s3a.encryption.algorithm=SSE-KMS", "fs.s3a.encryption.key=alias/etl", "fs.s3a.acl.default=BucketOwnerRead")
+	emrs := []string{"fs.s3.enableServerSideEncryption=true", "fs.s3.serverSideEncryption.kms.keyId=alias/etl", "fs.s3.canned.acl=BucketOwnerRead"}
+	for _, c := range []struct {
+		site          files
+		options, want string
+	}{
+		{files{"mapred-site.xml": hadoops}, "-mapper cat", kms},
+		{files{"emrfs-site.xml": siteFile(emrs...)}, "-mapper cat", kms},
+		{nil, "-D " + strings.Join(emrs, " ; -D "), kms},
+		{nil, "-D fs.s3n.server-side-encryption-algorithm=AES256", "algorithm:AES256"},
+		{nil, "-D fs.s3.bucket.b.enableServerSideEncryption=true", "algorithm:AES256"},
+		{files{"emrfs-site.xml": siteFile("fs.s3.enableServerSideEncryption=false", "fs.s3.cse.enabled=false")}, "-mapper cat", "map[]"},
+		{files{"emrfs-site.xml": siteFile("fs.s3.cse.enabled=true")}, "-mapper cat", "fs.s3.cse.enabled is not supported"},
+	} {
+		t.Setenv("HADOOP_CONF_DIR", folder(t, c.site))
+		command, err := streaming.Parse(words("-input in ; -output s3://b/out ; "+c.options), t.TempDir())
+		got := fmt.Sprint(err)
+		if err == nil {
+			got = fmt.Sprint(command.Job.Storage.Binding)
+		}
+		if !strings.Contains(got, c.want) {
+			t.Errorf("%s with %v gave %s, want %s", c.options, c.site, got, c.want)
+		}
+	}
+}
+
+func TestAStorageSettingThatAJobUnsetsIsUnsetInItsTasks(t *testing.T) {
+	const keystore = "hadoop.security.credential.provider.path"
+	t.Setenv("HADOOP_CONF_DIR", folder(t, files{"core-site.xml": siteFile(keystore + "=jceks://file/etc/ldap.jceks")}))
+	job := parse(t, t.TempDir(), "-mapper cat ; -D "+keystore+"=").Job
+	config, err := job.Storage.Client(job.Settings, job.Env).HadoopConfig()
+	if got := config.Get(keystore); got != "" || err != nil {
+		t.Errorf("a task has %q, %v", got, err)
 	}
 }

@@ -14,7 +14,7 @@ import (
 
 // readStorage gives the job what says, on this machine, where its stores are and how its output is protected.
 func (p *parser) readStorage() error {
-	client := &storage.Client{Settings: map[string]string{}}
+	client := &storage.Client{Settings: map[string]string{}, Site: &p.site.Config}
 	for name := range p.given {
 		switch storage.KindOf(name) {
 		case storage.Binding:
@@ -33,6 +33,12 @@ func (p *parser) readStorage() error {
 	}
 	if p.Job.Storage, err = client.SettingsFor(context.Background(), config.Output.Dir, inputs, p.Job.Env); err != nil {
 		return &Error{ExitInvalid, err}
+	}
+	for name, value := range client.Settings {
+		// What the job unsets is not among its settings, so tasks would find it in their own site files.
+		if _, travels := p.Job.Storage.Where[name]; value == "" && !travels && storage.KindOf(name) == storage.Ordinary {
+			p.Job.Storage.Where[name] = ""
+		}
 	}
 	maps.Copy(p.Job.Env, p.Job.Storage.Secrets)
 

@@ -169,26 +169,54 @@ func TestSettingsAreApplied(t *testing.T) {
 
 func TestSettingsThatCannotBeAppliedAreRefused(t *testing.T) {
 	for options, cause := range map[string]string{
-		"-mapdebug a":       "-mapdebug",
-		"-reducedebug a":    "-reducedebug",
 		"-tokenCacheFile a": "-tokenCacheFile",
 		"-jt master:8032":   "--servers",
 		"-D flag":           "NAME=VALUE",
 		"-cmdenv FLAG":      "NAME=VALUE",
-		"-archives in":      "-files",
 		"-mapper tac":       "more than once",
 
-		"-D mapreduce.map.env=FLAG":                                        "NAME=VALUE",
-		"-D mapred.input.format.class=NLineInputFormat":                    "use -inputformat",
-		"-D mapred.text.key.comparator.options=-n":                         "KeyFieldBasedComparator",
-		"-D mapred.text.key.partitioner.options=-k1,1 ; -numReduceTasks 2": "KeyFieldBasedPartitioner",
-		"-D mapreduce.job.encrypted-intermediate-data=TRUE":                "unencrypted",
-		"-D mapreduce.job.running.map.limit=2":                             "running.map.limit",
-		"-D mapreduce.job.node-label-expression=gpu":                       "node-label-expression",
-		"-D mapreduce.map.resource.yarn.io/gpu=1":                          "yarn.io/gpu",
-		"-D fs.permissions.umask-mode=private":                             "octal",
-		"-D table=" + strings.Repeat("x", 128<<10):                         "limit of 127 KiB",
+		"-D mapreduce.map.env=FLAG":                         "NAME=VALUE",
+		"-D mapred.input.format.class=NLineInputFormat":     "use -inputformat",
+		"-D mapred.text.key.comparator.options=-n":          "KeyFieldBasedComparator",
+		"-D mapreduce.job.acl-view-job=analyst":             "roles",
+		"-D mapreduce.job.encrypted-intermediate-data=TRUE": "unencrypted",
+		"-D mapreduce.job.running.map.limit=2":              "running.map.limit",
+		"-D mapreduce.job.node-label-expression=gpu":        "node-label-expression",
+		"-D mapreduce.map.resource.yarn.io/gpu=1":           "yarn.io/gpu",
+		"-D fs.permissions.umask-mode=private":              "octal",
+		"-D table=" + strings.Repeat("x", 128<<10):          "limit of 127 KiB",
 	} {
 		wantFailure(t, files{"in": "a\n"}, "-mapper cat ; "+options, cause)
+	}
+	for _, options := range []string{
+		"-D mapred.text.key.partitioner.options=-k1,1 ; -D stream.num.map.output.key.fields=2",
+		"-D num.key.fields.for.partition=1 ; -D map.output.key.field.separator=.",
+	} {
+		wantFailure(t, files{"in": "a\n"}, "-mapper cat ; -numReduceTasks 2 ; "+options, "KeyFieldBasedPartitioner")
+	}
+}
+
+func TestOptionsThatCannotChangeTheOutputAreNotRefused(t *testing.T) {
+	dir := folder(t, files{"words.txt": ""})
+	for options, warning := range map[string]string{
+		"-mapdebug a ; -reducedebug b":    "run nothing",
+		"-D mapreduce.job.acl-view-job=*": "opens the job to nobody",
+		"-archives words.txt#words":       "shipped as it is",
+
+		"-D num.key.fields.for.partition=1 ; -D mapred.text.key.comparator.options=-k1,1":      "",
+		"-D stream.num.map.output.key.fields=2 ; -D mapred.text.key.partitioner.options=-k1,2": "",
+	} {
+		command := parse(t, dir, "-mapper cat ; -numReduceTasks 2 ; "+options)
+		if got := strings.Join(command.Warnings, "\n"); !strings.Contains(got, warning) || warning == "" && got != "" {
+			t.Errorf("%s warns %q, want %q", options, got, warning)
+		}
+	}
+	wantPart(t, files{"in": "", "a": "one\n"}, "-archives a#b ; -mapper cat b", "one\t\n")
+}
+
+func TestHadoop3sNamesForMemoryAndCores(t *testing.T) {
+	layout := parse(t, t.TempDir(), "-mapper cat ; -D mapreduce.map.resource.memory-mb=512 ; -D mapreduce.reduce.resource.vcores=3").Layout
+	if layout.Map.MemoryBytes != 512<<20 || layout.Reduce.CPUs != 3 {
+		t.Errorf("got %+v", layout)
 	}
 }

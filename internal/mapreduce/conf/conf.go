@@ -4,6 +4,7 @@ package conf
 
 import (
 	"errors"
+	"fmt"
 	"maps"
 	"math"
 	"net/url"
@@ -272,7 +273,11 @@ func (c *Config) readKeys(v *values) {
 	k.PartitionByField = v.class(Partitioner, "HashPartitioner", "KeyFieldBasedPartitioner") == "KeyFieldBasedPartitioner"
 	switch fields := v.count(partitionFields, -1, 0, math.MaxInt32); {
 	case !k.PartitionByField:
-		if (v.word(partitionOptions, "") != "" || fields >= 0) && c.Reducers > 1 {
+		options := v.word(partitionOptions, "")
+		if fields > 0 {
+			options = fmt.Sprint("-k1,", fields)
+		}
+		if c.Reducers > 1 && !c.takesWholeKey(options) {
 			v.cannotApply("%s and %s pick the reducer only with -partitioner org.apache.hadoop.mapred.lib.KeyFieldBasedPartitioner", partitionOptions, partitionFields)
 		}
 	case fields > 0:
@@ -282,7 +287,7 @@ func (c *Config) readKeys(v *values) {
 	}
 	if v.class(comparator, "KeyFieldBasedComparator", "Text$Comparator") == "KeyFieldBasedComparator" {
 		k.OrderSpecs = readSpecs(v, orderOptions)
-	} else if v.word(orderOptions, "") != "" && c.Reducers > 0 {
+	} else if !c.takesWholeKey(v.word(orderOptions, "")) && c.Reducers > 0 {
 		v.cannotApply("%s has no effect without -D %s=org.apache.hadoop.mapred.lib.KeyFieldBasedComparator", orderOptions, comparator)
 	}
 	pastFirstField := func(spec keys.Spec) bool { return max(spec.StartField, spec.EndField) > 1 }
@@ -292,6 +297,15 @@ func (c *Config) readKeys(v *values) {
 	if c.Reducers > 0 {
 		c.checkKinds(v)
 	}
+}
+
+// takesWholeKey reports whether key options ask only for what a job does without them.
+func (c *Config) takesWholeKey(options string) bool {
+	out := c.Mapper.Out
+	if c.Mapper.Command != "" && out.Framing == record.TextLines && out.Separator == c.Keys.Separator && options == fmt.Sprint("-k1,", out.KeyFields) {
+		return true
+	}
+	return options == "" || options == "-k1"
 }
 
 // checkKinds refuses the jobs whose tasks Hadoop fails with "Type mismatch in key from map".

@@ -117,8 +117,18 @@ var oldNames = map[string]string{
 	"mapreduce.output.fileoutputformat.compress.type":  "mapred.output.compression.type",
 }
 
-// NewName returns a setting's current name, given that or its old one.
+// resourceNames are Hadoop 3's other spellings of a task's memory and cores.
+var resourceNames = map[string]string{
+	"mapreduce.map.resource.memory-mb": "mapreduce.map.memory.mb", "mapreduce.reduce.resource.memory-mb": "mapreduce.reduce.memory.mb",
+	"mapreduce.map.resource.memory": "mapreduce.map.memory.mb", "mapreduce.reduce.resource.memory": "mapreduce.reduce.memory.mb",
+	"mapreduce.map.resource.vcores": "mapreduce.map.cpu.vcores", "mapreduce.reduce.resource.vcores": "mapreduce.reduce.cpu.vcores",
+}
+
+// NewName returns a setting's current name, given any of its names.
 func NewName(name string) string {
+	if current, ok := resourceNames[name]; ok {
+		return current
+	}
 	for current, old := range oldNames {
 		if old == name {
 			return current

@@ -79,13 +79,11 @@ var notApplied = []struct {
 	names, neutral []string
 	advice         string
 }{
-	{[]string{"mapreduce.map.debug.script", "mapreduce.reduce.debug.script"}, nil,
-		"in place of -mapdebug and -reducedebug, run the script from the command, as in sh -c 'map.py || { debug.sh; exit 1; }'"},
 	{[]string{"mapreduce.job.credentials.binary"}, nil, "in place of -tokenCacheFile, configure storage credentials where tasks run"},
 	{[]string{NotifyURL}, nil, "give the job a webhook, as the streaming command does with this setting"},
 	{[]string{AddedEnv, AdminEnv}, nil, "put the variables in the job's environment, as the streaming command does with this setting"},
 	{[]string{"mapreduce.job.encrypted-intermediate-data"}, []string{"false"}, "map output is kept unencrypted, so encrypt the nodes' disks"},
-	{[]string{"mapreduce.job.acl-view-job", "mapreduce.job.acl-modify-job"}, nil, "roles and queues say who sees and controls a job"},
+	{[]string{"mapreduce.job.acl-view-job", "mapreduce.job.acl-modify-job"}, []string{"*"}, "roles and queues say who sees and controls a job"},
 	{[]string{"mapreduce.job.node-label-expression", "mapreduce.map.node-label-expression", "mapreduce.reduce.node-label-expression"}, nil,
 		"a streaming job's tasks may run on any node"},
 	{[]string{"mapreduce.job.running.map.limit", "mapreduce.job.running.reduce.limit"}, []string{"0", "-1"}, "use a queue with a limit"},
@@ -96,6 +94,17 @@ var notApplied = []struct {
 }
 
 func refuseIneffective(v *values) {
+	// These can change neither a job's output nor who can harm it.
+	for _, name := range []string{"mapreduce.map.debug.script", "mapreduce.reduce.debug.script"} {
+		if v.word(name, "") != "" {
+			v.warn("as in Hadoop 2 and 3, -mapdebug and -reducedebug run nothing; write sh -c 'map.py || { debug.sh; exit 1; }'")
+		}
+	}
+	for _, name := range []string{"mapreduce.job.acl-view-job", "mapreduce.job.acl-modify-job"} {
+		if v.word(name, "") == "*" {
+			v.warn("%s=* opens the job to nobody; roles and queues say who sees and controls it", name)
+		}
+	}
 	for _, group := range notApplied {
 		for _, name := range group.names {
 			if word := strings.ToLower(v.word(name, "")); word != "" && !slices.Contains(group.neutral, word) {

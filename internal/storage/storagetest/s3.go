@@ -32,6 +32,8 @@ func S3Backend(t testing.TB, address string) (Backend, error) {
 		Root: storage.Path{Scheme: storage.SchemeS3, Host: bucket, Name: "/"},
 		Env: map[string]string{
 			"AWS_ENDPOINT_URL": "http://" + address, "AWS_EC2_METADATA_DISABLED": "true",
+			// With other values in a developer's shell or profile, these would lead away from loopback.
+			"AWS_ENDPOINT_URL_S3": "", "AWS_IGNORE_CONFIGURED_ENDPOINT_URLS": "false",
 			"AWS_ACCESS_KEY_ID": AccessKey, "AWS_SECRET_ACCESS_KEY": SecretKey,
 		},
 		Uploads: func(t testing.TB, dir storage.Path) (keys []string) {

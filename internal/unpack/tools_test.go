@@ -4,15 +4,12 @@ import (
 	"archive/tar"
 	"bytes"
 	"compress/gzip"
-	"context"
 	"errors"
-	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 )
 
@@ -67,7 +64,7 @@ func TestArchivesAsTheirToolsWriteThem(t *testing.T) {
 	}
 }
 
-func TestTheArchiveOrTheMachineIsBlamed(t *testing.T) {
+func TestABadArchiveIsRefusedWithItsCause(t *testing.T) {
 	two := tarOf(t, file("a", strings.Repeat("x", 512)), file("b", "lost"))
 	var notTar bytes.Buffer
 	z := gzip.NewWriter(&notTar)
@@ -85,13 +82,8 @@ func TestTheArchiveOrTheMachineIsBlamed(t *testing.T) {
 		"too long":         tarOf(t, file(strings.Repeat("n", 300), "x")),
 		"link to a folder": tarOf(t, member{tar.TypeDir, "d/", "", 0o755}, hardLink("l", "d")),
 	} {
-		if _, err := unpackIn(t, t.TempDir(), data, Limits{Bytes: 1024}); !errors.Is(err, ErrArchive) || !strings.Contains(err.Error(), want) {
-			t.Errorf("got %v, want the archive blamed with %q", err, want)
-		}
-	}
-	for _, cause := range []error{syscall.ENOSPC, syscall.EDQUOT, syscall.EIO, syscall.EROFS, syscall.EMFILE, context.Canceled} {
-		if err := blame(&fs.PathError{Op: "write", Path: "a", Err: cause}); errors.Is(err, ErrArchive) || !errors.Is(err, cause) {
-			t.Errorf("the archive was blamed for %v", cause)
+		if _, err := unpackIn(t, t.TempDir(), data, Limits{Bytes: 1024}); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
 		}
 	}
 }

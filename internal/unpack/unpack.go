@@ -11,7 +11,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"syscall"
 
 	"example.com/jobtracker/internal/archivename"
@@ -25,31 +24,11 @@ type Limits struct {
 }
 
 var (
-	// ErrArchive means that the archive is at fault: it is damaged, unsafe or too large. Any other
-	// error is the machine's, and matches its errno.
-	ErrArchive = errors.New("the archive cannot be unpacked")
-	// ErrLimit means that an archive is larger than its Limits. Such an error matches ErrArchive too.
+	// ErrLimit means that an archive is larger than its Limits.
 	ErrLimit = errors.New("the archive is too large")
 
 	errNoArchive = errors.New("it is not a whole zip or tar archive, plain or compressed with gzip, bzip2, xz, zstd or lz4")
 )
-
-type archiveError struct{ error }
-
-func (e archiveError) Unwrap() []error { return []error{e.error, ErrArchive} }
-
-// blame finds the machine at fault only for an errno that no entry's name, kind or size can cause.
-func blame(err error) error {
-	causedByEntries := []syscall.Errno{
-		syscall.ENOENT, syscall.EEXIST, syscall.ENOTDIR, syscall.EISDIR, syscall.ENOTEMPTY, syscall.ELOOP,
-		syscall.ENAMETOOLONG, syscall.EINVAL, syscall.EILSEQ, syscall.EMLINK, syscall.EFBIG,
-	}
-	errno, fromSystem := errors.AsType[syscall.Errno](err)
-	if err == nil || fromSystem && !slices.Contains(causedByEntries, errno) || errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
-		return err
-	}
-	return archiveError{err}
-}
 
 // IsArchive reports whether Hadoop would unpack a file of this name.
 func IsArchive(name string) bool { return archivename.InHadoop(archivename.Format(name)) }
@@ -84,7 +63,7 @@ func ExtractSome(ctx context.Context, archive, dir string, limits Limits, wanted
 	}
 	defer root.Close()
 	limits = Limits{Bytes: cmp.Or(limits.Bytes, 32<<30), Entries: cmp.Or(limits.Entries, 1_000_000)}
-	return blame(extract(f, &folder{ctx: ctx, root: root, limits: limits, wanted: wanted, made: map[string]bool{".": true}}))
+	return extract(f, &folder{ctx: ctx, root: root, limits: limits, wanted: wanted, made: map[string]bool{".": true}})
 }
 
 func extract(f *os.File, out *folder) error {

@@ -124,6 +124,9 @@ func TestOneUserCannotTakeANodeFromTheOthers(t *testing.T) {
 		w.AddNodes(CPUs(2), "bad", "n1")
 		hostile := w.Submit(&api.JobSpec{Array: Tasks(200)})
 		for w.View().Node("bad").QuarantineFor("etl") == nil {
+			if w.Status(hostile).State.Ended() {
+				t.Fatalf("the node is %s", stateOf(w, "bad"))
+			}
 			w.Advance(100)
 			w.Schedule()
 			for _, key := range w.Live(hostile) {

@@ -3,7 +3,9 @@ package diskspace
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"syscall"
 )
@@ -20,6 +22,17 @@ func Used(dir string) (bytes int64) {
 		return nil
 	})
 	return bytes
+}
+
+// ID returns a short name for the file system of a path, which no other has on any machine, or "" if it cannot tell.
+// Containers that share a disk get the same.
+func ID(path string) string {
+	boot, bootErr := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	info, err := os.Stat(path)
+	if bootErr != nil || err != nil {
+		return ""
+	}
+	return fmt.Sprintf("%.13s-%x", boot, info.Sys().(*syscall.Stat_t).Dev)
 }
 
 // Of returns the bytes of disk that a file takes.

@@ -6,17 +6,22 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
 	"testing"
 	"time"
 
+	"google.golang.org/protobuf/encoding/protojson"
+
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
+	"example.com/jobtracker/internal/datadir"
 	"example.com/jobtracker/internal/devcluster"
 	"example.com/jobtracker/internal/loop"
 )
@@ -207,4 +212,36 @@ func TestOneFileSentManyTimesAtOnceIsStoredOnce(t *testing.T) {
 		})
 	}
 	uploads.Wait()
+}
+
+func TestServersOnOneDiskDivideIt(t *testing.T) {
+	if _, err := os.Stat("/proc/sys/kernel/random/boot_id"); err != nil {
+		t.Skipf("servers cannot tell that they share a machine: %v", err)
+	}
+	r := start(t, devcluster.Config{Servers: 3})
+	r.until("each server counts on a third of what is free", func() bool {
+		free, _, err := datadir.Space(r.Servers[0].Dir)
+		r.check(err)
+		return !slices.ContainsFunc(r.Servers, func(server *devcluster.Member) bool {
+			var own api.GetServerResponse
+			_, answer := r.request(http.MethodPost, server, "/jobtracker.v1.ClusterService/GetServer", "{}")
+			r.check(protojson.Unmarshal([]byte(answer), &own))
+			return own.DiskRoomBytes < free/4 || own.DiskRoomBytes > free/2
+		})
+	})
+}
+
+func TestAStoredFileThatIsSentAgainTakesNoMoreDisk(t *testing.T) {
+	r := start(t, devcluster.Config{Servers: 1})
+	const content = "some bytes"
+	r.submit(&api.JobSpec{Hold: true, Kind: r.shell("true").Kind}, client.File{Path: r.write("data", content)})
+	digest := fmt.Sprintf("%x", sha256.Sum256([]byte(content)))
+	stored := must(filepath.Glob(filepath.Join(r.Servers[0].Dir, "files", digest+"*")))(r)[0]
+	before := must(os.Stat(stored))(r)
+	user := r.job("last").User
+	same, _ := r.request(http.MethodPut, r.Servers[0], api.FilesPath+digest, content, api.HeaderUser, user)
+	other, _ := r.request(http.MethodPut, r.Servers[0], api.FilesPath+digest, "other text", api.HeaderUser, user)
+	if written := !os.SameFile(before, must(os.Stat(stored))(r)); same != http.StatusNoContent || other != http.StatusBadRequest || written {
+		t.Errorf("the same bytes got %d and others %d; written again: %v", same, other, written)
+	}
 }

@@ -191,7 +191,7 @@ func (t *txn) setAside(s *statepb.SetAside) bool {
 		return false
 	}
 	t.changeJob(s.Job, func(job *statepb.Job) {
-		job.Status.Held, job.Status.HoldReason = true, cmp.Or(s.HoldReason, "set aside, because scheduling it failed: "+s.Reason)
+		job.Status.Held, job.Status.HoldReason = true, "set aside, because scheduling it failed: "+s.Reason
 	})
 	return true
 }

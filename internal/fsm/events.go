@@ -17,10 +17,29 @@ func (t *txn) emit(kind api.Event_Type, job *statepb.Job) *statepb.Event {
 		Sequence: t.meta.LastEvent, Type: kind, WallMicros: t.meta.WallMicros, Stamp: job.Profile.Stamp, Job: job.Profile.Seq,
 		Name: Name(job), User: job.Profile.User, Queue: job.Status.Queue, State: job.Status.State, Priority: job.Status.Priority, Held: job.Status.Held,
 	}
-	if t.events = append(t.events, event); len(t.events) > EventWindow {
+	t.appendEvent(event)
+	for len(t.events) > EventWindow || t.sums.eventBytes > t.roomForEvents() {
+		t.sums.eventBytes -= weighEvent(t.events[0])
 		t.events = t.events[1:]
 	}
 	return event
+}
+
+func (v *View) appendEvent(event *statepb.Event) {
+	v.events = append(v.events, event)
+	v.sums.eventBytes += weighEvent(event)
+}
+
+func weighEvent(event *statepb.Event) int64 {
+	return recordBytes + int64(len(event.Name)+len(event.User)+len(event.Queue))
+}
+
+// roomForEvents follows the room for history, and so the servers' disks.
+func (v *View) roomForEvents() int64 {
+	if v.atVersion1() {
+		return share.Unlimited
+	}
+	return max(v.meta.Settings.GetRetainBytes()/2, minEventBytes)
 }
 
 // EventsForgotten returns the sequence number of the last event that is no longer kept, or 0.

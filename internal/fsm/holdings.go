@@ -23,6 +23,8 @@ type Pool int
 const (
 	// Jobs counts the unfinished jobs, and the bytes of all jobs with their tasks.
 	Jobs Pool = iota
+	// Tasks is the part of those bytes that the records of tasks take.
+	Tasks
 	// History is the ended jobs that retention may remove.
 	History
 	// Files counts a staged file for each user who holds it.
@@ -67,6 +69,19 @@ func (v *View) hold(user string, pool Pool, change share.Amount) {
 	if *holdings == (Holdings{}) {
 		v.holdings.delete(user)
 		delete(v.ownHoldings, user)
+	}
+}
+
+func (v *View) holdStatus(job *statepb.Job, sign int64) {
+	v.hold(job.Profile.User, Jobs, share.Amount{Bytes: sign * (weighStatus(job.Status) + WeighLongText(job.Status.Diagnostics))})
+}
+
+// holdChangedStatuses ends an entry. A status may be megabytes of asks, and change thousands of times in one entry, so it is weighed only now.
+func (t *txn) holdChangedStatuses() {
+	for _, seq := range t.changes.Jobs {
+		if job := t.jobs.get(seq); job != nil {
+			t.holdStatus(job, +1)
+		}
 	}
 }
 
@@ -162,6 +177,17 @@ func weighTask(task *statepb.Task) int64 {
 				size += wordingBytes
 			}
 		}
+	}
+	return size
+}
+
+// WeighLongText returns what a failure's words take past their allowance. That counts in Jobs, which
+// decides nothing in the state machine, and not in History.
+func WeighLongText(text string) int64 { return max(int64(len(text))-wordingBytes, 0) }
+
+func longDiagnostics(task *statepb.Task) (size int64) {
+	for _, attempt := range task.GetAttempts() {
+		size += WeighLongText(attempt.End.GetDiagnostics())
 	}
 	return size
 }

@@ -20,7 +20,6 @@ type footprint struct {
 	finishedAt         millis
 	stalledUntil       millis
 	retainedBytes      int64
-	statusBytes        int64
 	inHistory, telling bool
 }
 
@@ -32,7 +31,7 @@ func footprintOf(job *statepb.Job) footprint {
 		masters = Need(job, MasterStage)
 	}
 	return footprint{s.Queue, s.State, s.Priority, s.Held, Used(job), masters, waiting, s.FinishedAt, s.StalledUntil, s.RetainedBytes,
-		weighStatus(s), inHistory(s), s.TellingDependents}
+		inHistory(s), s.TellingDependents}
 }
 
 func (f footprint) account() Account {
@@ -45,10 +44,9 @@ func (f footprint) account() Account {
 	return Account{}
 }
 
-// inJobsPool leaves out the spec, which never changes, and the tasks.
-func (f footprint) inJobsPool() share.Amount {
+func (f footprint) unfinished() int64 {
 	account := f.account()
-	return share.Amount{Items: account.WaitingJobs + account.RunningJobs, Bytes: f.statusBytes}
+	return account.WaitingJobs + account.RunningJobs
 }
 
 // reindexJob replaces one footprint of a job with another. The zero footprint is that of no job.
@@ -56,7 +54,7 @@ func (v *View) reindexJob(profile *statepb.JobProfile, before, after footprint) 
 	if before.queue == after.queue {
 		v.charge(after.queue, profile.User, after.account().Plus(before.account(), -1), +1)
 	}
-	v.hold(profile.User, Jobs, after.inJobsPool().Minus(before.inJobsPool()))
+	v.hold(profile.User, Jobs, share.Amount{Items: after.unfinished() - before.unfinished()})
 	for i, f := range [2]footprint{before, after} {
 		sign := int64(2*i - 1)
 		if f.state == api.Job_STATE_UNSPECIFIED {
@@ -86,6 +84,7 @@ func (v *View) reindexJob(profile *statepb.JobProfile, before, after footprint) 
 func (v *View) insertJob(job *statepb.Job) {
 	v.jobs.put(job.Profile.Seq, job)
 	v.reindexJob(job.Profile, footprint{}, footprintOf(job))
+	v.holdStatus(job, +1)
 	v.addDependencies(job)
 }
 
@@ -94,6 +93,7 @@ func (v *View) insertJob(job *statepb.Job) {
 func (t *txn) changeJob(seq uint64, change func(*statepb.Job)) *statepb.Job {
 	job := t.jobs.get(seq)
 	if !t.owned[seq] {
+		t.holdStatus(job, -1) // until holdChangedStatuses
 		job = &statepb.Job{Profile: job.Profile, Status: copyStatus(job.Status)}
 		t.jobs.put(seq, job)
 		t.owned[seq] = true
@@ -203,7 +203,10 @@ func (t *txn) briefly(attempts []*statepb.Attempt) []*statepb.Attempt {
 
 // storeTask writes a task's record, or with nil deletes it.
 func (v *View) storeTask(job *statepb.Job, key TaskKey, task *statepb.Task) {
-	v.hold(job.Profile.User, Jobs, share.Amount{Bytes: weighTask(task) - weighTask(v.tasks.get(key))})
+	old := v.tasks.get(key)
+	growth := share.Amount{Bytes: weighTask(task) + longDiagnostics(task) - weighTask(old) - longDiagnostics(old)}
+	v.hold(job.Profile.User, Jobs, growth)
+	v.hold(job.Profile.User, Tasks, growth)
 	if task == nil {
 		v.tasks.delete(key)
 	} else {

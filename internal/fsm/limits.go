@@ -50,6 +50,8 @@ const (
 	MaxStageTasks = 10_000_000
 	// EventWindow is how many of the latest events are kept.
 	EventWindow = 100_000
+	// minEventBytes is the room that they have however little history is kept.
+	minEventBytes = 256 << 10
 
 	// detailedTasks bounds the succeeded, and the failed, tasks of a stage whose attempts are kept.
 	detailedTasks = 10_000

@@ -112,6 +112,7 @@ func (t *txn) run(commands []*statepb.Command) (results []any, panicked any) {
 		results = append(results, result)
 	}
 	t.passDeadlines(timersPerEntry + 2*len(commands))
+	t.holdChangedStatuses()
 	return results, nil
 }
 

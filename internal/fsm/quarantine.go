@@ -1,11 +1,13 @@
 package fsm
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/cespare/xxhash/v2"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/resource"
 	"example.com/jobtracker/internal/statepb"
 )
 
@@ -110,7 +112,8 @@ func (t *txn) refund(job *statepb.Job, key AttemptKey) {
 	})
 }
 
-// program identifies what a job's stage runs, across jobs. It is never 0.
+// program identifies what a job's stage runs, across jobs. It is never 0. The same command is another program
+// with a mended script, or when it asks for other nodes: its success then says nothing of where it failed.
 func program(job *statepb.Job, stage int32) uint64 {
 	spec, h := job.Profile.Spec, xxhash.New()
 	hashTexts(h, job.Profile.User, job.Profile.Plan[stage].Name)
@@ -118,6 +121,16 @@ func program(job *statepb.Job, stage int32) uint64 {
 		hashTexts(h, argv...)
 	} else {
 		hashTexts(h, JobID(job).String()) // What it runs is sealed, so it is like no other.
+	}
+	hashTexts(h, digests(spec)...)
+	need := job.Status.Stages[stage]
+	fmt.Fprint(h, need.MilliCpu, need.MemoryBytes, need.Gpus)
+	for _, c := range resource.FromAPI(spec.Resources).Counts {
+		hashTexts(h, c.Name)
+	}
+	for _, c := range spec.Constraints {
+		hashTexts(h, c.Label, c.Operator.String())
+		hashTexts(h, c.Values...)
 	}
 	return h.Sum64() | 1
 }

@@ -174,3 +174,34 @@ func TestSeparateJobsThatSucceedOnRetryShowABrokenNode(t *testing.T) {
 		t.Errorf("the node is %s", state)
 	}
 }
+
+func TestACommandThatSucceedsOnceItIsChangedBlamesNoNode(t *testing.T) {
+	script := func(w *World, digit string) []*api.File {
+		sha256 := strings.Repeat(digit, 64)
+		w.Do(&api.LeaseFileRequest{Sha256: sha256})
+		w.Do(&statepb.FileStored{Sha256: sha256, Generation: w.View().File(sha256).Generation})
+		return []*api.File{{Name: "train.py", Sha256: sha256}}
+	}
+	for name, spec := range map[string]func(w *World, version string) *api.JobSpec{
+		"its script": func(w *World, version string) *api.JobSpec { return &api.JobSpec{Files: script(w, version)} },
+		"its resources": func(_ *World, version string) *api.JobSpec {
+			return &api.JobSpec{Resources: CPUs(map[string]float64{"1": 2, "2": 1}[version])}
+		},
+		"its constraints": func(_ *World, version string) *api.JobSpec {
+			return &api.JobSpec{Constraints: []*api.Constraint{{Label: "rack", Operator: api.Constraint_NOT_IN, Values: []string{version}}}}
+		},
+	} {
+		w := New(t)
+		w.AddNodes(CPUs(2), "first")
+		for range 5 {
+			runUntilEnded(w, w.Submit(spec(w, "1")), 3000, func(fsm.AttemptKey) bool { return true })
+		}
+		w.AddNodes(CPUs(2), "second")
+		for range 4 {
+			runUntilEnded(w, w.Submit(spec(w, "2")), 3000, func(fsm.AttemptKey) bool { return false })
+		}
+		if state := stateOf(w, "first"); state != "ready: " {
+			t.Errorf("after a change of %s, the node is %s", name, state)
+		}
+	}
+}

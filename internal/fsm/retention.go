@@ -93,6 +93,9 @@ func (t *txn) retire(job *statepb.Job) {
 	t.releaseFiles(job)
 	t.deleteTasks(job)
 	t.reindexJob(profile, footprintOf(job), footprint{})
+	if !t.owned[profile.Seq] {
+		t.holdStatus(job, -1)
+	}
 	t.jobs.delete(profile.Seq)
 	if key := t.keys.get(names{profile.User, profile.Key}); key != nil && key.ExpiresAt == 0 {
 		t.dropKey(key)

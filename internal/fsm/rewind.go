@@ -52,7 +52,7 @@ func (m *Machine) BeginEpoch(r Rewind) (Rewound, error) {
 	t.meta.Epoch, t.meta.Stamp = r.Epoch, r.Epoch
 	t.meta.LastEvent += sequenceGap
 	t.meta.LastDelivery += sequenceGap
-	t.events = nil
+	t.events, t.sums.eventBytes = nil, 0
 	for seq := range last.reservations.all() {
 		t.dropReservation(seq)
 	}
@@ -101,6 +101,7 @@ func (m *Machine) BeginEpoch(r Rewind) (Rewound, error) {
 			report.Ended = append(report.Ended, JobID(before).String())
 		}
 	}
+	t.holdChangedStatuses()
 	m.publish(t.View, Changes{All: true})
 	return report, nil
 }

@@ -135,7 +135,7 @@ func (v *View) load(record *statepb.Record) (err error) {
 	case *statepb.Record_Reservation:
 		v.putReservation(r.Reservation)
 	case *statepb.Record_Event:
-		v.events = append(v.events, r.Event)
+		v.appendEvent(r.Event)
 	case *statepb.Record_Delivery:
 		v.putDelivery(r.Delivery)
 	default:

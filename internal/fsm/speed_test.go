@@ -98,3 +98,20 @@ func replay(b *testing.B, machine *fsm.Machine, log [][]byte, from int) {
 		}
 	}
 }
+
+// BenchmarkPlacingBesideLargeAsks grants 500 containers in one entry, to a master whose other asks are as many and as large as they may be.
+func BenchmarkPlacingBesideLargeAsks(b *testing.B) {
+	asks := []*api.Ask{{Id: "first", Count: 500}}
+	for i := range 999 {
+		avoid := &api.Constraint{Label: "rack", Operator: api.Constraint_NOT_IN, Values: slices.Repeat([]string{"some-rack"}, 1000)}
+		asks = append(asks, &api.Ask{Id: fmt.Sprint(i), Count: 1, Priority: 1, Constraints: []*api.Constraint{avoid}})
+	}
+	for range b.N {
+		b.StopTimer()
+		w := New(b)
+		w.AddNodes(CPUs(501), "n1")
+		w.Do(startApplication(w, &api.JobSpec{}).request(asks...))
+		b.StartTimer()
+		w.Schedule()
+	}
+}

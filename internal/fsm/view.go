@@ -79,6 +79,7 @@ type sums struct {
 	jobsByState    [api.Job_KILLED + 1]int64
 	held           Holdings
 	stagedBytes    int64
+	eventBytes     int64
 }
 
 func newView() *View {

@@ -17,6 +17,15 @@ const (
 	stragglerPeriod = time.Second
 )
 
+// SetOvergrown names the users who start no more tasks, and why.
+func (t *Term) SetOvergrown(users map[string]string) { t.overgrown.Store(users) }
+
+// Overgrown returns what was last set, which must not be changed.
+func (t *Term) Overgrown() map[string]string {
+	users, _ := t.overgrown.Load().(map[string]string)
+	return users
+}
+
 // schedule makes a pass whenever something has changed, and commits what it proposes.
 func (t *Term) schedule(ctx context.Context) {
 	planner := scheduler.New()
@@ -31,7 +40,7 @@ func (t *Term) schedule(ctx context.Context) {
 		case <-ticker.C:
 		}
 		start := time.Now()
-		in := scheduler.Input{View: t.Machine.View(), Now: t.Now(), Connected: t.Connected, Disconnections: t.disconnections.Load()}
+		in := scheduler.Input{View: t.Machine.View(), Now: t.Now(), Connected: t.Connected, Disconnections: t.disconnections.Load(), Overgrown: t.Overgrown()}
 		withStragglers := time.Since(surveyed) >= stragglerPeriod
 		if withStragglers {
 			surveyed = start

@@ -72,6 +72,7 @@ type Term struct {
 	kick chan struct{}
 	// disconnections counts the streams that have ended.
 	disconnections atomic.Uint64
+	overgrown      atomic.Value // of map[string]string
 
 	mu         sync.RWMutex
 	sessions   map[string]*session

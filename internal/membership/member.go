@@ -40,6 +40,8 @@ type Member struct {
 	CertificateExpires int64 `json:"e,omitempty"`
 	// YARNAddress is where a server answers Hadoop RPC, if it does.
 	YARNAddress string `json:"y,omitempty"`
+	// Disk is the same for servers whose data folders are on one disk.
+	Disk string `json:"d,omitempty"`
 
 	Total Capacity `json:"t,omitzero"`
 	Free  Capacity `json:"f,omitzero"`
@@ -88,7 +90,7 @@ func (m meta) encode() []byte {
 		func() {},
 		func() { m.Version, m.Problem = "", cut(m.Problem, 8) },
 		func() { m.Total, m.Free = Capacity{}, Capacity{} },
-		func() { m.YARNAddress = "" },
+		func() { m.YARNAddress, m.Disk = "", "" },
 	} {
 		shrink()
 		if data, fits := m.marshal(); fits {

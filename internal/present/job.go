@@ -21,6 +21,8 @@ type Soft interface {
 	// Now is on the replicated clock.
 	Now() int64
 	Connected(nodeID string) bool
+	// Overgrown is as in scheduler.Input.
+	Overgrown() map[string]string
 	// Progress returns what a live attempt last reported.
 	Progress(nodeID string, key fsm.AttemptKey) (fraction float64, status string)
 }
@@ -43,7 +45,7 @@ type Presenter struct {
 // Explainer returns the explainer for the same view.
 func (p *Presenter) Explainer() *scheduler.Explainer {
 	if p.explainer == nil {
-		p.explainer = scheduler.NewExplainer(scheduler.Input{View: p.View, Now: p.Soft.Now(), Connected: p.Soft.Connected})
+		p.explainer = scheduler.NewExplainer(scheduler.Input{View: p.View, Now: p.Soft.Now(), Connected: p.Soft.Connected, Overgrown: p.Soft.Overgrown()})
 	}
 	return p.explainer
 }

@@ -24,6 +24,7 @@ var (
 type idle struct{}
 
 func (idle) Now() int64                                        { return 0 }
+func (idle) Overgrown() map[string]string                      { return nil }
 func (idle) Connected(string) bool                             { return true }
 func (idle) Progress(string, fsm.AttemptKey) (float64, string) { return 0, "" }
 

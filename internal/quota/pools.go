@@ -10,7 +10,7 @@ import (
 	"example.com/jobtracker/internal/units"
 )
 
-// Pools are the limits of the state's tables and of the store. History has none: retention keeps it small, and its bytes count in Jobs.
+// Pools are the limits of the state's tables and of the store. Tasks and History have none: their bytes count in Jobs.
 type Pools [fsm.Pools]share.Pool
 
 // PoolsOf returns the limits that follow from a cluster's room and settings.

@@ -6,6 +6,8 @@
 package quota
 
 import (
+	"cmp"
+	"fmt"
 	"sync"
 	"time"
 
@@ -42,11 +44,12 @@ type Keeper struct {
 	written      *share.Ledger
 	lastSnapshot uint64
 	restsUntil   map[string]time.Time
+	uploads      map[*upload]struct{}
 }
 
 // New returns a keeper for a server that knows only its own room yet.
 func New(machine *fsm.Machine, log Log, settings *statepb.Settings, room Room) *Keeper {
-	k := &Keeper{machine: machine, log: log, settings: settings, written: &share.Ledger{}, restsUntil: map[string]time.Time{}}
+	k := &Keeper{machine: machine, log: log, settings: settings, written: &share.Ledger{}, restsUntil: map[string]time.Time{}, uploads: map[*upload]struct{}{}}
 	k.SetRoom(room)
 	return k
 }
@@ -76,7 +79,7 @@ type Claim struct {
 }
 
 // Admit claims room for a user's command, or refuses it. Of a batch it refuses single jobs, by
-// putting the refusal in their place. Only a submission of an admin is ever refused, so their kill always works.
+// putting the refusal in their place. An admin's kill, and all else of theirs that adds no job or file, is never refused.
 func (k *Keeper) Admit(command *statepb.Command) (*Claim, *api.Error) {
 	// Weighed before the lock is taken, since a spec may be large.
 	weights := make([]int64, len(command.GetSubmit().GetJobs()))
@@ -117,9 +120,16 @@ func payer(view *fsm.View, command *statepb.Command) string {
 	return command.Caller.GetUser()
 }
 
+// resultBytes is about what is remembered of each job's part in a call, until the state shows how much it is.
+const resultBytes = 64
+
+func jobsNamed(command *statepb.Command) int64 {
+	return int64(len(command.GetSubmit().GetJobs()) + len(command.GetKill().GetIds()) + len(command.GetDeleteJobs().GetIds()))
+}
+
 func (c *Claim) takeFor(command *statepb.Command, weights []int64) *api.Error {
 	if command.RequestId != "" && !exempt(command) {
-		if err := c.take(fsm.Requests, share.One(fsm.WeighKey(command.RequestId))); err != nil {
+		if err := c.take(fsm.Requests, share.One(fsm.WeighKey(command.RequestId)+resultBytes*jobsNamed(command))); err != nil {
 			return tryAgain(err, time.Second)
 		}
 	}
@@ -136,8 +146,18 @@ func (c *Claim) takeFor(command *statepb.Command, weights []int64) *api.Error {
 				kind.Submit.Jobs[i] = fsm.Refused(submission.Spec, limitReached(err))
 			}
 		}
+	case *statepb.Command_Kill:
+		// Each job keeps the reason.
+		if bytes := fsm.WeighLongText(kind.Kill.Reason) * jobsNamed(command); bytes > 0 && !exempt(command) {
+			if err = c.take(fsm.Jobs, share.Amount{Bytes: bytes}); err != nil {
+				err = fmt.Errorf("give a shorter reason: %w", err)
+			}
+		}
 	case *statepb.Command_Retry:
-		err = c.take(fsm.Jobs, share.Amount{Items: 1})
+		job, _ := c.view.FindJob(kind.Retry.Id, c.user)
+		if err = c.checkDeliveries(job.GetProfile().GetSpec()); err == nil {
+			err = c.take(fsm.Jobs, share.Amount{Items: 1})
+		}
 	case *statepb.Command_Reserve:
 		err = c.take(fsm.Reservations, share.One(fsm.WeighKey("")))
 	case *statepb.Command_LeaseFile:
@@ -162,13 +182,7 @@ func (c *Claim) takeJob(s *statepb.Submission, weight int64) error {
 	if s.Refusal != nil || c.view.Recognises(c.user, s) {
 		return nil
 	}
-	// The delivery is made at the job's end, so this holds back a user whose earlier ones are not getting through.
-	if s.Spec.GetWebhookUrl() != "" || c.keeper.settings.GetArchive() {
-		if err := c.check(fsm.Deliveries, share.One(1)); err != nil {
-			return err
-		}
-	}
-	if err := c.check(fsm.Jobs, share.One(weight)); err != nil {
+	if err := cmp.Or(c.checkDeliveries(s.Spec), c.check(fsm.Jobs, share.One(weight))); err != nil {
 		return err
 	}
 	if s.Key != "" {
@@ -180,9 +194,21 @@ func (c *Claim) takeJob(s *statepb.Submission, weight int64) error {
 	return nil
 }
 
+// checkDeliveries holds back a user whose earlier ones are not getting through, since each end of a job makes another.
+func (c *Claim) checkDeliveries(spec *api.JobSpec) error {
+	if spec.GetWebhookUrl() == "" && !c.keeper.settings.GetArchive() {
+		return nil
+	}
+	return c.check(fsm.Deliveries, share.One(1))
+}
+
 func (c *Claim) check(pool fsm.Pool, more share.Amount) error {
 	own, total := c.view.Held(c.user, pool)
 	ownPending, allPending := c.keeper.pending[pool].Held(c.user)
+	if pool == fsm.Files {
+		ownUnleased, allUnleased := c.unleasedUploads()
+		own, total = own.Plus(ownUnleased), total.Plus(allUnleased)
+	}
 	return admit(c.keeper.pools[pool], c.user, own.Plus(ownPending), total.Plus(allPending), more)
 }
 

@@ -41,7 +41,9 @@ var small = quota.Room{Disk: 16 << 20, DiskSize: 16 << 20, Memory: 1 << 30}
 
 func newLeader(t *testing.T, version uint32) *leader {
 	l := &leader{World: NewAt(t, version), log: &snapshots{}}
-	l.keeper = quota.New(l.Machine, l.log, &statepb.Settings{RetainBytes: small.History(), MaxUnfinishedJobs: 1_000_000}, small)
+	settings := &statepb.Settings{RetainMillis: 86_400_000, RetainJobs: 100_000, RetainBytes: small.History(), MaxUnfinishedJobs: 1_000_000}
+	l.Do(&statepb.Configure{Settings: settings})
+	l.keeper = quota.New(l.Machine, l.log, settings, small)
 	return l
 }
 
@@ -167,19 +169,6 @@ func TestANewcomerGetsInAfterTheDiskHasShrunk(t *testing.T) {
 	l.keeper.SetRoom(quota.Room{Disk: 8 << 20, DiskSize: 16 << 20, Memory: 1 << 30})
 	if l.As("analyst"); l.call(&api.LeaseFileRequest{Sha256: strings.Repeat("b", 64), SizeBytes: 100}, "") != nil {
 		t.Error("a small file was refused")
-	}
-}
-
-func TestAnArrayWhoseRecordsOutgrowItsUsersShareIsHeld(t *testing.T) {
-	l := newLeader(t, 2)
-	l.AddNodes(CPUs(200), "n1")
-	array, modest := l.Submit(&api.JobSpec{Array: Tasks(1_000_000)}), l.As("analyst").Submit(&api.JobSpec{Array: Tasks(1000)})
-	for l.Schedule(); len(l.keeper.Overgrown()) == 0; l.Schedule() {
-		l.End(api.Attempt_EXIT_CODE, l.Live(array)...)
-	}
-	l.Do(&statepb.Schedule{SetAside: l.keeper.Overgrown()})
-	if status := l.Status(array); !strings.Contains(status.HoldReason, "user etl take") || status.Stages[0].Failed > 3000 || l.Status(modest).Held {
-		t.Errorf("%v and %v", status, l.Status(modest))
 	}
 }
 

@@ -15,7 +15,7 @@ const maxReserveBytes = 32 << 30
 
 // Room is what a server has, in bytes.
 type Room struct {
-	// Disk is what its log, snapshots and store hold, and what is free beside them. It shrinks as other programs write.
+	// Disk is what its log, snapshots and store hold, and its part of what is free beside them. It shrinks as other programs write.
 	Disk int64
 	// DiskSize and Memory do not change.
 	DiskSize, Memory int64
@@ -31,17 +31,15 @@ func (r Room) Store() int64 { return min(r.Disk-r.Reserve()-r.Disk/16, fsm.MaxSt
 func (r Room) State() int64 { return min(r.Reserve()/4, r.Memory/2) }
 
 // History returns how much of the state may be ended jobs, unless the operator says otherwise.
-func (r Room) History() int64 { return r.AtBest().State() / 8 }
+// It goes by the whole disk: what other programs take may be freed again, and expired jobs do not come back.
+func (r Room) History() int64 {
+	r.Disk = r.DiskSize
+	return r.State() / 8
+}
 
 // Log returns how much users may write to the log between two snapshots. A snapshot is due at half of that,
 // and some of the log stays behind it.
 func (r Room) Log() int64 { return r.Reserve() / 8 }
-
-// AtBest is the room if no other program used the disk. What cannot be undone goes by that, since the disk may be freed again.
-func (r Room) AtBest() Room {
-	r.Disk = r.DiskSize
-	return r
-}
 
 // Common returns the room of a cluster. Everything must fit the smallest server, but one whose
 // disk other programs have filled holds the rest back only if the quorum needs it.

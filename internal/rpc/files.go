@@ -79,12 +79,16 @@ func (c *call) storeFile(ctx context.Context, sha256 string, body io.Reader) err
 		return fail(api.Error_FILE_MISSING, "file %s has no lease; call LeaseFile first", sha256)
 	}
 	staged := staging.File{Digest: sha256, Generation: file.Generation, Size: fsm.SizeFor(file, hold)}
-	// The user's share counts a file once, so it must not be on its way to the disk many times over.
+	// The user's share counts a file once, so only one copy of it may be on the disk or on its way there.
+	if hold.Stored {
+		return staging.Check(staged, body)
+	}
 	unlock := c.uploads.TryLock([2]string{c.caller.User, sha256})
 	if unlock == nil {
 		return c.awaitOtherCopy(ctx, staged, body)
 	}
 	defer unlock()
+	defer c.Quota.BeginUpload(c.caller.User, sha256, staged.Size)()
 	if err := c.Files.Put(staged, body); err != nil {
 		return err
 	}

@@ -102,6 +102,7 @@ func (c *call) presenter() *present.Presenter {
 type hearsay struct{ *Service }
 
 func (h hearsay) Now() int64                                        { return h.Machine.View().Meta().Clock }
+func (h hearsay) Overgrown() map[string]string                      { return nil }
 func (h hearsay) Progress(string, fsm.AttemptKey) (float64, string) { return 0, "" }
 
 func (h hearsay) Connected(nodeID string) bool {

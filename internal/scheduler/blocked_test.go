@@ -185,3 +185,29 @@ func TestRoomIsNotKeptFromAMasterThatALargeTaskWaitsFor(t *testing.T) {
 		})
 	}
 }
+
+func TestAnOvergrownUserOnlyFinishesJobsAndPreemptsNobody(t *testing.T) {
+	w := New(t)
+	w.AddNodes(CPUs(2), "n1")
+	w.Queues(&api.Queue{Name: "default", Preemptible: true}, &api.Queue{Name: "owner", Guarantee: percent(100)})
+	array := w.Submit(&api.JobSpec{Queue: "owner", Array: &api.Array{Ranges: Tasks(5).Ranges, MaxParallel: 1}})
+	ending := w.Do(Batch(Pipeline(&api.JobSpec{Queue: "owner"}, 1))).Jobs[0].Job
+	w.Schedule()
+	w.End(api.Attempt_SUCCEEDED, slices.Concat(w.Live(array), w.Live(ending))...)
+	w.Do(&api.KillJobsRequest{Ids: []string{w.ID(ending)}})
+	waiting := w.Submit(&api.JobSpec{Queue: "owner"})
+	other := w.As("analyst").Submit(&api.JobSpec{Array: Tasks(5)})
+	for range 3 {
+		w.Advance(10_000)
+		in := w.Input()
+		in.Overgrown = map[string]string{"etl": "too large"}
+		if proposal := w.Scheduler.Plan(in); proposal != nil {
+			w.Do(proposal)
+		}
+	}
+	// The final stage takes no CPU, so the other user has both.
+	preempted := slices.ContainsFunc(w.Live(other), func(key fsm.AttemptKey) bool { return w.View().Attempt(key).Stop != nil })
+	if len(w.Live(array))+len(w.Live(waiting)) > 0 || len(w.Live(ending)) != 1 || len(w.Live(other)) != 2 || preempted {
+		t.Errorf("these run: %v", slices.Collect(w.View().Live()))
+	}
+}

@@ -37,6 +37,9 @@ func NewExplainer(in Input) *Explainer { return &Explainer{in, map[fsm.Shape]Rea
 func (e *Explainer) Explain(job *statepb.Job) Reason {
 	status, id := job.Status, fsm.JobID(job)
 	if w, waiting := fsm.WaitingOf(job); waiting {
+		if !e.mayGrow(job) {
+			return Reason{Limit: "share", Summary: e.Overgrown[w.User], Remedy: "some of that user's jobs expiring, or `jobtracker job kill` and `jobtracker job delete`; or more disk for the servers"}
+		}
 		reason, known := e.byShape[w.Shape]
 		if !known {
 			reason = e.explainShape(job, w)

@@ -144,7 +144,11 @@ func (p *pass) placeOne(c *candidate) outcome {
 	if c.left == 0 || !retry && c.position == c.job.Status.Stages[c.stage].Tasks {
 		return exhausted
 	}
-	if p.blocks(c).Kind != "" {
+	// A job that has started is passed over singly, since one of the same shape behind it may be ending.
+	if !p.mayGrow(c.job) && c.started {
+		return exhausted
+	}
+	if !p.mayGrow(c.job) || p.blocks(c).Kind != "" {
 		return limited
 	}
 	avoided := c.avoided
@@ -281,7 +285,7 @@ func (p *pass) speculate() {
 	}
 	for _, key := range p.Stragglers {
 		job := p.View.Job(key.Job)
-		if len(p.proposal.Placements) >= maxPlacements || !p.View.MaySpeculate(key, "") {
+		if len(p.proposal.Placements) >= maxPlacements || !p.View.MaySpeculate(key, "") || !p.mayGrow(job) {
 			continue
 		}
 		p.guard(key.Job, func() {

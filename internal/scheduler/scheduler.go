@@ -8,6 +8,7 @@ package scheduler
 import (
 	"fmt"
 
+	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/fsm"
 	"example.com/jobtracker/internal/statepb"
 )
@@ -29,8 +30,14 @@ type Input struct {
 	Connected func(nodeID string) bool
 	// Disconnections must grow whenever a node loses its stream.
 	Disconnections uint64
+	// Overgrown says, by user, why their records may grow no further. They start only the tasks that end a job.
+	Overgrown map[string]string
 	// Stragglers get a second attempt if there is room left.
 	Stragglers []fsm.TaskKey
+}
+
+func (in *Input) mayGrow(job *statepb.Job) bool {
+	return in.Overgrown[job.Profile.User] == "" || job.Status.Ending != api.Job_STATE_UNSPECIFIED
 }
 
 // Scheduler makes passes, one at a time.

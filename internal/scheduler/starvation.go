@@ -170,7 +170,7 @@ func (p *pass) couldEverStart(w fsm.Waiting) (could bool) {
 	p.guard(w.Job, func() {
 		c := p.candidate(w)
 		idle := func(string, string) fsm.Account { return fsm.Account{} }
-		could = p.View.Blocks(idle, c.queue, c.User, c.need, true).Kind == "" && slices.ContainsFunc(p.slots, func(s slot) bool { return c.suits(s.Node) })
+		could = p.mayGrow(c.job) && p.View.Blocks(idle, c.queue, c.User, c.need, true).Kind == "" && slices.ContainsFunc(p.slots, func(s slot) bool { return c.suits(s.Node) })
 	}, func() {})
 	return could
 }

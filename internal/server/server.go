@@ -17,6 +17,7 @@ import (
 	"example.com/jobtracker/internal/audit"
 	"example.com/jobtracker/internal/auth"
 	"example.com/jobtracker/internal/datadir"
+	"example.com/jobtracker/internal/diskspace"
 	"example.com/jobtracker/internal/doctor"
 	"example.com/jobtracker/internal/fsm"
 	"example.com/jobtracker/internal/leader"
@@ -55,6 +56,8 @@ type server struct {
 	unapplied rpc.Unapplied
 	quota     *quota.Keeper
 	memory    int64
+	// disk is the diskspace.ID of the data folder.
+	disk string
 	// yarn is nil without --yarn-listen.
 	yarn net.Listener
 	// These are all nil under --insecure.
@@ -95,11 +98,12 @@ func Run(ctx context.Context, config Config) (err error) {
 	if s.memory, err = memoryLimit(); err != nil {
 		return fmt.Errorf("cannot detect this machine's memory: %w", err)
 	}
-	room, err := s.measureRoom(0)
+	_, diskSize, err := datadir.Space(s.dir.Path())
 	if err != nil {
 		return fmt.Errorf("cannot measure the disk of %s: %w", s.dir.Path(), err)
 	}
-	s.office.Settings.RetainBytes = cmp.Or(s.RetainBytes, min(DefaultRetainBytes, room.History()))
+	s.disk = diskspace.ID(s.dir.Path())
+	s.office.Settings.RetainBytes = cmp.Or(s.RetainBytes, min(DefaultRetainBytes, quota.Room{DiskSize: diskSize, Memory: s.memory}.History()))
 	if s.YARNListen != "" {
 		if s.yarn, err = net.Listen("tcp", s.YARNListen); err != nil {
 			return fmt.Errorf("--yarn-listen: %w", err)
@@ -107,7 +111,7 @@ func Run(ctx context.Context, config Config) (err error) {
 		defer s.yarn.Close()
 	}
 	if !s.Insecure {
-		if s.audit, err = audit.Open(s.dir.Path("audit"), audit.LimitFor(room.DiskSize), s.Log); err != nil {
+		if s.audit, err = audit.Open(s.dir.Path("audit"), audit.LimitFor(diskSize), s.Log); err != nil {
 			return err
 		}
 		defer s.audit.Close()
@@ -253,7 +257,7 @@ func (s *server) runGossip(ctx context.Context) error {
 	}
 	gossip, err := membership.Start(membership.Config{
 		Transport: s.port, Keys: keys, Join: s.Join, ProbeInterval: s.ProbeInterval, Logger: s.Log,
-		Self: membership.Member{ID: s.dir.ID(), Name: s.Name, Role: datadir.Server, Version: version.Version, YARNAddress: s.yarnAddress()},
+		Self: membership.Member{ID: s.dir.ID(), Name: s.Name, Role: datadir.Server, Version: version.Version, YARNAddress: s.yarnAddress(), Disk: s.disk},
 	})
 	if err != nil {
 		return err

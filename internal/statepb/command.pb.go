@@ -1602,13 +1602,11 @@ func (x *Preemption) GetForQueue() string {
 	return ""
 }
 
-// SetAside holds a job that the leader cannot let go on.
+// SetAside holds a job that the scheduler cannot handle.
 type SetAside struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	Job   uint64                 `protobuf:"varint,1,opt,name=job,proto3" json:"job,omitempty"`
-	// Why scheduling it failed, or else the whole of another reason.
-	Reason        string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
-	HoldReason    string `protobuf:"bytes,200,opt,name=hold_reason,json=holdReason,proto3" json:"hold_reason,omitempty"`
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Job           uint64                 `protobuf:"varint,1,opt,name=job,proto3" json:"job,omitempty"`
+	Reason        string                 `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1653,13 +1651,6 @@ func (x *SetAside) GetJob() uint64 {
 func (x *SetAside) GetReason() string {
 	if x != nil {
 		return x.Reason
-	}
-	return ""
-}
-
-func (x *SetAside) GetHoldReason() string {
-	if x != nil {
-		return x.HoldReason
 	}
 	return ""
 }
@@ -2100,12 +2091,10 @@ const file_jobtracker_state_v1_command_proto_rawDesc = "" +
 	"Preemption\x12\x1d\n" +
 	"\n" +
 	"attempt_id\x18\x01 \x01(\tR\tattemptId\x12\x1b\n" +
-	"\tfor_queue\x18\x02 \x01(\tR\bforQueue\"V\n" +
+	"\tfor_queue\x18\x02 \x01(\tR\bforQueue\"4\n" +
 	"\bSetAside\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\x04R\x03job\x12\x16\n" +
-	"\x06reason\x18\x02 \x01(\tR\x06reason\x12 \n" +
-	"\vhold_reason\x18\xc8\x01 \x01(\tR\n" +
-	"holdReason\"X\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\"X\n" +
 	"\x06Report\x12\x17\n" +
 	"\anode_id\x18\x01 \x01(\tR\x06nodeId\x125\n" +
 	"\x05ended\x18\x02 \x03(\v2\x1f.jobtracker.state.v1.AttemptEndR\x05ended\"A\n" +

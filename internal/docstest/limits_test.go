@@ -84,7 +84,7 @@ var limitSources = map[string]string{
 	"Attempts kept":           "fsm.keptAttempts",
 	"Tails of":                "fsm.keptTails leader.maxTailBytes,executor/tasklog.TailBytes",
 	"Why an attempt":          "leader.maxDiagnosticsBytes,nodemanager.maxDiagnosticsBytes",
-	"Events":                  "fsm.EventWindow",
+	"Events":                  "fsm.EventWindow fsm.minEventBytes",
 	"Undelivered":             "fsm.MaxDeliveries fsm.deliveryLife",
 	"A webhook's":             "outbox.maxURLBytes",
 	"Archived logs":           "outbox.maxArchivedLogs outbox.maxArchivedBytes",

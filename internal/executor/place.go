@@ -33,12 +33,17 @@ func placeFiles(ctx context.Context, task *Task, dir string) error {
 	if task.Umask == ability.UsualUmask && umask.Current() == ability.UsualUmask {
 		return nil
 	}
-	return As(task.Account, func() error { return applyUmask(root, task.Umask) })
+	return As(task.Account, func() error { return applyUmask(root, task) })
 }
 
 // applyUmask gives placed files the modes that the task would have made them with, whatever this process's umask is.
 // The task's folder itself stays closed to others, and its owner keeps every right.
-func applyUmask(root *os.Root, mask uint32) error {
+// As with tar, a file from an archive only loses rights, so that a private key stays private.
+func applyUmask(root *os.Root, task *Task) error {
+	shipped := map[string]bool{}
+	for _, file := range task.Files {
+		shipped[filepath.Clean(file.Name)] = true
+	}
 	return fs.WalkDir(root.FS(), ".", func(path string, entry fs.DirEntry, err error) error {
 		if err != nil || path == "." || entry.Type() == fs.ModeSymlink {
 			return err
@@ -48,10 +53,13 @@ func applyUmask(root *os.Root, mask uint32) error {
 			return err
 		}
 		mode := fs.FileMode(0o666)
-		if info.Mode()&0o100 != 0 {
+		switch {
+		case !entry.IsDir() && !shipped[path]:
+			mode = info.Mode().Perm()
+		case info.Mode()&0o100 != 0:
 			mode = 0o777
 		}
-		return root.Chmod(path, mode&^fs.FileMode(mask&0o077))
+		return root.Chmod(path, mode&^fs.FileMode(task.Umask&0o077))
 	})
 }
 

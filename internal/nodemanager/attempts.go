@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -41,6 +42,9 @@ type attempt struct {
 	record    record
 	phase     phase
 	accepted  time.Time
+	// workingDir is its job's, if that has one. searching is held during a search for what it has written outside its folders.
+	workingDir string
+	searching  sync.Mutex
 
 	// Until it is handed to the supervisor.
 	start  *wirepb.Start
@@ -148,7 +152,7 @@ func (m *manager) accept(start *wirepb.Start, job *wirepb.JobInfo) {
 	if m.attempts[id] != nil || m.stopping {
 		return
 	}
-	a := &attempt{id: id, jobID: jobOf(id), accepted: time.Now(), start: start, job: job,
+	a := &attempt{id: id, jobID: jobOf(id), accepted: time.Now(), workingDir: job.GetSpec().GetCommand().GetWorkingDir(), start: start, job: job,
 		record: record{User: job.GetUser(), Holds: holdingsOf(start), Streaming: job.GetSpec().GetStreaming() != nil, YARN: isYARN(job), KeepsOutput: start.KeepsOutput}}
 	switch {
 	case m.history.has(id):
@@ -276,7 +280,7 @@ func (m *manager) exited(a *attempt, exit executor.Exit) {
 	if a.record.KeepsOutput && a.record.Streaming && exit.Outcome == api.Attempt_SUCCEEDED && !a.writtenOff {
 		m.keep(a.id)
 	}
-	var report func(id, user string, exit executor.Exit) *statepb.AttemptEnd
+	var report func(*attempt, executor.Exit) *statepb.AttemptEnd
 	switch {
 	case a.record.YARN:
 		report = m.yarnEnd
@@ -290,7 +294,7 @@ func (m *manager) exited(a *attempt, exit executor.Exit) {
 	}
 	a.phase = exited
 	m.goroutines.Go(func() {
-		end := report(a.id, a.record.User, exit)
+		end := report(a, exit)
 		m.mu.Lock()
 		defer m.mu.Unlock()
 		m.conclude(a, end)

@@ -10,12 +10,10 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"syscall"
 	"time"
 
 	"example.com/jobtracker/internal/executor"
 	"example.com/jobtracker/internal/executor/dirtree"
-	"example.com/jobtracker/internal/executor/proc"
 	"example.com/jobtracker/internal/share"
 )
 
@@ -30,7 +28,20 @@ var logOverhead = share.Amount{Items: 2, Bytes: 4 << 10}
 // survey measures folders on the disk that is short, each file once.
 type survey struct {
 	*shortage
-	meter dirtree.Meter
+	meter  dirtree.Meter
+	layout folders
+	// claimed are the folders that are measured whole, which the search outside must leave out.
+	claimed map[string]bool
+}
+
+func (m *manager) newSurvey(short *shortage) *survey {
+	s := &survey{shortage: short, layout: m.folders, claimed: map[string]bool{}}
+	for _, dir := range []string{m.folders.data, m.folders.tasks} {
+		if resolved, err := filepath.EvalSymlinks(dir); err == nil {
+			s.claimed[resolved] = true
+		}
+	}
+	return s
 }
 
 func (s *survey) folders(dirs ...string) (taken share.Amount) {
@@ -42,26 +53,14 @@ func (s *survey) folders(dirs ...string) (taken share.Amount) {
 	return taken
 }
 
-// openFiles counts what processes are writing, which may have no name, or lie outside the task's folders.
-func (s *survey) openFiles(pids []int, owner *syscall.Credential) (taken share.Amount) {
-	_ = executor.As(owner, func() error { // in a container, root may not see another account's files
-		for _, file := range proc.OpenFiles(pids, filepath.IsAbs) {
-			if file.Writable && uint64(file.Dev) == s.device { //nolint:unconvert // Dev's type differs by system
-				taken = taken.Plus(s.meter.File(&file.Stat_t))
-			}
-		}
-		return nil
-	})
-	return taken
-}
-
 func (m *manager) foldersOf(id string) []string {
 	return []string{m.folders.work(id), executor.TempDir(m.folders.work(id)), m.folders.kept(id)}
 }
 
 func (m *manager) claims(ctx context.Context, short *shortage) []claim {
-	s := &survey{shortage: short}
-	return slices.Concat(m.attemptClaims(ctx, s), m.outputClaims(s), m.yarnClaims(s), m.leftoverClaims(s))
+	s := m.newSurvey(short)
+	// The first of these adds to what is claimed.
+	return slices.Concat(m.tempClaims(s), m.attemptClaims(ctx, s), m.outputClaims(s), m.yarnClaims(s), m.leftoverClaims(s))
 }
 
 func (m *manager) attemptClaims(ctx context.Context, s *survey) (claims []claim) {
@@ -97,17 +96,25 @@ func (m *manager) attemptClaims(ctx context.Context, s *survey) (claims []claim)
 		for _, file := range spec.GetFiles() {
 			dirs = append(dirs, m.cache.Places(file.Sha256)...)
 		}
-		c.taken = s.openFiles(processes[a.id], executor.OwnerOf(dirs[0])).Plus(s.folders(dirs...))
+		c.taken = s.folders(dirs...)
+		where := ""
+		if pids := processes[a.id]; len(pids) > 0 {
+			outside := s.footprintOf(ctx, a, pids, searchTime/time.Duration(len(processes)))
+			if _, place := outside.named(); place != "" && s.of(outside.held()) > s.of(c.taken) {
+				where = ", mostly in " + place
+			}
+			c.taken = c.taken.Plus(outside.held())
+		}
 		if live {
-			c.giveUp = func() { m.stopFillers(s.describe(c.taken), func(other *attempt) bool { return other == a }) }
+			c.giveUp = func() { m.stopFillers(s.describe(c.taken)+where, func(other *attempt) bool { return other == a }) }
 		}
 		claims = append(claims, c)
 	}
 	return claims
 }
 
-// stopFillers fails the attempts that match, for holding so much of a disk that ran short.
-func (m *manager) stopFillers(held string, match func(*attempt) bool) {
+// stopFillers fails the attempts that match, for holding so much of a disk that ran short. It reports whether any did.
+func (m *manager) stopFillers(held string, match func(*attempt) bool) (found bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, a := range m.attempts {
@@ -117,8 +124,10 @@ func (m *manager) stopFillers(held string, match func(*attempt) bool) {
 				"write less there, or choose a node with more room", m.cfg.Name, held)
 			m.save(a)
 			m.stop(a.id, 0)
+			found = true
 		}
 	}
+	return found
 }
 
 // evict takes from a job all that it has on this node.

@@ -3,6 +3,7 @@ package nodemanager_test
 import (
 	"context"
 	"encoding/json"
+	"flag"
 	"fmt"
 	"log/slog"
 	"net/http"
@@ -34,7 +35,7 @@ type processConfig struct {
 
 // confinement keeps a test of shortage from the rest of the machine.
 type confinement struct {
-	// Disk has the options of a tmpfs that only this node sees in its data folder.
+	// Disk has the options of a tmpfs that only this node sees, in the folder above its data folder.
 	Disk string
 	// Cgroup is a folder of v1's memory controller to run in.
 	Cgroup      string
@@ -46,7 +47,7 @@ func (c processConfig) run(ctx context.Context) error {
 	cfg := nodemanager.Config{Name: c.Name, DataDir: c.DataDir, Listen: c.Listen, Join: c.Join, Insecure: true, CPUs: 16, MinFreeBytes: 1, Enforcement: c.Enforcement}
 	if c.Disk != "" {
 		cfg.MinFreeBytes, cfg.YARNListen, cfg.YARNShuffleListen = 0, "127.0.0.1:0", "127.0.0.1:0"
-		if err := syscall.Mount("tmpfs", c.DataDir, "tmpfs", 0, c.Disk); err != nil {
+		if err := syscall.Mount("tmpfs", filepath.Dir(c.DataDir), "tmpfs", 0, c.Disk); err != nil {
 			return err
 		}
 	}
@@ -80,6 +81,8 @@ func TestMain(m *testing.M) {
 	}
 	// Under the race detector every helper process would otherwise linger for a second.
 	os.Setenv("GORACE", "atexit_sleep_ms=0")
+	// The tests mostly wait, so more of them fit than there are cores. The command line can still say otherwise.
+	_ = flag.Set("test.parallel", "8")
 	os.Exit(m.Run())
 }
 

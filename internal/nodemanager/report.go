@@ -73,16 +73,27 @@ func complainsOfSpace(exit *executor.Exit) bool {
 }
 
 // crowdedEnd spares a command the blame for a disk that others have filled.
-func (m *manager) crowdedEnd(id, user string, exit executor.Exit) *statepb.AttemptEnd {
-	if m.space.crowdsOut(m.life, user) {
-		exit.Outcome = api.Attempt_NODE_FAULT
-		exit.Remark("the node's disk was full, through no fault of this user's")
+func (m *manager) crowdedEnd(a *attempt, exit executor.Exit) *statepb.AttemptEnd {
+	if !m.space.crowdsOut(m.life, a.record.User) {
+		return endOf(a.id, exit)
 	}
-	return endOf(id, exit)
+	// It may have filled the disk between two looks, and a free retry would fill the next node's.
+	if short := m.space.shortage(); short != nil && m.space.filler.Load().user == "" {
+		outside := m.newSurvey(short).footprintOf(m.life, a, nil, searchTime)
+		if taken, place := outside.named(); short.of(taken) >= short.reserve/2 {
+			m.log.Warn("an attempt has filled the disk", "attempt", a.id, "user", a.record.User, "holds", short.describe(taken), "folder", place)
+			exit.Remark(fmt.Sprintf("it filled the disk of node %s: it left %s, mostly in %s", m.cfg.Name, short.describe(taken), place))
+			return endOf(a.id, exit)
+		}
+	}
+	exit.Outcome = api.Attempt_NODE_FAULT
+	exit.Remark("the node's disk was full, through no fault of this user's")
+	return endOf(a.id, exit)
 }
 
 // streamingEnd adds what a MapReduce attempt's process had to say.
-func (m *manager) streamingEnd(id, user string, exit executor.Exit) *statepb.AttemptEnd {
+func (m *manager) streamingEnd(a *attempt, exit executor.Exit) *statepb.AttemptEnd {
+	id, user := a.id, a.record.User
 	if exit.Outcome != api.Attempt_SUCCEEDED && exit.Outcome != api.Attempt_EXIT_CODE {
 		return endOf(id, exit)
 	}

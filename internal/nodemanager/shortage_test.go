@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -20,6 +21,14 @@ import (
 
 // smallDisk starts a node on a disk of 40 MiB and 2,000 inodes, and returns where this process finds its data folder.
 func smallDisk(t *testing.T) (dir string, s *session) {
+	n, s := onSmallDisk(t)
+	return n.seen(n.cfg.DataDir), s
+}
+
+// seen gives this process a way to a path of the node's.
+func (n *node) seen(path string) string { return fmt.Sprint("/proc/", n.process.Pid, "/root", path) }
+
+func onSmallDisk(t *testing.T) (*node, *session) {
 	t.Parallel()
 	probe := exec.Command("true")
 	if probe.SysProcAttr = (&syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS}); probe.Run() != nil {
@@ -27,9 +36,9 @@ func smallDisk(t *testing.T) (dir string, s *session) {
 	}
 	l := newLeader(t, 1)
 	n := newNode(t, l)
-	n.Disk = "size=40m,nr_inodes=2000"
+	n.Disk, n.cfg.DataDir = "size=40m,nr_inodes=2000", n.path("data")
 	n.startProcess()
-	return fmt.Sprint("/proc/", n.process.Pid, "/root", n.cfg.DataDir), l.acceptWithSecret()
+	return n, l.acceptWithSecret()
 }
 
 func (s *session) wantNoProblemSoFar() {
@@ -64,6 +73,56 @@ func TestTheTaskThatFillsTheDiskIsTheOneStopped(t *testing.T) {
 			}
 		})
 	}
+}
+
+// inSharedFolder makes a folder beside a node's data folder, and returns it with a script that has it as its working folder.
+func inSharedFolder(n *node, name, script string) (string, *api.JobSpec) {
+	dir, spec := n.path("..", name), command("sh", "-c", script)
+	check(n.t, os.Mkdir(n.seen(dir), 0o700))
+	spec.GetCommand().WorkingDir = dir
+	return dir, spec
+}
+
+func TestATaskThatFillsTheDiskThroughItsWorkingFolderIsBlamed(t *testing.T) {
+	for name, test := range map[string]struct {
+		fill string
+		want []api.Attempt_Outcome
+	}{
+		"closed files":         {"mkdir out; head -c 45000000 /dev/zero | split -b 1000000 - out/; sleep 600", []api.Attempt_Outcome{api.Attempt_SIGNAL}},
+		"between two measures": {"cat /dev/zero >file", []api.Attempt_Outcome{api.Attempt_SIGNAL, api.Attempt_EXIT_CODE}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			n, s := onSmallDisk(t)
+			g := newGate(t)
+			bystander := s.startAs("analyst", shell("head -c 5000000 /dev/zero >file; echo >ready; %s", g.wait()))
+			eventually(t, "the bystander has written", func() bool { return exists(n.seen(n.path("work", bystander, "ready"))) })
+			dir, spec := inSharedFolder(n, "project", test.fill)
+			id := s.start(spec)
+			end := receive(t, s.ended, "the end of "+id)
+			if wantText(t, end.Diagnostics, "filled the disk", "mostly in "+dir); end.AttemptId != id || !slices.Contains(test.want, end.Outcome) {
+				t.Errorf("%s ended with %v", id, end)
+			}
+			// What it has written there is its user's to remove.
+			s.awaitProblem("is full")
+			g.open(t)
+			s.end(bystander, api.Attempt_SUCCEEDED)
+			check(t, os.RemoveAll(n.seen(dir)))
+			s.awaitProblem("")
+		})
+	}
+}
+
+func TestAFileThatWasLargeBeforeIsNotHeldAgainstATask(t *testing.T) {
+	n, s := onSmallDisk(t)
+	g := newGate(t)
+	dir, spec := inSharedFolder(n, "project", "exec 3>>database; echo row >&3; echo >ready; "+g.wait())
+	check(t, os.WriteFile(n.seen(dir+"/database"), make([]byte, 25<<20), 0o600))
+	bystander := s.startAs("analyst", spec)
+	eventually(t, "the bystander has written", func() bool { return exists(n.seen(dir + "/ready")) })
+	check(t, os.WriteFile(n.seen(dir+"/../foreign"), make([]byte, 14<<20), 0o600))
+	s.awaitProblem("is full")
+	g.open(t)
+	s.end(bystander, api.Attempt_SUCCEEDED)
 }
 
 func TestACommandThatFailsOfAnothersFillingIsTriedAgainAtNoCost(t *testing.T) {

@@ -22,7 +22,7 @@ const (
 	mendPatience = 10 * time.Second
 	// doubtPatience is how long it may be short with nobody to blame, since a file that is being removed is in no folder.
 	doubtPatience = 2 * time.Second
-	// roomMemory is how far back a shortage is traced.
+	// roomMemory is how far back a shortage is traced, at least.
 	roomMemory = time.Hour
 	// fillerMemory is how long after a shortage a task may still fail of it.
 	fillerMemory = 5 * time.Second
@@ -44,7 +44,7 @@ type space struct {
 	filler atomic.Pointer[filler]
 
 	// These belong to watch.
-	roomiest      map[string]share.Amount
+	roomiest      [2]map[string]share.Amount // in this period of roomMemory, and in the one before
 	roomiestSince time.Time
 }
 
@@ -79,15 +79,19 @@ func (s *space) check() error {
 	return nil
 }
 
-// noteRoom keeps the most that each disk has had free, and starts afresh when that is old.
+// noteRoom keeps the most that each disk has had free.
 func (s *space) noteRoom() {
 	if time.Since(s.roomiestSince) > roomMemory {
-		s.roomiest, s.roomiestSince = map[string]share.Amount{}, time.Now()
+		s.roomiest, s.roomiestSince = [2]map[string]share.Amount{{}, s.roomiest[0]}, time.Now()
 	}
 	for _, dir := range s.dirs {
 		free, _, _ := s.measure(dir) // it could be read a moment ago
-		s.roomiest[dir] = share.Amount{Items: max(free.Items, s.roomiest[dir].Items), Bytes: max(free.Bytes, s.roomiest[dir].Bytes)}
+		s.roomiest[0][dir] = larger(free, s.roomiest[0][dir])
 	}
+}
+
+func larger(a, b share.Amount) share.Amount {
+	return share.Amount{Items: max(a.Items, b.Items), Bytes: max(a.Bytes, b.Bytes)}
 }
 
 func (s *space) shortage() *shortage {
@@ -133,7 +137,7 @@ func (s *space) mend(ctx context.Context, short *shortage, inDoubt bool) bool {
 		return true
 	}
 	claims := s.claims(ctx, short)
-	if !short.explains(claims, s.roomiest[short.dir]) {
+	if !short.explains(claims, larger(s.roomiest[0][short.dir], s.roomiest[1][short.dir])) {
 		claims = cheapOnes(claims)
 	}
 	if user := short.fillerOf(claims); user != "" || !inDoubt {

@@ -38,8 +38,8 @@ func TestTasksAndTheirFilesHaveTheSubmittersUmask(t *testing.T) {
 	for umask, want := range map[*uint32]string{
 		nil:                "0022 644 755 644 755 755 644",
 		new(uint32(0o077)): "0077 600 700 600 700 700 600",
-		new(uint32(0o002)): "0002 664 775 664 775 775 664",
-		new(uint32(0)):     "0000 666 777 666 777 777 666",
+		new(uint32(0o002)): "0002 664 775 664 775 775 644",
+		new(uint32(0)):     "0000 666 777 666 777 777 644",
 	} {
 		spec := command("sh", "-c", "touch made; echo $(umask; stat -c %a made sub sub/data tool lib/inner lib/inner/file . $TMPDIR)")
 		spec.Files, spec.Submitter = files, &api.Submitter{Umask: umask}

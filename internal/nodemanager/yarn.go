@@ -63,7 +63,8 @@ func (m *manager) prepareYARN(ctx context.Context, task *executor.Task, a *attem
 }
 
 // yarnEnd tells a container that could not start from one that failed.
-func (m *manager) yarnEnd(id, user string, exit executor.Exit) *statepb.AttemptEnd {
+func (m *manager) yarnEnd(a *attempt, exit executor.Exit) *statepb.AttemptEnd {
+	id, user := a.id, a.record.User
 	switch {
 	case exit.Outcome == api.Attempt_OUT_OF_MEMORY && !exit.MachineShort:
 		exit.Diagnostics = fmt.Sprintf("the container reached its limit of physical memory, at %s; ask for a larger one", units.Bytes(exit.PeakMemoryBytes))

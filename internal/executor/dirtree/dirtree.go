@@ -45,7 +45,7 @@ type Meter struct{ seen map[fileID]bool }
 func (m *Meter) Folder(dir string) (taken share.Amount) {
 	_ = walk(dir, func(_ int, _ string, stat *unix.Stat_t) error {
 		// Only a file with several names can come up again, and remembering all would take much memory.
-		if id := idOf(stat); stat.Nlink > 1 && !isFolder(stat) || m.seen[id] {
+		if stat.Nlink > 1 && !isFolder(stat) {
 			taken = taken.Plus(m.File(stat))
 		} else {
 			taken = taken.Plus(sizeOf(stat))
@@ -55,7 +55,7 @@ func (m *Meter) Folder(dir string) (taken share.Amount) {
 	return taken
 }
 
-// File measures a file that may lie in no folder. Call it before Folder, which then leaves the file out.
+// File measures a file, unless it has done so before.
 func (m *Meter) File(stat *unix.Stat_t) share.Amount {
 	if m.seen[idOf(stat)] {
 		return share.Amount{}

@@ -6,6 +6,8 @@ import (
 
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
+
+	"example.com/jobtracker/internal/share"
 )
 
 // OpenFiles lists the plain files of processes whose path is wanted. Others are not touched, since a file may lie
@@ -15,8 +17,9 @@ func OpenFiles(pids []int, wanted func(path string) bool) (files []OpenFile) {
 		descriptors, _ := read(pid, procfs.Proc.FileDescriptors)
 		for _, fd := range descriptors {
 			link := "/proc/" + strconv.Itoa(pid) + "/fd/" + strconv.Itoa(int(fd))
-			var file OpenFile
-			if path, err := os.Readlink(link); err != nil || !wanted(path) || unix.Stat(link, &file.Stat_t) != nil || file.Mode&unix.S_IFMT != unix.S_IFREG {
+			path, err := os.Readlink(link)
+			file := OpenFile{Path: path}
+			if err != nil || !wanted(path) || unix.Stat(link, &file.Stat_t) != nil || file.Mode&unix.S_IFMT != unix.S_IFREG {
 				continue
 			}
 			// The link's own mode is the one that the file was opened with.
@@ -26,4 +29,14 @@ func OpenFiles(pids []int, wanted func(path string) bool) (files []OpenFile) {
 		}
 	}
 	return files
+}
+
+// Written sums the calls and the bytes with which processes, and the children that they have reaped, have written to anything.
+func Written(pids []int) (total share.Amount) {
+	for _, pid := range pids {
+		// The second figure covers mapped files, and the first those in memory.
+		io, _ := read(pid, procfs.Proc.IO)
+		total = total.Plus(share.Amount{Items: int64(io.SyscW), Bytes: int64(max(io.WChar, io.WriteBytes))})
+	}
+	return total
 }

@@ -55,6 +55,7 @@ type Process struct {
 // OpenFile is a plain file that a process has open.
 type OpenFile struct {
 	unix.Stat_t
+	Path     string
 	Writable bool
 }
 

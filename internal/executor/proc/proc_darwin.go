@@ -4,6 +4,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"example.com/jobtracker/internal/share"
 )
 
 const stateZombie = 5
@@ -41,3 +43,6 @@ func Attributes(account *syscall.Credential) *syscall.SysProcAttr {
 
 // OpenFiles lists none on this system, which runs no node manager.
 func OpenFiles([]int, func(string) bool) []OpenFile { return nil }
+
+// Written counts nothing on this system, which runs no node manager.
+func Written([]int) share.Amount { return share.Amount{} }

@@ -76,6 +76,8 @@ type Accounts struct {
 	mu    sync.Mutex
 	known map[identity]Account
 	since time.Time
+	// assigned has the user of each ID that has been given to one with no account.
+	assigned map[uint32]string
 }
 
 // identity is a job's user, with the ID that the cluster has assigned to them, or 0.
@@ -87,7 +89,7 @@ type identity struct {
 // New checks the policy against this system. A process that is not root has only its own account to give.
 // It makes the folder spareDir only if a user's assigned ID cannot be used here.
 func New(ctx context.Context, policy Policy, spareDir string) (*Accounts, error) {
-	a := &Accounts{policy: policy, spareDir: spareDir, assigns: policy.Fallback == "" && !policy.FallbackOnly}
+	a := &Accounts{policy: policy, spareDir: spareDir, assigned: map[uint32]string{}, assigns: policy.Fallback == "" && !policy.FallbackOnly}
 	for _, pattern := range policy.PassEnv {
 		if _, err := path.Match(pattern, ""); err != nil || strings.Contains(pattern, "=") {
 			return nil, fmt.Errorf("--task-env takes the name of a variable or a pattern such as AWS_*, not %.80q", pattern)
@@ -168,7 +170,9 @@ func (a *Accounts) For(ctx context.Context, name string, id uint32) (Account, er
 	if err == nil {
 		a.mu.Lock()
 		defer a.mu.Unlock()
-		a.known[who] = account
+		if a.known[who] = account; account.Assigned {
+			a.assigned[account.Credential.Uid] = name
+		}
 	}
 	return account, err
 }

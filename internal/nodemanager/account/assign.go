@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -50,6 +51,16 @@ func (a *Accounts) assign(ctx context.Context, user string, assigned uint32) (Ac
 		return variable == "HOME" || variable == "USER" || variable == "LOGNAME"
 	})
 	return Account{Name: name, Credential: credentialOf(id), Env: append(env, "USER="+name, "LOGNAME="+name), Assigned: true}, nil
+}
+
+// Assigned returns the user of each ID that For has given to one with no account. A nil Accounts has given none.
+func (a *Accounts) Assigned() map[uint32]string {
+	if a == nil {
+		return nil
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return maps.Clone(a.assigned)
 }
 
 func credentialOf(id uint32) *syscall.Credential {

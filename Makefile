@@ -7,7 +7,7 @@ CGO ?= 0
 .PHONY: build demo test race fuzz bench bench-scale lint generate install clean
 
 build:
-	CGO_ENABLED=$(CGO) go build -ldflags '-X example.com/jobtracker/internal/version.Version=$(VERSION)' -o bin/jobtracker ./cmd/jobtracker
+	CGO_ENABLED=$(CGO) go build -ldflags '-X example.com/jobtracker/internal/base/version.Version=$(VERSION)' -o bin/jobtracker ./cmd/jobtracker
 
 # Three servers and two node managers run a word count, and lose their leader midway. INPUT=path counts your own text.
 demo: build
@@ -17,19 +17,20 @@ test:
 	go test ./...
 
 # The packages that run goroutines of their own, and then whole clusters whose members are built with the detector.
-RACE_PACKAGES := ./client $(addprefix ./internal/,raftnode membership chaos/internal/network admission audit executor/... listener mapreduce/... nodemanager/... staging storage transport yarn/...)
+RACE_PACKAGES := ./client ./raftnode ./membership ./rpc/admission ./rpc/audit ./chaos/internal/network \
+	$(addprefix ./internal/,control/listener control/quota daemon/transport executor/... hadoop/mapreduce/... hadoop/yarn/... node/... storage store/...)
 RACE_CLUSTERS := PlainJSON|ShippedFiles|Preemption|ADrainHolds|AWebhook|TheArchive|AKilledStreamingJob
 race:
 	go test -race $(RACE_PACKAGES)
-	go test -race ./internal/e2e -run '$(RACE_CLUSTERS)'
+	go test -race ./internal/test/e2e -run '$(RACE_CLUSTERS)'
 
 fuzz:
-	go test ./internal/fsm -run '^$$' -fuzz FuzzCommand -fuzztime 1m
-	go test ./internal/fsm -run '^$$' -fuzz FuzzSnapshot -fuzztime 1m
-	go test ./internal/yarn/ipc -run '^$$' -fuzz FuzzConnection -fuzztime 1m -fuzzminimizetime 100x
-	go test ./internal/yarn/hadoopio -run '^$$' -fuzz FuzzFormats -fuzztime 1m -fuzzminimizetime 100x
-	go test ./internal/yarn/container -run '^$$' -fuzz FuzzScript -fuzztime 1m -fuzzminimizetime 100x
-	go test ./internal/yarn/shuffle -run '^$$' -fuzz FuzzFetch -fuzztime 1m -fuzzminimizetime 100x
+	go test ./fsm -run '^$$' -fuzz FuzzCommand -fuzztime 1m
+	go test ./fsm -run '^$$' -fuzz FuzzSnapshot -fuzztime 1m
+	go test ./internal/hadoop/yarn/ipc -run '^$$' -fuzz FuzzConnection -fuzztime 1m -fuzzminimizetime 100x
+	go test ./internal/hadoop/yarn/hadoopio -run '^$$' -fuzz FuzzFormats -fuzztime 1m -fuzzminimizetime 100x
+	go test ./internal/hadoop/yarn/container -run '^$$' -fuzz FuzzScript -fuzztime 1m -fuzzminimizetime 100x
+	go test ./internal/hadoop/yarn/shuffle -run '^$$' -fuzz FuzzFetch -fuzztime 1m -fuzzminimizetime 100x
 
 # BENCH_FLAGS='-svg docs/images/peers.svg' also redraws the chart.
 bench: build
@@ -60,9 +61,9 @@ install: build
 clean:
 	rm -rf bin dist
 
-include internal/chaos/chaos.mk
+include chaos/chaos.mk
 include bench/peers.mk
 include interop/interop.mk
 include deploy/deploy.mk
-include internal/web/web.mk
-include internal/compat/compat.mk
+include internal/server/web/web.mk
+include internal/test/compat/compat.mk

@@ -5,7 +5,7 @@ plugins:
     opt: module=example.com/jobtracker
   # The public services' stubs are internal: they are interfaces, so a new method would break whoever implements one.
   - local: [go, tool, protoc-gen-connect-go]
-    out: internal
+    out: internal/model
     opt: [module=example.com/jobtracker, simple]
     types: [jobtracker.v1]
   - local: [go, tool, protoc-gen-connect-go]

@@ -4,12 +4,12 @@ modules:
     # Its names become Go's and JSON's.
     breaking:
       use: [PACKAGE]
-  - path: internal/proto
+  - path: internal/model/proto
 lint:
   use: [BASIC]
   # Hadoop fixes these numbers, and its clients refuse a message that lacks a required field.
   ignore_only:
-    ENUM_FIRST_VALUE_ZERO: [internal/proto/hadoop]
-    FIELD_NOT_REQUIRED: [internal/proto/hadoop]
+    ENUM_FIRST_VALUE_ZERO: [internal/model/proto/hadoop]
+    FIELD_NOT_REQUIRED: [internal/model/proto/hadoop]
 breaking:
   use: [WIRE]

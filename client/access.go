@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"example.com/jobtracker/api"
-	"example.com/jobtracker/internal/api/apiconnect"
+	"example.com/jobtracker/internal/model/api/apiconnect"
 )
 
 // CreateToken makes a token. The response is the only place where its secret ever appears.

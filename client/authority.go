@@ -11,7 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"example.com/jobtracker/internal/textfile"
+	"example.com/jobtracker/internal/base/textfile"
 )
 
 const handshakeLimit = 5 * time.Second

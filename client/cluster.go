@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"example.com/jobtracker/api"
-	"example.com/jobtracker/internal/api/apiconnect"
+	"example.com/jobtracker/internal/model/api/apiconnect"
 )
 
 // wholeState is the policy of calls that go through all of a server's state.

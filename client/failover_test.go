@@ -8,8 +8,8 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
-	"example.com/jobtracker/internal/devcluster"
-	"example.com/jobtracker/internal/devcluster/clustertest"
+	"example.com/jobtracker/internal/server/devcluster"
+	"example.com/jobtracker/internal/test/clustertest"
 )
 
 // A killed leader breaks its connections. A paused one keeps them open and says nothing.

@@ -18,8 +18,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/jobtracker/api"
-	"example.com/jobtracker/internal/api/apiconnect"
-	"example.com/jobtracker/internal/bundle"
+	"example.com/jobtracker/internal/model/api/apiconnect"
+	"example.com/jobtracker/internal/storage/bundle"
 )
 
 // slowestUpload, in bytes a second, sets the time limit of an upload.

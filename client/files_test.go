@@ -11,8 +11,8 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
-	"example.com/jobtracker/internal/bundle"
-	"example.com/jobtracker/internal/fsm"
+	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/storage/bundle"
 )
 
 func TestWhatIsTooLargeIsRefusedBeforeItIsRead(t *testing.T) {

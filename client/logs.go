@@ -11,7 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/jobtracker/api"
-	"example.com/jobtracker/internal/api/apiconnect"
+	"example.com/jobtracker/internal/model/api/apiconnect"
 )
 
 // followPatience is how long a following reader waits for a node whose manager may be restarting.

@@ -10,8 +10,8 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
-	"example.com/jobtracker/internal/devcluster"
-	"example.com/jobtracker/internal/devcluster/clustertest"
+	"example.com/jobtracker/internal/server/devcluster"
+	"example.com/jobtracker/internal/test/clustertest"
 )
 
 // shared serves the examples, and the tests that harm no server.

@@ -10,7 +10,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"example.com/jobtracker/api"
-	"example.com/jobtracker/internal/api/apiconnect"
+	"example.com/jobtracker/internal/model/api/apiconnect"
 )
 
 // Master is the master task of an application: a job whose spec has the kind [api.Application].

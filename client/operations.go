@@ -9,7 +9,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"example.com/jobtracker/api"
-	"example.com/jobtracker/internal/api/apiconnect"
+	"example.com/jobtracker/internal/model/api/apiconnect"
 )
 
 // backupSilence is how long a server may send nothing of a backup, as while it fetches a file that it lacks.

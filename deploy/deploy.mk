@@ -1,6 +1,6 @@
 LINUX_ARCHS ?= amd64 arm64
 MACOS_ARCHS ?= arm64 amd64
-RELEASE_BUILD = CGO_ENABLED=0 go build -ldflags '-s -w -X example.com/jobtracker/internal/version.Version=$(VERSION)'
+RELEASE_BUILD = CGO_ENABLED=0 go build -ldflags '-s -w -X example.com/jobtracker/internal/base/version.Version=$(VERSION)'
 
 .PHONY: package macos test-deployment test-cgroup2 check-deploy
 

@@ -12,7 +12,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"example.com/jobtracker/internal/devcluster/clustertest"
+	"example.com/jobtracker/internal/test/clustertest"
 )
 
 func check(t *testing.T, err error) {

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"testing"
 
-	"example.com/jobtracker/internal/devcluster"
-	"example.com/jobtracker/internal/devcluster/clustertest"
+	"example.com/jobtracker/internal/server/devcluster"
+	"example.com/jobtracker/internal/test/clustertest"
 )
 
 func TestAClusterServesEveryMetricThatIsNamed(t *testing.T) {

@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"example.com/jobtracker/internal/devcluster/clustertest"
+	"example.com/jobtracker/internal/test/clustertest"
 )
 
 var withHosts = flag.Bool("hosts", false, "follow docs/deployment.md on hosts made of namespaces")

@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
-	"example.com/jobtracker/internal/devcluster"
-	"example.com/jobtracker/internal/devcluster/clustertest"
+	"example.com/jobtracker/internal/server/devcluster"
+	"example.com/jobtracker/internal/test/clustertest"
 )
 
 func TestTheArchiveOnHDFSIsPrivate(t *testing.T) {

@@ -14,8 +14,8 @@ import (
 	"strings"
 	"testing"
 
-	"example.com/jobtracker/internal/devcluster/clustertest"
 	"example.com/jobtracker/internal/storage/storagetest"
+	"example.com/jobtracker/internal/test/clustertest"
 )
 
 // testFailover moves the active name node, first gently and then by stopping it, while one client

@@ -14,9 +14,9 @@ import (
 	"strings"
 	"testing"
 
-	"example.com/jobtracker/internal/devcluster"
-	"example.com/jobtracker/internal/devcluster/clustertest"
+	"example.com/jobtracker/internal/server/devcluster"
 	"example.com/jobtracker/internal/storage/storagetest"
+	"example.com/jobtracker/internal/test/clustertest"
 )
 
 // session runs programs as a user would, with nothing of the test's own environment but PATH.

@@ -23,9 +23,9 @@ import (
 	"github.com/minio/minio-go/v7"
 	"github.com/minio/minio-go/v7/pkg/credentials"
 
-	"example.com/jobtracker/internal/devcluster/clustertest"
 	"example.com/jobtracker/internal/storage"
 	"example.com/jobtracker/internal/storage/storagetest"
+	"example.com/jobtracker/internal/test/clustertest"
 )
 
 // startMinIOWithTLS gives a MinIO that has a KMS key named etl, and a client that can look at its objects.

@@ -15,11 +15,11 @@ import (
 	"sync"
 	"testing"
 
-	"example.com/jobtracker/internal/yarn/replay"
-	"example.com/jobtracker/internal/yarn/yarnpb"
+	"example.com/jobtracker/internal/hadoop/yarn/replay"
+	"example.com/jobtracker/internal/hadoop/yarn/yarnpb"
 )
 
-var recordFlag = flag.Bool("record", false, "replace the recordings in internal/yarn/replay/testdata")
+var recordFlag = flag.Bool("record", false, "replace the recordings in internal/hadoop/yarn/replay/testdata")
 
 // recorder is a proxy in front of a server, which keeps the calls that say something new.
 type recorder struct {
@@ -52,7 +52,7 @@ func (c *yarnCluster) record(name string) {
 	c.t.Cleanup(func() {
 		listener.Close()
 		if r.stop(); !c.t.Failed() {
-			check(c.t, os.WriteFile(filepath.Join("../internal/yarn/replay/testdata", name+".calls"), []byte(strings.Join(r.lines, "")), 0o666))
+			check(c.t, os.WriteFile(filepath.Join("../internal/hadoop/yarn/replay/testdata", name+".calls"), []byte(strings.Join(r.lines, "")), 0o666))
 		}
 	})
 }

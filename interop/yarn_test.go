@@ -13,8 +13,8 @@ import (
 	"testing"
 
 	"example.com/jobtracker/api"
-	"example.com/jobtracker/internal/devcluster"
-	"example.com/jobtracker/internal/devcluster/clustertest"
+	"example.com/jobtracker/internal/server/devcluster"
+	"example.com/jobtracker/internal/test/clustertest"
 )
 
 func expect(t *testing.T, text string, patterns ...string) {

@@ -11,8 +11,8 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
-	"example.com/jobtracker/internal/devcluster/clustertest"
-	"example.com/jobtracker/internal/yarn/hadoopio"
+	"example.com/jobtracker/internal/hadoop/yarn/hadoopio"
+	"example.com/jobtracker/internal/test/clustertest"
 )
 
 // tokenFileWith returns a file of Hadoop's tokens on some node that holds a password.

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"example.com/jobtracker/internal/bench"
+	"example.com/jobtracker/internal/cli/bench"
 )
 
 // The chart is two columns of panels, each with a linear scale of its own. Sizes are in pixels.

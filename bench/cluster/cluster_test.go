@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"example.com/jobtracker/internal/bench"
+	"example.com/jobtracker/internal/cli/bench"
 )
 
 func TestTargetsAreJudgedByRatioAndSpread(t *testing.T) {

@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"time"
 
-	"example.com/jobtracker/internal/bench"
+	"example.com/jobtracker/internal/cli/bench"
 )
 
 const (

@@ -14,9 +14,9 @@ import (
 	"syscall"
 
 	"example.com/jobtracker/client"
-	"example.com/jobtracker/internal/api/apiconnect"
-	"example.com/jobtracker/internal/bench"
-	"example.com/jobtracker/internal/devcluster"
+	"example.com/jobtracker/internal/cli/bench"
+	"example.com/jobtracker/internal/model/api/apiconnect"
+	"example.com/jobtracker/internal/server/devcluster"
 )
 
 // ours is three servers and, with workers, two node managers.

@@ -10,7 +10,7 @@ import (
 	"path/filepath"
 	"time"
 
-	"example.com/jobtracker/internal/bench"
+	"example.com/jobtracker/internal/cli/bench"
 )
 
 var nomadSystem = system{

@@ -16,7 +16,7 @@ import (
 	"syscall"
 	"time"
 
-	"example.com/jobtracker/internal/bench"
+	"example.com/jobtracker/internal/cli/bench"
 )
 
 // find also looks where the peers' packages put their programs.

@@ -11,8 +11,8 @@ import (
 	"slices"
 	"strings"
 
-	"example.com/jobtracker/internal/bench"
-	"example.com/jobtracker/internal/term"
+	"example.com/jobtracker/internal/base/term"
+	"example.com/jobtracker/internal/cli/bench"
 )
 
 type summary = bench.Summary

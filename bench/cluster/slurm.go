@@ -12,7 +12,7 @@ import (
 	"strings"
 	"time"
 
-	"example.com/jobtracker/internal/bench"
+	"example.com/jobtracker/internal/cli/bench"
 )
 
 var slurmSystem = system{

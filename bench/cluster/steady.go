@@ -14,7 +14,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
-	"example.com/jobtracker/internal/bench"
+	"example.com/jobtracker/internal/cli/bench"
 )
 
 // busyLoop keeps a CPU busy for a fraction of a second.

@@ -11,10 +11,10 @@ import (
 	"syscall"
 	"time"
 
-	"example.com/jobtracker/internal/bench"
-	"example.com/jobtracker/internal/datadir"
-	"example.com/jobtracker/internal/membership"
-	"example.com/jobtracker/internal/transport"
+	"example.com/jobtracker/internal/cli/bench"
+	"example.com/jobtracker/internal/daemon/datadir"
+	"example.com/jobtracker/internal/daemon/transport"
+	"example.com/jobtracker/membership"
 )
 
 const (

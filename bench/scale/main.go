@@ -18,8 +18,8 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
-	"example.com/jobtracker/internal/devcluster"
-	"example.com/jobtracker/internal/simnode"
+	"example.com/jobtracker/internal/server/devcluster"
+	"example.com/jobtracker/internal/test/simnode"
 )
 
 // nodesPerConnection keeps the benchmark's own file handles and buffers few.

@@ -11,8 +11,8 @@ import (
 	"strings"
 
 	"example.com/jobtracker/client"
-	"example.com/jobtracker/internal/devcluster"
-	"example.com/jobtracker/internal/yarn/site"
+	"example.com/jobtracker/internal/hadoop/yarn/site"
+	"example.com/jobtracker/internal/server/devcluster"
 )
 
 const ourConf = "jobtracker-conf"

@@ -10,8 +10,8 @@ import (
 	"testing"
 	"time"
 
-	"example.com/jobtracker/internal/devcluster"
-	"example.com/jobtracker/internal/devcluster/clustertest"
+	"example.com/jobtracker/internal/server/devcluster"
+	"example.com/jobtracker/internal/test/clustertest"
 )
 
 // TestMain lets the test's own program stand in for the example, which spares a second build.

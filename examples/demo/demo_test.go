@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"example.com/jobtracker/internal/devcluster/clustertest"
+	"example.com/jobtracker/internal/test/clustertest"
 )
 
 func write(t *testing.T, path, text string) {

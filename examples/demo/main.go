@@ -17,8 +17,8 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
-	"example.com/jobtracker/internal/devcluster"
-	"example.com/jobtracker/internal/units"
+	"example.com/jobtracker/internal/base/units"
+	"example.com/jobtracker/internal/server/devcluster"
 )
 
 // Every start of a task adds a line to a file named for that task. A mapper stays alive after its work

@@ -10,9 +10,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"example.com/jobtracker/client"
-	"example.com/jobtracker/internal/bench"
-	"example.com/jobtracker/internal/describe"
-	"example.com/jobtracker/internal/term"
+	"example.com/jobtracker/internal/base/term"
+	"example.com/jobtracker/internal/cli/bench"
+	"example.com/jobtracker/internal/model/describe"
 )
 
 func (a *app) benchCommand() *cobra.Command {

@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"example.com/jobtracker/internal/chaos"
-	"example.com/jobtracker/internal/term"
+	"example.com/jobtracker/chaos"
+	"example.com/jobtracker/internal/base/term"
 )
 
 func (a *app) chaosCommand() *cobra.Command {

@@ -11,7 +11,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
-	"example.com/jobtracker/internal/term"
+	"example.com/jobtracker/internal/base/term"
 )
 
 func (a *app) clusterCommand() *cobra.Command {

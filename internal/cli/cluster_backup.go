@@ -18,11 +18,11 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
-	"example.com/jobtracker/internal/backup"
-	"example.com/jobtracker/internal/datadir"
-	"example.com/jobtracker/internal/describe"
-	"example.com/jobtracker/internal/term"
-	"example.com/jobtracker/internal/units"
+	"example.com/jobtracker/internal/base/term"
+	"example.com/jobtracker/internal/base/units"
+	"example.com/jobtracker/internal/control/backup"
+	"example.com/jobtracker/internal/daemon/datadir"
+	"example.com/jobtracker/internal/model/describe"
 )
 
 func (a *app) clusterBackupCommand() *cobra.Command {

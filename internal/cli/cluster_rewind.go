@@ -14,12 +14,12 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
-	"example.com/jobtracker/internal/datadir"
-	"example.com/jobtracker/internal/describe"
-	"example.com/jobtracker/internal/fsm"
-	"example.com/jobtracker/internal/raftnode"
-	"example.com/jobtracker/internal/rewind"
-	"example.com/jobtracker/internal/term"
+	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/base/term"
+	"example.com/jobtracker/internal/control/rewind"
+	"example.com/jobtracker/internal/daemon/datadir"
+	"example.com/jobtracker/internal/model/describe"
+	"example.com/jobtracker/raftnode"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
-	"example.com/jobtracker/internal/term"
+	"example.com/jobtracker/internal/base/term"
 )
 
 // completeWith asks the cluster, briefly and quietly, since a shell waits for the answer.

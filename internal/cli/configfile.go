@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"example.com/jobtracker/internal/conffile"
+	"example.com/jobtracker/internal/cli/conffile"
 )
 
 // applyConfigFile sets flags from a YAML or JSON file whose keys are their names. The command line wins.

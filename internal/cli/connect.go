@@ -16,9 +16,9 @@ import (
 	"github.com/spf13/pflag"
 
 	"example.com/jobtracker/client"
-	"example.com/jobtracker/internal/conffile"
-	"example.com/jobtracker/internal/suggest"
-	"example.com/jobtracker/internal/units"
+	"example.com/jobtracker/internal/cli/conffile"
+	"example.com/jobtracker/internal/base/suggest"
+	"example.com/jobtracker/internal/base/units"
 )
 
 // connection is how the command line says to reach a cluster.

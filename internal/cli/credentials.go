@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"example.com/jobtracker/internal/pki"
-	"example.com/jobtracker/internal/term"
+	"example.com/jobtracker/internal/base/term"
+	"example.com/jobtracker/internal/daemon/pki"
 )
 
 const initHelp = `Make a new cluster's credentials. It writes:

@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"example.com/jobtracker/internal/term"
+	"example.com/jobtracker/internal/base/term"
 )
 
 const daemonSettingsHelp = `Each setting comes from its flag, or else from the environment, where --data-dir is

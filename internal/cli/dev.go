@@ -14,11 +14,11 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
-	"example.com/jobtracker/internal/describe"
-	"example.com/jobtracker/internal/devcluster"
-	"example.com/jobtracker/internal/term"
-	"example.com/jobtracker/internal/web/front"
-	"example.com/jobtracker/internal/yarn/site"
+	"example.com/jobtracker/internal/base/term"
+	"example.com/jobtracker/internal/cli/front"
+	"example.com/jobtracker/internal/hadoop/yarn/site"
+	"example.com/jobtracker/internal/model/describe"
+	"example.com/jobtracker/internal/server/devcluster"
 )
 
 const (

@@ -10,8 +10,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"example.com/jobtracker/internal/docstest"
-	"example.com/jobtracker/internal/streaming"
+	"example.com/jobtracker/internal/hadoop/streaming"
+	"example.com/jobtracker/internal/test/docstest"
 )
 
 func findCommand(args []string) (*cobra.Command, []string, error) {

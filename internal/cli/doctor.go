@@ -12,10 +12,10 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
-	"example.com/jobtracker/internal/describe"
-	"example.com/jobtracker/internal/doctor"
-	"example.com/jobtracker/internal/term"
-	"example.com/jobtracker/internal/units"
+	"example.com/jobtracker/internal/base/term"
+	"example.com/jobtracker/internal/base/units"
+	"example.com/jobtracker/internal/daemon/doctor"
+	"example.com/jobtracker/internal/model/describe"
 )
 
 func (a *app) doctorCommand() *cobra.Command {

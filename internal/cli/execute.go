@@ -12,8 +12,8 @@ import (
 	"github.com/spf13/pflag"
 
 	"example.com/jobtracker/client"
-	"example.com/jobtracker/internal/suggest"
-	"example.com/jobtracker/internal/term"
+	"example.com/jobtracker/internal/base/suggest"
+	"example.com/jobtracker/internal/base/term"
 )
 
 const (

@@ -11,9 +11,9 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"example.com/jobtracker/api"
-	"example.com/jobtracker/internal/describe"
-	"example.com/jobtracker/internal/term"
-	"example.com/jobtracker/internal/units"
+	"example.com/jobtracker/internal/base/term"
+	"example.com/jobtracker/internal/base/units"
+	"example.com/jobtracker/internal/model/describe"
 )
 
 // notef tells the user something on stderr.

@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"example.com/jobtracker/internal/term"
+	"example.com/jobtracker/internal/base/term"
 )
 
 // connectionAnnotation marks the flags that every client command has, which help lists apart.

@@ -11,9 +11,9 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
-	"example.com/jobtracker/internal/describe"
-	"example.com/jobtracker/internal/jobfile"
-	"example.com/jobtracker/internal/term"
+	"example.com/jobtracker/internal/base/term"
+	"example.com/jobtracker/internal/cli/jobfile"
+	"example.com/jobtracker/internal/model/describe"
 )
 
 func (a *app) jobCommand() *cobra.Command {

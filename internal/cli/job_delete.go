@@ -8,7 +8,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
-	"example.com/jobtracker/internal/describe"
+	"example.com/jobtracker/internal/model/describe"
 )
 
 func (a *app) jobDeleteCommand() *cobra.Command {

@@ -15,8 +15,8 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
-	"example.com/jobtracker/internal/ids"
-	"example.com/jobtracker/internal/term"
+	"example.com/jobtracker/internal/base/term"
+	"example.com/jobtracker/internal/model/ids"
 )
 
 const (

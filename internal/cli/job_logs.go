@@ -9,7 +9,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
-	"example.com/jobtracker/internal/joblog"
+	"example.com/jobtracker/internal/cli/joblog"
 )
 
 func (a *app) jobLogsCommand() *cobra.Command {

@@ -13,11 +13,11 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
-	"example.com/jobtracker/internal/auth"
-	"example.com/jobtracker/internal/describe"
-	"example.com/jobtracker/internal/fsm"
-	"example.com/jobtracker/internal/term"
-	"example.com/jobtracker/internal/units"
+	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/base/term"
+	"example.com/jobtracker/internal/base/units"
+	"example.com/jobtracker/internal/daemon/auth"
+	"example.com/jobtracker/internal/model/describe"
 )
 
 const (

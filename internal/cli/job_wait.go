@@ -11,8 +11,8 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
-	"example.com/jobtracker/internal/term"
-	"example.com/jobtracker/internal/units"
+	"example.com/jobtracker/internal/base/term"
+	"example.com/jobtracker/internal/base/units"
 )
 
 func (a *app) jobWaitCommand() *cobra.Command {

@@ -16,8 +16,8 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"example.com/jobtracker/api"
-	"example.com/jobtracker/internal/auth"
-	"example.com/jobtracker/internal/term"
+	"example.com/jobtracker/internal/base/term"
+	"example.com/jobtracker/internal/daemon/auth"
 )
 
 // writeJSON prints a message, or any value that encoding/json takes, indented.

@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"example.com/jobtracker/internal/version"
+	"example.com/jobtracker/internal/base/version"
 )
 
 // manualCommand is for packaging, and so is hidden.

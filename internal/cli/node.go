@@ -14,8 +14,8 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
-	"example.com/jobtracker/internal/describe"
-	"example.com/jobtracker/internal/term"
+	"example.com/jobtracker/internal/base/term"
+	"example.com/jobtracker/internal/model/describe"
 )
 
 const drainPoll = 200 * time.Millisecond

@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"example.com/jobtracker/internal/nodemanager"
+	"example.com/jobtracker/internal/node/nodemanager"
 )
 
 func (a *app) nodeManagerCommand() *cobra.Command {

@@ -10,9 +10,9 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
-	"example.com/jobtracker/internal/describe"
-	"example.com/jobtracker/internal/queuefile"
-	"example.com/jobtracker/internal/term"
+	"example.com/jobtracker/internal/base/term"
+	"example.com/jobtracker/internal/cli/queuefile"
+	"example.com/jobtracker/internal/model/describe"
 )
 
 func (a *app) queueCommand() *cobra.Command {

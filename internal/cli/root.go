@@ -14,11 +14,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"example.com/jobtracker/internal/chaos"
-	"example.com/jobtracker/internal/devcluster"
-	"example.com/jobtracker/internal/hadoopcli"
-	"example.com/jobtracker/internal/nodemanager"
-	"example.com/jobtracker/internal/term"
+	"example.com/jobtracker/chaos"
+	"example.com/jobtracker/internal/base/term"
+	"example.com/jobtracker/internal/hadoop/hadoopcli"
+	"example.com/jobtracker/internal/node/nodemanager"
+	"example.com/jobtracker/internal/server/devcluster"
 )
 
 // app is what all commands share.

@@ -17,11 +17,11 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
-	"example.com/jobtracker/internal/describe"
-	"example.com/jobtracker/internal/jobfile"
-	"example.com/jobtracker/internal/joblog"
-	"example.com/jobtracker/internal/localrun"
-	"example.com/jobtracker/internal/term"
+	"example.com/jobtracker/internal/base/term"
+	"example.com/jobtracker/internal/cli/jobfile"
+	"example.com/jobtracker/internal/cli/joblog"
+	"example.com/jobtracker/internal/cli/localrun"
+	"example.com/jobtracker/internal/model/describe"
 )
 
 const localNote = "no servers are configured, so this runs on the local runner"

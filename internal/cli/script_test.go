@@ -18,8 +18,8 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 	"golang.org/x/text/encoding/unicode"
 
-	"example.com/jobtracker/internal/devcluster"
-	"example.com/jobtracker/internal/devcluster/clustertest"
+	"example.com/jobtracker/internal/server/devcluster"
+	"example.com/jobtracker/internal/test/clustertest"
 )
 
 // TestScripts runs the real binary. Scripts have these commands beside testscript's own:

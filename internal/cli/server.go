@@ -6,9 +6,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"example.com/jobtracker/internal/admission"
+	"example.com/jobtracker/internal/base/textfile"
 	"example.com/jobtracker/internal/server"
-	"example.com/jobtracker/internal/textfile"
+	"example.com/jobtracker/rpc/admission"
 )
 
 func (a *app) serverCommand() *cobra.Command {

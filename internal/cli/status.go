@@ -13,10 +13,10 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
-	"example.com/jobtracker/internal/describe"
-	"example.com/jobtracker/internal/pki"
-	"example.com/jobtracker/internal/term"
-	"example.com/jobtracker/internal/units"
+	"example.com/jobtracker/internal/base/term"
+	"example.com/jobtracker/internal/base/units"
+	"example.com/jobtracker/internal/daemon/pki"
+	"example.com/jobtracker/internal/model/describe"
 )
 
 // statusRetryFor is short, because this is what people type when something is wrong.

@@ -16,14 +16,14 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
-	"example.com/jobtracker/internal/describe"
-	"example.com/jobtracker/internal/fsm"
-	"example.com/jobtracker/internal/hadoopcli"
-	"example.com/jobtracker/internal/jobfile"
-	"example.com/jobtracker/internal/mapreduce"
-	"example.com/jobtracker/internal/mapreduce/conf"
-	"example.com/jobtracker/internal/streaming"
-	"example.com/jobtracker/internal/term"
+	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/base/term"
+	"example.com/jobtracker/internal/cli/jobfile"
+	"example.com/jobtracker/internal/hadoop/hadoopcli"
+	"example.com/jobtracker/internal/hadoop/mapreduce"
+	"example.com/jobtracker/internal/hadoop/mapreduce/conf"
+	"example.com/jobtracker/internal/hadoop/streaming"
+	"example.com/jobtracker/internal/model/describe"
 )
 
 func (a *app) streamingCommand() *cobra.Command {

@@ -13,11 +13,11 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
-	"example.com/jobtracker/internal/conffile"
-	"example.com/jobtracker/internal/jobfile"
-	"example.com/jobtracker/internal/term"
-	"example.com/jobtracker/internal/umask"
-	"example.com/jobtracker/internal/units"
+	"example.com/jobtracker/internal/base/term"
+	"example.com/jobtracker/internal/base/umask"
+	"example.com/jobtracker/internal/base/units"
+	"example.com/jobtracker/internal/cli/conffile"
+	"example.com/jobtracker/internal/cli/jobfile"
 )
 
 // jobFlags keeps the job's flags as typed, to apply them on top of a job file.

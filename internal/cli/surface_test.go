@@ -7,8 +7,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"example.com/jobtracker/internal/compat"
-	"example.com/jobtracker/internal/jobfile"
+	"example.com/jobtracker/internal/cli/jobfile"
+	"example.com/jobtracker/internal/test/compat"
 )
 
 // A daemon's flags are also its config keys and variables.

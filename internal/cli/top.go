@@ -16,7 +16,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
-	"example.com/jobtracker/internal/term"
+	"example.com/jobtracker/internal/base/term"
 )
 
 // overview is one frame of top.

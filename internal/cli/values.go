@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"example.com/jobtracker/internal/units"
+	"example.com/jobtracker/internal/base/units"
 )
 
 // bytesValue is a flag for a size such as 512M: flags.Var((*bytesValue)(&n), ...).

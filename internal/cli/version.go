@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"example.com/jobtracker/api"
-	"example.com/jobtracker/internal/version"
+	"example.com/jobtracker/internal/base/version"
 )
 
 func (a *app) versionCommand() *cobra.Command {

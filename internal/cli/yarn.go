@@ -11,8 +11,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"example.com/jobtracker/client"
-	"example.com/jobtracker/internal/term"
-	"example.com/jobtracker/internal/yarn/site"
+	"example.com/jobtracker/internal/base/term"
+	"example.com/jobtracker/internal/hadoop/yarn/site"
 )
 
 func (a *app) yarnCommand() *cobra.Command {

@@ -11,11 +11,11 @@ import (
 	"time"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/base/loop"
 	"example.com/jobtracker/internal/executor/cgroup"
 	"example.com/jobtracker/internal/executor/proc"
+	"example.com/jobtracker/internal/executor/shortpath"
 	"example.com/jobtracker/internal/executor/tasklog"
-	"example.com/jobtracker/internal/loop"
-	"example.com/jobtracker/internal/shortpath"
 )
 
 const (

@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"example.com/jobtracker/api"
-	"example.com/jobtracker/internal/loop"
+	"example.com/jobtracker/internal/base/loop"
 )
 
 // SupervisorArg is the first argument with which Attach starts this binary. Its main must then call Supervise.

@@ -16,7 +16,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/executor/passwd"
-	"example.com/jobtracker/internal/shortpath"
+	"example.com/jobtracker/internal/executor/shortpath"
 )
 
 // DefaultGrace is the time between SIGTERM and SIGKILL for a job that names none.

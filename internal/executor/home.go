@@ -13,10 +13,10 @@ import (
 	"syscall"
 	"time"
 
+	"example.com/jobtracker/internal/base/loop"
 	"example.com/jobtracker/internal/executor/cgroup"
 	"example.com/jobtracker/internal/executor/proc"
-	"example.com/jobtracker/internal/loop"
-	"example.com/jobtracker/internal/shortpath"
+	"example.com/jobtracker/internal/executor/shortpath"
 )
 
 // home is the supervisor's folder in a data folder.

@@ -13,8 +13,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"example.com/jobtracker/internal/base/share"
 	"example.com/jobtracker/internal/executor/proc"
-	"example.com/jobtracker/internal/share"
 )
 
 func TestANewFieldOfSpecRaisesTheRevision(t *testing.T) {

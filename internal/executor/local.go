@@ -13,9 +13,9 @@ import (
 	"time"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/base/loop"
+	"example.com/jobtracker/internal/base/umask"
 	"example.com/jobtracker/internal/executor/proc"
-	"example.com/jobtracker/internal/loop"
-	"example.com/jobtracker/internal/umask"
 )
 
 // RunLocal runs a task under this process, in a temporary folder, and returns when none of its processes is left.

@@ -10,9 +10,9 @@ import (
 	"path/filepath"
 	"syscall"
 
-	"example.com/jobtracker/internal/ability"
-	"example.com/jobtracker/internal/umask"
-	"example.com/jobtracker/internal/unpack"
+	"example.com/jobtracker/internal/base/umask"
+	"example.com/jobtracker/internal/model/ability"
+	"example.com/jobtracker/internal/storage/unpack"
 )
 
 // placeFiles copies rather than links, so that a task that writes to a file spoils it for no other.

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/base/loop"
 	"example.com/jobtracker/internal/executor/passwd"
-	"example.com/jobtracker/internal/loop"
 )
 
 // A node manager and its supervisor exchange gob messages, which carry any bytes and let either side

@@ -14,8 +14,8 @@ import (
 	"time"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/base/loop"
 	"example.com/jobtracker/internal/executor/proc"
-	"example.com/jobtracker/internal/loop"
 )
 
 // A supervisor cannot hand its attempts over, since only their parent learns how they end. So a successor takes

@@ -21,10 +21,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/base/loop"
 	"example.com/jobtracker/internal/executor/cgroup"
 	"example.com/jobtracker/internal/executor/passwd"
 	"example.com/jobtracker/internal/executor/proc"
-	"example.com/jobtracker/internal/loop"
 )
 
 // firstClientWait is how long a new supervisor waits for the node manager that started it.

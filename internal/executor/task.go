@@ -17,8 +17,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"example.com/jobtracker/internal/launch"
-	"example.com/jobtracker/internal/units"
+	"example.com/jobtracker/internal/base/units"
+	"example.com/jobtracker/internal/executor/launch"
 )
 
 // Task is one attempt, as its job describes it.

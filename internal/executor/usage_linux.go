@@ -10,9 +10,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/base/share"
 	"example.com/jobtracker/internal/executor/cgroup"
 	"example.com/jobtracker/internal/executor/proc"
-	"example.com/jobtracker/internal/share"
 )
 
 // victimBytes is the least that processes must hold to be taken for the kernel's choice, where no cgroup tells.

@@ -11,9 +11,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/base/units"
+	"example.com/jobtracker/internal/executor/launch"
 	"example.com/jobtracker/internal/executor/proc"
-	"example.com/jobtracker/internal/launch"
-	"example.com/jobtracker/internal/units"
 )
 
 // verdict is why an attempt was stopped. The zero value says that it was not.

@@ -6,8 +6,8 @@ import (
 	"syscall"
 	"time"
 
+	"example.com/jobtracker/internal/base/loop"
 	"example.com/jobtracker/internal/executor/proc"
-	"example.com/jobtracker/internal/loop"
 )
 
 // Silence is counted in pings, so that a pause of the whole machine is not held against the supervisor.

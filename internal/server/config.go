@@ -9,10 +9,10 @@ import (
 	"strings"
 	"time"
 
-	"example.com/jobtracker/internal/admission"
-	"example.com/jobtracker/internal/datadir"
-	"example.com/jobtracker/internal/pki"
-	"example.com/jobtracker/internal/transport"
+	"example.com/jobtracker/internal/daemon/datadir"
+	"example.com/jobtracker/internal/daemon/pki"
+	"example.com/jobtracker/internal/daemon/transport"
+	"example.com/jobtracker/rpc/admission"
 )
 
 // The defaults of Config.

@@ -5,7 +5,7 @@ import (
 	"net"
 	"time"
 
-	"example.com/jobtracker/internal/pki"
+	"example.com/jobtracker/internal/daemon/pki"
 )
 
 const (

@@ -5,10 +5,10 @@ import (
 	"slices"
 	"time"
 
-	"example.com/jobtracker/internal/fsm"
-	"example.com/jobtracker/internal/rpc"
-	"example.com/jobtracker/internal/staging"
-	"example.com/jobtracker/internal/statepb"
+	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/model/statepb"
+	"example.com/jobtracker/internal/store/staging"
+	"example.com/jobtracker/rpc"
 )
 
 const (

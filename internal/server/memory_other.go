@@ -2,6 +2,6 @@
 
 package server
 
-import "example.com/jobtracker/internal/share"
+import "example.com/jobtracker/internal/base/share"
 
 func memoryLimit() (int64, error) { return share.Unlimited, nil }

@@ -4,11 +4,11 @@ import (
 	"context"
 	"time"
 
-	"example.com/jobtracker/internal/datadir"
-	"example.com/jobtracker/internal/diskspace"
-	"example.com/jobtracker/internal/leader"
-	"example.com/jobtracker/internal/loop"
-	"example.com/jobtracker/internal/quota"
+	"example.com/jobtracker/internal/base/loop"
+	"example.com/jobtracker/internal/control/leader"
+	"example.com/jobtracker/internal/control/quota"
+	"example.com/jobtracker/internal/daemon/datadir"
+	"example.com/jobtracker/internal/daemon/diskspace"
 )
 
 // roomInterval is how soon limits follow a disk. Between two looks, the store guards the reserve by itself.

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"example.com/jobtracker/internal/membership"
+	"example.com/jobtracker/membership"
 )
 
 const successorInterval = 3 * time.Second

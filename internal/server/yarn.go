@@ -4,8 +4,8 @@ import (
 	"context"
 	"net"
 
-	"example.com/jobtracker/internal/ids"
-	"example.com/jobtracker/internal/yarn/rm"
+	"example.com/jobtracker/internal/hadoop/yarn/rm"
+	"example.com/jobtracker/internal/model/ids"
 )
 
 // yarnAddress is the listener's port on the host that this server advertises, unless the listener names a host.

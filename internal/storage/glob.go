@@ -10,7 +10,7 @@ import (
 
 	"github.com/bmatcuk/doublestar/v4"
 
-	"example.com/jobtracker/internal/lazy"
+	"example.com/jobtracker/internal/base/lazy"
 )
 
 // Limits on a pattern: a decade of hours, written with braces, is still within them.

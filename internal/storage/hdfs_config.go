@@ -14,7 +14,7 @@ import (
 	"github.com/colinmarc/hdfs/v2"
 	libconf "github.com/colinmarc/hdfs/v2/hadoopconf"
 
-	"example.com/jobtracker/internal/hadoopconf"
+	"example.com/jobtracker/internal/storage/hadoopconf"
 )
 
 const (

@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"example.com/jobtracker/internal/hadoopconf"
+	"example.com/jobtracker/internal/storage/hadoopconf"
 )
 
 // JobSettings is what a job takes from its submitter, so that its tasks use the stores that the submitter

@@ -7,7 +7,7 @@ import (
 	"path"
 	"strings"
 
-	"example.com/jobtracker/internal/lazy"
+	"example.com/jobtracker/internal/base/lazy"
 )
 
 // The schemes of a Path. "s3a" and "s3n" are kept as written and behave as S3.

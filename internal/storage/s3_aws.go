@@ -16,8 +16,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/config"
 	"gopkg.in/ini.v1"
 
-	"example.com/jobtracker/internal/lazy"
-	"example.com/jobtracker/internal/textfile"
+	"example.com/jobtracker/internal/base/lazy"
+	"example.com/jobtracker/internal/base/textfile"
 )
 
 // awsSettings is what AWS's library makes of the process's environment and AWS's two files.

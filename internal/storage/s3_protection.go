@@ -15,7 +15,7 @@ import (
 	"github.com/minio/minio-go/v7"
 	"github.com/minio/minio-go/v7/pkg/encrypt"
 
-	"example.com/jobtracker/internal/hadoopconf"
+	"example.com/jobtracker/internal/storage/hadoopconf"
 )
 
 const (

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"example.com/jobtracker/internal/hadoopconf"
+	"example.com/jobtracker/internal/storage/hadoopconf"
 )
 
 // s3aSettings is the settings of Hadoop's S3 connector for one bucket. Their names lack the prefix fs.s3a.

@@ -5,8 +5,8 @@ import (
 	"os"
 	"strings"
 
-	"example.com/jobtracker/internal/hadoopconf"
-	"example.com/jobtracker/internal/lazy"
+	"example.com/jobtracker/internal/base/lazy"
+	"example.com/jobtracker/internal/storage/hadoopconf"
 )
 
 // SettingKind is what one of Hadoop's settings means to this package.

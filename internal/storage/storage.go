@@ -18,7 +18,7 @@ import (
 	"sync"
 	"time"
 
-	"example.com/jobtracker/internal/hadoopconf"
+	"example.com/jobtracker/internal/storage/hadoopconf"
 )
 
 // defaultBlockSize is what Hadoop assumes for a store that has no blocks.

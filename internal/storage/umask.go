@@ -3,8 +3,8 @@ package storage
 import (
 	"io/fs"
 
-	"example.com/jobtracker/internal/hadoopconf"
-	"example.com/jobtracker/internal/umask"
+	"example.com/jobtracker/internal/base/umask"
+	"example.com/jobtracker/internal/storage/hadoopconf"
 )
 
 const (

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"example.com/jobtracker/internal/share"
+	"example.com/jobtracker/internal/base/share"
 )
 
 // Remove removes what is at path, if anything.

@@ -7,7 +7,7 @@ import (
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
-	"example.com/jobtracker/internal/share"
+	"example.com/jobtracker/internal/base/share"
 )
 
 // OpenFiles lists the plain files of processes whose path is wanted. Others are not touched, since a file may lie

@@ -5,7 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"example.com/jobtracker/internal/share"
+	"example.com/jobtracker/internal/base/share"
 )
 
 const stateZombie = 5

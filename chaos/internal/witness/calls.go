@@ -1,0 +1,121 @@
+package witness
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"example.com/jobtracker/api"
+	"example.com/jobtracker/chaos/internal/history"
+	"example.com/jobtracker/client"
+)
+
+// voice makes calls in the name of one attempt of a master, and records each before and after.
+type voice struct {
+	sdk     *client.Master
+	attempt string
+	file    *os.File
+}
+
+// newVoice changes this process's environment, where the SDK looks for its attempt.
+func newVoice(path, attempt, token string) (*voice, error) {
+	if err := errors.Join(os.Setenv("JOBTRACKER_ATTEMPT_ID", attempt), os.Setenv(tokenVariable, token)); err != nil {
+		return nil, err
+	}
+	sdk, err := client.NewMaster()
+	if err != nil {
+		return nil, err
+	}
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
+	return &voice{sdk, attempt, file}, err
+}
+
+func (v *voice) Close() {
+	v.sdk.Close()
+	v.file.Close()
+}
+
+func (v *voice) register(ctx context.Context) error {
+	return v.record(&history.MasterCall{Kind: history.Register}, func() error {
+		_, err := v.sdk.Register(ctx, nil)
+		return err
+	})
+}
+
+func (v *voice) finish(ctx context.Context, state api.Job_State) error {
+	return v.record(&history.MasterCall{Kind: history.Finish, State: state}, func() error {
+		return v.sdk.Finish(ctx, &api.FinishApplicationRequest{State: state})
+	})
+}
+
+func (v *voice) allocate(ctx context.Context, request *api.AllocateRequest) (news *api.AllocateResponse, err error) {
+	call := &history.MasterCall{Kind: history.Allocate, Asks: map[string]int64{}, Release: request.Release}
+	for _, ask := range request.Asks {
+		call.Asks[ask.Id] = ask.Count
+	}
+	err = v.record(call, func() (err error) {
+		news, err = v.sdk.Allocate(ctx, request)
+		call.Granted, call.Ended = containers(news.GetGranted()), containers(news.GetEnded())
+		return err
+	})
+	return news, err
+}
+
+func containers(told []*api.Container) (records []history.Container) {
+	for _, c := range told {
+		a := c.GetAttempt()
+		records = append(records, history.Container{Index: c.GetIndex(), Ask: c.GetAskId(), Attempt: a.GetId(), Node: a.GetNode(), Outcome: a.GetOutcome()})
+	}
+	return records
+}
+
+func (v *voice) record(call *history.MasterCall, do func() error) error {
+	call.Attempt, call.Call, call.Outcome = v.attempt, history.Monotonic(), history.Unknown
+	if err := v.write(call); err != nil {
+		return err
+	}
+	err := do()
+	if call.Return = history.Monotonic(); err == nil {
+		call.Outcome = history.OK
+	} else if failure, ok := errors.AsType[*client.Error](err); ok && errors.Is(err, client.ErrRefused) {
+		call.Outcome, call.Reason, call.Error = history.Refused, failure.Reason, fmt.Sprintf("%.300s", err)
+	}
+	return errors.Join(err, v.write(call))
+}
+
+// write begins with a line break, which ends any line whose writer was killed in the middle of it.
+func (v *voice) write(call *history.MasterCall) error {
+	text, _ := json.Marshal(call) // It has no field that can fail.
+	_, err := v.file.Write(append([]byte{'\n'}, text...))
+	return err
+}
+
+// ReadCalls returns the calls that masters have recorded, each caller's in order, with times counted from origin.
+func ReadCalls(path string, origin time.Duration) ([]history.MasterCall, error) {
+	text, err := os.ReadFile(path)
+	type identity struct {
+		attempt string
+		call    history.Time
+	}
+	var calls []history.MasterCall
+	positions := map[identity]int{}
+	for encoded := range bytes.Lines(text) {
+		var call history.MasterCall
+		if json.Unmarshal(encoded, &call) != nil {
+			continue // Its writer did not live to act on it.
+		}
+		if call.Call -= origin; call.Return != 0 {
+			call.Return -= origin
+		}
+		if i, seen := positions[identity{call.Attempt, call.Call}]; seen {
+			calls[i] = call
+		} else {
+			positions[identity{call.Attempt, call.Call}], calls = len(calls), append(calls, call)
+		}
+	}
+	return calls, err
+}

@@ -1,0 +1,147 @@
+package workload
+
+import (
+	"crypto/rand"
+	"fmt"
+	"os"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"example.com/jobtracker/api"
+	"example.com/jobtracker/chaos/internal/history"
+	"example.com/jobtracker/chaos/internal/witness"
+	"example.com/jobtracker/client"
+)
+
+// shape is a kind of job. A new capability of the tracker joins the workload as a new shape.
+type shape struct {
+	name string
+	// movable jobs may be moved between queues, which takes them out of the check on queues' maximums.
+	movable bool
+	// adjust turns a short command job into this kind.
+	adjust func(*draft) error
+}
+
+// draft is a job being made.
+type draft struct {
+	*job
+	caller *caller
+	spec   *api.JobSpec
+	task   witness.Task
+}
+
+// paper jobs wait for a node that never comes. They are cheap, so most calls are about them.
+var paper = &shape{"paper", true, func(d *draft) error {
+	d.spec.Constraints, d.spec.WaitForNode = []*api.Constraint{{Label: "name", Values: []string{"nowhere"}}}, true
+	d.spec.Queue = oneOf(d.caller.random, defaultQueue, defaultQueue, etlQueue, batchQueue, nightQueue)
+	d.plan.Expect = api.Job_KILLED
+	return nil
+}}
+
+// secondChance jobs fail, and succeed when they are retried.
+var secondChance = &shape{"second-chance", false, func(d *draft) error {
+	d.task.Failures, d.plan.Expect = 1, 0
+	return nil
+}}
+
+var workShapes = []*shape{
+	secondChance,
+	{"plain", true, func(*draft) error { return nil }},
+	{"array", false, func(d *draft) error {
+		d.array(3 + d.caller.random.Int64N(6))
+		d.spec.Array.MaxParallel = oneOf[int64](d.caller.random, 0, 2, 3)
+		return nil
+	}},
+	{"long", false, func(d *draft) error {
+		d.array(2)
+		d.spec.Queue, d.spec.Resources.Cpus, d.task.For = defaultQueue, 0.5, 4*time.Second+d.caller.upTo(8*time.Second)
+		return nil
+	}},
+	{"no-rerun", false, func(d *draft) error {
+		d.array(2)
+		d.spec.NoRerun, d.spec.Resources.Cpus, d.task.For = true, 0.5, time.Second+d.caller.upTo(3*time.Second)
+		return nil
+	}},
+	{"flaky", false, func(d *draft) error {
+		d.spec.Retries, d.task.Failures = 2, 1
+		return nil
+	}},
+	{"doomed", false, func(d *draft) error {
+		d.spec.Retries, d.task.Failures, d.plan.Expect = 1, 1000, api.Job_FAILED
+		return nil
+	}},
+	{"overrun", false, func(d *draft) error {
+		d.spec.Timeout, d.task.For = durationpb.New(time.Second), witness.Endless
+		d.plan.Overruns, d.plan.Expect = true, api.Job_FAILED
+		return nil
+	}},
+	{"held", false, func(d *draft) error {
+		d.spec.Hold = true
+		return nil
+	}},
+	{"detaching", false, func(d *draft) error {
+		d.task.Detach = true
+		return nil
+	}},
+	{"dependent", false, dependOnAnother},
+	{"shipping", false, shipFile},
+	{"wordcount", false, countWords},
+	{"application", false, beApplication},
+	{"flaky-application", false, beFlakyApplication},
+}
+
+func (d *draft) array(tasks int64) {
+	d.spec.Array, d.plan.Tasks = &api.Array{Ranges: []*api.Array_Range{{First: 1, Last: tasks}}}, tasks
+}
+
+func dependOnAnother(d *draft) error {
+	board := &d.caller.board
+	if other, id := board.pick(d.caller.random, board.workingOnes, false); id != "" && other.shape != secondChance {
+		d.plan.After, d.plan.Condition = other.name, oneOf(d.caller.random, api.Dependency_SUCCESS, api.Dependency_SUCCESS, api.Dependency_FAILURE, api.Dependency_ANY)
+		d.spec.After = []*api.Dependency{{JobId: id, Condition: d.plan.Condition}}
+	}
+	return nil
+}
+
+func shipFile(d *draft) error {
+	d.array(2)
+	path, text := d.caller.path("files", d.name), rand.Text()
+	d.files, d.task.Shipped = []client.File{{Path: path, Name: "cargo"}}, map[string]string{"cargo": text}
+	return os.WriteFile(path, []byte(text), 0o600)
+}
+
+// newJob makes a job of a shape. If that fails, as on a full disk, the run fails and the job is a paper one.
+func (c *caller) newJob(s *shape) *job {
+	name := c.board.newName(s.name)
+	d := &draft{
+		caller: c,
+		job:    &job{name: name, user: c.user, shape: s, plan: history.Plan{Tasks: 1, Expect: api.Job_SUCCEEDED}},
+		task:   witness.Task{File: c.path(witnessFile), For: 200*time.Millisecond + c.upTo(1500*time.Millisecond)},
+		spec: &api.JobSpec{
+			Name: name, Queue: oneOf(c.random, defaultQueue, defaultQueue, etlQueue, batchQueue, cappedQueue),
+			Priority:  c.somePriority(),
+			Resources: &api.Resources{Cpus: oneOf(c.random, 0.5, 1, 1, 2)},
+			// The name makes each job a program of its own, so that one's failures are not held against a node.
+			Kind: &api.JobSpec_Command{Command: &api.Command{Argv: []string{c.rig.Config.Binary, witness.Mode, witness.Command, name}}},
+			// A jump of the clock by an hour would set off this limit, if it were measured by the wall clock.
+			Timeout: durationpb.New(20 * time.Minute), KillGrace: durationpb.New(300 * time.Millisecond), RetryDelay: durationpb.New(100 * time.Millisecond),
+		},
+	}
+	if err := s.adjust(d); err != nil {
+		c.recorder.With(func(h *history.History) {
+			h.Final.Unsettled = append(h.Final.Unsettled, fmt.Sprintf("the harness could not make job %s: %v", name, err))
+		})
+		return c.newJob(paper)
+	}
+	spec, plan := d.spec, &d.plan
+	spec.Env, d.request = d.task.Env(), &api.SubmitJobRequest{Spec: spec}
+	plan.Queue, plan.Priority, plan.Held, plan.CPUs = spec.Queue, spec.Priority, spec.Hold, spec.Resources.Cpus
+	plan.MaxParallel, plan.Retries, plan.NoRerun = spec.Array.GetMaxParallel(), spec.Retries, spec.NoRerun
+	d.cost += float64(plan.Tasks) * plan.CPUs * min(d.task.For, max(spec.Timeout.AsDuration(), time.Second)).Seconds()
+	return d.job
+}
+
+func (c *caller) somePriority() api.Priority {
+	return api.Priority_VERY_LOW + api.Priority(c.random.IntN(5))
+}

@@ -1,0 +1,167 @@
+package fsm
+
+import (
+	"cmp"
+	"slices"
+
+	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/model/resource"
+	"example.com/jobtracker/internal/model/statepb"
+)
+
+// An application is two stages. The second has no tasks of its own: it grows by what the master asks for,
+// and to a scheduler it looks like a stage of whatever the first ask wants.
+const (
+	MasterStage    = 0
+	ContainerStage = 1
+)
+
+// IsApplication reports whether a job has a master.
+func IsApplication(job *statepb.Job) bool {
+	return job.Profile.Plan[0].Role == statepb.StagePlan_MASTER
+}
+
+// MasterKey returns the attempt of a master that has registered.
+func MasterKey(job *statepb.Job) AttemptKey {
+	return AttemptKey{TaskKey{Job: job.Profile.Seq, Stage: MasterStage}, job.Status.Master.Attempt}
+}
+
+func isMaster(job *statepb.Job, stage int32) bool {
+	return job.Profile.Plan[stage].Role == statepb.StagePlan_MASTER
+}
+
+func isContainer(job *statepb.Job, stage int32) bool {
+	return job.Profile.Plan[stage].Role == statepb.StagePlan_CONTAINER
+}
+
+// firstAsk returns the ask whose turn it is, or nil.
+func firstAsk(job *statepb.Job) *api.Ask {
+	if asks := job.Status.Master.GetAsks(); len(asks) > 0 {
+		return asks[0]
+	}
+	return nil
+}
+
+// Unheard reports whether a master is so far behind with its news that it gets no more containers.
+func Unheard(job *statepb.Job) bool { return len(job.Status.Master.GetNotices()) >= maxNotices }
+
+func runnableInApplication(job *statepb.Job) (stage int32, tasks int64) {
+	if ask := firstAsk(job); ask != nil && !Unheard(job) {
+		return ContainerStage, min(ask.Count, int64(maxNotices-len(job.Status.Master.Notices)))
+	}
+	return MasterStage, unplaced(job.Status.Stages[MasterStage])
+}
+
+// FindMaster returns the job of a master's attempt, if that attempt may still speak for it.
+func (v *View) FindMaster(attemptID string) (*statepb.Job, AttemptKey, *api.Error) {
+	key, found := v.FindAttempt(attemptID)
+	job, attempt := v.jobs.get(key.Job), v.Attempt(key)
+	switch {
+	case !found || !isMaster(job, key.Stage) || attempt == nil:
+		return nil, key, refuse(api.Error_NOT_FOUND, "%.64q is not the attempt of any application's master; a master finds its own in JOBTRACKER_ATTEMPT_ID", attemptID)
+	case attempt.End != nil:
+		return nil, key, refuse(api.Error_WRONG_STATE, "%s has ended (%s), so it should exit", attemptID, DescribeEnd(attempt.End))
+	case attempt.Stop != nil:
+		return nil, key, refuse(api.Error_WRONG_STATE, "%s is being stopped (%s), so it should exit", attemptID, attempt.Stop.Reason)
+	}
+	return job, key, nil
+}
+
+func (t *txn) registerMaster(r *api.RegisterMasterRequest) (*statepb.Job, *api.Error) {
+	job, key, err := t.FindMaster(r.AttemptId)
+	if err != nil {
+		return nil, err
+	}
+	return t.changeJob(job.Profile.Seq, func(job *statepb.Job) {
+		master := masterOf(job, key)
+		master.Address, master.Url = r.Address, r.Url
+	}), nil
+}
+
+func masterOf(job *statepb.Job, key AttemptKey) *statepb.Master {
+	if job.Status.Master == nil {
+		job.Status.Master = &statepb.Master{Attempt: key.Number}
+	}
+	return job.Status.Master
+}
+
+// finishApplication needs no registration first, so that a master that fails to set itself up can say why.
+func (t *txn) finishApplication(r *api.FinishApplicationRequest) (*statepb.Job, *api.Error) {
+	job, key, err := t.FindMaster(r.AttemptId)
+	switch {
+	case err != nil:
+		return nil, err
+	case !r.State.Ended():
+		return nil, refuse(api.Error_INVALID, "an application finishes as SUCCEEDED, FAILED or KILLED, not as %s", r.State)
+	case job.Status.Master.GetFinished():
+		return job, nil
+	}
+	return t.changeJob(job.Profile.Seq, func(job *statepb.Job) {
+		master := masterOf(job, key)
+		master.Finished, master.Url = true, cmp.Or(r.Url, master.Url)
+		t.decide(job, r.State, r.Diagnostics)
+	}), nil
+}
+
+// judgeApplication has only failure to find, since success is the master's word.
+func (t *txn) judgeApplication(job *statepb.Job) {
+	if job.Status.Stages[MasterStage].Failed > 0 {
+		t.decide(job, api.Job_FAILED, t.describeFailure(job, MasterStage))
+	}
+}
+
+// judgeMasterEnd makes a failure of an exit that leaves the application unfinished.
+func judgeMasterEnd(job *statepb.Job, end *statepb.AttemptEnd) {
+	if end.Outcome == api.Attempt_SUCCEEDED && !job.Status.Master.GetFinished() {
+		end.Outcome, end.Diagnostics = api.Attempt_EXIT_CODE, "it exited with status 0 without finishing the application"
+	}
+}
+
+// dismissMaster forgets what an attempt that has ended asked for, and stops its containers.
+func (t *txn) dismissMaster(job *statepb.Job) {
+	withdrawAsks(job)
+	if master := job.Status.Master; master.GetFinished() {
+		master.AvoidedNodes, master.Notices = nil, nil
+	} else {
+		job.Status.Master = nil
+	}
+	t.stopAll(job, "its master has ended")
+}
+
+func (t *txn) stopAll(job *statepb.Job, reason string) {
+	for _, key := range slices.Collect(t.LiveInJob(job.Profile.Seq)) {
+		t.stop(job, key, &statepb.Stop{Outcome: api.Attempt_KILLED, Reason: reason, GraceMillis: Grace(job)})
+	}
+}
+
+// grant gives a new container the first ask's size and its master's attempt number, so that its ID names both.
+func grant(job *statepb.Job, task *statepb.Task) {
+	master, ask := job.Status.Master, firstAsk(job)
+	task.Ask, task.NextAttempt = &api.Ask{Id: ask.Id, Priority: ask.Priority, Resources: ask.Resources, Command: ask.Command}, master.Attempt
+	if ask.Count--; ask.Count == 0 {
+		master.Asks = master.Asks[1:]
+	}
+	master.Notices = append(master.Notices, &statepb.Master_Notice{Kind: &statepb.Master_Notice_Granted{Granted: task.Index}})
+	job.Status.ContainersUse = resource.FromAPI(job.Status.ContainersUse).Plus(taskNeed(job, task), +1).API()
+}
+
+// endContainer tells the master, if it is still the one that asked.
+func endContainer(job *statepb.Job, task *statepb.Task, attempt *statepb.Attempt) {
+	task.Ask.Command = nil
+	job.Status.ContainersUse = resource.FromAPI(job.Status.ContainersUse).Plus(taskNeed(job, task), -1).API()
+	if master := job.Status.Master; master != nil && master.Attempt == attempt.Number && job.Status.Ending == api.Job_STATE_UNSPECIFIED {
+		master.Notices = append(master.Notices, &statepb.Master_Notice{Kind: &statepb.Master_Notice_Ended{Ended: task.Index}})
+	}
+}
+
+// announceLoss tells every master of a node that has gone, since its containers may have left files there.
+func (t *txn) announceLoss(nodeName string) {
+	for _, seq := range slices.Collect(t.masters.keys(0, always)) {
+		if job := t.jobs.get(seq); job.Status.Master != nil && job.Status.Ending == api.Job_STATE_UNSPECIFIED && !Unheard(job) {
+			t.changeJob(seq, func(job *statepb.Job) {
+				master := job.Status.Master
+				master.Notices = append(master.Notices, &statepb.Master_Notice{Kind: &statepb.Master_Notice_LostNode{LostNode: nodeName}})
+			})
+		}
+	}
+}

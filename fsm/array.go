@@ -1,0 +1,92 @@
+package fsm
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"iter"
+
+	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/model/statepb"
+)
+
+// A task has a position in its stage, counted from 0, and an index. They differ only in an array.
+
+const (
+	maxIndex  = 1 << 53 // what any JSON reader holds exactly
+	maxRanges = 10_000
+)
+
+func rangesOf(job *statepb.Job) []*api.Array_Range {
+	array := job.Profile.Spec.Array
+	if array == nil {
+		return []*api.Array_Range{{Last: maxIndex}}
+	}
+	if array.Lines != nil {
+		return []*api.Array_Range{{First: 1, Last: array.Lines.Count}}
+	}
+	return array.Ranges
+}
+
+func rangeSize(r *api.Array_Range) int64 { return (r.Last-r.First)/cmp.Or(r.Step, 1) + 1 }
+
+// Indexes yields the indexes of a job's tasks, from a position on.
+func Indexes(job *statepb.Job, position int64) iter.Seq[int64] {
+	return func(yield func(int64) bool) {
+		for _, r := range rangesOf(job) {
+			for ; position < rangeSize(r); position++ {
+				if !yield(r.First + position*cmp.Or(r.Step, 1)) {
+					return
+				}
+			}
+			position -= rangeSize(r)
+		}
+	}
+}
+
+// IndexAt returns the index at a position.
+func IndexAt(job *statepb.Job, position int64) int64 {
+	if job.Profile.Spec.Array != nil {
+		for index := range Indexes(job, position) {
+			return index
+		}
+	}
+	return position
+}
+
+// PositionOf returns the position of an index, if the job's ranges have it.
+func PositionOf(job *statepb.Job, index int64) (position int64, ok bool) {
+	for _, r := range rangesOf(job) {
+		if step := cmp.Or(r.Step, 1); r.First <= index && index <= r.Last {
+			return position + (index-r.First)/step, (index-r.First)%step == 0
+		}
+		position += rangeSize(r)
+	}
+	return 0, false
+}
+
+// ArraySize checks an array and counts its tasks.
+func ArraySize(array *api.Array) (int64, error) {
+	if (array.Lines == nil) == (len(array.Ranges) == 0) {
+		return 0, errors.New("an array needs either ranges or lines")
+	}
+	if len(array.Ranges) > maxRanges {
+		return 0, fmt.Errorf("an array of %d ranges is over the limit of %d; give the indexes as the lines of a file", len(array.Ranges), maxRanges)
+	}
+	if array.MaxParallel < 0 || array.GetMaxFailures() < 0 {
+		return 0, errors.New("an array's limits on parallel tasks and failures cannot be negative")
+	}
+	size, previous := array.Lines.GetCount(), int64(-1)
+	for _, r := range array.Ranges {
+		if r.First <= previous || r.Last < r.First || r.Last > maxIndex || r.Step < 0 {
+			return 0, fmt.Errorf("the array range %d-%d is not valid: indexes run from 0 to 2^53, and ranges rise without overlap", r.First, r.Last)
+		}
+		if size, previous = size+rangeSize(r), r.Last; size > MaxStageTasks {
+			break
+		}
+	}
+	if size < 1 || size > MaxStageTasks {
+		return 0, fmt.Errorf("an array has from 1 to %d tasks, and this one would have %d", MaxStageTasks, size)
+	}
+	return size, nil
+}

@@ -1,0 +1,153 @@
+package fsm
+
+import (
+	"fmt"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/model/statepb"
+)
+
+// The table dependents holds each dependency that is still open. A job's list Awaited is trimmed only from
+// its front, so that one job's end costs each dependent the same however many it waits for. The list is
+// empty exactly when none is open; to read it, use View.Awaited.
+
+// conditions is a set of api.Dependency_Condition, since a spec may name one job more than once.
+type conditions uint8
+
+// dependentsPerEntry keeps one entry's work short when a job's end frees or kills a great many.
+const dependentsPerEntry = 4096
+
+// unmet says why the end of a job leaves a condition unmet for good, or is empty.
+func unmet(condition api.Dependency_Condition, awaited *statepb.Job, state api.Job_State) string {
+	succeeded := state == api.Job_SUCCEEDED
+	if condition == api.Dependency_SUCCESS && !succeeded || condition == api.Dependency_FAILURE && succeeded {
+		return fmt.Sprintf("its dependency can no longer be met: it was to run after the %s of %s, which ended as %s",
+			strings.ToLower(condition.String()), JobID(awaited), state)
+	}
+	return ""
+}
+
+// findDependencies returns the jobs that a spec still has to wait for, or why it never can run.
+func (v *View) findDependencies(spec *api.JobSpec, user string) (awaited []*statepb.Dependency, hopeless string, err *api.Error) {
+	for _, dependency := range spec.After {
+		other, err := v.FindJob(dependency.JobId, user)
+		if err != nil {
+			return nil, "", refuse(err.Reason, "cannot wait for another job: %s", err.Message)
+		}
+		// Stored in full, so that "last" means the same job when this one is retried.
+		dependency.JobId = JobID(other).String()
+		if !other.Status.State.Ended() {
+			awaited = append(awaited, &statepb.Dependency{Job: other.Profile.Seq, Condition: dependency.Condition})
+		} else if hopeless == "" {
+			hopeless = unmet(dependency.Condition, other, other.Status.State)
+		}
+	}
+	return awaited, hopeless, nil
+}
+
+// Awaited returns the dependencies of a job that are still open.
+func (v *View) Awaited(job *statepb.Job) (open []*statepb.Dependency) {
+	for _, dependency := range job.Status.Awaited {
+		if v.awaits(job, dependency) {
+			open = append(open, dependency)
+		}
+	}
+	return open
+}
+
+func (v *View) awaits(job *statepb.Job, dependency *statepb.Dependency) bool {
+	return v.dependents.get(numberedJob{dependency.Job, job.Profile.Seq}) != 0
+}
+
+func (v *View) addDependencies(job *statepb.Job) {
+	for _, dependency := range job.Status.Awaited {
+		edge := numberedJob{dependency.Job, job.Profile.Seq}
+		v.dependents.put(edge, v.dependents.get(edge)|1<<min(uint32(dependency.Condition), uint32(api.Dependency_ANY)))
+	}
+}
+
+func (v *View) dropDependencies(job *statepb.Job) {
+	for _, dependency := range job.Status.Awaited {
+		v.dependents.delete(numberedJob{dependency.Job, job.Profile.Seq})
+	}
+	job.Status.Awaited = nil
+}
+
+// withAwaited returns a shallow copy of a status, with another list.
+func withAwaited(status *statepb.JobStatus, awaited []*statepb.Dependency) *statepb.JobStatus {
+	copied := &statepb.JobStatus{}
+	status.ProtoReflect().Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
+		copied.ProtoReflect().Set(field, value)
+		return true
+	})
+	copied.Awaited = awaited
+	return copied
+}
+
+// copyStatus returns a status that can be changed. It shares the list Awaited, which is never written to.
+func copyStatus(status *statepb.JobStatus) *statepb.JobStatus {
+	if len(status.Awaited) == 0 {
+		return proto.CloneOf(status)
+	}
+	copied := proto.CloneOf(withAwaited(status, nil))
+	copied.Awaited = status.Awaited
+	return copied
+}
+
+// stored returns a job as a snapshot holds it.
+func (v *View) stored(job *statepb.Job) *statepb.Job {
+	if len(job.Status.Awaited) < 2 {
+		return job
+	}
+	return &statepb.Job{Profile: job.Profile, Status: withAwaited(job.Status, v.Awaited(job))}
+}
+
+// tellDependents passes the end of a job on to those that wait for it. Later entries carry on where this one's budget ends.
+func (t *txn) tellDependents(seq uint64) {
+	ended := t.jobs.get(seq)
+	for {
+		edge, found := t.dependents.seek(numberedJob{number: seq})
+		more := found && edge.number == seq
+		if !more || t.dependentsTold >= dependentsPerEntry && !t.atVersion1() {
+			if ended.Status.TellingDependents != more {
+				t.changeJob(seq, func(job *statepb.Job) { job.Status.TellingDependents = more })
+			}
+			return
+		}
+		t.dependentsTold++
+		t.changeJob(edge.job, func(job *statepb.Job) { t.tell(job, ended) })
+	}
+}
+
+func (t *txn) tell(job, ended *statepb.Job) {
+	edge := numberedJob{ended.Profile.Seq, job.Profile.Seq}
+	wanted := t.dependents.get(edge)
+	t.dependents.delete(edge)
+	for len(job.Status.Awaited) > 0 && !t.awaits(job, job.Status.Awaited[0]) {
+		job.Status.Awaited = job.Status.Awaited[1:]
+	}
+	for _, condition := range [...]api.Dependency_Condition{api.Dependency_SUCCESS, api.Dependency_FAILURE} {
+		if wanted&(1<<condition) == 0 {
+			continue
+		}
+		if hopeless := unmet(condition, ended, ended.Status.State); hopeless != "" {
+			t.decide(job, api.Job_KILLED, hopeless)
+		}
+	}
+}
+
+// nextTelling returns the timer of a job that has dependents left to tell, while this entry has room for them.
+func (t *txn) nextTelling() timer {
+	if t.dependentsTold >= dependentsPerEntry {
+		return never
+	}
+	return t.next(t.telling)
+}
+
+func stillTelling(job *statepb.Job) *api.Error {
+	return refuse(api.Error_WRONG_STATE, "the end of %s is still being passed on to the many jobs that wait for it; try again in a few seconds", JobID(job))
+}

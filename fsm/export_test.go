@@ -1,0 +1,62 @@
+package fsm
+
+import (
+	"fmt"
+	"io"
+	"iter"
+	"strings"
+
+	"example.com/jobtracker/fsm/snapshotfile"
+	"example.com/jobtracker/internal/model/statepb"
+)
+
+// Derived writes out every index and sum.
+func (v *View) Derived() string {
+	var b strings.Builder
+	fmt.Fprintln(&b, v.sums)
+	for node := range v.Nodes() {
+		fmt.Fprintln(&b, node.Info.Id, node.Capacity, node.Used, node.Running, node.busyGPUs)
+	}
+	dump(&b, "accounts", v.accounts)
+	dump(&b, "nodeNames", v.nodeNames)
+	dump(&b, "suspects", v.suspects)
+	dump(&b, "byUser", v.byUser)
+	dump(&b, "dependents", v.dependents)
+	dump(&b, "finished", v.finished)
+	dump(&b, "finishedByUser", v.finishedByUser)
+	dump(&b, "holdings", v.holdings)
+	dump(&b, "historyByItems", v.historyByItems)
+	dump(&b, "historyByBytes", v.historyByBytes)
+	dump(&b, "uidOwners", v.uidOwners)
+	dump(&b, "unmatchedStreaks", v.unmatchedStreaks)
+	dump(&b, "longStreaks", v.longStreaks)
+	dump(&b, "telling", v.telling)
+	dump(&b, "line", v.line)
+	dump(&b, "shapes", v.shapes)
+	dump(&b, "ready", v.ready)
+	dump(&b, "live", v.live)
+	dump(&b, "liveOnNode", v.liveOnNode)
+	dump(&b, "outputs", v.outputs)
+	dump(&b, "keptWins", v.keptWins)
+	dump(&b, "masters", v.masters)
+	dump(&b, "timers", v.timers)
+	dump(&b, "expiries", v.expiries)
+	return b.String()
+}
+
+func (p place) String() string { return fmt.Sprint(*p.shape, p.job, p.priority) }
+
+func dump[K comparable, V any](w io.Writer, name string, t table[K, V]) {
+	for key, value := range t.all() {
+		fmt.Fprintln(w, name, key, value)
+	}
+}
+
+func (v *View) Records() iter.Seq[*statepb.Record] { return v.records() }
+
+func WriteRecords(w io.Writer, records iter.Seq[*statepb.Record]) error {
+	_, _, err := snapshotfile.Write(w, firstVersion, records)
+	return err
+}
+
+const DetailedTasks = detailedTasks

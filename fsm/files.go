@@ -1,0 +1,193 @@
+package fsm
+
+import (
+	"iter"
+	"maps"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/base/share"
+	"example.com/jobtracker/internal/base/units"
+	"example.com/jobtracker/internal/model/statepb"
+)
+
+// A file's record lasts while a user holds it, by a lease or a job. Servers delete the bytes of a file that has no record.
+
+// File returns a staged file's record, or nil.
+func (v *View) File(sha256 string) *statepb.File { return v.files.get(sha256) }
+
+// Files yields the records of staged files.
+func (v *View) Files() iter.Seq[*statepb.File] { return v.files.span("", always) }
+
+// FileCount counts the staged files.
+func (v *View) FileCount() int { return v.files.len() }
+
+// HoldOf returns a user's hold on a file, or nil.
+func HoldOf(file *statepb.File, user string) *statepb.File_Hold {
+	for _, hold := range file.GetHolds() {
+		if hold.User == user {
+			return hold
+		}
+	}
+	return nil
+}
+
+// IsDigest reports whether text is a SHA-256 in lower-case hex.
+func IsDigest(text string) bool {
+	return len(text) == 64 && strings.Trim(text, "0123456789abcdef") == ""
+}
+
+// digests returns the files that a spec names, each once.
+func digests(spec *api.JobSpec) []string {
+	var all []string
+	for _, file := range spec.GetFiles() {
+		all = append(all, file.Sha256)
+	}
+	if lines := spec.GetArray().GetLines(); lines != nil {
+		all = append(all, lines.Sha256)
+	}
+	slices.Sort(all)
+	return slices.Compact(all)
+}
+
+func (v *View) indexFile(file *statepb.File, sign int64) {
+	v.sums.stagedBytes += sign * file.SizeBytes
+	for _, hold := range file.Holds {
+		v.markTimer(timer{at: hold.LeasesExpireAt, kind: leaseTimer, name: names{hold.User, file.Sha256}}, sign)
+		v.hold(hold.User, Files, share.One(WeighFile(SizeFor(file, hold))).Times(sign))
+	}
+}
+
+func (v *View) insertFile(file *statepb.File) {
+	v.files.put(file.Sha256, file)
+	v.indexFile(file, +1)
+}
+
+// changeHold changes a user's hold on a file that has a record, and drops what is left with no claim.
+func (t *txn) changeHold(sha256, user string, change func(*statepb.File_Hold)) {
+	file := t.files.get(sha256)
+	t.indexFile(file, -1)
+	file = proto.CloneOf(file)
+	hold := HoldOf(file, user)
+	if hold == nil {
+		hold = &statepb.File_Hold{User: user}
+		file.Holds = append(file.Holds, hold)
+	}
+	if change(hold); hold.Leases == 0 {
+		hold.LeasesExpireAt = 0
+	}
+	file.Holds = slices.DeleteFunc(file.Holds, func(h *statepb.File_Hold) bool { return h.Jobs == 0 && h.Leases == 0 })
+	if len(file.Holds) == 0 {
+		t.files.delete(sha256)
+	} else {
+		t.insertFile(file)
+	}
+}
+
+func (t *txn) leaseFile(caller *statepb.Caller, r *api.LeaseFileRequest) *statepb.Result {
+	switch {
+	case !IsDigest(r.Sha256) || r.SizeBytes < 0:
+		return refused(refuse(api.Error_INVALID, "a file is named by its SHA-256, in 64 lower-case hex digits, and its size"))
+	case r.SizeBytes > MaxFileBytes:
+		return refused(refuse(api.Error_TOO_LARGE, "a file of %s is over the limit of %s; put it on shared storage and pass its path", units.Bytes(r.SizeBytes), units.Bytes(MaxFileBytes)))
+	}
+	if err := t.checkLease(caller.GetUser(), r); err != nil {
+		return refused(err)
+	}
+	if t.files.get(r.Sha256) == nil {
+		t.meta.LastFile = t.meta.Index
+		t.insertFile(&statepb.File{Sha256: r.Sha256, SizeBytes: r.SizeBytes, Generation: t.meta.Index})
+	}
+	result := &statepb.Result{}
+	t.changeHold(r.Sha256, caller.GetUser(), func(hold *statepb.File_Hold) {
+		hold.Leases, hold.LeasesExpireAt = hold.Leases+1, t.meta.Clock+leaseLife
+		if !t.atVersion1() {
+			hold.SizeBytes = new(r.SizeBytes)
+		}
+		// Only the user's own upload counts, or knowing a file's hash would be enough to read it.
+		result.Stored = hold.Stored
+	})
+	return result
+}
+
+// checkLease holds a user to the size that they gave before, by which their share was counted.
+func (v *View) checkLease(user string, r *api.LeaseFileRequest) *api.Error {
+	if v.atVersion1() {
+		return v.checkLeaseAtVersion1(r)
+	}
+	file := v.files.get(r.Sha256)
+	if hold := HoldOf(file, user); hold != nil && SizeFor(file, hold) != r.SizeBytes {
+		return wrongSize(r, SizeFor(file, hold))
+	}
+	return nil
+}
+
+func wrongSize(r *api.LeaseFileRequest, announced int64) *api.Error {
+	return refuse(api.Error_CONFLICT, "file %s was announced with %d bytes, not %d", r.Sha256, announced, r.SizeBytes)
+}
+
+// dropLeases ends all of a user's leases.
+func (t *txn) dropLeases(user string) {
+	if own, _ := t.Held(user, Files); own.Items == 0 {
+		return
+	}
+	for _, file := range slices.Collect(t.Files()) {
+		if HoldOf(file, user).GetLeases() > 0 {
+			t.changeHold(file.Sha256, user, func(hold *statepb.File_Hold) { hold.Leases = 0 })
+		}
+	}
+}
+
+func (t *txn) fileStored(caller *statepb.Caller, s *statepb.FileStored) *api.Error {
+	if file := t.files.get(s.Sha256); HoldOf(file, caller.GetUser()) == nil || file.Generation != s.Generation {
+		return refuse(api.Error_FILE_MISSING, "the lease on file %.64s ended during its upload; lease and send it again", s.Sha256)
+	}
+	if file := t.files.get(s.Sha256); s.SizeBytes != nil && *s.SizeBytes != file.SizeBytes {
+		t.indexFile(file, -1)
+		t.insertFile(&statepb.File{Sha256: file.Sha256, SizeBytes: *s.SizeBytes, Generation: file.Generation, Holds: file.Holds})
+	}
+	t.changeHold(s.Sha256, caller.GetUser(), func(hold *statepb.File_Hold) { hold.Stored = true })
+	return nil
+}
+
+func (v *View) checkFiles(user string, spec *api.JobSpec) *api.Error {
+	for _, sha256 := range digests(spec) {
+		if !HoldOf(v.files.get(sha256), user).GetStored() {
+			return refuse(api.Error_FILE_MISSING, "file %.64s has not been uploaded, or its lease has ended; upload it and submit again", sha256)
+		}
+	}
+	return nil
+}
+
+// spendLeases ends one lease on each file that a batch names, whatever became of its jobs.
+func (t *txn) spendLeases(user string, submit *statepb.Submit) {
+	named := map[string]bool{}
+	for _, s := range submit.Jobs {
+		for _, sha256 := range digests(s.Spec) {
+			named[sha256] = true
+		}
+	}
+	for _, sha256 := range slices.Sorted(maps.Keys(named)) {
+		if HoldOf(t.files.get(sha256), user).GetLeases() > 0 {
+			t.changeHold(sha256, user, func(hold *statepb.File_Hold) { hold.Leases-- })
+		}
+	}
+}
+
+func (t *txn) holdFiles(job *statepb.Job) {
+	for _, sha256 := range digests(job.Profile.Spec) {
+		job.Status.HoldsFiles = true
+		t.changeHold(sha256, job.Profile.User, func(hold *statepb.File_Hold) { hold.Jobs++ })
+	}
+}
+
+func (t *txn) releaseFiles(job *statepb.Job) {
+	if job.Status.HoldsFiles {
+		for _, sha256 := range digests(job.Profile.Spec) {
+			t.changeHold(sha256, job.Profile.User, func(hold *statepb.File_Hold) { hold.Jobs-- })
+		}
+	}
+}

@@ -1,0 +1,187 @@
+package fsm
+
+import (
+	"cmp"
+	"math"
+	"path"
+	"slices"
+
+	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/model/ids"
+	"example.com/jobtracker/internal/model/resource"
+	"example.com/jobtracker/internal/model/statepb"
+)
+
+// JobID returns a job's ID.
+func JobID(job *statepb.Job) ids.Job { return ids.Job{Stamp: job.Profile.Stamp, Seq: job.Profile.Seq} }
+
+// Name returns a job's name or, if it has none, that of its program.
+func Name(job *statepb.Job) string {
+	spec := job.Profile.Spec
+	if argv := argvOf(spec); spec.Name == "" && len(argv) > 0 && len(path.Base(argv[0])) <= 64 {
+		return path.Base(argv[0])
+	}
+	return spec.Name
+}
+
+func argvOf(spec *api.JobSpec) []string {
+	return cmp.Or(spec.GetCommand(), spec.GetApplication().GetCommand()).GetArgv()
+}
+
+// AttemptID returns the ID of one of a job's attempts.
+func AttemptID(job *statepb.Job, key AttemptKey) string {
+	return ids.Attempt{Job: JobID(job), Stage: job.Profile.Plan[key.Stage].Name[0], Index: key.Index, Number: key.Number}.String()
+}
+
+// KeyOf returns a task's key.
+func KeyOf(task *statepb.Task) TaskKey { return TaskKey{task.Job, task.Index, task.Stage} }
+
+// Winner returns a task's standing success, or nil.
+func Winner(task *statepb.Task) *statepb.Attempt {
+	for _, attempt := range task.GetAttempts() {
+		if attempt.End.GetOutcome() == api.Attempt_SUCCEEDED {
+			return attempt
+		}
+	}
+	return nil
+}
+
+// OwnFailure reports whether an outcome is the task's fault, and so costs a retry.
+func OwnFailure(outcome api.Attempt_Outcome) bool {
+	return outcome >= api.Attempt_EXIT_CODE && outcome <= api.Attempt_START_FAILED
+}
+
+func attemptOf(task *statepb.Task, number int32) *statepb.Attempt {
+	for _, attempt := range task.GetAttempts() {
+		if attempt.Number == number {
+			return attempt
+		}
+	}
+	return nil
+}
+
+// Need returns what the next task of a stage would take.
+func Need(job *statepb.Job, stage int32) resource.Amount {
+	if isContainer(job, stage) {
+		return resource.FromAPI(firstAsk(job).GetResources())
+	}
+	s := job.Status.Stages[stage]
+	need := resource.Amount{MilliCPU: s.MilliCpu, Memory: s.MemoryBytes, GPUs: s.Gpus}
+	if runsUserCode(job.Profile.Plan[stage]) {
+		need.Counts = resource.FromAPI(job.Profile.Spec.Resources).Counts
+	}
+	return need
+}
+
+func runsUserCode(plan *statepb.StagePlan) bool {
+	return plan.Role != statepb.StagePlan_SETUP && plan.Role != statepb.StagePlan_FINAL
+}
+
+// Takes returns what each attempt of a task that has a record takes.
+func (v *View) Takes(key TaskKey) resource.Amount {
+	job := v.jobs.get(key.Job)
+	if !isContainer(job, key.Stage) {
+		return Need(job, key.Stage)
+	}
+	return taskNeed(job, v.tasks.get(key))
+}
+
+func taskNeed(job *statepb.Job, task *statepb.Task) resource.Amount {
+	if task.Ask != nil {
+		return resource.FromAPI(task.Ask.Resources)
+	}
+	return Need(job, task.Stage)
+}
+
+// Constraints returns what the node for the next task of a stage must meet.
+func Constraints(job *statepb.Job, stage int32) []*api.Constraint {
+	constraints := job.Profile.Spec.Constraints
+	if !isContainer(job, stage) {
+		return constraints
+	}
+	constraints = slices.Concat(constraints, firstAsk(job).GetConstraints())
+	if avoided := job.Status.Master.GetAvoidedNodes(); len(avoided) > 0 {
+		for _, label := range [...]string{"name", "host"} {
+			constraints = append(constraints, &api.Constraint{Label: label, Operator: api.Constraint_NOT_IN, Values: avoided})
+		}
+	}
+	return constraints
+}
+
+// Used returns what a job's live attempts take.
+func Used(job *statepb.Job) resource.Amount {
+	var used resource.Amount
+	for i, stage := range job.Status.Stages {
+		if stage.Live > 0 && isContainer(job, int32(i)) {
+			used = used.Plus(resource.FromAPI(job.Status.ContainersUse), 1)
+		} else if stage.Live > 0 {
+			used = used.Plus(Need(job, int32(i)), stage.Live)
+		}
+	}
+	return used
+}
+
+// Grace returns the milliseconds that a job's tasks get between SIGTERM and SIGKILL.
+func Grace(job *statepb.Job) int64 {
+	if grace := job.Profile.Spec.KillGrace; grace != nil {
+		return grace.AsDuration().Milliseconds()
+	}
+	return defaultGrace
+}
+
+func unplaced(stage *statepb.StageStatus) int64 { return stage.Tasks - stage.Started + stage.Ready }
+
+// Complete reports whether every task of a stage has succeeded or failed for good.
+func Complete(stage *statepb.StageStatus) bool { return stage.Succeeded+stage.Failed == stage.Tasks }
+
+func liveAttempts(job *statepb.Job) (n int64) {
+	for _, stage := range job.Status.Stages {
+		n += stage.Live
+	}
+	return n
+}
+
+// finalStage returns the position of the stage that runs whatever the outcome, if there is one.
+func finalStage(job *statepb.Job) (int32, bool) {
+	last := len(job.Profile.Plan) - 1
+	return int32(last), job.Profile.Plan[last].Role == statepb.StagePlan_FINAL
+}
+
+// Runnable returns the stage whose tasks a job would start next, and how many it could start now.
+func Runnable(job *statepb.Job) (stage int32, tasks int64) {
+	status := job.Status
+	if status.State.Ended() {
+		return 0, 0
+	}
+	if status.Ending != api.Job_STATE_UNSPECIFIED {
+		// A commit need not wait for losing attempts, which it ignores. An abort waits, to remove all that they wrote.
+		if final, ok := finalStage(job); ok && (status.Ending == api.Job_SUCCEEDED || liveAttempts(job) == 0) {
+			return final, unplaced(status.Stages[final])
+		}
+		return 0, 0
+	}
+	if status.Held || len(status.Awaited) > 0 {
+		return 0, 0
+	}
+	if IsApplication(job) {
+		return runnableInApplication(job)
+	}
+	for i, s := range status.Stages {
+		plan := job.Profile.Plan[i]
+		if plan.Role == statepb.StagePlan_FINAL || i > 0 && !farEnough(status.Stages[i-1], plan.Overlap) {
+			break
+		}
+		// A later stage starts only once this one has nothing left to place, or it could take all the room.
+		if unplaced(s)+s.Delayed > 0 {
+			if limit := job.Profile.Spec.Array.GetMaxParallel(); limit > 0 {
+				return int32(i), min(unplaced(s), max(limit-s.Running, 0))
+			}
+			return int32(i), unplaced(s)
+		}
+	}
+	return 0, 0
+}
+
+func farEnough(before *statepb.StageStatus, overlap float64) bool {
+	return float64(before.Tasks-before.Succeeded-before.Failed) <= math.Floor(float64(before.Tasks)*overlap)
+}

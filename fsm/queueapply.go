@@ -1,0 +1,153 @@
+package fsm
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/model/resource"
+	"example.com/jobtracker/internal/model/statepb"
+)
+
+func (t *txn) applyQueues(r *api.ApplyQueuesRequest) *statepb.Result {
+	next, err := compileQueues(r.Config)
+	if err != nil {
+		return refused(refuse(api.Error_INVALID, "%v", err))
+	}
+	for _, q := range t.queues.Ordered {
+		account, kept := t.Account(q.Name, ""), next.byName[q.Name]
+		if jobs := account.RunningJobs + account.WaitingJobs; jobs > 0 && len(q.Children) == 0 && (kept == nil || len(kept.Children) > 0) {
+			return refused(refuse(api.Error_WRONG_STATE, "queue %q is busy, with %d running and %d waiting jobs, so it can neither go nor get children; "+
+				"keep it as stopped until they end, or move or kill them", q.Name, account.RunningJobs, account.WaitingJobs))
+		}
+	}
+	result := &statepb.Result{Changes: diffQueues(t.queues, next)}
+	if !r.DryRun {
+		maps.DeleteFunc(t.meta.SubmissionsByQueue, func(name string, _ int64) bool { return next.byName[name] == nil })
+		t.moveAccounts(next)
+	}
+	return result
+}
+
+func checkQueue(c *api.Queue) error {
+	notInName := func(r rune) bool {
+		return r != '-' && r != '_' && (r < '0' || r > '9') && (r < 'a' || r > 'z') && (r < 'A' || r > 'Z')
+	}
+	if c.GetName() == "" || len(c.Name) > 64 || c.Name == rootName || strings.ContainsFunc(c.Name, notInName) {
+		return errors.New("a name has 1 to 64 letters, digits, - and _, and is not \"root\"")
+	}
+	if c.Weight != 0 && !(c.Weight >= 0.001 && c.Weight <= 1e6) {
+		return fmt.Errorf("the weight must be from 0.001 to 1000000, not %v", c.Weight)
+	}
+	if !(c.MasterPercent >= 0 && c.MasterPercent <= 100) {
+		return fmt.Errorf("the masters' share must be from 0 to 100%%, not %v", c.MasterPercent)
+	}
+	if min(c.MaxRunningJobs, c.MaxWaitingJobs, c.UserMaxRunningJobs, c.UserMaxWaitingJobs) < 0 {
+		return errors.New("a limit on jobs cannot be negative")
+	}
+	for _, s := range []*api.Share{c.Guarantee, c.Max, c.UserMax} {
+		if p := s.GetPercent(); !(p >= 0 && p <= 100) || p > 0 && s.Resources != nil {
+			return errors.New("a share is either a percentage from 0 to 100 or amounts")
+		}
+		if err := resource.CheckTotal(s.GetResources()); err != nil {
+			return err
+		}
+	}
+	if err := errors.Join(resource.Check(c.DefaultTask), resource.Check(c.MaxTask)); err != nil {
+		return err
+	}
+	if len(c.DefaultTask.GetCounts()) > 0 {
+		return errors.New("the default task can have CPUs, memory and GPUs, but no named counts")
+	}
+	if exceeds(Share{amount: resource.FromAPI(c.DefaultTask)}, Share{amount: resource.FromAPI(c.MaxTask)}) {
+		return errors.New("its default task is larger than its largest")
+	}
+	if exceeds(shareOf(c.Guarantee), shareOf(c.Max)) {
+		return errors.New("its guarantee is above its maximum")
+	}
+	return nil
+}
+
+// exceeds compares percentages with percentages and amounts with amounts.
+func exceeds(s, limit Share) bool {
+	name, _ := Share{amount: limit.amount}.Exceeded(resource.Amount{}, s.amount, resource.Amount{})
+	return name != "" || limit.percent > 0 && s.percent > limit.percent+1e-6
+}
+
+func checkGuarantees(parent *Queue) error {
+	var sum Share
+	for _, q := range parent.Children {
+		sum = Share{sum.percent + q.Guarantee.percent, sum.amount.Plus(q.Guarantee.amount, 1)}
+	}
+	switch {
+	case exceeds(sum, Share{percent: 100}):
+		return fmt.Errorf("guarantees add up to %.6g%%, which is more than the cluster", sum.percent)
+	case exceeds(sum, parent.Guarantee) || exceeds(sum, parent.Max):
+		return fmt.Errorf("the guarantees below queue %q add up to more than its own guarantee or maximum", parent.Name)
+	}
+	// A parent with no guarantee of its own has those of its children, which must fit the cluster too.
+	if parent.Parent == nil && promisedPercent(parent) > 100+1e-6 {
+		return fmt.Errorf("guarantees add up to %.6g%%, which is more than the cluster", promisedPercent(parent))
+	}
+	return nil
+}
+
+func promisedPercent(q *Queue) (sum float64) {
+	for _, child := range q.Children {
+		sum += promisedPercent(child)
+	}
+	return max(sum, q.Guarantee.percent)
+}
+
+func diffQueues(old, next *Queues) (changes []string) {
+	for _, q := range old.Ordered {
+		if next.byName[q.Name] == nil {
+			changes = append(changes, "- "+q.Name)
+		}
+	}
+	for _, q := range next.Ordered {
+		before := &api.Queue{Name: q.Name}
+		if was := old.byName[q.Name]; was != nil {
+			before = was.Config
+		} else {
+			changes = append(changes, "+ "+q.Name)
+		}
+		fields := before.ProtoReflect().Descriptor().Fields()
+		for i := range fields.Len() {
+			if from, to := describeField(before, fields.Get(i)), describeField(q.Config, fields.Get(i)); from != to {
+				changes = append(changes, fmt.Sprintf("~ %s: %s %s -> %s", q.Name, fields.Get(i).Name(), from, to))
+			}
+		}
+	}
+	if !maps.Equal(old.Config.Counts, next.Config.Counts) {
+		changes = append(changes, fmt.Sprintf("~ cluster: counts %s -> %s", old.counts, next.counts))
+	}
+	return changes
+}
+
+func describeField(q *api.Queue, field protoreflect.FieldDescriptor) string {
+	m := q.ProtoReflect()
+	if !m.Has(field) && field.Kind() != protoreflect.BoolKind {
+		return "unset"
+	}
+	if field.Message() == nil {
+		return m.Get(field).String()
+	}
+	switch value := m.Get(field).Message().Interface().(type) {
+	case *api.Share:
+		if value.Percent > 0 {
+			return fmt.Sprintf("%v%%", value.Percent)
+		}
+		return resource.FromAPI(value.Resources).String()
+	case *api.Resources:
+		return resource.FromAPI(value).String()
+	case *api.ACL:
+		return fmt.Sprintf("users %v groups %v", slices.Sorted(slices.Values(value.Users)), slices.Sorted(slices.Values(value.Groups)))
+	}
+	return "set"
+}

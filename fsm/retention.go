@@ -1,0 +1,131 @@
+package fsm
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"strings"
+
+	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/base/share"
+	"example.com/jobtracker/internal/model/statepb"
+)
+
+// An ended job is removed when it is old. While history is over a limit, jobs also go early: the oldest
+// of the user who holds most of it, so that one user's flood costs nobody else anything.
+
+// userEnd is an ended job among those of its user, by the time of its end.
+type userEnd struct {
+	user string
+	numberedJob
+}
+
+func compareUserEnds(a, b userEnd) int {
+	return cmp.Or(strings.Compare(a.user, b.user), compareNumberedJobs(a.numberedJob, b.numberedJob))
+}
+
+// inHistory reports whether a job has ended, and nothing needs its record any more.
+func inHistory(status *statepb.JobStatus) bool {
+	return status.State.Ended() && !status.TellingDependents && status.Unarchived == 0
+}
+
+func (v *View) indexHistory(profile *statepb.JobProfile, f footprint, sign int64) {
+	end := numberedJob{uint64(f.finishedAt), profile.Seq}
+	v.finished.mark(end, sign)
+	v.finishedByUser.mark(userEnd{profile.User, end}, sign)
+	v.hold(profile.User, History, share.One(f.retainedBytes).Times(sign))
+}
+
+// weighEnded returns the bytes for which an ended job counts in history.
+func (v *View) weighEnded(job *statepb.Job) int64 {
+	size := WeighSpec(job.Profile.Spec) + weighStatus(job.Status)
+	for task := range v.Tasks(TaskKey{Job: job.Profile.Seq}) {
+		size += weighTask(task)
+	}
+	return size
+}
+
+// nextRetirement returns which job is removed next, and when.
+func (v *View) nextRetirement() timer {
+	settings, held := v.meta.Settings, v.sums.held[History]
+	if settings == nil || held.Items == 0 || len(v.stuck) >= maxStuck {
+		return never
+	}
+	keep := min(settings.RetainMillis, math.MaxInt64/4)
+	if held.Items <= settings.RetainJobs && held.Bytes <= settings.RetainBytes {
+		return v.oldestRetirement(keep)
+	} else if v.atVersion1() {
+		return v.oldestRetirement(min(keep, minRetention))
+	}
+	largest, _ := v.historyByItems.first()
+	if held.Bytes > settings.RetainBytes {
+		largest, _ = v.historyByBytes.first()
+	}
+	next := v.oldestRetirement(keep)
+	for end := range v.finishedByUser.keys(userEnd{user: largest.user}, func(end userEnd) bool { return end.user == largest.user }) {
+		if early, ok := v.retirement(end.numberedJob, minRetention); ok {
+			if early.at < next.at {
+				return early
+			}
+			break
+		}
+	}
+	return next
+}
+
+func (v *View) oldestRetirement(keep millis) timer {
+	for end := range v.finished.all() {
+		if next, ok := v.retirement(end, keep); ok {
+			return next
+		}
+	}
+	return never
+}
+
+// retirement returns the timer that removes a job some time after its end, unless that is stuck.
+func (v *View) retirement(end numberedJob, keep millis) (timer, bool) {
+	stuck := slices.ContainsFunc(v.stuck, func(t timer) bool { return t.kind == retirementTimer && t.task.Job == end.job })
+	return timer{at: millis(end.number) + keep, kind: retirementTimer, task: TaskKey{Job: end.job}}, !stuck
+}
+
+func (t *txn) retire(job *statepb.Job) {
+	profile := job.Profile
+	t.releaseFiles(job)
+	t.deleteTasks(job)
+	t.reindexJob(profile, footprintOf(job), footprint{})
+	if !t.owned[profile.Seq] {
+		t.holdStatus(job, -1)
+	}
+	t.jobs.delete(profile.Seq)
+	if key := t.keys.get(names{profile.User, profile.Key}); key != nil && key.ExpiresAt == 0 {
+		t.dropKey(key)
+	}
+	t.emit(api.Event_JOB_REMOVED, job)
+}
+
+// deleteTasks is for a job that has ended, whose tasks are in no index.
+func (t *txn) deleteTasks(job *statepb.Job) {
+	for _, task := range slices.Collect(t.Tasks(TaskKey{Job: job.Profile.Seq})) {
+		t.storeTask(job, KeyOf(task), nil)
+	}
+}
+
+func (t *txn) deleteJobs(caller *statepb.Caller, r *api.DeleteJobsRequest) *statepb.Result {
+	result := &statepb.Result{}
+	for _, ref := range r.Ids {
+		job, err := t.findControlled(caller, ref)
+		switch {
+		case err != nil:
+		case !job.Status.State.Ended():
+			err = refuse(api.Error_WRONG_STATE, "%s is %s, and only a job that has ended can be deleted; kill it first", JobID(job), job.Status.State)
+		case job.Status.TellingDependents:
+			err = stillTelling(job)
+		case job.Status.Unarchived > 0 && !caller.GetAdmin():
+			err = refuse(api.Error_WRONG_STATE, "%s has not reached the archive yet, and until then only an admin can delete it", JobID(job))
+		default:
+			t.retire(job)
+		}
+		result.Jobs = append(result.Jobs, resultFor(job, err))
+	}
+	return result
+}

@@ -1,0 +1,204 @@
+package fsm
+
+import (
+	"bytes"
+	"cmp"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/model/ids"
+	"example.com/jobtracker/internal/model/resource"
+	"example.com/jobtracker/internal/model/statepb"
+)
+
+func (t *txn) reserve(caller *statepb.Caller, r *statepb.Reserve) *statepb.Result {
+	if _, err := t.queues.leaf(cmp.Or(r.Queue, DefaultQueue)); err != nil && r.Queue != rootName {
+		return refused(err)
+	}
+	if t.reservations.len() >= MaxReservations {
+		return refused(refuse(api.Error_LIMIT_REACHED, "%d job IDs are reserved and unused, which is the limit; submit without reserving one", MaxReservations))
+	}
+	t.meta.LastJob++
+	t.putReservation(&statepb.Reservation{Job: t.meta.LastJob, User: caller.GetUser(), ExpiresAt: t.meta.Clock + reservationLife})
+	return &statepb.Result{Jobs: []*statepb.JobResult{{Stamp: t.meta.Stamp, Job: t.meta.LastJob}}}
+}
+
+// Refused is what the log gets of a spec that the leader refuses: it is counted, and its files are let go.
+func Refused(spec *api.JobSpec, refusal *api.Error) *statepb.Submission {
+	files := &api.JobSpec{}
+	for _, sha256 := range digests(spec) {
+		if IsDigest(sha256) {
+			files.Files = append(files.Files, &api.File{Sha256: sha256})
+		}
+	}
+	return &statepb.Submission{Spec: files, Refusal: refusal}
+}
+
+func (t *txn) submit(caller *statepb.Caller, submit *statepb.Submit) *statepb.Result {
+	result := &statepb.Result{Jobs: make([]*statepb.JobResult, len(submit.Jobs))}
+	for i, submission := range submit.Jobs {
+		r := t.submitOne(caller, submission)
+		t.followUp()
+		outcome := "accepted"
+		if r.Error != nil {
+			outcome = strings.ToLower(r.Error.Reason.String())
+		} else if r.Duplicate {
+			outcome = "duplicate"
+		}
+		count(&t.meta.SubmissionsByOutcome, outcome)
+		result.Jobs[i] = r
+	}
+	t.spendLeases(caller.GetUser(), submit)
+	return result
+}
+
+// submitOne decides in the classic order: duplicate, queue, access, resources.
+func (t *txn) submitOne(caller *statepb.Caller, s *statepb.Submission) *statepb.JobResult {
+	user := caller.GetUser()
+	if s.Refusal != nil {
+		return resultFor(nil, s.Refusal)
+	}
+	if err := checkPlan(s.Spec, s.Plan); err != nil {
+		return resultFor(nil, err)
+	}
+	reserved, known := t.recognise(user, s)
+	if known != nil {
+		return known
+	}
+	queue, err := t.admit(caller, cmp.Or(s.Spec.Queue, DefaultQueue))
+	if err != nil {
+		return resultFor(nil, err)
+	}
+	t.interner.plan(&s.Plan)
+	job := &statepb.Job{
+		Profile: &statepb.JobProfile{Stamp: t.meta.Stamp, User: user, Spec: s.Spec, Plan: s.Plan, SpecHash: s.SpecHash, Key: s.Key, SubmitMicros: t.meta.WallMicros},
+		Status:  t.interner.firstStatus(s.Spec, s.Plan, queue),
+	}
+	if err := cmp.Or(t.checkSize(job, queue), t.checkBacklog(queue, user), t.checkRoom(s), t.checkFiles(user, s.Spec)); err != nil {
+		return resultFor(nil, err)
+	}
+	awaited, hopeless, err := t.findDependencies(s.Spec, user)
+	if err != nil {
+		return resultFor(nil, err)
+	}
+
+	if reserved != 0 {
+		t.dropReservation(reserved)
+	} else {
+		t.meta.LastJob++
+	}
+	seq := cmp.Or(reserved, t.meta.LastJob)
+	job.Profile.Seq, job.Profile.Uid = seq, t.uidFor(user, s.Plan)
+	t.meta.Submissions++
+	count(&t.meta.SubmissionsByQueue, queue.Name)
+	if s.Key != "" {
+		t.putKey(&statepb.Key{User: user, Key: s.Key, Stamp: t.meta.Stamp, Job: seq, SpecHash: s.SpecHash, ExpiresAt: t.meta.Clock + keyLife})
+	}
+	if len(awaited) > 0 || len(digests(s.Spec)) > 0 {
+		job.Status = proto.CloneOf(job.Status)
+		job.Status.Awaited = awaited
+		t.holdFiles(job)
+		t.interner.status(job)
+	}
+	t.insertJob(job)
+	t.emit(api.Event_JOB_ADDED, job)
+	if hopeless != "" {
+		job = t.changeJob(seq, func(job *statepb.Job) { t.decide(job, api.Job_KILLED, hopeless) })
+	}
+	return resultFor(job, nil)
+}
+
+// recognise answers a submission whose key or ID is known. Otherwise it returns the reserved sequence number, if any.
+func (v *View) recognise(user string, s *statepb.Submission) (reserved uint64, answer *statepb.JobResult) {
+	if key := v.keys.get(names{user, s.Key}); key != nil {
+		id := ids.Job{Stamp: key.Stamp, Seq: key.Job}
+		if !bytes.Equal(key.SpecHash, s.SpecHash) {
+			return 0, resultFor(nil, refuse(api.Error_CONFLICT, "key %q belongs to %s, which has a different spec; use a new key for a new job", s.Key, id))
+		}
+		return 0, &statepb.JobResult{Stamp: id.Stamp, Job: id.Seq, State: v.jobs.get(id.Seq).GetStatus().GetState(), Duplicate: true}
+	}
+	if s.Id == "" {
+		return 0, nil
+	}
+	id, err := ids.ParseJob(s.Id)
+	if err != nil {
+		return 0, resultFor(nil, refuse(api.Error_INVALID, "%v", err))
+	}
+	if r := v.reservations.get(id.Seq); r != nil && id.Stamp == v.meta.Stamp {
+		if r.User != user {
+			return 0, resultFor(nil, refuse(api.Error_DENIED, "%s is reserved by another user; reserve an ID of your own", id))
+		}
+		return id.Seq, nil
+	}
+	job, missing := v.FindJob(s.Id, user)
+	switch {
+	case missing != nil:
+		return 0, resultFor(nil, refuse(missing.Reason, "%s; reserve a new ID, or submit without one", missing.Message))
+	case job.Profile.User != user || !bytes.Equal(job.Profile.SpecHash, s.SpecHash):
+		return 0, resultFor(nil, refuse(api.Error_CONFLICT, "%s exists, with a different spec or user; reserve a new ID", id))
+	}
+	answer = resultFor(job, nil)
+	answer.Duplicate = true
+	return 0, answer
+}
+
+// admit returns a queue that takes jobs from the caller.
+func (v *View) admit(caller *statepb.Caller, name string) (*Queue, *api.Error) {
+	queue, err := v.queues.leaf(name)
+	if err != nil {
+		return nil, err
+	}
+	for q := queue; q != nil; q = q.Parent {
+		if q.Config.Stopped {
+			return nil, refuse(api.Error_QUEUE_STOPPED, "Queue %q is stopped and takes no new jobs; use another, or ask an operator to open it", q.Name)
+		}
+	}
+	if !queue.TakesJobsOf(caller) {
+		return nil, refuse(api.Error_DENIED, "User %s cannot perform operation SUBMIT_JOB on queue %s; ask an operator to add you to its submit list", caller.GetUser(), queue.Name)
+	}
+	return queue, nil
+}
+
+func sizeStages(plans []*statepb.StagePlan, asked resource.Amount, queue *Queue) []*statepb.StageStatus {
+	usual := queue.defaultTask
+	stages := make([]*statepb.StageStatus, len(plans))
+	for i, plan := range plans {
+		stage := &statepb.StageStatus{Tasks: plan.Tasks}
+		cpu := cmp.Or(plan.MilliCpu, asked.MilliCPU, usual.MilliCPU, 1000)
+		switch plan.Role {
+		case statepb.StagePlan_WORK, statepb.StagePlan_MASTER:
+			stage.MilliCpu, stage.MemoryBytes, stage.Gpus = cpu, cmp.Or(plan.MemoryBytes, asked.Memory, usual.Memory), cmp.Or(asked.GPUs, usual.GPUs)
+		case statepb.StagePlan_SETUP:
+			stage.MilliCpu = min(cpu, 1000)
+		}
+		stages[i] = stage
+	}
+	return stages
+}
+
+func (v *View) checkBacklog(queue *Queue, user string) *api.Error {
+	for q := queue; q != nil; q = q.Parent {
+		if limit := q.Config.MaxWaitingJobs; limit > 0 && v.Account(q.Name, "").WaitingJobs >= limit {
+			return refuse(api.Error_LIMIT_REACHED, "queue %s has %d waiting jobs, which is its limit; submit again when some have started", q.Name, limit)
+		}
+		if limit := q.Config.UserMaxWaitingJobs; limit > 0 && v.Account(q.Name, user).WaitingJobs >= limit {
+			return refuse(api.Error_LIMIT_REACHED, "user %s has %d waiting jobs in queue %s, which is its limit for a user; submit again when some have started", user, limit, q.Name)
+		}
+	}
+	if limit := v.meta.Settings.GetMaxUnfinishedJobs(); limit > 0 && v.JobsInState(api.Job_PREP)+v.JobsInState(api.Job_RUNNING) >= limit {
+		return refuse(api.Error_LIMIT_REACHED, "the cluster has %d unfinished jobs, which is its limit; submit again later, or use one array in place of many jobs", limit)
+	}
+	return nil
+}
+
+func (v *View) checkRoom(s *statepb.Submission) *api.Error {
+	if s.Key != "" && v.keys.len() >= MaxKeys {
+		return refuse(api.Error_LIMIT_REACHED, "the cluster remembers %d keys, which is its limit; each lasts a day, so submit later or without one", MaxKeys)
+	}
+	if s.Spec.WebhookUrl != "" && v.outbox.len() >= MaxDeliveries {
+		return refuse(api.Error_LIMIT_REACHED, "%d webhooks are undelivered, which is the limit; submit later or without one", MaxDeliveries)
+	}
+	return nil
+}

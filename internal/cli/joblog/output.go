@@ -1,0 +1,197 @@
+package joblog
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"strings"
+	"sync"
+	"unicode/utf8"
+
+	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/base/term"
+	"example.com/jobtracker/internal/model/describe"
+)
+
+// maxHeldLine is how much of a task's line waits in memory for its end. More waits in a temporary file.
+const maxHeldLine = 1 << 20
+
+// Output merges what tasks print into this process's output. Bytes reach a pipe or a file unchanged.
+type Output struct {
+	// To is indexed by api.LogStream. A stream whose writer is nil is left out.
+	To [2]io.Writer
+	// Many keeps the lines of different tasks apart, and Labels begins each with its task.
+	Many, Labels bool
+	// WriteJSON, if set, makes each line an object.
+	WriteJSON func(io.Writer, any) error
+	// Progress is cleared before each write, and Notef tells the user something.
+	Progress *term.Progress
+	Notef    func(format string, args ...any)
+	// OnFailure, if set, hears of each write that fails.
+	OnFailure func(error)
+
+	mu sync.Mutex
+}
+
+// notef tells the user something, between the tasks' writes.
+func (o *Output) notef(format string, args ...any) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.Notef(format, args...)
+}
+
+func (o *Output) nameOf(task *api.Task) string {
+	if o.Many {
+		return describe.Task(task)
+	}
+	return "the task"
+}
+
+// NoteRestart says that another attempt follows one that has ended.
+func (o *Output) NoteRestart(task *api.Task, previous *api.Attempt) {
+	o.notef("%s starts again; attempt %d ended: %s", o.nameOf(task), previous.GetNumber(), describe.End(previous))
+}
+
+// NoteSuccess passes on what a node has to say of an attempt that succeeded, such as the daemon that it stopped.
+func (o *Output) NoteSuccess(task *api.Task, attempt *api.Attempt) {
+	if attempt.GetDiagnostics() != "" {
+		o.notef("%s succeeded: %s", o.nameOf(task), attempt.GetDiagnostics())
+	}
+}
+
+// Open returns the writer for one stream of one attempt.
+func (o *Output) Open(task *api.Task, attempt *api.Attempt, stream api.LogStream) io.WriteCloser {
+	w := &taskWriter{output: o, to: o.To[stream]}
+	screen := term.For(w.to)
+	if term.IsTerminal(w.to) && o.WriteJSON == nil {
+		w.filter = term.NewFilter(w.to, screen.Colour)
+		w.to = w.filter
+	}
+	if o.Labels && o.WriteJSON == nil {
+		label := describe.Task(task)
+		if task.GetStage() == "task" {
+			label = strconv.FormatInt(task.GetIndex(), 10)
+		}
+		w.label = screen.Paint(term.Dim, "["+term.Line(label)+"]") + " "
+	}
+	if o.WriteJSON != nil {
+		w.about = &jsonLine{Stage: task.GetStage(), Index: task.GetIndex(), Attempt: attempt.GetNumber(), Stream: strings.ToLower(stream.String())}
+	}
+	return w
+}
+
+type taskWriter struct {
+	output *Output
+	to     io.Writer
+	filter *term.Filter
+	label  string
+	about  *jsonLine
+	// A line that has no end yet is what is in spilled, if that is set, and then held.
+	spilled *os.File
+	held    []byte
+}
+
+func (w *taskWriter) Write(p []byte) (int, error) {
+	if !w.output.Many && w.about == nil {
+		return len(p), w.checked(w.emit(p))
+	}
+	var err error
+	if end := bytes.LastIndexByte(p, '\n') + 1; end > 0 {
+		err = w.emit(append(w.held, p[:end]...))
+		w.held = append(w.held[:0], p[end:]...)
+	} else if w.held = append(w.held, p...); len(w.held) >= maxHeldLine {
+		err = w.spill()
+	}
+	return len(p), w.checked(err)
+}
+
+func (w *taskWriter) Close() error {
+	if (len(w.held) > 0 || w.spilled != nil) && w.about == nil {
+		w.held = append(w.held, '\n')
+	}
+	err := w.emit(w.held)
+	if w.held = nil; err == nil && w.filter != nil {
+		err = w.filter.Close()
+	}
+	return w.checked(err)
+}
+
+func (w *taskWriter) checked(err error) error {
+	if err != nil && w.output.OnFailure != nil {
+		w.output.OnFailure(err)
+	}
+	return err
+}
+
+// spill gets the start of a long line out of memory. An object names its task, so in JSON the line can go in pieces.
+func (w *taskWriter) spill() (err error) {
+	piece := w.held
+	if w.held = w.held[:0]; w.about != nil {
+		return w.emit(piece)
+	}
+	if w.spilled == nil {
+		if w.spilled, err = os.CreateTemp("", "jobtracker-line-"); err == nil {
+			err = os.Remove(w.spilled.Name())
+		}
+	}
+	if err == nil {
+		_, err = w.spilled.Write(piece)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot hold a task's long line until its end: %w", err)
+	}
+	return nil
+}
+
+// emit writes text with no other task's in between.
+func (w *taskWriter) emit(text []byte) (err error) {
+	if len(text) == 0 {
+		return nil
+	}
+	w.output.mu.Lock()
+	defer w.output.mu.Unlock()
+	w.output.Progress.Clear()
+	label := w.label
+	if spilled := w.spilled; spilled != nil {
+		_, err = io.Copy(w.to, io.MultiReader(strings.NewReader(label), io.NewSectionReader(spilled, 0, 1<<62)))
+		spilled.Close()
+		if w.spilled, label = nil, ""; err != nil {
+			return err
+		}
+	}
+	if w.about == nil && w.label == "" {
+		_, err = w.to.Write(text)
+		return err
+	}
+	var lines bytes.Buffer
+	for line := range bytes.Lines(text) {
+		if w.about == nil {
+			lines.WriteString(label)
+			lines.Write(line)
+			label = w.label
+		} else if err := w.output.WriteJSON(&lines, w.about.with(line)); err != nil {
+			return err
+		}
+	}
+	_, err = lines.WriteTo(w.to)
+	return err
+}
+
+type jsonLine struct {
+	Stage   string `json:"stage"`
+	Index   int64  `json:"index"`
+	Attempt int32  `json:"attempt"`
+	Stream  string `json:"stream"`
+	Text    string `json:"text"`
+	// Base64 has the line's own bytes, if they are not UTF-8 and so cannot be JSON's text.
+	Base64 []byte `json:"base64,omitempty"`
+}
+
+func (l jsonLine) with(line []byte) jsonLine {
+	if l.Text = string(line); !utf8.Valid(line) {
+		l.Base64 = line
+	}
+	return l
+}

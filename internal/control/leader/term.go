@@ -1,0 +1,232 @@
+// Package leader holds all that a server does only while it leads: scheduling, the node managers'
+// streams, deadlines and the outbox.
+//
+// A Term is built from committed state when a server starts to lead, and everything in it ends before
+// the next begins. What it holds in memory (who is connected, progress, timers) is never replicated.
+package leader
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"maps"
+	"runtime"
+	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/base/loop"
+	"example.com/jobtracker/internal/control/listener"
+	"example.com/jobtracker/internal/daemon/auth"
+	"example.com/jobtracker/internal/daemon/transport"
+	"example.com/jobtracker/internal/model/statepb"
+)
+
+// Config is the same for every term.
+type Config struct {
+	Machine *fsm.Machine
+	// Propose commits a marshalled command and returns its *statepb.Result.
+	Propose   func(ctx context.Context, command []byte) (any, error)
+	Transport *transport.Transport
+	// Sealer opens jobs' environments for their nodes. It is nil under --insecure.
+	Sealer *auth.Sealer
+	// Alive reports whether gossip still hears from a node.
+	Alive    func(nodeID string) bool
+	Settings *statepb.Settings
+	// FoundersVersion returns the cluster version at which a new cluster starts.
+	FoundersVersion func(context.Context) uint32
+	// NodeGrace is how long a node may be without a stream before it is lost, if gossip agrees.
+	NodeGrace time.Duration
+	// Now is the wall clock.
+	Now func() time.Time
+	// Duties are further work that lasts as long as the term.
+	Duties []func(context.Context, *Term)
+	// ObservePass and ObserveCommit are told how long each scheduling pass and each proposal took.
+	ObservePass, ObserveCommit func(time.Duration)
+	Log                        *slog.Logger
+}
+
+// Office runs one Term after another.
+type Office struct {
+	Config
+	// starting is the term whose clock is in force; serving is the same once it may answer calls.
+	starting, serving atomic.Pointer[Term]
+	// Opened is notified when Term has a new term to return.
+	Opened loop.Signal
+}
+
+// Term is one stretch of leadership.
+type Term struct {
+	*Config
+	number uint64
+	ctx    context.Context
+	// The replicated clock stood at clockBase when the term began.
+	clockBase int64
+	began     time.Time
+	// kick asks for a scheduling pass.
+	kick chan struct{}
+	// disconnections counts the streams that have ended.
+	disconnections atomic.Uint64
+	overgrown      atomic.Value // of map[string]string
+
+	mu         sync.RWMutex
+	sessions   map[string]*session
+	jobWaiters map[uint64]chan struct{}
+	masters    map[uint64]masterProgress
+	over       bool
+	streams    sync.WaitGroup
+}
+
+// Term returns the present term, or nil if this server does not lead.
+func (o *Office) Term() *Term {
+	if t := o.serving.Load(); t != nil && t.ctx.Err() == nil {
+		return t
+	}
+	return nil
+}
+
+// Pack stamps commands with the two times and makes a log entry of them.
+func (o *Office) Pack(commands [][]byte) []byte {
+	var clock int64
+	if t := o.starting.Load(); t != nil {
+		clock = t.Now()
+	}
+	return o.Machine.View().Pack(clock, o.Now().UnixMicro(), commands)
+}
+
+// Lead runs a term until ctx ends. All earlier entries must have been applied.
+func (o *Office) Lead(ctx context.Context, number uint64) error {
+	t := &Term{
+		Config: &o.Config, number: number, ctx: ctx, clockBase: o.Machine.View().Meta().Clock, began: time.Now(),
+		kick: make(chan struct{}, 1), sessions: map[string]*session{}, jobWaiters: map[uint64]chan struct{}{}, masters: map[uint64]masterProgress{},
+	}
+	o.starting.Store(t)
+	defer o.starting.Store(nil)
+	if err := t.configure(ctx); err != nil && ctx.Err() == nil {
+		return fmt.Errorf("starting to lead: %w", err)
+	}
+	var duties sync.WaitGroup
+	scheduling := listener.Listener{Name: "scheduler", Notify: func(context.Context, listener.Update) error {
+		loop.Wake(t.kick)
+		return nil
+	}}
+	duties.Go(func() { scheduling.Run(ctx, t.Machine, t.Log) })
+	for _, duty := range []func(context.Context){t.schedule, t.spreadChanges, t.keepTime, t.judgeSilence, t.callNodes} {
+		duties.Go(func() { duty(ctx) })
+	}
+	for _, duty := range o.Duties {
+		duties.Go(func() { duty(ctx, t) })
+	}
+	o.serving.Store(t)
+	o.Opened.Notify()
+	<-ctx.Done()
+	o.serving.Store(nil)
+	t.mu.Lock()
+	t.over = true
+	t.mu.Unlock()
+	t.streams.Wait()
+	duties.Wait()
+	return nil
+}
+
+func (t *Term) configure(ctx context.Context) error {
+	if meta := t.Machine.View().Meta(); meta.Stamp != 0 && proto.Equal(meta.Settings, t.Settings) {
+		return nil
+	}
+	// Before the stamp, which marks the cluster as no longer new.
+	if view := t.Machine.View(); view.Meta().Stamp == 0 {
+		if version := t.FoundersVersion(ctx); version > view.Version() {
+			if _, err := t.Commit(ctx, &statepb.Command{Kind: &statepb.Command_RaiseVersion{RaiseVersion: &statepb.RaiseVersion{Version: version}}}); err != nil {
+				return err
+			}
+		}
+	}
+	stamp, err := strconv.ParseUint(t.Config.Now().UTC().Format("200601021504"), 10, 64)
+	if err == nil {
+		_, err = t.Commit(ctx, &statepb.Command{Kind: &statepb.Command_Configure{Configure: &statepb.Configure{Stamp: stamp, Settings: t.Settings}}})
+	}
+	return err
+}
+
+// Number returns the Raft term.
+func (t *Term) Number() uint64 { return t.number }
+
+// Done is closed when the term is over.
+func (t *Term) Done() <-chan struct{} { return t.ctx.Done() }
+
+// Now returns the replicated clock, which advances by this leader's monotonic time.
+func (t *Term) Now() int64 { return t.clockBase + time.Since(t.began).Milliseconds() }
+
+// Commit proposes a command and returns its result. Its errors are those of Config.Propose.
+func (t *Term) Commit(ctx context.Context, command *statepb.Command) (*statepb.Result, error) {
+	if refusal := t.Machine.View().Gate(command); refusal != nil {
+		return &statepb.Result{Error: refusal}, nil
+	}
+	encoded, err := proto.Marshal(command)
+	if err != nil {
+		return nil, err
+	}
+	start := time.Now()
+	result, err := t.Propose(ctx, encoded)
+	if err != nil {
+		return nil, err
+	}
+	t.ObserveCommit(time.Since(start))
+	return result.(*statepb.Result), nil
+}
+
+// JobChanged returns a channel that is closed when a job next changes. Take it before the view.
+func (t *Term) JobChanged(seq uint64) <-chan struct{} {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.jobWaiters[seq] == nil {
+		t.jobWaiters[seq] = make(chan struct{})
+	}
+	return t.jobWaiters[seq]
+}
+
+// spreadChanges wakes the streams and the callers that an entry concerns, and no others.
+func (t *Term) spreadChanges(ctx context.Context) {
+	subscription := t.Machine.Subscribe()
+	defer subscription.Close()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-subscription.Signal():
+		}
+		_, changes := subscription.Take()
+		t.mu.Lock()
+		if changes.All {
+			for id := range t.sessions {
+				changes.Nodes = append(changes.Nodes, id)
+			}
+			for seq := range t.jobWaiters {
+				changes.Jobs = append(changes.Jobs, seq)
+			}
+			changes.Jobs = slices.AppendSeq(changes.Jobs, maps.Keys(t.masters))
+		}
+		for _, seq := range changes.Jobs {
+			t.forgetEndedMaster(seq)
+			if waiters := t.jobWaiters[seq]; waiters != nil {
+				close(waiters)
+				delete(t.jobWaiters, seq)
+			}
+		}
+		t.mu.Unlock()
+		for i, id := range changes.Nodes {
+			if s := t.session(id); s != nil {
+				loop.Wake(s.changed)
+			}
+			// Thousands of streams made runnable at once would queue ahead of Raft's heartbeats.
+			if i%64 == 63 {
+				runtime.Gosched()
+			}
+		}
+	}
+}

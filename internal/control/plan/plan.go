@@ -1,0 +1,109 @@
+// Package plan checks a job's spec and lays out its stages. It is where the kinds of job
+// are told apart, so that the state machine need not know them.
+package plan
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"example.com/jobtracker/api"
+	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/hadoop/mapreduce"
+	"example.com/jobtracker/internal/model/ability"
+	"example.com/jobtracker/internal/model/statepb"
+	"example.com/jobtracker/internal/storage"
+)
+
+const (
+	defaultRetryDelay = time.Second
+	// bookkeepingAttempts is for the stages that set up and commit, which run none of the user's code.
+	bookkeepingAttempts = 4
+)
+
+// Stages returns the stages of a valid spec, or says what is wrong with it.
+func Stages(spec *api.JobSpec) ([]*statepb.StagePlan, error) {
+	if err := checkSpec(spec); err != nil {
+		return nil, err
+	}
+	stages, err := stagesOfKind(spec)
+	Need(stages, ability.Needed(spec)...)
+	return stages, err
+}
+
+// Need makes all of a job's stages need some abilities of their nodes.
+func Need(stages []*statepb.StagePlan, abilities ...string) {
+	for _, stage := range stages {
+		stage.Needs = append(stage.Needs, abilities...)
+		slices.Sort(stage.Needs)
+		stage.Needs = slices.Compact(stage.Needs)
+	}
+}
+
+func stagesOfKind(spec *api.JobSpec) ([]*statepb.StagePlan, error) {
+	switch kind := spec.Kind.(type) {
+	case *api.JobSpec_Command:
+		return commandStages(spec, kind.Command)
+	case *api.JobSpec_Streaming:
+		return streamingStages(spec, kind.Streaming)
+	case *api.JobSpec_Application:
+		return applicationStages(spec, kind.Application)
+	}
+	return nil, errors.New(`the spec says nothing to run; give it a command, such as {"command":{"argv":["true"]}}`)
+}
+
+func commandStages(spec *api.JobSpec, command *api.Command) ([]*statepb.StagePlan, error) {
+	if err := checkCommand(command); err != nil {
+		return nil, err
+	}
+	stage := &statepb.StagePlan{Name: "task", Tasks: 1, MaxAttempts: spec.Retries + 1, RetryDelayMillis: retryDelay(spec)}
+	var err error
+	if spec.Array != nil {
+		stage.Tasks, err = fsm.ArraySize(spec.Array)
+		stage.MaxFailures = spec.Array.MaxFailures
+	}
+	return []*statepb.StagePlan{stage}, err
+}
+
+func retryDelay(spec *api.JobSpec) (millis int64) {
+	switch {
+	case spec.Retries == 0:
+		return 0
+	case spec.RetryDelay == nil:
+		return defaultRetryDelay.Milliseconds()
+	}
+	return spec.RetryDelay.AsDuration().Milliseconds()
+}
+
+func streamingStages(spec *api.JobSpec, streaming *api.Streaming) ([]*statepb.StagePlan, error) {
+	if spec.Array != nil || spec.Retries != 0 || spec.RetryDelay != nil {
+		return nil, errors.New("a streaming job cannot be an array or set retries or their delay; use mapreduce.map.maxattempts and mapreduce.reduce.maxattempts")
+	}
+	layout, err := mapreduce.Describe(streaming.GetSettings())
+	if err = cmp.Or(err, storage.CheckJobSettings(streaming.GetStorageSettings()), storage.CheckJobSettings(spec.Submitter.GetStorage())); err != nil {
+		return nil, err
+	}
+	if layout.Reducers > fsm.MaxStageTasks {
+		return nil, fmt.Errorf("%d reducers are over the limit of %d", layout.Reducers, fsm.MaxStageTasks)
+	}
+	work := func(name string, l mapreduce.StageLayout) *statepb.StagePlan {
+		return &statepb.StagePlan{
+			Name: name, MilliCpu: int64(l.CPUs) * 1000, MemoryBytes: l.MemoryBytes, MaxAttempts: int32(cmp.Or(min(l.MaxAttempts, maxRetries+1), 1)),
+			MaxFailures: new(int64), ToleratedPercent: int32(l.ToleratedFailurePercent), Speculative: l.Speculative,
+		}
+	}
+	maps := work(mapreduce.StageMap, layout.Map)
+	stages := []*statepb.StagePlan{
+		{Name: mapreduce.StageSetup, Role: statepb.StagePlan_SETUP, Tasks: 1, MaxAttempts: bookkeepingAttempts, MaxFailures: new(int64)},
+		maps,
+	}
+	if layout.Reducers > 0 {
+		reduces := work(mapreduce.StageReduce, layout.Reduce)
+		maps.KeepsOutput, reduces.Tasks, reduces.Overlap = true, int64(layout.Reducers), 1-min(max(layout.SlowStart, 0), 1)
+		stages = append(stages, reduces)
+	}
+	cleanup := &statepb.StagePlan{Name: mapreduce.StageCleanup, Role: statepb.StagePlan_FINAL, Tasks: 1, MaxAttempts: bookkeepingAttempts, RetryDelayMillis: defaultRetryDelay.Milliseconds()}
+	return append(stages, cleanup), nil
+}

@@ -1,0 +1,53 @@
+package quota
+
+import (
+	"cmp"
+	"fmt"
+
+	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/base/share"
+	"example.com/jobtracker/internal/base/units"
+	"example.com/jobtracker/internal/model/statepb"
+)
+
+// Pools are the limits of the state's tables and of the store. Tasks and History have none: their bytes count in Jobs.
+type Pools [fsm.Pools]share.Pool
+
+// PoolsOf returns the limits that follow from a cluster's room and settings.
+func PoolsOf(room Room, settings *statepb.Settings) *Pools {
+	state := room.State()
+	// Twice the history, so that a user who alone fills it is well within their share.
+	jobs := state/4 + 2*min(settings.GetRetainBytes(), state/4)
+	byDisk := fmt.Sprintf(" (limits follow the servers' disks, which have room for %s)", units.Bytes(room.Disk))
+	return &Pools{
+		fsm.Jobs: {Name: "jobs", Limit: share.Amount{Items: cmp.Or(settings.GetMaxUnfinishedJobs(), share.Unlimited), Bytes: jobs},
+			Remedy: "let some end, remove ended ones with `jobtracker job delete`, or use one array in place of many jobs" + byDisk},
+		fsm.Files: {Name: "staged files", Limit: share.Amount{Items: fsm.MaxFiles, Bytes: room.Store()},
+			Remedy: "put large files on shared storage, or free those of failed and killed jobs with `jobtracker job delete`; an upload that no job uses goes after an hour" + byDisk},
+		fsm.Keys: {Name: "keys", Limit: share.Amount{Items: fsm.MaxKeys, Bytes: state / 8},
+			Remedy: "each lasts a day and as long as its job, so submit later or without one" + byDisk},
+		fsm.Requests: {Name: "recent changes", Limit: share.Amount{Items: fsm.MaxRequests, Bytes: state / 4},
+			Remedy: "each is remembered for five minutes, so slow down, or submit in batches" + byDisk},
+		fsm.Reservations: {Name: "reserved job IDs", Limit: share.Amount{Items: fsm.MaxReservations, Bytes: state / 32},
+			Remedy: "each lasts a day, so submit without reserving one"},
+		fsm.Deliveries: {Name: "undelivered webhooks and archive entries", Limit: share.Amount{Items: fsm.MaxDeliveries, Bytes: state / 16},
+			Remedy: "submit again when their receiver has caught up" + byDisk},
+	}
+}
+
+func logPool(room Room) share.Pool {
+	return share.Pool{Name: "changes in the log since its last snapshot", Limit: share.Amount{Items: share.Unlimited, Bytes: room.Log()},
+		Remedy: fmt.Sprintf("slow down; if it lasts, the servers' disks are too full for a snapshot (they have room for %s)", units.Bytes(room.Disk))}
+}
+
+// allowance is the part of a pool that a user gets whatever the others hold. They can hold all of it if the limit has shrunk since.
+const allowance = 256
+
+// admit is Pool.Admit with the allowance.
+func admit(pool share.Pool, user string, own, total, more share.Amount) error {
+	after := own.Plus(more)
+	if after.Bytes <= pool.Limit.Bytes/allowance && after.Items <= pool.Limit.Items/allowance {
+		return nil
+	}
+	return pool.Admit(user, own, total, more)
+}

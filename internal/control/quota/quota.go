@@ -1,0 +1,269 @@
+// Package quota keeps each user to their share of the servers: of the state, the log and the store of files.
+//
+// The state machine counts what users hold, and the leader asks a Keeper before it proposes a user's command.
+// So a flood is refused before it reaches the log, the limits can follow the servers' disks from second to
+// second, and they hold at any cluster version.
+package quota
+
+import (
+	"cmp"
+	"fmt"
+	"sync"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"example.com/jobtracker/api"
+	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/base/share"
+	"example.com/jobtracker/internal/model/statepb"
+)
+
+// Log is the part of Raft that a Keeper watches.
+type Log interface {
+	// LastSnapshot returns a number that changes with each snapshot.
+	LastSnapshot() uint64
+	// SnapshotSoon asks for one, and does not wait.
+	SnapshotSoon()
+}
+
+// Keeper admits commands. It is safe for concurrent use.
+type Keeper struct {
+	machine  *fsm.Machine
+	log      Log
+	settings *statepb.Settings
+
+	mu      sync.Mutex
+	room    Room
+	pools   *Pools
+	logPool share.Pool
+	// pending is what admitted commands will add to the state, until it shows them.
+	pending [fsm.Pools]share.Ledger
+	// written is what users have added to the log since a snapshot.
+	written      *share.Ledger
+	lastSnapshot uint64
+	restsUntil   map[string]time.Time
+	uploads      map[*upload]struct{}
+}
+
+// New returns a keeper for a server that knows only its own room yet.
+func New(machine *fsm.Machine, log Log, settings *statepb.Settings, room Room) *Keeper {
+	k := &Keeper{machine: machine, log: log, settings: settings, written: &share.Ledger{}, restsUntil: map[string]time.Time{}, uploads: map[*upload]struct{}{}}
+	k.SetRoom(room)
+	return k
+}
+
+// SetRoom changes the limits.
+func (k *Keeper) SetRoom(room Room) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.room, k.pools, k.logPool = room, PoolsOf(room, k.settings), logPool(room)
+}
+
+// Limits returns the limits as they are now, and the room that they follow from.
+func (k *Keeper) Limits() (*Pools, Room) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.pools, k.room
+}
+
+// Claim is the room that one command has been given. Release it once the command is applied, or has failed.
+type Claim struct {
+	keeper *Keeper
+	view   *fsm.View
+	user   string
+	taken  fsm.Holdings
+	// heavySince is set for a command that keeps the state machine busy.
+	heavySince time.Time
+}
+
+// Admit claims room for a user's command, or refuses it. Of a batch it refuses single jobs, by
+// putting the refusal in their place. An admin's kill, and all else of theirs that adds no job or file, is never refused.
+func (k *Keeper) Admit(command *statepb.Command) (*Claim, *api.Error) {
+	// Weighed before the lock is taken, since a spec may be large.
+	weights := make([]int64, len(command.GetSubmit().GetJobs()))
+	for i, submission := range command.GetSubmit().GetJobs() {
+		weights[i] = fsm.WeighSpec(submission.Spec)
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	// Under the lock, so that a claim that is no longer pending is in this view.
+	view := k.machine.View()
+	claim := &Claim{keeper: k, view: view, user: payer(view, command)}
+	var refusal *api.Error
+	// A repeat gets the first answer, and adds nothing to the state.
+	if !view.KnowsRequest(command.Caller.GetUser(), command.RequestId) {
+		refusal = claim.takeFor(command, weights)
+	}
+	if refusal == nil && !exempt(command) {
+		refusal = k.write(claim.user, int64(proto.Size(command)))
+	}
+	if refusal != nil {
+		claim.release()
+		return nil, refusal
+	}
+	return claim, nil
+}
+
+func exempt(command *statepb.Command) bool {
+	return command.Caller.GetAdmin() && command.GetSubmit() == nil
+}
+
+// payer returns the user whose share a command takes: for an application's master, its owner.
+func payer(view *fsm.View, command *statepb.Command) string {
+	if allocate := command.GetAllocate(); allocate != nil {
+		if job, _, err := view.FindMaster(allocate.AttemptId); err == nil {
+			return job.Profile.User
+		}
+	}
+	return command.Caller.GetUser()
+}
+
+// resultBytes is about what is remembered of each job's part in a call, until the state shows how much it is.
+const resultBytes = 64
+
+func jobsNamed(command *statepb.Command) int64 {
+	return int64(len(command.GetSubmit().GetJobs()) + len(command.GetKill().GetIds()) + len(command.GetDeleteJobs().GetIds()))
+}
+
+func (c *Claim) takeFor(command *statepb.Command, weights []int64) *api.Error {
+	if command.RequestId != "" && !exempt(command) {
+		if err := c.take(fsm.Requests, share.One(fsm.WeighKey(command.RequestId)+resultBytes*jobsNamed(command))); err != nil {
+			return tryAgain(err, time.Second)
+		}
+	}
+	if !exempt(command) && isHeavy(c.view, command) {
+		if refusal := c.beginHeavyWork(); refusal != nil {
+			return refusal
+		}
+	}
+	var err error
+	switch kind := command.Kind.(type) {
+	case *statepb.Command_Submit:
+		for i, submission := range kind.Submit.Jobs {
+			if err := c.takeJob(submission, weights[i]); err != nil {
+				kind.Submit.Jobs[i] = fsm.Refused(submission.Spec, limitReached(err))
+			}
+		}
+	case *statepb.Command_Kill:
+		// Each job keeps the reason.
+		if bytes := fsm.WeighLongText(kind.Kill.Reason) * jobsNamed(command); bytes > 0 && !exempt(command) {
+			if err = c.take(fsm.Jobs, share.Amount{Bytes: bytes}); err != nil {
+				err = fmt.Errorf("give a shorter reason: %w", err)
+			}
+		}
+	case *statepb.Command_Retry:
+		job, _ := c.view.FindJob(kind.Retry.Id, c.user)
+		if err = c.checkDeliveries(job.GetProfile().GetSpec()); err == nil {
+			err = c.take(fsm.Jobs, share.Amount{Items: 1})
+		}
+	case *statepb.Command_Reserve:
+		err = c.take(fsm.Reservations, share.One(fsm.WeighKey("")))
+	case *statepb.Command_LeaseFile:
+		// The state machine has better words for a size that is never allowed.
+		if lease := kind.LeaseFile; lease.SizeBytes <= fsm.MaxFileBytes && fsm.HoldOf(c.view.File(lease.Sha256), c.user) == nil {
+			err = c.take(fsm.Files, share.One(fsm.WeighFile(lease.SizeBytes)))
+		}
+	case *statepb.Command_Allocate:
+		// A master that only releases or confirms must get through, or its containers could never end.
+		if allocate := kind.Allocate; len(allocate.Asks)+len(allocate.AvoidNodes) > 0 {
+			err = c.take(fsm.Jobs, share.Amount{Bytes: int64(proto.Size(allocate))})
+		}
+	}
+	if err != nil {
+		return limitReached(err)
+	}
+	return nil
+}
+
+// takeJob takes all that a new job needs, or nothing.
+func (c *Claim) takeJob(s *statepb.Submission, weight int64) error {
+	if s.Refusal != nil || c.view.Recognises(c.user, s) {
+		return nil
+	}
+	if err := cmp.Or(c.checkDeliveries(s.Spec), c.check(fsm.Jobs, share.One(weight))); err != nil {
+		return err
+	}
+	if s.Key != "" {
+		if err := c.take(fsm.Keys, share.One(fsm.WeighKey(s.Key))); err != nil {
+			return err
+		}
+	}
+	c.add(fsm.Jobs, share.One(weight))
+	return nil
+}
+
+// checkDeliveries holds back a user whose earlier ones are not getting through, since each end of a job makes another.
+func (c *Claim) checkDeliveries(spec *api.JobSpec) error {
+	if spec.GetWebhookUrl() == "" && !c.keeper.settings.GetArchive() {
+		return nil
+	}
+	return c.check(fsm.Deliveries, share.One(1))
+}
+
+func (c *Claim) check(pool fsm.Pool, more share.Amount) error {
+	own, total := c.view.Held(c.user, pool)
+	ownPending, allPending := c.keeper.pending[pool].Held(c.user)
+	if pool == fsm.Files {
+		ownUnleased, allUnleased := c.unleasedUploads()
+		own, total = own.Plus(ownUnleased), total.Plus(allUnleased)
+	}
+	return admit(c.keeper.pools[pool], c.user, own.Plus(ownPending), total.Plus(allPending), more)
+}
+
+func (c *Claim) add(pool fsm.Pool, more share.Amount) {
+	c.keeper.pending[pool].Add(c.user, more)
+	c.taken[pool] = c.taken[pool].Plus(more)
+}
+
+func (c *Claim) take(pool fsm.Pool, more share.Amount) error {
+	err := c.check(pool, more)
+	if err == nil {
+		c.add(pool, more)
+	}
+	return err
+}
+
+// Release ends a claim.
+func (c *Claim) Release() {
+	c.keeper.mu.Lock()
+	defer c.keeper.mu.Unlock()
+	c.release()
+}
+
+func (c *Claim) release() {
+	c.endHeavyWork()
+	for pool, taken := range c.taken {
+		if taken != (share.Amount{}) {
+			c.keeper.pending[pool].Release(c.user, taken)
+		}
+	}
+}
+
+// write counts a command against its user's share of the log, which only a snapshot frees.
+func (k *Keeper) write(user string, bytes int64) *api.Error {
+	if snapshot := k.log.LastSnapshot(); snapshot != k.lastSnapshot {
+		k.lastSnapshot, k.written = snapshot, &share.Ledger{}
+	}
+	more := share.Amount{Bytes: bytes}
+	own, total := k.written.Held(user)
+	if err := admit(k.logPool, user, own, total, more); err != nil {
+		// No snapshot would make room for this one.
+		if own == (share.Amount{}) && k.logPool.Admit(user, own, own, more) != nil {
+			return limitReached(err)
+		}
+		k.log.SnapshotSoon()
+		return tryAgain(err, 100*time.Millisecond)
+	}
+	k.written.Add(user, more)
+	return nil
+}
+
+func limitReached(err error) *api.Error {
+	return &api.Error{Reason: api.Error_LIMIT_REACHED, Message: err.Error()}
+}
+
+func tryAgain(err error, after time.Duration) *api.Error {
+	return &api.Error{Reason: api.Error_OVERLOADED, Message: err.Error(), RetryAfter: durationpb.New(after)}
+}

@@ -1,0 +1,40 @@
+package quota
+
+import (
+	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/base/share"
+)
+
+// A lease counts for a file's bytes. But a slow upload keeps its blocks of the disk after its lease has ended,
+// which its user can bring about at any time, so it counts by itself from then on.
+
+type upload struct {
+	user, sha256 string
+	size         int64
+}
+
+// BeginUpload notes that a leased file is being written to the disk, until end is called.
+func (k *Keeper) BeginUpload(user, sha256 string, size int64) (end func()) {
+	u := &upload{user, sha256, size}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.uploads[u] = struct{}{}
+	return func() {
+		k.mu.Lock()
+		defer k.mu.Unlock()
+		delete(k.uploads, u)
+	}
+}
+
+func (c *Claim) unleasedUploads() (own, total share.Amount) {
+	for u := range c.keeper.uploads {
+		file := c.view.File(u.sha256)
+		if hold := fsm.HoldOf(file, u.user); hold != nil && fsm.SizeFor(file, hold) >= u.size {
+			continue
+		}
+		if total = total.Plus(share.One(u.size)); u.user == c.user {
+			own = own.Plus(share.One(u.size))
+		}
+	}
+	return own, total
+}

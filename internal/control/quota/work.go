@@ -1,0 +1,57 @@
+package quota
+
+import (
+	"fmt"
+	"maps"
+	"math"
+	"time"
+
+	"example.com/jobtracker/api"
+	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/model/statepb"
+)
+
+// Killing, retrying or deleting a job goes through the records of its tasks, and every other command waits meanwhile.
+// So a user has one such heavy command under way at a time, and then rests for some times as long as it took.
+const (
+	heavyTasks = 20_000
+	restFactor = 4
+)
+
+// busy is the end of the rest of a user whose heavy command is still under way.
+var busy = time.Unix(math.MaxInt32, 0)
+
+func isHeavy(view *fsm.View, command *statepb.Command) bool {
+	refs := command.GetKill().GetIds()
+	switch kind := command.Kind.(type) {
+	case *statepb.Command_Retry:
+		refs = []string{kind.Retry.Id}
+	case *statepb.Command_DeleteJobs:
+		refs = kind.DeleteJobs.Ids
+	}
+	var tasks int64
+	for _, ref := range refs {
+		job, _ := view.FindJob(ref, command.Caller.GetUser())
+		for _, stage := range job.GetStatus().GetStages() {
+			tasks += stage.Started
+		}
+	}
+	return tasks > heavyTasks
+}
+
+func (c *Claim) beginHeavyWork() *api.Error {
+	if rest := time.Until(c.keeper.restsUntil[c.user]); rest > 0 {
+		return tryAgain(fmt.Errorf("user %.128s has just changed jobs of a great many tasks, and the other users have their turn first", c.user), min(rest, time.Second))
+	}
+	c.heavySince, c.keeper.restsUntil[c.user] = time.Now(), busy
+	return nil
+}
+
+func (c *Claim) endHeavyWork() {
+	if c.heavySince.IsZero() {
+		return
+	}
+	now := time.Now()
+	maps.DeleteFunc(c.keeper.restsUntil, func(_ string, until time.Time) bool { return until.Before(now) })
+	c.keeper.restsUntil[c.user] = now.Add(restFactor * now.Sub(c.heavySince))
+}

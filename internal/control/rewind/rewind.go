@@ -1,0 +1,139 @@
+// Package rewind starts a new cluster from an old one's state: that of a backup, or that of a server
+// which has outlived its quorum. It works on the data folder of a stopped server.
+//
+// Both drop some history, so both begin a new epoch under a new cluster ID. A crash on the way
+// leaves the folder in either the old cluster or the new one.
+package rewind
+
+import (
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"strconv"
+	"syscall"
+	"time"
+
+	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/control/backup"
+	"example.com/jobtracker/internal/daemon/datadir"
+	"example.com/jobtracker/internal/store/staging"
+	"example.com/jobtracker/raftnode"
+)
+
+// Plan is a new epoch that has been worked out, and is written only by Commit. It holds the folder's lock until Close.
+type Plan struct {
+	// Server is the name of the new cluster's first server.
+	Server                  string
+	OldClusterID, ClusterID string
+	// Before is the state that was found, and After the one that the new cluster starts from.
+	Before, After *fsm.View
+	// KnownUntil is when the history that survives ends.
+	KnownUntil time.Time
+	// Log is set by Recover.
+	Log raftnode.History
+	fsm.Rewound
+	LostFiles int
+
+	dir *datadir.Dir
+}
+
+// Restore reads a backup, and puts its staged files into a data folder that belongs to no cluster.
+func Restore(archive io.Reader, path, name string, now time.Time) (*Plan, error) {
+	if err := checkOwner(path); err != nil {
+		return nil, err
+	}
+	dir, err := datadir.Open(path, name, datadir.Server)
+	if err != nil {
+		return nil, err
+	}
+	return prepare(dir, func(p *Plan, files *staging.Store) error {
+		if id := dir.ClusterID(); id != "" {
+			return fmt.Errorf("%s holds the state of cluster %s; move it aside, and restore into an empty folder", dir.Path(), id)
+		}
+		contents, err := backup.Read(archive, files.Put)
+		if err != nil {
+			return err
+		}
+		p.OldClusterID, p.KnownUntil = contents.Manifest.ClusterID, contents.Manifest.Taken
+		return p.beginEpoch(contents.State, "restored from a backup", contents.LostFiles, now)
+	})
+}
+
+// Recover reads all that a stopped server holds. progress is told how many log entries are applied.
+func Recover(path string, now time.Time, progress func(done, total uint64)) (*Plan, error) {
+	if err := checkOwner(path); err != nil {
+		return nil, err
+	}
+	dir, err := datadir.OpenExisting(path, datadir.Server)
+	if err != nil {
+		return nil, err
+	}
+	return prepare(dir, func(p *Plan, files *staging.Store) (err error) {
+		state := fsm.New(slog.New(slog.DiscardHandler))
+		if dir.ClusterID() != "" {
+			if p.Log, err = raftnode.Replay(dir, state, progress); err != nil {
+				return fmt.Errorf("this server cannot be recovered from; use another, or a backup: %w", err)
+			}
+		}
+		meta := state.View().Meta()
+		if meta.Index == 0 {
+			return fmt.Errorf("%s holds no state; recover from another server, or restore a backup", dir.Path())
+		}
+		lost := map[string]bool{}
+		for _, file := range backup.StoredFiles(state.View()) {
+			if !files.Has(file) {
+				lost[file.Digest] = true
+			}
+		}
+		p.OldClusterID, p.KnownUntil = dir.ClusterID(), time.UnixMicro(meta.WallMicros)
+		return p.beginEpoch(state, "recovered from a lost quorum", lost, now)
+	})
+}
+
+func prepare(dir *datadir.Dir, fill func(*Plan, *staging.Store) error) (*Plan, error) {
+	p := &Plan{Server: dir.Name(), dir: dir}
+	files, err := staging.New(staging.Config{Dir: dir.Path("files")})
+	if err == nil {
+		defer files.Close()
+		err = fill(p, files)
+	}
+	if err != nil {
+		p.Close()
+		return nil, err
+	}
+	return p, nil
+}
+
+func (p *Plan) beginEpoch(state *fsm.Machine, cause string, lostFiles map[string]bool, now time.Time) error {
+	p.Before, p.LostFiles = state.View(), len(lostFiles)
+	meta := p.Before.Meta()
+	// To the second, so that two clusters made from one backup do not share their job IDs.
+	clock, err := strconv.ParseUint(now.UTC().Format("20060102150405"), 10, 64)
+	if err != nil {
+		return fmt.Errorf("this machine's clock says %s; set it right", now)
+	}
+	epoch := max(clock, meta.Stamp+1, meta.Epoch+1)
+	// The log goes on from the old index, since indexes are the generations of staged files.
+	p.Rewound, err = state.BeginEpoch(fsm.Rewind{Epoch: epoch, Index: meta.Index + 1, WallMicros: now.UnixMicro(), Cause: cause, LostFiles: lostFiles})
+	p.After, p.ClusterID = state.View(), datadir.SuccessorID(p.OldClusterID, epoch)
+	return err
+}
+
+// Commit makes the folder that of the new cluster's first server.
+func (p *Plan) Commit() error {
+	return raftnode.Seed(p.dir, p.ClusterID, p.After.Meta().Index, p.After)
+}
+
+// Close releases the folder.
+func (p *Plan) Close() { _ = p.dir.Close() } // it only drops a lock
+
+// checkOwner keeps root from leaving files that the server's own account cannot read.
+func checkOwner(path string) error {
+	if info, err := os.Stat(path); err == nil {
+		if owner := int(info.Sys().(*syscall.Stat_t).Uid); owner != os.Geteuid() && os.Geteuid() == 0 {
+			return fmt.Errorf("%s belongs to user %d, who could not read files written by root; run this as that user, with sudo -u '#%d'", path, owner, owner)
+		}
+	}
+	return nil
+}

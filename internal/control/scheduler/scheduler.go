@@ -1,0 +1,132 @@
+// Package scheduler decides where tasks run, and says why a job waits.
+//
+// It is pure: a pass reads one view of the state and returns a proposal, which
+// the state machine checks again. What a Scheduler remembers between passes may be
+// lost at any time, at the price of reservations starting over.
+package scheduler
+
+import (
+	"fmt"
+
+	"example.com/jobtracker/api"
+	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/model/statepb"
+)
+
+const (
+	// maxPlacements keeps a proposal well within one log entry.
+	maxPlacements = 4096
+	// maxShapes and maxSkips bound what a pass looks at behind one user's blocked job.
+	maxShapes = 128
+	maxSkips  = 64
+)
+
+// Input is all that a pass reads.
+type Input struct {
+	View *fsm.View
+	// Now is on the replicated clock.
+	Now int64
+	// Connected reports whether the leader has a stream from a node.
+	Connected func(nodeID string) bool
+	// Disconnections must grow whenever a node loses its stream.
+	Disconnections uint64
+	// Overgrown says, by user, why their records may grow no further. They start only the tasks that end a job.
+	Overgrown map[string]string
+	// Stragglers get a second attempt if there is room left.
+	Stragglers []fsm.TaskKey
+}
+
+func (in *Input) mayGrow(job *statepb.Job) bool {
+	return in.Overgrown[job.Profile.User] == "" || job.Status.Ending != api.Job_STATE_UNSPECIFIED
+}
+
+// Scheduler makes passes, one at a time.
+type Scheduler struct {
+	// nextNode carries the rotation over nodes from one pass to the next.
+	nextNode     int
+	roster       roster
+	reservations map[uint64]*reservation
+	starvation   starvation
+	preemptedAt  int64
+	// clearing holds, until a time, the nodes on which tasks were preempted.
+	clearing map[string]int64
+	// bookmarks says where to go on among the shapes of a user who has more than a pass looks at.
+	bookmarks map[owner]fsm.Shape
+}
+
+// New returns a scheduler with no memory of earlier passes.
+func New() *Scheduler {
+	return &Scheduler{reservations: map[uint64]*reservation{}, clearing: map[string]int64{}, bookmarks: map[owner]fsm.Shape{}}
+}
+
+// Plan makes one pass. It returns nil if there is nothing to do.
+func (s *Scheduler) Plan(in Input) *statepb.Schedule {
+	p := newPass(s, in)
+	root := p.gatherClaims()
+	if len(root.children) == 0 && len(in.Stragglers) == 0 {
+		s.starvation = starvation{}
+		clear(s.bookmarks)
+		return nil
+	}
+	p.slots, p.mostFree = s.roster.gather(in)
+	p.serveOverdue(root)
+	for len(root.children) > 0 && len(p.proposal.Placements) < maxPlacements {
+		user := root.next()
+		p.guard(user.line.head.Job, func() { p.serve(user.line) }, user.line.advance)
+		p.rescore(user)
+	}
+	p.preempt()
+	p.speculate()
+	s.forget(in.Now)
+	if len(p.proposal.Placements)+len(p.proposal.Preemptions)+len(p.proposal.SetAside) == 0 {
+		return nil
+	}
+	return p.proposal
+}
+
+// serve gives the head of a user's line one task, or moves the line on.
+func (p *pass) serve(l *line) {
+	c := p.candidate(l.head)
+	switch p.placeOne(c) {
+	case placed:
+	case exhausted:
+		l.advance()
+	case skipped:
+		if l.skips++; l.skips > maxSkips {
+			l.advance()
+		}
+	case noRoom:
+		if !l.reserved {
+			l.reserved = true
+			p.reserve(c)
+		}
+		fallthrough
+	case limited:
+		p.noteUnserved(c)
+		l.dropShape(p.bookmarks, p.mayStart)
+	}
+}
+
+// guard keeps a fault in the handling of one job from stopping all others.
+func (p *pass) guard(job uint64, work, afterPanic func()) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			p.proposal.SetAside = append(p.proposal.SetAside, &statepb.SetAside{Job: job, Reason: fmt.Sprintf("%.200q", fmt.Sprint(cause))})
+			afterPanic()
+		}
+	}()
+	work()
+}
+
+func (s *Scheduler) forget(now int64) {
+	for job, r := range s.reservations {
+		if now-r.usedAt > reservationMemory {
+			delete(s.reservations, job)
+		}
+	}
+	for node, until := range s.clearing {
+		if now > until {
+			delete(s.clearing, node)
+		}
+	}
+}

@@ -1,0 +1,217 @@
+package container
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"example.com/jobtracker/internal/base/units"
+	"example.com/jobtracker/internal/hadoop/yarn/yarnpb"
+	"example.com/jobtracker/internal/storage"
+	"example.com/jobtracker/internal/storage/unpack"
+)
+
+const (
+	maxResources    = 10_000
+	parallelFetches = 4
+	// maxFolderDepth also ends a loop of links in a folder that is a resource.
+	maxFolderDepth = 32
+	// slowFetch is when a fetch is worth a line in the log.
+	slowFetch = 5 * time.Second
+	// wildcard, as the last part of a resource's name, puts each entry of that folder in the working folder.
+	wildcard = "*"
+)
+
+// localize fetches a context's resources, and links them into the folder work.
+func localize(ctx context.Context, order Order, spec *yarnpb.ContainerLaunchContext, work string) error {
+	if len(spec.LocalResources) > maxResources {
+		return fmt.Errorf("the launch context has %d resources, and the limit is %d; pack them into an archive", len(spec.LocalResources), maxResources)
+	}
+	stores, err := storesFor(order.User, spec)
+	if err != nil {
+		return err
+	}
+	defer stores.Close()
+	paths := make([]string, len(spec.LocalResources))
+	fetches, ctx := errgroup.WithContext(ctx)
+	fetches.SetLimit(parallelFetches)
+	for i, entry := range spec.LocalResources {
+		fetches.Go(func() (err error) {
+			if paths[i], err = obtain(ctx, order, stores, entry.Value); err != nil {
+				return fmt.Errorf("cannot fetch the resource %.200q: %w", entry.GetKey(), err)
+			}
+			return nil
+		})
+	}
+	if err := fetches.Wait(); err != nil {
+		return err
+	}
+	root, err := os.OpenRoot(work)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	for i, entry := range spec.LocalResources {
+		if err := link(root, entry.GetKey(), paths[i]); err != nil {
+			return fmt.Errorf("cannot place the resource %.200q in the container's folder: %w", entry.GetKey(), err)
+		}
+	}
+	return nil
+}
+
+// storesFor lets a context bring credentials. Without them, HDFS is read as the application's user.
+func storesFor(user string, spec *yarnpb.ContainerLaunchContext) (*storage.Client, error) {
+	const hdfsUser = "HADOOP_USER_NAME"
+	own := map[string]string{hdfsUser: user}
+	for _, entry := range spec.Environment {
+		if name := entry.GetKey(); name == hdfsUser {
+			own[name] = entry.GetValue()
+		} else if strings.HasPrefix(name, "AWS_") && entry.GetValue() != "" {
+			// AWS's library reads only the environment, and this process is the container's own.
+			if err := os.Setenv(name, entry.GetValue()); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return &storage.Client{HadoopEnv: func(name string) string { return cmp.Or(own[name], os.Getenv(name)) }}, nil
+}
+
+func link(root *os.Root, name, target string) error {
+	if !filepath.IsLocal(name) {
+		return errors.New("its name must be a relative path that stays inside the folder")
+	}
+	if filepath.Base(name) != wildcard {
+		return replaceLink(root, name, target)
+	}
+	entries, err := os.ReadDir(target)
+	for _, entry := range entries {
+		err = errors.Join(err, replaceLink(root, entry.Name(), filepath.Join(target, entry.Name())))
+	}
+	return err
+}
+
+func replaceLink(root *os.Root, name, target string) error {
+	if _, err := root.Readlink(name); err == nil {
+		_ = root.Remove(name) // if it stays, Symlink says so
+	}
+	if err := root.MkdirAll(filepath.Dir(name), 0o700); err != nil {
+		return err
+	}
+	return root.Symlink(target, name)
+}
+
+// obtain returns where a resource is on this node, and fetches it if no container has yet.
+func obtain(ctx context.Context, order Order, stores *storage.Client, resource *yarnpb.LocalResource) (string, error) {
+	url := resource.GetResource()
+	if !strings.HasPrefix(url.GetFile(), "/") {
+		return "", fmt.Errorf("its path %.200q is not absolute", url.GetFile())
+	}
+	host := url.GetHost()
+	if url.GetPort() > 0 {
+		host += ":" + strconv.Itoa(int(url.GetPort()))
+	}
+	location := url.GetFile()
+	if url.GetScheme() != "" {
+		location = url.GetScheme() + "://" + host + location
+	}
+	// As in Hadoop, a bare path is on the node's default file system.
+	source, err := stores.Resolve(location, "hdfs:///")
+	if err != nil {
+		return "", err
+	}
+	key, cache := keyOf(source.String(), resource.GetTimestamp(), resource.GetSize(), resource.GetType(), resource.GetPattern()), order.CacheDir
+	if resource.GetVisibility() == yarnpb.LocalResourceVisibility_APPLICATION {
+		cache = filepath.Join(order.ApplicationDir, "cache")
+	} else if err := pin(order.ApplicationDir, key); err != nil {
+		return "", err
+	}
+	return cached(cache, key, source.Base(), func(target string) error {
+		defer time.AfterFunc(slowFetch, func() {
+			fmt.Fprintf(os.Stderr, "jobtracker: fetching %s (%s)\n", source, units.Bytes(resource.GetSize()))
+		}).Stop()
+		return fetch(ctx, stores, source, resource, target)
+	})
+}
+
+func fetch(ctx context.Context, stores *storage.Client, source storage.Path, resource *yarnpb.LocalResource, target string) error {
+	info, err := stores.Stat(ctx, source)
+	if err != nil {
+		return storage.ExplainUnseen(source, err)
+	}
+	// Older Java gives a local file's time in whole seconds, and an object store's folders have none.
+	got, want := info.ModTime.UnixMilli(), resource.GetTimestamp()
+	if got != want && got-got%1000 != want && !info.ModTime.IsZero() {
+		return fmt.Errorf("%s changed on src filesystem: its time is %d, and the application expects %d; submit it again", source, got, want)
+	}
+	if info.IsDir || resource.GetType() == yarnpb.LocalResourceType_FILE || !unpack.IsArchive(source.Name) {
+		return download(ctx, stores, info, target, 0)
+	}
+	keepsJar := resource.GetType() == yarnpb.LocalResourceType_PATTERN && strings.HasSuffix(strings.ToLower(source.Name), ".jar")
+	archive := source.Name
+	if keepsJar || !source.IsLocal() {
+		archive = filepath.Join(filepath.Dir(target), "archive")
+		if err := download(ctx, stores, info, archive, 0); err != nil {
+			return err
+		}
+		defer os.Remove(archive)
+	}
+	if !keepsJar {
+		return unpack.Extract(ctx, archive, target, unpack.Limits{})
+	}
+	wanted := func(string) bool { return true }
+	// Java's patterns can do more than Go's, and too many files do no harm.
+	if pattern, err := regexp.Compile("^(?:" + resource.GetPattern() + ")$"); err == nil && resource.Pattern != nil {
+		wanted = pattern.MatchString
+	}
+	if err := unpack.ExtractSome(ctx, archive, target, unpack.Limits{}, wanted); err != nil {
+		return err
+	}
+	return os.Rename(archive, filepath.Join(target, source.Base()))
+}
+
+func download(ctx context.Context, stores *storage.Client, source storage.Info, target string, depth int) error {
+	if source.IsDir {
+		return downloadFolder(ctx, stores, source.Path, target, depth)
+	}
+	in, err := stores.OpenListed(ctx, source, 0, -1)
+	if err != nil {
+		return storage.ExplainUnseen(source.Path, err)
+	}
+	defer in.Close()
+	out, err := os.OpenFile(target, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(out, in)
+	return errors.Join(err, out.Close())
+}
+
+func downloadFolder(ctx context.Context, stores *storage.Client, source storage.Path, target string, depth int) error {
+	if depth == maxFolderDepth {
+		return fmt.Errorf("%s lies more than %d folders deep", source, maxFolderDepth)
+	}
+	entries, err := stores.List(ctx, source)
+	if err != nil {
+		return storage.ExplainUnseen(source, err)
+	}
+	if err := os.Mkdir(target, fs.ModePerm); err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		if err := download(ctx, stores, entry, filepath.Join(target, entry.Path.Base()), depth+1); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,85 @@
+// Package metrics is a member's Prometheus registry. Totals and levels are read from the state at each
+// scrape, so every server gives the same; the times of jobs come from a listener.
+package metrics
+
+import (
+	"context"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/control/listener"
+)
+
+// Metrics belongs to one server.
+type Metrics struct {
+	registry            *prometheus.Registry
+	pass, commit        prometheus.Histogram
+	jobWait, jobRunTime prometheus.Histogram
+	events              *prometheus.CounterVec
+}
+
+// New returns a registry with no state in it yet; see Watch.
+func New() *Metrics {
+	histogram := func(name, help string, first float64) prometheus.Histogram {
+		return prometheus.NewHistogram(prometheus.HistogramOpts{Name: "jobtracker_" + name, Help: help, Buckets: prometheus.ExponentialBuckets(first, 4, 12)})
+	}
+	m := &Metrics{
+		registry:   prometheus.NewRegistry(),
+		pass:       histogram("scheduling_pass_seconds", "The time of one scheduling pass on this server.", 1e-5),
+		commit:     histogram("commit_seconds", "The time from proposing a command on this server to its result.", 2.5e-4),
+		jobWait:    histogram("job_wait_seconds", "The time from a job's submission to its first task, counted at its end.", 0.01),
+		jobRunTime: histogram("job_run_seconds", "The time from a job's first task to its end.", 0.01),
+		events:     prometheus.NewCounterVec(prometheus.CounterOpts{Name: "jobtracker_events_total", Help: "Job events that this server has seen."}, []string{"type", "state"}),
+	}
+	m.registry.MustRegister(m.pass, m.commit, m.jobWait, m.jobRunTime, m.events, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	return m
+}
+
+// Handler serves /metrics.
+func (m *Metrics) Handler() http.Handler {
+	return promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{MaxRequestsInFlight: 8})
+}
+
+// WatchCertificate shows when the server's certificate expires.
+func (m *Metrics) WatchCertificate(expires func() time.Time) {
+	m.registry.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "jobtracker_certificate_expiry_timestamp_seconds", Help: "When this server's certificate, or an authority that it depends on, expires.",
+	}, func() float64 { return float64(expires().Unix()) }))
+}
+
+// ObservePass counts a scheduling pass.
+func (m *Metrics) ObservePass(d time.Duration) { m.pass.Observe(d.Seconds()) }
+
+// ObserveCommit counts a committed proposal.
+func (m *Metrics) ObserveCommit(d time.Duration) { m.commit.Observe(d.Seconds()) }
+
+// Listener counts events and the times of jobs.
+func (m *Metrics) Listener() listener.Listener {
+	return listener.Listener{Name: "metrics", Notify: func(_ context.Context, update listener.Update) error {
+		type kind struct {
+			api.Event_Type
+			api.Job_State
+		}
+		counts := map[kind]float64{}
+		for _, event := range update.Events {
+			counts[kind{event.Type, event.State}]++
+			if event.Type != api.Event_JOB_UPDATED || !event.State.Ended() {
+				continue
+			}
+			if job := update.View.Job(event.Job); job.GetStatus().GetStartMicros() != 0 {
+				m.jobWait.Observe(float64(max(job.Status.StartMicros-job.Profile.SubmitMicros, 0)) / 1e6)
+				m.jobRunTime.Observe(float64(max(event.WallMicros-job.Status.StartMicros, 0)) / 1e6)
+			}
+		}
+		for k, n := range counts {
+			m.events.WithLabelValues(strings.ToLower(k.Event_Type.String()), k.Job_State.String()).Add(n)
+		}
+		return nil
+	}}
+}

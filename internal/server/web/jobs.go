@@ -1,0 +1,141 @@
+package web
+
+import (
+	"cmp"
+	"maps"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"connectrpc.com/connect"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/base/units"
+	"example.com/jobtracker/internal/model/api/apiconnect"
+	"example.com/jobtracker/internal/model/ids"
+)
+
+const (
+	jobsPerPage = 50
+	// searchPatience ends a search that finds little. The page then offers to look further.
+	searchPatience = time.Second
+)
+
+type tab struct {
+	Label, URL string
+	// Count is of all jobs, so it is left out under other filters.
+	Count   string
+	Current bool
+}
+
+type jobsPage struct {
+	Query            url.Values
+	Tabs             []tab
+	Jobs             []*api.Job
+	Filtered         bool
+	Problem          string
+	Newest, NextPage string
+}
+
+// with returns the URL of a list with one parameter changed, from its first page.
+func with(path string, query url.Values, name, value string) string {
+	changed := maps.Clone(query)
+	changed.Del("page")
+	changed.Set(name, value)
+	maps.DeleteFunc(changed, func(_ string, values []string) bool { return values[0] == "" })
+	return strings.TrimSuffix(path+"?"+changed.Encode(), "?")
+}
+
+func (v *visit) jobs() error {
+	query := v.r.URL.Query()
+	if id, err := ids.ParseJob(strings.TrimSpace(query.Get("name"))); err == nil {
+		return v.redirect("/jobs/" + id.String())
+	}
+	status, err := v.clusterStatus()
+	if err != nil {
+		return err
+	}
+	p := jobsPage{Query: query, Filtered: query.Get("name")+query.Get("user")+query.Get("queue")+query.Get("since")+query.Get("until") != ""}
+	request, err := jobFilter(query, time.Now())
+	if err != nil {
+		p.Problem = messageOf(err)
+	} else if p.Jobs, err = v.search(request); err != nil {
+		return err
+	}
+	p.Tabs = stateTabs(query, request.GetStates(), status.Jobs, p.Filtered)
+	if token := request.GetPageToken(); token != "" {
+		p.NextPage = with("/jobs", query, "page", token)
+	}
+	if query.Get("page") != "" {
+		p.Newest = with("/jobs", query, "page", "")
+	}
+	return v.show("jobs", "Jobs", "jobs", p)
+}
+
+func stateTabs(query url.Values, chosen []api.Job_State, counts map[string]int64, filtered bool) []tab {
+	tabs := []tab{{Label: "All", URL: with("/jobs", query, "state", ""), Current: query.Get("state") == ""}}
+	for _, state := range []api.Job_State{api.Job_RUNNING, api.Job_PREP, api.Job_SUCCEEDED, api.Job_FAILED, api.Job_KILLED} {
+		name := jobState(&api.Job{State: state})
+		t := tab{Label: sentence(name), URL: with("/jobs", query, "state", name), Current: slices.Contains(chosen, state)}
+		if !filtered {
+			t.Count = count(counts[state.String()])
+		}
+		tabs = append(tabs, t)
+	}
+	return tabs
+}
+
+// search fills a page, and leaves in the request the token of the next.
+func (v *visit) search(request *api.ListJobsRequest) (jobs []*api.Job, err error) {
+	for start := time.Now(); ; {
+		request.PageSize = int32(jobsPerPage - len(jobs))
+		found, err := read[api.ListJobsResponse](v, apiconnect.JobServiceListJobsProcedure, request)
+		if err != nil {
+			return nil, err
+		}
+		jobs, request.PageToken = append(jobs, found.Jobs...), found.NextPageToken
+		if len(jobs) >= jobsPerPage || found.NextPageToken == "" || time.Since(start) > searchPatience {
+			return jobs, nil
+		}
+	}
+}
+
+func jobFilter(query url.Values, now time.Time) (_ *api.ListJobsRequest, err error) {
+	get := func(name string) string { return strings.TrimSpace(strings.ToValidUTF8(query.Get(name), "\uFFFD")) }
+	request := &api.ListJobsRequest{Name: get("name"), User: get("user"), Queue: get("queue"), PageToken: get("page")}
+	for name := range strings.FieldsSeq(strings.ToUpper(strings.ReplaceAll(get("state"), ",", " "))) {
+		state := cmp.Or(map[string]api.Job_State{"WAITING": api.Job_PREP}[name], api.Job_State(api.Job_State_value[name]))
+		if state == api.Job_STATE_UNSPECIFIED {
+			return nil, refuse(connect.CodeInvalidArgument, "%.32q is not a state; use waiting, running, succeeded, failed or killed", strings.ToLower(name))
+		}
+		request.States = append(request.States, state)
+	}
+	if request.SubmittedAfter, err = parseMoment(get("since"), now, 0); err != nil {
+		return nil, err
+	}
+	if request.SubmittedBefore, err = parseMoment(get("until"), now, 24*time.Hour); err != nil {
+		return nil, err
+	}
+	return request, nil
+}
+
+// parseMoment reads an age, a time or a date. A date stands for the moment so far into that day, in UTC.
+func parseMoment(text string, now time.Time, intoDay time.Duration) (*timestamppb.Timestamp, error) {
+	if text == "" {
+		return nil, nil
+	}
+	if age, err := units.ParseDuration(strings.TrimSuffix(text, " ago")); err == nil {
+		return timestamppb.New(now.Add(-age)), nil
+	}
+	if day, err := time.Parse(time.DateOnly, text); err == nil {
+		return timestamppb.New(day.Add(intoDay)), nil
+	}
+	for _, layout := range []string{time.RFC3339, time.DateTime, "2006-01-02 15:04", "2006-01-02T15:04"} {
+		if moment, err := time.Parse(layout, strings.ToUpper(text)); err == nil {
+			return timestamppb.New(moment), nil
+		}
+	}
+	return nil, refuse(connect.CodeInvalidArgument, "%.32q is not a time; write an age such as 2h, or a date in UTC such as 2026-01-31 or 2026-01-31 09:00", text)
+}

@@ -1,0 +1,123 @@
+package membership
+
+import (
+	"encoding/json"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/memberlist"
+
+	"example.com/jobtracker/internal/daemon/datadir"
+)
+
+// State is what gossip believes of a member.
+type State string
+
+// A suspected member is still Alive. Left means that it said goodbye.
+const (
+	Alive State = "alive"
+	Dead  State = "dead"
+	Left  State = "left"
+)
+
+// Capacity is an amount of a node's resources.
+type Capacity struct {
+	MilliCPUs   int64 `json:"c,omitempty"`
+	MemoryBytes int64 `json:"m,omitempty"`
+	GPUs        int64 `json:"g,omitempty"`
+}
+
+// Member is one server or node manager.
+type Member struct {
+	ID      string       `json:"-"`
+	Name    string       `json:"n"`
+	Role    datadir.Role `json:"r"`
+	Address string       `json:"a"` // advertised HOST:PORT
+	Version string       `json:"v,omitempty"`
+	// CertificateExpires is in Unix seconds, and 0 with no certificate.
+	CertificateExpires int64 `json:"e,omitempty"`
+	// YARNAddress is where a server answers Hadoop RPC, if it does.
+	YARNAddress string `json:"y,omitempty"`
+	// Disk is the same for servers whose data folders are on one disk.
+	Disk string `json:"d,omitempty"`
+
+	Total Capacity `json:"t,omitzero"`
+	Free  Capacity `json:"f,omitzero"`
+	// Labels must not be modified. Those that do not fit in a gossip message
+	// are left out, and LabelsCut says so.
+	Labels    map[string]string `json:"l,omitempty"`
+	LabelsCut bool              `json:"x,omitempty"`
+	// Problem says why the member is unhealthy, and is empty if it is well.
+	Problem string `json:"p,omitempty"`
+
+	State State `json:"-"`
+	// Since is when this process saw the member enter State.
+	Since time.Time `json:"-"`
+}
+
+// meta is what a member gossips about itself.
+type meta struct {
+	Member
+	// Started tells which of two addresses with one ID is the newer.
+	Started int64 `json:"s"`
+	// Leaving is needed because memberlist's events do not tell left from dead.
+	Leaving bool `json:"q,omitempty"`
+}
+
+const (
+	maxProblemBytes = 120
+	maxVersionBytes = 48
+)
+
+// encode fits m into memberlist's limit, past which it would panic.
+func (m meta) encode() []byte {
+	m.Problem, m.Version = cut(m.Problem, maxProblemBytes), cut(m.Version, maxVersionBytes)
+	if data, fits := m.marshal(); fits {
+		return data
+	}
+	labels := m.Labels
+	m.Labels, m.LabelsCut = map[string]string{}, len(labels) > 0
+	for _, key := range slices.Sorted(maps.Keys(labels)) {
+		m.Labels[key] = labels[key]
+		if _, fits := m.marshal(); !fits {
+			delete(m.Labels, key)
+		}
+	}
+	// The rest is too long only beside a very long name and address.
+	for _, shrink := range []func(){
+		func() {},
+		func() { m.Version, m.Problem = "", cut(m.Problem, 8) },
+		func() { m.Total, m.Free = Capacity{}, Capacity{} },
+		func() { m.YARNAddress, m.Disk = "", "" },
+	} {
+		shrink()
+		if data, fits := m.marshal(); fits {
+			return data
+		}
+	}
+	return nil
+}
+
+func (m meta) marshal() (data []byte, fits bool) {
+	data, err := json.Marshal(m)
+	return data, err == nil && len(data) <= memberlist.MetaMaxSize
+}
+
+func cut(text string, limit int) string {
+	if len(text) <= limit {
+		return text
+	}
+	return strings.ToValidUTF8(text[:limit-len("…")], "") + "…"
+}
+
+// gossipName is a member's name within memberlist, which ignores a known name
+// at a new address until the old one is long dead. With the address in the
+// name, a member that moves is seen at once.
+func gossipName(id, ipAndPort string) string { return id + " " + ipAndPort }
+
+func idOf(gossipName string) string {
+	id, _, _ := strings.Cut(gossipName, " ")
+	return id
+}

@@ -1,0 +1,170 @@
+package membership
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/memberlist"
+
+	"example.com/jobtracker/internal/daemon/datadir"
+)
+
+// forgetAfter is how long a member that is gone stays listed.
+const forgetAfter = 24 * time.Hour
+
+// sighting is a member at one gossip address.
+type sighting struct {
+	meta
+	ipAndPort string
+}
+
+// view copies memberlist's events, which arrive under its lock and so must
+// neither block nor call back into it.
+type view struct {
+	log  *slog.Logger
+	role datadir.Role
+
+	mu      sync.Mutex
+	byID    map[string]map[string]sighting
+	servers map[string]bool // by ID
+	changed chan struct{}
+	closed  bool
+}
+
+func newView(log *slog.Logger, role datadir.Role) *view {
+	return &view{log: log, role: role, byID: map[string]map[string]sighting{}, servers: map[string]bool{}, changed: make(chan struct{})}
+}
+
+func (v *view) NotifyJoin(node *memberlist.Node)   { v.record(node, Alive) }
+func (v *view) NotifyUpdate(node *memberlist.Node) { v.record(node, Alive) }
+func (v *view) NotifyLeave(node *memberlist.Node)  { v.record(node, Dead) }
+
+func (v *view) record(node *memberlist.Node, state State) {
+	seen := sighting{ipAndPort: node.Address()}
+	if err := json.Unmarshal(node.Meta, &seen.meta); err != nil {
+		v.log.Warn("ignoring a member whose description cannot be read", "member", node.Name, "error", err)
+		return
+	}
+	if seen.Leaving {
+		state = Left
+	}
+	seen.ID, seen.State, seen.Since = idOf(node.Name), state, time.Now()
+
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.closed {
+		return
+	}
+	sightings := v.byID[seen.ID]
+	if sightings == nil {
+		sightings = map[string]sighting{}
+		v.byID[seen.ID] = sightings
+	}
+	if seen.Role == datadir.Server {
+		v.servers[seen.ID] = true
+	}
+	before := best(sightings)
+	if old := sightings[seen.ipAndPort]; old.State == state {
+		seen.Since = old.Since
+	}
+	sightings[seen.ipAndPort] = seen
+	after := best(sightings)
+	maps.DeleteFunc(sightings, func(at string, s sighting) bool { return s.State != Alive && at != after.ipAndPort })
+	if after.State != before.State || after.Address != before.Address {
+		level := slog.LevelInfo
+		if v.role != datadir.Server && after.Role != datadir.Server {
+			level = slog.LevelDebug // or every node would log every other
+		}
+		v.log.Log(context.Background(), level, "gossip has news of a member", "member", after.Name, "state", after.State, "role", after.Role, "address", after.Address)
+	}
+	close(v.changed)
+	v.changed = make(chan struct{})
+}
+
+// close ignores later events: memberlist's timers of suspicion outlive its shutdown.
+func (v *view) close() {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.closed = true
+}
+
+// best prefers a living sighting to the start times, which come from clocks that may be wrong.
+func best(sightings map[string]sighting) sighting {
+	var chosen sighting
+	for _, s := range sightings {
+		alive, chosenAlive := s.State == Alive, chosen.State == Alive
+		if chosen.ID == "" || alive && !chosenAlive || alive == chosenAlive && s.Started > chosen.Started {
+			chosen = s
+		}
+	}
+	return chosen
+}
+
+func (v *view) size() int {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return len(v.byID)
+}
+
+// all returns every member, in no order, and forgets those that are long gone.
+func (v *view) all() []sighting {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	all := make([]sighting, 0, len(v.byID))
+	for id, sightings := range v.byID {
+		if s := best(sightings); s.State == Alive || time.Since(s.Since) < forgetAfter {
+			all = append(all, s)
+		} else {
+			delete(v.byID, id)
+			delete(v.servers, id)
+		}
+	}
+	return all
+}
+
+// Members returns every known member, this one included, in order of name.
+func (g *Gossip) Members() []Member {
+	all := g.view.all()
+	members := make([]Member, len(all))
+	for i, s := range all {
+		members[i] = s.Member
+	}
+	slices.SortFunc(members, func(a, b Member) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID)) })
+	return members
+}
+
+// Servers returns the sorted addresses of the servers that are alive, and the number of all known
+// members. Unlike Members, it costs no more in a large cluster.
+func (g *Gossip) Servers() (addresses []string, members int) {
+	g.view.mu.Lock()
+	defer g.view.mu.Unlock()
+	for id := range g.view.servers {
+		if s := best(g.view.byID[id]); s.State == Alive {
+			addresses = append(addresses, s.Address)
+		}
+	}
+	slices.Sort(addresses)
+	return addresses, len(g.view.byID)
+}
+
+// Member returns the member with that ID, if gossip has heard of it.
+func (g *Gossip) Member(id string) (Member, bool) {
+	g.view.mu.Lock()
+	defer g.view.mu.Unlock()
+	sightings, known := g.view.byID[id]
+	return best(sightings).Member, known
+}
+
+// Changed returns a channel that is closed at the next change of any member.
+// Take it before calling Members, and no change is missed.
+func (g *Gossip) Changed() <-chan struct{} {
+	g.view.mu.Lock()
+	defer g.view.mu.Unlock()
+	return g.view.changed
+}

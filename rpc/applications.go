@@ -1,0 +1,105 @@
+package rpc
+
+import (
+	"context"
+	"math"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"example.com/jobtracker/api"
+	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/base/units"
+	"example.com/jobtracker/internal/control/plan"
+	"example.com/jobtracker/internal/model/statepb"
+)
+
+const (
+	maxAllocateBytes = 512 << 10
+	maxVerdictBytes  = 4 << 10
+	// confirmAfter is how much news a master may have read before a call that changes nothing is committed, to drop it.
+	confirmAfter = 256
+)
+
+// checkMaster holds a master to its own attempt.
+func (c *call) checkMaster(attemptID string) error {
+	if c.secure() && c.principal.master != attemptID {
+		return fail(api.Error_DENIED, "this credential is for %s, not %.64q", c.principal.master, attemptID)
+	}
+	return nil
+}
+
+func (c *call) registerMaster(ctx context.Context, r *api.RegisterMasterRequest) (*api.RegisterMasterResponse, error) {
+	if err := c.checkMaster(r.AttemptId); err != nil {
+		return nil, err
+	}
+	if err := plan.CheckMaster(r.Address, r.Url); err != nil {
+		return nil, fail(api.Error_INVALID, "%v", err)
+	}
+	job, err := c.changeJob(ctx, &statepb.Command{Kind: &statepb.Command_RegisterMaster{RegisterMaster: r}})
+	if err != nil {
+		return nil, err
+	}
+	view := c.Machine.View()
+	return &api.RegisterMasterResponse{Job: job, MaxResources: view.LargestTask(view.Queues().Get(job.Queue)).API()}, nil
+}
+
+func (c *call) finishApplication(ctx context.Context, r *api.FinishApplicationRequest) (*api.FinishApplicationResponse, error) {
+	if err := c.checkMaster(r.AttemptId); err != nil {
+		return nil, err
+	}
+	// Neither a long text nor a bad link should cost an application its outcome.
+	if r.Diagnostics = units.Cut(r.Diagnostics, maxVerdictBytes); plan.CheckMaster("", r.Url) != nil {
+		r.Url = ""
+	}
+	_, err := c.commit(ctx, &statepb.Command{Kind: &statepb.Command_FinishApplication{FinishApplication: c.sealVerdict(r)}})
+	return &api.FinishApplicationResponse{}, err
+}
+
+func (c *call) allocate(ctx context.Context, r *api.AllocateRequest) (*api.AllocateResponse, error) {
+	if err := c.checkMaster(r.AttemptId); err != nil {
+		return nil, err
+	}
+	if size := proto.Size(r); size > maxAllocateBytes {
+		return nil, fail(api.Error_TOO_LARGE, "the call has %s, and the limit is %s; spread its asks over several", units.Bytes(int64(size)), units.Bytes(maxAllocateBytes))
+	}
+	if err := c.Raft.Barrier(ctx); err != nil {
+		return nil, err
+	}
+	job, _, refusal := c.Machine.View().News(r.AttemptId, r.Cursor)
+	if refusal != nil {
+		return nil, coded{refusal}
+	}
+	for _, ask := range r.Asks {
+		if err := plan.CheckAsk(job.Profile.Spec, ask); err != nil {
+			return nil, fail(api.Error_INVALID, "ask %.64q: %v", ask.GetId(), err)
+		}
+	}
+	if !math.IsNaN(r.Progress) {
+		c.term.NoteProgress(fsm.MasterKey(job), r.Progress)
+	}
+	if len(r.Asks)+len(r.Release)+len(r.AvoidNodes)+len(r.AllowNodes) > 0 || r.Cursor-job.Status.Master.Heard >= confirmAfter {
+		if _, err := c.commit(ctx, &statepb.Command{Kind: &statepb.Command_Allocate{Allocate: r}}); err != nil {
+			return nil, err
+		}
+	}
+	return c.awaitNews(ctx, job.Profile.Seq, r, min(r.MaxWait.AsDuration(), maxWait))
+}
+
+func (c *call) awaitNews(ctx context.Context, seq uint64, r *api.AllocateRequest, limit time.Duration) (*api.AllocateResponse, error) {
+	err := c.awaitJob(ctx, seq, limit, func(*statepb.Job) bool {
+		_, news, refusal := c.Machine.View().News(r.AttemptId, r.Cursor)
+		return len(news) > 0 || refusal != nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	p := c.presenter()
+	job, news, refusal := p.View.News(r.AttemptId, r.Cursor)
+	if refusal != nil {
+		return nil, coded{refusal}
+	}
+	// The master may see what its owner may.
+	p.Reader = nil
+	return p.News(job, r.Cursor, news), nil
+}

@@ -1,0 +1,105 @@
+package audit
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"example.com/jobtracker/internal/base/share"
+)
+
+const (
+	// actionDropped is the action of an entry that stands for others, which there was no room to keep.
+	actionDropped = "DropEntries"
+	// steps is how finely room is taken. It bounds the times that all users are compared.
+	steps = 256
+)
+
+// thin joins two files into the newer one's place, within a size. It drops the oldest entries of whoever has most,
+// so a user who floods the log pushes out only their own. An entry says whose were dropped.
+func thin(older, newer string, size int64) error {
+	var ledger share.Ledger
+	err := eachLine(func(holder string, line []byte) { ledger.Add(holder, share.Amount{Bytes: int64(len(line))}) }, older, newer)
+	if err != nil {
+		return err
+	}
+	excess := map[string]int64{}
+	for {
+		holder, over := ledger.MustGiveUp(share.Amount{Bytes: size})
+		if !over {
+			break
+		}
+		held, _ := ledger.Held(holder)
+		step := min(held.Bytes, size/steps+1)
+		excess[holder] += step
+		ledger.Release(holder, share.Amount{Bytes: step})
+	}
+
+	temp := newer + ".tmp"
+	file, err := os.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return err
+	}
+	out, dropped := bufio.NewWriter(file), map[string]int{}
+	err = eachLine(func(holder string, line []byte) {
+		if excess[holder] > 0 {
+			excess[holder] -= int64(len(line))
+			dropped[holder]++
+		} else {
+			_, _ = out.Write(line) // Flush reports it.
+		}
+	}, older, newer)
+	for _, holder := range slices.Sorted(maps.Keys(dropped)) {
+		_, _ = out.Write(encode(Entry{Time: time.Now().UTC(), User: holder, Action: actionDropped, Subject: fmt.Sprint("the oldest ", dropped[holder]), Outcome: "ok"}))
+	}
+	if err := errors.Join(err, out.Flush(), file.Sync(), file.Close()); err != nil {
+		return errors.Join(err, os.Remove(temp))
+	}
+	if err := os.Rename(temp, newer); err != nil {
+		return err
+	}
+	return os.Remove(older)
+}
+
+// holderOf finds an entry's user without decoding the rest, since thinning must be faster than any flood. All members
+// of a role count as one holder, and so do all masters, or a user with many applications would pass for many users.
+func holderOf(line []byte) string {
+	_, rest, _ := bytes.Cut(line, []byte(`"user":`))
+	var user string
+	_ = json.NewDecoder(bytes.NewReader(rest)).Decode(&user) // A damaged line is nobody's.
+	if role, _, isMember := strings.Cut(user, " "); isMember {
+		return role + " *"
+	}
+	return user
+}
+
+// eachLine reads files that may be missing.
+func eachLine(visit func(holder string, line []byte), paths ...string) error {
+	for _, path := range paths {
+		file, err := os.Open(path)
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		} else if err != nil {
+			return err
+		}
+		for in := bufio.NewReaderSize(file, 64<<10); err == nil; {
+			var line []byte
+			if line, err = in.ReadBytes('\n'); err == nil {
+				visit(holderOf(line), line)
+			}
+		}
+		if file.Close(); !errors.Is(err, io.EOF) {
+			return err
+		}
+	}
+	return nil
+}

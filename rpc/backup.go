@@ -1,0 +1,106 @@
+package rpc
+
+import (
+	"bufio"
+	"context"
+	"io"
+	"net/http"
+	"time"
+
+	"connectrpc.com/connect"
+
+	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/base/version"
+	"example.com/jobtracker/internal/control/backup"
+	rpcs "example.com/jobtracker/internal/model/api/apiconnect"
+	"example.com/jobtracker/internal/store/staging"
+	"example.com/jobtracker/raftnode"
+)
+
+const (
+	// backupChunkBytes is under the size at which replies are compressed.
+	backupChunkBytes = 128 << 10
+	// readerPatience is how long the reader of a stream or of a large reply may take nothing.
+	readerPatience = 30 * time.Second
+)
+
+// sendInTime makes a stream's send fail if its reader stalls. The handler must be wrapped by withController.
+func sendInTime[Res any](ctx context.Context, stream *connect.ServerStream[Res]) func(*Res) error {
+	controller := ctx.Value(controllerKey{}).(*http.ResponseController)
+	return func(message *Res) error {
+		_ = controller.SetWriteDeadline(time.Now().Add(readerPatience)) // If the connection has gone, the send says so.
+		err := stream.Send(message)
+		if err == nil {
+			_ = controller.SetWriteDeadline(time.Time{})
+		}
+		return err
+	}
+}
+
+// backUp streams this server's state, once that holds all that was acknowledged before the call.
+func (c *call) backUp(ctx context.Context, r *api.BackupRequest, stream *connect.ServerStream[api.BackupResponse]) error {
+	if !r.Stale {
+		if err := c.catchUp(ctx); err != nil {
+			return err
+		}
+	}
+	defer c.Files.Pin()()
+	view, self := c.Machine.View(), c.Raft.Status()
+	if view.Meta().Index == 0 {
+		return fail(api.Error_WRONG_STATE, "%s has loaded no state; ask another server, or use `jobtracker cluster recover`", self.Name)
+	}
+	// What a restore says may be lost starts from this time, and a stale state is only known to be whole up to its last entry.
+	taken := c.Office.Now()
+	if r.Stale {
+		taken = time.UnixMicro(view.Meta().WallMicros)
+	}
+	chunks := &chunkWriter{send: sendInTime(ctx, stream)}
+	buffered := bufio.NewWriterSize(chunks, backupChunkBytes)
+	err := backup.Write(buffered, backup.Source{
+		Manifest: backup.Manifest{ClusterID: self.ClusterID, Server: self.Name, Version: version.Version, Taken: taken.UTC()},
+		View:     view,
+		Open: func(file staging.File) (io.ReadCloser, error) {
+			return c.Files.OpenOrFetch(ctx, file, c.serverAddresses())
+		},
+		Sized: func(bytes int64) { chunks.total = bytes },
+	})
+	if err != nil {
+		return err
+	}
+	return buffered.Flush()
+}
+
+// catchUp waits until this server has applied as much as the leader had when it was asked.
+func (c *call) catchUp(ctx context.Context) error {
+	status, _, err := serve(ctx, c, rpcs.ClusterServiceGetStatusProcedure, read, &api.GetStatusRequest{}, (*call).getStatus)
+	if err != nil {
+		return err
+	}
+	for _, server := range status.Servers {
+		if server.State != "leader" {
+			continue
+		}
+		for giveUp := time.Now().Add(holdFor); c.Raft.Status().AppliedIndex < server.AppliedIndex; {
+			if time.Now().After(giveUp) || !c.pause(ctx, c.Machine.Changed(), 10*time.Millisecond) {
+				return fail(api.Error_UNAVAILABLE, "this server lags behind the leader")
+			}
+		}
+		return nil
+	}
+	return raftnode.ErrNotLeader
+}
+
+type chunkWriter struct {
+	send  func(*api.BackupResponse) error
+	total int64
+}
+
+func (w *chunkWriter) Write(p []byte) (written int, err error) {
+	for written < len(p) && err == nil {
+		chunk := p[written:min(len(p), written+backupChunkBytes)]
+		if err = w.send(&api.BackupResponse{Data: chunk, TotalBytes: w.total}); err == nil {
+			written += len(chunk)
+		}
+	}
+	return written, err
+}

@@ -1,0 +1,124 @@
+package rpc
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"connectrpc.com/connect"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/control/leader"
+	"example.com/jobtracker/internal/daemon/inprocess"
+	"example.com/jobtracker/internal/store/staging"
+	"example.com/jobtracker/raftnode"
+	"example.com/jobtracker/rpc/admission"
+)
+
+// coded is an error with its reason.
+type coded struct{ detail *api.Error }
+
+func (c coded) Error() string { return c.detail.Message }
+
+func fail(reason api.Error_Reason, format string, args ...any) coded {
+	return coded{&api.Error{Reason: reason, Message: strings.ToValidUTF8(fmt.Sprintf(format, args...), "?")}}
+}
+
+func (c coded) retryAfter(d time.Duration) coded {
+	c.detail.RetryAfter = durationpb.New(d)
+	return c
+}
+
+// tryAgain reports whether nothing changed, and the same call may yet succeed.
+func (c coded) tryAgain() bool {
+	return c.detail.Reason >= api.Error_NO_QUORUM && c.detail.Reason < api.Error_OUTCOME_UNKNOWN
+}
+
+// classify gives any error its reason.
+func classify(err error) coded {
+	var known coded
+	var refusal leader.Refusal
+	var busy *admission.Refusal
+	switch {
+	case errors.As(err, &busy):
+		return fail(api.Error_OVERLOADED, "%s", busy.Message).retryAfter(busy.RetryAfter)
+	case errors.As(err, &known):
+		return known
+	case errors.As(err, &refusal):
+		return coded{refusal.Detail}
+	case errors.Is(err, raftnode.ErrOutcomeUnknown):
+		return fail(api.Error_OUTCOME_UNKNOWN, "%v", err)
+	case errors.Is(err, raftnode.ErrNotLeader), errors.Is(err, leader.ErrTermOver):
+		return fail(api.Error_NOT_LEADER, "%v", err)
+	case errors.Is(err, raftnode.ErrOverloaded):
+		return fail(api.Error_OVERLOADED, "%v", err).retryAfter(100 * time.Millisecond)
+	case errors.Is(err, raftnode.ErrTooLarge):
+		return fail(api.Error_TOO_LARGE, "%v", err)
+	case errors.Is(err, raftnode.ErrUnknownServer):
+		return fail(api.Error_NOT_FOUND, "%v", err)
+	case errors.Is(err, raftnode.ErrRefused):
+		return fail(api.Error_WRONG_STATE, "%v", err)
+	case errors.Is(err, staging.ErrDiskFull):
+		return fail(api.Error_LIMIT_REACHED, "%v", err)
+	case errors.Is(err, staging.ErrMismatch), errors.Is(err, staging.ErrInvalid):
+		return fail(api.Error_INVALID, "%v", err)
+	}
+	return fail(api.Error_UNAVAILABLE, "%v", err)
+}
+
+func codeOf(reason api.Error_Reason) connect.Code {
+	switch reason {
+	case api.Error_INVALID, api.Error_TOO_LARGE, api.Error_EXCEEDS_RESOURCES:
+		return connect.CodeInvalidArgument
+	case api.Error_NOT_FOUND, api.Error_EXPIRED, api.Error_UNKNOWN_QUEUE:
+		return connect.CodeNotFound
+	case api.Error_DENIED:
+		return connect.CodePermissionDenied
+	case api.Error_UNAUTHENTICATED:
+		return connect.CodeUnauthenticated
+	case api.Error_CONFLICT:
+		return connect.CodeAlreadyExists
+	case api.Error_EVENT_GAP:
+		return connect.CodeOutOfRange
+	case api.Error_OVERLOADED:
+		return connect.CodeResourceExhausted
+	case api.Error_NO_QUORUM, api.Error_NOT_LEADER, api.Error_UNAVAILABLE:
+		return connect.CodeUnavailable
+	case api.Error_OUTCOME_UNKNOWN:
+		return connect.CodeUnknown
+	}
+	return connect.CodeFailedPrecondition
+}
+
+// toWire returns the error that a caller gets.
+func toWire(err error) *connect.Error {
+	c := classify(err).redacted()
+	wire := connect.NewError(codeOf(c.detail.Reason), c)
+	if detail, err := connect.NewErrorDetail(c.detail); err == nil {
+		wire.AddDetail(detail)
+	}
+	if wait := c.detail.RetryAfter; wait != nil {
+		wire.Meta().Set("Retry-After", fmt.Sprint(wait.Seconds+1))
+	}
+	return wire
+}
+
+// fromWire reads another server's answer. With no reason in it, the call may or may not have arrived.
+func fromWire(err error, address string, arrived bool) coded {
+	if detail := inprocess.Detail(err); detail != nil {
+		return coded{detail}
+	}
+	if connect.CodeOf(err) == connect.CodeUnimplemented {
+		return fail(api.Error_VERSION_MISMATCH, "this call needs cluster version 2, and the leader at %s runs an older release; upgrade every member, then run `jobtracker cluster upgrade --finalize`", address)
+	}
+	if errors.Is(err, context.Canceled) {
+		err = errors.New("it stopped being the leader")
+	}
+	if arrived {
+		return fail(api.Error_OUTCOME_UNKNOWN, "the leader at %s did not answer: %v", address, err)
+	}
+	return fail(api.Error_NOT_LEADER, "the leader at %s cannot be reached: %v", address, err)
+}

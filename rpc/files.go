@@ -1,0 +1,173 @@
+package rpc
+
+import (
+	"context"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
+	"sync/atomic"
+	"time"
+
+	"connectrpc.com/connect"
+	"google.golang.org/protobuf/proto"
+
+	"example.com/jobtracker/api"
+	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/model/statepb"
+	"example.com/jobtracker/internal/store/staging"
+)
+
+// Staged names a file's bytes in the store.
+func Staged(file *statepb.File) staging.File {
+	return staging.File{Digest: file.Sha256, Generation: file.Generation, Size: file.SizeBytes}
+}
+
+func (c *call) leaseFile(ctx context.Context, r *api.LeaseFileRequest) (*api.LeaseFileResponse, error) {
+	result, err := c.commit(ctx, &statepb.Command{Kind: &statepb.Command_LeaseFile{LeaseFile: r}})
+	return &api.LeaseFileResponse{Stored: result.GetStored()}, err
+}
+
+// onceReader notes that a body has been touched, after which it cannot be sent anywhere else.
+type onceReader struct {
+	io.Reader
+	touched atomic.Bool
+}
+
+func (r *onceReader) Read(p []byte) (int, error) {
+	r.touched.Store(true)
+	return r.Reader.Read(p)
+}
+
+func (s *Service) putFile(w http.ResponseWriter, r *http.Request) {
+	c, err := s.newCall(r.Context(), r.Header)
+	if err != nil {
+		writeError(w, r, err)
+		return
+	}
+	c.requestID = ""
+	sha256, body := r.PathValue("sha256"), &onceReader{Reader: http.MaxBytesReader(w, r.Body, fsm.MaxFileBytes)}
+	if !fsm.IsDigest(sha256) {
+		writeError(w, r, fail(api.Error_INVALID, "a file is named by its SHA-256, in 64 lower-case hex digits"))
+		return
+	}
+	leaderAddress, err := c.atLeader(r.Context(), errand{
+		here:       func(ctx context.Context) error { return c.storeFile(ctx, sha256, body) },
+		there:      func(ctx context.Context, address string) error { return c.passFile(ctx, address, sha256, body) },
+		repeatable: func() bool { return !body.touched.Load() },
+	})
+	if err != nil {
+		writeError(w, r, err)
+		return
+	}
+	if leaderAddress != "" {
+		w.Header().Set(api.HeaderLeader, leaderAddress)
+	}
+	w.WriteHeader(http.StatusNoContent)
+}
+
+// storeFile puts a leased file on a majority of servers, and then says so in the log.
+func (c *call) storeFile(ctx context.Context, sha256 string, body io.Reader) error {
+	if err := c.Raft.Barrier(ctx); err != nil {
+		return err
+	}
+	view := c.Machine.View()
+	file := view.File(sha256)
+	hold := fsm.HoldOf(file, c.caller.User)
+	if hold == nil {
+		return fail(api.Error_FILE_MISSING, "file %s has no lease; call LeaseFile first", sha256)
+	}
+	staged := staging.File{Digest: sha256, Generation: file.Generation, Size: fsm.SizeFor(file, hold)}
+	// The user's share counts a file once, so only one copy of it may be on the disk or on its way there.
+	if hold.Stored {
+		return staging.Check(staged, body)
+	}
+	unlock := c.uploads.TryLock([2]string{c.caller.User, sha256})
+	if unlock == nil {
+		return c.awaitOtherCopy(ctx, staged, body)
+	}
+	defer unlock()
+	defer c.Quota.BeginUpload(c.caller.User, sha256, staged.Size)()
+	if err := c.Files.Put(staged, body); err != nil {
+		return err
+	}
+	var voters []string
+	for _, server := range c.Raft.Servers() {
+		if server.Voter {
+			voters = append(voters, server.Address)
+		}
+	}
+	if err := c.Files.Replicate(ctx, staged, voters); err != nil {
+		return err
+	}
+	stored := &statepb.FileStored{Sha256: sha256, Generation: file.Generation}
+	if view.Version() > 1 {
+		stored.SizeBytes = &staged.Size
+	}
+	_, err := c.commit(ctx, &statepb.Command{Kind: &statepb.Command_FileStored{FileStored: stored}})
+	return err
+}
+
+// awaitOtherCopy answers an upload that the same user has under way already. It reads the body first,
+// since one that is left unread would stall the other calls on its connection.
+func (c *call) awaitOtherCopy(ctx context.Context, file staging.File, body io.Reader) error {
+	if err := staging.Check(file, body); err != nil {
+		return err
+	}
+	unlock, err := c.uploads.Lock(ctx, [2]string{c.caller.User, file.Digest})
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if !fsm.HoldOf(c.Machine.View().File(file.Digest), c.caller.User).GetStored() {
+		return fail(api.Error_UNAVAILABLE, "another upload of the same file was under way, and has failed")
+	}
+	return nil
+}
+
+func (c *call) passFile(ctx context.Context, address, sha256 string, body io.Reader) error {
+	request, err := http.NewRequestWithContext(ctx, http.MethodPut, c.Transport.URL(address)+api.FilesPath+sha256, body)
+	if err != nil {
+		return err
+	}
+	c.stampForwarded(request.Header)
+	response, err := c.Transport.Client().Do(request)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	if response.StatusCode == http.StatusNoContent {
+		return nil
+	}
+	var wire struct{ Details []struct{ Value string } }
+	if json.NewDecoder(io.LimitReader(response.Body, maxRequestBytes)).Decode(&wire) == nil && len(wire.Details) > 0 {
+		detail := &api.Error{}
+		if encoded, err := base64.RawStdEncoding.DecodeString(wire.Details[0].Value); err == nil && proto.Unmarshal(encoded, detail) == nil {
+			return toWire(coded{detail})
+		}
+	}
+	return connect.NewError(connect.CodeUnavailable, errors.New(response.Status))
+}
+
+// getFile gives a node manager a file, which this server first fetches if it must.
+func (s *Service) getFile(w http.ResponseWriter, r *http.Request) {
+	view, sha256 := s.Machine.View(), r.PathValue("sha256")
+	if who, _ := r.Context().Value(principalKey{}).(principal); s.secure() && !view.NodeNeedsFile(who.member.ID, sha256) {
+		writeError(w, r, fail(api.Error_DENIED, "a node may fetch only the files of attempts that are placed on it, and this server knows of none with that file"))
+		return
+	}
+	file := view.File(sha256)
+	if file == nil {
+		http.Error(w, "this server knows no such file", http.StatusNotFound)
+		return
+	}
+	content, err := s.Files.OpenOrFetch(r.Context(), Staged(file), s.serverAddresses())
+	if err != nil {
+		http.Error(w, err.Error(), http.StatusServiceUnavailable)
+		return
+	}
+	defer content.Close()
+	w.Header().Set("Content-Type", "application/octet-stream")
+	http.ServeContent(w, r, "", time.Time{}, content)
+}

@@ -1,0 +1,104 @@
+package rpc
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"example.com/jobtracker/api"
+	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/model/ability"
+	rpcs "example.com/jobtracker/internal/model/api/apiconnect"
+	"example.com/jobtracker/internal/model/statepb"
+	"example.com/jobtracker/raftnode"
+)
+
+// versionPatience is how long a server has to say which versions it understands.
+const versionPatience = 2 * time.Second
+
+func (c *call) removeServer(ctx context.Context, r *api.RemoveServerRequest) (*api.RemoveServerResponse, error) {
+	// A leader hands over first, and its successor removes it, so that the cluster is never without one.
+	if self := c.Raft.Status(); r.Name == self.Name || r.Name == self.ID {
+		if err := c.Raft.TransferLeadership(ctx, ""); err != nil {
+			return nil, fmt.Errorf("%s leads, and cannot hand over: %w", self.Name, err)
+		}
+		return nil, raftnode.ErrNotLeader
+	}
+	return &api.RemoveServerResponse{}, c.Raft.RemoveServer(ctx, r.Name)
+}
+
+func (c *call) forgetNode(ctx context.Context, r *api.ForgetNodeRequest) (*api.ForgetNodeResponse, error) {
+	_, err := c.commit(ctx, &statepb.Command{Kind: &statepb.Command_ForgetNode{ForgetNode: &statepb.ForgetNode{Name: r.Name}}})
+	return &api.ForgetNodeResponse{}, err
+}
+
+func (c *call) getUpgrade(ctx context.Context, _ *api.GetUpgradeRequest) (*api.GetUpgradeResponse, error) {
+	return &api.GetUpgradeResponse{Upgrade: c.upgrade(ctx)}, nil
+}
+
+func (c *call) finalizeUpgrade(ctx context.Context, _ *api.FinalizeUpgradeRequest) (*api.FinalizeUpgradeResponse, error) {
+	upgrade := c.upgrade(ctx)
+	if len(upgrade.Obstacles) > 0 {
+		return nil, fail(api.Error_WRONG_STATE, "the cluster stays at version %d: %s", upgrade.ClusterVersion, strings.Join(upgrade.Obstacles, "; "))
+	}
+	if upgrade.NewestVersion > upgrade.ClusterVersion {
+		raise := &statepb.RaiseVersion{Version: upgrade.NewestVersion}
+		if _, err := c.commit(ctx, &statepb.Command{Kind: &statepb.Command_RaiseVersion{RaiseVersion: raise}}); err != nil {
+			return nil, err
+		}
+		c.Log.Info("the upgrade is finalized", "cluster_version", raise.Version, "user", c.caller.User)
+		upgrade.ClusterVersion = raise.Version
+	}
+	return &api.FinalizeUpgradeResponse{Upgrade: upgrade}, nil
+}
+
+// FoundersVersion returns the newest cluster version that all servers understand. One that does not answer
+// is taken for one of this release: a cluster that is being founded has nothing to go back to.
+func (s *Service) FoundersVersion(ctx context.Context) uint32 {
+	version := uint32(fsm.FormatVersion)
+	for _, server := range s.ownCall().upgrade(ctx).Servers {
+		version = min(version, cmp.Or(server.MaxClusterVersion, version))
+	}
+	return version
+}
+
+// upgrade asks each server afresh, since one may have gone back a moment ago.
+func (c *call) upgrade(ctx context.Context) *api.Upgrade {
+	ctx, cancel := context.WithTimeout(ctx, versionPatience)
+	defer cancel()
+	upgrade := &api.Upgrade{ClusterVersion: c.Machine.View().Meta().ClusterVersion, NewestVersion: fsm.FormatVersion}
+	var probes sync.WaitGroup
+	for _, member := range c.Raft.Servers() {
+		server := &api.Upgrade_Server{Name: member.Name, Voter: member.Voter}
+		upgrade.Servers = append(upgrade.Servers, server)
+		probes.Go(func() {
+			answer, _ := callServer[api.GetServerResponse](ctx, c, member.Address, rpcs.ClusterServiceGetServerProcedure, &api.GetServerRequest{})
+			if answer.GetServer().GetId() == member.ID {
+				server.Version, server.MaxClusterVersion = answer.Server.Version, answer.MaxClusterVersion
+			}
+		})
+	}
+	probes.Wait()
+	for _, server := range upgrade.Servers {
+		upgrade.NewestVersion = max(upgrade.NewestVersion, server.MaxClusterVersion)
+	}
+	for _, server := range upgrade.Servers {
+		switch {
+		case upgrade.NewestVersion == upgrade.ClusterVersion:
+		case server.MaxClusterVersion == 0 && server.Voter:
+			upgrade.Obstacles = append(upgrade.Obstacles, server.Name+" does not answer, so start it or remove it")
+		// One that has no vote yet may get it at any moment.
+		case server.MaxClusterVersion != 0 && server.MaxClusterVersion < upgrade.NewestVersion:
+			upgrade.Obstacles = append(upgrade.Obstacles, fmt.Sprintf("%s understands only version %d, so upgrade it", server.Name, server.MaxClusterVersion))
+		}
+	}
+	for node := range c.Machine.View().Nodes() {
+		if node.Present() && len(ability.Missing(ability.All(), node.Info.Abilities)) > 0 {
+			upgrade.OutdatedNodes = append(upgrade.OutdatedNodes, node.Info.Name)
+		}
+	}
+	return upgrade
+}

@@ -1,0 +1,136 @@
+// Package rpc serves the API, and the calls of node managers, over Connect.
+//
+// Every method is listed once, in routes.go, with the right that it needs and how it is served. Handlers run on the leader and
+// do not know whether their call was forwarded; forwarding, callers and error codes have one file each.
+package rpc
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"net/http"
+	"sync"
+
+	"example.com/jobtracker/api"
+	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/base/loop"
+	"example.com/jobtracker/internal/control/leader"
+	"example.com/jobtracker/internal/control/outbox"
+	"example.com/jobtracker/internal/control/quota"
+	"example.com/jobtracker/internal/daemon/auth"
+	"example.com/jobtracker/internal/daemon/pki"
+	"example.com/jobtracker/internal/daemon/transport"
+	"example.com/jobtracker/internal/model/statepb"
+	"example.com/jobtracker/internal/server/web"
+	"example.com/jobtracker/internal/store/staging"
+	"example.com/jobtracker/membership"
+	"example.com/jobtracker/raftnode"
+	"example.com/jobtracker/rpc/admission"
+	"example.com/jobtracker/rpc/audit"
+	"example.com/jobtracker/rpc/present"
+)
+
+// Config holds the parts of a server that calls reach.
+type Config struct {
+	Machine   *fsm.Machine
+	Raft      *raftnode.Node
+	Office    *leader.Office
+	Transport *transport.Transport
+	Files     *staging.Store
+	Gate      *admission.Gate
+	Quota     *quota.Keeper
+	// Room measures this server's disk.
+	Room func() quota.Room
+	// Member returns what gossip knows of a member.
+	Member func(id string) (membership.Member, bool)
+	// Plan checks a spec and lays out its stages.
+	Plan func(*api.JobSpec) ([]*statepb.StagePlan, error)
+	// Credentials returns the server's own, as they are now. It and Audit are nil under --insecure.
+	Credentials func() *pki.ServerCredentials
+	Audit       *audit.Log
+	Unapplied   Unapplied
+	// Metrics and Checkup are served as they are.
+	Metrics, Checkup http.Handler
+	// Archive is nil without --archive.
+	Archive *outbox.Archive
+	// History is for the web pages. WebURL, if set, is where browsers reach them.
+	History *web.History
+	WebURL  string
+	// YARNAddress is where this server answers Hadoop RPC, if it does.
+	YARNAddress string
+	// Stopping is closed when the server shuts down, which ends streams and long polls.
+	Stopping <-chan struct{}
+	Log      *slog.Logger
+}
+
+// Service answers calls. It is safe for concurrent use.
+type Service struct {
+	Config
+	mux    *auth.Mux
+	census census
+	// uploads lets each user send one copy of a file at a time.
+	uploads loop.Locks[[2]string]
+	// forwarders holds a Connect client for each address and method.
+	forwarders sync.Map
+}
+
+// call is one request, on the server that answers it.
+type call struct {
+	*Service
+	caller    *statepb.Caller
+	principal principal
+	requestID string
+	// forwarded calls come from another server, and go no further.
+	forwarded bool
+	// term is nil on a server that does not lead, which answers only local and stale calls.
+	term *leader.Term
+}
+
+// presenter presents the latest state that this server has.
+func (c *call) presenter() *present.Presenter {
+	p := &present.Presenter{View: c.Machine.View(), Soft: hearsay{c.Service}, BaseURL: cmp.Or(c.WebURL, c.Transport.URL(c.Transport.Addr()))}
+	if c.secure() {
+		p.Reader, p.Sealer = c.caller, c.sealer()
+	}
+	if c.term != nil {
+		p.Soft = c.term
+	}
+	return p
+}
+
+// hearsay stands in for a leader's soft state in stale reads.
+type hearsay struct{ *Service }
+
+func (h hearsay) Now() int64                                        { return h.Machine.View().Meta().Clock }
+func (h hearsay) Overgrown() map[string]string                      { return nil }
+func (h hearsay) Progress(string, fsm.AttemptKey) (float64, string) { return 0, "" }
+
+func (h hearsay) Connected(nodeID string) bool {
+	member, _ := h.Member(nodeID)
+	return member.State == membership.Alive
+}
+
+// commit proposes a command for the caller, within their shares. The state machine's refusal is an error too.
+func (c *call) commit(ctx context.Context, command *statepb.Command) (*statepb.Result, error) {
+	command.Caller, command.RequestId = c.caller, c.requestID
+	if c.principal.member.Role == "" {
+		claim, refusal := c.Quota.Admit(command)
+		if refusal != nil {
+			return nil, coded{refusal}
+		}
+		defer claim.Release()
+	}
+	result, err := c.term.Commit(ctx, command)
+	if err == nil && result.Error != nil {
+		return nil, coded{result.Error}
+	}
+	return result, err
+}
+
+func findJob(view *fsm.View, c *call, ref string) (*statepb.Job, error) {
+	job, refusal := view.FindJob(ref, c.caller.User)
+	if refusal != nil {
+		return nil, coded{refusal}
+	}
+	return job, nil
+}

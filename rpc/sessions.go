@@ -1,0 +1,49 @@
+package rpc
+
+import (
+	"context"
+	"fmt"
+
+	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/model/statepb"
+)
+
+// sessions is web.Sessions. A session's mark is the cluster's ID and how often its token had logged out when it began.
+// The ID is in it because a restore takes that count back.
+type sessions struct{ *Service }
+
+func (s sessions) Key() []byte { return s.sealer().Digest("web sessions") }
+
+func (s sessions) Mark(tokenID string) string {
+	return fmt.Sprint(s.findToken(tokenID).GetLogouts(), " ", s.Transport.ClusterID())
+}
+
+func (s sessions) CanEnd() bool { return s.Machine.View().Version() > 1 }
+
+// checkSession takes a count from the future for good, since this server may lag.
+func (s *Service) checkSession(mark string, token *statepb.Token) error {
+	if mark == "" {
+		return nil
+	}
+	var logouts int64
+	var cluster string
+	if _, _ = fmt.Sscan(mark, &logouts, &cluster); cluster != s.Transport.ClusterID() || logouts < token.GetLogouts() {
+		return unauthenticated("this session has ended; log in again")
+	}
+	return nil
+}
+
+func (c *call) endSessions(ctx context.Context, _ *api.EndSessionsRequest) (*api.EndSessionsResponse, error) {
+	if !c.secure() {
+		return nil, errInsecure
+	}
+	if refusal := c.Machine.View().Require(2, "ending a session on every server"); refusal != nil {
+		return nil, coded{refusal}
+	}
+	end := &statepb.EndSessions{Token: c.findToken(c.principal.info.Id)}
+	if _, err := c.commit(ctx, &statepb.Command{Kind: &statepb.Command_EndSessions{EndSessions: end}}); err != nil {
+		return nil, err
+	}
+	c.awaitFollowers(ctx)
+	return &api.EndSessionsResponse{}, nil
+}

@@ -1,0 +1,158 @@
+package rpc
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+
+	"google.golang.org/protobuf/proto"
+
+	"example.com/jobtracker/api"
+	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/base/units"
+	"example.com/jobtracker/internal/control/plan"
+	"example.com/jobtracker/internal/model/ability"
+	"example.com/jobtracker/internal/model/ids"
+	"example.com/jobtracker/internal/model/statepb"
+)
+
+const (
+	maxSpecBytes    = 512 << 10
+	maxKeyBytes     = 256
+	maxBatch        = 1000
+	maxRefusalBytes = 2 << 10
+)
+
+func (c *call) reserveJobID(ctx context.Context, r *api.ReserveJobIDRequest) (*api.ReserveJobIDResponse, error) {
+	result, err := c.commit(ctx, &statepb.Command{Kind: &statepb.Command_Reserve{Reserve: &statepb.Reserve{Queue: r.Queue}}})
+	if err != nil {
+		return nil, err
+	}
+	view := c.Machine.View()
+	return &api.ReserveJobIDResponse{
+		Id: presentResult(result.Jobs[0]).Id, MinResources: &api.Resources{Cpus: 0.001},
+		MaxResources: view.LargestTask(view.Queues().Get(cmp.Or(r.Queue, fsm.DefaultQueue))).API(),
+	}, nil
+}
+
+func (c *call) submitJob(ctx context.Context, r *api.SubmitJobRequest) (*api.SubmitJobResponse, error) {
+	results, err := c.submit(ctx, []*api.SubmitJobRequest{r})
+	if err != nil {
+		return nil, err
+	}
+	result := results[0]
+	if result.Error != nil {
+		return nil, coded{result.Error}
+	}
+	p := c.presenter()
+	if job := p.View.Job(result.Job); job != nil {
+		return &api.SubmitJobResponse{Job: p.Brief(job), Duplicate: result.Duplicate}, nil
+	}
+	// A key outlives its job.
+	return &api.SubmitJobResponse{Job: &api.Job{Id: presentResult(result).Id, User: c.caller.User}, Duplicate: result.Duplicate}, nil
+}
+
+func (c *call) submitJobs(ctx context.Context, r *api.SubmitJobsRequest) (*api.SubmitJobsResponse, error) {
+	results, err := c.submit(ctx, r.Jobs)
+	return &api.SubmitJobsResponse{Results: presentResults(results)}, err
+}
+
+func (c *call) submit(ctx context.Context, requests []*api.SubmitJobRequest) ([]*statepb.JobResult, error) {
+	if len(requests) > maxBatch {
+		return nil, fail(api.Error_TOO_LARGE, "a batch of %d jobs is over the limit of %d; split it", len(requests), maxBatch)
+	}
+	submit := &statepb.Submit{Jobs: make([]*statepb.Submission, len(requests))}
+	refusals := make([]*api.Error, len(requests))
+	for i, r := range requests {
+		if submit.Jobs[i], refusals[i] = c.prepare(r); refusals[i] != nil {
+			// The log gets the reason without its words, which may quote a secret.
+			submit.Jobs[i] = fsm.Refused(r.Spec, &api.Error{Reason: refusals[i].Reason, Message: "the spec was refused; submit it again to hear why"})
+		}
+	}
+	result, err := c.commit(ctx, &statepb.Command{Kind: &statepb.Command_Submit{Submit: submit}})
+	if err != nil {
+		return nil, err
+	} else if len(result.Jobs) != len(requests) {
+		return nil, fail(api.Error_CONFLICT, "request ID %q was used for another call; give each call its own", c.requestID)
+	}
+	for i, refusal := range refusals {
+		if refusal != nil && refusal.Reason == result.Jobs[i].Error.GetReason() {
+			result.Jobs[i] = &statepb.JobResult{Error: refusal}
+		}
+	}
+	return result.Jobs, nil
+}
+
+// prepare does what needs no state.
+func (c *call) prepare(r *api.SubmitJobRequest) (*statepb.Submission, *api.Error) {
+	refuse := func(reason api.Error_Reason, format string, args ...any) (*statepb.Submission, *api.Error) {
+		refusal := fail(reason, format, args...).detail
+		refusal.Message = units.Cut(refusal.Message, maxRefusalBytes)
+		return nil, refusal
+	}
+	if size := proto.Size(r.Spec); size > maxSpecBytes {
+		return refuse(api.Error_TOO_LARGE, "the job's spec has %s, and the limit is %s; ship large data as files", units.Bytes(int64(size)), units.Bytes(maxSpecBytes))
+	}
+	if len(r.Key) > maxKeyBytes || len(r.Id) > maxKeyBytes {
+		return refuse(api.Error_TOO_LARGE, "a key or ID is at most %d bytes", maxKeyBytes)
+	}
+	view, spec := c.Machine.View(), r.Spec
+	if view.Version() == 1 {
+		spec = withoutSubmitter(spec)
+	}
+	stages, err := c.Plan(spec)
+	if err != nil {
+		return refuse(api.Error_INVALID, "%v", err)
+	}
+	if view.Version() > 1 {
+		plan.Need(stages, ability.Wanted(spec)...)
+	}
+	if c.secure() && view.Version() > 1 {
+		plan.Need(stages, ability.Accounts)
+	}
+	submission := &statepb.Submission{Spec: spec, Plan: stages, Key: r.Key, Id: r.Id}
+	if refusal := view.Gate(submission); refusal != nil {
+		return refuse(refusal.Reason, "%s", refusal.Message)
+	}
+	if r.Key != "" || r.Id != "" {
+		encoded, err := proto.MarshalOptions{Deterministic: true}.Marshal(withoutSubmitter(spec))
+		if err != nil {
+			return refuse(api.Error_INVALID, "%v", err)
+		}
+		sum := sha256.Sum256(encoded)
+		if submission.SpecHash = sum[:16]; c.secure() {
+			submission.SpecHash = c.sealer().Digest("spec", string(sum[:]))[:16]
+		}
+	}
+	if view.Version() == 1 {
+		submission.Spec = c.sealer().SealVersion1Spec(c.caller.User, spec)
+	} else {
+		submission.Spec = c.sealer().SealSpec(c.caller.User, spec)
+	}
+	return submission, nil
+}
+
+// withoutSubmitter returns only what the user asked for. It copies, since the call may yet be made again.
+func withoutSubmitter(spec *api.JobSpec) *api.JobSpec {
+	if spec.GetSubmitter() != nil {
+		spec = proto.CloneOf(spec)
+		spec.Submitter = nil
+	}
+	return spec
+}
+
+func presentResult(r *statepb.JobResult) *api.JobResult {
+	out := &api.JobResult{State: r.State, Duplicate: r.Duplicate, Error: r.Error}
+	if r.Job != 0 {
+		out.Id = ids.Job{Stamp: r.Stamp, Seq: r.Job}.String()
+	}
+	return out
+}
+
+func presentResults(results []*statepb.JobResult) []*api.JobResult {
+	out := make([]*api.JobResult, len(results))
+	for i, r := range results {
+		out[i] = presentResult(r)
+	}
+	return out
+}

@@ -9,4 +9,8 @@
 // a [View], which never changes; neither may the records that it returns be changed.
 // The state is those records. Indexes and sums are derived from them, by the same
 // code as a record is written and as a snapshot is read.
+//
+// It is no part of the public API, and may change in any release: programs use packages api and client.
+//
+// May import: api, base, model.
 package fsm

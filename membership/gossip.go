@@ -1,8 +1,3 @@
-// Package membership tells each server and node manager who else is there, and
-// with what capacity, by gossip (hashicorp/memberlist).
-//
-// What it reports is a hint: it may lag, and members may disagree. Decisions
-// belong to the leader, through Raft. All methods are safe for concurrent use.
 package membership
 
 import (

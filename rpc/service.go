@@ -1,7 +1,3 @@
-// Package rpc serves the API, and the calls of node managers, over Connect.
-//
-// Every method is listed once, in routes.go, with the right that it needs and how it is served. Handlers run on the leader and
-// do not know whether their call was forwarded; forwarding, callers and error codes have one file each.
 package rpc
 
 import (

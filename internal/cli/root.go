@@ -1,7 +1,3 @@
-// Package cli is the jobtracker command line. It reaches a cluster through package client alone.
-//
-// Results go to stdout, and progress and errors to stderr. The exit status is 0 when done,
-// 1 when refused or failed and 2 for wrong usage.
 package cli
 
 import (

@@ -1,4 +1,3 @@
-// Package server wires the parts of a server together, and starts and stops them in order.
 package server
 
 import (

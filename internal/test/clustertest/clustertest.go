@@ -19,6 +19,9 @@ import (
 	"example.com/jobtracker/internal/server/devcluster"
 )
 
+// coverDir is where `make cover` has every process write its counts, or empty.
+var coverDir = os.Getenv("CLUSTERTEST_COVERDIR")
+
 // build links into the checkout's ignored .cache folder. The packages of one test run share the file,
 // since go build leaves a binary that is up to date alone.
 var build = sync.OnceValues(func() (string, error) {
@@ -45,7 +48,12 @@ var build = sync.OnceValues(func() (string, error) {
 			return "", err
 		}
 	}
-	command := exec.Command("go", "build", "-buildvcs=false", fmt.Sprint("-race=", race), "-ldflags=-w", "-o", binary, "./cmd/jobtracker")
+	flags := []string{fmt.Sprint("-race=", race), "-ldflags=-w"}
+	if coverDir != "" {
+		binary += "-cover"
+		flags = []string{"-cover", "-coverpkg=./...", "-tags=cover", "-ldflags=-w -X main.coverDir=" + coverDir}
+	}
+	command := exec.Command("go", slices.Concat([]string{"build", "-buildvcs=false", "-o", binary}, flags, []string{"./cmd/jobtracker"})...)
 	command.Dir = root
 	if output, err := command.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("build jobtracker: %w\n%s", err, output)
@@ -92,6 +100,9 @@ func Start(t testing.TB, config devcluster.Config, prepare ...func(*devcluster.C
 				t.Error(err)
 			}
 		}
+		if coverDir != "" {
+			stopGently(cluster)
+		}
 		if err := cluster.Close(); err != nil {
 			t.Error(err)
 		}
@@ -110,6 +121,17 @@ func Start(t testing.TB, config devcluster.Config, prepare ...func(*devcluster.C
 		t.Fatal(err)
 	}
 	return cluster
+}
+
+// stopGently lets the members write their counts of coverage, which a killed process does not.
+func stopGently(cluster *devcluster.Cluster) {
+	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+	defer cancel()
+	var stopping sync.WaitGroup
+	for _, member := range cluster.Members() {
+		stopping.Go(func() { _ = member.Stop(ctx) }) // a test may have stopped it already
+	}
+	stopping.Wait()
 }
 
 // Client returns a client of the cluster that is closed with the test.

@@ -1,2 +1,2 @@
-// Package e2e holds the tests that run whole clusters of real processes, and those of the repository's conventions.
+// Package e2e holds the tests that run whole clusters of real processes.
 package e2e

@@ -1,0 +1,10 @@
+// Package cli is the jobtracker command line. It reaches a cluster through package client alone.
+//
+// Results go to stdout, and progress and errors to stderr. The exit status is 0 when done,
+// 1 when refused or failed and 2 for wrong usage.
+//
+// Its folder is for all that users type or write: commands, and job, queue and config files. The local runner
+// and `jobtracker bench` are here too.
+//
+// May import: api, client, base, model, storage, daemon, fsm, raftnode, rpc, executor, control, hadoop, node, server, chaos.
+package cli

@@ -14,8 +14,8 @@ import (
 // A master's news is a numbered list, and a cursor says how much of it the master has read. Reading changes
 // nothing, so a reply that is lost is simply given again. An ask counts from the same cursor, so it is safe to repeat too.
 
-// News returns the notices after a cursor, for the attempt of a master that has registered.
-func (v *View) News(attemptID string, cursor uint64) (*statepb.Job, []*statepb.Master_Notice, *api.Error) {
+// NoticesAfter returns the notices after a cursor, for the attempt of a master that has registered.
+func (v *View) NoticesAfter(attemptID string, cursor uint64) (*statepb.Job, []*statepb.Master_Notice, *api.Error) {
 	job, _, err := v.FindMaster(attemptID)
 	if err != nil {
 		return nil, nil, err
@@ -32,7 +32,7 @@ func (v *View) News(attemptID string, cursor uint64) (*statepb.Job, []*statepb.M
 
 // allocate makes all of a request's changes, or none.
 func (t *txn) allocate(r *api.AllocateRequest) (*statepb.Job, *api.Error) {
-	job, unread, err := t.News(r.AttemptId, r.Cursor)
+	job, unread, err := t.NoticesAfter(r.AttemptId, r.Cursor)
 	if err != nil {
 		return nil, err
 	}

@@ -42,11 +42,11 @@ func firstAsk(job *statepb.Job) *api.Ask {
 	return nil
 }
 
-// Unheard reports whether a master is so far behind with its news that it gets no more containers.
-func Unheard(job *statepb.Job) bool { return len(job.Status.Master.GetNotices()) >= maxNotices }
+// BehindOnNotices reports whether a master is so far behind with its news that it gets no more containers.
+func BehindOnNotices(job *statepb.Job) bool { return len(job.Status.Master.GetNotices()) >= maxNotices }
 
 func runnableInApplication(job *statepb.Job) (stage int32, tasks int64) {
-	if ask := firstAsk(job); ask != nil && !Unheard(job) {
+	if ask := firstAsk(job); ask != nil && !BehindOnNotices(job) {
 		return ContainerStage, min(ask.Count, int64(maxNotices-len(job.Status.Master.Notices)))
 	}
 	return MasterStage, unplaced(job.Status.Stages[MasterStage])
@@ -157,7 +157,7 @@ func endContainer(job *statepb.Job, task *statepb.Task, attempt *statepb.Attempt
 // announceLoss tells every master of a node that has gone, since its containers may have left files there.
 func (t *txn) announceLoss(nodeName string) {
 	for _, seq := range slices.Collect(t.masters.keys(0, always)) {
-		if job := t.jobs.get(seq); job.Status.Master != nil && job.Status.Ending == api.Job_STATE_UNSPECIFIED && !Unheard(job) {
+		if job := t.jobs.get(seq); job.Status.Master != nil && job.Status.Ending == api.Job_STATE_UNSPECIFIED && !BehindOnNotices(job) {
 			t.changeJob(seq, func(job *statepb.Job) {
 				master := job.Status.Master
 				master.Notices = append(master.Notices, &statepb.Master_Notice{Kind: &statepb.Master_Notice_LostNode{LostNode: nodeName}})

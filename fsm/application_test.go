@@ -49,7 +49,7 @@ func (a *application) ask(asks ...*api.Ask) {
 // hear reads the news, as in "+0:big -0 !n1" for a grant, an end and a lost node.
 func (a *application) hear(want string) {
 	a.T.Helper()
-	_, notices, refusal := a.View().News(a.id(), a.cursor)
+	_, notices, refusal := a.View().NoticesAfter(a.id(), a.cursor)
 	var words []string
 	for _, notice := range notices {
 		switch n := notice.Kind.(type) {
@@ -83,7 +83,7 @@ func TestAMasterAsksReleasesAndFinishes(t *testing.T) {
 	a := startApplication(w, &api.JobSpec{})
 	a.ask(&api.Ask{Id: "late", Count: 3, Priority: 20}, &api.Ask{Id: "big", Count: 2, Priority: 10, Resources: CPUs(2)})
 	a.hear("+0:big +1:big +2:late")
-	if reason := explain(w, a.seq); reason.Limit != "capacity" || w.View().Account("default", "etl").Used.MilliCPU != 6000 {
+	if reason := explain(w, a.seq); reason.Limit != "capacity" || w.View().QueueUse("default", "etl").Used.MilliCPU != 6000 {
 		t.Errorf("a full node is explained as %v", reason)
 	}
 

@@ -103,7 +103,7 @@ func (t *txn) checkMove(caller *statepb.Caller, job *statepb.Job, name string) (
 	if job.Status.State == api.Job_PREP {
 		return queue, cmp.Or(t.checkSize(job, queue), t.checkBacklog(queue, user))
 	}
-	if block := t.Blocks(t.Account, queue, user, own.Used, true); block.Kind != "" && block.Kind != LimitCount {
+	if block := t.Blocks(t.QueueUse, queue, user, own.Used, true); block.Kind != "" && block.Kind != LimitCount {
 		return nil, refuse(api.Error_LIMIT_REACHED, "%s cannot move while it runs: %s", JobID(job), block)
 	}
 	return queue, t.checkSize(job, queue)

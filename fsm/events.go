@@ -93,5 +93,5 @@ func (t *txn) dropDelivery(id uint64) {
 
 func (v *View) indexDelivery(d *statepb.Delivery, sign int64) {
 	v.markTimer(timer{at: d.ExpiresAt, kind: deliveryTimer, task: TaskKey{Job: d.Id}}, sign)
-	v.hold(d.Event.GetUser(), Deliveries, share.One(int64(proto.Size(d))).Times(sign))
+	v.consume(d.Event.GetUser(), Deliveries, share.One(int64(proto.Size(d))).Times(sign))
 }

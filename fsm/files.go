@@ -25,8 +25,8 @@ func (v *View) Files() iter.Seq[*statepb.File] { return v.files.span("", always)
 // FileCount counts the staged files.
 func (v *View) FileCount() int { return v.files.len() }
 
-// HoldOf returns a user's hold on a file, or nil.
-func HoldOf(file *statepb.File, user string) *statepb.File_Hold {
+// RefOf returns a user's hold on a file, or nil.
+func RefOf(file *statepb.File, user string) *statepb.File_Hold {
 	for _, hold := range file.GetHolds() {
 		if hold.User == user {
 			return hold
@@ -57,7 +57,7 @@ func (v *View) indexFile(file *statepb.File, sign int64) {
 	v.sums.stagedBytes += sign * file.SizeBytes
 	for _, hold := range file.Holds {
 		v.markTimer(timer{at: hold.LeasesExpireAt, kind: leaseTimer, name: names{hold.User, file.Sha256}}, sign)
-		v.hold(hold.User, Files, share.One(WeighFile(SizeFor(file, hold))).Times(sign))
+		v.consume(hold.User, Files, share.One(WeighFile(SizeFor(file, hold))).Times(sign))
 	}
 }
 
@@ -71,7 +71,7 @@ func (t *txn) changeHold(sha256, user string, change func(*statepb.File_Hold)) {
 	file := t.files.get(sha256)
 	t.indexFile(file, -1)
 	file = proto.CloneOf(file)
-	hold := HoldOf(file, user)
+	hold := RefOf(file, user)
 	if hold == nil {
 		hold = &statepb.File_Hold{User: user}
 		file.Holds = append(file.Holds, hold)
@@ -119,7 +119,7 @@ func (v *View) checkLease(user string, r *api.LeaseFileRequest) *api.Error {
 		return v.checkLeaseAtVersion1(r)
 	}
 	file := v.files.get(r.Sha256)
-	if hold := HoldOf(file, user); hold != nil && SizeFor(file, hold) != r.SizeBytes {
+	if hold := RefOf(file, user); hold != nil && SizeFor(file, hold) != r.SizeBytes {
 		return wrongSize(r, SizeFor(file, hold))
 	}
 	return nil
@@ -131,18 +131,18 @@ func wrongSize(r *api.LeaseFileRequest, announced int64) *api.Error {
 
 // dropLeases ends all of a user's leases.
 func (t *txn) dropLeases(user string) {
-	if own, _ := t.Held(user, Files); own.Items == 0 {
+	if own, _ := t.Consumed(user, Files); own.Items == 0 {
 		return
 	}
 	for _, file := range slices.Collect(t.Files()) {
-		if HoldOf(file, user).GetLeases() > 0 {
+		if RefOf(file, user).GetLeases() > 0 {
 			t.changeHold(file.Sha256, user, func(hold *statepb.File_Hold) { hold.Leases = 0 })
 		}
 	}
 }
 
 func (t *txn) fileStored(caller *statepb.Caller, s *statepb.FileStored) *api.Error {
-	if file := t.files.get(s.Sha256); HoldOf(file, caller.GetUser()) == nil || file.Generation != s.Generation {
+	if file := t.files.get(s.Sha256); RefOf(file, caller.GetUser()) == nil || file.Generation != s.Generation {
 		return refuse(api.Error_FILE_MISSING, "the lease on file %.64s ended during its upload; lease and send it again", s.Sha256)
 	}
 	if file := t.files.get(s.Sha256); s.SizeBytes != nil && *s.SizeBytes != file.SizeBytes {
@@ -155,7 +155,7 @@ func (t *txn) fileStored(caller *statepb.Caller, s *statepb.FileStored) *api.Err
 
 func (v *View) checkFiles(user string, spec *api.JobSpec) *api.Error {
 	for _, sha256 := range digests(spec) {
-		if !HoldOf(v.files.get(sha256), user).GetStored() {
+		if !RefOf(v.files.get(sha256), user).GetStored() {
 			return refuse(api.Error_FILE_MISSING, "file %.64s has not been uploaded, or its lease has ended; upload it and submit again", sha256)
 		}
 	}
@@ -171,7 +171,7 @@ func (t *txn) spendLeases(user string, submit *statepb.Submit) {
 		}
 	}
 	for _, sha256 := range slices.Sorted(maps.Keys(named)) {
-		if HoldOf(t.files.get(sha256), user).GetLeases() > 0 {
+		if RefOf(t.files.get(sha256), user).GetLeases() > 0 {
 			t.changeHold(sha256, user, func(hold *statepb.File_Hold) { hold.Leases-- })
 		}
 	}

@@ -85,15 +85,15 @@ func violation(v *fsm.View) error {
 		}
 	}
 	for _, q := range append([]*fsm.Queue{v.Queues().Root}, v.Queues().Ordered...) {
-		if used := v.Account(q.Name, "").Used; !used.Equal(inQueue[q]) {
+		if used := v.QueueUse(q.Name, "").Used; !used.Equal(inQueue[q]) {
 			return fmt.Errorf("queue %q says that %v is used, and runs %v", q.Name, used, inQueue[q])
 		}
 	}
-	if counted := v.Account("", "").Masters; !counted.Equal(masters) {
+	if counted := v.QueueUse("", "").Masters; !counted.Equal(masters) {
 		return fmt.Errorf("masters take %v, and the cluster says %v", masters, counted)
 	}
 	for key, n := range references {
-		if hold := fsm.HoldOf(v.File(key[0]), key[1]); hold.GetJobs() != n {
+		if hold := fsm.RefOf(v.File(key[0]), key[1]); hold.GetJobs() != n {
 			return fmt.Errorf("%d jobs need file %v, whose hold is %v", n, key, hold)
 		}
 	}

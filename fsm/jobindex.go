@@ -34,14 +34,14 @@ func footprintOf(job *statepb.Job) footprint {
 		inHistory(s), s.TellingDependents}
 }
 
-func (f footprint) account() Account {
+func (f footprint) account() QueueUse {
 	switch f.state {
 	case api.Job_PREP:
-		return Account{WaitingJobs: 1}
+		return QueueUse{WaitingJobs: 1}
 	case api.Job_RUNNING:
-		return Account{Used: f.used, Masters: f.masters, RunningJobs: 1}
+		return QueueUse{Used: f.used, Masters: f.masters, RunningJobs: 1}
 	}
-	return Account{}
+	return QueueUse{}
 }
 
 func (f footprint) unfinished() int64 {
@@ -54,12 +54,12 @@ func (v *View) reindexJob(profile *statepb.JobProfile, before, after footprint) 
 	if before.queue == after.queue {
 		v.charge(after.queue, profile.User, after.account().Plus(before.account(), -1), +1)
 	}
-	v.hold(profile.User, Jobs, share.Amount{Items: after.unfinished() - before.unfinished()})
+	v.consume(profile.User, Jobs, share.Amount{Items: after.unfinished() - before.unfinished()})
 	for i, f := range [2]footprint{before, after} {
 		sign := int64(2*i - 1)
 		if f.state == api.Job_STATE_UNSPECIFIED {
 			v.byUser.mark(userJob{profile.User, profile.Seq}, -sign)
-			v.hold(profile.User, Jobs, share.Amount{Bytes: -sign * WeighSpec(profile.Spec)})
+			v.consume(profile.User, Jobs, share.Amount{Bytes: -sign * WeighSpec(profile.Spec)})
 			continue
 		}
 		v.sums.jobsByState[f.state] += sign
@@ -205,8 +205,8 @@ func (t *txn) briefly(attempts []*statepb.Attempt) []*statepb.Attempt {
 func (v *View) storeTask(job *statepb.Job, key TaskKey, task *statepb.Task) {
 	old := v.tasks.get(key)
 	growth := share.Amount{Bytes: weighTask(task) + longDiagnostics(task) - weighTask(old) - longDiagnostics(old)}
-	v.hold(job.Profile.User, Jobs, growth)
-	v.hold(job.Profile.User, Tasks, growth)
+	v.consume(job.Profile.User, Jobs, growth)
+	v.consume(job.Profile.User, Tasks, growth)
 	if task == nil {
 		v.tasks.delete(key)
 	} else {

@@ -255,7 +255,7 @@ func TestOnlyOneOfTwoAttemptsWins(t *testing.T) {
 	job := startPipeline(w, 1, 1)
 	in := w.Input()
 	in.Stragglers = []fsm.TaskKey{w.Live(job)[0].TaskKey}
-	w.Do(w.Scheduler.Plan(in))
+	w.Do(w.Scheduler.Pass(in))
 	both := w.Live(job)
 	w.End(api.Attempt_SUCCEEDED, both[1], both[0])
 	if task := w.View().Task(both[0].TaskKey); fsm.Winner(task).Number != 1 || task.Attempts[0].End.Outcome != api.Attempt_KILLED || w.Status(job).Stages[1].Succeeded != 1 {

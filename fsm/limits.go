@@ -24,12 +24,12 @@ const (
 	preemptionGrace = millis(5 * time.Second / time.Millisecond)
 
 	// The sizes of the tables that users share.
-	MaxKeys         = 10_000_000
-	MaxRequests     = 10_000_000
-	MaxReservations = 100_000
-	MaxDeliveries   = 1_000_000
-	MaxFiles        = 1_000_000
-	MaxStagedBytes  = 64 << 30
+	MaxKeys        = 10_000_000
+	MaxRequests    = 10_000_000
+	MaxReservedIDs = 100_000
+	MaxDeliveries  = 1_000_000
+	MaxFiles       = 1_000_000
+	MaxStagedBytes = 64 << 30
 
 	maxNodes       = 50_000
 	maxQueues      = 2_000

@@ -43,7 +43,7 @@ func (t *txn) place(p *statepb.Placement) bool {
 	if !t.atVersion1() && !node.Accepts(job, p.Stage) {
 		return false
 	}
-	if t.BlocksJob(t.Account, job, p.Stage, need, job.Status.State == api.Job_PREP).Kind != "" {
+	if t.BlocksJob(t.QueueUse, job, p.Stage, need, job.Status.State == api.Job_PREP).Kind != "" {
 		return false
 	}
 	t.changeJob(p.Job, func(job *statepb.Job) {

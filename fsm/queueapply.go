@@ -20,7 +20,7 @@ func (t *txn) applyQueues(r *api.ApplyQueuesRequest) *statepb.Result {
 		return refused(refuse(api.Error_INVALID, "%v", err))
 	}
 	for _, q := range t.queues.Ordered {
-		account, kept := t.Account(q.Name, ""), next.byName[q.Name]
+		account, kept := t.QueueUse(q.Name, ""), next.byName[q.Name]
 		if jobs := account.RunningJobs + account.WaitingJobs; jobs > 0 && len(q.Children) == 0 && (kept == nil || len(kept.Children) > 0) {
 			return refused(refuse(api.Error_WRONG_STATE, "queue %q is busy, with %d running and %d waiting jobs, so it can neither go nor get children; "+
 				"keep it as stopped until they end, or move or kill them", q.Name, account.RunningJobs, account.WaitingJobs))
@@ -29,7 +29,7 @@ func (t *txn) applyQueues(r *api.ApplyQueuesRequest) *statepb.Result {
 	result := &statepb.Result{Changes: diffQueues(t.queues, next)}
 	if !r.DryRun {
 		maps.DeleteFunc(t.meta.SubmissionsByQueue, func(name string, _ int64) bool { return next.byName[name] == nil })
-		t.moveAccounts(next)
+		t.moveQueueUse(next)
 	}
 	return result
 }

@@ -28,7 +28,7 @@ func (v *View) dropKey(key *statepb.Key) {
 
 func (v *View) indexKey(key *statepb.Key, sign int64) {
 	v.markTimer(timer{at: key.ExpiresAt, kind: keyTimer, name: names{key.User, key.Key}}, sign)
-	v.hold(key.User, Keys, share.One(WeighKey(key.Key)).Times(sign))
+	v.consume(key.User, Keys, share.One(WeighKey(key.Key)).Times(sign))
 }
 
 func (v *View) putRequest(r *statepb.Request) {
@@ -43,7 +43,7 @@ func (v *View) dropRequest(r *statepb.Request) {
 
 func (v *View) indexRequest(r *statepb.Request, sign int64) {
 	v.markTimer(timer{at: r.ExpiresAt, kind: requestTimer, name: names{r.User, r.Id}}, sign)
-	v.hold(r.User, Requests, share.One(WeighKey(r.Id)+int64(len(r.Result))).Times(sign))
+	v.consume(r.User, Requests, share.One(WeighKey(r.Id)+int64(len(r.Result))).Times(sign))
 }
 
 func (v *View) putReservation(r *statepb.Reservation) {
@@ -60,5 +60,5 @@ func (v *View) dropReservation(seq uint64) {
 
 func (v *View) indexReservation(r *statepb.Reservation, sign int64) {
 	v.markTimer(timer{at: r.ExpiresAt, kind: reservationTimer, task: TaskKey{Job: r.Job}}, sign)
-	v.hold(r.User, Reservations, share.One(recordBytes).Times(sign))
+	v.consume(r.User, ReservedIDs, share.One(recordBytes).Times(sign))
 }

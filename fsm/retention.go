@@ -33,7 +33,7 @@ func (v *View) indexHistory(profile *statepb.JobProfile, f footprint, sign int64
 	end := numberedJob{uint64(f.finishedAt), profile.Seq}
 	v.finished.mark(end, sign)
 	v.finishedByUser.mark(userEnd{profile.User, end}, sign)
-	v.hold(profile.User, History, share.One(f.retainedBytes).Times(sign))
+	v.consume(profile.User, History, share.One(f.retainedBytes).Times(sign))
 }
 
 // weighEnded returns the bytes for which an ended job counts in history.

@@ -40,7 +40,7 @@ func TestHistoryIsTakenFromWhoeverHoldsMost(t *testing.T) {
 			last = killed(w.As("etl"), flood.spec, "")
 		}
 		w.Advance(minute)
-		_, total := w.View().Held("", fsm.History)
+		_, total := w.View().Consumed("", fsm.History)
 		if w.View().Job(modest) == nil || w.View().Job(last) == nil || w.View().Job(modest+1) != nil || total.Items > 100 || total.Bytes > 1<<20 {
 			t.Errorf("%s: history holds %v, and the other user's job is %v", name, total, w.Status(modest))
 		}
@@ -77,11 +77,11 @@ func TestDeletingAJobFreesAllThatItHeld(t *testing.T) {
 	wantRefusal(t, w.Try(request), api.Error_WRONG_STATE, "kill it first")
 	w.End(api.Attempt_EXIT_CODE, w.Live(job)...)
 	wantRefusal(t, w.As("analyst").Try(request), api.Error_DENIED, "belongs to etl")
-	if files, _ := w.View().Held("etl", fsm.Files); files != share.One(8192) {
+	if files, _ := w.View().Consumed("etl", fsm.Files); files != share.One(8192) {
 		t.Errorf("the user holds %v", files)
 	}
 	w.As("etl").Do(request)
-	if w.Advance(10 * minute); w.View().FileCount() != 0 || len(slices.Collect(w.View().Holders())) != 0 {
+	if w.Advance(10 * minute); w.View().FileCount() != 0 || len(slices.Collect(w.View().Consumers())) != 0 {
 		t.Errorf("this is left:\n%s", w.View().Derived())
 	}
 }
@@ -91,7 +91,7 @@ func TestOneUsersWrongSizeDoesNotBlockAnothersFile(t *testing.T) {
 	w.As("analyst").Do(&api.LeaseFileRequest{Sha256: simulatedFile, SizeBytes: 1 << 30})
 	w.As("etl").Do(&api.LeaseFileRequest{Sha256: simulatedFile, SizeBytes: 7})
 	w.Do(&statepb.FileStored{Sha256: simulatedFile, Generation: w.View().File(simulatedFile).Generation, SizeBytes: new(int64(7))})
-	own, total := w.View().Held("etl", fsm.Files)
+	own, total := w.View().Consumed("etl", fsm.Files)
 	if file := w.View().File(simulatedFile); file.SizeBytes != 7 || own != share.One(4096) || total.Bytes != 1<<30+4096 {
 		t.Errorf("%v, of which the user holds %v of %v", file, own, total)
 	}
@@ -113,7 +113,7 @@ func TestRevokingAUsersLastTokenFreesTheirLeasesAndReservedIDs(t *testing.T) {
 	if w.Do(&statepb.RevokeTokens{Tokens: []*statepb.Token{first}}); w.View().FileCount() != 1 {
 		t.Error("a user who has another token lost a lease")
 	}
-	if w.Do(&statepb.RevokeTokens{Tokens: []*statepb.Token{second}}); len(slices.Collect(w.View().Holders())) != 0 {
+	if w.Do(&statepb.RevokeTokens{Tokens: []*statepb.Token{second}}); len(slices.Collect(w.View().Consumers())) != 0 {
 		t.Errorf("this is left:\n%s", w.View().Derived())
 	}
 }
@@ -171,7 +171,7 @@ func TestAFailedJobWhoseQueueIsGoneCanBeMovedOrRetried(t *testing.T) {
 	w.Do(&api.RetryJobRequest{Id: w.ID(first)})
 	w.Queues(&api.Queue{Name: "nightly"}, &api.Queue{Name: "default"})
 	w.Do(&api.RetryJobRequest{Id: w.ID(second)})
-	if a, b := w.Status(first), w.Status(second); a.Queue != "nightly" || b.Queue != "default" || w.View().Account("", "").WaitingJobs != 2 || w.View().OutboxSize() != 2 {
+	if a, b := w.Status(first), w.Status(second); a.Queue != "nightly" || b.Queue != "default" || w.View().QueueUse("", "").WaitingJobs != 2 || w.View().OutboxSize() != 2 {
 		t.Errorf("%v and %v, with %d deliveries", a, b, w.View().OutboxSize())
 	}
 }

@@ -144,7 +144,7 @@ func (s *simulation) pass() proto.Message {
 			in.Stragglers = append(in.Stragglers, key.TaskKey)
 		}
 	}
-	if proposal := s.Scheduler.Plan(in); proposal != nil {
+	if proposal := s.Scheduler.Pass(in); proposal != nil {
 		if len(proposal.SetAside) > 0 {
 			s.T.Fatalf("the scheduler panicked: %v", proposal.SetAside)
 		}
@@ -242,12 +242,12 @@ func (s *simulation) checkResult(command *statepb.Command, result *statepb.Resul
 func (s *simulation) checkMaximums(before *fsm.View) {
 	after := s.View()
 	for _, q := range after.Queues().Ordered {
-		used := after.Account(q.Name, "").Used.MilliCPU
-		if limit := resource.FromAPI(q.Config.Max.GetResources()).MilliCPU; limit > 0 && used > limit && used > before.Account(q.Name, "").Used.MilliCPU {
+		used := after.QueueUse(q.Name, "").Used.MilliCPU
+		if limit := resource.FromAPI(q.Config.Max.GetResources()).MilliCPU; limit > 0 && used > limit && used > before.QueueUse(q.Name, "").Used.MilliCPU {
 			s.T.Fatalf("queue %s went to %d of %d", q.Name, used, limit)
 		}
 	}
-	if used := after.Account("", "").Used.Get("db"); used > 2 {
+	if used := after.QueueUse("", "").Used.Get("db"); used > 2 {
 		s.T.Fatalf("%d of 2 connections are in use", used)
 	}
 }

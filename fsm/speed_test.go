@@ -62,7 +62,7 @@ func BenchmarkPlaceAndEnd(b *testing.B) {
 		b.Fatal(err)
 	}
 	first := len(w.Log)
-	for proposal := w.Scheduler.Plan(w.Input()); proposal != nil; proposal = w.Scheduler.Plan(w.Input()) {
+	for proposal := w.Scheduler.Pass(w.Input()); proposal != nil; proposal = w.Scheduler.Pass(w.Input()) {
 		w.Do(proposal)
 		var reports []*statepb.Command
 		for node := range w.View().Nodes() {

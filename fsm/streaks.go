@@ -247,7 +247,7 @@ func (v *View) indexStreak(s *statepb.Streak, sign int64) {
 		}
 	}
 	v.markTimer(timer{at: s.ExpiresAt, kind: streakTimer, task: TaskKey{Job: s.Program}, name: names{s.User, s.NodeId}}, sign)
-	v.hold(s.User, Jobs, share.Amount{Bytes: recordBytes * int64(1+len(s.AttemptIds))}.Times(sign))
+	v.consume(s.User, Jobs, share.Amount{Bytes: recordBytes * int64(1+len(s.AttemptIds))}.Times(sign))
 }
 
 func (t *txn) changeTally(program uint64, change func(*statepb.Tally)) {

@@ -17,8 +17,8 @@ func (t *txn) reserve(caller *statepb.Caller, r *statepb.Reserve) *statepb.Resul
 	if _, err := t.queues.leaf(cmp.Or(r.Queue, DefaultQueue)); err != nil && r.Queue != rootName {
 		return refused(err)
 	}
-	if t.reservations.len() >= MaxReservations {
-		return refused(refuse(api.Error_LIMIT_REACHED, "%d job IDs are reserved and unused, which is the limit; submit without reserving one", MaxReservations))
+	if t.reservations.len() >= MaxReservedIDs {
+		return refused(refuse(api.Error_LIMIT_REACHED, "%d job IDs are reserved and unused, which is the limit; submit without reserving one", MaxReservedIDs))
 	}
 	t.meta.LastJob++
 	t.putReservation(&statepb.Reservation{Job: t.meta.LastJob, User: caller.GetUser(), ExpiresAt: t.meta.Clock + reservationLife})
@@ -180,10 +180,10 @@ func sizeStages(plans []*statepb.StagePlan, asked resource.Amount, queue *Queue)
 
 func (v *View) checkBacklog(queue *Queue, user string) *api.Error {
 	for q := queue; q != nil; q = q.Parent {
-		if limit := q.Config.MaxWaitingJobs; limit > 0 && v.Account(q.Name, "").WaitingJobs >= limit {
+		if limit := q.Config.MaxWaitingJobs; limit > 0 && v.QueueUse(q.Name, "").WaitingJobs >= limit {
 			return refuse(api.Error_LIMIT_REACHED, "queue %s has %d waiting jobs, which is its limit; submit again when some have started", q.Name, limit)
 		}
-		if limit := q.Config.UserMaxWaitingJobs; limit > 0 && v.Account(q.Name, user).WaitingJobs >= limit {
+		if limit := q.Config.UserMaxWaitingJobs; limit > 0 && v.QueueUse(q.Name, user).WaitingJobs >= limit {
 			return refuse(api.Error_LIMIT_REACHED, "user %s has %d waiting jobs in queue %s, which is its limit for a user; submit again when some have started", user, limit, q.Name)
 		}
 	}

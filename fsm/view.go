@@ -36,12 +36,12 @@ type View struct {
 
 	// Derived from the above.
 	sums             sums
-	accounts         table[names, *Account]
+	accounts         table[names, *QueueUse]
 	nodeNames        table[string, string]
 	uidOwners        table[uint32, *statepb.Account]
 	suspects         set[string]
 	byUser           set[userJob]
-	holdings         table[string, *Holdings]
+	holdings         table[string, *Consumption]
 	dependents       table[numberedJob, conditions]
 	finished         set[numberedJob]
 	finishedByUser   set[userEnd]
@@ -68,8 +68,8 @@ type View struct {
 	// These are used only by the goroutine that writes.
 	interner *interner
 	// charged and ownHoldings hold what this view has copied already, and so may change in place.
-	charged     map[names]*Account
-	ownHoldings map[string]*Holdings
+	charged     map[names]*QueueUse
+	ownHoldings map[string]*Consumption
 	// generation counts the forks that led to this view, which may change in place the nodes of its own.
 	generation uint64
 }
@@ -77,7 +77,7 @@ type View struct {
 type sums struct {
 	present, known resource.Amount // the capacity of nodes
 	jobsByState    [api.Job_KILLED + 1]int64
-	held           Holdings
+	held           Consumption
 	stagedBytes    int64
 	eventBytes     int64
 }
@@ -100,7 +100,7 @@ func newView() *View {
 		nodeKeys:         newTable[string, *statepb.NodeKey](strings.Compare),
 		uids:             newTable[string, *statepb.Account](strings.Compare),
 		uidOwners:        newTable[uint32, *statepb.Account](cmp.Compare),
-		accounts:         newTable[names, *Account](compareNames),
+		accounts:         newTable[names, *QueueUse](compareNames),
 		nodeNames:        newTable[string, string](strings.Compare),
 		suspects:         newTable[string, struct{}](strings.Compare),
 		byUser:           newTable[userJob, struct{}](compareUserJobs),
@@ -108,7 +108,7 @@ func newView() *View {
 		tallies:          newTable[uint64, *statepb.Tally](cmp.Compare),
 		unmatchedStreaks: newTable[streakKey, struct{}](compareStreaksByProgram),
 		longStreaks:      newTable[streakKey, struct{}](compareStreaksByProgram),
-		holdings:         newTable[string, *Holdings](strings.Compare),
+		holdings:         newTable[string, *Consumption](strings.Compare),
 		finishedByUser:   newTable[userEnd, struct{}](compareUserEnds),
 		historyByItems:   newTable[holder, struct{}](compareHolders),
 		historyByBytes:   newTable[holder, struct{}](compareHolders),

@@ -66,7 +66,7 @@ func (c *call) allocate(ctx context.Context, r *api.AllocateRequest) (*api.Alloc
 	if err := c.Raft.Barrier(ctx); err != nil {
 		return nil, err
 	}
-	job, _, refusal := c.Machine.View().News(r.AttemptId, r.Cursor)
+	job, _, refusal := c.Machine.View().NoticesAfter(r.AttemptId, r.Cursor)
 	if refusal != nil {
 		return nil, coded{refusal}
 	}
@@ -88,14 +88,14 @@ func (c *call) allocate(ctx context.Context, r *api.AllocateRequest) (*api.Alloc
 
 func (c *call) awaitNews(ctx context.Context, seq uint64, r *api.AllocateRequest, limit time.Duration) (*api.AllocateResponse, error) {
 	err := c.awaitJob(ctx, seq, limit, func(*statepb.Job) bool {
-		_, news, refusal := c.Machine.View().News(r.AttemptId, r.Cursor)
+		_, news, refusal := c.Machine.View().NoticesAfter(r.AttemptId, r.Cursor)
 		return len(news) > 0 || refusal != nil
 	})
 	if err != nil {
 		return nil, err
 	}
 	p := c.presenter()
-	job, news, refusal := p.View.News(r.AttemptId, r.Cursor)
+	job, news, refusal := p.View.NoticesAfter(r.AttemptId, r.Cursor)
 	if refusal != nil {
 		return nil, coded{refusal}
 	}

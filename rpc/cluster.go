@@ -65,7 +65,7 @@ func (c *call) getStatus(ctx context.Context, _ *api.GetStatusRequest) (*api.Get
 	response := &api.GetStatusResponse{
 		ClusterId: status.ClusterID, Leader: status.Leader.Name, Nodes: c.nodes(p),
 		Submissions: meta.Submissions, SubmissionOutcomes: meta.SubmissionsByOutcome, Jobs: p.JobCounts(),
-		Capacity: p.View.Capacity().API(), Used: p.View.Account("", "").Used.API(), Cursor: p.Cursor(), StagedFiles: int64(p.View.FileCount()),
+		Capacity: p.View.Capacity().API(), Used: p.View.QueueUse("", "").Used.API(), Cursor: p.Cursor(), StagedFiles: int64(p.View.FileCount()),
 	}
 	if c.term != nil {
 		response.Servers = c.followers(status)

@@ -74,7 +74,7 @@ func (c *call) storeFile(ctx context.Context, sha256 string, body io.Reader) err
 	}
 	view := c.Machine.View()
 	file := view.File(sha256)
-	hold := fsm.HoldOf(file, c.caller.User)
+	hold := fsm.RefOf(file, c.caller.User)
 	if hold == nil {
 		return fail(api.Error_FILE_MISSING, "file %s has no lease; call LeaseFile first", sha256)
 	}
@@ -120,7 +120,7 @@ func (c *call) awaitOtherCopy(ctx context.Context, file staging.File, body io.Re
 		return err
 	}
 	defer unlock()
-	if !fsm.HoldOf(c.Machine.View().File(file.Digest), c.caller.User).GetStored() {
+	if !fsm.RefOf(c.Machine.View().File(file.Digest), c.caller.User).GetStored() {
 		return fail(api.Error_UNAVAILABLE, "another upload of the same file was under way, and has failed")
 	}
 	return nil

@@ -30,7 +30,7 @@ import (
 type Config struct {
 	Machine   *fsm.Machine
 	Raft      *raftnode.Node
-	Office    *leader.Office
+	Office    *leader.Leadership
 	Transport *transport.Transport
 	Files     *staging.Store
 	Gate      *admission.Gate

@@ -11,7 +11,7 @@ import (
 	"slices"
 	"strings"
 
-	"example.com/jobtracker/internal/base/term"
+	"example.com/jobtracker/internal/base/terminal"
 	"example.com/jobtracker/internal/cli/bench"
 )
 
@@ -213,7 +213,7 @@ func (r *results) footnote() string {
 func (r *results) text() string {
 	var out strings.Builder
 	for _, cells := range r.tables() {
-		table := term.NewTable(cells[0]...)
+		table := terminal.NewTable(cells[0]...)
 		for _, row := range cells[1:] {
 			values := make([]any, len(row))
 			for i, cell := range row {
@@ -221,7 +221,7 @@ func (r *results) text() string {
 			}
 			table.Row(values...)
 		}
-		out.WriteString("\n" + table.Render(term.Screen{}, 0))
+		out.WriteString("\n" + table.Render(terminal.Screen{}, 0))
 	}
 	return out.String() + "\n" + r.footnote()
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"example.com/jobtracker/client"
-	"example.com/jobtracker/internal/base/term"
+	"example.com/jobtracker/internal/base/terminal"
 	"example.com/jobtracker/internal/cli/bench"
 	"example.com/jobtracker/internal/model/describe"
 )
@@ -52,7 +52,7 @@ It stops no server and changes no setting.`,
 			a.notef("%s", line)
 		}
 		report, err := bench.Run(ctx, c, plan, func(step string, done, total int) {
-			a.progress.Show(term.Step{Label: step, Done: float64(done), Total: float64(total)})
+			a.progress.Show(terminal.Step{Label: step, Done: float64(done), Total: float64(total)})
 		})
 		a.progress.Clear()
 		if len(report.Results) > 0 {
@@ -74,11 +74,11 @@ func (a *app) printBench(report bench.Report) error {
 	if a.json {
 		return writeJSON(a.stdout, report)
 	}
-	table := term.NewTable("MEASURE", "RESULT", "NOTE")
+	table := terminal.NewTable("MEASURE", "RESULT", "NOTE")
 	for _, result := range report.Results {
 		value, note := result.Value, ""
 		if value == nil {
-			table.Row(result.Title, term.Cell{Text: "skipped", Colour: term.Yellow}, result.Skipped)
+			table.Row(result.Title, terminal.Cell{Text: "skipped", Colour: terminal.Yellow}, result.Skipped)
 			continue
 		}
 		if value.Samples > 1 {

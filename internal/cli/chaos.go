@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"example.com/jobtracker/chaos"
-	"example.com/jobtracker/internal/base/term"
+	"example.com/jobtracker/internal/base/terminal"
 )
 
 func (a *app) chaosCommand() *cobra.Command {
@@ -36,7 +36,7 @@ The exit status is 0 only if no guarantee was broken.`,
 				return err
 			}
 			config.OnProgress = func(p chaos.Progress) {
-				a.progress.Show(term.Step{Label: p.Phase, Done: p.Done.Seconds(), Total: p.Total.Seconds(), Detail: p.Detail})
+				a.progress.Show(terminal.Step{Label: p.Phase, Done: p.Done.Seconds(), Total: p.Total.Seconds(), Detail: p.Detail})
 			}
 			return a.showVerdict(chaos.Run(command.Context(), config))
 		},
@@ -78,7 +78,7 @@ func (a *app) chaosFaultsCommand() *cobra.Command {
 			if a.json {
 				return writeJSON(a.stdout, chaos.FaultKinds())
 			}
-			table := term.NewTable("KIND", "CLASS", "WHAT IT DOES")
+			table := terminal.NewTable("KIND", "CLASS", "WHAT IT DOES")
 			for _, kind := range chaos.FaultKinds() {
 				table.Row(kind.Name, kind.Class, kind.Does)
 			}

@@ -11,7 +11,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
-	"example.com/jobtracker/internal/base/term"
+	"example.com/jobtracker/internal/base/terminal"
 )
 
 func (a *app) clusterCommand() *cobra.Command {
@@ -47,8 +47,8 @@ func (a *app) clusterServersCommand() *cobra.Command {
 	})
 }
 
-func serverTable(servers []*api.Server) *term.Table {
-	table := term.NewTable("SERVER", "STATE", "ADDRESS", "VOTER", "TERM", "APPLIED", "VERSION", "PROBLEM")
+func serverTable(servers []*api.Server) *terminal.Table {
+	table := terminal.NewTable("SERVER", "STATE", "ADDRESS", "VOTER", "TERM", "APPLIED", "VERSION", "PROBLEM")
 	for _, s := range servers {
 		voter := "no"
 		if s.Voter {

@@ -18,7 +18,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
-	"example.com/jobtracker/internal/base/term"
+	"example.com/jobtracker/internal/base/terminal"
 	"example.com/jobtracker/internal/base/units"
 	"example.com/jobtracker/internal/control/backup"
 	"example.com/jobtracker/internal/daemon/datadir"
@@ -43,7 +43,7 @@ credentials, which a restore needs too, nor tasks' logs.`,
 	return a.clientCommand(command, func(ctx context.Context, c *client.Client, args []string) error {
 		path, request := args[0], &api.BackupRequest{Stale: stale}
 		if path == "-" {
-			if term.IsTerminal(a.stdout) {
+			if terminal.IsTerminal(a.stdout) {
 				return usageError("a backup is not text; name a file, or send stdout to one")
 			}
 			contents, err := a.download(ctx, c, request, a.stdout)
@@ -85,7 +85,7 @@ func (a *app) download(ctx context.Context, c *client.Client, request *api.Backu
 }
 
 func (a *app) showBytes(label string, done, total int64) {
-	a.progress.Show(term.Step{Label: label, Done: float64(done), Total: float64(total), Detail: units.Bytes(done),
+	a.progress.Show(terminal.Step{Label: label, Done: float64(done), Total: float64(total), Detail: units.Bytes(done),
 		Rate: func(perSecond float64) string { return units.Bytes(int64(perSecond)) + "/s" }})
 }
 

@@ -15,7 +15,7 @@ import (
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
 	"example.com/jobtracker/fsm"
-	"example.com/jobtracker/internal/base/term"
+	"example.com/jobtracker/internal/base/terminal"
 	"example.com/jobtracker/internal/control/rewind"
 	"example.com/jobtracker/internal/daemon/datadir"
 	"example.com/jobtracker/internal/model/describe"
@@ -89,7 +89,7 @@ other servers answers, and has a leader or is further along.
 				return usageError("name the stopped server's data folder with --data-dir")
 			}
 			plan, err := rewind.Recover(dataDir, time.Now(), func(done, total uint64) {
-				a.progress.Show(term.Step{Label: "reading the log", Done: float64(done), Total: float64(total)})
+				a.progress.Show(terminal.Step{Label: "reading the log", Done: float64(done), Total: float64(total)})
 			})
 			if err != nil {
 				return err
@@ -177,10 +177,10 @@ func (a *app) describeEpoch(plan *rewind.Plan, peers []string, dryRun bool) erro
 			{"ended_jobs", orEmpty(plan.Ended)}, {"lost_files", plan.LostFiles}, {"jobs_lacking_files", orEmpty(plan.LackingFiles)}, {"tokens", plainList(tokens)},
 		})
 	}
-	table := term.NewTable()
+	table := terminal.NewTable()
 	row := func(label, text string) {
 		if text != "" {
-			table.Row(term.Cell{Text: label, Colour: term.Bold}, text)
+			table.Row(terminal.Cell{Text: label, Colour: terminal.Bold}, text)
 		}
 	}
 	row("Server", plan.Server+unlessZero(", whose log ends in term %d", plan.Log.LastTerm)+unlessZero(" at entry %d", plan.Log.LastIndex))
@@ -200,7 +200,7 @@ func (a *app) describeEpoch(plan *rewind.Plan, peers []string, dryRun bool) erro
 		row("Cluster", plan.ClusterID+", which follows "+plan.OldClusterID)
 		row("Next", "start "+plan.Server+", then the other servers with empty data folders; then check, and release or kill, the held jobs")
 	}
-	if _, err := io.WriteString(a.stdout, table.Render(term.For(a.stdout), 0)); err != nil || len(tokens) == 0 {
+	if _, err := io.WriteString(a.stdout, table.Render(terminal.For(a.stdout), 0)); err != nil || len(tokens) == 0 {
 		return err
 	}
 	fmt.Fprintln(a.stdout, "\nThese tokens are valid in the new cluster, as may be admin.token. Revoke again any that were revoked since:")

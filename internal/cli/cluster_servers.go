@@ -13,7 +13,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
-	"example.com/jobtracker/internal/base/term"
+	"example.com/jobtracker/internal/base/terminal"
 	"example.com/jobtracker/internal/base/units"
 	"example.com/jobtracker/internal/model/describe"
 )
@@ -125,12 +125,12 @@ func (a *app) awaitVoter(ctx context.Context, c *client.Client, name string, wai
 				leader = s
 			}
 		}
-		step := term.Step{Label: "waiting for " + name + " to start"}
+		step := terminal.Step{Label: "waiting for " + name + " to start"}
 		switch {
 		case namesakes == 1 && running == 1 && server.Voter:
 			return nil
 		case server != nil:
-			step = term.Step{Label: name + " is catching up", Done: float64(server.AppliedIndex), Total: float64(leader.GetAppliedIndex()), Detail: server.Problem}
+			step = terminal.Step{Label: name + " is catching up", Done: float64(server.AppliedIndex), Total: float64(leader.GetAppliedIndex()), Detail: server.Problem}
 		case !told:
 			told = true
 			a.notef("on the new host, with an empty data folder and the servers' credentials, run:\n  jobtracker server --name %s --data-dir DIR --credentials DIR --listen HOST:8021 --join %s",
@@ -182,7 +182,7 @@ and understands the new version. Take a backup first.`,
 		} else if a.json {
 			return writeJSON(a.stdout, upgrade)
 		}
-		table := term.NewTable("SERVER", "RELEASE", "UNDERSTANDS")
+		table := terminal.NewTable("SERVER", "RELEASE", "UNDERSTANDS")
 		for _, s := range upgrade.Servers {
 			table.Row(s.Name, s.Version, cmp.Or(unlessZero("version %d", s.MaxClusterVersion), "no answer"))
 		}
@@ -191,7 +191,7 @@ and understands the new version. Take a backup first.`,
 		}
 		if nodes := upgrade.OutdatedNodes; len(nodes) > 0 {
 			fmt.Fprintf(a.stdout, "%s still on an older release, and from version %d on only jobs that such a node understands go there: %s\n",
-				describe.Plural(len(nodes), "node"), upgrade.NewestVersion, term.Line(units.Cut(strings.Join(nodes, ", "), 1000)))
+				describe.Plural(len(nodes), "node"), upgrade.NewestVersion, terminal.Line(units.Cut(strings.Join(nodes, ", "), 1000)))
 		}
 		next := "there is nothing to finalize"
 		if len(upgrade.Obstacles) > 0 {

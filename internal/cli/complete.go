@@ -8,7 +8,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
-	"example.com/jobtracker/internal/base/term"
+	"example.com/jobtracker/internal/base/terminal"
 )
 
 // completeWith asks the cluster, briefly and quietly, since a shell waits for the answer.
@@ -51,7 +51,7 @@ func recentJobIDs(ctx context.Context, c *client.Client) ([]string, error) {
 		if err != nil {
 			return nil, err
 		}
-		if words = append(words, job.GetId()+"\t"+job.GetState().String()+" "+term.Line(job.GetName())); len(words) > most {
+		if words = append(words, job.GetId()+"\t"+job.GetState().String()+" "+terminal.Line(job.GetName())); len(words) > most {
 			break
 		}
 	}
@@ -76,7 +76,7 @@ func serverNames(ctx context.Context, c *client.Client) ([]string, error) {
 func namesOf[T interface{ GetName() string }](things []T) []string {
 	names := make([]string, len(things))
 	for i, thing := range things {
-		names[i] = term.Line(thing.GetName())
+		names[i] = terminal.Line(thing.GetName())
 	}
 	return names
 }

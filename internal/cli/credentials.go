@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"example.com/jobtracker/internal/base/term"
+	"example.com/jobtracker/internal/base/terminal"
 	"example.com/jobtracker/internal/daemon/pki"
 )
 
@@ -63,7 +63,7 @@ func (a *app) initCommand() *cobra.Command {
 			return err
 		}
 		if !a.json {
-			word := func(name string) string { return term.ShellWords([]string{filepath.Join(dir, name)}) }
+			word := func(name string) string { return terminal.ShellWords([]string{filepath.Join(dir, name)}) }
 			a.notef("Copy %s to each server and %s to each node, and name it with --credentials.", word(pki.ServerDir), word(pki.NodeManagerDir))
 			a.notef("Then, as admin: export JOBTRACKER_CA=%s JOBTRACKER_TOKEN=$(cat %s)", word(pki.CAFile), word(pki.AdminTokenFile))
 		}

@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"example.com/jobtracker/internal/base/term"
+	"example.com/jobtracker/internal/base/terminal"
 )
 
 const daemonSettingsHelp = `Each setting comes from its flag, or else from the environment, where --data-dir is
@@ -155,7 +155,7 @@ func (a *app) startDaemon(command *cobra.Command, d *daemon, log *slog.Logger, c
 	if err := check(); err != nil {
 		return err
 	}
-	table, settings := term.NewTable("SETTING", "VALUE", "FROM"), object{}
+	table, settings := terminal.NewTable("SETTING", "VALUE", "FROM"), object{}
 	command.Flags().VisitAll(func(flag *pflag.Flag) {
 		value, source := flag.Value.String(), cmp.Or(d.sources[flag.Name], "default")
 		if list, ok := flag.Value.(pflag.SliceValue); ok {

@@ -14,7 +14,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
-	"example.com/jobtracker/internal/base/term"
+	"example.com/jobtracker/internal/base/terminal"
 	"example.com/jobtracker/internal/cli/front"
 	"example.com/jobtracker/internal/hadoop/yarn/site"
 	"example.com/jobtracker/internal/model/describe"
@@ -138,14 +138,14 @@ func (a *app) runDev(ctx context.Context, config devcluster.Config) (err error) 
 		}
 		variables = append(variables, hadoop.Environ()...)
 	}
-	members, table := []any{}, term.NewTable("MEMBER", "ADDRESS", "PID", "LOG")
+	members, table := []any{}, terminal.NewTable("MEMBER", "ADDRESS", "PID", "LOG")
 	for _, m := range cluster.Members() {
 		members = append(members, object{{"name", m.Name}, {"address", m.Address}, {"pid", m.PID()}, {"log", m.LogPath}})
 		table.Row(m.Name, m.Address, m.PID(), m.LogPath)
 	}
 	if !a.json {
 		fmt.Fprintf(a.stderr, "%s\nThe web UI, with a login that works once: %s\n\nThe cluster is ready; Ctrl-C stops it. In another terminal, paste what follows and try 'jobtracker run -- echo hello':\n\n",
-			table.Render(term.For(a.stderr), 0), pages.Link())
+			table.Render(terminal.For(a.stderr), 0), pages.Link())
 	}
 	if reach := cluster.ClientConfig(); a.json {
 		err = writeJSON(a.stdout, object{{"servers", reach.Servers}, {"ca", reach.CAFile}, {"token", reach.Token}, {"web", pages.Link()}, {"dir", config.Dir}, {"members", members},

@@ -12,7 +12,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
-	"example.com/jobtracker/internal/base/term"
+	"example.com/jobtracker/internal/base/terminal"
 	"example.com/jobtracker/internal/base/units"
 	"example.com/jobtracker/internal/daemon/doctor"
 	"example.com/jobtracker/internal/model/describe"
@@ -29,7 +29,7 @@ One server that answers is enough. The exit status is 1 if there is a problem.`,
 		Example: "  jobtracker doctor\n  jobtracker doctor --json",
 		Args:    arguments(0, 0),
 	}, func(ctx context.Context, c *client.Client, _ []string) error {
-		a.progress.Show(term.Step{Label: "examining", Detail: "the members probe each other"})
+		a.progress.Show(terminal.Step{Label: "examining", Detail: "the members probe each other"})
 		report, err := c.Diagnose(ctx)
 		if err != nil {
 			return err
@@ -44,17 +44,17 @@ One server that answers is enough. The exit status is 1 if there is a problem.`,
 		if a.json {
 			err = writeJSON(a.stdout, report)
 		} else {
-			_, err = io.WriteString(a.stdout, renderDiagnosis(term.For(a.stdout), report, problems))
+			_, err = io.WriteString(a.stdout, renderDiagnosis(terminal.For(a.stdout), report, problems))
 		}
 		return cmp.Or(err, exitWith(min(problems, exitFailed)))
 	})
 }
 
-func renderDiagnosis(screen term.Screen, report *api.DiagnoseResponse, problems int) string {
-	table := term.NewTable("MEMBER", "ROLE", "ADDRESS", "VERSION", "CLOCK", "DISK FREE", "FSYNC", "CERTIFICATE")
+func renderDiagnosis(screen terminal.Screen, report *api.DiagnoseResponse, problems int) string {
+	table := terminal.NewTable("MEMBER", "ROLE", "ADDRESS", "VERSION", "CLOCK", "DISK FREE", "FSYNC", "CERTIFICATE")
 	for _, m := range report.Members {
 		if !m.Answered {
-			table.Row(m.Name, m.Role, m.Address, term.Cell{Text: "no answer", Colour: term.Red}, "", "", "", "")
+			table.Row(m.Name, m.Role, m.Address, terminal.Cell{Text: "no answer", Colour: terminal.Red}, "", "", "", "")
 			continue
 		}
 		expiry := ""
@@ -67,16 +67,16 @@ func renderDiagnosis(screen term.Screen, report *api.DiagnoseResponse, problems 
 	var out strings.Builder
 	out.WriteString(table.Render(screen, 0) + "\n")
 	for _, f := range report.Findings {
-		colour := term.Yellow
+		colour := terminal.Yellow
 		if f.Severity == doctor.Problem {
-			colour = term.Red
+			colour = terminal.Red
 		}
-		fmt.Fprintf(&out, "%s %s\n  fix: %s\n", screen.Paint(colour, term.Line(f.Severity)+":"), term.Line(joinPresent(": ", f.Member, f.Message)), term.Line(f.Fix))
+		fmt.Fprintf(&out, "%s %s\n  fix: %s\n", screen.Paint(colour, terminal.Line(f.Severity)+":"), terminal.Line(joinPresent(": ", f.Member, f.Message)), terminal.Line(f.Fix))
 	}
 	found := "no problems"
 	if problems > 0 {
 		found = describe.Plural(problems, "problem")
 	}
-	fmt.Fprintf(&out, "%s examined %s, and found %s\n", term.Line(report.Examiner), describe.Plural(len(report.Members), "member"), found)
+	fmt.Fprintf(&out, "%s examined %s, and found %s\n", terminal.Line(report.Examiner), describe.Plural(len(report.Members), "member"), found)
 	return out.String()
 }

@@ -11,7 +11,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
-	"example.com/jobtracker/internal/base/term"
+	"example.com/jobtracker/internal/base/terminal"
 )
 
 func (a *app) eventsCommand() *cobra.Command {
@@ -116,7 +116,7 @@ func (a *app) printEvent(event *api.Event) error {
 	}
 	_, err := fmt.Fprintf(a.stdout, "%-6d %s  %-7s  %s  %s  %s\n",
 		event.GetCursor().GetSequence(), event.GetTime().AsTime().Local().Format("2006-01-02 15:04:05.000"),
-		strings.ToLower(strings.TrimPrefix(event.GetType().String(), "JOB_")), term.Line(event.GetJobId()),
-		term.For(a.stdout).Paint(state.Colour, fmt.Sprintf("%-9s", state.Text)), term.Line(details+unlessZero(" name=%q", event.GetName())))
+		strings.ToLower(strings.TrimPrefix(event.GetType().String(), "JOB_")), terminal.Line(event.GetJobId()),
+		terminal.For(a.stdout).Paint(state.Colour, fmt.Sprintf("%-9s", state.Text)), terminal.Line(details+unlessZero(" name=%q", event.GetName())))
 	return err
 }

@@ -13,7 +13,7 @@ import (
 
 	"example.com/jobtracker/client"
 	"example.com/jobtracker/internal/base/suggest"
-	"example.com/jobtracker/internal/base/term"
+	"example.com/jobtracker/internal/base/terminal"
 )
 
 const (
@@ -137,7 +137,7 @@ func (a *app) report(ctx context.Context, err error) int {
 	if a.json {
 		_ = writeJSONLine(a.stderr, object{{"error", object{{"reason", reason}, {"message", err.Error()}}}})
 	} else {
-		fmt.Fprintf(a.stderr, "%s %s\n", term.For(a.stderr).Paint(term.Red, "jobtracker:"), term.Lines(err.Error()))
+		fmt.Fprintf(a.stderr, "%s %s\n", terminal.For(a.stderr).Paint(terminal.Red, "jobtracker:"), terminal.Lines(err.Error()))
 	}
 	return status
 }

@@ -11,7 +11,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"example.com/jobtracker/api"
-	"example.com/jobtracker/internal/base/term"
+	"example.com/jobtracker/internal/base/terminal"
 	"example.com/jobtracker/internal/base/units"
 	"example.com/jobtracker/internal/model/describe"
 )
@@ -19,7 +19,7 @@ import (
 // notef tells the user something on stderr.
 func (a *app) notef(format string, args ...any) {
 	a.progress.Clear()
-	fmt.Fprintln(a.stderr, term.For(a.stderr).Paint(term.Dim, "jobtracker: "+term.Lines(fmt.Sprintf(format, args...))))
+	fmt.Fprintln(a.stderr, terminal.For(a.stderr).Paint(terminal.Dim, "jobtracker: "+terminal.Lines(fmt.Sprintf(format, args...))))
 }
 
 // result prints value as JSON, or else one line.
@@ -28,7 +28,7 @@ func (a *app) result(value any, format string, args ...any) error {
 	if a.json {
 		return writeJSON(a.stdout, value)
 	}
-	_, err := fmt.Fprintln(a.stdout, term.Line(fmt.Sprintf(format, args...)))
+	_, err := fmt.Fprintln(a.stdout, terminal.Line(fmt.Sprintf(format, args...)))
 	return err
 }
 
@@ -86,23 +86,23 @@ func size(bytes int64) string {
 }
 
 // stateCell colours the state of a job, task, server, node or queue.
-func stateCell(state string) term.Cell {
-	cell := term.Cell{Text: state, Colour: term.Yellow}
+func stateCell(state string) terminal.Cell {
+	cell := terminal.Cell{Text: state, Colour: terminal.Yellow}
 	switch strings.ToLower(state) {
 	case "succeeded", "ready", "leader", "open":
-		cell.Colour = term.Green
+		cell.Colour = terminal.Green
 	case "failed", "lost", "unreachable", "unhealthy", "quarantined":
-		cell.Colour = term.Red
+		cell.Colour = terminal.Red
 	case "running":
-		cell.Colour = term.Cyan
+		cell.Colour = terminal.Cyan
 	case "follower", "left":
-		cell.Colour = term.Plain
+		cell.Colour = terminal.Plain
 	}
 	return cell
 }
 
 // jobStateCell does not call a job running that has started, but is held with nothing left on any node.
-func jobStateCell(job *api.Job) term.Cell {
+func jobStateCell(job *api.Job) terminal.Cell {
 	running := slices.ContainsFunc(job.GetStages(), func(stage *api.Stage) bool { return stage.GetRunning() > 0 })
 	if job.GetState() == api.Job_RUNNING && job.GetHeld() && job.GetEnding() == api.Job_STATE_UNSPECIFIED && !running {
 		return stateCell("HELD")
@@ -141,7 +141,7 @@ func jobInfo(job *api.Job) string {
 
 // showProgress puts an unfinished job on the progress line.
 func (a *app) showProgress(job *api.Job) {
-	sum, step := describe.Work(job), term.Step{Label: job.GetId()}
+	sum, step := describe.Work(job), terminal.Step{Label: job.GetId()}
 	switch {
 	case job.GetState() == api.Job_PREP:
 		step.Detail = cmp.Or(jobInfo(job), "waiting to start")

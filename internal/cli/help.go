@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"example.com/jobtracker/internal/base/term"
+	"example.com/jobtracker/internal/base/terminal"
 )
 
 // connectionAnnotation marks the flags that every client command has, which help lists apart.
@@ -30,11 +30,11 @@ func splitFlags(command *cobra.Command) (own, connection *pflag.FlagSet) {
 
 // printUsage follows a command's description in its help.
 func printUsage(command *cobra.Command) error {
-	screen := term.For(command.OutOrStdout())
+	screen := terminal.For(command.OutOrStdout())
 	var sections []string
 	add := func(title, body string) {
 		if body != "" {
-			sections = append(sections, screen.Paint(term.Bold, title)+"\n"+strings.TrimRight(body, "\n")+"\n")
+			sections = append(sections, screen.Paint(terminal.Bold, title)+"\n"+strings.TrimRight(body, "\n")+"\n")
 		}
 	}
 	if command.HasAvailableSubCommands() {

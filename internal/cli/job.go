@@ -11,7 +11,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
-	"example.com/jobtracker/internal/base/term"
+	"example.com/jobtracker/internal/base/terminal"
 	"example.com/jobtracker/internal/cli/jobfile"
 	"example.com/jobtracker/internal/model/describe"
 )
@@ -49,7 +49,7 @@ func (a *app) forEachJob(ids []string, do func(id string) (*api.Job, error), lin
 			continue
 		}
 		if jobs = append(jobs, job); !a.json {
-			fmt.Fprintln(a.stdout, term.Line(line(job)))
+			fmt.Fprintln(a.stdout, terminal.Line(line(job)))
 		}
 	}
 	if a.json && len(jobs) > 0 {
@@ -167,14 +167,14 @@ func (a *app) jobWhyCommand() *cobra.Command {
 			return err
 		}
 		if len(why.GetHolders()) > 0 {
-			table := term.NewTable("HELD BY", "USER", "QUEUE", "RESOURCES")
+			table := terminal.NewTable("HELD BY", "USER", "QUEUE", "RESOURCES")
 			for _, holder := range why.GetHolders() {
 				table.Row(holder.GetJobId(), holder.GetUser(), holder.GetQueue(), describe.Resources(holder.GetResources()))
 			}
-			fmt.Fprint(a.stdout, "\n", table.Render(term.For(a.stdout), 0))
+			fmt.Fprint(a.stdout, "\n", table.Render(terminal.For(a.stdout), 0))
 		}
 		if why.GetRemedy() != "" {
-			_, err = fmt.Fprintf(a.stdout, "\nWhat would let it start: %s\n", term.Line(why.GetRemedy()))
+			_, err = fmt.Fprintf(a.stdout, "\nWhat would let it start: %s\n", terminal.Line(why.GetRemedy()))
 		}
 		return err
 	})

@@ -15,7 +15,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
-	"example.com/jobtracker/internal/base/term"
+	"example.com/jobtracker/internal/base/terminal"
 	"example.com/jobtracker/internal/model/ids"
 )
 
@@ -165,7 +165,7 @@ func (a *app) jobListCommand() *cobra.Command {
 		case err != nil:
 			return suggestQueue(ctx, c, request.Queue, err)
 		case quiet && !a.json:
-			table := term.NewTable()
+			table := terminal.NewTable()
 			for _, job := range jobs {
 				table.Row(job.GetId())
 			}
@@ -216,10 +216,10 @@ func (a *app) printJobsJSON(jobs []*api.Job) error {
 	return out.Flush()
 }
 
-func jobTable(jobs []*api.Job) *term.Table {
-	table := term.NewTable("ID", "NAME", "USER", "QUEUE", "STATE", "PROGRESS", "SUBMITTED", "TIME", "INFO")
+func jobTable(jobs []*api.Job) *terminal.Table {
+	table := terminal.NewTable("ID", "NAME", "USER", "QUEUE", "STATE", "PROGRESS", "SUBMITTED", "TIME", "INFO")
 	for _, job := range jobs {
-		table.Row(job.GetId(), term.Fit(term.Line(job.GetName()), nameColumns), job.GetUser(), job.GetQueue(), jobStateCell(job),
+		table.Row(job.GetId(), terminal.Fit(terminal.Line(job.GetName()), nameColumns), job.GetUser(), job.GetQueue(), jobStateCell(job),
 			describeProgress(job), ago(job.GetSubmitTime()), elapsed(job.GetStartTime(), job.GetFinishTime()), jobInfo(job))
 	}
 	return table

@@ -14,7 +14,7 @@ import (
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
 	"example.com/jobtracker/fsm"
-	"example.com/jobtracker/internal/base/term"
+	"example.com/jobtracker/internal/base/terminal"
 	"example.com/jobtracker/internal/base/units"
 	"example.com/jobtracker/internal/daemon/auth"
 	"example.com/jobtracker/internal/model/describe"
@@ -67,7 +67,7 @@ func (a *app) jobShowCommand() *cobra.Command {
 			}
 			return writeJSON(a.stdout, result)
 		}
-		screen := term.For(a.stdout)
+		screen := terminal.For(a.stdout)
 		sections := []string{profileTable(job, tasks).Render(screen, 0)}
 		if request.WithSecrets {
 			sections = append(sections, secretTable(job.GetSpec()).Render(screen, 0))
@@ -78,13 +78,13 @@ func (a *app) jobShowCommand() *cobra.Command {
 		if len(tasks) > 0 && (withTasks || job.GetKind() == "command") {
 			sections = append(sections, attemptTable(tasks).Render(screen, 0))
 		} else if note := describeSuccessNotes(tasks); note != "" {
-			sections = append(sections, term.Lines(note)+"\n")
+			sections = append(sections, terminal.Lines(note)+"\n")
 		}
 		if len(job.GetCounters()) > 0 {
 			sections = append(sections, counterTable(job).Render(screen, 0))
 		}
 		if job.GetFailure() != nil {
-			sections = append(sections, term.Lines(describeFailure(job.GetFailure()))+"\n")
+			sections = append(sections, terminal.Lines(describeFailure(job.GetFailure()))+"\n")
 		}
 		_, err = io.WriteString(a.stdout, strings.Join(sections, "\n"))
 		return err
@@ -143,8 +143,8 @@ func describeSuccessNotes(tasks []*api.Task) string {
 }
 
 // secretTable has the values that are otherwise redacted.
-func secretTable(spec *api.JobSpec) *term.Table {
-	table, redacted := term.NewTable("SEALED", "VALUE"), auth.RedactSpec(spec)
+func secretTable(spec *api.JobSpec) *terminal.Table {
+	table, redacted := terminal.NewTable("SEALED", "VALUE"), auth.RedactSpec(spec)
 	add := func(kind string, values, hidden map[string]string) {
 		for _, name := range slices.Sorted(maps.Keys(values)) {
 			if hidden[name] == auth.Redacted {
@@ -161,23 +161,23 @@ func secretTable(spec *api.JobSpec) *term.Table {
 	return table
 }
 
-func profileTable(job *api.Job, tasks []*api.Task) *term.Table {
-	table, spec := term.NewTable(), job.GetSpec()
+func profileTable(job *api.Job, tasks []*api.Task) *terminal.Table {
+	table, spec := terminal.NewTable(), job.GetSpec()
 	row := func(label, value string) {
 		if value != "" {
-			table.Row(term.Cell{Text: label, Colour: term.Bold}, value)
+			table.Row(terminal.Cell{Text: label, Colour: terminal.Bold}, value)
 		}
 	}
 	row("ID", job.GetId())
 	row("Name", job.GetName())
-	table.Row(term.Cell{Text: "State", Colour: term.Bold}, jobStateCell(job))
+	table.Row(terminal.Cell{Text: "State", Colour: terminal.Bold}, jobStateCell(job))
 	row("Reason", jobInfo(job))
 	row("User", job.GetUser())
 	row("Account", describeAccounts(job, tasks))
 	row("Queue", job.GetQueue())
 	row("Priority", job.GetPriority().String())
 	command := cmp.Or(spec.GetCommand(), spec.GetApplication().GetCommand())
-	row("Command", term.ShellWords(command.GetArgv()))
+	row("Command", terminal.ShellWords(command.GetArgv()))
 	row("Folder", command.GetWorkingDir())
 	if application := job.GetApplication(); application != nil {
 		row("Type", application.GetType())
@@ -225,22 +225,22 @@ func describeDependencies(dependencies []*api.Dependency) string {
 	return strings.Join(parts, ", ")
 }
 
-func stageTable(job *api.Job) *term.Table {
-	table := term.NewTable("STAGE", "TASKS", "WAITING", "RUNNING", "SUCCEEDED", "FAILED", "KILLED", "ATTEMPTS", "PROGRESS")
+func stageTable(job *api.Job) *terminal.Table {
+	table := terminal.NewTable("STAGE", "TASKS", "WAITING", "RUNNING", "SUCCEEDED", "FAILED", "KILLED", "ATTEMPTS", "PROGRESS")
 	for _, s := range job.GetStages() {
 		table.Row(s.Name, s.Tasks, s.Waiting, s.Running, s.Succeeded, s.Failed, s.Killed, s.Attempts, describe.Percent(s.Progress))
 	}
 	return table
 }
 
-func attemptTable(tasks []*api.Task) *term.Table {
-	table := term.NewTable("TASK", "ATTEMPT", "NODE", "ACCOUNT", "STARTED", "TIME", "PEAK MEMORY", "RESULT")
+func attemptTable(tasks []*api.Task) *terminal.Table {
+	table := terminal.NewTable("TASK", "ATTEMPT", "NODE", "ACCOUNT", "STARTED", "TIME", "PEAK MEMORY", "RESULT")
 	for _, task := range tasks {
 		for _, attempt := range task.GetAttempts() {
 			result := stateCell(describe.End(attempt))
 			switch outcome := attempt.GetOutcome(); {
 			case fsm.OwnFailure(outcome):
-				result.Colour = term.Red
+				result.Colour = terminal.Red
 			case outcome == api.Attempt_SUCCEEDED && attempt.GetDiagnostics() != "":
 				result.Text = "succeeded: " + result.Text
 			}
@@ -252,8 +252,8 @@ func attemptTable(tasks []*api.Task) *term.Table {
 	return table
 }
 
-func counterTable(job *api.Job) *term.Table {
-	table := term.NewTable("GROUP", "COUNTER", "VALUE")
+func counterTable(job *api.Job) *terminal.Table {
+	table := terminal.NewTable("GROUP", "COUNTER", "VALUE")
 	for _, counter := range job.GetCounters() {
 		table.Row(counter.GetGroup(), counter.GetName(), counter.GetValue())
 	}

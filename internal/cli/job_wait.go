@@ -11,7 +11,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
-	"example.com/jobtracker/internal/base/term"
+	"example.com/jobtracker/internal/base/terminal"
 	"example.com/jobtracker/internal/base/units"
 )
 
@@ -50,7 +50,7 @@ func (a *app) waitForAll(ctx context.Context, c *client.Client, ids []string, ti
 	}
 	return a.forEachJob(ids, func(id string) (*api.Job, error) {
 		job, err := c.Wait(limited, id, func(job *api.Job) {
-			if id = job.GetId(); time.Since(start) > term.QuietFor {
+			if id = job.GetId(); time.Since(start) > terminal.QuietFor {
 				a.showProgress(job)
 			}
 		})

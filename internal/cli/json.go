@@ -16,7 +16,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"example.com/jobtracker/api"
-	"example.com/jobtracker/internal/base/term"
+	"example.com/jobtracker/internal/base/terminal"
 	"example.com/jobtracker/internal/daemon/auth"
 )
 
@@ -39,7 +39,7 @@ func encodeJSON(w io.Writer, value any, indent string) error {
 	}
 	// JSON escapes only some of the characters that steer a terminal.
 	for _, r := range encoded.String() {
-		if r != '\n' && term.Steers(r) {
+		if r != '\n' && terminal.Steers(r) {
 			fmt.Fprintf(&safe, `\u%04x`, r)
 		} else {
 			safe.WriteRune(r)

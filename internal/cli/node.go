@@ -14,7 +14,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
-	"example.com/jobtracker/internal/base/term"
+	"example.com/jobtracker/internal/base/terminal"
 	"example.com/jobtracker/internal/model/describe"
 )
 
@@ -56,8 +56,8 @@ func (a *app) nodeListCommand() *cobra.Command {
 	})
 }
 
-func nodeTable(nodes []*api.Node) *term.Table {
-	table := term.NewTable("NODE", "STATE", "ADDRESS", "TASKS", "CPUS", "MEMORY", "GPUS", "COUNTS", "LIMITS", "ONLY USERS", "LABELS", "REASON")
+func nodeTable(nodes []*api.Node) *terminal.Table {
+	table := terminal.NewTable("NODE", "STATE", "ADDRESS", "TASKS", "CPUS", "MEMORY", "GPUS", "COUNTS", "LIMITS", "ONLY USERS", "LABELS", "REASON")
 	for _, node := range nodes {
 		used, capacity := node.GetUsed(), node.GetCapacity()
 		labels := maps.Clone(node.GetLabels())
@@ -90,12 +90,12 @@ func (a *app) nodeShowCommand() *cobra.Command {
 	})
 }
 
-func nodeDetails(node *api.Node) *term.Table {
+func nodeDetails(node *api.Node) *terminal.Table {
 	used, capacity, users := node.GetUsed(), node.GetCapacity(), "all"
 	if len(node.GetOnlyUsers()) > 0 {
 		users = "only " + strings.Join(node.GetOnlyUsers(), ", ")
 	}
-	table := term.NewTable()
+	table := terminal.NewTable()
 	table.Row("Node", node.GetName())
 	table.Row("State", stateCell(node.GetState()))
 	for _, row := range [][2]string{
@@ -156,7 +156,7 @@ Tasks that still run at the deadline are stopped and start elsewhere, at no cost
 func (a *app) awaitDrained(ctx context.Context, c *client.Client, node *api.Node) (*api.Node, error) {
 	total := node.GetRunning()
 	for node.GetRunning() > 0 && node.GetState() != "ready" {
-		a.progress.Show(term.Step{
+		a.progress.Show(terminal.Step{
 			Label: "draining " + node.GetName(), Done: float64(total - node.GetRunning()), Total: float64(total), Detail: describe.Plural(node.GetRunning(), "task") + " left",
 		})
 		select {

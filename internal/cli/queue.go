@@ -10,7 +10,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
-	"example.com/jobtracker/internal/base/term"
+	"example.com/jobtracker/internal/base/terminal"
 	"example.com/jobtracker/internal/cli/queuefile"
 	"example.com/jobtracker/internal/model/describe"
 )
@@ -58,17 +58,17 @@ func (a *app) queueListCommand() *cobra.Command {
 		if err := queueTable(list.GetQueues(), users).Print(a.stdout); err != nil || len(list.GetCounts()) == 0 {
 			return err
 		}
-		_, err = fmt.Fprintf(a.stdout, "\nCluster-wide counts in use: %s\n", term.Line(countUse(list.GetCountsUsed(), list.GetCounts())))
+		_, err = fmt.Fprintf(a.stdout, "\nCluster-wide counts in use: %s\n", terminal.Line(countUse(list.GetCountsUsed(), list.GetCounts())))
 		return err
 	})
 }
 
-func queueTable(queues []*api.QueueStatus, users bool) *term.Table {
+func queueTable(queues []*api.QueueStatus, users bool) *terminal.Table {
 	children := map[string][]*api.QueueStatus{}
 	for _, queue := range queues {
 		children[queue.GetConfig().GetParent()] = append(children[queue.GetConfig().GetParent()], queue)
 	}
-	table := term.NewTable("QUEUE", "STATE", "WEIGHT", "GUARANTEE", "MAX", "RUNNING", "WAITING", "SHARE", "USED")
+	table := terminal.NewTable("QUEUE", "STATE", "WEIGHT", "GUARANTEE", "MAX", "RUNNING", "WAITING", "SHARE", "USED")
 	var addBelow func(parent, indent string)
 	addBelow = func(parent, indent string) {
 		for _, queue := range children[parent] {
@@ -77,7 +77,7 @@ func queueTable(queues []*api.QueueStatus, users bool) *term.Table {
 				describeShare(config.GetMax()), queue.GetRunningJobs(), queue.GetWaitingJobs(), describe.Percent(queue.GetDominantShare()), describe.Resources(queue.GetUsed()))
 			if users && len(children[queue.GetName()]) == 0 {
 				for _, user := range queue.GetUsers() {
-					table.Row(term.Cell{Text: indent + "  user " + user.GetUser(), Colour: term.Dim}, "", "", "", "",
+					table.Row(terminal.Cell{Text: indent + "  user " + user.GetUser(), Colour: terminal.Dim}, "", "", "", "",
 						user.GetRunningJobs(), user.GetWaitingJobs(), "", describe.Resources(user.GetUsed()))
 				}
 			}
@@ -139,11 +139,11 @@ func (a *app) printChanges(response *api.ApplyQueuesResponse, dryRun bool) error
 	if a.json {
 		return writeJSON(a.stdout, append(plain(response).(object), member{"dry_run", dryRun}))
 	}
-	colours := map[string]term.Colour{"+": term.Green, "-": term.Red, "~": term.Yellow}
-	table := term.NewTable()
+	colours := map[string]terminal.Colour{"+": terminal.Green, "-": terminal.Red, "~": terminal.Yellow}
+	table := terminal.NewTable()
 	for _, change := range response.GetChanges() {
 		sign, _, _ := strings.Cut(change, " ")
-		table.Row(term.Cell{Text: change, Colour: colours[sign]})
+		table.Row(terminal.Cell{Text: change, Colour: colours[sign]})
 	}
 	err := table.Print(a.stdout)
 	switch {

@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"example.com/jobtracker/chaos"
-	"example.com/jobtracker/internal/base/term"
+	"example.com/jobtracker/internal/base/terminal"
 	"example.com/jobtracker/internal/hadoop/hadoopcli"
 	"example.com/jobtracker/internal/node/nodemanager"
 	"example.com/jobtracker/internal/server/devcluster"
@@ -25,7 +25,7 @@ type app struct {
 	json       bool
 	connection connection
 	// progress is the one line of progress on stderr.
-	progress *term.Progress
+	progress *terminal.Progress
 }
 
 // Main runs a command line, whose first word is the program's name, and returns its exit status.
@@ -41,7 +41,7 @@ func Main(args []string) int {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	context.AfterFunc(ctx, stop)
-	a := &app{stdin: os.Stdin, stdout: &checkedStdout{file: os.Stdout}, stderr: os.Stderr, progress: term.NewProgress(os.Stderr)}
+	a := &app{stdin: os.Stdin, stdout: &checkedStdout{file: os.Stdout}, stderr: os.Stderr, progress: terminal.NewProgress(os.Stderr)}
 	return a.execute(ctx, append(hadoopcli.ArgsFor(filepath.Base(args[0])), args[1:]...))
 }
 

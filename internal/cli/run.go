@@ -17,7 +17,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
-	"example.com/jobtracker/internal/base/term"
+	"example.com/jobtracker/internal/base/terminal"
 	"example.com/jobtracker/internal/cli/jobfile"
 	"example.com/jobtracker/internal/cli/joblog"
 	"example.com/jobtracker/internal/cli/localrun"
@@ -51,7 +51,7 @@ With no servers configured, the job runs on this machine.`,
 		}
 		// In a pipe, the output is data, and labels would spoil it.
 		out.Many = job.Spec.GetArray() != nil || job.Spec.GetApplication() != nil
-		out.Labels = out.Many && term.IsTerminal(out.To[api.LogStream_STDOUT])
+		out.Labels = out.Many && terminal.IsTerminal(out.To[api.LogStream_STDOUT])
 
 		c, err := a.connect()
 		if errors.Is(err, errNoServers) {

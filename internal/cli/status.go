@@ -13,7 +13,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
-	"example.com/jobtracker/internal/base/term"
+	"example.com/jobtracker/internal/base/terminal"
 	"example.com/jobtracker/internal/base/units"
 	"example.com/jobtracker/internal/daemon/pki"
 	"example.com/jobtracker/internal/model/describe"
@@ -48,7 +48,7 @@ func (a *app) statusCommand() *cobra.Command {
 			case a.json:
 				err = writeJSON(a.stdout, append(plain(status).(object), member{"stale", stale || trouble != nil}))
 			default:
-				screen := term.For(a.stdout)
+				screen := terminal.For(a.stdout)
 				sections := []string{summaryTable(status, stale || trouble != nil).Render(screen, 0), serverTable(status.GetServers()).Render(screen, 0)}
 				if len(status.GetNodes()) > 0 {
 					sections = append(sections, nodeTable(status.GetNodes()).Render(screen, 0))
@@ -72,16 +72,16 @@ func statusOrStale(ctx context.Context, c *client.Client, stale bool) (*api.GetS
 	return status, err
 }
 
-func summaryTable(status *api.GetStatusResponse, stale bool) *term.Table {
-	table := term.NewTable()
-	row := func(label string, value any) { table.Row(term.Cell{Text: label, Colour: term.Bold}, value) }
+func summaryTable(status *api.GetStatusResponse, stale bool) *terminal.Table {
+	table := terminal.NewTable()
+	row := func(label string, value any) { table.Row(terminal.Cell{Text: label, Colour: terminal.Bold}, value) }
 	switch tolerated := status.GetFailuresTolerated(); {
 	case stale:
-		row("Leader", term.Cell{Text: cmp.Or(status.GetLeader(), "none") + "; all this is one server's view, and may be stale", Colour: term.Yellow})
+		row("Leader", terminal.Cell{Text: cmp.Or(status.GetLeader(), "none") + "; all this is one server's view, and may be stale", Colour: terminal.Yellow})
 	case tolerated > 0:
 		row("Leader", fmt.Sprintf("%s; the cluster can lose %s", status.GetLeader(), describe.Plural(tolerated, "server")))
 	default:
-		row("Leader", term.Cell{Text: status.GetLeader() + "; losing one more server would stop the cluster", Colour: term.Yellow})
+		row("Leader", terminal.Cell{Text: status.GetLeader() + "; losing one more server would stop the cluster", Colour: terminal.Yellow})
 	}
 	if capacity, used := status.GetCapacity(), status.GetUsed(); capacity.GetCpus() == 0 {
 		row("In use", "no node has joined, so jobs wait")
@@ -95,7 +95,7 @@ func summaryTable(status *api.GetStatusResponse, stale bool) *term.Table {
 	}
 	row("Jobs", joinPresent(", ", counts...))
 	if expiring := expiringCertificates(status); len(expiring) > 0 {
-		row("Warning", term.Cell{Text: "certificates expire: " + strings.Join(expiring, ", ") + "; see 'jobtracker credentials renew --help'", Colour: term.Yellow})
+		row("Warning", terminal.Cell{Text: "certificates expire: " + strings.Join(expiring, ", ") + "; see 'jobtracker credentials renew --help'", Colour: terminal.Yellow})
 	}
 	return table
 }

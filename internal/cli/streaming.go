@@ -17,7 +17,7 @@ import (
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
 	"example.com/jobtracker/fsm"
-	"example.com/jobtracker/internal/base/term"
+	"example.com/jobtracker/internal/base/terminal"
 	"example.com/jobtracker/internal/cli/jobfile"
 	"example.com/jobtracker/internal/hadoop/hadoopcli"
 	"example.com/jobtracker/internal/hadoop/mapreduce"
@@ -39,7 +39,7 @@ func (a *app) streamingCommand() *cobra.Command {
 			if help, _ := command.Flags().GetBool("help"); help {
 				return command.Help()
 			}
-			return a.stream(command.Context(), args, term.For(a.stderr).Live)
+			return a.stream(command.Context(), args, terminal.For(a.stderr).Live)
 		},
 	}
 	a.connectionFlags(command.Flags())

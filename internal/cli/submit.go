@@ -13,7 +13,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
-	"example.com/jobtracker/internal/base/term"
+	"example.com/jobtracker/internal/base/terminal"
 	"example.com/jobtracker/internal/base/umask"
 	"example.com/jobtracker/internal/base/units"
 	"example.com/jobtracker/internal/cli/conffile"
@@ -156,8 +156,8 @@ func (a *app) submit(ctx context.Context, c *client.Client, job *jobfile.Job) (*
 	start := time.Now()
 	for i, file := range files {
 		files[i].Progress = func(sent, total int64) {
-			if time.Since(start) > term.QuietFor {
-				a.progress.Show(term.Step{
+			if time.Since(start) > terminal.QuietFor {
+				a.progress.Show(terminal.Step{
 					Label: "uploading " + filepath.Base(file.Path), Done: float64(sent), Total: float64(total), Detail: units.Bytes(total),
 					Rate: func(rate float64) string { return units.Bytes(int64(rate)) + "/s" },
 				})

@@ -10,7 +10,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
-	"example.com/jobtracker/internal/base/term"
+	"example.com/jobtracker/internal/base/terminal"
 	"example.com/jobtracker/internal/daemon/auth"
 )
 
@@ -69,7 +69,7 @@ func (a *app) printTokens(tokens []*api.Token) error {
 	if a.json {
 		return writeJSON(a.stdout, plainList(tokens))
 	}
-	table := term.NewTable("ID", "USER", "ROLE", "GROUPS", "STATE", "EXPIRES", "COMMENT")
+	table := terminal.NewTable("ID", "USER", "ROLE", "GROUPS", "STATE", "EXPIRES", "COMMENT")
 	for _, token := range tokens {
 		state := "valid"
 		if token.GetRevokeTime() != nil {

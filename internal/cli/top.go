@@ -12,11 +12,11 @@ import (
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
-	xterm "golang.org/x/term"
+	"golang.org/x/term"
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
-	"example.com/jobtracker/internal/base/term"
+	"example.com/jobtracker/internal/base/terminal"
 )
 
 // overview is one frame of top.
@@ -50,10 +50,10 @@ func (a *app) topCommand() *cobra.Command {
 				return view.trouble
 			case a.json:
 				err = writeJSON(a.stdout, object{{"status", plain(view.status)}, {"queues", plainList(view.queues)}, {"jobs", plainList(view.jobs)}})
-			case term.For(a.stdout).Live:
+			case terminal.For(a.stdout).Live:
 				return a.watchOverview(command.Context(), c, &view, max(interval, 100*time.Millisecond))
 			default:
-				_, err = io.WriteString(a.stdout, view.render(term.Screen{}))
+				_, err = io.WriteString(a.stdout, view.render(terminal.Screen{}))
 			}
 			if view.more {
 				a.notef("older jobs are left out; 'jobtracker job list --all' lists every one")
@@ -79,15 +79,15 @@ func (o *overview) refresh(ctx context.Context, c *client.Client) {
 }
 
 // render fits the screen, if it has a size: queues and nodes get a quarter each, and jobs the rest.
-func (o *overview) render(screen term.Screen) string {
+func (o *overview) render(screen terminal.Screen) string {
 	text := summaryTable(o.status, o.trouble != nil).Render(screen, screen.Width)
 	if o.trouble != nil && screen.Live {
-		text += screen.Paint(term.Red, term.Fit(term.Line(o.trouble.Error()), screen.Width)) + "\n"
+		text += screen.Paint(terminal.Red, terminal.Fit(terminal.Line(o.trouble.Error()), screen.Width)) + "\n"
 	}
-	add := func(table *term.Table, room int) {
+	add := func(table *terminal.Table, room int) {
 		lines := slices.Collect(strings.Lines(table.Render(screen, screen.Width)))
 		if room = max(room, 3); screen.Height > 0 && len(lines) > room {
-			lines = append(lines[:room-1], screen.Paint(term.Dim, fmt.Sprintf("and %d more", len(lines)-room+1))+"\n")
+			lines = append(lines[:room-1], screen.Paint(terminal.Dim, fmt.Sprintf("and %d more", len(lines)-room+1))+"\n")
 		}
 		text += "\n" + strings.Join(lines, "")
 	}
@@ -101,7 +101,7 @@ func (a *app) watchOverview(ctx context.Context, c *client.Client, view *overvie
 	ctx, quit := context.WithCancel(ctx)
 	defer quit()
 	if keyboard, ok := a.stdin.(*os.File); ok {
-		if saved, err := xterm.MakeRaw(int(keyboard.Fd())); err == nil {
+		if saved, err := term.MakeRaw(int(keyboard.Fd())); err == nil {
 			done := make(chan struct{})
 			go func() {
 				defer close(done)
@@ -111,7 +111,7 @@ func (a *app) watchOverview(ctx context.Context, c *client.Client, view *overvie
 			defer func() {
 				quit()
 				<-done
-				_ = xterm.Restore(int(keyboard.Fd()), saved) // it fails only if the terminal has gone
+				_ = term.Restore(int(keyboard.Fd()), saved) // it fails only if the terminal has gone
 			}()
 		}
 	}
@@ -119,7 +119,7 @@ func (a *app) watchOverview(ctx context.Context, c *client.Client, view *overvie
 	fmt.Fprint(a.stdout, enterScreen)
 	defer fmt.Fprint(a.stdout, leaveScreen)
 	for ctx.Err() == nil {
-		frame := strings.ReplaceAll(view.render(term.For(a.stdout)), "\n", "\r\n\x1b[K")
+		frame := strings.ReplaceAll(view.render(terminal.For(a.stdout)), "\n", "\r\n\x1b[K")
 		if _, err := fmt.Fprint(a.stdout, "\x1b[H\x1b[K", frame, "\x1b[J"); err != nil {
 			return err
 		}

@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"example.com/jobtracker/client"
-	"example.com/jobtracker/internal/base/term"
+	"example.com/jobtracker/internal/base/terminal"
 	"example.com/jobtracker/internal/hadoop/yarn/site"
 )
 
@@ -105,7 +105,7 @@ func exportLines(variables []string) string {
 	lines := make([]string, len(variables))
 	for i, variable := range variables {
 		name, value, _ := strings.Cut(variable, "=")
-		lines[i] = fmt.Sprintf("export %s=%s", name, term.ShellWords([]string{value}))
+		lines[i] = fmt.Sprintf("export %s=%s", name, terminal.ShellWords([]string{value}))
 	}
 	return strings.Join(lines, "\n")
 }

@@ -18,7 +18,7 @@ func (s *server) keepHistory(ctx context.Context) {
 		case <-changed:
 		case <-ticker.C:
 			view := s.machine.View()
-			s.history.NoteUse(time.Now(), view.Account("", "").Used.API(), view.Capacity().API())
+			s.history.NoteUse(time.Now(), view.QueueUse("", "").Used.API(), view.Capacity().API())
 		}
 	}
 }

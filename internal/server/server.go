@@ -45,7 +45,7 @@ type server struct {
 	machine *fsm.Machine
 	files   *staging.Store
 	raft    *raftnode.Node
-	office  *leader.Office
+	office  *leader.Leadership
 	service *rpc.Service
 	metrics *metrics.Metrics
 	// archive is nil without --archive.
@@ -149,8 +149,8 @@ func (s *server) claim() (*datadir.Dir, *transport.Transport, error) {
 	return dir, port, nil
 }
 
-func (s *server) newOffice() *leader.Office {
-	office := &leader.Office{Config: leader.Config{
+func (s *server) newOffice() *leader.Leadership {
+	office := &leader.Leadership{Config: leader.Config{
 		Machine: s.machine, Sealer: s.sealer, Alive: s.alive, NodeGrace: s.NodeGrace, Now: s.Now, Log: s.Log, ObservePass: s.metrics.ObservePass, ObserveCommit: s.metrics.ObserveCommit,
 		FoundersVersion: func(ctx context.Context) uint32 { return s.service.FoundersVersion(ctx) },
 		Settings: &statepb.Settings{

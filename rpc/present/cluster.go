@@ -33,10 +33,10 @@ func (p *Presenter) Queues() *api.ListQueuesResponse {
 	queues, capacity := p.View.Queues(), p.View.Capacity()
 	out := &api.ListQueuesResponse{Counts: queues.Config.Counts, CountsUsed: map[string]int64{}}
 	for name := range out.Counts {
-		out.CountsUsed[name] = p.View.Account("", "").Used.Get(name)
+		out.CountsUsed[name] = p.View.QueueUse("", "").Used.Get(name)
 	}
 	for _, q := range queues.Ordered {
-		account := p.View.Account(q.Name, "")
+		account := p.View.QueueUse(q.Name, "")
 		status := &api.QueueStatus{
 			Name: q.Name, State: "open", Config: q.Config, Used: account.Used.API(), DominantShare: account.Used.Share(capacity),
 			RunningJobs: account.RunningJobs, WaitingJobs: account.WaitingJobs,
@@ -50,7 +50,7 @@ func (p *Presenter) Queues() *api.ListQueuesResponse {
 				status.State = "stopped"
 			}
 		}
-		for user, own := range p.View.UserAccounts(q.Name) {
+		for user, own := range p.View.QueueUseByUser(q.Name) {
 			status.Users = append(status.Users, &api.UserUsage{
 				User: user, Used: own.Used.API(), DominantShare: own.Used.Share(capacity), RunningJobs: own.RunningJobs, WaitingJobs: own.WaitingJobs,
 			})

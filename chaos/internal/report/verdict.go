@@ -10,7 +10,7 @@ import (
 
 	"example.com/jobtracker/chaos/internal/history"
 	"example.com/jobtracker/chaos/internal/judge"
-	"example.com/jobtracker/internal/base/term"
+	"example.com/jobtracker/internal/base/terminal"
 	"example.com/jobtracker/internal/model/describe"
 )
 
@@ -133,16 +133,16 @@ const shownLines = 5
 
 // WriteText prints the verdict for a person.
 func (v *Verdict) WriteText(w io.Writer) error {
-	screen := term.For(w)
+	screen := terminal.For(w)
 	var text strings.Builder
 	for _, c := range v.Checks {
-		mark, colour, count := "ok  ", term.Green, fmt.Sprintf("%d %s", c.Examined, c.Unit)
+		mark, colour, count := "ok  ", terminal.Green, fmt.Sprintf("%d %s", c.Examined, c.Unit)
 		if c.Violations > 0 {
-			mark, colour, count = "FAIL", term.Red, fmt.Sprintf("%s, in %s", describe.Plural(c.Violations, "violation"), count)
+			mark, colour, count = "FAIL", terminal.Red, fmt.Sprintf("%s, in %s", describe.Plural(c.Violations, "violation"), count)
 		} else if c.Examined == 0 {
-			mark, colour, count = "-   ", term.Yellow, "not tested: no "+c.Unit
+			mark, colour, count = "-   ", terminal.Yellow, "not tested: no "+c.Unit
 		}
-		fmt.Fprintf(&text, "%s %-15s %-37s %s\n", screen.Paint(colour, mark), c.Name, c.Promise, screen.Paint(term.Dim, count))
+		fmt.Fprintf(&text, "%s %-15s %-37s %s\n", screen.Paint(colour, mark), c.Name, c.Promise, screen.Paint(terminal.Dim, count))
 	}
 	fmt.Fprintf(&text, "\nWork      %s acknowledged, %s started, %s (%d left in doubt)\n",
 		describe.Plural(v.JobsAcknowledged, "job"), describe.Plural(v.TasksStarted, "task"), describe.Plural(v.Calls, "call"), v.CallsInDoubt)
@@ -161,14 +161,14 @@ func (v *Verdict) WriteText(w io.Writer) error {
 		fmt.Fprintf(&text, "Machine   overloaded (%s), which slows failovers and causes elections\n", describe.Plural(v.Stalls, "stall"))
 	}
 	if v.Report != "" {
-		fmt.Fprintf(&text, "Report    %s\n", term.Line(v.Report))
+		fmt.Fprintf(&text, "Report    %s\n", terminal.Line(v.Report))
 	}
-	word := screen.Paint(term.Green, "PASSED")
+	word := screen.Paint(terminal.Green, "PASSED")
 	if v.Inconclusive {
-		word = screen.Paint(term.Yellow, "INCONCLUSIVE")
+		word = screen.Paint(terminal.Yellow, "INCONCLUSIVE")
 		text.WriteString("\nNo guarantee was broken, but most faults did not take effect. Run it again on a quieter machine.\n")
 	} else if !v.Passed {
-		word = screen.Paint(term.Red, "FAILED")
+		word = screen.Paint(terminal.Red, "FAILED")
 		text.WriteString("\n")
 		writeList(&text, "", v.firstOfEachCheck())
 	}
@@ -193,7 +193,7 @@ func (v *Verdict) firstOfEachCheck() []string {
 
 func writeList(w io.Writer, indent string, lines []string) {
 	for _, line := range lines[:min(len(lines), shownLines)] {
-		fmt.Fprintln(w, indent+term.Lines(line))
+		fmt.Fprintln(w, indent+terminal.Lines(line))
 	}
 	if len(lines) > shownLines {
 		fmt.Fprintf(w, "%sand %d more\n", indent, len(lines)-shownLines)

@@ -11,7 +11,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
-	"example.com/jobtracker/internal/base/term"
+	"example.com/jobtracker/internal/base/terminal"
 )
 
 const (
@@ -67,7 +67,7 @@ func (f *follower) takeAll(ctx context.Context, progress func(*api.Job)) (*api.J
 	showProgress := func(job *api.Job) {
 		f.Out.mu.Lock()
 		defer f.Out.mu.Unlock()
-		if time.Since(start) > term.QuietFor && (job.GetState() == api.Job_PREP || f.Out.Many && f.Out.Progress.Live()) {
+		if time.Since(start) > terminal.QuietFor && (job.GetState() == api.Job_PREP || f.Out.Many && f.Out.Progress.Live()) {
 			progress(job)
 		}
 	}

@@ -11,7 +11,7 @@ import (
 	"unicode/utf8"
 
 	"example.com/jobtracker/api"
-	"example.com/jobtracker/internal/base/term"
+	"example.com/jobtracker/internal/base/terminal"
 	"example.com/jobtracker/internal/model/describe"
 )
 
@@ -27,7 +27,7 @@ type Output struct {
 	// WriteJSON, if set, makes each line an object.
 	WriteJSON func(io.Writer, any) error
 	// Progress is cleared before each write, and Notef tells the user something.
-	Progress *term.Progress
+	Progress *terminal.Progress
 	Notef    func(format string, args ...any)
 	// OnFailure, if set, hears of each write that fails.
 	OnFailure func(error)
@@ -64,9 +64,9 @@ func (o *Output) NoteSuccess(task *api.Task, attempt *api.Attempt) {
 // Open returns the writer for one stream of one attempt.
 func (o *Output) Open(task *api.Task, attempt *api.Attempt, stream api.LogStream) io.WriteCloser {
 	w := &taskWriter{output: o, to: o.To[stream]}
-	screen := term.For(w.to)
-	if term.IsTerminal(w.to) && o.WriteJSON == nil {
-		w.filter = term.NewFilter(w.to, screen.Colour)
+	screen := terminal.For(w.to)
+	if terminal.IsTerminal(w.to) && o.WriteJSON == nil {
+		w.filter = terminal.NewFilter(w.to, screen.Colour)
 		w.to = w.filter
 	}
 	if o.Labels && o.WriteJSON == nil {
@@ -74,7 +74,7 @@ func (o *Output) Open(task *api.Task, attempt *api.Attempt, stream api.LogStream
 		if task.GetStage() == "task" {
 			label = strconv.FormatInt(task.GetIndex(), 10)
 		}
-		w.label = screen.Paint(term.Dim, "["+term.Line(label)+"]") + " "
+		w.label = screen.Paint(terminal.Dim, "["+terminal.Line(label)+"]") + " "
 	}
 	if o.WriteJSON != nil {
 		w.about = &jsonLine{Stage: task.GetStage(), Index: task.GetIndex(), Attempt: attempt.GetNumber(), Stream: strings.ToLower(stream.String())}
@@ -85,7 +85,7 @@ func (o *Output) Open(task *api.Task, attempt *api.Attempt, stream api.LogStream
 type taskWriter struct {
 	output *Output
 	to     io.Writer
-	filter *term.Filter
+	filter *terminal.Filter
 	label  string
 	about  *jsonLine
 	// A line that has no end yet is what is in spilled, if that is set, and then held.

@@ -79,5 +79,5 @@ func (t *Term) plan(planner *scheduler.Scheduler, in scheduler.Input, withStragg
 			return fraction
 		})
 	}
-	return planner.Plan(in), true
+	return planner.Pass(in), true
 }

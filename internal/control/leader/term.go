@@ -51,8 +51,8 @@ type Config struct {
 	Log                        *slog.Logger
 }
 
-// Office runs one Term after another.
-type Office struct {
+// Leadership runs one Term after another.
+type Leadership struct {
 	Config
 	// starting is the term whose clock is in force; serving is the same once it may answer calls.
 	starting, serving atomic.Pointer[Term]
@@ -83,30 +83,30 @@ type Term struct {
 }
 
 // Term returns the present term, or nil if this server does not lead.
-func (o *Office) Term() *Term {
-	if t := o.serving.Load(); t != nil && t.ctx.Err() == nil {
+func (l *Leadership) Term() *Term {
+	if t := l.serving.Load(); t != nil && t.ctx.Err() == nil {
 		return t
 	}
 	return nil
 }
 
 // Pack stamps commands with the two times and makes a log entry of them.
-func (o *Office) Pack(commands [][]byte) []byte {
+func (l *Leadership) Pack(commands [][]byte) []byte {
 	var clock int64
-	if t := o.starting.Load(); t != nil {
+	if t := l.starting.Load(); t != nil {
 		clock = t.Now()
 	}
-	return o.Machine.View().Pack(clock, o.Now().UnixMicro(), commands)
+	return l.Machine.View().Pack(clock, l.Now().UnixMicro(), commands)
 }
 
 // Lead runs a term until ctx ends. All earlier entries must have been applied.
-func (o *Office) Lead(ctx context.Context, number uint64) error {
+func (l *Leadership) Lead(ctx context.Context, number uint64) error {
 	t := &Term{
-		Config: &o.Config, number: number, ctx: ctx, clockBase: o.Machine.View().Meta().Clock, began: time.Now(),
+		Config: &l.Config, number: number, ctx: ctx, clockBase: l.Machine.View().Meta().Clock, began: time.Now(),
 		kick: make(chan struct{}, 1), sessions: map[string]*session{}, jobWaiters: map[uint64]chan struct{}{}, masters: map[uint64]masterProgress{},
 	}
-	o.starting.Store(t)
-	defer o.starting.Store(nil)
+	l.starting.Store(t)
+	defer l.starting.Store(nil)
 	if err := t.configure(ctx); err != nil && ctx.Err() == nil {
 		return fmt.Errorf("starting to lead: %w", err)
 	}
@@ -119,13 +119,13 @@ func (o *Office) Lead(ctx context.Context, number uint64) error {
 	for _, duty := range []func(context.Context){t.schedule, t.spreadChanges, t.keepTime, t.judgeSilence, t.callNodes} {
 		duties.Go(func() { duty(ctx) })
 	}
-	for _, duty := range o.Duties {
+	for _, duty := range l.Duties {
 		duties.Go(func() { duty(ctx, t) })
 	}
-	o.serving.Store(t)
-	o.Opened.Notify()
+	l.serving.Store(t)
+	l.Opened.Notify()
 	<-ctx.Done()
-	o.serving.Store(nil)
+	l.serving.Store(nil)
 	t.mu.Lock()
 	t.over = true
 	t.mu.Unlock()

@@ -13,10 +13,10 @@ func (k *Keeper) Overgrown() map[string]string {
 	pools, _ := k.Limits()
 	view, pool := k.machine.View(), pools[fsm.Jobs]
 	users := map[string]string{}
-	for user := range view.Holders() {
-		own, total := view.Held(user, fsm.Jobs)
-		tasks, _ := view.Held(user, fsm.Tasks)
-		history, _ := view.Held(user, fsm.History)
+	for user := range view.Consumers() {
+		own, total := view.Consumed(user, fsm.Jobs)
+		tasks, _ := view.Consumed(user, fsm.Tasks)
+		history, _ := view.Consumed(user, fsm.History)
 		// A user whose share is full of waiting jobs, or of the history that is theirs to keep, must still be able to run them.
 		grown := tasks.Bytes - min(history.Bytes, k.settings.GetRetainBytes())
 		if most := pool.Of(own, total).Bytes; own.Bytes > most && grown > pool.Limit.Bytes/8 {

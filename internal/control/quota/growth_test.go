@@ -22,7 +22,7 @@ func (l *leader) input() scheduler.Input {
 
 // runAll ends each attempt as soon as it is placed, until no more are.
 func (l *leader) runAll(end *statepb.AttemptEnd) {
-	for proposal := l.Scheduler.Plan(l.input()); proposal != nil; proposal = l.Scheduler.Plan(l.input()) {
+	for proposal := l.Scheduler.Pass(l.input()); proposal != nil; proposal = l.Scheduler.Pass(l.input()) {
 		l.Do(proposal)
 		var reports []*statepb.Command
 		for key := range l.View().Live() {
@@ -45,7 +45,7 @@ func (l *leader) wantStateToFit() {
 }
 
 func (l *leader) unfinished() int64 {
-	own, _ := l.View().Held("etl", fsm.Jobs)
+	own, _ := l.View().Consumed("etl", fsm.Jobs)
 	return own.Items
 }
 

@@ -28,7 +28,7 @@ func PoolsOf(room Room, settings *statepb.Settings) *Pools {
 			Remedy: "each lasts a day and as long as its job, so submit later or without one" + byDisk},
 		fsm.Requests: {Name: "recent changes", Limit: share.Amount{Items: fsm.MaxRequests, Bytes: state / 4},
 			Remedy: "each is remembered for five minutes, so slow down, or submit in batches" + byDisk},
-		fsm.Reservations: {Name: "reserved job IDs", Limit: share.Amount{Items: fsm.MaxReservations, Bytes: state / 32},
+		fsm.ReservedIDs: {Name: "reserved job IDs", Limit: share.Amount{Items: fsm.MaxReservedIDs, Bytes: state / 32},
 			Remedy: "each lasts a day, so submit without reserving one"},
 		fsm.Deliveries: {Name: "undelivered webhooks and archive entries", Limit: share.Amount{Items: fsm.MaxDeliveries, Bytes: state / 16},
 			Remedy: "submit again when their receiver has caught up" + byDisk},

@@ -73,7 +73,7 @@ type Claim struct {
 	keeper *Keeper
 	view   *fsm.View
 	user   string
-	taken  fsm.Holdings
+	taken  fsm.Consumption
 	// heavySince is set for a command that keeps the state machine busy.
 	heavySince time.Time
 }
@@ -159,10 +159,10 @@ func (c *Claim) takeFor(command *statepb.Command, weights []int64) *api.Error {
 			err = c.take(fsm.Jobs, share.Amount{Items: 1})
 		}
 	case *statepb.Command_Reserve:
-		err = c.take(fsm.Reservations, share.One(fsm.WeighKey("")))
+		err = c.take(fsm.ReservedIDs, share.One(fsm.WeighKey("")))
 	case *statepb.Command_LeaseFile:
 		// The state machine has better words for a size that is never allowed.
-		if lease := kind.LeaseFile; lease.SizeBytes <= fsm.MaxFileBytes && fsm.HoldOf(c.view.File(lease.Sha256), c.user) == nil {
+		if lease := kind.LeaseFile; lease.SizeBytes <= fsm.MaxFileBytes && fsm.RefOf(c.view.File(lease.Sha256), c.user) == nil {
 			err = c.take(fsm.Files, share.One(fsm.WeighFile(lease.SizeBytes)))
 		}
 	case *statepb.Command_Allocate:
@@ -203,7 +203,7 @@ func (c *Claim) checkDeliveries(spec *api.JobSpec) error {
 }
 
 func (c *Claim) check(pool fsm.Pool, more share.Amount) error {
-	own, total := c.view.Held(c.user, pool)
+	own, total := c.view.Consumed(c.user, pool)
 	ownPending, allPending := c.keeper.pending[pool].Held(c.user)
 	if pool == fsm.Files {
 		ownUnleased, allUnleased := c.unleasedUploads()

@@ -29,7 +29,7 @@ func (k *Keeper) BeginUpload(user, sha256 string, size int64) (end func()) {
 func (c *Claim) unleasedUploads() (own, total share.Amount) {
 	for u := range c.keeper.uploads {
 		file := c.view.File(u.sha256)
-		if hold := fsm.HoldOf(file, u.user); hold != nil && fsm.SizeFor(file, hold) >= u.size {
+		if hold := fsm.RefOf(file, u.user); hold != nil && fsm.SizeFor(file, hold) >= u.size {
 			continue
 		}
 		if total = total.Plus(share.One(u.size)); u.user == c.user {

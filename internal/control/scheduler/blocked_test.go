@@ -113,7 +113,7 @@ func TestAQueueWorksOnWhileItsLargeTaskWaitsForALongOneElsewhere(t *testing.T) {
 			large := w.Submit(&api.JobSpec{Queue: "capped", Resources: scarce})
 			w.Submit(&api.JobSpec{Queue: "capped", Array: Tasks(endless)})
 			w.Run(30_000, neverEnding(long), func() {
-				if used := w.View().Account("capped", "").Used.MilliCPU; used < 4000 {
+				if used := w.View().QueueUse("capped", "").Used.MilliCPU; used < 4000 {
 					t.Fatalf("the queue uses only %d thousandths of a CPU", used)
 				}
 			})
@@ -201,7 +201,7 @@ func TestAnOvergrownUserOnlyFinishesJobsAndPreemptsNobody(t *testing.T) {
 		w.Advance(10_000)
 		in := w.Input()
 		in.Overgrown = map[string]string{"etl": "too large"}
-		if proposal := w.Scheduler.Plan(in); proposal != nil {
+		if proposal := w.Scheduler.Pass(in); proposal != nil {
 			w.Do(proposal)
 		}
 	}

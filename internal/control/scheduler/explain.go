@@ -59,7 +59,7 @@ func (e *Explainer) Explain(job *statepb.Job) Reason {
 		return Reason{Limit: "held", Summary: cmp.Or(status.HoldReason, "it is held"), Remedy: fmt.Sprintf("jobtracker job release %s", id)}
 	case len(status.Awaited) > 0:
 		return e.explainDependencies(job)
-	case fsm.Unheard(job):
+	case fsm.BehindOnNotices(job):
 		return Reason{Limit: "master", Summary: "its master has stopped reading of its containers, so it gets no more", Remedy: "the master's next call of Allocate"}
 	case fsm.IsApplication(job) && status.Master == nil && status.Stages[fsm.MasterStage].Live > 0:
 		return Reason{Limit: "master", Summary: "its master has started, and has not registered yet", Remedy: fmt.Sprintf("nothing; if it lasts, see its log: jobtracker job logs %s", id)}
@@ -115,7 +115,7 @@ func (e *Explainer) explainShape(job *statepb.Job, w fsm.Waiting) Reason {
 	if reason := e.explainMissingNode(job, stage); reason.Limit != "" {
 		return reason
 	}
-	if block := view.BlocksJob(view.Account, job, stage, need, !w.Started); block.Kind != "" {
+	if block := view.BlocksJob(view.QueueUse, job, stage, need, !w.Started); block.Kind != "" {
 		remedy := "the end of one of those jobs' tasks, a move to another queue, or a higher limit through `jobtracker queue apply`"
 		if block.Kind == fsm.LimitMasters {
 			remedy = "the end of one of those applications, or a higher `masters` for its queue through `jobtracker queue apply`"

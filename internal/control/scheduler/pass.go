@@ -29,7 +29,7 @@ type pass struct {
 	mostFree   resource.Amount
 	candidates map[uint64]*candidate
 	// charged is what this pass has added to accounts.
-	charged map[owner]fsm.Account
+	charged map[owner]fsm.QueueUse
 	// holding lists the overdue tasks, for which room is kept under their limits.
 	holding []*candidate
 	// keptNodes counts the holds of reservations that keep room, and lentNodes those that do not yet.
@@ -70,7 +70,7 @@ const (
 func newPass(s *Scheduler, in Input) *pass {
 	return &pass{
 		Scheduler: s, Input: in, proposal: &statepb.Schedule{}, capacity: in.View.Capacity(),
-		candidates: map[uint64]*candidate{}, charged: map[owner]fsm.Account{},
+		candidates: map[uint64]*candidate{}, charged: map[owner]fsm.QueueUse{},
 	}
 }
 
@@ -96,8 +96,8 @@ func (p *pass) size(c *candidate) {
 	c.onNode, c.avoided = p.View.Queues().OnNode(c.need), p.View.Avoided(c.job, c.stage, p.Now)
 }
 
-func (p *pass) account(queue, user string) fsm.Account {
-	return p.View.Account(queue, user).Plus(p.charged[owner{queue, user}], 1)
+func (p *pass) account(queue, user string) fsm.QueueUse {
+	return p.View.QueueUse(queue, user).Plus(p.charged[owner{queue, user}], 1)
 }
 
 // blocks returns the limit that forbids one more task of a job.
@@ -106,8 +106,8 @@ func (p *pass) blocks(c *candidate) fsm.Block {
 }
 
 // accountsFor counts as used what is held for other jobs' overdue tasks.
-func (p *pass) accountsFor(job uint64) func(queue, user string) fsm.Account {
-	return func(name, user string) fsm.Account {
+func (p *pass) accountsFor(job uint64) func(queue, user string) fsm.QueueUse {
+	return func(name, user string) fsm.QueueUse {
 		account := p.account(name, user)
 		for _, c := range p.holding {
 			if c.Job != job && (user == "" || user == c.User) && (name == "" || c.queue.Under(p.View.Queues().Get(name))) {
@@ -118,7 +118,7 @@ func (p *pass) accountsFor(job uint64) func(queue, user string) fsm.Account {
 	}
 }
 
-func (p *pass) charge(queue *fsm.Queue, user string, change fsm.Account, sign int64) {
+func (p *pass) charge(queue *fsm.Queue, user string, change fsm.QueueUse, sign int64) {
 	for q := queue; q != nil; q = q.Parent {
 		for _, key := range [...]owner{{q.Name, ""}, {q.Name, user}} {
 			p.charged[key] = p.charged[key].Plus(change, sign)
@@ -268,7 +268,7 @@ func (p *pass) place(c *candidate, key fsm.TaskKey, target *slot, speculative bo
 
 func (p *pass) occupy(c *candidate, target *slot) {
 	target.free = target.free.Plus(c.onNode, -1)
-	change := fsm.Account{Used: c.need}
+	change := fsm.QueueUse{Used: c.need}
 	if fsm.IsApplication(c.job) && c.stage == fsm.MasterStage {
 		change.Masters = c.need
 	}

@@ -60,7 +60,7 @@ func (p *pass) beingCleared(s *slot, c *candidate) bool {
 // preempt stops the youngest attempts of queues that are over their guarantee, for queues that are under theirs.
 // It comes after the placements, and treats as free whatever is being stopped already.
 func (p *pass) preempt() {
-	lends := func(q *fsm.Queue) bool { return q.Preemptible && p.View.Account(q.Name, "").RunningJobs > 0 }
+	lends := func(q *fsm.Queue) bool { return q.Preemptible && p.View.QueueUse(q.Name, "").RunningJobs > 0 }
 	if len(p.owed) == 0 || p.Now-p.preemptedAt < preemptEvery || !slices.ContainsFunc(p.View.Queues().Ordered, lends) {
 		return
 	}
@@ -108,7 +108,7 @@ func (p *pass) gatherVictims() (victims []*victim) {
 func (p *pass) take(v *victim, sign int64) {
 	v.taken = sign > 0
 	v.slot.free = v.slot.free.Plus(p.View.Queues().OnNode(v.need), sign)
-	p.charge(v.queue, v.job.Profile.User, fsm.Account{Used: v.need}, -sign)
+	p.charge(v.queue, v.job.Profile.User, fsm.QueueUse{Used: v.need}, -sign)
 }
 
 // spare reports whether a victim can go for a queue, with no queue of its own falling below its guarantee.

@@ -19,7 +19,7 @@ func TestAPassSeesStreamsEndAndReturnWhileTheStateStandsStill(t *testing.T) {
 	}{{"", 0, "ab"}, {"", 0, "ab"}, {"a", 1, "b"}, {"", 1, "ab"}, {"b", 2, "a"}} {
 		in.Connected, in.Disconnections = func(id string) bool { return id != step.away }, step.disconnections
 		used := map[string]string{}
-		for _, placement := range w.Scheduler.Plan(in).Placements {
+		for _, placement := range w.Scheduler.Pass(in).Placements {
 			used[placement.NodeId] += placement.NodeId
 		}
 		if got := used["a"] + used["b"]; got != step.want {

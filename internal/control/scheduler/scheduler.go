@@ -59,8 +59,8 @@ func New() *Scheduler {
 	return &Scheduler{reservations: map[uint64]*reservation{}, clearing: map[string]int64{}, bookmarks: map[owner]fsm.Shape{}}
 }
 
-// Plan makes one pass. It returns nil if there is nothing to do.
-func (s *Scheduler) Plan(in Input) *statepb.Schedule {
+// Pass makes one pass. It returns nil if there is nothing to do.
+func (s *Scheduler) Pass(in Input) *statepb.Schedule {
 	p := newPass(s, in)
 	root := p.gatherClaims()
 	if len(root.children) == 0 && len(in.Stragglers) == 0 {

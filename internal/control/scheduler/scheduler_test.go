@@ -39,7 +39,7 @@ func wantShares(w *World, want map[string]float64) {
 		steps++
 		for name := range want {
 			queue, user, _ := strings.Cut(name, "/")
-			got[name] += w.View().Account(queue, user).Used.Share(w.View().Capacity())
+			got[name] += w.View().QueueUse(queue, user).Used.Share(w.View().Capacity())
 		}
 	})
 	for name, share := range want {
@@ -153,7 +153,7 @@ func TestPreemptionWinsBackAGuaranteeAndNoMore(t *testing.T) {
 			}
 			for _, span := range []int64{1000, 30_000} {
 				w.Run(span, forever, nil)
-				cpus, events := w.View().Account("owner", "").Used.MilliCPU/1000, w.View().Meta().AttemptsByOutcome["preempted"]
+				cpus, events := w.View().QueueUse("owner", "").Used.MilliCPU/1000, w.View().Meta().AttemptsByOutcome["preempted"]
 				if cpus != c.wantCPUs || events != c.wantEvents || w.Status(borrowed).Stages[0].Failed != 0 {
 					t.Fatalf("the owner has %d CPUs after %d preemptions; the borrower is %v", cpus, events, w.Status(borrowed))
 				}
@@ -186,7 +186,7 @@ func TestALargeTaskStartsWithinItsBoundWhileOtherNodesStayBusy(t *testing.T) {
 			w.Scheduler = scheduler.New() // A failover.
 			// Ten seconds until it is overdue, two to notice, and twice the longest task.
 			w.Run(12_000+2*3000, varied, func() {
-				if used := w.View().Account("", "").Used.MilliCPU; used < 12_000 {
+				if used := w.View().QueueUse("", "").Used.MilliCPU; used < 12_000 {
 					t.Fatalf("only %d thousandths of a CPU are busy", used)
 				}
 			})
@@ -223,7 +223,7 @@ func TestAJobThatPanicsTheSchedulerIsSetAside(t *testing.T) {
 	before, broken, after := w.Submit(&api.JobSpec{}), w.Submit(&api.JobSpec{}), w.Submit(&api.JobSpec{})
 	spec := w.View().Job(broken).Profile.Spec
 	spec.Constraints = []*api.Constraint{nil} // No submission could do this.
-	proposal := w.Scheduler.Plan(w.Input())
+	proposal := w.Scheduler.Pass(w.Input())
 	spec.Constraints = nil
 	w.Do(proposal)
 	reason := scheduler.NewExplainer(w.Input()).Explain(w.View().Job(broken))
@@ -265,7 +265,7 @@ func BenchmarkPassBesideBlockedJobs(b *testing.B) {
 			w.Schedule()
 			w.Submit(&api.JobSpec{})
 			for b.Loop() {
-				if len(w.Scheduler.Plan(w.Input()).Placements) != 1 {
+				if len(w.Scheduler.Pass(w.Input()).Placements) != 1 {
 					b.Fatal("the job was not placed")
 				}
 			}

@@ -131,7 +131,7 @@ func (p *pass) frontRank(head fsm.Waiting) []fsm.Waiting {
 
 // waitsForOlder reports whether the attempts placed up to a time keep a task from starting, by themselves.
 func (p *pass) waitsForOlder(c *candidate, before int64) bool {
-	older := func(queue, user string) (account fsm.Account) {
+	older := func(queue, user string) (account fsm.QueueUse) {
 		top := cmp.Or(p.View.Queues().Get(queue), p.View.Queues().Root)
 		for key := range p.View.Live() {
 			job := p.View.Job(key.Job)
@@ -169,7 +169,7 @@ func (p *pass) passedBySmaller(w fsm.Waiting) bool {
 func (p *pass) couldEverStart(w fsm.Waiting) (could bool) {
 	p.guard(w.Job, func() {
 		c := p.candidate(w)
-		idle := func(string, string) fsm.Account { return fsm.Account{} }
+		idle := func(string, string) fsm.QueueUse { return fsm.QueueUse{} }
 		could = p.mayGrow(c.job) && p.View.Blocks(idle, c.queue, c.User, c.need, true).Kind == "" && slices.ContainsFunc(p.slots, func(s slot) bool { return c.suits(s.Node) })
 	}, func() {})
 	return could

@@ -79,7 +79,7 @@ func Examine(ctx context.Context, cluster Cluster) *api.DiagnoseResponse {
 		sent, began := cluster.Now(), time.Now()
 		if cluster.ask(ctx, c.Member, listenPath, request{run, senders[c.Member.ID]}, &heard) == nil {
 			c.margin = time.Since(began) / 2
-			c.offset, c.timed, c.unheard = heard.Time.Sub(sent.Add(c.margin)), true, heard.Unheard
+			c.offset, c.timed, c.unheard = heard.Time.Sub(sent.Add(c.margin)), true, heard.BehindOnNotices
 		}
 	})
 	return judge(cluster, charts)

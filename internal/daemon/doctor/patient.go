@@ -98,8 +98,8 @@ const (
 
 // hearing is the answer to the second, which does so little that it also reads the clock well.
 type hearing struct {
-	Time    time.Time `json:"time"`
-	Unheard []string  `json:"unheard,omitempty"`
+	Time            time.Time `json:"time"`
+	BehindOnNotices []string  `json:"unheard,omitempty"`
 }
 
 // Patient is a member's side of an examination.
@@ -202,7 +202,7 @@ func (p *Patient) listen(_ context.Context, r request) any {
 	heard := hearing{Time: p.Now()}
 	for _, peer := range r.Peers {
 		if !p.Transport.ProbeArrived(token(r.Run, peer.ID)) {
-			heard.Unheard = append(heard.Unheard, peer.ID)
+			heard.BehindOnNotices = append(heard.BehindOnNotices, peer.ID)
 		}
 	}
 	return heard

@@ -6,7 +6,7 @@ import (
 	"example.com/jobtracker/internal/control/quota"
 )
 
-var poolNames = map[fsm.Pool]string{fsm.Jobs: "jobs", fsm.Files: "files", fsm.Keys: "keys", fsm.Requests: "requests", fsm.Reservations: "reserved_ids", fsm.Deliveries: "deliveries"}
+var poolNames = map[fsm.Pool]string{fsm.Jobs: "jobs", fsm.Files: "files", fsm.Keys: "keys", fsm.Requests: "requests", fsm.ReservedIDs: "reserved_ids", fsm.Deliveries: "deliveries"}
 
 // WatchShares shows, on the leader, how full each pool is, and what its largest user holds.
 func (m *Metrics) WatchShares(machine *fsm.Machine, keeper *quota.Keeper, leads func() bool) {
@@ -19,12 +19,12 @@ func (m *Metrics) WatchShares(machine *fsm.Machine, keeper *quota.Keeper, leads 
 		for pool, name := range poolNames {
 			var largest share.Amount
 			var holder string
-			for user := range view.Holders() {
-				if own, _ := view.Held(user, pool); own.Bytes > largest.Bytes {
+			for user := range view.Consumers() {
+				if own, _ := view.Consumed(user, pool); own.Bytes > largest.Bytes {
 					largest, holder = own, user
 				}
 			}
-			_, total := view.Held("", pool)
+			_, total := view.Consumed("", pool)
 			s.gauge("share_used_bytes", "What all users hold of a pool.", total.Bytes, "pool", name)
 			s.gauge("share_limit_bytes", "The size of a pool, which follows the servers' disks.", limits[pool].Limit.Bytes, "pool", name)
 			s.gauge("share_largest_bytes", "What the user who holds most of a pool holds.", largest.Bytes, "pool", name, "user", holder)

@@ -66,7 +66,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		s.gauge("jobs", "Jobs that are kept.", view.JobsInState(state), "state", state.String())
 	}
 	for _, q := range view.Queues().Ordered {
-		account := view.Account(q.Name, "")
+		account := view.QueueUse(q.Name, "")
 		s.counter("queue_submissions_total", "Jobs accepted by a queue.", meta.SubmissionsByQueue[q.Name], "queue", q.Name)
 		s.gauge("queue_running_jobs", "Running jobs in a queue and below.", account.RunningJobs, "queue", q.Name)
 		s.gauge("queue_waiting_jobs", "Jobs that have not started in a queue and below.", account.WaitingJobs, "queue", q.Name)

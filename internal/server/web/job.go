@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"example.com/jobtracker/api"
-	"example.com/jobtracker/internal/base/term"
+	"example.com/jobtracker/internal/base/terminal"
 	"example.com/jobtracker/internal/model/api/apiconnect"
 	"example.com/jobtracker/internal/model/describe"
 )
@@ -204,7 +204,7 @@ func settings(job *api.Job) (all []field) {
 		}
 	}
 	command := cmp.Or(spec.GetCommand(), spec.GetApplication().GetCommand())
-	add("Command", term.ShellWords(command.GetArgv()), true)
+	add("Command", terminal.ShellWords(command.GetArgv()), true)
 	add("Folder", command.GetWorkingDir(), true)
 	add("Type", job.Application.GetType(), true)
 	add("Tags", strings.Join(job.Application.GetTags(), ", "), true)

@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"example.com/jobtracker/api"
-	"example.com/jobtracker/internal/base/term"
+	"example.com/jobtracker/internal/base/terminal"
 )
 
 //go:embed templates static
@@ -141,5 +141,5 @@ func (v *visit) render(status int, name string, p page) {
 	v.beginWrite()
 	v.w.WriteHeader(status)
 	// Control characters and changes of direction in users' text are spelled out, as in the terminal.
-	_, _ = io.WriteString(out, term.Lines(html.String())) // The visitor has gone.
+	_, _ = io.WriteString(out, terminal.Lines(html.String())) // The visitor has gone.
 }

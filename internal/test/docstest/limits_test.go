@@ -56,7 +56,7 @@ var limitSources = map[string]string{
 	"Waiting and running":     "server.DefaultMaxUnfinishedJobs",
 	"A name or a key":         "plan.maxNameBytes,rpc.maxKeyBytes",
 	"Keys remembered":         "fsm.MaxKeys fsm.keyLife",
-	"IDs reserved":            "fsm.MaxReservations fsm.reservationLife",
+	"IDs reserved":            "fsm.MaxReservedIDs fsm.reservationLife",
 	"Retries":                 "plan.maxRetries",
 	"Dependencies":            "plan.maxDependencies",
 	"Constraints":             "plan.maxConstraints plan.maxConstraintValues",

@@ -213,7 +213,7 @@ func (w *World) Input() scheduler.Input {
 // Schedule makes passes until one finds nothing to do. No part of a proposal may be stale.
 func (w *World) Schedule() {
 	w.T.Helper()
-	for proposal := w.Scheduler.Plan(w.Input()); proposal != nil; proposal = w.Scheduler.Plan(w.Input()) {
+	for proposal := w.Scheduler.Pass(w.Input()); proposal != nil; proposal = w.Scheduler.Pass(w.Input()) {
 		if accepted := w.Do(proposal).Accepted; len(proposal.SetAside) > 0 || int(accepted) != len(proposal.Placements)+len(proposal.Preemptions) {
 			w.T.Fatalf("the state machine accepted %d parts of %v", accepted, proposal)
 		}

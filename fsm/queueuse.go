@@ -10,29 +10,29 @@ import (
 	"example.com/jobtracker/internal/model/statepb"
 )
 
-// Account is what a queue, with all below it, or one user there, has and waits for.
-type Account struct {
+// QueueUse is what a queue, with all below it, or one user there, has and waits for.
+type QueueUse struct {
 	// Masters is the part of Used that applications' masters take.
 	Used, Masters            resource.Amount
 	RunningJobs, WaitingJobs int64
 }
 
 // Plus returns a + n×b.
-func (a Account) Plus(b Account, n int64) Account {
-	return Account{a.Used.Plus(b.Used, n), a.Masters.Plus(b.Masters, n), a.RunningJobs + n*b.RunningJobs, a.WaitingJobs + n*b.WaitingJobs}
+func (a QueueUse) Plus(b QueueUse, n int64) QueueUse {
+	return QueueUse{a.Used.Plus(b.Used, n), a.Masters.Plus(b.Masters, n), a.RunningJobs + n*b.RunningJobs, a.WaitingJobs + n*b.WaitingJobs}
 }
 
-// Account returns a user's account in a queue. No user means the whole queue, and no queue the whole cluster.
-func (v *View) Account(queue, user string) Account {
+// QueueUse returns a user's account in a queue. No user means the whole queue, and no queue the whole cluster.
+func (v *View) QueueUse(queue, user string) QueueUse {
 	if account := v.accounts.get(names{queue, user}); account != nil {
 		return *account
 	}
-	return Account{}
+	return QueueUse{}
 }
 
-// UserAccounts yields the accounts of the users who have unfinished jobs in a queue.
-func (v *View) UserAccounts(queue string) iter.Seq2[string, Account] {
-	return func(yield func(string, Account) bool) {
+// QueueUseByUser yields the accounts of the users who have unfinished jobs in a queue.
+func (v *View) QueueUseByUser(queue string) iter.Seq2[string, QueueUse] {
+	return func(yield func(string, QueueUse) bool) {
 		for key, account := range v.accounts.from(names{queue, "\x00"}) {
 			if key.outer != queue || !yield(key.inner, *account) {
 				return
@@ -41,7 +41,7 @@ func (v *View) UserAccounts(queue string) iter.Seq2[string, Account] {
 	}
 }
 
-func (v *View) charge(queue, user string, change Account, sign int64) {
+func (v *View) charge(queue, user string, change QueueUse, sign int64) {
 	if change.RunningJobs == 0 && change.WaitingJobs == 0 && change.Used.IsZero() && change.Masters.IsZero() {
 		return
 	}
@@ -53,10 +53,10 @@ func (v *View) charge(queue, user string, change Account, sign int64) {
 	}
 }
 
-func (v *View) chargeOne(key names, change Account, sign int64) {
+func (v *View) chargeOne(key names, change QueueUse, sign int64) {
 	account := v.charged[key]
 	if account == nil {
-		account = new(v.Account(key.outer, key.inner))
+		account = new(v.QueueUse(key.outer, key.inner))
 		v.accounts.put(key, account)
 		remember(&v.charged, key, account)
 	}
@@ -66,13 +66,13 @@ func (v *View) chargeOne(key names, change Account, sign int64) {
 	}
 }
 
-// moveAccounts switches to another tree, in which the leaves may have other parents.
-func (v *View) moveAccounts(next *Queues) {
+// moveQueueUse switches to another tree, in which the leaves may have other parents.
+func (v *View) moveQueueUse(next *Queues) {
 	old := *v
-	v.queues, v.accounts, v.charged = next, newTable[names, *Account](compareNames), nil
+	v.queues, v.accounts, v.charged = next, newTable[names, *QueueUse](compareNames), nil
 	for _, q := range old.queues.Ordered {
 		if len(q.Children) == 0 {
-			for user, account := range old.UserAccounts(q.Name) {
+			for user, account := range old.QueueUseByUser(q.Name) {
 				v.charge(q.Name, user, account, +1)
 			}
 		}
@@ -100,7 +100,7 @@ type Block struct {
 }
 
 // Blocks returns the limit that forbids one more task, reading accounts through the given function.
-func (v *View) Blocks(account func(queue, user string) Account, queue *Queue, user string, need resource.Amount, startsJob bool) Block {
+func (v *View) Blocks(account func(queue, user string) QueueUse, queue *Queue, user string, need resource.Amount, startsJob bool) Block {
 	for q := queue; q.Parent != nil; q = q.Parent {
 		for _, limit := range [...]struct {
 			user, kind, jobsKind string
@@ -133,7 +133,7 @@ func (v *View) Blocks(account func(queue, user string) Account, queue *Queue, us
 }
 
 // BlocksJob is Blocks for the next task of a job's stage, which may be a master.
-func (v *View) BlocksJob(account func(queue, user string) Account, job *statepb.Job, stage int32, need resource.Amount, startsJob bool) Block {
+func (v *View) BlocksJob(account func(queue, user string) QueueUse, job *statepb.Job, stage int32, need resource.Amount, startsJob bool) Block {
 	queue, user := v.queues.Get(job.Status.Queue), job.Profile.User
 	block := v.Blocks(account, queue, user, need, startsJob)
 	if block.Kind == "" && isMaster(job, stage) {
@@ -143,7 +143,7 @@ func (v *View) BlocksJob(account func(queue, user string) Account, job *statepb.
 }
 
 // blocksMaster keeps masters from filling a queue, where they would wait for their containers for ever.
-func (v *View) blocksMaster(account func(queue, user string) Account, queue *Queue, user string, need resource.Amount) Block {
+func (v *View) blocksMaster(account func(queue, user string) QueueUse, queue *Queue, user string, need resource.Amount) Block {
 	check := func(q *Queue, user string, whole Share) Block {
 		masters := account(q.Name, user).Masters
 		part := Share{whole.percent * queue.MasterPercent / 100, whole.amount.Percent(queue.MasterPercent)}
@@ -172,8 +172,8 @@ func (v *View) Headroom(queue *Queue, user string, free resource.Amount) resourc
 		lower(&free.GPUs, limit.GPUs, used.GPUs)
 	}
 	for q := queue; q.Parent != nil; q = q.Parent {
-		keepUnder(q.Max, v.Account(q.Name, "").Used)
-		keepUnder(q.UserMax, v.Account(q.Name, user).Used)
+		keepUnder(q.Max, v.QueueUse(q.Name, "").Used)
+		keepUnder(q.UserMax, v.QueueUse(q.Name, user).Used)
 	}
 	return free
 }

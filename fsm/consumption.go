@@ -31,33 +31,33 @@ const (
 	Files
 	Keys
 	Requests
-	Reservations
+	ReservedIDs
 	Deliveries
 	// Pools is their number.
 	Pools
 )
 
-// Holdings is what one user, or everyone, holds of each pool.
-type Holdings [Pools]share.Amount
+// Consumption is what one user, or everyone, holds of each pool.
+type Consumption [Pools]share.Amount
 
-// Held returns what a user holds of a pool, and what all users do.
-func (v *View) Held(user string, pool Pool) (own, total share.Amount) {
+// Consumed returns what a user holds of a pool, and what all users do.
+func (v *View) Consumed(user string, pool Pool) (own, total share.Amount) {
 	if holdings := v.holdings.get(user); holdings != nil {
 		own = holdings[pool]
 	}
 	return own, v.sums.held[pool]
 }
 
-// Holders yields the users who hold anything, by name.
-func (v *View) Holders() iter.Seq[string] { return v.holdings.keys("", always) }
+// Consumers yields the users who hold anything, by name.
+func (v *View) Consumers() iter.Seq[string] { return v.holdings.keys("", always) }
 
-func (v *View) hold(user string, pool Pool, change share.Amount) {
+func (v *View) consume(user string, pool Pool, change share.Amount) {
 	if change == (share.Amount{}) {
 		return
 	}
 	holdings := v.ownHoldings[user]
 	if holdings == nil {
-		holdings = new(*cmp.Or(v.holdings.get(user), &Holdings{}))
+		holdings = new(*cmp.Or(v.holdings.get(user), &Consumption{}))
 		v.holdings.put(user, holdings)
 		remember(&v.ownHoldings, user, holdings)
 	}
@@ -66,14 +66,14 @@ func (v *View) hold(user string, pool Pool, change share.Amount) {
 		v.rankHistory(user, holdings[pool].Plus(change), +1)
 	}
 	holdings[pool], v.sums.held[pool] = holdings[pool].Plus(change), v.sums.held[pool].Plus(change)
-	if *holdings == (Holdings{}) {
+	if *holdings == (Consumption{}) {
 		v.holdings.delete(user)
 		delete(v.ownHoldings, user)
 	}
 }
 
 func (v *View) holdStatus(job *statepb.Job, sign int64) {
-	v.hold(job.Profile.User, Jobs, share.Amount{Bytes: sign * (weighStatus(job.Status) + WeighLongText(job.Status.Diagnostics))})
+	v.consume(job.Profile.User, Jobs, share.Amount{Bytes: sign * (weighStatus(job.Status) + WeighLongText(job.Status.Diagnostics))})
 }
 
 // holdChangedStatuses ends an entry. A status may be megabytes of asks, and change thousands of times in one entry, so it is weighed only now.

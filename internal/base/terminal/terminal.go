@@ -1,6 +1,6 @@
-// Package term writes for people at a terminal: colour, tables and progress. Text from users and tasks
+// Package terminal writes for people at a terminal: colour, tables and progress. Text from users and tasks
 // passes through it so that it cannot steer the terminal.
-package term
+package terminal
 
 import (
 	"fmt"
@@ -11,7 +11,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/mattn/go-runewidth"
-	xterm "golang.org/x/term"
+	"golang.org/x/term"
 )
 
 // Colour is an ANSI style.
@@ -42,7 +42,7 @@ type file interface{ Fd() uintptr }
 // IsTerminal reports whether w is a terminal of any kind.
 func IsTerminal(w io.Writer) bool {
 	file, ok := w.(file)
-	return ok && xterm.IsTerminal(int(file.Fd()))
+	return ok && term.IsTerminal(int(file.Fd()))
 }
 
 // For describes the output w, heeding NO_COLOR and TERM=dumb.
@@ -52,7 +52,7 @@ func For(w io.Writer) Screen {
 		return Screen{}
 	}
 	screen := Screen{Live: true, Colour: os.Getenv("NO_COLOR") == "", Width: 80, Height: 24}
-	if width, height, err := xterm.GetSize(int(file.Fd())); err == nil && width > 0 {
+	if width, height, err := term.GetSize(int(file.Fd())); err == nil && width > 0 {
 		screen.Width, screen.Height = width, height
 	}
 	return screen

@@ -25,6 +25,7 @@ import (
 	"unicode/utf8"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/base/serverlist"
 )
 
 const (
@@ -93,19 +94,19 @@ func New(config Config) (*Client, error) {
 		return nil, fmt.Errorf("calls may be retried for at most %s, not %s", maxRetryFor, config.RetryFor)
 	}
 	c := &Client{config: config, scheme: "http://"}
-	c.routes = routes{plain: config.CAFile == "", failedAt: map[string]time.Time{}, checks: map[string]check{}}
+	c.routes = routes{plain: config.CAFile == "", checks: map[string]check{}}
+	var seeds []string
 	for _, server := range config.Servers {
 		address, err := parseAddress(server)
 		if err != nil {
 			return nil, err
 		}
-		if c.routes.plain && !isLoopback(address) {
+		if c.routes.unusable(address) {
 			return nil, fmt.Errorf("%s is not a loopback address, so the cluster's CA certificate is needed; set JOBTRACKER_CA to its path", address)
 		}
-		c.routes.seeds = append(c.routes.seeds, address)
+		seeds = append(seeds, address)
 	}
-	c.routes.learn(nil)
-	c.routes.current = c.routes.seeds[0]
+	c.routes.List = serverlist.New(seeds)
 
 	// HTTP/1.1, so that giving up on a try also gives up its connection, which may be dead.
 	transport := &http.Transport{

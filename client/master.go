@@ -35,7 +35,7 @@ func NewMaster() (*Master, error) {
 		return nil, err
 	}
 	// The node has just heard from the cluster, so silence now is an outage and not a wrong address.
-	c.routes.reached = true
+	c.routes.reached.Store(true)
 	return &Master{client: c, attemptID: attemptID}, nil
 }
 

@@ -134,12 +134,12 @@ func (c *Client) retry(ctx context.Context, p policy, do try) error {
 			break
 		}
 		if !errors.Is(failure, ErrOverloaded) {
-			c.routes.leave(address)
+			c.routes.Failed(address)
 		}
 		if c.outOfTime(p, time.Since(start)) {
 			return failed.verdict()
 		}
-		if !told && c.config.OnTrouble != nil && c.routes.everReached() && time.Since(start) > troubleAfter {
+		if !told && c.config.OnTrouble != nil && c.routes.reached.Load() && time.Since(start) > troubleAfter {
 			told = true
 			c.config.OnTrouble(failed.summary())
 		}
@@ -158,7 +158,7 @@ func (c *Client) retry(ctx context.Context, p policy, do try) error {
 }
 
 func (c *Client) outOfTime(p policy, spent time.Duration) bool {
-	if !c.routes.everReached() {
+	if !c.routes.reached.Load() {
 		return spent > cmp.Or(c.config.RetryFor, firstContactFor)
 	}
 	return !p.patient && spent > cmp.Or(c.config.RetryFor, defaultRetryFor)
@@ -192,11 +192,11 @@ func (c *Client) tryOnce(parent context.Context, p policy, address string, do tr
 	}
 	failure := classify(err, address, p.changes && connected.Load())
 	// A server that the cluster named, and its certificate does not, is passed over for those that were configured.
-	if errors.As(err, new(x509.HostnameError)) && !slices.Contains(c.routes.seeds, address) {
+	if errors.As(err, new(x509.HostnameError)) && !c.routes.IsSeed(address) {
 		failure.Reason = api.Error_UNAVAILABLE
 	}
 	// A CA that did vouch for the cluster has been rotated, and the new one may be on its way to this machine.
-	if errors.As(err, new(x509.UnknownAuthorityError)) && c.routes.everReached() {
+	if errors.As(err, new(x509.UnknownAuthorityError)) && c.routes.reached.Load() {
 		failure.Reason, failure.Message = api.Error_UNAVAILABLE, failure.Message+"; if the CA was rotated, put the new ca.pem at "+c.config.CAFile
 	}
 	if failure.answered {

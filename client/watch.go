@@ -39,7 +39,7 @@ func (c *Client) Watch(ctx context.Context, request *api.WatchEventsRequest) ite
 				yield(nil, failure)
 				return
 			}
-			c.routes.leave(w.address)
+			c.routes.Failed(w.address)
 			sleep(ctx, 10*time.Millisecond)
 		}
 	}

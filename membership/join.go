@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"example.com/jobtracker/internal/base/loop"
+	"example.com/jobtracker/internal/base/serverlist"
 	"example.com/jobtracker/internal/daemon/datadir"
 	"example.com/jobtracker/internal/daemon/transport"
 )
@@ -59,22 +60,18 @@ func LearnCluster(ctx context.Context, port *transport.Transport, dir *datadir.D
 
 // askCluster returns the cluster ID that the addresses agree on, or why there is none.
 func askCluster(ctx context.Context, port *transport.Transport, join []string) (string, error) {
-	answers, errs := make([]transport.Identity, len(join)), make([]error, len(join))
-	var wg sync.WaitGroup
-	for i, address := range join {
-		wg.Go(func() { answers[i], errs[i] = port.Identify(ctx, address) })
-	}
-	wg.Wait()
 	var id, from string
-	for i, answer := range answers {
-		switch {
-		case errs[i] != nil:
-		case answer.ClusterID == "":
-			errs[i] = fmt.Errorf("%s has no cluster yet", join[i])
-		case id != "" && id != answer.ClusterID:
-			return "", fmt.Errorf("--join names two clusters: %s is in %q and %s in %q", from, id, join[i], answer.ClusterID)
+	var errs []error
+	for _, answer := range serverlist.AskAll(ctx, join, port.Identify, nil) {
+		switch theirs := answer.Value.ClusterID; {
+		case answer.Err != nil:
+			errs = append(errs, answer.Err)
+		case theirs == "":
+			errs = append(errs, fmt.Errorf("%s has no cluster yet", answer.Address))
+		case id != "" && id != theirs:
+			return "", fmt.Errorf("--join names two clusters: %s is in %q and %s in %q", from, id, answer.Address, theirs)
 		default:
-			id, from = answer.ClusterID, join[i]
+			id, from = theirs, answer.Address
 		}
 	}
 	if id != "" {

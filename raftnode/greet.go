@@ -9,12 +9,12 @@ import (
 	"net/http"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/hashicorp/raft"
 
 	"example.com/jobtracker/internal/base/loop"
+	"example.com/jobtracker/internal/base/serverlist"
 	"example.com/jobtracker/internal/daemon/transport"
 )
 
@@ -164,26 +164,14 @@ func (n *Node) greetAll(ctx context.Context, hearsay []string) round {
 	addresses = slices.DeleteFunc(slices.Compact(addresses), func(a string) bool {
 		return a == n.cfg.Transport.Addr() || transport.CheckAddress(a) != nil
 	})
-	ctx, enough := context.WithCancel(ctx)
-	defer enough()
-	answers, errs := make([]greeting, len(addresses)), make([]error, len(addresses))
-	var wg sync.WaitGroup
-	for i, address := range addresses {
-		wg.Go(func() {
-			if answers[i], errs[i] = n.greet(ctx, address); errs[i] == nil && answers[i].Verdict != nil {
-				enough()
-			}
-		})
-	}
-	wg.Wait()
 	var result round
 	seen := map[string]bool{string(n.id): true}
-	for i, answer := range answers {
-		if errs[i] != nil {
-			if slices.Contains(n.cfg.Join, addresses[i]) {
-				result.silent = append(result.silent, errs[i].Error())
+	for _, asked := range serverlist.AskAll(ctx, addresses, n.greet, func(g greeting) bool { return g.Verdict != nil }) {
+		if asked.Err != nil {
+			if slices.Contains(n.cfg.Join, asked.Address) {
+				result.silent = append(result.silent, asked.Err.Error())
 			}
-		} else if !seen[answer.ID] {
+		} else if answer := asked.Value; !seen[answer.ID] {
 			seen[answer.ID] = true
 			result.answers = append(result.answers, answer)
 			n.peers.learnAddress(answer.ID, answer.Address)

@@ -25,6 +25,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
+	"example.com/jobtracker/internal/base/serverlist"
 	"example.com/jobtracker/internal/daemon/transport"
 )
 
@@ -126,13 +127,12 @@ func plainCookies(response *http.Response) error {
 // anyServer sends a request to the server that answered last, and then to each of the others.
 type anyServer struct {
 	*http.Transport
-	scheme    string
-	addresses []string
-	current   atomic.Int64
+	scheme  string
+	servers *serverlist.List
 }
 
 func newAnyServer(cluster client.Config) (*anyServer, error) {
-	s := &anyServer{scheme: "http", addresses: cluster.Servers, Transport: &http.Transport{
+	s := &anyServer{scheme: "http", servers: serverlist.New(cluster.Servers), Transport: &http.Transport{
 		DialContext: (&net.Dialer{Timeout: connectPatience}).DialContext, TLSHandshakeTimeout: 2 * connectPatience, ResponseHeaderTimeout: answerPatience, DisableCompression: true,
 	}}
 	if cluster.CAFile != "" {
@@ -155,11 +155,10 @@ func (s *anyServer) RoundTrip(r *http.Request) (response *http.Response, err err
 		}
 	}
 	// One ID through all tries makes a change happen at most once.
-	requestID, first := rand.Text(), int(s.current.Load())
-	for i := range s.addresses {
-		index := (first + i) % len(s.addresses)
+	requestID := rand.Text()
+	for _, address := range s.servers.InOrder() {
 		try := r.Clone(r.Context())
-		try.URL.Scheme, try.URL.Host, try.Body = s.scheme, s.addresses[index], nil
+		try.URL.Scheme, try.URL.Host, try.Body = s.scheme, address, nil
 		if len(body) > 0 {
 			try.Body = io.NopCloser(bytes.NewReader(body))
 		}
@@ -167,9 +166,10 @@ func (s *anyServer) RoundTrip(r *http.Request) (response *http.Response, err err
 			try.Header.Set(api.HeaderRequestID, requestID)
 		}
 		if response, err = s.Transport.RoundTrip(try); err == nil {
-			s.current.Store(int64(index))
+			s.servers.Prefer(address)
 			break
 		}
+		s.servers.Failed(address)
 	}
 	return response, err
 }

@@ -14,6 +14,7 @@ import (
 	"connectrpc.com/connect"
 
 	"example.com/jobtracker/internal/base/loop"
+	"example.com/jobtracker/internal/base/serverlist"
 	"example.com/jobtracker/internal/base/version"
 	"example.com/jobtracker/internal/model/ability"
 	"example.com/jobtracker/internal/model/statepb"
@@ -75,9 +76,9 @@ type link struct {
 	// pace is the latest from a leader.
 	pace atomic.Int32
 
+	known *serverlist.List
+
 	mu        sync.Mutex
-	heard     []string // the servers that the last one asked knew
-	caller    string   // the last new leader to call, which may have moved faster than gossip
 	connected connection
 }
 
@@ -130,10 +131,10 @@ func (l *link) run(ctx context.Context) error {
 	// A session's goroutines may be stuck in a write to a hung leader, and the next session must not wait for them.
 	var goroutines sync.WaitGroup
 	defer goroutines.Wait()
-	var next, last leader
+	var next, last serverlist.Leader
 	var lastWarning time.Time
 	for failures := 0; ctx.Err() == nil; {
-		if next.address == "" {
+		if next.Address == "" {
 			next = l.find(ctx, 0)
 			continue
 		}
@@ -144,7 +145,7 @@ func (l *link) run(ctx context.Context) error {
 			return refusal
 		}
 		if s.answered.Load() {
-			l.m.log.Info("lost the leader", "leader", s.leader.address, "reason", err)
+			l.m.log.Info("lost the leader", "leader", s.leader.Address, "reason", err)
 			select {
 			case <-ctx.Done():
 			case <-time.After(rand.N(time.Duration(max(l.pace.Load()-1, 0))*wirepb.ReturnSpread + 1)):
@@ -157,9 +158,9 @@ func (l *link) run(ctx context.Context) error {
 		failures++
 		if failures > 20 && time.Since(lastWarning) > 30*time.Second {
 			lastWarning = time.Now()
-			l.m.log.Warn("the leader does not take this node", "leader", s.leader.address, "error", err)
+			l.m.log.Warn("the leader does not take this node", "leader", s.leader.Address, "error", err)
 		}
-		if next.address == "" {
+		if next.Address == "" {
 			select {
 			case <-ctx.Done():
 			case <-l.nudged:
@@ -174,7 +175,7 @@ func (l *link) run(ctx context.Context) error {
 // session is one try at a stream.
 type session struct {
 	link     *link
-	leader   leader
+	leader   serverlist.Leader
 	began    time.Time
 	heard    atomic.Int64 // when, as the time since began
 	answered atomic.Bool
@@ -190,14 +191,14 @@ func (s *session) silence() time.Duration {
 }
 
 // run returns why the session ended, and its successor if it found one.
-func (s *session) run(ctx context.Context, goroutines *sync.WaitGroup) (leader, error) {
+func (s *session) run(ctx context.Context, goroutines *sync.WaitGroup) (serverlist.Leader, error) {
 	m := s.link.m
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	ledger := wirepbconnect.NewLedgerServiceClient(m.transport.Client(), m.transport.URL(s.leader.address), callOptions)
+	ledger := wirepbconnect.NewLedgerServiceClient(m.transport.Client(), m.transport.URL(s.leader.Address), callOptions)
 	call, err := ledger.Session(ctx)
 	if err != nil {
-		return leader{}, err
+		return serverlist.Leader{}, err
 	}
 	out, hello := m.openStream()
 	s.began = time.Now()
@@ -218,7 +219,7 @@ func (s *session) run(ctx context.Context, goroutines *sync.WaitGroup) (leader, 
 	defer m.closeStream(out)
 
 	// While the leader is under suspicion, a search for a later one runs beside the session.
-	var found chan leader
+	var found chan serverlist.Leader
 	check := time.NewTimer(suspectAfter)
 	defer check.Stop()
 	for {
@@ -228,13 +229,13 @@ func (s *session) run(ctx context.Context, goroutines *sync.WaitGroup) (leader, 
 		}
 		select {
 		case <-ctx.Done():
-			return leader{}, context.Cause(ctx)
+			return serverlist.Leader{}, context.Cause(ctx)
 		case <-accepted:
 			accepted = nil
-			s.link.setConnection(s.leader.address, ledger)
-			m.log.Info("connected to the leader", "leader", s.leader.address, "term", s.leader.term)
+			s.link.setConnection(s.leader.Address, ledger)
+			m.log.Info("connected to the leader", "leader", s.leader.Address, "term", s.leader.Term)
 		case next := <-found:
-			if found = nil; next.address != "" {
+			if found = nil; next.Address != "" {
 				return next, errors.New("another term has begun")
 			}
 		case <-nudged:
@@ -243,7 +244,7 @@ func (s *session) run(ctx context.Context, goroutines *sync.WaitGroup) (leader, 
 		case <-check.C:
 			silence := s.silence()
 			if silence >= dropAfter {
-				return leader{}, errSilent
+				return serverlist.Leader{}, errSilent
 			} else if suspect = silence >= suspectAfter; suspect {
 				check.Reset(min(dropAfter-silence, suspectAfter))
 			} else {
@@ -251,12 +252,12 @@ func (s *session) run(ctx context.Context, goroutines *sync.WaitGroup) (leader, 
 			}
 		}
 		if suspect && found == nil {
-			result := make(chan leader, 1)
+			result := make(chan serverlist.Leader, 1)
 			found = result
 			goroutines.Go(func() {
 				ctx, cancel := context.WithTimeout(ctx, suspectAfter)
 				defer cancel()
-				result <- s.link.find(ctx, s.leader.term)
+				result <- s.link.find(ctx, s.leader.Term)
 			})
 		}
 	}

@@ -21,6 +21,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/base/loop"
+	"example.com/jobtracker/internal/base/serverlist"
 	"example.com/jobtracker/internal/daemon/datadir"
 	"example.com/jobtracker/internal/daemon/transport"
 	"example.com/jobtracker/internal/executor"
@@ -187,7 +188,7 @@ func newManager(ctx context.Context, cfg Config, dir *datadir.Dir, port *transpo
 	m.janitor = &janitor{folders: m.folders, log: m.log, wake: make(chan struct{}, 1), spares: make(chan string, maxSpareFolders)}
 	m.space = &space{minFree: cfg.MinFreeBytes, shrinkCaches: m.shrinkCaches, claims: m.claims, tell: m.spaceChecked}
 	m.health = &health{cfg: &m.cfg, soon: make(chan struct{}, 1), changed: m.problemChanged, excuse: m.space.excuse}
-	m.link = &link{m: m, nudged: make(chan struct{}, 1)}
+	m.link = &link{m: m, known: serverlist.New(cfg.Join), nudged: make(chan struct{}, 1)}
 	m.link.setConnection("", nil)
 	if m.binary, err = os.Executable(); err != nil {
 		return nil, err

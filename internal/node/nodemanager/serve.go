@@ -53,9 +53,7 @@ func (m *manager) portRoutes(checkup http.Handler) *auth.Mux {
 	mux.Handle(doctor.PathPrefix, auth.Server, checkup)
 	mux.Handle("GET /metrics", auth.Server, metrics.NodeHandler(m.measure))
 	mux.Handle("POST "+leaderChangedPath, auth.Server, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		m.link.mu.Lock()
-		m.link.caller = r.URL.Query().Get("leader")
-		m.link.mu.Unlock()
+		m.link.known.Prefer(r.URL.Query().Get("leader"))
 		loop.Wake(m.link.nudged)
 		w.WriteHeader(http.StatusNoContent)
 	}))

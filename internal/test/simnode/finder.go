@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/base/serverlist"
 	"example.com/jobtracker/internal/model/api/apiconnect"
 )
 
@@ -34,15 +35,17 @@ func NewFinder(servers []string) *Finder {
 func (f *Finder) leaderSince(ctx context.Context, since time.Time) string {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	for f.found.Before(since) && ctx.Err() == nil {
-		time.Sleep(probeEvery)
-		for _, address := range f.servers {
-			answer, _ := apiconnect.NewClusterServiceClient(f.client, "http://"+address).GetServer(ctx, &api.GetServerRequest{})
-			if answer.GetServer().GetState() == "leader" {
-				f.leader, f.found = address, time.Now()
-				break
-			}
-		}
+	if f.found.Before(since) {
+		search := serverlist.Search{Servers: func() []string { return f.servers }, TermLed: f.termLed, LeastPause: probeEvery}
+		f.leader, f.found = search.After(ctx, 0).Address, time.Now()
 	}
 	return f.leader
+}
+
+func (f *Finder) termLed(ctx context.Context, address string) uint64 {
+	answer, _ := apiconnect.NewClusterServiceClient(f.client, "http://"+address).GetServer(ctx, &api.GetServerRequest{})
+	if answer.GetServer().GetState() != "leader" {
+		return 0
+	}
+	return max(answer.Server.Term, 1)
 }

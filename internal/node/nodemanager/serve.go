@@ -17,12 +17,12 @@ import (
 	"example.com/jobtracker/internal/daemon/auth"
 	"example.com/jobtracker/internal/daemon/datadir"
 	"example.com/jobtracker/internal/daemon/doctor"
+	"example.com/jobtracker/internal/daemon/exporter"
 	"example.com/jobtracker/internal/daemon/transport"
 	"example.com/jobtracker/internal/executor"
 	"example.com/jobtracker/internal/hadoop/mapreduce"
 	"example.com/jobtracker/internal/model/wirepb/wirepbconnect"
 	"example.com/jobtracker/internal/node/mrtask"
-	"example.com/jobtracker/internal/server/metrics"
 )
 
 const (
@@ -51,7 +51,7 @@ func (m *manager) portRoutes(checkup http.Handler) *auth.Mux {
 	path, handler := wirepbconnect.NewNodeServiceHandler(m, serveOptions)
 	mux.Handle(path, auth.Server, handler)
 	mux.Handle(doctor.PathPrefix, auth.Server, checkup)
-	mux.Handle("GET /metrics", auth.Server, metrics.NodeHandler(m.measure))
+	mux.Handle("GET /metrics", auth.Server, exporter.Handler(exporter.NewRegistry(exporter.Collector(m.collectMetrics))))
 	mux.Handle("POST "+leaderChangedPath, auth.Server, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		m.link.known.Prefer(r.URL.Query().Get("leader"))
 		loop.Wake(m.link.nudged)

@@ -1,4 +1,4 @@
-// Package metrics is a member's Prometheus registry. Totals and levels are read from the state at each
+// Package metrics is a server's Prometheus registry. Totals and levels are read from the state at each
 // scrape, so every server gives the same; the times of jobs come from a listener.
 package metrics
 
@@ -9,11 +9,10 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/collectors"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/control/listener"
+	"example.com/jobtracker/internal/daemon/exporter"
 )
 
 // Metrics belongs to one server.
@@ -30,21 +29,18 @@ func New() *Metrics {
 		return prometheus.NewHistogram(prometheus.HistogramOpts{Name: "jobtracker_" + name, Help: help, Buckets: prometheus.ExponentialBuckets(first, 4, 12)})
 	}
 	m := &Metrics{
-		registry:   prometheus.NewRegistry(),
 		pass:       histogram("scheduling_pass_seconds", "The time of one scheduling pass on this server.", 1e-5),
 		commit:     histogram("commit_seconds", "The time from proposing a command on this server to its result.", 2.5e-4),
 		jobWait:    histogram("job_wait_seconds", "The time from a job's submission to its first task, counted at its end.", 0.01),
 		jobRunTime: histogram("job_run_seconds", "The time from a job's first task to its end.", 0.01),
 		events:     prometheus.NewCounterVec(prometheus.CounterOpts{Name: "jobtracker_events_total", Help: "Job events that this server has seen."}, []string{"type", "state"}),
 	}
-	m.registry.MustRegister(m.pass, m.commit, m.jobWait, m.jobRunTime, m.events, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	m.registry = exporter.NewRegistry(m.pass, m.commit, m.jobWait, m.jobRunTime, m.events)
 	return m
 }
 
 // Handler serves /metrics.
-func (m *Metrics) Handler() http.Handler {
-	return promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{MaxRequestsInFlight: 8})
-}
+func (m *Metrics) Handler() http.Handler { return exporter.Handler(m.registry) }
 
 // WatchCertificate shows when the server's certificate expires.
 func (m *Metrics) WatchCertificate(expires func() time.Time) {

@@ -4,13 +4,14 @@ import (
 	"example.com/jobtracker/fsm"
 	"example.com/jobtracker/internal/base/share"
 	"example.com/jobtracker/internal/control/quota"
+	"example.com/jobtracker/internal/daemon/exporter"
 )
 
 var poolNames = map[fsm.Pool]string{fsm.Jobs: "jobs", fsm.Files: "files", fsm.Keys: "keys", fsm.Requests: "requests", fsm.ReservedIDs: "reserved_ids", fsm.Deliveries: "deliveries"}
 
 // WatchShares shows, on the leader, how full each pool is, and what its largest user holds.
 func (m *Metrics) WatchShares(machine *fsm.Machine, keeper *quota.Keeper, leads func() bool) {
-	m.registry.MustRegister(collectFunc(func(s sink) {
+	m.registry.MustRegister(exporter.Collector(func(s exporter.Sink) {
 		if !leads() {
 			return
 		}
@@ -25,9 +26,9 @@ func (m *Metrics) WatchShares(machine *fsm.Machine, keeper *quota.Keeper, leads 
 				}
 			}
 			_, total := view.Consumed("", pool)
-			s.gauge("share_used_bytes", "What all users hold of a pool.", total.Bytes, "pool", name)
-			s.gauge("share_limit_bytes", "The size of a pool, which follows the servers' disks.", limits[pool].Limit.Bytes, "pool", name)
-			s.gauge("share_largest_bytes", "What the user who holds most of a pool holds.", largest.Bytes, "pool", name, "user", holder)
+			s.Gauge("share_used_bytes", "What all users hold of a pool.", total.Bytes, "pool", name)
+			s.Gauge("share_limit_bytes", "The size of a pool, which follows the servers' disks.", limits[pool].Limit.Bytes, "pool", name)
+			s.Gauge("share_largest_bytes", "What the user who holds most of a pool holds.", largest.Bytes, "pool", name, "user", holder)
 		}
 	}))
 }

@@ -42,7 +42,6 @@ func RunLocal(ctx context.Context, task Task, stdout, stderr io.Writer) Exit {
 		return NotStarted(err)
 	}
 
-	spec.MemoryBytes = task.MemoryBytes
 	defer shortenTempDir(&spec, "").Remove()
 
 	var copying sync.WaitGroup

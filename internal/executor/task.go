@@ -19,13 +19,15 @@ import (
 
 	"example.com/jobtracker/internal/base/units"
 	"example.com/jobtracker/internal/executor/launch"
+	"example.com/jobtracker/internal/model/ability"
+	"example.com/jobtracker/internal/model/wirepb"
 )
 
-// Task is one attempt, as its job describes it.
+// Task is one attempt, as its job describes it. TaskFor makes one.
 type Task struct {
-	JobID, AttemptID, Node string
-	Index                  int64
-	Number                 int32
+	JobID, AttemptID, User, Node string
+	Index                        int64
+	Number                       int32
 
 	Argv       []string
 	WorkingDir string // "" for the task's own folder
@@ -35,7 +37,7 @@ type Task struct {
 	Item *string
 
 	CPUs float64
-	// MemoryBytes is the limit that RunLocal keeps it to, or 0.
+	// MemoryBytes is 0 for no limit.
 	MemoryBytes int64
 	// GPUs holds the variables that show it its own GPUs, which its job cannot replace.
 	GPUs map[string]string
@@ -55,9 +57,37 @@ type Task struct {
 // File is a file to place in the task's folder.
 type File struct {
 	Name       string // its relative path there
+	SHA256     string // of its bytes, in hex
 	Path       string // where its bytes are now
 	Executable bool
 	Archive    bool // unpack it into a folder called Name
+}
+
+// TaskFor is the one step from the leader's order to a task, on a node and in the local runner alike: a field of
+// a spec that bears on a task's process is read here. The caller adds what only it knows: Node, Item, GPUs,
+// the account and the Path of each file. Argv is empty for a kind of job that names no command.
+func TaskFor(job *wirepb.JobInfo, start *wirepb.Start) Task {
+	spec := job.GetSpec()
+	command := spec.GetCommand()
+	if master := spec.GetApplication().GetCommand(); master != nil {
+		command = cmp.Or(start.Command, master)
+	}
+	task := Task{
+		JobID: job.Id, AttemptID: start.AttemptId, User: job.User, Index: start.Index, Number: start.Number,
+		Argv: command.GetArgv(), WorkingDir: command.GetWorkingDir(), Env: spec.GetEnv(),
+		CPUs: start.GetResources().GetCpus(), MemoryBytes: start.GetResources().GetMemoryBytes(),
+		Timeout: spec.GetTimeout().AsDuration(), Grace: DefaultGrace, Umask: ability.UsualUmask,
+	}
+	if spec.GetKillGrace() != nil {
+		task.Grace = spec.KillGrace.AsDuration()
+	}
+	if submitter := spec.GetSubmitter(); submitter != nil && submitter.Umask != nil {
+		task.Umask = *submitter.Umask
+	}
+	for _, file := range spec.GetFiles() {
+		task.Files = append(task.Files, File{Name: file.Name, SHA256: file.Sha256, Executable: file.Executable, Archive: file.ArchiveFormat != ""})
+	}
+	return task
 }
 
 // TempDir is the second folder of the task whose folder is dir.
@@ -72,8 +102,8 @@ func Prepare(ctx context.Context, task Task, dir string) (Spec, error) {
 	if err := placeFiles(ctx, &task, dir); err != nil {
 		return Spec{}, err
 	}
-	spec := Spec{ID: task.AttemptID, Argv: task.Argv, Dir: dir, CPUs: task.CPUs, Timeout: task.Timeout, Grace: task.Grace, Account: task.Account,
-		Umask: task.Umask, SetsUmask: true}
+	spec := Spec{ID: task.AttemptID, User: task.User, Argv: task.Argv, Dir: dir, CPUs: task.CPUs, MemoryBytes: task.MemoryBytes,
+		Timeout: task.Timeout, Grace: task.Grace, Account: task.Account, Umask: task.Umask, SetsUmask: true}
 	if _, set := task.Env["TMPDIR"]; !set {
 		spec.TempDir = cmp.Or(task.TempDir, TempDir(dir))
 	}

@@ -2,13 +2,11 @@ package nodemanager
 
 import (
 	"bytes"
-	"cmp"
 	"maps"
 	"os"
 	"path/filepath"
 	"strings"
 
-	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/base/textfile"
 	"example.com/jobtracker/internal/daemon/datadir"
 	"example.com/jobtracker/internal/daemon/pki"
@@ -16,10 +14,8 @@ import (
 	"example.com/jobtracker/internal/model/wirepb"
 )
 
-// describeApplicationTask gives a master or a container its command, and a master its way to the servers.
-func (m *manager) describeApplicationTask(task *executor.Task, start *wirepb.Start, application *api.Application) error {
-	command := cmp.Or(start.Command, application.GetCommand())
-	task.Argv, task.WorkingDir = command.Argv, command.WorkingDir
+// describeApplicationTask gives a master its way to the servers.
+func (m *manager) describeApplicationTask(task *executor.Task, start *wirepb.Start) error {
 	if start.Pass == "" {
 		return nil
 	}

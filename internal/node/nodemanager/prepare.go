@@ -15,7 +15,6 @@ import (
 	"example.com/jobtracker/internal/executor"
 	"example.com/jobtracker/internal/executor/passwd"
 	"example.com/jobtracker/internal/hadoop/mapreduce"
-	"example.com/jobtracker/internal/model/ability"
 	"example.com/jobtracker/internal/model/wirepb"
 	"example.com/jobtracker/internal/node/account"
 	"example.com/jobtracker/internal/node/mrtask"
@@ -34,7 +33,7 @@ func (m *manager) prepare(ctx context.Context, a *attempt) (process executor.Spe
 	if err != nil {
 		return process, ran, err
 	}
-	id, umask := a.start.AttemptId, umaskOf(a.job.Spec)
+	id, umask := a.start.AttemptId, executor.TaskFor(a.job, a.start).Umask
 	if ran.Account = as.Name; as.Assigned {
 		if ran.AssignedID = as.Credential.Uid; umask&0o005 != 0 && mayLeaveFiles(a.start, a.job.Spec) {
 			ran.ClosingUmask = umask
@@ -60,27 +59,20 @@ func (m *manager) prepare(ctx context.Context, a *attempt) (process executor.Spe
 	}
 }
 
-func umaskOf(spec *api.JobSpec) uint32 {
-	if submitter := spec.GetSubmitter(); submitter != nil && submitter.Umask != nil {
-		return *submitter.Umask
-	}
-	return ability.UsualUmask
-}
-
 // furnish puts in an attempt's folders all that it needs.
 func (m *manager) furnish(ctx context.Context, a *attempt, as account.Account) (executor.Spec, error) {
 	start, job, dir := a.start, a.job, m.folders.work(a.id)
-	task, files, err := m.describeTask(ctx, a, as)
+	task, err := m.describeTask(ctx, a, as)
 	if err != nil {
 		return executor.Spec{}, err
 	}
-	for _, file := range files {
-		cached, err := m.cache.Get(ctx, job.User, file.Sha256)
+	for i, file := range task.Files {
+		cached, err := m.cache.Get(ctx, job.User, file.SHA256)
 		if err != nil {
 			return executor.Spec{}, executor.Fault(fmt.Errorf("cannot get the job's file %q: %w", file.Name, err))
 		}
 		defer cached.Release()
-		task.Files = append(task.Files, executor.File{Name: file.Name, Path: cached.Path, Executable: file.Executable, Archive: file.ArchiveFormat != ""})
+		task.Files[i].Path = cached.Path
 	}
 	if lines := job.Spec.GetArray().GetLines(); lines != nil {
 		if task.Item, err = m.item(ctx, job.User, lines, start.Index); err != nil {
@@ -94,47 +86,41 @@ func (m *manager) furnish(ctx context.Context, a *attempt, as account.Account) (
 	if as.Assigned {
 		process.Name = &passwd.Entry{Name: as.Name, ID: as.Credential.Uid, Home: executor.TempDir(dir)}
 	}
-	process.MemoryBytes, process.CapCPU = start.GetResources().GetMemoryBytes(), m.cfg.CapCPU
-	process.User, process.Processes = job.User, m.cfg.TaskProcesses*max(int64(math.Ceil(task.CPUs)), 1)
+	process.CapCPU, process.Processes = m.cfg.CapCPU, m.cfg.TaskProcesses*max(int64(math.Ceil(task.CPUs)), 1)
 	process.LogDir, process.LogBytes = m.folders.logs(a.id), m.cfg.LogBytes
 	return process, err
 }
 
-// describeTask returns an attempt's task by the kind of its job, and the files that it gets.
-func (m *manager) describeTask(ctx context.Context, a *attempt, as account.Account) (task executor.Task, files []*api.File, err error) {
+// describeTask returns an attempt's task by the kind of its job.
+func (m *manager) describeTask(ctx context.Context, a *attempt, as account.Account) (task executor.Task, err error) {
 	start, job, spec, temp := a.start, a.job, a.job.GetSpec(), executor.TempDir(m.folders.work(a.id))
 	if auth.HasSealed(spec) {
-		return task, nil, errors.New("its environment or settings were sealed under another seal.key than the servers have; submit the job again")
+		return task, errors.New("its environment or settings were sealed under another seal.key than the servers have; submit the job again")
 	}
 	gpus, err := m.gpus.Variables(start.Gpus)
 	if err != nil {
-		return task, nil, executor.Fault(err)
+		return task, executor.Fault(err)
 	}
-	task = executor.Task{JobID: job.Id, AttemptID: a.id, Node: m.cfg.Name, Index: start.Index, Number: start.Number,
-		Argv: spec.GetCommand().GetArgv(), WorkingDir: spec.GetCommand().GetWorkingDir(), Env: spec.GetEnv(),
-		CPUs: start.GetResources().GetCpus(), GPUs: gpus, Timeout: spec.GetTimeout().AsDuration(), Grace: executor.DefaultGrace,
-		Account: as.Credential, Inherited: as.Env, Umask: umaskOf(spec)}
-	if spec.GetKillGrace() != nil {
-		task.Grace = spec.GetKillGrace().AsDuration()
-	}
+	task = executor.TaskFor(job, start)
+	task.Node, task.GPUs, task.Account, task.Inherited = m.cfg.Name, gpus, as.Credential, as.Env
 	if as.Assigned {
 		task.Inherited = append(slices.Clip(as.Env), "HOME="+temp)
 	}
-	switch files = spec.GetFiles(); {
+	switch {
 	case isYARN(job):
 		err = m.prepareYARN(ctx, &task, a)
 	case spec.GetStreaming() != nil:
 		// Its commands get a TMPDIR that holds nothing of the task's own.
 		task.TempDir, err = filepath.Join(temp, scratchFolder, "tmp"), m.runOwnProgram(&task, mrtask.Arg, temp)
 		if start.Stage == mapreduce.StageSetup || start.Stage == mapreduce.StageCleanup {
-			files, task.Timeout = nil, 0
+			task.Files, task.Timeout = nil, 0
 		}
 	case spec.GetApplication().GetCommand() != nil:
-		err = m.describeApplicationTask(&task, start, spec.GetApplication())
+		err = m.describeApplicationTask(&task, start)
 	case len(task.Argv) == 0:
 		err = executor.Fault(errors.New("this node manager does not know the job's kind; upgrade it"))
 	}
-	return task, files, err
+	return task, err
 }
 
 // runOwnProgram makes a task a process of this binary. That it cannot be run is the node's fault, and all else that

@@ -46,7 +46,7 @@ func (c *call) getKeys(context.Context, *wirepb.GetKeysRequest) (*wirepb.GetKeys
 }
 
 func nodeKeys(credentials *pki.ServerCredentials) *wirepb.Keys {
-	return &wirepb.Keys{NodeCas: credentials.NodeCAs, Gossip: credentials.GossipKeys, Ticket: credentials.Sealer.TicketKey()}
+	return &wirepb.Keys{NodeCas: credentials.NodeCAs, Gossip: credentials.GossipKeys, Ticket: credentials.Sealer.JobTicketKey()}
 }
 
 func (c *call) revokeNode(ctx context.Context, r *api.RevokeNodeRequest) (*api.RevokeNodeResponse, error) {

@@ -85,7 +85,7 @@ func (s *Service) identify(r *http.Request) (who principal, err error) {
 		who.from = r.Header.Get(headerForwarded)
 	}
 	switch who.token = auth.Token(auth.Bearer(r.Header)); {
-	case auth.IsPass(string(who.token)):
+	case auth.IsCallerTicket(string(who.token)):
 		return s.checkPass(r.Context(), who, forwarded)
 	case who.token != "" && who.token.ID() == "":
 		return who, unauthenticated("that is not a token; one begins with jt_, and 'jobtracker token create' prints it")
@@ -104,12 +104,12 @@ func (s *Service) identify(r *http.Request) (who principal, err error) {
 
 // checkPass leaves it to the state machine whether a master's attempt still runs.
 func (s *Service) checkPass(ctx context.Context, who principal, forwarded bool) (_ principal, err error) {
-	switch kind, subject := s.sealer().CheckPass(string(who.token)); kind {
-	case auth.MasterPass:
+	switch kind, subject := s.sealer().CheckCallerTicket(string(who.token)); kind {
+	case auth.MasterTicket:
 		who.master = subject
-	case auth.TokenPass:
+	case auth.TokenTicket:
 		who.info, err = s.checkToken(ctx, who.token, subject, forwarded)
-	case auth.UserPass:
+	case auth.UserTicket:
 		who.info = &api.Token{User: subject, Role: api.Token_USER, ExpireTime: timestamppb.New(time.Now().Add(time.Hour))}
 	default:
 		err = unauthenticated("this cluster did not make that credential")
@@ -170,7 +170,7 @@ func (s *Service) checkToken(ctx context.Context, token auth.Token, id string, f
 
 // judgeToken takes a token, or a pass for it that has been checked.
 func judgeToken(record *statepb.Token, token auth.Token) (*api.Token, error) {
-	if record == nil || !auth.IsPass(string(token)) && subtle.ConstantTimeCompare(record.Sha256, token.Hash()) != 1 {
+	if record == nil || !auth.IsCallerTicket(string(token)) && subtle.ConstantTimeCompare(record.Sha256, token.Hash()) != 1 {
 		return nil, unauthenticated("this cluster does not know the token; ask an admin for one")
 	}
 	return record.Info, checkTokenLife(record.Info)

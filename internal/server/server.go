@@ -184,14 +184,14 @@ func (s *server) plan(spec *api.JobSpec) ([]*statepb.StagePlan, error) {
 }
 
 func (s *server) routes() http.Handler {
-	patient := &doctor.Patient{Dir: s.dir, Transport: s.port, Problem: func() string { return s.raft.Status().Problem }, Overruled: s.overruled, Now: s.Now, DiskHook: s.DiskHook}
+	checkup := &doctor.Responder{Dir: s.dir, Transport: s.port, Problem: func() string { return s.raft.Status().Problem }, Overruled: s.overruled, Now: s.Now, DiskHook: s.DiskHook}
 	if !s.Insecure {
-		patient.Expiry = func() time.Time { return s.credentials().Expires }
+		checkup.Expiry = func() time.Time { return s.credentials().Expires }
 	}
 	gate := admission.New(s.UserRate)
 	s.metrics.WatchHost(s.dir.Path(), s.members, gate)
 	s.service = rpc.New(rpc.Config{
-		Credentials: s.credentials, Audit: s.audit, Unapplied: s.unapplied, Metrics: s.metrics.Handler(), Checkup: patient.Handler(), Gate: gate, Archive: s.archive, History: &s.history, WebURL: s.WebURL, YARNAddress: s.yarnAddress(),
+		Credentials: s.credentials, Audit: s.audit, Unapplied: s.unapplied, Metrics: s.metrics.Handler(), Checkup: checkup.Handler(), Gate: gate, Archive: s.archive, History: &s.history, WebURL: s.WebURL, YARNAddress: s.yarnAddress(),
 		Machine: s.machine, Raft: s.raft, Office: s.office, Transport: s.port, Files: s.files, Quota: s.quota, Room: s.room, Member: s.member, Plan: s.plan, Stopping: s.stopping, Log: s.Log,
 	})
 	s.metrics.WatchShares(s.machine, s.quota, func() bool { return s.office.Term() != nil })

@@ -139,7 +139,7 @@ func describeJob(job *statepb.Job, sealer *auth.Sealer) *wirepb.JobInfo {
 	spec.KillGrace = durationpb.New(time.Duration(fsm.Grace(job)) * time.Millisecond)
 	info := &wirepb.JobInfo{Id: fsm.JobID(job).String(), User: job.Profile.User, Uid: job.Profile.Uid, Queue: job.Status.Queue, Spec: spec}
 	if spec.GetStreaming() != nil {
-		info.Ticket = sealer.Ticket(info.Id)
+		info.Ticket = sealer.JobTicket(info.Id)
 	}
 	if spec.GetApplication() != nil {
 		info.SubmitMicros = job.Profile.SubmitMicros
@@ -176,7 +176,7 @@ func describeStart(view *fsm.View, key fsm.AttemptKey, sealer *auth.Sealer) *wir
 		Commit: plan.Role == statepb.StagePlan_FINAL && job.Status.Ending == api.Job_SUCCEEDED,
 	}
 	if plan.Role == statepb.StagePlan_MASTER {
-		start.Pass = sealer.Pass(auth.MasterPass, start.AttemptId)
+		start.Pass = sealer.CallerTicket(auth.MasterTicket, start.AttemptId)
 	}
 	return start
 }

@@ -23,7 +23,7 @@ const (
 	Enrol
 	// Task comes from a job's ticket.
 	Task
-	// Master comes from the pass of an application's master.
+	// Master comes from the ticket of an application's master.
 	Master
 )
 

@@ -76,23 +76,17 @@ func (s *Sealer) unseal(user, label, value string) string {
 
 func isSealed(value string) bool { return strings.HasPrefix(value, sealedPrefix) }
 
-// Ticket returns the credential with which a job's tasks fetch its map output. Nodes can check one, and make none.
-func (s *Sealer) Ticket(jobID string) string {
+// insecure stands in for the seal key under --insecure, where other protocols need keys all the same.
+// Only Digest is asked of it, so it spares every start of the program the keys that NewSealer derives.
+var insecure = &Sealer{key: []byte("no secret")}
+
+// Secret is Digest, but works under --insecure too, where it keeps nothing secret.
+func (s *Sealer) Secret(purpose string, parts ...string) []byte {
 	if s == nil {
-		return ""
+		s = insecure
 	}
-	return jobID + "." + base64.RawURLEncoding.EncodeToString(ed25519.Sign(s.tickets, []byte(jobID)))
+	return s.Digest(purpose, parts...)
 }
 
-// TicketKey returns the public key that CheckTicket needs.
-func (s *Sealer) TicketKey() []byte { return s.tickets.Public().(ed25519.PublicKey) }
-
-// CheckTicket returns the ID of the job that a ticket is for, or "" if it is no good.
-func CheckTicket(key []byte, ticket string) string {
-	jobID, encoded, _ := strings.Cut(ticket, ".")
-	signature, err := base64.RawURLEncoding.DecodeString(encoded)
-	if err != nil || len(key) != ed25519.PublicKeySize || !ed25519.Verify(key, []byte(jobID), signature) {
-		return ""
-	}
-	return jobID
-}
+// NodeSecret returns the key that the servers share with one node.
+func (s *Sealer) NodeSecret(nodeID string) []byte { return s.Secret("node", nodeID) }

@@ -32,9 +32,9 @@ func TestSealedValuesOpenOnlyWhereTheyBelong(t *testing.T) {
 
 func TestTicketIsForOneJob(t *testing.T) {
 	sealer := NewSealer([]byte("key"))
-	ticket := sealer.Ticket("job_1_0001")
+	ticket := sealer.JobTicket("job_1_0001")
 	for given, want := range map[string]string{ticket: "job_1_0001", strings.Replace(ticket, "0001", "0002", 1): "", "job_1_0001.": "", "": ""} {
-		if got := CheckTicket(sealer.TicketKey(), given); got != want || CheckTicket(nil, given) != "" {
+		if got := CheckJobTicket(sealer.JobTicketKey(), given); got != want || CheckJobTicket(nil, given) != "" {
 			t.Errorf("%q is for %q", given, got)
 		}
 	}

@@ -17,14 +17,14 @@ import (
 	"example.com/jobtracker/internal/daemon/transport"
 )
 
-// ward is members on real ports, each of which can be given a route of its own to another.
-type ward struct {
+// testCluster is members on real ports, each of which can be given a route of its own to another.
+type testCluster struct {
 	*testing.T
-	patients []*Patient
-	members  []Member
+	responders []*Responder
+	members    []Member
 }
 
-func (w *ward) admit(name string, routes map[string]string) *Patient {
+func (w *testCluster) admit(name string, routes map[string]string) *Responder {
 	role := map[byte]datadir.Role{'s': datadir.Server, 'n': datadir.NodeManager}[name[0]]
 	dir, err := datadir.Open(w.TempDir(), name, role)
 	if err != nil {
@@ -34,23 +34,23 @@ func (w *ward) admit(name string, routes map[string]string) *Patient {
 	if err != nil {
 		w.Fatal(err)
 	}
-	port.SetClusterID("ward")
-	p := &Patient{Dir: dir, Transport: port, Problem: func() string { return "" }, Now: time.Now}
+	port.SetClusterID("testCluster")
+	p := &Responder{Dir: dir, Transport: port, Problem: func() string { return "" }, Now: time.Now}
 	w.Cleanup(func() { _ = errors.Join(port.Close(), dir.Close()) })
-	w.patients, w.members = append(w.patients, p), append(w.members, Member{ID: dir.ID(), Address: port.Addr(), Role: role, Voter: role == datadir.Server})
+	w.responders, w.members = append(w.responders, p), append(w.members, Member{ID: dir.ID(), Address: port.Addr(), Role: role, Voter: role == datadir.Server})
 	return p
 }
 
 // examine returns the findings of some checks, one a line. The first member examines.
-func (w *ward) examine(checks string) string {
+func (w *testCluster) examine(checks string) string {
 	var serving sync.WaitGroup
 	defer serving.Wait()
-	for _, p := range w.patients {
+	for _, p := range w.responders {
 		server := p.Transport.NewServer(p.Handler())
 		serving.Go(func() { _ = server.Serve(p.Transport.HTTPListener()) })
 		defer server.Close()
 	}
-	first := w.patients[0]
+	first := w.responders[0]
 	cluster := Cluster{Transport: first.Transport, Now: first.Now, Examiner: first.Dir.Name(), Members: w.members, HasLeader: true, CallerAhead: time.Since(first.Now())}
 	return lines(w.T, Examine(w.Context(), cluster), checks)
 }
@@ -116,7 +116,7 @@ func udpOnly(t *testing.T, to string) string {
 }
 
 func TestABlockedPortIsNamedWithItsDirection(t *testing.T) {
-	w := &ward{T: t}
+	w := &testCluster{T: t}
 	s1, n1 := w.admit("s1", nil).Transport.Addr(), w.admit("n1", nil).Transport.Addr()
 	w.admit("n2", map[string]string{s1: tcpOnly(t, s1), n1: udpOnly(t, n1)})
 	w.admit("n3", nil).Transport.Close()
@@ -130,11 +130,11 @@ func TestTheWrongClockIsNamedEvenIfItIsTheExaminers(t *testing.T) {
 	for _, names := range [][]string{{"s1", "n1"}, {"s1", "n1", "n2"}} {
 		for wrong := range 2 {
 			for shift, words := range map[time.Duration]string{time.Hour: "ahead of", -time.Hour: "behind"} {
-				w := &ward{T: t}
+				w := &testCluster{T: t}
 				for _, name := range names {
 					w.admit(name, nil)
 				}
-				w.patients[wrong].Now = func() time.Time { return time.Now().Add(shift) }
+				w.responders[wrong].Now = func() time.Time { return time.Now().Add(shift) }
 				expect(t, w.examine("clock"), "problem clock "+names[wrong]+": its clock is (1h|59m).* "+words+" the others")
 			}
 		}
@@ -142,25 +142,25 @@ func TestTheWrongClockIsNamedEvenIfItIsTheExaminers(t *testing.T) {
 }
 
 func TestDisksAndCertificatesAreJudged(t *testing.T) {
-	w := &ward{T: t}
+	w := &testCluster{T: t}
 	mended := make(chan struct{})
 	w.admit("s1", nil).DiskHook = func(string) error { time.Sleep(2 * slowDisk); return nil }
 	w.admit("n1", nil).DiskHook = func(string) error { return errors.New("no space left on device") }
 	w.admit("n2", nil).DiskHook = func(string) error { <-mended; return errors.New("closed") }
-	w.patients[0].Expiry = func() time.Time { return time.Now().Add(pki.WarnBefore + time.Hour) }
-	w.patients[2].Expiry = func() time.Time { return time.Now().Add(49 * time.Hour) }
+	w.responders[0].Expiry = func() time.Time { return time.Now().Add(pki.WarnBefore + time.Hour) }
+	w.responders[2].Expiry = func() time.Time { return time.Now().Add(49 * time.Hour) }
 	got := regexp.MustCompile(`(?m)^.* free of .*\n`).ReplaceAllString(w.examine("disk certificate"), "") // this machine's own disk may be full
 	close(mended)
-	w.patients[2].writing.Lock()
+	w.responders[2].writing.Lock()
 	expect(t, got, `problem disk s1: .* is slow: .*`, `problem disk n1: .* takes no writes: no space left on device`,
 		`problem disk n2: .* is slow: .* at least 2s`, `problem certificate n2: .* expires in 2d.*`)
 }
 
 func TestFullDisksAndMixedVersions(t *testing.T) {
-	member := func(name, version string, free int64) *chart {
-		return &chart{Member: Member{ID: name + "@x", Role: datadir.Server, Voter: true}, vitals: vitals{Version: version, Disk: disk{Path: "/data", Free: free, Total: 100 << 30}}}
+	member := func(name, version string, free int64) *examined {
+		return &examined{Member: Member{ID: name + "@x", Role: datadir.Server, Voter: true}, report: report{Version: version, Disk: disk{Path: "/data", Free: free, Total: 100 << 30}}}
 	}
-	report := judge(Cluster{HasLeader: true}, []*chart{member("s1", "v2", 2<<30), member("s2", "v1", 5<<20), member("s3", "v1", 2<<30), member("s4", "v1", 2<<30)})
+	report := judge(Cluster{HasLeader: true}, []*examined{member("s1", "v2", 2<<30), member("s2", "v1", 5<<20), member("s3", "v1", 2<<30), member("s4", "v1", 2<<30)})
 	expect(t, lines(t, report, "disk version quorum"), `problem disk s2: the disk of /data has 5 MiB free of 100 GiB`,
 		`problem version : versions are mixed: v1 on s2, s3, s4; v2 on s1`, `warning quorum : 4 servers survive no more failures than 3 do`)
 }

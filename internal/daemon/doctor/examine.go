@@ -40,14 +40,14 @@ type Cluster struct {
 	UpgradePending bool
 }
 
-// chart is all that was learnt of one member.
-type chart struct {
+// examined is all that was learnt of one member.
+type examined struct {
 	Member
 	// peers are those that it was asked to probe.
 	peers []Member
 	// err is why it gave no report.
 	err     error
-	vitals  `json:"-"` // A chart is never encoded, and both parts have an ID.
+	report  `json:"-"` // It is never encoded, and both parts have an ID.
 	unheard []string
 	// Its clock is ahead of the examiner's by offset, give or take margin. timed says that both are known.
 	offset, margin time.Duration
@@ -56,37 +56,37 @@ type chart struct {
 
 // Examine gathers a report from every member, and judges them.
 func Examine(ctx context.Context, cluster Cluster) *api.DiagnoseResponse {
-	run, charts := rand.Text(), planProbes(cluster.Members[:min(len(cluster.Members), MaxMembers)])
-	round(ctx, charts, func(ctx context.Context, c *chart) {
-		c.err = cluster.ask(ctx, c.Member, probePath, request{run, c.peers}, &c.vitals)
-		if c.err == nil && c.vitals.ID != c.Member.ID {
-			c.err, c.vitals = fmt.Errorf("%q answers there", c.vitals.ID), vitals{}
+	run, members := rand.Text(), planProbes(cluster.Members[:min(len(cluster.Members), MaxMembers)])
+	round(ctx, members, func(ctx context.Context, c *examined) {
+		c.err = cluster.ask(ctx, c.Member, probePath, request{run, c.peers}, &c.report)
+		if c.err == nil && c.report.ID != c.Member.ID {
+			c.err, c.report = fmt.Errorf("%q answers there", c.report.ID), report{}
 		}
 	})
 	senders := map[string][]Member{}
-	for _, c := range charts {
+	for _, c := range members {
 		for _, peer := range c.peers {
 			if c.err == nil {
 				senders[peer.ID] = append(senders[peer.ID], Member{ID: c.Member.ID})
 			}
 		}
 	}
-	round(ctx, charts, func(ctx context.Context, c *chart) {
+	round(ctx, members, func(ctx context.Context, c *examined) {
 		if c.err != nil {
 			return
 		}
-		var heard hearing
+		var heard arrivals
 		sent, began := cluster.Now(), time.Now()
 		if cluster.ask(ctx, c.Member, listenPath, request{run, senders[c.Member.ID]}, &heard) == nil {
 			c.margin = time.Since(began) / 2
-			c.offset, c.timed, c.unheard = heard.Time.Sub(sent.Add(c.margin)), true, heard.BehindOnNotices
+			c.offset, c.timed, c.unheard = heard.Time.Sub(sent.Add(c.margin)), true, heard.Unheard
 		}
 	})
-	return judge(cluster, charts)
+	return judge(cluster, members)
 }
 
 // planProbes has servers probe everyone, and nodes probe the servers and their neighbours in a ring.
-func planProbes(members []Member) []*chart {
+func planProbes(members []Member) []*examined {
 	var servers, nodes []Member
 	for _, m := range members {
 		if m.Role == datadir.Server {
@@ -95,32 +95,32 @@ func planProbes(members []Member) []*chart {
 			nodes = append(nodes, m)
 		}
 	}
-	var charts []*chart
+	var plan []*examined
 	for _, server := range servers {
-		c := &chart{Member: server}
+		c := &examined{Member: server}
 		for _, m := range members {
 			if m != server {
 				c.peers = append(c.peers, m)
 			}
 		}
-		charts = append(charts, c)
+		plan = append(plan, c)
 	}
 	for i, node := range nodes {
-		c := &chart{Member: node, peers: append([]Member(nil), servers...)}
+		c := &examined{Member: node, peers: append([]Member(nil), servers...)}
 		for step := 1; step <= min(neighbours, len(nodes)-1); step++ {
 			c.peers = append(c.peers, nodes[(i+step)%len(nodes)])
 		}
-		charts = append(charts, c)
+		plan = append(plan, c)
 	}
-	return charts
+	return plan
 }
 
-func round(ctx context.Context, charts []*chart, visit func(context.Context, *chart)) {
+func round(ctx context.Context, members []*examined, visit func(context.Context, *examined)) {
 	ctx, cancel := context.WithTimeout(ctx, roundLimit)
 	defer cancel()
 	var visits errgroup.Group
 	visits.SetLimit(probesAtOnce)
-	for _, c := range charts {
+	for _, c := range members {
 		visits.Go(func() error { visit(ctx, c); return nil })
 	}
 	_ = visits.Wait() // none returns an error

@@ -34,24 +34,24 @@ const (
 	namesShown = 8
 )
 
-type verdict struct {
+type diagnosis struct {
 	Cluster
-	charts   []*chart
+	members  []*examined
 	findings []*api.Finding
 }
 
-func (v *verdict) add(severity, check, member, message, fix string) {
+func (v *diagnosis) add(severity, check, member, message, fix string) {
 	v.findings = append(v.findings, &api.Finding{
 		Severity: severity, Check: check, Member: member, Message: strings.ToValidUTF8(message, "?"), Fix: strings.ToValidUTF8(fix, "?"),
 	})
 }
 
-func judge(cluster Cluster, charts []*chart) *api.DiagnoseResponse {
-	v := &verdict{Cluster: cluster, charts: charts}
+func judge(cluster Cluster, members []*examined) *api.DiagnoseResponse {
+	v := &diagnosis{Cluster: cluster, members: members}
 	response := &api.DiagnoseResponse{Examiner: cluster.Examiner}
 	v.judgeQuorum()
 	median, paths := v.medianOffset(), v.pathsByTarget()
-	for _, c := range charts {
+	for _, c := range members {
 		checkup := &api.Checkup{Name: c.name(), Role: string(c.Role), Address: c.Address, Answered: c.err == nil}
 		response.Members = append(response.Members, checkup)
 		v.judgeTCP(c, paths[c.Member.ID])
@@ -71,17 +71,17 @@ func judge(cluster Cluster, charts []*chart) *api.DiagnoseResponse {
 		}
 	}
 	v.judgeVersions()
-	if len(cluster.Members) > len(charts) {
-		v.add(Warning, "down", "", fmt.Sprintf("only %d of %d members were examined", len(charts), len(cluster.Members)), "watch the others through their metrics")
+	if len(cluster.Members) > len(members) {
+		v.add(Warning, "down", "", fmt.Sprintf("only %d of %d members were examined", len(members), len(cluster.Members)), "watch the others through their metrics")
 	}
 	slices.SortStableFunc(v.findings, func(a, b *api.Finding) int { return strings.Compare(a.Severity, b.Severity) })
 	response.Findings = v.findings
 	return response
 }
 
-func (v *verdict) judgeQuorum() {
+func (v *diagnosis) judgeQuorum() {
 	voters, answering := 0, 0
-	for _, c := range v.charts {
+	for _, c := range v.members {
 		if c.Voter {
 			if voters++; c.err == nil {
 				answering++
@@ -108,12 +108,12 @@ type paths struct {
 	cause  map[failureKind]string
 }
 
-func (v *verdict) pathsByTarget() map[string]*paths {
+func (v *diagnosis) pathsByTarget() map[string]*paths {
 	all := map[string]*paths{}
-	for _, c := range v.charts {
+	for _, c := range v.members {
 		all[c.Member.ID] = &paths{failed: map[failureKind][]string{}, cause: map[failureKind]string{}}
 	}
-	for _, c := range v.charts {
+	for _, c := range v.members {
 		for _, peer := range c.peers {
 			if to, f := all[peer.ID], c.Failed[peer.ID]; f.Kind != "" {
 				to.failed[f.Kind], to.cause[f.Kind] = append(to.failed[f.Kind], c.name()), f.Text
@@ -125,7 +125,7 @@ func (v *verdict) pathsByTarget() map[string]*paths {
 	return all
 }
 
-func (v *verdict) judgeTCP(c *chart, to *paths) {
+func (v *diagnosis) judgeTCP(c *examined, to *paths) {
 	host, port, _ := net.SplitHostPort(c.Address)
 	retire := fmt.Sprintf("if it is gone for good, `jobtracker node forget %s`", c.name())
 	if c.Role == datadir.Server {
@@ -154,7 +154,7 @@ func (v *verdict) judgeTCP(c *chart, to *paths) {
 	}
 }
 
-func (v *verdict) judgeUDP(c *chart) {
+func (v *diagnosis) judgeUDP(c *examined) {
 	var senders []string
 	for _, id := range c.unheard {
 		senders = append(senders, datadir.NameOf(id))
@@ -165,7 +165,7 @@ func (v *verdict) judgeUDP(c *chart) {
 	}
 }
 
-func (v *verdict) judgeDisk(c *chart) {
+func (v *diagnosis) judgeDisk(c *examined) {
 	d, slow := c.Disk, slowNodeDisk
 	if c.Role == datadir.Server {
 		slow = slowDisk
@@ -188,9 +188,9 @@ func (v *verdict) judgeDisk(c *chart) {
 }
 
 // medianOffset takes most clocks to be right, even if the examiner's is not among them.
-func (v *verdict) medianOffset() time.Duration {
+func (v *diagnosis) medianOffset() time.Duration {
 	var offsets []time.Duration
-	for _, c := range v.charts {
+	for _, c := range v.members {
 		if c.timed {
 			offsets = append(offsets, c.offset)
 		}
@@ -202,7 +202,7 @@ func (v *verdict) medianOffset() time.Duration {
 	return offsets[len(offsets)/2]
 }
 
-func (v *verdict) judgeClock(c *chart, skew time.Duration) {
+func (v *diagnosis) judgeClock(c *examined, skew time.Duration) {
 	direction := "ahead of"
 	if skew < 0 {
 		direction = "behind"
@@ -213,7 +213,7 @@ func (v *verdict) judgeClock(c *chart, skew time.Duration) {
 	}
 }
 
-func (v *verdict) judgeExpiry(c *chart, left time.Duration) {
+func (v *diagnosis) judgeExpiry(c *examined, left time.Duration) {
 	const fix = "see `jobtracker credentials renew --help`; a node renews its own whenever it reaches a server"
 	if date := c.Expiry.UTC().Format(time.DateOnly); left < 0 {
 		v.add(Problem, "certificate", c.name(), "a certificate of it expired on "+date, fix)
@@ -222,9 +222,9 @@ func (v *verdict) judgeExpiry(c *chart, left time.Duration) {
 	}
 }
 
-func (v *verdict) judgeVersions() {
+func (v *diagnosis) judgeVersions() {
 	names := map[string][]string{}
-	for _, c := range v.charts {
+	for _, c := range v.members {
 		if c.err == nil {
 			names[c.Version] = append(names[c.Version], c.name())
 		}

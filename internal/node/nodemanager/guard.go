@@ -26,7 +26,7 @@ func (m *manager) guard(w http.ResponseWriter, r *http.Request, needs auth.Right
 	if m.keyring == nil {
 		return r
 	}
-	peer, job := transport.PeerOf(r.Context()), auth.CheckTicket(m.keyring.keys().GetTicket(), auth.Bearer(r.Header))
+	peer, job := transport.PeerOf(r.Context()), auth.CheckJobTicket(m.keyring.keys().GetTicket(), auth.Bearer(r.Header))
 	if needs&auth.Server != 0 && peer.Role == pki.Server || needs&auth.Task != 0 && job != "" {
 		return r.WithContext(context.WithValue(r.Context(), ticketKey{}, job))
 	}

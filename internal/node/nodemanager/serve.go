@@ -34,11 +34,11 @@ const (
 var serveOptions = connect.WithHandlerOptions(connect.WithReadMaxBytes(maxRequestBytes), connect.WithCompressMinBytes(1<<30))
 
 func (m *manager) routes(dir *datadir.Dir) http.Handler {
-	patient := &doctor.Patient{Dir: dir, Transport: m.transport, Problem: m.health.problem, Now: m.cfg.Now, DiskHook: m.cfg.DiskHook}
+	checkup := &doctor.Responder{Dir: dir, Transport: m.transport, Problem: m.health.problem, Now: m.cfg.Now, DiskHook: m.cfg.DiskHook}
 	if m.keyring != nil {
-		patient.Expiry = func() time.Time { return m.keyring.held.Load().Expires }
+		checkup.Expiry = func() time.Time { return m.keyring.held.Load().Expires }
 	}
-	mux := m.portRoutes(patient.Handler())
+	mux := m.portRoutes(checkup.Handler())
 	if m.keyring == nil {
 		return transport.LocalOnly(mux)
 	}

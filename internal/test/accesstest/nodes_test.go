@@ -83,7 +83,7 @@ func TestNodeIsOnlyItself(t *testing.T) {
 		}
 	}
 	shuffle, sealer := "https://"+genuine.Address+"/internal/shuffle?partition=0&attempt="+attempt, c.serverCredentials().Sealer
-	if own, foreign := c.status(c.browser(), shuffle, sealer.Ticket(job)), c.status(c.browser(), shuffle, sealer.Ticket(job+"0")); own != http.StatusOK || foreign != http.StatusForbidden {
+	if own, foreign := c.status(c.browser(), shuffle, sealer.JobTicket(job)), c.status(c.browser(), shuffle, sealer.JobTicket(job+"0")); own != http.StatusOK || foreign != http.StatusForbidden {
 		t.Errorf("the shuffle gives %d to the job's ticket, and %d to another's", own, foreign)
 	}
 

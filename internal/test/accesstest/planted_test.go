@@ -184,7 +184,7 @@ func (p *plantation) application(webhook string) string {
 	p.eventually("the master starts", func() bool { _, err := os.Stat(started); return err == nil })
 	attempt := p.firstAttempt(id).Id
 	verdict := fmt.Sprintf(`{"attempt_id":%q,"state":"FAILED","diagnostics":%q}`, attempt, inVerdict)
-	pass := p.serverCredentials().Sealer.Pass(auth.MasterPass, attempt)
+	pass := p.serverCredentials().Sealer.CallerTicket(auth.MasterTicket, attempt)
 	if status, body := p.send(p.browser(), p.follower().Address, pass, "POST "+apiconnect.ApplicationServiceFinishApplicationProcedure+" "+verdict); status != http.StatusOK {
 		p.t.Fatalf("the verdict got %d %s", status, body)
 	}

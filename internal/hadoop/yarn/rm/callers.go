@@ -69,7 +69,7 @@ func (c Config) password(_ context.Context, identifier []byte) ([]byte, error) {
 		return nil, err
 	}
 	if who.isMaster {
-		return hadoopio.Password(identifier, []byte(c.Sealer.Pass(auth.MasterPass, who.attempt.String()))), nil
+		return hadoopio.Password(identifier, []byte(c.Sealer.CallerTicket(auth.MasterTicket, who.attempt.String()))), nil
 	}
 	return hadoopio.Password(identifier, clientKey(c.Sealer)), nil
 }
@@ -82,10 +82,10 @@ func (c Config) userOf(identifier []byte) string {
 	return who.user
 }
 
-func (c Config) caller(from ipc.Caller, user string, kind auth.PassKind, subject string) inprocess.Caller {
+func (c Config) caller(from ipc.Caller, user string, kind auth.TicketKind, subject string) inprocess.Caller {
 	caller := inprocess.Caller{API: c.API, From: from.Address, RequestID: from.RequestID, User: user}
 	if c.Sealer != nil {
-		caller.Credential = c.Sealer.Pass(kind, subject)
+		caller.Credential = c.Sealer.CallerTicket(kind, subject)
 	}
 	return caller
 }
@@ -96,14 +96,14 @@ func (c Config) client(from ipc.Caller) (Client, error) {
 		if from.User == "" || len(from.User) > maxUserBytes || strings.ContainsFunc(from.User, func(r rune) bool { return r == ' ' || !unicode.IsPrint(r) }) {
 			return Client{}, ipc.Errorf(ipc.AccessControl, "%.64q cannot name a user; set HADOOP_USER_NAME to a plain name", from.User)
 		}
-		return Client{c.caller(from, from.User, auth.UserPass, from.User)}, nil
+		return Client{c.caller(from, from.User, auth.UserTicket, from.User)}, nil
 	}
 	who, err := holderOf(from.Identifier)
 	if err != nil || who.isMaster {
 		return Client{}, ipc.Errorf(ipc.AccessControl, "this call needs a user's token, and not an application master's")
 	}
 	// Hadoop's clients hand their token to every job, over a connection that is not encrypted.
-	caller := c.caller(from, who.user, auth.TokenPass, who.tokenID)
+	caller := c.caller(from, who.user, auth.TokenTicket, who.tokenID)
 	caller.Narrowing.WithoutAdmin = !who.admin
 	return Client{caller}, nil
 }
@@ -114,5 +114,5 @@ func (c Config) master(from ipc.Caller) (master, error) {
 		return master{}, ipc.Errorf(ipc.AccessControl, "this call is for an application's master, and needs the %s that it was started with", hadoopio.KindAMRM)
 	}
 	id := who.attempt.String()
-	return master{c.caller(from, "master "+id, auth.MasterPass, id), who.attempt, c.Sealer}, nil
+	return master{c.caller(from, "master "+id, auth.MasterTicket, id), who.attempt, c.Sealer}, nil
 }

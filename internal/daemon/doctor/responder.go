@@ -1,6 +1,6 @@
 // Package doctor finds what is wrong with a cluster's hosts and with the network between them.
 //
-// Every member serves a Patient. One server runs Examine, which needs no quorum: it has the members
+// Every member serves a Responder. One server runs Examine, which needs no quorum: it has the members
 // probe each other and measure themselves, and then draws its findings from the reports alone.
 package doctor
 
@@ -25,7 +25,7 @@ import (
 	"example.com/jobtracker/internal/daemon/transport"
 )
 
-// PathPrefix is where a Patient's Handler must be served. Only servers may reach it.
+// PathPrefix is where a Responder's Handler must be served. Only servers may reach it.
 const PathPrefix = "/internal/checkup/"
 
 const (
@@ -61,8 +61,8 @@ type request struct {
 	Peers []Member `json:"peers"`
 }
 
-// vitals is a member's answer to the first request.
-type vitals struct {
+// report is a member's answer to the first request.
+type report struct {
 	ID        string `json:"id"`
 	Version   string `json:"version"`
 	Problem   string `json:"problem,omitempty"`
@@ -96,14 +96,14 @@ const (
 	silent     failureKind = "silent"
 )
 
-// hearing is the answer to the second, which does so little that it also reads the clock well.
-type hearing struct {
-	Time            time.Time `json:"time"`
-	BehindOnNotices []string  `json:"unheard,omitempty"`
+// arrivals is the answer to the second, which does so little that it also reads the clock well.
+type arrivals struct {
+	Time    time.Time `json:"time"`
+	Unheard []string  `json:"unheard,omitempty"`
 }
 
-// Patient is a member's side of an examination.
-type Patient struct {
+// Responder is a member's side of an examination.
+type Responder struct {
 	Dir       *datadir.Dir
 	Transport *transport.Transport
 	// Problem is what the member itself knows to be wrong, or "".
@@ -121,7 +121,7 @@ type Patient struct {
 }
 
 // Handler answers an examiner under PathPrefix.
-func (p *Patient) Handler() http.Handler {
+func (p *Responder) Handler() http.Handler {
 	mux := http.NewServeMux()
 	route := func(path string, answer func(context.Context, request) any) {
 		mux.HandleFunc("POST "+path, func(w http.ResponseWriter, r *http.Request) {
@@ -144,8 +144,8 @@ func token(run, senderID string) transport.ProbeToken {
 	return transport.ProbeToken(sum[:])
 }
 
-func (p *Patient) probe(ctx context.Context, r request) any {
-	report := vitals{ID: p.Dir.ID(), Version: version.Version, Problem: p.Problem(), Failed: map[string]failure{}}
+func (p *Responder) probe(ctx context.Context, r request) any {
+	report := report{ID: p.Dir.ID(), Version: version.Version, Problem: p.Problem(), Failed: map[string]failure{}}
 	if p.Overruled != nil {
 		report.Overruled = p.Overruled()
 	}
@@ -173,7 +173,7 @@ func (p *Patient) probe(ctx context.Context, r request) any {
 }
 
 // reach opens a connection of its own, since one that is open already may outlive a new firewall rule.
-func (p *Patient) reach(ctx context.Context, run string, peer Member) (failure, bool) {
+func (p *Responder) reach(ctx context.Context, run string, peer Member) (failure, bool) {
 	ctx, cancel := context.WithTimeout(ctx, probePatience)
 	defer cancel()
 	found, err := p.Transport.Identify(ctx, peer.Address)
@@ -198,18 +198,18 @@ func (p *Patient) reach(ctx context.Context, run string, peer Member) (failure, 
 	return failure{}, true
 }
 
-func (p *Patient) listen(_ context.Context, r request) any {
-	heard := hearing{Time: p.Now()}
+func (p *Responder) listen(_ context.Context, r request) any {
+	heard := arrivals{Time: p.Now()}
 	for _, peer := range r.Peers {
 		if !p.Transport.ProbeArrived(token(r.Run, peer.ID)) {
-			heard.BehindOnNotices = append(heard.BehindOnNotices, peer.ID)
+			heard.Unheard = append(heard.Unheard, peer.ID)
 		}
 	}
 	return heard
 }
 
 // measureDisk gives up on a disk that hangs, and leaves its write to end when it can.
-func (p *Patient) measureDisk() disk {
+func (p *Responder) measureDisk() disk {
 	done := make(chan disk, 1)
 	for began := time.Now(); !p.writing.TryLock(); time.Sleep(datagramPause) {
 		if time.Since(began) > diskPatience {
@@ -229,7 +229,7 @@ func (p *Patient) measureDisk() disk {
 }
 
 // tryDisk takes the best of a few writes, since one slow write means little.
-func (p *Patient) tryDisk() disk {
+func (p *Responder) tryDisk() disk {
 	result := disk{Path: p.Dir.Path(), Sync: diskPatience}
 	var err error
 	result.Free, result.Total, err = datadir.Space(p.Dir.Path())
@@ -245,7 +245,7 @@ func (p *Patient) tryDisk() disk {
 	return result
 }
 
-func (p *Patient) writeAndSync() error {
+func (p *Responder) writeAndSync() error {
 	if p.DiskHook != nil {
 		if err := p.DiskHook("probe"); err != nil {
 			return err

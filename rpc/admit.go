@@ -10,7 +10,6 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/daemon/auth"
-	"example.com/jobtracker/internal/hadoop/yarn/rest"
 	rpcs "example.com/jobtracker/internal/model/api/apiconnect"
 	"example.com/jobtracker/rpc/admission"
 )
@@ -30,7 +29,6 @@ var classes = map[string]admission.Class{
 	rpcs.JobServiceExplainJobProcedure:    admission.List,
 	rpcs.QueueServiceListQueuesProcedure:  admission.List,
 	rpcs.ClusterServiceListNodesProcedure: admission.List,
-	rest.ListPattern:                      admission.List,
 
 	rpcs.JobServiceWaitJobProcedure:          admission.Poll,
 	rpcs.JobServiceReadLogProcedure:          admission.Poll,
@@ -57,11 +55,10 @@ func classOf(pattern string, m mode) admission.Class {
 }
 
 // admit refuses a call for which there is no room, before its body is read. What node managers call always has room.
-func (s *Service) admit(pattern string, needs auth.Right, m mode, next http.Handler) http.Handler {
+func (s *Service) admit(class admission.Class, needs auth.Right, next http.Handler) http.Handler {
 	if needs&auth.Node != 0 {
 		return next
 	}
-	class := classOf(pattern, m)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		class, user := class, s.userOf(r)
 		if who, _ := r.Context().Value(principalKey{}).(principal); class == admission.Control && who.rights()&auth.Admin != 0 {
@@ -69,7 +66,7 @@ func (s *Service) admit(pattern string, needs auth.Right, m mode, next http.Hand
 		}
 		seat, refusal := s.Gate.Enter(class, user, r.ContentLength)
 		if refusal != nil {
-			writeError(w, r, refusal)
+			s.refuse(w, r, refusal)
 			return
 		}
 		defer seat.Leave()

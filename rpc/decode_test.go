@@ -23,7 +23,7 @@ func (r refusal) is(reason, text string) bool {
 }
 
 // stateless is a service that can only refuse.
-func stateless() *Service { return New(Config{Gate: admission.New(admission.DefaultUserRate)}) }
+func stateless() *Service { return New(Config{Gate: admission.New(50_000)}) }
 
 func enveloped(flags byte, message []byte) []byte {
 	return append(binary.BigEndian.AppendUint32([]byte{flags}, uint32(len(message))), message...)
@@ -42,7 +42,7 @@ func (s *Service) refused(t *testing.T, procedure, encoding string, body io.Read
 		request.Header.Set("Content-Type", "application/json")
 		request.Header.Set("Content-Encoding", encoding)
 	}
-	s.Handler().ServeHTTP(recorder, request)
+	s.Mux().ServeHTTP(recorder, request)
 	if into != &answer {
 		recorder.Body.Next(envelopeBytes)
 	}

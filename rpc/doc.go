@@ -5,5 +5,5 @@
 //
 // It is no part of the public API, and may change in any release: programs use packages api and client.
 //
-// May import: api, base, model, daemon, fsm, raftnode, membership, store, control, hadoop, server.
+// May import: api, base, model, daemon, fsm, raftnode, membership, store, control.
 package rpc

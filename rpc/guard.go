@@ -54,7 +54,7 @@ func (s *Service) guard(w http.ResponseWriter, r *http.Request, needs auth.Right
 	}
 	if err != nil {
 		w.Header().Set("WWW-Authenticate", `Bearer realm="jobtracker"`)
-		writeError(w, r, err)
+		s.refuse(w, r, err)
 		return nil
 	}
 	return r.WithContext(context.WithValue(r.Context(), principalKey{}, who))

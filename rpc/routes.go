@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"net/http"
-	"strings"
 
 	"connectrpc.com/connect"
 	"connectrpc.com/grpchealth"
@@ -15,10 +14,8 @@ import (
 	"example.com/jobtracker/internal/daemon/auth"
 	"example.com/jobtracker/internal/daemon/doctor"
 	"example.com/jobtracker/internal/daemon/transport"
-	"example.com/jobtracker/internal/hadoop/yarn/rest"
 	rpcs "example.com/jobtracker/internal/model/api/apiconnect"
 	wire "example.com/jobtracker/internal/model/wirepb/wirepbconnect"
-	"example.com/jobtracker/internal/server/web"
 	"example.com/jobtracker/internal/store/staging"
 	"example.com/jobtracker/raftnode"
 	"example.com/jobtracker/rpc/admission"
@@ -46,24 +43,28 @@ const (
 
 // New returns a service.
 func New(config Config) *Service {
-	s := &Service{Config: config}
+	s := &Service{Config: config, edgeErrors: map[string]func(http.ResponseWriter, error){}}
 	s.mux = auth.NewMux(s.guard)
 	s.addRoutes()
 	return s
 }
 
-// Handler answers all that a server's port does.
-func (s *Service) Handler() http.Handler { return s.mux }
+// Mux answers all that a server's port does, and lists each route with its right.
+func (s *Service) Mux() *auth.Mux { return s.mux }
 
-// Routes lists what Handler serves.
-func Routes() []auth.Route { return New(Config{}).mux.Routes() }
+// Mount adds the route of an edge, which speaks a protocol of its own. The service checks the caller's right and admits
+// the call as for its own routes, and refuses through writeError. It must be called before the service answers calls.
+func (s *Service) Mount(route auth.Route, class admission.Class, handler http.Handler, writeError func(http.ResponseWriter, error)) {
+	s.edgeErrors[route.Pattern] = writeError
+	s.mux.Handle(route.Pattern, route.Needs, s.admit(class, route.Needs, handler))
+}
 
 // stream adds a route whose calls can last, and so must end with their credential.
 func (s *Service) stream(pattern string, needs auth.Right, handler http.Handler) {
 	if needs == auth.Admin {
 		handler = s.audited(handler)
 	}
-	s.mux.Handle(pattern, needs, s.admit(pattern, needs, read, s.whileValid(handler)))
+	s.mux.Handle(pattern, needs, s.admit(classOf(pattern, read), needs, s.whileValid(handler)))
 }
 
 // addRoutes is the table of all that a server answers, with the right that each needs.
@@ -136,18 +137,6 @@ func (s *Service) addRoutes() {
 	s.mux.Handle("GET /metrics", auth.Read, s.Metrics)
 	s.stream("GET /metrics/nodes/{name}", auth.Read, http.HandlerFunc(s.serveNodeMetrics))
 
-	pages := web.Config{API: s.mux, History: s.History, Log: s.Log}
-	if s.secure() {
-		pages.Sessions = sessions{s}
-	}
-	for _, page := range web.Routes(pages) {
-		s.mux.HandleGuarded(page.Route, page.Handler)
-	}
-
-	for _, route := range rest.Routes(rest.Config{API: s.mux, Secure: s.secure(), Stamp: func() uint64 { return s.Machine.View().Meta().Stamp }}) {
-		s.mux.Handle(route.Pattern, route.Needs, s.admit(route.Pattern, route.Needs, read, route.Handler))
-	}
-
 	path, handler = grpchealth.NewHandler(health{s}, limits(maxRequestBytes))
 	s.mux.Handle(path, auth.Open, oneMessage(handler))
 	s.mux.Handle("GET /healthz", auth.Open, http.HandlerFunc(s.serveLiveness))
@@ -188,7 +177,7 @@ func unary[Req, Res any](s *Service, procedure string, needs auth.Right, m mode,
 		}
 		return response, nil
 	}, limits(maxRequestBytes), codecs(m)))
-	s.mux.Handle(procedure, needs, s.admit(procedure, needs, m, handler))
+	s.mux.Handle(procedure, needs, s.admit(classOf(procedure, m), needs, handler))
 }
 
 // serverStream adds a method that answers one request with many messages.
@@ -233,9 +222,14 @@ func serve[Req, Res any](ctx context.Context, c *call, procedure string, m mode,
 
 // writeError answers outside a Connect handler, in the protocol of the request or else as JSON.
 func writeError(w http.ResponseWriter, r *http.Request, err error) {
-	if strings.HasPrefix(r.URL.Path, rest.Prefix) {
-		rest.WriteError(w, toWire(err))
-		return
-	}
 	_ = connect.NewErrorWriter().Write(w, r, toWire(err)) // The caller has gone.
+}
+
+// refuse is writeError for a route that may be an edge's.
+func (s *Service) refuse(w http.ResponseWriter, r *http.Request, err error) {
+	if write := s.edgeErrors[r.Pattern]; write != nil {
+		write(w, toWire(err))
+	} else {
+		writeError(w, r, err)
+	}
 }

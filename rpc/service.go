@@ -17,7 +17,6 @@ import (
 	"example.com/jobtracker/internal/daemon/pki"
 	"example.com/jobtracker/internal/daemon/transport"
 	"example.com/jobtracker/internal/model/statepb"
-	"example.com/jobtracker/internal/server/web"
 	"example.com/jobtracker/internal/store/staging"
 	"example.com/jobtracker/membership"
 	"example.com/jobtracker/raftnode"
@@ -49,9 +48,10 @@ type Config struct {
 	Metrics, Checkup http.Handler
 	// Archive is nil without --archive.
 	Archive *outbox.Archive
-	// History is for the web pages. WebURL, if set, is where browsers reach them.
-	History *web.History
-	WebURL  string
+	// HadoopToken makes the credential that stands for a token in Hadoop's protocols.
+	HadoopToken func(sealer *auth.Sealer, token *api.Token, admin bool) *api.GetHadoopTokenResponse
+	// WebURL, if set, is where browsers reach the pages.
+	WebURL string
 	// YARNAddress is where this server answers Hadoop RPC, if it does.
 	YARNAddress string
 	// Stopping is closed when the server shuts down, which ends streams and long polls.
@@ -62,8 +62,10 @@ type Config struct {
 // Service answers calls. It is safe for concurrent use.
 type Service struct {
 	Config
-	mux    *auth.Mux
-	census census
+	mux *auth.Mux
+	// edgeErrors holds, by pattern, how each mounted route writes an error.
+	edgeErrors map[string]func(http.ResponseWriter, error)
+	census     census
 	// uploads lets each user send one copy of a file at a time.
 	uploads loop.Locks[[2]string]
 	// forwarders holds a Connect client for each address and method.

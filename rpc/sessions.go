@@ -8,17 +8,17 @@ import (
 	"example.com/jobtracker/internal/model/statepb"
 )
 
-// sessions is web.Sessions. A session's mark is the cluster's ID and how often its token had logged out when it began.
-// The ID is in it because a restore takes that count back.
-type sessions struct{ *Service }
+// SessionKey returns the secret that encrypts the web pages' sessions, which all servers share.
+func (s *Service) SessionKey() []byte { return s.sealer().Digest("web sessions") }
 
-func (s sessions) Key() []byte { return s.sealer().Digest("web sessions") }
-
-func (s sessions) Mark(tokenID string) string {
+// SessionMark returns what a new session shows beside its token: how often the token has logged out, and
+// the cluster's ID, because a restore takes that count back.
+func (s *Service) SessionMark(tokenID string) string {
 	return fmt.Sprint(s.findToken(tokenID).GetLogouts(), " ", s.Transport.ClusterID())
 }
 
-func (s sessions) CanEnd() bool { return s.Machine.View().Version() > 1 }
+// CanEndSessions reports whether the cluster can record a logout.
+func (s *Service) CanEndSessions() bool { return s.Machine.View().Version() > 1 }
 
 // checkSession takes a count from the future for good, since this server may lag.
 func (s *Service) checkSession(mark string, token *statepb.Token) error {

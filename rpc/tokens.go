@@ -14,7 +14,6 @@ import (
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/base/lazy"
 	"example.com/jobtracker/internal/daemon/auth"
-	"example.com/jobtracker/internal/hadoop/yarn/rm"
 	"example.com/jobtracker/internal/model/api/apiconnect"
 	"example.com/jobtracker/internal/model/statepb"
 )
@@ -45,7 +44,7 @@ func (c *call) getHadoopToken(_ context.Context, r *api.GetHadoopTokenRequest) (
 	if r.Admin && !c.caller.Admin {
 		return nil, fail(api.Error_DENIED, "a Hadoop token with an admin's rights needs the right \"admin\", and the token of %s does not give it", c.caller.User)
 	}
-	return rm.ClientToken(c.sealer(), c.principal.info, r.Admin), nil
+	return c.HadoopToken(c.sealer(), c.principal.info, r.Admin), nil
 }
 
 func checkTokenRequest(r *api.CreateTokenRequest) error {

@@ -14,12 +14,10 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
-	"example.com/jobtracker/fsm"
 	"example.com/jobtracker/internal/base/terminal"
 	"example.com/jobtracker/internal/control/rewind"
 	"example.com/jobtracker/internal/daemon/datadir"
 	"example.com/jobtracker/internal/model/describe"
-	"example.com/jobtracker/raftnode"
 )
 
 const (
@@ -113,10 +111,10 @@ other servers answers, and has a leader or is further along.
 
 // askPeers says what became of each other server, and fails if one shows that recovering here would lose more than it must.
 func (a *app) askPeers(ctx context.Context, plan *rewind.Plan) ([]string, error) {
-	var others []raftnode.Server
+	var others []*api.Server
 	for _, server := range plan.Log.Servers {
 		if server.Name != plan.Server {
-			others = append(others, server)
+			others = append(others, &api.Server{Name: server.Name, Address: server.Address})
 		}
 	}
 	ctx, cancel := context.WithTimeout(ctx, peerPatience)
@@ -133,7 +131,7 @@ func (a *app) askPeers(ctx context.Context, plan *rewind.Plan) ([]string, error)
 	return states, cmp.Or(objections...)
 }
 
-func (a *app) askPeer(ctx context.Context, server raftnode.Server, plan *rewind.Plan) (state string, objection error) {
+func (a *app) askPeer(ctx context.Context, server *api.Server, plan *rewind.Plan) (state string, objection error) {
 	c, err := a.connect(func(config *client.Config) {
 		config.Servers, config.Pinned, config.RetryFor = []string{server.Address}, true, -1
 	})
@@ -159,10 +157,7 @@ func (a *app) askPeer(ctx context.Context, server raftnode.Server, plan *rewind.
 
 func (a *app) describeEpoch(plan *rewind.Plan, peers []string, dryRun bool) error {
 	a.progress.Clear()
-	lastJob := ""
-	if job, _ := plan.Before.FindJob("last", ""); job != nil {
-		lastJob = fsm.JobID(job).String()
-	}
+	lastJob := plan.LastJob()
 	var tokens []*api.Token
 	for token := range plan.After.Tokens() {
 		if token.Info.RevokeTime == nil && time.Now().Before(token.Info.ExpireTime.AsTime()) {

@@ -6,5 +6,5 @@
 // Its folder is for all that users type or write: commands, and job, queue and config files. The local runner
 // and `jobtracker bench` are here too.
 //
-// May import: api, client, base, model, storage, daemon, fsm, raftnode, rpc, executor, control, hadoop, node, server, chaos.
+// May import: api, client, base, model, storage, daemon, fsm, executor, control, hadoop, node, server, chaos.
 package cli

@@ -8,7 +8,6 @@ import (
 
 	"example.com/jobtracker/internal/base/textfile"
 	"example.com/jobtracker/internal/server"
-	"example.com/jobtracker/rpc/admission"
 )
 
 func (a *app) serverCommand() *cobra.Command {
@@ -56,7 +55,7 @@ leader's are the ones in force.
 	flags.Int64Var(&cfg.RetainJobs, "retain-jobs", server.DefaultRetainJobs, "keep at most this `COUNT` of ended jobs")
 	flags.Var((*bytesValue)(&cfg.RetainBytes), "retain-size", "the most to keep of ended jobs' records (default 256M, or 1/64 of a disk under 16G)")
 	flags.Int64Var(&cfg.MaxUnfinishedJobs, "max-unfinished-jobs", server.DefaultMaxUnfinishedJobs, "refuse submissions past this `COUNT` of waiting and running jobs")
-	flags.IntVar(&cfg.UserRate, "user-rate", admission.DefaultUserRate, "tell a user to try again past this `COUNT` of calls a second")
+	flags.IntVar(&cfg.UserRate, "user-rate", server.DefaultUserRate, "tell a user to try again past this `COUNT` of calls a second")
 	flags.StringVar(&cfg.Archive, "archive", "", "write ended jobs and their logs to this folder, s3:// or hdfs:// `URL`")
 	flags.StringSliceVar(&cfg.WebhookAllow, "webhook-allow", nil, "the `HOSTS` that webhooks may go to: HOST, HOST:PORT or *.DOMAIN")
 	flags.StringVar(&secretFile, "webhook-secret-file", "", "the `FILE` with the secret that signs webhooks")

@@ -12,7 +12,6 @@ import (
 	"example.com/jobtracker/internal/daemon/datadir"
 	"example.com/jobtracker/internal/daemon/pki"
 	"example.com/jobtracker/internal/daemon/transport"
-	"example.com/jobtracker/rpc/admission"
 )
 
 // The defaults of Config.
@@ -22,6 +21,7 @@ const (
 	DefaultRetainJobs        = 100_000
 	DefaultRetainBytes       = 256 << 20
 	DefaultMaxUnfinishedJobs = 2_000_000
+	DefaultUserRate          = 50_000
 )
 
 // Config describes a server. A zero field takes its default.
@@ -80,7 +80,7 @@ func (c *Config) fillDefaults() {
 	c.RetainFor = cmp.Or(c.RetainFor, DefaultRetainFor)
 	c.RetainJobs = cmp.Or(c.RetainJobs, DefaultRetainJobs)
 	c.MaxUnfinishedJobs = cmp.Or(c.MaxUnfinishedJobs, DefaultMaxUnfinishedJobs)
-	c.UserRate = cmp.Or(c.UserRate, admission.DefaultUserRate)
+	c.UserRate = cmp.Or(c.UserRate, DefaultUserRate)
 	c.Log = cmp.Or(c.Log, slog.Default())
 	c.WebURL = strings.TrimSuffix(c.WebURL, "/")
 	if c.Now == nil {

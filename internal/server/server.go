@@ -24,6 +24,7 @@ import (
 	"example.com/jobtracker/internal/daemon/doctor"
 	"example.com/jobtracker/internal/daemon/pki"
 	"example.com/jobtracker/internal/daemon/transport"
+	"example.com/jobtracker/internal/hadoop/yarn/rm"
 	"example.com/jobtracker/internal/model/statepb"
 	"example.com/jobtracker/internal/server/metrics"
 	"example.com/jobtracker/internal/server/web"
@@ -191,9 +192,10 @@ func (s *server) routes() http.Handler {
 	gate := admission.New(s.UserRate)
 	s.metrics.WatchHost(s.dir.Path(), s.members, gate)
 	s.service = rpc.New(rpc.Config{
-		Credentials: s.credentials, Audit: s.audit, Unapplied: s.unapplied, Metrics: s.metrics.Handler(), Checkup: checkup.Handler(), Gate: gate, Archive: s.archive, History: &s.history, WebURL: s.WebURL, YARNAddress: s.yarnAddress(),
+		Credentials: s.credentials, Audit: s.audit, Unapplied: s.unapplied, Metrics: s.metrics.Handler(), Checkup: checkup.Handler(), Gate: gate, Archive: s.archive, HadoopToken: rm.ClientToken, WebURL: s.WebURL, YARNAddress: s.yarnAddress(),
 		Machine: s.machine, Raft: s.raft, Office: s.office, Transport: s.port, Files: s.files, Quota: s.quota, Room: s.room, Member: s.member, Plan: s.plan, Stopping: s.stopping, Log: s.Log,
 	})
+	s.mountEdges()
 	s.metrics.WatchShares(s.machine, s.quota, func() bool { return s.office.Term() != nil })
 	s.metrics.Watch(s.machine, s.raft, func(nodeID string) bool {
 		if term := s.office.Term(); term != nil {
@@ -202,9 +204,9 @@ func (s *server) routes() http.Handler {
 		return s.alive(nodeID)
 	})
 	if s.Insecure {
-		return transport.LocalOnly(s.service.Handler())
+		return transport.LocalOnly(s.service.Mux())
 	}
-	return s.service.Handler()
+	return s.service.Mux()
 }
 
 func (s *server) serve(ctx context.Context, handler http.Handler) error {

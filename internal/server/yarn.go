@@ -31,7 +31,7 @@ func (s *server) serveYARN(ctx context.Context) error {
 		s.Log.Warn("whoever reaches this address can run jobs as any user, since --yarn-trust-users is set", "address", s.yarnAddress())
 	}
 	ownerOf := func(id ids.Job) string { return s.machine.View().Job(id.Seq).GetProfile().GetUser() }
-	manager := rm.NewServer(rm.Config{API: s.service.Handler(), Sealer: s.sealer, TrustUsers: s.YARNTrustUsers, OwnerOf: ownerOf, Log: s.Log})
+	manager := rm.NewServer(rm.Config{API: s.service.Mux(), Sealer: s.sealer, TrustUsers: s.YARNTrustUsers, OwnerOf: ownerOf, Log: s.Log})
 	defer manager.Close()
 	defer context.AfterFunc(ctx, manager.Close)()
 	return manager.Serve(s.yarn)

@@ -55,8 +55,6 @@ var limits = [classes]struct {
 }
 
 const (
-	// DefaultUserRate is in calls a second. A second's worth may come at once.
-	DefaultUserRate = 50_000
 	// A change takes one place, and another for each changeBytes of its request, up to maxChangePlaces.
 	// So changes cannot fill the log's queue, and a kill waits behind a bounded amount of work.
 	changeBytes     = 128
@@ -90,7 +88,7 @@ type Gate struct {
 	swept     time.Duration
 }
 
-// New returns a gate that allows each user a rate of calls a second.
+// New returns a gate that allows each user a rate of calls a second. A second's worth may come at once.
 func New(userRate int) *Gate {
 	g := &Gate{rate: userRate, began: time.Now(), paidUntil: map[string]time.Duration{}}
 	g.turns.free, g.turns.waiting = max(runtime.GOMAXPROCS(0)/2, 1), map[string][]chan struct{}{}

@@ -9,6 +9,9 @@ import (
 	"time"
 )
 
+// highRate is a rate of calls that no test reaches.
+const highRate = 50_000
+
 func fill(g *Gate, class Class, user string, bytes int64) (passes []Seat, refusal *Refusal) {
 	for {
 		pass, refusal := g.Enter(class, user, bytes)
@@ -20,7 +23,7 @@ func fill(g *Gate, class Class, user string, bytes int64) (passes []Seat, refusa
 }
 
 func TestOneUserLeavesRoomForOthersAndForOtherClasses(t *testing.T) {
-	g := New(DefaultUserRate)
+	g := New(highRate)
 	own, refusal := fill(g, Change, "etl", 50)
 	if len(own) != 6144 || !strings.Contains(refusal.Message, "user etl") || refusal.RetryAfter <= 0 {
 		t.Fatalf("one user got %d places, then %+v", len(own), refusal)
@@ -73,7 +76,7 @@ func TestTheRateHoldsAndItsTimeToRetryIsEnough(t *testing.T) {
 
 func TestACallThatGetsNoTurnIsRefused(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		g := New(DefaultUserRate)
+		g := New(highRate)
 		for range g.turns.free {
 			if err := g.TakeTurn(t.Context(), List, "etl"); err != nil {
 				t.Fatal(err)
@@ -90,7 +93,7 @@ func TestACallThatGetsNoTurnIsRefused(t *testing.T) {
 }
 
 func TestLargeRequestsAndRepliesAreSharedByTheirBytes(t *testing.T) {
-	g := New(DefaultUserRate)
+	g := New(highRate)
 	own, refusal := fill(g, Poll, "etl", 4<<20)
 	if len(own) != 48 || !strings.Contains(refusal.Message, "user etl has 192 MiB of requests and replies") {
 		t.Fatalf("%d calls, then %+v", len(own), refusal)
@@ -107,7 +110,7 @@ func TestLargeRequestsAndRepliesAreSharedByTheirBytes(t *testing.T) {
 
 func TestTurnsGoRoundTheUsers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		g := New(DefaultUserRate)
+		g := New(highRate)
 		g.turns.free = 0
 		served := make(chan string, 200)
 		for _, user := range append(slices.Repeat([]string{"etl"}, 190), "analyst", "analyst") {

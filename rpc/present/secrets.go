@@ -1,14 +1,14 @@
 package present
 
 import (
-	"fmt"
 	"strings"
+
+	"example.com/jobtracker/internal/control/redact"
 
 	"google.golang.org/protobuf/proto"
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/fsm"
-	"example.com/jobtracker/internal/base/lazy"
 	"example.com/jobtracker/internal/daemon/auth"
 	"example.com/jobtracker/internal/model/statepb"
 )
@@ -36,7 +36,7 @@ func (p *Presenter) spec(job *statepb.Job) *api.JobSpec {
 
 func (p *Presenter) jobDiagnostics(job *statepb.Job) string {
 	if job.Status.Diagnostics != "" && p.private(job) {
-		return PublicDiagnostics(p.View, job, job.Status.Diagnostics)
+		return redact.Diagnostics(p.View, job, job.Status.Diagnostics)
 	}
 	return p.Sealer.UnsealText(job.Profile.User, job.Status.Diagnostics)
 }
@@ -44,62 +44,15 @@ func (p *Presenter) jobDiagnostics(job *statepb.Job) string {
 func (p *Presenter) attemptDiagnostics(job *statepb.Job, end *statepb.AttemptEnd) string {
 	switch {
 	case p.private(job):
-		return publicEnd(end)
+		return redact.End(end)
 	case end.Outcome == api.Attempt_SUCCEEDED:
 		return p.Sealer.UnsealText(job.Profile.User, end.Diagnostics)
 	}
 	return p.Sealer.UnsealText(job.Profile.User, fsm.DescribeEnd(end))
 }
 
-// publicEnd says how an attempt ended without its node's words, any of which may quote the task's data.
-func publicEnd(end *statepb.AttemptEnd) string {
-	switch end.Outcome {
-	case api.Attempt_SUCCEEDED:
-		return ""
-	case api.Attempt_EXIT_CODE:
-		return fmt.Sprintf("exited with status %d", end.ExitCode)
-	case api.Attempt_SIGNAL:
-		return fmt.Sprintf("ended by signal %d", end.Signal)
-	case api.Attempt_TIME_LIMIT:
-		return "ran past its time limit"
-	case api.Attempt_OUT_OF_MEMORY:
-		return "ran out of memory"
-	case api.Attempt_START_FAILED:
-		return "could not start"
-	case api.Attempt_NODE_FAULT:
-		return "its node could not run it"
-	}
-	return auth.RedactText(fsm.DescribeEnd(end))
-}
-
-// These find a node's words in what version 1 stored unsealed. Its wording is part of the format.
-var taskFailed = lazy.Regexp(`^(the \w+|\d+ of \d+ \w+ failed; \w+ \d+) failed( \d+ times, last)? on node [^:]+`)
-
+// lastNodeFault stands before a task's words in version 1's reason for a quarantine.
 const lastNodeFault = ", the last because: "
-
-// PublicDiagnostics returns what anyone may read of the diagnostics with which a job ended.
-// The job is nil if it has expired, and may have been retried since.
-func PublicDiagnostics(view *fsm.View, job *statepb.Job, text string) string {
-	current := job != nil && job.Status.Diagnostics == text
-	if text == "" {
-		return ""
-	} else if current && job.Status.Master.GetFinished() {
-		return auth.Redacted
-	}
-	if key, found := view.FindAttempt(job.GetStatus().GetFailureId()); current && found {
-		if end := view.Attempt(key).GetEnd(); end != nil {
-			if before, after, quoted := strings.Cut(text, ": "+fsm.DescribeEnd(end)); quoted {
-				return auth.RedactText(before + ": " + publicEnd(end) + after)
-			}
-		}
-	}
-	if where := taskFailed().FindString(text); where != "" {
-		return where
-	} else if !current {
-		return auth.Redacted // It may be a master's verdict.
-	}
-	return auth.RedactText(text)
-}
 
 // nodeReason shows only admins the words of the task for which version 1 quarantined a node.
 func (p *Presenter) nodeReason(reason string) string {

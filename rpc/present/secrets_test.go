@@ -5,6 +5,8 @@ import (
 	"strings"
 	"testing"
 
+	"example.com/jobtracker/internal/control/redact"
+
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/fsm"
 	"example.com/jobtracker/internal/daemon/auth"
@@ -90,7 +92,7 @@ func TestATasksWordsAreForThoseWhoMayReadItsLogs(t *testing.T) {
 			if shown := p.Job(job); shown.Diagnostics != want+": exited with status 3" || strings.Contains(shown.String()+p.Task(job, key.TaskKey).String(), secret) {
 				t.Errorf("a stranger sees %v", shown)
 			}
-			if expired := present.PublicDiagnostics(w.View(), nil, job.Status.Diagnostics); expired != want {
+			if expired := redact.Diagnostics(w.View(), nil, job.Status.Diagnostics); expired != want {
 				t.Errorf("once the job has expired, its webhook gets %q", expired)
 			}
 		}
@@ -109,7 +111,7 @@ func TestAMastersVerdictIsForThoseWhoMayReadItsLogs(t *testing.T) {
 				t.Errorf("%v sees %q", reader, got)
 			}
 		}
-		if expired := present.PublicDiagnostics(w.View(), nil, job.Status.Diagnostics); expired != "(redacted)" {
+		if expired := redact.Diagnostics(w.View(), nil, job.Status.Diagnostics); expired != "(redacted)" {
 			t.Errorf("once the job has expired, its webhook gets %q", expired)
 		}
 	})

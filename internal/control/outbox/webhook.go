@@ -14,10 +14,11 @@ import (
 	"strings"
 	"time"
 
+	"example.com/jobtracker/internal/control/redact"
+
 	"example.com/jobtracker/fsm"
 	"example.com/jobtracker/internal/daemon/auth"
 	"example.com/jobtracker/internal/model/statepb"
-	"example.com/jobtracker/rpc/present"
 )
 
 const (
@@ -88,7 +89,7 @@ func (w Webhooks) Deliver(ctx context.Context, delivery *statepb.Delivery) error
 		return err
 	}
 	// A receiver is often a chat room, whose readers may not read the job's logs.
-	diagnostics := present.PublicDiagnostics(view, view.Job(event.Job), delivery.Diagnostics)
+	diagnostics := redact.Diagnostics(view, view.Job(event.Job), delivery.Diagnostics)
 	body, err := json.Marshal(map[string]any{
 		"id": jobID(delivery), "state": event.State.String(), "name": event.Name, "user": event.User, "queue": event.Queue,
 		"diagnostics": diagnostics, "finish_time": time.UnixMicro(event.WallMicros).UTC(), "delivery": delivery.Id,

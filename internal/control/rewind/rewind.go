@@ -120,6 +120,14 @@ func (p *Plan) beginEpoch(state *fsm.Machine, cause string, lostFiles map[string
 	return err
 }
 
+// LastJob returns the ID of the newest job that survives, or "".
+func (p *Plan) LastJob() string {
+	if job, _ := p.Before.FindJob("last", ""); job != nil {
+		return fsm.JobID(job).String()
+	}
+	return ""
+}
+
 // Commit makes the folder that of the new cluster's first server.
 func (p *Plan) Commit() error {
 	return raftnode.Seed(p.dir, p.ClusterID, p.After.Meta().Index, p.After)

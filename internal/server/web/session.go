@@ -35,12 +35,10 @@ var errNoLogin = refuse(connect.CodeUnauthenticated, "")
 
 // Sessions is what logging in needs of a server.
 type Sessions interface {
-	// Key returns the secret that seals sessions, which all servers share.
-	Key() []byte
-	// Mark returns what a new session shows the API beside its token. The API refuses it once the token has logged out.
-	Mark(tokenID string) string
-	// CanEnd reports whether the cluster can record a logout.
-	CanEnd() bool
+	SessionKey() []byte
+	// SessionMark returns what a new session shows the API beside its token. The API refuses it once the token has logged out.
+	SessionMark(tokenID string) string
+	CanEndSessions() bool
 }
 
 // session is what a cookie holds. It is sealed, so any server can open it, and a browser never keeps a token that the API would take.
@@ -55,7 +53,7 @@ type session struct {
 }
 
 func (u *ui) cipher() cipher.AEAD {
-	key := sha256.Sum256(u.Sessions.Key())
+	key := sha256.Sum256(u.Sessions.SessionKey())
 	block, _ := aes.NewCipher(key[:]) // The key has a valid size.
 	aead, _ := cipher.NewGCMWithRandomNonce(block)
 	return aead
@@ -81,7 +79,7 @@ func (u *ui) open(text, purpose string) (session, bool) {
 
 // cookieName differs between clusters, since cookies do not tell a host's ports apart.
 func (u *ui) cookieName() string {
-	sum := sha256.Sum256(append([]byte("cookie name "), u.Sessions.Key()...))
+	sum := sha256.Sum256(append([]byte("cookie name "), u.Sessions.SessionKey()...))
 	return fmt.Sprintf("__Host-jobtracker-%x", sum[:4])
 }
 
@@ -93,7 +91,7 @@ func (v *visit) setCookie(value string, maxAge int) {
 // pass lets a page log in at another server, to which the browser would not send this one's cookie.
 // While a logout cannot be recorded there is none, so that dropping the one cookie ends the session.
 func (v *visit) pass() string {
-	if v.session.CSRF == "" || !v.Sessions.CanEnd() {
+	if v.session.CSRF == "" || !v.Sessions.CanEndSessions() {
 		return ""
 	}
 	s := v.session
@@ -204,7 +202,7 @@ func (v *visit) startWithToken() error {
 		return errForeignForm
 	}
 	token := strings.Trim(textfile.String(v.r.PostFormValue("token")), " \t\r\n'\"")
-	v.session = session{Token: token, Mark: v.Sessions.Mark(auth.Token(token).ID()), CSRF: rand.Text(), Expires: time.Now().Add(sessionLife)}
+	v.session = session{Token: token, Mark: v.Sessions.SessionMark(auth.Token(token).ID()), CSRF: rand.Text(), Expires: time.Now().Add(sessionLife)}
 	return v.checkToken()
 }
 

@@ -70,7 +70,7 @@ type fixedKey struct {
 	key string
 }
 
-func (f fixedKey) Key() []byte { return []byte(f.key) }
+func (f fixedKey) SessionKey() []byte { return []byte(f.key) }
 
 func TestSessionsEndAndBelongToOneCluster(t *testing.T) {
 	cluster := func(key string) *ui { return &ui{Config: Config{Sessions: fixedKey{key: key}}} }

@@ -17,7 +17,7 @@ import (
 	"example.com/jobtracker/internal/model/api/apiconnect"
 )
 
-func (fixedKey) CanEnd() bool { return true }
+func (fixedKey) CanEndSessions() bool { return true }
 
 func TestOneUsersSlowPagesLeaveRoomForAnothers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {

@@ -24,14 +24,14 @@ import (
 	"example.com/jobtracker/internal/hadoop/yarn/rm"
 	"example.com/jobtracker/internal/model/ids"
 	"example.com/jobtracker/internal/node/nodemanager"
-	"example.com/jobtracker/rpc"
+	"example.com/jobtracker/internal/server"
 )
 
 // Routes that only members and masters may call need no probe: TestEveryRouteNeedsItsRight sees them refuse every user.
 func TestEveryRouteThatAUserMayCallHasAProbe(t *testing.T) {
 	const usersRights = auth.Open | auth.Read | auth.Submit | auth.Admin
 	mux, probed := http.NewServeMux(), map[string]bool{}
-	for _, route := range rpc.Routes() {
+	for _, route := range server.Routes() {
 		mux.Handle(route.Pattern, http.NotFoundHandler())
 	}
 	for _, p := range slices.Concat(reads, asks, changes) {
@@ -39,7 +39,7 @@ func TestEveryRouteThatAUserMayCallHasAProbe(t *testing.T) {
 		_, pattern := mux.Handler(httptest.NewRequest(method, path, nil))
 		probed[pattern] = true
 	}
-	for _, route := range rpc.Routes() {
+	for _, route := range server.Routes() {
 		if route.Needs&usersRights != 0 && !probed[route.Pattern] {
 			t.Errorf("%s has no probe; add one to probes_test.go", route.Pattern)
 		}

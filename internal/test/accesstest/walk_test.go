@@ -23,8 +23,8 @@ import (
 	"example.com/jobtracker/internal/daemon/transport"
 	"example.com/jobtracker/internal/executor"
 	"example.com/jobtracker/internal/node/nodemanager"
+	"example.com/jobtracker/internal/server"
 	"example.com/jobtracker/internal/server/devcluster"
-	"example.com/jobtracker/rpc"
 )
 
 // open is all that may answer with no credential.
@@ -77,7 +77,7 @@ func TestEveryRouteNeedsItsRight(t *testing.T) {
 	must(c.admin.RevokeTokens(c.ctx, &api.RevokeTokensRequest{User: "former"}))
 	expired := must(c.admin.CreateToken(c.ctx, &api.CreateTokenRequest{User: "brief", Role: api.Token_ADMIN, Ttl: durationpb.New(time.Nanosecond)})).Secret
 	admin, web := c.ClientConfig().Token, c.browser()
-	enrolment, node, outcast, server := c.enrolmentPort(), c.enrol("walker"), c.enrol("outcast"), c.port(*c.serverCredentials().Identity, "")
+	enrolment, node, outcast, serverPort := c.enrolmentPort(), c.enrol("walker"), c.enrol("outcast"), c.port(*c.serverCredentials().Identity, "")
 	c.check(c.admin.RevokeNode(c.ctx, &api.RevokeNodeRequest{Name: "outcast"}))
 	holders := []holder{
 		{name: "nothing", server: web, node: web},
@@ -94,7 +94,7 @@ func TestEveryRouteNeedsItsRight(t *testing.T) {
 		{"a ticket", auth.Task, web, web, c.serverCredentials().Sealer.JobTicket("job_1_0001"), ""},
 		{"the enrolment credential", auth.Enrol, enrolment.Client(), enrolment.NodeClient(), "", string(pki.Server) + " "},
 		{"a node", auth.Node, node.Client(), node.NodeClient(), "", string(pki.Server) + " "},
-		{"a server", auth.Server, server.Client(), server.NodeClient(), "", ""},
+		{"a server", auth.Server, serverPort.Client(), serverPort.NodeClient(), "", ""},
 	}
 	socket := &http.Client{Transport: &http.Transport{DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
 		return executor.DialUnix(ctx, filepath.Join(c.Nodes[0].Dir, "tasks.socket"))
@@ -102,15 +102,15 @@ func TestEveryRouteNeedsItsRight(t *testing.T) {
 	defer socket.CloseIdleConnections()
 	portRoutes, socketRoutes := nodemanager.Routes()
 	for _, h := range holders {
-		c.walk(h, h.server, "https://"+must(c.Leader(c.ctx)).Address, rpc.Routes())
-		c.walk(h, h.server, "https://"+c.follower().Address, rpc.Routes())
+		c.walk(h, h.server, "https://"+must(c.Leader(c.ctx)).Address, server.Routes())
+		c.walk(h, h.server, "https://"+c.follower().Address, server.Routes())
 		c.walk(h, h.node, "https://"+c.Nodes[0].Address, portRoutes)
 		if h.node == web {
 			c.walk(h, socket, "http://node", socketRoutes)
 		}
 	}
 
-	for name, port := range map[string]*transport.Transport{"enrolment": enrolment, "node": node.Transport, "server": server} {
+	for name, port := range map[string]*transport.Transport{"enrolment": enrolment, "node": node.Transport, "server": serverPort} {
 		for kind, allowed := range map[transport.Kind]bool{transport.Raft: name == "server", transport.Gossip: name != "enrolment"} {
 			conn, err := port.Dial(c.ctx, kind, c.Servers[0].Address, "")
 			if (err == nil) != allowed {
@@ -176,7 +176,7 @@ func (c *cluster) walk(h holder, caller *http.Client, base string, routes []auth
 func TestNoRouteAsksTooLittle(t *testing.T) {
 	reads := regexp.MustCompile(`Service/(Get|List|Wait|Explain|Read|Watch)\w+$|Service/(RevokeTokens|EndSessions)$|^GET /metrics|^GET /v1/archive/|^GET /(\{\$\}|jobs|jobs/\{id\}|logs/\{attempt\}|queues|nodes|cluster)$|^GET /ws/v1/cluster|^/ws/v1/cluster/?$|^POST /logout$|^/grpc\.reflection\.`)
 	port, socket := nodemanager.Routes()
-	for _, route := range slices.Concat(rpc.Routes(), port, socket) {
+	for _, route := range slices.Concat(server.Routes(), port, socket) {
 		internal := strings.Contains(route.Pattern, "/internal/") || strings.Contains(route.Pattern, ".wire.")
 		switch {
 		case internal && route.Needs&(auth.Open|auth.Read|auth.Submit|auth.Admin) != 0:
@@ -191,7 +191,7 @@ func TestNoRouteAsksTooLittle(t *testing.T) {
 		t.Errorf("%s needs only %s", route.Pattern, route.Needs)
 	}
 	for _, path := range procedures() {
-		if strings.HasPrefix(path, "/jobtracker.v1.") && !slices.ContainsFunc(rpc.Routes(), func(r auth.Route) bool { return r.Pattern == path }) {
+		if strings.HasPrefix(path, "/jobtracker.v1.") && !slices.ContainsFunc(server.Routes(), func(r auth.Route) bool { return r.Pattern == path }) {
 			t.Errorf("%s has no route", path)
 		}
 	}

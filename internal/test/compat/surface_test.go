@@ -13,7 +13,7 @@ import (
 	"testing"
 
 	"example.com/jobtracker/internal/daemon/auth"
-	"example.com/jobtracker/rpc"
+	"example.com/jobtracker/internal/server"
 )
 
 const module = "example.com/jobtracker/"
@@ -112,7 +112,7 @@ func TestTheGoAPIHolds(t *testing.T) {
 
 func TestRoutesHold(t *testing.T) {
 	var routes []string
-	for _, route := range rpc.Routes() {
+	for _, route := range server.Routes() {
 		// What only members call may change, behind the cluster's version.
 		if route.Needs&(auth.Open|auth.Read|auth.Submit|auth.Admin|auth.Master) != 0 {
 			routes = append(routes, route.Pattern)

@@ -20,7 +20,7 @@ import (
 // of a package (by the end of its path), the room of a class of calls, or _ for one that has no constant. Commas join equals.
 var limitSources = map[string]string{
 	"A request":               "rpc.maxRequestBytes transport.maxHeaderBytes",
-	"A user's calls":          "admission.DefaultUserRate",
+	"A user's calls":          "server.DefaultUserRate",
 	"Changes under way":       "room.change admission.changeBytes admission.maxChangePlaces",
 	"Control calls":           "room.control room.admin",
 	"Jobs in one kill":        "rpc.maxBatch rpc.maxJobRefBytes",

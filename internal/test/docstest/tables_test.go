@@ -13,8 +13,8 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
+	"example.com/jobtracker/internal/server"
 	"example.com/jobtracker/internal/test/clustertest"
-	"example.com/jobtracker/rpc"
 )
 
 func rows(t *testing.T, link string) [][]Cell {
@@ -58,7 +58,7 @@ func TestTheAPIPageListsEveryCallWithItsRight(t *testing.T) {
 			listed = append(listed, row[0].Text+"/"+call+" for "+row[1].Text)
 		}
 	}
-	for _, route := range rpc.Routes() {
+	for _, route := range server.Routes() {
 		if call, public := strings.CutPrefix(route.Pattern, "/jobtracker.v1."); public {
 			served = append(served, call+" for "+strings.Fields(route.Needs.String())[0])
 		}

@@ -176,7 +176,9 @@ type Node struct {
 	// What its node manager understands beyond cluster version 1.
 	Abilities []string `protobuf:"bytes,200,rep,name=abilities,proto3" json:"abilities,omitempty"`
 	// If any are named, it takes only their jobs.
-	OnlyUsers     []string `protobuf:"bytes,201,rep,name=only_users,json=onlyUsers,proto3" json:"only_users,omitempty"`
+	OnlyUsers []string `protobuf:"bytes,201,rep,name=only_users,json=onlyUsers,proto3" json:"only_users,omitempty"`
+	// Unset until gossip has brought figures, and for a node of cluster version 1.
+	Host          *HostUsage `protobuf:"bytes,202,opt,name=host,proto3" json:"host,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -323,6 +325,94 @@ func (x *Node) GetOnlyUsers() []string {
 	return nil
 }
 
+func (x *Node) GetHost() *HostUsage {
+	if x != nil {
+		return x.Host
+	}
+	return nil
+}
+
+// HostUsage is what a node measures of its host, other programs included. Node.used is what its tasks asked for.
+type HostUsage struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What can be had without swapping, within the node's cgroups.
+	FreeMemoryBytes int64 `protobuf:"varint,200,opt,name=free_memory_bytes,json=freeMemoryBytes,proto3" json:"free_memory_bytes,omitempty"`
+	// On the fuller of the disks of its data and of its tasks.
+	FreeDiskBytes int64 `protobuf:"varint,201,opt,name=free_disk_bytes,json=freeDiskBytes,proto3" json:"free_disk_bytes,omitempty"`
+	// The load average over a minute, and the CPUs of the whole host.
+	Load float64 `protobuf:"fixed64,202,opt,name=load,proto3" json:"load,omitempty"`
+	Cpus int64   `protobuf:"varint,203,opt,name=cpus,proto3" json:"cpus,omitempty"`
+	// The time since it was measured.
+	Age           *durationpb.Duration `protobuf:"bytes,204,opt,name=age,proto3" json:"age,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HostUsage) Reset() {
+	*x = HostUsage{}
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HostUsage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HostUsage) ProtoMessage() {}
+
+func (x *HostUsage) ProtoReflect() protoreflect.Message {
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HostUsage.ProtoReflect.Descriptor instead.
+func (*HostUsage) Descriptor() ([]byte, []int) {
+	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *HostUsage) GetFreeMemoryBytes() int64 {
+	if x != nil {
+		return x.FreeMemoryBytes
+	}
+	return 0
+}
+
+func (x *HostUsage) GetFreeDiskBytes() int64 {
+	if x != nil {
+		return x.FreeDiskBytes
+	}
+	return 0
+}
+
+func (x *HostUsage) GetLoad() float64 {
+	if x != nil {
+		return x.Load
+	}
+	return 0
+}
+
+func (x *HostUsage) GetCpus() int64 {
+	if x != nil {
+		return x.Cpus
+	}
+	return 0
+}
+
+func (x *HostUsage) GetAge() *durationpb.Duration {
+	if x != nil {
+		return x.Age
+	}
+	return nil
+}
+
 type NodeJob struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	JobId         string                 `protobuf:"bytes,1,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
@@ -335,7 +425,7 @@ type NodeJob struct {
 
 func (x *NodeJob) Reset() {
 	*x = NodeJob{}
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[2]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -347,7 +437,7 @@ func (x *NodeJob) String() string {
 func (*NodeJob) ProtoMessage() {}
 
 func (x *NodeJob) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[2]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -360,7 +450,7 @@ func (x *NodeJob) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeJob.ProtoReflect.Descriptor instead.
 func (*NodeJob) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{2}
+	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *NodeJob) GetJobId() string {
@@ -399,7 +489,7 @@ type GetServerRequest struct {
 
 func (x *GetServerRequest) Reset() {
 	*x = GetServerRequest{}
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[3]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -411,7 +501,7 @@ func (x *GetServerRequest) String() string {
 func (*GetServerRequest) ProtoMessage() {}
 
 func (x *GetServerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[3]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -424,7 +514,7 @@ func (x *GetServerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetServerRequest.ProtoReflect.Descriptor instead.
 func (*GetServerRequest) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{3}
+	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{4}
 }
 
 type GetServerResponse struct {
@@ -449,7 +539,7 @@ type GetServerResponse struct {
 
 func (x *GetServerResponse) Reset() {
 	*x = GetServerResponse{}
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[4]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -461,7 +551,7 @@ func (x *GetServerResponse) String() string {
 func (*GetServerResponse) ProtoMessage() {}
 
 func (x *GetServerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[4]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -474,7 +564,7 @@ func (x *GetServerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetServerResponse.ProtoReflect.Descriptor instead.
 func (*GetServerResponse) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{4}
+	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *GetServerResponse) GetServer() *Server {
@@ -556,7 +646,7 @@ type GetStatusRequest struct {
 
 func (x *GetStatusRequest) Reset() {
 	*x = GetStatusRequest{}
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[5]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -568,7 +658,7 @@ func (x *GetStatusRequest) String() string {
 func (*GetStatusRequest) ProtoMessage() {}
 
 func (x *GetStatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[5]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -581,7 +671,7 @@ func (x *GetStatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatusRequest.ProtoReflect.Descriptor instead.
 func (*GetStatusRequest) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{5}
+	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *GetStatusRequest) GetStale() bool {
@@ -619,7 +709,7 @@ type GetStatusResponse struct {
 
 func (x *GetStatusResponse) Reset() {
 	*x = GetStatusResponse{}
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[6]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -631,7 +721,7 @@ func (x *GetStatusResponse) String() string {
 func (*GetStatusResponse) ProtoMessage() {}
 
 func (x *GetStatusResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[6]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -644,7 +734,7 @@ func (x *GetStatusResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatusResponse.ProtoReflect.Descriptor instead.
 func (*GetStatusResponse) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{6}
+	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *GetStatusResponse) GetClusterId() string {
@@ -743,7 +833,7 @@ type ListNodesRequest struct {
 
 func (x *ListNodesRequest) Reset() {
 	*x = ListNodesRequest{}
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[7]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -755,7 +845,7 @@ func (x *ListNodesRequest) String() string {
 func (*ListNodesRequest) ProtoMessage() {}
 
 func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[7]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -768,7 +858,7 @@ func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesRequest.ProtoReflect.Descriptor instead.
 func (*ListNodesRequest) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{7}
+	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ListNodesRequest) GetStale() bool {
@@ -801,7 +891,7 @@ type ListNodesResponse struct {
 
 func (x *ListNodesResponse) Reset() {
 	*x = ListNodesResponse{}
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[8]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -813,7 +903,7 @@ func (x *ListNodesResponse) String() string {
 func (*ListNodesResponse) ProtoMessage() {}
 
 func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[8]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -826,7 +916,7 @@ func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesResponse.ProtoReflect.Descriptor instead.
 func (*ListNodesResponse) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{8}
+	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ListNodesResponse) GetNodes() []*Node {
@@ -848,7 +938,7 @@ type DrainNodeRequest struct {
 
 func (x *DrainNodeRequest) Reset() {
 	*x = DrainNodeRequest{}
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[9]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -860,7 +950,7 @@ func (x *DrainNodeRequest) String() string {
 func (*DrainNodeRequest) ProtoMessage() {}
 
 func (x *DrainNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[9]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -873,7 +963,7 @@ func (x *DrainNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainNodeRequest.ProtoReflect.Descriptor instead.
 func (*DrainNodeRequest) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{9}
+	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *DrainNodeRequest) GetName() string {
@@ -906,7 +996,7 @@ type DrainNodeResponse struct {
 
 func (x *DrainNodeResponse) Reset() {
 	*x = DrainNodeResponse{}
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[10]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -918,7 +1008,7 @@ func (x *DrainNodeResponse) String() string {
 func (*DrainNodeResponse) ProtoMessage() {}
 
 func (x *DrainNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[10]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -931,7 +1021,7 @@ func (x *DrainNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainNodeResponse.ProtoReflect.Descriptor instead.
 func (*DrainNodeResponse) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{10}
+	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *DrainNodeResponse) GetNode() *Node {
@@ -950,7 +1040,7 @@ type ResumeNodeRequest struct {
 
 func (x *ResumeNodeRequest) Reset() {
 	*x = ResumeNodeRequest{}
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[11]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -962,7 +1052,7 @@ func (x *ResumeNodeRequest) String() string {
 func (*ResumeNodeRequest) ProtoMessage() {}
 
 func (x *ResumeNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[11]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -975,7 +1065,7 @@ func (x *ResumeNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeNodeRequest.ProtoReflect.Descriptor instead.
 func (*ResumeNodeRequest) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{11}
+	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ResumeNodeRequest) GetName() string {
@@ -994,7 +1084,7 @@ type ResumeNodeResponse struct {
 
 func (x *ResumeNodeResponse) Reset() {
 	*x = ResumeNodeResponse{}
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[12]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1006,7 +1096,7 @@ func (x *ResumeNodeResponse) String() string {
 func (*ResumeNodeResponse) ProtoMessage() {}
 
 func (x *ResumeNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[12]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1019,7 +1109,7 @@ func (x *ResumeNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeNodeResponse.ProtoReflect.Descriptor instead.
 func (*ResumeNodeResponse) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{12}
+	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ResumeNodeResponse) GetNode() *Node {
@@ -1039,7 +1129,7 @@ type TransferLeadershipRequest struct {
 
 func (x *TransferLeadershipRequest) Reset() {
 	*x = TransferLeadershipRequest{}
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[13]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1051,7 +1141,7 @@ func (x *TransferLeadershipRequest) String() string {
 func (*TransferLeadershipRequest) ProtoMessage() {}
 
 func (x *TransferLeadershipRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[13]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1064,7 +1154,7 @@ func (x *TransferLeadershipRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransferLeadershipRequest.ProtoReflect.Descriptor instead.
 func (*TransferLeadershipRequest) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{13}
+	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *TransferLeadershipRequest) GetTo() string {
@@ -1082,7 +1172,7 @@ type TransferLeadershipResponse struct {
 
 func (x *TransferLeadershipResponse) Reset() {
 	*x = TransferLeadershipResponse{}
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[14]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1094,7 +1184,7 @@ func (x *TransferLeadershipResponse) String() string {
 func (*TransferLeadershipResponse) ProtoMessage() {}
 
 func (x *TransferLeadershipResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[14]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1107,7 +1197,7 @@ func (x *TransferLeadershipResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransferLeadershipResponse.ProtoReflect.Descriptor instead.
 func (*TransferLeadershipResponse) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{14}
+	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{15}
 }
 
 type TakeSnapshotRequest struct {
@@ -1118,7 +1208,7 @@ type TakeSnapshotRequest struct {
 
 func (x *TakeSnapshotRequest) Reset() {
 	*x = TakeSnapshotRequest{}
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[15]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1130,7 +1220,7 @@ func (x *TakeSnapshotRequest) String() string {
 func (*TakeSnapshotRequest) ProtoMessage() {}
 
 func (x *TakeSnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[15]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1143,7 +1233,7 @@ func (x *TakeSnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TakeSnapshotRequest.ProtoReflect.Descriptor instead.
 func (*TakeSnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{15}
+	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{16}
 }
 
 type TakeSnapshotResponse struct {
@@ -1154,7 +1244,7 @@ type TakeSnapshotResponse struct {
 
 func (x *TakeSnapshotResponse) Reset() {
 	*x = TakeSnapshotResponse{}
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[16]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1166,7 +1256,7 @@ func (x *TakeSnapshotResponse) String() string {
 func (*TakeSnapshotResponse) ProtoMessage() {}
 
 func (x *TakeSnapshotResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[16]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1179,7 +1269,7 @@ func (x *TakeSnapshotResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TakeSnapshotResponse.ProtoReflect.Descriptor instead.
 func (*TakeSnapshotResponse) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{16}
+	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{17}
 }
 
 type HashStateRequest struct {
@@ -1190,7 +1280,7 @@ type HashStateRequest struct {
 
 func (x *HashStateRequest) Reset() {
 	*x = HashStateRequest{}
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[17]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1202,7 +1292,7 @@ func (x *HashStateRequest) String() string {
 func (*HashStateRequest) ProtoMessage() {}
 
 func (x *HashStateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[17]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1215,7 +1305,7 @@ func (x *HashStateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HashStateRequest.ProtoReflect.Descriptor instead.
 func (*HashStateRequest) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{17}
+	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{18}
 }
 
 type HashStateResponse struct {
@@ -1228,7 +1318,7 @@ type HashStateResponse struct {
 
 func (x *HashStateResponse) Reset() {
 	*x = HashStateResponse{}
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[18]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1240,7 +1330,7 @@ func (x *HashStateResponse) String() string {
 func (*HashStateResponse) ProtoMessage() {}
 
 func (x *HashStateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[18]
+	mi := &file_jobtracker_v1_cluster_service_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1253,7 +1343,7 @@ func (x *HashStateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HashStateResponse.ProtoReflect.Descriptor instead.
 func (*HashStateResponse) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{18}
+	return file_jobtracker_v1_cluster_service_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *HashStateResponse) GetIndex() uint64 {
@@ -1287,7 +1377,7 @@ const file_jobtracker_v1_cluster_service_proto_rawDesc = "" +
 	"\aproblem\x18\t \x01(\tR\aproblem\x12!\n" +
 	"\fyarn_address\x18\n" +
 	" \x01(\tR\vyarnAddress\x12R\n" +
-	"\x17certificate_expire_time\x18\v \x01(\v2\x1a.google.protobuf.TimestampR\x15certificateExpireTime\"\xf7\x04\n" +
+	"\x17certificate_expire_time\x18\v \x01(\v2\x1a.google.protobuf.TimestampR\x15certificateExpireTime\"\xa6\x05\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x18\n" +
@@ -1306,10 +1396,17 @@ const file_jobtracker_v1_cluster_service_proto_rawDesc = "" +
 	"\x04jobs\x18\x0e \x03(\v2\x16.jobtracker.v1.NodeJobR\x04jobs\x12\x1d\n" +
 	"\tabilities\x18\xc8\x01 \x03(\tR\tabilities\x12\x1e\n" +
 	"\n" +
-	"only_users\x18\xc9\x01 \x03(\tR\tonlyUsers\x1a9\n" +
+	"only_users\x18\xc9\x01 \x03(\tR\tonlyUsers\x12-\n" +
+	"\x04host\x18\xca\x01 \x01(\v2\x18.jobtracker.v1.HostUsageR\x04host\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"d\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xb9\x01\n" +
+	"\tHostUsage\x12+\n" +
+	"\x11free_memory_bytes\x18\xc8\x01 \x01(\x03R\x0ffreeMemoryBytes\x12'\n" +
+	"\x0ffree_disk_bytes\x18\xc9\x01 \x01(\x03R\rfreeDiskBytes\x12\x13\n" +
+	"\x04load\x18\xca\x01 \x01(\x01R\x04load\x12\x13\n" +
+	"\x04cpus\x18\xcb\x01 \x01(\x03R\x04cpus\x12,\n" +
+	"\x03age\x18\xcc\x01 \x01(\v2\x19.google.protobuf.DurationR\x03age\"d\n" +
 	"\aNodeJob\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\tR\x05jobId\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
@@ -1399,75 +1496,78 @@ func file_jobtracker_v1_cluster_service_proto_rawDescGZIP() []byte {
 	return file_jobtracker_v1_cluster_service_proto_rawDescData
 }
 
-var file_jobtracker_v1_cluster_service_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
+var file_jobtracker_v1_cluster_service_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_jobtracker_v1_cluster_service_proto_goTypes = []any{
 	(*Server)(nil),                     // 0: jobtracker.v1.Server
 	(*Node)(nil),                       // 1: jobtracker.v1.Node
-	(*NodeJob)(nil),                    // 2: jobtracker.v1.NodeJob
-	(*GetServerRequest)(nil),           // 3: jobtracker.v1.GetServerRequest
-	(*GetServerResponse)(nil),          // 4: jobtracker.v1.GetServerResponse
-	(*GetStatusRequest)(nil),           // 5: jobtracker.v1.GetStatusRequest
-	(*GetStatusResponse)(nil),          // 6: jobtracker.v1.GetStatusResponse
-	(*ListNodesRequest)(nil),           // 7: jobtracker.v1.ListNodesRequest
-	(*ListNodesResponse)(nil),          // 8: jobtracker.v1.ListNodesResponse
-	(*DrainNodeRequest)(nil),           // 9: jobtracker.v1.DrainNodeRequest
-	(*DrainNodeResponse)(nil),          // 10: jobtracker.v1.DrainNodeResponse
-	(*ResumeNodeRequest)(nil),          // 11: jobtracker.v1.ResumeNodeRequest
-	(*ResumeNodeResponse)(nil),         // 12: jobtracker.v1.ResumeNodeResponse
-	(*TransferLeadershipRequest)(nil),  // 13: jobtracker.v1.TransferLeadershipRequest
-	(*TransferLeadershipResponse)(nil), // 14: jobtracker.v1.TransferLeadershipResponse
-	(*TakeSnapshotRequest)(nil),        // 15: jobtracker.v1.TakeSnapshotRequest
-	(*TakeSnapshotResponse)(nil),       // 16: jobtracker.v1.TakeSnapshotResponse
-	(*HashStateRequest)(nil),           // 17: jobtracker.v1.HashStateRequest
-	(*HashStateResponse)(nil),          // 18: jobtracker.v1.HashStateResponse
-	nil,                                // 19: jobtracker.v1.Node.LabelsEntry
-	nil,                                // 20: jobtracker.v1.GetStatusResponse.SubmissionOutcomesEntry
-	nil,                                // 21: jobtracker.v1.GetStatusResponse.JobsEntry
-	(*timestamppb.Timestamp)(nil),      // 22: google.protobuf.Timestamp
-	(*Resources)(nil),                  // 23: jobtracker.v1.Resources
-	(*Cursor)(nil),                     // 24: jobtracker.v1.Cursor
+	(*HostUsage)(nil),                  // 2: jobtracker.v1.HostUsage
+	(*NodeJob)(nil),                    // 3: jobtracker.v1.NodeJob
+	(*GetServerRequest)(nil),           // 4: jobtracker.v1.GetServerRequest
+	(*GetServerResponse)(nil),          // 5: jobtracker.v1.GetServerResponse
+	(*GetStatusRequest)(nil),           // 6: jobtracker.v1.GetStatusRequest
+	(*GetStatusResponse)(nil),          // 7: jobtracker.v1.GetStatusResponse
+	(*ListNodesRequest)(nil),           // 8: jobtracker.v1.ListNodesRequest
+	(*ListNodesResponse)(nil),          // 9: jobtracker.v1.ListNodesResponse
+	(*DrainNodeRequest)(nil),           // 10: jobtracker.v1.DrainNodeRequest
+	(*DrainNodeResponse)(nil),          // 11: jobtracker.v1.DrainNodeResponse
+	(*ResumeNodeRequest)(nil),          // 12: jobtracker.v1.ResumeNodeRequest
+	(*ResumeNodeResponse)(nil),         // 13: jobtracker.v1.ResumeNodeResponse
+	(*TransferLeadershipRequest)(nil),  // 14: jobtracker.v1.TransferLeadershipRequest
+	(*TransferLeadershipResponse)(nil), // 15: jobtracker.v1.TransferLeadershipResponse
+	(*TakeSnapshotRequest)(nil),        // 16: jobtracker.v1.TakeSnapshotRequest
+	(*TakeSnapshotResponse)(nil),       // 17: jobtracker.v1.TakeSnapshotResponse
+	(*HashStateRequest)(nil),           // 18: jobtracker.v1.HashStateRequest
+	(*HashStateResponse)(nil),          // 19: jobtracker.v1.HashStateResponse
+	nil,                                // 20: jobtracker.v1.Node.LabelsEntry
+	nil,                                // 21: jobtracker.v1.GetStatusResponse.SubmissionOutcomesEntry
+	nil,                                // 22: jobtracker.v1.GetStatusResponse.JobsEntry
+	(*timestamppb.Timestamp)(nil),      // 23: google.protobuf.Timestamp
+	(*Resources)(nil),                  // 24: jobtracker.v1.Resources
 	(*durationpb.Duration)(nil),        // 25: google.protobuf.Duration
+	(*Cursor)(nil),                     // 26: jobtracker.v1.Cursor
 }
 var file_jobtracker_v1_cluster_service_proto_depIdxs = []int32{
-	22, // 0: jobtracker.v1.Server.certificate_expire_time:type_name -> google.protobuf.Timestamp
-	23, // 1: jobtracker.v1.Node.capacity:type_name -> jobtracker.v1.Resources
-	23, // 2: jobtracker.v1.Node.used:type_name -> jobtracker.v1.Resources
-	19, // 3: jobtracker.v1.Node.labels:type_name -> jobtracker.v1.Node.LabelsEntry
-	22, // 4: jobtracker.v1.Node.certificate_expire_time:type_name -> google.protobuf.Timestamp
-	2,  // 5: jobtracker.v1.Node.jobs:type_name -> jobtracker.v1.NodeJob
-	0,  // 6: jobtracker.v1.GetServerResponse.server:type_name -> jobtracker.v1.Server
-	0,  // 7: jobtracker.v1.GetStatusResponse.servers:type_name -> jobtracker.v1.Server
-	1,  // 8: jobtracker.v1.GetStatusResponse.nodes:type_name -> jobtracker.v1.Node
-	20, // 9: jobtracker.v1.GetStatusResponse.submission_outcomes:type_name -> jobtracker.v1.GetStatusResponse.SubmissionOutcomesEntry
-	21, // 10: jobtracker.v1.GetStatusResponse.jobs:type_name -> jobtracker.v1.GetStatusResponse.JobsEntry
-	23, // 11: jobtracker.v1.GetStatusResponse.capacity:type_name -> jobtracker.v1.Resources
-	23, // 12: jobtracker.v1.GetStatusResponse.used:type_name -> jobtracker.v1.Resources
-	24, // 13: jobtracker.v1.GetStatusResponse.cursor:type_name -> jobtracker.v1.Cursor
-	1,  // 14: jobtracker.v1.ListNodesResponse.nodes:type_name -> jobtracker.v1.Node
-	25, // 15: jobtracker.v1.DrainNodeRequest.deadline:type_name -> google.protobuf.Duration
-	1,  // 16: jobtracker.v1.DrainNodeResponse.node:type_name -> jobtracker.v1.Node
-	1,  // 17: jobtracker.v1.ResumeNodeResponse.node:type_name -> jobtracker.v1.Node
-	3,  // 18: jobtracker.v1.ClusterService.GetServer:input_type -> jobtracker.v1.GetServerRequest
-	5,  // 19: jobtracker.v1.ClusterService.GetStatus:input_type -> jobtracker.v1.GetStatusRequest
-	7,  // 20: jobtracker.v1.ClusterService.ListNodes:input_type -> jobtracker.v1.ListNodesRequest
-	9,  // 21: jobtracker.v1.ClusterService.DrainNode:input_type -> jobtracker.v1.DrainNodeRequest
-	11, // 22: jobtracker.v1.ClusterService.ResumeNode:input_type -> jobtracker.v1.ResumeNodeRequest
-	13, // 23: jobtracker.v1.ClusterService.TransferLeadership:input_type -> jobtracker.v1.TransferLeadershipRequest
-	15, // 24: jobtracker.v1.ClusterService.TakeSnapshot:input_type -> jobtracker.v1.TakeSnapshotRequest
-	17, // 25: jobtracker.v1.ClusterService.HashState:input_type -> jobtracker.v1.HashStateRequest
-	4,  // 26: jobtracker.v1.ClusterService.GetServer:output_type -> jobtracker.v1.GetServerResponse
-	6,  // 27: jobtracker.v1.ClusterService.GetStatus:output_type -> jobtracker.v1.GetStatusResponse
-	8,  // 28: jobtracker.v1.ClusterService.ListNodes:output_type -> jobtracker.v1.ListNodesResponse
-	10, // 29: jobtracker.v1.ClusterService.DrainNode:output_type -> jobtracker.v1.DrainNodeResponse
-	12, // 30: jobtracker.v1.ClusterService.ResumeNode:output_type -> jobtracker.v1.ResumeNodeResponse
-	14, // 31: jobtracker.v1.ClusterService.TransferLeadership:output_type -> jobtracker.v1.TransferLeadershipResponse
-	16, // 32: jobtracker.v1.ClusterService.TakeSnapshot:output_type -> jobtracker.v1.TakeSnapshotResponse
-	18, // 33: jobtracker.v1.ClusterService.HashState:output_type -> jobtracker.v1.HashStateResponse
-	26, // [26:34] is the sub-list for method output_type
-	18, // [18:26] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	23, // 0: jobtracker.v1.Server.certificate_expire_time:type_name -> google.protobuf.Timestamp
+	24, // 1: jobtracker.v1.Node.capacity:type_name -> jobtracker.v1.Resources
+	24, // 2: jobtracker.v1.Node.used:type_name -> jobtracker.v1.Resources
+	20, // 3: jobtracker.v1.Node.labels:type_name -> jobtracker.v1.Node.LabelsEntry
+	23, // 4: jobtracker.v1.Node.certificate_expire_time:type_name -> google.protobuf.Timestamp
+	3,  // 5: jobtracker.v1.Node.jobs:type_name -> jobtracker.v1.NodeJob
+	2,  // 6: jobtracker.v1.Node.host:type_name -> jobtracker.v1.HostUsage
+	25, // 7: jobtracker.v1.HostUsage.age:type_name -> google.protobuf.Duration
+	0,  // 8: jobtracker.v1.GetServerResponse.server:type_name -> jobtracker.v1.Server
+	0,  // 9: jobtracker.v1.GetStatusResponse.servers:type_name -> jobtracker.v1.Server
+	1,  // 10: jobtracker.v1.GetStatusResponse.nodes:type_name -> jobtracker.v1.Node
+	21, // 11: jobtracker.v1.GetStatusResponse.submission_outcomes:type_name -> jobtracker.v1.GetStatusResponse.SubmissionOutcomesEntry
+	22, // 12: jobtracker.v1.GetStatusResponse.jobs:type_name -> jobtracker.v1.GetStatusResponse.JobsEntry
+	24, // 13: jobtracker.v1.GetStatusResponse.capacity:type_name -> jobtracker.v1.Resources
+	24, // 14: jobtracker.v1.GetStatusResponse.used:type_name -> jobtracker.v1.Resources
+	26, // 15: jobtracker.v1.GetStatusResponse.cursor:type_name -> jobtracker.v1.Cursor
+	1,  // 16: jobtracker.v1.ListNodesResponse.nodes:type_name -> jobtracker.v1.Node
+	25, // 17: jobtracker.v1.DrainNodeRequest.deadline:type_name -> google.protobuf.Duration
+	1,  // 18: jobtracker.v1.DrainNodeResponse.node:type_name -> jobtracker.v1.Node
+	1,  // 19: jobtracker.v1.ResumeNodeResponse.node:type_name -> jobtracker.v1.Node
+	4,  // 20: jobtracker.v1.ClusterService.GetServer:input_type -> jobtracker.v1.GetServerRequest
+	6,  // 21: jobtracker.v1.ClusterService.GetStatus:input_type -> jobtracker.v1.GetStatusRequest
+	8,  // 22: jobtracker.v1.ClusterService.ListNodes:input_type -> jobtracker.v1.ListNodesRequest
+	10, // 23: jobtracker.v1.ClusterService.DrainNode:input_type -> jobtracker.v1.DrainNodeRequest
+	12, // 24: jobtracker.v1.ClusterService.ResumeNode:input_type -> jobtracker.v1.ResumeNodeRequest
+	14, // 25: jobtracker.v1.ClusterService.TransferLeadership:input_type -> jobtracker.v1.TransferLeadershipRequest
+	16, // 26: jobtracker.v1.ClusterService.TakeSnapshot:input_type -> jobtracker.v1.TakeSnapshotRequest
+	18, // 27: jobtracker.v1.ClusterService.HashState:input_type -> jobtracker.v1.HashStateRequest
+	5,  // 28: jobtracker.v1.ClusterService.GetServer:output_type -> jobtracker.v1.GetServerResponse
+	7,  // 29: jobtracker.v1.ClusterService.GetStatus:output_type -> jobtracker.v1.GetStatusResponse
+	9,  // 30: jobtracker.v1.ClusterService.ListNodes:output_type -> jobtracker.v1.ListNodesResponse
+	11, // 31: jobtracker.v1.ClusterService.DrainNode:output_type -> jobtracker.v1.DrainNodeResponse
+	13, // 32: jobtracker.v1.ClusterService.ResumeNode:output_type -> jobtracker.v1.ResumeNodeResponse
+	15, // 33: jobtracker.v1.ClusterService.TransferLeadership:output_type -> jobtracker.v1.TransferLeadershipResponse
+	17, // 34: jobtracker.v1.ClusterService.TakeSnapshot:output_type -> jobtracker.v1.TakeSnapshotResponse
+	19, // 35: jobtracker.v1.ClusterService.HashState:output_type -> jobtracker.v1.HashStateResponse
+	28, // [28:36] is the sub-list for method output_type
+	20, // [20:28] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_jobtracker_v1_cluster_service_proto_init() }
@@ -1483,7 +1583,7 @@ func file_jobtracker_v1_cluster_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_jobtracker_v1_cluster_service_proto_rawDesc), len(file_jobtracker_v1_cluster_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   22,
+			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

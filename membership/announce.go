@@ -12,16 +12,16 @@ import (
 type pacer struct {
 	started time.Time
 	// phase, from 0 to 1, places this member's turn in the round. It is random because one large job
-	// changes every node's free capacity in the same instant.
+	// changes every node's usage in the same instant.
 	phase float64
-	// outOfTurn is when news last went out without waiting.
+	// outOfTurn is when an urgent change last went out without waiting.
 	outOfTurn time.Time
 }
 
-// wait returns the time until a change may go out. News, which is anything but free capacity, may skip
-// the wait once in a round.
-func (p *pacer) wait(now time.Time, round time.Duration, news bool) time.Duration {
-	if news && now.Sub(p.outOfTurn) >= round {
+// wait returns the time until a change may go out. An urgent one, which is any but of the host's usage, may
+// skip the wait once in a round.
+func (p *pacer) wait(now time.Time, round time.Duration, urgent bool) time.Duration {
+	if urgent && now.Sub(p.outOfTurn) >= round {
 		p.outOfTurn = now
 		return 0
 	}
@@ -40,17 +40,16 @@ func (g *Gossip) announceLoop(ctx context.Context, announced meta) {
 		case <-ctx.Done():
 			return
 		}
-		g.selfMu.Lock()
-		current := g.self
-		g.selfMu.Unlock()
-		butForFree := current
-		butForFree.Free = announced.Free
-		news := !bytes.Equal(butForFree.encode(), announced.encode())
-		if !news && current.Free == announced.Free {
+		current := g.ownMeta()
+		withOldUsage := current
+		withOldUsage.Host = announced.Host
+		urgent := !bytes.Equal(withOldUsage.encode(), announced.encode())
+		if !urgent && !current.Host.noticeablyDiffers(announced.Host) {
 			continue
 		}
 		if !due {
-			if wait := pace.wait(time.Now(), g.interval*time.Duration(max(1, g.view.size())), news); wait > 0 {
+			round := g.interval * time.Duration(max(1, g.view.size()))
+			if wait := pace.wait(time.Now(), round, urgent); wait > 0 {
 				if turn == nil {
 					turn = time.After(wait)
 				}
@@ -60,7 +59,8 @@ func (g *Gossip) announceLoop(ctx context.Context, announced meta) {
 		announced = current
 		g.lifeMu.Lock()
 		if !g.gone {
-			_ = g.list.UpdateNode(time.Nanosecond) // queues the broadcast; the error says only that it is not out yet
+			// This only queues the broadcast (docs/workarounds.md, "A timeout of zero waits for ever").
+			_ = g.list.UpdateNode(time.Nanosecond)
 		}
 		g.lifeMu.Unlock()
 	}

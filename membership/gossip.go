@@ -15,6 +15,7 @@ import (
 
 	"github.com/hashicorp/memberlist"
 
+	"example.com/jobtracker/internal/base/loop"
 	"example.com/jobtracker/internal/daemon/transport"
 )
 
@@ -94,7 +95,7 @@ func Start(cfg Config) (*Gossip, error) {
 	conf := memberlist.DefaultLANConfig()
 	conf.Name = gossipName(cfg.Self.ID, own[0].String())
 	conf.Label = cfg.Transport.ClusterID()
-	conf.Delegate, conf.Events = delegate{g}, g.view
+	conf.Delegate, conf.Ping, conf.Events = delegate{g}, delegate{g}, g.view
 	conf.Logger = log.New(debugWriter{g.log}, "", 0)
 	conf.ProbeInterval, conf.ProbeTimeout, conf.GossipInterval = g.interval, g.interval/2, g.interval/5
 	conf.PushPullInterval, conf.GossipToTheDeadTime = 30*g.interval, 30*g.interval
@@ -122,17 +123,14 @@ func Start(cfg Config) (*Gossip, error) {
 	return g, nil
 }
 
-// Update changes this member's capacity, labels or health. It never blocks on
+// Update changes this member's host usage, labels or health. It never blocks on
 // the network; changes are merged, and announced at a rate that falls with the cluster's size.
 func (g *Gossip) Update(change func(self *Member)) {
 	g.selfMu.Lock()
 	g.self.Labels = maps.Clone(g.self.Labels)
 	change(&g.self.Member)
 	g.selfMu.Unlock()
-	select {
-	case g.dirty <- struct{}{}:
-	default:
-	}
+	loop.Wake(g.dirty)
 }
 
 // SetCredentials replaces the keys of a member that was started with some, and announces when its
@@ -156,10 +154,10 @@ func (g *Gossip) SetCredentials(keys [][]byte, expires time.Time) error {
 	return err
 }
 
-func (g *Gossip) encodeSelf() []byte {
+func (g *Gossip) ownMeta() meta {
 	g.selfMu.Lock()
 	defer g.selfMu.Unlock()
-	return g.self.encode()
+	return g.self
 }
 
 // Leave tells the others that this member is going on purpose, and waits at
@@ -199,7 +197,7 @@ func (g *Gossip) Shutdown() error {
 // delegate gives memberlist this member's description, and nothing else.
 type delegate struct{ gossip *Gossip }
 
-func (d delegate) NodeMeta(int) []byte           { return d.gossip.encodeSelf() }
+func (d delegate) NodeMeta(int) []byte           { return d.gossip.ownMeta().encode() }
 func (delegate) NotifyMsg([]byte)                {}
 func (delegate) GetBroadcasts(int, int) [][]byte { return nil }
 func (delegate) LocalState(bool) []byte          { return nil }

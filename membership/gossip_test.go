@@ -95,33 +95,35 @@ func (m member) await(t testing.TB, id string, holds func(Member) bool) {
 
 func is(state State) func(Member) bool { return func(m Member) bool { return m.State == state } }
 
-func TestMembersSeeEachOthersCapacity(t *testing.T) {
+func TestMembersSeeEachOthersUsageAndHealth(t *testing.T) {
 	t.Parallel()
 	first := listen(t, "s1", "127.0.0.1:0")
-	total := Capacity{MilliCPUs: 8000, MemoryBytes: 64 << 30, GPUs: 2}
+	usage := HostUsage{FreeMemoryBytes: 64 << 30, FreeDiskBytes: 1 << 40, Load: 0.29, CPUs: 8, MeasuredAt: time.Now()}
 	labels := map[string]string{"rack": "r1"}
 	// The node starts before the server that it joins.
 	node := startOn(t, listen(t, "n1", "127.0.0.1:0"), "n1", Config{
-		Join: []string{first.Addr()}, Self: Member{Version: "1.0", Total: total, Free: total, Labels: labels},
+		Join: []string{first.Addr()}, Self: Member{Version: "1.0", Host: usage, Labels: labels},
 	})
 	startOn(t, first, "s1", Config{})
 	second := start(t, "s2", first.Addr())
 	second.await(t, "n1", func(m Member) bool {
-		return m.Total == total && m.Free == total && maps.Equal(m.Labels, labels) &&
+		return figures(m.Host) == figures(usage) && maps.Equal(m.Labels, labels) &&
 			m.Address == node.port.Addr() && m.Role == datadir.NodeManager && m.Version == "1.0"
 	})
 
-	began, seen := time.Now(), map[int64]bool{}
-	for free := range int64(200) {
-		node.Update(func(self *Member) { self.Free.MilliCPUs, self.Problem = free, "disk full" })
+	began, seen := time.Now(), map[float64]bool{}
+	for load := range 200 {
+		node.Update(func(self *Member) {
+			self.Host.Load, self.Host.MeasuredAt, self.Problem = float64(load), time.Now(), "disk full"
+		})
 		time.Sleep(time.Millisecond)
 		self, _ := node.Member("n1")
-		seen[self.Free.MilliCPUs] = true
+		seen[self.Host.Load] = true
 	}
 	if limit := int(time.Since(began)/probeInterval) + 2; len(seen) > limit {
 		t.Errorf("%d values were announced, and the rate allows %d", len(seen), limit)
 	}
-	second.await(t, "n1", func(m Member) bool { return m.Free.MilliCPUs == 199 && m.Problem == "disk full" })
+	second.await(t, "n1", func(m Member) bool { return m.Host.Load == 199 && m.Problem == "disk full" })
 	if got := second.Members(); len(got) != 3 || got[0].Name != "n1" || got[2].Name != "s2" {
 		t.Errorf("Members() = %+v", got)
 	}
@@ -274,14 +276,14 @@ func TestDescriptionAlwaysFits(t *testing.T) {
 	for i := range 100 {
 		labels[fmt.Sprint("label-", i)] = "value"
 	}
-	most := Capacity{math.MaxInt64, math.MaxInt64, math.MaxInt64}
+	most := HostUsage{FreeMemoryBytes: math.MaxInt64, FreeDiskBytes: math.MaxInt64, Load: 1e9, CPUs: math.MaxInt64, MeasuredAt: time.Now()}
 	for _, test := range []struct {
 		member     Member
 		someLabels bool
 	}{
 		{Member{Name: "n1", Address: "127.0.0.1:8022", Labels: labels, Problem: strings.Repeat("é", 500)}, true},
 		{Member{
-			Name: strings.Repeat("n", 63), Address: strings.Repeat("h", 260), Role: datadir.NodeManager, Total: most, Free: most,
+			Name: strings.Repeat("n", 63), Address: strings.Repeat("h", 260), Role: datadir.NodeManager, Host: most,
 			Labels: labels, Problem: strings.Repeat("<", 500), Version: strings.Repeat("\x01", 500),
 		}, false},
 	} {

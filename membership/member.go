@@ -22,14 +22,8 @@ const (
 	Left  State = "left"
 )
 
-// Capacity is an amount of a node's resources.
-type Capacity struct {
-	MilliCPUs   int64 `json:"c,omitempty"`
-	MemoryBytes int64 `json:"m,omitempty"`
-	GPUs        int64 `json:"g,omitempty"`
-}
-
-// Member is one server or node manager.
+// Member is one server or node manager. Its JSON keys are the wire format. Members of cluster version 1 also
+// send "t" and "f", which must get no other meaning.
 type Member struct {
 	ID      string       `json:"-"`
 	Name    string       `json:"n"`
@@ -43,8 +37,7 @@ type Member struct {
 	// Disk is the same for servers whose data folders are on one disk.
 	Disk string `json:"d,omitempty"`
 
-	Total Capacity `json:"t,omitzero"`
-	Free  Capacity `json:"f,omitzero"`
+	Host HostUsage `json:"-"`
 	// Labels must not be modified. Those that do not fit in a gossip message
 	// are left out, and LabelsCut says so.
 	Labels    map[string]string `json:"l,omitempty"`
@@ -62,7 +55,9 @@ type meta struct {
 	Member
 	// Started tells which of two addresses with one ID is the newer.
 	Started int64 `json:"s"`
-	// Leaving is needed because memberlist's events do not tell left from dead.
+	// EncodedHost is Host on the wire.
+	EncodedHost []byte `json:"u,omitempty"`
+	// Leaving tells left from dead (docs/workarounds.md, "Left looks like dead").
 	Leaving bool `json:"q,omitempty"`
 }
 
@@ -71,9 +66,10 @@ const (
 	maxVersionBytes = 48
 )
 
-// encode fits m into memberlist's limit, past which it would panic.
+// encode fits m into memberlist's limit (docs/workarounds.md, "Long meta panics"), dropping what matters least first.
 func (m meta) encode() []byte {
 	m.Problem, m.Version = cut(m.Problem, maxProblemBytes), cut(m.Version, maxVersionBytes)
+	m.EncodedHost = m.Host.encode()
 	if data, fits := m.marshal(); fits {
 		return data
 	}
@@ -85,17 +81,17 @@ func (m meta) encode() []byte {
 			delete(m.Labels, key)
 		}
 	}
+	if data, fits := m.marshal(); fits {
+		return data
+	}
 	// The rest is too long only beside a very long name and address.
-	for _, shrink := range []func(){
-		func() {},
-		func() { m.Version, m.Problem = "", cut(m.Problem, 8) },
-		func() { m.Total, m.Free = Capacity{}, Capacity{} },
-		func() { m.YARNAddress, m.Disk = "", "" },
-	} {
-		shrink()
-		if data, fits := m.marshal(); fits {
-			return data
-		}
+	m.Version, m.Problem, m.EncodedHost = "", cut(m.Problem, 8), nil
+	if data, fits := m.marshal(); fits {
+		return data
+	}
+	m.YARNAddress, m.Disk = "", ""
+	if data, fits := m.marshal(); fits {
+		return data
 	}
 	return nil
 }
@@ -112,12 +108,11 @@ func cut(text string, limit int) string {
 	return strings.ToValidUTF8(text[:limit-len("…")], "") + "…"
 }
 
-// gossipName is a member's name within memberlist, which ignores a known name
-// at a new address until the old one is long dead. With the address in the
-// name, a member that moves is seen at once.
+// gossipName is a member's name within memberlist. It includes the address, so that a member that moves is
+// seen at once (docs/workarounds.md, "A name cannot move").
 func gossipName(id, ipAndPort string) string { return id + " " + ipAndPort }
 
-func idOf(gossipName string) string {
-	id, _, _ := strings.Cut(gossipName, " ")
-	return id
+func splitGossipName(name string) (id, ipAndPort string) {
+	id, ipAndPort, _ = strings.Cut(name, " ")
+	return id, ipAndPort
 }

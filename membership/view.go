@@ -12,6 +12,7 @@ import (
 
 	"github.com/hashicorp/memberlist"
 
+	"example.com/jobtracker/internal/base/loop"
 	"example.com/jobtracker/internal/daemon/datadir"
 )
 
@@ -33,12 +34,12 @@ type view struct {
 	mu      sync.Mutex
 	byID    map[string]map[string]sighting
 	servers map[string]bool // by ID
-	changed chan struct{}
+	changed loop.Signal
 	closed  bool
 }
 
 func newView(log *slog.Logger, role datadir.Role) *view {
-	return &view{log: log, role: role, byID: map[string]map[string]sighting{}, servers: map[string]bool{}, changed: make(chan struct{})}
+	return &view{log: log, role: role, byID: map[string]map[string]sighting{}, servers: map[string]bool{}}
 }
 
 func (v *view) NotifyJoin(node *memberlist.Node)   { v.record(node, Alive) }
@@ -54,7 +55,8 @@ func (v *view) record(node *memberlist.Node, state State) {
 	if seen.Leaving {
 		state = Left
 	}
-	seen.ID, seen.State, seen.Since = idOf(node.Name), state, time.Now()
+	seen.ID, _ = splitGossipName(node.Name)
+	seen.State, seen.Since = state, time.Now()
 
 	v.mu.Lock()
 	defer v.mu.Unlock()
@@ -70,9 +72,14 @@ func (v *view) record(node *memberlist.Node, state State) {
 		v.servers[seen.ID] = true
 	}
 	before := best(sightings)
-	if old := sightings[seen.ipAndPort]; old.State == state {
+	old := sightings[seen.ipAndPort]
+	if old.State == state {
 		seen.Since = old.Since
 	}
+	if old.Started == seen.Started {
+		seen.Host = old.Host
+	}
+	seen.Host = seen.Host.afterEntry(seen.EncodedHost, time.Now())
 	sightings[seen.ipAndPort] = seen
 	after := best(sightings)
 	maps.DeleteFunc(sightings, func(at string, s sighting) bool { return s.State != Alive && at != after.ipAndPort })
@@ -83,8 +90,19 @@ func (v *view) record(node *memberlist.Node, state State) {
 		}
 		v.log.Log(context.Background(), level, "gossip has news of a member", "member", after.Name, "state", after.State, "role", after.Role, "address", after.Address)
 	}
-	close(v.changed)
-	v.changed = make(chan struct{})
+	v.changed.Notify()
+}
+
+// setUsage takes figures that came straight from a member.
+func (v *view) setUsage(node *memberlist.Node, usage HostUsage) {
+	id, ipAndPort := splitGossipName(node.Name)
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if seen, known := v.byID[id][ipAndPort]; known {
+		seen.Host = usage
+		v.byID[id][ipAndPort] = seen
+		v.changed.Notify()
+	}
 }
 
 // close ignores later events: memberlist's timers of suspicion outlive its shutdown.
@@ -163,8 +181,4 @@ func (g *Gossip) Member(id string) (Member, bool) {
 
 // Changed returns a channel that is closed at the next change of any member.
 // Take it before calling Members, and no change is missed.
-func (g *Gossip) Changed() <-chan struct{} {
-	g.view.mu.Lock()
-	defer g.view.mu.Unlock()
-	return g.view.changed
-}
+func (g *Gossip) Changed() <-chan struct{} { return g.view.changed.Next() }

@@ -138,7 +138,8 @@ func (w *wire) DialTimeout(address string, timeout time.Duration) (net.Conn, err
 func (w *wire) DialAddressTimeout(to memberlist.Address, timeout time.Duration) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(w.ctx, timeout)
 	defer cancel()
-	conn, err := w.port.Dial(ctx, transport.Gossip, to.Addr, idOf(to.Name))
+	id, _ := splitGossipName(to.Name)
+	conn, err := w.port.Dial(ctx, transport.Gossip, to.Addr, id)
 	if err != nil {
 		return nil, err
 	}

@@ -115,6 +115,7 @@ func (c *call) nodes(p *present.Presenter) []*api.Node {
 func (c *call) addGossip(node *api.Node) *api.Node {
 	member, _ := c.Member(node.Id)
 	node.Gossip, node.CertificateExpireTime = cmp.Or(string(member.State), "unknown"), expiryOf(member)
+	node.Host = hostUsageOf(member)
 	return node
 }
 

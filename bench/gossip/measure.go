@@ -54,8 +54,8 @@ func (c *cluster) add() error {
 	self := membership.Member{Name: fmt.Sprint("server-", c.added), Role: datadir.Server, Version: "v1.0.0", CertificateExpires: time.Now().Unix()}
 	if c.added >= servers {
 		self.Name, self.Role = fmt.Sprintf("node-%04d", c.added), datadir.NodeManager
-		self.Total = membership.Capacity{MilliCPUs: 64_000, MemoryBytes: 256 << 30}
-		self.Free, self.Labels = self.Total, map[string]string{"rack": fmt.Sprint("r", c.added/40), "disk": "ssd"}
+		self.Host = membership.HostUsage{FreeMemoryBytes: 256 << 30, FreeDiskBytes: 2 << 40, Load: 32, CPUs: 64, MeasuredAt: time.Now()}
+		self.Labels = map[string]string{"rack": fmt.Sprint("r", c.added/40), "disk": "ssd"}
 	}
 	self.ID = self.Name + "@" + rand.Text()[:12]
 	port, err := transport.Listen(transport.Config{Listen: "127.0.0.1:0", MemberID: self.ID, Logger: quiet})
@@ -145,7 +145,7 @@ func measure(ctx context.Context, size int, probe time.Duration, report reporter
 	}
 	report("A member's packets, idle", "%s", idle)
 
-	defer changeCapacity(ctx, slices.Clone(c.members[servers:]))()
+	defer changeUsage(ctx, slices.Clone(c.members[servers:]))()
 	if err := bench.Sleep(ctx, 2*probe); err != nil { // until the relaying has built up
 		return err
 	}
@@ -153,7 +153,7 @@ func measure(ctx context.Context, size int, probe time.Duration, report reporter
 	if err != nil {
 		return err
 	}
-	report("The same, with every node's free capacity changing", "%s", busy)
+	report("The same, with every node's usage changing", "%s", busy)
 	if err := c.measureNewcomer(ctx, report); err != nil {
 		return err
 	}
@@ -238,14 +238,14 @@ func (c *cluster) measureStart(ctx context.Context, size int, report reporter) e
 	return nil
 }
 
-// changeCapacity has every node report new free capacity as often as a node manager can.
-func changeCapacity(ctx context.Context, nodes []member) (stop func()) {
+// changeUsage has every node report a very different load as often as a node manager can.
+func changeUsage(ctx context.Context, nodes []member) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	var wg sync.WaitGroup
 	wg.Go(func() {
 		for bench.Sleep(ctx, 500*time.Millisecond) == nil {
 			for _, node := range nodes {
-				node.Update(func(self *membership.Member) { self.Free.MemoryBytes -= 1 << 20 })
+				node.Update(func(self *membership.Member) { self.Host.Load, self.Host.MeasuredAt = self.Host.Load+10, time.Now() })
 			}
 		}
 	})

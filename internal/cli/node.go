@@ -42,51 +42,58 @@ func (a *app) nodeListCommand() *cobra.Command {
 	}
 	staleFlag(command, &stale)
 	return a.clientCommand(command, func(ctx context.Context, c *client.Client, _ []string) error {
-		nodes, err := c.Nodes(ctx, &api.ListNodesRequest{Stale: stale})
-		switch {
-		case err != nil:
-			return err
-		case a.json:
-			return writeJSON(a.stdout, plainList(nodes))
-		case len(nodes) == 0:
-			a.notef("no node has joined; see 'jobtracker nodemanager --help'")
-			return nil
-		}
-		return nodeTable(nodes).Print(a.stdout)
+		return a.showNodes(ctx, c, stale, func(nodes []*api.Node) error {
+			switch {
+			case a.json:
+				return writeJSON(a.stdout, plainList(nodes))
+			case len(nodes) == 0:
+				a.notef("no node has joined; see 'jobtracker nodemanager --help'")
+				return nil
+			}
+			return nodeTableWith(nodes, hostCellsOf).Print(a.stdout)
+		})
 	})
 }
 
+// nodeTable leaves out the hosts' usage, for the commands that show much else.
 func nodeTable(nodes []*api.Node) *terminal.Table {
-	table := terminal.NewTable("NODE", "STATE", "ADDRESS", "TASKS", "CPUS", "MEMORY", "GPUS", "COUNTS", "LIMITS", "ONLY USERS", "LABELS", "REASON")
+	return nodeTableWith(nodes, func(*api.Node) hostCells { return hostCells{} })
+}
+
+func nodeTableWith(nodes []*api.Node, hostOf func(*api.Node) hostCells) *terminal.Table {
+	table := terminal.NewTable("NODE", "STATE", "ADDRESS", "TASKS", "CPUS", "MEMORY", "GPUS", "COUNTS", "LOAD", "FREE MEMORY", "FREE DISK", "MEASURED", "LIMITS", "ONLY USERS", "LABELS", "REASON")
 	for _, node := range nodes {
 		used, capacity := node.GetUsed(), node.GetCapacity()
 		labels := maps.Clone(node.GetLabels())
 		delete(labels, "name")
+		host := hostOf(node)
 		table.Row(node.GetName(), stateCell(node.GetState()), node.GetAddress(), node.GetRunning(), cpuUse(used, capacity), memoryUse(used, capacity),
-			gpuUse(used, capacity), countUse(used.GetCounts(), capacity.GetCounts()), node.GetEnforcement(), strings.Join(node.GetOnlyUsers(), ","), pairs(labels), node.GetReason())
+			gpuUse(used, capacity), countUse(used.GetCounts(), capacity.GetCounts()), host.load, host.memory, host.disk, host.measured,
+			node.GetEnforcement(), strings.Join(node.GetOnlyUsers(), ","), pairs(labels), node.GetReason())
 	}
 	return table
 }
 
 func (a *app) nodeShowCommand() *cobra.Command {
-	return a.clientCommand(&cobra.Command{
+	var stale bool
+	command := &cobra.Command{
 		Use:               "show NODE",
 		Short:             "Show a node, with whose jobs it takes and what its node manager can do",
 		Example:           "  jobtracker node show n1",
 		Args:              arguments(1, 1),
 		ValidArgsFunction: completeEach(a.completeWith(nodeNames)),
-	}, func(ctx context.Context, c *client.Client, args []string) error {
-		nodes, err := c.Nodes(ctx, nil)
-		if err != nil {
-			return err
-		}
-		i := slices.IndexFunc(nodes, func(node *api.Node) bool { return node.GetName() == args[0] })
-		if i < 0 {
-			return &client.Error{Reason: api.Error_NOT_FOUND, Message: fmt.Sprintf("node %.64q does not exist; `jobtracker node list` shows those that do", args[0])}
-		} else if a.json {
-			return writeJSON(a.stdout, plain(nodes[i]))
-		}
-		return nodeDetails(nodes[i]).Print(a.stdout)
+	}
+	staleFlag(command, &stale)
+	return a.clientCommand(command, func(ctx context.Context, c *client.Client, args []string) error {
+		return a.showNodes(ctx, c, stale, func(nodes []*api.Node) error {
+			i := slices.IndexFunc(nodes, func(node *api.Node) bool { return node.GetName() == args[0] })
+			if i < 0 {
+				return &client.Error{Reason: api.Error_NOT_FOUND, Message: fmt.Sprintf("node %.64q does not exist; `jobtracker node list` shows those that do", args[0])}
+			} else if a.json {
+				return writeJSON(a.stdout, plain(nodes[i]))
+			}
+			return nodeDetails(nodes[i]).Print(a.stdout)
+		})
 	})
 }
 
@@ -95,13 +102,15 @@ func nodeDetails(node *api.Node) *terminal.Table {
 	if len(node.GetOnlyUsers()) > 0 {
 		users = "only " + strings.Join(node.GetOnlyUsers(), ", ")
 	}
-	table := terminal.NewTable()
+	table, host := terminal.NewTable(), hostCellsOf(node)
 	table.Row("Node", node.GetName())
 	table.Row("State", stateCell(node.GetState()))
 	for _, row := range [][2]string{
 		{"Reason", node.GetReason()}, {"Address", node.GetAddress()}, {"Users", users}, {"Tasks", fmt.Sprint(node.GetRunning())},
 		{"CPUs", cpuUse(used, capacity)}, {"Memory", memoryUse(used, capacity)}, {"GPUs", gpuUse(used, capacity)},
-		{"Counts", countUse(used.GetCounts(), capacity.GetCounts())}, {"Limits", node.GetEnforcement()}, {"Labels", pairs(node.GetLabels())},
+		{"Counts", countUse(used.GetCounts(), capacity.GetCounts())},
+		{"Load", host.load}, {"Free memory", host.memory}, {"Free disk", host.disk}, {"Measured", host.measured},
+		{"Limits", node.GetEnforcement()}, {"Labels", pairs(node.GetLabels())},
 		{"Version", node.GetVersion()}, {"Abilities", strings.Join(node.GetAbilities(), ", ")},
 	} {
 		if row[1] != "" {

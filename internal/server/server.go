@@ -152,7 +152,7 @@ func (s *server) claim() (*datadir.Dir, *transport.Transport, error) {
 
 func (s *server) newOffice() *leader.Leadership {
 	office := &leader.Leadership{Config: leader.Config{
-		Machine: s.machine, Sealer: s.sealer, Alive: s.alive, NodeGrace: s.NodeGrace, Now: s.Now, Log: s.Log, ObservePass: s.metrics.ObservePass, ObserveCommit: s.metrics.ObserveCommit,
+		Machine: s.machine, Sealer: s.sealer, Alive: s.alive, HostUsage: s.hostUsage, NodeGrace: s.NodeGrace, Now: s.Now, Log: s.Log, ObservePass: s.metrics.ObservePass, ObserveCommit: s.metrics.ObserveCommit,
 		FoundersVersion: func(ctx context.Context) uint32 { return s.service.FoundersVersion(ctx) },
 		Settings: &statepb.Settings{
 			RetainMillis: s.RetainFor.Milliseconds(), RetainJobs: s.RetainJobs, Archive: s.Archive != "", MaxUnfinishedJobs: s.MaxUnfinishedJobs,
@@ -196,6 +196,7 @@ func (s *server) routes() http.Handler {
 		Machine: s.machine, Raft: s.raft, Office: s.office, Transport: s.port, Files: s.files, Quota: s.quota, Room: s.room, Member: s.member, Plan: s.plan, Stopping: s.stopping, Log: s.Log,
 	})
 	s.mountEdges()
+	s.metrics.WatchHostUsage(s.machine, s.hostUsage)
 	s.metrics.WatchShares(s.machine, s.quota, func() bool { return s.office.Term() != nil })
 	s.metrics.Watch(s.machine, s.raft, func(nodeID string) bool {
 		if term := s.office.Term(); term != nil {
@@ -281,6 +282,11 @@ func (s *server) members() []membership.Member {
 		return gossip.Members()
 	}
 	return nil
+}
+
+func (s *server) hostUsage(id string) membership.HostUsage {
+	member, _ := s.member(id)
+	return member.Host
 }
 
 func (s *server) alive(id string) bool {

@@ -40,7 +40,7 @@ func (t *Term) schedule(ctx context.Context) {
 		case <-ticker.C:
 		}
 		start := time.Now()
-		in := scheduler.Input{View: t.Machine.View(), Now: t.Now(), Connected: t.Connected, Disconnections: t.disconnections.Load(), Overgrown: t.Overgrown()}
+		in := scheduler.Input{View: t.Machine.View(), Now: t.Now(), Connected: t.Connected, Disconnections: t.disconnections.Load(), Overgrown: t.Overgrown(), Host: t.host}
 		withStragglers := time.Since(surveyed) >= stragglerPeriod
 		if withStragglers {
 			surveyed = start

@@ -25,6 +25,7 @@ import (
 	"example.com/jobtracker/internal/daemon/auth"
 	"example.com/jobtracker/internal/daemon/transport"
 	"example.com/jobtracker/internal/model/statepb"
+	"example.com/jobtracker/membership"
 )
 
 // Config is the same for every term.
@@ -36,8 +37,10 @@ type Config struct {
 	// Sealer opens jobs' environments for their nodes. It is nil under --insecure.
 	Sealer *auth.Sealer
 	// Alive reports whether gossip still hears from a node.
-	Alive    func(nodeID string) bool
-	Settings *statepb.Settings
+	Alive func(nodeID string) bool
+	// HostUsage, if set, returns what gossip knows of a node's host, or zero.
+	HostUsage func(nodeID string) membership.HostUsage
+	Settings  *statepb.Settings
 	// FoundersVersion returns the cluster version at which a new cluster starts.
 	FoundersVersion func(context.Context) uint32
 	// NodeGrace is how long a node may be without a stream before it is lost, if gossip agrees.

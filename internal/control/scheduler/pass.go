@@ -36,6 +36,8 @@ type pass struct {
 	keptNodes, lentNodes int
 	// owed lists the blocked jobs of queues that are below their guarantee.
 	owed []*candidate
+	// vainSteps counts the nodes that preferIdle has looked at without finding a better one.
+	vainSteps int
 }
 
 type owner struct{ queue, user string }
@@ -236,14 +238,15 @@ func (p *pass) find(c *candidate, allowed func(*slot) bool) *slot {
 	for step := range p.slots {
 		i := (p.nextNode + step) % len(p.slots)
 		s := &p.slots[i]
-		if !c.onNode.Fits(s.free) || !c.mayUse(s.Node) || !allowed(s) || p.beingCleared(s, c) {
+		if !c.onNode.Fits(s.free) || !p.mayPlace(c, s, allowed) {
 			continue
 		}
-		if c.need.GPUs > 0 || s.free.GPUs <= 0 {
+		if !c.wastesGPUs(s) {
+			i = p.preferIdle(c, i, allowed)
 			if p.nextNode = i; len(p.slots) <= spreadWidth || len(p.proposal.Placements) < spreadWidth {
 				p.nextNode++
 			}
-			return s
+			return &p.slots[i]
 		}
 		if lastResort == nil || s.free.MilliCPU > lastResort.free.MilliCPU {
 			lastResort = s
@@ -257,6 +260,13 @@ func (p *pass) find(c *candidate, allowed func(*slot) bool) *slot {
 	}
 	return lastResort
 }
+
+// mayPlace is all that find asks of a node, but for room.
+func (p *pass) mayPlace(c *candidate, s *slot, allowed func(*slot) bool) bool {
+	return c.mayUse(s.Node) && allowed(s) && !p.beingCleared(s, c)
+}
+
+func (c *candidate) wastesGPUs(s *slot) bool { return c.need.GPUs == 0 && s.free.GPUs > 0 }
 
 func (p *pass) place(c *candidate, key fsm.TaskKey, target *slot, speculative bool) {
 	p.proposal.Placements = append(p.proposal.Placements, &statepb.Placement{Job: key.Job, Stage: key.Stage, Index: key.Index, NodeId: target.Info.Id, Speculative: speculative})

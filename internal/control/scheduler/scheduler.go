@@ -32,6 +32,8 @@ type Input struct {
 	Disconnections uint64
 	// Overgrown says, by user, why their records may grow no further. They start only the tasks that end a job.
 	Overgrown map[string]string
+	// Host, if set, returns what gossip knows of a node's host. It only chooses among the nodes that have room.
+	Host func(nodeID string) (Host, bool)
 	// Stragglers get a second attempt if there is room left.
 	Stragglers []fsm.TaskKey
 }
@@ -52,6 +54,8 @@ type Scheduler struct {
 	clearing map[string]int64
 	// bookmarks says where to go on among the shapes of a user who has more than a pass looks at.
 	bookmarks map[owner]fsm.Shape
+	// unaccounted is by node ID.
+	unaccounted map[string]unaccounted
 }
 
 // New returns a scheduler with no memory of earlier passes.

@@ -12,6 +12,14 @@ type Limits struct{ MilliCPUs, MemoryBytes, Processes int64 }
 // ForTasks narrows a machine's limits to those of the cgroups that this process's tasks will be under.
 // mode is the way of enforcing limits, or "" for the best.
 func ForTasks(machine Limits, mode string) Limits {
+	for _, dir := range AboveTasks(mode) {
+		machine = machine.within(dir)
+	}
+	return machine
+}
+
+// AboveTasks returns, for each hierarchy, the group that this process's tasks will be under.
+func AboveTasks(mode string) (dirs []string) {
 	for _, controller := range []string{unified, "cpu", "memory", "pids"} {
 		dir, err := ownGroup(controller)
 		if err != nil {
@@ -21,19 +29,14 @@ func ForTasks(machine Limits, mode string) Limits {
 		if service := serviceOf(dir); controller == unified && (mode == "" || mode == V2) && service != "" && mayAskForScope(service) {
 			dir = filepath.Dir(service)
 		}
-		machine = machine.within(dir)
+		dirs = append(dirs, dir)
 	}
-	return machine
+	return dirs
 }
 
 func (l Limits) within(dir string) Limits {
 	for ; exists(dir, "cgroup.procs") && dir != "/"; dir = filepath.Dir(dir) {
-		// Past memory.high nothing is killed, but all is throttled.
-		for _, file := range []string{"memory.max", "memory.high", "memory.limit_in_bytes"} {
-			if limit := positives(read(dir, file)); len(limit) == 1 {
-				l.MemoryBytes = min(l.MemoryBytes, limit[0])
-			}
-		}
+		l.MemoryBytes = min(l.MemoryBytes, memoryLimit(dir))
 		if limit := positives(read(dir, "pids.max")); len(limit) == 1 {
 			l.Processes = min(l.Processes, limit[0])
 		}

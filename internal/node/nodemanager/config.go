@@ -101,6 +101,8 @@ type Config struct {
 
 	// ProbeInterval is as in package membership.
 	ProbeInterval time.Duration
+	// ProcDir replaces /proc for the host's memory and load.
+	ProcDir string
 	// Routes is as in package transport.
 	Routes map[string]string
 	// Now is the wall clock, which is shown and numbers incarnations. No deadline depends on it.

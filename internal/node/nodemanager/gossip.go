@@ -10,7 +10,7 @@ import (
 	"example.com/jobtracker/membership"
 )
 
-// gossipInterval is how often free capacity and health are compared with what gossip last heard.
+// gossipInterval is how often gossip is given the host's usage and the node's health. It decides what to announce.
 const gossipInterval = 500 * time.Millisecond
 
 // join waits for the node's certificate and the cluster's ID, if it has never had them.
@@ -22,22 +22,18 @@ func (m *manager) join(ctx context.Context, dir *datadir.Dir) error {
 }
 
 func (m *manager) startGossip() (stop func(leaving bool), err error) {
-	total := membership.Capacity{MilliCPUs: milli(m.capacity.Cpus), MemoryBytes: m.capacity.MemoryBytes, GPUs: m.capacity.Gpus}
-	free, problem := m.freeOf(total), m.health.problem()
 	gossip, err := membership.Start(membership.Config{Transport: m.transport, Join: m.cfg.Join, ProbeInterval: m.cfg.ProbeInterval, Keys: m.keyring.keys().GetGossip(), Logger: m.log,
 		Leader: func() string { return m.link.connection().address },
 		Self: membership.Member{ID: m.id, Name: m.cfg.Name, Role: datadir.NodeManager, Version: version.Version,
-			Total: total, Free: free, Labels: m.cfg.Labels, Problem: problem}})
+			Host: m.meter.Usage(), Labels: m.cfg.Labels, Problem: m.health.problem()}})
 	if err != nil {
 		return nil, err
 	}
 	m.gossip.Store(gossip)
 	stopUpdates := start(func(ctx context.Context) {
 		for loop.Sleep(ctx, gossipInterval) {
-			if nowFree, nowProblem := m.freeOf(total), m.health.problem(); nowFree != free || nowProblem != problem {
-				free, problem = nowFree, nowProblem
-				gossip.Update(func(self *membership.Member) { self.Free, self.Problem = nowFree, nowProblem })
-			}
+			usage, problem := m.meter.Usage(), m.health.problem()
+			gossip.Update(func(self *membership.Member) { self.Host, self.Problem = usage, problem })
 		}
 	})
 	stopFollowing := start(func(ctx context.Context) { m.followKeys(ctx, gossip) })
@@ -51,10 +47,8 @@ func (m *manager) startGossip() (stop func(leaving bool), err error) {
 	}, nil
 }
 
-func (m *manager) freeOf(total membership.Capacity) membership.Capacity {
+func (m *manager) heldMemory() int64 {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	held := m.held()
-	return membership.Capacity{MilliCPUs: max(total.MilliCPUs-held.MilliCPUs, 0),
-		MemoryBytes: max(total.MemoryBytes-held.MemoryBytes, 0), GPUs: max(total.GPUs-int64(len(held.GPUs)), 0)}
+	return m.held().MemoryBytes
 }

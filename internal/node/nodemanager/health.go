@@ -34,6 +34,7 @@ type check int
 const (
 	spaceCheck check = iota
 	diskCheck
+	memoryCheck
 	stateCheck
 	supervisorCheck
 	servingCheck

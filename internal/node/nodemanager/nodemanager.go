@@ -25,12 +25,14 @@ import (
 	"example.com/jobtracker/internal/daemon/datadir"
 	"example.com/jobtracker/internal/daemon/transport"
 	"example.com/jobtracker/internal/executor"
+	"example.com/jobtracker/internal/executor/cgroup"
 	"example.com/jobtracker/internal/executor/passwd"
 	"example.com/jobtracker/internal/hadoop/yarn/container"
 	"example.com/jobtracker/internal/hadoop/yarn/nm"
 	"example.com/jobtracker/internal/node/account"
 	"example.com/jobtracker/internal/node/filecache"
 	"example.com/jobtracker/internal/node/gpu"
+	"example.com/jobtracker/internal/node/hostusage"
 	"example.com/jobtracker/internal/node/mrtask"
 	"example.com/jobtracker/membership"
 )
@@ -84,6 +86,7 @@ type manager struct {
 	cache     *filecache.Cache
 	health    *health
 	space     *space
+	meter     *hostusage.Meter
 	janitor   *janitor
 	link      *link
 	yarn      *nm.Node
@@ -175,6 +178,7 @@ func run(ctx context.Context, cfg Config) error {
 		m.health.dirs = append(m.health.dirs, m.folders.tasks)
 	}
 	m.space.dirs = []string{m.folders.data, m.folders.work("")}
+	m.meter = hostusage.NewMeter(cfg.ProcDir, cgroup.AboveTasks(cfg.Enforcement), m.space.dirs)
 	m.restore(records)
 	return m.run(ctx, dir, moved)
 }
@@ -314,6 +318,13 @@ func (m *manager) startHealthChecks(ctx context.Context) (stop func()) {
 	stopDisk := start(func(ctx context.Context) { m.health.watchDisk(ctx, diskChecked) })
 	room, roomChecked := context.WithCancel(ctx)
 	stopRoom := start(func(ctx context.Context) { m.space.watch(ctx, roomChecked) })
+	memory, memoryChecked := context.WithCancel(ctx)
+	stopMemory := start(func(ctx context.Context) {
+		m.meter.WatchMemory(ctx, m.heldMemory, func(problem error) {
+			m.health.set(memoryCheck, problem)
+			memoryChecked()
+		})
+	})
 	stopScript := func() {}
 	if m.cfg.HealthScript != "" {
 		script, scriptChecked := context.WithTimeout(ctx, firstCheckWait)
@@ -322,8 +333,10 @@ func (m *manager) startHealthChecks(ctx context.Context) (stop func()) {
 	}
 	<-disk.Done()
 	<-room.Done()
+	<-memory.Done()
 	return func() {
 		stopScript()
+		stopMemory()
 		stopRoom()
 		stopDisk()
 	}

@@ -140,7 +140,7 @@ func TestFailover(t *testing.T) {
 			id := s.start(shell("%s", g.wait()))
 			eventually(t, "gossip carries the node's load", func() bool {
 				member, _ := second.gossip.Member(s.hello.Node.Id)
-				return member.State == membership.Alive && member.Total.MilliCPUs == 16_000 && member.Free.MilliCPUs == 15_000
+				return member.State == membership.Alive && member.Host.CPUs > 0 && member.Host.FreeMemoryBytes > 0 && member.Host.FreeDiskBytes > 0
 			})
 			second.term.Store(2)
 			fail(s)

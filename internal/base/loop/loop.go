@@ -1,4 +1,4 @@
-// Package loop has what background loops need in order to wait, and to be woken.
+// Package loop has what background loops need in order to start, wait and be woken. All of it is safe for concurrent use.
 package loop
 
 import (
@@ -16,6 +16,36 @@ func Sleep(ctx context.Context, d time.Duration) bool {
 		}
 	}
 	return ctx.Err() == nil
+}
+
+// Until repeats a check until it passes. If ctx ends first, it returns the last error that ctx did not cause.
+func Until(ctx context.Context, pause time.Duration, check func() error) error {
+	var last error
+	for {
+		err := check()
+		if err == nil {
+			return nil
+		}
+		if last == nil || ctx.Err() == nil {
+			last = err
+		}
+		if !Sleep(ctx, pause) {
+			return last
+		}
+	}
+}
+
+// Start runs each loop in a goroutine. stop ends their context and waits for them, and may be called again.
+func Start(ctx context.Context, loops ...func(context.Context)) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	for _, run := range loops {
+		running.Go(func() { run(ctx) })
+	}
+	return func() {
+		cancel()
+		running.Wait()
+	}
 }
 
 // Wake leaves a signal in a channel with room for one, unless one is there. It never blocks.

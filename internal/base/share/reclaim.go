@@ -10,7 +10,11 @@ func Reclaim[T any](oldestFirst []T, limit Amount, holding func(T) (user string,
 		ledger.Add(user, held)
 		queues[user] = append(queues[user], thing)
 	}
-	for user, over := ledger.MustGiveUp(limit); over; user, over = ledger.MustGiveUp(limit) {
+	for {
+		user, over := ledger.MustGiveUp(limit)
+		if !over {
+			return
+		}
 		if len(queues[user]) == 0 {
 			inUse, _ := ledger.Held(user)
 			ledger.Release(user, inUse)

@@ -14,6 +14,7 @@ import (
 const QuietFor = 700 * time.Millisecond
 
 const (
+	// A terminal is redrawn as often as an eye can follow. A log gets few enough lines to stay readable.
 	redrawEvery    = 100 * time.Millisecond
 	plainLineEvery = 2 * time.Second
 	// rateWindow is how far back the rate and the time left look.
@@ -71,7 +72,8 @@ func (p *Progress) Show(step Step) {
 		if step.Total > 0 {
 			line += fmt.Sprintf(" %d%%", int(100*step.Done/step.Total))
 		}
-		if line = strings.TrimSuffix(strings.TrimSpace(line+" "+step.Detail), ":"); line != p.shown && now.Sub(p.shownAt) >= plainLineEvery {
+		line = strings.TrimSuffix(strings.TrimSpace(line+" "+step.Detail), ":")
+		if line != p.shown && now.Sub(p.shownAt) >= plainLineEvery {
 			p.shown, p.shownAt = line, now
 			fmt.Fprintln(p.w, Line(line))
 		}

@@ -44,6 +44,13 @@ func (t *Table) Row(values ...any) {
 	t.rows = append(t.rows, row)
 }
 
+// Field adds a bold label and its value to a table with no header, unless the value is "".
+func (t *Table) Field(label string, value any) {
+	if value != "" {
+		t.Row(Cell{label, Bold}, value)
+	}
+}
+
 // Print writes the table to w.
 func (t *Table) Print(w io.Writer) error {
 	_, err := io.WriteString(w, t.Render(For(w), 0))

@@ -1,4 +1,4 @@
-// Package units reads sizes and durations as people type them, and writes them as people read them.
+// Package units reads sizes, durations and lists as people type them, and writes them as people read them.
 package units
 
 import (
@@ -111,4 +111,23 @@ func Duration(d time.Duration) string {
 		return d.Truncate(100 * time.Millisecond).String()
 	}
 	return d.Round(time.Millisecond).String()
+}
+
+// List reads a comma list. It drops the space around items, and empty ones.
+func List(text string) (items []string) {
+	for item := range strings.SplitSeq(text, ",") {
+		if item := strings.TrimSpace(item); item != "" {
+			items = append(items, item)
+		}
+	}
+	return items
+}
+
+// Cut returns a text of at most limit bytes, marked at its end if it was longer.
+func Cut(text string, limit int) string {
+	const marker = "… (cut)"
+	if len(text) <= limit {
+		return text
+	}
+	return strings.ToValidUTF8(text[:limit-len(marker)], "") + marker
 }

@@ -71,9 +71,6 @@ func (a *app) printLoad(load []string) error {
 }
 
 func (a *app) printBench(report bench.Report) error {
-	if a.json {
-		return writeJSON(a.stdout, report)
-	}
 	table := terminal.NewTable("MEASURE", "RESULT", "NOTE")
 	for _, result := range report.Results {
 		value, note := result.Value, ""
@@ -86,6 +83,8 @@ func (a *app) printBench(report bench.Report) error {
 		}
 		table.Row(result.Title, bench.Figure(value.Median)+" "+result.Unit, note)
 	}
-	defer a.notef("killed %s, named %s", describe.Plural(report.Killed, "unfinished job"), report.JobName)
-	return table.Print(a.stdout)
+	if !a.json {
+		defer a.notef("killed %s, named %s", describe.Plural(report.Killed, "unfinished job"), report.JobName)
+	}
+	return a.printTable(report, table)
 }

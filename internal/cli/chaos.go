@@ -75,14 +75,11 @@ func (a *app) chaosFaultsCommand() *cobra.Command {
 		Example: "  jobtracker chaos faults",
 		Args:    arguments(0, 0),
 		RunE: func(*cobra.Command, []string) error {
-			if a.json {
-				return writeJSON(a.stdout, chaos.FaultKinds())
-			}
 			table := terminal.NewTable("KIND", "CLASS", "WHAT IT DOES")
 			for _, kind := range chaos.FaultKinds() {
 				table.Row(kind.Name, kind.Class, kind.Does)
 			}
-			return table.Print(a.stdout)
+			return a.printTable(chaos.FaultKinds(), table)
 		},
 	}
 	a.jsonFlag(command.Flags())

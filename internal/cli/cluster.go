@@ -37,13 +37,10 @@ func (a *app) clusterServersCommand() *cobra.Command {
 	staleFlag(command, &stale)
 	return a.clientCommand(command, func(ctx context.Context, c *client.Client, _ []string) error {
 		status, err := statusOrStale(ctx, c, stale)
-		switch {
-		case status == nil:
+		if status == nil {
 			return err
-		case a.json:
-			return errors.Join(err, writeJSON(a.stdout, plainList(status.GetServers())))
 		}
-		return errors.Join(err, serverTable(status.GetServers()).Print(a.stdout))
+		return errors.Join(err, a.printTable(plainList(status.GetServers()), serverTable(status.GetServers())))
 	})
 }
 
@@ -90,11 +87,8 @@ func (a *app) clusterSnapshotCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		known := namesOf(status.GetServers())
-		for _, name := range names {
-			if !slices.Contains(known, name) {
-				return fmt.Errorf("there is no server %q; the servers are %s", name, strings.Join(known, ", "))
-			}
+		if err := checkServerNames(status, names...); err != nil {
+			return err
 		}
 		var failures []error
 		done := []string{}
@@ -113,6 +107,16 @@ func (a *app) clusterSnapshotCommand() *cobra.Command {
 		}
 		return errors.Join(failures...)
 	})
+}
+
+func checkServerNames(status *api.GetStatusResponse, names ...string) error {
+	known := namesOf(status.GetServers())
+	for _, name := range names {
+		if !slices.Contains(known, name) {
+			return fmt.Errorf("there is no server %q; the servers are %s", name, strings.Join(known, ", "))
+		}
+	}
+	return nil
 }
 
 func (a *app) snapshot(ctx context.Context, address string) error {

@@ -85,8 +85,7 @@ func (a *app) download(ctx context.Context, c *client.Client, request *api.Backu
 }
 
 func (a *app) showBytes(label string, done, total int64) {
-	a.progress.Show(terminal.Step{Label: label, Done: float64(done), Total: float64(total), Detail: units.Bytes(done),
-		Rate: func(perSecond float64) string { return units.Bytes(int64(perSecond)) + "/s" }})
+	a.progress.Show(terminal.Step{Label: label, Done: float64(done), Total: float64(total), Detail: units.Bytes(done), Rate: byteRate})
 }
 
 func (a *app) clusterVerifyCommand() *cobra.Command {

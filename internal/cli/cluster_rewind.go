@@ -173,11 +173,7 @@ func (a *app) describeEpoch(plan *rewind.Plan, peers []string, dryRun bool) erro
 		})
 	}
 	table := terminal.NewTable()
-	row := func(label, text string) {
-		if text != "" {
-			table.Row(terminal.Cell{Text: label, Colour: terminal.Bold}, text)
-		}
-	}
+	row := table.Field
 	row("Server", plan.Server+unlessZero(", whose log ends in term %d", plan.Log.LastTerm)+unlessZero(" at entry %d", plan.Log.LastIndex))
 	for _, peer := range peers {
 		row("Other", peer)

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -13,13 +12,15 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
+	"example.com/jobtracker/internal/base/loop"
 	"example.com/jobtracker/internal/base/terminal"
 	"example.com/jobtracker/internal/base/units"
 	"example.com/jobtracker/internal/model/describe"
 )
 
 const (
-	joinPoll        = 100 * time.Millisecond
+	joinPoll = 100 * time.Millisecond
+	// defaultJoinWait leaves time to start the server by hand, and for it to copy the log and the staged files.
 	defaultJoinWait = 30 * time.Minute
 )
 
@@ -84,8 +85,8 @@ Without NEW, the new server takes the old one's name, which must be stopped firs
 		if err != nil {
 			return err
 		}
-		if names := namesOf(status.Servers); !slices.Contains(names, old) {
-			return fmt.Errorf("there is no server %q; the servers are %s", old, strings.Join(names, ", "))
+		if err := checkServerNames(status, old); err != nil {
+			return err
 		}
 		if err := a.awaitVoter(ctx, c, successor, wait); err != nil {
 			return err
@@ -102,48 +103,51 @@ Without NEW, the new server takes the old one's name, which must be stopped firs
 }
 
 // awaitVoter returns once one server has the name, and that one answers and votes.
+// While a server is being replaced under its own name, two have it.
 func (a *app) awaitVoter(ctx context.Context, c *client.Client, name string, wait time.Duration) error {
-	for began, told := time.Now(), false; ; {
+	deadline, explained := time.Now().Add(wait), false
+	for {
 		status, err := c.Status(ctx, nil)
 		if err != nil {
 			return err
 		}
 		var (
-			namesakes, running int
-			server, leader     *api.Server
-			addresses          []string
+			withName       int
+			server, leader *api.Server
+			addresses      []string
 		)
 		for _, s := range status.Servers {
 			if s.Name == name {
-				if namesakes++; s.State != "unreachable" {
-					server, running = s, running+1
-				}
-			} else if s.State != "unreachable" {
-				addresses = append(addresses, s.Address)
+				withName++
 			}
 			if s.State == "leader" {
 				leader = s
 			}
+			switch {
+			case s.State == "unreachable":
+			case s.Name == name:
+				server = s
+			default:
+				addresses = append(addresses, s.Address)
+			}
 		}
 		step := terminal.Step{Label: "waiting for " + name + " to start"}
 		switch {
-		case namesakes == 1 && running == 1 && server.Voter:
+		case withName == 1 && server.GetVoter():
 			return nil
 		case server != nil:
 			step = terminal.Step{Label: name + " is catching up", Done: float64(server.AppliedIndex), Total: float64(leader.GetAppliedIndex()), Detail: server.Problem}
-		case !told:
-			told = true
+		case !explained:
+			explained = true
 			a.notef("on the new host, with an empty data folder and the servers' credentials, run:\n  jobtracker server --name %s --data-dir DIR --credentials DIR --listen HOST:8021 --join %s",
 				name, strings.Join(addresses, ","))
 		}
-		if time.Since(began) > wait {
+		if time.Now().After(deadline) {
 			return fmt.Errorf("%s has no vote after %s; its log says what it waits for", name, units.Duration(wait))
 		}
 		a.progress.Show(step)
-		select {
-		case <-ctx.Done():
+		if !loop.Sleep(ctx, joinPoll) {
 			return ctx.Err()
-		case <-time.After(joinPoll):
 		}
 	}
 }

@@ -42,13 +42,7 @@ func setFromFile(flag *pflag.Flag, value *conffile.Node) error {
 		return set("", value)
 	}
 	if value.IsMapping() && flag.Value.Type() == "stringArray" {
-		entries, err := value.Entries()
-		for _, entry := range entries {
-			if err == nil {
-				err = set(entry.Name()+"=", entry.Value)
-			}
-		}
-		return err
+		return value.Each(func(entry conffile.Entry) error { return set(entry.Name()+"=", entry.Value) })
 	}
 	for _, item := range value.Items() {
 		if err := set("", item); err != nil {
@@ -76,4 +70,12 @@ func setFromText(flag *pflag.Flag, text string) error {
 		text = strings.Join(strings.Fields(strings.ReplaceAll(text, ",", " ")), ",")
 	}
 	return explainValue(flag, text, flag.Value.Set(text))
+}
+
+// readFile reads a YAML or JSON file, or stdin for "-".
+func (a *app) readFile(path string) (*conffile.Node, error) {
+	if path == "-" {
+		return conffile.Read("stdin", a.stdin)
+	}
+	return conffile.ReadFile(path)
 }

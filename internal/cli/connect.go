@@ -56,16 +56,17 @@ type retryValue time.Duration
 func (v *retryValue) Type() string   { return "DURATION" }
 func (v *retryValue) String() string { return (*durationValue)(v).String() }
 
-func (v *retryValue) Set(text string) (err error) {
-	*(*time.Duration)(v), err = parseRetryFor(text)
+func (v *retryValue) Set(text string) error {
+	d, err := parseRetryFor(text)
+	*v = retryValue(d)
 	return err
 }
 
 // clientCommand makes command call a cluster. It goes after the command's own flags, which help lists first.
-func (a *app) clientCommand(command *cobra.Command, run func(ctx context.Context, c *client.Client, args []string) error) *cobra.Command {
+func (a *app) clientCommand(command *cobra.Command, run func(ctx context.Context, c *client.Client, args []string) error, adjust ...func(*client.Config)) *cobra.Command {
 	a.connectionFlags(command.Flags())
 	command.RunE = func(command *cobra.Command, args []string) error {
-		c, err := a.connect()
+		c, err := a.connect(adjust...)
 		if err != nil {
 			return err
 		}
@@ -81,9 +82,10 @@ func (a *app) connect(adjust ...func(*client.Config)) (*client.Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	var lastTold atomic.Int64 // calls that run side by side meet the same trouble
+		// Calls that run side by side meet the same trouble, so it is noted again only after five seconds with none.
+	var lastTrouble atomic.Int64
 	config.OnTrouble = func(err error) {
-		if now := time.Now().Unix(); now-lastTold.Swap(now) > 5 {
+		if now := time.Now().Unix(); now-lastTrouble.Swap(now) > 5 {
 			a.notef("still trying: %v", err)
 		}
 	}
@@ -132,14 +134,9 @@ func readClientConfig(path string) (c connection, err error) {
 	}
 	err = document.Fields(map[string]conffile.Reader{
 		"servers": func(list *conffile.Node) error {
-			for _, item := range list.Items() {
-				text, err := item.Text()
-				if err != nil {
-					return err
-				}
-				c.servers = append(c.servers, strings.Fields(strings.ReplaceAll(text, ",", " "))...)
-			}
-			return nil
+						texts, err := list.Texts()
+			c.servers = strings.Fields(strings.ReplaceAll(strings.Join(texts, " "), ",", " "))
+			return err
 		},
 		"token":     conffile.Into(&c.token, conffile.Word),
 		"ca":        conffile.Into(&c.ca, conffile.Word),

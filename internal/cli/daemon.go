@@ -101,6 +101,7 @@ func (d *daemon) resolve(command *cobra.Command, stderr io.Writer) (_ *slog.Logg
 
 func (d *daemon) logger(stderr io.Writer) (*slog.Logger, error) {
 	var level slog.Level
+	// Without its "ing", "warning" is slog's "warn".
 	if level.UnmarshalText([]byte(strings.TrimSuffix(strings.ToLower(d.logLevel), "ing"))) != nil {
 		return nil, usageError("--log-level is debug, info, warn or error, not %q", d.logLevel)
 	}
@@ -167,8 +168,36 @@ func (a *app) startDaemon(command *cobra.Command, d *daemon, log *slog.Logger, c
 			settings = append(settings, member{flag.Name, object{{"value", value}, {"from", source}}})
 		}
 	})
-	if a.json {
-		return writeJSON(a.stdout, settings)
+	return a.printTable(settings, table)
+}
+
+// timingProfile is the timers for a kind of network. Its zero value leaves every default as it is.
+type timingProfile struct {
+	probeInterval time.Duration
+	// defaults are for flags that only a server has.
+	defaults map[string]string
+}
+
+// The timers stretch together: gossip must be able to find a node dead within the node's grace.
+var timingProfiles = map[string]timingProfile{
+	"lan": {},
+	"wan": {4 * time.Second, map[string]string{"election-timeout": "1s", "node-grace": "80s"}},
+}
+
+// applyTiming sets the timers that have no setting of their own.
+func (d *daemon) applyTiming(flags *pflag.FlagSet) error {
+	profile, known := timingProfiles[strings.ToLower(d.timing)]
+	if !known {
+		return usageError("--timing is lan or wan, not %q", d.timing)
 	}
-	return table.Print(a.stdout)
+	*d.probeInterval = profile.probeInterval
+	for name, value := range profile.defaults {
+		if flag := flags.Lookup(name); flag != nil && !flag.Changed {
+			if err := flags.Set(name, value); err != nil {
+				return err
+			}
+			d.sources[name] = "timing"
+		}
+	}
+	return nil
 }

@@ -14,6 +14,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
+	"example.com/jobtracker/internal/base/loop"
 	"example.com/jobtracker/internal/base/terminal"
 	"example.com/jobtracker/internal/cli/front"
 	"example.com/jobtracker/internal/hadoop/yarn/site"
@@ -143,24 +144,22 @@ func (a *app) runDev(ctx context.Context, config devcluster.Config) (err error) 
 		members = append(members, object{{"name", m.Name}, {"address", m.Address}, {"pid", m.PID()}, {"log", m.LogPath}})
 		table.Row(m.Name, m.Address, m.PID(), m.LogPath)
 	}
-	if !a.json {
-		fmt.Fprintf(a.stderr, "%s\nThe web UI, with a login that works once: %s\n\nThe cluster is ready; Ctrl-C stops it. In another terminal, paste what follows and try 'jobtracker run -- echo hello':\n\n",
-			table.Render(terminal.For(a.stderr), 0), pages.Link())
-	}
-	if reach := cluster.ClientConfig(); a.json {
+	if a.json {
+		reach := cluster.ClientConfig()
 		err = writeJSON(a.stdout, object{{"servers", reach.Servers}, {"ca", reach.CAFile}, {"token", reach.Token}, {"web", pages.Link()}, {"dir", config.Dir}, {"members", members},
 			{"hadoop_conf_dir", hadoop.Dir}, {"hadoop_token_file", hadoop.TokenFile}})
 	} else {
+		fmt.Fprintf(a.stderr, "%s\nThe web UI, with a login that works once: %s\n\nThe cluster is ready; Ctrl-C stops it. In another terminal, paste what follows and try 'jobtracker run -- echo hello':\n\n",
+			table.Render(terminal.For(a.stderr), 0), pages.Link())
 		_, err = fmt.Fprintln(a.stdout, exportLines(variables))
 	}
 	if err != nil {
 		return err
 	}
-	for down := map[string]bool{}; len(down) < len(cluster.Members()); {
-		select {
-		case <-ctx.Done():
+	down := map[string]bool{}
+	for len(down) < len(cluster.Members()) {
+		if !loop.Sleep(ctx, 250*time.Millisecond) {
 			return nil
-		case <-time.After(250 * time.Millisecond):
 		}
 		for _, m := range cluster.Members() {
 			if !m.Running() && !down[m.Name] {

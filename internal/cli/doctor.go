@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -46,7 +45,10 @@ One server that answers is enough. The exit status is 1 if there is a problem.`,
 		} else {
 			_, err = io.WriteString(a.stdout, renderDiagnosis(terminal.For(a.stdout), report, problems))
 		}
-		return cmp.Or(err, exitWith(min(problems, exitFailed)))
+		if err == nil && problems > 0 {
+			return exitWith(exitFailed)
+		}
+		return err
 	})
 }
 

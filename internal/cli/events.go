@@ -50,7 +50,8 @@ If events were missed because they are no longer kept, it says so and exits 1. W
 		var last uint64
 		if noFollow {
 			status, err := c.Status(ctx, nil)
-			if last = status.GetCursor().GetSequence(); err != nil || last == request.GetAfter().GetSequence() {
+			last = status.GetCursor().GetSequence()
+			if err != nil || last == request.GetAfter().GetSequence() {
 				return err
 			}
 			if request.FromOldest && !isKept(ctx, c, status.GetCursor()) {

@@ -32,6 +32,16 @@ func (a *app) result(value any, format string, args ...any) error {
 	return err
 }
 
+// printTable prints value as JSON, or else the table.
+func (a *app) printTable(value any, table *terminal.Table) error {
+	if a.json {
+		return writeJSON(a.stdout, value)
+	}
+	return table.Print(a.stdout)
+}
+
+func byteRate(perSecond float64) string { return units.Bytes(int64(perSecond)) + "/s" }
+
 func ago(t *timestamppb.Timestamp) string {
 	if t == nil {
 		return ""

@@ -1,10 +1,7 @@
 package cli
 
 import (
-	"bufio"
-	"bytes"
 	"context"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -33,6 +30,8 @@ type jobFilter struct {
 	user, queue, name string
 	states            []string
 	since             time.Duration
+	// all and dryRun are for the commands that act on the jobs which match; see chooseJobs.
+	all, dryRun bool
 }
 
 func (a *app) addJobFilter(command *cobra.Command) *jobFilter {
@@ -78,13 +77,19 @@ func (f *jobFilter) request() (*api.ListJobsRequest, error) {
 	return request, nil
 }
 
-// withStates narrows a request to the jobs that have ended, or to those that have not. It gives nil if none can match.
-func withStates(request *api.ListJobsRequest, ended bool) *api.ListJobsRequest {
+// jobSet is the jobs that have ended, or those that have not, by its word in messages.
+type jobSet string
+
+const endedJobs, unfinishedJobs jobSet = "ended", "unfinished"
+
+// narrow returns a request for only the jobs in the set, or nil if none can match.
+func (s jobSet) narrow(request *api.ListJobsRequest) *api.ListJobsRequest {
 	narrow := proto.CloneOf(request)
 	if len(narrow.States) == 0 {
 		narrow.States = []api.Job_State{api.Job_PREP, api.Job_RUNNING, api.Job_SUCCEEDED, api.Job_FAILED, api.Job_KILLED}
 	}
-	if narrow.States = slices.DeleteFunc(narrow.States, func(state api.Job_State) bool { return state.Ended() != ended }); len(narrow.States) == 0 {
+	narrow.States = slices.DeleteFunc(narrow.States, func(state api.Job_State) bool { return state.Ended() != (s == endedJobs) })
+	if len(narrow.States) == 0 {
 		return nil
 	}
 	return narrow
@@ -95,8 +100,9 @@ func collectJobs(ctx context.Context, c *client.Client, request *api.ListJobsReq
 	if request == nil {
 		return nil, false, nil
 	}
-	if request.PageSize = 1000; limit > 0 {
-		request.PageSize = int32(min(limit, 999) + 1)
+	request.PageSize = 1000
+	if limit > 0 {
+		request.PageSize = int32(min(limit+1, 1000)) // one more shows whether there are more
 	}
 	for job, err := range c.Jobs(ctx, request) {
 		if err != nil || limit > 0 && len(jobs) == limit {
@@ -109,11 +115,11 @@ func collectJobs(ctx context.Context, c *client.Client, request *api.ListJobsReq
 
 // currentJobs returns the unfinished jobs and the latest that have ended, newest first.
 func currentJobs(ctx context.Context, c *client.Client, request *api.ListJobsRequest) ([]*api.Job, bool, error) {
-	unfinished, moreUnfinished, err := collectJobs(ctx, c, withStates(request, false), listedUnfinished)
+	unfinished, moreUnfinished, err := collectJobs(ctx, c, unfinishedJobs.narrow(request), listedUnfinished)
 	if err != nil {
 		return nil, false, err
 	}
-	ended, moreEnded, err := collectJobs(ctx, c, withStates(request, true), listedEnded)
+	ended, moreEnded, err := collectJobs(ctx, c, endedJobs.narrow(request), listedEnded)
 	// A job that ended between the two lists is in both, and the later sight of it is kept.
 	jobs := slices.Concat(ended, unfinished)
 	slices.SortStableFunc(jobs, func(a, b *api.Job) int { return int(sequenceOf(b) - sequenceOf(a)) })
@@ -189,31 +195,12 @@ func staleFlag(command *cobra.Command, stale *bool) {
 func (a *app) printJobs(jobs []*api.Job, ifNone string) error {
 	switch {
 	case a.json:
-		return a.printJobsJSON(jobs)
+		return writeJSONRows(a.stdout, jobs)
 	case len(jobs) == 0:
 		a.notef("%s", ifNone)
 		return nil
 	}
 	return jobTable(jobs).Print(a.stdout)
-}
-
-// printJobsJSON prints an array with a job on each line, so that a long list needs little memory.
-func (a *app) printJobsJSON(jobs []*api.Job) error {
-	out := bufio.NewWriter(a.stdout)
-	fmt.Fprint(out, "[")
-	var line bytes.Buffer
-	for i, job := range jobs {
-		line.Reset()
-		if err := writeJSONLine(&line, job); err != nil {
-			return err
-		}
-		if i > 0 {
-			fmt.Fprint(out, ",\n ")
-		}
-		fmt.Fprintf(out, "%s", bytes.TrimSpace(line.Bytes()))
-	}
-	fmt.Fprint(out, "]\n")
-	return out.Flush()
 }
 
 func jobTable(jobs []*api.Job) *terminal.Table {

@@ -163,14 +163,10 @@ func secretTable(spec *api.JobSpec) *terminal.Table {
 
 func profileTable(job *api.Job, tasks []*api.Task) *terminal.Table {
 	table, spec := terminal.NewTable(), job.GetSpec()
-	row := func(label, value string) {
-		if value != "" {
-			table.Row(terminal.Cell{Text: label, Colour: terminal.Bold}, value)
-		}
-	}
+	row := table.Field
 	row("ID", job.GetId())
 	row("Name", job.GetName())
-	table.Row(terminal.Cell{Text: "State", Colour: terminal.Bold}, jobStateCell(job))
+	row("State", jobStateCell(job))
 	row("Reason", jobInfo(job))
 	row("User", job.GetUser())
 	row("Account", describeAccounts(job, tasks))

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"bufio"
 	"bytes"
 	"encoding/json"
 	"fmt"
@@ -25,6 +26,24 @@ func writeJSON(w io.Writer, value any) error { return encodeJSON(w, value, "  ")
 
 // writeJSONLine prints one value of a stream.
 func writeJSONLine(w io.Writer, value any) error { return encodeJSON(w, value, "") }
+
+// writeJSONRows prints an array with a job on each line, so that a long list needs little memory.
+func writeJSONRows(w io.Writer, jobs []*api.Job) error {
+	out := bufio.NewWriter(w)
+	out.WriteString("[")
+	for i, job := range jobs {
+		var line bytes.Buffer
+		if err := writeJSONLine(&line, job); err != nil {
+			return err
+		}
+		if i > 0 {
+			out.WriteString(",\n ")
+		}
+		out.Write(bytes.TrimSpace(line.Bytes()))
+	}
+	out.WriteString("]\n")
+	return out.Flush()
+}
 
 func encodeJSON(w io.Writer, value any, indent string) error {
 	if message, ok := value.(proto.Message); ok {

@@ -6,12 +6,15 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"runtime"
 	"syscall"
 
 	"github.com/spf13/cobra"
 
+	"example.com/jobtracker/api"
 	"example.com/jobtracker/chaos"
 	"example.com/jobtracker/internal/base/terminal"
+	"example.com/jobtracker/internal/base/version"
 	"example.com/jobtracker/internal/hadoop/hadoopcli"
 	"example.com/jobtracker/internal/node/nodemanager"
 	"example.com/jobtracker/internal/server/devcluster"
@@ -82,4 +85,20 @@ func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {
 		command.GroupID = title
 		root.AddCommand(command)
 	}
+}
+
+func (a *app) versionCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:     "version",
+		Short:   "Print this program's version",
+		Example: "  jobtracker version",
+		Args:    arguments(0, 0),
+		RunE: func(*cobra.Command, []string) error {
+			platform := runtime.GOOS + "/" + runtime.GOARCH
+			return a.result(object{{"version", version.Version}, {"protocol", api.ProtocolVersion}, {"go", runtime.Version()}, {"platform", platform}},
+				"jobtracker %s (protocol %d, %s, %s)", version.Version, api.ProtocolVersion, runtime.Version(), platform)
+		},
+	}
+	a.jsonFlag(command.Flags())
+	return command
 }

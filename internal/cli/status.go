@@ -22,8 +22,8 @@ import (
 // statusRetryFor is short, because this is what people type when something is wrong.
 const statusRetryFor = 2 * time.Second
 
-// impatient is for commands that show the trouble themselves.
-func impatient(config *client.Config) {
+// quickAndQuiet is for commands that show the trouble themselves.
+func quickAndQuiet(config *client.Config) {
 	config.RetryFor, config.OnTrouble = cmp.Or(config.RetryFor, statusRetryFor), nil
 }
 
@@ -35,32 +35,25 @@ func (a *app) statusCommand() *cobra.Command {
 		Long:    "Show the leader, servers, nodes and job counts.\nWith no quorum, it shows what one server last knew, says so, and exits 1.",
 		Example: "  jobtracker status\n  jobtracker status --json",
 		Args:    arguments(0, 0),
-		RunE: func(command *cobra.Command, _ []string) error {
-			c, err := a.connect(impatient)
-			if err != nil {
-				return err
-			}
-			defer c.Close()
-			status, trouble := statusOrStale(command.Context(), c, stale)
-			switch {
-			case status == nil:
-				return trouble
-			case a.json:
-				err = writeJSON(a.stdout, append(plain(status).(object), member{"stale", stale || trouble != nil}))
-			default:
-				screen := terminal.For(a.stdout)
-				sections := []string{summaryTable(status, stale || trouble != nil).Render(screen, 0), serverTable(status.GetServers()).Render(screen, 0)}
-				if len(status.GetNodes()) > 0 {
-					sections = append(sections, nodeTable(status.GetNodes()).Render(screen, 0))
-				}
-				_, err = io.WriteString(a.stdout, strings.Join(sections, "\n"))
-			}
-			return cmp.Or(err, trouble)
-		},
 	}
 	staleFlag(command, &stale)
-	a.connectionFlags(command.Flags())
-	return command
+	return a.clientCommand(command, func(ctx context.Context, c *client.Client, _ []string) (err error) {
+		status, trouble := statusOrStale(ctx, c, stale)
+		switch {
+		case status == nil:
+			return trouble
+		case a.json:
+			err = writeJSON(a.stdout, append(plain(status).(object), member{"stale", stale || trouble != nil}))
+		default:
+			screen := terminal.For(a.stdout)
+			sections := []string{summaryTable(status, stale || trouble != nil).Render(screen, 0), serverTable(status.GetServers()).Render(screen, 0)}
+			if len(status.GetNodes()) > 0 {
+				sections = append(sections, nodeTable(status.GetNodes()).Render(screen, 0))
+			}
+			_, err = io.WriteString(a.stdout, strings.Join(sections, "\n"))
+		}
+		return cmp.Or(err, trouble)
+	}, quickAndQuiet)
 }
 
 // statusOrStale returns both a stale status and an error if there is no quorum.
@@ -74,7 +67,7 @@ func statusOrStale(ctx context.Context, c *client.Client, stale bool) (*api.GetS
 
 func summaryTable(status *api.GetStatusResponse, stale bool) *terminal.Table {
 	table := terminal.NewTable()
-	row := func(label string, value any) { table.Row(terminal.Cell{Text: label, Colour: terminal.Bold}, value) }
+	row := table.Field
 	switch tolerated := status.GetFailuresTolerated(); {
 	case stale:
 		row("Leader", terminal.Cell{Text: cmp.Or(status.GetLeader(), "none") + "; all this is one server's view, and may be stale", Colour: terminal.Yellow})

@@ -30,7 +30,7 @@ func (s *checkedStdout) remember(err error) error {
 	if err == nil {
 		return nil
 	}
-	if pathErr := (*fs.PathError)(nil); errors.As(err, &pathErr) {
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 		err = pathErr.Err
 	}
 	s.failed.CompareAndSwap(nil, new(fmt.Errorf("cannot write to standard output: %w", err)))
@@ -41,7 +41,7 @@ func (s *checkedStdout) remember(err error) error {
 func (s *checkedStdout) finish(result error) error {
 	_ = s.remember(s.file.Close())
 	failed := s.failed.Load()
-	exit := (*exitError)(nil)
+	var exit *exitError
 	switch {
 	case failed == nil:
 		return result

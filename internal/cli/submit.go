@@ -16,38 +16,13 @@ import (
 	"example.com/jobtracker/internal/base/terminal"
 	"example.com/jobtracker/internal/base/umask"
 	"example.com/jobtracker/internal/base/units"
-	"example.com/jobtracker/internal/cli/conffile"
 	"example.com/jobtracker/internal/cli/jobfile"
 )
 
-// jobFlags keeps the job's flags as typed, to apply them on top of a job file.
+// jobFlags is what submit and run are told of a job. buildJob turns it into a jobfile.Job, and submit hands that to the SDK.
 type jobFlags struct {
-	file  string
-	given []givenFlag
-}
-
-type givenFlag struct {
-	option jobfile.Option
-	text   string
-}
-
-type jobFlag struct {
-	option jobfile.Option
-	flags  *jobFlags
-}
-
-func (f jobFlag) String() string { return "" }
-
-func (f jobFlag) Type() string {
-	if f.option.Shape == jobfile.Switch {
-		return "bool"
-	}
-	return "string"
-}
-
-func (f jobFlag) Set(text string) error {
-	f.flags.given = append(f.flags.given, givenFlag{f.option, text})
-	return f.option.Set(jobfile.New(), text)
+	file    string
+	options jobfile.Flags
 }
 
 func (a *app) addJobFlags(command *cobra.Command) *jobFlags {
@@ -55,12 +30,7 @@ func (a *app) addJobFlags(command *cobra.Command) *jobFlags {
 	// The first word that is no flag begins the job's own command.
 	flags.SetInterspersed(false)
 	flags.VarP((*fileValue)(&f.file), "job-file", "f", "read the job from a YAML or JSON `FILE`, or - for stdin; flags override it")
-	for _, option := range jobfile.Options {
-		flag := flags.VarPF(jobFlag{option, f}, option.Flag, "", option.Help)
-		if option.Shape == jobfile.Switch {
-			flag.NoOptDefVal = "true"
-		}
-	}
+	f.options.Define(flags)
 	command.MarkFlagsMutuallyExclusive("array", "array-file")
 	completeFlag(command, "queue", a.completeWith(queueNames))
 	completeFlag(command, "priority", completeWords(jobfile.Priorities...))
@@ -71,14 +41,7 @@ func (a *app) addJobFlags(command *cobra.Command) *jobFlags {
 	return f
 }
 
-// readFile reads a YAML or JSON file, or stdin for "-".
-func (a *app) readFile(path string) (*conffile.Node, error) {
-	if path == "-" {
-		return conffile.Read("stdin", a.stdin)
-	}
-	return conffile.ReadFile(path)
-}
-
+// buildJob starts from the job file, if there is one. Flags override it, and argv overrides its command.
 func (a *app) buildJob(command *cobra.Command, flags *jobFlags, argv []string) (*jobfile.Job, error) {
 	job := jobfile.New()
 	if flags.file != "" {
@@ -90,10 +53,8 @@ func (a *app) buildJob(command *cobra.Command, flags *jobFlags, argv []string) (
 			return nil, err
 		}
 	}
-	for _, flag := range flags.given {
-		if err := flag.option.Set(job, flag.text); err != nil {
-			return nil, usageError("--%s: %w", flag.option.Flag, err)
-		}
+	if err := flags.options.Apply(job); err != nil {
+		return nil, usageError("%w", err)
 	}
 	switch {
 	case len(argv) > 0:
@@ -140,15 +101,12 @@ func (a *app) submitCommand() *cobra.Command {
 	return command
 }
 
-// addUmask gives a job's tasks this process's umask, unless the job names one itself.
-func addUmask(spec *api.JobSpec) {
-	if spec.Submitter = cmp.Or(spec.Submitter, &api.Submitter{}); spec.Submitter.Umask == nil {
-		spec.Submitter.Umask = new(umask.Current())
-	}
-}
-
+// submit uploads a job's files and submits it. Its tasks get this process's umask, unless the job names one.
 func (a *app) submit(ctx context.Context, c *client.Client, job *jobfile.Job) (*api.SubmitJobResponse, error) {
-	addUmask(job.Spec)
+	job.Spec.Submitter = cmp.Or(job.Spec.Submitter, &api.Submitter{})
+	if job.Spec.Submitter.Umask == nil {
+		job.Spec.Submitter.Umask = new(umask.Current())
+	}
 	files := slices.Clone(job.Files)
 	if job.ItemsPath != "" {
 		files = append(files, client.File{Path: job.ItemsPath, Items: true})
@@ -157,10 +115,7 @@ func (a *app) submit(ctx context.Context, c *client.Client, job *jobfile.Job) (*
 	for i, file := range files {
 		files[i].Progress = func(sent, total int64) {
 			if time.Since(start) > terminal.QuietFor {
-				a.progress.Show(terminal.Step{
-					Label: "uploading " + filepath.Base(file.Path), Done: float64(sent), Total: float64(total), Detail: units.Bytes(total),
-					Rate: func(rate float64) string { return units.Bytes(int64(rate)) + "/s" },
-				})
+				a.progress.Show(terminal.Step{Label: "uploading " + filepath.Base(file.Path), Done: float64(sent), Total: float64(total), Detail: units.Bytes(total), Rate: byteRate})
 			}
 		}
 	}

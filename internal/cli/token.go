@@ -51,7 +51,8 @@ func (a *app) tokenCreateCommand() *cobra.Command {
 		if request.Role = api.Token_Role(api.Token_Role_value[strings.ToUpper(role)]); request.Role == 0 {
 			return usageError("--role is viewer, user or admin, not %q", role)
 		}
-		if request.Groups = strings.Fields(strings.Join(request.Groups, " ")); flags.Changed("ttl") {
+		request.Groups = strings.Fields(strings.Join(request.Groups, " "))
+		if flags.Changed("ttl") {
 			request.Ttl = durationpb.New(ttl)
 		}
 		created, err := c.CreateToken(ctx, &request)
@@ -66,9 +67,6 @@ func (a *app) tokenCreateCommand() *cobra.Command {
 }
 
 func (a *app) printTokens(tokens []*api.Token) error {
-	if a.json {
-		return writeJSON(a.stdout, plainList(tokens))
-	}
 	table := terminal.NewTable("ID", "USER", "ROLE", "GROUPS", "STATE", "EXPIRES", "COMMENT")
 	for _, token := range tokens {
 		state := "valid"
@@ -79,7 +77,7 @@ func (a *app) printTokens(tokens []*api.Token) error {
 		}
 		table.Row(token.GetId(), token.GetUser(), strings.ToLower(token.GetRole().String()), strings.Join(token.GetGroups(), ","), state, moment(token.GetExpireTime()), token.GetComment())
 	}
-	return table.Print(a.stdout)
+	return a.printTable(plainList(tokens), table)
 }
 
 func (a *app) tokenListCommand() *cobra.Command {

@@ -16,6 +16,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
+	"example.com/jobtracker/internal/base/loop"
 	"example.com/jobtracker/internal/base/terminal"
 )
 
@@ -38,32 +39,26 @@ func (a *app) topCommand() *cobra.Command {
 		Long:    "Watch the queues, nodes and jobs on one screen; q quits. If the output is no terminal, it is printed once.",
 		Example: "  jobtracker top\n  jobtracker top --interval 5s",
 		Args:    arguments(0, 0),
-		RunE: func(command *cobra.Command, _ []string) error {
-			c, err := a.connect(impatient)
-			if err != nil {
-				return err
-			}
-			defer c.Close()
-			var view overview
-			switch view.refresh(command.Context(), c); {
-			case view.status == nil:
-				return view.trouble
-			case a.json:
-				err = writeJSON(a.stdout, object{{"status", plain(view.status)}, {"queues", plainList(view.queues)}, {"jobs", plainList(view.jobs)}})
-			case terminal.For(a.stdout).Live:
-				return a.watchOverview(command.Context(), c, &view, max(interval, 100*time.Millisecond))
-			default:
-				_, err = io.WriteString(a.stdout, view.render(terminal.Screen{}))
-			}
-			if view.more {
-				a.notef("older jobs are left out; 'jobtracker job list --all' lists every one")
-			}
-			return cmp.Or(err, view.trouble)
-		},
 	}
 	command.Flags().Var((*durationValue)(&interval), "interval", "the time between refreshes")
-	a.connectionFlags(command.Flags())
-	return command
+	return a.clientCommand(command, func(ctx context.Context, c *client.Client, _ []string) (err error) {
+		var view overview
+		view.refresh(ctx, c)
+		switch {
+		case view.status == nil:
+			return view.trouble
+		case a.json:
+			err = writeJSON(a.stdout, object{{"status", plain(view.status)}, {"queues", plainList(view.queues)}, {"jobs", plainList(view.jobs)}})
+		case terminal.For(a.stdout).Live:
+			return a.watchOverview(ctx, c, &view, max(interval, 100*time.Millisecond))
+		default:
+			_, err = io.WriteString(a.stdout, view.render(terminal.Screen{}))
+		}
+		if view.more {
+			a.notef("older jobs are left out; 'jobtracker job list --all' lists every one")
+		}
+		return cmp.Or(err, view.trouble)
+	}, quickAndQuiet)
 }
 
 func (o *overview) refresh(ctx context.Context, c *client.Client) {
@@ -102,15 +97,12 @@ func (a *app) watchOverview(ctx context.Context, c *client.Client, view *overvie
 	defer quit()
 	if keyboard, ok := a.stdin.(*os.File); ok {
 		if saved, err := term.MakeRaw(int(keyboard.Fd())); err == nil {
-			done := make(chan struct{})
-			go func() {
-				defer close(done)
+			stopReading := loop.Start(ctx, func(ctx context.Context) {
 				awaitQuitKey(ctx, keyboard)
 				quit()
-			}()
+			})
 			defer func() {
-				quit()
-				<-done
+				stopReading()
 				_ = term.Restore(int(keyboard.Fd()), saved) // it fails only if the terminal has gone
 			}()
 		}
@@ -123,10 +115,8 @@ func (a *app) watchOverview(ctx context.Context, c *client.Client, view *overvie
 		if _, err := fmt.Fprint(a.stdout, "\x1b[H\x1b[K", frame, "\x1b[J"); err != nil {
 			return err
 		}
-		select {
-		case <-time.After(interval):
+		if loop.Sleep(ctx, interval) {
 			view.refresh(ctx, c)
-		case <-ctx.Done():
 		}
 	}
 	return nil

@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -45,8 +46,8 @@ func (j Jobs) SubmitBatch(ctx context.Context, size int, request func() *api.Sub
 }
 
 func firstError(results []*api.JobResult, err error) error {
-	for i := 0; err == nil && i < len(results); i++ {
-		err = client.ResultError(results[i])
+	for _, result := range results {
+		err = cmp.Or(err, client.ResultError(result))
 	}
 	return err
 }

@@ -80,7 +80,7 @@ type Report struct {
 	Killed  int      `json:"killed"`
 }
 
-// Progress is told how far a step has come, from several goroutines. total is 0 if it is unknown.
+// Progress is called with how far a step has come, from several goroutines. total is 0 if it is unknown.
 type Progress func(step string, done, total int)
 
 // skipped is why a measure could not be taken, although nothing is wrong.

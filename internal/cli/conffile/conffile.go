@@ -258,7 +258,8 @@ func (p *parser) fromJSON(decoder *json.Decoder, depth int) (*Node, error) {
 		return nil, err
 	}
 	if _, nested := token.(json.Delim); !nested {
-		if n.null = token == nil; !n.null {
+		n.null = token == nil
+		if !n.null {
 			n.text = fmt.Sprint(token)
 		}
 		// The decoder puts U+FFFD in the place of half a character.

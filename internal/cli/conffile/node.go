@@ -71,6 +71,17 @@ func (n *Node) Text() (string, error) {
 	return n.text, nil
 }
 
+// Texts returns each of Items as it was written.
+func (n *Node) Texts() (texts []string, err error) {
+	texts = make([]string, len(n.Items()))
+	for i, item := range n.Items() {
+		if texts[i], err = item.Text(); err != nil {
+			return nil, err
+		}
+	}
+	return texts, nil
+}
+
 // Items returns a list's items. Any other value stands for a list of one.
 func (n *Node) Items() []*Node {
 	if n.kind == list || n.null {
@@ -79,15 +90,20 @@ func (n *Node) Items() []*Node {
 	return []*Node{n}
 }
 
-// Entries returns keys of any name with their values, in order.
-func (n *Node) Entries() ([]Entry, error) {
+// Each visits keys of any name with their values, in order, until visit fails.
+func (n *Node) Each(visit func(Entry) error) error {
 	if strings.Contains(n.text, ":\u00a0") {
-		return nil, n.Errorf("%s", noBreakSpaceAdvice)
+		return n.Errorf("%s", noBreakSpaceAdvice)
 	}
 	if n.kind != mapping && !n.null {
-		return nil, n.Errorf("expected keys and values, each as \"key: value\"")
+		return n.Errorf("expected keys and values, each as \"key: value\"")
 	}
-	return n.entries, nil
+	for _, entry := range n.entries {
+		if err := visit(entry); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Reader takes one value. An error that names no line gets the value's.
@@ -96,13 +112,9 @@ type Reader func(*Node) error
 // Fields gives each value that is not Null to the reader for its key, and refuses other keys. Keys match
 // whatever their letter case, underscores and hyphens.
 func (n *Node) Fields(readers map[string]Reader) error {
-	entries, err := n.Entries()
-	if err != nil {
-		return err
-	}
 	names := slices.Sorted(maps.Keys(readers))
 	lines := map[string]int{}
-	for _, entry := range entries {
+	return n.Each(func(entry Entry) error {
 		i := slices.IndexFunc(names, func(name string) bool { return Fold(name) == Fold(entry.Name()) })
 		if i < 0 {
 			if nearest := suggest.Nearest(entry.Name(), names); nearest != "" {
@@ -114,19 +126,17 @@ func (n *Node) Fields(readers map[string]Reader) error {
 		if first, repeated := lines[name]; repeated {
 			return entry.Key.Errorf("%q is given twice, first on line %d", name, first)
 		}
-		if lines[name] = entry.Key.line; entry.Value.null {
-			continue
+		lines[name] = entry.Key.line
+		if entry.Value.null {
+			return nil
 		}
-		if err := readers[name](entry.Value); err != nil {
-			return entry.Value.Place(name, err)
-		}
-	}
-	return nil
+		return entry.Value.Place(name, readers[name](entry.Value))
+	})
 }
 
 // Place gives an error the node's line and a key, unless it has a line already.
 func (n *Node) Place(key string, err error) error {
-	if placed := (*placedError)(nil); err == nil || errors.As(err, &placed) {
+	if err == nil || errors.As(err, new(*placedError)) {
 		return err
 	}
 	return n.Errorf("%s: %w", key, err)

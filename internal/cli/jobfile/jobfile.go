@@ -1,5 +1,8 @@
 // Package jobfile builds a job from a job file and from flags. One table, Options, defines the flags,
-// the file's keys and its JSON Schema, so the three cannot drift apart.
+// the file's keys and its JSON Schema, so the three cannot drift apart, and a new option is one row there.
+//
+// A job is built in this order: New or Decode, then Flags.Apply, then Complete. Its Spec, Key and Files
+// are then what the SDK's Submit takes.
 package jobfile
 
 import (
@@ -8,6 +11,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/spf13/pflag"
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
@@ -75,34 +80,22 @@ func Decode(document *conffile.Node, base string) (*Job, error) {
 		return nil, err
 	}
 	// To YAML, a lone ~ is no value at all.
-	entries, err := document.Entries()
-	for _, entry := range entries {
+	return job, document.Each(func(entry conffile.Entry) error {
 		if text, _ := entry.Value.Text(); conffile.Fold(entry.Name()) == "workdir" && (text == "~" || strings.HasPrefix(text, "~/")) {
-			return nil, entry.Value.Errorf("workdir: only a shell expands ~; write the whole path")
+			return entry.Value.Errorf("workdir: only a shell expands ~; write the whole path")
 		}
-	}
-	return job, err
+		return nil
+	})
 }
 
 func (j *Job) readCommand(value *conffile.Node) error {
-	words, err := texts(value)
+	words, err := value.Texts()
 	if err == nil && !value.IsList() {
-		if _, err = notEmpty(words[0]); err == nil {
-			words = []string{"sh", "-c", words[0]}
-		}
+		_, err = notEmpty(words[0])
+		words = []string{"sh", "-c", words[0]}
 	}
 	j.Spec.GetCommand().Argv = words
 	return err
-}
-
-func texts(value *conffile.Node) (out []string, err error) {
-	out = make([]string, len(value.Items()))
-	for i, item := range value.Items() {
-		if out[i], err = item.Text(); err != nil {
-			return nil, err
-		}
-	}
-	return out, nil
 }
 
 // Set applies one value of the option to a job.
@@ -123,21 +116,18 @@ func (o Option) read(job *Job, value *conffile.Node) error {
 	}
 	switch {
 	case o.Shape == Indexes:
-		parts, err := texts(value)
+		parts, err := value.Texts()
 		if err != nil {
 			return err
 		}
 		return o.Set(job, strings.Join(parts, ","))
 	case o.Shape == Pairs && value.IsMapping():
-		entries, err := value.Entries()
-		for _, entry := range entries {
-			if err == nil && strings.Contains(entry.Name(), "=") {
-				err = entry.Key.Errorf("%s: a name cannot hold \"=\"; write NAME: VALUE", o.Key)
-			} else if err == nil {
-				err = set(entry.Name()+"=", entry.Value)
+		return value.Each(func(entry conffile.Entry) error {
+			if strings.Contains(entry.Name(), "=") {
+				return entry.Key.Errorf("%s: a name cannot hold \"=\"; write NAME: VALUE", o.Key)
 			}
-		}
-		return err
+			return set(entry.Name()+"=", entry.Value)
+		})
 	case o.Shape == Pairs && !value.IsList() && holdsPairs(value):
 		return errors.New("this is read as one NAME=VALUE; write each on a line of its own, as NAME: VALUE")
 	case o.Shape == List, o.Shape == Pairs:
@@ -173,38 +163,29 @@ func (j *Job) Complete() error {
 // ClusterFlags returns the flags of the options that were set and that only a cluster can honour.
 func (j *Job) ClusterFlags() []string { return j.clusterFlags }
 
-// Schema returns the JSON Schema of job files, in their canonical spelling.
-func Schema() map[string]any {
-	type schema = map[string]any
-	word := schema{"type": []string{"string", "number", "boolean"}}
-	words := schema{"type": []string{"array", "string", "integer"}, "items": word}
-	shapes := map[Shape]schema{
-		Text:    {"type": []string{"string", "number"}},
-		Number:  {"type": "number", "exclusiveMinimum": 0},
-		Count:   {"type": "integer", "minimum": 0},
-		Switch:  {"type": "boolean"},
-		Indexes: words,
-		List:    words,
-		Pairs:   {"type": []string{"object", "array"}, "additionalProperties": word, "items": schema{"type": "string"}},
-	}
-	describe := func(shape schema, description string) schema {
-		out := schema{"description": description}
-		for key, value := range shape {
-			out[key] = value
-		}
-		return out
-	}
-	properties := schema{
-		"$schema": schema{"type": "string"},
-		"command": describe(schema{"type": []string{"array", "string"}, "items": word, "minItems": 1},
-			"a list is a program and its arguments; text is run by sh -c"),
-	}
+// Flags keeps a command line's options as they were typed, since they must be applied after the job file's.
+type Flags struct{ given []func(*Job) error }
+
+// Define adds a flag for each of Options.
+func (f *Flags) Define(flags *pflag.FlagSet) {
 	for _, option := range Options {
-		properties[option.Key] = describe(shapes[option.Shape], strings.ReplaceAll(option.Help, "`", ""))
+		define := flags.Func
+		if option.Shape == Switch {
+			define = flags.BoolFunc
+		}
+		define(option.Flag, option.Help, func(text string) error {
+			f.given = append(f.given, func(job *Job) error { return option.Set(job, text) })
+			return option.Set(New(), text) // so that a bad value is refused as the flag's
+		})
 	}
-	properties["priority"].(schema)["enum"] = Priorities
-	return schema{
-		"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "jobtracker job", "type": "object",
-		"properties": properties, "required": []string{"command"}, "additionalProperties": false,
+}
+
+// Apply sets the options on a job, in the order in which they were typed.
+func (f *Flags) Apply(job *Job) error {
+	for _, set := range f.given {
+		if err := set(job); err != nil {
+			return err
+		}
 	}
+	return nil
 }

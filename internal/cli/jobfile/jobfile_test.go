@@ -160,3 +160,37 @@ func TestPublishedSchemaIsCurrent(t *testing.T) {
 		t.Errorf("%s is out of date (%v); run go test ./internal/cli/jobfile -update", path, err)
 	}
 }
+
+// Schema returns the JSON Schema of job files, in their canonical spelling. The program needs none: it is only published.
+func Schema() map[string]any {
+	type schema = map[string]any
+	word := schema{"type": []string{"string", "number", "boolean"}}
+	words := schema{"type": []string{"array", "string", "integer"}, "items": word}
+	shapes := map[Shape]schema{
+		Text:    {"type": []string{"string", "number"}},
+		Number:  {"type": "number", "exclusiveMinimum": 0},
+		Count:   {"type": "integer", "minimum": 0},
+		Switch:  {"type": "boolean"},
+		Indexes: words,
+		List:    words,
+		Pairs:   {"type": []string{"object", "array"}, "additionalProperties": word, "items": schema{"type": "string"}},
+	}
+	describe := func(shape schema, description string) schema {
+		out := maps.Clone(shape)
+		out["description"] = description
+		return out
+	}
+	properties := schema{
+		"$schema": schema{"type": "string"},
+		"command": describe(schema{"type": []string{"array", "string"}, "items": word, "minItems": 1},
+			"a list is a program and its arguments; text is run by sh -c"),
+	}
+	for _, option := range Options {
+		properties[option.Key] = describe(shapes[option.Shape], strings.ReplaceAll(option.Help, "`", ""))
+	}
+	properties["priority"].(schema)["enum"] = Priorities
+	return schema{
+		"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "jobtracker job", "type": "object",
+		"properties": properties, "required": []string{"command"}, "additionalProperties": false,
+	}
+}

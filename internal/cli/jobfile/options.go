@@ -44,65 +44,69 @@ type Option struct {
 	set          func(job *Job, text string) error
 }
 
-// Options lists them all.
+// The values of needsCluster. The local runner refuses a job with an option that only a cluster can honour.
+const anywhere, clusterOnly = false, true
+
+// Options lists them all, in the order of the help. A row ends in what reads the value's text and stores it in the job.
 var Options = []Option{
-	{"name", "name", Text, "a `NAME` to show in lists", false,
+	{"name", "name", Text, "a `NAME` to show in lists", anywhere,
 		into(conffile.Word, func(j *Job, v string) { j.Spec.Name = v })},
-	{"queue", "queue", Text, "the `QUEUE` to submit to (default \"default\")", true,
+	{"queue", "queue", Text, "the `QUEUE` to submit to (default \"default\")", clusterOnly,
 		into(conffile.Word, func(j *Job, v string) { j.Spec.Queue = v })},
-	{"priority", "priority", Text, "a `PRIORITY`: very_low, low, normal (the default), high or very_high", true,
+	{"priority", "priority", Text, "a `PRIORITY`: very_low, low, normal (the default), high or very_high", clusterOnly,
 		into(ParsePriority, func(j *Job, v api.Priority) { j.Spec.Priority = v })},
-	{"key", "key", Text, "submissions with the same `KEY` are one job", true,
+	{"key", "key", Text, "submissions with the same `KEY` are one job", clusterOnly,
 		into(notEmpty, func(j *Job, v string) { j.Key = v })},
 
-	{"cpus", "cpus", Number, "`N` CPUs for each task; fractions count (default 1)", false,
+	{"cpus", "cpus", Number, "`N` CPUs for each task; fractions count (default 1)", anywhere,
 		into(parseCPUs, func(j *Job, v float64) { j.resources().Cpus = v })},
-	{"memory", "memory", Text, "the memory `SIZE` of each task, such as 512M or 2GiB (default no limit)", false,
+	{"memory", "memory", Text, "the memory `SIZE` of each task, such as 512M or 2GiB (default no limit)", anywhere,
 		into(units.ParseBytes, func(j *Job, v int64) { j.resources().MemoryBytes = v })},
-	{"gpus", "gpus", Count, "`N` GPUs for each task", true,
+	{"gpus", "gpus", Count, "`N` GPUs for each task", clusterOnly,
 		into(conffile.Count, func(j *Job, v int64) { j.resources().Gpus = v })},
-	{"resource", "resources", Pairs, "each task takes `NAME=N` of a node's or the cluster's named count", true, setResource},
-	{"constraint", "constraints", List, "run only on nodes whose labels pass a `TEST`: LABEL=A,B, LABEL!=A,B, LABEL or !LABEL", true,
+	{"resource", "resources", Pairs, "each task takes `NAME=N` of a node's or the cluster's named count", clusterOnly, setResource},
+	{"constraint", "constraints", List, "run only on nodes whose labels pass a `TEST`: LABEL=A,B, LABEL!=A,B, LABEL or !LABEL", clusterOnly,
 		into(parseConstraint, func(j *Job, v *api.Constraint) { j.Spec.Constraints = append(j.Spec.Constraints, v) })},
-	{"wait-for-node", "wait_for_node", Switch, "accept the job although no known node could run it", true,
+	{"wait-for-node", "wait_for_node", Switch, "accept the job although no known node could run it", clusterOnly,
 		into(conffile.Bool, func(j *Job, v bool) { j.Spec.WaitForNode = v })},
 
-	{"env", "env", Pairs, "set `NAME=VALUE` in each task's environment; NAME alone passes on yours", false, setEnv},
-	{"workdir", "workdir", Text, "run in this `FOLDER` on the node, not in a fresh one", false, setWorkdir},
-	{"file", "files", List, "put a local file or folder, `PATH[#ALIAS]`, in each task's folder", false, addFile(false)},
-	{"archive", "archives", List, "unpack a zip, jar, tar or compressed tar, `PATH[#ALIAS]`, in each task's folder", false, addFile(true)},
+	{"env", "env", Pairs, "set `NAME=VALUE` in each task's environment; NAME alone passes on yours", anywhere, setEnv},
+	{"workdir", "workdir", Text, "run in this `FOLDER` on the node, not in a fresh one", anywhere, setWorkdir},
+	{"file", "files", List, "put a local file or folder, `PATH[#ALIAS]`, in each task's folder", anywhere, addFile(false)},
+	{"archive", "archives", List, "unpack a zip, jar, tar or compressed tar, `PATH[#ALIAS]`, in each task's folder", anywhere, addFile(true)},
 
-	{"array", "array", Indexes, "run a task for each of the `INDEXES`: 1-1000, 1,5,9 or 0-100:10; %N after them runs N at once", false, setArray},
-	{"array-file", "array_file", Text, "run a task for each line of a `FILE`, with the line in JOBTRACKER_TASK_ITEM", false,
+	{"array", "array", Indexes, "run a task for each of the `INDEXES`: 1-1000, 1,5,9 or 0-100:10; %N after them runs N at once", anywhere, setArray},
+	{"array-file", "array_file", Text, "run a task for each line of a `FILE`, with the line in JOBTRACKER_TASK_ITEM", anywhere,
 		into(notEmpty, func(j *Job, v string) { j.array().Ranges, j.ItemsPath = nil, j.resolve(v) })},
-	{"max-parallel", "max_parallel", Count, "run at most `N` tasks of the array at once", false,
+	{"max-parallel", "max_parallel", Count, "run at most `N` tasks of the array at once", anywhere,
 		into(conffile.Count, func(j *Job, v int64) { j.array().MaxParallel = v })},
-	{"max-failures", "max_failures", Count, "stop the array once more than `N` tasks have failed (default: run them all)", false,
+	{"max-failures", "max_failures", Count, "stop the array once more than `N` tasks have failed (default: run them all)", anywhere,
 		into(conffile.Count, func(j *Job, v int64) { j.array().MaxFailures = &v })},
 
-	{"application", "application", Switch, "the command is an application's master, which asks for its further tasks itself", true,
+	{"application", "application", Switch, "the command is an application's master, which asks for its further tasks itself", clusterOnly,
 		into(conffile.Bool, func(j *Job, v bool) { j.application = v })},
 
-	{"after", "after", List, "start once `JOB` has succeeded", true, addDependency(api.Dependency_SUCCESS)},
-	{"after-failure", "after_failure", List, "start once `JOB` has failed or been killed", true, addDependency(api.Dependency_FAILURE)},
-	{"after-any", "after_any", List, "start once `JOB` has ended in any way", true, addDependency(api.Dependency_ANY)},
-	{"hold", "hold", Switch, "start no task until the job is released", true,
+	{"after", "after", List, "start once `JOB` has succeeded", clusterOnly, addDependency(api.Dependency_SUCCESS)},
+	{"after-failure", "after_failure", List, "start once `JOB` has failed or been killed", clusterOnly, addDependency(api.Dependency_FAILURE)},
+	{"after-any", "after_any", List, "start once `JOB` has ended in any way", clusterOnly, addDependency(api.Dependency_ANY)},
+	{"hold", "hold", Switch, "start no task until the job is released", clusterOnly,
 		into(conffile.Bool, func(j *Job, v bool) { j.Spec.Hold = v })},
 
-	{"retries", "retries", Count, "try a failed task up to `N` more times", false,
+	{"retries", "retries", Count, "try a failed task up to `N` more times", anywhere,
 		into(conffile.Count, func(j *Job, v int64) { j.Spec.Retries = int32(min(v, math.MaxInt32)) })},
-	{"retry-delay", "retry_delay", Text, "the `DURATION` before the first retry, doubled for each later one (default 1s)", false,
+	{"retry-delay", "retry_delay", Text, "the `DURATION` before the first retry, doubled for each later one (default 1s)", anywhere,
 		into(units.ParseDuration, func(j *Job, v time.Duration) { j.Spec.RetryDelay = durationpb.New(v) })},
-	{"timeout", "timeout", Text, "stop an attempt after a `DURATION`, such as 90m or 1d", false,
+	{"timeout", "timeout", Text, "stop an attempt after a `DURATION`, such as 90m or 1d", anywhere,
 		into(units.ParseDuration, func(j *Job, v time.Duration) { j.Spec.Timeout = durationpb.New(v) })},
-	{"kill-grace", "kill_grace", Text, "the `DURATION` between SIGTERM and SIGKILL (default 10s)", false,
+	{"kill-grace", "kill_grace", Text, "the `DURATION` between SIGTERM and SIGKILL (default 10s)", anywhere,
 		into(units.ParseDuration, func(j *Job, v time.Duration) { j.Spec.KillGrace = durationpb.New(v) })},
-	{"no-rerun", "no_rerun", Switch, "fail a task whose node is lost, rather than start it again", false,
+	{"no-rerun", "no_rerun", Switch, "fail a task whose node is lost, rather than start it again", anywhere,
 		into(conffile.Bool, func(j *Job, v bool) { j.Spec.NoRerun = v })},
-	{"webhook", "webhook", Text, "call this `URL` when the job ends; $jobId and $jobStatus are filled in", true,
+	{"webhook", "webhook", Text, "call this `URL` when the job ends; $jobId and $jobStatus are filled in", clusterOnly,
 		into(conffile.Word, func(j *Job, v string) { j.Spec.WebhookUrl = v })},
 }
 
+// into joins a parser to the place that its value goes.
 func into[T any](parse func(string) (T, error), store func(*Job, T)) func(*Job, string) error {
 	return func(job *Job, text string) error {
 		value, err := parse(text)

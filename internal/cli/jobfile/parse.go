@@ -72,7 +72,7 @@ func parseArray(text string) (ranges []*api.Array_Range, maxParallel int64, err 
 		ranges = append(ranges, r)
 	}
 	slices.SortFunc(ranges, func(a, b *api.Array_Range) int { return cmp.Compare(a.First, b.First) })
-	ranges, err = disentangle(ranges)
+	ranges, err = mergeRanges(ranges)
 	return ranges, maxParallel, err
 }
 
@@ -105,8 +105,8 @@ func parseRange(text string) (*api.Array_Range, error) {
 	return &api.Array_Range{First: first, Last: last, Step: step}, nil
 }
 
-// disentangle makes sorted ranges rise without overlap, as servers want them. A repeated index counts once.
-func disentangle(sorted []*api.Array_Range) ([]*api.Array_Range, error) {
+// mergeRanges makes sorted ranges rise without overlap, as servers want them. A repeated index counts once.
+func mergeRanges(sorted []*api.Array_Range) ([]*api.Array_Range, error) {
 	out := sorted[:1:1]
 	for _, r := range sorted[1:] {
 		switch previous := out[len(out)-1]; {
@@ -121,6 +121,7 @@ func disentangle(sorted []*api.Array_Range) ([]*api.Array_Range, error) {
 	return out, nil
 }
 
+// expand is mergeRanges for ranges that interleave: it lists every index, and finds the runs of one step again.
 func expand(ranges []*api.Array_Range) ([]*api.Array_Range, error) {
 	var indexes []int64
 	for _, r := range ranges {

@@ -47,13 +47,9 @@ func (t *tree) addAll(n *conffile.Node, parent string) error {
 	if !n.IsMapping() {
 		return errors.New("expected a list of queues, each starting \"- name: \"")
 	}
-	entries, err := n.Entries()
-	for _, entry := range entries {
-		if err == nil {
-			err = t.add(entry.Value, &api.Queue{Name: strings.TrimSpace(entry.Name()), Parent: parent})
-		}
-	}
-	return err
+	return n.Each(func(entry conffile.Entry) error {
+		return t.add(entry.Value, &api.Queue{Name: strings.TrimSpace(entry.Name()), Parent: parent})
+	})
 }
 
 func (t *tree) add(n *conffile.Node, q *api.Queue) error {
@@ -88,7 +84,7 @@ func (t *tree) add(n *conffile.Node, q *api.Queue) error {
 	case t.names[q.Name]:
 		return n.Errorf("there is a queue %q already; names are unique in the whole tree", q.Name)
 	}
-	if err := refuseBlankACL(n); err != nil {
+	if err := n.Each(refuseBlankACL); err != nil {
 		return err
 	}
 	t.queues, t.names[q.Name] = append(t.queues, q), true
@@ -99,14 +95,11 @@ func (t *tree) add(n *conffile.Node, q *api.Queue) error {
 }
 
 // refuseBlankACL stops a list that was meant to shut everybody out from letting everybody in.
-func refuseBlankACL(queue *conffile.Node) error {
-	entries, err := queue.Entries()
-	for _, entry := range entries {
-		if key := conffile.Fold(entry.Name()); entry.Value.Null() && (key == "submit" || key == "administer") {
-			return entry.Key.Errorf("%s is blank; write \"*\" for everybody or {} for nobody, or remove the line", key)
-		}
+func refuseBlankACL(entry conffile.Entry) error {
+	if key := conffile.Fold(entry.Name()); entry.Value.Null() && (key == "submit" || key == "administer") {
+		return entry.Key.Errorf("%s is blank; write \"*\" for everybody or {} for nobody, or remove the line", key)
 	}
-	return err
+	return nil
 }
 
 func parseWeight(text string) (float64, error) {
@@ -173,16 +166,13 @@ func readAmount[T int64 | float64](target *T, parse func(string) (T, error), isL
 
 func readCounts(target *map[string]int64, isLimit bool) conffile.Reader {
 	return func(n *conffile.Node) error {
-		entries, err := n.Entries()
 		*target = map[string]int64{}
-		for _, entry := range entries {
+		return n.Each(func(entry conffile.Entry) error {
 			var count int64
-			if err := readAmount(&count, conffile.Count, isLimit)(entry.Value); err != nil {
-				return entry.Value.Place(entry.Name(), err)
-			}
+			err := readAmount(&count, conffile.Count, isLimit)(entry.Value)
 			(*target)[strings.TrimSpace(entry.Name())] = count
-		}
-		return err
+			return entry.Value.Place(entry.Name(), err)
+		})
 	}
 }
 
@@ -207,29 +197,15 @@ func readACL(target **api.ACL) conffile.Reader {
 		if groups = strings.TrimSpace(groups); strings.HasSuffix(users, ",") || strings.HasPrefix(groups, ",") || strings.Contains(groups, " ") {
 			return fmt.Errorf("in %.60q it is unclear where the users end; write \"user1,user2 group1,group2\" with one space, or {users: [...], groups: [...]}", text)
 		}
-		acl.Users, acl.Groups = splitNames(users), splitNames(groups)
+		acl.Users, acl.Groups = units.List(users), units.List(groups)
 		return nil
 	}
 }
 
 func readNames(target *[]string) conffile.Reader {
 	return func(n *conffile.Node) error {
-		for _, item := range n.Items() {
-			text, err := item.Text()
-			if err != nil {
-				return err
-			}
-			*target = append(*target, splitNames(text)...)
-		}
-		return nil
+		texts, err := n.Texts()
+		*target = units.List(strings.Join(texts, ","))
+		return err
 	}
-}
-
-func splitNames(text string) (names []string) {
-	for name := range strings.SplitSeq(text, ",") {
-		if name = strings.TrimSpace(name); name != "" {
-			names = append(names, name)
-		}
-	}
-	return names
 }

@@ -62,7 +62,7 @@ type remoteError struct{ class, message string }
 func (e remoteError) Error() string { return e.class + ": " + e.message }
 
 func hdfsError(err error) error {
-	var remote hdfs.Error
+		var remote hdfs.Error
 	if !errors.As(err, &remote) {
 		return err
 	}
@@ -80,7 +80,7 @@ func hdfsError(err error) error {
 }
 
 func hdfsTransient(err error) bool {
-	if remote := (remoteError{}); errors.As(err, &remote) {
+	if remote, ok := errors.AsType[remoteError](err); ok {
 		return remote.class == "RetriableException" || remote.class == "StandbyException" || remote.class == "SafeModeException"
 	}
 	for _, final := range []error{fs.ErrNotExist, fs.ErrExist, fs.ErrPermission, fs.ErrInvalid, syscall.EISDIR, ErrChanged, errErasureCoded} {
@@ -91,7 +91,7 @@ func hdfsTransient(err error) bool {
 	return true
 }
 
-// do retries f. After a lost reply f runs again, and is told that it may have taken effect already.
+// do retries f. After a lost reply f runs again, with again set, since it may have taken effect already.
 func (h *hdfsFS) do(ctx context.Context, f func(c *hdfs.Client, again bool) error) error {
 	tries := 0
 	return h.retry.do(ctx, func() error {
@@ -118,11 +118,12 @@ func hdfsInfo(p Path, fi fs.FileInfo) Info {
 
 // underHDFSFile corrects the "permission denied" that HDFS gives for a path that leads through a file.
 func underHDFSFile(c *hdfs.Client, p Path, err error) error {
-	for denied := err; errors.Is(denied, fs.ErrPermission) && p.Name != "/"; {
-		var fi fs.FileInfo
+	for errors.Is(err, fs.ErrPermission) && p.Name != "/" {
 		p = p.Dir()
-		if fi, denied = c.Stat(p.Name); denied == nil && !fi.IsDir() {
+		if fi, statErr := c.Stat(p.Name); statErr == nil && !fi.IsDir() {
 			return fs.ErrNotExist
+		} else if !errors.Is(statErr, fs.ErrPermission) {
+			break
 		}
 	}
 	return err

@@ -142,7 +142,7 @@ func sizeValue(name, value string) (int64, error) {
 	if text == "" {
 		return 0, nil
 	}
-	shift := 10 * (1 + strings.IndexByte("kmg", text[len(text)-1]))
+	shift := map[byte]int{'k': 10, 'm': 20, 'g': 30}[text[len(text)-1]]
 	if shift > 0 {
 		text = text[:len(text)-1]
 	}

@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// A data node has probeTimeout to accept a connection, and the verdict holds for probeLife.
+	// A data node has probeTimeout to accept a connection, and is not probed again for probeLife.
 	probeTimeout = 3 * time.Second
 	probeLife    = 10 * time.Second
 	// frameHeaderBytes is the length that precedes each message of Hadoop's RPC.
@@ -175,7 +175,8 @@ func (c *pipelineConn) probe(addresses []string) {
 		if found[i] = c.probes[address]; time.Since(found[i].at) > probeLife {
 			dials.Go(func() {
 				conn, err := net.DialTimeout("tcp", address, probeTimeout)
-				if found[i] = (probe{alive: err == nil, at: time.Now()}); err == nil {
+				found[i] = probe{alive: err == nil, at: time.Now()}
+				if err == nil {
 					conn.Close()
 				}
 			})

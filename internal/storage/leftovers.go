@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 )
 
 // A job that is retried after half a commit finds files of its earlier run. It replaces those that it
@@ -50,7 +49,7 @@ func (o *Output) firstFileBut(ctx context.Context, dir Path, except map[Path]boo
 				return name, err
 			}
 		case !except[entry.Path]:
-			return strings.TrimPrefix(entry.Path.Name, o.dir.Name+"/"), nil
+			return o.dir.Rel(entry.Path), nil
 		}
 	}
 	return "", ignoreMissing(err)

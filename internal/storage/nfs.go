@@ -6,6 +6,8 @@ import (
 	"io/fs"
 	"syscall"
 	"time"
+
+	"example.com/jobtracker/internal/base/loop"
 )
 
 // An NFS client answers from its cache for up to a minute: with a file's old size, and with "no such file"
@@ -26,9 +28,7 @@ func uncached(ctx context.Context, p Path, op func() error) error {
 		err = op()
 	}
 	for pause := firstStalePause; passesOnNFS(err) && pause <= lastStalePause; pause *= 2 {
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
+		if !loop.Sleep(ctx, pause) {
 			return errors.Join(err, ctx.Err())
 		}
 		refreshAbove(p)

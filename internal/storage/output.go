@@ -44,7 +44,8 @@ type committer interface {
 	abort(ctx context.Context) error
 }
 
-// Output is one job's output folder. Every method may be repeated after a crash, or run in two
+// Output is one job's output folder. Setup claims it, each Attempt writes out of sight and returns a receipt,
+// and Commit publishes the files in the winners' receipts. Every method may be repeated after a crash, or run in two
 // processes at once. A call that is paused until after the commit changes nothing published.
 type Output struct {
 	client *Client
@@ -138,7 +139,7 @@ func (o *Output) Abort(ctx context.Context) error {
 	return o.do("abort", func(c committer) error { return c.abort(ctx) })
 }
 
-// cleanupContext lets clean-up run for a short while after ctx has ended.
+// cleanupContext lets clean-up run after ctx has ended, but not for long, since the caller has been asked to stop.
 func cleanupContext(ctx context.Context) (context.Context, context.CancelFunc) {
 	return context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
 }

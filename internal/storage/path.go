@@ -103,6 +103,9 @@ func (p Path) Contains(q Path) bool {
 	return p.SameStore(q) && (p.Name == q.Name || strings.HasPrefix(q.Name, strings.TrimSuffix(p.Name, "/")+"/"))
 }
 
+// Rel gives the names that lead from p to q, which p contains. It is "" for p itself.
+func (p Path) Rel(q Path) string { return strings.TrimPrefix(strings.TrimPrefix(q.Name, p.Name), "/") }
+
 // Join appends names to p.
 func (p Path) Join(names ...string) Path {
 	p.Name = path.Join(p.Name, path.Join(names...))

@@ -9,6 +9,8 @@ import (
 	"net"
 	"sync/atomic"
 	"time"
+
+	"example.com/jobtracker/internal/base/loop"
 )
 
 const (
@@ -40,17 +42,17 @@ func (r *retrier) do(ctx context.Context, f func() error) error {
 	if r.attempts > 0 {
 		delay, longestDelay = time.Second, 20*time.Second
 	}
-	for attempt := 1; ; attempt, delay = attempt+1, min(2*delay, longestDelay) {
+	for attempt := 1; ; attempt++ {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
 		err := f()
-		if err == nil || !r.transient(err) {
+		final := err == nil || !r.transient(err)
+		if final || isAnswer(err) {
 			r.answered.Store(true)
-			return err
 		}
-		if isAnswer(err) {
-			r.answered.Store(true)
+		if final {
+			return err
 		}
 		patience := r.patience
 		if !r.answered.Load() {
@@ -64,11 +66,10 @@ func (r *retrier) do(ctx context.Context, f func() error) error {
 		case r.attempts == 0 && time.Since(firstFailure) > patience:
 			return fmt.Errorf("%w (still so after %s of retries)", err, patience)
 		}
-		select {
-		case <-time.After(delay/2 + rand.N(delay/2)):
-		case <-ctx.Done():
+		if !loop.Sleep(ctx, delay/2+rand.N(delay/2)) {
 			return fmt.Errorf("%w while retrying: %v", ctx.Err(), err) //nolint:errorlint // the cause is the context's
 		}
+		delay = min(2*delay, longestDelay)
 	}
 }
 

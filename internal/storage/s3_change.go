@@ -25,10 +25,12 @@ func (s *s3Store) deleteKeys(ctx context.Context, top Path, keys []string) error
 		if !strings.HasSuffix(key, "/") {
 			files = append(files, key)
 		}
-		for dir, _ := path.Split(key); strings.HasPrefix(dir, prefixOf(top)) && dir != "" && !seen[dir]; dir, _ = path.Split(dir[:len(dir)-1]) {
+		dir, _ := path.Split(key)
+		for dir != "" && strings.HasPrefix(dir, prefixOf(top)) && !seen[dir] {
 			seen[dir] = true
 			depth := strings.Count(dir, "/")
 			folders[depth] = append(folders[depth], dir)
+			dir, _ = path.Split(strings.TrimSuffix(dir, "/"))
 		}
 	}
 	err := inParallel(ctx, files, s.deleteKey)

@@ -30,8 +30,9 @@ type credentialSource struct {
 	provider aws.CredentialsProvider // nil for anonymous requests
 	name     string                  // for messages
 
-	mu      sync.Mutex
-	secrets []string
+	mu sync.Mutex
+	// The previous secrets are kept, since a request signed with them may still be under way.
+	current, previous []string
 }
 
 // credentialError says why there are no credentials, without the words of whoever was asked for them.
@@ -72,9 +73,8 @@ func (s *credentialSource) RetrieveWithCredContext(*credentials.CredContext) (cr
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if set := []string{value.SessionToken, value.SecretAccessKey, value.AccessKeyID}; !slices.Equal(set, s.secrets[:min(len(set), len(s.secrets))]) {
-		// The previous set is kept, since a request signed with it may still be under way.
-		s.secrets = slices.Concat(set, s.secrets[:min(len(set), len(s.secrets))])
+	if secrets := []string{value.SessionToken, value.SecretAccessKey, value.AccessKeyID}; !slices.Equal(secrets, s.current) {
+		s.current, s.previous = secrets, s.current
 	}
 	return value, nil
 }
@@ -109,7 +109,7 @@ func (s *credentialSource) explain(err error) error {
 func (s *credentialSource) redact(text string) string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, secret := range s.secrets {
+	for _, secret := range slices.Concat(s.current, s.previous) {
 		if secret != "" {
 			text = strings.ReplaceAll(text, secret, "[redacted]")
 		}

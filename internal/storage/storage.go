@@ -42,18 +42,23 @@ type Writer interface {
 	Discard()
 }
 
-// store is one file system or bucket. Its errors need not name the path.
-type store interface {
+// backend is what the local file system, HDFS and S3 each implement. Its errors need not name the path.
+type backend interface {
 	stat(ctx context.Context, p Path) (Info, error)
 	list(ctx context.Context, dir Path) ([]Info, error)
 	open(ctx context.Context, request readRequest) (io.ReadCloser, error)
-	create(ctx context.Context, p Path) (Writer, error)
 	mkdirAll(ctx context.Context, dir Path) error
 	remove(ctx context.Context, p Path) error
 	removeAll(ctx context.Context, p Path) error
 	rename(ctx context.Context, from, to Path) error
-	committer(dir Path, job string) committer
 	close()
+}
+
+// store is one file system or bucket, with the two things that a treeStore and an s3Store do in different ways.
+type store interface {
+	backend
+	create(ctx context.Context, p Path) (Writer, error)
+	committer(dir Path, job string) committer
 }
 
 // Client reaches every store. The zero value is ready to use, and its fields must not change after the first call.
@@ -241,4 +246,11 @@ func ExplainUnseen(p Path, err error) error {
 		need = "a task needs an HDFS account that may use this path, which -cmdenv HADOOP_USER_NAME=NAME chooses"
 	}
 	return fmt.Errorf("%w: this node cannot see it, and a cluster needs shared storage: %s", err, need)
+}
+
+func ignoreMissing(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
 }

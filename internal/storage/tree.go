@@ -3,27 +3,19 @@ package storage
 import (
 	"context"
 	"crypto/rand"
-	"io"
 )
 
-// tree is a file system with real folders and an atomic rename: the local one, or HDFS.
-// Only mkdirAll makes missing parents, which is what keeps late attempts out of a finished output.
+// tree is a file system with real folders and an atomic rename: the local one, or HDFS. Its rename replaces
+// a file, but never a folder with something in it. Only mkdirAll makes missing parents, which is what keeps
+// late attempts out of a finished output.
 type tree interface {
-	stat(ctx context.Context, p Path) (Info, error)
-	list(ctx context.Context, dir Path) ([]Info, error)
-	open(ctx context.Context, request readRequest) (io.ReadCloser, error)
+	backend
 	// createNew writes in place a file that must not exist.
 	createNew(ctx context.Context, p Path) (Writer, error)
 	// mkdir accepts a folder that exists.
 	mkdir(ctx context.Context, dir Path) error
-	mkdirAll(ctx context.Context, dir Path) error
-	remove(ctx context.Context, p Path) error
-	removeAll(ctx context.Context, p Path) error
-	// rename replaces a file, but never a folder with something in it.
-	rename(ctx context.Context, from, to Path) error
 	// syncDir makes a folder's entries durable.
 	syncDir(dir Path) error
-	close()
 }
 
 // treeStore is what all trees do alike.

@@ -31,7 +31,7 @@ func (t treeCommitter) beside(purpose string) Path {
 	return t.dir.Dir().Join("." + t.job + "." + hashOf([]byte(t.dir.Base()))[:8] + "." + purpose)
 }
 
-// sealed stands from the moment that all files are published, and becomes _SUCCESS.
+// sealed is a file that exists from the moment that all files are published, and is then renamed to _SUCCESS.
 func (t treeCommitter) sealed() Path { return t.dir.Join(claimName + "." + t.job) }
 
 func (t treeCommitter) exists(ctx context.Context, p Path) (bool, error) {
@@ -124,8 +124,8 @@ func (t treeCommitter) writeScratch(ctx context.Context, p Path, data []byte) er
 
 func (t treeCommitter) commit(ctx context.Context, load func() (publication, error)) error {
 	if err := t.publish(ctx, load); err != nil {
-		// Another run may be further on. The seal is looked for first, since it turns into _SUCCESS.
-		if sealed, _ := t.exists(ctx, t.sealed()); !sealed {
+		// Another run may be further on. Its mark is looked for first, since it turns into _SUCCESS.
+		if published, _ := t.exists(ctx, t.sealed()); !published {
 			return t.unlessCommitted(ctx, err)
 		}
 	}
@@ -157,7 +157,7 @@ func (t treeCommitter) syncCommitted() error {
 	return errors.Join(t.syncDir(t.dir), t.syncDir(t.dir.Dir()))
 }
 
-// publish moves the winners' files into place, then seals the output.
+// publish moves the winners' files into place, then marks the output as published.
 func (t treeCommitter) publish(ctx context.Context, load func() (publication, error)) error {
 	if err := t.checkOpen(ctx); err != nil {
 		return err

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"example.com/jobtracker/internal/base/loop"
 	"example.com/jobtracker/internal/storage/hadoopconf"
 )
 
@@ -26,17 +27,14 @@ func isLink(e entry) bool {
 // changeEach changes what the patterns match and, with -R, all under it. As chmod -R does, it leaves
 // alone the links that it meets there, since they lead to what was not named.
 func (s *shell) changeEach(patterns []string, change func(entry) error) {
-	var visit func(entry)
-	visit = func(e entry) {
-		if e.depth > 0 && isLink(e) || s.failAt(e.shown, change(e)) || !e.IsDir || !s.flags["-R"] {
-			return
-		}
-		for _, child := range s.children(e) {
-			visit(child)
-		}
-	}
-	for _, e := range s.match(patterns, s.defaultFS) {
-		visit(e)
+	for _, root := range s.match(patterns, s.defaultFS) {
+		s.descend(root, func(e entry) bool {
+			if e.depth > 0 && isLink(e) {
+				return false
+			}
+			failed := s.failAt(e.shown, change(e))
+			return !failed && s.flags["-R"]
+		})
 	}
 }
 
@@ -110,9 +108,7 @@ func (s *shell) awaitReplicas(e entry, n uint16) error {
 		if asked%10 == 1 {
 			complain(s.stderr, 0, "setrep: waiting for %s to have %d replicas", e.shown, n)
 		}
-		select {
-		case <-time.After(replicaPoll):
-		case <-s.ctx.Done():
+		if !loop.Sleep(s.ctx, replicaPoll) {
 			return s.ctx.Err()
 		}
 	}

@@ -34,8 +34,10 @@ func (s *shell) mv(args []string) {
 			s.failAt(to.shown, fs.ErrExist)
 		case !from.Path.SameStore(to.Path):
 			s.failAt(from.shown, errors.New("does not match target filesystem: use -cp, then -rm"))
-		case s.failAt(to.shown, s.client.MkdirAll(s.ctx, to.Path.Dir())):
-		case !s.failAt(from.shown, s.client.Rename(s.ctx, from.Path, to.Path)):
+		default:
+			if s.failAt(to.shown, s.client.MkdirAll(s.ctx, to.Path.Dir())) || s.failAt(from.shown, s.client.Rename(s.ctx, from.Path, to.Path)) {
+				return
+			}
 			s.failAt(from.shown, s.keepParent(from))
 		}
 	})

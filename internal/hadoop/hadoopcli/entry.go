@@ -108,14 +108,22 @@ func (s *shell) children(dir entry) []entry {
 	return entries
 }
 
-// walk visits e and all under it, a folder before its content.
-func (s *shell) walk(e entry, visit func(entry)) {
-	if visit(e); e.IsDir && s.ctx.Err() == nil {
+// descend visits e and then, if it is a folder and visit says so, what is in it.
+func (s *shell) descend(e entry, visit func(entry) (enter bool)) {
+	if visit(e) && e.IsDir {
 		for _, child := range s.children(e) {
-			s.walk(child, visit)
+			s.descend(child, visit)
 		}
 	}
-	if e.depth == 0 {
+}
+
+// walk visits root and all under it, a folder before its content.
+func (s *shell) walk(root entry, visit func(entry)) {
+	s.descend(root, func(e entry) bool {
+		visit(e)
+		return s.ctx.Err() == nil
+	})
+	if root.depth == 0 {
 		s.fail(s.ctx.Err())
 	}
 }

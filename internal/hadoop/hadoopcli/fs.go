@@ -11,8 +11,7 @@ import (
 	"strings"
 	"syscall"
 
-	"golang.org/x/term"
-
+	"example.com/jobtracker/internal/base/terminal"
 	"example.com/jobtracker/internal/storage"
 )
 
@@ -102,7 +101,7 @@ type shell struct {
 func (c *invocation) runFS(ctx context.Context, args []string, stdin io.Reader) int {
 	stdout, stderr := c.stdout, c.stderr
 	s := &shell{ctx: ctx, stdin: stdin, stdout: bufio.NewWriterSize(stdout, 64<<10), stderr: stderr, flags: map[string]bool{}, accounts: map[[2]string][2]string{}}
-	s.terminal = isTerminal(stdout)
+	s.terminal = terminal.IsTerminal(stdout)
 	options, args, err := readGenericOptions(args)
 	if err != nil {
 		return complain(stderr, exitUsage, "hadoop fs: %v", err)
@@ -146,11 +145,6 @@ func (c *invocation) runFS(ctx context.Context, args []string, stdin io.Reader) 
 	return s.status
 }
 
-func isTerminal(w io.Writer) bool {
-	f, ok := w.(interface{ Fd() uintptr })
-	return ok && term.IsTerminal(int(f.Fd()))
-}
-
 func (s *shell) parse(c command, args []string) ([]string, error) {
 	for len(args) > 0 && len(args[0]) > 1 && args[0][0] == '-' {
 		flag := args[0]
@@ -186,7 +180,7 @@ func (s *shell) failAt(shown string, err error) bool {
 	if err == nil {
 		return false
 	}
-	if inner := (*fs.PathError)(nil); errors.As(err, &inner) {
+	if inner, ok := errors.AsType[*fs.PathError](err); ok {
 		err = inner.Err
 	}
 	text := err.Error()

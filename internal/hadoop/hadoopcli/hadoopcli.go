@@ -60,7 +60,8 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	if len(args) > 0 && slices.Contains(programs, args[0]) {
 		c.program, args = args[0], args[1:]
 	}
-	for c.typed = args; len(args) >= 2 && (args[0] == "--config" || args[0] == "--loglevel"); args = args[2:] {
+	c.typed = args
+	for ; len(args) >= 2 && (args[0] == "--config" || args[0] == "--loglevel"); args = args[2:] {
 		if args[0] == "--config" {
 			// Set for the whole process, as Hadoop's script does, since the job reads it too.
 			if err := setConfDir(args[1]); err != nil {

@@ -41,7 +41,10 @@ func (s *shell) moveFromLocal(args []string) {
 func (s *shell) moveByCopy(from, to entry, exists bool) {
 	var listed []entry
 	failures := s.failures
-	s.walkBesideLinks(from, func(e entry) { listed = append(listed, e) })
+	s.descend(from, func(e entry) bool {
+		listed = append(listed, e)
+		return !isLink(e)
+	})
 	if s.copy(from, to, exists); s.failures > failures {
 		return
 	}
@@ -51,15 +54,6 @@ func (s *shell) moveByCopy(from, to entry, exists bool) {
 			s.failAt(e.shown, storage.ErrChanged)
 		} else {
 			s.failAt(e.shown, s.client.Remove(s.ctx, e.Path))
-		}
-	}
-}
-
-// walkBesideLinks is walk, but it does not go through a link to a folder.
-func (s *shell) walkBesideLinks(e entry, visit func(entry)) {
-	if visit(e); e.IsDir && !isLink(e) {
-		for _, child := range s.children(e) {
-			s.walkBesideLinks(child, visit)
 		}
 	}
 }

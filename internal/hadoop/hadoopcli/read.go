@@ -1,6 +1,7 @@
 package hadoopcli
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"io"
@@ -9,6 +10,7 @@ import (
 	"syscall"
 
 	"example.com/jobtracker/internal/storage"
+	"example.com/jobtracker/internal/storage/codec"
 )
 
 // peekBytes is how much -head and -tail show.
@@ -114,9 +116,10 @@ func (s *shell) getmerge(args []string) {
 			s.failAt(file.shown, errors.New("is a directory, whose files would be left out; name what to merge with a pattern, such as DIR/*/part-*"))
 		}
 	}
-	if s.flags["-f"] = true; s.status != 0 { // as in Hadoop, the destination is replaced
+	if s.status != 0 {
 		return
 	}
+	s.flags["-f"] = true // as in Hadoop, the destination is replaced
 	s.write(s.client, dest, func(w io.Writer) bool {
 		for _, file := range withoutChecksums(files) {
 			if !file.IsDir && !s.read(file, 0, -1, func(r io.Reader) error { return s.merge(w, r) }) {
@@ -139,4 +142,23 @@ func (s *shell) text(args []string) {
 	for _, e := range withoutChecksums(s.match(args, s.defaultFS)) {
 		s.read(e, 0, -1, func(r io.Reader) error { return copyDecoded(s.stdout, r, e.Path.Base()) })
 	}
+}
+
+// copyDecoded copies a file uncompressed, or refuses one that is packed in a way that jobs cannot read either.
+func copyDecoded(w io.Writer, r io.Reader, name string) error {
+	in := bufio.NewReaderSize(r, codec.MaxPeekBytes)
+	format, err := codec.Detect(name, in.Peek)
+	if err != nil {
+		return err
+	}
+	if r = in; format != nil {
+		unpacked, err := format.NewReader(in)
+		if err != nil {
+			return err
+		}
+		defer unpacked.Close()
+		r = unpacked
+	}
+	_, err = io.Copy(w, r)
+	return err
 }

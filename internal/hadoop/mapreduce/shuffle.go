@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"example.com/jobtracker/internal/base/loop"
 	"example.com/jobtracker/internal/hadoop/mapreduce/runfile"
 )
 
@@ -18,7 +19,7 @@ const (
 	maxFetchesPerNode = 2 // so that a node that hangs holds up no other
 )
 
-// patience is how long a reducer bears with a map's node.
+// patience says how long a reducer waits for a map's node.
 type patience struct {
 	stall       time.Duration // with no byte arriving
 	unreachable time.Duration // before it reports the map; long enough for a node manager to restart
@@ -53,7 +54,7 @@ type wantedMap struct {
 	retryAt, failingSince time.Time
 }
 
-// news is an answer about the maps' winners. A whole one leaves out those that have been revoked.
+// news is an answer about the maps' winners. A whole one lists them all, so any that it lacks has been revoked.
 type news struct {
 	Winners
 	whole bool
@@ -121,7 +122,7 @@ func (s *shuffle) run(ctx context.Context) ([]runfile.Segment, error) {
 }
 
 // watch sends answers about the maps. A complete stage no longer makes the host wait, so from then on it
-// asks again only when a failed fetch has cast doubt on the list.
+// asks again only when a failed fetch suggests that the list is out of date.
 func (s *shuffle) watch(ctx context.Context, answers chan<- news, doubt <-chan struct{}) {
 	for cursor := uint64(0); ; {
 		answer, err := s.host.Winners(ctx, StageMap, cursor)
@@ -221,10 +222,7 @@ func (s *shuffle) settle(ctx context.Context, result fetched, doubt chan<- struc
 			return errors.Join(cause, err)
 		}
 	}
-	select {
-	case doubt <- struct{}{}:
-	default:
-	}
+	loop.Wake(doubt)
 	return nil
 }
 

@@ -74,7 +74,8 @@ func readOptions(args []string) (options, error) {
 		if _, isOption := optionName(args[0]); isOption {
 			return nil, fail(ExitFailed, "%s needs a value, and is followed by the option %s", arg, args[0])
 		}
-		for more := true; more; more = arities[name] == several && len(args) > 0 && !strings.HasPrefix(args[0], "-") {
+		o[name], args = append(o[name], unquote(args[0])), args[1:]
+		for arities[name] == several && len(args) > 0 && !strings.HasPrefix(args[0], "-") {
 			o[name], args = append(o[name], unquote(args[0])), args[1:]
 		}
 	}

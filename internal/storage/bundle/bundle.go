@@ -78,7 +78,7 @@ func explain(name string, err error) error {
 	if err == nil {
 		return nil
 	}
-	if pathErr := (*fs.PathError)(nil); errors.As(err, &pathErr) && pathErr.Path == name {
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok && pathErr.Path == name {
 		err = pathErr.Err
 	}
 	return fmt.Errorf("cannot ship %s: %w", name, err)

@@ -66,7 +66,11 @@ func readHuffman(in *bitReader, symbols int) *huffman {
 	length := in.take(5)
 	for symbol := range symbols {
 		for in.take(1) == 1 {
-			length += 1 - 2*in.take(1)
+			if in.take(1) == 0 {
+				length++
+			} else {
+				length--
+			}
 		}
 		if length < 1 || length > maxCodeBits {
 			return nil

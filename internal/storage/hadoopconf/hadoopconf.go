@@ -14,6 +14,7 @@ import (
 	"strings"
 
 	"example.com/jobtracker/internal/base/lazy"
+	"example.com/jobtracker/internal/base/units"
 )
 
 // Property is one setting. An empty Value means unset.
@@ -174,12 +175,4 @@ func (c Config) lookup(name string) (string, bool) {
 }
 
 // List gives a setting that is a comma list.
-func (c Config) List(name string) []string {
-	var items []string
-	for item := range strings.SplitSeq(c.Get(name), ",") {
-		if item = strings.TrimSpace(item); item != "" {
-			items = append(items, item)
-		}
-	}
-	return items
-}
+func (c Config) List(name string) []string { return units.List(c.Get(name)) }

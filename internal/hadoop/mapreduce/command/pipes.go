@@ -13,7 +13,7 @@ import (
 )
 
 // Hadoop writes to a command through a buffer and an ordinary pipe, and only a failure of the buffer's
-// last flush is forgiven. Our pipes are larger, so the same verdict is worked out from byte counts.
+// last flush is forgiven. Our pipes are larger, so whether Hadoop would have failed is worked out from byte counts.
 const (
 	hadoopBufferBytes = 128 << 10
 	hadoopPipeBytes   = 64 << 10

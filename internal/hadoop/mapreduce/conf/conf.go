@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"example.com/jobtracker/internal/base/units"
 	"example.com/jobtracker/internal/hadoop/mapreduce/command"
 	"example.com/jobtracker/internal/hadoop/mapreduce/keys"
 	"example.com/jobtracker/internal/hadoop/mapreduce/record"
@@ -163,12 +164,13 @@ func readStage(v *values, stage string, sortBytes int) Stage {
 	if s.MemoryBytes > 0 { // leave the command room; the result does not depend on the buffer
 		s.SortBytes = int(min(int64(s.SortBytes), max(s.MemoryBytes/2, 1<<20)))
 	}
-	for _, item := range strings.Split(v.text(prefix+".env", v.text("mapred.child.env", "")), ",") {
-		if item = strings.TrimSpace(item); strings.Contains(item, "=") {
+	for _, item := range units.List(v.text(prefix+".env", v.text("mapred.child.env", ""))) {
+		switch {
+		case strings.Contains(item, "="):
 			s.Env = append(s.Env, item)
-		} else if item != "" && len(s.Env) > 0 {
+		case len(s.Env) > 0: // the comma was part of a value
 			s.Env[len(s.Env)-1] += "," + item
-		} else if item != "" {
+		default:
 			v.cannotApply("%s.env must be a comma list of NAME=VALUE", prefix)
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"example.com/jobtracker/internal/base/units"
 	"example.com/jobtracker/internal/storage"
 )
 
@@ -38,8 +39,8 @@ func refuseUnsupported(v *values) {
 	}
 	// The files of a codec that we have never heard of would be read as text.
 	const codecs = "io.compression.codecs"
-	for class := range strings.SplitSeq(v.text(codecs, ""), ",") {
-		v.stockClass(codecs, strings.TrimSpace(class), codecClasses())
+	for _, class := range units.List(v.text(codecs, "")) {
+		v.stockClass(codecs, class, codecClasses())
 	}
 	for _, setting := range []struct {
 		name    string

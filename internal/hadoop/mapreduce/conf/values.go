@@ -143,7 +143,7 @@ func (v *values) warnOfTypos() {
 			continue
 		}
 		for _, known := range v.known {
-			if gap := len(name) - len(known); gap*gap <= 1 && levenshtein.ComputeDistance(strings.ToLower(name), strings.ToLower(known)) <= 1 {
+			if gap := len(name) - len(known); -1 <= gap && gap <= 1 && levenshtein.ComputeDistance(strings.ToLower(name), strings.ToLower(known)) <= 1 {
 				v.warn("the setting %s has no effect; did you mean %s?", name, known)
 				break
 			}

@@ -48,7 +48,8 @@ func lock(cache, key string, how int) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	for err = syscall.EINTR; errors.Is(err, syscall.EINTR); {
+	err = syscall.Flock(int(file.Fd()), how)
+	for errors.Is(err, syscall.EINTR) {
 		err = syscall.Flock(int(file.Fd()), how)
 	}
 	if err != nil {

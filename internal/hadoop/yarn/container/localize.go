@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -25,8 +23,6 @@ import (
 const (
 	maxResources    = 10_000
 	parallelFetches = 4
-	// maxFolderDepth also ends a loop of links in a folder that is a resource.
-	maxFolderDepth = 32
 	// slowFetch is when a fetch is worth a line in the log.
 	slowFetch = 5 * time.Second
 	// wildcard, as the last part of a resource's name, puts each entry of that folder in the working folder.
@@ -155,13 +151,13 @@ func fetch(ctx context.Context, stores *storage.Client, source storage.Path, res
 		return fmt.Errorf("%s changed on src filesystem: its time is %d, and the application expects %d; submit it again", source, got, want)
 	}
 	if info.IsDir || resource.GetType() == yarnpb.LocalResourceType_FILE || !unpack.IsArchive(source.Name) {
-		return download(ctx, stores, info, target, 0)
+		return download(ctx, stores, info, target)
 	}
 	keepsJar := resource.GetType() == yarnpb.LocalResourceType_PATTERN && strings.HasSuffix(strings.ToLower(source.Name), ".jar")
 	archive := source.Name
 	if keepsJar || !source.IsLocal() {
 		archive = filepath.Join(filepath.Dir(target), "archive")
-		if err := download(ctx, stores, info, archive, 0); err != nil {
+		if err := download(ctx, stores, info, archive); err != nil {
 			return err
 		}
 		defer os.Remove(archive)
@@ -180,38 +176,10 @@ func fetch(ctx context.Context, stores *storage.Client, source storage.Path, res
 	return os.Rename(archive, filepath.Join(target, source.Base()))
 }
 
-func download(ctx context.Context, stores *storage.Client, source storage.Info, target string, depth int) error {
-	if source.IsDir {
-		return downloadFolder(ctx, stores, source.Path, target, depth)
+func download(ctx context.Context, stores *storage.Client, source storage.Info, target string) error {
+	tree, err := stores.ListTree(ctx, source)
+	if err == nil {
+		err = stores.Download(ctx, tree, target, 0o600)
 	}
-	in, err := stores.OpenListed(ctx, source, 0, -1)
-	if err != nil {
-		return storage.ExplainUnseen(source.Path, err)
-	}
-	defer in.Close()
-	out, err := os.OpenFile(target, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return err
-	}
-	_, err = io.Copy(out, in)
-	return errors.Join(err, out.Close())
-}
-
-func downloadFolder(ctx context.Context, stores *storage.Client, source storage.Path, target string, depth int) error {
-	if depth == maxFolderDepth {
-		return fmt.Errorf("%s lies more than %d folders deep", source, maxFolderDepth)
-	}
-	entries, err := stores.List(ctx, source)
-	if err != nil {
-		return storage.ExplainUnseen(source, err)
-	}
-	if err := os.Mkdir(target, fs.ModePerm); err != nil {
-		return err
-	}
-	for _, entry := range entries {
-		if err := download(ctx, stores, entry, filepath.Join(target, entry.Path.Base()), depth+1); err != nil {
-			return err
-		}
-	}
-	return nil
+	return storage.ExplainUnseen(source.Path, err)
 }

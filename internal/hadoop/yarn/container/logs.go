@@ -24,10 +24,12 @@ var redirection = lazy.Regexp(`([12]?)>>?\s*<LOG_DIR>/([\w-][\w.-]*)(?:[\s;&|)]|
 func linkLogs(dir string, commands []string) error {
 	streams := map[string]int{"stdout": stdout, "stderr": stderr, "syslog": stderr, "syslog.shuffle": stderr}
 	for _, match := range redirection().FindAllStringSubmatch(strings.Join(commands, " "), -1) {
-		if _, known := streams[match[2]]; !known && match[1] == "2" {
-			streams[match[2]] = stderr
-		} else if !known {
-			streams[match[2]] = stdout
+		descriptor, name := match[1], match[2]
+		if _, known := streams[name]; !known {
+			streams[name] = stdout
+			if descriptor == "2" {
+				streams[name] = stderr
+			}
 		}
 	}
 	if err := os.Mkdir(dir, 0o700); err != nil {

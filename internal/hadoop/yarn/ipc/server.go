@@ -1,6 +1,7 @@
 // Package ipc speaks version 9 of Hadoop's RPC, with SIMPLE and token (SASL DIGEST-MD5) authentication.
 //
-// The wire is not encrypted, and only the start of a connection is authenticated.
+// The wire is not encrypted, and only the start of a connection is authenticated. A Server is safe for
+// concurrent use. Client is the other end, with which tests call it.
 package ipc
 
 import (

@@ -1,12 +1,14 @@
 package rest
 
 import (
+	"cmp"
 	"maps"
 	"net/url"
 	"slices"
 	"strconv"
 	"strings"
 
+	"example.com/jobtracker/internal/base/units"
 	"example.com/jobtracker/internal/hadoop/yarn/yarnpb"
 )
 
@@ -19,11 +21,7 @@ type query struct {
 // list joins every value of the parameters, each of which may be a comma list.
 func (q *query) list(names ...string) (items []string) {
 	for _, name := range names {
-		for item := range strings.SplitSeq(strings.Join(q.Values[name], ","), ",") {
-			if item = strings.TrimSpace(item); item != "" {
-				items = append(items, item)
-			}
-		}
+		items = append(items, units.List(strings.Join(q.Values[name], ","))...)
 	}
 	return items
 }
@@ -66,7 +64,11 @@ var (
 func (e enum[E]) parse(what, name string) (E, error) {
 	value, known := e.values[e.prefix+strings.ToUpper(name)]
 	if !known {
-		return 0, badRequest("%s is one of %s, not %.40q", what, strings.ReplaceAll(" "+strings.Join(slices.Sorted(maps.Keys(e.values)), ", "), " "+e.prefix, " ")[1:], name)
+		choices := slices.Sorted(maps.Keys(e.values))
+		for i, choice := range choices {
+			choices[i] = strings.TrimPrefix(choice, e.prefix)
+		}
+		return 0, badRequest("%s is one of %s, not %.40q", what, strings.Join(choices, ", "), name)
 	}
 	return E(value), nil
 }
@@ -74,9 +76,7 @@ func (e enum[E]) parse(what, name string) (E, error) {
 func (e enum[E]) in(q *query, names ...string) (values []E) {
 	for _, name := range q.list(names...) {
 		value, err := e.parse(names[0], name)
-		if values = append(values, value); q.err == nil {
-			q.err = err
-		}
+		values, q.err = append(values, value), cmp.Or(q.err, err)
 	}
 	return values
 }

@@ -31,7 +31,10 @@ func containerIDOf(a *api.Attempt) hadoopio.ContainerID {
 // tasks lists the tasks of an application. Other kinds of job have none that YARN could name.
 func (c Client) tasks(ctx context.Context, job *api.Job, request *api.ListTasksRequest) (tasks []*api.Task, _ error) {
 	request.JobId, request.PageSize = job.Id, pageSize
-	for more := job.Application != nil; more; more = request.PageToken != "" {
+	if job.Application == nil {
+		return nil, nil
+	}
+	for {
 		page, err := inprocess.Call[api.ListTasksResponse](ctx, c.Caller, rpcs.JobServiceListTasksProcedure, request)
 		if err != nil {
 			return nil, err
@@ -40,8 +43,10 @@ func (c Client) tasks(ctx context.Context, job *api.Job, request *api.ListTasksR
 		if len(tasks) > MaxListed {
 			return nil, ipc.Errorf(ipc.YarnException, "it has more than %d containers, which is the limit of one list; use `jobtracker job show --tasks`", MaxListed)
 		}
+		if request.PageToken == "" {
+			return tasks, nil
+		}
 	}
-	return tasks, nil
 }
 
 // GetApplicationAttempts lists the latest attempts of an application's master.

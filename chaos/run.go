@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -113,16 +112,13 @@ func record(ctx context.Context, config Config, dir, logs string) (_ *history.Hi
 		Seed: config.Seed, Started: time.Now(), Version: version.Version, Duration: config.Duration,
 		Servers: rig.Names(r.rig.Servers...), Nodes: rig.Names(r.rig.Nodes...), NodeCPUs: nodeCPUs, NodeGrace: fault.NodeGrace, SettleLimit: settleLimit,
 	})
-	r.rig.OnCrash = func(member string, err error) {
-		r.recorder.With(func(h *history.History) {
-			h.Crashes = append(h.Crashes, history.Crash{At: r.recorder.Now(), Member: member, Detail: err.Error()})
-		})
-	}
+	r.rig.OnCrash = func(member string, err error) { r.recorder.AddCrash(r.recorder.Now(), member, err) }
 	if r.workload, err = workload.New(starting, r.rig, r.recorder, filepath.Join(dir, "work"), config.Seed); err != nil {
 		return nil, err
 	}
 	defer r.workload.Close()
-	defer inBackground(ctx, r.observers()...)()
+	stopObserving := loop.Start(ctx, r.observers()...)
+	defer stopObserving()
 
 	r.inflict(ctx)
 	if ctx.Err() != nil {
@@ -141,23 +137,11 @@ func record(ctx context.Context, config Config, dir, logs string) (_ *history.Hi
 
 // inflict runs the workload for as long as the plan of faults takes.
 func (r *run) inflict(ctx context.Context) {
-	defer inBackground(ctx, func(enough context.Context) { r.workload.Run(ctx, enough) }, r.showProgress, r.compareStates)()
+	stop := loop.Start(ctx, func(enough context.Context) { r.workload.Run(ctx, enough) }, r.showProgress, r.compareStates)
+	defer stop()
 	kinds, _ := fault.Select(r.Faults) // Check has seen them.
 	injector := &fault.Injector{Rig: r.rig, Recorder: r.recorder, Submit: r.workload.Probe, Question: r.workload.Question}
 	injector.OnStart = func(kind string) { r.latestFault.Store(kind) }
 	injector.Run(ctx, fault.NewPlan(r.Seed, r.Duration, kinds), r.Duration*3/2+10*time.Second)
 	loop.Sleep(ctx, r.Duration-r.recorder.Now())
-}
-
-// inBackground starts some loops, and returns a function that stops them and waits.
-func inBackground(ctx context.Context, loops ...func(context.Context)) (stop func()) {
-	ctx, cancel := context.WithCancel(ctx)
-	var running sync.WaitGroup
-	for _, run := range loops {
-		running.Go(func() { run(ctx) })
-	}
-	return func() {
-		cancel()
-		running.Wait()
-	}
 }

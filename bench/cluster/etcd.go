@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"strings"
 	"time"
+
+	"example.com/jobtracker/internal/base/loop"
 )
 
 var etcdSystem = system{
@@ -50,7 +52,7 @@ func (e *etcd) start(ctx context.Context, dir string) (err error) {
 }
 
 func (e *etcd) leader(ctx context.Context) (leader int, err error) {
-	err = until(ctx, 50*time.Millisecond, func() error {
+	err = loop.Until(ctx, 50*time.Millisecond, func() error {
 		for leader = range servers {
 			var status struct {
 				Leader string

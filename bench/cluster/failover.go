@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"time"
 
+	"example.com/jobtracker/internal/base/loop"
 	"example.com/jobtracker/internal/cli/bench"
 )
 
@@ -22,7 +23,7 @@ func measureFailover(ctx context.Context, s *session) error {
 	c := s.cluster.(replicated)
 	throughFollower := func(leader int) (func() error, func()) {
 		caller := c.submission((leader + 1) % servers).caller()
-		return func() error { return until(ctx, retryPause, func() error { return caller.call(impatience) }) }, caller.close
+		return func() error { return loop.Until(ctx, retryPause, func() error { return caller.call(impatience) }) }, caller.close
 	}
 	kills := 7
 	if s.system.slow {
@@ -58,7 +59,7 @@ type submitter func(leader int) (submit func() error, done func())
 // withLeader takes a measure that stops the leader of a healthy cluster, and then starts that server again.
 func withLeader(ctx context.Context, c replicated, via submitter, measure func(leader int, submit func() error) (float64, error)) (float64, error) {
 	for server := range servers {
-		if err := until(ctx, 50*time.Millisecond, func() error { return c.submission(server).into(new(any)) }); err != nil {
+		if err := loop.Until(ctx, 50*time.Millisecond, func() error { return c.submission(server).into(new(any)) }); err != nil {
 			return 0, err
 		}
 	}
@@ -87,10 +88,13 @@ func longestGap(submit, event func() error) (longest float64, err error) {
 	const afterwards = 20
 	over := make(chan error, 1)
 	go func() { over <- event() }()
-	for left := afterwards; left > 0 && err == nil; left -= len(over) {
+	for left := afterwards; left > 0 && err == nil; {
 		var took float64
 		took, err = bench.Millis(submit)
 		longest = max(longest, took)
+		if len(over) > 0 { // the event has ended
+			left--
+		}
 	}
 	return longest, errors.Join(err, <-over)
 }

@@ -69,7 +69,7 @@ func prepareLoopback() error {
 
 func describeMachine() string {
 	model := runtime.GOARCH
-	info, _ := os.ReadFile("/proc/cpuinfo") // the architecture will do
+	info, _ := os.ReadFile("/proc/cpuinfo") // without it, the architecture will do
 	if _, rest, found := strings.Cut(string(info), "model name\t: "); found {
 		model, _, _ = strings.Cut(rest, "\n")
 	}

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"example.com/jobtracker/internal/base/loop"
 	"example.com/jobtracker/internal/cli/bench"
 )
 
@@ -117,7 +118,7 @@ func (n *nomad) start(ctx context.Context, dir string, workers bool) (err error)
 			return err
 		}
 	}
-	return until(ctx, 200*time.Millisecond, func() error {
+	return loop.Until(ctx, 200*time.Millisecond, func() error {
 		if !workers {
 			return n.register("template", "{}", 1)
 		}
@@ -165,7 +166,7 @@ func (n *nomad) runJob(ctx context.Context, tasks int) error {
 }
 
 func (n *nomad) leader(ctx context.Context) (leader int, err error) {
-	err = until(ctx, 100*time.Millisecond, func() error {
+	err = loop.Until(ctx, 100*time.Millisecond, func() error {
 		var configuration struct {
 			Servers []struct {
 				Address       string

@@ -3,7 +3,7 @@
 package main
 
 import (
-	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"net"
@@ -12,11 +12,10 @@ import (
 	"path/filepath"
 	"regexp"
 	"strconv"
-	"strings"
 	"syscall"
 	"time"
 
-	"example.com/jobtracker/internal/cli/bench"
+	"github.com/prometheus/procfs"
 )
 
 // find also looks where the peers' packages put their programs.
@@ -107,16 +106,10 @@ func (d *daemon) kill() {
 
 func descendants(root int) []int {
 	children := map[int][]int{}
-	paths, _ := filepath.Glob("/proc/[0-9]*/stat")
-	for _, path := range paths {
-		stat, _ := os.ReadFile(path) // it may have ended
-		var (
-			pid, parent int
-			state       string
-		)
-		_, _ = fmt.Sscan(string(stat), &pid)
-		if _, err := fmt.Sscan(string(stat[bytes.LastIndexByte(stat, ')')+1:]), &state, &parent); err == nil {
-			children[parent] = append(children[parent], pid)
+	processes, _ := procfs.AllProcs()
+	for _, process := range processes {
+		if stat, err := process.Stat(); err == nil { // it may have ended
+			children[stat.PPID] = append(children[stat.PPID], stat.PID)
 		}
 	}
 	found := []int{root}
@@ -174,23 +167,7 @@ func freePorts(count int) (ports []int, err error) {
 func loopback(port int) string { return "127.0.0.1:" + strconv.Itoa(port) }
 
 func residentBytes(pid int) (float64, error) {
-	statm, err := os.ReadFile(fmt.Sprintf("/proc/%d/statm", pid))
-	var size, resident int
-	if err == nil {
-		_, err = fmt.Fscan(strings.NewReader(string(statm)), &size, &resident)
-	}
-	return float64(resident * os.Getpagesize()), err
-}
-
-// until repeats a check until it passes. If ctx ends first, it returns the last obstacle.
-func until(ctx context.Context, pause time.Duration, check func() error) error {
-	for {
-		obstacle := check()
-		if obstacle == nil {
-			return nil
-		}
-		if err := bench.Sleep(ctx, pause); err != nil {
-			return fmt.Errorf("%w: %w", err, obstacle)
-		}
-	}
+	process, err := procfs.NewProc(pid)
+	statm, statmErr := process.Statm()
+	return float64(statm.ResidentBytes()), cmp.Or(err, statmErr)
 }

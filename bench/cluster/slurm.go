@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"example.com/jobtracker/internal/base/loop"
 	"example.com/jobtracker/internal/cli/bench"
 )
 
@@ -71,7 +72,7 @@ func (s *slurm) start(ctx context.Context, dir string, workers bool) error {
 			"--socket="+dir+"/munge.socket", "--pid-file="+dir+"/munge.pid", "--seed-file="+dir+"/munge.seed")
 	}
 	if err == nil {
-		err = until(ctx, 20*time.Millisecond, func() error { _, err := os.Stat(dir + "/munge.socket"); return err })
+		err = loop.Until(ctx, 20*time.Millisecond, func() error { _, err := os.Stat(dir + "/munge.socket"); return err })
 	}
 	if err == nil {
 		err = s.launch(ctx, dir, s.env, "slurmctld", "-D")
@@ -83,7 +84,7 @@ func (s *slurm) start(ctx context.Context, dir string, workers bool) error {
 	if err != nil {
 		return err
 	}
-	return until(ctx, 200*time.Millisecond, func() error {
+	return loop.Until(ctx, 200*time.Millisecond, func() error {
 		state, err := s.command(ctx, "sinfo", "--noheader", "--format=%t")
 		if err == nil && workers && state != "idle" {
 			err = fmt.Errorf("its node is %s", state)

@@ -8,12 +8,12 @@ import (
 	"fmt"
 	"log"
 	"math"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
+	"example.com/jobtracker/internal/base/loop"
 	"example.com/jobtracker/internal/cli/bench"
 )
 
@@ -38,11 +38,10 @@ func measureSteady(ctx context.Context, s *session) error {
 
 	load := &churn{jobs: o.jobs}
 	load.jobs.Hold = true
-	watching, stopWatching := context.WithCancel(ctx)
-	var watcher sync.WaitGroup
-	watcher.Go(func() {
-		for start := time.Now(); bench.Sleep(watching, 15*time.Second) == nil; {
-			if term, err := o.term(watching); err == nil {
+	start := time.Now()
+	stopWatching := loop.Start(ctx, func(ctx context.Context) {
+		for loop.Sleep(ctx, 15*time.Second) {
+			if term, err := o.term(ctx); err == nil {
 				log.Printf("%.0f s of %.0f: %d submissions, %d failed calls, %d elections",
 					time.Since(start).Seconds(), s.steadyFor.Seconds(), load.accepted.Load(), load.failed.Load(), term-first)
 			}
@@ -53,7 +52,6 @@ func measureSteady(ctx context.Context, s *session) error {
 		return err
 	})
 	stopWatching()
-	watcher.Wait()
 
 	last, termErr := o.term(ctx)
 	job, jobErr := o.jobs.Client.Job(ctx, &api.GetJobRequest{Id: busy.Job.Id})

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/cli/bench"
+	"example.com/jobtracker/internal/test/simnode"
 )
 
 // backlog keeps the jobs waiting under a limit while it measures the standing costs, and then lets them run.
@@ -17,7 +19,7 @@ func (r *rig) backlog(ctx context.Context, nodes, jobs int) error {
 		return err
 	}
 	start := time.Now()
-	if _, err := r.submit(ctx, jobs+2*placed, "backlog"); err != nil {
+	if err := r.submit(ctx, jobs+2*placed, "backlog"); err != nil {
 		return err
 	}
 	report(fmt.Sprintf("Submitting %d jobs", jobs+2*placed), "%.1f s", time.Since(start).Seconds())
@@ -56,21 +58,18 @@ func (r *rig) throttle(ctx context.Context, closed bool) error {
 }
 
 func (r *rig) measureList(ctx context.Context) error {
-	var times []float64
-	for range 21 {
-		start, seen := time.Now(), 0
+	took, err := bench.Latency(ctx, 21, time.Minute, func() error {
+		seen := 0
 		for _, err := range r.client.Jobs(ctx, &api.ListJobsRequest{PageSize: 100}) {
-			if seen++; err != nil {
+			seen++
+			if err != nil || seen == 100 {
 				return err
-			} else if seen == 100 {
-				break
 			}
 		}
-		times = append(times, time.Since(start).Seconds()*1000)
-	}
-	slices.Sort(times)
-	report("A page of 100 jobs", "median %.1f ms, most %.1f ms", times[10], times[20])
-	return nil
+		return nil
+	})
+	report("A page of 100 jobs", "median %.1f ms, most %.1f ms", took.Median, took.Max)
+	return err
 }
 
 func (r *rig) measureSnapshot(ctx context.Context) error {
@@ -97,12 +96,7 @@ func (r *rig) measureFailover(ctx context.Context) error {
 	leader.Kill()
 	// Only an attempt that the new leader has placed counts, not one that it sends again.
 	err = until(ctx, func() bool {
-		for _, node := range r.fleet {
-			if node.PlacedInTerm.Load() > term {
-				return true
-			}
-		}
-		return false
+		return slices.ContainsFunc(r.fleet, func(node *simnode.Node) bool { return node.PlacedInTerm.Load() > term })
 	})
 	if err != nil {
 		return err

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"flag"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"slices"
 	"sync"
 	"time"
 
@@ -18,6 +20,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
+	"example.com/jobtracker/internal/cli/bench"
 	"example.com/jobtracker/internal/server/devcluster"
 	"example.com/jobtracker/internal/test/simnode"
 )
@@ -107,12 +110,7 @@ func (r *rig) addNodes(ctx context.Context, count int, cpus float64) error {
 
 func (r *rig) awaitNodes(ctx context.Context) error {
 	return until(ctx, func() bool {
-		for _, node := range r.fleet {
-			if !node.Connected.Load() {
-				return false
-			}
-		}
-		return true
+		return !slices.ContainsFunc(r.fleet, func(node *simnode.Node) bool { return !node.Connected.Load() })
 	})
 }
 
@@ -132,25 +130,14 @@ func until(ctx context.Context, holds func() bool) error {
 	return ctx.Err()
 }
 
-// submit submits like jobs in batches, and returns the ID of the last.
-func (r *rig) submit(ctx context.Context, count int, queue string) (last string, err error) {
-	request := &api.SubmitJobRequest{Spec: &api.JobSpec{Queue: queue, Kind: &api.JobSpec_Command{Command: &api.Command{Argv: []string{"/bin/true"}}}}}
-	batch := make([]*api.SubmitJobRequest, 1000)
-	for i := range batch {
-		batch[i] = request
+// submit submits like jobs in batches.
+func (r *rig) submit(ctx context.Context, count int, queue string) (err error) {
+	const batch = 1000
+	jobs := bench.Jobs{Client: r.client, Queue: queue}
+	for ; count > 0 && err == nil; count -= batch {
+		err = cmp.Or(jobs.SubmitBatch(ctx, min(count, batch), jobs.NoOp), ctx.Err())
 	}
-	for ; count > 0; count -= len(batch) {
-		results, err := r.client.SubmitBatch(ctx, batch[:min(count, len(batch))])
-		if err != nil {
-			return "", err
-		}
-		for _, result := range results {
-			if last, err = result.Id, client.ResultError(result); err != nil {
-				return "", err
-			}
-		}
-	}
-	return last, nil
+	return err
 }
 
 func (r *rig) term(ctx context.Context) uint64 {

@@ -25,7 +25,7 @@ func (r *rig) soak(ctx context.Context, nodes, jobs int) error {
 		start, before, cpuBefore := time.Now(), submitted, r.cpuSeconds()
 		for goal := jobs * round / soakRounds; submitted < goal; {
 			count := min(soakWindow/4, goal-submitted)
-			if _, err := r.submit(ctx, count, ""); err != nil {
+			if err := r.submit(ctx, count, ""); err != nil {
 				return err
 			}
 			submitted += count

@@ -5,7 +5,6 @@
 package main
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"flag"
@@ -150,7 +149,8 @@ func (b *bench) wordCount(ctx context.Context, c *contender) (time.Duration, err
 		return 0, err
 	}
 	// A master lingers, and must not share the machine with the next run.
-	for idle := false; !idle; time.Sleep(100 * time.Millisecond) {
+	for idle := false; !idle; {
+		time.Sleep(100 * time.Millisecond)
 		if idle, err = c.idle(ctx); err != nil {
 			return 0, err
 		}
@@ -161,14 +161,11 @@ func (b *bench) wordCount(ctx context.Context, c *contender) (time.Duration, err
 func checkOutput(dir string) error {
 	var lines []string
 	for _, part := range []string{"part-r-00000", "part-r-00001"} {
-		file, err := os.Open(filepath.Join(dir, part))
+		text, err := os.ReadFile(filepath.Join(dir, part))
 		if err != nil {
 			return err
 		}
-		for scanner := bufio.NewScanner(file); scanner.Scan(); {
-			lines = append(lines, scanner.Text())
-		}
-		file.Close()
+		lines = append(lines, strings.FieldsFunc(string(text), func(r rune) bool { return r == '\n' })...)
 	}
 	slices.Sort(lines)
 	const n = maps * linesPerMap

@@ -17,6 +17,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
+	"example.com/jobtracker/internal/base/loop"
 	"example.com/jobtracker/internal/base/units"
 	"example.com/jobtracker/internal/server/devcluster"
 )
@@ -150,15 +151,12 @@ func (d *demo) countThroughFailover(ctx context.Context, binary, input string, s
 }
 
 func (d *demo) killLeader(ctx context.Context) error {
-	for {
-		if _, err := os.Stat(filepath.Join(d.dir, "at-gate")); err == nil {
-			break
-		}
-		select {
-		case <-time.After(10 * time.Millisecond):
-		case <-ctx.Done():
-			return ctx.Err()
-		}
+	atGate := func() error {
+		_, err := os.Stat(filepath.Join(d.dir, "at-gate"))
+		return err
+	}
+	if loop.Until(ctx, 10*time.Millisecond, atGate) != nil {
+		return ctx.Err()
 	}
 	leader, err := d.cluster.Leader(ctx)
 	if err != nil {

@@ -31,23 +31,14 @@ func (s *strike) spoilDisk(m *rig.Member, disk rig.Disk, verb string, meanwhile 
 }
 
 func fillDisk(s *strike) error {
-	if err := s.findLeader(); err != nil {
-		return err
-	}
 	return s.spoilDisk(s.leader, rig.Disk{Full: true}, "failed", s.timeFailover)
 }
 
 func slowDisk(s *strike) error {
-	if err := s.findLeader(); err != nil {
-		return err
-	}
 	return s.spoilDisk(s.leader, rig.Disk{Delay: 200 * ms}, "slowed", s.wait)
 }
 
 func hangDisk(s *strike) error {
-	if err := s.findLeader(); err != nil {
-		return err
-	}
 	return s.spoilDisk(s.leader, rig.Disk{Hung: true}, "blocked", s.timeFailover)
 }
 
@@ -79,12 +70,7 @@ func (s *strike) shiftClock(m *rig.Member) error {
 	return err
 }
 
-func jumpClock(s *strike) error {
-	if err := s.findLeader(); err != nil {
-		return err
-	}
-	return s.shiftClock(s.leader)
-}
+func jumpClock(s *strike) error { return s.shiftClock(s.leader) }
 
 func jumpNodeClock(s *strike) error { return s.shiftClock(s.node()) }
 
@@ -103,9 +89,6 @@ func (s *strike) handOver(to *rig.Member) error {
 }
 
 func transfer(s *strike) error {
-	if err := s.findLeader(); err != nil {
-		return err
-	}
 	successor := s.followers(1)[0]
 	s.begin(s.leader, successor)
 	if err := s.handOver(successor); err != nil {
@@ -118,9 +101,6 @@ func transfer(s *strike) error {
 
 // installSnapshot ends with the restored server in the lead, where anything that its snapshot lacked would show.
 func installSnapshot(s *strike) error {
-	if err := s.findLeader(); err != nil {
-		return err
-	}
 	laggard := s.followers(1)[0]
 	before, err := laggard.Counts()
 	if err != nil {

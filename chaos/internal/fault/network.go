@@ -52,9 +52,6 @@ func (s *strike) cutOff(members ...*rig.Member) network.Rule {
 }
 
 func isolateLeader(s *strike) error {
-	if err := s.findLeader(); err != nil {
-		return err
-	}
 	s.begin(s.leader)
 	s.impose(s.cutOff(s.leader), s.timeFailover)
 	return nil
@@ -62,9 +59,6 @@ func isolateLeader(s *strike) error {
 
 // split leaves the nodes in touch with both sides, so that they hear from a deposed leader too.
 func split(s *strike) error {
-	if err := s.findLeader(); err != nil {
-		return err
-	}
 	few, meanwhile := s.followers(s.minority()), s.wait
 	if s.coin() {
 		few[0], meanwhile = s.leader, s.timeFailover
@@ -75,9 +69,6 @@ func split(s *strike) error {
 }
 
 func oneWay(s *strike) error {
-	if err := s.findLeader(); err != nil {
-		return err
-	}
 	from, to, way := rig.Names(s.leader), rig.Names(rig.Without(s.Rig.Servers, s.leader)...), "sends"
 	if s.coin() {
 		from, to, way = to, from, "receives"
@@ -89,9 +80,6 @@ func oneWay(s *strike) error {
 }
 
 func bridge(s *strike) error {
-	if err := s.findLeader(); err != nil {
-		return err
-	}
 	others := s.followers(len(s.Rig.Servers) - 1)
 	middle, far := others[0], others[1:1+s.minority()]
 	near := append(slices.Clone(others[1+s.minority():]), s.leader)
@@ -102,9 +90,6 @@ func bridge(s *strike) error {
 }
 
 func flap(s *strike) error {
-	if err := s.findLeader(); err != nil {
-		return err
-	}
 	s.begin(s.leader)
 	var faults []*network.Fault
 	for s.left() > 0 && s.ctx.Err() == nil {

@@ -9,7 +9,6 @@ import (
 	"sync"
 
 	"example.com/jobtracker/api"
-	"example.com/jobtracker/chaos/internal/history"
 	"example.com/jobtracker/chaos/internal/rig"
 	"example.com/jobtracker/internal/base/loop"
 )
@@ -40,18 +39,10 @@ func (s *strike) kill(targets []*rig.Member, meanwhile func() error) error {
 func nothing() error { return nil }
 
 func killLeader(s *strike) error {
-	if err := s.findLeader(); err != nil {
-		return err
-	}
 	return s.kill([]*rig.Member{s.leader}, func() error { s.timeFailover(); return nil })
 }
 
-func killFollowers(s *strike) error {
-	if err := s.findLeader(); err != nil {
-		return err
-	}
-	return s.kill(s.followers(s.minority()), nothing)
-}
+func killFollowers(s *strike) error { return s.kill(s.followers(s.minority()), nothing) }
 
 func killMajority(s *strike) error { return s.kill(s.pick(s.Rig.Servers, s.minority()+1), nothing) }
 
@@ -61,9 +52,6 @@ func killAll(s *strike) error {
 }
 
 func stopLeader(s *strike) error {
-	if err := s.findLeader(); err != nil {
-		return err
-	}
 	s.begin(s.leader)
 	ctx, cancel := context.WithTimeout(s.ctx, 2*patience)
 	defer cancel()
@@ -74,9 +62,7 @@ func stopLeader(s *strike) error {
 	stopping.Wait()
 	s.show(true, "process %d ended", s.leader.PID())
 	if err != nil {
-		s.Recorder.With(func(h *history.History) {
-			h.Crashes = append(h.Crashes, history.Crash{At: s.Start, Member: s.leader.Name, Detail: err.Error()})
-		})
+		s.Recorder.AddCrash(s.Start, s.leader.Name, err)
 	}
 	return s.leader.Start()
 }
@@ -164,9 +150,6 @@ func (s *strike) pause(m *rig.Member, meanwhile func()) error {
 
 // pauseLeader has reads waiting for the leader as it wakes, in the instant before it learns that it was deposed.
 func pauseLeader(s *strike) error {
-	if err := s.findLeader(); err != nil {
-		return err
-	}
 	s.Question(s.ctx, s.leader) // to open the connections
 	var asking sync.WaitGroup
 	defer asking.Wait()
@@ -177,12 +160,7 @@ func pauseLeader(s *strike) error {
 	})
 }
 
-func pauseFollower(s *strike) error {
-	if err := s.findLeader(); err != nil {
-		return err
-	}
-	return s.pause(s.followers(1)[0], s.wait)
-}
+func pauseFollower(s *strike) error { return s.pause(s.followers(1)[0], s.wait) }
 
 func pauseNode(s *strike) error {
 	node := s.node()

@@ -26,10 +26,10 @@ type Injector struct {
 	Submit func(context.Context) bool
 	// Question asks one server, many times at once, about the newest job, and waits for the answers.
 	Question func(context.Context, *rig.Member)
-	// OnStart, if set, is told of each fault as it begins.
+	// OnStart, if set, is called as each fault begins.
 	OnStart func(kind string)
 
-	// servers is held by whoever meddles with them.
+	// servers is held through each fault that touches them, so that two such never overlap and cost the quorum.
 	servers sync.Mutex
 }
 
@@ -109,6 +109,16 @@ func (s *strike) findLeader() error {
 		s.leader, s.term, err = s.Rig.Leader(ctx)
 		return err
 	})
+}
+
+// withLeader is for a fault that needs s.leader and s.term from its start.
+func withLeader(inflict func(*strike) error) func(*strike) error {
+	return func(s *strike) error {
+		if err := s.findLeader(); err != nil {
+			return err
+		}
+		return inflict(s)
+	}
 }
 
 // pick returns some of the members.

@@ -40,5 +40,10 @@ func (r *Recorder) With(use func(*History)) {
 	use(&r.history)
 }
 
+// AddCrash records that a member has ended without being asked to, or not cleanly.
+func (r *Recorder) AddCrash(at Time, member string, err error) {
+	r.With(func(h *History) { h.Crashes = append(h.Crashes, Crash{At: at, Member: member, Detail: err.Error()}) })
+}
+
 // History returns the record, once nothing writes to it any more.
 func (r *Recorder) History() *History { return &r.history }

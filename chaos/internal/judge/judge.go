@@ -1,6 +1,6 @@
 // Package judge decides, from a history alone, whether the cluster kept its guarantees.
 //
-// A slow machine must not make it cry wolf. So a check compares the order of events, and not their speed,
+// A slow machine must not cause a false alarm. So a check compares the order of events, and not their speed,
 // wherever it can; and a call whose outcome is unknown may take effect at any later time, or never.
 package judge
 

@@ -4,15 +4,19 @@
 package network
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"net"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"example.com/jobtracker/internal/base/loop"
 )
 
 // Client is the name under which callers from outside the cluster send.
@@ -27,7 +31,7 @@ type Network struct {
 
 	mu      sync.Mutex
 	faults  []*Fault
-	changed chan struct{}
+	changed loop.Signal
 }
 
 // Rule says what happens to the traffic that flows in some directions.
@@ -55,15 +59,11 @@ type Fault struct {
 
 // New makes the links between members, which are given as addresses by name, and from Client to each of them.
 func New(members map[string]string) (*Network, error) {
-	n := &Network{changed: make(chan struct{})}
+	n := &Network{}
 	n.ctx, n.cancel = context.WithCancel(context.Background())
 	// Nobody else binds this address, so a link can give up its port while its target is down and get it back.
 	host := fmt.Sprintf("127.%d.%d.%d", 1+rand.IntN(254), rand.IntN(256), 1+rand.IntN(254))
-	senders := []string{Client}
-	for name := range members {
-		senders = append(senders, name)
-	}
-	for _, from := range senders {
+	for _, from := range slices.AppendSeq([]string{Client}, maps.Keys(members)) {
 		for to, target := range members {
 			if from == to {
 				continue
@@ -102,12 +102,7 @@ func (n *Network) Routes(from string) map[string]string {
 
 // Dial connects a client to a member, through the Client's proxy if the address has one.
 func (n *Network) Dial(ctx context.Context, protocol, address string) (net.Conn, error) {
-	for _, l := range n.links {
-		if l.from == Client && l.target == address {
-			address = l.address
-		}
-	}
-	return new(net.Dialer).DialContext(ctx, protocol, address)
+	return new(net.Dialer).DialContext(ctx, protocol, cmp.Or(n.Routes(Client)[address], address))
 }
 
 // Refuse makes connections to an address fail at once, as they do when no process listens there.
@@ -147,14 +142,13 @@ func (n *Network) change(edit func([]*Fault) []*Fault) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.faults = edit(slices.Clone(n.faults))
-	close(n.changed)
-	n.changed = make(chan struct{})
+	n.changed.Notify()
 }
 
 // faultsOn returns the faults that apply to a flow now, and a channel that is closed when they change.
 func (n *Network) faultsOn(from, to string, gossip bool) (matching []*Fault, changed <-chan struct{}) {
 	n.mu.Lock()
-	faults, changed := n.faults, n.changed
+	faults, changed := n.faults, n.changed.Next()
 	n.mu.Unlock()
 	for _, fault := range faults {
 		if (gossip || !fault.rule.GossipOnly) && fault.rule.Matches(from, to) {

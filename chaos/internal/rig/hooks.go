@@ -22,8 +22,8 @@ import (
 	"example.com/jobtracker/internal/server"
 )
 
-// Mode is the first argument with which the jobtracker program becomes a member that takes orders. They come
-// only over the socket that is its standard input, so nothing on the network can give one.
+// Mode is the first argument with which the jobtracker program becomes a member with hooks. Changes to them
+// come only over the socket that is its standard input, so nothing on the network can make one.
 const Mode = "chaos-member"
 
 // maxMessageBytes has room for the routes of the largest cluster.
@@ -35,7 +35,7 @@ type Disk struct {
 	Step  string
 	Full  bool
 	Delay time.Duration
-	// Hung blocks writes until the next order that says otherwise.
+	// Hung blocks writes until the hooks are changed.
 	Hung bool
 	// Fatal kills the process as it is about to write.
 	Fatal bool
@@ -103,14 +103,14 @@ func Main() int {
 	defer stop()
 	h := &hooked{hooks: start.Hooks, counts: Counts{Steps: map[string]int64{}}}
 	h.changed.L = &h.mu
-	var obeying sync.WaitGroup
-	obeying.Go(func() {
+	var serving sync.WaitGroup
+	serving.Go(func() {
 		defer stop()
 		h.obey(socket)
 	})
 	err = start.run(ctx, h)
 	socket.Close()
-	obeying.Wait()
+	serving.Wait()
 	if err != nil && !errors.Is(err, context.Canceled) {
 		fmt.Fprintln(os.Stderr, "jobtracker:", err)
 		return 1

@@ -1,7 +1,6 @@
 package rig
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -12,13 +11,15 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/prometheus/procfs"
+
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
 	"example.com/jobtracker/internal/executor"
 	"example.com/jobtracker/internal/server/devcluster"
 )
 
-// orderLimit is how long a member may take to answer an order.
+// orderLimit is how long a member may take to answer about its hooks. It is long because the machine may be overloaded.
 const orderLimit = 20 * time.Second
 
 // Member is a server or a node manager. Its hooks outlast a restart.
@@ -39,7 +40,7 @@ type Member struct {
 	crashedPID int
 }
 
-// launch turns the usual command line into one whose member takes orders.
+// launch turns the usual command line into one whose member has hooks.
 func (m *Member) launch(command *exec.Cmd) error {
 	m.hangUp()
 	syscall.ForkLock.RLock()
@@ -121,8 +122,9 @@ func (m *Member) NoteCrash() {
 
 // Frozen reports whether the kernel shows the process as stopped.
 func (m *Member) Frozen() bool {
-	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", m.PID()))
-	return bytes.HasPrefix(stat[bytes.LastIndexByte(stat, ')')+1:], []byte(" T"))
+	process, _ := procfs.NewProc(m.PID())
+	stat, err := process.Stat()
+	return err == nil && stat.State == "T"
 }
 
 // Order changes the member's hooks, and returns its counts as of that moment. For a member that does not run,

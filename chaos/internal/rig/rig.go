@@ -42,7 +42,7 @@ type Rig struct {
 	Config         Config
 	Network        *network.Network
 	Servers, Nodes []*Member
-	// OnCrash, if set, is told once of each member that has ended unasked.
+	// OnCrash, if set, is called once for each member that has ended unasked.
 	OnCrash func(member string, err error)
 
 	cluster *devcluster.Cluster
@@ -130,7 +130,7 @@ func (r *Rig) Client(config client.Config) (*client.Client, error) {
 	return client.New(config)
 }
 
-// Admin returns a patient client that may do anything, and that no network fault touches.
+// Admin returns a client that retries, that may do anything, and that no network fault touches.
 func (r *Rig) Admin() (*client.Client, error) { return client.New(r.cluster.ClientConfig()) }
 
 // Leader waits until a server says that it leads, and returns the one with the highest term.
@@ -186,19 +186,5 @@ func (r *Rig) CheckVoters(status *api.GetStatusResponse) error {
 	return nil
 }
 
-// Await repeats a check until it passes. When ctx ends, it returns the last obstacle.
-func Await(ctx context.Context, check func() error) error {
-	var obstacle error
-	for {
-		err := check()
-		if err == nil {
-			return nil
-		}
-		if obstacle == nil || ctx.Err() == nil {
-			obstacle = err
-		}
-		if !loop.Sleep(ctx, pollEvery) {
-			return obstacle
-		}
-	}
-}
+// Await is loop.Until at the rig's pace.
+func Await(ctx context.Context, check func() error) error { return loop.Until(ctx, pollEvery, check) }

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/google/renameio/v2"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"example.com/jobtracker/api"
@@ -51,7 +52,7 @@ type Application struct {
 	Outcome api.Job_State
 }
 
-// master is one attempt of an application's master. All that it asks for follows from the news that it has heard.
+// master is one attempt of an application's master. All that it asks for follows from the notices that it has had.
 type master struct {
 	Task
 	id   ids.Attempt
@@ -84,8 +85,7 @@ func runMaster(ctx context.Context, task Task, attempt string) error {
 
 func (m *master) run(ctx context.Context) error {
 	// A file that appears whole, for the attempt that may follow.
-	path := m.tokenFile(m.id)
-	if err := errors.Join(os.WriteFile(path+".new", []byte(os.Getenv(tokenVariable)), 0o600), os.Rename(path+".new", path)); err != nil {
+	if err := renameio.WriteFile(m.tokenFile(m.id), []byte(os.Getenv(tokenVariable)), 0o600); err != nil {
 		return err
 	}
 	if err := m.self.register(ctx); err != nil {
@@ -143,7 +143,8 @@ func (m *master) outliveEarlierAttempts(ctx context.Context) error {
 		other, _ := ids.ParseAttempt(run.Attempt)
 		return other.Job != m.id.Job || other.Number >= m.id.Number
 	})
-	for len(Survivors(runs)) > 0 && loop.Sleep(ctx, beatEvery) {
+	for len(Survivors(runs)) > 0 && ctx.Err() == nil {
+		loop.Sleep(ctx, beatEvery)
 	}
 	return err
 }

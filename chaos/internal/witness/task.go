@@ -181,7 +181,8 @@ func (p *process) beatDuring(work func(context.Context) error) error {
 
 func splitWords() error {
 	words, out := bufio.NewScanner(os.Stdin), bufio.NewWriter(os.Stdout)
-	for words.Split(bufio.ScanWords); words.Scan(); {
+	words.Split(bufio.ScanWords)
+	for words.Scan() {
 		fmt.Fprintf(out, "%s\t1\n", words.Text())
 	}
 	return errors.Join(words.Err(), out.Flush())

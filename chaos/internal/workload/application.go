@@ -14,7 +14,7 @@ const (
 )
 
 // beApplication makes a master that has a few containers succeed, and then finishes.
-func beApplication(d *draft) error {
+func beApplication(d *draft) {
 	c := d.caller
 	plan := &witness.Application{
 		Calls: c.path(callsFile), Workers: 1 + c.random.Int64N(4), CPUs: oneOf(c.random, 0.5, 1), Extras: c.chance(0.5), Silent: c.chance(0.5),
@@ -27,15 +27,13 @@ func beApplication(d *draft) error {
 	}}}
 	d.plan.Tasks, d.plan.ContainerCPUs, d.plan.Expect = 0, plan.CPUs, plan.Outcome
 	d.cost = float64(plan.Workers+3) * (plan.CPUs + masterCPUs) * d.task.For.Seconds()
-	return nil
 }
 
 // beFlakyApplication makes one whose first master exits without finishing, and now and then the second too.
-func beFlakyApplication(d *draft) error {
-	err := beApplication(d)
+func beFlakyApplication(d *draft) {
+	beApplication(d)
 	d.spec.Retries, d.task.Failures, d.cost = 1, 1, 2*d.cost
 	if d.caller.chance(0.25) {
 		d.task.Failures, d.plan.Expect = 1000, api.Job_FAILED
 	}
-	return err
 }

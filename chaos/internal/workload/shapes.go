@@ -20,7 +20,7 @@ type shape struct {
 	// movable jobs may be moved between queues, which takes them out of the check on queues' maximums.
 	movable bool
 	// adjust turns a short command job into this kind.
-	adjust func(*draft) error
+	adjust func(*draft)
 }
 
 // draft is a job being made.
@@ -29,61 +29,47 @@ type draft struct {
 	caller *caller
 	spec   *api.JobSpec
 	task   witness.Task
+	// err is why it could not be made.
+	err error
 }
 
 // paper jobs wait for a node that never comes. They are cheap, so most calls are about them.
-var paper = &shape{"paper", true, func(d *draft) error {
+var paper = &shape{"paper", true, func(d *draft) {
 	d.spec.Constraints, d.spec.WaitForNode = []*api.Constraint{{Label: "name", Values: []string{"nowhere"}}}, true
 	d.spec.Queue = oneOf(d.caller.random, defaultQueue, defaultQueue, etlQueue, batchQueue, nightQueue)
 	d.plan.Expect = api.Job_KILLED
-	return nil
 }}
 
 // secondChance jobs fail, and succeed when they are retried.
-var secondChance = &shape{"second-chance", false, func(d *draft) error {
+var secondChance = &shape{"second-chance", false, func(d *draft) {
 	d.task.Failures, d.plan.Expect = 1, 0
-	return nil
 }}
 
 var workShapes = []*shape{
 	secondChance,
-	{"plain", true, func(*draft) error { return nil }},
-	{"array", false, func(d *draft) error {
+	{"plain", true, func(*draft) {}},
+	{"array", false, func(d *draft) {
 		d.array(3 + d.caller.random.Int64N(6))
 		d.spec.Array.MaxParallel = oneOf[int64](d.caller.random, 0, 2, 3)
-		return nil
 	}},
-	{"long", false, func(d *draft) error {
+	{"long", false, func(d *draft) {
 		d.array(2)
 		d.spec.Queue, d.spec.Resources.Cpus, d.task.For = defaultQueue, 0.5, 4*time.Second+d.caller.upTo(8*time.Second)
-		return nil
 	}},
-	{"no-rerun", false, func(d *draft) error {
+	{"no-rerun", false, func(d *draft) {
 		d.array(2)
 		d.spec.NoRerun, d.spec.Resources.Cpus, d.task.For = true, 0.5, time.Second+d.caller.upTo(3*time.Second)
-		return nil
 	}},
-	{"flaky", false, func(d *draft) error {
-		d.spec.Retries, d.task.Failures = 2, 1
-		return nil
-	}},
-	{"doomed", false, func(d *draft) error {
+	{"flaky", false, func(d *draft) { d.spec.Retries, d.task.Failures = 2, 1 }},
+	{"doomed", false, func(d *draft) {
 		d.spec.Retries, d.task.Failures, d.plan.Expect = 1, 1000, api.Job_FAILED
-		return nil
 	}},
-	{"overrun", false, func(d *draft) error {
+	{"overrun", false, func(d *draft) {
 		d.spec.Timeout, d.task.For = durationpb.New(time.Second), witness.Endless
 		d.plan.Overruns, d.plan.Expect = true, api.Job_FAILED
-		return nil
 	}},
-	{"held", false, func(d *draft) error {
-		d.spec.Hold = true
-		return nil
-	}},
-	{"detaching", false, func(d *draft) error {
-		d.task.Detach = true
-		return nil
-	}},
+	{"held", false, func(d *draft) { d.spec.Hold = true }},
+	{"detaching", false, func(d *draft) { d.task.Detach = true }},
 	{"dependent", false, dependOnAnother},
 	{"shipping", false, shipFile},
 	{"wordcount", false, countWords},
@@ -95,20 +81,19 @@ func (d *draft) array(tasks int64) {
 	d.spec.Array, d.plan.Tasks = &api.Array{Ranges: []*api.Array_Range{{First: 1, Last: tasks}}}, tasks
 }
 
-func dependOnAnother(d *draft) error {
+func dependOnAnother(d *draft) {
 	board := &d.caller.board
 	if other, id := board.pick(d.caller.random, board.workingOnes, false); id != "" && other.shape != secondChance {
 		d.plan.After, d.plan.Condition = other.name, oneOf(d.caller.random, api.Dependency_SUCCESS, api.Dependency_SUCCESS, api.Dependency_FAILURE, api.Dependency_ANY)
 		d.spec.After = []*api.Dependency{{JobId: id, Condition: d.plan.Condition}}
 	}
-	return nil
 }
 
-func shipFile(d *draft) error {
+func shipFile(d *draft) {
 	d.array(2)
 	path, text := d.caller.path("files", d.name), rand.Text()
 	d.files, d.task.Shipped = []client.File{{Path: path, Name: "cargo"}}, map[string]string{"cargo": text}
-	return os.WriteFile(path, []byte(text), 0o600)
+	d.err = os.WriteFile(path, []byte(text), 0o600)
 }
 
 // newJob makes a job of a shape. If that fails, as on a full disk, the run fails and the job is a paper one.
@@ -128,9 +113,10 @@ func (c *caller) newJob(s *shape) *job {
 			Timeout: durationpb.New(20 * time.Minute), KillGrace: durationpb.New(300 * time.Millisecond), RetryDelay: durationpb.New(100 * time.Millisecond),
 		},
 	}
-	if err := s.adjust(d); err != nil {
+	s.adjust(d)
+	if d.err != nil {
 		c.recorder.With(func(h *history.History) {
-			h.Final.Unsettled = append(h.Final.Unsettled, fmt.Sprintf("the harness could not make job %s: %v", name, err))
+			h.Final.Unsettled = append(h.Final.Unsettled, fmt.Sprintf("the harness could not make job %s: %v", name, d.err))
 		})
 		return c.newJob(paper)
 	}

@@ -2,13 +2,13 @@ package workload
 
 import (
 	"context"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/chaos/internal/history"
 	"example.com/jobtracker/client"
+	"example.com/jobtracker/internal/base/loop"
 )
 
 // watcher is one listener.
@@ -22,12 +22,7 @@ type watcher struct {
 
 // startWatching starts a listener that goes wherever it can, one that stalls for the whole run, and one for each server.
 func (w *Workload) startWatching() error {
-	ctx, cancel := context.WithCancel(context.Background())
-	var watching sync.WaitGroup
-	w.stopWatching = sync.OnceFunc(func() {
-		cancel()
-		watching.Wait()
-	})
+	var loops []func(context.Context)
 	configs := map[string]client.Config{roamer: {}, sleeper: {}}
 	for _, m := range w.rig.Servers {
 		configs["listener-"+m.Name] = client.Config{Servers: []string{m.Address}, Pinned: true}
@@ -43,11 +38,12 @@ func (w *Workload) startWatching() error {
 			listener.awake = make(chan struct{})
 		}
 		w.watchers = append(w.watchers, listener)
-		watching.Go(func() {
+		loops = append(loops, func(ctx context.Context) {
 			defer c.Close()
 			w.watch(ctx, c, listener)
 		})
 	}
+	w.stopWatching = loop.Start(context.Background(), loops...)
 	return nil
 }
 

@@ -49,7 +49,7 @@ func digest(records []string) string {
 }
 
 // countWords makes a MapReduce job whose maps and reduces dawdle, so that faults catch them at work.
-func countWords(d *draft) error {
+func countWords(d *draft) {
 	c := d.caller
 	program := func(role string) string { return `"` + c.rig.Config.Binary + `" ` + witness.Mode + " " + role }
 	command, err := streaming.Parse([]string{
@@ -57,13 +57,13 @@ func countWords(d *draft) error {
 		"-mapper", program(witness.Mapper), "-reducer", program(witness.Reducer),
 	}, c.dir)
 	if err != nil {
-		return err
+		d.err = err
+		return
 	}
 	d.spec.Kind = &api.JobSpec_Streaming{Streaming: &api.Streaming{Settings: command.Job.Settings}}
 	d.spec.Queue, d.spec.Resources.Cpus, d.spec.Timeout, d.spec.RetryDelay = oneOf(c.random, defaultQueue, etlQueue), 1, nil, nil
 	d.task.For = 500*time.Millisecond + c.upTo(1500*time.Millisecond)
 	d.plan.Tasks, d.plan.Answer = corpusFiles, c.corpus.answer
-	return nil
 }
 
 func readOutput(dir string) (*history.Output, error) {

@@ -13,7 +13,7 @@ import (
 	"example.com/jobtracker/chaos/internal/history"
 	"example.com/jobtracker/chaos/internal/report"
 	"example.com/jobtracker/chaos/internal/rig"
-	"example.com/jobtracker/chaos/internal/witness"
+	"example.com/jobtracker/chaos/internal/testtask"
 )
 
 const (
@@ -128,8 +128,8 @@ func RunHelper(args []string) (status int, ran bool) {
 	switch {
 	case len(args) > 2 && args[1] == rig.Mode:
 		return rig.Main(), true
-	case len(args) > 2 && args[1] == witness.Mode:
-		return witness.Main(args[2]), true
+	case len(args) > 2 && args[1] == testtask.Mode:
+		return testtask.Main(args[2]), true
 	}
 	return 0, false
 }

@@ -15,7 +15,7 @@ import (
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/chaos/internal/history"
 	"example.com/jobtracker/chaos/internal/rig"
-	"example.com/jobtracker/chaos/internal/witness"
+	"example.com/jobtracker/chaos/internal/testtask"
 	"example.com/jobtracker/client"
 	"example.com/jobtracker/internal/test/clustertest"
 )
@@ -36,11 +36,11 @@ const steadyElections = time.Second
 // cluster is a rig for one test. Its helpers end the test on an error.
 type cluster struct {
 	*rig.Rig
-	t       *testing.T
-	ctx     context.Context
-	client  *client.Client
-	dir     string
-	witness string
+	t        *testing.T
+	ctx      context.Context
+	client   *client.Client
+	dir      string
+	runsFile string
 	// acknowledged holds the IDs of the jobs that submit has made.
 	acknowledged []string
 }
@@ -73,8 +73,8 @@ func startCluster(t *testing.T, config rig.Config) *cluster {
 			}
 		}
 	})
-	c.witness = filepath.Join(c.dir, "witness")
-	c.check(os.WriteFile(c.witness, nil, 0o600))
+	c.runsFile = filepath.Join(c.dir, "runs")
+	c.check(os.WriteFile(c.runsFile, nil, 0o600))
 	c.check(c.Start(c.ctx))
 	c.connect()
 	return c
@@ -170,9 +170,9 @@ func heldJob(name string) *api.JobSpec {
 }
 
 // array is a job whose tasks record themselves.
-func (c *cluster) array(tasks int, task witness.Task) *api.JobSpec {
-	spec := command(c.Config.Binary, witness.Mode, witness.Command)
-	task.File = c.witness
+func (c *cluster) array(tasks int, task testtask.Task) *api.JobSpec {
+	spec := command(c.Config.Binary, testtask.Mode, testtask.Command)
+	task.File = c.runsFile
 	spec.Env, spec.Array = task.Env(), &api.Array{Ranges: []*api.Array_Range{{First: 1, Last: int64(tasks)}}}
 	return spec
 }
@@ -195,7 +195,7 @@ func (c *cluster) fill(jobs int) {
 
 func (c *cluster) runs() []history.Run {
 	c.t.Helper()
-	runs, err := witness.Read(c.witness, 0)
+	runs, err := testtask.Read(c.runsFile, 0)
 	c.check(err)
 	return runs
 }
@@ -205,7 +205,7 @@ func (c *cluster) startTasks(tasks int, adjust ...func(*api.JobSpec)) (finish fu
 	c.t.Helper()
 	before := len(c.runs())
 	gate := filepath.Join(c.dir, fmt.Sprintf("gate-%d", before))
-	spec := c.array(tasks, witness.Task{For: witness.Endless, Until: gate})
+	spec := c.array(tasks, testtask.Task{For: testtask.Endless, Until: gate})
 	for _, change := range adjust {
 		change(spec)
 	}

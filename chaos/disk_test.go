@@ -11,7 +11,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/chaos/internal/rig"
-	"example.com/jobtracker/chaos/internal/witness"
+	"example.com/jobtracker/chaos/internal/testtask"
 )
 
 func storePath(m *rig.Member) string { return filepath.Join(m.Dir, "raft", "raft.db") }
@@ -109,7 +109,7 @@ func TestAFullDiskIsNamedAndWorkedAround(t *testing.T) {
 		n := c.node(node.Name)
 		return n.GetState() == "unhealthy" && namesDisk(node, n.GetReason())
 	})
-	id := c.submit(c.array(8, witness.Task{}))
+	id := c.submit(c.array(8, testtask.Task{}))
 	c.expectEachRanOnce(id, 8)
 	if slices.ContainsFunc(c.attempts(id), func(a *api.Attempt) bool { return a.GetNode() == node.Name }) {
 		t.Errorf("%s got tasks while its disk was full", node.Name)

@@ -14,7 +14,7 @@ import (
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/chaos/internal/network"
 	"example.com/jobtracker/chaos/internal/rig"
-	"example.com/jobtracker/chaos/internal/witness"
+	"example.com/jobtracker/chaos/internal/testtask"
 	"example.com/jobtracker/client"
 )
 
@@ -24,7 +24,7 @@ func TestKillingTheLeaderAgainAndAgainRestartsNoTask(t *testing.T) {
 	finishLongTasks := c.startTasks(4)
 	// Short tasks start and end throughout, so that orders and reports are in flight at every kill.
 	const tasksPerKill = 20
-	stream := c.submit(c.array(kills*tasksPerKill, witness.Task{For: 150 * time.Millisecond}))
+	stream := c.submit(c.array(kills*tasksPerKill, testtask.Task{For: 150 * time.Millisecond}))
 	for i := range kills {
 		c.await("more tasks have started", func() bool { return len(c.runs()) > 4+i*tasksPerKill })
 		leader, _ := c.leader()
@@ -134,7 +134,7 @@ func TestAWrongClockSetsOffNoDeadline(t *testing.T) {
 
 func shiftClocks(c *cluster, members []*rig.Member, shift time.Duration) {
 	for _, m := range members {
-		_, err := m.Order(func(hooks *rig.Hooks) { hooks.ClockShift = shift })
+		_, err := m.ChangeHooks(func(hooks *rig.Hooks) { hooks.ClockShift = shift })
 		c.check(err)
 	}
 }

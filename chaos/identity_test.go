@@ -10,7 +10,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/chaos/internal/rig"
-	"example.com/jobtracker/chaos/internal/witness"
+	"example.com/jobtracker/chaos/internal/testtask"
 )
 
 // move restarts a member on the same port of another loopback address.
@@ -137,7 +137,7 @@ func TestANodeThatReturnsWithOldOrEmptyStateStartsNoAttemptTwice(t *testing.T) {
 			c.expectSuccess(c.submit(command("true")))
 		}
 		before, gate := len(c.runs()), filepath.Join(t.TempDir(), "gate")
-		id := c.submit(c.array(2, witness.Task{For: witness.Endless, Until: gate}))
+		id := c.submit(c.array(2, testtask.Task{For: testtask.Endless, Until: gate}))
 		c.await("the tasks run", func() bool { return len(c.runs()) == before+2 })
 		node.Kill()
 		c.check(node.KillTasks(c.ctx))

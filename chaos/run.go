@@ -137,10 +137,10 @@ func record(ctx context.Context, config Config, dir, logs string) (_ *history.Hi
 
 // inflict runs the workload for as long as the plan of faults takes.
 func (r *run) inflict(ctx context.Context) {
-	stop := loop.Start(ctx, func(enough context.Context) { r.workload.Run(ctx, enough) }, r.showProgress, r.compareStates)
+	stop := loop.Start(ctx, func(active context.Context) { r.workload.Run(ctx, active) }, r.showProgress, r.compareStates)
 	defer stop()
 	kinds, _ := fault.Select(r.Faults) // Check has seen them.
-	injector := &fault.Injector{Rig: r.rig, Recorder: r.recorder, Submit: r.workload.Probe, Question: r.workload.Question}
+	injector := &fault.Injector{Rig: r.rig, Recorder: r.recorder, Submit: r.workload.Probe, ReadBurst: r.workload.ReadBurst}
 	injector.OnStart = func(kind string) { r.latestFault.Store(kind) }
 	injector.Run(ctx, fault.NewPlan(r.Seed, r.Duration, kinds), r.Duration*3/2+10*time.Second)
 	loop.Sleep(ctx, r.Duration-r.recorder.Now())

@@ -41,7 +41,7 @@ func testFailover(t *testing.T, c *hdfsCluster) {
 			background <- errors.Join(err, w.Close())
 		}()
 		impatient := c.New(t)
-		impatient.Client.Patience = 1
+		impatient.Client.RetryFor = 1
 		if _, err := impatient.Client.Stat(t.Context(), f.Dir); err == nil || !strings.Contains(err.Error(), "no active name node") {
 			t.Errorf("after %s, with no name node active: %v", fault, err)
 		}

@@ -112,7 +112,7 @@ func testOpenFile(t *testing.T, c *hdfsCluster) {
 // testHDFSProtection asks for what this cluster cannot give: it has no KMS to speak to, and its data nodes do not encrypt.
 func testHDFSProtection(t *testing.T, c *hdfsCluster) {
 	f := c.New(t)
-	f.Client.Patience = time.Second
+	f.Client.RetryFor = time.Second
 	zone := f.Dir.Join("zone")
 	f.Must(f.Client.MkdirAll(t.Context(), zone))
 	c.order(t, "encrypt", zone.Name)
@@ -130,7 +130,7 @@ func testHDFSProtection(t *testing.T, c *hdfsCluster) {
 		strict := c.Backend
 		strict.Settings = map[string]string{name: value}
 		g := strict.New(t)
-		g.Client.Patience = time.Second
+		g.Client.RetryFor = time.Second
 		if err := g.Client.WriteFrom(t.Context(), g.Dir.Join("file"), strings.NewReader("x")); err == nil {
 			t.Errorf("with %s, a file was sent in the clear", name)
 		}

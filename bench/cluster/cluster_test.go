@@ -70,7 +70,7 @@ func TestACallerKeepsItsConnectionAndCountsOnlySuccess(t *testing.T) {
 	defer server.Close()
 	c := request{address: server.Listener.Addr().String(), path: "/", body: "{}", token: "secret"}.caller()
 	defer c.close()
-	first, second, third := c.call(patience), c.call(patience), c.call(patience)
+	first, second, third := c.call(callTimeout), c.call(callTimeout), c.call(callTimeout)
 	if first != nil || second == nil || third != nil || connections.Load() != 1 {
 		t.Errorf("got %v, %v and %v on %d connections", first, second, third, connections.Load())
 	}

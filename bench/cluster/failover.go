@@ -23,7 +23,9 @@ func measureFailover(ctx context.Context, s *session) error {
 	c := s.cluster.(replicated)
 	throughFollower := func(leader int) (func() error, func()) {
 		caller := c.submission((leader + 1) % servers).caller()
-		return func() error { return loop.Until(ctx, retryPause, func() error { return caller.call(impatience) }) }, caller.close
+		return func() error {
+			return loop.Until(ctx, retryPause, func() error { return caller.call(failoverCallTimeout) })
+		}, caller.close
 	}
 	kills := 7
 	if s.system.slow {

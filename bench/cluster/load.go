@@ -15,10 +15,10 @@ import (
 )
 
 const (
-	// patience is for calls that should simply succeed.
-	patience = 30 * time.Second
-	// impatience is for calls through a failover, where one that was lost must not hide the recovery.
-	impatience = 100 * time.Millisecond
+	// callTimeout is for calls that should simply succeed.
+	callTimeout = 30 * time.Second
+	// failoverCallTimeout is for calls through a failover, where one that was lost must not hide the recovery.
+	failoverCallTimeout = 100 * time.Millisecond
 )
 
 // request is one HTTP call: a POST of JSON, or with no body a GET.
@@ -53,7 +53,7 @@ func (r request) caller() *caller {
 func (r request) into(reply any) error {
 	c := r.caller()
 	defer c.close()
-	if err := c.call(patience); err != nil {
+	if err := c.call(callTimeout); err != nil {
 		return err
 	}
 	return json.Unmarshal(c.reply.Bytes(), reply)

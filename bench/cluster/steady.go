@@ -107,7 +107,7 @@ func (c *churn) step(ctx context.Context, caller int) (err error) {
 func (o *ours) term(ctx context.Context) (highest uint64, err error) {
 	for _, server := range o.Servers {
 		config := o.ClientConfig()
-		config.Servers, config.Pinned, config.RetryFor = []string{server.Address}, true, patience
+		config.Servers, config.Pinned, config.RetryFor = []string{server.Address}, true, callTimeout
 		c, err := client.New(config)
 		if err != nil {
 			return 0, err

@@ -130,7 +130,7 @@ func (s *session) submitters(ctx context.Context) (count int, submit func(caller
 			caller.close()
 		}
 	}
-	return connections, func(i int) error { return callers[i].call(patience) }, done, nil
+	return connections, func(i int) error { return callers[i].call(callTimeout) }, done, nil
 }
 
 func measureSubmissions(ctx context.Context, s *session) error {

@@ -95,7 +95,7 @@ func (c *Client) hdfsOptions(conf hadoopconf.Config, host string) (hdfs.ClientOp
 	options := hdfs.ClientOptionsFromConf(settings)
 	options.User = c.UserName()
 	// DatanodeRecovery stays off, since real data nodes refuse what it sends.
-	options.DatanodeDialFunc = dialWatched
+	options.DatanodeDialFunc = dialWithIdleTimeout
 	options.NamenodeDialFunc = func(ctx context.Context, network, address string) (net.Conn, error) {
 		return dialNameNode(ctx, network, address, options.UseDatanodeHostname)
 	}

@@ -27,7 +27,7 @@ func uncached(ctx context.Context, p Path, op func() error) error {
 		refreshAbove(p)
 		err = op()
 	}
-	for pause := firstStalePause; passesOnNFS(err) && pause <= lastStalePause; pause *= 2 {
+	for pause := firstStalePause; isTransientOnNFS(err) && pause <= lastStalePause; pause *= 2 {
 		if !loop.Sleep(ctx, pause) {
 			return errors.Join(err, ctx.Err())
 		}
@@ -37,8 +37,8 @@ func uncached(ctx context.Context, p Path, op func() error) error {
 	return err
 }
 
-// passesOnNFS includes EBUSY, which removing a file gives until a process of this host, such as a losing attempt, has closed it.
-func passesOnNFS(err error) bool {
+// isTransientOnNFS includes EBUSY, which removing a file gives until a process of this host, such as a losing attempt, has closed it.
+func isTransientOnNFS(err error) bool {
 	return errors.Is(err, syscall.ESTALE) || errors.Is(err, syscall.EBUSY)
 }
 

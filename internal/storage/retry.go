@@ -14,26 +14,26 @@ import (
 )
 
 const (
-	// defaultPatience outlasts a name node failover or a store's restart.
-	defaultPatience = time.Minute
-	// firstPatience applies to a store that has never answered, whose address is more likely wrong.
-	firstPatience = 3 * time.Second
+	// defaultRetryFor outlasts a name node failover or a store's restart.
+	defaultRetryFor = time.Minute
+	// firstRetryFor applies to a store that has never answered, whose address is more likely wrong.
+	firstRetryFor = 3 * time.Second
 	dialTimeout   = 10 * time.Second
 	// idleTimeout ends a connection on which nothing moves. Data nodes send a sign of life every 30 s.
 	idleTimeout = 90 * time.Second
 )
 
-// retrier repeats calls to one store while they fail with passing faults.
+// retrier repeats calls to one store while they fail with transient faults.
 type retrier struct {
-	patience  time.Duration
+	retryFor  time.Duration
 	transient func(error) bool
-	// attempts is AWS's max_attempts. If set, it takes the place of patience, with the pauses that AWS documents.
+	// attempts is AWS's max_attempts. If set, it takes the place of retryFor, with the pauses that AWS documents.
 	attempts int
 	answered atomic.Bool
 }
 
 func (c *Client) newRetrier(transient func(error) bool) *retrier {
-	return &retrier{patience: cmp.Or(c.Patience, defaultPatience), transient: transient}
+	return &retrier{retryFor: cmp.Or(c.RetryFor, defaultRetryFor), transient: transient}
 }
 
 func (r *retrier) do(ctx context.Context, f func() error) error {
@@ -54,17 +54,17 @@ func (r *retrier) do(ctx context.Context, f func() error) error {
 		if final {
 			return err
 		}
-		patience := r.patience
+		retryFor := r.retryFor
 		if !r.answered.Load() {
-			patience = min(patience, firstPatience)
+			retryFor = min(retryFor, firstRetryFor)
 		}
 		switch {
 		case attempt == r.attempts:
 			return fmt.Errorf("%w (still so after AWS_MAX_ATTEMPTS or max_attempts, which is %d)", err, attempt)
 		case attempt == 1:
 			firstFailure = time.Now()
-		case r.attempts == 0 && time.Since(firstFailure) > patience:
-			return fmt.Errorf("%w (still so after %s of retries)", err, patience)
+		case r.attempts == 0 && time.Since(firstFailure) > retryFor:
+			return fmt.Errorf("%w (still so after %s of retries)", err, retryFor)
 		}
 		if !loop.Sleep(ctx, delay/2+rand.N(delay/2)) {
 			return fmt.Errorf("%w while retrying: %v", ctx.Err(), err) //nolint:errorlint // the cause is the context's
@@ -73,7 +73,7 @@ func (r *retrier) do(ctx context.Context, f func() error) error {
 	}
 }
 
-// isAnswer reports whether a passing fault is the store's own word, such as "slow down", and so shows that its address is right.
+// isAnswer reports whether a transient fault is the store's own word, such as "slow down", and so shows that its address is right.
 func isAnswer(err error) bool {
 	return errors.As(err, new(s3Error)) || errors.As(err, new(remoteError))
 }
@@ -81,7 +81,7 @@ func isAnswer(err error) bool {
 // idleConn fails a read or write once nothing has moved in either direction for idleTimeout.
 type idleConn struct{ net.Conn }
 
-func dialWatched(ctx context.Context, network, address string) (net.Conn, error) {
+func dialWithIdleTimeout(ctx context.Context, network, address string) (net.Conn, error) {
 	conn, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, network, address)
 	if err != nil {
 		return nil, err

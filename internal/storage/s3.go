@@ -93,9 +93,9 @@ func s3Transient(err error) bool {
 		return refusal.status >= 500 && refusal.status != http.StatusNotImplemented ||
 			refusal.status == http.StatusTooManyRequests || refusal.status == http.StatusRequestTimeout ||
 			// A long call is answered with 200 at once, so its failure shows only in the code.
-			isPassingCode(refusal.code)
+			isTransientCode(refusal.code)
 	case errors.As(err, &noCredentials):
-		return noCredentials.passing
+		return noCredentials.transient
 	case errors.As(err, &badCertificate), errors.Is(err, http.ErrSchemeMismatch):
 		return false
 	}
@@ -104,7 +104,7 @@ func s3Transient(err error) bool {
 	return errors.As(err, &network) || errors.As(err, &cutShort) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.EOF)
 }
 
-func isPassingCode(code string) bool {
+func isTransientCode(code string) bool {
 	_, throttled := retry.DefaultThrottleErrorCodes[code]
 	_, timedOut := retry.DefaultRetryableErrorCodes[code]
 	return throttled || timedOut || slices.Contains([]string{"InternalError", "ServiceUnavailable", "ConditionalRequestConflict", "IDPCommunicationError"}, code)

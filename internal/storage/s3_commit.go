@@ -96,8 +96,8 @@ func (c s3Committer) fencedWrite(ctx context.Context, key string, data []byte, o
 	return err
 }
 
-// strangers lists a few keys in the output that are not this job's claim or scratch files.
-func (c s3Committer) strangers(ctx context.Context) ([]string, error) {
+// otherKeys lists a few keys in the output that are not this job's claim or scratch files.
+func (c s3Committer) otherKeys(ctx context.Context) ([]string, error) {
 	keys, err := c.keys(ctx, c.dir, 1000)
 	return slices.DeleteFunc(keys, func(key string) bool {
 		return key == c.key(claimName) || strings.HasPrefix(key, prefixOf(jobDir(c.dir, c.job)))
@@ -108,7 +108,7 @@ func (c s3Committer) checkFree(ctx context.Context) error {
 	if owner, err := c.owner(ctx); err != nil || owner != "" {
 		return cmp.Or(err, fmt.Errorf("%w, and holds the unfinished output of %q", ErrOutputExists, owner))
 	}
-	keys, err := c.strangers(ctx)
+	keys, err := c.otherKeys(ctx)
 	if err != nil || len(keys) > 0 {
 		return cmp.Or(err, ErrOutputExists)
 	}
@@ -346,7 +346,7 @@ func (c s3Committer) abort(ctx context.Context) error {
 		return err
 	}
 	// After half a commit the claim stays, so that the job can still run again.
-	if keys, err := c.strangers(ctx); err != nil || len(keys) > 0 && !committed {
+	if keys, err := c.otherKeys(ctx); err != nil || len(keys) > 0 && !committed {
 		return err
 	}
 	if err := c.release(ctx); err != nil || committed {

@@ -114,7 +114,7 @@ func (s *s3Config) transport() (*http.Transport, error) {
 	if err != nil {
 		return nil, err
 	}
-	t.DialContext = dialWatched
+	t.DialContext = dialWithIdleTimeout
 	t.MaxIdleConnsPerHost = s3Parallelism
 	if client, ok := s.aws.HTTPClient.(*awshttp.BuildableClient); ok {
 		t.TLSClientConfig = client.GetTransport().TLSClientConfig // which trusts AWS_CA_BUNDLE, or the profile's ca_bundle
@@ -152,7 +152,7 @@ func (c *Client) newS3(bucket string) (store, error) {
 		return nil, err
 	}
 	// The library's own retries are there for a bucket's region; the retrier does the waiting.
-	options := &minio.Options{Creds: credentials.New(source), Secure: config.endpoint.Scheme == "https", Transport: replyMender{transport}, MaxRetries: 2}
+	options := &minio.Options{Creds: credentials.New(source), Secure: config.endpoint.Scheme == "https", Transport: replyFixer{transport}, MaxRetries: 2}
 	if !config.isAmazon() {
 		// Amazon is asked for each bucket's region instead, since it need not be the caller's.
 		options.Region = config.region

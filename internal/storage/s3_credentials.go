@@ -39,8 +39,8 @@ type credentialSource struct {
 type credentialError struct {
 	source string
 	cause  string
-	// passing is set if the credential service could not be reached, or was busy.
-	passing bool
+	// transient is set if the credential service could not be reached, or was busy.
+	transient bool
 }
 
 func (e credentialError) Error() string {
@@ -93,15 +93,15 @@ func (s *credentialSource) explain(err error) error {
 	case errors.As(err, &exit):
 		failure.cause = "its credential_process ended with " + exit.Error()
 	case errors.As(err, &netErr):
-		failure.cause, failure.passing = netErr.Error(), true
+		failure.cause, failure.transient = netErr.Error(), true
 	case errors.Is(err, context.DeadlineExceeded):
-		failure.cause, failure.passing = "it did not answer", true
+		failure.cause, failure.transient = "it did not answer", true
 	case errors.As(err, &login):
 		failure.cause = "its SSO session has ended; run `aws sso login`"
 	case errors.As(err, &fileErr):
 		failure.cause = fileErr.Error()
 	case errors.As(err, &refusal):
-		failure.cause, failure.passing = refusal.ErrorCode(), isPassingCode(refusal.ErrorCode())
+		failure.cause, failure.transient = refusal.ErrorCode(), isTransientCode(refusal.ErrorCode())
 	}
 	return failure
 }

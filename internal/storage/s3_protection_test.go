@@ -147,7 +147,7 @@ func TestAnObjectAndAFolderOfOneName(t *testing.T) {
 
 func TestAFirstAnswerOfSlowDownGetsFullPatience(t *testing.T) {
 	f, setFault := fakeS3(t)
-	f.Client.Patience = 3100 * time.Millisecond // just over what a store that never answers gets
+	f.Client.RetryFor = 3100 * time.Millisecond // just over what a store that never answers gets
 	setFault(func(w http.ResponseWriter, _ *http.Request, _ http.Handler) {
 		refuse(w, http.StatusServiceUnavailable, "SlowDown", "Please slow down")
 	})

@@ -13,10 +13,10 @@ const (
 	regionHeader    = "X-Amz-Bucket-Region"
 )
 
-// replyMender corrects the replies that minio-go would misread.
-type replyMender struct{ http.RoundTripper }
+// replyFixer corrects the replies that minio-go would misread.
+type replyFixer struct{ http.RoundTripper }
 
-func (m replyMender) RoundTrip(req *http.Request) (*http.Response, error) {
+func (m replyFixer) RoundTrip(req *http.Request) (*http.Response, error) {
 	resp, err := m.RoundTripper.RoundTrip(req)
 	if err != nil {
 		return nil, err
@@ -39,7 +39,7 @@ func (m replyMender) RoundTrip(req *http.Request) (*http.Response, error) {
 
 // addRegion serves a caller that may not ask for a bucket's location, for whom the library would
 // assume us-east-1. S3 tells anyone the region in its reply to a HEAD, even as it refuses.
-func (m replyMender) addRegion(req *http.Request, refusal *http.Response) error {
+func (m replyFixer) addRegion(req *http.Request, refusal *http.Response) error {
 	bucket := *req.URL
 	bucket.RawQuery = ""
 	head, err := http.NewRequestWithContext(req.Context(), http.MethodHead, bucket.String(), nil)

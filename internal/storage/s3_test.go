@@ -162,7 +162,7 @@ func TestS3ReadNoticesAnIgnoredRange(t *testing.T) {
 
 func TestS3GivesUp(t *testing.T) {
 	f, setFault := fakeS3(t)
-	f.Client.Patience = 50 * time.Millisecond
+	f.Client.RetryFor = 50 * time.Millisecond
 	setFault(func(w http.ResponseWriter, _ *http.Request, _ http.Handler) {
 		refuse(w, http.StatusInternalServerError, "InternalError", "disk on fire")
 	})
@@ -229,7 +229,7 @@ func withHeaders(change func(http.Header)) fault {
 
 func TestS3ReadsAnObjectWhoseExpiresIsNoDate(t *testing.T) {
 	f, setFault := fakeS3(t)
-	f.Client.Patience = 50 * time.Millisecond
+	f.Client.RetryFor = 50 * time.Millisecond
 	p := f.Write("file", "text")
 	setFault(withHeaders(func(h http.Header) { h.Set("Expires", "0") }))
 	if got := f.Read(p, 0, -1); got != "text" {

@@ -69,8 +69,8 @@ type Client struct {
 	Site *hadoopconf.Config
 	// HadoopEnv replaces os.Getenv for Hadoop's variables. AWS's library reads the process's own environment.
 	HadoopEnv func(string) string
-	// Patience is how long one call retries a store that has stopped answering; zero means a minute.
-	Patience time.Duration
+	// RetryFor is how long one call retries a store that has stopped answering; zero means a minute.
+	RetryFor time.Duration
 	// Umask clears bits from the mode of each new file and folder, beyond those that are cleared anyway.
 	Umask fs.FileMode
 	// NoGrants gives no object on S3 an ACL for anyone but the bucket's owner, whatever the site files say.

@@ -31,8 +31,8 @@ func (t treeCommitter) beside(purpose string) Path {
 	return t.dir.Dir().Join("." + t.job + "." + hashOf([]byte(t.dir.Base()))[:8] + "." + purpose)
 }
 
-// sealed is a file that exists from the moment that all files are published, and is then renamed to _SUCCESS.
-func (t treeCommitter) sealed() Path { return t.dir.Join(claimName + "." + t.job) }
+// publishedMark is a file that exists from the moment that all files are published, and is then renamed to _SUCCESS.
+func (t treeCommitter) publishedMark() Path { return t.dir.Join(claimName + "." + t.job) }
 
 func (t treeCommitter) exists(ctx context.Context, p Path) (bool, error) {
 	_, err := t.stat(ctx, p)
@@ -125,7 +125,7 @@ func (t treeCommitter) writeScratch(ctx context.Context, p Path, data []byte) er
 func (t treeCommitter) commit(ctx context.Context, load func() (publication, error)) error {
 	if err := t.publish(ctx, load); err != nil {
 		// Another run may be further on. Its mark is looked for first, since it turns into _SUCCESS.
-		if published, _ := t.exists(ctx, t.sealed()); !published {
+		if published, _ := t.exists(ctx, t.publishedMark()); !published {
 			return t.unlessCommitted(ctx, err)
 		}
 	}
@@ -136,7 +136,7 @@ func (t treeCommitter) commit(ctx context.Context, load func() (publication, err
 		return err
 	}
 	t.removeDraft(ctx)
-	if err := t.rename(ctx, t.sealed(), t.dir.Join(successName)); err != nil {
+	if err := t.rename(ctx, t.publishedMark(), t.dir.Join(successName)); err != nil {
 		return t.unlessCommitted(ctx, err)
 	}
 	return t.syncCommitted()
@@ -180,7 +180,7 @@ func (t treeCommitter) publish(ctx context.Context, load func() (publication, er
 			return err
 		}
 	}
-	return t.writeScratch(ctx, t.sealed(), nil)
+	return t.writeScratch(ctx, t.publishedMark(), nil)
 }
 
 func (t treeCommitter) publishFile(ctx context.Context, file *pendingFile) error {

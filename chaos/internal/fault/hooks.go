@@ -12,17 +12,17 @@ import (
 )
 
 // hook puts a member under a fault while something is done, and returns how many writes and clock readings met it.
-func (s *strike) hook(m *rig.Member, hooks rig.Hooks, meanwhile func()) (writes, readings int64, err error) {
-	before, err := m.Order(func(h *rig.Hooks) { *h = hooks })
+func (s *injection) hook(m *rig.Member, hooks rig.Hooks, meanwhile func()) (writes, readings int64, err error) {
+	before, err := m.ChangeHooks(func(h *rig.Hooks) { *h = hooks })
 	if err == nil {
 		s.begin(m)
 		meanwhile()
 	}
-	after, undoErr := m.Order(func(h *rig.Hooks) { *h = rig.Hooks{} })
+	after, undoErr := m.ChangeHooks(func(h *rig.Hooks) { *h = rig.Hooks{} })
 	return after.DiskHits - before.DiskHits, after.ShiftedReads - before.ShiftedReads, errors.Join(err, undoErr)
 }
 
-func (s *strike) spoilDisk(m *rig.Member, disk rig.Disk, verb string, meanwhile func()) error {
+func (s *injection) spoilDisk(m *rig.Member, disk rig.Disk, verb string, meanwhile func()) error {
 	writes, _, err := s.hook(m, rig.Hooks{Disk: disk}, meanwhile)
 	if err == nil {
 		s.show(writes > 0, "writes %s: %d", verb, writes)
@@ -30,25 +30,25 @@ func (s *strike) spoilDisk(m *rig.Member, disk rig.Disk, verb string, meanwhile 
 	return err
 }
 
-func fillDisk(s *strike) error {
+func fillDisk(s *injection) error {
 	return s.spoilDisk(s.leader, rig.Disk{Full: true}, "failed", s.timeFailover)
 }
 
-func slowDisk(s *strike) error {
+func slowDisk(s *injection) error {
 	return s.spoilDisk(s.leader, rig.Disk{Delay: 200 * ms}, "slowed", s.wait)
 }
 
-func hangDisk(s *strike) error {
+func hangDisk(s *injection) error {
 	return s.spoilDisk(s.leader, rig.Disk{Hung: true}, "blocked", s.timeFailover)
 }
 
-func fillNodeDisk(s *strike) error {
+func fillNodeDisk(s *injection) error {
 	node := s.node()
 	s.Hindered = rig.Names(node)
 	return s.spoilDisk(node, rig.Disk{Full: true}, "failed", s.wait)
 }
 
-func (s *strike) shiftClock(m *rig.Member) error {
+func (s *injection) shiftClock(m *rig.Member) error {
 	shift := time.Hour
 	if s.coin() {
 		shift = -shift
@@ -70,12 +70,12 @@ func (s *strike) shiftClock(m *rig.Member) error {
 	return err
 }
 
-func jumpClock(s *strike) error { return s.shiftClock(s.leader) }
+func jumpClock(s *injection) error { return s.shiftClock(s.leader) }
 
-func jumpNodeClock(s *strike) error { return s.shiftClock(s.node()) }
+func jumpNodeClock(s *injection) error { return s.shiftClock(s.node()) }
 
 // handOver makes a server the leader.
-func (s *strike) handOver(to *rig.Member) error {
+func (s *injection) handOver(to *rig.Member) error {
 	return s.await(func(ctx context.Context) error {
 		leader, term, err := s.Rig.Leader(ctx)
 		if err != nil {
@@ -88,7 +88,7 @@ func (s *strike) handOver(to *rig.Member) error {
 	})
 }
 
-func transfer(s *strike) error {
+func transfer(s *injection) error {
 	successor := s.followers(1)[0]
 	s.begin(s.leader, successor)
 	if err := s.handOver(successor); err != nil {
@@ -100,25 +100,25 @@ func transfer(s *strike) error {
 }
 
 // installSnapshot ends with the restored server in the lead, where anything that its snapshot lacked would show.
-func installSnapshot(s *strike) error {
-	laggard := s.followers(1)[0]
-	before, err := laggard.Counts()
+func installSnapshot(s *injection) error {
+	lagging := s.followers(1)[0]
+	before, err := lagging.Counts()
 	if err != nil {
 		return err
 	}
-	s.begin(laggard)
+	s.begin(lagging)
 	// Broken connections, so that no entries wait in the proxies for the end of the cut.
-	rule := s.cutOff(laggard)
+	rule := s.cutOff(lagging)
 	rule.Reset = 1
 	fault := s.Rig.Network.Impose(rule)
 	s.wait()
-	err = s.await(func(ctx context.Context) error { return s.compactPast(ctx, laggard) })
+	err = s.await(func(ctx context.Context) error { return s.compactPast(ctx, lagging) })
 	fault.Lift()
 	if err != nil {
 		return err
 	}
 	if err := s.await(func(context.Context) error {
-		counts, err := laggard.Counts()
+		counts, err := lagging.Counts()
 		if err == nil && counts.Steps[raftnode.StepRestore] == before.Steps[raftnode.StepRestore] {
 			return errors.New("it restored no snapshot")
 		}
@@ -127,15 +127,15 @@ func installSnapshot(s *strike) error {
 		return err
 	}
 	s.show(true, "it restored a snapshot")
-	return s.handOver(laggard)
+	return s.handOver(lagging)
 }
 
 // compactPast makes every other server forget the entries that one lacks.
-func (s *strike) compactPast(ctx context.Context, laggard *rig.Member) error {
+func (s *injection) compactPast(ctx context.Context, lagging *rig.Member) error {
 	// It may hold a few entries more than it has applied.
 	const unapplied = 16
-	needed := laggard.About(ctx).GetAppliedIndex() + unapplied + s.Rig.Config.TrailingEntries
-	for _, m := range rig.Without(s.Rig.Servers, laggard) {
+	needed := lagging.About(ctx).GetAppliedIndex() + unapplied + s.Rig.Config.TrailingEntries
+	for _, m := range rig.Without(s.Rig.Servers, lagging) {
 		if m.About(ctx).GetAppliedIndex() <= needed {
 			s.Submit(ctx)
 			return fmt.Errorf("the log of %s did not grow enough", m.Name)

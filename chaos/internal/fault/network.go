@@ -15,14 +15,14 @@ import (
 )
 
 // impose keeps a rule in force while something is done, and shows what it did to the traffic.
-func (s *strike) impose(rule network.Rule, meanwhile func()) {
+func (s *injection) impose(rule network.Rule, meanwhile func()) {
 	fault := s.Rig.Network.Impose(rule)
 	meanwhile()
 	fault.Lift()
 	s.showTraffic(fault)
 }
 
-func (s *strike) showTraffic(faults ...*network.Fault) {
+func (s *injection) showTraffic(faults ...*network.Fault) {
 	var counts [4]int64
 	for _, f := range faults {
 		for i, n := range [...]int64{f.BytesHeld.Load(), f.PacketsDropped.Load(), f.Delayed.Load(), f.Resets.Load()} {
@@ -47,18 +47,18 @@ func cut(a, b []*rig.Member) network.Rule {
 }
 
 // cutOff isolates members from all others. Clients still reach them, which is how stale answers would show.
-func (s *strike) cutOff(members ...*rig.Member) network.Rule {
+func (s *injection) cutOff(members ...*rig.Member) network.Rule {
 	return cut(members, rig.Without(s.Rig.Members(), members...))
 }
 
-func isolateLeader(s *strike) error {
+func isolateLeader(s *injection) error {
 	s.begin(s.leader)
 	s.impose(s.cutOff(s.leader), s.timeFailover)
 	return nil
 }
 
 // split leaves the nodes in touch with both sides, so that they hear from a deposed leader too.
-func split(s *strike) error {
+func split(s *injection) error {
 	few, meanwhile := s.followers(s.minority()), s.wait
 	if s.coin() {
 		few[0], meanwhile = s.leader, s.timeFailover
@@ -68,7 +68,7 @@ func split(s *strike) error {
 	return nil
 }
 
-func oneWay(s *strike) error {
+func oneWay(s *injection) error {
 	from, to, way := rig.Names(s.leader), rig.Names(rig.Without(s.Rig.Servers, s.leader)...), "sends"
 	if s.coin() {
 		from, to, way = to, from, "receives"
@@ -79,7 +79,7 @@ func oneWay(s *strike) error {
 	return nil
 }
 
-func bridge(s *strike) error {
+func bridge(s *injection) error {
 	others := s.followers(len(s.Rig.Servers) - 1)
 	middle, far := others[0], others[1:1+s.minority()]
 	near := append(slices.Clone(others[1+s.minority():]), s.leader)
@@ -89,7 +89,7 @@ func bridge(s *strike) error {
 	return nil
 }
 
-func flap(s *strike) error {
+func flap(s *injection) error {
 	s.begin(s.leader)
 	var faults []*network.Fault
 	for s.left() > 0 && s.ctx.Err() == nil {
@@ -109,7 +109,7 @@ func flap(s *strike) error {
 	return nil
 }
 
-func (s *strike) amongMembers(rule network.Rule) error {
+func (s *injection) amongMembers(rule network.Rule) error {
 	everybody := rig.Names(s.Rig.Members()...)
 	rule.Matches = network.OneWay(everybody, everybody)
 	s.begin(s.Rig.Members()...)
@@ -117,19 +117,19 @@ func (s *strike) amongMembers(rule network.Rule) error {
 	return nil
 }
 
-func loss(s *strike) error { return s.amongMembers(network.Rule{Loss: 0.1}) }
+func loss(s *injection) error { return s.amongMembers(network.Rule{Loss: 0.1}) }
 
-func delay(s *strike) error {
+func delay(s *injection) error {
 	return s.amongMembers(network.Rule{Delay: between(s.random, 20*ms, 80*ms)})
 }
 
-func loseReplies(s *strike) error {
+func loseReplies(s *injection) error {
 	s.begin(s.Rig.Servers...)
 	s.impose(network.Rule{Reset: 0.3, Matches: network.OneWay(rig.Names(s.Rig.Servers...), []string{network.Client})}, s.wait)
 	return nil
 }
 
-func cutNodes(s *strike) error {
+func cutNodes(s *injection) error {
 	s.begin(s.Rig.Nodes...)
 	s.Silenced = s.Targets
 	s.impose(cut(s.Rig.Nodes, s.Rig.Servers), s.wait)
@@ -137,7 +137,7 @@ func cutNodes(s *strike) error {
 }
 
 // loseNode has the cluster to itself, since the grace period starts afresh in every term.
-func loseNode(s *strike) error {
+func loseNode(s *injection) error {
 	node := s.node()
 	s.begin(node)
 	s.Silenced = s.Targets
@@ -169,7 +169,7 @@ func loseNode(s *strike) error {
 	return nil
 }
 
-func cutGossip(s *strike) error {
+func cutGossip(s *injection) error {
 	node := s.node()
 	s.begin(node)
 	rule := s.cutOff(node)

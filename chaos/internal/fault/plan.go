@@ -35,7 +35,7 @@ type Kind struct {
 	track track
 	// least and most bound how long it is held.
 	least, most time.Duration
-	inflict     func(*strike) error
+	inflict     func(*injection) error
 }
 
 const ms = time.Millisecond

@@ -14,7 +14,7 @@ import (
 )
 
 // kill ends some members at once, does something meanwhile, and starts them again.
-func (s *strike) kill(targets []*rig.Member, meanwhile func() error) error {
+func (s *injection) kill(targets []*rig.Member, meanwhile func() error) error {
 	var pids []int
 	for _, m := range targets {
 		if m.Running() {
@@ -38,22 +38,22 @@ func (s *strike) kill(targets []*rig.Member, meanwhile func() error) error {
 
 func nothing() error { return nil }
 
-func killLeader(s *strike) error {
+func killLeader(s *injection) error {
 	return s.kill([]*rig.Member{s.leader}, func() error { s.timeFailover(); return nil })
 }
 
-func killFollowers(s *strike) error { return s.kill(s.followers(s.minority()), nothing) }
+func killFollowers(s *injection) error { return s.kill(s.followers(s.minority()), nothing) }
 
-func killMajority(s *strike) error { return s.kill(s.pick(s.Rig.Servers, s.minority()+1), nothing) }
+func killMajority(s *injection) error { return s.kill(s.pick(s.Rig.Servers, s.minority()+1), nothing) }
 
-func killAll(s *strike) error {
+func killAll(s *injection) error {
 	s.Silenced = rig.Names(s.Rig.Nodes...)
 	return s.kill(s.Rig.Members(), nothing)
 }
 
-func stopLeader(s *strike) error {
+func stopLeader(s *injection) error {
 	s.begin(s.leader)
-	ctx, cancel := context.WithTimeout(s.ctx, 2*patience)
+	ctx, cancel := context.WithTimeout(s.ctx, 2*awaitLimit)
 	defer cancel()
 	var err error
 	var stopping sync.WaitGroup
@@ -68,7 +68,7 @@ func stopLeader(s *strike) error {
 }
 
 // wipeServer begins and ends with a whole cluster, since two lost disks of three are more than any can survive.
-func wipeServer(s *strike) error {
+func wipeServer(s *injection) error {
 	if err := s.await(s.Rig.AwaitVoters); err != nil {
 		return err
 	}
@@ -76,7 +76,7 @@ func wipeServer(s *strike) error {
 }
 
 // removeServer changes the membership twice while the workload runs.
-func removeServer(s *strike) error {
+func removeServer(s *injection) error {
 	if err := cmp.Or(s.await(s.Rig.AwaitVoters), s.findLeader()); err != nil {
 		return err
 	}
@@ -84,10 +84,10 @@ func removeServer(s *strike) error {
 	if s.coin() {
 		target = s.leader
 	}
-	witness := rig.Without(s.Rig.Servers, target)[0].Direct()
+	other := rig.Without(s.Rig.Servers, target)[0].Direct()
 	err := s.await(func(ctx context.Context) error {
-		refusal := witness.RemoveServer(ctx, &api.RemoveServerRequest{Name: target.Name})
-		if status, err := witness.Status(ctx, nil); err != nil || len(status.GetServers()) == len(s.Rig.Servers) {
+		refusal := other.RemoveServer(ctx, &api.RemoveServerRequest{Name: target.Name})
+		if status, err := other.Status(ctx, nil); err != nil || len(status.GetServers()) == len(s.Rig.Servers) {
 			return fmt.Errorf("%s is still a member: %w", target.Name, cmp.Or(refusal, err, errors.New("the status lists it")))
 		}
 		return nil
@@ -101,7 +101,7 @@ func removeServer(s *strike) error {
 }
 
 // replace restarts one server with an empty folder, and waits until it votes.
-func (s *strike) replace(targets []*rig.Member) error {
+func (s *injection) replace(targets []*rig.Member) error {
 	if err := s.kill(targets, func() error { return os.RemoveAll(targets[0].Dir) }); err != nil {
 		return err
 	}
@@ -117,27 +117,27 @@ func (s *strike) replace(targets []*rig.Member) error {
 	return err
 }
 
-func (s *strike) node() *rig.Member { return s.pick(s.Rig.Nodes, 1)[0] }
+func (s *injection) node() *rig.Member { return s.pick(s.Rig.Nodes, 1)[0] }
 
-func killNode(s *strike) error {
+func killNode(s *injection) error {
 	node := s.node()
 	s.Silenced = rig.Names(node)
 	return s.kill([]*rig.Member{node}, nothing)
 }
 
-func rebootNode(s *strike) error {
+func rebootNode(s *injection) error {
 	node := s.node()
 	s.Harmed = rig.Names(node)
 	return s.kill([]*rig.Member{node}, func() error { return node.KillTasks(s.ctx) })
 }
 
-func wipeNode(s *strike) error {
+func wipeNode(s *injection) error {
 	node := s.node()
 	s.Harmed = rig.Names(node)
 	return s.kill([]*rig.Member{node}, func() error { return cmp.Or(node.KillTasks(s.ctx), os.RemoveAll(node.Dir)) })
 }
 
-func (s *strike) pause(m *rig.Member, meanwhile func()) error {
+func (s *injection) pause(m *rig.Member, meanwhile func()) error {
 	s.begin(m)
 	if err := m.Pause(); err != nil {
 		return err
@@ -149,20 +149,20 @@ func (s *strike) pause(m *rig.Member, meanwhile func()) error {
 }
 
 // pauseLeader has reads waiting for the leader as it wakes, in the instant before it learns that it was deposed.
-func pauseLeader(s *strike) error {
-	s.Question(s.ctx, s.leader) // to open the connections
+func pauseLeader(s *injection) error {
+	s.ReadBurst(s.ctx, s.leader) // to open the connections
 	var asking sync.WaitGroup
 	defer asking.Wait()
 	return s.pause(s.leader, func() {
 		s.timeFailover()
-		asking.Go(func() { s.Question(s.ctx, s.leader) })
+		asking.Go(func() { s.ReadBurst(s.ctx, s.leader) })
 		loop.Sleep(s.ctx, 100*ms)
 	})
 }
 
-func pauseFollower(s *strike) error { return s.pause(s.followers(1)[0], s.wait) }
+func pauseFollower(s *injection) error { return s.pause(s.followers(1)[0], s.wait) }
 
-func pauseNode(s *strike) error {
+func pauseNode(s *injection) error {
 	node := s.node()
 	s.Silenced = rig.Names(node)
 	return s.pause(node, s.wait)

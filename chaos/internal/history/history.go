@@ -22,14 +22,14 @@ type History struct {
 	// Plans has what each job should do, by the job's name, which is unique.
 	Plans map[string]Plan `json:"plans"`
 	Ops   []Op            `json:"ops"`
-	// Knocks are the calls that were made with no good credential.
-	Knocks   []Op      `json:"knocks"`
-	Faults   []Fault   `json:"faults"`
-	Roles    []Role    `json:"roles"`
-	Hashes   []Hash    `json:"hashes"`
-	Watchers []Watcher `json:"watchers"`
-	Runs     []Run     `json:"runs"`
-	Crashes  []Crash   `json:"crashes"`
+	// Unauthenticated are the calls that were made with no good credential.
+	Unauthenticated []Op      `json:"knocks"`
+	Faults          []Fault   `json:"faults"`
+	Roles           []Role    `json:"roles"`
+	Hashes          []Hash    `json:"hashes"`
+	Watchers        []Watcher `json:"watchers"`
+	Runs            []Run     `json:"runs"`
+	Crashes         []Crash   `json:"crashes"`
 	// MasterCalls are what applications' masters asked and were told.
 	MasterCalls []MasterCall `json:"master_calls"`
 	// Stalls are the times for which the harness itself got no processor.

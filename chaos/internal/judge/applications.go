@@ -12,11 +12,11 @@ import (
 const masterStage, containerStage = "master", "container"
 
 // applications holds what masters asked and were told against what the tracker lists and what really ran.
-func applications(t *trial) {
+func applications(t *checker) {
 	t.Examined = len(t.MasterCalls)
 	for _, a := range t.attempts {
 		if a.task.Stage == masterStage {
-			t.judgeNews(a)
+			t.judgeNotices(a)
 			t.judgeFence(a)
 		} else if a.task.Stage == containerStage && a.ID != a.task.Attempts[0].ID {
 			t.fail(t.when(a), "container %d of %s was tried again, as %s", a.task.Index, a.job.ID, a.ID)
@@ -42,8 +42,8 @@ func (f *facts) containersOf(master attempt) []attempt {
 	})
 }
 
-func (t *trial) judgeNews(master attempt) {
-	untold, running := t.containersOf(master), map[string]attempt{}
+func (t *checker) judgeNotices(master attempt) {
+	unreported, running := t.containersOf(master), map[string]attempt{}
 	// An ask counts from the grants that its master had heard of, and one in doubt may land at any time.
 	granted, asked := map[string]int64{}, map[string]int64{}
 	for _, call := range t.callsBy[master.ID] {
@@ -51,11 +51,11 @@ func (t *trial) judgeNews(master attempt) {
 			asked[ask] = max(asked[ask], granted[ask]+count)
 		}
 		for _, c := range call.Granted {
-			if len(untold) == 0 || untold[0].ID != c.Attempt || untold[0].Node != c.Node {
+			if len(unreported) == 0 || unreported[0].ID != c.Attempt || unreported[0].Node != c.Node {
 				t.fail(call.Return, "%s was granted %s on %s, which is not the next of its containers: a grant was repeated, skipped or made up", master.ID, c.Attempt, c.Node)
 				return
 			}
-			running[c.Attempt], untold = untold[0], untold[1:]
+			running[c.Attempt], unreported = unreported[0], unreported[1:]
 			if granted[c.Ask]++; granted[c.Ask] > asked[c.Ask] {
 				t.fail(call.Return, "%s was granted %d containers for its ask %q, and had asked for %d", master.ID, granted[c.Ask], c.Ask, asked[c.Ask])
 			}
@@ -73,14 +73,14 @@ func (t *trial) judgeNews(master attempt) {
 	for ask, count := range asked {
 		open += max(count-granted[ask], 0)
 	}
-	if int64(len(untold)) > open {
-		t.fail(t.when(untold[open]), "%s had %d containers beside those that it heard of, and had asked for %d more", master.ID, len(untold), open)
+	if int64(len(unreported)) > open {
+		t.fail(t.when(unreported[open]), "%s had %d containers beside those that it heard of, and had asked for %d more", master.ID, len(unreported), open)
 	}
 }
 
-func (t *trial) judgeEnd(call *history.MasterCall, told history.Container, a attempt) {
-	if told.Outcome != a.Outcome || told.Outcome == api.Attempt_RUNNING {
-		t.fail(call.Return, "%s heard that %s ended as %s, and it is listed as %s", call.Attempt, a.ID, told.Outcome, a.Outcome)
+func (t *checker) judgeEnd(call *history.MasterCall, notice history.Container, a attempt) {
+	if notice.Outcome != a.Outcome || notice.Outcome == api.Attempt_RUNNING {
+		t.fail(call.Return, "%s heard that %s ended as %s, and it is listed as %s", call.Attempt, a.ID, notice.Outcome, a.Outcome)
 	}
 	if a.run != nil && a.run.End > call.Return && !t.writtenOff(a) {
 		t.fail(a.run.End, "%s was alive at %s, after its master had heard of its end at %s", a.ID, seconds(a.run.End), seconds(call.Return))
@@ -88,7 +88,7 @@ func (t *trial) judgeEnd(call *history.MasterCall, told history.Container, a att
 }
 
 // judgeFence demands that calls in a master's name are refused once its attempt is over, and for no other reason.
-func (t *trial) judgeFence(master attempt) {
+func (t *checker) judgeFence(master attempt) {
 	over, because := history.Time(math.MaxInt64), ""
 	overBy := func(at history.Time, reason string) {
 		if at < over {
@@ -122,7 +122,7 @@ func (t *trial) judgeFence(master attempt) {
 }
 
 // judgeFinish holds an application's outcome to its master's word.
-func (t *trial) judgeFinish(job *history.Job) {
+func (t *checker) judgeFinish(job *history.Job) {
 	var saidSo bool
 	masters := slices.DeleteFunc(slices.Clone(t.attemptsOf[job.ID]), func(a attempt) bool { return a.task.Stage != masterStage })
 	for i, master := range masters {
@@ -153,8 +153,8 @@ func (f *facts) finished(masterID string) bool {
 	})
 }
 
-// dismissed reports whether a container that was stopped may have been released, or have gone with its master or its application.
-func (f *facts) dismissed(container attempt) bool {
+// stoppedWithCause reports whether a container that was stopped may have been released, or have gone with its master or its application.
+func (f *facts) stoppedWithCause(container attempt) bool {
 	id, _ := ids.ParseAttempt(container.ID)
 	master := ids.Attempt{Job: id.Job, Stage: masterStage[0], Number: id.Number}.String()
 	for _, call := range f.callsBy[master] {

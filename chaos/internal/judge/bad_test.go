@@ -137,7 +137,7 @@ var badHistories = []badHistory{
 	{"events", "a change has no event", "the events leave", func(h *story) { h.Final.Jobs[1].Held = true }},
 	{"events", "a job is added twice", "added once", func(h *story) { h.Watchers[0].Events[4].Type = api.Event_JOB_ADDED }},
 
-	{"credentials", "a revoked token works", "was let in", func(h *story) { h.Knocks[0].Outcome, h.Knocks[0].Reason = history.OK, 0 }},
+	{"credentials", "a revoked token works", "was let in", func(h *story) { h.Unauthenticated[0].Outcome, h.Unauthenticated[0].Reason = history.OK, 0 }},
 	{"credentials", "a good token does not", "its token is good", func(h *story) {
 		h.call(4*s, history.Op{Kind: history.ReadStatus, Outcome: history.Refused, Reason: api.Error_UNAUTHENTICATED})
 	}},

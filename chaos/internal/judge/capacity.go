@@ -12,7 +12,7 @@ import (
 const tolerance = 1e-6
 
 // capacity adds up the tasks that, by their own account, ran at the same instant.
-func capacity(t *trial) {
+func capacity(t *checker) {
 	onNode, inQueue, inJob := map[string][]attempt{}, map[string][]attempt{}, map[*history.Job][]attempt{}
 	for _, a := range t.attempts {
 		if a.run == nil || t.writtenOff(a) {

@@ -35,7 +35,7 @@ const keptViolations = 20
 
 var checks = []struct {
 	name, promise, unit string
-	run                 func(*trial)
+	run                 func(*checker)
 }{
 	{"durability", "no acknowledged job is lost", "jobs", durability},
 	{"deduplication", "a repeated submission is one job", "submissions", deduplication},
@@ -60,7 +60,7 @@ func Judge(h *history.History) ([]Check, []Violation) {
 	facts := gather(h)
 	results, violations := make([]Check, len(checks)), []Violation{}
 	for i, c := range checks {
-		t := &trial{facts: facts, Check: Check{Name: c.name, Promise: c.promise, Unit: c.unit}}
+		t := &checker{facts: facts, Check: Check{Name: c.name, Promise: c.promise, Unit: c.unit}}
 		c.run(t)
 		slices.SortFunc(t.found, func(a, b Violation) int {
 			return cmp.Or(cmp.Compare(a.Seconds, b.Seconds), cmp.Compare(a.Message, b.Message))
@@ -71,14 +71,14 @@ func Judge(h *history.History) ([]Check, []Violation) {
 	return results, violations
 }
 
-// trial is one check at work.
-type trial struct {
+// checker is one check at work.
+type checker struct {
 	*facts
 	Check
 	found []Violation
 }
 
-func (t *trial) fail(at history.Time, format string, args ...any) {
+func (t *checker) fail(at history.Time, format string, args ...any) {
 	t.found = append(t.found, Violation{Check: t.Name, Message: fmt.Sprintf(format, args...), Seconds: at.Round(time.Millisecond).Seconds()})
 }
 

@@ -83,12 +83,12 @@ func (h *story) end(job int, change func(*history.JobView)) {
 func goodStory() *story {
 	plan := history.Plan{Queue: "default", Priority: api.Priority_NORMAL, Tasks: 1, CPUs: 1, Expect: api.Job_SUCCEEDED}
 	h := &story{history.History{
-		Setup:  history.Setup{Servers: []string{"s1", "s2"}, Nodes: []string{"n1", "n2"}, NodeCPUs: 2, NodeGrace: 7 * s, SettleLimit: time.Minute},
-		Plans:  map[string]history.Plan{"array": plan, "count": plan, "later": plan},
-		Roles:  []history.Role{{Server: "s1", State: "leader", Term: 2}, {Server: "s2", State: "leader", Term: 3}},
-		Hashes: []history.Hash{{Server: "s1", Index: 9, Sum: "aa"}, {Server: "s2", Index: 9, Sum: "aa"}, {Server: "s2", Index: 10, Sum: "bb"}},
-		Knocks: []history.Op{{Kind: history.Read, Outcome: history.Refused, Reason: api.Error_UNAUTHENTICATED}, {Kind: history.Kill, Outcome: history.Unknown}},
-		Healed: 30 * s,
+		Setup:           history.Setup{Servers: []string{"s1", "s2"}, Nodes: []string{"n1", "n2"}, NodeCPUs: 2, NodeGrace: 7 * s, SettleLimit: time.Minute},
+		Plans:           map[string]history.Plan{"array": plan, "count": plan, "later": plan},
+		Roles:           []history.Role{{Server: "s1", State: "leader", Term: 2}, {Server: "s2", State: "leader", Term: 3}},
+		Hashes:          []history.Hash{{Server: "s1", Index: 9, Sum: "aa"}, {Server: "s2", Index: 9, Sum: "aa"}, {Server: "s2", Index: 10, Sum: "bb"}},
+		Unauthenticated: []history.Op{{Kind: history.Read, Outcome: history.Refused, Reason: api.Error_UNAUTHENTICATED}, {Kind: history.Kill, Outcome: history.Unknown}},
+		Healed:          30 * s,
 		Final: history.Final{
 			At: 40 * s, Status: &history.Status{Submissions: 4, Accepted: 4, LastEvent: 8, UsedCPUs: map[string]float64{"n1": 0}}, QueueSubmissions: 4,
 			Jobs: []history.Job{

@@ -18,7 +18,7 @@ const searchLimit = time.Minute
 
 // linearizability looks, for each job and for the queues, for one order of the calls that respects real time
 // and explains every answer. Linearizability is local, so objects can be checked one by one.
-func linearizability(t *trial) {
+func linearizability(t *checker) {
 	for name, ops := range t.opsOn {
 		if t.Final.Status != nil {
 			last := &history.Op{Client: "the final listing", Kind: history.Read, Call: t.Final.At, Return: t.Final.At, Outcome: history.Refused, Reason: notFound}
@@ -49,7 +49,7 @@ var queuesModel = porcupine.Model{
 	},
 }
 
-func (t *trial) linearize(object string, model porcupine.Model, ops []*history.Op) {
+func (t *checker) linearize(object string, model porcupine.Model, ops []*history.Op) {
 	ops = slices.DeleteFunc(slices.Clone(ops), func(op *history.Op) bool { return op.Outcome == history.TryAgain || neverSeen(op, ops) })
 	slices.SortStableFunc(ops, func(a, b *history.Op) int { return cmp.Compare(a.Return, b.Return) })
 	t.Examined += len(ops)

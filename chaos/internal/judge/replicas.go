@@ -5,7 +5,7 @@ import (
 	"example.com/jobtracker/chaos/internal/history"
 )
 
-func events(t *trial) {
+func events(t *checker) {
 	var longest *history.Watcher
 	for i := range t.Watchers {
 		if w := &t.Watchers[i]; longest == nil || len(w.Events) > len(longest.Events) {
@@ -36,7 +36,7 @@ func events(t *trial) {
 }
 
 // replay checks that a listener who knows nothing but the events ends up knowing every job as it is.
-func (t *trial) replay(events []history.Event) {
+func (t *checker) replay(events []history.Event) {
 	known := map[string]history.JobView{}
 	for _, event := range events {
 		if _, seen := known[event.ID]; seen == (event.Type == api.Event_JOB_ADDED) {
@@ -55,7 +55,7 @@ func (t *trial) replay(events []history.Event) {
 	}
 }
 
-func replicas(t *trial) {
+func replicas(t *checker) {
 	first := map[uint64]history.Hash{}
 	for _, hash := range t.Hashes {
 		other, seen := first[hash.Index]
@@ -82,7 +82,7 @@ func replicas(t *trial) {
 	}
 }
 
-func crashes(t *trial) {
+func crashes(t *checker) {
 	t.Examined = len(t.Setup.Servers) + len(t.Setup.Nodes)
 	for _, crash := range t.Crashes {
 		t.fail(crash.At, "%s", crash.Detail)

@@ -14,7 +14,7 @@ const rejoinTime = 2 * time.Second
 
 // restarts demands a cause for the end of every attempt that did not succeed. An election, a loss of quorum,
 // a wrong clock or a node's short absence is no cause.
-func restarts(t *trial) {
+func restarts(t *checker) {
 	for _, a := range t.attempts {
 		t.Examined++
 		if !t.explained(a) {
@@ -38,7 +38,7 @@ func restarts(t *trial) {
 	}
 }
 
-func (t *trial) explained(a attempt) bool {
+func (t *checker) explained(a attempt) bool {
 	exited := func(status int) bool { return a.run != nil && a.run.Exit != nil && *a.run.Exit == status }
 	meantToFail := exited(history.ExitOnPurpose) || a.task.Stage == masterStage && exited(0) && !t.finished(a.ID)
 	switch a.Outcome {
@@ -50,7 +50,7 @@ func (t *trial) explained(a attempt) bool {
 		return t.Plans[a.job.Name].Overruns
 	case api.Attempt_KILLED:
 		if a.task.Stage == containerStage {
-			return t.dismissed(a)
+			return t.stoppedWithCause(a)
 		}
 		raced := slices.ContainsFunc(a.task.Attempts, func(other history.Attempt) bool { return other.Speculative })
 		return raced || a.job.State == api.Job_FAILED || a.job.State == api.Job_KILLED || t.mayHave(a.job.Name, history.Kill)
@@ -61,12 +61,12 @@ func (t *trial) explained(a attempt) bool {
 		return t.drained(a)
 	case api.Attempt_OUTPUT_LOST:
 		// Its reader's node may be the one that is cut off.
-		return slices.ContainsFunc(t.Setup.Nodes, func(node string) bool { return t.troubled(node, t.earliest(a)) })
+		return slices.ContainsFunc(t.Setup.Nodes, func(node string) bool { return t.faultTouched(node, t.earliest(a)) })
 	case api.Attempt_NODE_LOST, api.Attempt_NODE_FAULT:
-		if a.run == nil && witnessed(a.task) {
-			return t.troubled(a.Node, t.earliest(a)) // It was not yet running.
+		if a.run == nil && runsTestTask(a.task) {
+			return t.faultTouched(a.Node, t.earliest(a)) // It was not yet running.
 		}
-		return t.lost(a) || a.Outcome == api.Attempt_NODE_FAULT && meantToFail || !witnessed(a.task) && t.troubled(a.Node, t.earliest(a))
+		return t.lost(a) || a.Outcome == api.Attempt_NODE_FAULT && meantToFail || !runsTestTask(a.task) && t.faultTouched(a.Node, t.earliest(a))
 	}
 	return false
 }
@@ -99,8 +99,8 @@ func (f *facts) drained(a attempt) bool {
 	})
 }
 
-// troubled reports whether any fault touched a node after a time.
-func (f *facts) troubled(node string, after history.Time) bool {
+// faultTouched reports whether any fault touched a node after a time.
+func (f *facts) faultTouched(node string, after history.Time) bool {
 	return slices.ContainsFunc(f.Faults, func(fault history.Fault) bool {
 		return fault.End+rejoinTime >= after && slices.Contains(slices.Concat(fault.Silenced, fault.Harmed, fault.Hindered), node)
 	}) || slices.ContainsFunc(f.absences(node), func(absence history.Span) bool { return absence.End >= after })

@@ -18,7 +18,7 @@ func (f *facts) answered(kind history.Kind) []*history.Op {
 	return ops
 }
 
-func durability(t *trial) {
+func durability(t *checker) {
 	owners := map[string]string{}
 	for _, op := range t.acknowledged() {
 		if owner, seen := owners[op.ID]; seen {
@@ -38,7 +38,7 @@ func durability(t *trial) {
 	}
 }
 
-func deduplication(t *trial) {
+func deduplication(t *checker) {
 	t.Examined = len(t.ofKind[history.Submit])
 	known, made := map[string]string{}, map[string]bool{}
 	for _, op := range t.acknowledged() {
@@ -59,7 +59,7 @@ func deduplication(t *trial) {
 	}
 }
 
-func counters(t *trial) {
+func counters(t *checker) {
 	var surely, possibly []history.Time
 	for _, ops := range t.opsOn {
 		var acknowledged, sent []history.Time
@@ -99,7 +99,7 @@ func counters(t *trial) {
 
 // neverFalls checks a number that only grows: a call must not see less than one that returned before it began.
 // The calls come in the order of their answers.
-func (t *trial) neverFalls(ops []*history.Op, what string, number func(*history.Op) uint64) {
+func (t *checker) neverFalls(ops []*history.Op, what string, number func(*history.Op) uint64) {
 	highest := make([]*history.Op, len(ops))
 	for i, op := range ops {
 		if highest[i] = op; i > 0 && number(highest[i-1]) > number(op) {
@@ -117,8 +117,8 @@ func sequenceOf(op *history.Op) uint64 {
 	return id.Seq
 }
 
-func credentials(t *trial) {
-	for _, op := range t.Knocks {
+func credentials(t *checker) {
+	for _, op := range t.Unauthenticated {
 		if op.Outcome != history.OK && op.Outcome != history.Refused {
 			continue
 		}

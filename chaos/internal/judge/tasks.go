@@ -8,10 +8,10 @@ import (
 	"example.com/jobtracker/internal/model/ids"
 )
 
-// witnessed reports whether a task runs the workload's own program, which setup and cleanup do not.
-func witnessed(task *history.Task) bool { return task.Stage != "setup" && task.Stage != "cleanup" }
+// runsTestTask reports whether a task runs the workload's own program, which setup and cleanup do not.
+func runsTestTask(task *history.Task) bool { return task.Stage != "setup" && task.Stage != "cleanup" }
 
-func oneSuccess(t *trial) {
+func oneSuccess(t *checker) {
 	for i := range t.Final.Jobs {
 		job := &t.Final.Jobs[i]
 		var done int64
@@ -51,7 +51,7 @@ func oneSuccess(t *trial) {
 	}
 }
 
-func (t *trial) judgeTask(job *history.Job, task *history.Task) {
+func (t *checker) judgeTask(job *history.Job, task *history.Task) {
 	var winners, starts []string
 	at := t.submitted(job.Name)
 	for _, a := range task.Attempts {
@@ -63,7 +63,7 @@ func (t *trial) judgeTask(job *history.Job, task *history.Task) {
 			continue
 		}
 		winners = append(winners, a.ID)
-		if witnessed(task) && (len(runs) == 0 || runs[0].Exit == nil || *runs[0].Exit != 0) {
+		if runsTestTask(task) && (len(runs) == 0 || runs[0].Exit == nil || *runs[0].Exit != 0) {
 			t.fail(at, "%s counts as a success, but never ran to a good end", a.ID)
 		}
 	}
@@ -75,7 +75,7 @@ func (t *trial) judgeTask(job *history.Job, task *history.Task) {
 	}
 }
 
-func output(t *trial) {
+func output(t *checker) {
 	for _, job := range t.Final.Jobs {
 		answer, at := t.Plans[job.Name].Answer, t.submitted(job.Name)
 		if answer == "" || !job.State.Ended() || job.Output == nil {
@@ -116,7 +116,7 @@ func (f *facts) writtenOff(a attempt) bool {
 	})
 }
 
-func order(t *trial) {
+func order(t *checker) {
 	for _, job := range t.Final.Jobs {
 		plan := t.Plans[job.Name]
 		if !plan.Held && plan.After == "" {
@@ -142,7 +142,7 @@ func met(condition api.Dependency_Condition, state api.Job_State) bool {
 	return state.Ended() && (condition == api.Dependency_ANY || (condition == api.Dependency_SUCCESS) == (state == api.Job_SUCCEEDED))
 }
 
-func (t *trial) judgeDependency(a attempt, condition api.Dependency_Condition, awaited *history.Job) {
+func (t *checker) judgeDependency(a attempt, condition api.Dependency_Condition, awaited *history.Job) {
 	if !met(condition, awaited.State) {
 		t.fail(t.when(a), "%s started, though it was to wait for %s of %s, which is %s", a.ID, condition, awaited.ID, awaited.State)
 		return
@@ -154,7 +154,7 @@ func (t *trial) judgeDependency(a attempt, condition api.Dependency_Condition, a
 	}
 }
 
-func orphans(t *trial) {
+func orphans(t *checker) {
 	t.Examined = len(t.Runs)
 	if len(t.Final.Unsettled) == 0 {
 		for _, id := range t.Final.Survivors {
@@ -175,7 +175,7 @@ func orphans(t *trial) {
 	}
 }
 
-func progress(t *trial) {
+func progress(t *checker) {
 	for _, fault := range t.Faults {
 		// No election can be won while nobody gets a processor in time.
 		starved := slices.ContainsFunc(t.Stalls, func(stall history.Span) bool { return stall.End > fault.Start && stall.Start < fault.End })
@@ -209,7 +209,7 @@ func progress(t *trial) {
 	}
 }
 
-func (t *trial) endedRightly(job *history.Job) bool {
+func (t *checker) endedRightly(job *history.Job) bool {
 	plan := t.Plans[job.Name]
 	if job.State == api.Job_KILLED {
 		awaited := t.named[plan.After]

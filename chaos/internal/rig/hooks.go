@@ -68,9 +68,9 @@ type startup struct {
 	Hooks       Hooks
 }
 
-// order is every later message, and reply answers it.
+// request is every later message, and reply answers it.
 type (
-	order struct {
+	request struct {
 		Serial int
 		Hooks  Hooks
 	}
@@ -106,7 +106,7 @@ func Main() int {
 	var serving sync.WaitGroup
 	serving.Go(func() {
 		defer stop()
-		h.obey(socket)
+		h.serve(socket)
 	})
 	err = start.run(ctx, h)
 	socket.Close()
@@ -152,10 +152,10 @@ type hooked struct {
 	counts  Counts
 }
 
-func (h *hooked) obey(socket net.Conn) {
+func (h *hooked) serve(socket net.Conn) {
 	defer h.set(Hooks{})
 	for {
-		var next order
+		var next request
 		if receive(socket, &next) != nil || send(socket, reply{next.Serial, h.set(next.Hooks)}) != nil {
 			return
 		}

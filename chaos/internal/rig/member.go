@@ -19,8 +19,8 @@ import (
 	"example.com/jobtracker/internal/server/devcluster"
 )
 
-// orderLimit is how long a member may take to answer about its hooks. It is long because the machine may be overloaded.
-const orderLimit = 20 * time.Second
+// answerLimit is how long a member may take to answer about its hooks. It is long because the machine may be overloaded.
+const answerLimit = 20 * time.Second
 
 // Member is a server or a node manager. Its hooks outlast a restart.
 type Member struct {
@@ -127,9 +127,9 @@ func (m *Member) Frozen() bool {
 	return err == nil && stat.State == "T"
 }
 
-// Order changes the member's hooks, and returns its counts as of that moment. For a member that does not run,
+// ChangeHooks changes the member's hooks, and returns its counts as of that moment. For a member that does not run,
 // it fails, but the change holds from its next start.
-func (m *Member) Order(change func(*Hooks)) (Counts, error) {
+func (m *Member) ChangeHooks(change func(*Hooks)) (Counts, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	change(&m.hooks)
@@ -137,7 +137,7 @@ func (m *Member) Order(change func(*Hooks)) (Counts, error) {
 		return Counts{}, fmt.Errorf("%s has not started", m.Name)
 	}
 	m.serial++
-	err := errors.Join(m.socket.SetDeadline(time.Now().Add(orderLimit)), send(m.socket, order{m.serial, m.hooks}))
+	err := errors.Join(m.socket.SetDeadline(time.Now().Add(answerLimit)), send(m.socket, request{m.serial, m.hooks}))
 	var answer reply
 	for err == nil && answer.Serial != m.serial {
 		answer = reply{}
@@ -149,13 +149,13 @@ func (m *Member) Order(change func(*Hooks)) (Counts, error) {
 	return answer.Counts, nil
 }
 
-// SetDisk is Order for the disk alone.
+// SetDisk is ChangeHooks for the disk alone.
 func (m *Member) SetDisk(disk Disk) (Counts, error) {
-	return m.Order(func(hooks *Hooks) { hooks.Disk = disk })
+	return m.ChangeHooks(func(hooks *Hooks) { hooks.Disk = disk })
 }
 
 // Counts returns what has passed through the hooks since the process started.
-func (m *Member) Counts() (Counts, error) { return m.Order(func(*Hooks) {}) }
+func (m *Member) Counts() (Counts, error) { return m.ChangeHooks(func(*Hooks) {}) }
 
 // Direct returns a client of this server alone, which tries once and which no network fault touches.
 func (m *Member) Direct() *client.Client {

@@ -10,13 +10,13 @@ import (
 	"example.com/jobtracker/client"
 )
 
-func (c *caller) submitPaper(ctx context.Context) { c.submitNew(ctx, c.newJob(paper)) }
+func (c *caller) submitUnplaceable(ctx context.Context) { c.submitNew(ctx, c.newJob(unplaceable)) }
 
 func (c *caller) submitWork(ctx context.Context) {
-	if !c.board.hasRoom(defaultQueue) {
+	if !c.registry.hasRoom(defaultQueue) {
 		return
 	}
-	if j := c.newJob(oneOf(c.random, workShapes...)); c.board.hasRoom(j.plan.Queue) {
+	if j := c.newJob(oneOf(c.random, workShapes...)); c.registry.hasRoom(j.plan.Queue) {
 		c.submitNew(ctx, j)
 	}
 }
@@ -35,7 +35,7 @@ func (c *caller) submitNew(ctx context.Context, j *job) {
 }
 
 func (c *caller) submit(ctx context.Context, j *job) bool {
-	c.board.add(j)
+	c.registry.add(j)
 	c.recorder.With(func(h *history.History) { h.Plans[j.name] = j.plan })
 	return c.send(ctx, j)
 }
@@ -49,7 +49,7 @@ func (c *caller) send(ctx context.Context, j *job) bool {
 		return err
 	})
 	if err == nil {
-		c.board.acknowledged(j, id)
+		c.registry.acknowledged(j, id)
 	}
 	return err == nil
 }
@@ -58,8 +58,8 @@ func (c *caller) send(ctx context.Context, j *job) bool {
 // elections and snapshots.
 func (c *caller) repeatSubmission(ctx context.Context) {
 	recent := c.chance(0.5)
-	if j, _ := c.board.pick(c.random, func() []*job {
-		jobs := c.board.withKeys[c.user]
+	if j, _ := c.registry.pick(c.random, func() []*job {
+		jobs := c.registry.withKeys[c.user]
 		if recent {
 			return jobs[max(len(jobs)-2, 0):]
 		}
@@ -75,11 +75,11 @@ func viewOf(job *api.Job) *history.JobView {
 
 // someJob returns a job whose ID is known, most often one that other clients are busy with.
 func (c *caller) someJob(toChange bool) (*job, string) {
-	among := c.board.hotOnes
+	among := c.registry.hotOnes
 	if c.chance(0.25) {
-		among = c.board.workingOnes
+		among = c.registry.workingOnes
 	}
-	if j, id := c.board.pick(c.random, among, toChange); id != "" {
+	if j, id := c.registry.pick(c.random, among, toChange); id != "" {
 		return j, id
 	}
 	return nil, ""
@@ -134,7 +134,7 @@ func (c *caller) update(ctx context.Context, name, id string, change history.Cha
 
 // killSomething spares most real work, which has more to show by running to its end.
 func (c *caller) killSomething(ctx context.Context) {
-	if j, id := c.someJob(true); j != nil && (j.shape == paper || c.chance(0.25)) {
+	if j, id := c.someJob(true); j != nil && (j.shape == unplaceable || c.chance(0.25)) {
 		_ = c.kill(ctx, []*api.Job{{Name: j.name, Id: id}})
 	}
 }
@@ -162,7 +162,7 @@ func (c *caller) kill(ctx context.Context, jobs []*api.Job) error {
 }
 
 func (c *caller) retrySomething(ctx context.Context) {
-	if j, id := c.board.pick(c.random, c.board.retriableOnes, true); id != "" {
+	if j, id := c.registry.pick(c.random, c.registry.retriableOnes, true); id != "" {
 		_ = c.record(ctx, history.Op{Kind: history.Retry, Job: j.name}, func(ctx context.Context, _ *history.Op) error {
 			_, err := c.client.Retry(ctx, &api.RetryJobRequest{Id: id})
 			return err

@@ -38,21 +38,21 @@ func (w *Workload) makeTokens(ctx context.Context) error {
 	return err
 }
 
-// knock asks each server in turn, with no token and with a revoked one, to submit, read and kill.
-func (w *Workload) knock(ctx context.Context) {
+// callWithoutToken asks each server in turn, with no token and with a revoked one, to submit, read and kill.
+func (w *Workload) callWithoutToken(ctx context.Context) {
 	for ctx.Err() == nil {
 		for _, server := range w.rig.Servers {
 			for _, user := range []string{unknownUser, revokedUser} {
 				if loop.Sleep(ctx, 250*time.Millisecond) {
-					w.knockAs(ctx, server, user)
+					w.callAs(ctx, server, user)
 				}
 			}
 		}
 	}
 }
 
-func (w *Workload) knockAs(ctx context.Context, server *rig.Member, user string) {
-	j, id := w.board.newest()
+func (w *Workload) callAs(ctx context.Context, server *rig.Member, user string) {
+	j, id := w.registry.newest()
 	c, err := w.rig.Client(client.Config{Servers: []string{server.Address}, Pinned: true, RetryFor: -1, User: user, Token: w.tokens[user]})
 	if j == nil || err != nil {
 		return
@@ -64,7 +64,7 @@ func (w *Workload) knockAs(ctx context.Context, server *rig.Member, user string)
 		op := history.Op{Client: user + "-" + server.Name, Kind: kind, Call: w.recorder.Now()}
 		op.Return = op.Call
 		op = conclude(op, err)
-		w.recorder.With(func(h *history.History) { h.Knocks = append(h.Knocks, op) })
+		w.recorder.With(func(h *history.History) { h.Unauthenticated = append(h.Unauthenticated, op) })
 	}
 	_, err = c.Job(ctx, &api.GetJobRequest{Id: id})
 	note(history.Read, err)

@@ -26,10 +26,10 @@ const (
 )
 
 // operate changes the queues, releases held jobs, and drains a node now and then.
-func (c *caller) operate(ctx, enough context.Context) {
+func (c *caller) operate(ctx, active context.Context) {
 	drained := ""
-	for turn := 1; loop.Sleep(enough, 250*time.Millisecond); turn++ {
-		if j, id := c.board.pick(c.random, c.board.heldOnes, false); id != "" {
+	for turn := 1; loop.Sleep(active, 250*time.Millisecond); turn++ {
+		if j, id := c.registry.pick(c.random, c.registry.heldOnes, false); id != "" {
 			_ = c.update(ctx, j.name, id, history.Change{Held: proto.Bool(false)})
 		}
 		switch {
@@ -56,7 +56,7 @@ func (c *caller) resume(ctx context.Context, node string) error {
 
 func (c *caller) applyQueues(ctx context.Context) error {
 	queues := &history.Queues{
-		Version: int64(c.board.next()), Preemptible: []string{batchQueue},
+		Version: int64(c.registry.next()), Preemptible: []string{batchQueue},
 		MaxCPUs: map[string]float64{cappedQueue: 2, batchQueue: oneOf(c.random, 2.0, 3, 4)},
 	}
 	cpus := func(n float64) *api.Share { return &api.Share{Resources: &api.Resources{Cpus: n}} }

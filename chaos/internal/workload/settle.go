@@ -13,7 +13,7 @@ import (
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/chaos/internal/history"
 	"example.com/jobtracker/chaos/internal/rig"
-	"example.com/jobtracker/chaos/internal/witness"
+	"example.com/jobtracker/chaos/internal/testtask"
 	"example.com/jobtracker/internal/base/loop"
 )
 
@@ -21,20 +21,20 @@ import (
 const readLimit = time.Minute
 
 // Settle lets every job end, once Run has returned and the faults are over, and then records the final state.
-// What is still amiss at the limit goes into the history. An error is the harness's own.
+// What is still wrong at the limit goes into the history. An error is the harness's own.
 func (w *Workload) Settle(ctx context.Context, limit time.Duration, waitingFor func(what string)) error {
 	for _, listener := range w.watchers {
 		if listener.awake != nil {
 			close(listener.awake)
 		}
 	}
-	var amiss []string
+	var problems []string
 	for deadline := time.Now().Add(limit); ; {
-		if amiss = w.tidy(ctx); len(amiss) > 0 {
-			waitingFor(amiss[0])
+		if problems = w.unblock(ctx); len(problems) > 0 {
+			waitingFor(problems[0])
 		} else if runs, err := w.runs(); err != nil {
 			return err
-		} else if len(witness.Survivors(runs)) == 0 {
+		} else if len(testtask.Survivors(runs)) == 0 {
 			break
 		}
 		if time.Now().After(deadline) || !loop.Sleep(ctx, 200*time.Millisecond) {
@@ -45,13 +45,13 @@ func (w *Workload) Settle(ctx context.Context, limit time.Duration, waitingFor f
 	defer cancel()
 	var final history.Final
 	if err := rig.Await(reading, func() (err error) { final, err = w.readFinal(reading); return err }); err != nil {
-		final, amiss = history.Final{At: w.recorder.Now()}, append(amiss, "reading the jobs failed: "+err.Error())
+		final, problems = history.Final{At: w.recorder.Now()}, append(problems, "reading the jobs failed: "+err.Error())
 	}
 	w.stopWatching()
 	runs, err := w.runs()
-	calls, callsErr := witness.ReadCalls(w.path(callsFile), w.recorder.Origin())
+	calls, callsErr := testtask.ReadCalls(w.path(callsFile), w.recorder.Origin())
 	w.recorder.With(func(h *history.History) {
-		final.Unsettled, final.Survivors = append(h.Final.Unsettled, amiss...), witness.Survivors(runs)
+		final.Unsettled, final.Survivors = append(h.Final.Unsettled, problems...), testtask.Survivors(runs)
 		h.Final, h.Runs, h.MasterCalls = final, runs, calls
 		for _, listener := range w.watchers {
 			h.Watchers = append(h.Watchers, listener.Watcher)
@@ -62,57 +62,57 @@ func (w *Workload) Settle(ctx context.Context, limit time.Duration, waitingFor f
 }
 
 func (w *Workload) runs() ([]history.Run, error) {
-	return witness.Read(w.path(witnessFile), w.recorder.Origin())
+	return testtask.Read(w.path(runsFile), w.recorder.Origin())
 }
 
-// tidy undoes whatever users did to keep jobs waiting, and returns what has yet to settle.
-func (w *Workload) tidy(ctx context.Context) (amiss []string) {
+// unblock undoes whatever users did to keep jobs waiting, and returns what has yet to settle.
+func (w *Workload) unblock(ctx context.Context) (problems []string) {
 	c := w.operator
 	ctx, cancel := context.WithTimeout(ctx, c.limit)
 	defer cancel()
-	var unfinished, papers []*api.Job
+	var unfinished, unplaceables []*api.Job
 	for job, err := range c.client.Jobs(ctx, &api.ListJobsRequest{States: []api.Job_State{api.Job_PREP, api.Job_RUNNING}, PageSize: 1000}) {
 		if err != nil {
 			return []string{"the cluster does not answer: " + err.Error()}
 		}
 		unfinished = append(unfinished, job)
-		if j := w.board.job(job.GetName()); j != nil && j.shape == paper {
-			papers = append(papers, job)
+		if j := w.registry.job(job.GetName()); j != nil && j.shape == unplaceable {
+			unplaceables = append(unplaceables, job)
 		} else if job.GetHeld() {
 			_ = c.update(ctx, job.GetName(), job.GetId(), history.Change{Held: proto.Bool(false)})
 		}
 	}
 	// In single requests, so that an error is about all the jobs of a call.
-	for batch := range slices.Chunk(papers, 1000) {
+	for batch := range slices.Chunk(unplaceables, 1000) {
 		_ = c.kill(ctx, batch)
 	}
 	if len(unfinished) > 0 {
-		amiss = append(amiss, fmt.Sprintf("%d jobs have not ended", len(unfinished)))
+		problems = append(problems, fmt.Sprintf("%d jobs have not ended", len(unfinished)))
 	}
 	status, err := c.client.Status(ctx, nil)
 	if err != nil {
-		return append(amiss, "the cluster does not answer: "+err.Error())
+		return append(problems, "the cluster does not answer: "+err.Error())
 	}
 	if err := w.rig.CheckVoters(status); err != nil {
-		amiss = append(amiss, err.Error())
+		problems = append(problems, err.Error())
 	}
 	for _, node := range status.GetNodes() {
 		if slices.Contains([]string{"draining", "drained", "quarantined"}, node.GetState()) {
 			_ = c.resume(ctx, node.GetName())
 		}
 		if node.GetState() != "ready" {
-			amiss = append(amiss, fmt.Sprintf("node %s is %s %s", node.GetName(), node.GetState(), node.GetReason()))
+			problems = append(problems, fmt.Sprintf("node %s is %s %s", node.GetName(), node.GetState(), node.GetReason()))
 		}
 	}
 	for _, listener := range w.watchers {
 		if last, want := listener.last.Load(), status.GetCursor().GetSequence(); last < want && !listener.ended.Load() {
-			amiss = append(amiss, fmt.Sprintf("%s has heard %d events of %d", listener.Name, last, want))
+			problems = append(problems, fmt.Sprintf("%s has heard %d events of %d", listener.Name, last, want))
 		}
 	}
-	if len(amiss) == 0 && !w.CompareStates(ctx) {
-		amiss = append(amiss, "the servers have not all reached the same index")
+	if len(problems) == 0 && !w.CompareStates(ctx) {
+		problems = append(problems, "the servers have not all reached the same index")
 	}
-	return amiss
+	return problems
 }
 
 // CompareStates records the hash of every server's state, and reports whether all were at one index.

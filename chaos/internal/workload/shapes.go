@@ -10,7 +10,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/chaos/internal/history"
-	"example.com/jobtracker/chaos/internal/witness"
+	"example.com/jobtracker/chaos/internal/testtask"
 	"example.com/jobtracker/client"
 )
 
@@ -28,13 +28,13 @@ type draft struct {
 	*job
 	caller *caller
 	spec   *api.JobSpec
-	task   witness.Task
+	task   testtask.Task
 	// err is why it could not be made.
 	err error
 }
 
-// paper jobs wait for a node that never comes. They are cheap, so most calls are about them.
-var paper = &shape{"paper", true, func(d *draft) {
+// unplaceable jobs wait for a node that never comes. They are cheap, so most calls are about them.
+var unplaceable = &shape{"paper", true, func(d *draft) {
 	d.spec.Constraints, d.spec.WaitForNode = []*api.Constraint{{Label: "name", Values: []string{"nowhere"}}}, true
 	d.spec.Queue = oneOf(d.caller.random, defaultQueue, defaultQueue, etlQueue, batchQueue, nightQueue)
 	d.plan.Expect = api.Job_KILLED
@@ -65,7 +65,7 @@ var workShapes = []*shape{
 		d.spec.Retries, d.task.Failures, d.plan.Expect = 1, 1000, api.Job_FAILED
 	}},
 	{"overrun", false, func(d *draft) {
-		d.spec.Timeout, d.task.For = durationpb.New(time.Second), witness.Endless
+		d.spec.Timeout, d.task.For = durationpb.New(time.Second), testtask.Endless
 		d.plan.Overruns, d.plan.Expect = true, api.Job_FAILED
 	}},
 	{"held", false, func(d *draft) { d.spec.Hold = true }},
@@ -82,8 +82,8 @@ func (d *draft) array(tasks int64) {
 }
 
 func dependOnAnother(d *draft) {
-	board := &d.caller.board
-	if other, id := board.pick(d.caller.random, board.workingOnes, false); id != "" && other.shape != secondChance {
+	registry := &d.caller.registry
+	if other, id := registry.pick(d.caller.random, registry.workingOnes, false); id != "" && other.shape != secondChance {
 		d.plan.After, d.plan.Condition = other.name, oneOf(d.caller.random, api.Dependency_SUCCESS, api.Dependency_SUCCESS, api.Dependency_FAILURE, api.Dependency_ANY)
 		d.spec.After = []*api.Dependency{{JobId: id, Condition: d.plan.Condition}}
 	}
@@ -96,19 +96,19 @@ func shipFile(d *draft) {
 	d.err = os.WriteFile(path, []byte(text), 0o600)
 }
 
-// newJob makes a job of a shape. If that fails, as on a full disk, the run fails and the job is a paper one.
+// newJob makes a job of a shape. If that fails, as on a full disk, the run fails and the job is an unplaceable one.
 func (c *caller) newJob(s *shape) *job {
-	name := c.board.newName(s.name)
+	name := c.registry.newName(s.name)
 	d := &draft{
 		caller: c,
 		job:    &job{name: name, user: c.user, shape: s, plan: history.Plan{Tasks: 1, Expect: api.Job_SUCCEEDED}},
-		task:   witness.Task{File: c.path(witnessFile), For: 200*time.Millisecond + c.upTo(1500*time.Millisecond)},
+		task:   testtask.Task{File: c.path(runsFile), For: 200*time.Millisecond + c.upTo(1500*time.Millisecond)},
 		spec: &api.JobSpec{
 			Name: name, Queue: oneOf(c.random, defaultQueue, defaultQueue, etlQueue, batchQueue, cappedQueue),
 			Priority:  c.somePriority(),
 			Resources: &api.Resources{Cpus: oneOf(c.random, 0.5, 1, 1, 2)},
 			// The name makes each job a program of its own, so that one's failures are not held against a node.
-			Kind: &api.JobSpec_Command{Command: &api.Command{Argv: []string{c.rig.Config.Binary, witness.Mode, witness.Command, name}}},
+			Kind: &api.JobSpec_Command{Command: &api.Command{Argv: []string{c.rig.Config.Binary, testtask.Mode, testtask.Command, name}}},
 			// A jump of the clock by an hour would set off this limit, if it were measured by the wall clock.
 			Timeout: durationpb.New(20 * time.Minute), KillGrace: durationpb.New(300 * time.Millisecond), RetryDelay: durationpb.New(100 * time.Millisecond),
 		},
@@ -118,7 +118,7 @@ func (c *caller) newJob(s *shape) *job {
 		c.recorder.With(func(h *history.History) {
 			h.Final.Unsettled = append(h.Final.Unsettled, fmt.Sprintf("the harness could not make job %s: %v", name, d.err))
 		})
-		return c.newJob(paper)
+		return c.newJob(unplaceable)
 	}
 	spec, plan := d.spec, &d.plan
 	spec.Env, d.request = d.task.Env(), &api.SubmitJobRequest{Spec: spec}

@@ -64,7 +64,7 @@ func (w *Workload) watch(ctx context.Context, c *client.Client, listener *watche
 		})
 		listener.last.Store(event.GetCursor().GetSequence())
 		if listener.Name == roamer {
-			w.board.hear(event)
+			w.registry.applyEvent(event)
 		}
 		if listener.awake != nil {
 			select {

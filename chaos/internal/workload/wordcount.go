@@ -14,7 +14,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/chaos/internal/history"
-	"example.com/jobtracker/chaos/internal/witness"
+	"example.com/jobtracker/chaos/internal/testtask"
 	"example.com/jobtracker/internal/hadoop/streaming"
 )
 
@@ -51,10 +51,10 @@ func digest(records []string) string {
 // countWords makes a MapReduce job whose maps and reduces dawdle, so that faults catch them at work.
 func countWords(d *draft) {
 	c := d.caller
-	program := func(role string) string { return `"` + c.rig.Config.Binary + `" ` + witness.Mode + " " + role }
+	program := func(role string) string { return `"` + c.rig.Config.Binary + `" ` + testtask.Mode + " " + role }
 	command, err := streaming.Parse([]string{
 		"-input", "input", "-output", filepath.Join("output", d.name), "-numReduceTasks", "2",
-		"-mapper", program(witness.Mapper), "-reducer", program(witness.Reducer),
+		"-mapper", program(testtask.Mapper), "-reducer", program(testtask.Reducer),
 	}, c.dir)
 	if err != nil {
 		d.err = err
@@ -85,7 +85,7 @@ func readOutput(dir string) (*history.Output, error) {
 		}
 		out.Parts++
 		for record := range strings.Lines(string(text)) {
-			if author, signed := strings.CutPrefix(record, witness.Signature); signed {
+			if author, signed := strings.CutPrefix(record, testtask.Signature); signed {
 				out.Authors = append(out.Authors, strings.TrimSpace(author))
 			} else {
 				records = append(records, record)

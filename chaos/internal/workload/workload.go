@@ -24,7 +24,7 @@ type Workload struct {
 	recorder *history.Recorder
 	dir      string
 	corpus   corpus
-	board    board
+	registry registry
 	// tokens are by user, and empty if the cluster has no credentials.
 	tokens map[string]string
 
@@ -48,7 +48,7 @@ type caller struct {
 // New prepares the input files in dir, the clients and the queues, and starts to watch events. The caller must Close it.
 func New(ctx context.Context, r *rig.Rig, recorder *history.Recorder, dir string, seed uint64) (_ *Workload, err error) {
 	w := &Workload{rig: r, recorder: recorder, dir: dir, stopWatching: func() {}}
-	w.board.init(r.Config.NodeCPUs * float64(len(r.Nodes)))
+	w.registry.init(r.Config.NodeCPUs * float64(len(r.Nodes)))
 	defer func() {
 		if err != nil {
 			w.Close()
@@ -57,7 +57,7 @@ func New(ctx context.Context, r *rig.Rig, recorder *history.Recorder, dir string
 	if err := os.MkdirAll(w.path("files"), 0o700); err != nil {
 		return nil, err
 	}
-	if err := errors.Join(os.WriteFile(w.path(witnessFile), nil, 0o600), os.WriteFile(w.path(callsFile), nil, 0o600)); err != nil {
+	if err := errors.Join(os.WriteFile(w.path(runsFile), nil, 0o600), os.WriteFile(w.path(callsFile), nil, 0o600)); err != nil {
 		return nil, err
 	}
 	if w.corpus, err = writeCorpus(w.path("input"), seed); err != nil {
@@ -98,7 +98,7 @@ func New(ctx context.Context, r *rig.Rig, recorder *history.Recorder, dir string
 	return w, w.startWatching()
 }
 
-const witnessFile = "witness"
+const runsFile = "runs"
 
 func (w *Workload) path(elements ...string) string {
 	return filepath.Join(append([]string{w.dir}, elements...)...)
@@ -112,31 +112,31 @@ func (w *Workload) Close() {
 	}
 }
 
-// Run keeps the clients busy until enough ends, and then lets their last calls finish, unless ctx ends too.
-func (w *Workload) Run(ctx, enough context.Context) {
+// Run keeps the clients busy until active ends, and then lets their last calls finish, unless ctx ends too.
+func (w *Workload) Run(ctx, active context.Context) {
 	var running sync.WaitGroup
 	for _, c := range w.callers {
 		if c == w.operator {
-			running.Go(func() { c.operate(ctx, enough) })
+			running.Go(func() { c.operate(ctx, active) })
 		} else if c != w.prober {
-			running.Go(func() { c.use(ctx, enough) })
+			running.Go(func() { c.use(ctx, active) })
 		}
 	}
 	if w.rig.Config.Secure {
-		running.Go(func() { w.knock(enough) })
+		running.Go(func() { w.callWithoutToken(active) })
 	}
 	running.Wait()
 }
 
 // Probe submits one small job, and reports whether it was acknowledged. Calls must not overlap.
 func (w *Workload) Probe(ctx context.Context) bool {
-	return w.prober.submit(ctx, w.prober.newJob(paper))
+	return w.prober.submit(ctx, w.prober.newJob(unplaceable))
 }
 
-// Question asks one server, many times at once, about the newest job, and waits for the answers.
-func (w *Workload) Question(ctx context.Context, server *rig.Member) {
+// ReadBurst asks one server, many times at once, about the newest job, and waits for the answers.
+func (w *Workload) ReadBurst(ctx context.Context, server *rig.Member) {
 	const questions = 8
-	j, id := w.board.newest()
+	j, id := w.registry.newest()
 	if j == nil {
 		return
 	}
@@ -152,7 +152,7 @@ var actions = []struct {
 	weight int
 	do     func(*caller, context.Context)
 }{
-	{10, (*caller).submitPaper},
+	{10, (*caller).submitUnplaceable},
 	{10, (*caller).submitWork},
 	{8, (*caller).repeatSubmission},
 	{32, (*caller).read},
@@ -165,8 +165,8 @@ var actions = []struct {
 }
 
 // use acts as a user, with pauses that keep the whole workload near a hundred calls a second.
-func (c *caller) use(ctx, enough context.Context) {
-	for loop.Sleep(enough, c.upTo(20*time.Millisecond*time.Duration(len(c.callers)-2))) {
+func (c *caller) use(ctx, active context.Context) {
+	for loop.Sleep(active, c.upTo(20*time.Millisecond*time.Duration(len(c.callers)-2))) {
 		dice := c.random.IntN(100)
 		for _, action := range actions {
 			if dice -= action.weight; dice < 0 {

@@ -50,7 +50,7 @@ func (f readerFunc) Read(p []byte) (int, error) { return f(p) }
 func (s *shuffle) fetch(ctx context.Context, batch []Winner) []fetched {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	stalled := time.AfterFunc(s.patience.stall, func() { cancel(fmt.Errorf("the node sent nothing for %s", s.patience.stall)) })
+	stalled := time.AfterFunc(s.timeouts.stall, func() { cancel(fmt.Errorf("the node sent nothing for %s", s.timeouts.stall)) })
 	defer stalled.Stop()
 
 	attempts := make([]string, len(batch))
@@ -62,7 +62,7 @@ func (s *shuffle) fetch(ctx context.Context, batch []Winner) []fetched {
 	if broken == nil {
 		defer stream.Close()
 		reader = bufio.NewReaderSize(readerFunc(func(p []byte) (int, error) {
-			stalled.Reset(s.patience.stall)
+			stalled.Reset(s.timeouts.stall)
 			defer stalled.Stop()
 			return stream.Read(p)
 		}), transferBufferBytes)

@@ -19,8 +19,8 @@ const (
 	maxFetchesPerNode = 2 // so that a node that hangs holds up no other
 )
 
-// patience says how long a reducer waits for a map's node.
-type patience struct {
+// timeouts says how long a reducer waits for a map's node.
+type timeouts struct {
 	stall       time.Duration // with no byte arriving
 	unreachable time.Duration // before it reports the map; long enough for a node manager to restart
 	unreadable  time.Duration // the same, when the node answers that the output is gone or damaged
@@ -28,20 +28,20 @@ type patience struct {
 	longestWait time.Duration
 }
 
-var defaultPatience = patience{10 * time.Second, 10 * time.Second, 2 * time.Second, 50 * time.Millisecond, time.Second}
+var defaultTimeouts = timeouts{10 * time.Second, 10 * time.Second, 2 * time.Second, 50 * time.Millisecond, time.Second}
 
 // shuffle gathers one partition from every map's winner. Only the goroutine in run changes it.
 type shuffle struct {
 	host      Host
 	partition int
 	inbox     *runfile.Inbox
-	patience  patience
+	timeouts  timeouts
 	progress  func(fraction float64)
 
 	segments map[int]runfile.Segment // of the maps that are done with
 	wanted   map[int]*wantedMap
 	queues   map[string][]*wantedMap // by node
-	resting  []*wantedMap            // failed, and waiting to be tried again
+	retrying []*wantedMap            // failed, and waiting to be tried again
 	active   map[string]int          // fetches, by node
 	fetches  int
 	tasks    int
@@ -54,8 +54,8 @@ type wantedMap struct {
 	retryAt, failingSince time.Time
 }
 
-// news is an answer about the maps' winners. A whole one lists them all, so any that it lacks has been revoked.
-type news struct {
+// winnerUpdate is an answer about the maps' winners. A whole one lists them all, so any that it lacks has been revoked.
+type winnerUpdate struct {
 	Winners
 	whole bool
 	err   error
@@ -68,7 +68,7 @@ func (a *attempt) shuffle(ctx context.Context) ([]runfile.Segment, error) {
 	}
 	defer inbox.Close()
 	s := &shuffle{
-		host: a.host, partition: a.Index, inbox: inbox, patience: defaultPatience,
+		host: a.host, partition: a.Index, inbox: inbox, timeouts: defaultTimeouts,
 		progress: func(fraction float64) { a.setFraction(shuffleShare * fraction) },
 	}
 	return s.run(ctx)
@@ -82,16 +82,16 @@ func (s *shuffle) run(ctx context.Context) ([]runfile.Segment, error) {
 	defer helpers.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	answers, doubt, results := make(chan news), make(chan struct{}, 1), make(chan []fetched, maxFetches)
-	helpers.Go(func() { s.watch(ctx, answers, doubt) })
+	answers, listAgain, results := make(chan winnerUpdate), make(chan struct{}, 1), make(chan []fetched, maxFetches)
+	helpers.Go(func() { s.watch(ctx, answers, listAgain) })
 
 	for !s.complete || len(s.wanted) > 0 {
 		for batch := s.nextBatch(); batch != nil; batch = s.nextBatch() {
 			helpers.Go(func() { results <- s.fetch(ctx, batch) })
 		}
 		var retry <-chan time.Time
-		if len(s.resting) > 0 {
-			retry = time.After(s.patience.retry)
+		if len(s.retrying) > 0 {
+			retry = time.After(s.timeouts.retry)
 		}
 		select {
 		case <-ctx.Done():
@@ -100,12 +100,12 @@ func (s *shuffle) run(ctx context.Context) ([]runfile.Segment, error) {
 			if answer.err != nil {
 				return nil, fmt.Errorf("list the finished maps: %w", answer.err)
 			}
-			s.learn(answer)
+			s.applyUpdate(answer)
 		case batch := <-results:
 			s.fetches--
 			s.active[batch[0].winner.Node]--
 			for _, result := range batch {
-				if err := s.settle(ctx, result, doubt); err != nil {
+				if err := s.handleResult(ctx, result, listAgain); err != nil {
 					return nil, err
 				}
 			}
@@ -123,11 +123,11 @@ func (s *shuffle) run(ctx context.Context) ([]runfile.Segment, error) {
 
 // watch sends answers about the maps. A complete stage no longer makes the host wait, so from then on it
 // asks again only when a failed fetch suggests that the list is out of date.
-func (s *shuffle) watch(ctx context.Context, answers chan<- news, doubt <-chan struct{}) {
+func (s *shuffle) watch(ctx context.Context, answers chan<- winnerUpdate, listAgain <-chan struct{}) {
 	for cursor := uint64(0); ; {
 		answer, err := s.host.Winners(ctx, StageMap, cursor)
 		select {
-		case answers <- news{answer, cursor == 0, err}:
+		case answers <- winnerUpdate{answer, cursor == 0, err}:
 		case <-ctx.Done():
 		}
 		if cursor = answer.Cursor; err != nil || ctx.Err() != nil {
@@ -135,7 +135,7 @@ func (s *shuffle) watch(ctx context.Context, answers chan<- news, doubt <-chan s
 		}
 		if answer.Complete {
 			select {
-			case <-doubt:
+			case <-listAgain:
 				cursor = 0
 			case <-ctx.Done():
 				return
@@ -144,7 +144,7 @@ func (s *shuffle) watch(ctx context.Context, answers chan<- news, doubt <-chan s
 	}
 }
 
-func (s *shuffle) learn(answer news) {
+func (s *shuffle) applyUpdate(answer winnerUpdate) {
 	s.tasks, s.complete = answer.Tasks, answer.Complete
 	standing := map[int]bool{}
 	for _, winner := range answer.Changed {
@@ -155,7 +155,7 @@ func (s *shuffle) learn(answer news) {
 		case !mayHold(winner, s.partition):
 			s.finish(winner.Index, runfile.Segment{})
 		default:
-			s.wanted[winner.Index] = &wantedMap{Winner: winner, pause: s.patience.retry}
+			s.wanted[winner.Index] = &wantedMap{Winner: winner, pause: s.timeouts.retry}
 			s.queues[winner.Node] = append(s.queues[winner.Node], s.wanted[winner.Index])
 		}
 	}
@@ -192,7 +192,7 @@ func (s *shuffle) nextBatch() (batch []Winner) {
 	return nil
 }
 
-func (s *shuffle) settle(ctx context.Context, result fetched, doubt chan<- struct{}) error {
+func (s *shuffle) handleResult(ctx context.Context, result fetched, listAgain chan<- struct{}) error {
 	m := s.wanted[result.winner.Index]
 	switch {
 	case errors.As(result.err, &runfile.StoreError{}):
@@ -206,29 +206,29 @@ func (s *shuffle) settle(ctx context.Context, result fetched, doubt chan<- struc
 		s.queues[m.Node] = append(s.queues[m.Node], m)
 		return nil
 	}
-	now, limit := time.Now(), s.patience.unreachable
+	now, limit := time.Now(), s.timeouts.unreachable
 	if errors.Is(result.err, runfile.ErrAbsent) || errors.Is(result.err, runfile.ErrDamaged) {
-		limit = s.patience.unreadable
+		limit = s.timeouts.unreadable
 	}
 	if m.failingSince.IsZero() {
 		m.failingSince = now
 	}
-	m.retryAt, m.pause = now.Add(m.pause), min(2*m.pause, s.patience.longestWait)
-	s.resting = append(s.resting, m)
+	m.retryAt, m.pause = now.Add(m.pause), min(2*m.pause, s.timeouts.longestWait)
+	s.retrying = append(s.retrying, m)
 	if now.Sub(m.failingSince) >= limit {
-		m.failingSince = now.Add(s.patience.unreadable - limit) // the next report comes that much later
+		m.failingSince = now.Add(s.timeouts.unreadable - limit) // the next report comes that much later
 		cause := fmt.Errorf("fetch partition %d of %s from %s: %w", s.partition, m.AttemptID, m.Node, result.err)
 		if err := s.host.ReportUnreadable(ctx, m.Winner, cause); err != nil {
 			return errors.Join(cause, err)
 		}
 	}
-	loop.Wake(doubt)
+	loop.Wake(listAgain)
 	return nil
 }
 
 func (s *shuffle) requeue() {
 	now := time.Now()
-	s.resting = slices.DeleteFunc(s.resting, func(m *wantedMap) bool {
+	s.retrying = slices.DeleteFunc(s.retrying, func(m *wantedMap) bool {
 		due := !now.Before(m.retryAt)
 		if due {
 			s.queues[m.Node] = append(s.queues[m.Node], m)

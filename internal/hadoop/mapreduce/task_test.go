@@ -23,7 +23,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	defaultPatience = patience{stall: 200 * time.Millisecond, unreachable: 20 * time.Millisecond, unreadable: 10 * time.Millisecond, retry: time.Millisecond, longestWait: 5 * time.Millisecond}
+	defaultTimeouts = timeouts{stall: 200 * time.Millisecond, unreachable: 20 * time.Millisecond, unreadable: 10 * time.Millisecond, retry: time.Millisecond, longestWait: 5 * time.Millisecond}
 	goleak.VerifyTestMain(m)
 }
 

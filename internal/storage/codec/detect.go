@@ -85,13 +85,13 @@ func Detect(name string, peek Peek) (*Codec, error) {
 		return nil, err
 	}
 	if i := slices.IndexFunc(formats, func(f format) bool { return f.begins(head) }); i >= 0 {
-		return formats[i].verdict()
+		return formats[i].codecOrError()
 	}
 	if codec := byTrial(head, ForFile(name)); codec != nil {
 		return codec, nil
 	}
 	if i := slices.IndexFunc(formats, func(f format) bool { return f.names(name) }); i >= 0 && isBinary(head) {
-		return formats[i].verdict()
+		return formats[i].codecOrError()
 	}
 	return nil, nil
 }
@@ -105,7 +105,7 @@ func (f format) names(file string) bool {
 	return slices.ContainsFunc(f.suffixes, func(suffix string) bool { return hasSuffix(file, suffix) })
 }
 
-func (f format) verdict() (*Codec, error) {
+func (f format) codecOrError() (*Codec, error) {
 	if f.codec == nil {
 		return nil, UnreadableError("it is " + f.name + ", which is not read; turn it into text, plain or compressed with gzip, bzip2, xz, zstd, lz4 or snappy")
 	}

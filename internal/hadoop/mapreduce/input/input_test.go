@@ -132,7 +132,7 @@ func TestBzip2IsSplitAtItsBlocks(t *testing.T) {
 }
 
 func TestAFaultThatWrapsEOFIsNotTheEnd(t *testing.T) {
-	source := watched{iotest.ErrReader(fmt.Errorf("get: %w", io.EOF)), func(int) error { return nil }}
+	source := progressReader{iotest.ErrReader(fmt.Errorf("get: %w", io.EOF)), func(int) error { return nil }}
 	reader := &Reader{lines: lines.NewReader(source, 0, nil)}
 	defer reader.Close()
 	if err := reader.CopyLines(func([]byte) error { return nil }); err == nil {

@@ -46,7 +46,7 @@ func Open(ctx context.Context, store *storage.Client, in conf.Input, split Split
 		return nil, err
 	}
 	r.closers = append(r.closers, file)
-	var source io.Reader = watched{file, progress}
+	var source io.Reader = progressReader{file, progress}
 	switch packing {
 	case nil:
 	case codec.Bzip2:
@@ -97,12 +97,12 @@ func safeStart(ctx context.Context, store *storage.Client, split Split, delimite
 	return split.Start, nil
 }
 
-type watched struct {
+type progressReader struct {
 	source   io.Reader
 	progress func(int) error
 }
 
-func (w watched) Read(p []byte) (int, error) {
+func (w progressReader) Read(p []byte) (int, error) {
 	n, err := w.source.Read(p)
 	if stop := w.progress(n); stop != nil {
 		return 0, stop
@@ -127,7 +127,7 @@ func (r *Reader) closeFiles() {
 
 func (r *Reader) explain(err error) error {
 	switch {
-	case err == io.EOF: //nolint:errorlint // See watched.
+	case err == io.EOF: //nolint:errorlint // See progressReader.
 		return nil
 	case errors.Is(err, storage.ErrChanged): // it names the file
 		return err

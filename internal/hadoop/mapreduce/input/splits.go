@@ -98,7 +98,7 @@ func appendByLines(ctx context.Context, store *storage.Client, splits []Split, f
 		return nil, err
 	}
 	defer source.Close()
-	reader := lines.NewReader(watched{source, func(int) error { return context.Cause(ctx) }}, 0, nil)
+	reader := lines.NewReader(progressReader{source, func(int) error { return context.Cause(ctx) }}, 0, nil)
 	defer reader.Close()
 	for start := int64(0); err == nil && len(splits) <= MaxSplits; start = reader.Offset() {
 		for n := 0; n < linesPerMap && err == nil; n++ {

@@ -107,7 +107,7 @@ func (r *Reader) Block(last int64) []byte {
 // After the last line it returns io.EOF.
 func (r *Reader) Piece() (piece []byte, last bool, err error) {
 	// Bytes that may begin an ending are held back until more have been read.
-	hold := max(len(r.delimiter)-1, 1)
+	heldBack := max(len(r.delimiter)-1, 1)
 	searched := 0
 	for {
 		if at, size := r.findEnding(r.next + searched); size > 0 {
@@ -121,10 +121,10 @@ func (r *Reader) Piece() (piece []byte, last bool, err error) {
 		case r.err != nil:
 			return nil, false, r.err
 		case r.end-r.next == len(r.buffer):
-			piece, r.next, r.midLine = r.buffer[:r.end-hold], r.end-hold, true
+			piece, r.next, r.midLine = r.buffer[:r.end-heldBack], r.end-heldBack, true
 			return piece, false, nil
 		}
-		searched = max(r.end-r.next-hold, 0)
+		searched = max(r.end-r.next-heldBack, 0)
 		r.fill()
 	}
 }

@@ -99,7 +99,7 @@ func appendRecordHeader(dst, key, value []byte, count int) []byte {
 // writeHuge writes a block of one record without copying it. The buffer is empty.
 func (w *Writer) writeHuge(key, value []byte, count int) error {
 	w.buffer = appendRecordHeader(w.buffer[:blockHeaderBytes], key, value, count)
-	w.seal(0, key, value)
+	w.finishBlock(0, key, value)
 	w.flush()
 	w.write(key)
 	w.write(value)
@@ -108,13 +108,13 @@ func (w *Writer) writeHuge(key, value []byte, count int) error {
 
 func (w *Writer) endBlock() {
 	if w.blockStart >= 0 {
-		w.seal(w.blockStart)
+		w.finishBlock(w.blockStart)
 		w.blockStart = -1
 	}
 }
 
-// seal fills in the header of the block that is buffer[start:] followed by more.
-func (w *Writer) seal(start int, more ...[]byte) {
+// finishBlock fills in the header of the block that is buffer[start:] followed by more.
+func (w *Writer) finishBlock(start int, more ...[]byte) {
 	body := w.buffer[start+blockHeaderBytes:]
 	size, sum := len(body), crc32.Checksum(body, castagnoli)
 	for _, data := range more {

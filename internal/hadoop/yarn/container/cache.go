@@ -83,14 +83,14 @@ func cached(cache, key, name string, fill func(target string) error) (string, er
 	if err := fill(filepath.Join(part, contentDir, name)); err != nil {
 		return "", err
 	}
-	if err := seal(part); err != nil {
+	if err := finishEntry(part); err != nil {
 		return "", err
 	}
 	return content, os.Rename(part, entry)
 }
 
-// seal records an entry's size, and makes its files read-only and executable, as Hadoop does.
-func seal(entry string) error {
+// finishEntry records an entry's size, and makes its files read-only and executable, as Hadoop does.
+func finishEntry(entry string) error {
 	var size int64
 	err := filepath.WalkDir(entry, func(path string, file fs.DirEntry, err error) error {
 		if err != nil || !file.Type().IsRegular() {

@@ -1,6 +1,6 @@
 // Package container turns a YARN launch context into a running program, in the attempt's own process and account.
 //
-// The node manager writes an Order, and has its supervisor start this binary with Arg. That process fetches the
+// The node manager writes its Params, and has its supervisor start this binary with Arg. That process fetches the
 // resources and then becomes the container's command, so limits, signals and the exit status are the command's own.
 package container
 
@@ -24,7 +24,7 @@ import (
 const Arg = "__yarn-container"
 
 const (
-	orderFile   = "order.json"
+	paramsFile  = "order.json"
 	failureFile = "failure"
 	tokenFile   = "container_tokens"
 	scriptFile  = "launch_container.sh"
@@ -35,8 +35,8 @@ const (
 	maxFailureBytes = 64 << 10
 )
 
-// Order is what a container's process needs. It starts in its working folder.
-type Order struct {
+// Params is what a container's process needs. It starts in its working folder.
+type Params struct {
 	// Context is an encoded ContainerLaunchContext.
 	Context []byte
 	User    string
@@ -49,10 +49,10 @@ type Order struct {
 // LocalDir is an application's LOCAL_DIRS, where its containers leave data for each other.
 func LocalDir(applicationDir string) string { return filepath.Join(applicationDir, "local") }
 
-// WriteOrder leaves an order in dir, which is the one argument that the process takes after Arg.
-func WriteOrder(dir string, order Order) error {
-	data, _ := json.Marshal(order) // it holds only text and bytes
-	return os.WriteFile(filepath.Join(dir, orderFile), data, 0o600)
+// WriteParams leaves them in dir, which is the one argument that the process takes after Arg.
+func WriteParams(dir string, params Params) error {
+	data, _ := json.Marshal(params) // it holds only text and bytes
+	return os.WriteFile(filepath.Join(dir, paramsFile), data, 0o600)
 }
 
 // ReadFailure returns why the command was not started, or "" if it was. The command could have written this too, so it proves nothing of the node.
@@ -91,7 +91,7 @@ func Main(args []string) int {
 }
 
 func start(dir string) error {
-	order, spec, err := takeOrder(dir)
+	params, spec, err := readParams(dir)
 	if err != nil {
 		return err
 	}
@@ -100,17 +100,17 @@ func start(dir string) error {
 		return err
 	}
 	logDir := filepath.Join(dir, "logs")
-	fixed := order.variables(work, logDir)
+	fixed := params.variables(work, logDir)
 	script, err := scriptFor(spec, fixed, logDir)
 	if err != nil {
 		return err
 	}
-	err = errors.Join(os.Mkdir("tmp", 0o700), os.MkdirAll(LocalDir(order.ApplicationDir), 0o700),
+	err = errors.Join(os.Mkdir("tmp", 0o700), os.MkdirAll(LocalDir(params.ApplicationDir), 0o700),
 		os.WriteFile(tokenFile, tokensOf(spec), 0o600), os.WriteFile(scriptFile, []byte(script), 0o700), linkLogs(logDir, spec.Command))
 	if err != nil {
 		return err
 	}
-	if err := localize(context.Background(), order, spec, work); err != nil {
+	if err := localize(context.Background(), params, spec, work); err != nil {
 		return err
 	}
 	if err := setEnvironment(fixed, spec); err != nil {
@@ -119,14 +119,14 @@ func start(dir string) error {
 	return fmt.Errorf("cannot start %s: %w", bash, syscall.Exec(bash, []string{bash, scriptFile}, os.Environ()))
 }
 
-func takeOrder(dir string) (order Order, spec *yarnpb.ContainerLaunchContext, err error) {
-	data, err := os.ReadFile(filepath.Join(dir, orderFile))
+func readParams(dir string) (params Params, spec *yarnpb.ContainerLaunchContext, err error) {
+	data, err := os.ReadFile(filepath.Join(dir, paramsFile))
 	if err != nil {
-		return order, nil, err
+		return params, nil, err
 	}
-	if err := json.Unmarshal(data, &order); err != nil {
-		return order, nil, err
+	if err := json.Unmarshal(data, &params); err != nil {
+		return params, nil, err
 	}
 	spec = &yarnpb.ContainerLaunchContext{}
-	return order, spec, proto.Unmarshal(order.Context, spec)
+	return params, spec, proto.Unmarshal(params.Context, spec)
 }

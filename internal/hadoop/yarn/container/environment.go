@@ -14,7 +14,7 @@ import (
 )
 
 // variables gives all that the node sets.
-func (o Order) variables(work, logDir string) map[string]string {
+func (o Params) variables(work, logDir string) map[string]string {
 	all := map[string]string{"USER": o.User, "LOGNAME": o.User, "PWD": work, "JVM_PID": strconv.Itoa(os.Getpid()),
 		"LOG_DIRS": logDir, "LOCAL_DIRS": LocalDir(o.ApplicationDir), "HADOOP_TOKEN_FILE_LOCATION": filepath.Join(work, tokenFile)}
 	maps.Copy(all, o.Variables)

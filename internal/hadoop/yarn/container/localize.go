@@ -30,11 +30,11 @@ const (
 )
 
 // localize fetches a context's resources, and links them into the folder work.
-func localize(ctx context.Context, order Order, spec *yarnpb.ContainerLaunchContext, work string) error {
+func localize(ctx context.Context, params Params, spec *yarnpb.ContainerLaunchContext, work string) error {
 	if len(spec.LocalResources) > maxResources {
 		return fmt.Errorf("the launch context has %d resources, and the limit is %d; pack them into an archive", len(spec.LocalResources), maxResources)
 	}
-	stores, err := storesFor(order.User, spec)
+	stores, err := storesFor(params.User, spec)
 	if err != nil {
 		return err
 	}
@@ -44,7 +44,7 @@ func localize(ctx context.Context, order Order, spec *yarnpb.ContainerLaunchCont
 	fetches.SetLimit(parallelFetches)
 	for i, entry := range spec.LocalResources {
 		fetches.Go(func() (err error) {
-			if paths[i], err = obtain(ctx, order, stores, entry.Value); err != nil {
+			if paths[i], err = obtain(ctx, params, stores, entry.Value); err != nil {
 				return fmt.Errorf("cannot fetch the resource %.200q: %w", entry.GetKey(), err)
 			}
 			return nil
@@ -108,7 +108,7 @@ func replaceLink(root *os.Root, name, target string) error {
 }
 
 // obtain returns where a resource is on this node, and fetches it if no container has yet.
-func obtain(ctx context.Context, order Order, stores *storage.Client, resource *yarnpb.LocalResource) (string, error) {
+func obtain(ctx context.Context, params Params, stores *storage.Client, resource *yarnpb.LocalResource) (string, error) {
 	url := resource.GetResource()
 	if !strings.HasPrefix(url.GetFile(), "/") {
 		return "", fmt.Errorf("its path %.200q is not absolute", url.GetFile())
@@ -126,10 +126,10 @@ func obtain(ctx context.Context, order Order, stores *storage.Client, resource *
 	if err != nil {
 		return "", err
 	}
-	key, cache := keyOf(source.String(), resource.GetTimestamp(), resource.GetSize(), resource.GetType(), resource.GetPattern()), order.CacheDir
+	key, cache := keyOf(source.String(), resource.GetTimestamp(), resource.GetSize(), resource.GetType(), resource.GetPattern()), params.CacheDir
 	if resource.GetVisibility() == yarnpb.LocalResourceVisibility_APPLICATION {
-		cache = filepath.Join(order.ApplicationDir, "cache")
-	} else if err := pin(order.ApplicationDir, key); err != nil {
+		cache = filepath.Join(params.ApplicationDir, "cache")
+	} else if err := pin(params.ApplicationDir, key); err != nil {
 		return "", err
 	}
 	return cached(cache, key, source.Base(), func(target string) error {

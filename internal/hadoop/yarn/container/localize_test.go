@@ -21,7 +21,7 @@ func TestABarePathIsOnTheDefaultFileSystem(t *testing.T) {
 	}
 	for defaultFS, path := range map[string]string{root: "/staged", "": file} {
 		stores := &storage.Client{HadoopEnv: func(name string) string { return map[string]string{storage.DefaultFSVariable: defaultFS}[name] }}
-		local, err := obtain(t.Context(), Order{ApplicationDir: t.TempDir()}, stores, &yarnpb.LocalResource{
+		local, err := obtain(t.Context(), Params{ApplicationDir: t.TempDir()}, stores, &yarnpb.LocalResource{
 			Resource: &yarnpb.URL{File: &path}, Timestamp: new(info.ModTime().UnixMilli()),
 			Type: yarnpb.LocalResourceType_FILE.Enum(), Visibility: yarnpb.LocalResourceVisibility_APPLICATION.Enum(),
 		})

@@ -72,11 +72,11 @@ func (c *connection) readCalls(ctx context.Context) error {
 			return err
 		}
 		held := share.One(bytesOf(size))
-		if err := c.server.room.await(ctx, c.user, held); err != nil {
+		if err := c.server.limiter.await(ctx, c.user, held); err != nil {
 			return err
 		}
 		release := func() {
-			c.server.room.release(c.user, held)
+			c.server.limiter.release(c.user, held)
 			<-slots
 		}
 		answer, err := c.readCall(size)
@@ -122,10 +122,10 @@ func (c *connection) readCall(size int) (func(context.Context), error) {
 		response, err := c.handle(ctx, call, named.GetClientProtocolVersion())
 		// A reply is held until the client takes it. One that has no room is dropped, since waiting would hold it too.
 		if held := (share.Amount{Bytes: bytesOf(len(response))}); held.Bytes > 0 {
-			if refusal := c.server.room.take(c.user, held); refusal != nil {
+			if refusal := c.server.limiter.take(c.user, held); refusal != nil {
 				response, err = nil, Errorf(Retriable, "%v", refusal)
 			} else {
-				defer c.server.room.release(c.user, held)
+				defer c.server.limiter.release(c.user, held)
 			}
 		}
 		switch {

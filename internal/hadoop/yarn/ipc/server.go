@@ -59,7 +59,7 @@ type Config struct {
 type Server struct {
 	config      Config
 	connections *share.Connections
-	room        room
+	limiter     limiter
 	newNonce    func() string
 
 	ctx  context.Context

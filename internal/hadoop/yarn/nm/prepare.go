@@ -33,7 +33,7 @@ type Attempt struct {
 	TempDir string
 }
 
-// Prepare makes the application's folders, and leaves the order for the attempt's process.
+// Prepare makes the application's folders, and leaves the params for the attempt's process.
 func (n *Node) Prepare(ctx context.Context, attempt Attempt) error {
 	native, err := ids.ParseAttempt(attempt.ID)
 	if err != nil || n.masters == nil {
@@ -48,23 +48,23 @@ func (n *Node) Prepare(ctx context.Context, attempt Attempt) error {
 		return err
 	}
 	_, httpPort, _ := net.SplitHostPort(n.cfg.NodeAddress)
-	order := container.Order{Context: attempt.Launch, User: attempt.User, Variables: map[string]string{
+	params := container.Params{Context: attempt.Launch, User: attempt.User, Variables: map[string]string{
 		"CONTAINER_ID": id.String(), "NM_HOST": n.host, "NM_PORT": strconv.Itoa(n.port), "NM_HTTP_PORT": httpPort,
 		"NM_AUX_SERVICE_" + shuffle.Service: base64.StdEncoding.EncodeToString(n.shuffleMetadata())}}
 	if attempt.Pass != "" {
-		order.Variables["APP_SUBMIT_TIME_ENV"] = strconv.FormatInt(attempt.SubmitMicros/1000, 10)
-		order.Variables["APPLICATION_WEB_PROXY_BASE"] = "/proxy/" + id.Attempt.Application.String()
-		if order.Context, err = withMasterToken(launch, id.Attempt, attempt.Pass); err != nil {
+		params.Variables["APP_SUBMIT_TIME_ENV"] = strconv.FormatInt(attempt.SubmitMicros/1000, 10)
+		params.Variables["APPLICATION_WEB_PROXY_BASE"] = "/proxy/" + id.Attempt.Application.String()
+		if params.Context, err = withMasterToken(launch, id.Attempt, attempt.Pass); err != nil {
 			return err
 		}
 	}
-	if order.ApplicationDir, err = n.provideApplication(ctx, native.Job.String(), attempt.User, attempt.Account, key); err == nil {
-		order.CacheDir, err = n.provideCache(attempt.User, attempt.Account)
+	if params.ApplicationDir, err = n.provideApplication(ctx, native.Job.String(), attempt.User, attempt.Account, key); err == nil {
+		params.CacheDir, err = n.provideCache(attempt.User, attempt.Account)
 	}
 	if err != nil {
 		return executor.Fault(fmt.Errorf("make the application's folder: %w", err))
 	}
-	return executor.As(attempt.Account, func() error { return container.WriteOrder(attempt.TempDir, order) })
+	return executor.As(attempt.Account, func() error { return container.WriteParams(attempt.TempDir, params) })
 }
 
 // withMasterToken also drops any other master's, which a submission from within a container brings along.

@@ -24,10 +24,10 @@ func (n *number[N]) UnmarshalJSON(text []byte) error {
 	return nil
 }
 
-// truth may be in quotes too.
-type truth bool
+// boolean may be in quotes too.
+type boolean bool
 
-func (t *truth) UnmarshalJSON(text []byte) error {
+func (t *boolean) UnmarshalJSON(text []byte) error {
 	if json.Unmarshal(bytes.Trim(text, `"`), (*bool)(t)) != nil {
 		return fmt.Errorf("%.40s is neither true nor false", text)
 	}
@@ -72,7 +72,7 @@ type submission struct {
 	Queue       string
 	Priority    number[int32]
 	Launch      launch                     `json:"am-container-spec"`
-	Unmanaged   truth                      `json:"unmanaged-AM"`
+	Unmanaged   boolean                    `json:"unmanaged-AM"`
 	MaxAttempts number[int32]              `json:"max-app-attempts"`
 	Tags        struct{ Tag list[string] } `json:"application-tags"`
 	Label       string                     `json:"app-node-label-expression"`

@@ -27,8 +27,8 @@ const (
 	maxAttempts     = 1000
 	// killGrace is between YARN's quarter of a second and our ten: enough for a JVM's shutdown hooks.
 	killGrace = 2 * time.Second
-	// killPatience spares a client most of its polls for the end of a kill.
-	killPatience = time.Second
+	// killWait spares a client most of its polls for the end of a kill.
+	killWait = time.Second
 	// MaxListed bounds a list, which the protocol sends whole.
 	MaxListed = 10_000
 	pageSize  = 1000
@@ -222,7 +222,7 @@ func (c Client) ForceKillApplication(ctx context.Context, r *yarnpb.KillApplicat
 	if refusal := killed.Results[0].Error; refusal != nil && refusal.Reason != api.Error_WRONG_STATE {
 		return nil, exceptionFor(refusal)
 	}
-	waited, err := inprocess.Call[api.WaitJobResponse](ctx, c.Caller, rpcs.JobServiceWaitJobProcedure, &api.WaitJobRequest{Id: id, MaxWait: durationpb.New(killPatience)})
+	waited, err := inprocess.Call[api.WaitJobResponse](ctx, c.Caller, rpcs.JobServiceWaitJobProcedure, &api.WaitJobRequest{Id: id, MaxWait: durationpb.New(killWait)})
 	return &yarnpb.KillApplicationResponse{IsKillCompleted: new(waited.GetJob().GetState().Ended())}, err
 }
 

@@ -23,9 +23,9 @@ import (
 const (
 	// anywhere names the request that holds the total. Those for hosts and racks are preferences within it.
 	anywhere = "*"
-	// grantPatience lets the reply to an ask carry its grants, which would else wait for the next heartbeat.
-	grantPatience = 100 * time.Millisecond
-	keyID         = int32(1)
+	// grantWait lets the reply to an ask carry its grants, which would else wait for the next heartbeat.
+	grantWait = 100 * time.Millisecond
+	keyID     = int32(1)
 )
 
 var errStrictLocality = unsupported("requests that forbid other hosts (relaxLocality=false)", "give those nodes a label, and use it as the node label expression")
@@ -77,15 +77,15 @@ func (m master) allocate(ctx context.Context, r *yarnpb.AllocateRequest) (*yarnp
 	if err != nil {
 		return nil, err
 	}
-	news, err := inprocess.Call[api.AllocateResponse](ctx, m.Caller, rpcs.ApplicationServiceAllocateProcedure, request)
+	reply, err := inprocess.Call[api.AllocateResponse](ctx, m.Caller, rpcs.ApplicationServiceAllocateProcedure, request)
 	if err != nil {
 		return nil, err
 	}
 	response := &yarnpb.AllocateResponse{
-		ResponseId: new(int32(news.Cursor)), Limit: available(news.Headroom), NumClusterNodes: new(int32(news.NodeCount)), ApplicationPriority: priority(news.Priority),
+		ResponseId: new(int32(reply.Cursor)), Limit: available(reply.Headroom), NumClusterNodes: new(int32(reply.NodeCount)), ApplicationPriority: priority(reply.Priority),
 	}
 	introduced := map[string]bool{}
-	for _, granted := range news.Granted {
+	for _, granted := range reply.Granted {
 		response.AllocatedContainers = append(response.AllocatedContainers, m.container(granted))
 		if node := granted.Node; !introduced[node.Name] {
 			introduced[node.Name] = true
@@ -93,13 +93,13 @@ func (m master) allocate(ctx context.Context, r *yarnpb.AllocateRequest) (*yarnp
 			response.NmTokens = append(response.NmTokens, &yarnpb.NMToken{NodeId: nodeID(node), Token: hadoopio.Mint(hadoopio.KindNM, node.Labels[nodeLabel], identifier, m.sealer.NodeSecret(node.Id))})
 		}
 	}
-	for _, ended := range news.Ended {
+	for _, ended := range reply.Ended {
 		response.CompletedContainerStatuses = append(response.CompletedContainerStatuses, &yarnpb.ContainerStatus{
 			ContainerId: containerIDOf(ended.Attempt).Proto(), State: yarnpb.ContainerState_C_COMPLETE.Enum(), Capability: taken(ended.Resources),
 			ExitStatus: new(hadoopio.ExitStatus(ended.Attempt.Outcome, ended.Attempt.ExitCode)), Diagnostics: new(describeEnd(ended.Attempt)),
 		})
 	}
-	for _, node := range news.LostNodes {
+	for _, node := range reply.LostNodes {
 		// Lost, even if it is back by now: its containers' files are gone, and MapReduce must make them again.
 		report := NodeReport(node)
 		report.NodeState, report.NodeUpdateType = yarnpb.NodeState_NS_LOST.Enum(), yarnpb.NodeUpdateType_NODE_UNUSABLE.Enum()
@@ -132,7 +132,7 @@ func (m master) requestOf(r *yarnpb.AllocateRequest) (*api.AllocateRequest, erro
 			Constraints: labelled(text(asked.GetNodeLabelExpression())),
 		})
 		if asked.GetNumContainers() > 0 {
-			request.MaxWait = durationpb.New(grantPatience)
+			request.MaxWait = durationpb.New(grantWait)
 		}
 	}
 	own := hadoopio.ContainerFor(m.attempt)

@@ -22,9 +22,9 @@ import (
 
 const (
 	// tokenFile is in a folder of its own, because spark-submit ships every file that lies beside yarn-site.xml.
-	tokenFile      = "private/hadoop.token"
-	markStart      = "<!-- Written by 'jobtracker yarn config', which replaces it unless you edit it: "
-	lookupPatience = 3 * time.Second
+	tokenFile     = "private/hadoop.token"
+	markStart     = "<!-- Written by 'jobtracker yarn config', which replaces it unless you edit it: "
+	lookupTimeout = 3 * time.Second
 )
 
 // Config is what Write needs.
@@ -119,7 +119,7 @@ func credentials(parts *api.GetHadoopTokenResponse, service string) []byte {
 // service lists each server by name and by IP address, since a client looks in it for either,
 // by its setting hadoop.security.token.service.use_ip.
 func service(ctx context.Context, servers []*api.Server) string {
-	ctx, cancel := context.WithTimeout(ctx, lookupPatience)
+	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()
 	var spellings []string
 	for _, server := range servers {

@@ -7,10 +7,10 @@ import (
 	"example.com/jobtracker/internal/base/share"
 )
 
-var roomPool = share.Pool{Name: "Hadoop RPC calls under way", Limit: share.Amount{Items: maxCalls, Bytes: largeFramesBytes}, Remedy: "make fewer at once"}
+var callPool = share.Pool{Name: "Hadoop RPC calls under way", Limit: share.Amount{Items: maxCalls, Bytes: largeFramesBytes}, Remedy: "make fewer at once"}
 
-// room divides the calls under way, and the memory of their large frames, among users.
-type room struct {
+// limiter divides the calls under way, and the memory of their large frames, among users.
+type limiter struct {
 	ledger share.Ledger
 	freed  loop.Signal
 }
@@ -24,7 +24,7 @@ func bytesOf(size int) int64 {
 }
 
 // await waits until a user's share has room, which holds up only that user's connections.
-func (r *room) await(ctx context.Context, user string, amount share.Amount) error {
+func (r *limiter) await(ctx context.Context, user string, amount share.Amount) error {
 	for {
 		freed := r.freed.Next()
 		if r.take(user, amount) == nil {
@@ -38,11 +38,11 @@ func (r *room) await(ctx context.Context, user string, amount share.Amount) erro
 	}
 }
 
-func (r *room) take(user string, amount share.Amount) error {
-	return r.ledger.Take(roomPool, user, amount)
+func (r *limiter) take(user string, amount share.Amount) error {
+	return r.ledger.Take(callPool, user, amount)
 }
 
-func (r *room) release(user string, amount share.Amount) {
+func (r *limiter) release(user string, amount share.Amount) {
 	r.ledger.Release(user, amount)
 	r.freed.Notify()
 }

@@ -1,4 +1,4 @@
-package witness
+package testtask
 
 import (
 	"bytes"
@@ -14,15 +14,15 @@ import (
 	"example.com/jobtracker/client"
 )
 
-// voice makes calls in the name of one attempt of a master, and records each before and after.
-type voice struct {
+// recordedMaster makes calls in the name of one attempt of a master, and records each before and after.
+type recordedMaster struct {
 	sdk     *client.Master
 	attempt string
 	file    *os.File
 }
 
-// newVoice changes this process's environment, where the SDK looks for its attempt.
-func newVoice(path, attempt, token string) (*voice, error) {
+// newRecordedMaster changes this process's environment, where the SDK looks for its attempt.
+func newRecordedMaster(path, attempt, token string) (*recordedMaster, error) {
 	if err := errors.Join(os.Setenv("JOBTRACKER_ATTEMPT_ID", attempt), os.Setenv(tokenVariable, token)); err != nil {
 		return nil, err
 	}
@@ -31,49 +31,49 @@ func newVoice(path, attempt, token string) (*voice, error) {
 		return nil, err
 	}
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
-	return &voice{sdk, attempt, file}, err
+	return &recordedMaster{sdk, attempt, file}, err
 }
 
-func (v *voice) Close() {
+func (v *recordedMaster) Close() {
 	v.sdk.Close()
 	v.file.Close()
 }
 
-func (v *voice) register(ctx context.Context) error {
+func (v *recordedMaster) register(ctx context.Context) error {
 	return v.record(&history.MasterCall{Kind: history.Register}, func() error {
 		_, err := v.sdk.Register(ctx, nil)
 		return err
 	})
 }
 
-func (v *voice) finish(ctx context.Context, state api.Job_State) error {
+func (v *recordedMaster) finish(ctx context.Context, state api.Job_State) error {
 	return v.record(&history.MasterCall{Kind: history.Finish, State: state}, func() error {
 		return v.sdk.Finish(ctx, &api.FinishApplicationRequest{State: state})
 	})
 }
 
-func (v *voice) allocate(ctx context.Context, request *api.AllocateRequest) (news *api.AllocateResponse, err error) {
+func (v *recordedMaster) allocate(ctx context.Context, request *api.AllocateRequest) (reply *api.AllocateResponse, err error) {
 	call := &history.MasterCall{Kind: history.Allocate, Asks: map[string]int64{}, Release: request.Release}
 	for _, ask := range request.Asks {
 		call.Asks[ask.Id] = ask.Count
 	}
 	err = v.record(call, func() (err error) {
-		news, err = v.sdk.Allocate(ctx, request)
-		call.Granted, call.Ended = containers(news.GetGranted()), containers(news.GetEnded())
+		reply, err = v.sdk.Allocate(ctx, request)
+		call.Granted, call.Ended = containers(reply.GetGranted()), containers(reply.GetEnded())
 		return err
 	})
-	return news, err
+	return reply, err
 }
 
-func containers(told []*api.Container) (records []history.Container) {
-	for _, c := range told {
+func containers(notices []*api.Container) (records []history.Container) {
+	for _, c := range notices {
 		a := c.GetAttempt()
 		records = append(records, history.Container{Index: c.GetIndex(), Ask: c.GetAskId(), Attempt: a.GetId(), Node: a.GetNode(), Outcome: a.GetOutcome()})
 	}
 	return records
 }
 
-func (v *voice) record(call *history.MasterCall, do func() error) error {
+func (v *recordedMaster) record(call *history.MasterCall, do func() error) error {
 	call.Attempt, call.Call, call.Outcome = v.attempt, history.Monotonic(), history.Unknown
 	if err := v.write(call); err != nil {
 		return err
@@ -88,7 +88,7 @@ func (v *voice) record(call *history.MasterCall, do func() error) error {
 }
 
 // write begins with a line break, which ends any line whose writer was killed in the middle of it.
-func (v *voice) write(call *history.MasterCall) error {
+func (v *recordedMaster) write(call *history.MasterCall) error {
 	text, _ := json.Marshal(call) // It has no field that can fail.
 	_, err := v.file.Write(append([]byte{'\n'}, text...))
 	return err

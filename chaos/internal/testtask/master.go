@@ -1,4 +1,4 @@
-package witness
+package testtask
 
 import (
 	"context"
@@ -33,7 +33,7 @@ const (
 	width = 2
 	// A share of calls is given up within hasteLimit, and so stands for calls whose replies are lost.
 	hastyShare, hasteLimit = 0.3, 10 * time.Millisecond
-	newsWait               = 500 * time.Millisecond
+	allocateWait           = 500 * time.Millisecond
 	tokenVariable          = "JOBTRACKER_TOKEN"
 )
 
@@ -56,7 +56,7 @@ type Application struct {
 type master struct {
 	Task
 	id   ids.Attempt
-	self *voice
+	self *recordedMaster
 	// granted and running count containers by ask.
 	granted, running map[string]int64
 	succeeded        int64
@@ -70,7 +70,7 @@ func runMaster(ctx context.Context, task Task, attempt string) error {
 	if err != nil {
 		return err
 	}
-	self, err := newVoice(task.Application.Calls, attempt, os.Getenv(tokenVariable))
+	self, err := newRecordedMaster(task.Application.Calls, attempt, os.Getenv(tokenVariable))
 	if err != nil {
 		return err
 	}
@@ -91,7 +91,7 @@ func (m *master) run(ctx context.Context) error {
 	if err := m.self.register(ctx); err != nil {
 		return err
 	}
-	if err := m.speakForPredecessor(ctx); err != nil {
+	if err := m.callAsPredecessor(ctx); err != nil {
 		return err
 	}
 	for m.granted[leftover] == 0 {
@@ -112,8 +112,8 @@ func (m *master) tokenFile(id ids.Attempt) string {
 	return fmt.Sprintf("%s.%s", m.Application.Calls, id)
 }
 
-// speakForPredecessor makes the calls that the attempt before would make if it were still alive.
-func (m *master) speakForPredecessor(ctx context.Context) error {
+// callAsPredecessor makes the calls that the attempt before would make if it were still alive.
+func (m *master) callAsPredecessor(ctx context.Context) error {
 	before := m.id
 	before.Number--
 	token, err := os.ReadFile(m.tokenFile(before))
@@ -122,7 +122,7 @@ func (m *master) speakForPredecessor(ctx context.Context) error {
 	} else if err != nil {
 		return err
 	}
-	old, err := newVoice(m.Application.Calls, before.String(), string(token))
+	old, err := newRecordedMaster(m.Application.Calls, before.String(), string(token))
 	if err != nil {
 		return err
 	}
@@ -167,7 +167,7 @@ func (m *master) wants() map[string]int64 {
 }
 
 func (m *master) allocate(ctx context.Context) error {
-	request := &api.AllocateRequest{MaxWait: durationpb.New(newsWait)}
+	request := &api.AllocateRequest{MaxWait: durationpb.New(allocateWait)}
 	for ask, count := range m.wants() {
 		request.Asks = append(request.Asks, &api.Ask{
 			Id: ask, Count: count, Resources: &api.Resources{Cpus: m.Application.CPUs}, Command: &api.Command{Argv: []string{os.Args[0], Mode, ask}},
@@ -184,17 +184,17 @@ func (m *master) allocate(ctx context.Context) error {
 		limited, cancel = context.WithTimeout(ctx, rand.N(hasteLimit))
 		defer cancel()
 	}
-	news, err := m.self.allocate(limited, request)
+	reply, err := m.self.allocate(limited, request)
 	if err != nil && limited.Err() != nil {
 		return ctx.Err()
 	}
-	for _, c := range news.GetGranted() {
+	for _, c := range reply.GetGranted() {
 		m.granted[c.AskId]++
 		if m.running[c.AskId]++; c.AskId == spare {
 			m.releaseAt[c.Index] = time.Now().Add(rand.N(2*m.For) - m.For)
 		}
 	}
-	for _, c := range news.GetEnded() {
+	for _, c := range reply.GetEnded() {
 		delete(m.releaseAt, c.Index)
 		if m.running[c.AskId]--; c.AskId == worker && c.Attempt.GetOutcome() == api.Attempt_SUCCEEDED {
 			m.succeeded++

@@ -1,6 +1,6 @@
-// Package witness is the program that the workload's tasks run, and the file in which they record their own
+// Package testtask is the program that the workload's tasks run, and the file in which they record their own
 // lives. That file owes nothing to the tracker, so the judge can hold the tracker's claims against it.
-package witness
+package testtask
 
 import (
 	"bufio"

@@ -1,4 +1,4 @@
-package witness
+package testtask
 
 import (
 	"io"
@@ -16,8 +16,8 @@ func TestACallWhoseAnswerWasCutShortStaysInDoubtAndHidesNoOther(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer file.Close()
-	killed, other := &voice{attempt: "killed", file: file}, &voice{attempt: "other", file: file}
-	for _, v := range []*voice{killed, other} {
+	killed, other := &recordedMaster{attempt: "killed", file: file}, &recordedMaster{attempt: "other", file: file}
+	for _, v := range []*recordedMaster{killed, other} {
 		if err := v.record(&history.MasterCall{Kind: history.Register}, func() error { return nil }); err != nil {
 			t.Fatal(err)
 		}

@@ -15,8 +15,8 @@ import (
 	"example.com/jobtracker/internal/base/loop"
 )
 
-// patience is how long a fault waits for the cluster to be in the state that it needs, or to show its effect.
-const patience = 15 * time.Second
+// awaitLimit is how long a fault waits for the cluster to be in the state that it needs, or to show its effect.
+const awaitLimit = 15 * time.Second
 
 // Injector carries out a plan.
 type Injector struct {
@@ -24,8 +24,8 @@ type Injector struct {
 	Recorder *history.Recorder
 	// Submit makes one submission as a user would, and reports whether it was acknowledged.
 	Submit func(context.Context) bool
-	// Question asks one server, many times at once, about the newest job, and waits for the answers.
-	Question func(context.Context, *rig.Member)
+	// ReadBurst asks one server, many times at once, about the newest job, and waits for the answers.
+	ReadBurst func(context.Context, *rig.Member)
 	// OnStart, if set, is called as each fault begins.
 	OnStart func(kind string)
 
@@ -41,7 +41,7 @@ func (in *Injector) Run(ctx context.Context, plan Plan, limit time.Duration) {
 		tracks.Go(func() {
 			for _, step := range steps {
 				if time.Now().After(deadline) {
-					step.Rest, step.inflict = 0, func(*strike) error { return errors.New("the faults before it took too long") }
+					step.Rest, step.inflict = 0, func(*injection) error { return errors.New("the faults before it took too long") }
 				}
 				if loop.Sleep(ctx, step.Rest) {
 					in.inflict(ctx, step)
@@ -57,7 +57,7 @@ func (in *Injector) inflict(ctx context.Context, step Step) {
 		in.servers.Lock()
 		defer in.servers.Unlock()
 	}
-	s := &strike{Injector: in, ctx: ctx, hold: step.Hold, random: rand.New(rand.NewPCG(step.Seed, 0))}
+	s := &injection{Injector: in, ctx: ctx, hold: step.Hold, random: rand.New(rand.NewPCG(step.Seed, 0))}
 	s.Fault = history.Fault{Kind: step.Name, Class: step.Class, Effect: history.Skipped, Targets: []string{}}
 	s.Start = in.Recorder.Now()
 	if err := step.inflict(s); err != nil {
@@ -67,8 +67,8 @@ func (in *Injector) inflict(ctx context.Context, step Step) {
 	in.Recorder.With(func(h *history.History) { h.Faults = append(h.Faults, s.Fault) })
 }
 
-// strike is one fault under way. It counts as skipped until it begins, and as without effect until that is shown.
-type strike struct {
+// injection is one fault under way. It counts as skipped until it begins, and as without effect until that is shown.
+type injection struct {
 	*Injector
 	history.Fault
 	ctx    context.Context
@@ -80,31 +80,31 @@ type strike struct {
 	term   uint64
 }
 
-func (s *strike) begin(targets ...*rig.Member) {
+func (s *injection) begin(targets ...*rig.Member) {
 	s.Start, s.Effect, s.Targets = s.Recorder.Now(), history.NoEffect, rig.Names(targets...)
 	if s.OnStart != nil {
 		s.OnStart(s.Kind)
 	}
 }
 
-func (s *strike) note(format string, args ...any) {
+func (s *injection) note(format string, args ...any) {
 	s.notes = append(s.notes, fmt.Sprintf(format, args...))
 }
 
 // show notes a measurement, which proves the fault's effect if it is true.
-func (s *strike) show(proof bool, format string, args ...any) {
+func (s *injection) show(proof bool, format string, args ...any) {
 	if s.note(format, args...); proof {
 		s.Effect = history.Applied
 	}
 }
 
-func (s *strike) await(check func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(s.ctx, patience)
+func (s *injection) await(check func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(s.ctx, awaitLimit)
 	defer cancel()
 	return rig.Await(ctx, func() error { return check(ctx) })
 }
 
-func (s *strike) findLeader() error {
+func (s *injection) findLeader() error {
 	return s.await(func(ctx context.Context) (err error) {
 		s.leader, s.term, err = s.Rig.Leader(ctx)
 		return err
@@ -112,8 +112,8 @@ func (s *strike) findLeader() error {
 }
 
 // withLeader is for a fault that needs s.leader and s.term from its start.
-func withLeader(inflict func(*strike) error) func(*strike) error {
-	return func(s *strike) error {
+func withLeader(inflict func(*injection) error) func(*injection) error {
+	return func(s *injection) error {
 		if err := s.findLeader(); err != nil {
 			return err
 		}
@@ -122,7 +122,7 @@ func withLeader(inflict func(*strike) error) func(*strike) error {
 }
 
 // pick returns some of the members.
-func (s *strike) pick(members []*rig.Member, count int) []*rig.Member {
+func (s *injection) pick(members []*rig.Member, count int) []*rig.Member {
 	picked := make([]*rig.Member, count)
 	for i, j := range s.random.Perm(len(members))[:count] {
 		picked[i] = members[j]
@@ -130,24 +130,24 @@ func (s *strike) pick(members []*rig.Member, count int) []*rig.Member {
 	return picked
 }
 
-func (s *strike) followers(count int) []*rig.Member {
+func (s *injection) followers(count int) []*rig.Member {
 	return s.pick(rig.Without(s.Rig.Servers, s.leader), count)
 }
 
-func (s *strike) minority() int { return len(s.Rig.Servers) / 2 }
+func (s *injection) minority() int { return len(s.Rig.Servers) / 2 }
 
-func (s *strike) coin() bool { return s.random.IntN(2) == 0 }
+func (s *injection) coin() bool { return s.random.IntN(2) == 0 }
 
-func (s *strike) left() time.Duration { return s.Start + s.hold - s.Recorder.Now() }
+func (s *injection) left() time.Duration { return s.Start + s.hold - s.Recorder.Now() }
 
 // wait lets the fault last as planned.
-func (s *strike) wait() { loop.Sleep(s.ctx, s.left()) }
+func (s *injection) wait() { loop.Sleep(s.ctx, s.left()) }
 
 // timeFailover is wait for a fault that should cost the leader its place. It submits until another server has
 // acknowledged a job, and so measures the outage that a user would see. The fault lasts until then, so that
 // slow failovers are not left out of the figures.
-func (s *strike) timeFailover() {
-	ctx, cancel := context.WithTimeout(s.ctx, 2*patience)
+func (s *injection) timeFailover() {
+	ctx, cancel := context.WithTimeout(s.ctx, 2*awaitLimit)
 	defer cancel()
 	for s.Failover == 0 && ctx.Err() == nil {
 		acknowledged := s.Submit(ctx)
@@ -163,7 +163,7 @@ func (s *strike) timeFailover() {
 	}
 	if s.Failover == 0 {
 		s.Leaderless = !slices.ContainsFunc(rig.Without(s.Rig.Servers, s.leader), func(m *rig.Member) bool { return !m.About(s.ctx).GetVoter() })
-		s.note("no other server acknowledged a job in %v", 2*patience)
+		s.note("no other server acknowledged a job in %v", 2*awaitLimit)
 	}
 	s.wait()
 }

@@ -18,7 +18,7 @@ import (
 )
 
 func holdsRoom(s *Server) bool {
-	_, total := s.room.ledger.Held("")
+	_, total := s.limiter.ledger.Held("")
 	return total != share.Amount{}
 }
 

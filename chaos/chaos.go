@@ -78,20 +78,10 @@ func (c *Config) Check() error {
 }
 
 // FaultKind describes one kind of fault.
-type FaultKind struct {
-	Name  string `json:"name"`
-	Class string `json:"class"`
-	Does  string `json:"does"`
-}
+type FaultKind = fault.Kind
 
 // FaultKinds lists the faults that a run can inflict.
-func FaultKinds() []FaultKind {
-	kinds := make([]FaultKind, len(fault.Kinds))
-	for i, kind := range fault.Kinds {
-		kinds[i] = FaultKind{kind.Name, kind.Class, kind.Does}
-	}
-	return kinds
-}
+func FaultKinds() []FaultKind { return fault.Kinds }
 
 // Judge judges a saved history again. The path is its file, or the report folder that holds it.
 // If folder is not empty, a new timeline and verdict are written there.

@@ -21,6 +21,7 @@ import (
 )
 
 const (
+	// Both limits are many times what a healthy cluster needs, so that a busy machine fails no run.
 	startLimit  = time.Minute
 	settleLimit = 90 * time.Second
 	nodeCPUs    = 4

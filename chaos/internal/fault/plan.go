@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"example.com/jobtracker/internal/base/suggest"
+	"example.com/jobtracker/internal/base/units"
 )
 
 // NodeGrace is the grace period that the lengths of faults are chosen for. A short absence of a node stays well
@@ -30,7 +31,9 @@ const (
 
 // Kind is one kind of fault.
 type Kind struct {
-	Name, Class, Does string
+	Name  string `json:"name"`
+	Class string `json:"class"`
+	Does  string `json:"does"`
 
 	track track
 	// least and most bound how long it is held.
@@ -83,15 +86,15 @@ func Select(words []string) ([]Kind, error) {
 	for _, kind := range Kinds {
 		names = append(names, kind.Name, kind.Class)
 	}
-	var chosen []string
-	for _, word := range words {
-		if word = strings.ToLower(strings.TrimSpace(word)); slices.Contains(names, word) {
-			chosen = append(chosen, word)
-		} else if nearest := suggest.Nearest(word, names); word != "" && nearest != "" {
-			return nil, fmt.Errorf("there is no fault %q; did you mean %s?", word, nearest)
-		} else if word != "" {
-			return nil, fmt.Errorf("there is no fault %.40q; `jobtracker chaos faults` lists them", word)
+	chosen := units.List(strings.ToLower(strings.Join(words, ",")))
+	for _, word := range chosen {
+		if slices.Contains(names, word) {
+			continue
 		}
+		if nearest := suggest.Nearest(word, names); nearest != "" {
+			return nil, fmt.Errorf("there is no fault %q; did you mean %s?", word, nearest)
+		}
+		return nil, fmt.Errorf("there is no fault %.40q; `jobtracker chaos faults` lists them", word)
 	}
 	return slices.DeleteFunc(slices.Clone(Kinds), func(kind Kind) bool {
 		return len(chosen) > 0 && !slices.Contains(chosen, "all") && !slices.Contains(chosen, kind.Name) && !slices.Contains(chosen, kind.Class)

@@ -1,5 +1,6 @@
 // Package hadoopcli stands in for the hadoop, hdfs, mapred and yarn commands, as far as mrjob and ordinary
-// streaming scripts use them, with Hadoop's own output formats and exit statuses.
+// streaming scripts use them, with Hadoop's own output formats and exit statuses. fs.go has the table of
+// `hadoop fs` commands, each of which is a method of shell.
 package hadoopcli
 
 import (

@@ -6,11 +6,11 @@ import (
 	"io/fs"
 	"math"
 	"path/filepath"
-	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
 
+	"example.com/jobtracker/internal/base/loop"
 	"example.com/jobtracker/internal/base/umask"
 	"example.com/jobtracker/internal/hadoop/mapreduce/conf"
 	"example.com/jobtracker/internal/storage"
@@ -66,7 +66,7 @@ func runAttempt(ctx context.Context, task Task, host Host, config *conf.Config, 
 	if !known {
 		return Result{}, fmt.Errorf("a streaming job has no stage %q", task.Stage)
 	}
-	stop := a.reportProgress()
+	stop := loop.Start(ctx, a.reportProgress)
 	result, err := run(ctx)
 	stop()
 	if err != nil && a.local { // a node keeps the end of stderr by itself
@@ -79,25 +79,10 @@ func runAttempt(ctx context.Context, task Task, host Host, config *conf.Config, 
 	return result, nil
 }
 
-func (a *attempt) reportProgress() (stop func()) {
-	done := make(chan struct{})
-	var reporter sync.WaitGroup
-	reporter.Go(func() {
-		ticker := time.NewTicker(progressInterval)
-		defer ticker.Stop()
-		for {
-			select {
-			case <-done:
-				return
-			case <-ticker.C:
-				status, counters := a.log.snapshot()
-				a.host.ReportProgress(Progress{math.Float64frombits(a.fraction.Load()), status, counters})
-			}
-		}
-	})
-	return func() {
-		close(done)
-		reporter.Wait()
+func (a *attempt) reportProgress(ctx context.Context) {
+	for loop.Sleep(ctx, progressInterval) {
+		status, counters := a.log.snapshot()
+		a.host.ReportProgress(Progress{math.Float64frombits(a.fraction.Load()), status, counters})
 	}
 }
 

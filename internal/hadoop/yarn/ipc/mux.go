@@ -47,13 +47,14 @@ type Mux struct {
 	protocols map[string]map[string]Handler
 }
 
-type message[T any] interface {
+// Message is a pointer to the generated message T.
+type Message[T any] interface {
 	*T
 	proto.Message
 }
 
 // Register adds a method to a table.
-func Register[Request any, In message[Request], Out proto.Message](m *Mux, protocol, method string, answer func(context.Context, Caller, In) (Out, error)) {
+func Register[Request any, In Message[Request], Out proto.Message](m *Mux, protocol, method string, answer func(context.Context, Caller, In) (Out, error)) {
 	if m.protocols == nil {
 		m.protocols = map[string]map[string]Handler{}
 	}

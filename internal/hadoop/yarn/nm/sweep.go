@@ -18,6 +18,7 @@ import (
 )
 
 const (
+	// sweepInterval is only for caches that have grown, since the release of a job starts a sweep at once.
 	sweepInterval = time.Minute
 	// droppedMark is in the name of a cache that waits to be removed.
 	droppedMark = ".dropped-"

@@ -66,12 +66,7 @@ func Methods(config Config) *ipc.Mux {
 	return &mux
 }
 
-type message[M any] interface {
-	*M
-	proto.Message
-}
-
-func forClient[M any, In message[M], Out proto.Message](mux *ipc.Mux, config Config, protocol, method string, answer func(Client, context.Context, In) (Out, error)) {
+func forClient[M any, In ipc.Message[M], Out proto.Message](mux *ipc.Mux, config Config, protocol, method string, answer func(Client, context.Context, In) (Out, error)) {
 	ipc.Register(mux, protocol, method, func(ctx context.Context, caller ipc.Caller, request In) (response Out, err error) {
 		client, err := config.client(caller)
 		if err != nil {
@@ -82,7 +77,7 @@ func forClient[M any, In message[M], Out proto.Message](mux *ipc.Mux, config Con
 	})
 }
 
-func forMaster[M any, In message[M], Out proto.Message](mux *ipc.Mux, config Config, method string, answer func(master, context.Context, In) (Out, error)) {
+func forMaster[M any, In ipc.Message[M], Out proto.Message](mux *ipc.Mux, config Config, method string, answer func(master, context.Context, In) (Out, error)) {
 	ipc.Register(mux, ipc.MasterProtocol, method, func(ctx context.Context, caller ipc.Caller, request In) (response Out, err error) {
 		m, err := config.master(caller)
 		if err != nil {

@@ -15,6 +15,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -93,7 +94,7 @@ func (h handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if r.Method != http.MethodGet || r.Header.Get("name") != protocolName || r.Header.Get("version") != protocolVersion {
 		http.Error(w, "this port answers only a GET with the headers name: "+protocolName+" and version: "+protocolVersion, http.StatusBadRequest)
 		return
-	} else if err != nil || !areAttempts(maps) {
+	} else if err != nil || len(maps) > maxMaps || slices.ContainsFunc(maps, func(name string) bool { return !attemptName().MatchString(name) }) {
 		http.Error(w, fmt.Sprintf("name a job, a reduce and from 1 to %d map attempts", maxMaps), http.StatusBadRequest)
 		return
 	}
@@ -126,15 +127,6 @@ func (h handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			panic(http.ErrAbortHandler) // so that the reducer sees a broken stream
 		}
 	}
-}
-
-func areAttempts(names []string) bool {
-	for _, name := range names {
-		if !attemptName().MatchString(name) {
-			return false
-		}
-	}
-	return len(names) <= maxMaps
 }
 
 // segment is one reducer's part of one map's output.

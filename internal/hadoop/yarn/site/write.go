@@ -22,8 +22,9 @@ import (
 
 const (
 	// tokenFile is in a folder of its own, because spark-submit ships every file that lies beside yarn-site.xml.
-	tokenFile     = "private/hadoop.token"
-	markStart     = "<!-- Written by 'jobtracker yarn config', which replaces it unless you edit it: "
+	tokenFile = "private/hadoop.token"
+	markStart = "<!-- Written by 'jobtracker yarn config', which replaces it unless you edit it: "
+	// lookupTimeout is short, since a host that cannot be looked up is still listed by name.
 	lookupTimeout = 3 * time.Second
 )
 
@@ -124,7 +125,6 @@ func service(ctx context.Context, servers []*api.Server) string {
 	var spellings []string
 	for _, server := range servers {
 		host, port, _ := net.SplitHostPort(server.YarnAddress)
-		// A host that cannot be looked up here is still listed by name.
 		found, _ := net.DefaultResolver.LookupHost(ctx, host)
 		for _, name := range append(found, strings.ToLower(host)) {
 			spellings = append(spellings, javaSpelling(name)+":"+port)

@@ -78,7 +78,8 @@ func (o options) run() (err error) {
 		}
 		fallthrough
 	default:
-		if err = o.measure(ctx, r); len(r.Rows) == 0 {
+		err = o.measure(ctx, r)
+		if len(r.Rows) == 0 {
 			return errors.Join(err, errors.New("nothing was measured"))
 		}
 	}

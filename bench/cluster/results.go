@@ -160,7 +160,8 @@ func (r *results) tables() [][][]string {
 	var systems, own []string
 	for _, name := range systemNames {
 		if slices.ContainsFunc(rows, func(row row) bool { return r.Rows[row.name][name].Samples > 0 }) {
-			if systems = append(systems, name); name == plainName || name == secureName {
+			systems = append(systems, name)
+			if name == plainName || name == secureName {
 				own = append(own, name)
 			}
 		}
@@ -176,11 +177,13 @@ func (r *results) tables() [][][]string {
 			if value, measured := r.Rows[row.name][system]; measured {
 				cell = spread(value)
 			}
-			if cells = append(cells, cell); row.target != nil && slices.Contains(own, system) {
+			cells = append(cells, cell)
+			if row.target != nil && slices.Contains(own, system) {
 				verdicts = append(verdicts, r.judge(row, system))
 			}
 		}
-		if figures = append(figures, cells); strings.Join(verdicts, "") != "" {
+		figures = append(figures, cells)
+		if strings.Join(verdicts, "") != "" {
 			targets = append(targets, append([]string{row.title, row.target.String()}, verdicts...))
 		}
 	}

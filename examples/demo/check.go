@@ -35,7 +35,8 @@ func gatherGoSource(ctx context.Context, path string) error {
 		if err != nil {
 			return err
 		}
-		if text = append(text, part...); len(text) >= defaultInputBytes {
+		text = append(text, part...)
+		if len(text) >= defaultInputBytes {
 			break
 		}
 	}

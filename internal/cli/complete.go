@@ -51,7 +51,8 @@ func recentJobIDs(ctx context.Context, c *client.Client) ([]string, error) {
 		if err != nil {
 			return nil, err
 		}
-		if words = append(words, job.GetId()+"\t"+job.GetState().String()+" "+terminal.Line(job.GetName())); len(words) > most {
+		words = append(words, job.GetId()+"\t"+job.GetState().String()+" "+terminal.Line(job.GetName()))
+		if len(words) > most {
 			break
 		}
 	}

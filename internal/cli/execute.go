@@ -111,7 +111,8 @@ func (a *app) report(ctx context.Context, err error) int {
 	)
 	switch {
 	case errors.As(err, &exit):
-		if status = exit.status; exit.err == nil {
+		status = exit.status
+		if exit.err == nil {
 			return status
 		}
 		if exit.usage {

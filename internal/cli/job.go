@@ -43,12 +43,14 @@ func (a *app) forEachJob(ids []string, do func(id string) (*api.Job, error), lin
 		job, err := do(id)
 		a.progress.Clear()
 		if err != nil {
-			if failures = append(failures, err); !errors.Is(err, client.ErrRefused) {
+			failures = append(failures, err)
+			if !errors.Is(err, client.ErrRefused) {
 				break
 			}
 			continue
 		}
-		if jobs = append(jobs, job); !a.json {
+		jobs = append(jobs, job)
+		if !a.json {
 			fmt.Fprintln(a.stdout, terminal.Line(line(job)))
 		}
 	}

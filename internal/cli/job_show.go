@@ -93,11 +93,13 @@ func (a *app) jobShowCommand() *cobra.Command {
 
 // collectTasks returns all tasks, or the first few.
 func collectTasks(ctx context.Context, c *client.Client, request *api.ListTasksRequest, all bool) (tasks []*api.Task, err error) {
-	if request.PageSize = sampledTasks; all {
+	request.PageSize = sampledTasks
+	if all {
 		request.PageSize = 1000
 	}
 	for task, err := range c.Tasks(ctx, request) {
-		if tasks = append(tasks, task); err != nil || !all && len(tasks) == sampledTasks {
+		tasks = append(tasks, task)
+		if err != nil || !all && len(tasks) == sampledTasks {
 			return tasks, err
 		}
 	}

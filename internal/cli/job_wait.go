@@ -50,7 +50,8 @@ func (a *app) waitForAll(ctx context.Context, c *client.Client, ids []string, ti
 	}
 	return a.forEachJob(ids, func(id string) (*api.Job, error) {
 		job, err := c.Wait(limited, id, func(job *api.Job) {
-			if id = job.GetId(); time.Since(start) > terminal.QuietFor {
+			id = job.GetId()
+			if time.Since(start) > terminal.QuietFor {
 				a.showProgress(job)
 			}
 		})

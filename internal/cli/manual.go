@@ -46,7 +46,8 @@ func writeManual(dir string, command *cobra.Command) error {
 	fmt.Fprintf(&page, ".TH %s 1 \"\" \"jobtracker %s\" \"jobtracker manual\"\n.nh\n.ad l\n.SH NAME\n%s \\- %s\n",
 		strings.ToUpper(pageName(command)), version.Version, pageName(command), roff(command.Short))
 	section := func(title, text string) {
-		if text = strings.Trim(text, "\n"); text != "" {
+		text = strings.Trim(text, "\n")
+		if text != "" {
 			fmt.Fprintf(&page, ".SH %s\n.nf\n%s\n.fi\n", title, roff(text))
 		}
 	}

@@ -45,10 +45,12 @@ func (a *app) tokenCreateCommand() *cobra.Command {
 	flags.Var((*durationValue)(&ttl), "ttl", "how long it lasts (default 90d)")
 	flags.StringVar(&request.Comment, "comment", "", "`TEXT` to show in the list of tokens")
 	return a.clientCommand(command, func(ctx context.Context, c *client.Client, args []string) error {
-		if request.User = strings.Join(append(strings.Fields(request.User), args...), " "); request.User == "" {
+		request.User = strings.Join(append(strings.Fields(request.User), args...), " ")
+		if request.User == "" {
 			return usageError("name the token's user with --user\nSee '%s --help'.", command.CommandPath())
 		}
-		if request.Role = api.Token_Role(api.Token_Role_value[strings.ToUpper(role)]); request.Role == 0 {
+		request.Role = api.Token_Role(api.Token_Role_value[strings.ToUpper(role)])
+		if request.Role == 0 {
 			return usageError("--role is viewer, user or admin, not %q", role)
 		}
 		request.Groups = strings.Fields(strings.Join(request.Groups, " "))
@@ -111,7 +113,8 @@ func (a *app) tokenRevokeCommand() *cobra.Command {
 	}
 	command.Flags().StringVar(&request.User, "user", "", "revoke all the tokens of this `USER`")
 	return a.clientCommand(command, func(ctx context.Context, c *client.Client, args []string) error {
-		if request.Id = auth.IDOf(strings.Join(args, "")); (request.Id == "") == (request.User == "") {
+		request.Id = auth.IDOf(strings.Join(args, ""))
+		if (request.Id == "") == (request.User == "") {
 			return usageError("name either a token's ID or --user\nSee '%s --help'.", command.CommandPath())
 		}
 		tokens, err := c.RevokeTokens(ctx, &request)

@@ -63,7 +63,8 @@ func (a *app) topCommand() *cobra.Command {
 
 func (o *overview) refresh(ctx context.Context, c *client.Client) {
 	status, trouble := statusOrStale(ctx, c, false)
-	if o.trouble = trouble; status == nil {
+	o.trouble = trouble
+	if status == nil {
 		return
 	}
 	queues, queuesErr := c.Queues(ctx, &api.ListQueuesRequest{Stale: trouble != nil})
@@ -81,7 +82,8 @@ func (o *overview) render(screen terminal.Screen) string {
 	}
 	add := func(table *terminal.Table, room int) {
 		lines := slices.Collect(strings.Lines(table.Render(screen, screen.Width)))
-		if room = max(room, 3); screen.Height > 0 && len(lines) > room {
+		room = max(room, 3)
+		if screen.Height > 0 && len(lines) > room {
 			lines = append(lines[:room-1], screen.Paint(terminal.Dim, fmt.Sprintf("and %d more", len(lines)-room+1))+"\n")
 		}
 		text += "\n" + strings.Join(lines, "")

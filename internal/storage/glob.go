@@ -144,7 +144,8 @@ func expandBraces(pattern string) ([]string, error) {
 		for i := 1; i < len(cuts); i++ {
 			next := s[:cuts[0]] + s[cuts[i-1]+1:cuts[i]] + s[cuts[len(cuts)-1]+1:]
 			todo = append(todo, next)
-			if size += len(next); size > maxExpandedSize || len(todo)+len(done) > maxAlternatives {
+			size += len(next)
+			if size > maxExpandedSize || len(todo)+len(done) > maxAlternatives {
 				return nil, fmt.Errorf("the braces stand for more than %d paths or %d MiB: use wildcards", maxAlternatives, maxExpandedSize>>20)
 			}
 		}
@@ -162,13 +163,15 @@ func firstGroup(s string) (cuts []int, err error) {
 		case inClass || ch == '[':
 			inClass = ch != ']'
 		case ch == '{':
-			if depth++; depth == 1 {
+			depth++
+			if depth == 1 {
 				cuts = append(cuts, i)
 			}
 		case ch == ',' && depth == 1:
 			cuts = append(cuts, i)
 		case ch == '}' && depth > 0:
-			if depth--; depth == 0 {
+			depth--
+			if depth == 0 {
 				return append(cuts, i), nil
 			}
 		}

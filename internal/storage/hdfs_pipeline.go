@@ -172,7 +172,8 @@ func (c *pipelineConn) probe(addresses []string) {
 	found := make([]probe, len(addresses))
 	var dials sync.WaitGroup
 	for i, address := range addresses {
-		if found[i] = c.probes[address]; time.Since(found[i].at) > probeLife {
+		found[i] = c.probes[address]
+		if time.Since(found[i].at) > probeLife {
 			dials.Go(func() {
 				conn, err := net.DialTimeout("tcp", address, probeTimeout)
 				found[i] = probe{alive: err == nil, at: time.Now()}

@@ -42,7 +42,8 @@ func (c *Client) SettingsFor(ctx context.Context, output Path, inputs []Path, en
 		case p.Scheme == SchemeHDFS:
 			err = j.addHDFS(c, p.Host, p == output, env)
 		}
-		if seen = append(seen, p); err != nil {
+		seen = append(seen, p)
+		if err != nil {
 			return j, pathError("use", p, err)
 		}
 	}

@@ -85,7 +85,8 @@ func (r *localReader) Read(b []byte) (int, error) {
 	if err != nil {
 		return 0, pathError("read", r.path, err)
 	}
-	if r.offset += int64(n); n == 0 && len(b) > 0 {
+	r.offset += int64(n)
+	if n == 0 && len(b) > 0 {
 		return 0, io.EOF
 	}
 	return n, nil

@@ -164,7 +164,8 @@ func (s *s3Store) objects(ctx context.Context, prefix string, recursive bool, li
 			if object.Err != nil {
 				return object.Err
 			}
-			if objects = append(objects, object); len(objects) == limit {
+			objects = append(objects, object)
+			if len(objects) == limit {
 				break
 			}
 		}

@@ -104,7 +104,8 @@ func openAWSFile(variable, name string) (awsFile, error) {
 		return f, err
 	}
 	f.text, err = textfile.Read(f.path, bytes.NewReader(raw))
-	if f.text = quotedCommand().ReplaceAll(f.text, []byte("$1 exec $2")); err != nil || bytes.Equal(f.text, raw) {
+	f.text = quotedCommand().ReplaceAll(f.text, []byte("$1 exec $2"))
+	if err != nil || bytes.Equal(f.text, raw) {
 		return f, err
 	}
 	r, w, err := os.Pipe()

@@ -62,7 +62,8 @@ func (s *s3Config) findEndpoint(ctx context.Context) (*url.URL, error) {
 		return nil, err
 	}
 	text := strings.TrimSpace(s.s3a.over(endpointSetting, s.aws.s3Endpoint(ctx)))
-	switch fips = fips || s.aws.usesFIPS(); {
+	fips = fips || s.aws.usesFIPS()
+	switch {
 	case text == "", text == amazonEndpoint(s.region, false):
 		text = amazonEndpoint(s.region, fips)
 	case strings.Contains(text, "://"):

@@ -135,7 +135,8 @@ func (s *s3Config) credentialSource() (*credentialSource, error) {
 	case strings.HasSuffix(providers, ".AnonymousAWSCredentialsProvider") && !strings.Contains(providers, ","):
 		source.provider, source.name = nil, "nowhere, as fs.s3a.aws.credentials.provider asks"
 	case (given || fromMachine) && id+secret != "":
-		if source.name = "Hadoop's configuration"; id == "" || secret == "" {
+		source.name = "Hadoop's configuration"
+		if id == "" || secret == "" {
 			return nil, errHalfAKey(source.name)
 		}
 		source.provider = awscredentials.NewStaticCredentialsProvider(id, secret, s.s3a.get("session.token"))

@@ -106,7 +106,8 @@ func (p *s3Protection) setEncryption(s s3aSettings) error {
 			p.unwritable = errors.New("fs.s3a.encryption.key is set, and fs.s3a.encryption.algorithm is not: set it to SSE-KMS, DSSE-KMS or SSE-C")
 		}
 	case "AES256":
-		if p.header.Set(encrypt.SseGenericHeader, algorithm); key != "" {
+		p.header.Set(encrypt.SseGenericHeader, algorithm)
+		if key != "" {
 			return errors.New("fs.s3a.encryption.algorithm is AES256, which takes no fs.s3a.encryption.key")
 		}
 		return nil
@@ -134,7 +135,8 @@ func (p *s3Protection) setEncryption(s s3aSettings) error {
 }
 
 func (p *s3Protection) setKMS(dualLayer bool, key, context string) error {
-	if p.header.Set(encrypt.SseGenericHeader, "aws:kms"); dualLayer {
+	p.header.Set(encrypt.SseGenericHeader, "aws:kms")
+	if dualLayer {
 		p.header.Set(encrypt.SseGenericHeader, "aws:kms:dsse")
 	}
 	if isCustomerKey(key) { // it would be shown, as a key's name is
@@ -170,7 +172,8 @@ func (p s3Protection) forCopyOf(source minio.ObjectInfo) s3Protection {
 		return p
 	}
 	p.header = p.header.Clone()
-	if p.header.Set(encrypt.SseGenericHeader, algorithm); key != "" {
+	p.header.Set(encrypt.SseGenericHeader, algorithm)
+	if key != "" {
 		p.header.Set(encrypt.SseKmsKeyID, key)
 	}
 	return p

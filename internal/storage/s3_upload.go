@@ -189,7 +189,8 @@ func (w *s3Writer) wait() {
 }
 
 func (w *s3Writer) send() {
-	if w.wait(); w.err == nil && w.upload.id == "" {
+	w.wait()
+	if w.err == nil && w.upload.id == "" {
 		w.upload.writer = randomToken()
 		w.err = w.upload.begin(w.ctx)
 	}
@@ -222,7 +223,8 @@ func (w *s3Writer) finish() error {
 		return w.upload.put(w.ctx, w.upload.key, w.filling, minio.PutObjectOptions{})
 	}
 	w.send() // the last part is empty only if the file is
-	if w.wait(); w.err != nil || w.pending {
+	w.wait()
+	if w.err != nil || w.pending {
 		return w.err
 	}
 	err := w.upload.complete(w.ctx, minio.PutObjectOptions{})

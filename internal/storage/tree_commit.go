@@ -53,7 +53,8 @@ func (t treeCommitter) setup(ctx context.Context) error {
 		if err == nil {
 			return nil
 		}
-		if taken, _ = t.exists(ctx, t.dir); !taken {
+		taken, _ = t.exists(ctx, t.dir)
+		if !taken {
 			return err
 		}
 	}

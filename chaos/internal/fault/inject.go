@@ -93,7 +93,8 @@ func (s *injection) note(format string, args ...any) {
 
 // show notes a measurement, which proves the fault's effect if it is true.
 func (s *injection) show(proof bool, format string, args ...any) {
-	if s.note(format, args...); proof {
+	s.note(format, args...)
+	if proof {
 		s.Effect = history.Applied
 	}
 }

@@ -100,7 +100,8 @@ func flap(s *injection) error {
 		loop.Sleep(s.ctx, between(s.random, 100*ms, 500*ms))
 		fault.Lift()
 		faults = append(faults, fault)
-		if loop.Sleep(s.ctx, between(s.random, 50*ms, 250*ms)); s.findLeader() != nil {
+		loop.Sleep(s.ctx, between(s.random, 50*ms, 250*ms))
+		if s.findLeader() != nil {
 			break
 		}
 	}

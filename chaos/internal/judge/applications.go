@@ -56,7 +56,8 @@ func (t *checker) judgeNotices(master attempt) {
 				return
 			}
 			running[c.Attempt], unreported = unreported[0], unreported[1:]
-			if granted[c.Ask]++; granted[c.Ask] > asked[c.Ask] {
+			granted[c.Ask]++
+			if granted[c.Ask] > asked[c.Ask] {
 				t.fail(call.Return, "%s was granted %d containers for its ask %q, and had asked for %d", master.ID, granted[c.Ask], c.Ask, asked[c.Ask])
 			}
 		}

@@ -45,7 +45,8 @@ func (t *checker) replay(events []history.Event) {
 		known[event.ID] = event.JobView
 	}
 	for _, job := range t.Final.Jobs {
-		if job.Ending = 0; known[job.ID] != job.JobView {
+		job.Ending = 0
+		if known[job.ID] != job.JobView {
 			t.fail(t.submitted(job.Name), "the events leave %s as %v, and it is %v", job.ID, known[job.ID], job.JobView)
 		}
 		delete(known, job.ID)

@@ -102,7 +102,8 @@ func counters(t *checker) {
 func (t *checker) neverFalls(ops []*history.Op, what string, number func(*history.Op) uint64) {
 	highest := make([]*history.Op, len(ops))
 	for i, op := range ops {
-		if highest[i] = op; i > 0 && number(highest[i-1]) > number(op) {
+		highest[i] = op
+		if i > 0 && number(highest[i-1]) > number(op) {
 			highest[i] = highest[i-1]
 		}
 		before, _ := slices.BinarySearchFunc(ops[:i], op.Call, func(op *history.Op, at history.Time) int { return cmp.Compare(op.Return, at) })
@@ -123,7 +124,8 @@ func credentials(t *checker) {
 			continue
 		}
 		// Any other refusal shows that the call got past the door.
-		if t.Examined++; op.Reason != api.Error_UNAUTHENTICATED {
+		t.Examined++
+		if op.Reason != api.Error_UNAUTHENTICATED {
 			t.fail(op.Return, "a %s by %s, who has no good token, was let in: %s %s", op.Kind, op.Client, op.Outcome, op.Error)
 		}
 	}

@@ -45,7 +45,8 @@ func oneSuccess(t *checker) {
 		}
 		task, _ := ids.ParseAttempt(id)
 		number := task.Number
-		if task.Number = 0; !listed[id] && number >= oldest[task] {
+		task.Number = 0
+		if !listed[id] && number >= oldest[task] {
 			t.fail(runs[0].Start, "%s ran, and the tracker knows nothing of it", id)
 		}
 	}

@@ -150,7 +150,8 @@ func (r *Rig) Leader(ctx context.Context) (leader *Member, term uint64, err erro
 				}
 			})
 		}
-		if asking.Wait(); leader == nil {
+		asking.Wait()
+		if leader == nil {
 			return errors.New("no server leads")
 		}
 		return nil

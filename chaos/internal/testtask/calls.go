@@ -79,7 +79,8 @@ func (v *recordedMaster) record(call *history.MasterCall, do func() error) error
 		return err
 	}
 	err := do()
-	if call.Return = history.Monotonic(); err == nil {
+	call.Return = history.Monotonic()
+	if err == nil {
 		call.Outcome = history.OK
 	} else if failure, ok := errors.AsType[*client.Error](err); ok && errors.Is(err, client.ErrRefused) {
 		call.Outcome, call.Reason, call.Error = history.Refused, failure.Reason, fmt.Sprintf("%.300s", err)
@@ -108,7 +109,8 @@ func ReadCalls(path string, origin time.Duration) ([]history.MasterCall, error) 
 		if json.Unmarshal(encoded, &call) != nil {
 			continue // Its writer did not live to act on it.
 		}
-		if call.Call -= origin; call.Return != 0 {
+		call.Call -= origin
+		if call.Return != 0 {
 			call.Return -= origin
 		}
 		if i, seen := positions[identity{call.Attempt, call.Call}]; seen {

@@ -190,13 +190,15 @@ func (m *master) allocate(ctx context.Context) error {
 	}
 	for _, c := range reply.GetGranted() {
 		m.granted[c.AskId]++
-		if m.running[c.AskId]++; c.AskId == spare {
+		m.running[c.AskId]++
+		if c.AskId == spare {
 			m.releaseAt[c.Index] = time.Now().Add(rand.N(2*m.For) - m.For)
 		}
 	}
 	for _, c := range reply.GetEnded() {
 		delete(m.releaseAt, c.Index)
-		if m.running[c.AskId]--; c.AskId == worker && c.Attempt.GetOutcome() == api.Attempt_SUCCEEDED {
+		m.running[c.AskId]--
+		if c.AskId == worker && c.Attempt.GetOutcome() == api.Attempt_SUCCEEDED {
 			m.succeeded++
 		}
 	}

@@ -99,7 +99,8 @@ func Main(role string) int {
 	} else if number, _ := strconv.Atoi(p.Attempt[strings.LastIndex(p.Attempt, "_")+1:]); number < task.Failures && (role != Master || !task.Application.Silent) {
 		status = history.ExitOnPurpose
 	}
-	if p.Exit = &status; p.beat() != nil {
+	p.Exit = &status
+	if p.beat() != nil {
 		return 1
 	}
 	return status

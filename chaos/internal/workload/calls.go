@@ -151,7 +151,8 @@ func (c *caller) kill(ctx context.Context, jobs []*api.Job) error {
 	results, err := c.client.Kill(ctx, request)
 	op := history.Op{Client: c.name, Kind: history.Kill, Call: call, Return: c.recorder.Now()}
 	for i, job := range jobs {
-		if op.Job = job.GetName(); i < len(results) {
+		op.Job = job.GetName()
+		if i < len(results) {
 			op.Seen = &history.JobView{State: results[i].GetState()}
 			c.add(op, client.ResultError(results[i]))
 		} else {

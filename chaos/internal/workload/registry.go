@@ -107,7 +107,8 @@ func (r *registry) hasRoom(queue string) bool {
 	defer r.mu.Unlock()
 	var all, same float64
 	for _, j := range r.work {
-		if all += j.cost; j.plan.Queue == queue {
+		all += j.cost
+		if j.plan.Queue == queue {
 			same += j.cost
 		}
 	}
@@ -124,7 +125,8 @@ func (r *registry) pick(random *rand.Rand, among func() []*job, toChange bool) (
 	}
 	j := oneOf(random, jobs...)
 	if toChange {
-		if j.changes++; j.changes > maxChanges {
+		j.changes++
+		if j.changes > maxChanges {
 			return nil, ""
 		}
 	}

@@ -30,7 +30,8 @@ func (w *Workload) Settle(ctx context.Context, limit time.Duration, waitingFor f
 	}
 	var problems []string
 	for deadline := time.Now().Add(limit); ; {
-		if problems = w.unblock(ctx); len(problems) > 0 {
+		problems = w.unblock(ctx)
+		if len(problems) > 0 {
 			waitingFor(problems[0])
 		} else if runs, err := w.runs(); err != nil {
 			return err
@@ -162,7 +163,8 @@ func (w *Workload) readFinal(ctx context.Context) (final history.Final, err erro
 	}
 	final.At = w.recorder.Now()
 	after, err := c.Status(ctx, nil)
-	if final.Status = statusOf(after); err == nil && !proto.Equal(before.GetCursor(), after.GetCursor()) {
+	final.Status = statusOf(after)
+	if err == nil && !proto.Equal(before.GetCursor(), after.GetCursor()) {
 		err = fmt.Errorf("jobs keep changing, up to event %d", final.Status.LastEvent)
 	}
 	return final, err

@@ -169,7 +169,8 @@ func (c *caller) use(ctx, active context.Context) {
 	for loop.Sleep(active, c.upTo(20*time.Millisecond*time.Duration(len(c.callers)-2))) {
 		dice := c.random.IntN(100)
 		for _, action := range actions {
-			if dice -= action.weight; dice < 0 {
+			dice -= action.weight
+			if dice < 0 {
 				action.do(c, ctx)
 				break
 			}

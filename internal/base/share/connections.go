@@ -73,7 +73,8 @@ func (c *Connections) remove(conn net.Conn) (found bool) {
 	}
 	delete(c.places, conn)
 	c.ledger.Release(at.holder, One(0))
-	if c.byHolder[at.holder].Remove(at.element); c.byHolder[at.holder].Len() == 0 {
+	c.byHolder[at.holder].Remove(at.element)
+	if c.byHolder[at.holder].Len() == 0 {
 		delete(c.byHolder, at.holder)
 	}
 	return true

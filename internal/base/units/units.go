@@ -83,10 +83,12 @@ func ParseDuration(text string) (time.Duration, error) {
 			return 0, fmt.Errorf("%q is not a duration; write one like 30s, 90m, 1h30m or 1d", text)
 		}
 		value, _ := strconv.ParseFloat(m[1], 64)
-		if total += value * float64(durationUnit(m[2])); total >= 1<<62 {
+		total += value * float64(durationUnit(m[2]))
+		if total >= 1<<62 {
 			return 0, fmt.Errorf("the duration %q is over a century", text)
 		}
-		if rest = rest[len(m[0]):]; rest == "" {
+		rest = rest[len(m[0]):]
+		if rest == "" {
 			return time.Duration(math.Round(total)), nil
 		}
 	}

@@ -86,7 +86,8 @@ func (j Jobs) CleanUp(ctx context.Context, progress func(killed int)) (killed in
 	}
 	for job, err := range j.Client.Jobs(ctx, &api.ListJobsRequest{Name: j.Name, States: []api.Job_State{api.Job_PREP, api.Job_RUNNING}, PageSize: page}) {
 		if err == nil && job.Name == j.Name {
-			if ids = append(ids, job.Id); len(ids) == page {
+			ids = append(ids, job.Id)
+			if len(ids) == page {
 				err = kill()
 			}
 		}

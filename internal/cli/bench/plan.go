@@ -150,7 +150,8 @@ func (r *run) cleanUp(ctx context.Context, report *Report, progress Progress) er
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpLimit)
 	defer cancel()
 	killed, err := r.jobs.CleanUp(ctx, func(killed int) { progress("cleaning up", killed, 0) })
-	if report.Killed += killed; err != nil {
+	report.Killed += killed
+	if err != nil {
 		return fmt.Errorf("jobs may be left; find them with 'jobtracker job list --name %s' and kill them: %w", r.jobs.Name, err)
 	}
 	return nil

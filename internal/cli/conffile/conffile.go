@@ -140,7 +140,8 @@ func (p *parser) explain(err error) error {
 }
 
 func (p *parser) newNode(line, depth int) (*Node, error) {
-	switch p.values++; {
+	p.values++
+	switch {
 	case depth > maxDepth:
 		return nil, p.errorf(line, "values are nested over %d deep", maxDepth)
 	case p.values > maxValues:
@@ -179,7 +180,8 @@ func (p *parser) fromYAML(source *yaml.Node, depth int) (*Node, error) {
 
 // checkYAML refuses what YAML would read as less than was written. Its errors quote no value, which may be a secret.
 func (p *parser) checkYAML(source *yaml.Node) error {
-	switch p.textBytes += len(source.Value); {
+	p.textBytes += len(source.Value)
+	switch {
 	case p.textBytes > maxTextBytes:
 		return p.errorf(source.Line, "the file holds over 8 MiB of text, counting each use of an alias")
 	case !slices.Contains(plainTags, source.Tag), source.Kind == yaml.ScalarNode && p.startsWithBareTag(source):

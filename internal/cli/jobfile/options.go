@@ -135,7 +135,8 @@ func parseCPUs(text string) (float64, error) {
 
 func setResource(job *Job, text string) error {
 	name, amount, found := strings.Cut(text, "=")
-	if name = strings.TrimSpace(name); name == "" || !found {
+	name = strings.TrimSpace(name)
+	if name == "" || !found {
 		return fmt.Errorf("%.60q is not NAME=N, such as licences=2", text)
 	}
 	switch conffile.Fold(name) {
@@ -156,7 +157,8 @@ func setResource(job *Job, text string) error {
 func setEnv(job *Job, text string) error {
 	name, value, found := strings.Cut(text, "=")
 	// What is no name may be a secret, and is not quoted.
-	if name = strings.TrimSpace(name); name == "" {
+	name = strings.TrimSpace(name)
+	if name == "" {
 		return errors.New("a variable has no name; write NAME=VALUE")
 	}
 	if end := strings.IndexAny(name, " \t:"); end >= 0 && !found {

@@ -99,7 +99,8 @@ func parseRange(text string) (*api.Array_Range, error) {
 	case last < first:
 		return nil, fmt.Errorf("the range %q runs backwards; write %d-%d", text, last, first)
 	}
-	if last -= (last - first) % step; last == first {
+	last -= (last - first) % step
+	if last == first {
 		step = 1
 	}
 	return &api.Array_Range{First: first, Last: last, Step: step}, nil
@@ -126,7 +127,8 @@ func expand(ranges []*api.Array_Range) ([]*api.Array_Range, error) {
 	var indexes []int64
 	for _, r := range ranges {
 		for index := r.First; index <= r.Last; index += r.Step {
-			if indexes = append(indexes, index); len(indexes) > maxExpandedIndexes {
+			indexes = append(indexes, index)
+			if len(indexes) > maxExpandedIndexes {
 				return nil, fmt.Errorf("ranges that interleave may hold at most %d indexes; write them without overlap", maxExpandedIndexes)
 			}
 		}

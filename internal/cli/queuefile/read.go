@@ -23,7 +23,8 @@ func Decode(document *conffile.Node) (*api.QueueConfig, error) {
 	if err != nil {
 		return nil, err
 	}
-	if config.Queues = t.queues; len(config.Queues) == 0 {
+	config.Queues = t.queues
+	if len(config.Queues) == 0 {
 		return nil, document.Errorf("the file lists no queues; the least is \"queues: [{name: default}]\"")
 	}
 	return config, nil
@@ -113,7 +114,8 @@ func parseWeight(text string) (float64, error) {
 func readShare(target **api.Share, isLimit bool) conffile.Reader {
 	return func(n *conffile.Node) error {
 		share := &api.Share{}
-		if *target = share; n.IsMapping() {
+		*target = share
+		if n.IsMapping() {
 			return readResources(&share.Resources, isLimit)(n)
 		}
 		text, err := n.Text()
@@ -179,7 +181,8 @@ func readCounts(target *map[string]int64, isLimit bool) conffile.Reader {
 func readACL(target **api.ACL) conffile.Reader {
 	return func(n *conffile.Node) error {
 		acl := &api.ACL{}
-		switch *target = acl; {
+		*target = acl
+		switch {
 		case n.IsMapping():
 			return n.Fields(map[string]conffile.Reader{"users": readNames(&acl.Users), "groups": readNames(&acl.Groups)})
 		case n.IsList():
@@ -194,7 +197,8 @@ func readACL(target **api.ACL) conffile.Reader {
 			text = "*"
 		}
 		users, groups, _ := strings.Cut(strings.TrimRight(text, " "), " ")
-		if groups = strings.TrimSpace(groups); strings.HasSuffix(users, ",") || strings.HasPrefix(groups, ",") || strings.Contains(groups, " ") {
+		groups = strings.TrimSpace(groups)
+		if strings.HasSuffix(users, ",") || strings.HasPrefix(groups, ",") || strings.Contains(groups, " ") {
 			return fmt.Errorf("in %.60q it is unclear where the users end; write \"user1,user2 group1,group2\" with one space, or {users: [...], groups: [...]}", text)
 		}
 		acl.Users, acl.Groups = units.List(users), units.List(groups)

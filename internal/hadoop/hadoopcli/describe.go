@@ -52,7 +52,8 @@ func (s *shell) formatted(format string, e entry) (line string, known bool) {
 	}
 	for {
 		before, after, found := strings.Cut(format, "%")
-		if line += before; !found {
+		line += before
+		if !found {
 			return line, true
 		}
 		if after == "" || fields[after[0]] == nil {
@@ -77,7 +78,8 @@ func (s *shell) search(args []string) {
 			show = func(name string) { fmt.Fprint(s.stdout, name, "\x00") }
 		case (word == "-name" || word == "-iname") && len(rest) > 1 && doublestar.ValidatePattern(rest[1]):
 			fold, pattern := strings.Clone, rest[1]
-			if rest = rest[1:]; word == "-iname" {
+			rest = rest[1:]
+			if word == "-iname" {
 				fold = strings.ToLower
 			}
 			tests = append(tests, func(name string) bool { return doublestar.MatchUnvalidated(fold(pattern), fold(name)) })

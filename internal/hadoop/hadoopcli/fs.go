@@ -148,7 +148,8 @@ func (c *invocation) runFS(ctx context.Context, args []string, stdin io.Reader) 
 func (s *shell) parse(c command, args []string) ([]string, error) {
 	for len(args) > 0 && len(args[0]) > 1 && args[0][0] == '-' {
 		flag := args[0]
-		if args = args[1:]; flag == "--" {
+		args = args[1:]
+		if flag == "--" {
 			break
 		}
 		if !slices.Contains(strings.Fields(c.flags), flag) {

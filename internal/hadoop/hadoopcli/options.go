@@ -82,7 +82,8 @@ func (s *shell) connect(o genericOptions) error {
 	o.settings[umaskSetting] = conf.Get(umaskSetting)
 	s.client, s.private = &storage.Client{Settings: o.settings}, &storage.Client{Settings: o.settings, Umask: 0o077}
 	configured, err := s.client.DefaultFS()
-	if s.defaultFS = cmp.Or(o.defaultFS, configured); o.defaultFS != "" {
+	s.defaultFS = cmp.Or(o.defaultFS, configured)
+	if o.defaultFS != "" {
 		return nil
 	}
 	return err

@@ -45,7 +45,8 @@ func (s *shell) moveByCopy(from, to entry, exists bool) {
 		listed = append(listed, e)
 		return !isLink(e)
 	})
-	if s.copy(from, to, exists); s.failures > failures {
+	s.copy(from, to, exists)
+	if s.failures > failures {
 		return
 	}
 	// What has come or changed since the listing stays.

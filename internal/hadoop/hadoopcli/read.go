@@ -151,7 +151,8 @@ func copyDecoded(w io.Writer, r io.Reader, name string) error {
 	if err != nil {
 		return err
 	}
-	if r = in; format != nil {
+	r = in
+	if format != nil {
 		unpacked, err := format.NewReader(in)
 		if err != nil {
 			return err

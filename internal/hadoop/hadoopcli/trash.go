@@ -123,7 +123,8 @@ func (s *shell) moveToTrash(e entry) (bool, error) {
 	}
 	if errors.Is(err, syscall.EXDEV) { // a home folder is often on another disk
 		failures := s.failures
-		if s.moveByCopy(e, entry{Info: storage.Info{Path: target}, shown: target.String()}, false); s.failures == failures {
+		s.moveByCopy(e, entry{Info: storage.Info{Path: target}, shown: target.String()}, false)
+		if s.failures == failures {
 			err = nil
 		}
 	}

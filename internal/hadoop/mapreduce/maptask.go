@@ -90,7 +90,8 @@ func (a *attempt) mapAndSort(ctx context.Context, in feed) (records int64, data 
 	for _, segment := range segments {
 		a.log.count(groupFramework, "Map output materialized bytes", segment.Length)
 	}
-	if data, err = a.keepSideFiles(ctx); data == nil {
+	data, err = a.keepSideFiles(ctx)
+	if data == nil {
 		data = partitionBits(segments)
 	}
 	return sort.Added, data, err

@@ -24,7 +24,8 @@ func wrap(c *conf.Config, emit record.Emit) record.Emit {
 	order := keys.FieldOrder(c.Keys.OrderSpecs, c.Keys.Separator)
 	var sortKey, pair []byte
 	return func(key, value []byte, count int) error {
-		if sortKey = sortKey[:0]; len(c.Keys.OrderSpecs) > 0 {
+		sortKey = sortKey[:0]
+		if len(c.Keys.OrderSpecs) > 0 {
 			sortKey = order(sortKey, key)
 		}
 		if c.Reducer.Aggregate {

@@ -130,7 +130,8 @@ func (s *shuffle) watch(ctx context.Context, answers chan<- winnerUpdate, listAg
 		case answers <- winnerUpdate{answer, cursor == 0, err}:
 		case <-ctx.Done():
 		}
-		if cursor = answer.Cursor; err != nil || ctx.Err() != nil {
+		cursor = answer.Cursor
+		if err != nil || ctx.Err() != nil {
 			return
 		}
 		if answer.Complete {
@@ -180,7 +181,8 @@ func (s *shuffle) nextBatch() (batch []Winner) {
 				batch = append(batch, queue[0].Winner)
 			}
 		}
-		if s.queues[node] = queue; len(queue) == 0 {
+		s.queues[node] = queue
+		if len(queue) == 0 {
 			delete(s.queues, node)
 		}
 		if batch != nil {

@@ -22,7 +22,8 @@ func (p *parser) set(name, value string) {
 		}
 		return
 	}
-	if p.given[name] = true; value == "" {
+	p.given[name] = true
+	if value == "" {
 		delete(p.settings, name)
 	} else {
 		p.settings[name] = value
@@ -143,7 +144,8 @@ func (p *parser) lookup(name string) string {
 	case "user.dir":
 		return p.cwd
 	}
-	if name = conf.NewName(name); p.given[name] {
+	name = conf.NewName(name)
+	if p.given[name] {
 		return p.settings[name]
 	}
 	return cmp.Or(p.settings[name], p.site.Property(name).Value)

@@ -102,7 +102,8 @@ func open(name string, unpack bool) (*Content, error) {
 	}
 	content := &Content{Size: info.Size(), Executable: !unpack && info.Mode()&0o111 != 0}
 	if unpack {
-		if content.Format = archivename.Format(name); content.Format == "" {
+		content.Format = archivename.Format(name)
+		if content.Format == "" {
 			return nil, errors.New("an archive's name must end in " + archivename.Suffixes)
 		}
 	}
@@ -151,7 +152,8 @@ func (w *walker) walk(folder, prefix string, ancestors []fs.FileInfo) error {
 	if err != nil {
 		return err
 	}
-	if w.entries += len(entries); w.entries > maxFolderEntries {
+	w.entries += len(entries)
+	if w.entries > maxFolderEntries {
 		return fmt.Errorf("it holds over %d files; put it on storage that the nodes share", maxFolderEntries)
 	}
 	for _, entry := range entries {

@@ -40,7 +40,8 @@ func copyItems(w io.Writer, r io.Reader) (items int64, err error) {
 	for lines.Scan() {
 		number++
 		line := bytes.TrimRight(lines.Bytes(), " ")
-		switch size += len(line) + 1; {
+		size += len(line) + 1
+		switch {
 		case size > MaxBytes:
 			return 0, errors.New("a list of items may be at most 1 GiB")
 		case bytes.IndexByte(line, 0) >= 0:

@@ -65,7 +65,8 @@ type reader struct {
 }
 
 func (r *reader) read(name string) error {
-	if r.files++; r.files > maxFiles {
+	r.files++
+	if r.files > maxFiles {
 		return fmt.Errorf("%s: more than %d files are included: does one include itself?", name, maxFiles)
 	}
 	f, err := os.Open(name)
@@ -158,7 +159,8 @@ func checkProperty(e element) error {
 			if seen[tag] {
 				return fmt.Errorf("has two <%s> elements; give each setting a <property> of its own", tag)
 			}
-			if seen[tag] = true; len(child.Children) > 0 {
+			seen[tag] = true
+			if len(child.Children) > 0 {
 				return fmt.Errorf("has <%s> inside its <%s>; write &lt; for the character itself", child.Children[0].XMLName.Local, tag)
 			}
 		case e.field("value") == "" && levenshtein.ComputeDistance(tag, "value") <= 2: // real files have many other elements

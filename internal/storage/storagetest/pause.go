@@ -49,7 +49,8 @@ func (f *Fixture) atEveryStep(scenario func(dir storage.Path, start starter)) {
 			case <-p.paused:
 			case err := <-result:
 				result <- err
-				if more = false; step < 2 {
+				more = false
+				if step < 2 {
 					f.Fatalf("the call ended after %d steps, so nothing was paused: %v", step, err)
 				}
 			}

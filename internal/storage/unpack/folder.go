@@ -41,7 +41,8 @@ const maxLinkBytes = 4096
 var errOutside = errors.New("it leads outside the archive's folder")
 
 func (f *folder) count() error {
-	if f.entries++; f.entries > f.limits.Entries {
+	f.entries++
+	if f.entries > f.limits.Entries {
 		return fmt.Errorf("%w: it has more than the limit of %d entries", ErrLimit, f.limits.Entries)
 	}
 	return f.ctx.Err()
@@ -144,7 +145,8 @@ func (f *folder) errTooLarge() error {
 func (f *folder) copy(w io.Writer, r io.Reader) error {
 	for {
 		n, err := io.CopyN(w, r, min(8<<20, f.limits.Bytes-f.bytes+1))
-		if f.bytes += n; f.bytes > f.limits.Bytes {
+		f.bytes += n
+		if f.bytes > f.limits.Bytes {
 			return f.errTooLarge()
 		}
 		if errors.Is(err, io.EOF) {

@@ -52,7 +52,8 @@ func extractTars(in *bufio.Reader, out *folder, checksummed bool) error {
 			return nil
 		default: // padding, which need not be zeros
 			_, _ = in.Discard(blockBytes)
-			if skipped += blockBytes; skipped > out.limits.Bytes+maxPaddingBytes {
+			skipped += blockBytes
+			if skipped > out.limits.Bytes+maxPaddingBytes {
 				return out.errTooLarge()
 			}
 			if err := out.ctx.Err(); err != nil {

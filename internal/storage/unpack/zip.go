@@ -58,7 +58,8 @@ type boundedReader struct {
 }
 
 func (r *boundedReader) ReadAt(b []byte, offset int64) (int, error) {
-	if r.read += int64(len(b)); r.read > r.limit {
+	r.read += int64(len(b))
+	if r.read > r.limit {
 		return 0, fmt.Errorf("%w: its list of entries is over the limit of %s", ErrLimit, units.Bytes(r.limit))
 	}
 	return r.ReaderAt.ReadAt(b, offset)
@@ -82,7 +83,8 @@ func extractZipEntry(z *zip.Reader, f *zip.File, out *folder) error {
 	// zip gives what it read from a pipe the pipe's mode.
 	e := entry{name: f.Name, mode: f.Mode() &^ fs.ModeNamedPipe, modTime: f.Modified, content: r}
 	if slices.Contains(windowsSystems, f.CreatorVersion>>8) {
-		if e.name = strings.ReplaceAll(e.name, `\`, "/"); strings.HasSuffix(e.name, "/") {
+		e.name = strings.ReplaceAll(e.name, `\`, "/")
+		if strings.HasSuffix(e.name, "/") {
 			e.mode |= fs.ModeDir
 		}
 	}

@@ -93,7 +93,8 @@ func (a *aggregation) passesOn() bool {
 
 func (a *aggregation) startKey(key []byte) error {
 	name, _, found := bytes.Cut(key, []byte(":"))
-	if a.function = a.functions[string(name)]; a.function == nil {
+	a.function = a.functions[string(name)]
+	if a.function == nil {
 		a.function = newFunction(name)
 		a.functions[string(name)] = a.function
 	}

@@ -186,7 +186,8 @@ func readOutput(v *values) Output {
 	out := Output{Format: record.Format{Framing: record.PartFile, Separator: v.separator("mapreduce.output.textoutputformat.separator", "\t")}}
 	out.Dir = readPath(v, OutputDir, v.text(OutputDir, ""))
 	format := v.class(OutputFormat, "TextOutputFormat", "NullOutputFormat", "LazyOutputFormat")
-	if out.Lazy = format == "LazyOutputFormat"; out.Lazy {
+	out.Lazy = format == "LazyOutputFormat"
+	if out.Lazy {
 		format = v.class(LazyFormat, "TextOutputFormat", "NullOutputFormat")
 	}
 	out.Discard = format == "NullOutputFormat"

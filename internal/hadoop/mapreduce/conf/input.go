@@ -62,7 +62,8 @@ func readInput(v *values) Input {
 	const separatorSetting = "mapreduce.input.keyvaluelinerecordreader.key.value.separator"
 	separator := v.separator(separatorSetting, "\t")
 	first, _ := utf8.DecodeRuneInString(separator)
-	if in.KeyValueSeparator = byte(first); in.Format == KeyValueInput && separator != string([]byte{in.KeyValueSeparator}) {
+	in.KeyValueSeparator = byte(first)
+	if in.Format == KeyValueInput && separator != string([]byte{in.KeyValueSeparator}) {
 		v.cannotApply("%s must be one ASCII character, not %.100q; cut at anything longer in the mapper", separatorSetting, separator)
 	}
 	for _, pattern := range SplitPatterns(v.text(InputDir, "")) {

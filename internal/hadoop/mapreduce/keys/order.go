@@ -45,7 +45,8 @@ const (
 func ByteOrder(dst, key []byte) []byte {
 	for {
 		before, after, found := bytes.Cut(key, []byte{0})
-		if dst = append(dst, before...); !found {
+		dst = append(dst, before...)
+		if !found {
 			return append(dst, 0, 0)
 		}
 		dst, key = append(dst, 0, 1), after
@@ -65,7 +66,8 @@ func appendNumber(dst, text []byte) []byte {
 	}
 	dst = append(dst, classPositive)
 	start := len(dst)
-	if dst = append(dst, byte(min(len(whole), 255))); len(whole) >= 255 {
+	dst = append(dst, byte(min(len(whole), 255)))
+	if len(whole) >= 255 {
 		dst = binary.BigEndian.AppendUint32(dst, uint32(len(whole)))
 	}
 	dst = append(append(append(dst, whole...), fraction...), 0)

@@ -88,11 +88,13 @@ func runCase(t *testing.T, source string, run Runner) {
 		want = corrected
 	}
 	if cause, err := os.ReadFile(filepath.Join(source, "refused")); err == nil {
-		if want = before; status <= 0 || markErr == nil || !strings.Contains(stderr, strings.TrimSpace(string(cause))) {
+		want = before
+		if status <= 0 || markErr == nil || !strings.Contains(stderr, strings.TrimSpace(string(cause))) {
 			t.Errorf("exit status %d, _SUCCESS: %v; the job must fail and say: %s%s", status, markErr, cause, stderr)
 		}
 	} else if why, err := os.ReadFile(filepath.Join(source, "fails")); err == nil && len(corrected) == 0 {
-		if want = before; status <= 0 || stderr == "" || markErr == nil {
+		want = before
+		if status <= 0 || stderr == "" || markErr == nil {
 			t.Errorf("exit status %d, _SUCCESS: %v; the job must fail and say so, because: %s\n%s", status, markErr, why, stderr)
 		}
 	} else if status != 0 || markErr != nil {

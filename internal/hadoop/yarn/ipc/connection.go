@@ -42,7 +42,8 @@ func (s *Server) serve(socket net.Conn) {
 	defer s.connections.Remove(counted)
 	err := c.handshake(ctx)
 	if err == nil {
-		if c.user = c.caller.User; c.caller.Identifier != nil {
+		c.user = c.caller.User
+		if c.caller.Identifier != nil {
 			c.user = s.config.UserOf(c.caller.Identifier)
 		}
 		s.connections.Assign(counted, c.user)

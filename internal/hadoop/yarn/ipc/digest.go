@@ -45,7 +45,8 @@ func hexMD5(parts ...string) string {
 func parseDirectives(text string) (map[string]string, error) {
 	directives := map[string]string{}
 	for {
-		if text = strings.TrimLeft(text, ", \t\r\n"); text == "" {
+		text = strings.TrimLeft(text, ", \t\r\n")
+		if text == "" {
 			return directives, nil
 		}
 		name, rest, ok := strings.Cut(text, "=")

@@ -45,7 +45,8 @@ func (c *connection) handshake(ctx context.Context) error {
 	if !c.server.config.AllowSimple {
 		return c.needsToken()
 	}
-	if c.caller.User = stated.GetUserInfo().GetEffectiveUser(); c.caller.User == "" {
+	c.caller.User = stated.GetUserInfo().GetEffectiveUser()
+	if c.caller.User == "" {
 		return Errorf(AccessControl, "the connection has neither a token nor a user's name")
 	}
 	return nil

@@ -105,7 +105,8 @@ func (n *Node) provideApplication(ctx context.Context, job, user string, account
 	if err := errors.Join(makePassable(a.dir), provide(a.files(), account)); err != nil {
 		return "", err
 	}
-	if a.user, a.owner = user, account; key != nil && !bytes.Equal(key, a.key) {
+	a.user, a.owner = user, account
+	if key != nil && !bytes.Equal(key, a.key) {
 		if err := os.WriteFile(filepath.Join(a.dir, keyFile), key, 0o600); err != nil {
 			return "", err
 		}

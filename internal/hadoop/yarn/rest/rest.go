@@ -131,7 +131,8 @@ func write(w http.ResponseWriter, status int, reply object) {
 	w.Header().Set("Content-Type", "application/json; charset=utf-8")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.Header().Set("Cache-Control", "no-store")
-	if w.WriteHeader(status); reply != nil {
+	w.WriteHeader(status)
+	if reply != nil {
 		_ = json.NewEncoder(w).Encode(reply) // The caller has gone.
 	}
 }

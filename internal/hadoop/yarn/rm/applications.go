@@ -167,14 +167,16 @@ func (c Client) EachApplication(ctx context.Context, r *yarnpb.GetApplicationsRe
 		}
 		for _, job := range page.Jobs {
 			if report := Report(job); among(users, job.User) && matches(report, r) && visit(job, report) {
-				if taken++; taken == r.GetLimit() {
+				taken++
+				if taken == r.GetLimit() {
 					return nil
 				} else if taken > MaxListed {
 					return ErrTooManyApplications
 				}
 			}
 		}
-		if request.PageToken = page.NextPageToken; request.PageToken == "" {
+		request.PageToken = page.NextPageToken
+		if request.PageToken == "" {
 			return nil
 		}
 	}

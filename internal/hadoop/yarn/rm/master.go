@@ -39,7 +39,8 @@ type master struct {
 
 // pageOf returns a tracking URL that may be shown as a link, or "". Masters often leave out the scheme.
 func pageOf(given string) string {
-	if given = text(given); !strings.Contains(given, "://") && given != unknown {
+	given = text(given)
+	if !strings.Contains(given, "://") && given != unknown {
 		given = "http://" + given
 	}
 	if page, err := url.Parse(given); err != nil || page.Host == "" || page.Scheme != "http" && page.Scheme != "https" {

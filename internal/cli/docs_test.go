@@ -64,8 +64,10 @@ func checkWords(args []string) error {
 		}
 		return nil
 	}
-	own, _, _ := cutAt(rest, "--")
-	for _, word := range own {
+		for _, word := range rest {
+		if word == "--" {
+			break
+		}
 		word, _, _ = strings.Cut(word, "=")
 		if name, long := strings.CutPrefix(word, "--"); long && command.Flags().Lookup(name) == nil ||
 			len(word) == 2 && word[0] == '-' && !command.DisableFlagParsing && command.Flags().ShorthandLookup(word[1:]) == nil {

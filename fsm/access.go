@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/fsm/sentence"
 	"example.com/jobtracker/internal/model/statepb"
 )
 
@@ -101,7 +102,7 @@ func (t *txn) endSessions(named *statepb.Token) {
 func (t *txn) createToken(token *statepb.Token) *api.Error {
 	id := token.Info.GetId()
 	if id == "" || t.tokens.get(id) != nil {
-		return refuse(api.Error_CONFLICT, "token %q exists; give each call its own request ID", id)
+		return refuse(api.Error_CONFLICT, sentence.TokenExists, id)
 	}
 	for _, old := range slices.Collect(t.Tokens()) {
 		if ended := cmp.Or(old.Info.RevokeTime, old.Info.ExpireTime); !old.First && t.mayForget(ended.AsTime().UnixMicro(), old.ForgetAt) {
@@ -109,7 +110,7 @@ func (t *txn) createToken(token *statepb.Token) *api.Error {
 		}
 	}
 	if t.tokens.len() >= maxTokens {
-		return refuse(api.Error_LIMIT_REACHED, "the cluster knows %d tokens, which is its limit; each is forgotten 30 days after it expires or is revoked", maxTokens)
+		return refuse(api.Error_LIMIT_REACHED, sentence.TooManyTokens, maxTokens)
 	}
 	t.putToken(token)
 	return nil
@@ -150,7 +151,7 @@ func (t *txn) dropClaimsIfShutOut(user string) {
 
 // RevokedNode is the refusal that a revoked node gets.
 func RevokedNode(id string) *api.Error {
-	return refuse(api.Error_DENIED, "node %s has been revoked; to enrol this host afresh, give it an empty data folder", id)
+	return refuse(api.Error_DENIED, sentence.NodeIsRevoked, id)
 }
 
 func (t *txn) enrolNode(key *statepb.NodeKey) *api.Error {
@@ -158,7 +159,7 @@ func (t *txn) enrolNode(key *statepb.NodeKey) *api.Error {
 	case known.GetRevoked():
 		return RevokedNode(key.NodeId)
 	case known != nil && !bytes.Equal(known.PublicKeySha256, key.PublicKeySha256):
-		return refuse(api.Error_CONFLICT, "node %s has enrolled with another key; if that is lost, give this node manager an empty data folder", key.NodeId)
+		return refuse(api.Error_CONFLICT, sentence.NodeHasAnotherKey, key.NodeId)
 	case known == nil:
 		for _, old := range slices.Collect(t.nodeKeys.span("", always)) {
 			if !old.Revoked && t.mayForget(old.ExpireMicros, old.ForgetAt) && t.nodes.get(old.NodeId) == nil {
@@ -166,7 +167,7 @@ func (t *txn) enrolNode(key *statepb.NodeKey) *api.Error {
 			}
 		}
 		if t.nodeKeys.len() >= maxNodeKeys {
-			return refuse(api.Error_LIMIT_REACHED, "the cluster knows the keys of %d nodes, which is its limit", maxNodeKeys)
+			return refuse(api.Error_LIMIT_REACHED, sentence.TooManyNodeKeys, maxNodeKeys)
 		}
 	}
 	key.ForgetAt = t.forgetAfter(nodeCertificateLife)
@@ -185,7 +186,7 @@ func (t *txn) revokeNode(r *api.RevokeNodeRequest) *api.Error {
 	if node != nil {
 		ids = append(ids, node.Info.Id)
 		t.touchNode(node.Info.Id)
-		t.writeOff(node.Info.Id, fmt.Sprintf("node %s was revoked", r.Name))
+		t.writeOff(node.Info.Id, fmt.Sprintf(sentence.NodeWasRevoked, r.Name))
 		t.forgetNode(node.Info.Id)
 	}
 	for _, id := range ids {

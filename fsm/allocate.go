@@ -7,6 +7,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/fsm/sentence"
 	"example.com/jobtracker/internal/model/resource"
 	"example.com/jobtracker/internal/model/statepb"
 )
@@ -22,10 +23,10 @@ func (v *View) NoticesAfter(attemptID string, cursor uint64) (*statepb.Job, []*s
 	}
 	master := job.Status.Master
 	if master == nil {
-		return nil, nil, refuse(api.Error_INVALID, "%s has not registered; call RegisterMaster first", attemptID)
+		return nil, nil, refuse(api.Error_INVALID, sentence.MasterNotRegistered, attemptID)
 	}
 	if last := master.Heard + uint64(len(master.Notices)); cursor < master.Heard || cursor > last {
-		return nil, nil, refuse(api.Error_INVALID, "the cursor must be from %d to %d, not %d; pass the one from the last response", master.Heard, last, cursor)
+		return nil, nil, refuse(api.Error_INVALID, sentence.BadCursor, master.Heard, last, cursor)
 	}
 	return job, master.Notices[cursor-master.Heard:], nil
 }
@@ -53,7 +54,7 @@ func (t *txn) allocate(r *api.AllocateRequest) (*statepb.Job, *api.Error) {
 		}
 	}
 	if len(avoided) > maxAvoidedNodes {
-		return nil, refuse(api.Error_TOO_LARGE, "a master may avoid at most %d nodes; use constraints on labels", maxAvoidedNodes)
+		return nil, refuse(api.Error_TOO_LARGE, sentence.TooManyAvoidedNodes, maxAvoidedNodes)
 	}
 	return t.changeJob(job.Profile.Seq, func(job *statepb.Job) {
 		master := job.Status.Master
@@ -62,7 +63,7 @@ func (t *txn) allocate(r *api.AllocateRequest) (*statepb.Job, *api.Error) {
 		for _, index := range r.Release {
 			key := AttemptKey{TaskKey{job.Profile.Seq, index, ContainerStage}, master.Attempt}
 			if attempt := t.Attempt(key); attempt != nil && attempt.End == nil && attempt.Stop == nil {
-				t.stop(job, key, &statepb.Stop{Outcome: api.Attempt_KILLED, Reason: "its master released it", GraceMillis: Grace(job)})
+				t.stop(job, key, &statepb.Stop{Outcome: api.Attempt_KILLED, Reason: sentence.ContainerReleased, GraceMillis: Grace(job)})
 			}
 		}
 		read := r.Cursor - master.Heard
@@ -82,9 +83,9 @@ func checkAllocate(r *api.AllocateRequest) *api.Error {
 	tooLong := func(name string) bool { return len(name) > maxAskedNameBytes }
 	switch nodes := slices.Concat(r.AvoidNodes, r.AllowNodes); {
 	case len(r.Asks) > maxChangesPerCall || len(nodes) > maxChangesPerCall:
-		return refuse(api.Error_TOO_LARGE, "one call changes at most %d asks, and as many avoided nodes; spread them over several", maxChangesPerCall)
+		return refuse(api.Error_TOO_LARGE, sentence.TooManyAskChanges, maxChangesPerCall)
 	case slices.ContainsFunc(nodes, tooLong) || slices.ContainsFunc(r.Asks, func(ask *api.Ask) bool { return tooLong(ask.GetId()) }):
-		return refuse(api.Error_TOO_LARGE, "an ask's ID, like the name of an avoided node, is at most %d bytes", maxAskedNameBytes)
+		return refuse(api.Error_TOO_LARGE, sentence.AskNameTooLong, maxAskedNameBytes)
 	}
 	return nil
 }
@@ -114,10 +115,10 @@ func (v *View) mergeAsks(job *statepb.Job, changes []*api.Ask, unread []*statepb
 	asks = slices.DeleteFunc(asks, func(ask *api.Ask) bool { return ask.Count <= 0 })
 	slices.SortStableFunc(asks, func(a, b *api.Ask) int { return cmp.Compare(a.Priority, b.Priority) })
 	if len(asks) > maxAsks {
-		return nil, refuse(api.Error_LIMIT_REACHED, "%d open asks are over the limit of %d; let one ask stand for many like containers", len(asks), maxAsks)
+		return nil, refuse(api.Error_LIMIT_REACHED, sentence.TooManyAsks, len(asks), maxAsks)
 	}
 	if total := job.Status.Stages[ContainerStage].Started + wanted(asks); total > MaxStageTasks {
-		return nil, refuse(api.Error_LIMIT_REACHED, "that would make %d containers, and one application may have %d in its life", total, MaxStageTasks)
+		return nil, refuse(api.Error_LIMIT_REACHED, sentence.TooManyContainers, total, MaxStageTasks)
 	}
 	return asks, nil
 }
@@ -125,13 +126,13 @@ func (v *View) mergeAsks(job *statepb.Job, changes []*api.Ask, unread []*statepb
 // sizeAsk returns a copy of an ask with its resources filled in, unless it could never be granted.
 func (v *View) sizeAsk(job *statepb.Job, asked *api.Ask) (*api.Ask, *api.Error) {
 	if asked.GetCount() < 0 || asked.GetCount() > MaxStageTasks {
-		return nil, refuse(api.Error_INVALID, "ask %.64q: the count must be from 0 to %d, not %d", asked.GetId(), MaxStageTasks, asked.GetCount())
+		return nil, refuse(api.Error_INVALID, sentence.BadAskCount, asked.GetId(), MaxStageTasks, asked.GetCount())
 	}
 	if asked.GetCount() == 0 {
 		return &api.Ask{Id: asked.GetId()}, nil
 	}
 	if err := resource.Check(asked.Resources); err != nil {
-		return nil, refuse(api.Error_INVALID, "ask %.64q: %v", asked.Id, err)
+		return nil, refuse(api.Error_INVALID, sentence.BadAsk, asked.Id, err)
 	}
 	ask, queue := proto.CloneOf(asked), v.queues.Get(job.Status.Queue)
 	size, usual := resource.FromAPI(ask.Resources), queue.defaultTask

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/fsm/sentence"
 	"example.com/jobtracker/internal/model/resource"
 	"example.com/jobtracker/internal/model/statepb"
 )
@@ -58,11 +59,11 @@ func (v *View) FindMaster(attemptID string) (*statepb.Job, AttemptKey, *api.Erro
 	job, attempt := v.jobs.get(key.Job), v.Attempt(key)
 	switch {
 	case !found || !isMaster(job, key.Stage) || attempt == nil:
-		return nil, key, refuse(api.Error_NOT_FOUND, "%.64q is not the attempt of any application's master; a master finds its own in JOBTRACKER_ATTEMPT_ID", attemptID)
+		return nil, key, refuse(api.Error_NOT_FOUND, sentence.NoSuchMaster, attemptID)
 	case attempt.End != nil:
-		return nil, key, refuse(api.Error_WRONG_STATE, "%s has ended (%s), so it should exit", attemptID, DescribeEnd(attempt.End))
+		return nil, key, refuse(api.Error_WRONG_STATE, sentence.MasterHasEnded, attemptID, DescribeEnd(attempt.End))
 	case attempt.Stop != nil:
-		return nil, key, refuse(api.Error_WRONG_STATE, "%s is being stopped (%s), so it should exit", attemptID, attempt.Stop.Reason)
+		return nil, key, refuse(api.Error_WRONG_STATE, sentence.MasterIsStopping, attemptID, attempt.Stop.Reason)
 	}
 	return job, key, nil
 }
@@ -92,7 +93,7 @@ func (t *txn) finishApplication(r *api.FinishApplicationRequest) (*statepb.Job, 
 	case err != nil:
 		return nil, err
 	case !r.State.Ended():
-		return nil, refuse(api.Error_INVALID, "an application finishes as SUCCEEDED, FAILED or KILLED, not as %s", r.State)
+		return nil, refuse(api.Error_INVALID, sentence.BadFinalState, r.State)
 	case job.Status.Master.GetFinished():
 		return job, nil
 	}
@@ -113,7 +114,7 @@ func (t *txn) judgeApplication(job *statepb.Job) {
 // judgeMasterEnd makes a failure of an exit that leaves the application unfinished.
 func judgeMasterEnd(job *statepb.Job, end *statepb.AttemptEnd) {
 	if end.Outcome == api.Attempt_SUCCEEDED && !job.Status.Master.GetFinished() {
-		end.Outcome, end.Diagnostics = api.Attempt_EXIT_CODE, "it exited with status 0 without finishing the application"
+		end.Outcome, end.Diagnostics = api.Attempt_EXIT_CODE, sentence.MasterExitedUnfinished
 	}
 }
 
@@ -125,7 +126,7 @@ func (t *txn) dismissMaster(job *statepb.Job) {
 	} else {
 		job.Status.Master = nil
 	}
-	t.stopAll(job, "its master has ended")
+	t.stopAll(job, sentence.ContainersMasterEnded)
 }
 
 func (t *txn) stopAll(job *statepb.Job, reason string) {

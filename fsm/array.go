@@ -7,6 +7,7 @@ import (
 	"iter"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/fsm/sentence"
 	"example.com/jobtracker/internal/model/statepb"
 )
 
@@ -68,25 +69,25 @@ func PositionOf(job *statepb.Job, index int64) (position int64, ok bool) {
 // ArraySize checks an array and counts its tasks.
 func ArraySize(array *api.Array) (int64, error) {
 	if (array.Lines == nil) == (len(array.Ranges) == 0) {
-		return 0, errors.New("an array needs either ranges or lines")
+		return 0, errors.New(sentence.ArrayNeedsIndexes)
 	}
 	if len(array.Ranges) > maxRanges {
-		return 0, fmt.Errorf("an array of %d ranges is over the limit of %d; give the indexes as the lines of a file", len(array.Ranges), maxRanges)
+		return 0, fmt.Errorf(sentence.TooManyRanges, len(array.Ranges), maxRanges)
 	}
 	if array.MaxParallel < 0 || array.GetMaxFailures() < 0 {
-		return 0, errors.New("an array's limits on parallel tasks and failures cannot be negative")
+		return 0, errors.New(sentence.NegativeArrayLimit)
 	}
 	size, previous := array.Lines.GetCount(), int64(-1)
 	for _, r := range array.Ranges {
 		if r.First <= previous || r.Last < r.First || r.Last > maxIndex || r.Step < 0 {
-			return 0, fmt.Errorf("the array range %d-%d is not valid: indexes run from 0 to 2^53, and ranges rise without overlap", r.First, r.Last)
+			return 0, fmt.Errorf(sentence.BadRange, r.First, r.Last)
 		}
 		if size, previous = size+rangeSize(r), r.Last; size > MaxStageTasks {
 			break
 		}
 	}
 	if size < 1 || size > MaxStageTasks {
-		return 0, fmt.Errorf("an array has from 1 to %d tasks, and this one would have %d", MaxStageTasks, size)
+		return 0, fmt.Errorf(sentence.BadArraySize, MaxStageTasks, size)
 	}
 	return size, nil
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/fsm/sentence"
 	"example.com/jobtracker/internal/model/statepb"
 )
 
@@ -98,7 +99,7 @@ func (t *txn) win(job *statepb.Job, task *statepb.Task, winner *statepb.Attempt)
 	stage.Wins++
 	stage.WinMillis += t.meta.Clock - winner.PlacedAt
 	task.State, task.Win = api.Task_SUCCEEDED, stage.Wins
-	t.stopOthers(task, "another attempt won")
+	t.stopOthers(task, sentence.AnotherAttemptWon)
 	status.Counters = t.addCounters(status.Counters, winner.End.Counters, +1)
 	if plan.KeepsOutput {
 		task.OutputNodeId = winner.NodeId
@@ -136,7 +137,7 @@ func (t *txn) lose(job *statepb.Job, task *statepb.Task, attempt *statepb.Attemp
 	case plan.Role == statepb.StagePlan_CONTAINER, job.Status.Ending != api.Job_STATE_UNSPECIFIED && !final:
 		task.State = api.Task_KILLED
 	case !own && job.Profile.Spec.NoRerun && !final && mayHaveRun:
-		attempt.End.Diagnostics += "; it may have started, and its job allows no rerun"
+		attempt.End.Diagnostics += sentence.NoRerunSuffix
 		t.fail(job, task, attempt)
 	case task.Failures >= plan.MaxAttempts || task.NodeFailures >= maxNodeFailures:
 		t.fail(job, task, attempt)
@@ -151,7 +152,7 @@ func (t *txn) lose(job *statepb.Job, task *statepb.Task, attempt *statepb.Attemp
 
 func (t *txn) fail(job *statepb.Job, task *statepb.Task, attempt *statepb.Attempt) {
 	task.State = api.Task_FAILED
-	t.stopOthers(task, "its task has failed")
+	t.stopOthers(task, sentence.TaskHasFailed)
 	if job.Status.FailureId == "" {
 		job.Status.FailureId = AttemptID(job, AttemptKey{KeyOf(task), attempt.Number})
 	}
@@ -160,7 +161,7 @@ func (t *txn) fail(job *statepb.Job, task *statepb.Task, attempt *statepb.Attemp
 func (t *txn) outputLost(o *statepb.OutputLost) {
 	key, ok := t.FindAttempt(o.AttemptId)
 	if task := t.tasks.get(key.TaskKey); ok && task.GetOutputNodeId() != "" && Winner(task).Number == key.Number {
-		t.revoke(key.TaskKey, "its output could not be fetched: "+o.Cause)
+		t.revoke(key.TaskKey, sentence.OutputUnfetchablePrefix+o.Cause)
 	}
 }
 
@@ -199,11 +200,11 @@ func excessOfCounters(job *statepb.Job, counters []*api.Counter) string {
 		if i, found := slices.BinarySearchFunc(sums, c, compareCounters); !found {
 			names++
 		} else if wraps := (sums[i].Value+c.Value < sums[i].Value) != (c.Value < 0); wraps {
-			return "a counter of the job has passed the limit of a signed 64-bit number; count in the output instead"
+			return sentence.CounterOverflow
 		}
 	}
 	if names > maxJobCounters {
-		return fmt.Sprintf("the job has more than %d counters, which is the limit; count in the output instead", maxJobCounters)
+		return fmt.Sprintf(sentence.TooManyCounters, maxJobCounters)
 	}
 	return ""
 }

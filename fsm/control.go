@@ -7,6 +7,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/fsm/sentence"
 	"example.com/jobtracker/internal/model/resource"
 	"example.com/jobtracker/internal/model/statepb"
 )
@@ -19,14 +20,14 @@ func (v *View) MayControl(caller *statepb.Caller, job *statepb.Job) bool {
 func (v *View) findControlled(caller *statepb.Caller, ref string) (*statepb.Job, *api.Error) {
 	job, err := v.FindJob(ref, caller.GetUser())
 	if err == nil && !v.MayControl(caller, job) {
-		err = refuse(api.Error_DENIED, "User %s cannot perform operation ADMINISTER_JOBS on queue %s, and %s belongs to %s",
+		err = refuse(api.Error_DENIED, sentence.MayNotControlJob,
 			caller.GetUser(), job.Status.Queue, JobID(job), job.Profile.User)
 	}
 	return job, err
 }
 
 func (t *txn) kill(caller *statepb.Caller, r *api.KillJobsRequest) *statepb.Result {
-	reason := "killed by " + caller.GetUser()
+	reason := sentence.KilledByPrefix + caller.GetUser()
 	if r.Reason != "" {
 		reason += ": " + r.Reason
 	}
@@ -36,9 +37,9 @@ func (t *txn) kill(caller *statepb.Caller, r *api.KillJobsRequest) *statepb.Resu
 		switch {
 		case err != nil:
 		case job.Status.Ending == api.Job_SUCCEEDED && IsApplication(job):
-			err = refuse(api.Error_WRONG_STATE, "it is too late to kill %s: its master has finished it, and is about to exit", JobID(job))
+			err = refuse(api.Error_WRONG_STATE, sentence.TooLateMasterFinished, JobID(job))
 		case job.Status.Ending == api.Job_SUCCEEDED:
-			err = refuse(api.Error_WRONG_STATE, "it is too late to kill %s: its tasks have succeeded, and its output is being committed", JobID(job))
+			err = refuse(api.Error_WRONG_STATE, sentence.TooLateCommitting, JobID(job))
 		case job.Status.Ending == api.Job_STATE_UNSPECIFIED && !job.Status.State.Ended():
 			job = t.changeJob(job.Profile.Seq, func(job *statepb.Job) { t.decide(job, api.Job_KILLED, reason) })
 			t.followUp()
@@ -54,9 +55,9 @@ func (t *txn) update(caller *statepb.Caller, r *api.UpdateJobRequest) (*statepb.
 	case err != nil:
 		return nil, err
 	case job.Status.State.Ended() && (t.atVersion1() || !MovesEndedJob(job, r)):
-		return nil, refuse(api.Error_WRONG_STATE, "%s has ended as %s, and cannot be changed", JobID(job), job.Status.State)
+		return nil, refuse(api.Error_WRONG_STATE, sentence.JobHasEnded, JobID(job), job.Status.State)
 	case r.Priority < 0 || r.Priority > api.Priority_VERY_HIGH:
-		return nil, refuse(api.Error_INVALID, "priority %d does not exist; use VERY_LOW to VERY_HIGH", r.Priority)
+		return nil, refuse(api.Error_INVALID, sentence.BadPriority, r.Priority)
 	}
 	queue := t.queues.Get(job.Status.Queue)
 	if r.Queue != "" && t.queues.Get(r.Queue) != queue {
@@ -104,7 +105,7 @@ func (t *txn) checkMove(caller *statepb.Caller, job *statepb.Job, name string) (
 		return queue, cmp.Or(t.checkSize(job, queue), t.checkBacklog(queue, user))
 	}
 	if block := t.Blocks(t.QueueUse, queue, user, own.Used, true); block.Kind != "" && block.Kind != LimitCount {
-		return nil, refuse(api.Error_LIMIT_REACHED, "%s cannot move while it runs: %s", JobID(job), block)
+		return nil, refuse(api.Error_LIMIT_REACHED, sentence.CannotMoveRunning, JobID(job), block)
 	}
 	return queue, t.checkSize(job, queue)
 }
@@ -115,7 +116,7 @@ func (t *txn) retry(caller *statepb.Caller, r *api.RetryJobRequest) (*statepb.Jo
 		return nil, err
 	}
 	if !retriable(job) {
-		return nil, refuse(api.Error_WRONG_STATE, "%s is %s; only a failed or killed job can be retried", JobID(job), job.Status.State)
+		return nil, refuse(api.Error_WRONG_STATE, sentence.CannotRetry, JobID(job), job.Status.State)
 	} else if job.Status.TellingDependents {
 		return nil, stillTelling(job)
 	}
@@ -142,7 +143,7 @@ func (t *txn) retry(caller *statepb.Caller, r *api.RetryJobRequest) (*statepb.Jo
 		if awaited, hopeless, err = t.findDependencies(resized.Profile.Spec, job.Profile.User); err != nil {
 			return nil, err
 		} else if hopeless != "" {
-			return nil, refuse(api.Error_WRONG_STATE, "%s cannot be retried yet: %s; retry that job first", JobID(job), hopeless)
+			return nil, refuse(api.Error_WRONG_STATE, sentence.CannotRetryYet, JobID(job), hopeless)
 		}
 	}
 	return t.changeJob(job.Profile.Seq, func(job *statepb.Job) {
@@ -159,7 +160,7 @@ func (v *View) queueForRetry(caller *statepb.Caller, job *statepb.Job) (*Queue, 
 	}
 	queue, err := v.admit(caller, DefaultQueue)
 	if err != nil {
-		return nil, refuse(api.Error_UNKNOWN_QUEUE, "the queue %s of %s is gone, so move the job to another first: %s", job.Status.Queue, JobID(job), v.queues.leavesUnder(v.queues.Root))
+		return nil, refuse(api.Error_UNKNOWN_QUEUE, sentence.QueueIsGone, job.Status.Queue, JobID(job), v.queues.leavesUnder(v.queues.Root))
 	}
 	return queue, nil
 }
@@ -191,7 +192,7 @@ func (t *txn) setAside(s *statepb.SetAside) bool {
 		return false
 	}
 	t.changeJob(s.Job, func(job *statepb.Job) {
-		job.Status.Held, job.Status.HoldReason = true, "set aside, because scheduling it failed: "+s.Reason
+		job.Status.Held, job.Status.HoldReason = true, sentence.SetAsidePrefix+s.Reason
 	})
 	return true
 }

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/fsm/sentence"
 	"example.com/jobtracker/internal/model/statepb"
 )
 
@@ -25,7 +26,7 @@ const dependentsPerEntry = 4096
 func unmet(condition api.Dependency_Condition, awaited *statepb.Job, state api.Job_State) string {
 	succeeded := state == api.Job_SUCCEEDED
 	if condition == api.Dependency_SUCCESS && !succeeded || condition == api.Dependency_FAILURE && succeeded {
-		return fmt.Sprintf("its dependency can no longer be met: it was to run after the %s of %s, which ended as %s",
+		return fmt.Sprintf(sentence.DependencyUnmet,
 			strings.ToLower(condition.String()), JobID(awaited), state)
 	}
 	return ""
@@ -36,7 +37,7 @@ func (v *View) findDependencies(spec *api.JobSpec, user string) (awaited []*stat
 	for _, dependency := range spec.After {
 		other, err := v.FindJob(dependency.JobId, user)
 		if err != nil {
-			return nil, "", refuse(err.Reason, "cannot wait for another job: %s", err.Message)
+			return nil, "", refuse(err.Reason, sentence.BadDependency, err.Message)
 		}
 		// Stored in full, so that "last" means the same job when this one is retried.
 		dependency.JobId = JobID(other).String()
@@ -149,5 +150,5 @@ func (t *txn) nextTelling() timer {
 }
 
 func stillTelling(job *statepb.Job) *api.Error {
-	return refuse(api.Error_WRONG_STATE, "the end of %s is still being passed on to the many jobs that wait for it; try again in a few seconds", JobID(job))
+	return refuse(api.Error_WRONG_STATE, sentence.StillNotifyingDependents, JobID(job))
 }

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/fsm/sentence"
 	"example.com/jobtracker/internal/base/share"
 	"example.com/jobtracker/internal/base/units"
 	"example.com/jobtracker/internal/model/statepb"
@@ -90,9 +91,9 @@ func (t *txn) changeHold(sha256, user string, change func(*statepb.File_Hold)) {
 func (t *txn) leaseFile(caller *statepb.Caller, r *api.LeaseFileRequest) *statepb.Result {
 	switch {
 	case !IsDigest(r.Sha256) || r.SizeBytes < 0:
-		return refused(refuse(api.Error_INVALID, "a file is named by its SHA-256, in 64 lower-case hex digits, and its size"))
+		return refused(refuse(api.Error_INVALID, sentence.BadFileName))
 	case r.SizeBytes > MaxFileBytes:
-		return refused(refuse(api.Error_TOO_LARGE, "a file of %s is over the limit of %s; put it on shared storage and pass its path", units.Bytes(r.SizeBytes), units.Bytes(MaxFileBytes)))
+		return refused(refuse(api.Error_TOO_LARGE, sentence.FileTooLarge, units.Bytes(r.SizeBytes), units.Bytes(MaxFileBytes)))
 	}
 	if err := t.checkLease(caller.GetUser(), r); err != nil {
 		return refused(err)
@@ -126,7 +127,7 @@ func (v *View) checkLease(user string, r *api.LeaseFileRequest) *api.Error {
 }
 
 func wrongSize(r *api.LeaseFileRequest, announced int64) *api.Error {
-	return refuse(api.Error_CONFLICT, "file %s was announced with %d bytes, not %d", r.Sha256, announced, r.SizeBytes)
+	return refuse(api.Error_CONFLICT, sentence.WrongFileSize, r.Sha256, announced, r.SizeBytes)
 }
 
 // dropLeases ends all of a user's leases.
@@ -143,7 +144,7 @@ func (t *txn) dropLeases(user string) {
 
 func (t *txn) fileStored(caller *statepb.Caller, s *statepb.FileStored) *api.Error {
 	if file := t.files.get(s.Sha256); RefOf(file, caller.GetUser()) == nil || file.Generation != s.Generation {
-		return refuse(api.Error_FILE_MISSING, "the lease on file %.64s ended during its upload; lease and send it again", s.Sha256)
+		return refuse(api.Error_FILE_MISSING, sentence.LeaseEnded, s.Sha256)
 	}
 	if file := t.files.get(s.Sha256); s.SizeBytes != nil && *s.SizeBytes != file.SizeBytes {
 		t.indexFile(file, -1)
@@ -156,7 +157,7 @@ func (t *txn) fileStored(caller *statepb.Caller, s *statepb.FileStored) *api.Err
 func (v *View) checkFiles(user string, spec *api.JobSpec) *api.Error {
 	for _, sha256 := range digests(spec) {
 		if !RefOf(v.files.get(sha256), user).GetStored() {
-			return refuse(api.Error_FILE_MISSING, "file %.64s has not been uploaded, or its lease has ended; upload it and submit again", sha256)
+			return refuse(api.Error_FILE_MISSING, sentence.FileNotUploaded, sha256)
 		}
 	}
 	return nil

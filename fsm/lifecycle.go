@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/fsm/sentence"
 	"example.com/jobtracker/internal/model/statepb"
 )
 
@@ -63,20 +64,20 @@ func (t *txn) judge(job *statepb.Job) {
 
 func (t *txn) describeFailure(job *statepb.Job, stage int) string {
 	s, name := job.Status.Stages[stage], job.Profile.Plan[stage].Name
-	text := fmt.Sprintf("%d of %d %ss failed", s.Failed, s.Tasks, name)
+	text := fmt.Sprintf(sentence.TasksFailed, s.Failed, s.Tasks, name)
 	key, _ := t.FindAttempt(job.Status.FailureId)
 	attempt := t.Attempt(key)
 	if attempt == nil {
 		return text
 	}
-	cause := fmt.Sprintf("failed on node %s: %s", attempt.NodeName, DescribeEnd(attempt.End))
+	cause := fmt.Sprintf(sentence.FailedOnNode, attempt.NodeName, DescribeEnd(attempt.End))
 	if tries := t.tasks.get(key.TaskKey).Failures; tries > 1 {
-		cause = fmt.Sprintf("failed %d times, last on node %s: %s", tries, attempt.NodeName, DescribeEnd(attempt.End))
+		cause = fmt.Sprintf(sentence.FailedRepeatedly, tries, attempt.NodeName, DescribeEnd(attempt.End))
 	}
 	if s.Tasks == 1 && job.Profile.Spec.Array == nil {
-		return fmt.Sprintf("the %s %s", name, cause)
+		return fmt.Sprintf(sentence.OnlyTaskFailed, name, cause)
 	}
-	return fmt.Sprintf("%s; %s %d %s", text, job.Profile.Plan[key.Stage].Name, key.Index, cause)
+	return fmt.Sprintf(sentence.ExampleFailure, text, job.Profile.Plan[key.Stage].Name, key.Index, cause)
 }
 
 // DescribeEnd says in a few words how an attempt ended.
@@ -85,9 +86,9 @@ func DescribeEnd(end *statepb.AttemptEnd) string {
 	case end.GetDiagnostics() != "":
 		return end.Diagnostics
 	case end.GetOutcome() == api.Attempt_EXIT_CODE:
-		return fmt.Sprintf("exit status %d", end.ExitCode)
+		return fmt.Sprintf(sentence.ExitStatus, end.ExitCode)
 	case end.GetOutcome() == api.Attempt_SIGNAL:
-		return fmt.Sprintf("killed by signal %d", end.Signal)
+		return fmt.Sprintf(sentence.KilledBySignal, end.Signal)
 	}
 	return end.GetOutcome().String()
 }
@@ -103,7 +104,7 @@ func (t *txn) decide(job *statepb.Job, outcome api.Job_State, diagnostics string
 	}
 	for _, key := range slices.Collect(t.LiveInJob(job.Profile.Seq)) {
 		if !isMaster(job, key.Stage) || !status.Master.GetFinished() {
-			t.stop(job, key, &statepb.Stop{Outcome: api.Attempt_KILLED, Reason: "its job was stopped", GraceMillis: Grace(job)})
+			t.stop(job, key, &statepb.Stop{Outcome: api.Attempt_KILLED, Reason: sentence.JobWasStopped, GraceMillis: Grace(job)})
 		}
 	}
 }
@@ -137,11 +138,11 @@ func stalled(job *statepb.Job) bool {
 func (t *txn) breakStall(job *statepb.Job) {
 	job.Status.StalledUntil = 0
 	if IsApplication(job) {
-		t.stopAll(job, "it finished the application, and did not exit")
+		t.stopAll(job, sentence.MasterDidNotExit)
 		return
 	}
 	if job.Status.Ending != api.Job_STATE_UNSPECIFIED {
-		job.Status.Diagnostics += "; no node was there to clean up, so its output folder may be left"
+		job.Status.Diagnostics += sentence.NoCleanupSuffix
 		t.finish(job)
 		return
 	}
@@ -153,7 +154,7 @@ func (t *txn) breakStall(job *statepb.Job) {
 		}
 	}
 	if youngest != nil {
-		t.stop(job, youngestKey, &statepb.Stop{Outcome: api.Attempt_PREEMPTED, Reason: "stopped to make room for the tasks that it waits for"})
+		t.stop(job, youngestKey, &statepb.Stop{Outcome: api.Attempt_PREEMPTED, Reason: sentence.StoppedForEarlierStage})
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/fsm/sentence"
 	"example.com/jobtracker/internal/base/loop"
 	"example.com/jobtracker/internal/model/statepb"
 )
@@ -128,7 +129,7 @@ func (t *txn) followUp() {
 // applyOnce applies a command, unless its request ID has a result already.
 func (t *txn) applyOnce(command *statepb.Command) *statepb.Result {
 	if command == nil {
-		return refused(refuse(api.Error_INVALID, "%s", internalFault))
+		return refused(refuse(api.Error_INVALID, sentence.InternalFault))
 	}
 	if command.RequestId == "" {
 		return t.apply(command)
@@ -137,20 +138,18 @@ func (t *txn) applyOnce(command *statepb.Command) *statepb.Result {
 	if known := t.requests.get(names{request.User, request.Id}); known != nil {
 		result := &statepb.Result{}
 		if known.Kind != request.Kind || proto.Unmarshal(known.Result, result) != nil {
-			return refused(refuse(api.Error_CONFLICT, "request ID %q was used for another call; give each call its own", request.Id))
+			return refused(refuse(api.Error_CONFLICT, sentence.RequestIDReused, request.Id))
 		}
 		return result
 	}
 	if t.requests.len() >= MaxRequests && (t.atVersion1() || !command.Caller.GetAdmin()) {
-		return refused(refuse(api.Error_OVERLOADED, "%d changes in five minutes is the limit; submit in batches", MaxRequests))
+		return refused(refuse(api.Error_OVERLOADED, sentence.TooManyRequests, MaxRequests))
 	}
 	result := t.apply(command)
 	request.Result, _ = proto.Marshal(result) // Its texts are valid UTF-8; see refuse.
 	t.putRequest(request)
 	return result
 }
-
-const internalFault = "the servers could not apply this call, and nothing changed; this is a fault in jobtracker, and their logs have the details"
 
 func kindOf(command *statepb.Command) int32 {
 	m := command.ProtoReflect()

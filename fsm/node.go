@@ -1,6 +1,7 @@
 package fsm
 
 import (
+	"errors"
 	"fmt"
 	"iter"
 	"slices"
@@ -8,6 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/fsm/sentence"
 	"example.com/jobtracker/internal/model/ability"
 	"example.com/jobtracker/internal/model/resource"
 	"example.com/jobtracker/internal/model/statepb"
@@ -133,7 +135,7 @@ func (t *txn) forgetNode(id string) {
 
 func checkNodeInfo(info *statepb.NodeInfo) error {
 	if info.GetId() == "" || info.Name == "" {
-		return fmt.Errorf("a node needs an ID and a name")
+		return errors.New(sentence.NodeNeedsName)
 	}
 	return resource.Check(info.Capacity)
 }
@@ -148,19 +150,19 @@ func (t *txn) registerNode(r *statepb.RegisterNode) *api.Error {
 	}
 	old, namesake := t.nodes.get(info.Id), t.NodeNamed(info.Name)
 	if old == nil && t.nodes.len() >= maxNodes {
-		return refuse(api.Error_LIMIT_REACHED, "the cluster knows %d nodes, which is its limit", maxNodes)
+		return refuse(api.Error_LIMIT_REACHED, sentence.TooManyNodes, maxNodes)
 	}
 	if old != nil && old.Present() && info.Incarnation < old.Info.Incarnation {
-		return refuse(api.Error_CONFLICT, "node %s has started since this copy of its data folder was made; give this node manager an empty folder and a name of its own", info.Name)
+		return refuse(api.Error_CONFLICT, sentence.NodeIsOldCopy, info.Name)
 	}
 	record := &statepb.Node{}
 	if namesake != nil && namesake != old {
 		if namesake.Present() && namesake.Info.Id != r.Replaces {
-			return refuse(api.Error_CONFLICT, "the name %s belongs to the node at %s; give this one another with --name", info.Name, namesake.Info.Address)
+			return refuse(api.Error_CONFLICT, sentence.NodeNameTaken, info.Name, namesake.Info.Address)
 		}
 		// An operator who drained a host means the host, whatever became of its data folder.
 		record.Drain = proto.CloneOf(namesake.Drain)
-		t.writeOff(namesake.Info.Id, fmt.Sprintf("node %s came back with an empty data folder", info.Name))
+		t.writeOff(namesake.Info.Id, fmt.Sprintf(sentence.NodeCameBackEmpty, info.Name))
 		t.forgetNode(namesake.Info.Id)
 	}
 	if old != nil {
@@ -177,7 +179,7 @@ func (t *txn) registerNode(r *statepb.RegisterNode) *api.Error {
 	}
 	for _, key := range slices.Collect(t.LiveOnNode(info.Id)) {
 		if !known[key] && t.Attempt(key).Incarnation != info.Incarnation {
-			t.endAttempt(key, &statepb.AttemptEnd{Outcome: api.Attempt_NODE_LOST, Diagnostics: fmt.Sprintf("node %s restarted without it", info.Name)})
+			t.endAttempt(key, &statepb.AttemptEnd{Outcome: api.Attempt_NODE_LOST, Diagnostics: fmt.Sprintf(sentence.NodeRestarted, info.Name)})
 		}
 	}
 	return nil
@@ -188,14 +190,14 @@ func (t *txn) nodeGone(g *statepb.NodeGone) {
 	if node == nil || !node.Present() || node.Info.Incarnation != g.Incarnation {
 		return
 	}
-	state, verb := statepb.Node_LOST, "was lost"
+	state, reason := statepb.Node_LOST, sentence.NodeWasLost
 	if g.Left {
-		state, verb = statepb.Node_LEFT, "left"
+		state, reason = statepb.Node_LEFT, sentence.NodeLeft
 	}
 	t.changeNode(g.NodeId, func(node *statepb.Node) {
 		node.State, node.GoneReason, node.ForgetAt, node.Suspicion = state, g.Reason, t.meta.Clock+goneNodeLife, nil
 	})
-	t.writeOff(g.NodeId, fmt.Sprintf("node %s %s", node.Info.Name, verb))
+	t.writeOff(g.NodeId, fmt.Sprintf(reason, node.Info.Name))
 }
 
 // writeOff gives up on a node's attempts and on the output that it keeps.
@@ -204,7 +206,7 @@ func (t *txn) writeOff(id, reason string) {
 		t.endAttempt(key, &statepb.AttemptEnd{Outcome: api.Attempt_NODE_LOST, Diagnostics: reason})
 	}
 	for _, key := range slices.Collect(onNode(t.outputs, id)) {
-		t.revoke(key.TaskKey, reason+", and its output with it")
+		t.revoke(key.TaskKey, reason+sentence.OutputLostSuffix)
 	}
 	t.announceLoss(t.nodes.get(id).Info.Name)
 	t.followUp()
@@ -214,7 +216,7 @@ func (v *View) findNode(name string) (*Node, *api.Error) {
 	if node := v.NodeNamed(name); node != nil {
 		return node, nil
 	}
-	return nil, refuse(api.Error_NOT_FOUND, "node %.64q does not exist; `jobtracker node list` shows those that do", name)
+	return nil, refuse(api.Error_NOT_FOUND, sentence.NoSuchNode, name)
 }
 
 func (t *txn) drainNode(d *statepb.DrainNode) *api.Error {
@@ -225,7 +227,7 @@ func (t *txn) drainNode(d *statepb.DrainNode) *api.Error {
 	drain := &statepb.Drain{Reason: d.Reason}
 	if d.DeadlineMillis != nil {
 		if *d.DeadlineMillis < 0 || *d.DeadlineMillis > goneNodeLife {
-			return refuse(api.Error_INVALID, "a drain's deadline must be from 0 to 7 days")
+			return refuse(api.Error_INVALID, sentence.BadDrainDeadline)
 		}
 		// The grace lies before the deadline, so that nothing runs after it.
 		drain.DeadlineAt = t.meta.Clock + *d.DeadlineMillis
@@ -244,7 +246,7 @@ func (t *txn) stopForDrain(id string) {
 	t.changeNode(id, func(node *statepb.Node) { node.Drain.StopAt = 0 })
 	for _, key := range slices.Collect(t.LiveOnNode(id)) {
 		t.changeJob(key.Job, func(job *statepb.Job) {
-			t.stop(job, key, &statepb.Stop{Outcome: api.Attempt_DRAINED, Reason: fmt.Sprintf("node %s was drained", node.Info.Name), GraceMillis: min(Grace(job), left)})
+			t.stop(job, key, &statepb.Stop{Outcome: api.Attempt_DRAINED, Reason: fmt.Sprintf(sentence.NodeWasDrained, node.Info.Name), GraceMillis: min(Grace(job), left)})
 		})
 	}
 }
@@ -267,7 +269,7 @@ func (t *txn) forgetGoneNode(name string) *api.Error {
 		return err
 	}
 	if node.Present() {
-		return refuse(api.Error_WRONG_STATE, "node %s has not left and is not lost; stop its node manager, and forget it once `jobtracker node list` says so", name)
+		return refuse(api.Error_WRONG_STATE, sentence.NodeIsPresent, name)
 	}
 	t.forgetNode(node.Info.Id)
 	return nil

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/fsm/sentence"
 	"example.com/jobtracker/internal/model/statepb"
 )
 
@@ -127,7 +128,7 @@ func (t *txn) preempt(p *statepb.Preemption) bool {
 	t.changeJob(key.Job, func(job *statepb.Job) {
 		// The owner's own grace could keep a guarantee from its queue for as long as they liked.
 		grace := min(Grace(job), preemptionGrace)
-		t.stop(job, key, &statepb.Stop{Outcome: api.Attempt_PREEMPTED, Reason: "preempted for the guarantee of queue " + p.ForQueue, GraceMillis: grace})
+		t.stop(job, key, &statepb.Stop{Outcome: api.Attempt_PREEMPTED, Reason: sentence.PreemptedPrefix + p.ForQueue, GraceMillis: grace})
 	})
 	return true
 }

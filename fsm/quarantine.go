@@ -7,6 +7,7 @@ import (
 	"github.com/cespare/xxhash/v2"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/fsm/sentence"
 	"example.com/jobtracker/internal/model/resource"
 	"example.com/jobtracker/internal/model/statepb"
 )
@@ -102,7 +103,7 @@ func (t *txn) refund(job *statepb.Job, key AttemptKey) {
 	}
 	t.changeTask(job, key.TaskKey, func(task *statepb.Task) {
 		attempt := attemptOf(task, key.Number)
-		attempt.End.Outcome, attempt.End.Diagnostics = api.Attempt_NODE_FAULT, DescribeEnd(attempt.End)+", on a node that was then taken out"
+		attempt.End.Outcome, attempt.End.Diagnostics = api.Attempt_NODE_FAULT, DescribeEnd(attempt.End)+sentence.RefundedSuffix
 		attempt.Refunded = !t.atVersion1()
 		task.Failures = max(task.Failures-1, 0)
 		idle := !slices.ContainsFunc(task.Attempts, func(a *statepb.Attempt) bool { return a.End == nil })

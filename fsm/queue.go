@@ -2,11 +2,13 @@ package fsm
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/fsm/sentence"
 	"example.com/jobtracker/internal/model/resource"
 	"example.com/jobtracker/internal/model/statepb"
 )
@@ -94,10 +96,10 @@ func (qs *Queues) Get(name string) *Queue {
 func (qs *Queues) leaf(name string) (*Queue, *api.Error) {
 	q := qs.Get(name)
 	if q == nil {
-		return nil, refuse(api.Error_UNKNOWN_QUEUE, "Queue %.64q does not exist; the queues are: %s", name, qs.leavesUnder(qs.Root))
+		return nil, refuse(api.Error_UNKNOWN_QUEUE, sentence.NoSuchQueue, name, qs.leavesUnder(qs.Root))
 	}
 	if len(q.Children) > 0 {
-		return nil, refuse(api.Error_INVALID, "Queue %q holds other queues and no jobs; use one of: %s", name, qs.leavesUnder(q))
+		return nil, refuse(api.Error_INVALID, sentence.QueueHasChildren, name, qs.leavesUnder(q))
 	}
 	return q, nil
 }
@@ -107,7 +109,7 @@ func (qs *Queues) leavesUnder(top *Queue) string {
 	for _, q := range qs.Ordered {
 		if len(q.Children) == 0 && q.Under(top) {
 			if leaves = append(leaves, q.Name); len(leaves) > 10 {
-				leaves[10] = "and more"
+				leaves[10] = sentence.AndMore
 				break
 			}
 		}
@@ -164,19 +166,19 @@ func allows(acl *api.ACL, caller *statepb.Caller) bool {
 
 func compileQueues(config *api.QueueConfig) (*Queues, error) {
 	if n := len(config.GetQueues()); n == 0 || n > maxQueues {
-		return nil, fmt.Errorf("a cluster has from 1 to %d queues, not %d", maxQueues, n)
+		return nil, fmt.Errorf(sentence.BadQueueCount, maxQueues, n)
 	}
 	counts := &api.Resources{Counts: config.Counts}
 	if err := resource.CheckTotal(counts); err != nil {
-		return nil, fmt.Errorf("the cluster's counts: %w", err)
+		return nil, fmt.Errorf(sentence.BadClusterCounts, err)
 	}
 	qs := &Queues{Config: config, Root: &Queue{Config: &api.Queue{}, Weight: 1, MasterPercent: defaultMasterPercent}, byName: map[string]*Queue{}, counts: resource.FromAPI(counts)}
 	for _, c := range config.Queues {
 		if err := checkQueue(c); err != nil {
-			return nil, fmt.Errorf("queue %.64q: %w", c.GetName(), err)
+			return nil, fmt.Errorf(sentence.BadQueue, c.GetName(), err)
 		}
 		if qs.byName[c.Name] != nil {
-			return nil, fmt.Errorf("there are two queues named %q; a name must be unique in the whole tree", c.Name)
+			return nil, fmt.Errorf(sentence.QueueNamedTwice, c.Name)
 		}
 		qs.byName[c.Name] = &Queue{
 			Name: c.Name, Config: c, Weight: cmp.Or(c.Weight, 1), Guarantee: shareOf(c.Guarantee), Max: shareOf(c.Max), UserMax: shareOf(c.UserMax),
@@ -188,7 +190,7 @@ func compileQueues(config *api.QueueConfig) (*Queues, error) {
 		if q.Parent = qs.byName[c.Parent]; c.Parent == "" {
 			q.Parent = qs.Root
 		} else if q.Parent == nil {
-			return nil, fmt.Errorf("queue %q: its parent %.64q does not exist", c.Name, c.Parent)
+			return nil, fmt.Errorf(sentence.NoSuchParent, c.Name, c.Parent)
 		}
 		q.Parent.Children = append(q.Parent.Children, q)
 	}
@@ -196,7 +198,7 @@ func compileQueues(config *api.QueueConfig) (*Queues, error) {
 		return nil, err
 	}
 	if len(qs.Ordered) != len(config.Queues) {
-		return nil, fmt.Errorf("some queues are their own ancestors")
+		return nil, errors.New(sentence.QueueCycle)
 	}
 	return qs, nil
 }
@@ -206,7 +208,7 @@ func shareOf(s *api.Share) Share { return Share{s.GetPercent(), resource.FromAPI
 // descend lists the queues below one, and gives them what they inherit.
 func (qs *Queues) descend(parent *Queue, depth int) error {
 	if depth > maxQueueDepth {
-		return fmt.Errorf("queue %q is more than %d levels deep", parent.Name, maxQueueDepth)
+		return fmt.Errorf(sentence.QueueTooDeep, parent.Name, maxQueueDepth)
 	}
 	if err := checkGuarantees(parent); err != nil {
 		return err

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/fsm/sentence"
 	"example.com/jobtracker/internal/model/resource"
 	"example.com/jobtracker/internal/model/statepb"
 )
@@ -22,8 +23,7 @@ func (t *txn) applyQueues(r *api.ApplyQueuesRequest) *statepb.Result {
 	for _, q := range t.queues.Ordered {
 		account, kept := t.QueueUse(q.Name, ""), next.byName[q.Name]
 		if jobs := account.RunningJobs + account.WaitingJobs; jobs > 0 && len(q.Children) == 0 && (kept == nil || len(kept.Children) > 0) {
-			return refused(refuse(api.Error_WRONG_STATE, "queue %q is busy, with %d running and %d waiting jobs, so it can neither go nor get children; "+
-				"keep it as stopped until they end, or move or kill them", q.Name, account.RunningJobs, account.WaitingJobs))
+			return refused(refuse(api.Error_WRONG_STATE, sentence.QueueIsBusy, q.Name, account.RunningJobs, account.WaitingJobs))
 		}
 	}
 	result := &statepb.Result{Changes: diffQueues(t.queues, next)}
@@ -39,20 +39,20 @@ func checkQueue(c *api.Queue) error {
 		return r != '-' && r != '_' && (r < '0' || r > '9') && (r < 'a' || r > 'z') && (r < 'A' || r > 'Z')
 	}
 	if c.GetName() == "" || len(c.Name) > 64 || c.Name == rootName || strings.ContainsFunc(c.Name, notInName) {
-		return errors.New("a name has 1 to 64 letters, digits, - and _, and is not \"root\"")
+		return errors.New(sentence.BadQueueName)
 	}
 	if c.Weight != 0 && !(c.Weight >= 0.001 && c.Weight <= 1e6) {
-		return fmt.Errorf("the weight must be from 0.001 to 1000000, not %v", c.Weight)
+		return fmt.Errorf(sentence.BadWeight, c.Weight)
 	}
 	if !(c.MasterPercent >= 0 && c.MasterPercent <= 100) {
-		return fmt.Errorf("the masters' share must be from 0 to 100%%, not %v", c.MasterPercent)
+		return fmt.Errorf(sentence.BadMasterShare, c.MasterPercent)
 	}
 	if min(c.MaxRunningJobs, c.MaxWaitingJobs, c.UserMaxRunningJobs, c.UserMaxWaitingJobs) < 0 {
-		return errors.New("a limit on jobs cannot be negative")
+		return errors.New(sentence.NegativeJobLimit)
 	}
 	for _, s := range []*api.Share{c.Guarantee, c.Max, c.UserMax} {
 		if p := s.GetPercent(); !(p >= 0 && p <= 100) || p > 0 && s.Resources != nil {
-			return errors.New("a share is either a percentage from 0 to 100 or amounts")
+			return errors.New(sentence.BadShare)
 		}
 		if err := resource.CheckTotal(s.GetResources()); err != nil {
 			return err
@@ -62,13 +62,13 @@ func checkQueue(c *api.Queue) error {
 		return err
 	}
 	if len(c.DefaultTask.GetCounts()) > 0 {
-		return errors.New("the default task can have CPUs, memory and GPUs, but no named counts")
+		return errors.New(sentence.DefaultTaskHasCounts)
 	}
 	if exceeds(Share{amount: resource.FromAPI(c.DefaultTask)}, Share{amount: resource.FromAPI(c.MaxTask)}) {
-		return errors.New("its default task is larger than its largest")
+		return errors.New(sentence.DefaultTaskTooLarge)
 	}
 	if exceeds(shareOf(c.Guarantee), shareOf(c.Max)) {
-		return errors.New("its guarantee is above its maximum")
+		return errors.New(sentence.GuaranteeAboveMaximum)
 	}
 	return nil
 }
@@ -86,13 +86,13 @@ func checkGuarantees(parent *Queue) error {
 	}
 	switch {
 	case exceeds(sum, Share{percent: 100}):
-		return fmt.Errorf("guarantees add up to %.6g%%, which is more than the cluster", sum.percent)
+		return fmt.Errorf(sentence.GuaranteesAboveCluster, sum.percent)
 	case exceeds(sum, parent.Guarantee) || exceeds(sum, parent.Max):
-		return fmt.Errorf("the guarantees below queue %q add up to more than its own guarantee or maximum", parent.Name)
+		return fmt.Errorf(sentence.GuaranteesAboveParent, parent.Name)
 	}
 	// A parent with no guarantee of its own has those of its children, which must fit the cluster too.
 	if parent.Parent == nil && promisedPercent(parent) > 100+1e-6 {
-		return fmt.Errorf("guarantees add up to %.6g%%, which is more than the cluster", promisedPercent(parent))
+		return fmt.Errorf(sentence.GuaranteesAboveCluster, promisedPercent(parent))
 	}
 	return nil
 }
@@ -120,12 +120,12 @@ func diffQueues(old, next *Queues) (changes []string) {
 		fields := before.ProtoReflect().Descriptor().Fields()
 		for i := range fields.Len() {
 			if from, to := describeField(before, fields.Get(i)), describeField(q.Config, fields.Get(i)); from != to {
-				changes = append(changes, fmt.Sprintf("~ %s: %s %s -> %s", q.Name, fields.Get(i).Name(), from, to))
+				changes = append(changes, fmt.Sprintf(sentence.QueueFieldChanged, q.Name, fields.Get(i).Name(), from, to))
 			}
 		}
 	}
 	if !maps.Equal(old.Config.Counts, next.Config.Counts) {
-		changes = append(changes, fmt.Sprintf("~ cluster: counts %s -> %s", old.counts, next.counts))
+		changes = append(changes, fmt.Sprintf(sentence.ClusterCountsChanged, old.counts, next.counts))
 	}
 	return changes
 }
@@ -147,7 +147,7 @@ func describeField(q *api.Queue, field protoreflect.FieldDescriptor) string {
 	case *api.Resources:
 		return resource.FromAPI(value).String()
 	case *api.ACL:
-		return fmt.Sprintf("users %v groups %v", slices.Sorted(slices.Values(value.Users)), slices.Sorted(slices.Values(value.Groups)))
+		return fmt.Sprintf(sentence.UsersAndGroups, slices.Sorted(slices.Values(value.Users)), slices.Sorted(slices.Values(value.Groups)))
 	}
 	return "set"
 }

@@ -6,6 +6,7 @@ import (
 	"iter"
 	"math"
 
+	"example.com/jobtracker/fsm/sentence"
 	"example.com/jobtracker/internal/model/resource"
 	"example.com/jobtracker/internal/model/statepb"
 )
@@ -179,21 +180,21 @@ func (v *View) Headroom(queue *Queue, user string, free resource.Amount) resourc
 }
 
 func (b Block) String() string {
-	who := "queue " + b.Queue.Name
+	who := sentence.QueuePrefix + b.Queue.Name
 	if b.User != "" {
-		who = fmt.Sprintf("user %s in queue %s", b.User, b.Queue.Name)
+		who = fmt.Sprintf(sentence.UserInQueue, b.User, b.Queue.Name)
 	} else if b.Queue.Parent == nil {
-		who = "the cluster"
+		who = sentence.TheCluster
 	}
 	switch b.Kind {
 	case LimitMasters:
-		return fmt.Sprintf("the masters of %s use %s of the %s that masters may, and this one needs %s more", who,
+		return fmt.Sprintf(sentence.MastersAtLimit, who,
 			resource.Describe(b.Resource, b.Used), resource.Describe(b.Resource, b.Limit), resource.Describe(b.Resource, b.Need))
 	case LimitQueueRunningJobs, LimitUserRunningJobs:
-		return fmt.Sprintf("%s is at its limit on running jobs: %d of %d", who, b.Used, b.Limit)
+		return fmt.Sprintf(sentence.RunningJobsAtLimit, who, b.Used, b.Limit)
 	case LimitCount:
-		return fmt.Sprintf("%d of the cluster's %d %s are in use, and it needs %d", b.Used, b.Limit, b.Resource, b.Need)
+		return fmt.Sprintf(sentence.CountAtLimit, b.Used, b.Limit, b.Resource, b.Need)
 	}
-	return fmt.Sprintf("%s uses %s of its maximum of %s, and this needs %s more", who,
+	return fmt.Sprintf(sentence.UseAtMaximum, who,
 		resource.Describe(b.Resource, b.Used), resource.Describe(b.Resource, b.Limit), resource.Describe(b.Resource, b.Need))
 }

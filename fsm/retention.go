@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/fsm/sentence"
 	"example.com/jobtracker/internal/base/share"
 	"example.com/jobtracker/internal/model/statepb"
 )
@@ -117,11 +118,11 @@ func (t *txn) deleteJobs(caller *statepb.Caller, r *api.DeleteJobsRequest) *stat
 		switch {
 		case err != nil:
 		case !job.Status.State.Ended():
-			err = refuse(api.Error_WRONG_STATE, "%s is %s, and only a job that has ended can be deleted; kill it first", JobID(job), job.Status.State)
+			err = refuse(api.Error_WRONG_STATE, sentence.CannotDeleteUnfinished, JobID(job), job.Status.State)
 		case job.Status.TellingDependents:
 			err = stillTelling(job)
 		case job.Status.Unarchived > 0 && !caller.GetAdmin():
-			err = refuse(api.Error_WRONG_STATE, "%s has not reached the archive yet, and until then only an admin can delete it", JobID(job))
+			err = refuse(api.Error_WRONG_STATE, sentence.NotArchivedYet, JobID(job))
 		default:
 			t.retire(job)
 		}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/fsm/sentence"
 	"example.com/jobtracker/internal/model/statepb"
 )
 
@@ -70,9 +71,9 @@ func (m *Machine) BeginEpoch(r Rewind) (Rewound, error) {
 		if job.Status.State == api.Job_SUCCEEDED {
 			continue
 		}
-		reason := fmt.Sprintf("the cluster was %s, and this job may have gone further since; check, then release or kill it", r.Cause)
+		reason := fmt.Sprintf(sentence.HeldAfterRewind, r.Cause)
 		if !job.Status.State.Ended() && slices.ContainsFunc(digests(job.Profile.Spec), func(d string) bool { return r.LostFiles[d] }) {
-			reason = fmt.Sprintf("the cluster was %s, and one of this job's files was lost; kill it and submit it again", r.Cause)
+			reason = fmt.Sprintf(sentence.FileLostInRewind, r.Cause)
 			report.LackingFiles = append(report.LackingFiles, JobID(job).String())
 		}
 		t.changeJob(seq, func(job *statepb.Job) {
@@ -83,13 +84,13 @@ func (m *Machine) BeginEpoch(r Rewind) (Rewound, error) {
 		})
 	}
 	for node := range last.Nodes() {
-		t.nodeGone(&statepb.NodeGone{NodeId: node.Info.Id, Incarnation: node.Info.Incarnation, Reason: fmt.Sprintf("the cluster was %s, and it has not joined since", r.Cause)})
+		t.nodeGone(&statepb.NodeGone{NodeId: node.Info.Id, Incarnation: node.Info.Incarnation, Reason: fmt.Sprintf(sentence.NodeAbsentAfterRewind, r.Cause)})
 	}
 	// Any task of these may have started in the history that was dropped, even one that waited or was held.
 	for seq, job := range last.jobs.all() {
 		if status := t.jobs.get(seq).Status; job.Profile.Spec.NoRerun && !status.State.Ended() && status.Ending == api.Job_STATE_UNSPECIFIED {
 			t.changeJob(seq, func(job *statepb.Job) {
-				t.decide(job, api.Job_FAILED, fmt.Sprintf("the cluster was %s, so its remaining tasks may have started, and it allows no rerun; check, then retry it if they did not", r.Cause))
+				t.decide(job, api.Job_FAILED, fmt.Sprintf(sentence.NoRerunAfterRewind, r.Cause))
 			})
 			t.followUp()
 		}

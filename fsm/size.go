@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/fsm/sentence"
 	"example.com/jobtracker/internal/model/describe"
 	"example.com/jobtracker/internal/model/resource"
 	"example.com/jobtracker/internal/model/statepb"
@@ -34,29 +35,29 @@ func (v *View) checkStageSize(job *statepb.Job, stage int32, queue *Queue) *api.
 	sized := v.nodes.len() > 0 && !job.Profile.Spec.WaitForNode
 	need := Need(job, stage)
 	tooLarge := func(name, limit string, args ...any) *api.Error {
-		return refuse(api.Error_EXCEEDS_RESOURCES, "each %s needs %s, but %s", job.Profile.Plan[stage].Name, resource.Describe(name, need.Get(name)), fmt.Sprintf(limit, args...))
+		return refuse(api.Error_EXCEEDS_RESOURCES, sentence.TaskTooLarge, job.Profile.Plan[stage].Name, resource.Describe(name, need.Get(name)), fmt.Sprintf(limit, args...))
 	}
 	for q := queue; q != nil; q = q.Parent {
 		for _, limit := range [...]struct {
 			share Share
 			what  string
-		}{{q.maxTask, "a task"}, {q.Max, "the whole queue"}, {q.UserMax, "a user"}} {
+		}{{q.maxTask, sentence.ATask}, {q.Max, sentence.TheWholeQueue}, {q.UserMax, sentence.AUser}} {
 			if limit.share.percent > 0 && !sized {
 				continue
 			}
 			if name, most := limit.share.Exceeded(resource.Amount{}, need, v.sums.known); name != "" {
-				return tooLarge(name, "queue %s allows %s at most %s; ask for less, or use another queue", q.Name, limit.what, resource.Describe(name, most))
+				return tooLarge(name, sentence.QueueAllowsLess, q.Name, limit.what, resource.Describe(name, most))
 			}
 		}
 	}
 	for _, c := range need.Counts {
 		if total, shared := v.queues.Config.Counts[c.Name]; shared && c.N > total {
-			return tooLarge(c.Name, "the cluster has %d; ask for less", total)
+			return tooLarge(c.Name, sentence.ClusterHasFewer, total)
 		}
 	}
 	if sized {
 		if why := v.NoNodeFits(job, stage, func(*Node) bool { return true }); why != "" {
-			return refuse(api.Error_EXCEEDS_RESOURCES, "%s; ask for less, or submit with --wait-for-node to wait for such a node", why)
+			return refuse(api.Error_EXCEEDS_RESOURCES, sentence.NoNodeFits, why)
 		}
 	}
 	return nil
@@ -77,15 +78,15 @@ func (v *View) NoNodeFits(job *statepb.Job, stage int32, chosen func(*Node) bool
 	}
 	which, task := "node", job.Profile.Plan[stage].Name
 	if len(constraints) > 0 {
-		which = "node with " + describe.Constraints(constraints)
+		which = sentence.NodeWithPrefix + describe.Constraints(constraints)
 	}
 	if !matched {
-		return "there is no " + which
+		return sentence.NoSuchKindOfNodePrefix + which
 	}
 	if name := need.Short(largest); name != "" {
-		return fmt.Sprintf("each %s needs %s, but the largest %s has %s", task, resource.Describe(name, need.Get(name)), which, resource.Describe(name, largest.Get(name)))
+		return fmt.Sprintf(sentence.LargestNodeTooSmall, task, resource.Describe(name, need.Get(name)), which, resource.Describe(name, largest.Get(name)))
 	}
-	return fmt.Sprintf("each %s needs %s, and no one %s has all of that", task, need, which)
+	return fmt.Sprintf(sentence.NoNodeHasAll, task, need, which)
 }
 
 // LargestTask returns the most of each resource that a task in a queue may ask for; 0 is no known limit.

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/fsm/sentence"
 	"example.com/jobtracker/internal/base/share"
 	"example.com/jobtracker/internal/model/statepb"
 )
@@ -109,7 +110,7 @@ func (t *txn) weighFault(job *statepb.Job, key AttemptKey, attempt *statepb.Atte
 		s.Failures, s.LastFailureAt, s.ExpiresAt = s.Failures+1, t.meta.Clock, t.meta.Clock+longStreakLife
 	})
 	if streak.Failures >= faultsInARow {
-		t.quarantine(job, here.node, fmt.Sprintf("it could not run %d tasks in a row, the last of them %s", streak.Failures, AttemptID(job, key)), nil)
+		t.quarantine(job, here.node, fmt.Sprintf(sentence.NodeFaultsInARow, streak.Failures, AttemptID(job, key)), nil)
 	}
 }
 
@@ -178,7 +179,7 @@ func (t *txn) judgeNode(job *statepb.Job, nodeID string) {
 		}
 	}
 	if failures >= longStreak && matches >= matchesNeeded && likelihood < chance && t.hasAnotherNode(job, nodeID) {
-		t.quarantine(job, nodeID, fmt.Sprintf("%d tasks failed on it, such as %s, while the same programs succeeded on other nodes", failures, attemptIDs[0]), attemptIDs)
+		t.quarantine(job, nodeID, fmt.Sprintf(sentence.TasksFailedOnlyHere, failures, attemptIDs[0]), attemptIDs)
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/fsm/sentence"
 	"example.com/jobtracker/internal/model/ids"
 	"example.com/jobtracker/internal/model/resource"
 	"example.com/jobtracker/internal/model/statepb"
@@ -18,7 +19,7 @@ func (t *txn) reserve(caller *statepb.Caller, r *statepb.Reserve) *statepb.Resul
 		return refused(err)
 	}
 	if t.reservations.len() >= MaxReservedIDs {
-		return refused(refuse(api.Error_LIMIT_REACHED, "%d job IDs are reserved and unused, which is the limit; submit without reserving one", MaxReservedIDs))
+		return refused(refuse(api.Error_LIMIT_REACHED, sentence.TooManyReservedIDs, MaxReservedIDs))
 	}
 	t.meta.LastJob++
 	t.putReservation(&statepb.Reservation{Job: t.meta.LastJob, User: caller.GetUser(), ExpiresAt: t.meta.Clock + reservationLife})
@@ -115,7 +116,7 @@ func (v *View) recognise(user string, s *statepb.Submission) (reserved uint64, a
 	if key := v.keys.get(names{user, s.Key}); key != nil {
 		id := ids.Job{Stamp: key.Stamp, Seq: key.Job}
 		if !bytes.Equal(key.SpecHash, s.SpecHash) {
-			return 0, resultFor(nil, refuse(api.Error_CONFLICT, "key %q belongs to %s, which has a different spec; use a new key for a new job", s.Key, id))
+			return 0, resultFor(nil, refuse(api.Error_CONFLICT, sentence.KeyConflict, s.Key, id))
 		}
 		return 0, &statepb.JobResult{Stamp: id.Stamp, Job: id.Seq, State: v.jobs.get(id.Seq).GetStatus().GetState(), Duplicate: true}
 	}
@@ -128,16 +129,16 @@ func (v *View) recognise(user string, s *statepb.Submission) (reserved uint64, a
 	}
 	if r := v.reservations.get(id.Seq); r != nil && id.Stamp == v.meta.Stamp {
 		if r.User != user {
-			return 0, resultFor(nil, refuse(api.Error_DENIED, "%s is reserved by another user; reserve an ID of your own", id))
+			return 0, resultFor(nil, refuse(api.Error_DENIED, sentence.IDReservedByOther, id))
 		}
 		return id.Seq, nil
 	}
 	job, missing := v.FindJob(s.Id, user)
 	switch {
 	case missing != nil:
-		return 0, resultFor(nil, refuse(missing.Reason, "%s; reserve a new ID, or submit without one", missing.Message))
+		return 0, resultFor(nil, refuse(missing.Reason, sentence.IDNotReserved, missing.Message))
 	case job.Profile.User != user || !bytes.Equal(job.Profile.SpecHash, s.SpecHash):
-		return 0, resultFor(nil, refuse(api.Error_CONFLICT, "%s exists, with a different spec or user; reserve a new ID", id))
+		return 0, resultFor(nil, refuse(api.Error_CONFLICT, sentence.IDConflict, id))
 	}
 	answer = resultFor(job, nil)
 	answer.Duplicate = true
@@ -152,11 +153,11 @@ func (v *View) admit(caller *statepb.Caller, name string) (*Queue, *api.Error) {
 	}
 	for q := queue; q != nil; q = q.Parent {
 		if q.Config.Stopped {
-			return nil, refuse(api.Error_QUEUE_STOPPED, "Queue %q is stopped and takes no new jobs; use another, or ask an operator to open it", q.Name)
+			return nil, refuse(api.Error_QUEUE_STOPPED, sentence.QueueIsStopped, q.Name)
 		}
 	}
 	if !queue.TakesJobsOf(caller) {
-		return nil, refuse(api.Error_DENIED, "User %s cannot perform operation SUBMIT_JOB on queue %s; ask an operator to add you to its submit list", caller.GetUser(), queue.Name)
+		return nil, refuse(api.Error_DENIED, sentence.MayNotSubmit, caller.GetUser(), queue.Name)
 	}
 	return queue, nil
 }
@@ -181,24 +182,24 @@ func sizeStages(plans []*statepb.StagePlan, asked resource.Amount, queue *Queue)
 func (v *View) checkBacklog(queue *Queue, user string) *api.Error {
 	for q := queue; q != nil; q = q.Parent {
 		if limit := q.Config.MaxWaitingJobs; limit > 0 && v.QueueUse(q.Name, "").WaitingJobs >= limit {
-			return refuse(api.Error_LIMIT_REACHED, "queue %s has %d waiting jobs, which is its limit; submit again when some have started", q.Name, limit)
+			return refuse(api.Error_LIMIT_REACHED, sentence.QueueBacklogFull, q.Name, limit)
 		}
 		if limit := q.Config.UserMaxWaitingJobs; limit > 0 && v.QueueUse(q.Name, user).WaitingJobs >= limit {
-			return refuse(api.Error_LIMIT_REACHED, "user %s has %d waiting jobs in queue %s, which is its limit for a user; submit again when some have started", user, limit, q.Name)
+			return refuse(api.Error_LIMIT_REACHED, sentence.UserBacklogFull, user, limit, q.Name)
 		}
 	}
 	if limit := v.meta.Settings.GetMaxUnfinishedJobs(); limit > 0 && v.JobsInState(api.Job_PREP)+v.JobsInState(api.Job_RUNNING) >= limit {
-		return refuse(api.Error_LIMIT_REACHED, "the cluster has %d unfinished jobs, which is its limit; submit again later, or use one array in place of many jobs", limit)
+		return refuse(api.Error_LIMIT_REACHED, sentence.TooManyJobs, limit)
 	}
 	return nil
 }
 
 func (v *View) checkRoom(s *statepb.Submission) *api.Error {
 	if s.Key != "" && v.keys.len() >= MaxKeys {
-		return refuse(api.Error_LIMIT_REACHED, "the cluster remembers %d keys, which is its limit; each lasts a day, so submit later or without one", MaxKeys)
+		return refuse(api.Error_LIMIT_REACHED, sentence.TooManyKeys, MaxKeys)
 	}
 	if s.Spec.WebhookUrl != "" && v.outbox.len() >= MaxDeliveries {
-		return refuse(api.Error_LIMIT_REACHED, "%d webhooks are undelivered, which is the limit; submit later or without one", MaxDeliveries)
+		return refuse(api.Error_LIMIT_REACHED, sentence.TooManyWebhooks, MaxDeliveries)
 	}
 	return nil
 }

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/fsm/sentence"
 	"example.com/jobtracker/internal/model/statepb"
 )
 
@@ -51,7 +52,7 @@ func (v *View) Require(version uint32, feature string) *api.Error {
 	if v.Version() >= version {
 		return nil
 	}
-	return refuse(api.Error_VERSION_MISMATCH, "%s needs cluster version %d, and the cluster is at %d; upgrade every member, then run `jobtracker cluster upgrade --finalize`", feature, version, v.Version())
+	return refuse(api.Error_VERSION_MISMATCH, sentence.NeedsVersion, feature, version, v.Version())
 }
 
 // Gate refuses a command, or a part of one, that some server might not understand. Ask it before proposing.
@@ -65,7 +66,7 @@ func (v *View) Gate(message proto.Message) (refusal *api.Error) {
 		return nil
 	case *statepb.StagePlan:
 		if len(m.Needs) > 0 {
-			return v.Require(2, "a job with "+strings.Join(m.Needs, " and "))
+			return v.Require(2, sentence.JobWithPrefix+strings.Join(m.Needs, " and "))
 		}
 	}
 	message.ProtoReflect().Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {

@@ -6,6 +6,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/fsm/sentence"
 	"example.com/jobtracker/internal/base/units"
 	"example.com/jobtracker/internal/model/statepb"
 )
@@ -45,7 +46,7 @@ func (v *View) checkLeaseAtVersion1(r *api.LeaseFileRequest) *api.Error {
 	case file != nil && file.SizeBytes != r.SizeBytes:
 		return wrongSize(r, file.SizeBytes)
 	case file == nil && (v.files.len() >= MaxFiles || v.sums.stagedBytes+r.SizeBytes > MaxStagedBytes):
-		return refuse(api.Error_LIMIT_REACHED, "the servers hold %d files of %s for jobs, and the limits are %d and %s; put large files on shared storage",
+		return refuse(api.Error_LIMIT_REACHED, sentence.StagingFull,
 			v.files.len(), units.Bytes(v.sums.stagedBytes), MaxFiles, units.Bytes(MaxStagedBytes))
 	}
 	return nil

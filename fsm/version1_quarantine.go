@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/fsm/sentence"
 	"example.com/jobtracker/internal/model/statepb"
 )
 
@@ -74,7 +75,7 @@ func (t *txn) weighEvidenceAtVersion1(job *statepb.Job, key AttemptKey, attempt 
 				node.Faults, node.LastFaultAt = node.Faults+1, t.meta.Clock
 			}
 			if node.Faults >= suspectFaults && node.Quarantine == "" {
-				node.Quarantine = fmt.Sprintf("it could not run %d tasks in a row, the last because: %s", node.Faults, end.Diagnostics)
+				node.Quarantine = fmt.Sprintf(sentence.NodeFaultsAtVersion1, node.Faults, end.Diagnostics)
 			}
 		})
 	case OwnFailure(end.Outcome) && !isContainer(job, key.Stage): // Each container may run another program.
@@ -130,7 +131,7 @@ func (t *txn) confirm(id string, program uint64) {
 			return
 		}
 		node.Suspicion = nil
-		node.Quarantine = fmt.Sprintf("%d tasks in a row failed on it at once, such as %s, while the same programs succeeded on other nodes", len(failures), failures[0].AttemptId)
+		node.Quarantine = fmt.Sprintf(sentence.QuickFailuresOnlyHere, len(failures), failures[0].AttemptId)
 		for _, f := range failures {
 			t.refundLater(f.AttemptId)
 		}

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/fsm/sentence"
 	"example.com/jobtracker/internal/model/ids"
 	"example.com/jobtracker/internal/model/resource"
 	"example.com/jobtracker/internal/model/statepb"
@@ -184,7 +185,7 @@ func (v *View) FindJob(ref, user string) (*statepb.Job, *api.Error) {
 		for job := range v.JobsBefore(math.MaxUint64, user) {
 			return job, nil
 		}
-		return nil, refuse(api.Error_NOT_FOUND, "user %s has no job yet", user)
+		return nil, refuse(api.Error_NOT_FOUND, sentence.NoJobYet, user)
 	}
 	id, err := ids.ParseJob(ref)
 	if seq, notBare := strconv.ParseUint(ref, 10, 63); notBare == nil {
@@ -199,11 +200,11 @@ func (v *View) FindJob(ref, user string) (*statepb.Job, *api.Error) {
 	case job != nil && job.Profile.Stamp == id.Stamp:
 		return job, nil
 	case id.Stamp != v.meta.Stamp || id.Seq == 0 || id.Seq > v.meta.LastJob:
-		return nil, refuse(api.Error_NOT_FOUND, "job %s does not exist", id)
+		return nil, refuse(api.Error_NOT_FOUND, sentence.NoSuchJob, id)
 	case v.reservations.get(id.Seq) != nil:
-		return nil, refuse(api.Error_NOT_FOUND, "job %s is reserved but has not been submitted", id)
+		return nil, refuse(api.Error_NOT_FOUND, sentence.JobOnlyReserved, id)
 	}
-	return nil, refuse(api.Error_EXPIRED, "job %s has expired: its record was removed at the end of its retention", id)
+	return nil, refuse(api.Error_EXPIRED, sentence.JobExpired, id)
 }
 
 // Task returns a task's record, or nil if it has none.

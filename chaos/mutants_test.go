@@ -41,7 +41,7 @@ var mutants = []mutant{
 	{"ignores keys", "none", "deduplication", []edit{
 		{"fsm/submit.go", "key := v.keys.get(names{user, s.Key}); key != nil", "key := v.keys.get(names{user, s.Key}); false"},
 	}},
-	{"ignores request IDs", "lost-replies", "deduplication", []edit{{"fsm/machine.go", `if command.RequestId == "" {`, "if command != nil {"}}},
+	{"ignores request IDs", "lost-replies", "deduplication", []edit{{"fsm/txn.go", `if command.RequestId == "" {`, "if command != nil {"}}},
 	{"reads from any server's own copy", "split", "linearizability", []edit{{"rpc/routes.go", "ok && stale.GetStale()", "ok && stale != nil"}}},
 	{"reads without confirming leadership", "pause-leader", "linearizability", []edit{{"rpc/routes.go", "c.Raft.Barrier(ctx)", "ctx.Err()"}}},
 	// There are two fences: the leader tells a node to drop such attempts, and the state machine ignores their reports.
@@ -56,10 +56,10 @@ var mutants = []mutant{
 		}
 `},
 	}},
-	{"grants a repeated ask again", "none", "applications", []edit{{"fsm/allocate.go", "		ask.Count -= onTheirWay[ask.Id]\n", ""}}},
-	{"obeys a master that has been replaced", "none", "applications", []edit{{"fsm/application.go", "case attempt.End != nil:", "case false:"}}},
+	{"grants a repeated ask again", "none", "applications", []edit{{"fsm/allocate.go", "		ask.Count -= grantedUnread[ask.Id]\n", ""}}},
+	{"obeys a master that has been replaced", "none", "applications", []edit{{"fsm/master.go", "case attempt.End != nil:", "case false:"}}},
 	{"leaves keys out of snapshots", "snapshot-install", "deduplication", []edit{
-		{"fsm/snapshot.go", "		wrapped(v.keys.values(),", "		// wrapped(v.keys.values(),"},
+		{"fsm/snapshot.go", "put(&statepb.Record{Kind: &statepb.Record_Key{Key: key}})", "_ = key"},
 	}},
 	{"loses a field of a job in snapshots", "snapshot-install", "replicas", []edit{
 		{"fsm/snapshot.go", "	v.insertJob(job)\n", "	job.Status.StartMicros = 0\n	v.insertJob(job)\n"},

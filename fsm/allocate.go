@@ -12,7 +12,7 @@ import (
 	"example.com/jobtracker/internal/model/statepb"
 )
 
-// A master's news is a numbered list, and a cursor says how much of it the master has read. Reading changes
+// A master's notices are a numbered list, and a cursor says how many the master has read. Reading changes
 // nothing, so a reply that is lost is simply given again. An ask counts from the same cursor, so it is safe to repeat too.
 
 // NoticesAfter returns the notices after a cursor, for the attempt of a master that has registered.
@@ -37,7 +37,7 @@ func (t *txn) allocate(r *api.AllocateRequest) (*statepb.Job, *api.Error) {
 	if err != nil {
 		return nil, err
 	}
-	if job.Status.Ending != api.Job_STATE_UNSPECIFIED {
+	if Ending(job) {
 		return job, nil
 	}
 	if err := checkAllocate(r); err != nil {
@@ -92,10 +92,10 @@ func checkAllocate(r *api.AllocateRequest) *api.Error {
 
 // mergeAsks returns a master's asks as they would be after some changes.
 func (v *View) mergeAsks(job *statepb.Job, changes []*api.Ask, unread []*statepb.Master_Notice) ([]*api.Ask, *api.Error) {
-	onTheirWay := map[string]int64{}
+	grantedUnread := map[string]int64{}
 	for _, notice := range unread {
 		if granted, ok := notice.Kind.(*statepb.Master_Notice_Granted); ok {
-			onTheirWay[v.tasks.get(TaskKey{job.Profile.Seq, granted.Granted, ContainerStage}).Ask.Id]++
+			grantedUnread[v.tasks.get(TaskKey{job.Profile.Seq, granted.Granted, ContainerStage}).Ask.Id]++
 		}
 	}
 	// Copies, since granting counts them down in place.
@@ -105,7 +105,7 @@ func (v *View) mergeAsks(job *statepb.Job, changes []*api.Ask, unread []*statepb
 		if err != nil {
 			return nil, err
 		}
-		ask.Count -= onTheirWay[ask.Id]
+		ask.Count -= grantedUnread[ask.Id]
 		if i := slices.IndexFunc(asks, func(other *api.Ask) bool { return other.Id == ask.Id }); i >= 0 {
 			asks[i] = ask
 		} else {
@@ -167,5 +167,5 @@ func withdrawAsks(job *statepb.Job) {
 
 // forgettable reports whether a task is a container past the first, whose record goes once nobody waits to hear of it.
 func forgettable(job *statepb.Job, key TaskKey) bool {
-	return isContainer(job, key.Stage) && key.Index >= detailedTasks
+	return Properties(job, key.Stage).OnRequest && key.Index >= detailedTasks
 }

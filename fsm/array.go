@@ -47,10 +47,15 @@ func Indexes(job *statepb.Job, position int64) iter.Seq[int64] {
 
 // IndexAt returns the index at a position.
 func IndexAt(job *statepb.Job, position int64) int64 {
-	if job.Profile.Spec.Array != nil {
-		for index := range Indexes(job, position) {
-			return index
+	if job.Profile.Spec.Array == nil {
+		return position
+	}
+	left := position
+	for _, r := range rangesOf(job) {
+		if left < rangeSize(r) {
+			return r.First + left*cmp.Or(r.Step, 1)
 		}
+		left -= rangeSize(r)
 	}
 	return position
 }
@@ -82,8 +87,9 @@ func ArraySize(array *api.Array) (int64, error) {
 		if r.First <= previous || r.Last < r.First || r.Last > maxIndex || r.Step < 0 {
 			return 0, fmt.Errorf(sentence.BadRange, r.First, r.Last)
 		}
-		if size, previous = size+rangeSize(r), r.Last; size > MaxStageTasks {
-			break
+		size, previous = size+rangeSize(r), r.Last
+		if size > MaxStageTasks {
+			break // before the sum can overflow
 		}
 	}
 	if size < 1 || size > MaxStageTasks {

@@ -1,8 +1,6 @@
 package fsm
 
 import (
-	"cmp"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -19,8 +17,9 @@ func (t *txn) report(r *statepb.Report) {
 			continue
 		}
 		end.AttemptId = ""
-		// A node cannot know the other outcomes; one that stopped an attempt unasked has failed it, unless a master told it to.
-		stoppedByMaster := end.Outcome == api.Attempt_KILLED && isContainer(t.jobs.get(key.Job), key.Stage)
+		// Only the state machine gives the other outcomes. So a node that has stopped an attempt unasked is at fault,
+		// unless a master told it to. If it was asked, endAttempt puts the stop's outcome in its place.
+		stoppedByMaster := end.Outcome == api.Attempt_KILLED && Properties(t.jobs.get(key.Job), key.Stage).OnRequest
 		if end.Outcome != api.Attempt_SUCCEEDED && !OwnFailure(end.Outcome) && !stoppedByMaster {
 			end.Outcome = api.Attempt_NODE_FAULT
 		}
@@ -32,22 +31,18 @@ func (t *txn) report(r *statepb.Report) {
 // endAttempt records the end of a live attempt, and decides what becomes of its task.
 func (t *txn) endAttempt(key AttemptKey, end *statepb.AttemptEnd) {
 	t.changeJob(key.Job, func(job *statepb.Job) {
+		properties := Properties(job, key.Stage)
+		if properties.Master {
+			failUnfinished(job, end)
+		}
 		var attempt *statepb.Attempt
 		var excess string
 		t.changeTask(job, key.TaskKey, func(task *statepb.Task) {
-			status := job.Status
 			attempt = attemptOf(task, key.Number)
-			t.indexLive(job, task, attempt, -1)
-			t.touchNode(attempt.NodeId)
-			status.Stages[key.Stage].Live--
-			status.CpuMillis += end.CpuMillis
-			status.PeakMemoryBytes = max(status.PeakMemoryBytes, end.PeakMemoryBytes)
-
-			if isMaster(job, key.Stage) {
-				judgeMasterEnd(job, end)
-			}
+			t.release(job, task, attempt, end)
 			// Asked before a stop's outcome takes the place of the loss.
 			mayHaveRun := end.Outcome == api.Attempt_NODE_LOST || end.RunMillis > 0
+			// A success that beats its stop still counts, unless its task is settled.
 			if stop := attempt.Stop; stop != nil && (end.Outcome != api.Attempt_SUCCEEDED || task.State != api.Task_RUNNING) {
 				end.Outcome, end.Diagnostics = stop.Outcome, stop.Reason
 			}
@@ -60,30 +55,42 @@ func (t *txn) endAttempt(key AttemptKey, end *statepb.AttemptEnd) {
 			attempt.End, attempt.FinishMicros = end, t.meta.WallMicros
 			count(&t.meta.AttemptsByOutcome, strings.ToLower(end.Outcome.String()))
 			if end.Outcome == api.Attempt_SUCCEEDED {
-				t.win(job, task, attempt)
+				t.recordSuccess(job, task, attempt)
 			} else {
 				end.Result, end.Counters = nil, nil
-				t.lose(job, task, attempt, mayHaveRun)
+				t.retryOrFail(job, task, attempt, mayHaveRun)
 			}
 			keepTails(job, key, end)
 			if t.atVersion1() {
-				t.weighEvidenceAtVersion1(job, key, attempt)
+				t.trackNodeHealthAtVersion1(job, key, attempt)
 			}
-			if isContainer(job, key.Stage) {
+			if properties.OnRequest {
 				endContainer(job, task, attempt)
 			}
 		})
+		// These change tasks too, so they wait until this one is stored.
 		if excess != "" {
-			t.decide(job, api.Job_FAILED, excess)
-		} else if !t.atVersion1() {
-			t.weighEvidence(job, key, attempt)
+			t.setOutcome(job, api.Job_FAILED, excess)
+		} else if !t.atVersion1() && !t.meta.Settings.GetNoQuarantine() {
+			t.trackNodeHealth(job, key, attempt)
 		}
-		if isMaster(job, key.Stage) {
-			t.dismissMaster(job)
+		if properties.Master {
+			t.masterEnded(job)
 		}
 	})
 }
 
+// release frees what an attempt took of its node, and adds what it used to its job.
+func (t *txn) release(job *statepb.Job, task *statepb.Task, attempt *statepb.Attempt, end *statepb.AttemptEnd) {
+	t.indexLive(job, task, attempt, -1)
+	t.touchNode(attempt.NodeId)
+	status := job.Status
+	status.Stages[task.Stage].Live--
+	status.CpuMillis += end.CpuMillis
+	status.PeakMemoryBytes = max(status.PeakMemoryBytes, end.PeakMemoryBytes)
+}
+
+// keepTails drops the ends of an attempt's logs, but for a job's first failures and the one that its diagnostics name.
 func keepTails(job *statepb.Job, key AttemptKey, end *statepb.AttemptEnd) {
 	status := job.Status
 	if OwnFailure(end.Outcome) && (status.TailsKept < keptTails || status.FailureId == AttemptID(job, key)) {
@@ -93,7 +100,7 @@ func keepTails(job *statepb.Job, key AttemptKey, end *statepb.AttemptEnd) {
 	end.StdoutTail, end.StderrTail, end.StdoutTailOffset, end.StderrTailOffset = nil, nil, 0, 0
 }
 
-func (t *txn) win(job *statepb.Job, task *statepb.Task, winner *statepb.Attempt) {
+func (t *txn) recordSuccess(job *statepb.Job, task *statepb.Task, winner *statepb.Attempt) {
 	status, plan := job.Status, job.Profile.Plan[task.Stage]
 	stage := status.Stages[task.Stage]
 	stage.Wins++
@@ -106,7 +113,7 @@ func (t *txn) win(job *statepb.Job, task *statepb.Task, winner *statepb.Attempt)
 	} else {
 		winner.End.Counters = nil // Only a win that can be revoked needs them again.
 	}
-	if plan.Role == statepb.StagePlan_SETUP {
+	if Properties(job, task.Stage).SizesNextStage {
 		status.Stages[task.Stage+1].Tasks = min(max(winner.End.NextStageTasks, 0), MaxStageTasks)
 	}
 }
@@ -119,35 +126,45 @@ func (t *txn) stopOthers(task *statepb.Task, reason string) {
 	}
 }
 
-// lose decides, after an attempt that did not succeed, whether its task is tried again.
-func (t *txn) lose(job *statepb.Job, task *statepb.Task, attempt *statepb.Attempt, mayHaveRun bool) {
+// retryOrFail decides, after an attempt that did not succeed, whether its task is tried again.
+func (t *txn) retryOrFail(job *statepb.Job, task *statepb.Task, attempt *statepb.Attempt, mayHaveRun bool) {
 	if task.State != api.Task_RUNNING {
 		return
 	}
-	plan, outcome := job.Profile.Plan[task.Stage], attempt.End.Outcome
-	own, final := OwnFailure(outcome), plan.Role == statepb.StagePlan_FINAL
+	plan, properties, outcome := job.Profile.Plan[task.Stage], Properties(job, task.Stage), attempt.End.Outcome
+	own := OwnFailure(outcome)
 	if own {
 		task.Failures++
 	} else if outcome == api.Attempt_NODE_LOST || outcome == api.Attempt_NODE_FAULT {
 		task.NodeFailures++
 	}
 	switch {
-	case plan.Role == statepb.StagePlan_CONTAINER && own:
+	case properties.OnRequest && own:
 		task.State = api.Task_FAILED
-	case plan.Role == statepb.StagePlan_CONTAINER, job.Status.Ending != api.Job_STATE_UNSPECIFIED && !final:
+	case properties.OnRequest, Ending(job) && !properties.Final:
 		task.State = api.Task_KILLED
-	case !own && job.Profile.Spec.NoRerun && !final && mayHaveRun:
+	case !own && job.Profile.Spec.NoRerun && !properties.Final && mayHaveRun:
 		attempt.End.Diagnostics += sentence.NoRerunSuffix
 		t.fail(job, task, attempt)
 	case task.Failures >= plan.MaxAttempts || task.NodeFailures >= maxNodeFailures:
 		t.fail(job, task, attempt)
-	case !slices.ContainsFunc(task.Attempts, func(a *statepb.Attempt) bool { return a.End == nil }):
+	case !hasLiveAttempt(task):
 		task.State = api.Task_WAITING
 		if own && plan.RetryDelayMillis > 0 {
-			first := min(plan.RetryDelayMillis, keyLife)
-			task.ReadyAt = t.meta.Clock + min(first<<min(task.Failures-1, 20), max(first, maxRetryDelay))
+			task.ReadyAt = t.meta.Clock + retryDelay(plan.RetryDelayMillis, task.Failures)
 		}
 	}
+}
+
+// retryDelay doubles with each failure, up to maxRetryDelay or, if that is longer, the first delay.
+func retryDelay(first millis, failures int32) millis {
+	first = min(first, day)
+	doublings := min(failures-1, 20) // more could overflow
+	return min(first<<doublings, max(first, maxRetryDelay))
+}
+
+func hasLiveAttempt(task *statepb.Task) bool {
+	return slices.ContainsFunc(task.Attempts, func(a *statepb.Attempt) bool { return a.End == nil })
 }
 
 func (t *txn) fail(job *statepb.Job, task *statepb.Task, attempt *statepb.Attempt) {
@@ -161,14 +178,14 @@ func (t *txn) fail(job *statepb.Job, task *statepb.Task, attempt *statepb.Attemp
 func (t *txn) outputLost(o *statepb.OutputLost) {
 	key, ok := t.FindAttempt(o.AttemptId)
 	if task := t.tasks.get(key.TaskKey); ok && task.GetOutputNodeId() != "" && Winner(task).Number == key.Number {
-		t.revoke(key.TaskKey, sentence.OutputUnfetchablePrefix+o.Cause)
+		t.revokeWin(key.TaskKey, sentence.OutputUnfetchablePrefix+o.Cause)
 	}
 }
 
-// revoke takes back a win whose output is gone, if the next stage still needs it.
-func (t *txn) revoke(key TaskKey, reason string) {
-	status := t.jobs.get(key.Job).Status
-	if status.Ending != api.Job_STATE_UNSPECIFIED || Complete(status.Stages[key.Stage+1]) || t.tasks.get(key).OutputNodeId == "" {
+// revokeWin takes back a win whose output is gone, if the next stage still needs it.
+func (t *txn) revokeWin(key TaskKey, reason string) {
+	job := t.jobs.get(key.Job)
+	if Ending(job) || Complete(job.Status.Stages[key.Stage+1]) || t.tasks.get(key).OutputNodeId == "" {
 		return
 	}
 	t.changeJob(key.Job, func(job *statepb.Job) {
@@ -179,45 +196,7 @@ func (t *txn) revoke(key TaskKey, reason string) {
 			winner.End.Result, winner.End.Counters = nil, nil
 			task.State, task.Win, task.OutputNodeId = api.Task_RUNNING, 0, ""
 			task.NodeFailures++
-			t.lose(job, task, winner, true)
+			t.retryOrFail(job, task, winner, true)
 		})
 	})
-}
-
-func compareCounters(a, b *api.Counter) int {
-	return cmp.Or(strings.Compare(a.Group, b.Group), strings.Compare(a.Name, b.Name))
-}
-
-// excessOfCounters names the limit that a win would take a job's counters past, or is empty.
-func excessOfCounters(job *statepb.Job, counters []*api.Counter) string {
-	// Once the outcome is decided, only the final stage can win, and may add its own few.
-	if job.Status.Ending != api.Job_STATE_UNSPECIFIED {
-		return ""
-	}
-	sums := job.Status.Counters
-	names := len(sums)
-	for _, c := range counters {
-		if i, found := slices.BinarySearchFunc(sums, c, compareCounters); !found {
-			names++
-		} else if wraps := (sums[i].Value+c.Value < sums[i].Value) != (c.Value < 0); wraps {
-			return sentence.CounterOverflow
-		}
-	}
-	if names > maxJobCounters {
-		return fmt.Sprintf(sentence.TooManyCounters, maxJobCounters)
-	}
-	return ""
-}
-
-// addCounters adds to, or takes from, a job's sorted counters.
-func (t *txn) addCounters(sums, counters []*api.Counter, sign int64) []*api.Counter {
-	for _, c := range counters {
-		i, found := slices.BinarySearchFunc(sums, c, compareCounters)
-		if found {
-			sums[i].Value += sign * c.Value
-		} else if sign > 0 && (len(sums) < maxJobCounters || !t.atVersion1()) {
-			sums = slices.Insert(sums, i, &api.Counter{Group: c.Group, Name: c.Name, Value: c.Value})
-		}
-	}
-	return sums
 }

@@ -33,7 +33,7 @@ func unmet(condition api.Dependency_Condition, awaited *statepb.Job, state api.J
 }
 
 // findDependencies returns the jobs that a spec still has to wait for, or why it never can run.
-func (v *View) findDependencies(spec *api.JobSpec, user string) (awaited []*statepb.Dependency, hopeless string, err *api.Error) {
+func (v *View) findDependencies(spec *api.JobSpec, user string) (awaited []*statepb.Dependency, neverMet string, err *api.Error) {
 	for _, dependency := range spec.After {
 		other, err := v.FindJob(dependency.JobId, user)
 		if err != nil {
@@ -43,11 +43,11 @@ func (v *View) findDependencies(spec *api.JobSpec, user string) (awaited []*stat
 		dependency.JobId = JobID(other).String()
 		if !other.Status.State.Ended() {
 			awaited = append(awaited, &statepb.Dependency{Job: other.Profile.Seq, Condition: dependency.Condition})
-		} else if hopeless == "" {
-			hopeless = unmet(dependency.Condition, other, other.Status.State)
+		} else if neverMet == "" {
+			neverMet = unmet(dependency.Condition, other, other.Status.State)
 		}
 	}
-	return awaited, hopeless, nil
+	return awaited, neverMet, nil
 }
 
 // Awaited returns the dependencies of a job that are still open.
@@ -99,32 +99,32 @@ func copyStatus(status *statepb.JobStatus) *statepb.JobStatus {
 	return copied
 }
 
-// stored returns a job as a snapshot holds it.
-func (v *View) stored(job *statepb.Job) *statepb.Job {
+// forSnapshot returns a job with only its open dependencies.
+func (v *View) forSnapshot(job *statepb.Job) *statepb.Job {
 	if len(job.Status.Awaited) < 2 {
 		return job
 	}
 	return &statepb.Job{Profile: job.Profile, Status: withAwaited(job.Status, v.Awaited(job))}
 }
 
-// tellDependents passes the end of a job on to those that wait for it. Later entries carry on where this one's budget ends.
-func (t *txn) tellDependents(seq uint64) {
+// notifyDependents passes the end of a job on to those that wait for it. Later entries carry on where this one's budget ends.
+func (t *txn) notifyDependents(seq uint64) {
 	ended := t.jobs.get(seq)
 	for {
 		edge, found := t.dependents.seek(numberedJob{number: seq})
 		more := found && edge.number == seq
-		if !more || t.dependentsTold >= dependentsPerEntry && !t.atVersion1() {
-			if ended.Status.TellingDependents != more {
-				t.changeJob(seq, func(job *statepb.Job) { job.Status.TellingDependents = more })
+		if !more || t.dependentsNotified >= dependentsPerEntry && !t.atVersion1() {
+			if ended.Status.NotifyingDependents != more {
+				t.changeJob(seq, func(job *statepb.Job) { job.Status.NotifyingDependents = more })
 			}
 			return
 		}
-		t.dependentsTold++
-		t.changeJob(edge.job, func(job *statepb.Job) { t.tell(job, ended) })
+		t.dependentsNotified++
+		t.changeJob(edge.job, func(job *statepb.Job) { t.notify(job, ended) })
 	}
 }
 
-func (t *txn) tell(job, ended *statepb.Job) {
+func (t *txn) notify(job, ended *statepb.Job) {
 	edge := numberedJob{ended.Profile.Seq, job.Profile.Seq}
 	wanted := t.dependents.get(edge)
 	t.dependents.delete(edge)
@@ -135,20 +135,20 @@ func (t *txn) tell(job, ended *statepb.Job) {
 		if wanted&(1<<condition) == 0 {
 			continue
 		}
-		if hopeless := unmet(condition, ended, ended.Status.State); hopeless != "" {
-			t.decide(job, api.Job_KILLED, hopeless)
+		if neverMet := unmet(condition, ended, ended.Status.State); neverMet != "" {
+			t.setOutcome(job, api.Job_KILLED, neverMet)
 		}
 	}
 }
 
-// nextTelling returns the timer of a job that has dependents left to tell, while this entry has room for them.
-func (t *txn) nextTelling() timer {
-	if t.dependentsTold >= dependentsPerEntry {
+// nextNotification returns the timer of a job that has dependents left to tell, while this entry has room for them.
+func (t *txn) nextNotification() timer {
+	if t.dependentsNotified >= dependentsPerEntry {
 		return never
 	}
-	return t.next(t.telling)
+	return t.next(t.notifying)
 }
 
-func stillTelling(job *statepb.Job) *api.Error {
+func stillNotifying(job *statepb.Job) *api.Error {
 	return refuse(api.Error_WRONG_STATE, sentence.StillNotifyingDependents, JobID(job))
 }

@@ -2,8 +2,10 @@
 // counters, the node ledger, staged files, events and the outbox.
 //
 // It is pure. Times arrive inside log entries, nothing depends on map order, and
-// bad input is a refusal in the result. It knows stages and tasks, and nothing of
-// what they run.
+// bad input is a refusal in the result. It knows stages by their [Properties], and no kinds of job.
+//
+// To read it, start at txn.apply in txn.go, which has a case for each command. A job's life runs through submit.go,
+// place.go, attempt.go and lifecycle.go. Jobs change only through changeJob, and tasks only through changeTask.
 //
 // One goroutine calls [Machine.Apply] and [Machine.Restore]. Any goroutine may take
 // a [View], which never changes; neither may the records that it returns be changed.

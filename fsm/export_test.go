@@ -17,22 +17,22 @@ func (v *View) Derived() string {
 	for node := range v.Nodes() {
 		fmt.Fprintln(&b, node.Info.Id, node.Capacity, node.Used, node.Running, node.busyGPUs)
 	}
-	dump(&b, "accounts", v.accounts)
+	dump(&b, "queueUse", v.queueUse)
 	dump(&b, "nodeNames", v.nodeNames)
 	dump(&b, "suspects", v.suspects)
 	dump(&b, "byUser", v.byUser)
 	dump(&b, "dependents", v.dependents)
 	dump(&b, "finished", v.finished)
 	dump(&b, "finishedByUser", v.finishedByUser)
-	dump(&b, "holdings", v.holdings)
+	dump(&b, "consumption", v.consumption)
 	dump(&b, "historyByItems", v.historyByItems)
 	dump(&b, "historyByBytes", v.historyByBytes)
 	dump(&b, "uidOwners", v.uidOwners)
 	dump(&b, "unmatchedStreaks", v.unmatchedStreaks)
 	dump(&b, "longStreaks", v.longStreaks)
-	dump(&b, "telling", v.telling)
-	dump(&b, "line", v.line)
-	dump(&b, "shapes", v.shapes)
+	dump(&b, "notifying", v.notifying)
+	dump(&b, "waitingByRank", v.waitingByRank)
+	dump(&b, "waitingByShape", v.waitingByShape)
 	dump(&b, "ready", v.ready)
 	dump(&b, "live", v.live)
 	dump(&b, "liveOnNode", v.liveOnNode)
@@ -44,7 +44,7 @@ func (v *View) Derived() string {
 	return b.String()
 }
 
-func (p place) String() string { return fmt.Sprint(*p.shape, p.job, p.priority) }
+func (p waitingKey) String() string { return fmt.Sprint(*p.shape, p.job, p.priority) }
 
 func dump[K comparable, V any](w io.Writer, name string, t table[K, V]) {
 	for key, value := range t.all() {

@@ -15,7 +15,7 @@ import (
 	"example.com/jobtracker/internal/model/statepb"
 )
 
-// A file's record lasts while a user holds it, by a lease or a job. Servers delete the bytes of a file that has no record.
+// A file's record lasts while a user refers to it, by a lease or a job. Servers delete the bytes of a file that has no record.
 
 // File returns a staged file's record, or nil.
 func (v *View) File(sha256 string) *statepb.File { return v.files.get(sha256) }
@@ -26,11 +26,11 @@ func (v *View) Files() iter.Seq[*statepb.File] { return v.files.span("", always)
 // FileCount counts the staged files.
 func (v *View) FileCount() int { return v.files.len() }
 
-// RefOf returns a user's hold on a file, or nil.
+// RefOf returns a user's reference to a file, or nil.
 func RefOf(file *statepb.File, user string) *statepb.File_Hold {
-	for _, hold := range file.GetHolds() {
-		if hold.User == user {
-			return hold
+	for _, ref := range file.GetHolds() {
+		if ref.User == user {
+			return ref
 		}
 	}
 	return nil
@@ -56,9 +56,9 @@ func digests(spec *api.JobSpec) []string {
 
 func (v *View) indexFile(file *statepb.File, sign int64) {
 	v.sums.stagedBytes += sign * file.SizeBytes
-	for _, hold := range file.Holds {
-		v.markTimer(timer{at: hold.LeasesExpireAt, kind: leaseTimer, name: names{hold.User, file.Sha256}}, sign)
-		v.consume(hold.User, Files, share.One(WeighFile(SizeFor(file, hold))).Times(sign))
+	for _, ref := range file.Holds {
+		v.markTimer(timer{at: ref.LeasesExpireAt, kind: leaseTimer, name: names{ref.User, file.Sha256}}, sign)
+		v.consume(ref.User, Files, share.One(WeighFile(SizeFor(file, ref))).Times(sign))
 	}
 }
 
@@ -67,18 +67,19 @@ func (v *View) insertFile(file *statepb.File) {
 	v.indexFile(file, +1)
 }
 
-// changeHold changes a user's hold on a file that has a record, and drops what is left with no claim.
-func (t *txn) changeHold(sha256, user string, change func(*statepb.File_Hold)) {
+// changeRef changes a user's reference to a file that has a record. One with no job or lease goes, and so does a file with no reference.
+func (t *txn) changeRef(sha256, user string, change func(*statepb.File_Hold)) {
 	file := t.files.get(sha256)
 	t.indexFile(file, -1)
 	file = proto.CloneOf(file)
-	hold := RefOf(file, user)
-	if hold == nil {
-		hold = &statepb.File_Hold{User: user}
-		file.Holds = append(file.Holds, hold)
+	ref := RefOf(file, user)
+	if ref == nil {
+		ref = &statepb.File_Hold{User: user}
+		file.Holds = append(file.Holds, ref)
 	}
-	if change(hold); hold.Leases == 0 {
-		hold.LeasesExpireAt = 0
+	change(ref)
+	if ref.Leases == 0 {
+		ref.LeasesExpireAt = 0
 	}
 	file.Holds = slices.DeleteFunc(file.Holds, func(h *statepb.File_Hold) bool { return h.Jobs == 0 && h.Leases == 0 })
 	if len(file.Holds) == 0 {
@@ -103,13 +104,13 @@ func (t *txn) leaseFile(caller *statepb.Caller, r *api.LeaseFileRequest) *statep
 		t.insertFile(&statepb.File{Sha256: r.Sha256, SizeBytes: r.SizeBytes, Generation: t.meta.Index})
 	}
 	result := &statepb.Result{}
-	t.changeHold(r.Sha256, caller.GetUser(), func(hold *statepb.File_Hold) {
-		hold.Leases, hold.LeasesExpireAt = hold.Leases+1, t.meta.Clock+leaseLife
+	t.changeRef(r.Sha256, caller.GetUser(), func(ref *statepb.File_Hold) {
+		ref.Leases, ref.LeasesExpireAt = ref.Leases+1, t.meta.Clock+leaseLife
 		if !t.atVersion1() {
-			hold.SizeBytes = new(r.SizeBytes)
+			ref.SizeBytes = new(r.SizeBytes)
 		}
 		// Only the user's own upload counts, or knowing a file's hash would be enough to read it.
-		result.Stored = hold.Stored
+		result.Stored = ref.Stored
 	})
 	return result
 }
@@ -120,8 +121,8 @@ func (v *View) checkLease(user string, r *api.LeaseFileRequest) *api.Error {
 		return v.checkLeaseAtVersion1(r)
 	}
 	file := v.files.get(r.Sha256)
-	if hold := RefOf(file, user); hold != nil && SizeFor(file, hold) != r.SizeBytes {
-		return wrongSize(r, SizeFor(file, hold))
+	if ref := RefOf(file, user); ref != nil && SizeFor(file, ref) != r.SizeBytes {
+		return wrongSize(r, SizeFor(file, ref))
 	}
 	return nil
 }
@@ -137,7 +138,7 @@ func (t *txn) dropLeases(user string) {
 	}
 	for _, file := range slices.Collect(t.Files()) {
 		if RefOf(file, user).GetLeases() > 0 {
-			t.changeHold(file.Sha256, user, func(hold *statepb.File_Hold) { hold.Leases = 0 })
+			t.changeRef(file.Sha256, user, func(ref *statepb.File_Hold) { ref.Leases = 0 })
 		}
 	}
 }
@@ -150,7 +151,7 @@ func (t *txn) fileStored(caller *statepb.Caller, s *statepb.FileStored) *api.Err
 		t.indexFile(file, -1)
 		t.insertFile(&statepb.File{Sha256: file.Sha256, SizeBytes: *s.SizeBytes, Generation: file.Generation, Holds: file.Holds})
 	}
-	t.changeHold(s.Sha256, caller.GetUser(), func(hold *statepb.File_Hold) { hold.Stored = true })
+	t.changeRef(s.Sha256, caller.GetUser(), func(ref *statepb.File_Hold) { ref.Stored = true })
 	return nil
 }
 
@@ -173,22 +174,22 @@ func (t *txn) spendLeases(user string, submit *statepb.Submit) {
 	}
 	for _, sha256 := range slices.Sorted(maps.Keys(named)) {
 		if RefOf(t.files.get(sha256), user).GetLeases() > 0 {
-			t.changeHold(sha256, user, func(hold *statepb.File_Hold) { hold.Leases-- })
+			t.changeRef(sha256, user, func(ref *statepb.File_Hold) { ref.Leases-- })
 		}
 	}
 }
 
-func (t *txn) holdFiles(job *statepb.Job) {
+func (t *txn) referenceFiles(job *statepb.Job) {
 	for _, sha256 := range digests(job.Profile.Spec) {
 		job.Status.HoldsFiles = true
-		t.changeHold(sha256, job.Profile.User, func(hold *statepb.File_Hold) { hold.Jobs++ })
+		t.changeRef(sha256, job.Profile.User, func(ref *statepb.File_Hold) { ref.Jobs++ })
 	}
 }
 
 func (t *txn) releaseFiles(job *statepb.Job) {
 	if job.Status.HoldsFiles {
 		for _, sha256 := range digests(job.Profile.Spec) {
-			t.changeHold(sha256, job.Profile.User, func(hold *statepb.File_Hold) { hold.Jobs-- })
+			t.changeRef(sha256, job.Profile.User, func(ref *statepb.File_Hold) { ref.Jobs-- })
 		}
 	}
 }

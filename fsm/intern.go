@@ -17,13 +17,13 @@ const maxInterned = 4096
 // their memory. Records are never changed in place, so no decision can depend on it. It is no part of the state.
 type interner struct {
 	statuses map[string]*statepb.JobStatus
-	firsts   map[origin]*statepb.JobStatus
+	firsts   map[statusInputs]*statepb.JobStatus
 	plans    map[string][]*statepb.StagePlan
 	shapes   map[Shape]*Shape
 	buffer   []byte
 }
 
-func remember[K comparable, V any](cache *map[K]V, key K, value V) {
+func putBounded[K comparable, V any](cache *map[K]V, key K, value V) {
 	if *cache == nil || len(*cache) >= maxInterned {
 		*cache = map[K]V{}
 	}
@@ -38,7 +38,7 @@ func reuse[V any](in *interner, cache *map[string]V, content proto.Message, valu
 	if known, ok := (*cache)[string(in.buffer)]; ok {
 		*value = known
 	} else {
-		remember(cache, string(in.buffer), *value)
+		putBounded(cache, string(in.buffer), *value)
 	}
 }
 
@@ -55,8 +55,8 @@ func (in *interner) status(job *statepb.Job) {
 	}
 }
 
-// origin is all that the first status of a job of one stage is made from.
-type origin struct {
+// statusInputs is all that the first status of a job of one stage is made from.
+type statusInputs struct {
 	stage                  *statepb.StagePlan
 	queue                  *Queue
 	priority               api.Priority
@@ -67,12 +67,12 @@ type origin struct {
 // firstStatus returns the status of a new job, whose plan is interned. Other jobs may have it too: copy it to change it.
 func (in *interner) firstStatus(spec *api.JobSpec, plan []*statepb.StagePlan, queue *Queue) *statepb.JobStatus {
 	asked := resource.FromAPI(spec.Resources)
-	o := origin{plan[0], queue, cmp.Or(spec.Priority, api.Priority_NORMAL), spec.Hold, asked.MilliCPU, asked.Memory, asked.GPUs}
+	o := statusInputs{plan[0], queue, cmp.Or(spec.Priority, api.Priority_NORMAL), spec.Hold, asked.MilliCPU, asked.Memory, asked.GPUs}
 	status := in.firsts[o]
 	if status == nil {
-		status = &statepb.JobStatus{State: api.Job_PREP, Queue: queue.Name, Priority: o.priority, Held: o.held, Stages: sizeStages(plan, asked, queue)}
+		status = &statepb.JobStatus{State: api.Job_PREP, Queue: queue.Name, Priority: o.priority, Held: o.held, Stages: sizeStages(spec, plan, queue)}
 		if len(plan) == 1 {
-			remember(&in.firsts, o, status)
+			putBounded(&in.firsts, o, status)
 		}
 	}
 	return status
@@ -82,7 +82,7 @@ func (in *interner) shape(shape Shape) *Shape {
 	known := in.shapes[shape]
 	if known == nil {
 		known = new(shape)
-		remember(&in.shapes, shape, known)
+		putBounded(&in.shapes, shape, known)
 	}
 	return known
 }

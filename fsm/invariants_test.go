@@ -33,7 +33,7 @@ func violation(v *fsm.View) error {
 				for q := v.Queues().Get(status.Queue); q != nil; q = q.Parent {
 					inQueue[q] = inQueue[q].Plus(need, 1)
 				}
-				if fsm.IsApplication(job) && task.Stage == fsm.MasterStage {
+				if fsm.Properties(job, task.Stage).Master {
 					masters = masters.Plus(need, 1)
 				} else if master := status.Master; task.Ask != nil && a.Stop == nil && (master == nil || master.Attempt != a.Number || status.Stages[fsm.MasterStage].Live == 0) {
 					return fmt.Errorf("%s: a container has outlived its master: %v", id, task)

@@ -1,9 +1,7 @@
 package fsm
 
 import (
-	"cmp"
 	"math"
-	"path"
 	"slices"
 
 	"example.com/jobtracker/api"
@@ -17,15 +15,14 @@ func JobID(job *statepb.Job) ids.Job { return ids.Job{Stamp: job.Profile.Stamp, 
 
 // Name returns a job's name or, if it has none, that of its program.
 func Name(job *statepb.Job) string {
-	spec := job.Profile.Spec
-	if argv := argvOf(spec); spec.Name == "" && len(argv) > 0 && len(path.Base(argv[0])) <= 64 {
-		return path.Base(argv[0])
+	switch profile := job.Profile; {
+	case profile.Spec.Name != "":
+		return profile.Spec.Name
+	case profile.Program != nil:
+		return profile.Program.Name
+	default:
+		return nameAtVersion1(profile.Spec)
 	}
-	return spec.Name
-}
-
-func argvOf(spec *api.JobSpec) []string {
-	return cmp.Or(spec.GetCommand(), spec.GetApplication().GetCommand()).GetArgv()
 }
 
 // AttemptID returns the ID of one of a job's attempts.
@@ -62,25 +59,22 @@ func attemptOf(task *statepb.Task, number int32) *statepb.Attempt {
 
 // Need returns what the next task of a stage would take.
 func Need(job *statepb.Job, stage int32) resource.Amount {
-	if isContainer(job, stage) {
+	properties := Properties(job, stage)
+	if properties.OnRequest {
 		return resource.FromAPI(firstAsk(job).GetResources())
 	}
 	s := job.Status.Stages[stage]
 	need := resource.Amount{MilliCPU: s.MilliCpu, Memory: s.MemoryBytes, GPUs: s.Gpus}
-	if runsUserCode(job.Profile.Plan[stage]) {
+	if !properties.Bookkeeping {
 		need.Counts = resource.FromAPI(job.Profile.Spec.Resources).Counts
 	}
 	return need
 }
 
-func runsUserCode(plan *statepb.StagePlan) bool {
-	return plan.Role != statepb.StagePlan_SETUP && plan.Role != statepb.StagePlan_FINAL
-}
-
 // Takes returns what each attempt of a task that has a record takes.
 func (v *View) Takes(key TaskKey) resource.Amount {
 	job := v.jobs.get(key.Job)
-	if !isContainer(job, key.Stage) {
+	if !Properties(job, key.Stage).OnRequest {
 		return Need(job, key.Stage)
 	}
 	return taskNeed(job, v.tasks.get(key))
@@ -95,26 +89,22 @@ func taskNeed(job *statepb.Job, task *statepb.Task) resource.Amount {
 
 // Constraints returns what the node for the next task of a stage must meet.
 func Constraints(job *statepb.Job, stage int32) []*api.Constraint {
-	constraints := job.Profile.Spec.Constraints
-	if !isContainer(job, stage) {
-		return constraints
+	if Properties(job, stage).OnRequest {
+		return slices.Concat(job.Profile.Spec.Constraints, askedConstraints(job))
 	}
-	constraints = slices.Concat(constraints, firstAsk(job).GetConstraints())
-	if avoided := job.Status.Master.GetAvoidedNodes(); len(avoided) > 0 {
-		for _, label := range [...]string{"name", "host"} {
-			constraints = append(constraints, &api.Constraint{Label: label, Operator: api.Constraint_NOT_IN, Values: avoided})
-		}
-	}
-	return constraints
+	return job.Profile.Spec.Constraints
 }
 
 // Used returns what a job's live attempts take.
 func Used(job *statepb.Job) resource.Amount {
 	var used resource.Amount
 	for i, stage := range job.Status.Stages {
-		if stage.Live > 0 && isContainer(job, int32(i)) {
+		if stage.Live == 0 {
+			continue
+		}
+		if Properties(job, int32(i)).OnRequest {
 			used = used.Plus(resource.FromAPI(job.Status.ContainersUse), 1)
-		} else if stage.Live > 0 {
+		} else {
 			used = used.Plus(Need(job, int32(i)), stage.Live)
 		}
 	}
@@ -143,9 +133,15 @@ func liveAttempts(job *statepb.Job) (n int64) {
 
 // finalStage returns the position of the stage that runs whatever the outcome, if there is one.
 func finalStage(job *statepb.Job) (int32, bool) {
-	last := len(job.Profile.Plan) - 1
-	return int32(last), job.Profile.Plan[last].Role == statepb.StagePlan_FINAL
+	last := int32(len(job.Profile.Plan) - 1)
+	return last, Properties(job, last).Final
 }
+
+// Ending reports whether a job's outcome is decided, and it only waits for its last attempts.
+func Ending(job *statepb.Job) bool { return job.Status.Ending != api.Job_STATE_UNSPECIFIED }
+
+// undecided reports whether a job has neither ended nor begun to.
+func undecided(job *statepb.Job) bool { return !job.Status.State.Ended() && !Ending(job) }
 
 // Runnable returns the stage whose tasks a job would start next, and how many it could start now.
 func Runnable(job *statepb.Job) (stage int32, tasks int64) {
@@ -153,7 +149,7 @@ func Runnable(job *statepb.Job) (stage int32, tasks int64) {
 	if status.State.Ended() {
 		return 0, 0
 	}
-	if status.Ending != api.Job_STATE_UNSPECIFIED {
+	if Ending(job) {
 		// A commit need not wait for losing attempts, which it ignores. An abort waits, to remove all that they wrote.
 		if final, ok := finalStage(job); ok && (status.Ending == api.Job_SUCCEEDED || liveAttempts(job) == 0) {
 			return final, unplaced(status.Stages[final])
@@ -163,25 +159,28 @@ func Runnable(job *statepb.Job) (stage int32, tasks int64) {
 	if status.Held || len(status.Awaited) > 0 {
 		return 0, 0
 	}
-	if IsApplication(job) {
-		return runnableInApplication(job)
-	}
 	for i, s := range status.Stages {
-		plan := job.Profile.Plan[i]
-		if plan.Role == statepb.StagePlan_FINAL || i > 0 && !farEnough(status.Stages[i-1], plan.Overlap) {
+		stage := int32(i)
+		properties := Properties(job, stage)
+		if properties.OnRequest && grantable(job) > 0 {
+			return stage, grantable(job)
+		}
+		if properties.OnRequest || properties.Final || i > 0 && !farEnough(status.Stages[i-1], job.Profile.Plan[i].Overlap) {
 			break
 		}
 		// A later stage starts only once this one has nothing left to place, or it could take all the room.
-		if unplaced(s)+s.Delayed > 0 {
-			if limit := job.Profile.Spec.Array.GetMaxParallel(); limit > 0 {
-				return int32(i), min(unplaced(s), max(limit-s.Running, 0))
-			}
-			return int32(i), unplaced(s)
+		if unplaced(s)+s.Delayed == 0 {
+			continue
 		}
+		if limit := job.Profile.Spec.Array.GetMaxParallel(); limit > 0 {
+			return stage, min(unplaced(s), max(limit-s.Running, 0))
+		}
+		return stage, unplaced(s)
 	}
 	return 0, 0
 }
 
+// farEnough reports whether so little of a stage is unfinished that the next may start.
 func farEnough(before *statepb.StageStatus, overlap float64) bool {
 	return float64(before.Tasks-before.Succeeded-before.Failed) <= math.Floor(float64(before.Tasks)*overlap)
 }

@@ -12,54 +12,55 @@ import (
 // A job ends in two steps. First its outcome is decided, which stops its attempts and
 // lets its final stage run. It takes that state once no attempt is left.
 
+// advance moves a job on as far as it can go. changeJob calls it after every change.
 func (t *txn) advance(job *statepb.Job) {
 	status := job.Status
 	if status.State.Ended() {
 		return
 	}
-	if status.Ending == api.Job_STATE_UNSPECIFIED {
-		t.judge(job)
+	if !Ending(job) {
+		t.checkOutcome(job)
 	}
-	if status.Ending != api.Job_STATE_UNSPECIFIED && liveAttempts(job) == 0 && t.finalStageOver(job) {
+	switch {
+	case Ending(job) && liveAttempts(job) == 0 && t.finalStageOver(job):
 		t.finish(job)
-		return
-	}
-	if !stalled(job) {
+	case !stalled(job):
 		status.StalledUntil = 0
-	} else if status.StalledUntil == 0 && status.Ending == api.Job_STATE_UNSPECIFIED {
-		status.StalledUntil = t.meta.Clock + stallPatience
-	} else if status.StalledUntil == 0 {
-		status.StalledUntil = t.meta.Clock + cleanupPatience
+	case status.StalledUntil != 0: // Its time is running already.
+	case Ending(job):
+		status.StalledUntil = t.meta.Clock + cleanupTimeout
+	default:
+		status.StalledUntil = t.meta.Clock + stallTimeout
 	}
 }
 
-// judge decides the outcome of a job whose tasks have settled it.
-func (t *txn) judge(job *statepb.Job) {
-	if IsApplication(job) {
-		t.judgeApplication(job)
-		return
-	}
+// checkOutcome decides the outcome of a job whose tasks have settled it. How containers end is their master's concern.
+func (t *txn) checkOutcome(job *statepb.Job) {
 	complete, failing := true, -1
 	for i, stage := range job.Status.Stages {
-		plan := job.Profile.Plan[i]
-		if plan.Role == statepb.StagePlan_FINAL {
+		if properties := Properties(job, int32(i)); properties.Final || properties.OnRequest {
 			break
 		}
 		complete = complete && Complete(stage)
-		if stage.Failed > stage.Tasks*int64(plan.ToleratedPercent)/100 {
-			failing = i
-			if plan.MaxFailures != nil && stage.Failed > *plan.MaxFailures {
-				complete = true
-				break
-			}
+		plan := job.Profile.Plan[i]
+		if stage.Failed <= stage.Tasks*int64(plan.ToleratedPercent)/100 {
+			continue
+		}
+		failing = i
+		if plan.MaxFailures != nil && stage.Failed > *plan.MaxFailures {
+			complete = true // The rest are not waited for.
+			break
 		}
 	}
-	if complete && failing >= 0 {
-		t.decide(job, api.Job_FAILED, t.describeFailure(job, failing))
-	} else if complete {
-		job.Status.FailureId = ""
-		t.decide(job, api.Job_SUCCEEDED, "")
+	if !complete {
+		return
 	}
+	if failing >= 0 {
+		t.setOutcome(job, api.Job_FAILED, t.describeFailure(job, failing))
+		return
+	}
+	job.Status.FailureId = ""
+	t.setOutcome(job, api.Job_SUCCEEDED, "")
 }
 
 func (t *txn) describeFailure(job *statepb.Job, stage int) string {
@@ -93,8 +94,8 @@ func DescribeEnd(end *statepb.AttemptEnd) string {
 	return end.GetOutcome().String()
 }
 
-// decide fixes a job's outcome and stops whatever runs, but for a master that has decided it.
-func (t *txn) decide(job *statepb.Job, outcome api.Job_State, diagnostics string) {
+// setOutcome fixes a job's outcome and stops whatever runs, but for a master that has decided it.
+func (t *txn) setOutcome(job *statepb.Job, outcome api.Job_State, diagnostics string) {
 	status := job.Status
 	status.Ending, status.Diagnostics, status.StalledUntil = outcome, diagnostics, 0
 	t.dropDependencies(job)
@@ -103,16 +104,17 @@ func (t *txn) decide(job *statepb.Job, outcome api.Job_State, diagnostics string
 		return
 	}
 	for _, key := range slices.Collect(t.LiveInJob(job.Profile.Seq)) {
-		if !isMaster(job, key.Stage) || !status.Master.GetFinished() {
+		if !Properties(job, key.Stage).Master || !status.Master.GetFinished() {
 			t.stop(job, key, &statepb.Stop{Outcome: api.Attempt_KILLED, Reason: sentence.JobWasStopped, GraceMillis: Grace(job)})
 		}
 	}
 }
 
+// finalStageOver reports whether a job's final stage has run, or need not. If that failed, so does a job that was to succeed.
 func (t *txn) finalStageOver(job *statepb.Job) bool {
 	final, ok := finalStage(job)
 	status := job.Status
-	if !ok || status.Stages[0].Attempts == 0 {
+	if neverStarted := status.Stages[0].Attempts == 0; !ok || neverStarted {
 		return true
 	}
 	if status.Stages[final].Failed > 0 && status.Ending == api.Job_SUCCEEDED {
@@ -121,31 +123,38 @@ func (t *txn) finalStageOver(job *statepb.Job) bool {
 	return Complete(status.Stages[final])
 }
 
-// stalled reports whether a job could wait for ever: a stage has nothing running while the next one,
-// which waits for it, holds room; a stopped job finds no node to clean up on; or a master that has finished stays.
+// stalled reports whether a job could wait for ever, in one of the three ways that breakStall ends.
 func stalled(job *statepb.Job) bool {
-	if IsApplication(job) {
-		return job.Status.Master.GetFinished() && job.Status.Stages[MasterStage].Live > 0
+	if masterLingers(job) {
+		return true
 	}
 	stage, tasks := Runnable(job)
 	stages := job.Status.Stages
 	if tasks == 0 || stages[stage].Live > 0 || job.Status.Ending == api.Job_SUCCEEDED {
 		return false
 	}
-	return job.Status.Ending != api.Job_STATE_UNSPECIFIED || int(stage)+1 < len(stages) && stages[stage+1].Live > 0
+	if Ending(job) {
+		return true // It finds no node to clean up on.
+	}
+	// The next stage may have all the room while it waits for this one. Containers wait for no master: they are stopped with theirs.
+	next := stage + 1
+	return int(next) < len(stages) && stages[next].Live > 0 && !Properties(job, next).OnRequest
 }
 
 func (t *txn) breakStall(job *statepb.Job) {
 	job.Status.StalledUntil = 0
-	if IsApplication(job) {
+	switch {
+	case masterLingers(job):
 		t.stopAll(job, sentence.MasterDidNotExit)
-		return
-	}
-	if job.Status.Ending != api.Job_STATE_UNSPECIFIED {
+	case Ending(job):
 		job.Status.Diagnostics += sentence.NoCleanupSuffix
 		t.finish(job)
-		return
+	default:
+		t.preemptYoungest(job)
 	}
+}
+
+func (t *txn) preemptYoungest(job *statepb.Job) {
 	var youngest *statepb.Attempt
 	var youngestKey AttemptKey
 	for key := range t.LiveInJob(job.Profile.Seq) {
@@ -186,7 +195,7 @@ func (t *txn) finish(job *statepb.Job) {
 		status.HoldsFiles = false
 	}
 	if t.dependents.len() > 0 {
-		t.later(func() { t.tellDependents(job.Profile.Seq) })
+		t.later(func() { t.notifyDependents(job.Profile.Seq) })
 	}
 }
 

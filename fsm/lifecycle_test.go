@@ -19,7 +19,7 @@ func lose(w *World, node string) { w.Do(&statepb.NodeGone{NodeId: node, Incarnat
 
 // startPipeline runs the setup of a job, and places what follows.
 func startPipeline(w *World, maps, reduces int64) uint64 {
-	job := w.Do(Batch(Pipeline(&api.JobSpec{}, reduces))).Jobs[0].Job
+	job := w.Do(Batch(w.Pipeline(&api.JobSpec{}, reduces))).Jobs[0].Job
 	w.Schedule()
 	w.Do(w.Report(w.Live(job)[0], &statepb.AttemptEnd{Outcome: api.Attempt_SUCCEEDED, NextStageTasks: maps}))
 	w.Schedule()

@@ -1,27 +1,43 @@
 package fsm
 
-import "time"
+// millis is a time on the replicated clock, or a span of it.
+type millis = int64
+
+const (
+	second = millis(1000)
+	minute = 60 * second
+	hour   = 60 * minute
+	day    = 24 * hour
+)
 
 // Every replica must decide alike, so a change to any of these needs a new cluster version.
 const (
-	// keyLife is the least that a user's key lasts; it also lasts as long as its job.
-	keyLife = millis(24 * time.Hour / time.Millisecond)
+	// keyLife is the least that a user's key lasts, so that a nightly script can be run again. It also lasts as long as its job.
+	keyLife = day
 	// requestLife is well past the minute for which the SDK may repeat a call.
-	requestLife     = millis(5 * time.Minute / time.Millisecond)
-	reservationLife = keyLife
-	leaseLife       = millis(time.Hour / time.Millisecond)
-	deliveryLife    = keyLife
-	goneNodeLife    = 7 * keyLife
+	requestLife = 5 * minute
+	// reservedIDLife lets a client upload its files between reserving an ID and submitting, however slowly.
+	reservedIDLife = day
+	// leaseLife is time enough to upload the largest file over a slow link.
+	leaseLife = hour
+	// deliveryLife lets a receiver be down for a night.
+	deliveryLife = day
+	// goneNodeLife keeps a lost node in the list until an operator has had a working day to see it.
+	goneNodeLife = 7 * day
 	// minRetention lets those who wait for a job see its end, however many jobs end after it.
-	minRetention = millis(time.Minute / time.Millisecond)
+	minRetention = minute
 
-	// stallPatience is how long a stage may wait for room that its own job's later stage holds.
-	stallPatience = millis(2 * time.Second / time.Millisecond)
-	// cleanupPatience is how long a stopped job waits for a node to clean up on, and a finished application for its master's exit.
-	cleanupPatience = millis(2 * time.Minute / time.Millisecond)
-	defaultGrace    = millis(10 * time.Second / time.Millisecond)
-	maxRetryDelay   = millis(10 * time.Minute / time.Millisecond)
-	preemptionGrace = millis(5 * time.Second / time.Millisecond)
+	// stallTimeout is how long a stage may wait for room that its own job's later stage has. Any other room comes within a few passes.
+	stallTimeout = 2 * second
+	// cleanupTimeout is how long a stopped job waits for a node to clean up on, and a finished application for its
+	// master's exit. It outlasts a node's restart.
+	cleanupTimeout = 2 * minute
+	// defaultGrace lets a program flush its files after SIGTERM.
+	defaultGrace = 10 * second
+	// maxRetryDelay keeps the doubled delays from outlasting the fault that they wait for.
+	maxRetryDelay = 10 * minute
+	// preemptionGrace is short, since a queue waits for its guarantee meanwhile.
+	preemptionGrace = 5 * second
 
 	// The sizes of the tables that users share.
 	MaxKeys        = 10_000_000
@@ -41,7 +57,7 @@ const (
 	// maxChangesPerCall lets one call replace all asks, or all avoided nodes, with others.
 	maxChangesPerCall = 2_000
 	maxAskedNameBytes = 256
-	// maxNotices is how much news a master may leave unread before it gets no more containers.
+	// maxNotices is how many a master may leave unread before it gets no more containers.
 	maxNotices           = 10_000
 	defaultMasterPercent = 50
 	// MaxFileBytes is the size of the largest staged file.
@@ -62,6 +78,3 @@ const (
 	// timersPerEntry keeps one entry's work short when many deadlines fall together.
 	timersPerEntry = 4096
 )
-
-// millis is a time on the replicated clock, or a span of it.
-type millis = int64

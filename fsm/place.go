@@ -9,57 +9,65 @@ import (
 	"example.com/jobtracker/internal/model/statepb"
 )
 
-func (t *txn) schedule(s *statepb.Schedule) *statepb.Result {
+// applyPass takes each decision of a scheduler's pass that is still sound, and counts those.
+func (t *txn) applyPass(pass *statepb.Schedule) *statepb.Result {
 	result := &statepb.Result{}
-	note := func(accepted bool) {
-		if accepted {
+	for _, aside := range pass.SetAside {
+		if t.setAside(aside) {
 			result.Accepted++
 		}
 	}
-	for _, aside := range s.SetAside {
-		note(t.setAside(aside))
+	for _, placement := range pass.Placements {
+		if t.mayPlace(placement) {
+			t.place(placement)
+			result.Accepted++
+		}
 	}
-	for _, placement := range s.Placements {
-		note(t.place(placement))
-	}
-	for _, preemption := range s.Preemptions {
-		note(t.preempt(preemption))
+	for _, preemption := range pass.Preemptions {
+		if t.preempt(preemption) {
+			result.Accepted++
+		}
 	}
 	return result
 }
 
-// place starts an attempt, if all that the scheduler assumed still holds.
-func (t *txn) place(p *statepb.Placement) bool {
-	job, node, key := t.jobs.get(p.Job), t.nodes.get(p.NodeId), TaskKey{p.Job, p.Index, p.Stage}
+// mayPlace reports whether all that the scheduler assumed still holds.
+func (v *View) mayPlace(p *statepb.Placement) bool {
+	job, node, key := v.jobs.get(p.Job), v.nodes.get(p.NodeId), TaskKey{p.Job, p.Index, p.Stage}
 	if job == nil || node == nil || p.Stage < 0 || int(p.Stage) >= len(job.Status.Stages) {
 		return false
 	}
-	if p.Speculative && !t.MaySpeculate(key, p.NodeId) || !p.Speculative && !t.awaitsPlacement(job, key) {
+	if p.Speculative && !v.MaySpeculate(key, p.NodeId) || !p.Speculative && !v.awaitsPlacement(job, key) {
 		return false
 	}
 	need := Need(job, p.Stage)
-	if !node.Open() || !node.Matches(Constraints(job, p.Stage)) || !t.queues.OnNode(need).Fits(node.Free()) {
+	if !node.Open() || !node.Matches(Constraints(job, p.Stage)) || !v.queues.OnNode(need).Fits(node.Free()) {
 		return false
 	}
-	if !t.atVersion1() && !node.Accepts(job, p.Stage) {
+	if !v.atVersion1() && !node.Accepts(job, p.Stage) {
 		return false
 	}
-	if t.BlocksJob(t.QueueUse, job, p.Stage, need, job.Status.State == api.Job_PREP).Kind != "" {
-		return false
-	}
+	return v.BlocksJob(v.QueueUse, job, p.Stage, need, job.Status.State == api.Job_PREP).Kind == ""
+}
+
+// place starts an attempt.
+func (t *txn) place(p *statepb.Placement) {
+	node := t.nodes.get(p.NodeId)
 	t.changeJob(p.Job, func(job *statepb.Job) {
 		status, stage := job.Status, job.Status.Stages[p.Stage]
-		status.State, status.StartMicros = api.Job_RUNNING, cmp.Or(status.StartMicros, t.meta.WallMicros, 1)
-		t.changeTask(job, key, func(task *statepb.Task) {
+		status.State = api.Job_RUNNING
+		status.StartMicros = cmp.Or(status.StartMicros, t.meta.WallMicros, 1) // 0 means that it never started
+		gpus := node.freeGPUs(Need(job, p.Stage).GPUs)
+		t.changeTask(job, TaskKey{p.Job, p.Index, p.Stage}, func(task *statepb.Task) {
 			if task.State == api.Task_STATE_UNSPECIFIED {
 				stage.Started++
 			}
-			if isContainer(job, p.Stage) {
+			if Properties(job, p.Stage).OnRequest {
 				grant(job, task)
 			}
 			attempt := &statepb.Attempt{
 				Number: task.NextAttempt, NodeId: node.Info.Id, NodeName: node.Info.Name, Incarnation: node.Info.Incarnation,
-				Gpus: node.freeGPUs(need.GPUs), Speculative: p.Speculative, PlacedAt: t.meta.Clock, StartMicros: t.meta.WallMicros,
+				Gpus: gpus, Speculative: p.Speculative, PlacedAt: t.meta.Clock, StartMicros: t.meta.WallMicros,
 			}
 			task.State, task.NextAttempt = api.Task_RUNNING, task.NextAttempt+1
 			task.Attempts = append(trimAttempts(task.Attempts), attempt)
@@ -71,7 +79,6 @@ func (t *txn) place(p *statepb.Placement) bool {
 	})
 	t.meta.AttemptsStarted++
 	t.touchNode(p.NodeId)
-	return true
 }
 
 // trimAttempts makes room for one more by dropping the oldest that has ended.
@@ -97,7 +104,7 @@ func (v *View) awaitsPlacement(job *statepb.Job, key TaskKey) bool {
 func (v *View) MaySpeculate(key TaskKey, nodeID string) bool {
 	job, task := v.jobs.get(key.Job), v.tasks.get(key)
 	if task.GetState() != api.Task_RUNNING || !job.Profile.Plan[key.Stage].Speculative || job.Profile.Spec.NoRerun ||
-		job.Status.Held || job.Status.Ending != api.Job_STATE_UNSPECIFIED {
+		job.Status.Held || Ending(job) {
 		return false
 	}
 	// One extra attempt for a task, ever, so that a task that is slow by nature is not run over and over.
@@ -117,7 +124,7 @@ func (v *View) MaySpeculate(key TaskKey, nodeID string) bool {
 func (v *View) MayPreempt(key AttemptKey) bool {
 	job, attempt := v.jobs.get(key.Job), v.Attempt(key)
 	return attempt != nil && attempt.End == nil && attempt.Stop == nil && !job.Profile.Spec.NoRerun &&
-		job.Profile.Plan[key.Stage].Role != statepb.StagePlan_FINAL && v.queues.Get(job.Status.Queue).Preemptible
+		!Properties(job, key.Stage).Final && v.queues.Get(job.Status.Queue).Preemptible
 }
 
 func (t *txn) preempt(p *statepb.Preemption) bool {

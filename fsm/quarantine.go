@@ -17,7 +17,7 @@ import (
 // streaks.go decides when a user's failures are the node's doing.
 
 // userQuarantineLife is how long a node stays out for a user once it has shown that it works for another.
-const userQuarantineLife = millis(3_600_000)
+const userQuarantineLife = hour
 
 // QuarantineFor returns why a node is out for one user, or nil.
 func (n *Node) QuarantineFor(user string) *statepb.UserQuarantine {
@@ -49,7 +49,7 @@ func (t *txn) quarantine(job *statepb.Job, nodeID, reason string, attemptIDs []s
 		node.UserQuarantinesEndAt = 0
 	})
 	for _, id := range attemptIDs {
-		// At once for this job, or the success that gave the verdict could end it as failed.
+		// At once for this job, or the success that showed the node's fault could end it as failed.
 		if key, _ := t.FindAttempt(id); key.Job == job.Profile.Seq {
 			t.refund(job, key)
 		} else {
@@ -70,19 +70,24 @@ func (t *txn) noteFailedAgain(user string, task *statepb.Task) {
 	if len(task.GetAttempts()) < 2 {
 		return
 	}
-	if previous := task.Attempts[len(task.Attempts)-2]; previous.Refunded {
-		t.changeNode(previous.NodeId, func(node *statepb.Node) {
-			if q := userQuarantine(node, user); q != nil {
-				if q.FailedAgain++; 2*q.FailedAgain > q.Refunded {
-					node.UserQuarantines = slices.DeleteFunc(node.UserQuarantines, func(other *statepb.UserQuarantine) bool { return other == q })
-				}
-			}
-		})
+	previous := task.Attempts[len(task.Attempts)-2]
+	if !previous.Refunded {
+		return
 	}
+	t.changeNode(previous.NodeId, func(node *statepb.Node) {
+		q := userQuarantine(node, user)
+		if q == nil {
+			return
+		}
+		q.FailedAgain++
+		if 2*q.FailedAgain > q.Refunded {
+			node.UserQuarantines = slices.DeleteFunc(node.UserQuarantines, func(other *statepb.UserQuarantine) bool { return other == q })
+		}
+	})
 }
 
 func (t *txn) mayRefund(job *statepb.Job, key AttemptKey) bool {
-	return OwnFailure(t.Attempt(key).GetEnd().GetOutcome()) && !job.Status.State.Ended() && job.Status.Ending == api.Job_STATE_UNSPECIFIED && !job.Profile.Spec.NoRerun
+	return OwnFailure(t.Attempt(key).GetEnd().GetOutcome()) && undecided(job) && !job.Profile.Spec.NoRerun
 }
 
 func (t *txn) refundLater(attemptID string) {
@@ -106,8 +111,7 @@ func (t *txn) refund(job *statepb.Job, key AttemptKey) {
 		attempt.End.Outcome, attempt.End.Diagnostics = api.Attempt_NODE_FAULT, DescribeEnd(attempt.End)+sentence.RefundedSuffix
 		attempt.Refunded = !t.atVersion1()
 		task.Failures = max(task.Failures-1, 0)
-		idle := !slices.ContainsFunc(task.Attempts, func(a *statepb.Attempt) bool { return a.End == nil })
-		if idle && (task.State == api.Task_FAILED || task.State == api.Task_WAITING) {
+		if !hasLiveAttempt(task) && (task.State == api.Task_FAILED || task.State == api.Task_WAITING) {
 			task.State, task.ReadyAt = api.Task_WAITING, 0
 		}
 	})
@@ -118,10 +122,13 @@ func (t *txn) refund(job *statepb.Job, key AttemptKey) {
 func program(job *statepb.Job, stage int32) uint64 {
 	spec, h := job.Profile.Spec, xxhash.New()
 	hashTexts(h, job.Profile.User, job.Profile.Plan[stage].Name)
-	if argv := argvOf(spec); len(argv) > 0 {
-		hashTexts(h, argv...)
-	} else {
-		hashTexts(h, JobID(job).String()) // What it runs is sealed, so it is like no other.
+	switch planned := job.Profile.Program; {
+	case planned == nil:
+		fmt.Fprint(h, programAtVersion1(job, stage))
+	case planned.Hash == 0:
+		hashTexts(h, JobID(job).String()) // It is like no other job.
+	default:
+		fmt.Fprint(h, planned.Hash)
 	}
 	hashTexts(h, digests(spec)...)
 	need := job.Status.Stages[stage]
@@ -146,7 +153,7 @@ func hashTexts(h *xxhash.Digest, texts ...string) {
 
 // likeAttempts returns a task's attempts. A container has only one, so those granted around the same time stand in.
 func (v *View) likeAttempts(job *statepb.Job, key TaskKey) (attempts []*statepb.Attempt) {
-	if !isContainer(job, key.Stage) {
+	if !Properties(job, key.Stage).OnRequest {
 		return v.tasks.get(key).Attempts
 	}
 	for index := key.Index - keptAttempts; index <= key.Index+keptAttempts; index++ {

@@ -108,11 +108,11 @@ func (qs *Queues) leavesUnder(top *Queue) string {
 	var leaves []string
 	for _, q := range qs.Ordered {
 		if len(q.Children) == 0 && q.Under(top) {
-			if leaves = append(leaves, q.Name); len(leaves) > 10 {
-				leaves[10] = sentence.AndMore
-				break
-			}
+			leaves = append(leaves, q.Name)
 		}
+	}
+	if len(leaves) > 10 {
+		leaves = append(leaves[:10], sentence.AndMore)
 	}
 	return strings.Join(leaves, ", ")
 }
@@ -187,9 +187,11 @@ func compileQueues(config *api.QueueConfig) (*Queues, error) {
 	}
 	for _, c := range config.Queues {
 		q := qs.byName[c.Name]
-		if q.Parent = qs.byName[c.Parent]; c.Parent == "" {
-			q.Parent = qs.Root
-		} else if q.Parent == nil {
+		q.Parent = qs.Root
+		if c.Parent != "" {
+			q.Parent = qs.byName[c.Parent]
+		}
+		if q.Parent == nil {
 			return nil, fmt.Errorf(sentence.NoSuchParent, c.Name, c.Parent)
 		}
 		q.Parent.Children = append(q.Parent.Children, q)

@@ -21,9 +21,9 @@ func (t *txn) applyQueues(r *api.ApplyQueuesRequest) *statepb.Result {
 		return refused(refuse(api.Error_INVALID, "%v", err))
 	}
 	for _, q := range t.queues.Ordered {
-		account, kept := t.QueueUse(q.Name, ""), next.byName[q.Name]
-		if jobs := account.RunningJobs + account.WaitingJobs; jobs > 0 && len(q.Children) == 0 && (kept == nil || len(kept.Children) > 0) {
-			return refused(refuse(api.Error_WRONG_STATE, sentence.QueueIsBusy, q.Name, account.RunningJobs, account.WaitingJobs))
+		use, kept := t.QueueUse(q.Name, ""), next.byName[q.Name]
+		if use.Jobs() > 0 && len(q.Children) == 0 && (kept == nil || len(kept.Children) > 0) {
+			return refused(refuse(api.Error_WRONG_STATE, sentence.QueueIsBusy, q.Name, use.RunningJobs, use.WaitingJobs))
 		}
 	}
 	result := &statepb.Result{Changes: diffQueues(t.queues, next)}

@@ -27,10 +27,10 @@ func compareUserEnds(a, b userEnd) int {
 
 // inHistory reports whether a job has ended, and nothing needs its record any more.
 func inHistory(status *statepb.JobStatus) bool {
-	return status.State.Ended() && !status.TellingDependents && status.Unarchived == 0
+	return status.State.Ended() && !status.NotifyingDependents && status.Unarchived == 0
 }
 
-func (v *View) indexHistory(profile *statepb.JobProfile, f footprint, sign int64) {
+func (v *View) indexHistory(profile *statepb.JobProfile, f indexed, sign int64) {
 	end := numberedJob{uint64(f.finishedAt), profile.Seq}
 	v.finished.mark(end, sign)
 	v.finishedByUser.mark(userEnd{profile.User, end}, sign)
@@ -52,7 +52,7 @@ func (v *View) nextRetirement() timer {
 	if settings == nil || held.Items == 0 || len(v.stuck) >= maxStuck {
 		return never
 	}
-	keep := min(settings.RetainMillis, math.MaxInt64/4)
+	keep := min(settings.RetainMillis, math.MaxInt64/4) // so that adding a time cannot overflow
 	if held.Items <= settings.RetainJobs && held.Bytes <= settings.RetainBytes {
 		return v.oldestRetirement(keep)
 	} else if v.atVersion1() {
@@ -63,15 +63,19 @@ func (v *View) nextRetirement() timer {
 		largest, _ = v.historyByBytes.first()
 	}
 	next := v.oldestRetirement(keep)
-	for end := range v.finishedByUser.keys(userEnd{user: largest.user}, func(end userEnd) bool { return end.user == largest.user }) {
-		if early, ok := v.retirement(end.numberedJob, minRetention); ok {
-			if early.at < next.at {
-				return early
-			}
-			break
-		}
+	if early := v.oldestRetirementOf(largest.user); early.at < next.at {
+		return early
 	}
 	return next
+}
+
+func (v *View) oldestRetirementOf(user string) timer {
+	for end := range v.finishedByUser.keys(userEnd{user: user}, func(end userEnd) bool { return end.user == user }) {
+		if next, ok := v.retirement(end.numberedJob, minRetention); ok {
+			return next
+		}
+	}
+	return never
 }
 
 func (v *View) oldestRetirement(keep millis) timer {
@@ -93,9 +97,9 @@ func (t *txn) retire(job *statepb.Job) {
 	profile := job.Profile
 	t.releaseFiles(job)
 	t.deleteTasks(job)
-	t.reindexJob(profile, footprintOf(job), footprint{})
+	t.indexJob(job, -1)
 	if !t.owned[profile.Seq] {
-		t.holdStatus(job, -1)
+		t.countStatus(job, -1)
 	}
 	t.jobs.delete(profile.Seq)
 	if key := t.keys.get(names{profile.User, profile.Key}); key != nil && key.ExpiresAt == 0 {
@@ -119,8 +123,8 @@ func (t *txn) deleteJobs(caller *statepb.Caller, r *api.DeleteJobsRequest) *stat
 		case err != nil:
 		case !job.Status.State.Ended():
 			err = refuse(api.Error_WRONG_STATE, sentence.CannotDeleteUnfinished, JobID(job), job.Status.State)
-		case job.Status.TellingDependents:
-			err = stillTelling(job)
+		case job.Status.NotifyingDependents:
+			err = stillNotifying(job)
 		case job.Status.Unarchived > 0 && !caller.GetAdmin():
 			err = refuse(api.Error_WRONG_STATE, sentence.NotArchivedYet, JobID(job))
 		default:

@@ -85,7 +85,7 @@ func (s *simulation) submission() *statepb.Submission {
 		s.Do(&statepb.FileStored{Sha256: simulatedFile, Generation: s.View().File(simulatedFile).Generation})
 	}
 	if s.chance(30) {
-		return Pipeline(spec, 1+s.rand.Int64N(3))
+		return s.Pipeline(spec, 1+s.rand.Int64N(3))
 	}
 	if spec.Retries = s.rand.Int32N(3); s.chance(30) {
 		Application(spec)
@@ -130,7 +130,7 @@ func (s *simulation) masterCall() proto.Message {
 }
 
 func (s *simulation) isMaster(key fsm.AttemptKey) bool {
-	return fsm.IsApplication(s.View().Job(key.Job)) && key.Stage == fsm.MasterStage
+	return fsm.Properties(s.View().Job(key.Job), key.Stage).Master
 }
 
 func (s *simulation) size() *api.Resources {
@@ -344,7 +344,7 @@ func TestSimulation(t *testing.T) {
 				outcomes[outcome] += n
 			}
 			for job := range s.View().JobsBefore(math.MaxUint64, "") {
-				if fsm.IsApplication(job) {
+				if fsm.Properties(job, 0).Master {
 					outcomes["a container"] += job.Status.Stages[fsm.ContainerStage].Attempts
 				}
 			}

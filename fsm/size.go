@@ -15,7 +15,7 @@ import (
 // checkSize refuses a job with a task that could never be placed.
 func (v *View) checkSize(job *statepb.Job, queue *Queue) *api.Error {
 	for stage := range int32(len(job.Profile.Plan)) {
-		if isContainer(job, stage) {
+		if Properties(job, stage).OnRequest {
 			continue
 		}
 		if err := v.checkStageSize(job, stage, queue); err != nil {

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"iter"
-	"slices"
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/fsm/snapshotfile"
@@ -15,45 +14,56 @@ import (
 // Snapshot returns the present state, to be written out while entries go on being applied.
 func (m *Machine) Snapshot() io.WriterTo { return m.View() }
 
-// records yields the whole state, each record after those that it refers to.
+// records yields the whole state, each record after those that it refers to. The order is part of the format, since replicas compare hashes.
 func (v *View) records() iter.Seq[*statepb.Record] {
-	type record = statepb.Record
-	parts := []iter.Seq[*record]{
-		slices.Values([]*record{{Kind: &statepb.Record_Meta{Meta: v.meta}}, {Kind: &statepb.Record_Queues{Queues: v.queues.Config}}}),
-		wrapped(v.nodes.values(), func(r *record, n *Node) { r.Kind = &statepb.Record_Node{Node: n.Node} }),
-		wrapped(v.tokens.values(), func(r *record, t *statepb.Token) { r.Kind = &statepb.Record_Token{Token: t} }),
-		wrapped(v.nodeKeys.values(), func(r *record, k *statepb.NodeKey) { r.Kind = &statepb.Record_NodeKey{NodeKey: k} }),
-		wrapped(v.uids.values(), func(r *record, a *statepb.Account) { r.Kind = &statepb.Record_Account{Account: a} }),
-		wrapped(v.streaks.values(), func(r *record, s *statepb.Streak) { r.Kind = &statepb.Record_Streak{Streak: s} }),
-		wrapped(v.tallies.values(), func(r *record, t *statepb.Tally) { r.Kind = &statepb.Record_Tally{Tally: t} }),
-		wrapped(v.files.values(), func(r *record, f *statepb.File) { r.Kind = &statepb.Record_File{File: f} }),
-		wrapped(v.jobs.values(), func(r *record, j *statepb.Job) { r.Kind = &statepb.Record_Job{Job: v.stored(j)} }),
-		wrapped(v.tasks.values(), func(r *record, t *statepb.Task) { r.Kind = &statepb.Record_Task{Task: t} }),
-		wrapped(v.keys.values(), func(r *record, k *statepb.Key) { r.Kind = &statepb.Record_Key{Key: k} }),
-		wrapped(v.requests.values(), func(r *record, q *statepb.Request) { r.Kind = &statepb.Record_Request{Request: q} }),
-		wrapped(v.reservations.values(), func(r *record, s *statepb.Reservation) { r.Kind = &statepb.Record_Reservation{Reservation: s} }),
-		wrapped(slices.Values(v.events), func(r *record, e *statepb.Event) { r.Kind = &statepb.Record_Event{Event: e} }),
-		wrapped(v.outbox.values(), func(r *record, d *statepb.Delivery) { r.Kind = &statepb.Record_Delivery{Delivery: d} }),
-	}
-	return func(yield func(*record) bool) {
-		for _, part := range parts {
-			for r := range part {
-				if !yield(r) {
-					return
-				}
-			}
-		}
-	}
-}
-
-// wrapped yields one record again and again, filled with each value in turn.
-func wrapped[V any](values iter.Seq[V], fill func(*statepb.Record, V)) iter.Seq[*statepb.Record] {
 	return func(yield func(*statepb.Record) bool) {
-		record := &statepb.Record{}
-		for value := range values {
-			if fill(record, value); !yield(record) {
-				return
-			}
+		more := true
+		// The tables are walked to their ends even when the reader has stopped, which only a failed write does.
+		put := func(record *statepb.Record) { more = more && yield(record) }
+
+		put(&statepb.Record{Kind: &statepb.Record_Meta{Meta: v.meta}})
+		put(&statepb.Record{Kind: &statepb.Record_Queues{Queues: v.queues.Config}})
+		for node := range v.nodes.values() {
+			put(&statepb.Record{Kind: &statepb.Record_Node{Node: node.Node}})
+		}
+		for token := range v.tokens.values() {
+			put(&statepb.Record{Kind: &statepb.Record_Token{Token: token}})
+		}
+		for key := range v.nodeKeys.values() {
+			put(&statepb.Record{Kind: &statepb.Record_NodeKey{NodeKey: key}})
+		}
+		for account := range v.uids.values() {
+			put(&statepb.Record{Kind: &statepb.Record_Account{Account: account}})
+		}
+		for streak := range v.streaks.values() {
+			put(&statepb.Record{Kind: &statepb.Record_Streak{Streak: streak}})
+		}
+		for tally := range v.tallies.values() {
+			put(&statepb.Record{Kind: &statepb.Record_Tally{Tally: tally}})
+		}
+		for file := range v.files.values() {
+			put(&statepb.Record{Kind: &statepb.Record_File{File: file}})
+		}
+		for job := range v.jobs.values() {
+			put(&statepb.Record{Kind: &statepb.Record_Job{Job: v.forSnapshot(job)}})
+		}
+		for task := range v.tasks.values() {
+			put(&statepb.Record{Kind: &statepb.Record_Task{Task: task}})
+		}
+		for key := range v.keys.values() {
+			put(&statepb.Record{Kind: &statepb.Record_Key{Key: key}})
+		}
+		for request := range v.requests.values() {
+			put(&statepb.Record{Kind: &statepb.Record_Request{Request: request}})
+		}
+		for id := range v.reservedIDs.values() {
+			put(&statepb.Record{Kind: &statepb.Record_Reservation{Reservation: id}})
+		}
+		for _, event := range v.events {
+			put(&statepb.Record{Kind: &statepb.Record_Event{Event: event}})
+		}
+		for delivery := range v.outbox.values() {
+			put(&statepb.Record{Kind: &statepb.Record_Delivery{Delivery: delivery}})
 		}
 	}
 }
@@ -133,7 +143,7 @@ func (v *View) load(record *statepb.Record) (err error) {
 	case *statepb.Record_Request:
 		v.putRequest(r.Request)
 	case *statepb.Record_Reservation:
-		v.putReservation(r.Reservation)
+		v.putReservedID(r.Reservation)
 	case *statepb.Record_Event:
 		v.appendEvent(r.Event)
 	case *statepb.Record_Delivery:

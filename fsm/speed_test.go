@@ -22,7 +22,8 @@ func backlog(b *testing.B) *World {
 		for i := range 500 {
 			command := &api.Command{Argv: []string{"convert", fmt.Sprint(len(w.Log), "-", i)}}
 			submission := w.Submission(&api.JobSpec{Kind: &api.JobSpec_Command{Command: command}})
-			batch.Jobs = append(batch.Jobs, &statepb.Submission{Spec: submission.Spec, Plan: submission.Plan})
+			submission.SpecHash = nil
+			batch.Jobs = append(batch.Jobs, submission)
 		}
 		w.Do(batch)
 	}

@@ -33,11 +33,11 @@ const (
 	// Up to maxAvoided nodes are avoided while the job has tasks running. If it has none, it waits
 	// for another node only for avoidFor, and only if the program has failed on no more than two.
 	maxAvoided, maxAvoidedWhileIdle = 16, 2
-	avoidFor                        = millis(60_000)
+	avoidFor                        = minute
 	// A long streak has to outlast the tasks that may match it.
-	shortStreakLife, longStreakLife = millis(600_000), keyLife
-	// maxRefunds bounds a streak's record, and maxWeighed the work of one verdict.
-	maxRefunds, maxWeighed = 256, 256
+	shortStreakLife, longStreakLife = 10 * minute, day
+	// maxRefunds bounds a streak's record, and maxJudgedStreaks the work of one verdict.
+	maxRefunds, maxJudgedStreaks = 256, 256
 )
 
 // faults stands in a streak for the program of attempts that the node could not run.
@@ -67,7 +67,8 @@ func (v *View) Avoided(job *statepb.Job, stage int32, now millis) (nodeIDs []str
 	}
 	p, seen, running := program(job, stage), 0, job.Status.Stages[stage].Live > 0
 	for key := range v.longStreaks.keys(streakKey{program: p}, func(k streakKey) bool { return k.program == p }) {
-		if seen++; seen > maxAvoided || seen > maxAvoidedWhileIdle && !running {
+		seen++
+		if seen > maxAvoided || seen > maxAvoidedWhileIdle && !running {
 			return nil
 		}
 		if v.nodes.get(key.node) != nil && (running || now < v.streaks.get(key).LastFailureAt+avoidFor) {
@@ -77,23 +78,23 @@ func (v *View) Avoided(job *statepb.Job, stage int32, now millis) (nodeIDs []str
 	return nodeIDs
 }
 
-// weighEvidence updates what the end of an attempt says of its node, and of the others.
-func (t *txn) weighEvidence(job *statepb.Job, key AttemptKey, attempt *statepb.Attempt) {
+// trackNodeHealth updates what the end of an attempt says of its node, and of the others.
+func (t *txn) trackNodeHealth(job *statepb.Job, key AttemptKey, attempt *statepb.Attempt) {
 	switch outcome := attempt.End.Outcome; {
 	case outcome == api.Attempt_NODE_FAULT:
-		t.weighFault(job, key, attempt)
-	case outcome == api.Attempt_SUCCEEDED && runsUserCode(job.Profile.Plan[key.Stage]):
+		t.trackFault(job, key, attempt)
+	case outcome == api.Attempt_SUCCEEDED && !Properties(job, key.Stage).Bookkeeping:
 		t.noteNodeWorks(attempt.NodeId, job.Profile.User)
 		if t.streaks.len()+t.tallies.len() > 0 {
-			t.weighSuccess(job, streakKey{attempt.NodeId, job.Profile.User, program(job, key.Stage)})
+			t.trackSuccess(job, streakKey{attempt.NodeId, job.Profile.User, program(job, key.Stage)})
 		}
-	case OwnFailure(outcome) && !isContainer(job, key.Stage): // Each container may run another program.
+	case OwnFailure(outcome) && !Properties(job, key.Stage).OnRequest: // Each container may run another program.
 		t.noteFailedAgain(job.Profile.User, t.tasks.get(key.TaskKey))
-		t.weighFailure(job, key, attempt)
+		t.trackFailure(job, key, attempt)
 	}
 }
 
-func (t *txn) weighFault(job *statepb.Job, key AttemptKey, attempt *statepb.Attempt) {
+func (t *txn) trackFault(job *statepb.Job, key AttemptKey, attempt *statepb.Attempt) {
 	// What looks like a node's fault may be the job's, such as a shipped file that is lost.
 	for _, earlier := range t.likeAttempts(job, key.TaskKey) {
 		if earlier.NodeId != attempt.NodeId && earlier.End.GetOutcome() == api.Attempt_NODE_FAULT && !earlier.Refunded && !job.Status.FailsAnywhere {
@@ -114,9 +115,9 @@ func (t *txn) weighFault(job *statepb.Job, key AttemptKey, attempt *statepb.Atte
 	}
 }
 
-func (t *txn) weighFailure(job *statepb.Job, key AttemptKey, attempt *statepb.Attempt) {
+func (t *txn) trackFailure(job *statepb.Job, key AttemptKey, attempt *statepb.Attempt) {
 	here := streakKey{attempt.NodeId, job.Profile.User, program(job, key.Stage)}
-	// It was under way when the verdict fell.
+	// It was under way when the node was taken out.
 	if node := t.nodes.get(here.node); node.Quarantine != "" || node.QuarantineFor(here.user) != nil {
 		t.refund(job, key)
 		return
@@ -136,7 +137,7 @@ func (t *txn) weighFailure(job *statepb.Job, key AttemptKey, attempt *statepb.At
 	}
 }
 
-func (t *txn) weighSuccess(job *statepb.Job, here streakKey) {
+func (t *txn) trackSuccess(job *statepb.Job, here streakKey) {
 	for _, streak := range slices.Collect(t.streaksOn(here.node, here.user)) {
 		key := keyOfStreak(streak)
 		if t.tallies.get(key.program) != nil {
@@ -162,11 +163,12 @@ func (t *txn) weighSuccess(job *statepb.Job, here streakKey) {
 
 // judgeNode takes a node out for a job's user, if all their streaks there together call for it.
 func (t *txn) judgeNode(job *statepb.Job, nodeID string) {
-	var failures, matches, weighed int64
+	var failures, matches, judged int64
 	var attemptIDs []string
 	likelihood := 1.0
 	for streak := range t.streaksOn(nodeID, job.Profile.User) {
-		if weighed++; weighed > maxWeighed {
+		judged++
+		if judged > maxJudgedStreaks {
 			break
 		}
 		// A node on which the program has just succeeded may only have been through a run of bad tasks.

@@ -14,15 +14,15 @@ import (
 	"example.com/jobtracker/internal/model/statepb"
 )
 
-func (t *txn) reserve(caller *statepb.Caller, r *statepb.Reserve) *statepb.Result {
+func (t *txn) reserveID(caller *statepb.Caller, r *statepb.Reserve) *statepb.Result {
 	if _, err := t.queues.leaf(cmp.Or(r.Queue, DefaultQueue)); err != nil && r.Queue != rootName {
 		return refused(err)
 	}
-	if t.reservations.len() >= MaxReservedIDs {
+	if t.reservedIDs.len() >= MaxReservedIDs {
 		return refused(refuse(api.Error_LIMIT_REACHED, sentence.TooManyReservedIDs, MaxReservedIDs))
 	}
 	t.meta.LastJob++
-	t.putReservation(&statepb.Reservation{Job: t.meta.LastJob, User: caller.GetUser(), ExpiresAt: t.meta.Clock + reservationLife})
+	t.putReservedID(&statepb.Reservation{Job: t.meta.LastJob, User: caller.GetUser(), ExpiresAt: t.meta.Clock + reservedIDLife})
 	return &statepb.Result{Jobs: []*statepb.JobResult{{Stamp: t.meta.Stamp, Job: t.meta.LastJob}}}
 }
 
@@ -64,7 +64,7 @@ func (t *txn) submitOne(caller *statepb.Caller, s *statepb.Submission) *statepb.
 	if err := checkPlan(s.Spec, s.Plan); err != nil {
 		return resultFor(nil, err)
 	}
-	reserved, known := t.recognise(user, s)
+	reserved, known := t.findRepeat(user, s)
 	if known != nil {
 		return known
 	}
@@ -74,19 +74,19 @@ func (t *txn) submitOne(caller *statepb.Caller, s *statepb.Submission) *statepb.
 	}
 	t.interner.plan(&s.Plan)
 	job := &statepb.Job{
-		Profile: &statepb.JobProfile{Stamp: t.meta.Stamp, User: user, Spec: s.Spec, Plan: s.Plan, SpecHash: s.SpecHash, Key: s.Key, SubmitMicros: t.meta.WallMicros},
+		Profile: &statepb.JobProfile{Stamp: t.meta.Stamp, User: user, Spec: s.Spec, Plan: s.Plan, Program: s.Program, SpecHash: s.SpecHash, Key: s.Key, SubmitMicros: t.meta.WallMicros},
 		Status:  t.interner.firstStatus(s.Spec, s.Plan, queue),
 	}
 	if err := cmp.Or(t.checkSize(job, queue), t.checkBacklog(queue, user), t.checkRoom(s), t.checkFiles(user, s.Spec)); err != nil {
 		return resultFor(nil, err)
 	}
-	awaited, hopeless, err := t.findDependencies(s.Spec, user)
+	awaited, neverMet, err := t.findDependencies(s.Spec, user)
 	if err != nil {
 		return resultFor(nil, err)
 	}
 
 	if reserved != 0 {
-		t.dropReservation(reserved)
+		t.dropReservedID(reserved)
 	} else {
 		t.meta.LastJob++
 	}
@@ -100,19 +100,19 @@ func (t *txn) submitOne(caller *statepb.Caller, s *statepb.Submission) *statepb.
 	if len(awaited) > 0 || len(digests(s.Spec)) > 0 {
 		job.Status = proto.CloneOf(job.Status)
 		job.Status.Awaited = awaited
-		t.holdFiles(job)
+		t.referenceFiles(job)
 		t.interner.status(job)
 	}
 	t.insertJob(job)
 	t.emit(api.Event_JOB_ADDED, job)
-	if hopeless != "" {
-		job = t.changeJob(seq, func(job *statepb.Job) { t.decide(job, api.Job_KILLED, hopeless) })
+	if neverMet != "" {
+		job = t.changeJob(seq, func(job *statepb.Job) { t.setOutcome(job, api.Job_KILLED, neverMet) })
 	}
 	return resultFor(job, nil)
 }
 
-// recognise answers a submission whose key or ID is known. Otherwise it returns the reserved sequence number, if any.
-func (v *View) recognise(user string, s *statepb.Submission) (reserved uint64, answer *statepb.JobResult) {
+// findRepeat answers a submission whose key or ID is known. Otherwise it returns the reserved sequence number, if any.
+func (v *View) findRepeat(user string, s *statepb.Submission) (reserved uint64, answer *statepb.JobResult) {
 	if key := v.keys.get(names{user, s.Key}); key != nil {
 		id := ids.Job{Stamp: key.Stamp, Seq: key.Job}
 		if !bytes.Equal(key.SpecHash, s.SpecHash) {
@@ -127,7 +127,7 @@ func (v *View) recognise(user string, s *statepb.Submission) (reserved uint64, a
 	if err != nil {
 		return 0, resultFor(nil, refuse(api.Error_INVALID, "%v", err))
 	}
-	if r := v.reservations.get(id.Seq); r != nil && id.Stamp == v.meta.Stamp {
+	if r := v.reservedIDs.get(id.Seq); r != nil && id.Stamp == v.meta.Stamp {
 		if r.User != user {
 			return 0, resultFor(nil, refuse(api.Error_DENIED, sentence.IDReservedByOther, id))
 		}
@@ -162,17 +162,21 @@ func (v *View) admit(caller *statepb.Caller, name string) (*Queue, *api.Error) {
 	return queue, nil
 }
 
-func sizeStages(plans []*statepb.StagePlan, asked resource.Amount, queue *Queue) []*statepb.StageStatus {
-	usual := queue.defaultTask
-	stages := make([]*statepb.StageStatus, len(plans))
-	for i, plan := range plans {
-		stage := &statepb.StageStatus{Tasks: plan.Tasks}
-		cpu := cmp.Or(plan.MilliCpu, asked.MilliCPU, usual.MilliCPU, 1000)
-		switch plan.Role {
-		case statepb.StagePlan_WORK, statepb.StagePlan_MASTER:
-			stage.MilliCpu, stage.MemoryBytes, stage.Gpus = cpu, cmp.Or(plan.MemoryBytes, asked.Memory, usual.Memory), cmp.Or(asked.GPUs, usual.GPUs)
-		case statepb.StagePlan_SETUP:
+// sizeStages gives each stage's tasks their size: the plan's, or else the spec's, or else the queue's default, or else one CPU.
+func sizeStages(spec *api.JobSpec, plan []*statepb.StagePlan, queue *Queue) []*statepb.StageStatus {
+	asked, usual := resource.FromAPI(spec.Resources), queue.defaultTask
+	stages := make([]*statepb.StageStatus, len(plan))
+	for i, planned := range plan {
+		stage := &statepb.StageStatus{Tasks: planned.Tasks}
+		cpu := cmp.Or(planned.MilliCpu, asked.MilliCPU, usual.MilliCPU, 1000)
+		switch properties := propertiesOf(spec, planned); {
+		case properties.Final, properties.OnRequest:
+		case properties.Bookkeeping:
 			stage.MilliCpu = min(cpu, 1000)
+		default:
+			stage.MilliCpu = cpu
+			stage.MemoryBytes = cmp.Or(planned.MemoryBytes, asked.Memory, usual.Memory)
+			stage.Gpus = cmp.Or(asked.GPUs, usual.GPUs)
 		}
 		stages[i] = stage
 	}

@@ -58,7 +58,7 @@ func (s *Subscription) Close() {
 func (m *Machine) Changed() <-chan struct{} { return m.changed.Next() }
 
 func (m *Machine) publish(view *View, changes Changes) {
-	view.seal()
+	view.freeze()
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.view.Store(view)

@@ -54,6 +54,8 @@ func newTable[K comparable, V any](compare func(a, b K) int) table[K, V] {
 	}
 }
 
+func newSet[K comparable](compare func(a, b K) int) set[K] { return newTable[K, struct{}](compare) }
+
 // detach makes t independent of the table that it was assigned from.
 func (t *table[K, V]) detach() { t.tree = t.copy(t.tree) }
 

@@ -28,21 +28,22 @@ const (
 	leaseTimer
 	keyTimer
 	requestTimer
-	reservationTimer
+	reservedIDTimer
 	deliveryTimer
 	userQuarantineTimer
 	streakTimer
 	tallyTimer
 	// This one has an index of its own, since each entry has a budget for it.
-	tellingTimer
+	notifyTimer
 	// This one is in no index: the order of finished jobs stands for it.
 	retirementTimer
 )
 
 const (
 	// maxStuck bounds how often one entry starts over for its deadlines. With that many stuck, it passes none.
-	maxStuck      = 8
-	stuckReminder = 60_000
+	maxStuck = 8
+	// stuckReminder spaces the log lines about them, since every entry meets them again.
+	stuckReminder = minute
 )
 
 func compareTimers(a, b timer) int {
@@ -55,8 +56,8 @@ func compareTimers(a, b timer) int {
 func (v *View) markTimer(t timer, sign int64) {
 	switch {
 	case t.at == 0:
-	case t.kind == tellingTimer:
-		v.telling.mark(t, sign)
+	case t.kind == notifyTimer:
+		v.notifying.mark(t, sign)
 	case t.kind <= drainTimer:
 		v.timers.mark(t, sign)
 	default:
@@ -68,13 +69,13 @@ func (v *View) markTimer(t timer, sign int64) {
 // that a user waits for, and for tidying up. Either is math.MaxInt64 if there is none.
 // A stuck deadline needs no entry, or the leader would write them without rest.
 func (v *View) Deadlines() (urgent, tidying int64) {
-	return min(v.next(v.timers).at, v.next(v.telling).at), min(v.next(v.expiries).at, v.nextRetirement().at)
+	return min(v.next(v.timers).at, v.next(v.notifying).at), min(v.next(v.expiries).at, v.nextRetirement().at)
 }
 
 // never is later than every deadline.
 var never = timer{at: math.MaxInt64}
 
-// next returns the first timer that can be passed.
+// next returns the first timer that is not stuck.
 func (v *View) next(timers set[timer]) timer {
 	first, ok := timers.first()
 	if !ok || len(v.stuck) >= maxStuck {
@@ -90,20 +91,22 @@ func (v *View) next(timers set[timer]) timer {
 	return never
 }
 
-func (t *txn) passDeadlines(budget int) {
-	for _, next := range [...]func() timer{
-		func() timer { return t.next(t.timers) },
-		func() timer { return t.next(t.expiries) },
-		t.nextTelling,
-		t.nextRetirement,
-	} {
-		for range budget {
-			if t.passing = next(); t.passing.at > t.meta.Clock || t.passing == never {
-				break
-			}
-			t.fire(t.passing)
-			t.followUp()
+// fireTimers ends an entry. Each kind of timer has the whole budget, so that a flood of one delays no other.
+func (t *txn) fireTimers(budget int) {
+	t.fireDue(budget, func() timer { return t.next(t.timers) })
+	t.fireDue(budget, func() timer { return t.next(t.expiries) })
+	t.fireDue(budget, t.nextNotification)
+	t.fireDue(budget, t.nextRetirement)
+}
+
+func (t *txn) fireDue(budget int, next func() timer) {
+	for range budget {
+		t.firing = next()
+		if t.firing == never || t.firing.at > t.meta.Clock {
+			return
 		}
+		t.fire(t.firing)
+		t.followUp()
 	}
 }
 
@@ -123,7 +126,7 @@ func (t *txn) fire(due timer) {
 	case forgetTimer:
 		t.forgetNode(due.name.inner)
 	case leaseTimer:
-		t.changeHold(due.name.inner, due.name.outer, func(hold *statepb.File_Hold) { hold.Leases = 0 })
+		t.changeRef(due.name.inner, due.name.outer, func(ref *statepb.File_Hold) { ref.Leases = 0 })
 	case keyTimer:
 		key := t.keys.get(due.name)
 		t.dropKey(key)
@@ -132,8 +135,8 @@ func (t *txn) fire(due timer) {
 		}
 	case requestTimer:
 		t.dropRequest(t.requests.get(due.name))
-	case reservationTimer:
-		t.dropReservation(due.task.Job)
+	case reservedIDTimer:
+		t.dropReservedID(due.task.Job)
 	case deliveryTimer:
 		t.dropDelivery(due.task.Job)
 	case userQuarantineTimer:
@@ -142,8 +145,8 @@ func (t *txn) fire(due timer) {
 		t.dropStreak(streakKey{due.name.inner, due.name.outer, due.task.Job})
 	case tallyTimer:
 		t.dropTally(due.task.Job)
-	case tellingTimer:
-		t.tellDependents(due.task.Job)
+	case notifyTimer:
+		t.notifyDependents(due.task.Job)
 	case retirementTimer:
 		t.retire(t.jobs.get(due.task.Job))
 	}

@@ -12,15 +12,14 @@ import (
 )
 
 // A log of version 1 must replay to the state that it gave, to the byte, since servers of two releases
-// apply the same entries during an upgrade. This file and version1_quarantine.go hold what only version 1
-// decides, and every other difference is a test of atVersion1. None of it may change, nor may any sentence
-// that version 1 stores.
+// apply the same entries during an upgrade. The files version1*.go hold what only version 1 decides,
+// and every other difference is a test of atVersion1. None of it may change.
 
 func (v *View) atVersion1() bool { return v.Version() == firstVersion }
 
 // leaveVersion1 gives the records of version 1 what version 2 expects of them.
 func (t *txn) leaveVersion1() {
-	t.dateCredentials()
+	t.startCredentialClocks()
 	for _, node := range slices.Collect(t.Nodes()) {
 		t.changeNode(node.Info.Id, func(node *statepb.Node) { node.Suspicion, node.Faults, node.LastFaultAt = nil, 0, 0 })
 	}

@@ -2,8 +2,6 @@ package fsm
 
 import (
 	"fmt"
-	"hash/fnv"
-	"maps"
 	"slices"
 
 	"example.com/jobtracker/api"
@@ -47,12 +45,12 @@ func (v *View) avoidedAtVersion1(job *statepb.Job, stage int32) (nodeIDs []strin
 	return nodeIDs
 }
 
-func (t *txn) weighEvidenceAtVersion1(job *statepb.Job, key AttemptKey, attempt *statepb.Attempt) {
+func (t *txn) trackNodeHealthAtVersion1(job *statepb.Job, key AttemptKey, attempt *statepb.Attempt) {
 	node, end := t.nodes.get(attempt.NodeId), attempt.End
 	switch {
 	case end.Outcome == api.Attempt_SUCCEEDED:
 		// Setting up and cleaning up run none of the user's code.
-		if (node.Suspicion != nil || node.Faults > 0) && runsUserCode(job.Profile.Plan[key.Stage]) {
+		if (node.Suspicion != nil || node.Faults > 0) && !Properties(job, key.Stage).Bookkeeping {
 			t.changeNode(attempt.NodeId, func(node *statepb.Node) { node.Suspicion, node.Faults = nil, 0 })
 		}
 		for _, id := range t.suspectsOf(job, key.Stage, attempt.NodeId) {
@@ -78,7 +76,7 @@ func (t *txn) weighEvidenceAtVersion1(job *statepb.Job, key AttemptKey, attempt 
 				node.Quarantine = fmt.Sprintf(sentence.NodeFaultsAtVersion1, node.Faults, end.Diagnostics)
 			}
 		})
-	case OwnFailure(end.Outcome) && !isContainer(job, key.Stage): // Each container may run another program.
+	case OwnFailure(end.Outcome) && !Properties(job, key.Stage).OnRequest: // Each container may run another program.
 		p := programAtVersion1(job, key.Stage)
 		for _, id := range t.suspectsOf(job, key.Stage, attempt.NodeId) {
 			job.Status.FailsAnywhere = true
@@ -136,18 +134,4 @@ func (t *txn) confirm(id string, program uint64) {
 			t.refundLater(f.AttemptId)
 		}
 	})
-}
-
-// programAtVersion1 identifies what a job's stage runs, across jobs.
-func programAtVersion1(job *statepb.Job, stage int32) uint64 {
-	h := fnv.New64a()
-	fmt.Fprintf(h, "%q%d%q", job.Profile.User, stage, argvOf(job.Profile.Spec))
-	if job.Profile.Spec.GetApplication().GetYarnContext() != nil {
-		fmt.Fprint(h, job.Profile.Seq) // What it runs is sealed, so it is like no other.
-	}
-	settings := job.Profile.Spec.GetStreaming().GetSettings()
-	for _, name := range slices.Sorted(maps.Keys(settings)) {
-		fmt.Fprintf(h, "%q%q", name, settings[name])
-	}
-	return h.Sum64()
 }

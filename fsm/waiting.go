@@ -30,16 +30,16 @@ type Waiting struct {
 	Priority api.Priority
 }
 
-// place is a Waiting as the indexes hold it, with a shape that many share.
-type place struct {
+// waitingKey is a Waiting as the indexes hold it, with a shape that many share.
+type waitingKey struct {
 	shape    *Shape
 	job      uint64
 	priority api.Priority
 }
 
-func (w Waiting) place() place { return place{&w.Shape, w.Job, w.Priority} }
+func (w Waiting) key() waitingKey { return waitingKey{&w.Shape, w.Job, w.Priority} }
 
-func (p place) waiting(found bool) (Waiting, bool) {
+func (p waitingKey) waiting(found bool) (Waiting, bool) {
 	if !found {
 		return Waiting{}, false
 	}
@@ -48,10 +48,10 @@ func (p place) waiting(found bool) (Waiting, bool) {
 
 // Before orders one user's jobs by priority, then age.
 func (w Waiting) Before(other Waiting) bool {
-	return compareRank(place{nil, w.Job, w.Priority}, place{nil, other.Job, other.Priority}) < 0
+	return compareRank(waitingKey{nil, w.Job, w.Priority}, waitingKey{nil, other.Job, other.Priority}) < 0
 }
 
-func compareRank(a, b place) int {
+func compareRank(a, b waitingKey) int {
 	if a.priority != b.priority {
 		return cmp.Compare(b.priority, a.priority)
 	}
@@ -65,14 +65,14 @@ func compareOwner(a, b *Shape) int {
 	return compareNames(names{a.Queue, a.User}, names{b.Queue, b.User})
 }
 
-func compareInLine(a, b place) int {
+func compareByRank(a, b waitingKey) int {
 	if c := compareOwner(a.shape, b.shape); c != 0 {
 		return c
 	}
 	return compareRank(a, b)
 }
 
-func compareByShape(x, y place) int {
+func compareByShape(x, y waitingKey) int {
 	a, b := x.shape, y.shape
 	if a == b {
 		return compareRank(x, y)
@@ -89,8 +89,8 @@ func compareByShape(x, y place) int {
 	return cmp.Or(cmp.Compare(a.Other, b.Other), cmp.Compare(a.MilliCPU, b.MilliCPU), cmp.Compare(a.Memory, b.Memory), compareRank(x, y))
 }
 
-func seekWaiting(index set[place], from Waiting) (Waiting, bool) {
-	found, ok := index.seek(from.place())
+func seekWaiting(index set[waitingKey], from Waiting) (Waiting, bool) {
+	found, ok := index.seek(from.key())
 	return found.waiting(ok)
 }
 
@@ -107,9 +107,9 @@ func WaitingOf(job *statepb.Job) (Waiting, bool) {
 func ShapeOf(job *statepb.Job, stage int32) Shape {
 	need := Need(job, stage)
 	shape := Shape{Queue: job.Status.Queue, User: job.Profile.User, MilliCPU: need.MilliCPU, Memory: need.Memory, Started: job.Status.State != api.Job_PREP}
-	if constraints := Constraints(job, stage); need.GPUs > 0 || len(need.Counts) > 0 || len(constraints) > 0 || isMaster(job, stage) {
+	if constraints := Constraints(job, stage); need.GPUs > 0 || len(need.Counts) > 0 || len(constraints) > 0 || Properties(job, stage).Master {
 		h := xxhash.New()
-		fmt.Fprint(h, need.GPUs, need.Counts, isMaster(job, stage))
+		fmt.Fprint(h, need.GPUs, need.Counts, Properties(job, stage).Master)
 		for _, c := range constraints {
 			fmt.Fprintf(h, "%q%d,%d", c.Label, c.Operator, len(c.Values))
 			hashTexts(h, c.Values...)
@@ -126,11 +126,13 @@ func frontOfLine(queue, user string) Waiting {
 	return Waiting{Shape: LeastShape(queue, user), Priority: math.MaxInt32}
 }
 
-// WaitingUsers yields the first in line of each user who has tasks to place, by queue and user.
+// WaitingUsers yields the first job of each user who has tasks to place, by queue and user.
 func (v *View) WaitingUsers() iter.Seq[Waiting] {
 	return func(yield func(Waiting) bool) {
-		for w, ok := seekWaiting(v.line, frontOfLine("", "")); ok && yield(w); {
-			w, ok = seekWaiting(v.line, frontOfLine(w.Queue, w.User+"\x00"))
+		w, ok := seekWaiting(v.waitingByRank, frontOfLine("", ""))
+		for ok && yield(w) {
+			nextUser := w.User + "\x00" // the least name that sorts after this one
+			w, ok = seekWaiting(v.waitingByRank, frontOfLine(w.Queue, nextUser))
 		}
 	}
 }
@@ -138,13 +140,13 @@ func (v *View) WaitingUsers() iter.Seq[Waiting] {
 // NextInLine returns the same user's next job in the same queue, by priority and age.
 func (v *View) NextInLine(w Waiting) (Waiting, bool) {
 	w.Job++
-	next, ok := seekWaiting(v.line, w)
+	next, ok := seekWaiting(v.waitingByRank, w)
 	return next, ok && compareOwner(&next.Shape, &w.Shape) == 0
 }
 
 // NextOfShape is NextInLine among the jobs of one shape. It starts after a place in line, which may be of another shape.
 func (v *View) NextOfShape(shape Shape, after Waiting) (Waiting, bool) {
-	next, ok := seekWaiting(v.shapes, Waiting{shape, after.Job + 1, after.Priority})
+	next, ok := seekWaiting(v.waitingByShape, Waiting{shape, after.Job + 1, after.Priority})
 	return next, ok && next.Shape == shape
 }
 
@@ -160,7 +162,7 @@ func LeastShape(queue, user string) Shape { return Shape{Queue: queue, User: use
 // first. Visit returns whether to go on to the shapes that differ only by more memory, and whether to go on at all.
 func (v *View) Shapes(start Shape, visit func(Waiting) (larger, more bool)) {
 	for from := (Waiting{Shape: start, Priority: math.MaxInt32}); ; {
-		w, ok := seekWaiting(v.shapes, from)
+		w, ok := seekWaiting(v.waitingByShape, from)
 		if !ok || compareOwner(&w.Shape, &from.Shape) != 0 {
 			return
 		}

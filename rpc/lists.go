@@ -155,7 +155,7 @@ func taskMatches(job *statepb.Job, task *statepb.Task, r *api.ListTasksRequest) 
 	state := api.Task_SUCCEEDED
 	if task != nil {
 		state = task.State
-	} else if fsm.IsApplication(job) {
+	} else if job.Profile.Spec.GetApplication() != nil {
 		return false
 	}
 	// A record with no attempts is of a task that failed, though its job may have been retried since.

@@ -39,7 +39,7 @@ type Config struct {
 	// Member returns what gossip knows of a member.
 	Member func(id string) (membership.Member, bool)
 	// Plan checks a spec and lays out its stages.
-	Plan func(*api.JobSpec) ([]*statepb.StagePlan, error)
+	Plan func(*api.JobSpec) (*statepb.Submission, error)
 	// Credentials returns the server's own, as they are now. It and Audit are nil under --insecure.
 	Credentials func() *pki.ServerCredentials
 	Audit       *audit.Log

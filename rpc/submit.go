@@ -100,17 +100,18 @@ func (c *call) prepare(r *api.SubmitJobRequest) (*statepb.Submission, *api.Error
 	if view.Version() == 1 {
 		spec = withoutSubmitter(spec)
 	}
-	stages, err := c.Plan(spec)
+	submission, err := c.Plan(spec)
 	if err != nil {
 		return refuse(api.Error_INVALID, "%v", err)
 	}
 	if view.Version() > 1 {
-		plan.Need(stages, ability.Wanted(spec)...)
+		plan.Need(submission.Plan, ability.Wanted(spec)...)
 	}
 	if c.secure() && view.Version() > 1 {
-		plan.Need(stages, ability.Accounts)
+		plan.Need(submission.Plan, ability.Accounts)
 	}
-	submission := &statepb.Submission{Spec: spec, Plan: stages, Key: r.Key, Id: r.Id}
+	submission.Key, submission.Id = r.Key, r.Id
+	view.Downgrade(submission)
 	if refusal := view.Gate(submission); refusal != nil {
 		return refuse(refusal.Reason, "%s", refusal.Message)
 	}

@@ -39,13 +39,13 @@ func (d *decoder) decode(data []byte) (*statepb.Record, error) {
 		if err := proto.Unmarshal(status, job.Status); err != nil {
 			return nil, err
 		}
-		d.remember(status, job.Status)
+		d.putBounded(status, job.Status)
 	}
 	record.Kind = &statepb.Record_Job{Job: job}
 	return record, nil
 }
 
-func (d *decoder) remember(encoded []byte, status *statepb.JobStatus) {
+func (d *decoder) putBounded(encoded []byte, status *statepb.JobStatus) {
 	if status.State != api.Job_PREP || len(status.Awaited) > 0 {
 		return
 	}

@@ -175,13 +175,13 @@ func (s *server) webhooks() outbox.Webhooks {
 	return outbox.Webhooks{Allowed: s.WebhookAllow, Secret: s.WebhookSecret, Now: s.Now, Machine: s.machine, Sealer: s.sealer}
 }
 
-func (s *server) plan(spec *api.JobSpec) ([]*statepb.StagePlan, error) {
+func (s *server) plan(spec *api.JobSpec) (*statepb.Submission, error) {
 	if url := spec.GetWebhookUrl(); url != "" {
 		if err := s.webhooks().Check(url); err != nil {
 			return nil, err
 		}
 	}
-	return plan.Stages(spec)
+	return plan.Submission(spec)
 }
 
 func (s *server) routes() http.Handler {

@@ -72,7 +72,7 @@ func (p *Presenter) Brief(job *statepb.Job) *api.Job {
 		kind = "array"
 	} else if profile.Spec.GetStreaming() != nil {
 		kind = "streaming"
-	} else if fsm.IsApplication(job) {
+	} else if job.Profile.Spec.GetApplication() != nil {
 		kind = "application"
 	}
 	return &api.Job{
@@ -97,13 +97,13 @@ func (p *Presenter) Listed(job *statepb.Job) *api.Job {
 		}
 	}
 	work := []*float64{&out.MapProgress, &out.ReduceProgress}
-	for i, plan := range job.Profile.Plan {
+	for i := range job.Profile.Plan {
 		stage := presentStage(job, int32(i), partial[i])
 		out.Stages = append(out.Stages, stage)
 		switch {
-		case plan.Role == statepb.StagePlan_SETUP:
+		case fsm.Properties(job, int32(i)).SizesNextStage:
 			out.SetupProgress = stage.Progress
-		case plan.Role == statepb.StagePlan_FINAL:
+		case fsm.Properties(job, int32(i)).Final:
 			out.CleanupProgress = stage.Progress
 		case len(work) > 0:
 			*work[0], work = stage.Progress, work[1:]
@@ -112,11 +112,11 @@ func (p *Presenter) Listed(job *statepb.Job) *api.Job {
 	if used := fsm.Used(job); !used.IsZero() {
 		out.Used = used.API()
 	}
-	if fsm.IsApplication(job) {
+	if job.Profile.Spec.GetApplication() != nil {
 		p.addApplication(job, out)
 	}
 	// A stage that a job does not have is done as soon as its turn would be over.
-	if job.Profile.Plan[0].Role != statepb.StagePlan_SETUP && out.StartTime != nil {
+	if !fsm.Properties(job, 0).SizesNextStage && out.StartTime != nil {
 		out.SetupProgress = 1
 	}
 	if out.State == api.Job_SUCCEEDED {

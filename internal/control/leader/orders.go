@@ -162,9 +162,9 @@ func forNode(full *api.JobSpec) *api.JobSpec {
 	return spec
 }
 
-// keepsOutput reports whether a stage leaves files on its nodes until the job ends. Any YARN container may.
+// keepsOutput reports whether a stage leaves files on its nodes until the job ends.
 func keepsOutput(job *statepb.Job, stage int32) bool {
-	return job.Profile.Plan[stage].KeepsOutput || job.Profile.Spec.GetApplication().GetYarnContext() != nil
+	return job.Profile.Plan[stage].KeepsOutput || fsm.Properties(job, stage).LeavesFiles
 }
 
 func describeStart(view *fsm.View, key fsm.AttemptKey, sealer *auth.Sealer) *wirepb.Start {
@@ -173,9 +173,9 @@ func describeStart(view *fsm.View, key fsm.AttemptKey, sealer *auth.Sealer) *wir
 	start := &wirepb.Start{
 		AttemptId: fsm.AttemptID(job, key), JobId: fsm.JobID(job).String(), Stage: plan.Name, Index: key.Index, Number: key.Number,
 		Resources: view.Takes(key.TaskKey).API(), Gpus: view.Attempt(key).Gpus, KeepsOutput: keepsOutput(job, key.Stage), Command: task.Ask.GetCommand(),
-		Commit: plan.Role == statepb.StagePlan_FINAL && job.Status.Ending == api.Job_SUCCEEDED,
+		Commit: fsm.Properties(job, key.Stage).Final && job.Status.Ending == api.Job_SUCCEEDED,
 	}
-	if plan.Role == statepb.StagePlan_MASTER {
+	if fsm.Properties(job, key.Stage).Master {
 		start.Pass = sealer.CallerTicket(auth.MasterTicket, start.AttemptId)
 	}
 	return start

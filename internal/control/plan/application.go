@@ -37,9 +37,11 @@ func applicationStages(spec *api.JobSpec, application *api.Application) ([]*stat
 	case !slices.ContainsFunc(spec.Constraints, func(c *api.Constraint) bool { return c.Label == hadoopio.NodeLabel && c.Operator == api.Constraint_IN }):
 		return nil, fmt.Errorf("a YARN application needs a constraint on the label %s, since other nodes cannot run it", hadoopio.NodeLabel)
 	}
+	// Any YARN container may leave files for another, as maps do for reducers.
+	yarn := application.GetYarnContext() != nil
 	return []*statepb.StagePlan{
-		{Name: "master", Role: statepb.StagePlan_MASTER, Tasks: 1, MaxAttempts: spec.Retries + 1, RetryDelayMillis: retryDelay(spec)},
-		{Name: "container", Role: statepb.StagePlan_CONTAINER, MaxAttempts: 1},
+		{Name: "master", Tasks: 1, MaxAttempts: spec.Retries + 1, RetryDelayMillis: retryDelay(spec), Properties: &statepb.StageProperties{Master: true, LeavesFiles: yarn}},
+		{Name: "container", MaxAttempts: 1, Properties: &statepb.StageProperties{OnRequest: true, LeavesFiles: yarn}},
 	}, nil
 }
 

@@ -6,8 +6,12 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"path"
 	"slices"
+	"strings"
 	"time"
+
+	"github.com/cespare/xxhash/v2"
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/fsm"
@@ -18,19 +22,38 @@ import (
 )
 
 const (
+	// defaultRetryDelay keeps a command that fails at once from spending all its retries in a moment.
 	defaultRetryDelay = time.Second
+	// maxProgramNameBytes keeps a long script, given in place of a program, out of lists.
+	maxProgramNameBytes = 64
 	// bookkeepingAttempts is for the stages that set up and commit, which run none of the user's code.
 	bookkeepingAttempts = 4
 )
 
-// Stages returns the stages of a valid spec, or says what is wrong with it.
-func Stages(spec *api.JobSpec) ([]*statepb.StagePlan, error) {
+// Submission returns a valid spec with its plan, ready for the state machine, or says what is wrong with it.
+func Submission(spec *api.JobSpec) (*statepb.Submission, error) {
 	if err := checkSpec(spec); err != nil {
 		return nil, err
 	}
 	stages, err := stagesOfKind(spec)
+	if err != nil {
+		return nil, err
+	}
 	Need(stages, ability.Needed(spec)...)
-	return stages, err
+	return &statepb.Submission{Spec: spec, Plan: stages, Program: programOf(spec)}, nil
+}
+
+// programOf says nothing of a job that has no command of its own. What such a job runs may be secret.
+func programOf(spec *api.JobSpec) *statepb.Program {
+	argv := cmp.Or(spec.GetCommand(), spec.GetApplication().GetCommand()).GetArgv()
+	if len(argv) == 0 {
+		return &statepb.Program{}
+	}
+	program := &statepb.Program{Hash: xxhash.Sum64String(strings.Join(argv, "\x00"))}
+	if name := path.Base(argv[0]); spec.Name == "" && len(name) <= maxProgramNameBytes {
+		program.Name = name
+	}
+	return program
 }
 
 // Need makes all of a job's stages need some abilities of their nodes.
@@ -95,15 +118,19 @@ func streamingStages(spec *api.JobSpec, streaming *api.Streaming) ([]*statepb.St
 		}
 	}
 	maps := work(mapreduce.StageMap, layout.Map)
-	stages := []*statepb.StagePlan{
-		{Name: mapreduce.StageSetup, Role: statepb.StagePlan_SETUP, Tasks: 1, MaxAttempts: bookkeepingAttempts, MaxFailures: new(int64)},
-		maps,
+	setup := &statepb.StagePlan{
+		Name: mapreduce.StageSetup, Tasks: 1, MaxAttempts: bookkeepingAttempts, MaxFailures: new(int64),
+		Properties: &statepb.StageProperties{Bookkeeping: true, SizesNextStage: true},
 	}
+	stages := []*statepb.StagePlan{setup, maps}
 	if layout.Reducers > 0 {
 		reduces := work(mapreduce.StageReduce, layout.Reduce)
 		maps.KeepsOutput, reduces.Tasks, reduces.Overlap = true, int64(layout.Reducers), 1-min(max(layout.SlowStart, 0), 1)
 		stages = append(stages, reduces)
 	}
-	cleanup := &statepb.StagePlan{Name: mapreduce.StageCleanup, Role: statepb.StagePlan_FINAL, Tasks: 1, MaxAttempts: bookkeepingAttempts, RetryDelayMillis: defaultRetryDelay.Milliseconds()}
+	cleanup := &statepb.StagePlan{
+		Name: mapreduce.StageCleanup, Tasks: 1, MaxAttempts: bookkeepingAttempts, RetryDelayMillis: defaultRetryDelay.Milliseconds(),
+		Properties: &statepb.StageProperties{Bookkeeping: true, Final: true},
+	}
 	return append(stages, cleanup), nil
 }

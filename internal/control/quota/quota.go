@@ -179,7 +179,7 @@ func (c *Claim) takeFor(command *statepb.Command, weights []int64) *api.Error {
 
 // takeJob takes all that a new job needs, or nothing.
 func (c *Claim) takeJob(s *statepb.Submission, weight int64) error {
-	if s.Refusal != nil || c.view.Recognises(c.user, s) {
+	if s.Refusal != nil || c.view.IsRepeat(c.user, s) {
 		return nil
 	}
 	if err := cmp.Or(c.checkDeliveries(s.Spec), c.check(fsm.Jobs, share.One(weight))); err != nil {

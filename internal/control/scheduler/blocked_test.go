@@ -191,7 +191,7 @@ func TestAnOvergrownUserOnlyFinishesJobsAndPreemptsNobody(t *testing.T) {
 	w.AddNodes(CPUs(2), "n1")
 	w.Queues(&api.Queue{Name: "default", Preemptible: true}, &api.Queue{Name: "owner", Guarantee: percent(100)})
 	array := w.Submit(&api.JobSpec{Queue: "owner", Array: &api.Array{Ranges: Tasks(5).Ranges, MaxParallel: 1}})
-	ending := w.Do(Batch(Pipeline(&api.JobSpec{Queue: "owner"}, 1))).Jobs[0].Job
+	ending := w.Do(Batch(w.Pipeline(&api.JobSpec{Queue: "owner"}, 1))).Jobs[0].Job
 	w.Schedule()
 	w.End(api.Attempt_SUCCEEDED, slices.Concat(w.Live(array), w.Live(ending))...)
 	w.Do(&api.KillJobsRequest{Ids: []string{w.ID(ending)}})

@@ -14,13 +14,17 @@ import (
 	"example.com/jobtracker/internal/model/statepb"
 )
 
-const maxHolders = 5
+const (
+	maxHolders = 5
+	// maxTasksScanned keeps an explanation quick for a huge array.
+	maxTasksScanned = 1000
+)
 
 // Reason is why a job waits. Its zero value means that it does not.
 type Reason struct {
 	Limit, Summary, Remedy string
-	// holds picks the attempts that have what the job waits for, and resource is what that is.
-	holds    func(job *statepb.Job, key fsm.AttemptKey) bool
+	// isHolder picks the attempts that have what the job waits for, and resource is what that is.
+	isHolder func(job *statepb.Job, key fsm.AttemptKey) bool
 	resource string
 }
 
@@ -53,7 +57,7 @@ func (e *Explainer) Explain(job *statepb.Job) Reason {
 	switch {
 	case status.State.Ended():
 		return Reason{}
-	case status.Ending != api.Job_STATE_UNSPECIFIED:
+	case fsm.Ending(job):
 		return Reason{Limit: "ending", Summary: fmt.Sprintf("it ends as %s once its last task has stopped", status.Ending), Remedy: "nothing; a task on a silent node is given up when the node is declared lost"}
 	case status.Held:
 		return Reason{Limit: "held", Summary: cmp.Or(status.HoldReason, "it is held"), Remedy: fmt.Sprintf("jobtracker job release %s", id)}
@@ -61,7 +65,7 @@ func (e *Explainer) Explain(job *statepb.Job) Reason {
 		return e.explainDependencies(job)
 	case fsm.BehindOnNotices(job):
 		return Reason{Limit: "master", Summary: "its master has stopped reading of its containers, so it gets no more", Remedy: "the master's next call of Allocate"}
-	case fsm.IsApplication(job) && status.Master == nil && status.Stages[fsm.MasterStage].Live > 0:
+	case fsm.Properties(job, fsm.MasterStage).Master && status.Master == nil && status.Stages[fsm.MasterStage].Live > 0:
 		return Reason{Limit: "master", Summary: "its master has started, and has not registered yet", Remedy: fmt.Sprintf("nothing; if it lasts, see its log: jobtracker job logs %s", id)}
 	}
 	for i, stage := range status.Stages {
@@ -90,7 +94,8 @@ func (e *Explainer) nextRetry(job *statepb.Job, stage int32) string {
 		if task.ReadyAt != 0 {
 			return fmt.Sprintf(", %s %d in %s", job.Profile.Plan[stage].Name, task.Index, units.Duration(time.Duration(max(task.ReadyAt-e.Now, 0))*time.Millisecond))
 		}
-		if seen++; seen > 1000 {
+		seen++
+		if seen > maxTasksScanned {
 			break
 		}
 	}
@@ -124,9 +129,9 @@ func (e *Explainer) explainShape(job *statepb.Job, w fsm.Waiting) Reason {
 		} else if block.Resource == "" {
 			remedy = "the end of one of those jobs, a move to another queue, or a higher limit through `jobtracker queue apply`"
 		}
-		return Reason{Limit: block.Kind, Summary: block.String(), Remedy: remedy, resource: block.Resource, holds: func(other *statepb.Job, key fsm.AttemptKey) bool {
+		return Reason{Limit: block.Kind, Summary: block.String(), Remedy: remedy, resource: block.Resource, isHolder: func(other *statepb.Job, key fsm.AttemptKey) bool {
 			return view.Queues().Get(other.Status.Queue).Under(block.Queue) && (block.User == "" || other.Profile.User == block.User) &&
-				(block.Kind != fsm.LimitMasters || fsm.IsApplication(other) && key.Stage == fsm.MasterStage)
+				(block.Kind != fsm.LimitMasters || fsm.Properties(other, key.Stage).Master)
 		}}
 	}
 	onNode := view.Queues().OnNode(need)
@@ -144,7 +149,7 @@ func (e *Explainer) explainShape(job *statepb.Job, w fsm.Waiting) Reason {
 		}
 	}
 	reason := Reason{Limit: "capacity", resource: onNode.Short(mostFree), Remedy: "the end of tasks of those jobs, or another node",
-		holds: func(_ *statepb.Job, key fsm.AttemptKey) bool { return suits(view.Node(view.Attempt(key).NodeId)) }}
+		isHolder: func(_ *statepb.Job, key fsm.AttemptKey) bool { return suits(view.Node(view.Attempt(key).NodeId)) }}
 	which := plural(nodes, "node that could run it", "nodes that could run it")
 	if name := reason.resource; name != "" {
 		reason.Summary = fmt.Sprintf("it needs %s, and the most that is free on the %s is %s", resource.Describe(name, onNode.Get(name)), which, resource.Describe(name, mostFree.Get(name)))
@@ -163,14 +168,13 @@ func (e *Explainer) explainMissingNode(job *statepb.Job, stage int32) Reason {
 	}
 	need, constraints := e.View.Queues().OnNode(fsm.Need(job, stage)), fsm.Constraints(job, stage)
 	var out []string
-	known := false
 	for node := range e.View.Nodes() {
-		if known = true; need.Fits(node.Capacity) && node.Matches(constraints) {
+		if need.Fits(node.Capacity) && node.Matches(constraints) {
 			out = append(out, node.Info.Name+" "+e.whyOut(node, job, stage))
 		}
 	}
 	switch {
-	case !known:
+	case e.View.NodeCount() == 0:
 		return Reason{Limit: "no_node", Summary: "the cluster has no nodes yet", Remedy: "start one with `jobtracker nodemanager`"}
 	case len(out) == 0:
 		return Reason{Limit: "no_node", Summary: e.View.NoNodeFits(job, stage, func(*fsm.Node) bool { return true }), Remedy: "such a node joining the cluster"}
@@ -215,14 +219,14 @@ func (e *Explainer) explainFitting(job *statepb.Job) Reason {
 
 // Holders returns the jobs that have most of what a reason is about.
 func (e *Explainer) Holders(reason Reason) []*api.Holder {
-	if reason.holds == nil {
+	if reason.isHolder == nil {
 		return nil
 	}
 	held := map[*statepb.Job]resource.Amount{}
 	var jobs []*statepb.Job
 	for key := range e.View.Live() {
 		job := e.View.Job(key.Job)
-		if need := e.View.Takes(key.TaskKey); (reason.resource == "" || need.Get(reason.resource) > 0) && reason.holds(job, key) {
+		if need := e.View.Takes(key.TaskKey); (reason.resource == "" || need.Get(reason.resource) > 0) && reason.isHolder(job, key) {
 			if _, seen := held[job]; !seen {
 				jobs = append(jobs, job)
 			}
@@ -236,36 +240,4 @@ func (e *Explainer) Holders(reason Reason) []*api.Holder {
 		holders = append(holders, &api.Holder{JobId: fsm.JobID(job).String(), User: job.Profile.User, Queue: job.Status.Queue, Resources: held[job].API()})
 	}
 	return holders
-}
-
-// NodeState returns a node's state as users see it, and the reason for anything that it does not take.
-func NodeState(node *fsm.Node, connected bool) (state, reason string) {
-	switch {
-	case node.State == statepb.Node_LOST:
-		return "lost", node.GoneReason
-	case node.State == statepb.Node_LEFT:
-		return "left", node.GoneReason
-	case node.Drain != nil && node.Running > 0:
-		return "draining", node.Drain.Reason
-	case node.Drain != nil:
-		return "drained", node.Drain.Reason
-	case node.Quarantine != "":
-		return "quarantined", node.Quarantine
-	case node.Problem != "":
-		return "unhealthy", node.Problem
-	case !connected:
-		return "disconnected", "the leader has no stream from it"
-	}
-	if len(node.UserQuarantines) == 0 {
-		return "ready", ""
-	}
-	var users []string
-	for _, q := range node.UserQuarantines {
-		users = append(users, q.User)
-	}
-	who, why := strings.Join(users, " and "), node.UserQuarantines[len(users)-1].Reason
-	if node.UserQuarantinesEndAt != 0 {
-		return "ready", fmt.Sprintf("for up to an hour it takes no tasks of %s: %s", who, why)
-	}
-	return "quarantined", fmt.Sprintf("for %s only, until another user's tasks fail or succeed there: %s", who, why)
 }

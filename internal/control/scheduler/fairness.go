@@ -8,11 +8,11 @@ import (
 	"example.com/jobtracker/internal/model/resource"
 )
 
-// claim is a queue, or a user in a leaf queue, with tasks to place.
-type claim struct {
+// contender is a queue, or a user in a leaf queue, with tasks to place.
+type contender struct {
 	queue    *fsm.Queue
-	parent   *claim
-	children []*claim
+	parent   *contender
+	children []*contender
 	// Only a user has a line.
 	user string
 	line *line
@@ -21,12 +21,12 @@ type claim struct {
 	met float64
 	// share is the dominant share over the weight.
 	share float64
-	best  *claim
+	best  *contender
 	head  fsm.Waiting
 }
 
 // before is the order of service: unmet guarantees, then dominant-resource fairness, then priority and age.
-func (c *claim) before(other *claim) bool {
+func (c *contender) before(other *contender) bool {
 	if c.met != other.met {
 		return c.met < other.met
 	}
@@ -37,33 +37,33 @@ func (c *claim) before(other *claim) bool {
 }
 
 // next returns the user whose turn it is.
-func (c *claim) next() *claim {
+func (c *contender) next() *contender {
 	for c.line == nil {
 		c = c.best
 	}
 	return c
 }
 
-func (p *pass) gatherClaims() *claim {
-	root := &claim{queue: p.View.Queues().Root}
-	claims := map[*fsm.Queue]*claim{root.queue: root}
-	var claimOf func(*fsm.Queue) *claim
-	claimOf = func(q *fsm.Queue) *claim {
-		if claims[q] == nil {
-			parent := claimOf(q.Parent)
-			claims[q] = &claim{queue: q, parent: parent}
-			parent.children = append(parent.children, claims[q])
+func (p *pass) gatherContenders() *contender {
+	root := &contender{queue: p.View.Queues().Root}
+	contenders := map[*fsm.Queue]*contender{root.queue: root}
+	var contenderFor func(*fsm.Queue) *contender
+	contenderFor = func(q *fsm.Queue) *contender {
+		if contenders[q] == nil {
+			parent := contenderFor(q.Parent)
+			contenders[q] = &contender{queue: q, parent: parent}
+			parent.children = append(parent.children, contenders[q])
 		}
-		return claims[q]
+		return contenders[q]
 	}
 	for w := range p.View.WaitingUsers() {
-		leaf := claimOf(p.View.Queues().Get(w.Queue))
-		leaf.children = append(leaf.children, &claim{queue: leaf.queue, parent: leaf, user: w.User, line: &line{view: p.View, head: w}})
+		leaf := contenderFor(p.View.Queues().Get(w.Queue))
+		leaf.children = append(leaf.children, &contender{queue: leaf.queue, parent: leaf, user: w.User, line: &line{view: p.View, head: w}})
 	}
 	return root
 }
 
-func (p *pass) scoreAll(c *claim) {
+func (p *pass) scoreAll(c *contender) {
 	for _, child := range c.children {
 		p.scoreAll(child)
 	}
@@ -71,10 +71,10 @@ func (p *pass) scoreAll(c *claim) {
 }
 
 // rescore brings a user and the queues above up to date, and drops those with nothing more to place.
-func (p *pass) rescore(c *claim) {
+func (p *pass) rescore(c *contender) {
 	for ; c.parent != nil; c = c.parent {
 		if c.line != nil && c.line.done || c.line == nil && len(c.children) == 0 {
-			c.parent.children = slices.DeleteFunc(c.parent.children, func(sibling *claim) bool { return sibling == c })
+			c.parent.children = slices.DeleteFunc(c.parent.children, func(sibling *contender) bool { return sibling == c })
 		} else {
 			p.score(c)
 		}
@@ -82,8 +82,8 @@ func (p *pass) rescore(c *claim) {
 	p.score(c)
 }
 
-func (p *pass) score(c *claim) {
-	used := p.account(c.queue.Name, c.user).Used
+func (p *pass) score(c *contender) {
+	used := p.queueUse(c.queue.Name, c.user).Used
 	if c.line != nil {
 		c.met, c.share, c.head = 1, used.Share(p.capacity), c.line.head
 		return

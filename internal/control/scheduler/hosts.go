@@ -37,16 +37,16 @@ const (
 	hostIsBusy
 )
 
-// preferIdle takes the index of the slot whose turn it is. If that one's host is busy, it returns the next
+// preferIdle takes the index of the openNode whose turn it is. If that one's host is busy, it returns the next
 // whose host has room, if it finds one. A node without figures keeps its turn, but gains no others.
-func (p *pass) preferIdle(c *candidate, turn int, allowed func(*slot) bool) int {
-	if p.Host == nil || p.vainSteps >= maxVainSteps || p.roomOnHost(c, &p.slots[turn]) != hostIsBusy {
+func (p *pass) preferIdle(c *candidate, turn int, allowed func(*openNode) bool) int {
+	if p.Host == nil || p.vainSteps >= maxVainSteps || p.roomOnHost(c, &p.nodes[turn]) != hostIsBusy {
 		return turn
 	}
-	steps := min(lookAhead, len(p.slots)-1)
+	steps := min(lookAhead, len(p.nodes)-1)
 	for step := range steps {
-		i := (turn + 1 + step) % len(p.slots)
-		s := &p.slots[i]
+		i := (turn + 1 + step) % len(p.nodes)
+		s := &p.nodes[i]
 		if c.onNode.Fits(s.free) && !c.wastesGPUs(s) && p.mayPlace(c, s, allowed) && p.roomOnHost(c, s) == hostHasRoom {
 			return i
 		}
@@ -55,7 +55,7 @@ func (p *pass) preferIdle(c *candidate, turn int, allowed func(*slot) bool) int 
 	return turn
 }
 
-func (p *pass) roomOnHost(c *candidate, s *slot) hostRoom {
+func (p *pass) roomOnHost(c *candidate, s *openNode) hostRoom {
 	host, known := p.Host(s.Info.Id)
 	if !known || p.Now-host.MeasuredAt > maxHostAge {
 		return hostUnknown

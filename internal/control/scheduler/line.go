@@ -15,7 +15,7 @@ type line struct {
 	done bool
 
 	byShape bool
-	// others holds the next job of each other shape that is still in the running.
+	// others holds the next job of each other shape that may yet be placed.
 	others []fsm.Waiting
 	steps  int
 	skips  int
@@ -37,33 +37,36 @@ func (l *line) advance() {
 		l.takeFirst()
 	}
 	// Jobs that all wait for another node place nothing, and would be walked to the last in every pass.
-	if l.steps++; l.steps > maxPlacements+maxSkips {
+	l.steps++
+	if l.steps > maxPlacements+maxSkips {
 		l.close()
 	}
 }
 
 // dropShape moves past every job of the head's shape. Behind it, a pass looks at the user's first shapes
-// and at as many more from a bookmark on, so that its cost is bounded and every shape has its turn.
-func (l *line) dropShape(bookmarks map[owner]fsm.Shape, mayStart func(fsm.Waiting) bool) {
+// and at as many more from where the last pass stopped, so that its cost is bounded and every shape has its turn.
+func (l *line) dropShape(resumeAt map[owner]fsm.Shape, mayStart func(fsm.Waiting) bool) {
 	if !l.byShape {
 		l.byShape = true
 		who := owner{l.head.Queue, l.head.User}
 		next, more := l.gather(fsm.LeastShape(who.queue, who.user), mayStart)
 		if more {
-			next, more = l.gather(cmp.Or(bookmarks[who], next), mayStart)
+			next, more = l.gather(cmp.Or(resumeAt[who], next), mayStart)
 		}
-		if delete(bookmarks, who); more {
-			bookmarks[who] = next
+		delete(resumeAt, who)
+		if more {
+			resumeAt[who] = next
 		}
 	}
 	l.takeFirst()
 }
 
-// gather puts up to maxShapes shapes in the running, and returns the one that follows them.
+// gather adds up to maxShapes shapes to others, and returns the one that follows them.
 func (l *line) gather(from fsm.Shape, mayStart func(fsm.Waiting) bool) (next fsm.Shape, more bool) {
 	seen := 0
 	l.view.Shapes(from, func(w fsm.Waiting) (bool, bool) {
-		if seen++; seen > maxShapes {
+		seen++
+		if seen > maxShapes {
 			next, more = w.Shape, true
 			return false, false
 		}

@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	// avoidFor is how long a retry waits for a node other than those that it failed on.
+	// avoidFor is how long a retry waits for a node other than those that it failed on. Most tasks there end sooner.
 	avoidFor = 30_000
 	// spreadWidth is how many nodes a pass spreads its tasks over. After that it fills one node
 	// at a time, since each node that gets any costs a message.
@@ -24,15 +24,15 @@ type pass struct {
 	proposal *statepb.Schedule
 	capacity resource.Amount
 
-	slots []slot
+	nodes []openNode
 	// mostFree is at least what any node has free, of each resource.
 	mostFree   resource.Amount
 	candidates map[uint64]*candidate
-	// charged is what this pass has added to accounts.
-	charged map[owner]fsm.QueueUse
-	// holding lists the overdue tasks, for which room is kept under their limits.
-	holding []*candidate
-	// keptNodes counts the holds of reservations that keep room, and lentNodes those that do not yet.
+	// addedUse is what this pass has added to the use of queues and users.
+	addedUse map[owner]fsm.QueueUse
+	// keptUnderLimits lists the overdue tasks, for which room is kept under their limits.
+	keptUnderLimits []*candidate
+	// keptNodes counts the reserved nodes on which room is kept, and lentNodes those whose room is still lent.
 	keptNodes, lentNodes int
 	// owed lists the blocked jobs of queues that are below their guarantee.
 	owed []*candidate
@@ -72,58 +72,57 @@ const (
 func newPass(s *Scheduler, in Input) *pass {
 	return &pass{
 		Scheduler: s, Input: in, proposal: &statepb.Schedule{}, capacity: in.View.Capacity(),
-		candidates: map[uint64]*candidate{}, charged: map[owner]fsm.QueueUse{},
+		candidates: map[uint64]*candidate{}, addedUse: map[owner]fsm.QueueUse{},
 	}
 }
 
+// candidate returns the same one for a job throughout the pass.
 func (p *pass) candidate(w fsm.Waiting) *candidate {
 	if c := p.candidates[w.Job]; c != nil {
 		return c
 	}
 	job := p.View.Job(w.Job)
-	c := p.describe(job, w)
-	c.stage, c.left = fsm.Runnable(job)
-	c.position = job.Status.Stages[c.stage].Started
-	p.size(c)
+	stage, tasks := fsm.Runnable(job)
+	c := p.newCandidate(job, stage, w)
+	c.left, c.position = tasks, job.Status.Stages[stage].Started
 	p.candidates[w.Job] = c
 	return c
 }
 
-func (p *pass) describe(job *statepb.Job, w fsm.Waiting) *candidate {
-	return &candidate{Waiting: w, job: job, queue: p.View.Queues().Get(job.Status.Queue), started: job.Status.State != api.Job_PREP}
+func (p *pass) newCandidate(job *statepb.Job, stage int32, w fsm.Waiting) *candidate {
+	queues, need := p.View.Queues(), fsm.Need(job, stage)
+	return &candidate{
+		Waiting: w, job: job, stage: stage, queue: queues.Get(job.Status.Queue), started: job.Status.State != api.Job_PREP,
+		need: need, onNode: queues.OnNode(need), constraints: fsm.Constraints(job, stage), avoided: p.View.Avoided(job, stage, p.Now),
+	}
 }
 
-func (p *pass) size(c *candidate) {
-	c.need, c.constraints = fsm.Need(c.job, c.stage), fsm.Constraints(c.job, c.stage)
-	c.onNode, c.avoided = p.View.Queues().OnNode(c.need), p.View.Avoided(c.job, c.stage, p.Now)
-}
-
-func (p *pass) account(queue, user string) fsm.QueueUse {
-	return p.View.QueueUse(queue, user).Plus(p.charged[owner{queue, user}], 1)
+func (p *pass) queueUse(queue, user string) fsm.QueueUse {
+	return p.View.QueueUse(queue, user).Plus(p.addedUse[owner{queue, user}], 1)
 }
 
 // blocks returns the limit that forbids one more task of a job.
 func (p *pass) blocks(c *candidate) fsm.Block {
-	return p.View.BlocksJob(p.accountsFor(c.Job), c.job, c.stage, c.need, !c.started)
+	return p.View.BlocksJob(p.queueUseFor(c.Job), c.job, c.stage, c.need, !c.started)
 }
 
-// accountsFor counts as used what is held for other jobs' overdue tasks.
-func (p *pass) accountsFor(job uint64) func(queue, user string) fsm.QueueUse {
+// queueUseFor counts as used what is kept for other jobs' overdue tasks.
+func (p *pass) queueUseFor(job uint64) func(queue, user string) fsm.QueueUse {
 	return func(name, user string) fsm.QueueUse {
-		account := p.account(name, user)
-		for _, c := range p.holding {
+		use := p.queueUse(name, user)
+		for _, c := range p.keptUnderLimits {
 			if c.Job != job && (user == "" || user == c.User) && (name == "" || c.queue.Under(p.View.Queues().Get(name))) {
-				account.Used = account.Used.Plus(c.need, 1)
+				use.Used = use.Used.Plus(c.need, 1)
 			}
 		}
-		return account
+		return use
 	}
 }
 
 func (p *pass) charge(queue *fsm.Queue, user string, change fsm.QueueUse, sign int64) {
 	for q := queue; q != nil; q = q.Parent {
 		for _, key := range [...]owner{{q.Name, ""}, {q.Name, user}} {
-			p.charged[key] = p.charged[key].Plus(change, sign)
+			p.addedUse[key] = p.addedUse[key].Plus(change, sign)
 		}
 	}
 }
@@ -131,22 +130,23 @@ func (p *pass) charge(queue *fsm.Queue, user string, change fsm.QueueUse, sign i
 // mayStart is a quick test of a job's shape that also rules out any with more memory. Preemption may yet serve one that fails it.
 func (p *pass) mayStart(w fsm.Waiting) bool {
 	queue, need := p.View.Queues().Get(w.Queue), resource.Amount{MilliCPU: w.MilliCPU, Memory: w.Memory}
-	if need.Fits(p.mostFree) && p.View.Blocks(p.accountsFor(0), queue, w.User, need, !w.Started).Kind == "" {
+	if need.Fits(p.mostFree) && p.View.Blocks(p.queueUseFor(0), queue, w.User, need, !w.Started).Kind == "" {
 		return true
 	}
-	if p.owedBy(queue, need) != nil {
-		p.guard(w.Job, func() { p.noteUnserved(p.candidate(w)) }, func() {})
+	if p.guaranteeCovering(queue, need) != nil {
+		p.recovering(w.Job, func() { p.noteUnserved(p.candidate(w)) })
 	}
 	return false
 }
 
+// placeOne places a job's next task: one that waits to be tried again, or else the next that has never started.
 func (p *pass) placeOne(c *candidate) outcome {
 	key := fsm.TaskKey{Job: c.Job, Stage: c.stage, Index: c.readyFrom}
 	index, retry := p.View.NextReady(key)
 	if c.left == 0 || !retry && c.position == c.job.Status.Stages[c.stage].Tasks {
 		return exhausted
 	}
-	// A job that has started is passed over singly, since one of the same shape behind it may be ending.
+	// A job that has started is skipped by itself, since one of the same shape behind it may be ending.
 	if !p.mayGrow(c.job) && c.started {
 		return exhausted
 	}
@@ -154,24 +154,25 @@ func (p *pass) placeOne(c *candidate) outcome {
 		return limited
 	}
 	avoided := c.avoided
-	if key.Index = index; retry {
+	if retry {
+		key.Index = index
 		avoided = avoidedBy(p.View.Task(key), avoided)
 	} else {
 		key.Index = fsm.IndexAt(c.job, c.position)
 	}
 	target, waits := p.findAvoiding(c, avoided)
-	if target == nil && !waits {
+	switch {
+	case target == nil && !waits:
 		return noRoom
-	}
-	if retry {
+	case target == nil && retry:
 		c.readyFrom = key.Index + 1
-	} else if target == nil {
-		return exhausted
-	} else {
-		c.position++
-	}
-	if target == nil {
 		return skipped
+	case target == nil:
+		return exhausted // New tasks start in order, so the rest wait with this one.
+	case retry:
+		c.readyFrom = key.Index + 1
+	default:
+		c.position++
 	}
 	p.place(c, key, target, false)
 	return placed
@@ -189,16 +190,18 @@ func avoidedBy(task *statepb.Task, avoided []string) []string {
 
 // findAvoiding finds room on a node that is not avoided. If only those have room, it
 // says whether to wait for another: there is one, and the wait has not been long.
-func (p *pass) findAvoiding(c *candidate, avoided []string) (target *slot, waits bool) {
-	allowed := func(s *slot) bool { return !slices.Contains(avoided, s.Info.Id) }
-	if target = p.find(c, allowed); target != nil || len(avoided) == 0 {
+func (p *pass) findAvoiding(c *candidate, avoided []string) (target *openNode, waits bool) {
+	allowed := func(node *openNode) bool { return !slices.Contains(avoided, node.Info.Id) }
+	target = p.find(c, allowed)
+	if target != nil || len(avoided) == 0 {
 		return target, false
 	}
-	if target = p.find(c, func(*slot) bool { return true }); target == nil {
-		return nil, false
+	target = p.find(c, func(*openNode) bool { return true })
+	if target == nil || !p.stillAvoids(c) {
+		return target, false
 	}
-	for i := range p.slots {
-		if s := &p.slots[i]; allowed(s) && c.suits(s.Node) && p.stillAvoids(c) {
+	for i := range p.nodes {
+		if node := &p.nodes[i]; allowed(node) && c.suits(node.Node) {
 			return nil, true
 		}
 	}
@@ -230,45 +233,46 @@ func (c *candidate) mayUse(node *fsm.Node) bool {
 
 // find takes the nodes in rotation, which spreads tasks and finds room at once while there is plenty.
 // A task that needs no GPU takes a node with free GPUs only as a last resort.
-func (p *pass) find(c *candidate, allowed func(*slot) bool) *slot {
+func (p *pass) find(c *candidate, allowed func(*openNode) bool) *openNode {
 	if !c.onNode.Fits(p.mostFree) {
 		return nil
 	}
-	var lastResort *slot
-	for step := range p.slots {
-		i := (p.nextNode + step) % len(p.slots)
-		s := &p.slots[i]
-		if !c.onNode.Fits(s.free) || !p.mayPlace(c, s, allowed) {
+	var lastResort *openNode
+	for step := range p.nodes {
+		i := (p.nextNode + step) % len(p.nodes)
+		node := &p.nodes[i]
+		if !c.onNode.Fits(node.free) || !p.mayPlace(c, node, allowed) {
 			continue
 		}
-		if !c.wastesGPUs(s) {
+		if !c.wastesGPUs(node) {
 			i = p.preferIdle(c, i, allowed)
-			if p.nextNode = i; len(p.slots) <= spreadWidth || len(p.proposal.Placements) < spreadWidth {
+			p.nextNode = i
+			if len(p.nodes) <= spreadWidth || len(p.proposal.Placements) < spreadWidth {
 				p.nextNode++
 			}
-			return &p.slots[i]
+			return &p.nodes[i]
 		}
-		if lastResort == nil || s.free.MilliCPU > lastResort.free.MilliCPU {
-			lastResort = s
+		if lastResort == nil || node.free.MilliCPU > lastResort.free.MilliCPU {
+			lastResort = node
 		}
 	}
 	if lastResort == nil {
 		p.mostFree = resource.Amount{}
-		for i := range p.slots {
-			p.mostFree = p.mostFree.Max(p.slots[i].free)
+		for i := range p.nodes {
+			p.mostFree = p.mostFree.Max(p.nodes[i].free)
 		}
 	}
 	return lastResort
 }
 
 // mayPlace is all that find asks of a node, but for room.
-func (p *pass) mayPlace(c *candidate, s *slot, allowed func(*slot) bool) bool {
-	return c.mayUse(s.Node) && allowed(s) && !p.beingCleared(s, c)
+func (p *pass) mayPlace(c *candidate, node *openNode, allowed func(*openNode) bool) bool {
+	return c.mayUse(node.Node) && allowed(node) && !p.beingCleared(node, c)
 }
 
-func (c *candidate) wastesGPUs(s *slot) bool { return c.need.GPUs == 0 && s.free.GPUs > 0 }
+func (c *candidate) wastesGPUs(node *openNode) bool { return c.need.GPUs == 0 && node.free.GPUs > 0 }
 
-func (p *pass) place(c *candidate, key fsm.TaskKey, target *slot, speculative bool) {
+func (p *pass) place(c *candidate, key fsm.TaskKey, target *openNode, speculative bool) {
 	p.proposal.Placements = append(p.proposal.Placements, &statepb.Placement{Job: key.Job, Stage: key.Stage, Index: key.Index, NodeId: target.Info.Id, Speculative: speculative})
 	p.occupy(c, target)
 	c.left--
@@ -276,10 +280,10 @@ func (p *pass) place(c *candidate, key fsm.TaskKey, target *slot, speculative bo
 	p.starvation.notePlaced(c)
 }
 
-func (p *pass) occupy(c *candidate, target *slot) {
+func (p *pass) occupy(c *candidate, target *openNode) {
 	target.free = target.free.Plus(c.onNode, -1)
 	change := fsm.QueueUse{Used: c.need}
-	if fsm.IsApplication(c.job) && c.stage == fsm.MasterStage {
+	if fsm.Properties(c.job, c.stage).Master {
 		change.Masters = c.need
 	}
 	if !c.started {
@@ -288,25 +292,25 @@ func (p *pass) occupy(c *candidate, target *slot) {
 	p.charge(c.queue, c.User, change, +1)
 }
 
-// speculate uses the room that is left, unless a queue waits for its guarantee.
+// speculate gives stragglers a second attempt in the room that is left, unless a queue waits for its guarantee.
 func (p *pass) speculate() {
 	if len(p.owed) > 0 {
 		return
 	}
 	for _, key := range p.Stragglers {
-		job := p.View.Job(key.Job)
-		if len(p.proposal.Placements) >= maxPlacements || !p.View.MaySpeculate(key, "") || !p.mayGrow(job) {
-			continue
+		if len(p.proposal.Placements) < maxPlacements && p.View.MaySpeculate(key, "") && p.mayGrow(p.View.Job(key.Job)) {
+			p.recovering(key.Job, func() { p.placeSecondAttempt(key) })
 		}
-		p.guard(key.Job, func() {
-			c := p.describe(job, fsm.Waiting{Shape: fsm.Shape{Queue: job.Status.Queue, User: job.Profile.User}, Job: key.Job})
-			c.stage = key.Stage
-			if p.size(c); p.blocks(c).Kind != "" {
-				return
-			}
-			if target := p.find(c, func(s *slot) bool { return p.View.MaySpeculate(key, s.Info.Id) }); target != nil {
-				p.place(c, key, target, true)
-			}
-		}, func() {})
+	}
+}
+
+func (p *pass) placeSecondAttempt(key fsm.TaskKey) {
+	job := p.View.Job(key.Job)
+	c := p.newCandidate(job, key.Stage, fsm.Waiting{Shape: fsm.Shape{Queue: job.Status.Queue, User: job.Profile.User}, Job: key.Job})
+	if p.blocks(c).Kind != "" {
+		return
+	}
+	if target := p.find(c, func(node *openNode) bool { return p.View.MaySpeculate(key, node.Info.Id) }); target != nil {
+		p.place(c, key, target, true)
 	}
 }

@@ -15,118 +15,126 @@ import (
 const (
 	// lendAfter is how long a task must have run before it is expected to run on.
 	lendAfter = 2_000
-	// widenEvery adds a node to a reservation that is not coming good.
+	// widenEvery adds a node to a reservation whose task still has no room.
 	widenEvery = 60_000
 	// reservationMemory keeps a reservation through passes that do not get to its job.
 	reservationMemory = 30_000
 )
 
 type reservation struct {
-	holds  []hold
+	nodes  []reservedNode
 	usedAt int64
 }
 
-type hold struct {
+type reservedNode struct {
 	nodeID string
 	since  int64
-	// lent says that older tasks stood in its way when it was last looked at.
+	// lent says that its free room still goes to other tasks, since older ones stood in the way when it was last looked at.
 	lent bool
 }
 
 // maxReserved leaves most of a cluster to the tasks that fit.
-func (p *pass) maxReserved() int { return max(1, len(p.slots)/4) }
+func (p *pass) maxReserved() int { return max(1, len(p.nodes)/4) }
 
-// mayHold also bounds the holds that keep nothing yet, since each costs a walk over its node's attempts.
-func (p *pass) mayHold() bool {
-	return p.keptNodes < p.maxReserved() && p.lentNodes < len(p.slots)+maxSkips
+// mayReserve also bounds the reserved nodes whose room is lent, since each costs a walk over its attempts.
+func (p *pass) mayReserve() bool {
+	return p.keptNodes < p.maxReserved() && p.lentNodes < len(p.nodes)+maxSkips
 }
 
+// reserve renews a task's reservation, and takes the room that is kept for it out of this pass.
 func (p *pass) reserve(c *candidate) {
-	if c.reserved || !p.mayHold() {
+	if c.reserved || !p.mayReserve() {
 		return
 	}
 	r := p.reservations[c.Job]
 	if r == nil {
 		r = &reservation{}
+		p.reservations[c.Job] = r
 	}
-	r.holds = slices.DeleteFunc(r.holds, func(h hold) bool {
-		s := p.slot(h.nodeID)
-		return s == nil || !c.suits(s.Node)
+	r.nodes = slices.DeleteFunc(r.nodes, func(reserved reservedNode) bool {
+		node := p.node(reserved.nodeID)
+		return node == nil || !c.suits(node.Node)
 	})
 	p.widen(c, r)
-	c.reserved, r.usedAt, p.reservations[c.Job] = true, p.Now, r
-	for i := range r.holds {
-		h := &r.holds[i]
-		s := p.slot(h.nodeID)
-		if s.reserved || !p.mayHold() {
+	c.reserved, r.usedAt = true, p.Now
+	for i := range r.nodes {
+		reserved := &r.nodes[i]
+		node := p.node(reserved.nodeID)
+		if node.reserved || !p.mayReserve() {
 			continue
 		}
-		if h.lent = p.blockedByOlder(c, s, min(h.since, p.Now-lendAfter)); h.lent {
+		reserved.lent = p.blockedByOlder(c, node, min(reserved.since, p.Now-lendAfter))
+		if reserved.lent {
 			p.lentNodes++
 		} else {
-			s.reserved, s.free = true, s.free.Plus(c.onNode, -1)
+			node.reserved, node.free = true, node.free.Plus(c.onNode, -1)
 			p.keptNodes++
 		}
 	}
 }
 
-// widen gives a reservation its first node, and one more each minute. The tasks on those may never end,
-// so a last hold goes round the other nodes, for as long as it finds older tasks in its way.
+// widen reserves a first node, and one more each minute. The tasks on all of those may run for ever. So at the
+// limit, the last one is swapped for the next node each minute, until it finds one with no older task in the way.
 func (p *pass) widen(c *candidate, r *reservation) {
-	n := len(r.holds)
-	if n > 0 && p.Now-r.holds[n-1].since <= widenEvery {
+	n := len(r.nodes)
+	if n > 0 && p.Now-r.nodes[n-1].since <= widenEvery {
 		return
 	}
 	if n <= p.maxReserved() {
-		if s := p.nearestToFitting(c, r); s != nil {
-			r.holds = append(r.holds, hold{nodeID: s.Info.Id, since: p.Now})
+		if node := p.nearestToFitting(c, r); node != nil {
+			r.nodes = append(r.nodes, reservedNode{nodeID: node.Info.Id, since: p.Now})
 		}
-	} else if last := &r.holds[n-1]; last.lent {
-		at := slices.IndexFunc(p.slots, func(s slot) bool { return s.Info.Id == last.nodeID })
-		for step := range p.slots {
-			if s := &p.slots[(at+step)%len(p.slots)]; r.mayTake(c, s) {
-				*last = hold{nodeID: s.Info.Id, since: p.Now}
-				return
-			}
+		return
+	}
+	last := &r.nodes[n-1]
+	if !last.lent {
+		return
+	}
+	at := slices.IndexFunc(p.nodes, func(node openNode) bool { return node.Info.Id == last.nodeID })
+	for step := range p.nodes {
+		if node := &p.nodes[(at+step)%len(p.nodes)]; r.mayAdd(c, node) {
+			*last = reservedNode{nodeID: node.Info.Id, since: p.Now}
+			return
 		}
 	}
 }
 
-func (r *reservation) mayTake(c *candidate, s *slot) bool {
-	return !s.reserved && c.suits(s.Node) && !slices.ContainsFunc(r.holds, func(h hold) bool { return h.nodeID == s.Info.Id })
+func (r *reservation) mayAdd(c *candidate, node *openNode) bool {
+	has := slices.ContainsFunc(r.nodes, func(reserved reservedNode) bool { return reserved.nodeID == node.Info.Id })
+	return !has && !node.reserved && c.suits(node.Node)
 }
 
-func (p *pass) slot(nodeID string) *slot {
-	i, found := slices.BinarySearchFunc(p.slots, nodeID, func(s slot, id string) int { return strings.Compare(s.Info.Id, id) })
+func (p *pass) node(nodeID string) *openNode {
+	i, found := slices.BinarySearchFunc(p.nodes, nodeID, func(node openNode, id string) int { return strings.Compare(node.Info.Id, id) })
 	if !found {
 		return nil
 	}
-	return &p.slots[i]
+	return &p.nodes[i]
 }
 
-func (p *pass) nearestToFitting(c *candidate, r *reservation) (nearest *slot) {
+func (p *pass) nearestToFitting(c *candidate, r *reservation) (nearest *openNode) {
 	least := math.Inf(1)
-	for i := range p.slots {
-		s := &p.slots[i]
-		if !r.mayTake(c, s) {
+	for i := range p.nodes {
+		node := &p.nodes[i]
+		if !r.mayAdd(c, node) {
 			continue
 		}
-		if missing := c.onNode.Plus(s.free, -1).Share(c.onNode); missing < least {
-			nearest, least = s, missing
+		if missing := c.onNode.Plus(node.free, -1).Share(c.onNode); missing < least {
+			nearest, least = node, missing
 		}
 	}
 	return nearest
 }
 
 // blockedByOlder reports whether the attempts placed before a time leave too little for a task, by themselves.
-func (p *pass) blockedByOlder(c *candidate, s *slot, before int64) bool {
+func (p *pass) blockedByOlder(c *candidate, node *openNode, before int64) bool {
 	var taken resource.Amount
-	for key := range p.View.LiveOnNode(s.Info.Id) {
+	for key := range p.View.LiveOnNode(node.Info.Id) {
 		if attempt := p.View.Attempt(key); attempt.Stop == nil && (attempt.PlacedAt <= before || p.waitsForRoom(key)) {
 			taken = taken.Plus(p.View.Takes(key.TaskKey), 1)
 		}
 	}
-	return !c.onNode.Fits(s.Capacity.Plus(taken, -1))
+	return !c.onNode.Fits(node.Capacity.Plus(taken, -1))
 }
 
 // waitsForRoom reports whether an attempt is a master with an open ask. It counts as older than any task that waits,

@@ -3,12 +3,14 @@
 // It is pure: a pass reads one view of the state and returns a proposal, which
 // the state machine checks again. What a Scheduler remembers between passes may be
 // lost at any time, at the price of reservations starting over.
+//
+// [Scheduler.Pass] shows the order: overdue large tasks (starvation.go), then all others by fair share
+// (fairness.go, line.go), then preemption (preempt.go), then second attempts for stragglers.
 package scheduler
 
 import (
 	"fmt"
 
-	"example.com/jobtracker/api"
 	"example.com/jobtracker/fsm"
 	"example.com/jobtracker/internal/model/statepb"
 )
@@ -39,44 +41,46 @@ type Input struct {
 }
 
 func (in *Input) mayGrow(job *statepb.Job) bool {
-	return in.Overgrown[job.Profile.User] == "" || job.Status.Ending != api.Job_STATE_UNSPECIFIED
+	return in.Overgrown[job.Profile.User] == "" || fsm.Ending(job)
 }
 
 // Scheduler makes passes, one at a time.
 type Scheduler struct {
 	// nextNode carries the rotation over nodes from one pass to the next.
 	nextNode     int
-	roster       roster
+	nodeCache    nodeCache
 	reservations map[uint64]*reservation
 	starvation   starvation
 	preemptedAt  int64
 	// clearing holds, until a time, the nodes on which tasks were preempted.
 	clearing map[string]int64
-	// bookmarks says where to go on among the shapes of a user who has more than a pass looks at.
-	bookmarks map[owner]fsm.Shape
+	// resumeAt says where to go on among the shapes of a user who has more than a pass looks at.
+	resumeAt map[owner]fsm.Shape
 	// unaccounted is by node ID.
 	unaccounted map[string]unaccounted
 }
 
 // New returns a scheduler with no memory of earlier passes.
 func New() *Scheduler {
-	return &Scheduler{reservations: map[uint64]*reservation{}, clearing: map[string]int64{}, bookmarks: map[owner]fsm.Shape{}}
+	return &Scheduler{reservations: map[uint64]*reservation{}, clearing: map[string]int64{}, resumeAt: map[owner]fsm.Shape{}}
 }
 
 // Pass makes one pass. It returns nil if there is nothing to do.
 func (s *Scheduler) Pass(in Input) *statepb.Schedule {
 	p := newPass(s, in)
-	root := p.gatherClaims()
+	root := p.gatherContenders()
 	if len(root.children) == 0 && len(in.Stragglers) == 0 {
 		s.starvation = starvation{}
-		clear(s.bookmarks)
+		clear(s.resumeAt)
 		return nil
 	}
-	p.slots, p.mostFree = s.roster.gather(in)
+	p.nodes, p.mostFree = s.nodeCache.gather(in)
 	p.serveOverdue(root)
 	for len(root.children) > 0 && len(p.proposal.Placements) < maxPlacements {
 		user := root.next()
-		p.guard(user.line.head.Job, func() { p.serve(user.line) }, user.line.advance)
+		if !p.recovering(user.line.head.Job, func() { p.serve(user.line) }) {
+			user.line.advance()
+		}
 		p.rescore(user)
 	}
 	p.preempt()
@@ -91,35 +95,33 @@ func (s *Scheduler) Pass(in Input) *statepb.Schedule {
 // serve gives the head of a user's line one task, or moves the line on.
 func (p *pass) serve(l *line) {
 	c := p.candidate(l.head)
-	switch p.placeOne(c) {
-	case placed:
+	switch outcome := p.placeOne(c); outcome {
 	case exhausted:
 		l.advance()
 	case skipped:
-		if l.skips++; l.skips > maxSkips {
+		l.skips++
+		if l.skips > maxSkips {
 			l.advance()
 		}
-	case noRoom:
-		if !l.reserved {
+	case noRoom, limited:
+		if outcome == noRoom && !l.reserved {
 			l.reserved = true
 			p.reserve(c)
 		}
-		fallthrough
-	case limited:
 		p.noteUnserved(c)
-		l.dropShape(p.bookmarks, p.mayStart)
+		l.dropShape(p.resumeAt, p.mayStart)
 	}
 }
 
-// guard keeps a fault in the handling of one job from stopping all others.
-func (p *pass) guard(job uint64, work, afterPanic func()) {
+// recovering keeps a panic over one job from stopping all others. It has that job set aside, and returns false.
+func (p *pass) recovering(job uint64, work func()) (ok bool) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			p.proposal.SetAside = append(p.proposal.SetAside, &statepb.SetAside{Job: job, Reason: fmt.Sprintf("%.200q", fmt.Sprint(cause))})
-			afterPanic()
 		}
 	}()
 	work()
+	return true
 }
 
 func (s *Scheduler) forget(now int64) {

@@ -235,7 +235,7 @@ func TestAJobThatPanicsTheSchedulerIsSetAside(t *testing.T) {
 func TestOnlyATaskThatLagsIsAStraggler(t *testing.T) {
 	w := New(t)
 	w.AddNodes(CPUs(4), "n1")
-	job := w.Do(Batch(Pipeline(&api.JobSpec{}, 1))).Jobs[0].Job
+	job := w.Do(Batch(w.Pipeline(&api.JobSpec{}, 1))).Jobs[0].Job
 	w.Schedule()
 	w.Do(w.Report(w.Live(job)[0], &statepb.AttemptEnd{Outcome: api.Attempt_SUCCEEDED, NextStageTasks: 3}))
 	w.Schedule()

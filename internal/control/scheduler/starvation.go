@@ -10,11 +10,13 @@ import (
 )
 
 // A large task's turn may never come: small ones that are older, or whose queue stays below its share, take
-// each gap as it opens. So a task that smaller ones have passed for a while goes first, unless its queue
+// each gap as it opens. So a task that smaller ones have overtaken for a while goes first, unless its queue
 // already runs one as large. That bends fairness by at most one task for each queue and size.
 const (
+	// overdueAfter is long enough that fair share alone serves most large tasks.
 	overdueAfter = 10_000
-	surveyEvery  = 1_000
+	// surveyEvery spaces the walks over every user's shapes.
+	surveyEvery = 1_000
 	// maxOverdue bounds a queue's overdue tasks. All but the last wait for older tasks to end.
 	maxOverdue = 4
 )
@@ -23,96 +25,97 @@ type starvation struct {
 	surveyedAt int64
 	// placed holds some of the sizes placed since the last survey.
 	placed []resource.Amount
-	// passedSince holds the shapes that smaller tasks have passed, and when that began.
-	passedSince map[fsm.Shape]int64
-	overdue     []overdue
+	// overtakenSince holds the shapes that smaller tasks have overtaken, and when that began.
+	overtakenSince map[fsm.Shape]int64
+	overdue        []overdue
 }
 
 type overdue struct {
 	fsm.Shape
-	// lends says that tasks from before it was first passed are in its way, so that keeping room under its limits would gain it nothing.
-	lends bool
+	// waitsForOlder says that tasks from before it was first overtaken are in its way, so that keeping room under its limits would gain it nothing.
+	waitsForOlder bool
 }
 
 func (s *starvation) notePlaced(c *candidate) {
-	delete(s.passedSince, c.Shape)
+	delete(s.overtakenSince, c.Shape)
 	if len(s.placed) < 16 && !c.need.IsZero() && !slices.ContainsFunc(s.placed, c.need.Equal) {
 		s.placed = append(s.placed, c.need)
 	}
 }
 
 // serveOverdue begins a pass.
-func (p *pass) serveOverdue(root *claim) {
+func (p *pass) serveOverdue(root *contender) {
 	s := &p.starvation
 	if p.Now-s.surveyedAt >= surveyEvery {
 		p.survey()
 	}
 	for _, due := range s.overdue {
-		shape := due.Shape
-		w, ok := p.View.FirstOfShape(shape)
-		if _, passed := s.passedSince[shape]; !ok || !passed {
+		w, waiting := p.View.FirstOfShape(due.Shape)
+		if _, overtaken := s.overtakenSince[due.Shape]; !waiting || !overtaken {
 			continue
 		}
-		p.guard(w.Job, func() {
-			c := p.candidate(w)
-			switch p.placeOne(c) {
-			case noRoom:
-				p.reserve(c)
-				fallthrough
-			case limited:
-				if !due.lends {
-					p.holdUnderLimits(c)
-				}
-			}
-		}, func() { delete(s.passedSince, shape) })
+		if !p.recovering(w.Job, func() { p.placeOverdue(p.candidate(w), due) }) {
+			delete(s.overtakenSince, due.Shape)
+		}
 	}
 	p.scoreAll(root)
 }
 
-// holdUnderLimits keeps smaller tasks from using up the maximums and counts that an overdue task needs.
-func (p *pass) holdUnderLimits(c *candidate) {
+func (p *pass) placeOverdue(c *candidate, due overdue) {
+	outcome := p.placeOne(c)
+	if outcome == noRoom {
+		p.reserve(c)
+	}
+	if (outcome == noRoom || outcome == limited) && !due.waitsForOlder {
+		p.keepUnderLimits(c)
+	}
+}
+
+// keepUnderLimits keeps smaller tasks from using up the maximums and counts that an overdue task needs.
+func (p *pass) keepUnderLimits(c *candidate) {
 	if kind := p.blocks(c).Kind; kind != fsm.LimitQueueRunningJobs && kind != fsm.LimitUserRunningJobs && kind != fsm.LimitMasters {
-		p.holding = append(p.holding, c)
+		p.keptUnderLimits = append(p.keptUnderLimits, c)
 	}
 }
 
 func (p *pass) survey() {
 	s := &p.starvation
-	passed := map[fsm.Shape]int64{}
+	overtaken := map[fsm.Shape]int64{}
 	for head := range p.View.WaitingUsers() {
-		for _, w := range p.frontRank(head) {
-			if since, known := s.passedSince[w.Shape]; known {
-				passed[w.Shape] = since
-			} else if p.passedBySmaller(w) {
-				passed[w.Shape] = p.Now
+		for _, w := range p.firstOfEachShape(head) {
+			if since, known := s.overtakenSince[w.Shape]; known {
+				overtaken[w.Shape] = since
+			} else if p.overtakenBySmaller(w) {
+				overtaken[w.Shape] = p.Now
 			}
 		}
 	}
-	*s = starvation{surveyedAt: p.Now, passedSince: passed}
+	*s = starvation{surveyedAt: p.Now, overtakenSince: overtaken}
 
 	var running map[fsm.Shape]resource.Amount
 	taken := map[string]int{}
-	for _, shape := range slices.SortedFunc(maps.Keys(passed), p.compareOverdue) {
-		if p.Now-passed[shape] < overdueAfter {
+	for _, shape := range slices.SortedFunc(maps.Keys(overtaken), p.compareOverdue) {
+		if p.Now-overtaken[shape] < overdueAfter {
 			break
 		}
 		if running == nil {
 			running = p.largestRunning()
 		}
 		// One at a time for a queue, since the first may well make the next one's size served.
-		if w, _ := p.View.FirstOfShape(shape); taken[shape.Queue] < maxOverdue && !p.needOf(w).Fits(running[kindOf(shape)]) && p.couldEverStart(w) {
-			due := overdue{shape, p.waitsForOlder(p.candidate(w), passed[shape])}
+		if w, _ := p.View.FirstOfShape(shape); taken[shape.Queue] < maxOverdue && !p.needOf(w).Fits(running[sizeClass(shape)]) && p.couldEverStart(w) {
+			due := overdue{shape, p.waitsForOlder(p.candidate(w), overtaken[shape])}
 			s.overdue = append(s.overdue, due)
-			if taken[shape.Queue]++; !due.lends {
+			taken[shape.Queue]++
+			if !due.waitsForOlder {
 				taken[shape.Queue] = maxOverdue
 			}
 		}
 	}
 }
 
-// frontRank returns the first job of each of a user's shapes, less those that the same user's higher priorities
-// are meant to pass. A job that could never start passes nothing.
-func (p *pass) frontRank(head fsm.Waiting) []fsm.Waiting {
+// firstOfEachShape returns the first job of each of a user's shapes, less those that the same user's higher priorities
+// are meant to overtake. A job that could never start overtakes nothing.
+func (p *pass) firstOfEachShape(head fsm.Waiting) []fsm.Waiting {
 	firsts := []fsm.Waiting{head}
 	p.View.Shapes(fsm.LeastShape(head.Queue, head.User), func(w fsm.Waiting) (larger, more bool) {
 		if w != head {
@@ -131,24 +134,24 @@ func (p *pass) frontRank(head fsm.Waiting) []fsm.Waiting {
 
 // waitsForOlder reports whether the attempts placed up to a time keep a task from starting, by themselves.
 func (p *pass) waitsForOlder(c *candidate, before int64) bool {
-	older := func(queue, user string) (account fsm.QueueUse) {
+	older := func(queue, user string) (use fsm.QueueUse) {
 		top := cmp.Or(p.View.Queues().Get(queue), p.View.Queues().Root)
 		for key := range p.View.Live() {
 			job := p.View.Job(key.Job)
 			if (user == "" || user == job.Profile.User) && p.View.Queues().Get(job.Status.Queue).Under(top) && (p.View.Attempt(key).PlacedAt <= before || p.waitsForRoom(key)) {
-				account.Used = account.Used.Plus(p.View.Takes(key.TaskKey), 1)
+				use.Used = use.Used.Plus(p.View.Takes(key.TaskKey), 1)
 			}
 		}
-		return account
+		return use
 	}
 	return p.View.Blocks(older, c.queue, c.User, c.need, false).Kind != "" ||
-		!slices.ContainsFunc(p.slots, func(s slot) bool { return c.suits(s.Node) && !p.blockedByOlder(c, &s, before) })
+		!slices.ContainsFunc(p.nodes, func(node openNode) bool { return c.suits(node.Node) && !p.blockedByOlder(c, &node, before) })
 }
 
 func (p *pass) compareOverdue(a, b fsm.Shape) int {
 	first, _ := p.View.FirstOfShape(a)
 	second, _ := p.View.FirstOfShape(b)
-	return cmp.Or(cmp.Compare(p.starvation.passedSince[a], p.starvation.passedSince[b]), cmp.Compare(first.Job, second.Job))
+	return cmp.Or(cmp.Compare(p.starvation.overtakenSince[a], p.starvation.overtakenSince[b]), cmp.Compare(first.Job, second.Job))
 }
 
 func (p *pass) needOf(w fsm.Waiting) resource.Amount {
@@ -157,7 +160,7 @@ func (p *pass) needOf(w fsm.Waiting) resource.Amount {
 	return fsm.Need(job, stage)
 }
 
-func (p *pass) passedBySmaller(w fsm.Waiting) bool {
+func (p *pass) overtakenBySmaller(w fsm.Waiting) bool {
 	if len(p.starvation.placed) == 0 {
 		return false
 	}
@@ -167,25 +170,25 @@ func (p *pass) passedBySmaller(w fsm.Waiting) bool {
 
 // couldEverStart reports whether a job would start if nothing else ran. Nothing is kept free for one that would not.
 func (p *pass) couldEverStart(w fsm.Waiting) (could bool) {
-	p.guard(w.Job, func() {
+	p.recovering(w.Job, func() {
 		c := p.candidate(w)
 		idle := func(string, string) fsm.QueueUse { return fsm.QueueUse{} }
-		could = p.mayGrow(c.job) && p.View.Blocks(idle, c.queue, c.User, c.need, true).Kind == "" && slices.ContainsFunc(p.slots, func(s slot) bool { return c.suits(s.Node) })
-	}, func() {})
+		could = p.mayGrow(c.job) && p.View.Blocks(idle, c.queue, c.User, c.need, true).Kind == "" && slices.ContainsFunc(p.nodes, func(node openNode) bool { return c.suits(node.Node) })
+	})
 	return could
 }
 
-// kindOf is a shape without its user and size.
-func kindOf(shape fsm.Shape) fsm.Shape { return fsm.Shape{Queue: shape.Queue, Other: shape.Other} }
+// sizeClass is a shape without its user and size.
+func sizeClass(shape fsm.Shape) fsm.Shape { return fsm.Shape{Queue: shape.Queue, Other: shape.Other} }
 
 func (p *pass) largestRunning() map[fsm.Shape]resource.Amount {
 	largest := map[fsm.Shape]resource.Amount{}
 	var last fsm.TaskKey
 	for key := range p.View.Live() {
-		if stage := (fsm.TaskKey{Job: key.Job, Stage: key.Stage}); stage != last || fsm.IsApplication(p.View.Job(key.Job)) {
+		if stage := (fsm.TaskKey{Job: key.Job, Stage: key.Stage}); stage != last || fsm.Properties(p.View.Job(key.Job), key.Stage).OnRequest {
 			last = stage
 			job := p.View.Job(key.Job)
-			kind := kindOf(fsm.ShapeOf(job, key.Stage))
+			kind := sizeClass(fsm.ShapeOf(job, key.Stage))
 			largest[kind] = largest[kind].Max(p.View.Takes(key.TaskKey))
 		}
 	}

@@ -893,6 +893,7 @@ type Submission struct {
 	SpecHash []byte `protobuf:"bytes,5,opt,name=spec_hash,json=specHash,proto3" json:"spec_hash,omitempty"`
 	// Why the server refused it before proposing. It is counted, and its files are let go.
 	Refusal       *api.Error `protobuf:"bytes,6,opt,name=refusal,proto3" json:"refusal,omitempty"`
+	Program       *Program   `protobuf:"bytes,200,opt,name=program,proto3" json:"program,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -965,6 +966,13 @@ func (x *Submission) GetSpecHash() []byte {
 func (x *Submission) GetRefusal() *api.Error {
 	if x != nil {
 		return x.Refusal
+	}
+	return nil
+}
+
+func (x *Submission) GetProgram() *Program {
+	if x != nil {
+		return x.Program
 	}
 	return nil
 }
@@ -2029,7 +2037,7 @@ const file_jobtracker_state_v1_command_proto_rawDesc = "" +
 	"\aReserve\x12\x14\n" +
 	"\x05queue\x18\x01 \x01(\tR\x05queue\"=\n" +
 	"\x06Submit\x123\n" +
-	"\x04jobs\x18\x01 \x03(\v2\x1f.jobtracker.state.v1.SubmissionR\x04jobs\"\xdb\x01\n" +
+	"\x04jobs\x18\x01 \x03(\v2\x1f.jobtracker.state.v1.SubmissionR\x04jobs\"\x94\x02\n" +
 	"\n" +
 	"Submission\x12*\n" +
 	"\x04spec\x18\x01 \x01(\v2\x16.jobtracker.v1.JobSpecR\x04spec\x122\n" +
@@ -2037,7 +2045,8 @@ const file_jobtracker_state_v1_command_proto_rawDesc = "" +
 	"\x03key\x18\x03 \x01(\tR\x03key\x12\x0e\n" +
 	"\x02id\x18\x04 \x01(\tR\x02id\x12\x1b\n" +
 	"\tspec_hash\x18\x05 \x01(\fR\bspecHash\x12.\n" +
-	"\arefusal\x18\x06 \x01(\v2\x14.jobtracker.v1.ErrorR\arefusal\"x\n" +
+	"\arefusal\x18\x06 \x01(\v2\x14.jobtracker.v1.ErrorR\arefusal\x127\n" +
+	"\aprogram\x18\xc8\x01 \x01(\v2\x1c.jobtracker.state.v1.ProgramR\aprogram\"x\n" +
 	"\n" +
 	"FileStored\x12\x16\n" +
 	"\x06sha256\x18\x01 \x01(\tR\x06sha256\x12\x1e\n" +
@@ -2091,10 +2100,10 @@ const file_jobtracker_state_v1_command_proto_rawDesc = "" +
 	"Preemption\x12\x1d\n" +
 	"\n" +
 	"attempt_id\x18\x01 \x01(\tR\tattemptId\x12\x1b\n" +
-	"\tfor_queue\x18\x02 \x01(\tR\bforQueue\"4\n" +
+	"\tfor_queue\x18\x02 \x01(\tR\bforQueue\"<\n" +
 	"\bSetAside\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\x04R\x03job\x12\x16\n" +
-	"\x06reason\x18\x02 \x01(\tR\x06reason\"X\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reasonJ\x06\b\xc8\x01\x10\xc9\x01\"X\n" +
 	"\x06Report\x12\x17\n" +
 	"\anode_id\x18\x01 \x01(\tR\x06nodeId\x125\n" +
 	"\x05ended\x18\x02 \x03(\v2\x1f.jobtracker.state.v1.AttemptEndR\x05ended\"A\n" +
@@ -2175,9 +2184,10 @@ var file_jobtracker_state_v1_command_proto_goTypes = []any{
 	(*api.JobSpec)(nil),                  // 40: jobtracker.v1.JobSpec
 	(*StagePlan)(nil),                    // 41: jobtracker.state.v1.StagePlan
 	(*api.Error)(nil),                    // 42: jobtracker.v1.Error
-	(*NodeInfo)(nil),                     // 43: jobtracker.state.v1.NodeInfo
-	(*AttemptEnd)(nil),                   // 44: jobtracker.state.v1.AttemptEnd
-	(api.Job_State)(0),                   // 45: jobtracker.v1.Job.State
+	(*Program)(nil),                      // 43: jobtracker.state.v1.Program
+	(*NodeInfo)(nil),                     // 44: jobtracker.state.v1.NodeInfo
+	(*AttemptEnd)(nil),                   // 45: jobtracker.state.v1.AttemptEnd
+	(api.Job_State)(0),                   // 46: jobtracker.v1.Job.State
 }
 var file_jobtracker_state_v1_command_proto_depIdxs = []int32{
 	2,  // 0: jobtracker.state.v1.Command.caller:type_name -> jobtracker.state.v1.Caller
@@ -2216,20 +2226,21 @@ var file_jobtracker_state_v1_command_proto_depIdxs = []int32{
 	40, // 33: jobtracker.state.v1.Submission.spec:type_name -> jobtracker.v1.JobSpec
 	41, // 34: jobtracker.state.v1.Submission.plan:type_name -> jobtracker.state.v1.StagePlan
 	42, // 35: jobtracker.state.v1.Submission.refusal:type_name -> jobtracker.v1.Error
-	43, // 36: jobtracker.state.v1.RegisterNode.node:type_name -> jobtracker.state.v1.NodeInfo
-	17, // 37: jobtracker.state.v1.Schedule.placements:type_name -> jobtracker.state.v1.Placement
-	18, // 38: jobtracker.state.v1.Schedule.preemptions:type_name -> jobtracker.state.v1.Preemption
-	19, // 39: jobtracker.state.v1.Schedule.set_aside:type_name -> jobtracker.state.v1.SetAside
-	44, // 40: jobtracker.state.v1.Report.ended:type_name -> jobtracker.state.v1.AttemptEnd
-	42, // 41: jobtracker.state.v1.Result.error:type_name -> jobtracker.v1.Error
-	24, // 42: jobtracker.state.v1.Result.jobs:type_name -> jobtracker.state.v1.JobResult
-	45, // 43: jobtracker.state.v1.JobResult.state:type_name -> jobtracker.v1.Job.State
-	42, // 44: jobtracker.state.v1.JobResult.error:type_name -> jobtracker.v1.Error
-	45, // [45:45] is the sub-list for method output_type
-	45, // [45:45] is the sub-list for method input_type
-	45, // [45:45] is the sub-list for extension type_name
-	45, // [45:45] is the sub-list for extension extendee
-	0,  // [0:45] is the sub-list for field type_name
+	43, // 36: jobtracker.state.v1.Submission.program:type_name -> jobtracker.state.v1.Program
+	44, // 37: jobtracker.state.v1.RegisterNode.node:type_name -> jobtracker.state.v1.NodeInfo
+	17, // 38: jobtracker.state.v1.Schedule.placements:type_name -> jobtracker.state.v1.Placement
+	18, // 39: jobtracker.state.v1.Schedule.preemptions:type_name -> jobtracker.state.v1.Preemption
+	19, // 40: jobtracker.state.v1.Schedule.set_aside:type_name -> jobtracker.state.v1.SetAside
+	45, // 41: jobtracker.state.v1.Report.ended:type_name -> jobtracker.state.v1.AttemptEnd
+	42, // 42: jobtracker.state.v1.Result.error:type_name -> jobtracker.v1.Error
+	24, // 43: jobtracker.state.v1.Result.jobs:type_name -> jobtracker.state.v1.JobResult
+	46, // 44: jobtracker.state.v1.JobResult.state:type_name -> jobtracker.v1.Job.State
+	42, // 45: jobtracker.state.v1.JobResult.error:type_name -> jobtracker.v1.Error
+	46, // [46:46] is the sub-list for method output_type
+	46, // [46:46] is the sub-list for method input_type
+	46, // [46:46] is the sub-list for extension type_name
+	46, // [46:46] is the sub-list for extension extendee
+	0,  // [0:46] is the sub-list for field type_name
 }
 
 func init() { file_jobtracker_state_v1_command_proto_init() }

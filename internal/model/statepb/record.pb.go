@@ -22,15 +22,13 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// Role stands for properties at cluster version 1.
 type StagePlan_Role int32
 
 const (
-	StagePlan_WORK StagePlan_Role = 0
-	// Takes at most one CPU and nothing else, and reports the size of the next stage.
-	StagePlan_SETUP StagePlan_Role = 1
-	// Comes last, takes no resources, and runs whatever the outcome.
-	StagePlan_FINAL StagePlan_Role = 2
-	// An application is these two: one task, and those that it asks for while it runs.
+	StagePlan_WORK      StagePlan_Role = 0
+	StagePlan_SETUP     StagePlan_Role = 1
+	StagePlan_FINAL     StagePlan_Role = 2
 	StagePlan_MASTER    StagePlan_Role = 3
 	StagePlan_CONTAINER StagePlan_Role = 4
 )
@@ -77,7 +75,7 @@ func (x StagePlan_Role) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use StagePlan_Role.Descriptor instead.
 func (StagePlan_Role) EnumDescriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{5, 0}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{7, 0}
 }
 
 type Node_State int32
@@ -126,7 +124,7 @@ func (x Node_State) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Node_State.Descriptor instead.
 func (Node_State) EnumDescriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{14, 0}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{16, 0}
 }
 
 // Record is one item of a snapshot. The state machine keeps these same messages in memory, and
@@ -613,8 +611,10 @@ type Settings struct {
 	// Put every job that ends in the outbox, for the archive.
 	Archive           bool  `protobuf:"varint,4,opt,name=archive,proto3" json:"archive,omitempty"`
 	MaxUnfinishedJobs int64 `protobuf:"varint,5,opt,name=max_unfinished_jobs,json=maxUnfinishedJobs,proto3" json:"max_unfinished_jobs,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// Blame no node for failures. The local runner sets it, since it has no other node.
+	NoQuarantine  bool `protobuf:"varint,200,opt,name=no_quarantine,json=noQuarantine,proto3" json:"no_quarantine,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Settings) Reset() {
@@ -682,6 +682,13 @@ func (x *Settings) GetMaxUnfinishedJobs() int64 {
 	return 0
 }
 
+func (x *Settings) GetNoQuarantine() bool {
+	if x != nil {
+		return x.NoQuarantine
+	}
+	return false
+}
+
 type Job struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Profile       *JobProfile            `protobuf:"bytes,1,opt,name=profile,proto3" json:"profile,omitempty"`
@@ -746,7 +753,9 @@ type JobProfile struct {
 	Key          string                 `protobuf:"bytes,7,opt,name=key,proto3" json:"key,omitempty"`
 	SubmitMicros int64                  `protobuf:"varint,8,opt,name=submit_micros,json=submitMicros,proto3" json:"submit_micros,omitempty"`
 	// Its user's Account, if its plan needs one.
-	Uid           uint32 `protobuf:"varint,200,opt,name=uid,proto3" json:"uid,omitempty"`
+	Uid uint32 `protobuf:"varint,200,opt,name=uid,proto3" json:"uid,omitempty"`
+	// Unset in a job that was submitted at cluster version 1.
+	Program       *Program `protobuf:"bytes,201,opt,name=program,proto3" json:"program,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -844,6 +853,159 @@ func (x *JobProfile) GetUid() uint32 {
 	return 0
 }
 
+func (x *JobProfile) GetProgram() *Program {
+	if x != nil {
+		return x.Program
+	}
+	return nil
+}
+
+// Program is all that the state machine knows of what a job runs.
+type Program struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Names a job whose spec has no name.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// The same for jobs that run the same thing, or 0 if that cannot be told.
+	Hash          uint64 `protobuf:"fixed64,2,opt,name=hash,proto3" json:"hash,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Program) Reset() {
+	*x = Program{}
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Program) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Program) ProtoMessage() {}
+
+func (x *Program) ProtoReflect() protoreflect.Message {
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Program.ProtoReflect.Descriptor instead.
+func (*Program) Descriptor() ([]byte, []int) {
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Program) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Program) GetHash() uint64 {
+	if x != nil {
+		return x.Hash
+	}
+	return 0
+}
+
+// StageProperties say how a stage differs from one whose tasks simply run a user's program.
+type StageProperties struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// It runs none of the user's code. It takes at most one CPU and nothing else, and its success says nothing of its node.
+	Bookkeeping bool `protobuf:"varint,1,opt,name=bookkeeping,proto3" json:"bookkeeping,omitempty"`
+	// Its one task reports how many the next stage has.
+	SizesNextStage bool `protobuf:"varint,2,opt,name=sizes_next_stage,json=sizesNextStage,proto3" json:"sizes_next_stage,omitempty"`
+	// Its one task comes last, takes no resources, and runs whatever the job's outcome.
+	Final bool `protobuf:"varint,3,opt,name=final,proto3" json:"final,omitempty"`
+	// Its one task asks for those of the next stage while it runs, and says how the job ends.
+	Master bool `protobuf:"varint,4,opt,name=master,proto3" json:"master,omitempty"`
+	// Its tasks are those that a master asks for. Each has a size of its own, and one attempt.
+	OnRequest bool `protobuf:"varint,5,opt,name=on_request,json=onRequest,proto3" json:"on_request,omitempty"`
+	// Its nodes keep its folders until the job ends.
+	LeavesFiles   bool `protobuf:"varint,6,opt,name=leaves_files,json=leavesFiles,proto3" json:"leaves_files,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StageProperties) Reset() {
+	*x = StageProperties{}
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StageProperties) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StageProperties) ProtoMessage() {}
+
+func (x *StageProperties) ProtoReflect() protoreflect.Message {
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StageProperties.ProtoReflect.Descriptor instead.
+func (*StageProperties) Descriptor() ([]byte, []int) {
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *StageProperties) GetBookkeeping() bool {
+	if x != nil {
+		return x.Bookkeeping
+	}
+	return false
+}
+
+func (x *StageProperties) GetSizesNextStage() bool {
+	if x != nil {
+		return x.SizesNextStage
+	}
+	return false
+}
+
+func (x *StageProperties) GetFinal() bool {
+	if x != nil {
+		return x.Final
+	}
+	return false
+}
+
+func (x *StageProperties) GetMaster() bool {
+	if x != nil {
+		return x.Master
+	}
+	return false
+}
+
+func (x *StageProperties) GetOnRequest() bool {
+	if x != nil {
+		return x.OnRequest
+	}
+	return false
+}
+
+func (x *StageProperties) GetLeavesFiles() bool {
+	if x != nil {
+		return x.LeavesFiles
+	}
+	return false
+}
+
 type StagePlan struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Its first letter goes into attempt IDs.
@@ -867,14 +1029,15 @@ type StagePlan struct {
 	Speculative      bool  `protobuf:"varint,11,opt,name=speculative,proto3" json:"speculative,omitempty"`
 	RetryDelayMillis int64 `protobuf:"varint,12,opt,name=retry_delay_millis,json=retryDelayMillis,proto3" json:"retry_delay_millis,omitempty"`
 	// The abilities that a node must announce to get one of its tasks, sorted.
-	Needs         []string `protobuf:"bytes,200,rep,name=needs,proto3" json:"needs,omitempty"`
+	Needs         []string         `protobuf:"bytes,200,rep,name=needs,proto3" json:"needs,omitempty"`
+	Properties    *StageProperties `protobuf:"bytes,201,opt,name=properties,proto3" json:"properties,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *StagePlan) Reset() {
 	*x = StagePlan{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[5]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -886,7 +1049,7 @@ func (x *StagePlan) String() string {
 func (*StagePlan) ProtoMessage() {}
 
 func (x *StagePlan) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[5]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -899,7 +1062,7 @@ func (x *StagePlan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StagePlan.ProtoReflect.Descriptor instead.
 func (*StagePlan) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{5}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *StagePlan) GetName() string {
@@ -993,6 +1156,13 @@ func (x *StagePlan) GetNeeds() []string {
 	return nil
 }
 
+func (x *StagePlan) GetProperties() *StageProperties {
+	if x != nil {
+		return x.Properties
+	}
+	return nil
+}
+
 type JobStatus struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
 	State       api.Job_State          `protobuf:"varint,1,opt,name=state,proto3,enum=jobtracker.v1.Job_State" json:"state,omitempty"`
@@ -1032,8 +1202,8 @@ type JobStatus struct {
 	Master *Master `protobuf:"bytes,25,opt,name=master,proto3" json:"master,omitempty"`
 	// What an application's live containers take.
 	ContainersUse *api.Resources `protobuf:"bytes,26,opt,name=containers_use,json=containersUse,proto3" json:"containers_use,omitempty"`
-	// It has ended, and some of the jobs that wait for it have not been told yet.
-	TellingDependents bool `protobuf:"varint,200,opt,name=telling_dependents,json=tellingDependents,proto3" json:"telling_dependents,omitempty"`
+	// It has ended, and some of the jobs that wait for it have not been notified yet.
+	NotifyingDependents bool `protobuf:"varint,200,opt,name=notifying_dependents,json=notifyingDependents,proto3" json:"notifying_dependents,omitempty"`
 	// Its ends that have not reached the archive yet. It is kept until they have, or are given up.
 	Unarchived    int32 `protobuf:"varint,201,opt,name=unarchived,proto3" json:"unarchived,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1042,7 +1212,7 @@ type JobStatus struct {
 
 func (x *JobStatus) Reset() {
 	*x = JobStatus{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[6]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1054,7 +1224,7 @@ func (x *JobStatus) String() string {
 func (*JobStatus) ProtoMessage() {}
 
 func (x *JobStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[6]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1067,7 +1237,7 @@ func (x *JobStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobStatus.ProtoReflect.Descriptor instead.
 func (*JobStatus) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{6}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *JobStatus) GetState() api.Job_State {
@@ -1252,9 +1422,9 @@ func (x *JobStatus) GetContainersUse() *api.Resources {
 	return nil
 }
 
-func (x *JobStatus) GetTellingDependents() bool {
+func (x *JobStatus) GetNotifyingDependents() bool {
 	if x != nil {
-		return x.TellingDependents
+		return x.NotifyingDependents
 	}
 	return false
 }
@@ -1266,7 +1436,7 @@ func (x *JobStatus) GetUnarchived() int32 {
 	return 0
 }
 
-// Master is what one attempt of an application's master has said, and has yet to hear.
+// Master is what one attempt of an application's master has asked for, and the notices that it has yet to read.
 type Master struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Attempt  int32                  `protobuf:"varint,1,opt,name=attempt,proto3" json:"attempt,omitempty"`
@@ -1286,7 +1456,7 @@ type Master struct {
 
 func (x *Master) Reset() {
 	*x = Master{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[7]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1298,7 +1468,7 @@ func (x *Master) String() string {
 func (*Master) ProtoMessage() {}
 
 func (x *Master) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[7]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1311,7 +1481,7 @@ func (x *Master) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Master.ProtoReflect.Descriptor instead.
 func (*Master) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{7}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Master) GetAttempt() int32 {
@@ -1381,7 +1551,7 @@ type Numbering struct {
 
 func (x *Numbering) Reset() {
 	*x = Numbering{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[8]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1393,7 +1563,7 @@ func (x *Numbering) String() string {
 func (*Numbering) ProtoMessage() {}
 
 func (x *Numbering) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[8]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1406,7 +1576,7 @@ func (x *Numbering) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Numbering.ProtoReflect.Descriptor instead.
 func (*Numbering) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{8}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Numbering) GetStarted() int64 {
@@ -1433,7 +1603,7 @@ type Dependency struct {
 
 func (x *Dependency) Reset() {
 	*x = Dependency{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[9]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1445,7 +1615,7 @@ func (x *Dependency) String() string {
 func (*Dependency) ProtoMessage() {}
 
 func (x *Dependency) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[9]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1458,7 +1628,7 @@ func (x *Dependency) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Dependency.ProtoReflect.Descriptor instead.
 func (*Dependency) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{9}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Dependency) GetJob() uint64 {
@@ -1504,7 +1674,7 @@ type StageStatus struct {
 
 func (x *StageStatus) Reset() {
 	*x = StageStatus{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[10]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1516,7 +1686,7 @@ func (x *StageStatus) String() string {
 func (*StageStatus) ProtoMessage() {}
 
 func (x *StageStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[10]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1529,7 +1699,7 @@ func (x *StageStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StageStatus.ProtoReflect.Descriptor instead.
 func (*StageStatus) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{10}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *StageStatus) GetTasks() int64 {
@@ -1662,7 +1832,7 @@ type Task struct {
 
 func (x *Task) Reset() {
 	*x = Task{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[11]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1674,7 +1844,7 @@ func (x *Task) String() string {
 func (*Task) ProtoMessage() {}
 
 func (x *Task) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[11]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1687,7 +1857,7 @@ func (x *Task) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Task.ProtoReflect.Descriptor instead.
 func (*Task) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{11}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Task) GetJob() uint64 {
@@ -1796,7 +1966,7 @@ type Attempt struct {
 
 func (x *Attempt) Reset() {
 	*x = Attempt{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[12]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1808,7 +1978,7 @@ func (x *Attempt) String() string {
 func (*Attempt) ProtoMessage() {}
 
 func (x *Attempt) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[12]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1821,7 +1991,7 @@ func (x *Attempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attempt.ProtoReflect.Descriptor instead.
 func (*Attempt) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{12}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Attempt) GetNumber() int32 {
@@ -1920,7 +2090,7 @@ type Stop struct {
 
 func (x *Stop) Reset() {
 	*x = Stop{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[13]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1932,7 +2102,7 @@ func (x *Stop) String() string {
 func (*Stop) ProtoMessage() {}
 
 func (x *Stop) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[13]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1945,7 +2115,7 @@ func (x *Stop) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stop.ProtoReflect.Descriptor instead.
 func (*Stop) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{13}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Stop) GetOutcome() api.Attempt_Outcome {
@@ -1993,7 +2163,7 @@ type Node struct {
 
 func (x *Node) Reset() {
 	*x = Node{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[14]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2005,7 +2175,7 @@ func (x *Node) String() string {
 func (*Node) ProtoMessage() {}
 
 func (x *Node) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[14]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2018,7 +2188,7 @@ func (x *Node) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Node.ProtoReflect.Descriptor instead.
 func (*Node) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{14}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Node) GetInfo() *NodeInfo {
@@ -2119,7 +2289,7 @@ type UserQuarantine struct {
 
 func (x *UserQuarantine) Reset() {
 	*x = UserQuarantine{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[15]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2131,7 +2301,7 @@ func (x *UserQuarantine) String() string {
 func (*UserQuarantine) ProtoMessage() {}
 
 func (x *UserQuarantine) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[15]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2144,7 +2314,7 @@ func (x *UserQuarantine) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserQuarantine.ProtoReflect.Descriptor instead.
 func (*UserQuarantine) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{15}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *UserQuarantine) GetUser() string {
@@ -2198,7 +2368,7 @@ type Streak struct {
 
 func (x *Streak) Reset() {
 	*x = Streak{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[16]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2210,7 +2380,7 @@ func (x *Streak) String() string {
 func (*Streak) ProtoMessage() {}
 
 func (x *Streak) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[16]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2223,7 +2393,7 @@ func (x *Streak) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Streak.ProtoReflect.Descriptor instead.
 func (*Streak) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{16}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Streak) GetNodeId() string {
@@ -2309,7 +2479,7 @@ type Tally struct {
 
 func (x *Tally) Reset() {
 	*x = Tally{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[17]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2321,7 +2491,7 @@ func (x *Tally) String() string {
 func (*Tally) ProtoMessage() {}
 
 func (x *Tally) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[17]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2334,7 +2504,7 @@ func (x *Tally) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tally.ProtoReflect.Descriptor instead.
 func (*Tally) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{17}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Tally) GetProgram() uint64 {
@@ -2377,7 +2547,7 @@ type Drain struct {
 
 func (x *Drain) Reset() {
 	*x = Drain{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[18]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2389,7 +2559,7 @@ func (x *Drain) String() string {
 func (*Drain) ProtoMessage() {}
 
 func (x *Drain) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[18]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2402,7 +2572,7 @@ func (x *Drain) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Drain.ProtoReflect.Descriptor instead.
 func (*Drain) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{18}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Drain) GetReason() string {
@@ -2437,7 +2607,7 @@ type Suspicion struct {
 
 func (x *Suspicion) Reset() {
 	*x = Suspicion{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[19]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2449,7 +2619,7 @@ func (x *Suspicion) String() string {
 func (*Suspicion) ProtoMessage() {}
 
 func (x *Suspicion) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[19]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2462,7 +2632,7 @@ func (x *Suspicion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Suspicion.ProtoReflect.Descriptor instead.
 func (*Suspicion) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{19}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Suspicion) GetFailures() []*Suspicion_Failure {
@@ -2494,7 +2664,7 @@ type Key struct {
 
 func (x *Key) Reset() {
 	*x = Key{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[20]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2506,7 +2676,7 @@ func (x *Key) String() string {
 func (*Key) ProtoMessage() {}
 
 func (x *Key) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[20]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2519,7 +2689,7 @@ func (x *Key) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Key.ProtoReflect.Descriptor instead.
 func (*Key) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{20}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Key) GetUser() string {
@@ -2579,7 +2749,7 @@ type Request struct {
 
 func (x *Request) Reset() {
 	*x = Request{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[21]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2591,7 +2761,7 @@ func (x *Request) String() string {
 func (*Request) ProtoMessage() {}
 
 func (x *Request) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[21]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2604,7 +2774,7 @@ func (x *Request) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Request.ProtoReflect.Descriptor instead.
 func (*Request) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{21}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Request) GetUser() string {
@@ -2642,6 +2812,7 @@ func (x *Request) GetKind() int32 {
 	return 0
 }
 
+// Reservation is a reserved job ID.
 type Reservation struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Job           uint64                 `protobuf:"varint,1,opt,name=job,proto3" json:"job,omitempty"`
@@ -2653,7 +2824,7 @@ type Reservation struct {
 
 func (x *Reservation) Reset() {
 	*x = Reservation{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[22]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2665,7 +2836,7 @@ func (x *Reservation) String() string {
 func (*Reservation) ProtoMessage() {}
 
 func (x *Reservation) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[22]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2678,7 +2849,7 @@ func (x *Reservation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reservation.ProtoReflect.Descriptor instead.
 func (*Reservation) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{22}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Reservation) GetJob() uint64 {
@@ -2715,7 +2886,7 @@ type File struct {
 
 func (x *File) Reset() {
 	*x = File{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[23]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2727,7 +2898,7 @@ func (x *File) String() string {
 func (*File) ProtoMessage() {}
 
 func (x *File) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[23]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2740,7 +2911,7 @@ func (x *File) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use File.ProtoReflect.Descriptor instead.
 func (*File) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{23}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *File) GetSha256() string {
@@ -2790,7 +2961,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[24]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2802,7 +2973,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[24]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2815,7 +2986,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{24}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Event) GetSequence() uint64 {
@@ -2909,7 +3080,7 @@ type Delivery struct {
 
 func (x *Delivery) Reset() {
 	*x = Delivery{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[25]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2921,7 +3092,7 @@ func (x *Delivery) String() string {
 func (*Delivery) ProtoMessage() {}
 
 func (x *Delivery) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[25]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2934,7 +3105,7 @@ func (x *Delivery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delivery.ProtoReflect.Descriptor instead.
 func (*Delivery) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{25}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Delivery) GetId() uint64 {
@@ -2972,7 +3143,6 @@ func (x *Delivery) GetExpiresAt() int64 {
 	return 0
 }
 
-// Notice is one piece of news.
 type Master_Notice struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Kind:
@@ -2987,7 +3157,7 @@ type Master_Notice struct {
 
 func (x *Master_Notice) Reset() {
 	*x = Master_Notice{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[29]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2999,7 +3169,7 @@ func (x *Master_Notice) String() string {
 func (*Master_Notice) ProtoMessage() {}
 
 func (x *Master_Notice) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[29]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3012,7 +3182,7 @@ func (x *Master_Notice) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Master_Notice.ProtoReflect.Descriptor instead.
 func (*Master_Notice) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{7, 0}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{9, 0}
 }
 
 func (x *Master_Notice) GetKind() isMaster_Notice_Kind {
@@ -3085,7 +3255,7 @@ type Suspicion_Failure struct {
 
 func (x *Suspicion_Failure) Reset() {
 	*x = Suspicion_Failure{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[30]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3097,7 +3267,7 @@ func (x *Suspicion_Failure) String() string {
 func (*Suspicion_Failure) ProtoMessage() {}
 
 func (x *Suspicion_Failure) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[30]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3110,7 +3280,7 @@ func (x *Suspicion_Failure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Suspicion_Failure.ProtoReflect.Descriptor instead.
 func (*Suspicion_Failure) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{19, 0}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{21, 0}
 }
 
 func (x *Suspicion_Failure) GetAttemptId() string {
@@ -3134,7 +3304,7 @@ func (x *Suspicion_Failure) GetConfirmed() bool {
 	return false
 }
 
-// Hold is one user's claim on a file. It ends when no job or lease is left.
+// Hold is one user's reference to a file. It ends when no job or lease is left.
 type File_Hold struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	User  string                 `protobuf:"bytes,1,opt,name=user,proto3" json:"user,omitempty"`
@@ -3151,7 +3321,7 @@ type File_Hold struct {
 
 func (x *File_Hold) Reset() {
 	*x = File_Hold{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[31]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3163,7 +3333,7 @@ func (x *File_Hold) String() string {
 func (*File_Hold) ProtoMessage() {}
 
 func (x *File_Hold) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[31]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3176,7 +3346,7 @@ func (x *File_Hold) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use File_Hold.ProtoReflect.Descriptor instead.
 func (*File_Hold) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{23, 0}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{25, 0}
 }
 
 func (x *File_Hold) GetUser() string {
@@ -3273,17 +3443,18 @@ const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\x1aD\n" +
 	"\x16AttemptsByOutcomeEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\xbd\x01\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\xe3\x01\n" +
 	"\bSettings\x12#\n" +
 	"\rretain_millis\x18\x01 \x01(\x03R\fretainMillis\x12\x1f\n" +
 	"\vretain_jobs\x18\x02 \x01(\x03R\n" +
 	"retainJobs\x12!\n" +
 	"\fretain_bytes\x18\x03 \x01(\x03R\vretainBytes\x12\x18\n" +
 	"\aarchive\x18\x04 \x01(\bR\aarchive\x12.\n" +
-	"\x13max_unfinished_jobs\x18\x05 \x01(\x03R\x11maxUnfinishedJobs\"x\n" +
+	"\x13max_unfinished_jobs\x18\x05 \x01(\x03R\x11maxUnfinishedJobs\x12$\n" +
+	"\rno_quarantine\x18\xc8\x01 \x01(\bR\fnoQuarantine\"x\n" +
 	"\x03Job\x129\n" +
 	"\aprofile\x18\x01 \x01(\v2\x1f.jobtracker.state.v1.JobProfileR\aprofile\x126\n" +
-	"\x06status\x18\x02 \x01(\v2\x1e.jobtracker.state.v1.JobStatusR\x06status\"\x8f\x02\n" +
+	"\x06status\x18\x02 \x01(\v2\x1e.jobtracker.state.v1.JobStatusR\x06status\"\xc8\x02\n" +
 	"\n" +
 	"JobProfile\x12\x10\n" +
 	"\x03seq\x18\x01 \x01(\x04R\x03seq\x12\x14\n" +
@@ -3294,7 +3465,19 @@ const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"\tspec_hash\x18\x06 \x01(\fR\bspecHash\x12\x10\n" +
 	"\x03key\x18\a \x01(\tR\x03key\x12#\n" +
 	"\rsubmit_micros\x18\b \x01(\x03R\fsubmitMicros\x12\x11\n" +
-	"\x03uid\x18\xc8\x01 \x01(\rR\x03uid\"\x9e\x04\n" +
+	"\x03uid\x18\xc8\x01 \x01(\rR\x03uid\x127\n" +
+	"\aprogram\x18\xc9\x01 \x01(\v2\x1c.jobtracker.state.v1.ProgramR\aprogram\"1\n" +
+	"\aProgram\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
+	"\x04hash\x18\x02 \x01(\x06R\x04hash\"\xcd\x01\n" +
+	"\x0fStageProperties\x12 \n" +
+	"\vbookkeeping\x18\x01 \x01(\bR\vbookkeeping\x12(\n" +
+	"\x10sizes_next_stage\x18\x02 \x01(\bR\x0esizesNextStage\x12\x14\n" +
+	"\x05final\x18\x03 \x01(\bR\x05final\x12\x16\n" +
+	"\x06master\x18\x04 \x01(\bR\x06master\x12\x1d\n" +
+	"\n" +
+	"on_request\x18\x05 \x01(\bR\tonRequest\x12!\n" +
+	"\fleaves_files\x18\x06 \x01(\bR\vleavesFiles\"\xe5\x04\n" +
 	"\tStagePlan\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x127\n" +
 	"\x04role\x18\x02 \x01(\x0e2#.jobtracker.state.v1.StagePlan.RoleR\x04role\x12\x14\n" +
@@ -3309,7 +3492,10 @@ const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	" \x01(\bR\vkeepsOutput\x12 \n" +
 	"\vspeculative\x18\v \x01(\bR\vspeculative\x12,\n" +
 	"\x12retry_delay_millis\x18\f \x01(\x03R\x10retryDelayMillis\x12\x15\n" +
-	"\x05needs\x18\xc8\x01 \x03(\tR\x05needs\"A\n" +
+	"\x05needs\x18\xc8\x01 \x03(\tR\x05needs\x12E\n" +
+	"\n" +
+	"properties\x18\xc9\x01 \x01(\v2$.jobtracker.state.v1.StagePropertiesR\n" +
+	"properties\"A\n" +
 	"\x04Role\x12\b\n" +
 	"\x04WORK\x10\x00\x12\t\n" +
 	"\x05SETUP\x10\x01\x12\t\n" +
@@ -3317,7 +3503,7 @@ const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"\n" +
 	"\x06MASTER\x10\x03\x12\r\n" +
 	"\tCONTAINER\x10\x04B\x0f\n" +
-	"\r_max_failures\"\xa0\t\n" +
+	"\r_max_failures\"\xa4\t\n" +
 	"\tJobStatus\x12.\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x18.jobtracker.v1.Job.StateR\x05state\x120\n" +
 	"\x06ending\x18\x02 \x01(\x0e2\x18.jobtracker.v1.Job.StateR\x06ending\x12\x14\n" +
@@ -3351,8 +3537,8 @@ const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"\x0eretained_bytes\x18\x17 \x01(\x03R\rretainedBytes\x12K\n" +
 	"\x11earlier_numbering\x18\x18 \x03(\v2\x1e.jobtracker.state.v1.NumberingR\x10earlierNumbering\x123\n" +
 	"\x06master\x18\x19 \x01(\v2\x1b.jobtracker.state.v1.MasterR\x06master\x12?\n" +
-	"\x0econtainers_use\x18\x1a \x01(\v2\x18.jobtracker.v1.ResourcesR\rcontainersUse\x12.\n" +
-	"\x12telling_dependents\x18\xc8\x01 \x01(\bR\x11tellingDependents\x12\x1f\n" +
+	"\x0econtainers_use\x18\x1a \x01(\v2\x18.jobtracker.v1.ResourcesR\rcontainersUse\x122\n" +
+	"\x14notifying_dependents\x18\xc8\x01 \x01(\bR\x13notifyingDependents\x12\x1f\n" +
 	"\n" +
 	"unarchived\x18\xc9\x01 \x01(\x05R\n" +
 	"unarchived\"\xf0\x02\n" +
@@ -3560,7 +3746,7 @@ func file_jobtracker_state_v1_record_proto_rawDescGZIP() []byte {
 }
 
 var file_jobtracker_state_v1_record_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_jobtracker_state_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
+var file_jobtracker_state_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 34)
 var file_jobtracker_state_v1_record_proto_goTypes = []any{
 	(StagePlan_Role)(0),           // 0: jobtracker.state.v1.StagePlan.Role
 	(Node_State)(0),               // 1: jobtracker.state.v1.Node.State
@@ -3569,110 +3755,114 @@ var file_jobtracker_state_v1_record_proto_goTypes = []any{
 	(*Settings)(nil),              // 4: jobtracker.state.v1.Settings
 	(*Job)(nil),                   // 5: jobtracker.state.v1.Job
 	(*JobProfile)(nil),            // 6: jobtracker.state.v1.JobProfile
-	(*StagePlan)(nil),             // 7: jobtracker.state.v1.StagePlan
-	(*JobStatus)(nil),             // 8: jobtracker.state.v1.JobStatus
-	(*Master)(nil),                // 9: jobtracker.state.v1.Master
-	(*Numbering)(nil),             // 10: jobtracker.state.v1.Numbering
-	(*Dependency)(nil),            // 11: jobtracker.state.v1.Dependency
-	(*StageStatus)(nil),           // 12: jobtracker.state.v1.StageStatus
-	(*Task)(nil),                  // 13: jobtracker.state.v1.Task
-	(*Attempt)(nil),               // 14: jobtracker.state.v1.Attempt
-	(*Stop)(nil),                  // 15: jobtracker.state.v1.Stop
-	(*Node)(nil),                  // 16: jobtracker.state.v1.Node
-	(*UserQuarantine)(nil),        // 17: jobtracker.state.v1.UserQuarantine
-	(*Streak)(nil),                // 18: jobtracker.state.v1.Streak
-	(*Tally)(nil),                 // 19: jobtracker.state.v1.Tally
-	(*Drain)(nil),                 // 20: jobtracker.state.v1.Drain
-	(*Suspicion)(nil),             // 21: jobtracker.state.v1.Suspicion
-	(*Key)(nil),                   // 22: jobtracker.state.v1.Key
-	(*Request)(nil),               // 23: jobtracker.state.v1.Request
-	(*Reservation)(nil),           // 24: jobtracker.state.v1.Reservation
-	(*File)(nil),                  // 25: jobtracker.state.v1.File
-	(*Event)(nil),                 // 26: jobtracker.state.v1.Event
-	(*Delivery)(nil),              // 27: jobtracker.state.v1.Delivery
-	nil,                           // 28: jobtracker.state.v1.Meta.SubmissionsByQueueEntry
-	nil,                           // 29: jobtracker.state.v1.Meta.SubmissionsByOutcomeEntry
-	nil,                           // 30: jobtracker.state.v1.Meta.AttemptsByOutcomeEntry
-	(*Master_Notice)(nil),         // 31: jobtracker.state.v1.Master.Notice
-	(*Suspicion_Failure)(nil),     // 32: jobtracker.state.v1.Suspicion.Failure
-	(*File_Hold)(nil),             // 33: jobtracker.state.v1.File.Hold
-	(*api.QueueConfig)(nil),       // 34: jobtracker.v1.QueueConfig
-	(*Token)(nil),                 // 35: jobtracker.state.v1.Token
-	(*NodeKey)(nil),               // 36: jobtracker.state.v1.NodeKey
-	(*Account)(nil),               // 37: jobtracker.state.v1.Account
-	(*api.JobSpec)(nil),           // 38: jobtracker.v1.JobSpec
-	(api.Job_State)(0),            // 39: jobtracker.v1.Job.State
-	(api.Priority)(0),             // 40: jobtracker.v1.Priority
-	(*api.Counter)(nil),           // 41: jobtracker.v1.Counter
-	(*api.Resources)(nil),         // 42: jobtracker.v1.Resources
-	(*api.Ask)(nil),               // 43: jobtracker.v1.Ask
-	(api.Dependency_Condition)(0), // 44: jobtracker.v1.Dependency.Condition
-	(api.Task_State)(0),           // 45: jobtracker.v1.Task.State
-	(*AttemptEnd)(nil),            // 46: jobtracker.state.v1.AttemptEnd
-	(api.Attempt_Outcome)(0),      // 47: jobtracker.v1.Attempt.Outcome
-	(*NodeInfo)(nil),              // 48: jobtracker.state.v1.NodeInfo
-	(api.Event_Type)(0),           // 49: jobtracker.v1.Event.Type
+	(*Program)(nil),               // 7: jobtracker.state.v1.Program
+	(*StageProperties)(nil),       // 8: jobtracker.state.v1.StageProperties
+	(*StagePlan)(nil),             // 9: jobtracker.state.v1.StagePlan
+	(*JobStatus)(nil),             // 10: jobtracker.state.v1.JobStatus
+	(*Master)(nil),                // 11: jobtracker.state.v1.Master
+	(*Numbering)(nil),             // 12: jobtracker.state.v1.Numbering
+	(*Dependency)(nil),            // 13: jobtracker.state.v1.Dependency
+	(*StageStatus)(nil),           // 14: jobtracker.state.v1.StageStatus
+	(*Task)(nil),                  // 15: jobtracker.state.v1.Task
+	(*Attempt)(nil),               // 16: jobtracker.state.v1.Attempt
+	(*Stop)(nil),                  // 17: jobtracker.state.v1.Stop
+	(*Node)(nil),                  // 18: jobtracker.state.v1.Node
+	(*UserQuarantine)(nil),        // 19: jobtracker.state.v1.UserQuarantine
+	(*Streak)(nil),                // 20: jobtracker.state.v1.Streak
+	(*Tally)(nil),                 // 21: jobtracker.state.v1.Tally
+	(*Drain)(nil),                 // 22: jobtracker.state.v1.Drain
+	(*Suspicion)(nil),             // 23: jobtracker.state.v1.Suspicion
+	(*Key)(nil),                   // 24: jobtracker.state.v1.Key
+	(*Request)(nil),               // 25: jobtracker.state.v1.Request
+	(*Reservation)(nil),           // 26: jobtracker.state.v1.Reservation
+	(*File)(nil),                  // 27: jobtracker.state.v1.File
+	(*Event)(nil),                 // 28: jobtracker.state.v1.Event
+	(*Delivery)(nil),              // 29: jobtracker.state.v1.Delivery
+	nil,                           // 30: jobtracker.state.v1.Meta.SubmissionsByQueueEntry
+	nil,                           // 31: jobtracker.state.v1.Meta.SubmissionsByOutcomeEntry
+	nil,                           // 32: jobtracker.state.v1.Meta.AttemptsByOutcomeEntry
+	(*Master_Notice)(nil),         // 33: jobtracker.state.v1.Master.Notice
+	(*Suspicion_Failure)(nil),     // 34: jobtracker.state.v1.Suspicion.Failure
+	(*File_Hold)(nil),             // 35: jobtracker.state.v1.File.Hold
+	(*api.QueueConfig)(nil),       // 36: jobtracker.v1.QueueConfig
+	(*Token)(nil),                 // 37: jobtracker.state.v1.Token
+	(*NodeKey)(nil),               // 38: jobtracker.state.v1.NodeKey
+	(*Account)(nil),               // 39: jobtracker.state.v1.Account
+	(*api.JobSpec)(nil),           // 40: jobtracker.v1.JobSpec
+	(api.Job_State)(0),            // 41: jobtracker.v1.Job.State
+	(api.Priority)(0),             // 42: jobtracker.v1.Priority
+	(*api.Counter)(nil),           // 43: jobtracker.v1.Counter
+	(*api.Resources)(nil),         // 44: jobtracker.v1.Resources
+	(*api.Ask)(nil),               // 45: jobtracker.v1.Ask
+	(api.Dependency_Condition)(0), // 46: jobtracker.v1.Dependency.Condition
+	(api.Task_State)(0),           // 47: jobtracker.v1.Task.State
+	(*AttemptEnd)(nil),            // 48: jobtracker.state.v1.AttemptEnd
+	(api.Attempt_Outcome)(0),      // 49: jobtracker.v1.Attempt.Outcome
+	(*NodeInfo)(nil),              // 50: jobtracker.state.v1.NodeInfo
+	(api.Event_Type)(0),           // 51: jobtracker.v1.Event.Type
 }
 var file_jobtracker_state_v1_record_proto_depIdxs = []int32{
 	3,  // 0: jobtracker.state.v1.Record.meta:type_name -> jobtracker.state.v1.Meta
-	34, // 1: jobtracker.state.v1.Record.queues:type_name -> jobtracker.v1.QueueConfig
-	16, // 2: jobtracker.state.v1.Record.node:type_name -> jobtracker.state.v1.Node
+	36, // 1: jobtracker.state.v1.Record.queues:type_name -> jobtracker.v1.QueueConfig
+	18, // 2: jobtracker.state.v1.Record.node:type_name -> jobtracker.state.v1.Node
 	5,  // 3: jobtracker.state.v1.Record.job:type_name -> jobtracker.state.v1.Job
-	13, // 4: jobtracker.state.v1.Record.task:type_name -> jobtracker.state.v1.Task
-	22, // 5: jobtracker.state.v1.Record.key:type_name -> jobtracker.state.v1.Key
-	23, // 6: jobtracker.state.v1.Record.request:type_name -> jobtracker.state.v1.Request
-	24, // 7: jobtracker.state.v1.Record.reservation:type_name -> jobtracker.state.v1.Reservation
-	25, // 8: jobtracker.state.v1.Record.file:type_name -> jobtracker.state.v1.File
-	26, // 9: jobtracker.state.v1.Record.event:type_name -> jobtracker.state.v1.Event
-	27, // 10: jobtracker.state.v1.Record.delivery:type_name -> jobtracker.state.v1.Delivery
-	35, // 11: jobtracker.state.v1.Record.token:type_name -> jobtracker.state.v1.Token
-	36, // 12: jobtracker.state.v1.Record.node_key:type_name -> jobtracker.state.v1.NodeKey
-	37, // 13: jobtracker.state.v1.Record.account:type_name -> jobtracker.state.v1.Account
-	18, // 14: jobtracker.state.v1.Record.streak:type_name -> jobtracker.state.v1.Streak
-	19, // 15: jobtracker.state.v1.Record.tally:type_name -> jobtracker.state.v1.Tally
-	28, // 16: jobtracker.state.v1.Meta.submissions_by_queue:type_name -> jobtracker.state.v1.Meta.SubmissionsByQueueEntry
-	29, // 17: jobtracker.state.v1.Meta.submissions_by_outcome:type_name -> jobtracker.state.v1.Meta.SubmissionsByOutcomeEntry
-	30, // 18: jobtracker.state.v1.Meta.attempts_by_outcome:type_name -> jobtracker.state.v1.Meta.AttemptsByOutcomeEntry
+	15, // 4: jobtracker.state.v1.Record.task:type_name -> jobtracker.state.v1.Task
+	24, // 5: jobtracker.state.v1.Record.key:type_name -> jobtracker.state.v1.Key
+	25, // 6: jobtracker.state.v1.Record.request:type_name -> jobtracker.state.v1.Request
+	26, // 7: jobtracker.state.v1.Record.reservation:type_name -> jobtracker.state.v1.Reservation
+	27, // 8: jobtracker.state.v1.Record.file:type_name -> jobtracker.state.v1.File
+	28, // 9: jobtracker.state.v1.Record.event:type_name -> jobtracker.state.v1.Event
+	29, // 10: jobtracker.state.v1.Record.delivery:type_name -> jobtracker.state.v1.Delivery
+	37, // 11: jobtracker.state.v1.Record.token:type_name -> jobtracker.state.v1.Token
+	38, // 12: jobtracker.state.v1.Record.node_key:type_name -> jobtracker.state.v1.NodeKey
+	39, // 13: jobtracker.state.v1.Record.account:type_name -> jobtracker.state.v1.Account
+	20, // 14: jobtracker.state.v1.Record.streak:type_name -> jobtracker.state.v1.Streak
+	21, // 15: jobtracker.state.v1.Record.tally:type_name -> jobtracker.state.v1.Tally
+	30, // 16: jobtracker.state.v1.Meta.submissions_by_queue:type_name -> jobtracker.state.v1.Meta.SubmissionsByQueueEntry
+	31, // 17: jobtracker.state.v1.Meta.submissions_by_outcome:type_name -> jobtracker.state.v1.Meta.SubmissionsByOutcomeEntry
+	32, // 18: jobtracker.state.v1.Meta.attempts_by_outcome:type_name -> jobtracker.state.v1.Meta.AttemptsByOutcomeEntry
 	4,  // 19: jobtracker.state.v1.Meta.settings:type_name -> jobtracker.state.v1.Settings
 	6,  // 20: jobtracker.state.v1.Job.profile:type_name -> jobtracker.state.v1.JobProfile
-	8,  // 21: jobtracker.state.v1.Job.status:type_name -> jobtracker.state.v1.JobStatus
-	38, // 22: jobtracker.state.v1.JobProfile.spec:type_name -> jobtracker.v1.JobSpec
-	7,  // 23: jobtracker.state.v1.JobProfile.plan:type_name -> jobtracker.state.v1.StagePlan
-	0,  // 24: jobtracker.state.v1.StagePlan.role:type_name -> jobtracker.state.v1.StagePlan.Role
-	39, // 25: jobtracker.state.v1.JobStatus.state:type_name -> jobtracker.v1.Job.State
-	39, // 26: jobtracker.state.v1.JobStatus.ending:type_name -> jobtracker.v1.Job.State
-	40, // 27: jobtracker.state.v1.JobStatus.priority:type_name -> jobtracker.v1.Priority
-	12, // 28: jobtracker.state.v1.JobStatus.stages:type_name -> jobtracker.state.v1.StageStatus
-	11, // 29: jobtracker.state.v1.JobStatus.awaited:type_name -> jobtracker.state.v1.Dependency
-	41, // 30: jobtracker.state.v1.JobStatus.counters:type_name -> jobtracker.v1.Counter
-	10, // 31: jobtracker.state.v1.JobStatus.earlier_numbering:type_name -> jobtracker.state.v1.Numbering
-	9,  // 32: jobtracker.state.v1.JobStatus.master:type_name -> jobtracker.state.v1.Master
-	42, // 33: jobtracker.state.v1.JobStatus.containers_use:type_name -> jobtracker.v1.Resources
-	43, // 34: jobtracker.state.v1.Master.asks:type_name -> jobtracker.v1.Ask
-	31, // 35: jobtracker.state.v1.Master.notices:type_name -> jobtracker.state.v1.Master.Notice
-	44, // 36: jobtracker.state.v1.Dependency.condition:type_name -> jobtracker.v1.Dependency.Condition
-	45, // 37: jobtracker.state.v1.Task.state:type_name -> jobtracker.v1.Task.State
-	14, // 38: jobtracker.state.v1.Task.attempts:type_name -> jobtracker.state.v1.Attempt
-	43, // 39: jobtracker.state.v1.Task.ask:type_name -> jobtracker.v1.Ask
-	15, // 40: jobtracker.state.v1.Attempt.stop:type_name -> jobtracker.state.v1.Stop
-	46, // 41: jobtracker.state.v1.Attempt.end:type_name -> jobtracker.state.v1.AttemptEnd
-	47, // 42: jobtracker.state.v1.Stop.outcome:type_name -> jobtracker.v1.Attempt.Outcome
-	48, // 43: jobtracker.state.v1.Node.info:type_name -> jobtracker.state.v1.NodeInfo
-	1,  // 44: jobtracker.state.v1.Node.state:type_name -> jobtracker.state.v1.Node.State
-	20, // 45: jobtracker.state.v1.Node.drain:type_name -> jobtracker.state.v1.Drain
-	21, // 46: jobtracker.state.v1.Node.suspicion:type_name -> jobtracker.state.v1.Suspicion
-	17, // 47: jobtracker.state.v1.Node.user_quarantines:type_name -> jobtracker.state.v1.UserQuarantine
-	32, // 48: jobtracker.state.v1.Suspicion.failures:type_name -> jobtracker.state.v1.Suspicion.Failure
-	33, // 49: jobtracker.state.v1.File.holds:type_name -> jobtracker.state.v1.File.Hold
-	49, // 50: jobtracker.state.v1.Event.type:type_name -> jobtracker.v1.Event.Type
-	39, // 51: jobtracker.state.v1.Event.state:type_name -> jobtracker.v1.Job.State
-	40, // 52: jobtracker.state.v1.Event.priority:type_name -> jobtracker.v1.Priority
-	26, // 53: jobtracker.state.v1.Delivery.event:type_name -> jobtracker.state.v1.Event
-	54, // [54:54] is the sub-list for method output_type
-	54, // [54:54] is the sub-list for method input_type
-	54, // [54:54] is the sub-list for extension type_name
-	54, // [54:54] is the sub-list for extension extendee
-	0,  // [0:54] is the sub-list for field type_name
+	10, // 21: jobtracker.state.v1.Job.status:type_name -> jobtracker.state.v1.JobStatus
+	40, // 22: jobtracker.state.v1.JobProfile.spec:type_name -> jobtracker.v1.JobSpec
+	9,  // 23: jobtracker.state.v1.JobProfile.plan:type_name -> jobtracker.state.v1.StagePlan
+	7,  // 24: jobtracker.state.v1.JobProfile.program:type_name -> jobtracker.state.v1.Program
+	0,  // 25: jobtracker.state.v1.StagePlan.role:type_name -> jobtracker.state.v1.StagePlan.Role
+	8,  // 26: jobtracker.state.v1.StagePlan.properties:type_name -> jobtracker.state.v1.StageProperties
+	41, // 27: jobtracker.state.v1.JobStatus.state:type_name -> jobtracker.v1.Job.State
+	41, // 28: jobtracker.state.v1.JobStatus.ending:type_name -> jobtracker.v1.Job.State
+	42, // 29: jobtracker.state.v1.JobStatus.priority:type_name -> jobtracker.v1.Priority
+	14, // 30: jobtracker.state.v1.JobStatus.stages:type_name -> jobtracker.state.v1.StageStatus
+	13, // 31: jobtracker.state.v1.JobStatus.awaited:type_name -> jobtracker.state.v1.Dependency
+	43, // 32: jobtracker.state.v1.JobStatus.counters:type_name -> jobtracker.v1.Counter
+	12, // 33: jobtracker.state.v1.JobStatus.earlier_numbering:type_name -> jobtracker.state.v1.Numbering
+	11, // 34: jobtracker.state.v1.JobStatus.master:type_name -> jobtracker.state.v1.Master
+	44, // 35: jobtracker.state.v1.JobStatus.containers_use:type_name -> jobtracker.v1.Resources
+	45, // 36: jobtracker.state.v1.Master.asks:type_name -> jobtracker.v1.Ask
+	33, // 37: jobtracker.state.v1.Master.notices:type_name -> jobtracker.state.v1.Master.Notice
+	46, // 38: jobtracker.state.v1.Dependency.condition:type_name -> jobtracker.v1.Dependency.Condition
+	47, // 39: jobtracker.state.v1.Task.state:type_name -> jobtracker.v1.Task.State
+	16, // 40: jobtracker.state.v1.Task.attempts:type_name -> jobtracker.state.v1.Attempt
+	45, // 41: jobtracker.state.v1.Task.ask:type_name -> jobtracker.v1.Ask
+	17, // 42: jobtracker.state.v1.Attempt.stop:type_name -> jobtracker.state.v1.Stop
+	48, // 43: jobtracker.state.v1.Attempt.end:type_name -> jobtracker.state.v1.AttemptEnd
+	49, // 44: jobtracker.state.v1.Stop.outcome:type_name -> jobtracker.v1.Attempt.Outcome
+	50, // 45: jobtracker.state.v1.Node.info:type_name -> jobtracker.state.v1.NodeInfo
+	1,  // 46: jobtracker.state.v1.Node.state:type_name -> jobtracker.state.v1.Node.State
+	22, // 47: jobtracker.state.v1.Node.drain:type_name -> jobtracker.state.v1.Drain
+	23, // 48: jobtracker.state.v1.Node.suspicion:type_name -> jobtracker.state.v1.Suspicion
+	19, // 49: jobtracker.state.v1.Node.user_quarantines:type_name -> jobtracker.state.v1.UserQuarantine
+	34, // 50: jobtracker.state.v1.Suspicion.failures:type_name -> jobtracker.state.v1.Suspicion.Failure
+	35, // 51: jobtracker.state.v1.File.holds:type_name -> jobtracker.state.v1.File.Hold
+	51, // 52: jobtracker.state.v1.Event.type:type_name -> jobtracker.v1.Event.Type
+	41, // 53: jobtracker.state.v1.Event.state:type_name -> jobtracker.v1.Job.State
+	42, // 54: jobtracker.state.v1.Event.priority:type_name -> jobtracker.v1.Priority
+	28, // 55: jobtracker.state.v1.Delivery.event:type_name -> jobtracker.state.v1.Event
+	56, // [56:56] is the sub-list for method output_type
+	56, // [56:56] is the sub-list for method input_type
+	56, // [56:56] is the sub-list for extension type_name
+	56, // [56:56] is the sub-list for extension extendee
+	0,  // [0:56] is the sub-list for field type_name
 }
 
 func init() { file_jobtracker_state_v1_record_proto_init() }
@@ -3700,20 +3890,20 @@ func file_jobtracker_state_v1_record_proto_init() {
 		(*Record_Streak)(nil),
 		(*Record_Tally)(nil),
 	}
-	file_jobtracker_state_v1_record_proto_msgTypes[5].OneofWrappers = []any{}
-	file_jobtracker_state_v1_record_proto_msgTypes[29].OneofWrappers = []any{
+	file_jobtracker_state_v1_record_proto_msgTypes[7].OneofWrappers = []any{}
+	file_jobtracker_state_v1_record_proto_msgTypes[31].OneofWrappers = []any{
 		(*Master_Notice_Granted)(nil),
 		(*Master_Notice_Ended)(nil),
 		(*Master_Notice_LostNode)(nil),
 	}
-	file_jobtracker_state_v1_record_proto_msgTypes[31].OneofWrappers = []any{}
+	file_jobtracker_state_v1_record_proto_msgTypes[33].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_jobtracker_state_v1_record_proto_rawDesc), len(file_jobtracker_state_v1_record_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   32,
+			NumMessages:   34,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

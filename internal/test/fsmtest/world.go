@@ -146,13 +146,15 @@ func (w *World) Submission(spec *api.JobSpec) *statepb.Submission {
 	if spec = proto.CloneOf(spec); spec.Kind == nil {
 		spec.Kind = &api.JobSpec_Command{Command: &api.Command{Argv: []string{"true"}}}
 	}
-	stages, err := plan.Stages(spec)
+	submission, err := plan.Submission(spec)
 	if err != nil {
 		w.T.Fatal(err)
 	}
 	encoded, _ := proto.MarshalOptions{Deterministic: true}.Marshal(spec)
 	sum := sha256.Sum256(encoded)
-	return &statepb.Submission{Spec: spec, Plan: stages, SpecHash: sum[:16]}
+	submission.SpecHash = sum[:16]
+	w.View().Downgrade(submission)
+	return submission
 }
 
 // Batch is the command for some submissions.
@@ -165,13 +167,15 @@ func (w *World) Submit(spec *api.JobSpec) uint64 {
 }
 
 // Pipeline is a job in the shape of MapReduce. Its first stage reports how many maps there are.
-func Pipeline(spec *api.JobSpec, reduces int64) *statepb.Submission {
-	return &statepb.Submission{Spec: spec, Plan: []*statepb.StagePlan{
-		{Name: "setup", Role: statepb.StagePlan_SETUP, Tasks: 1, MaxAttempts: 2, MaxFailures: new(int64)},
+func (w *World) Pipeline(spec *api.JobSpec, reduces int64) *statepb.Submission {
+	submission := &statepb.Submission{Spec: spec, Program: &statepb.Program{}, Plan: []*statepb.StagePlan{
+		{Name: "setup", Properties: &statepb.StageProperties{Bookkeeping: true, SizesNextStage: true}, Tasks: 1, MaxAttempts: 2, MaxFailures: new(int64)},
 		{Name: "map", MaxAttempts: 2, MaxFailures: new(int64), KeepsOutput: true, Speculative: true},
 		{Name: "reduce", Tasks: reduces, MaxAttempts: 2, MaxFailures: new(int64), Overlap: 0.95, Speculative: true},
-		{Name: "cleanup", Role: statepb.StagePlan_FINAL, Tasks: 1, MaxAttempts: 2},
+		{Name: "cleanup", Properties: &statepb.StageProperties{Bookkeeping: true, Final: true}, Tasks: 1, MaxAttempts: 2},
 	}}
+	w.View().Downgrade(submission)
+	return submission
 }
 
 // Application makes a spec that of an application.

@@ -20,8 +20,8 @@ import (
 const (
 	maxTokens   = 50_000
 	maxNodeKeys = 50_000
-	// credentialAfterlife is how long a credential's record outlasts its expiry, for review and against wrong clocks.
-	credentialAfterlife = 30 * 24 * time.Hour
+	// credentialRetention is how long a credential's record outlasts its expiry, for review and against wrong clocks.
+	credentialRetention = 30 * 24 * time.Hour
 	nodeCertificateLife = 90 * 24 * time.Hour
 )
 
@@ -48,7 +48,7 @@ func (v *View) NodeNeedsFile(nodeID, sha256 string) bool {
 // mayForget reports whether a credential's record can go. The wall clock alone must not decide,
 // or a leader whose clock is years ahead would delete every token.
 func (t *txn) mayForget(endMicros int64, forgetAt millis) bool {
-	return endMicros < t.meta.WallMicros-credentialAfterlife.Microseconds() && forgetAt <= t.meta.Clock
+	return endMicros < t.meta.WallMicros-credentialRetention.Microseconds() && forgetAt <= t.meta.Clock
 }
 
 // forgetAfter returns when, on the replicated clock, the record of a credential with some life left may go.
@@ -56,7 +56,7 @@ func (t *txn) forgetAfter(life time.Duration) millis {
 	if t.atVersion1() {
 		return 0
 	}
-	return t.meta.Clock + max(life, 0).Milliseconds() + credentialAfterlife.Milliseconds()
+	return t.meta.Clock + max(life, 0).Milliseconds() + credentialRetention.Milliseconds()
 }
 
 func lifeOf(token *statepb.Token) time.Duration {
@@ -66,8 +66,8 @@ func lifeOf(token *statepb.Token) time.Duration {
 	return token.Info.ExpireTime.AsTime().Sub(token.Info.CreateTime.AsTime())
 }
 
-// dateCredentials counts the lives of all credentials from now.
-func (t *txn) dateCredentials() {
+// startCredentialClocks counts the lives of all credentials from now.
+func (t *txn) startCredentialClocks() {
 	for _, token := range slices.Collect(t.Tokens()) {
 		t.putToken(proto.CloneOf(token))
 	}
@@ -130,21 +130,21 @@ func (t *txn) revokeTokens(r *statepb.RevokeTokens) {
 	}
 	slices.Sort(users)
 	for _, user := range slices.Compact(users) {
-		t.dropClaimsIfShutOut(user)
+		t.releaseIfNoTokenLeft(user)
 	}
 }
 
-// dropClaimsIfShutOut frees the leases and reserved IDs of a user who has no token left to use them with.
-func (t *txn) dropClaimsIfShutOut(user string) {
+// releaseIfNoTokenLeft frees the leases and reserved IDs of a user who has no token left to use them with.
+func (t *txn) releaseIfNoTokenLeft(user string) {
 	for token := range t.Tokens() {
 		if token.Info.User == user && token.Info.RevokeTime == nil {
 			return
 		}
 	}
 	t.dropLeases(user)
-	for _, r := range slices.Collect(t.reservations.values()) {
+	for _, r := range slices.Collect(t.reservedIDs.values()) {
 		if r.User == user {
-			t.dropReservation(r.Job)
+			t.dropReservedID(r.Job)
 		}
 	}
 }

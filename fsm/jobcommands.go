@@ -36,12 +36,12 @@ func (t *txn) kill(caller *statepb.Caller, r *api.KillJobsRequest) *statepb.Resu
 		job, err := t.findControlled(caller, ref)
 		switch {
 		case err != nil:
-		case job.Status.Ending == api.Job_SUCCEEDED && IsApplication(job):
+		case job.Status.Ending == api.Job_SUCCEEDED && job.Status.Master.GetFinished():
 			err = refuse(api.Error_WRONG_STATE, sentence.TooLateMasterFinished, JobID(job))
 		case job.Status.Ending == api.Job_SUCCEEDED:
 			err = refuse(api.Error_WRONG_STATE, sentence.TooLateCommitting, JobID(job))
-		case job.Status.Ending == api.Job_STATE_UNSPECIFIED && !job.Status.State.Ended():
-			job = t.changeJob(job.Profile.Seq, func(job *statepb.Job) { t.decide(job, api.Job_KILLED, reason) })
+		case undecided(job):
+			job = t.changeJob(job.Profile.Seq, func(job *statepb.Job) { t.setOutcome(job, api.Job_KILLED, reason) })
 			t.followUp()
 		}
 		result.Jobs = append(result.Jobs, resultFor(job, err))
@@ -98,7 +98,7 @@ func (t *txn) checkMove(caller *statepb.Caller, job *statepb.Job, name string) (
 		return queue, nil // The retry checks the rest, perhaps with less memory.
 	}
 	// Queues above both count the job already.
-	user, own := job.Profile.User, footprintOf(job).account()
+	user, own := job.Profile.User, queueUseOf(job)
 	t.charge(job.Status.Queue, user, own, -1)
 	defer t.charge(job.Status.Queue, user, own, +1)
 	if job.Status.State == api.Job_PREP {
@@ -117,8 +117,8 @@ func (t *txn) retry(caller *statepb.Caller, r *api.RetryJobRequest) (*statepb.Jo
 	}
 	if !retriable(job) {
 		return nil, refuse(api.Error_WRONG_STATE, sentence.CannotRetry, JobID(job), job.Status.State)
-	} else if job.Status.TellingDependents {
-		return nil, stillTelling(job)
+	} else if job.Status.NotifyingDependents {
+		return nil, stillNotifying(job)
 	}
 	if err := resource.Check(&api.Resources{MemoryBytes: r.MemoryBytes}); err != nil {
 		return nil, refuse(api.Error_INVALID, "%v", err)
@@ -129,7 +129,7 @@ func (t *txn) retry(caller *statepb.Caller, r *api.RetryJobRequest) (*statepb.Jo
 	}
 	resized := proto.CloneOf(job)
 	for i, stage := range resized.Status.Stages {
-		if plan := job.Profile.Plan[i]; plan.Role == statepb.StagePlan_WORK || plan.Role == statepb.StagePlan_MASTER {
+		if properties := Properties(job, int32(i)); !properties.Bookkeeping && !properties.OnRequest {
 			stage.MemoryBytes = cmp.Or(r.MemoryBytes, stage.MemoryBytes)
 		}
 	}
@@ -139,11 +139,13 @@ func (t *txn) retry(caller *statepb.Caller, r *api.RetryJobRequest) (*statepb.Jo
 	// A job that has started has had its dependencies met.
 	var awaited []*statepb.Dependency
 	if job.Status.StartMicros == 0 {
-		var hopeless string
-		if awaited, hopeless, err = t.findDependencies(resized.Profile.Spec, job.Profile.User); err != nil {
+		var neverMet string
+		awaited, neverMet, err = t.findDependencies(resized.Profile.Spec, job.Profile.User)
+		if err != nil {
 			return nil, err
-		} else if hopeless != "" {
-			return nil, refuse(api.Error_WRONG_STATE, sentence.CannotRetryYet, JobID(job), hopeless)
+		}
+		if neverMet != "" {
+			return nil, refuse(api.Error_WRONG_STATE, sentence.CannotRetryYet, JobID(job), neverMet)
 		}
 	}
 	return t.changeJob(job.Profile.Seq, func(job *statepb.Job) {

@@ -5,14 +5,14 @@ import (
 	"example.com/jobtracker/internal/model/statepb"
 )
 
-// Keys, request IDs and reserved job IDs each have a record, a timer and a place in their user's holdings.
+// Keys, request IDs and reserved job IDs each have a record, a timer and a place in their user's consumption.
 
 // KnowsRequest reports whether a user's request ID has a result already.
 func (v *View) KnowsRequest(user, id string) bool { return v.requests.get(names{user, id}) != nil }
 
-// Recognises reports whether a submission's key or ID makes it a repeat or a conflict, and so no new job.
-func (v *View) Recognises(user string, s *statepb.Submission) bool {
-	_, answer := v.recognise(user, s)
+// IsRepeat reports whether a submission's key or ID makes it a repeat or a conflict, and so no new job.
+func (v *View) IsRepeat(user string, s *statepb.Submission) bool {
+	_, answer := v.findRepeat(user, s)
 	return answer != nil
 }
 
@@ -46,19 +46,19 @@ func (v *View) indexRequest(r *statepb.Request, sign int64) {
 	v.consume(r.User, Requests, share.One(WeighKey(r.Id)+int64(len(r.Result))).Times(sign))
 }
 
-func (v *View) putReservation(r *statepb.Reservation) {
-	v.reservations.put(r.Job, r)
-	v.indexReservation(r, +1)
+func (v *View) putReservedID(r *statepb.Reservation) {
+	v.reservedIDs.put(r.Job, r)
+	v.indexReservedID(r, +1)
 }
 
-func (v *View) dropReservation(seq uint64) {
-	if r := v.reservations.get(seq); r != nil {
-		v.reservations.delete(seq)
-		v.indexReservation(r, -1)
+func (v *View) dropReservedID(seq uint64) {
+	if r := v.reservedIDs.get(seq); r != nil {
+		v.reservedIDs.delete(seq)
+		v.indexReservedID(r, -1)
 	}
 }
 
-func (v *View) indexReservation(r *statepb.Reservation, sign int64) {
-	v.markTimer(timer{at: r.ExpiresAt, kind: reservationTimer, task: TaskKey{Job: r.Job}}, sign)
+func (v *View) indexReservedID(r *statepb.Reservation, sign int64) {
+	v.markTimer(timer{at: r.ExpiresAt, kind: reservedIDTimer, task: TaskKey{Job: r.Job}}, sign)
 	v.consume(r.User, ReservedIDs, share.One(recordBytes).Times(sign))
 }

@@ -54,13 +54,13 @@ func (m *Machine) BeginEpoch(r Rewind) (Rewound, error) {
 	t.meta.LastEvent += sequenceGap
 	t.meta.LastDelivery += sequenceGap
 	t.events, t.sums.eventBytes = nil, 0
-	for seq := range last.reservations.all() {
-		t.dropReservation(seq)
+	for seq := range last.reservedIDs.all() {
+		t.dropReservedID(seq)
 	}
 	for file := range last.Files() {
-		for _, hold := range file.Holds {
+		for _, ref := range file.Holds {
 			if r.LostFiles[file.Sha256] {
-				t.changeHold(file.Sha256, hold.User, func(hold *statepb.File_Hold) { hold.Stored = false })
+				t.changeRef(file.Sha256, ref.User, func(ref *statepb.File_Hold) { ref.Stored = false })
 			}
 		}
 	}
@@ -78,8 +78,8 @@ func (m *Machine) BeginEpoch(r Rewind) (Rewound, error) {
 		}
 		t.changeJob(seq, func(job *statepb.Job) {
 			t.skipAttempts(job, gap)
-			if status := job.Status; !status.State.Ended() && status.Ending == api.Job_STATE_UNSPECIFIED {
-				status.Held, status.HoldReason = true, reason
+			if undecided(job) {
+				job.Status.Held, job.Status.HoldReason = true, reason
 			}
 		})
 	}
@@ -88,9 +88,9 @@ func (m *Machine) BeginEpoch(r Rewind) (Rewound, error) {
 	}
 	// Any task of these may have started in the history that was dropped, even one that waited or was held.
 	for seq, job := range last.jobs.all() {
-		if status := t.jobs.get(seq).Status; job.Profile.Spec.NoRerun && !status.State.Ended() && status.Ending == api.Job_STATE_UNSPECIFIED {
+		if job.Profile.Spec.NoRerun && undecided(t.jobs.get(seq)) {
 			t.changeJob(seq, func(job *statepb.Job) {
-				t.decide(job, api.Job_FAILED, fmt.Sprintf(sentence.NoRerunAfterRewind, r.Cause))
+				t.setOutcome(job, api.Job_FAILED, fmt.Sprintf(sentence.NoRerunAfterRewind, r.Cause))
 			})
 			t.followUp()
 		}
@@ -102,7 +102,7 @@ func (m *Machine) BeginEpoch(r Rewind) (Rewound, error) {
 			report.Ended = append(report.Ended, JobID(before).String())
 		}
 	}
-	t.holdChangedStatuses()
+	t.countChangedStatuses()
 	m.publish(t.View, Changes{All: true})
 	return report, nil
 }

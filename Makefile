@@ -16,15 +16,8 @@ demo: build
 test:
 	go test ./...
 
-# The statements that `make test` runs, in its clusters' processes too. Generated code and test tools are left out.
-# The folder for the counts is open to all, since tasks run under accounts of their own.
 cover:
-	counts=$$(mktemp -d /var/tmp/jobtracker-cover-XXXXXX) && chmod 1777 $$counts && trap 'rm -rf $$counts' EXIT && \
-	CLUSTERTEST_COVERDIR=$$counts go test -count=1 -timeout 30m -cover -coverpkg=./... ./... -args -test.gocoverdir=$$counts | sed 's/\tcoverage: .*//' && \
-	go tool covdata textfmt -i $$counts -o /dev/stdout | grep -Ev '\.(pb|connect)\.go|jobtracker/(bench|examples|internal/test)/|test/' >.cache/cover.out
-	@awk -F'[: ]' 'NR > 1 { sub("/[^/]*$$", "", $$1); all[$$1] += $$3; all["total"] += $$3; if ($$4 > 0) { run[$$1] += $$3; run["total"] += $$3 } } \
-		END { for (p in all) printf "%5.1f%%  %s\n", 100 * run[p] / all[p], p }' .cache/cover.out | sort -k2
-	@echo "To see the lines: go tool cover -html .cache/cover.out"
+	internal/test/cover.sh
 
 # The packages that run goroutines of their own, and then whole clusters whose members are built with the detector.
 RACE_PACKAGES := ./client ./raftnode ./membership ./rpc/admission ./rpc/audit ./chaos/internal/network \

@@ -50,7 +50,7 @@ var build = sync.OnceValues(func() (string, error) {
 	}
 	flags := []string{fmt.Sprint("-race=", race), "-ldflags=-w"}
 	if coverDir != "" {
-		binary += "-cover"
+		binary = filepath.Join(dir, "cover", "jobtracker") // scripts find it by name
 		flags = []string{"-cover", "-coverpkg=./...", "-tags=cover", "-ldflags=-w -X main.coverDir=" + coverDir}
 	}
 	command := exec.Command("go", slices.Concat([]string{"build", "-buildvcs=false", "-o", binary}, flags, []string{"./cmd/jobtracker"})...)

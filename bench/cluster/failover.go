@@ -65,8 +65,8 @@ func withLeader(ctx context.Context, c replicated, via submitter, measure func(l
 			return 0, err
 		}
 	}
-	if err := bench.Sleep(ctx, settleFor+rand.N(settleFor/2)); err != nil {
-		return 0, err
+	if !loop.Sleep(ctx, settleFor+rand.N(settleFor/2)) {
+		return 0, ctx.Err()
 	}
 	leader, err := c.leader(ctx)
 	if err != nil {

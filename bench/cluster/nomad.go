@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"example.com/jobtracker/internal/base/loop"
-	"example.com/jobtracker/internal/cli/bench"
 )
 
 var nomadSystem = system{
@@ -159,8 +158,8 @@ func (n *nomad) runJob(ctx context.Context, tasks int) error {
 			return nil
 		}
 		index = job.ModifyIndex
-		if err := bench.Sleep(ctx, time.Millisecond); err != nil {
-			return err
+		if !loop.Sleep(ctx, time.Millisecond) {
+			return ctx.Err()
 		}
 	}
 }

@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"example.com/jobtracker/internal/base/loop"
-	"example.com/jobtracker/internal/cli/bench"
 )
 
 var slurmSystem = system{
@@ -121,7 +120,7 @@ func (s *slurm) runJob(ctx context.Context, tasks int) error {
 		} else if strings.Contains(strings.ReplaceAll(states, "CF", ""), "F") {
 			return fmt.Errorf("job %s failed", id)
 		}
-		err = errors.Join(err, bench.Sleep(ctx, pause))
+		loop.Sleep(ctx, pause) // once ctx has ended, the next command fails
 	}
 	return err
 }

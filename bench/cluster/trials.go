@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/base/loop"
 	"example.com/jobtracker/internal/cli/bench"
 )
 
@@ -90,8 +91,8 @@ func measureJobs(ctx context.Context, s *session) error {
 		if err := r.runJob(ctx, 1); err != nil { // the first is slower everywhere
 			return err
 		}
-		if err := bench.Sleep(ctx, 2*time.Second); err != nil {
-			return err
+		if !loop.Sleep(ctx, 2*time.Second) {
+			return ctx.Err()
 		}
 		resident, err := s.memory()
 		if err != nil {

@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"time"
 
+	"example.com/jobtracker/internal/base/loop"
 	"example.com/jobtracker/internal/cli/bench"
 	"example.com/jobtracker/internal/daemon/datadir"
 	"example.com/jobtracker/internal/daemon/transport"
@@ -68,7 +69,8 @@ func (c *cluster) add() error {
 		port.Close()
 		return err
 	}
-	if c.added++; self.Role == datadir.Server {
+	c.added++
+	if self.Role == datadir.Server {
 		c.join = append(c.join, port.Addr())
 	}
 	c.members = append(c.members, member{gossip, self.ID, port})
@@ -105,19 +107,21 @@ func (c *cluster) total() (u usage) {
 
 func (c *cluster) usageOver(ctx context.Context, intervals int) (usage, error) {
 	start, before := time.Now(), c.total()
-	err := bench.Sleep(ctx, time.Duration(intervals)*c.probe)
+	loop.Sleep(ctx, time.Duration(intervals)*c.probe)
 	after, per := c.total(), time.Since(start).Seconds()*float64(len(c.members))
-	return usage{(after.packets - before.packets) / per, (after.bytes - before.bytes) / per, (after.cpuMillis - before.cpuMillis) / per}, err
+	return usage{(after.packets - before.packets) / per, (after.bytes - before.bytes) / per, (after.cpuMillis - before.cpuMillis) / per}, context.Cause(ctx)
 }
 
 // untilAll waits until something has been true of each member.
 func untilAll(ctx context.Context, members []member, what string, holds func(member) bool) error {
-	for left := slices.Clone(members); ; {
-		if left = slices.DeleteFunc(left, holds); len(left) == 0 {
+	left := slices.Clone(members)
+	for {
+		left = slices.DeleteFunc(left, holds)
+		if len(left) == 0 {
 			return nil
 		}
-		if err := bench.Sleep(ctx, 50*time.Millisecond); err != nil {
-			return fmt.Errorf("%d members did not %s: %w", len(left), what, err)
+		if !loop.Sleep(ctx, 50*time.Millisecond) {
+			return fmt.Errorf("%d members did not %s: %w", len(left), what, context.Cause(ctx))
 		}
 	}
 }
@@ -146,9 +150,7 @@ func measure(ctx context.Context, size int, probe time.Duration, report reporter
 	report("A member's packets, idle", "%s", idle)
 
 	defer changeUsage(ctx, slices.Clone(c.members[servers:]))()
-	if err := bench.Sleep(ctx, 2*probe); err != nil { // until the relaying has built up
-		return err
-	}
+	loop.Sleep(ctx, 2*probe) // until the relaying has built up
 	busy, err := c.usageOver(ctx, window)
 	if err != nil {
 		return err
@@ -173,17 +175,14 @@ func measure(ctx context.Context, size int, probe time.Duration, report reporter
 
 // warnOfStalls says when this process wakes so late that its members must have missed probes.
 func warnOfStalls(ctx context.Context, probeTimeout time.Duration) (stop func()) {
-	ctx, cancel := context.WithCancel(ctx)
-	var wg sync.WaitGroup
-	wg.Go(func() {
-		for last := time.Now(); bench.Sleep(ctx, probeTimeout) == nil; last = time.Now() {
+	return loop.Start(ctx, func(ctx context.Context) {
+		for last := time.Now(); loop.Sleep(ctx, probeTimeout); last = time.Now() {
 			if late := time.Since(last) - probeTimeout; late > probeTimeout {
 				log.Printf("this process woke %v late, so the figures will show a lack of CPU; free the machine, or raise -probe", late.Round(time.Millisecond))
 				return
 			}
 		}
 	})
-	return func() { cancel(); wg.Wait() }
 }
 
 func (c *cluster) measureStart(ctx context.Context, size int, report reporter) error {
@@ -219,7 +218,8 @@ func (c *cluster) measureStart(ctx context.Context, size int, report reporter) e
 		if now.bytes > peak.bytes {
 			peak = now
 		}
-		if calm++; now.packets*c.probe.Seconds() >= quietPackets {
+		calm++
+		if now.packets*c.probe.Seconds() >= quietPackets {
 			calm, busyUntil = 0, time.Now()
 		}
 		if interval%10 == 0 {
@@ -240,16 +240,13 @@ func (c *cluster) measureStart(ctx context.Context, size int, report reporter) e
 
 // changeUsage has every node report a very different load as often as a node manager can.
 func changeUsage(ctx context.Context, nodes []member) (stop func()) {
-	ctx, cancel := context.WithCancel(ctx)
-	var wg sync.WaitGroup
-	wg.Go(func() {
-		for bench.Sleep(ctx, 500*time.Millisecond) == nil {
+	return loop.Start(ctx, func(ctx context.Context) {
+		for loop.Sleep(ctx, 500*time.Millisecond) {
 			for _, node := range nodes {
 				node.Update(func(self *membership.Member) { self.Host.Load, self.Host.MeasuredAt = self.Host.Load+10, time.Now() })
 			}
 		}
 	})
-	return func() { cancel(); wg.Wait() }
 }
 
 func (c *cluster) measureNewcomer(ctx context.Context, report reporter) error {

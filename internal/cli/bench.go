@@ -38,7 +38,7 @@ It stops no server and changes no setting.`,
 	flags.IntVar(&plan.Clients, "clients", 64, "the `COUNT` of requests at once")
 	flags.IntVar(&plan.Tasks, "tasks", 500, "the `COUNT` of no-op tasks to run as an array; with 0 nothing runs")
 	flags.IntVar(&plan.Parallel, "parallel", 16, "the `COUNT` of those tasks that may run at once")
-	flags.Var((*durationValue)(&plan.Limit), "timeout", "the longest that each measure may take")
+	flags.Var(durationValue(&plan.Limit), "timeout", "the longest that each measure may take")
 	flags.BoolVar(&dryRun, "dry-run", false, "say what load it would cause, and cause none")
 	return a.clientCommand(command, func(ctx context.Context, c *client.Client, _ []string) error {
 		if err := plan.Check(); err != nil {

@@ -42,7 +42,7 @@ The exit status is 0 only if no guarantee was broken.`,
 		},
 	}
 	flags := command.Flags()
-	flags.Var((*durationValue)(&config.Duration), "duration", "how long faults go on, up to 15m")
+	flags.Var(durationValue(&config.Duration), "duration", "how long faults go on, up to 15m")
 	flags.Uint64Var(&config.Seed, "seed", 0, "the `NUMBER` that decides the plan of faults (default: a random one)")
 	flags.IntVar(&config.Servers, "servers", 3, "start `N` servers: 3 or 5")
 	flags.IntVar(&config.Nodes, "nodes", 3, "start `N` node managers, up to 16")

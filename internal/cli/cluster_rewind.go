@@ -21,7 +21,8 @@ import (
 )
 
 const (
-	peerPatience = 3 * time.Second
+	// peerTimeout is short, since the other servers are expected to be gone.
+	peerTimeout  = 3 * time.Second
 	idsShown     = 5
 	newEpochHelp = `Then start this server as usual, and the others with empty data folders. Node managers
 whose --join list reaches the new cluster kill their old tasks and join it by themselves.
@@ -117,7 +118,7 @@ func (a *app) askPeers(ctx context.Context, plan *rewind.Plan) ([]string, error)
 			others = append(others, &api.Server{Name: server.Name, Address: server.Address})
 		}
 	}
-	ctx, cancel := context.WithTimeout(ctx, peerPatience)
+	ctx, cancel := context.WithTimeout(ctx, peerTimeout)
 	defer cancel()
 	states, objections := make([]string, len(others)), make([]error, len(others))
 	var asking sync.WaitGroup

@@ -26,7 +26,7 @@ const (
 
 func joinWaitFlag(command *cobra.Command, wait *time.Duration) {
 	*wait = defaultJoinWait
-	command.Flags().Var((*durationValue)(wait), "timeout", "how long to wait for the new server's vote")
+	command.Flags().Var(durationValue(wait), "timeout", "how long to wait for the new server's vote")
 }
 
 func (a *app) clusterAddCommand() *cobra.Command {

@@ -36,7 +36,7 @@ func (a *app) connectionFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&c.token, "token", "", "your `TOKEN` (or JOBTRACKER_TOKEN)")
 	flags.StringVar(&c.ca, "ca", "", "the cluster's CA certificate `FILE` (or JOBTRACKER_CA)")
 	flags.StringVar(&c.config, "config", "", "a `FILE` with these settings (or JOBTRACKER_CONFIG; default ~/.config/jobtracker/config.yaml)")
-	flags.Var((*retryValue)(&c.retryFor), "retry-for", "how long to keep trying a cluster that cannot answer, at most 1m (default 15s)")
+	flags.Var(quantityValue[time.Duration]{&c.retryFor, "DURATION", parseRetryFor, units.Duration}, "retry-for", "how long to keep trying a cluster that cannot answer, at most 1m (default 15s)")
 	a.jsonFlag(flags)
 	// Going without one of these could mean another cluster, or another user's token.
 	refuseEmpty(flags, "servers", "token", "ca", "config")
@@ -51,16 +51,8 @@ func parseRetryFor(text string) (time.Duration, error) {
 	return cmp.Or(d, -1), err
 }
 
-type retryValue time.Duration
 
-func (v *retryValue) Type() string   { return "DURATION" }
-func (v *retryValue) String() string { return (*durationValue)(v).String() }
 
-func (v *retryValue) Set(text string) error {
-	d, err := parseRetryFor(text)
-	*v = retryValue(d)
-	return err
-}
 
 // clientCommand makes command call a cluster. It goes after the command's own flags, which help lists first.
 func (a *app) clientCommand(command *cobra.Command, run func(ctx context.Context, c *client.Client, args []string) error, adjust ...func(*client.Config)) *cobra.Command {

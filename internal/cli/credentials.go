@@ -36,7 +36,7 @@ func (a *app) folderCommand(command *cobra.Command, run func(dir string, args []
 func certificateFlags(command *cobra.Command, hosts *[]string, life *time.Duration) {
 	*life = pki.DefaultLife
 	command.Flags().StringSliceVar(hosts, "hosts", nil, "the `NAMES` or addresses by which users reach the servers; loopback is always included")
-	command.Flags().Var((*durationValue)(life), "ttl", "how long the servers' certificate and the enrolment credential last")
+	command.Flags().Var(durationValue(life), "ttl", "how long the servers' certificate and the enrolment credential last")
 }
 
 func credentialPaths(dir string) object {

@@ -73,7 +73,7 @@ Ctrl-C stops every process, tasks included. A member that you kill stays down, s
 	flags.StringVar(&config.Dir, "dir", "", "keep data and logs in this `DIR`, and resume the cluster that is there (default: a temporary one)")
 	flags.Uint16Var(&port, "port", 8021, "use the free ports from this `PORT` upward; 0 picks them at random")
 	flags.Float64Var(&cpus, "cpus", 0, "each node offers `N` CPUs (default: all of this machine's)")
-	flags.Var((*bytesValue)(&memory), "memory", "the memory that each node offers (default: detected)")
+	flags.Var(bytesValue(&memory), "memory", "the memory that each node offers (default: detected)")
 	flags.BoolVar(&insecure, "insecure", false, "use no credentials, so that anyone on this machine can run commands as you")
 	flags.BoolVar(&config.YARN, "yarn", false, "also answer Hadoop's and Spark's own clients, and write their settings")
 	a.jsonFlag(flags)

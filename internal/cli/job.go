@@ -131,7 +131,7 @@ func (a *app) jobRetryCommand() *cobra.Command {
 		ValidArgsFunction: completeEach(a.completeWith(recentJobIDs)),
 		SuggestFor:        []string{"rerun", "restart", "requeue"},
 	}
-	command.Flags().Var((*bytesValue)(&memory), "memory", "the new memory of each task")
+	command.Flags().Var(bytesValue(&memory), "memory", "the new memory of each task")
 	return a.clientCommand(command, func(ctx context.Context, c *client.Client, args []string) error {
 		if command.Flags().Changed("memory") && memory == 0 {
 			return usageError("--memory must be more than 0; a retry cannot lift the limit")

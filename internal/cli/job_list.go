@@ -40,7 +40,7 @@ func (a *app) addJobFilter(command *cobra.Command) *jobFilter {
 	flags.StringVar(&f.user, "user", "", "only the jobs of this `USER`")
 	flags.StringVar(&f.queue, "queue", "", "only jobs in this `QUEUE`, or below it")
 	flags.StringVar(&f.name, "name", "", "only jobs whose name holds this `TEXT`")
-	flags.Var((*durationValue)(&f.since), "since", "only jobs submitted within this time, such as 2h")
+	flags.Var(durationValue(&f.since), "since", "only jobs submitted within this time, such as 2h")
 	completeFlag(command, "state", completeWords(jobStates...))
 	completeFlag(command, "queue", a.completeWith(queueNames))
 	return f

@@ -38,7 +38,7 @@ With several tasks, each line begins with its task. If any output cannot be had,
 	flags.Int32Var(&logs.Attempt, "attempt", 0, "the attempt with this `NUMBER`, from 0, and not the latest")
 	flags.BoolVar(&onlyStdout, "stdout", false, "only stdout")
 	flags.BoolVar(&onlyStderr, "stderr", false, "only stderr, printed to stdout")
-	flags.Var((*bytesValue)(&logs.Tail), "tail", "only this much of the end of each log, such as 4K")
+	flags.Var(bytesValue(&logs.Tail), "tail", "only this much of the end of each log, such as 4K")
 	flags.BoolVar(&noLabels, "no-labels", false, "do not begin lines with their task")
 	refuseEmpty(flags, "stage")
 	return a.clientCommand(command, func(ctx context.Context, c *client.Client, args []string) error {

@@ -25,7 +25,7 @@ func (a *app) jobWaitCommand() *cobra.Command {
 		Args:              arguments(1, -1),
 		ValidArgsFunction: a.completeWith(recentJobIDs),
 	}
-	command.Flags().Var((*durationValue)(&timeout), "timeout", "give up after this long, and leave the jobs running")
+	command.Flags().Var(durationValue(&timeout), "timeout", "give up after this long, and leave the jobs running")
 	return a.clientCommand(command, func(ctx context.Context, c *client.Client, ids []string) error {
 		jobs, err := a.waitForAll(ctx, c, ids, timeout)
 		if err == nil && slices.ContainsFunc(jobs, func(job *api.Job) bool { return job.GetState() != api.Job_SUCCEEDED }) {

@@ -14,6 +14,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
+	"example.com/jobtracker/internal/base/loop"
 	"example.com/jobtracker/internal/base/terminal"
 	"example.com/jobtracker/internal/model/describe"
 )
@@ -143,7 +144,7 @@ Tasks that still run at the deadline are stopped and start elsewhere, at no cost
 		Args:              arguments(1, 1),
 		ValidArgsFunction: completeEach(a.completeWith(nodeNames)),
 	}
-	command.Flags().Var((*durationValue)(&deadline), "deadline", "stop the tasks that are left after this long; 0 is now (default: let them end)")
+	command.Flags().Var(durationValue(&deadline), "deadline", "stop the tasks that are left after this long; 0 is now (default: let them end)")
 	command.Flags().StringVar(&reason, "reason", "", "`TEXT` to show in the list of nodes")
 	command.Flags().BoolVar(&noWait, "no-wait", false, "return once the drain has begun")
 	return a.clientCommand(command, func(ctx context.Context, c *client.Client, args []string) error {
@@ -168,9 +169,7 @@ func (a *app) awaitDrained(ctx context.Context, c *client.Client, node *api.Node
 		a.progress.Show(terminal.Step{
 			Label: "draining " + node.GetName(), Done: float64(total - node.GetRunning()), Total: float64(total), Detail: describe.Plural(node.GetRunning(), "task") + " left",
 		})
-		select {
-		case <-time.After(drainPoll):
-		case <-ctx.Done():
+		if !loop.Sleep(ctx, drainPoll) {
 			return nil, withStatus(exitInterrupted, fmt.Errorf("interrupted; %[1]s is still draining\n  undo it: jobtracker node resume %[1]s", node.GetName()))
 		}
 		nodes, err := c.Nodes(ctx, nil)

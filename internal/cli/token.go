@@ -42,7 +42,7 @@ func (a *app) tokenCreateCommand() *cobra.Command {
 	flags.StringVar(&request.User, "user", "", "the `NAME` that its jobs belong to, and run as where a node has that account")
 	flags.StringSliceVar(&request.Groups, "groups", nil, "the user's `GROUPS`, for queues' access lists")
 	flags.StringVar(&role, "role", "user", "its `ROLE`: viewer, user or admin")
-	flags.Var((*durationValue)(&ttl), "ttl", "how long it lasts (default 90d)")
+	flags.Var(durationValue(&ttl), "ttl", "how long it lasts (default 90d)")
 	flags.StringVar(&request.Comment, "comment", "", "`TEXT` to show in the list of tokens")
 	return a.clientCommand(command, func(ctx context.Context, c *client.Client, args []string) error {
 		request.User = strings.Join(append(strings.Fields(request.User), args...), " ")

@@ -40,7 +40,7 @@ func (a *app) topCommand() *cobra.Command {
 		Example: "  jobtracker top\n  jobtracker top --interval 5s",
 		Args:    arguments(0, 0),
 	}
-	command.Flags().Var((*durationValue)(&interval), "interval", "the time between refreshes")
+	command.Flags().Var(durationValue(&interval), "interval", "the time between refreshes")
 	return a.clientCommand(command, func(ctx context.Context, c *client.Client, _ []string) (err error) {
 		var view overview
 		view.refresh(ctx, c)

@@ -10,39 +10,35 @@ import (
 	"example.com/jobtracker/internal/base/units"
 )
 
-// bytesValue is a flag for a size such as 512M: flags.Var((*bytesValue)(&n), ...).
-type bytesValue int64
+// quantityValue is a flag for a number with a unit.
+type quantityValue[T int64 | time.Duration] struct {
+	target *T
+	kind   string
+	parse  func(string) (T, error)
+	format func(T) string
+}
 
-func (v *bytesValue) Type() string { return "SIZE" }
+// bytesValue is a flag for a size such as 512M.
+func bytesValue(target *int64) pflag.Value {
+	return quantityValue[int64]{target, "SIZE", units.ParseBytes, units.Bytes}
+}
 
-func (v *bytesValue) String() string {
-	if *v == 0 {
-		return "0"
+// durationValue is a flag for a duration such as 90m or 1d.
+func durationValue(target *time.Duration) pflag.Value {
+	return quantityValue[time.Duration]{target, "DURATION", units.ParseDuration, units.Duration}
+}
+
+func (v quantityValue[T]) Type() string { return v.kind }
+
+func (v quantityValue[T]) String() string {
+	if *v.target == 0 {
+		return "0" // which help does not show as a default
 	}
-	return units.Bytes(int64(*v))
+	return v.format(*v.target)
 }
 
-func (v *bytesValue) Set(text string) error {
-	n, err := units.ParseBytes(text)
-	*v = bytesValue(n)
-	return err
-}
-
-// durationValue is a flag for a duration such as 90m or 1d: flags.Var((*durationValue)(&d), ...).
-type durationValue time.Duration
-
-func (v *durationValue) Type() string { return "DURATION" }
-
-func (v *durationValue) String() string {
-	if *v == 0 {
-		return "0"
-	}
-	return units.Duration(time.Duration(*v))
-}
-
-func (v *durationValue) Set(text string) error {
-	d, err := units.ParseDuration(text)
-	*v = durationValue(d)
+func (v quantityValue[T]) Set(text string) (err error) {
+	*v.target, err = v.parse(text)
 	return err
 }
 

@@ -110,13 +110,3 @@ func Latency(ctx context.Context, calls int, within time.Duration, call func() e
 	})
 	return Summarize(samples), err
 }
-
-// Sleep returns why ctx ended, if it does so first.
-func Sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
-}

@@ -32,7 +32,7 @@ import (
 const (
 	maxBodyBytes = 64 << 10
 	// A server that is paused still accepts connections, so only silence gives it away. A call may wait 3 seconds for a leader.
-	connectPatience, answerPatience = time.Second, 5 * time.Second
+	connectTimeout, answerTimeout = time.Second, 5 * time.Second
 	// securePrefix begins the name of the servers' cookie. Browsers refuse such a name over plain HTTP.
 	securePrefix = "__Host-"
 	cookiePrefix = "jobtracker-"
@@ -133,7 +133,7 @@ type anyServer struct {
 
 func newAnyServer(cluster client.Config) (*anyServer, error) {
 	s := &anyServer{scheme: "http", servers: serverlist.New(cluster.Servers), Transport: &http.Transport{
-		DialContext: (&net.Dialer{Timeout: connectPatience}).DialContext, TLSHandshakeTimeout: 2 * connectPatience, ResponseHeaderTimeout: answerPatience, DisableCompression: true,
+		DialContext: (&net.Dialer{Timeout: connectTimeout}).DialContext, TLSHandshakeTimeout: 2 * connectTimeout, ResponseHeaderTimeout: answerTimeout, DisableCompression: true,
 	}}
 	if cluster.CAFile != "" {
 		pem, err := os.ReadFile(cluster.CAFile)

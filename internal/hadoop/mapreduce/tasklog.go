@@ -73,8 +73,10 @@ func (l *taskLog) read(stderr io.Reader, muted bool) error {
 		if err != nil {
 			return err
 		}
-		if starts = last; !handled {
-			if text = append(text[:0], piece...); last {
+		starts = last
+		if !handled {
+			text = append(text[:0], piece...)
+			if last {
 				text = append(text, '\n')
 			}
 			l.write(text)
@@ -85,7 +87,8 @@ func (l *taskLog) read(stderr io.Reader, muted bool) error {
 func (l *taskLog) write(text []byte) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.tail = append(l.tail, text[max(len(text)-tailBytes, 0):]...); len(l.tail) > 4*tailBytes {
+	l.tail = append(l.tail, text[max(len(text)-tailBytes, 0):]...)
+	if len(l.tail) > 4*tailBytes {
 		l.tail = append(l.tail[:0], l.tail[len(l.tail)-tailBytes:]...)
 	}
 	if l.out != nil {

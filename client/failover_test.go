@@ -54,8 +54,8 @@ func TestCallsAndWatchesOutliveTheOnlyServerTheyWereGiven(t *testing.T) {
 func TestWithoutAQuorumCallsFailAndWaitsGoOn(t *testing.T) {
 	t.Parallel()
 	ctx, cluster := limited(t), clustertest.Start(t, devcluster.Config{Servers: 3})
-	patient := clustertest.Client(t, cluster)
-	job := must(patient.Submit(ctx, held("a")))(t).GetJob()
+	forever := clustertest.Client(t, cluster)
+	job := must(forever.Submit(ctx, held("a")))(t).GetJob()
 
 	troubled := make(chan error, 10)
 	hasty := connect(t, client.Config{Servers: cluster.Addresses(), RetryFor: time.Second})
@@ -76,7 +76,7 @@ func TestWithoutAQuorumCallsFailAndWaitsGoOn(t *testing.T) {
 		t.Fatalf("the wait ended with %v", result(t))
 	}
 	must(0, cluster.Start(ctx))(t)
-	must(patient.Kill(ctx, &api.KillJobsRequest{Ids: []string{job.GetId()}}))(t)
+	must(forever.Kill(ctx, &api.KillJobsRequest{Ids: []string{job.GetId()}}))(t)
 	if state := (<-ended)(t).GetState(); state != api.Job_KILLED {
 		t.Errorf("the wait gave %s", state)
 	}

@@ -66,7 +66,7 @@ func (c *Client) wait(ctx context.Context, id string, untilStarted bool, progres
 // Poll is one step of [Client.Wait]: it answers when the job has ended or the request's time is up, and can give
 // chosen tasks with it. Like Wait, it outlasts any loss of quorum.
 func (c *Client) Poll(ctx context.Context, request *api.WaitJobRequest) (*api.WaitJobResponse, error) {
-	p := policy{extra: longestPoll, patient: true}
+	p := policy{extra: longestPoll, forever: true}
 	if request.GetMaxWait() != nil {
 		p.extra = min(request.GetMaxWait().AsDuration(), longestPoll)
 	}

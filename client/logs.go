@@ -14,8 +14,8 @@ import (
 	"example.com/jobtracker/internal/model/api/apiconnect"
 )
 
-// followPatience is how long a following reader waits for a node whose manager may be restarting.
-const followPatience = time.Minute
+// followWait is how long a following reader waits for a node whose manager may be restarting.
+const followWait = time.Minute
 
 // ErrLogIncomplete takes the place of [io.EOF] at the end of a log of which a part could not be had.
 // The error that wraps it says which part, and why.
@@ -51,7 +51,7 @@ func (c *Client) Log(ctx context.Context, request *api.ReadLogRequest) *LogReade
 	request = cmp.Or(proto.CloneOf(request), &api.ReadLogRequest{})
 	r := &LogReader{ctx: ctx, client: c, request: request, tail: max(-request.GetOffset(), 0), Patience: cmp.Or(c.config.RetryFor, defaultRetryFor)}
 	if request.GetWait() {
-		r.Patience = followPatience
+		r.Patience = followWait
 	}
 	return r
 }
@@ -60,7 +60,7 @@ func (c *Client) Log(ctx context.Context, request *api.ReadLogRequest) *LogReade
 func (r *LogReader) Read(p []byte) (int, error) {
 	for len(r.pending) == 0 {
 		if r.ended {
-			return 0, r.verdict()
+			return 0, r.endError()
 		}
 		chunk, err := r.fetch()
 		if err != nil {
@@ -77,10 +77,10 @@ func (r *LogReader) Read(p []byte) (int, error) {
 func (r *LogReader) fetch() (*api.ReadLogResponse, error) {
 	p := read
 	if r.request.GetWait() {
-		p = policy{extra: longestPoll, patient: true}
+		p = policy{extra: longestPoll, forever: true}
 	}
 	var since time.Time
-	for told := false; ; sleep(r.ctx, maxPause) {
+	for reported := false; ; sleep(r.ctx, maxPause) {
 		chunk, err := call[api.ReadLogResponse](r.ctx, r.client, p, apiconnect.JobServiceReadLogProcedure, r.request)
 		if err != nil || chunk.GetNotice() == "" || chunk.GetLost() || logExpired(chunk.GetNotice()) || r.coveredBy(chunk) {
 			return chunk, err
@@ -91,8 +91,8 @@ func (r *LogReader) fetch() (*api.ReadLogResponse, error) {
 		if time.Since(since) >= r.Patience {
 			return chunk, nil
 		}
-		if tell := r.client.config.OnTrouble; tell != nil && !told && time.Since(since) > troubleAfter {
-			told = true
+		if tell := r.client.config.OnTrouble; tell != nil && !reported && time.Since(since) > troubleAfter {
+			reported = true
 			tell(&Error{Reason: api.Error_UNAVAILABLE, Message: chunk.GetNotice()})
 		}
 	}
@@ -131,7 +131,7 @@ func (r *LogReader) skip(from, to int64) {
 	r.dropped += to - from
 }
 
-func (r *LogReader) verdict() error {
+func (r *LogReader) endError() error {
 	cause := cmp.Or(r.notice, "the attempt wrote more than its node could keep")
 	switch {
 	case r.endUnknown && r.dropped > 0:

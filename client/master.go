@@ -42,7 +42,7 @@ func NewMaster() (*Master, error) {
 // Close drops idle connections. It does not finish the application.
 func (m *Master) Close() { m.client.Close() }
 
-var persistent = policy{changes: true, patient: true}
+var persistent = policy{changes: true, forever: true}
 
 // Register comes before [Master.Allocate]. The request may be nil; its attempt ID is filled in.
 func (m *Master) Register(ctx context.Context, request *api.RegisterMasterRequest) (*api.RegisterMasterResponse, error) {

@@ -44,8 +44,8 @@ type policy struct {
 	changes bool
 	// extra is how much longer than usual the server may take.
 	extra time.Duration
-	// patient calls outlast any outage of a cluster that has answered before.
-	patient bool
+	// forever calls outlast any outage of a cluster that has answered before.
+	forever bool
 }
 
 var (
@@ -107,10 +107,10 @@ type try func(ctx context.Context, address string) (leader string, err error)
 // retry repeats a try until it gets a definite answer or runs out of time.
 func (c *Client) retry(ctx context.Context, p policy, do try) error {
 	var (
-		start  = time.Now()
-		pause  = firstPause
-		failed failures
-		told   bool
+		start    = time.Now()
+		pause    = firstPause
+		failed   failures
+		reported bool
 	)
 	for ctx.Err() == nil {
 		address := c.target(ctx, relearnAfter)
@@ -126,7 +126,7 @@ func (c *Client) retry(ctx context.Context, p policy, do try) error {
 		if errors.Is(failure, ErrRefused) {
 			// These two refusals come before the request ID is looked up, so they settle nothing.
 			if failed.inDoubt && (errors.Is(failure, ErrUnauthenticated) || errors.Is(failure, ErrVersionMismatch)) {
-				return failed.verdict()
+				return failed.final()
 			}
 			return failure
 		}
@@ -137,19 +137,19 @@ func (c *Client) retry(ctx context.Context, p policy, do try) error {
 			c.routes.Failed(address)
 		}
 		if c.outOfTime(p, time.Since(start)) {
-			return failed.verdict()
+			return failed.final()
 		}
-		if !told && c.config.OnTrouble != nil && c.routes.reached.Load() && time.Since(start) > troubleAfter {
-			told = true
+		if !reported && c.config.OnTrouble != nil && c.routes.reached.Load() && time.Since(start) > troubleAfter {
+			reported = true
 			c.config.OnTrouble(failed.summary())
 		}
 		sleep(ctx, max(min(failure.retryAfter, 5*time.Second), pause/2+mathrand.N(pause/2)))
 		pause = min(2*pause, maxPause)
 	}
 	if failed.inDoubt {
-		verdict := failed.verdict()
-		verdict.cause = ctx.Err()
-		return verdict
+		final := failed.final()
+		final.cause = ctx.Err()
+		return final
 	}
 	if failed.answer != nil {
 		return fmt.Errorf("%w: %w", ctx.Err(), failed.answer)
@@ -161,7 +161,7 @@ func (c *Client) outOfTime(p policy, spent time.Duration) bool {
 	if !c.routes.reached.Load() {
 		return spent > cmp.Or(c.config.RetryFor, firstContactFor)
 	}
-	return !p.patient && spent > cmp.Or(c.config.RetryFor, defaultRetryFor)
+	return !p.forever && spent > cmp.Or(c.config.RetryFor, defaultRetryFor)
 }
 
 func (c *Client) tryOnce(parent context.Context, p policy, address string, do try) *Error {
@@ -260,7 +260,7 @@ func (f *failures) summary() *Error {
 	return &Error{Reason: api.Error_UNAVAILABLE, Message: "no server answers (" + strings.Join(slices.Sorted(maps.Values(f.silent)), "; ") + ")"}
 }
 
-func (f *failures) verdict() *Error {
+func (f *failures) final() *Error {
 	if f.inDoubt {
 		return &Error{Reason: api.Error_OUTCOME_UNKNOWN, Message: inDoubtPrefix + f.summary().Message}
 	}

@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// probePatience is how long a server may take to describe itself before others are preferred.
-	probePatience = 300 * time.Millisecond
+	// probeTimeout is how long a server may take to describe itself before others are preferred.
+	probeTimeout = 300 * time.Millisecond
 	// checkEvery is how often a server with slow calls is checked, and how long it has to answer.
 	checkEvery = 100 * time.Millisecond
 	// relearnAfter bounds the age of the list of servers.
@@ -87,8 +87,8 @@ func (c *Client) suspect(ctx context.Context, address string) bool {
 	return suspect
 }
 
-func (c *Client) probe(ctx context.Context, address string, patience time.Duration) *api.GetServerResponse {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+func (c *Client) probe(ctx context.Context, address string, timeout time.Duration) *api.GetServerResponse {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	about, _, _ := send[api.GetServerResponse](ctx, c, address, apiconnect.ClusterServiceGetServerProcedure, "", &api.GetServerRequest{})
 	return about
@@ -98,7 +98,7 @@ func (c *Client) probe(ctx context.Context, address string, patience time.Durati
 func (c *Client) survey(ctx context.Context) {
 	current := c.routes.Next()
 	ask := func(ctx context.Context, address string) (*api.GetServerResponse, error) {
-		return c.probe(ctx, address, probePatience), nil
+		return c.probe(ctx, address, probeTimeout), nil
 	}
 	var best serverlist.Answer[*api.GetServerResponse]
 	for _, answer := range serverlist.AskAll(ctx, c.routes.InOrder(), ask, leads) {

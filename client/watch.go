@@ -25,7 +25,7 @@ func (c *Client) Watch(ctx context.Context, request *api.WatchEventsRequest) ite
 	return func(yield func(*api.Event, error) bool) {
 		w := watch{client: c, request: cmp.Or(proto.CloneOf(request), &api.WatchEventsRequest{})}
 		for {
-			if err := c.retry(ctx, policy{patient: true}, func(try context.Context, address string) (string, error) {
+			if err := c.retry(ctx, policy{forever: true}, func(try context.Context, address string) (string, error) {
 				return "", w.open(ctx, try, address)
 			}); err != nil {
 				yield(nil, err)

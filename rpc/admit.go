@@ -96,10 +96,10 @@ func (s *Service) userOf(r *http.Request) string {
 	return cmp.Or(r.Header.Get(api.HeaderUser), anonymous)
 }
 
-// holdReply counts a reply against its caller's share of memory, until it has been read.
-func holdReply(ctx context.Context, reply proto.Message) error {
+// countReply counts a reply against its caller's share of memory, until it has been read.
+func countReply(ctx context.Context, reply proto.Message) error {
 	if seat, _ := ctx.Value(seatKey{}).(*admission.Seat); seat != nil {
-		if refusal := seat.Hold(int64(proto.Size(reply))); refusal != nil {
+		if refusal := seat.TakeMemory(int64(proto.Size(reply))); refusal != nil {
 			return refusal
 		}
 	}
@@ -138,7 +138,7 @@ func (p *pacedReply) endTurn() {
 
 func (p *pacedReply) Write(data []byte) (int, error) {
 	p.endTurn()
-	_ = http.NewResponseController(p.ResponseWriter).SetWriteDeadline(time.Now().Add(readerPatience)) // If the connection has gone, the write says so.
+	_ = http.NewResponseController(p.ResponseWriter).SetWriteDeadline(time.Now().Add(writeTimeout)) // If the connection has gone, the write says so.
 	return p.ResponseWriter.Write(data)
 }
 

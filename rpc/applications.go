@@ -15,9 +15,9 @@ import (
 )
 
 const (
-	maxAllocateBytes = 512 << 10
-	maxVerdictBytes  = 4 << 10
-	// confirmAfter is how much news a master may have read before a call that changes nothing is committed, to drop it.
+	maxAllocateBytes    = 512 << 10
+	maxDiagnosticsBytes = 4 << 10
+	// confirmAfter is how much notices a master may have read before a call that changes nothing is committed, to drop it.
 	confirmAfter = 256
 )
 
@@ -49,10 +49,10 @@ func (c *call) finishApplication(ctx context.Context, r *api.FinishApplicationRe
 		return nil, err
 	}
 	// Neither a long text nor a bad link should cost an application its outcome.
-	if r.Diagnostics = units.Cut(r.Diagnostics, maxVerdictBytes); plan.CheckMaster("", r.Url) != nil {
+	if r.Diagnostics = units.Cut(r.Diagnostics, maxDiagnosticsBytes); plan.CheckMaster("", r.Url) != nil {
 		r.Url = ""
 	}
-	_, err := c.commit(ctx, &statepb.Command{Kind: &statepb.Command_FinishApplication{FinishApplication: c.sealVerdict(r)}})
+	_, err := c.commit(ctx, &statepb.Command{Kind: &statepb.Command_FinishApplication{FinishApplication: c.sealDiagnostics(r)}})
 	return &api.FinishApplicationResponse{}, err
 }
 
@@ -68,7 +68,7 @@ func (c *call) allocate(ctx context.Context, r *api.AllocateRequest) (*api.Alloc
 	}
 	job, _, refusal := c.Machine.View().NoticesAfter(r.AttemptId, r.Cursor)
 	if refusal != nil {
-		return nil, coded{refusal}
+		return nil, apiError{refusal}
 	}
 	for _, ask := range r.Asks {
 		if err := plan.CheckAsk(job.Profile.Spec, ask); err != nil {
@@ -83,23 +83,23 @@ func (c *call) allocate(ctx context.Context, r *api.AllocateRequest) (*api.Alloc
 			return nil, err
 		}
 	}
-	return c.awaitNews(ctx, job.Profile.Seq, r, min(r.MaxWait.AsDuration(), maxWait))
+	return c.awaitNotices(ctx, job.Profile.Seq, r, min(r.MaxWait.AsDuration(), maxWait))
 }
 
-func (c *call) awaitNews(ctx context.Context, seq uint64, r *api.AllocateRequest, limit time.Duration) (*api.AllocateResponse, error) {
+func (c *call) awaitNotices(ctx context.Context, seq uint64, r *api.AllocateRequest, limit time.Duration) (*api.AllocateResponse, error) {
 	err := c.awaitJob(ctx, seq, limit, func(*statepb.Job) bool {
-		_, news, refusal := c.Machine.View().NoticesAfter(r.AttemptId, r.Cursor)
-		return len(news) > 0 || refusal != nil
+		_, notices, refusal := c.Machine.View().NoticesAfter(r.AttemptId, r.Cursor)
+		return len(notices) > 0 || refusal != nil
 	})
 	if err != nil {
 		return nil, err
 	}
 	p := c.presenter()
-	job, news, refusal := p.View.NoticesAfter(r.AttemptId, r.Cursor)
+	job, notices, refusal := p.View.NoticesAfter(r.AttemptId, r.Cursor)
 	if refusal != nil {
-		return nil, coded{refusal}
+		return nil, apiError{refusal}
 	}
 	// The master may see what its owner may.
 	p.Reader = nil
-	return p.News(job, r.Cursor, news), nil
+	return p.Notices(job, r.Cursor, notices), nil
 }

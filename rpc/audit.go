@@ -91,7 +91,7 @@ func (c *call) auditCall(procedure string, request, response any, err error) {
 	for _, result := range results {
 		outcome := "ok"
 		if result.Error != nil {
-			outcome = outcomeOf(coded{result.Error})
+			outcome = outcomeOf(apiError{result.Error})
 		}
 		byOutcome[outcome] = append(byOutcome[outcome], result.Id)
 	}

@@ -20,15 +20,15 @@ import (
 const (
 	// backupChunkBytes is under the size at which replies are compressed.
 	backupChunkBytes = 128 << 10
-	// readerPatience is how long the reader of a stream or of a large reply may take nothing.
-	readerPatience = 30 * time.Second
+	// writeTimeout is how long the reader of a stream or of a large reply may take nothing.
+	writeTimeout = 30 * time.Second
 )
 
 // sendInTime makes a stream's send fail if its reader stalls. The handler must be wrapped by withController.
 func sendInTime[Res any](ctx context.Context, stream *connect.ServerStream[Res]) func(*Res) error {
 	controller := ctx.Value(controllerKey{}).(*http.ResponseController)
 	return func(message *Res) error {
-		_ = controller.SetWriteDeadline(time.Now().Add(readerPatience)) // If the connection has gone, the send says so.
+		_ = controller.SetWriteDeadline(time.Now().Add(writeTimeout)) // If the connection has gone, the send says so.
 		err := stream.Send(message)
 		if err == nil {
 			_ = controller.SetWriteDeadline(time.Time{})
@@ -50,7 +50,7 @@ func (c *call) backUp(ctx context.Context, r *api.BackupRequest, stream *connect
 		return fail(api.Error_WRONG_STATE, "%s has loaded no state; ask another server, or use `jobtracker cluster recover`", self.Name)
 	}
 	// What a restore says may be lost starts from this time, and a stale state is only known to be whole up to its last entry.
-	taken := c.Office.Now()
+	taken := c.Leadership.Now()
 	if r.Stale {
 		taken = time.UnixMicro(view.Meta().WallMicros)
 	}
@@ -80,7 +80,7 @@ func (c *call) catchUp(ctx context.Context) error {
 		if server.State != "leader" {
 			continue
 		}
-		for giveUp := time.Now().Add(holdFor); c.Raft.Status().AppliedIndex < server.AppliedIndex; {
+		for giveUp := time.Now().Add(leaderWait); c.Raft.Status().AppliedIndex < server.AppliedIndex; {
 			if time.Now().After(giveUp) || !c.pause(ctx, c.Machine.Changed(), 10*time.Millisecond) {
 				return fail(api.Error_UNAVAILABLE, "this server lags behind the leader")
 			}

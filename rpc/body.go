@@ -61,22 +61,22 @@ func receive(r *http.Request) ([]byte, error) {
 	// A size that is merely stated gets little memory, since strangers may call the health check.
 	received := bytes.NewBuffer(make([]byte, 0, min(max(r.ContentLength, 0), 64<<10)+bytes.MinRead))
 	// The prefix does not count.
-	if _, err := received.ReadFrom(&scale{Reader: io.LimitReader(r.Body, prefix+maxRequestBytes+1), seat: seat, bytes: -prefix}); err != nil {
+	if _, err := received.ReadFrom(&meteredReader{Reader: io.LimitReader(r.Body, prefix+maxRequestBytes+1), seat: seat, bytes: -prefix}); err != nil {
 		return nil, err
 	}
 	body := received.Bytes()
 	if frame.gzip && len(body) > frame.prefix && (frame.prefix == 0 || body[0]&1 == 1) {
-		return body, weighUnpacked(body[frame.prefix:], seat)
+		return body, meterUnpacked(body[frame.prefix:], seat)
 	}
 	return body, nil
 }
 
-func weighUnpacked(message []byte, seat *admission.Seat) error {
+func meterUnpacked(message []byte, seat *admission.Seat) error {
 	unpacker, err := gzip.NewReader(bytes.NewReader(message))
 	if err == nil {
-		_, err = io.Copy(io.Discard, &scale{Reader: unpacker, seat: seat})
+		_, err = io.Copy(io.Discard, &meteredReader{Reader: unpacker, seat: seat})
 	}
-	if _, refused := errors.AsType[coded](err); err != nil && !refused {
+	if _, refused := errors.AsType[apiError](err); err != nil && !refused {
 		return fail(api.Error_INVALID, "the request cannot be unpacked: %v", err)
 	}
 	return err
@@ -87,14 +87,14 @@ func tooLarge(size string) error {
 		size, units.Bytes(maxRequestBytes), units.Bytes(maxSpecBytes))
 }
 
-// scale weighs a message as it passes, against the limit and against the server's room.
-type scale struct {
+// meteredReader weighs a message as it passes, against the limit and against the server's room.
+type meteredReader struct {
 	io.Reader
 	seat  *admission.Seat // nil if the call was admitted at its full size
 	bytes int64
 }
 
-func (s *scale) Read(p []byte) (int, error) {
+func (s *meteredReader) Read(p []byte) (int, error) {
 	n, err := s.Reader.Read(p)
 	if s.bytes += int64(n); s.bytes > maxRequestBytes {
 		return n, tooLarge("more than " + units.Bytes(maxRequestBytes))

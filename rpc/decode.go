@@ -13,8 +13,8 @@ import (
 	"example.com/jobtracker/internal/base/units"
 )
 
-// maxComplaintBytes is needed because a decoder quotes what it refuses.
-const maxComplaintBytes = 1 << 10
+// maxDecodeErrorBytes is needed because a decoder quotes what it refuses.
+const maxDecodeErrorBytes = 1 << 10
 
 // decoded takes a request to its handler even if it cannot be decoded, since Connect would answer
 // a codec's error without a reason.
@@ -29,7 +29,7 @@ func (d *decoded[Req]) fill(data []byte, decode decoder) {
 	if err := decode(data, any(&d.message).(proto.Message)); err != nil && len(data) == 0 {
 		d.err = fail(api.Error_INVALID, "the body is empty; send a JSON object")
 	} else if err != nil {
-		d.err = fail(api.Error_INVALID, "the request cannot be decoded: %s", units.Cut(err.Error(), maxComplaintBytes))
+		d.err = fail(api.Error_INVALID, "the request cannot be decoded: %s", units.Cut(err.Error(), maxDecodeErrorBytes))
 	}
 }
 

@@ -16,10 +16,10 @@ import (
 func (c *call) diagnose(ctx context.Context, r *api.DiagnoseRequest) (*api.DiagnoseResponse, error) {
 	view, self := c.Machine.View(), c.Raft.Status()
 	cluster := doctor.Cluster{
-		Transport: c.Transport, Now: c.Office.Now, Examiner: self.Name, HasLeader: c.ready(), UpgradePending: view.Meta().ClusterVersion < fsm.FormatVersion,
+		Transport: c.Transport, Now: c.Leadership.Now, Examiner: self.Name, HasLeader: c.ready(), UpgradePending: view.Meta().ClusterVersion < fsm.FormatVersion,
 	}
 	if r.Now != nil {
-		cluster.CallerAhead = r.Now.AsTime().Sub(c.Office.Now())
+		cluster.CallerAhead = r.Now.AsTime().Sub(c.Leadership.Now())
 	}
 	if !slices.ContainsFunc(self.Servers, func(s raftnode.Server) bool { return s.ID == self.ID }) {
 		cluster.Members = append(cluster.Members, doctor.Member{ID: self.ID, Address: self.Address, Role: datadir.Server})

@@ -18,28 +18,28 @@ import (
 	"example.com/jobtracker/rpc/admission"
 )
 
-// coded is an error with its reason.
-type coded struct{ detail *api.Error }
+// apiError is an error with its reason.
+type apiError struct{ detail *api.Error }
 
-func (c coded) Error() string { return c.detail.Message }
+func (c apiError) Error() string { return c.detail.Message }
 
-func fail(reason api.Error_Reason, format string, args ...any) coded {
-	return coded{&api.Error{Reason: reason, Message: strings.ToValidUTF8(fmt.Sprintf(format, args...), "?")}}
+func fail(reason api.Error_Reason, format string, args ...any) apiError {
+	return apiError{&api.Error{Reason: reason, Message: strings.ToValidUTF8(fmt.Sprintf(format, args...), "?")}}
 }
 
-func (c coded) retryAfter(d time.Duration) coded {
+func (c apiError) retryAfter(d time.Duration) apiError {
 	c.detail.RetryAfter = durationpb.New(d)
 	return c
 }
 
 // tryAgain reports whether nothing changed, and the same call may yet succeed.
-func (c coded) tryAgain() bool {
+func (c apiError) tryAgain() bool {
 	return c.detail.Reason >= api.Error_NO_QUORUM && c.detail.Reason < api.Error_OUTCOME_UNKNOWN
 }
 
 // classify gives any error its reason.
-func classify(err error) coded {
-	var known coded
+func classify(err error) apiError {
+	var known apiError
 	var refusal leader.Refusal
 	var busy *admission.Refusal
 	switch {
@@ -48,7 +48,7 @@ func classify(err error) coded {
 	case errors.As(err, &known):
 		return known
 	case errors.As(err, &refusal):
-		return coded{refusal.Detail}
+		return apiError{refusal.Detail}
 	case errors.Is(err, raftnode.ErrOutcomeUnknown):
 		return fail(api.Error_OUTCOME_UNKNOWN, "%v", err)
 	case errors.Is(err, raftnode.ErrNotLeader), errors.Is(err, leader.ErrTermOver):
@@ -107,9 +107,9 @@ func toWire(err error) *connect.Error {
 }
 
 // fromWire reads another server's answer. With no reason in it, the call may or may not have arrived.
-func fromWire(err error, address string, arrived bool) coded {
+func fromWire(err error, address string, arrived bool) apiError {
 	if detail := inprocess.Detail(err); detail != nil {
-		return coded{detail}
+		return apiError{detail}
 	}
 	if connect.CodeOf(err) == connect.CodeUnimplemented {
 		return fail(api.Error_VERSION_MISMATCH, "this call needs cluster version 2, and the leader at %s runs an older release; upgrade every member, then run `jobtracker cluster upgrade --finalize`", address)

@@ -73,7 +73,7 @@ func (c *call) streamEvents(ctx context.Context, cursor *api.Cursor, send func(*
 			}
 			sent = time.Now()
 		}
-		if time.Since(c.Raft.LastContact()) > holdFor {
+		if time.Since(c.Raft.LastContact()) > leaderWait {
 			return fail(api.Error_UNAVAILABLE, "this server is cut off from the leader, and hears of no new events")
 		}
 		if len(response.Events) < limit && !c.pause(ctx, changed, keepAliveEvery-time.Since(sent)) {

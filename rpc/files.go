@@ -54,7 +54,7 @@ func (s *Service) putFile(w http.ResponseWriter, r *http.Request) {
 	}
 	leaderAddress, err := c.atLeader(r.Context(), errand{
 		here:       func(ctx context.Context) error { return c.storeFile(ctx, sha256, body) },
-		there:      func(ctx context.Context, address string) error { return c.passFile(ctx, address, sha256, body) },
+		there:      func(ctx context.Context, address string) error { return c.forwardFile(ctx, address, sha256, body) },
 		repeatable: func() bool { return !body.touched.Load() },
 	})
 	if err != nil {
@@ -74,13 +74,13 @@ func (c *call) storeFile(ctx context.Context, sha256 string, body io.Reader) err
 	}
 	view := c.Machine.View()
 	file := view.File(sha256)
-	hold := fsm.RefOf(file, c.caller.User)
-	if hold == nil {
+	ref := fsm.RefOf(file, c.caller.User)
+	if ref == nil {
 		return fail(api.Error_FILE_MISSING, "file %s has no lease; call LeaseFile first", sha256)
 	}
-	staged := staging.File{Digest: sha256, Generation: file.Generation, Size: fsm.SizeFor(file, hold)}
+	staged := staging.File{Digest: sha256, Generation: file.Generation, Size: fsm.SizeFor(file, ref)}
 	// The user's share counts a file once, so only one copy of it may be on the disk or on its way there.
-	if hold.Stored {
+	if ref.Stored {
 		return staging.Check(staged, body)
 	}
 	unlock := c.uploads.TryLock([2]string{c.caller.User, sha256})
@@ -126,7 +126,7 @@ func (c *call) awaitOtherCopy(ctx context.Context, file staging.File, body io.Re
 	return nil
 }
 
-func (c *call) passFile(ctx context.Context, address, sha256 string, body io.Reader) error {
+func (c *call) forwardFile(ctx context.Context, address, sha256 string, body io.Reader) error {
 	request, err := http.NewRequestWithContext(ctx, http.MethodPut, c.Transport.URL(address)+api.FilesPath+sha256, body)
 	if err != nil {
 		return err
@@ -144,7 +144,7 @@ func (c *call) passFile(ctx context.Context, address, sha256 string, body io.Rea
 	if json.NewDecoder(io.LimitReader(response.Body, maxRequestBytes)).Decode(&wire) == nil && len(wire.Details) > 0 {
 		detail := &api.Error{}
 		if encoded, err := base64.RawStdEncoding.DecodeString(wire.Details[0].Value); err == nil && proto.Unmarshal(encoded, detail) == nil {
-			return toWire(coded{detail})
+			return toWire(apiError{detail})
 		}
 	}
 	return connect.NewError(connect.CodeUnavailable, errors.New(response.Status))

@@ -17,8 +17,8 @@ import (
 const (
 	// headerForwarded marks a call that one server has passed on. It is never passed on again, so there are no loops.
 	headerForwarded = "Jobtracker-Forwarded"
-	// holdFor is how long a call waits for a leader: many elections' worth.
-	holdFor = 3 * time.Second
+	// leaderWait is how long a call waits for a leader: many elections' worth.
+	leaderWait = 3 * time.Second
 	// forwardLimit is past the longest poll.
 	forwardLimit  = 20 * time.Second
 	maxReplyBytes = 64 << 20
@@ -39,7 +39,7 @@ func (c *call) atLeader(ctx context.Context, e errand) (leaderAddress string, er
 	var giveUp time.Time
 	inDoubt := false
 	for wait := time.Millisecond; ; wait = min(2*wait, 50*time.Millisecond) {
-		changed, opened := c.Raft.LeaderChanged(), c.Office.Opened.Next()
+		changed, opened := c.Raft.LeaderChanged(), c.Leadership.Opened.Next()
 		leaderAddress, err = c.tryLeader(ctx, e)
 		if err == nil {
 			return leaderAddress, nil
@@ -48,7 +48,7 @@ func (c *call) atLeader(ctx context.Context, e errand) (leaderAddress string, er
 		unknown := failure.detail.Reason == api.Error_OUTCOME_UNKNOWN
 		inDoubt = inDoubt || unknown && e.changes
 		if giveUp.IsZero() {
-			giveUp = time.Now().Add(holdFor)
+			giveUp = time.Now().Add(leaderWait)
 		}
 		// A request ID makes the state machine answer a repeat with the first result.
 		again := failure.detail.Reason == api.Error_NOT_LEADER || unknown && (!e.changes || c.requestID != "")
@@ -75,7 +75,7 @@ func (c *call) atLeader(ctx context.Context, e errand) (leaderAddress string, er
 }
 
 func (c *call) tryLeader(ctx context.Context, e errand) (leaderAddress string, err error) {
-	if c.term = c.Office.Term(); c.term != nil {
+	if c.term = c.Leadership.Term(); c.term != nil {
 		if err := c.stillValid(c.principal); err != nil {
 			return "", err
 		}

@@ -86,7 +86,7 @@ func (s *Service) identify(r *http.Request) (who principal, err error) {
 	}
 	switch who.token = auth.Token(auth.Bearer(r.Header)); {
 	case auth.IsCallerTicket(string(who.token)):
-		return s.checkPass(r.Context(), who, forwarded)
+		return s.checkTicket(r.Context(), who, forwarded)
 	case who.token != "" && who.token.ID() == "":
 		return who, unauthenticated("that is not a token; one begins with jt_, and 'jobtracker token create' prints it")
 	case who.token != "":
@@ -102,8 +102,8 @@ func (s *Service) identify(r *http.Request) (who principal, err error) {
 	return who, err
 }
 
-// checkPass leaves it to the state machine whether a master's attempt still runs.
-func (s *Service) checkPass(ctx context.Context, who principal, forwarded bool) (_ principal, err error) {
+// checkTicket leaves it to the state machine whether a master's attempt still runs.
+func (s *Service) checkTicket(ctx context.Context, who principal, forwarded bool) (_ principal, err error) {
 	switch kind, subject := s.sealer().CheckCallerTicket(string(who.token)); kind {
 	case auth.MasterTicket:
 		who.master = subject
@@ -144,14 +144,14 @@ func (s *Service) replaced(record *statepb.Token) bool {
 // to be bad stays bad, and what it takes for good the leader checks again.
 func (s *Service) checkToken(ctx context.Context, token auth.Token, id string, forwarded bool) (info *api.Token, err error) {
 	if record := s.findToken(id); record != nil {
-		return judgeToken(record, token)
+		return verifyToken(record, token)
 	}
 	c := s.ownCall()
 	c.principal.token, c.forwarded = token, forwarded
 	_, err = c.atLeader(ctx, errand{
 		here: func(ctx context.Context) (err error) {
 			if err = s.Raft.Barrier(ctx); err == nil {
-				info, err = judgeToken(s.findToken(id), token)
+				info, err = verifyToken(s.findToken(id), token)
 			}
 			return err
 		},
@@ -168,8 +168,8 @@ func (s *Service) checkToken(ctx context.Context, token auth.Token, id string, f
 	return info, err
 }
 
-// judgeToken takes a token, or a pass for it that has been checked.
-func judgeToken(record *statepb.Token, token auth.Token) (*api.Token, error) {
+// verifyToken takes a token, or a pass for it that has been checked.
+func verifyToken(record *statepb.Token, token auth.Token) (*api.Token, error) {
 	if record == nil || !auth.IsCallerTicket(string(token)) && subtle.ConstantTimeCompare(record.Sha256, token.Hash()) != 1 {
 		return nil, unauthenticated("this cluster does not know the token; ask an admin for one")
 	}
@@ -192,7 +192,7 @@ func (s *Service) stillValid(who principal) error {
 		record := s.findToken(who.info.Id)
 		return cmp.Or(checkTokenLife(cmp.Or(record.GetInfo(), who.info)), s.checkSession(who.narrowing.Session, record))
 	case who.member.Role == pki.Node && s.Machine.View().NodeRevoked(who.member.ID):
-		return coded{fsm.RevokedNode(who.member.ID)}
+		return apiError{fsm.RevokedNode(who.member.ID)}
 	case who.member.Role == pki.Node && s.Unapplied.mayBeRevoked(s.Machine.View(), who.member.ID):
 		return fail(api.Error_UNAVAILABLE, "a node of this name has been revoked, and this server needs a leader to tell which")
 	}

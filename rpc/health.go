@@ -12,7 +12,7 @@ import (
 // ready reports whether a call to this server would be answered: it knows a leader, and has just heard from it.
 func (s *Service) ready() bool {
 	_, known := s.Raft.Leader()
-	return known && time.Since(s.Raft.LastContact()) < holdFor
+	return known && time.Since(s.Raft.LastContact()) < leaderWait
 }
 
 func (s *Service) serveLiveness(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") }

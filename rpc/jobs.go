@@ -112,7 +112,7 @@ func (c *call) killJobs(ctx context.Context, r *api.KillJobsRequest) (*api.KillJ
 
 func (c *call) deleteJobs(ctx context.Context, r *api.DeleteJobsRequest) (*api.DeleteJobsResponse, error) {
 	if refusal := c.Machine.View().Require(2, "deleting jobs"); refusal != nil {
-		return nil, coded{refusal}
+		return nil, apiError{refusal}
 	}
 	if err := checkJobRefs(r.Ids); err != nil {
 		return nil, err
@@ -141,7 +141,7 @@ func (c *call) nameWhatNeedsVersion2(err error, ref, feature string, asked func(
 		return err
 	}
 	if job, _ := view.FindJob(ref, c.caller.User); job != nil && asked(view, job) {
-		return coded{refusal}
+		return apiError{refusal}
 	}
 	return err
 }

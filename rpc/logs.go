@@ -18,15 +18,15 @@ import (
 )
 
 const (
-	// nodePatience is how long a node may take to answer, and nodeWait how much longer if it is asked to wait.
-	nodePatience = 2 * time.Second
-	nodeWait     = 6 * time.Second
-	// arrivalPatience covers the moment between a placement's commit and its arrival at the node.
-	arrivalPatience = time.Second
-	// reportPatience covers the moment between an attempt's end and the commit of its report.
-	reportPatience = time.Second
-	// returnPatience is how long a node that has gone is still expected back, as after a restart.
-	returnPatience = time.Minute
+	// nodeTimeout is how long a node may take to answer, and nodeWait how much longer if it is asked to wait.
+	nodeTimeout = 2 * time.Second
+	nodeWait    = 6 * time.Second
+	// arrivalWait covers the moment between a placement's commit and its arrival at the node.
+	arrivalWait = time.Second
+	// reportWait covers the moment between an attempt's end and the commit of its report.
+	reportWait = time.Second
+	// returnWait is how long a node that has gone is still expected back, as after a restart.
+	returnWait = time.Minute
 )
 
 func (c *call) readLog(ctx context.Context, r *api.ReadLogRequest) (*api.ReadLogResponse, error) {
@@ -64,9 +64,9 @@ func (c *call) readLog(ctx context.Context, r *api.ReadLogRequest) (*api.ReadLog
 			return response, nil
 		case attempt.End != nil:
 			return c.keptTail(job, attempt, r, err), nil
-		case time.Since(start) > arrivalPatience && connect.CodeOf(err) == connect.CodeNotFound:
+		case time.Since(start) > arrivalWait && connect.CodeOf(err) == connect.CodeNotFound:
 			return &api.ReadLogResponse{Offset: max(r.Offset, 0)}, nil
-		case time.Since(start) > arrivalPatience || !c.pause(ctx, nil, wait):
+		case time.Since(start) > arrivalWait || !c.pause(ctx, nil, wait):
 			return nil, fail(api.Error_UNAVAILABLE, "the log is on node %s, which does not answer: %v", attempt.NodeName, err)
 		}
 	}
@@ -76,7 +76,7 @@ func (c *call) readNodeLog(ctx context.Context, node *fsm.Node, r *api.ReadLogRe
 	if node == nil || !node.Present() {
 		return nil, errors.New("the node is gone")
 	}
-	limit := nodePatience
+	limit := nodeTimeout
 	if r.Wait {
 		limit += nodeWait
 	}
@@ -101,7 +101,7 @@ func (c *call) confirmEnd(ctx context.Context, key fsm.AttemptKey, r *api.ReadLo
 		attempt := c.Machine.View().Attempt(key)
 		return attempt != nil && attempt.End == nil
 	}
-	if err := c.awaitJob(ctx, key.Job, reportPatience, func(*statepb.Job) bool { return !running() }); err != nil {
+	if err := c.awaitJob(ctx, key.Job, reportWait, func(*statepb.Job) bool { return !running() }); err != nil {
 		return nil, err
 	}
 	if running() {
@@ -148,7 +148,7 @@ func (c *call) keptTail(job *statepb.Job, attempt *statepb.Attempt, r *api.ReadL
 
 // mayReturn reports whether a node that does not answer is worth waiting for.
 func (c *call) mayReturn(node *fsm.Node) bool {
-	return node != nil && (node.Present() || c.term.Now()-node.GoneAt() < returnPatience.Milliseconds())
+	return node != nil && (node.Present() || c.term.Now()-node.GoneAt() < returnWait.Milliseconds())
 }
 
 // searchLog asks the nodes for an attempt of which the state keeps no details, as in a huge array.

@@ -17,7 +17,7 @@ func (s *Service) serveNodeMetrics(w http.ResponseWriter, r *http.Request) {
 		writeError(w, r, fail(api.Error_NOT_FOUND, "node %.64q does not exist", r.PathValue("name")))
 		return
 	}
-	ctx, cancel := context.WithTimeout(r.Context(), holdFor)
+	ctx, cancel := context.WithTimeout(r.Context(), leaderWait)
 	defer cancel()
 	var response *http.Response
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, s.Transport.URL(node.Info.Address)+"/metrics", nil)

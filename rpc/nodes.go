@@ -45,7 +45,7 @@ func (s nodeStream) Interrupt() {
 // serveNode is never forwarded: a node holds its stream to the leader itself.
 func (s *Service) serveNode(ctx context.Context, stream *connect.BidiStream[wirepb.NodeMessage, wirepb.Orders]) error {
 	err := raftnode.ErrNotLeader
-	if term := s.Office.Term(); term != nil {
+	if term := s.Leadership.Term(); term != nil {
 		who, _ := ctx.Value(principalKey{}).(principal)
 		if err = term.ServeNode(ctx, nodeStream{stream, ctx.Value(controllerKey{}).(*http.ResponseController), who.member.ID}); err == nil {
 			return nil

@@ -16,8 +16,8 @@ import (
 	"example.com/jobtracker/raftnode"
 )
 
-// versionPatience is how long a server has to say which versions it understands.
-const versionPatience = 2 * time.Second
+// versionTimeout is how long a server has to say which versions it understands.
+const versionTimeout = 2 * time.Second
 
 func (c *call) removeServer(ctx context.Context, r *api.RemoveServerRequest) (*api.RemoveServerResponse, error) {
 	// A leader hands over first, and its successor removes it, so that the cluster is never without one.
@@ -67,7 +67,7 @@ func (s *Service) FoundersVersion(ctx context.Context) uint32 {
 
 // upgrade asks each server afresh, since one may have gone back a moment ago.
 func (c *call) upgrade(ctx context.Context) *api.Upgrade {
-	ctx, cancel := context.WithTimeout(ctx, versionPatience)
+	ctx, cancel := context.WithTimeout(ctx, versionTimeout)
 	defer cancel()
 	upgrade := &api.Upgrade{ClusterVersion: c.Machine.View().Meta().ClusterVersion, NewestVersion: fsm.FormatVersion}
 	var probes sync.WaitGroup

@@ -166,7 +166,7 @@ func unary[Req, Res any](s *Service, procedure string, needs auth.Right, m mode,
 		}
 		message, leaderAddress, err := serve(ctx, c, procedure, m, &request.Msg.message, handle)
 		if err == nil && m == read {
-			err = holdReply(ctx, any(message).(proto.Message))
+			err = countReply(ctx, any(message).(proto.Message))
 		}
 		if err != nil {
 			return nil, toWire(err)
@@ -197,7 +197,7 @@ func serverStream[Req, Res any](s *Service, procedure string, needs auth.Right, 
 func serve[Req, Res any](ctx context.Context, c *call, procedure string, m mode, request *Req,
 	handle func(*call, context.Context, *Req) (*Res, error)) (response *Res, leaderAddress string, err error) {
 	if stale, ok := any(request).(interface{ GetStale() bool }); m == local || ok && stale.GetStale() {
-		c.term = c.Office.Term()
+		c.term = c.Leadership.Term()
 		response, err = handle(c, ctx, request)
 		return response, "", err
 	}

@@ -25,8 +25,8 @@ func (c *call) allowSecrets(job *statepb.Job, r *api.GetJobRequest) error {
 	}
 }
 
-// sealVerdict returns a master's last word as it enters the log.
-func (c *call) sealVerdict(r *api.FinishApplicationRequest) *api.FinishApplicationRequest {
+// sealDiagnostics returns a master's last word as it enters the log.
+func (c *call) sealDiagnostics(r *api.FinishApplicationRequest) *api.FinishApplicationRequest {
 	view := c.Machine.View()
 	if view.Version() == 1 {
 		return r
@@ -38,7 +38,7 @@ func (c *call) sealVerdict(r *api.FinishApplicationRequest) *api.FinishApplicati
 }
 
 // redacted is for a refusal in which the state machine quotes an attempt's diagnostics.
-func (c coded) redacted() coded {
+func (c apiError) redacted() apiError {
 	if message := auth.RedactText(c.detail.Message); message != c.detail.Message {
 		c.detail = proto.CloneOf(c.detail)
 		c.detail.Message = message

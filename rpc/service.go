@@ -27,13 +27,13 @@ import (
 
 // Config holds the parts of a server that calls reach.
 type Config struct {
-	Machine   *fsm.Machine
-	Raft      *raftnode.Node
-	Office    *leader.Leadership
-	Transport *transport.Transport
-	Files     *staging.Store
-	Gate      *admission.Gate
-	Quota     *quota.Keeper
+	Machine    *fsm.Machine
+	Raft       *raftnode.Node
+	Leadership *leader.Leadership
+	Transport  *transport.Transport
+	Files      *staging.Store
+	Gate       *admission.Gate
+	Quota      *quota.Limiter
 	// Room measures this server's disk.
 	Room func() quota.Room
 	// Member returns what gossip knows of a member.
@@ -65,7 +65,7 @@ type Service struct {
 	mux *auth.Mux
 	// edgeErrors holds, by pattern, how each mounted route writes an error.
 	edgeErrors map[string]func(http.ResponseWriter, error)
-	census     census
+	probeCache probeCache
 	// uploads lets each user send one copy of a file at a time.
 	uploads loop.Locks[[2]string]
 	// forwarders holds a Connect client for each address and method.
@@ -86,7 +86,7 @@ type call struct {
 
 // presenter presents the latest state that this server has.
 func (c *call) presenter() *present.Presenter {
-	p := &present.Presenter{View: c.Machine.View(), Soft: hearsay{c.Service}, BaseURL: cmp.Or(c.WebURL, c.Transport.URL(c.Transport.Addr()))}
+	p := &present.Presenter{View: c.Machine.View(), Soft: followerState{c.Service}, BaseURL: cmp.Or(c.WebURL, c.Transport.URL(c.Transport.Addr()))}
 	if c.secure() {
 		p.Reader, p.Sealer = c.caller, c.sealer()
 	}
@@ -96,14 +96,14 @@ func (c *call) presenter() *present.Presenter {
 	return p
 }
 
-// hearsay stands in for a leader's soft state in stale reads.
-type hearsay struct{ *Service }
+// followerState stands in for a leader's soft state in stale reads.
+type followerState struct{ *Service }
 
-func (h hearsay) Now() int64                                        { return h.Machine.View().Meta().Clock }
-func (h hearsay) Overgrown() map[string]string                      { return nil }
-func (h hearsay) Progress(string, fsm.AttemptKey) (float64, string) { return 0, "" }
+func (h followerState) Now() int64                                        { return h.Machine.View().Meta().Clock }
+func (h followerState) Overgrown() map[string]string                      { return nil }
+func (h followerState) Progress(string, fsm.AttemptKey) (float64, string) { return 0, "" }
 
-func (h hearsay) Connected(nodeID string) bool {
+func (h followerState) Connected(nodeID string) bool {
 	member, _ := h.Member(nodeID)
 	return member.State == membership.Alive
 }
@@ -114,13 +114,13 @@ func (c *call) commit(ctx context.Context, command *statepb.Command) (*statepb.R
 	if c.principal.member.Role == "" {
 		claim, refusal := c.Quota.Admit(command)
 		if refusal != nil {
-			return nil, coded{refusal}
+			return nil, apiError{refusal}
 		}
 		defer claim.Release()
 	}
 	result, err := c.term.Commit(ctx, command)
 	if err == nil && result.Error != nil {
-		return nil, coded{result.Error}
+		return nil, apiError{result.Error}
 	}
 	return result, err
 }
@@ -128,7 +128,7 @@ func (c *call) commit(ctx context.Context, command *statepb.Command) (*statepb.R
 func findJob(view *fsm.View, c *call, ref string) (*statepb.Job, error) {
 	job, refusal := view.FindJob(ref, c.caller.User)
 	if refusal != nil {
-		return nil, coded{refusal}
+		return nil, apiError{refusal}
 	}
 	return job, nil
 }

@@ -38,7 +38,7 @@ func (c *call) endSessions(ctx context.Context, _ *api.EndSessionsRequest) (*api
 		return nil, errInsecure
 	}
 	if refusal := c.Machine.View().Require(2, "ending a session on every server"); refusal != nil {
-		return nil, coded{refusal}
+		return nil, apiError{refusal}
 	}
 	end := &statepb.EndSessions{Token: c.findToken(c.principal.info.Id)}
 	if _, err := c.commit(ctx, &statepb.Command{Kind: &statepb.Command_EndSessions{EndSessions: end}}); err != nil {

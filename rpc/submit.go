@@ -42,7 +42,7 @@ func (c *call) submitJob(ctx context.Context, r *api.SubmitJobRequest) (*api.Sub
 	}
 	result := results[0]
 	if result.Error != nil {
-		return nil, coded{result.Error}
+		return nil, apiError{result.Error}
 	}
 	p := c.presenter()
 	if job := p.View.Job(result.Job); job != nil {

@@ -21,12 +21,12 @@ import (
 const (
 	defaultTokenLife = 90 * 24 * time.Hour
 	maxTokenLife     = 10 * 365 * 24 * time.Hour
-	// spreadPatience is how long a revocation waits for a follower to apply it.
-	spreadPatience = time.Second
+	// followerWait is how long a revocation waits for a follower to apply it.
+	followerWait = time.Second
 )
 
-// validAccount fits what systems call users and groups. With no leading dash, none can pass for an option.
-var validAccount = lazy.Regexp(`^[\pL\pN_][\pL\pN_.@+$-]*$`)
+// validUserOrGroup fits what systems call users and groups. With no leading dash, none can pass for an option.
+var validUserOrGroup = lazy.Regexp(`^[\pL\pN_][\pL\pN_.@+$-]*$`)
 
 var errInsecure = fail(api.Error_WRONG_STATE, "this cluster runs with --insecure, so it has no tokens or keys; see 'jobtracker init --help'")
 
@@ -49,7 +49,7 @@ func (c *call) getHadoopToken(_ context.Context, r *api.GetHadoopTokenRequest) (
 
 func checkTokenRequest(r *api.CreateTokenRequest) error {
 	for _, name := range append([]string{r.User}, r.Groups...) {
-		if len(name) > maxNameBytes || !validAccount().MatchString(name) {
+		if len(name) > maxNameBytes || !validUserOrGroup().MatchString(name) {
 			return fail(api.Error_INVALID, "%.64q cannot name a user or a group; use 1 to %d letters, digits and _.@+$-, beginning with a letter, digit or _", name, maxNameBytes)
 		}
 	}
@@ -149,7 +149,7 @@ func (c *call) revokeTokens(ctx context.Context, r *api.RevokeTokensRequest) (*a
 // awaitFollowers returns once each server that answers has applied what this one has. A revocation then
 // holds also for the calls that they answer themselves, such as stale reads.
 func (c *call) awaitFollowers(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, spreadPatience)
+	ctx, cancel := context.WithTimeout(ctx, followerWait)
 	defer cancel()
 	index := c.Machine.View().Meta().Index
 	var waits sync.WaitGroup

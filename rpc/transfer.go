@@ -20,7 +20,7 @@ func (c *call) transferLeadership(ctx context.Context, r *api.TransferLeadership
 			return c.Raft.TransferLeadership(ctx, r.To)
 		},
 		there: func(ctx context.Context, address string) error {
-			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*holdFor+time.Second)
+			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*leaderWait+time.Second)
 			defer cancel()
 			_, err := callServer[api.TransferLeadershipResponse](ctx, c, address, apiconnect.ClusterServiceTransferLeadershipProcedure, r)
 			return err

@@ -34,7 +34,7 @@ type app struct {
 // Main runs a command line, whose first word is the program's name, and returns its exit status.
 func Main(args []string) int {
 	nodemanager.RunHelper()
-	if devcluster.RunJanitor(args) {
+	if devcluster.RunReaper(args) {
 		return 0
 	}
 	if status, ran := chaos.RunHelper(args); ran {

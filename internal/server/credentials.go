@@ -11,9 +11,9 @@ import (
 const (
 	// reloadEvery is how soon new credentials are noticed.
 	reloadEvery = time.Second
-	// reloadPatience lets a copy of several files finish before a mismatch between them is logged.
-	reloadPatience = 10 * time.Second
-	remindEvery    = 6 * time.Hour
+	// reloadGrace lets a copy of several files finish before a mismatch between them is logged.
+	reloadGrace = 10 * time.Second
+	remindEvery = 6 * time.Hour
 )
 
 // loadCredentials does nothing under --insecure.
@@ -42,10 +42,10 @@ func (s *server) followCredentials(ctx context.Context) {
 	defer ticker.Stop()
 	var reminded time.Time
 	var gossiped *pki.ServerCredentials
-	for complainAt := time.Now().Add(reloadPatience); ; {
+	for complainAt := time.Now().Add(reloadGrace); ; {
 		current := s.credentials()
 		if next, err := pki.LoadServer(s.Credentials, current); err == nil {
-			if complainAt = time.Now().Add(reloadPatience); next != current {
+			if complainAt = time.Now().Add(reloadGrace); next != current {
 				s.loaded.Store(next)
 				s.port.Recheck()
 				s.Log.Info("reloaded the credentials", "fingerprint", next.Fingerprint(), "expires", next.Expires)

@@ -42,8 +42,8 @@ func (s *server) reconcileFiles(ctx context.Context) error {
 	return s.files.Reconcile(ctx, 0, stored, peers)
 }
 
-// keepFiles is the clean-up queue: it makes the disk follow the state.
-func (s *server) keepFiles(ctx context.Context) {
+// syncFiles is the clean-up queue: it makes the disk follow the state.
+func (s *server) syncFiles(ctx context.Context) {
 	var lastAll, lastStored []staging.File
 	var done time.Time
 	ticker := time.NewTicker(filesPause)

@@ -5,8 +5,8 @@ import (
 	"time"
 )
 
-// keepHistory notes the cluster's use and its leaders, for the web pages.
-func (s *server) keepHistory(ctx context.Context) {
+// recordHistory notes the cluster's use and its leaders, for the web pages.
+func (s *server) recordHistory(ctx context.Context) {
 	ticker := time.NewTicker(time.Second)
 	defer ticker.Stop()
 	for {

@@ -50,8 +50,8 @@ func (s *server) fitLog(ctx context.Context) {
 	}
 }
 
-// keepShares is a leader's duty: it has the limits follow the servers' disks, and pauses the users who outgrow them.
-func (s *server) keepShares(ctx context.Context, term *leader.Term) {
+// updateShares is a leader's duty: it has the limits follow the servers' disks, and pauses the users who outgrow them.
+func (s *server) updateShares(ctx context.Context, term *leader.Term) {
 	for more := true; more; more = loop.Sleep(ctx, roomInterval) {
 		s.quota.SetRoom(quota.Common(s.service.Rooms(ctx)))
 		term.SetOvergrown(s.quota.Overgrown())

@@ -36,25 +36,25 @@ import (
 	"example.com/jobtracker/rpc/audit"
 )
 
-// drainPatience is how long a stopping server lets calls finish.
-const drainPatience = time.Second
+// shutdownTimeout is how long a stopping server lets calls finish.
+const shutdownTimeout = time.Second
 
 type server struct {
 	Config
-	dir     *datadir.Dir
-	port    *transport.Transport
-	machine *fsm.Machine
-	files   *staging.Store
-	raft    *raftnode.Node
-	office  *leader.Leadership
-	service *rpc.Service
-	metrics *metrics.Metrics
+	dir        *datadir.Dir
+	port       *transport.Transport
+	machine    *fsm.Machine
+	files      *staging.Store
+	raft       *raftnode.Node
+	leadership *leader.Leadership
+	service    *rpc.Service
+	metrics    *metrics.Metrics
 	// archive is nil without --archive.
 	archive *outbox.Archive
 	history web.History
 	// unapplied is filled as Raft opens.
 	unapplied rpc.Unapplied
-	quota     *quota.Keeper
+	quota     *quota.Limiter
 	memory    int64
 	// disk is the diskspace.ID of the data folder.
 	disk string
@@ -89,7 +89,7 @@ func Run(ctx context.Context, config Config) (err error) {
 	if err := s.loadCredentials(); err != nil {
 		return err
 	}
-	s.office = s.newOffice()
+	s.leadership = s.newLeadership()
 	if s.dir, s.port, err = s.claim(); err != nil {
 		return err
 	}
@@ -103,7 +103,7 @@ func Run(ctx context.Context, config Config) (err error) {
 		return fmt.Errorf("cannot measure the disk of %s: %w", s.dir.Path(), err)
 	}
 	s.disk = diskspace.ID(s.dir.Path())
-	s.office.Settings.RetainBytes = cmp.Or(s.RetainBytes, min(DefaultRetainBytes, quota.Room{DiskSize: diskSize, Memory: s.memory}.History()))
+	s.leadership.Settings.RetainBytes = cmp.Or(s.RetainBytes, min(DefaultRetainBytes, quota.Room{DiskSize: diskSize, Memory: s.memory}.History()))
 	if s.YARNListen != "" {
 		if s.yarn, err = net.Listen("tcp", s.YARNListen); err != nil {
 			return fmt.Errorf("--yarn-listen: %w", err)
@@ -120,18 +120,18 @@ func Run(ctx context.Context, config Config) (err error) {
 		return err
 	}
 	defer s.files.Close()
-	s.office.Transport = s.port
+	s.leadership.Transport = s.port
 	s.raft, err = raftnode.Open(raftnode.Config{
-		Dir: s.dir, Transport: s.port, StateMachine: s.machine, Pack: s.office.Pack, Unapplied: s.unapplied.Note, Join: s.Join, Expect: s.Expect,
-		Lead:            func(ctx context.Context, term uint64) error { <-s.wired; return s.office.Lead(ctx, term) },
+		Dir: s.dir, Transport: s.port, StateMachine: s.machine, Pack: s.leadership.Pack, Unapplied: s.unapplied.Note, Join: s.Join, Expect: s.Expect,
+		Lead:            func(ctx context.Context, term uint64) error { <-s.wired; return s.leadership.Lead(ctx, term) },
 		Ready:           func(ctx context.Context) error { <-s.wired; return s.reconcileFiles(ctx) },
 		ElectionTimeout: s.ElectionTimeout, SnapshotEntries: s.SnapshotEntries, TrailingEntries: s.TrailingEntries, DiskHook: s.DiskHook, Logger: s.Log,
 	})
 	if err != nil {
 		return err
 	}
-	s.office.Propose = s.raft.Propose
-	s.quota = quota.New(s.machine, s.raft, s.office.Settings, s.room())
+	s.leadership.Propose = s.raft.Propose
+	s.quota = quota.New(s.machine, s.raft, s.leadership.Settings, s.room())
 	handler := s.routes()
 	close(s.wired)
 	return s.serve(ctx, handler)
@@ -150,25 +150,25 @@ func (s *server) claim() (*datadir.Dir, *transport.Transport, error) {
 	return dir, port, nil
 }
 
-func (s *server) newOffice() *leader.Leadership {
-	office := &leader.Leadership{Config: leader.Config{
+func (s *server) newLeadership() *leader.Leadership {
+	leadership := &leader.Leadership{Config: leader.Config{
 		Machine: s.machine, Sealer: s.sealer, Alive: s.alive, HostUsage: s.hostUsage, NodeGrace: s.NodeGrace, Now: s.Now, Log: s.Log, ObservePass: s.metrics.ObservePass, ObserveCommit: s.metrics.ObserveCommit,
 		FoundersVersion: func(ctx context.Context) uint32 { return s.service.FoundersVersion(ctx) },
 		Settings: &statepb.Settings{
 			RetainMillis: s.RetainFor.Milliseconds(), RetainJobs: s.RetainJobs, Archive: s.Archive != "", MaxUnfinishedJobs: s.MaxUnfinishedJobs,
 		},
 	}}
-	office.Duties = append(office.Duties, s.keepShares, func(ctx context.Context, term *leader.Term) {
-		outbox.Courier{Name: "webhook", To: s.webhooks(), Machine: s.machine, Commit: term.Commit, Log: s.Log}.Run(ctx)
+	leadership.Duties = append(leadership.Duties, s.updateShares, func(ctx context.Context, term *leader.Term) {
+		outbox.Sender{Name: "webhook", To: s.webhooks(), Machine: s.machine, Commit: term.Commit, Log: s.Log}.Run(ctx)
 	})
 	if s.Archive == "" {
-		return office
+		return leadership
 	}
-	office.Duties = append(office.Duties, func(ctx context.Context, term *leader.Term) {
+	leadership.Duties = append(leadership.Duties, func(ctx context.Context, term *leader.Term) {
 		archive := outbox.Archiver{Archive: s.archive, Source: s.service.Reader(term), Now: s.Now}
-		outbox.Courier{Name: "archive", To: archive, Machine: s.machine, Commit: term.Commit, Log: s.Log}.Run(ctx)
+		outbox.Sender{Name: "archive", To: archive, Machine: s.machine, Commit: term.Commit, Log: s.Log}.Run(ctx)
 	})
-	return office
+	return leadership
 }
 
 func (s *server) webhooks() outbox.Webhooks {
@@ -193,13 +193,13 @@ func (s *server) routes() http.Handler {
 	s.metrics.WatchHost(s.dir.Path(), s.members, gate)
 	s.service = rpc.New(rpc.Config{
 		Credentials: s.credentials, Audit: s.audit, Unapplied: s.unapplied, Metrics: s.metrics.Handler(), Checkup: checkup.Handler(), Gate: gate, Archive: s.archive, HadoopToken: rm.ClientToken, WebURL: s.WebURL, YARNAddress: s.yarnAddress(),
-		Machine: s.machine, Raft: s.raft, Office: s.office, Transport: s.port, Files: s.files, Quota: s.quota, Room: s.room, Member: s.member, Plan: s.plan, Stopping: s.stopping, Log: s.Log,
+		Machine: s.machine, Raft: s.raft, Leadership: s.leadership, Transport: s.port, Files: s.files, Quota: s.quota, Room: s.room, Member: s.member, Plan: s.plan, Stopping: s.stopping, Log: s.Log,
 	})
 	s.mountEdges()
 	s.metrics.WatchHostUsage(s.machine, s.hostUsage)
-	s.metrics.WatchShares(s.machine, s.quota, func() bool { return s.office.Term() != nil })
+	s.metrics.WatchShares(s.machine, s.quota, func() bool { return s.leadership.Term() != nil })
 	s.metrics.Watch(s.machine, s.raft, func(nodeID string) bool {
-		if term := s.office.Term(); term != nil {
+		if term := s.leadership.Term(); term != nil {
 			return term.Connected(nodeID)
 		}
 		return s.alive(nodeID)
@@ -217,14 +217,14 @@ func (s *server) serve(ctx context.Context, handler http.Handler) error {
 	var parts sync.WaitGroup
 	parts.Go(func() { failed <- calls.Serve(s.port.HTTPListener()) })
 	parts.Go(func() { s.metrics.Listener().Run(background, s.machine, s.Log) })
-	parts.Go(func() { s.keepFiles(background) })
+	parts.Go(func() { s.syncFiles(background) })
 	parts.Go(func() { s.fitLog(background) })
-	parts.Go(func() { s.keepHistory(background) })
+	parts.Go(func() { s.recordHistory(background) })
 	parts.Go(func() { tuneHeap(background) })
 	parts.Go(func() { s.followCredentials(background) })
 	parts.Go(func() { failed <- s.runGossip(background) })
 	parts.Go(func() { failed <- s.serveYARN(background) })
-	parts.Go(func() { failed <- s.yieldToSuccessor(background) })
+	parts.Go(func() { failed <- s.stopIfReplaced(background) })
 	s.Log.Info("the server has started", "name", s.Name, "address", s.port.Addr(), "version", version.Version)
 
 	var err error
@@ -238,7 +238,7 @@ func (s *server) serve(ctx context.Context, handler http.Handler) error {
 	err = cmp.Or(err, s.raft.Close())
 	close(s.stopping)
 	stop()
-	drain, cancel := context.WithTimeout(context.Background(), drainPatience)
+	drain, cancel := context.WithTimeout(context.Background(), shutdownTimeout)
 	defer cancel()
 	if calls.Shutdown(drain) != nil {
 		_ = calls.Close()
@@ -266,7 +266,7 @@ func (s *server) runGossip(ctx context.Context) error {
 	}
 	s.gossip.Store(gossip)
 	<-ctx.Done()
-	_ = gossip.Leave(drainPatience / 2) // Those who miss it find this server dead, which is as good.
+	_ = gossip.Leave(shutdownTimeout / 2) // Those who miss it find this server dead, which is as good.
 	return gossip.Shutdown()
 }
 

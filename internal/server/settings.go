@@ -5,7 +5,7 @@ import "strings"
 // overruled names this server's settings that differ from the leader's, which are the ones in force.
 // They are not refused at the start, since a setting is changed one server at a time.
 func (s *server) overruled() string {
-	own, inForce := s.office.Settings, s.machine.View().Meta().Settings
+	own, inForce := s.leadership.Settings, s.machine.View().Meta().Settings
 	if inForce == nil {
 		return ""
 	}

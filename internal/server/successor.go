@@ -10,9 +10,9 @@ import (
 
 const successorInterval = 3 * time.Second
 
-// yieldToSuccessor stops a server of a history that was given up. With enough of its like it
+// stopIfReplaced stops a server of a history that was given up. With enough of its like it
 // would otherwise elect a leader, and take jobs beside the new cluster.
-func (s *server) yieldToSuccessor(ctx context.Context) error {
+func (s *server) stopIfReplaced(ctx context.Context) error {
 	for {
 		if successor, found := membership.FindSuccessor(ctx, s.port, s.Join); found && s.port.ClusterID() != "" {
 			return fmt.Errorf("cluster %s was restored or recovered as %s, which answers at %s; to add this server to it, move %s aside and start it again",

@@ -59,9 +59,9 @@ const (
 	// So changes cannot fill the log's queue, and a kill waits behind a bounded amount of work.
 	changeBytes     = 128
 	maxChangePlaces = 1024
-	// The requests and replies of other calls share maxHeldBytes of memory, if they are over smallBytes.
-	smallBytes   = 16 << 10
-	maxHeldBytes = 256 << 20
+	// The requests and replies of other calls share maxMemoryBytes of memory, if they are over smallBytes.
+	smallBytes     = 16 << 10
+	maxMemoryBytes = 256 << 20
 )
 
 // Refusal says that a call was not taken.
@@ -77,20 +77,20 @@ type Gate struct {
 	pools   [classes]share.Pool
 	taken   [classes]share.Ledger
 	refused [classes]atomic.Int64
-	held    share.Ledger
+	memory  share.Ledger
 	turns   turns
 
 	rate  int
 	began time.Time
 	mu    sync.Mutex
-	// paidUntil is when, since began, each user's calls so far will have been earned at the rate.
-	paidUntil map[string]time.Duration
-	swept     time.Duration
+	// earnedAt is when, since began, each user's calls so far will have been earned at the rate.
+	earnedAt map[string]time.Duration
+	swept    time.Duration
 }
 
 // New returns a gate that allows each user a rate of calls a second. A second's worth may come at once.
 func New(userRate int) *Gate {
-	g := &Gate{rate: userRate, began: time.Now(), paidUntil: map[string]time.Duration{}}
+	g := &Gate{rate: userRate, began: time.Now(), earnedAt: map[string]time.Duration{}}
 	g.turns.free, g.turns.waiting = max(runtime.GOMAXPROCS(0)/2, 1), map[string][]chan struct{}{}
 	for class, limit := range limits {
 		g.pools[class] = share.Pool{Name: "places for " + limit.name + " calls on this server", Limit: share.Amount{Items: limit.room}, Remedy: "make fewer at once"}
@@ -100,14 +100,14 @@ func New(userRate int) *Gate {
 
 // Seat is an admitted call's room. It is for one goroutine.
 type Seat struct {
-	gate   *Gate
-	user   string
-	class  Class
-	places int64
-	held   int64
+	gate        *Gate
+	user        string
+	class       Class
+	places      int64
+	memoryBytes int64
 }
 
-var memory = share.Pool{Name: "requests and replies on this server", Limit: share.Amount{Items: share.Unlimited, Bytes: maxHeldBytes}, Remedy: "make fewer calls at once, and read their replies"}
+var memoryPool = share.Pool{Name: "requests and replies on this server", Limit: share.Amount{Items: share.Unlimited, Bytes: maxMemoryBytes}, Remedy: "make fewer calls at once, and read their replies"}
 
 func placesFor(class Class, requestBytes int64) int64 {
 	if class != Change {
@@ -124,7 +124,7 @@ func (g *Gate) Enter(class Class, user string, requestBytes int64) (Seat, *Refus
 		return Seat{}, refusal
 	}
 	if class > Status {
-		if wait := g.pay(user); wait > 0 {
+		if wait := g.limitRate(user); wait > 0 {
 			s.Leave()
 			return Seat{}, g.refuse(class, max(wait, 10*time.Millisecond), "user %.128s is over the limit of %d calls a second; slow down, or submit in batches", user, g.rate)
 		}
@@ -132,18 +132,18 @@ func (g *Gate) Enter(class Class, user string, requestBytes int64) (Seat, *Refus
 	return s, nil
 }
 
-// pay counts a call against its user's rate, or returns how long they must wait.
-func (g *Gate) pay(user string) (wait time.Duration) {
+// limitRate counts a call against its user's rate, or returns how long they must wait.
+func (g *Gate) limitRate(user string) (wait time.Duration) {
 	now := time.Since(g.began)
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if now-g.swept > time.Second {
 		g.swept = now
-		maps.DeleteFunc(g.paidUntil, func(_ string, until time.Duration) bool { return until < now })
+		maps.DeleteFunc(g.earnedAt, func(_ string, until time.Duration) bool { return until < now })
 	}
-	until := max(g.paidUntil[user], now) + time.Second/time.Duration(g.rate)
+	until := max(g.earnedAt[user], now) + time.Second/time.Duration(g.rate)
 	if wait = until - now - time.Second; wait <= 0 {
-		g.paidUntil[user] = until
+		g.earnedAt[user] = until
 	}
 	return wait
 }
@@ -151,7 +151,7 @@ func (g *Gate) pay(user string) (wait time.Duration) {
 // Grow takes the room for a request that proves larger than it said. The call must Leave even if this is refused.
 func (s *Seat) Grow(requestBytes int64) *Refusal {
 	if s.class != Change && s.class != Upload {
-		if refusal := s.Hold(requestBytes); refusal != nil {
+		if refusal := s.TakeMemory(requestBytes); refusal != nil {
 			return refusal
 		}
 	}
@@ -166,25 +166,25 @@ func (s *Seat) Grow(requestBytes int64) *Refusal {
 	return nil
 }
 
-// Hold takes the memory for a request or a reply, which a slow caller can make the server keep.
-func (s *Seat) Hold(bytes int64) *Refusal {
-	if bytes <= max(s.held, smallBytes) {
+// TakeMemory takes the memory for a request or a reply, which a slow caller can make the server keep.
+func (s *Seat) TakeMemory(bytes int64) *Refusal {
+	if bytes <= max(s.memoryBytes, smallBytes) {
 		return nil
 	}
 	// A size that is only stated may be anything. The largest real ones pass for a user who holds nothing else.
-	more := min(bytes, maxHeldBytes/4) - s.held
-	if err := s.gate.held.Take(memory, s.user, share.Amount{Bytes: more}); err != nil {
+	more := min(bytes, maxMemoryBytes/4) - s.memoryBytes
+	if err := s.gate.memory.Take(memoryPool, s.user, share.Amount{Bytes: more}); err != nil {
 		return s.gate.refuse(s.class, limits[s.class].retryAfter, "%v", err)
 	}
-	s.held += more
+	s.memoryBytes += more
 	return nil
 }
 
 // Leave gives the room back.
 func (s *Seat) Leave() {
 	s.gate.taken[s.class].Release(s.user, share.Amount{Items: s.places})
-	if s.held > 0 {
-		s.gate.held.Release(s.user, share.Amount{Bytes: s.held})
+	if s.memoryBytes > 0 {
+		s.gate.memory.Release(s.user, share.Amount{Bytes: s.memoryBytes})
 	}
 }
 

@@ -12,13 +12,13 @@ import (
 // highRate is a rate of calls that no test reaches.
 const highRate = 50_000
 
-func fill(g *Gate, class Class, user string, bytes int64) (passes []Seat, refusal *Refusal) {
+func fill(g *Gate, class Class, user string, bytes int64) (seats []Seat, refusal *Refusal) {
 	for {
-		pass, refusal := g.Enter(class, user, bytes)
+		seat, refusal := g.Enter(class, user, bytes)
 		if refusal != nil {
-			return passes, refusal
+			return seats, refusal
 		}
-		passes = append(passes, pass)
+		seats = append(seats, seat)
 	}
 }
 
@@ -42,8 +42,8 @@ func TestOneUserLeavesRoomForOthersAndForOtherClasses(t *testing.T) {
 			t.Errorf("class %d is refused: %v", class, refusal)
 		}
 	}
-	for _, pass := range append(own, others...) {
-		pass.Leave()
+	for _, seat := range append(own, others...) {
+		seat.Leave()
 	}
 	if load := g.Loads()[Change]; load.Taken != 0 || load.Refused != 2 {
 		t.Errorf("afterwards: %+v", load)
@@ -100,10 +100,10 @@ func TestLargeRequestsAndRepliesAreSharedByTheirBytes(t *testing.T) {
 	}
 	small, _ := g.Enter(Read, "etl", 100)
 	other, _ := g.Enter(Read, "analyst", 100)
-	if small.Hold(1<<20) == nil || other.Hold(1<<20) != nil {
+	if small.TakeMemory(1<<20) == nil || other.TakeMemory(1<<20) != nil {
 		t.Error("the wrong user's reply was refused")
 	}
-	if own[0].Leave(); small.Hold(1<<20) != nil {
+	if own[0].Leave(); small.TakeMemory(1<<20) != nil {
 		t.Error("a call that left kept its memory")
 	}
 }
@@ -126,7 +126,7 @@ func TestTurnsGoRoundTheUsers(t *testing.T) {
 				t.Fatalf("it was the turn of %s", want)
 			}
 		}
-		time.Sleep(turnPatience)
+		time.Sleep(turnTimeout)
 		synctest.Wait()
 		if g.EndTurn(); g.turns.free != 1 || len(g.turns.waiting) != 0 {
 			t.Errorf("calls that gave up are still in line: %v", g.turns.users)
@@ -137,8 +137,8 @@ func TestTurnsGoRoundTheUsers(t *testing.T) {
 func BenchmarkEnterAndLeave(b *testing.B) {
 	g := New(1e9)
 	for b.Loop() {
-		if pass, refusal := g.Enter(Change, "etl", 50); refusal == nil {
-			pass.Leave()
+		if seat, refusal := g.Enter(Change, "etl", 50); refusal == nil {
+			seat.Leave()
 		}
 	}
 }

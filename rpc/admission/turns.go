@@ -7,8 +7,8 @@ import (
 	"time"
 )
 
-// turnPatience is how long a call waits for its turn.
-const turnPatience = 2 * time.Second
+// turnTimeout is how long a call waits for its turn.
+const turnTimeout = 2 * time.Second
 
 // turns lets a few calls work at once. Those that wait are served a user at a time, in rotation,
 // so a call waits for one turn of each other user, however many calls they have.
@@ -73,7 +73,7 @@ func (t *turns) end() {
 // Such work gets half the processors: Go shares them evenly, so a crowd of it would starve Raft's heartbeats.
 func (g *Gate) TakeTurn(ctx context.Context, class Class, user string) error {
 	granted := g.turns.take(user)
-	timer := time.NewTimer(turnPatience)
+	timer := time.NewTimer(turnTimeout)
 	defer timer.Stop()
 	select {
 	case <-granted:

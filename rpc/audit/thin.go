@@ -28,20 +28,20 @@ const (
 // so a user who floods the log pushes out only their own. An entry says whose were dropped.
 func thin(older, newer string, size int64) error {
 	var ledger share.Ledger
-	err := eachLine(func(holder string, line []byte) { ledger.Add(holder, share.Amount{Bytes: int64(len(line))}) }, older, newer)
+	err := eachLine(func(owner string, line []byte) { ledger.Add(owner, share.Amount{Bytes: int64(len(line))}) }, older, newer)
 	if err != nil {
 		return err
 	}
 	excess := map[string]int64{}
 	for {
-		holder, over := ledger.MustGiveUp(share.Amount{Bytes: size})
+		owner, over := ledger.MustGiveUp(share.Amount{Bytes: size})
 		if !over {
 			break
 		}
-		held, _ := ledger.Held(holder)
+		held, _ := ledger.Held(owner)
 		step := min(held.Bytes, size/steps+1)
-		excess[holder] += step
-		ledger.Release(holder, share.Amount{Bytes: step})
+		excess[owner] += step
+		ledger.Release(owner, share.Amount{Bytes: step})
 	}
 
 	temp := newer + ".tmp"
@@ -50,16 +50,16 @@ func thin(older, newer string, size int64) error {
 		return err
 	}
 	out, dropped := bufio.NewWriter(file), map[string]int{}
-	err = eachLine(func(holder string, line []byte) {
-		if excess[holder] > 0 {
-			excess[holder] -= int64(len(line))
-			dropped[holder]++
+	err = eachLine(func(owner string, line []byte) {
+		if excess[owner] > 0 {
+			excess[owner] -= int64(len(line))
+			dropped[owner]++
 		} else {
 			_, _ = out.Write(line) // Flush reports it.
 		}
 	}, older, newer)
-	for _, holder := range slices.Sorted(maps.Keys(dropped)) {
-		_, _ = out.Write(encode(Entry{Time: time.Now().UTC(), User: holder, Action: actionDropped, Subject: fmt.Sprint("the oldest ", dropped[holder]), Outcome: "ok"}))
+	for _, owner := range slices.Sorted(maps.Keys(dropped)) {
+		_, _ = out.Write(encode(Entry{Time: time.Now().UTC(), User: owner, Action: actionDropped, Subject: fmt.Sprint("the oldest ", dropped[owner]), Outcome: "ok"}))
 	}
 	if err := errors.Join(err, out.Flush(), file.Sync(), file.Close()); err != nil {
 		return errors.Join(err, os.Remove(temp))
@@ -70,9 +70,9 @@ func thin(older, newer string, size int64) error {
 	return os.Remove(older)
 }
 
-// holderOf finds an entry's user without decoding the rest, since thinning must be faster than any flood. All members
-// of a role count as one holder, and so do all masters, or a user with many applications would pass for many users.
-func holderOf(line []byte) string {
+// ownerOf finds an entry's user without decoding the rest, since thinning must be faster than any flood. All members
+// of a role count as one owner, and so do all masters, or a user with many applications would pass for many users.
+func ownerOf(line []byte) string {
 	_, rest, _ := bytes.Cut(line, []byte(`"user":`))
 	var user string
 	_ = json.NewDecoder(bytes.NewReader(rest)).Decode(&user) // A damaged line is nobody's.
@@ -83,7 +83,7 @@ func holderOf(line []byte) string {
 }
 
 // eachLine reads files that may be missing.
-func eachLine(visit func(holder string, line []byte), paths ...string) error {
+func eachLine(visit func(owner string, line []byte), paths ...string) error {
 	for _, path := range paths {
 		file, err := os.Open(path)
 		if errors.Is(err, fs.ErrNotExist) {
@@ -94,7 +94,7 @@ func eachLine(visit func(holder string, line []byte), paths ...string) error {
 		for in := bufio.NewReaderSize(file, 64<<10); err == nil; {
 			var line []byte
 			if line, err = in.ReadBytes('\n'); err == nil {
-				visit(holderOf(line), line)
+				visit(ownerOf(line), line)
 			}
 		}
 		if file.Close(); !errors.Is(err, io.EOF) {

@@ -7,8 +7,8 @@ import (
 	"example.com/jobtracker/internal/model/statepb"
 )
 
-// maxNews bounds one answer to a master.
-const maxNews = 1000
+// maxNotices bounds one answer to a master.
+const maxNotices = 1000
 
 // addApplication completes a listed job that has a master.
 func (p *Presenter) addApplication(job *statepb.Job, out *api.Job) {
@@ -35,9 +35,9 @@ func (p *Presenter) addApplication(job *statepb.Job, out *api.Job) {
 	out.Stages[fsm.MasterStage].Progress = out.MapProgress
 }
 
-// News returns the notices that follow a master's cursor, with the room that it has.
-func (p *Presenter) News(job *statepb.Job, cursor uint64, notices []*statepb.Master_Notice) *api.AllocateResponse {
-	notices = notices[:min(len(notices), maxNews)]
+// Notices returns the notices that follow a master's cursor, with the room that it has.
+func (p *Presenter) Notices(job *statepb.Job, cursor uint64, notices []*statepb.Master_Notice) *api.AllocateResponse {
+	notices = notices[:min(len(notices), maxNotices)]
 	out := &api.AllocateResponse{Cursor: cursor + uint64(len(notices)), Priority: job.Status.Priority}
 	for _, notice := range notices {
 		switch n := notice.Kind.(type) {

@@ -36,10 +36,10 @@ func (p *Presenter) Queues() *api.ListQueuesResponse {
 		out.CountsUsed[name] = p.View.QueueUse("", "").Used.Get(name)
 	}
 	for _, q := range queues.Ordered {
-		account := p.View.QueueUse(q.Name, "")
+		use := p.View.QueueUse(q.Name, "")
 		status := &api.QueueStatus{
-			Name: q.Name, State: "open", Config: q.Config, Used: account.Used.API(), DominantShare: account.Used.Share(capacity),
-			RunningJobs: account.RunningJobs, WaitingJobs: account.WaitingJobs,
+			Name: q.Name, State: "open", Config: q.Config, Used: use.Used.API(), DominantShare: use.Used.Share(capacity),
+			RunningJobs: use.RunningJobs, WaitingJobs: use.WaitingJobs,
 			GuaranteedShare: q.Guarantee.Of(capacity).Share(capacity), MaxShare: q.Max.Of(capacity).Share(capacity),
 		}
 		for _, other := range queues.Ordered {

@@ -35,8 +35,8 @@ func nextTick(view *fsm.View) int64 {
 	return min(max(tidying, last+tidyTick), last+farTick)
 }
 
-// keepTime writes an entry whenever a deadline needs one and no other has come.
-func (t *Term) keepTime(ctx context.Context) {
+// tick writes an entry whenever a deadline needs one and no other has come.
+func (t *Term) tick(ctx context.Context) {
 	timer := time.NewTimer(0)
 	defer timer.Stop()
 	for {

@@ -28,7 +28,7 @@ func (t *Term) Overgrown() map[string]string {
 
 // schedule makes a pass whenever something has changed, and commits what it proposes.
 func (t *Term) schedule(ctx context.Context) {
-	planner := scheduler.New()
+	passes := scheduler.New()
 	ticker := time.NewTicker(idlePass)
 	defer ticker.Stop()
 	var surveyed time.Time
@@ -36,7 +36,7 @@ func (t *Term) schedule(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-t.kick:
+		case <-t.passWanted:
 		case <-ticker.C:
 		}
 		start := time.Now()
@@ -45,12 +45,12 @@ func (t *Term) schedule(ctx context.Context) {
 		if withStragglers {
 			surveyed = start
 		}
-		proposal, ok := t.plan(planner, in, withStragglers)
+		proposal, ok := t.plan(passes, in, withStragglers)
 		took := time.Since(start)
 		t.ObservePass(took)
 		switch {
 		case !ok:
-			planner = scheduler.New()
+			passes = scheduler.New()
 			loop.Sleep(ctx, idlePass)
 		case proposal == nil && took > time.Millisecond:
 			// Passes that find nothing to do may take half of one core, and no more.
@@ -67,7 +67,7 @@ func (t *Term) schedule(ctx context.Context) {
 	}
 }
 
-func (t *Term) plan(planner *scheduler.Scheduler, in scheduler.Input, withStragglers bool) (proposal *statepb.Schedule, ok bool) {
+func (t *Term) plan(passes *scheduler.Scheduler, in scheduler.Input, withStragglers bool) (proposal *statepb.Schedule, ok bool) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			t.Log.Error("the scheduler panicked, and starts afresh from the state", "panic", cause, "stack", string(debug.Stack()))
@@ -79,5 +79,5 @@ func (t *Term) plan(planner *scheduler.Scheduler, in scheduler.Input, withStragg
 			return fraction
 		})
 	}
-	return planner.Pass(in), true
+	return passes.Pass(in), true
 }

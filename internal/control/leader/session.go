@@ -27,10 +27,10 @@ const (
 	// Those two are longer by a step for every nodesPerPace nodes.
 	nodesPerPace = 500
 	maxPace      = 20
-	// namesakePatience is how long into a term a node has to claim its name before another may take it.
-	namesakePatience = 3 * time.Second
-	// originalPatience is how long a node has to answer when another claims its identity.
-	originalPatience = 1500 * time.Millisecond
+	// nameGrace is how long into a term a node has to claim its name before another may take it.
+	nameGrace = 3 * time.Second
+	// identifyTimeout is how long a node has to answer when another claims its identity.
+	identifyTimeout = 1500 * time.Millisecond
 )
 
 // ErrTermOver ends a stream when this server stops leading.
@@ -98,8 +98,8 @@ func (t *Term) ServeNode(ctx context.Context, stream Stream) error {
 	var workers sync.WaitGroup
 	defer workers.Wait()
 	defer end(nil)
-	patience := func() time.Duration { return streamSilence * paceOf(t.Machine.View()) }
-	silence := time.AfterFunc(patience(), func() { end(errSilent) })
+	timeout := func() time.Duration { return streamSilence * paceOf(t.Machine.View()) }
+	silence := time.AfterFunc(timeout(), func() { end(errSilent) })
 	defer silence.Stop()
 	defer context.AfterFunc(t.ctx, func() { end(ErrTermOver) })()
 	workers.Add(1)
@@ -120,9 +120,9 @@ func (t *Term) ServeNode(ctx context.Context, stream Stream) error {
 	s := &session{term: t, info: hello.Node, stream: stream, end: end, problem: hello.Problem, changed: make(chan struct{}, 1), uncommitted: make(chan struct{}, 1)}
 	t.attach(s)
 	defer t.detach(s)
-	dog := &watchdog{began: time.Now()}
-	workers.Go(func() { end(dog.watch(ctx, patience)) })
-	workers.Go(func() { end(s.receive(dog.heard)) })
+	idle := &idleTimer{began: time.Now()}
+	workers.Go(func() { end(idle.watch(ctx, timeout)) })
+	workers.Go(func() { end(s.receive(idle.heard)) })
 	workers.Go(func() { end(s.commitReports(ctx)) })
 	end(s.sendOrders(ctx, hello))
 	if err := context.Cause(ctx); !errors.Is(err, errLeft) {
@@ -150,9 +150,9 @@ func (t *Term) register(ctx context.Context, hello *wirepb.Hello) error {
 			"give this node manager an empty folder and a name of its own, or stop that one first", known.Info.Name, known.Info.Address)}}
 	}
 	register := &statepb.RegisterNode{Node: hello.Node, AttemptIds: hello.AttemptIds, Problem: hello.Problem}
-	if namesake := view.NodeNamed(hello.Node.GetName()); namesake != nil {
-		old := namesake.Info
-		if t.tookAddress(ctx, hello.Node, old) || !t.Connected(old.Id) && !t.Alive(old.Id) && time.Since(t.began) > namesakePatience {
+	if sameName := view.NodeNamed(hello.Node.GetName()); sameName != nil {
+		old := sameName.Info
+		if t.tookAddress(ctx, hello.Node, old) || !t.Connected(old.Id) && !t.Alive(old.Id) && time.Since(t.began) > nameGrace {
 			register.Replaces = old.Id
 		}
 	}
@@ -171,7 +171,7 @@ func (t *Term) stillRuns(ctx context.Context, original, claimant *statepb.NodeIn
 	if original.Address == claimant.Address || original.Incarnation == claimant.Incarnation {
 		return false
 	}
-	ctx, cancel := context.WithTimeout(ctx, originalPatience)
+	ctx, cancel := context.WithTimeout(ctx, identifyTimeout)
 	defer cancel()
 	if there, err := t.Transport.Identify(ctx, original.Address); err != nil || there.MemberID != original.Id {
 		return false
@@ -210,7 +210,7 @@ func (t *Term) attach(s *session) {
 		old.end(errors.New("the node has opened another stream"))
 	}
 	t.sessions[s.info.Id] = s
-	loop.Wake(t.kick)
+	loop.Wake(t.passWanted)
 }
 
 func (t *Term) detach(s *session) {

@@ -18,14 +18,14 @@ import (
 // longestSilence loses a node that has no stream, although gossip hears it.
 const longestSilence = 5 * time.Minute
 
-// judgeSilence declares nodes lost. Every node starts each term with a clean slate.
-func (t *Term) judgeSilence(ctx context.Context) {
+// detectLostNodes declares nodes lost. Every node starts each term with a clean slate.
+func (t *Term) detectLostNodes(ctx context.Context) {
 	step := min(t.NodeGrace/4, time.Second)
 	silence := map[string]time.Duration{}
 	// Silence is counted in steps that this server saw go by, so its own pause costs the nodes nothing.
 	for loop.Sleep(ctx, step) {
 		next := map[string]time.Duration{}
-		var verdicts sync.WaitGroup
+		var commits sync.WaitGroup
 		for node := range t.Machine.View().Nodes() {
 			info := node.Info
 			if !node.Present() || t.Connected(info.Id) {
@@ -37,18 +37,18 @@ func (t *Term) judgeSilence(ctx context.Context) {
 				continue
 			}
 			t.Log.Warn("a node is lost", "node", info.Name, "silent", silent, "attempts", node.Running)
-			verdicts.Go(func() {
+			commits.Go(func() {
 				gone := &statepb.NodeGone{NodeId: info.Id, Incarnation: info.Incarnation, Reason: fmt.Sprintf("the leader had no stream from it for %s", units.Duration(silent))}
 				_, _ = t.Commit(ctx, &statepb.Command{Kind: &statepb.Command_NodeGone{NodeGone: gone}}) // The next step tries again.
 			})
 		}
-		verdicts.Wait()
+		commits.Wait()
 		silence = next
 	}
 }
 
-// callNodes tells the nodes that have not found this leader yet to look, since a hung leader does not close their streams.
-func (t *Term) callNodes(ctx context.Context) {
+// announceToNodes tells the nodes that have not found this leader yet to look, since a hung leader does not close their streams.
+func (t *Term) announceToNodes(ctx context.Context) {
 	if !loop.Sleep(ctx, 20*time.Millisecond) {
 		return
 	}

@@ -71,8 +71,8 @@ type Term struct {
 	// The replicated clock stood at clockBase when the term began.
 	clockBase int64
 	began     time.Time
-	// kick asks for a scheduling pass.
-	kick chan struct{}
+	// passWanted asks for a scheduling pass.
+	passWanted chan struct{}
 	// disconnections counts the streams that have ended.
 	disconnections atomic.Uint64
 	overgrown      atomic.Value // of map[string]string
@@ -106,7 +106,7 @@ func (l *Leadership) Pack(commands [][]byte) []byte {
 func (l *Leadership) Lead(ctx context.Context, number uint64) error {
 	t := &Term{
 		Config: &l.Config, number: number, ctx: ctx, clockBase: l.Machine.View().Meta().Clock, began: time.Now(),
-		kick: make(chan struct{}, 1), sessions: map[string]*session{}, jobWaiters: map[uint64]chan struct{}{}, masters: map[uint64]masterProgress{},
+		passWanted: make(chan struct{}, 1), sessions: map[string]*session{}, jobWaiters: map[uint64]chan struct{}{}, masters: map[uint64]masterProgress{},
 	}
 	l.starting.Store(t)
 	defer l.starting.Store(nil)
@@ -115,11 +115,11 @@ func (l *Leadership) Lead(ctx context.Context, number uint64) error {
 	}
 	var duties sync.WaitGroup
 	scheduling := listener.Listener{Name: "scheduler", Notify: func(context.Context, listener.Update) error {
-		loop.Wake(t.kick)
+		loop.Wake(t.passWanted)
 		return nil
 	}}
 	duties.Go(func() { scheduling.Run(ctx, t.Machine, t.Log) })
-	for _, duty := range []func(context.Context){t.schedule, t.spreadChanges, t.keepTime, t.judgeSilence, t.callNodes} {
+	for _, duty := range []func(context.Context){t.schedule, t.wakeWaiters, t.tick, t.detectLostNodes, t.announceToNodes} {
 		duties.Go(func() { duty(ctx) })
 	}
 	for _, duty := range l.Duties {
@@ -193,8 +193,8 @@ func (t *Term) JobChanged(seq uint64) <-chan struct{} {
 	return t.jobWaiters[seq]
 }
 
-// spreadChanges wakes the streams and the callers that an entry concerns, and no others.
-func (t *Term) spreadChanges(ctx context.Context) {
+// wakeWaiters wakes the streams and the callers that an entry concerns, and no others.
+func (t *Term) wakeWaiters(ctx context.Context) {
 	subscription := t.Machine.Subscribe()
 	defer subscription.Close()
 	for {

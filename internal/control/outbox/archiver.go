@@ -20,8 +20,8 @@ const (
 	maxArchivedLogs  = 2000
 	maxArchivedBytes = 1 << 30
 	archiveTimeout   = 30 * time.Minute
-	// nodePatience is how long after a job's end its logs are awaited from a node that does not answer.
-	nodePatience = time.Hour
+	// logWait is how long after a job's end its logs are awaited from a node that does not answer.
+	logWait = time.Hour
 	// archiveWorkers is small, since each may hold a part of an upload to S3 in memory.
 	archiveWorkers = 16
 )
@@ -79,7 +79,7 @@ func (a Archiver) Deliver(ctx context.Context, delivery *statepb.Delivery) error
 	if err != nil {
 		return err
 	}
-	if a.Now().Sub(time.UnixMicro(delivery.Event.WallMicros)) > nodePatience {
+	if a.Now().Sub(time.UnixMicro(delivery.Event.WallMicros)) > logWait {
 		logs.stopWaiting()
 	}
 	if err := a.finish(ctx, response.Job, logs); err != nil || !logs.awaited() {

@@ -29,8 +29,8 @@ type Destination interface {
 	Deliver(context.Context, *statepb.Delivery) error
 }
 
-// Courier makes one destination's deliveries while its server leads.
-type Courier struct {
+// Sender makes one destination's deliveries while its server leads.
+type Sender struct {
 	Name    string
 	To      Destination
 	Machine *fsm.Machine
@@ -40,7 +40,7 @@ type Courier struct {
 
 // Run delivers until ctx ends. Users share the workers, so one user's slow deliveries delay no other's.
 // Each receiver has a lane of its own, so a dead one does not delay the same user's others either.
-func (c Courier) Run(ctx context.Context) {
+func (c Sender) Run(ctx context.Context) {
 	var running sync.WaitGroup
 	defer running.Wait()
 	workers, perLane := c.To.Limits()
@@ -75,7 +75,7 @@ func (c Courier) Run(ctx context.Context) {
 }
 
 // try leaves in an item the error for which it should be tried again, if there is one.
-func (c Courier) try(ctx context.Context, it *item) {
+func (c Sender) try(ctx context.Context, it *item) {
 	if c.Machine.View().Delivery(it.delivery.Id) == nil {
 		c.Log.Warn("a delivery has not been made in a day, and is given up", "to", c.Name, "job", jobID(it.delivery), "error", it.err)
 		it.err = nil

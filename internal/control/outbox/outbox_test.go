@@ -57,7 +57,7 @@ func TestDeliveriesThatHangHoldUpNoOthers(t *testing.T) {
 			end("live", c.live)
 
 			to, done := hanging{c.to, &atomic.Int32{}}, make(chan []uint64, 1)
-			courier := outbox.Courier{
+			sender := outbox.Sender{
 				To: to, Machine: w.Machine, Log: slog.New(slog.DiscardHandler),
 				Commit: func(_ context.Context, command *statepb.Command) (*statepb.Result, error) {
 					done <- command.GetDelivered().Ids
@@ -66,7 +66,7 @@ func TestDeliveriesThatHangHoldUpNoOthers(t *testing.T) {
 			}
 			var running sync.WaitGroup
 			t.Cleanup(running.Wait)
-			running.Go(func() { courier.Run(t.Context()) })
+			running.Go(func() { sender.Run(t.Context()) })
 			select {
 			case ids := <-done:
 				if len(ids) != 1 || w.View().Delivery(ids[0]).Event.Name != "live" || to.tries.Load() != 2 {

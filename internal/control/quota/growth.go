@@ -9,7 +9,7 @@ import (
 
 // Overgrown returns the users whom the records of their tasks have taken past their share, each with a sentence that says so.
 // Admission cannot see that coming: ten million tasks that fail begin as a spec of a few bytes.
-func (k *Keeper) Overgrown() map[string]string {
+func (k *Limiter) Overgrown() map[string]string {
 	pools, _ := k.Limits()
 	view, pool := k.machine.View(), pools[fsm.Jobs]
 	users := map[string]string{}

@@ -16,7 +16,7 @@ import (
 
 func (l *leader) input() scheduler.Input {
 	in := l.Input()
-	in.Overgrown = l.keeper.Overgrown()
+	in.Overgrown = l.limiter.Overgrown()
 	return in
 }
 
@@ -85,7 +85,7 @@ func TestAnothersFloodStopsNoJobThatWasAdmitted(t *testing.T) {
 	l.fillWithJobs()
 	l.As("analyst")
 	l.fillWithJobs()
-	if overgrown := l.keeper.Overgrown(); len(overgrown) > 0 {
+	if overgrown := l.limiter.Overgrown(); len(overgrown) > 0 {
 		t.Error(overgrown)
 	}
 }
@@ -142,7 +142,7 @@ func TestAnswersOnTheirWayCount(t *testing.T) {
 	for n := range 192 {
 		kill := l.Command(&api.KillJobsRequest{Ids: slices.Repeat([]string{"x"}, 1000)})
 		kill.RequestId = fmt.Sprint(n)
-		if _, refusal := l.keeper.Admit(kill); refusal == nil {
+		if _, refusal := l.limiter.Admit(kill); refusal == nil {
 			admitted = append(admitted, kill)
 		}
 	}
@@ -158,7 +158,7 @@ func TestAnUploadCountsAfterItsLeaseHasEnded(t *testing.T) {
 		return l.call(&api.LeaseFileRequest{Sha256: strings.Repeat(digit, 64), SizeBytes: size}, "")
 	}
 	lease("a", 4<<20)
-	end := l.keeper.BeginUpload("etl", strings.Repeat("a", 64), 4<<20)
+	end := l.limiter.BeginUpload("etl", strings.Repeat("a", 64), 4<<20)
 	if refusal := lease("b", 1<<20); refusal != nil {
 		t.Errorf("an upload counts twice: %v", refusal)
 	}

@@ -1,6 +1,6 @@
 // Package quota keeps each user to their share of the servers: of the state, the log and the store of files.
 //
-// The state machine counts what users hold, and the leader asks a Keeper before it proposes a user's command.
+// The state machine counts what users hold, and the leader asks a Limiter before it proposes a user's command.
 // So a flood is refused before it reaches the log, the limits can follow the servers' disks from second to
 // second, and they hold at any cluster version.
 package quota
@@ -20,7 +20,7 @@ import (
 	"example.com/jobtracker/internal/model/statepb"
 )
 
-// Log is the part of Raft that a Keeper watches.
+// Log is the part of Raft that a Limiter watches.
 type Log interface {
 	// LastSnapshot returns a number that changes with each snapshot.
 	LastSnapshot() uint64
@@ -28,8 +28,8 @@ type Log interface {
 	SnapshotSoon()
 }
 
-// Keeper admits commands. It is safe for concurrent use.
-type Keeper struct {
+// Limiter admits commands. It is safe for concurrent use.
+type Limiter struct {
 	machine  *fsm.Machine
 	log      Log
 	settings *statepb.Settings
@@ -41,28 +41,28 @@ type Keeper struct {
 	// pending is what admitted commands will add to the state, until it shows them.
 	pending [fsm.Pools]share.Ledger
 	// written is what users have added to the log since a snapshot.
-	written      *share.Ledger
-	lastSnapshot uint64
-	restsUntil   map[string]time.Time
-	uploads      map[*upload]struct{}
+	written       *share.Ledger
+	lastSnapshot  uint64
+	cooldownUntil map[string]time.Time
+	uploads       map[*upload]struct{}
 }
 
-// New returns a keeper for a server that knows only its own room yet.
-func New(machine *fsm.Machine, log Log, settings *statepb.Settings, room Room) *Keeper {
-	k := &Keeper{machine: machine, log: log, settings: settings, written: &share.Ledger{}, restsUntil: map[string]time.Time{}, uploads: map[*upload]struct{}{}}
+// New returns a limiter for a server that knows only its own room yet.
+func New(machine *fsm.Machine, log Log, settings *statepb.Settings, room Room) *Limiter {
+	k := &Limiter{machine: machine, log: log, settings: settings, written: &share.Ledger{}, cooldownUntil: map[string]time.Time{}, uploads: map[*upload]struct{}{}}
 	k.SetRoom(room)
 	return k
 }
 
 // SetRoom changes the limits.
-func (k *Keeper) SetRoom(room Room) {
+func (k *Limiter) SetRoom(room Room) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.room, k.pools, k.logPool = room, PoolsOf(room, k.settings), logPool(room)
 }
 
 // Limits returns the limits as they are now, and the room that they follow from.
-func (k *Keeper) Limits() (*Pools, Room) {
+func (k *Limiter) Limits() (*Pools, Room) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	return k.pools, k.room
@@ -70,17 +70,17 @@ func (k *Keeper) Limits() (*Pools, Room) {
 
 // Claim is the room that one command has been given. Release it once the command is applied, or has failed.
 type Claim struct {
-	keeper *Keeper
-	view   *fsm.View
-	user   string
-	taken  fsm.Consumption
+	limiter *Limiter
+	view    *fsm.View
+	user    string
+	taken   fsm.Consumption
 	// heavySince is set for a command that keeps the state machine busy.
 	heavySince time.Time
 }
 
 // Admit claims room for a user's command, or refuses it. Of a batch it refuses single jobs, by
 // putting the refusal in their place. An admin's kill, and all else of theirs that adds no job or file, is never refused.
-func (k *Keeper) Admit(command *statepb.Command) (*Claim, *api.Error) {
+func (k *Limiter) Admit(command *statepb.Command) (*Claim, *api.Error) {
 	// Weighed before the lock is taken, since a spec may be large.
 	weights := make([]int64, len(command.GetSubmit().GetJobs()))
 	for i, submission := range command.GetSubmit().GetJobs() {
@@ -90,7 +90,7 @@ func (k *Keeper) Admit(command *statepb.Command) (*Claim, *api.Error) {
 	defer k.mu.Unlock()
 	// Under the lock, so that a claim that is no longer pending is in this view.
 	view := k.machine.View()
-	claim := &Claim{keeper: k, view: view, user: payer(view, command)}
+	claim := &Claim{limiter: k, view: view, user: payer(view, command)}
 	var refusal *api.Error
 	// A repeat gets the first answer, and adds nothing to the state.
 	if !view.KnowsRequest(command.Caller.GetUser(), command.RequestId) {
@@ -196,7 +196,7 @@ func (c *Claim) takeJob(s *statepb.Submission, weight int64) error {
 
 // checkDeliveries holds back a user whose earlier ones are not getting through, since each end of a job makes another.
 func (c *Claim) checkDeliveries(spec *api.JobSpec) error {
-	if spec.GetWebhookUrl() == "" && !c.keeper.settings.GetArchive() {
+	if spec.GetWebhookUrl() == "" && !c.limiter.settings.GetArchive() {
 		return nil
 	}
 	return c.check(fsm.Deliveries, share.One(1))
@@ -204,16 +204,16 @@ func (c *Claim) checkDeliveries(spec *api.JobSpec) error {
 
 func (c *Claim) check(pool fsm.Pool, more share.Amount) error {
 	own, total := c.view.Consumed(c.user, pool)
-	ownPending, allPending := c.keeper.pending[pool].Held(c.user)
+	ownPending, allPending := c.limiter.pending[pool].Held(c.user)
 	if pool == fsm.Files {
 		ownUnleased, allUnleased := c.unleasedUploads()
 		own, total = own.Plus(ownUnleased), total.Plus(allUnleased)
 	}
-	return admit(c.keeper.pools[pool], c.user, own.Plus(ownPending), total.Plus(allPending), more)
+	return admit(c.limiter.pools[pool], c.user, own.Plus(ownPending), total.Plus(allPending), more)
 }
 
 func (c *Claim) add(pool fsm.Pool, more share.Amount) {
-	c.keeper.pending[pool].Add(c.user, more)
+	c.limiter.pending[pool].Add(c.user, more)
 	c.taken[pool] = c.taken[pool].Plus(more)
 }
 
@@ -227,8 +227,8 @@ func (c *Claim) take(pool fsm.Pool, more share.Amount) error {
 
 // Release ends a claim.
 func (c *Claim) Release() {
-	c.keeper.mu.Lock()
-	defer c.keeper.mu.Unlock()
+	c.limiter.mu.Lock()
+	defer c.limiter.mu.Unlock()
 	c.release()
 }
 
@@ -236,13 +236,13 @@ func (c *Claim) release() {
 	c.endHeavyWork()
 	for pool, taken := range c.taken {
 		if taken != (share.Amount{}) {
-			c.keeper.pending[pool].Release(c.user, taken)
+			c.limiter.pending[pool].Release(c.user, taken)
 		}
 	}
 }
 
 // write counts a command against its user's share of the log, which only a snapshot frees.
-func (k *Keeper) write(user string, bytes int64) *api.Error {
+func (k *Limiter) write(user string, bytes int64) *api.Error {
 	if snapshot := k.log.LastSnapshot(); snapshot != k.lastSnapshot {
 		k.lastSnapshot, k.written = snapshot, &share.Ledger{}
 	}

@@ -33,8 +33,8 @@ func (s *snapshots) SnapshotSoon() {
 
 type leader struct {
 	*World
-	keeper *quota.Keeper
-	log    *snapshots
+	limiter *quota.Limiter
+	log     *snapshots
 }
 
 var small = quota.Room{Disk: 16 << 20, DiskSize: 16 << 20, Memory: 1 << 30}
@@ -43,7 +43,7 @@ func newLeader(t *testing.T, version uint32) *leader {
 	l := &leader{World: NewAt(t, version), log: &snapshots{}}
 	settings := &statepb.Settings{RetainMillis: 86_400_000, RetainJobs: 100_000, RetainBytes: small.History(), MaxUnfinishedJobs: 1_000_000}
 	l.Do(&statepb.Configure{Settings: settings})
-	l.keeper = quota.New(l.Machine, l.log, settings, small)
+	l.limiter = quota.New(l.Machine, l.log, settings, small)
 	return l
 }
 
@@ -52,7 +52,7 @@ func (l *leader) call(kind proto.Message, requestID string) *api.Error {
 	for tries := 0; ; tries++ {
 		command := l.Command(kind)
 		command.RequestId = requestID
-		claim, refusal := l.keeper.Admit(command)
+		claim, refusal := l.limiter.Admit(command)
 		if refusal == nil {
 			defer claim.Release()
 			return Refusal(l.Apply(command)[0])
@@ -117,7 +117,7 @@ func TestCommandsOnTheirWayCount(t *testing.T) {
 	l := newLeader(t, 2)
 	var claims []*quota.Claim
 	for n := range 100 {
-		if claim, refusal := l.keeper.Admit(l.Command(&api.LeaseFileRequest{Sha256: fmt.Sprintf("%064x", n), SizeBytes: 1 << 20})); refusal == nil {
+		if claim, refusal := l.limiter.Admit(l.Command(&api.LeaseFileRequest{Sha256: fmt.Sprintf("%064x", n), SizeBytes: 1 << 20})); refusal == nil {
 			claims = append(claims, claim)
 		}
 	}
@@ -166,7 +166,7 @@ func TestAnAdminsKillGetsThroughALogThatIsFull(t *testing.T) {
 func TestANewcomerGetsInAfterTheDiskHasShrunk(t *testing.T) {
 	l := newLeader(t, 2)
 	l.call(&api.LeaseFileRequest{Sha256: strings.Repeat("a", 64), SizeBytes: 5 << 20}, "")
-	l.keeper.SetRoom(quota.Room{Disk: 8 << 20, DiskSize: 16 << 20, Memory: 1 << 30})
+	l.limiter.SetRoom(quota.Room{Disk: 8 << 20, DiskSize: 16 << 20, Memory: 1 << 30})
 	if l.As("analyst"); l.call(&api.LeaseFileRequest{Sha256: strings.Repeat("b", 64), SizeBytes: 100}, "") != nil {
 		t.Error("a small file was refused")
 	}
@@ -178,7 +178,7 @@ func TestAUserChangesOneHugeJobAtATime(t *testing.T) {
 	huge, tiny := l.ID(l.Submit(&api.JobSpec{Array: Tasks(21_000)})), l.ID(l.Submit(&api.JobSpec{}))
 	l.Schedule()
 	admit := func(id string) (*quota.Claim, *api.Error) {
-		return l.keeper.Admit(l.Command(&api.KillJobsRequest{Ids: []string{id}}))
+		return l.limiter.Admit(l.Command(&api.KillJobsRequest{Ids: []string{id}}))
 	}
 	synctest.Test(t, func(t *testing.T) {
 		first, _ := admit(huge)

@@ -14,7 +14,7 @@ type upload struct {
 }
 
 // BeginUpload notes that a leased file is being written to the disk, until end is called.
-func (k *Keeper) BeginUpload(user, sha256 string, size int64) (end func()) {
+func (k *Limiter) BeginUpload(user, sha256 string, size int64) (end func()) {
 	u := &upload{user, sha256, size}
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -27,9 +27,9 @@ func (k *Keeper) BeginUpload(user, sha256 string, size int64) (end func()) {
 }
 
 func (c *Claim) unleasedUploads() (own, total share.Amount) {
-	for u := range c.keeper.uploads {
+	for u := range c.limiter.uploads {
 		file := c.view.File(u.sha256)
-		if hold := fsm.RefOf(file, u.user); hold != nil && fsm.SizeFor(file, hold) >= u.size {
+		if ref := fsm.RefOf(file, u.user); ref != nil && fsm.SizeFor(file, ref) >= u.size {
 			continue
 		}
 		if total = total.Plus(share.One(u.size)); u.user == c.user {

@@ -40,10 +40,10 @@ func isHeavy(view *fsm.View, command *statepb.Command) bool {
 }
 
 func (c *Claim) beginHeavyWork() *api.Error {
-	if rest := time.Until(c.keeper.restsUntil[c.user]); rest > 0 {
+	if rest := time.Until(c.limiter.cooldownUntil[c.user]); rest > 0 {
 		return tryAgain(fmt.Errorf("user %.128s has just changed jobs of a great many tasks, and the other users have their turn first", c.user), min(rest, time.Second))
 	}
-	c.heavySince, c.keeper.restsUntil[c.user] = time.Now(), busy
+	c.heavySince, c.limiter.cooldownUntil[c.user] = time.Now(), busy
 	return nil
 }
 
@@ -52,6 +52,6 @@ func (c *Claim) endHeavyWork() {
 		return
 	}
 	now := time.Now()
-	maps.DeleteFunc(c.keeper.restsUntil, func(_ string, until time.Time) bool { return until.Before(now) })
-	c.keeper.restsUntil[c.user] = now.Add(restFactor * now.Sub(c.heavySince))
+	maps.DeleteFunc(c.limiter.cooldownUntil, func(_ string, until time.Time) bool { return until.Before(now) })
+	c.limiter.cooldownUntil[c.user] = now.Add(restFactor * now.Sub(c.heavySince))
 }

@@ -47,7 +47,7 @@ type Cluster struct {
 	adminToken  string
 	ownAccounts bool
 	lock        *os.File
-	janitor     *janitor
+	reaper      *reaper
 	close       func() error
 }
 
@@ -100,14 +100,14 @@ func New(config Config) (_ *Cluster, err error) {
 	if err := c.assignAddresses(dir, config); err != nil {
 		return nil, err
 	}
-	if c.janitor, err = startJanitor(config.Binary, c.Nodes); err != nil {
+	if c.reaper, err = startReaper(config.Binary, c.Nodes); err != nil {
 		return nil, err
 	}
 	c.close = sync.OnceValue(func() error {
 		for _, member := range c.Members() {
 			member.Kill()
 		}
-		return errors.Join(c.janitor.finish(), c.lock.Close())
+		return errors.Join(c.reaper.finish(), c.lock.Close())
 	})
 	return c, nil
 }

@@ -49,8 +49,8 @@ type run struct {
 	process *os.Process
 	done    chan struct{}
 	err     error
-	// meant says that the process was asked to end.
-	meant atomic.Bool
+	// askedToEnd says that the process was asked to end.
+	askedToEnd atomic.Bool
 }
 
 func (r *run) ended() bool {
@@ -115,14 +115,14 @@ func (m *Member) Start() error {
 	}
 	r := &run{process: command.Process, done: make(chan struct{})}
 	m.run = r
-	if err = m.cluster.janitor.note(started, r.process.Pid); err != nil {
+	if err = m.cluster.reaper.note(started, r.process.Pid); err != nil {
 		_ = r.process.Kill()
 		err = fmt.Errorf("start %s: the cluster is closed: %w", m.Name, err)
 	}
 	go func() {
 		defer close(r.done)
 		r.err = command.Wait()
-		_ = m.cluster.janitor.note(ended, r.process.Pid) // a janitor that has gone need not know
+		_ = m.cluster.reaper.note(ended, r.process.Pid) // a reaper that has gone need not know
 	}()
 	return err
 }
@@ -144,7 +144,7 @@ func (m *Member) PID() int {
 // Kill sends SIGKILL, and waits for the process to end. A node's tasks carry on.
 func (m *Member) Kill() {
 	if r := m.latest(); r != nil {
-		r.meant.Store(true)
+		r.askedToEnd.Store(true)
 		_ = r.process.Kill() // it may have ended already
 		<-r.done
 	}
@@ -156,7 +156,7 @@ func (m *Member) Stop(ctx context.Context) error {
 	if r == nil || r.ended() {
 		return nil
 	}
-	r.meant.Store(true)
+	r.askedToEnd.Store(true)
 	_ = r.process.Signal(syscall.SIGTERM)
 	_ = r.process.Signal(syscall.SIGCONT)
 	defer context.AfterFunc(ctx, func() { _ = r.process.Kill() })()
@@ -188,7 +188,7 @@ func (m *Member) signal(signal os.Signal) error {
 // Crash returns an error with the end of the log if the process has ended unasked, and otherwise nil.
 func (m *Member) Crash() error {
 	r := m.latest()
-	if r == nil || !r.ended() || r.meant.Load() {
+	if r == nil || !r.ended() || r.askedToEnd.Load() {
 		return nil
 	}
 	how := "exit status 0"

@@ -10,13 +10,13 @@ import (
 var poolNames = map[fsm.Pool]string{fsm.Jobs: "jobs", fsm.Files: "files", fsm.Keys: "keys", fsm.Requests: "requests", fsm.ReservedIDs: "reserved_ids", fsm.Deliveries: "deliveries"}
 
 // WatchShares shows, on the leader, how full each pool is, and what its largest user holds.
-func (m *Metrics) WatchShares(machine *fsm.Machine, keeper *quota.Keeper, leads func() bool) {
+func (m *Metrics) WatchShares(machine *fsm.Machine, limiter *quota.Limiter, leads func() bool) {
 	m.registry.MustRegister(exporter.Collector(func(s exporter.Sink) {
 		if !leads() {
 			return
 		}
 		view := machine.View()
-		limits, _ := keeper.Limits()
+		limits, _ := limiter.Limits()
 		for pool, name := range poolNames {
 			var largest share.Amount
 			var holder string

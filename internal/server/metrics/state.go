@@ -36,11 +36,11 @@ func (c collector) collect(s exporter.Sink) {
 		s.Gauge("jobs", "Jobs that are kept.", view.JobsInState(state), "state", state.String())
 	}
 	for _, q := range view.Queues().Ordered {
-		account := view.QueueUse(q.Name, "")
+		use := view.QueueUse(q.Name, "")
 		s.Counter("queue_submissions_total", "Jobs accepted by a queue.", meta.SubmissionsByQueue[q.Name], "queue", q.Name)
-		s.Gauge("queue_running_jobs", "Running jobs in a queue and below.", account.RunningJobs, "queue", q.Name)
-		s.Gauge("queue_waiting_jobs", "Jobs that have not started in a queue and below.", account.WaitingJobs, "queue", q.Name)
-		s.Resources("queue_used", "in use by a queue and below.", account.Used, "queue", q.Name)
+		s.Gauge("queue_running_jobs", "Running jobs in a queue and below.", use.RunningJobs, "queue", q.Name)
+		s.Gauge("queue_waiting_jobs", "Jobs that have not started in a queue and below.", use.WaitingJobs, "queue", q.Name)
+		s.Resources("queue_used", "in use by a queue and below.", use.Used, "queue", q.Name)
 	}
 	s.Resources("capacity", "of the nodes that are not lost or gone.", view.Capacity())
 	nodes := map[string]int64{"ready": 0, "lost": 0, "unhealthy": 0, "quarantined": 0, "disconnected": 0}

@@ -17,9 +17,9 @@ import (
 )
 
 const (
-	// A read waits leaderPatience for a leader that this server believes in, and else an election's time.
-	leaderPatience   = 2 * time.Second
-	electionPatience = 400 * time.Millisecond
+	// A read waits leaderTimeout for a leader that this server believes in, and else an election's time.
+	leaderTimeout   = 2 * time.Second
+	electionTimeout = 400 * time.Millisecond
 	// insecureUser is whom the API sees under --insecure.
 	insecureUser = "web"
 )
@@ -36,11 +36,11 @@ func call[Res, Req any](ctx context.Context, v *visit, procedure string, message
 // read is call for a request that has the field "stale", which it sets if no leader answers in time.
 func read[Res, Req any](v *visit, procedure string, message *Req) (*Res, error) {
 	if !v.stale {
-		patience := leaderPatience
+		timeout := leaderTimeout
 		if v.self.GetLeaderAddress() == "" {
-			patience = electionPatience
+			timeout = electionTimeout
 		}
-		ctx, cancel := context.WithTimeout(v.r.Context(), patience)
+		ctx, cancel := context.WithTimeout(v.r.Context(), timeout)
 		defer cancel()
 		response, err := call[Res](ctx, v, procedure, message)
 		if err == nil || statusOf(err) != http.StatusServiceUnavailable {

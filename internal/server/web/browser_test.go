@@ -33,11 +33,11 @@ func openBrowser(t *testing.T, more ...chromedp.ExecAllocatorOption) *browser {
 	if err != nil {
 		t.Fatal("these tests need chromium on PATH")
 	}
-	options := append(more, chromedp.ExecPath(path), chromedp.WSURLReadTimeout(patience), chromedp.Flag("no-sandbox", os.Geteuid() == 0))
+	options := append(more, chromedp.ExecPath(path), chromedp.WSURLReadTimeout(timeout), chromedp.Flag("no-sandbox", os.Geteuid() == 0))
 	for _, flag := range strings.Fields("headless hide-scrollbars disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync disable-dev-shm-usage") {
 		options = append(options, chromedp.Flag(flag, true))
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), 5*patience)
+	ctx, cancel := context.WithTimeout(context.Background(), 5*timeout)
 	t.Cleanup(cancel)
 	ctx, cancel = chromedp.NewExecAllocator(ctx, options...)
 	t.Cleanup(cancel)
@@ -65,7 +65,7 @@ func (b *browser) run(script string) {
 // await waits, across page loads, until an expression is true.
 func (b *browser) await(expression string) {
 	b.t.Helper()
-	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(100 * time.Millisecond) {
+	for deadline := time.Now().Add(timeout); time.Now().Before(deadline); time.Sleep(100 * time.Millisecond) {
 		if holds, _ := chromedp.Run(b.ctx, chromedp.Evaluate[bool](`document.readyState === "complete" && Boolean(`+expression+")")); holds {
 			return
 		}

@@ -13,9 +13,9 @@ const maxCauses, examplesPerCause, nodesPerCause = 8, 6, 4
 
 // cause is a group of attempts that failed alike.
 type cause struct {
-	// Summary is how the first of them ended, and LastWords the last line of its stderr.
-	Summary, LastWords string
-	Count              int
+	// Summary is how the first of them ended, and LastLine the last line of its stderr.
+	Summary, LastLine string
+	Count             int
 	// Nodes names the first few of NodeCount.
 	Nodes     []string
 	NodeCount int
@@ -36,9 +36,9 @@ func failed(a *attempt) bool {
 // groupFailures returns the commonest causes first. Any past maxCauses share the last place.
 func groupFailures(attempts []*attempt) []*cause {
 	type kind struct {
-		outcome            api.Attempt_Outcome
-		code, signal       int32
-		summary, lastWords string
+		outcome           api.Attempt_Outcome
+		code, signal      int32
+		summary, lastLine string
 	}
 	var groups [][]*attempt
 	places := map[kind]int{}
@@ -46,7 +46,7 @@ func groupFailures(attempts []*attempt) []*cause {
 		if !failed(a) {
 			continue
 		}
-		k := kind{a.Outcome, a.ExitCode, a.Signal, variable().ReplaceAllString(firstLine(a.Diagnostics), "#"), variable().ReplaceAllString(lastWords(a), "#")}
+		k := kind{a.Outcome, a.ExitCode, a.Signal, variable().ReplaceAllString(firstLine(a.Diagnostics), "#"), variable().ReplaceAllString(lastLine(a), "#")}
 		if _, known := places[k]; !known {
 			places[k], groups = len(groups), append(groups, nil)
 		}
@@ -58,23 +58,23 @@ func groupFailures(attempts []*attempt) []*cause {
 		if i == maxCauses-1 && len(groups) > maxCauses {
 			return append(causes, newCause(plural(len(groups)-i, "other cause"), "", slices.Concat(groups[i:]...)))
 		}
-		causes = append(causes, newCause(cmp.Or(firstLine(group[0].Diagnostics), words(group[0].Outcome)), lastWords(group[0]), group))
+		causes = append(causes, newCause(cmp.Or(firstLine(group[0].Diagnostics), words(group[0].Outcome)), lastLine(group[0]), group))
 	}
 	return causes
 }
 
-func newCause(summary, lastWords string, group []*attempt) *cause {
+func newCause(summary, lastLine string, group []*attempt) *cause {
 	nodes := map[string]bool{}
 	for _, a := range group {
 		nodes[a.Node] = true
 	}
 	return &cause{
-		Summary: summary, LastWords: lastWords, Count: len(group), Examples: group[:min(len(group), examplesPerCause)],
+		Summary: summary, LastLine: lastLine, Count: len(group), Examples: group[:min(len(group), examplesPerCause)],
 		Nodes: sortedKeys(nodes)[:min(len(nodes), nodesPerCause)], NodeCount: len(nodes),
 	}
 }
 
-func lastWords(a *attempt) string {
+func lastLine(a *attempt) string {
 	tail := strings.TrimSpace(plainText(a.StderrTail))
 	return tail[strings.LastIndexByte(tail, '\n')+1:]
 }

@@ -21,7 +21,7 @@ import (
 	"example.com/jobtracker/internal/test/clustertest"
 )
 
-const patience = time.Minute
+const timeout = time.Minute
 
 func must[T any](value T, err error) T {
 	if err != nil {
@@ -54,7 +54,7 @@ func shell(name, script string) *api.JobSpec {
 
 func (c *cluster) submit(token string, spec *api.JobSpec) string {
 	config := c.ClientConfig()
-	config.Token, config.RetryFor = token, patience
+	config.Token, config.RetryFor = token, timeout
 	caller := must(client.New(config))
 	defer caller.Close()
 	return must(caller.Submit(c.t.Context(), &api.SubmitJobRequest{Spec: spec})).Job.Id
@@ -97,7 +97,7 @@ func (c *cluster) visitor(base string) *visitor {
 	}
 	c.t.Cleanup(transport.CloseIdleConnections)
 	return &visitor{c.t, base, &http.Client{
-		Transport: transport, Jar: must(cookiejar.New(nil)), Timeout: patience,
+		Transport: transport, Jar: must(cookiejar.New(nil)), Timeout: timeout,
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}}
 }
@@ -164,7 +164,7 @@ func (v *visitor) want(a answer, status int, texts ...string) answer {
 
 func (v *visitor) await(path string, texts ...string) answer {
 	v.t.Helper()
-	for deadline := time.Now().Add(patience); ; time.Sleep(100 * time.Millisecond) {
+	for deadline := time.Now().Add(timeout); ; time.Sleep(100 * time.Millisecond) {
 		if a := v.get(path); a.status == http.StatusOK && a.holds(texts...) || time.Now().After(deadline) {
 			return v.want(a, http.StatusOK, texts...)
 		}

@@ -19,8 +19,8 @@ import (
 
 const (
 	jobsPerPage = 50
-	// searchPatience ends a search that finds little. The page then offers to look further.
-	searchPatience = time.Second
+	// searchTimeout ends a search that finds little. The page then offers to look further.
+	searchTimeout = time.Second
 )
 
 type tab struct {
@@ -96,7 +96,7 @@ func (v *visit) search(request *api.ListJobsRequest) (jobs []*api.Job, err error
 			return nil, err
 		}
 		jobs, request.PageToken = append(jobs, found.Jobs...), found.NextPageToken
-		if len(jobs) >= jobsPerPage || found.NextPageToken == "" || time.Since(start) > searchPatience {
+		if len(jobs) >= jobsPerPage || found.NextPageToken == "" || time.Since(start) > searchTimeout {
 			return jobs, nil
 		}
 	}

@@ -16,9 +16,9 @@ import (
 
 const (
 	logTailBytes = 32 << 10
-	// logPatience keeps a silent node from holding up the rest of a page for long.
-	logPatience = 2500 * time.Millisecond
-	maxChoices  = 100
+	// logTimeout keeps a silent node from holding up the rest of a page for long.
+	logTimeout = 2500 * time.Millisecond
+	maxChoices = 100
 )
 
 // logView is the end of one attempt's log.
@@ -89,7 +89,7 @@ func (v *visit) logOf(job *api.Job, attempts []*attempt) *logView {
 		view.Text = plainText(map[string]string{"stdout": chosen.StdoutTail, "stderr": chosen.StderrTail}[view.Stream])
 		return view
 	}
-	ctx, cancel := context.WithTimeout(v.r.Context(), logPatience)
+	ctx, cancel := context.WithTimeout(v.r.Context(), logTimeout)
 	defer cancel()
 	request := logRequest(chosen.Id, view.Stream)
 	request.Offset = -logTailBytes

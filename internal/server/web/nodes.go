@@ -39,7 +39,7 @@ func (v *visit) nodes() error {
 		return err
 	}
 	query := v.r.URL.Query()
-	p := nodesPage{Health: judge(status, v.stale), Filter: strings.TrimSpace(query.Get("filter")), MayDrain: v.hasRole(api.Token_ADMIN)}
+	p := nodesPage{Health: healthOf(status, v.stale), Filter: strings.TrimSpace(query.Get("filter")), MayDrain: v.hasRole(api.Token_ADMIN)}
 	var names []string
 	for _, node := range status.Nodes {
 		if nodeMatches(node, p.Filter) {

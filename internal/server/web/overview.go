@@ -22,7 +22,7 @@ type health struct {
 	Nodes, NodesReady      int
 }
 
-func judge(status *api.GetStatusResponse, stale bool) health {
+func healthOf(status *api.GetStatusResponse, stale bool) health {
 	h := health{Tone: "good", Headline: "The cluster is healthy", Servers: len(status.Servers), Nodes: len(status.Nodes)}
 	var concerns []string
 	for _, server := range status.Servers {
@@ -82,7 +82,7 @@ func (v *visit) overview() error {
 		Health         health
 		Chart          chart
 		Newest, Failed []*api.Job
-	}{status, judge(status, v.stale), v.History.chart(time.Now(), status.Capacity.GetGpus() > 0), newest.Jobs, failed.GetJobs()})
+	}{status, healthOf(status, v.stale), v.History.chart(time.Now(), status.Capacity.GetGpus() > 0), newest.Jobs, failed.GetJobs()})
 }
 
 type serverRow struct {
@@ -115,5 +115,5 @@ func (v *visit) cluster() error {
 		Servers      []serverRow
 		NodeVersions map[string]int
 		Elections    []election
-	}{status, judge(status, v.stale), servers, nodeVersions, v.History.recentElections()})
+	}{status, healthOf(status, v.stale), servers, nodeVersions, v.History.recentElections()})
 }

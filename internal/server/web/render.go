@@ -56,11 +56,11 @@ type page struct {
 
 	Live bool
 	// Server is empty until the visitor is let in.
-	Server, Version string
-	Others          []string
-	Caller          *api.Token
-	CSRF, Pass, URL string
-	Stale           *staleness
+	Server, Version     string
+	Others              []string
+	Caller              *api.Token
+	CSRF, Transfer, URL string
+	Stale               *staleness
 }
 
 // staleness says why a page shows this server's own copy of the state.
@@ -122,7 +122,7 @@ func (v *visit) showProblem(err error) {
 
 func (v *visit) render(status int, name string, p page) {
 	p.Server, p.Version, p.Others = v.self.GetServer().GetName(), v.self.GetServer().GetVersion(), v.otherServers()
-	p.Caller, p.CSRF, p.Pass, p.URL = v.caller, v.session.CSRF, v.pass(), v.r.URL.RequestURI()
+	p.Caller, p.CSRF, p.Transfer, p.URL = v.caller, v.session.CSRF, v.transfer(), v.r.URL.RequestURI()
 	var html strings.Builder
 	if err := templates().ExecuteTemplate(&html, name+".html", p); err != nil {
 		v.Log.Error("a page cannot be rendered", "page", name, "error", err)

@@ -25,10 +25,10 @@ import (
 
 const (
 	sessionLife = 7 * 24 * time.Hour
-	// passLife is how long after its last update a page can carry its session to another server.
-	passLife = 2 * time.Minute
+	// transferLife is how long after its last update a page can carry its session to another server.
+	transferLife = 2 * time.Minute
 	// What a sealed session is for. One cannot stand in for the other.
-	forCookie, forPass = "cookie", "pass"
+	forCookie, forTransfer = "cookie", "pass"
 )
 
 var errNoLogin = refuse(connect.CodeUnauthenticated, "")
@@ -48,8 +48,8 @@ type session struct {
 	// CSRF is in each of the session's forms.
 	CSRF    string    `json:"csrf"`
 	Expires time.Time `json:"expires"`
-	// PassExpires is set only in a pass.
-	PassExpires time.Time `json:"pass_expires,omitzero"`
+	// TransferExpires is set only in a pass.
+	TransferExpires time.Time `json:"pass_expires,omitzero"`
 }
 
 func (u *ui) cipher() cipher.AEAD {
@@ -59,19 +59,19 @@ func (u *ui) cipher() cipher.AEAD {
 	return aead
 }
 
-func (u *ui) seal(s session, purpose string) string {
+func (u *ui) encrypt(s session, purpose string) string {
 	plain, _ := json.Marshal(s) // Strings and times of this era always encode.
 	return base64.RawURLEncoding.EncodeToString(u.cipher().Seal(nil, nil, plain, []byte(purpose)))
 }
 
-func (u *ui) open(text, purpose string) (session, bool) {
+func (u *ui) decrypt(text, purpose string) (session, bool) {
 	sealed, err := base64.RawURLEncoding.DecodeString(text)
 	if err != nil {
 		return session{}, false
 	}
 	var s session
 	plain, err := u.cipher().Open(nil, nil, sealed, []byte(purpose))
-	if now := time.Now(); err != nil || json.Unmarshal(plain, &s) != nil || s.Mark == "" || now.After(s.Expires) || purpose == forPass && now.After(s.PassExpires) {
+	if now := time.Now(); err != nil || json.Unmarshal(plain, &s) != nil || s.Mark == "" || now.After(s.Expires) || purpose == forTransfer && now.After(s.TransferExpires) {
 		return session{}, false
 	}
 	return s, true
@@ -90,13 +90,13 @@ func (v *visit) setCookie(value string, maxAge int) {
 
 // pass lets a page log in at another server, to which the browser would not send this one's cookie.
 // While a logout cannot be recorded there is none, so that dropping the one cookie ends the session.
-func (v *visit) pass() string {
+func (v *visit) transfer() string {
 	if v.session.CSRF == "" || !v.Sessions.CanEndSessions() {
 		return ""
 	}
 	s := v.session
-	s.PassExpires = time.Now().Add(passLife)
-	return v.seal(s, forPass)
+	s.TransferExpires = time.Now().Add(transferLife)
+	return v.encrypt(s, forTransfer)
 }
 
 func (v *visit) identify() error {
@@ -106,7 +106,7 @@ func (v *visit) identify() error {
 	if token := auth.Bearer(v.r.Header); token != "" {
 		v.session.Token = token
 	} else if cookie, err := v.r.Cookie(v.cookieName()); err == nil {
-		v.session, _ = v.open(cookie.Value, forCookie)
+		v.session, _ = v.decrypt(cookie.Value, forCookie)
 	}
 	return v.checkToken()
 }
@@ -185,7 +185,7 @@ func (v *visit) logIn() error {
 	}
 	start := v.startWithToken
 	if v.r.PostForm.Has("pass") {
-		start = v.startWithPass
+		start = v.startWithTransfer
 	}
 	if err := start(); statusOf(err) == http.StatusUnauthorized {
 		v.showLogin(http.StatusBadRequest, messageOf(err))
@@ -193,7 +193,7 @@ func (v *visit) logIn() error {
 	} else if err != nil {
 		return err
 	}
-	v.setCookie(v.seal(v.session, forCookie), int(time.Until(v.session.Expires).Seconds())+1)
+	v.setCookie(v.encrypt(v.session, forCookie), int(time.Until(v.session.Expires).Seconds())+1)
 	return v.redirect(v.nextPage("/"))
 }
 
@@ -206,10 +206,10 @@ func (v *visit) startWithToken() error {
 	return v.checkToken()
 }
 
-// startWithPass carries on a session that a page of another server of this cluster brings.
-func (v *visit) startWithPass() (err error) {
-	v.session, _ = v.open(v.r.PostFormValue("pass"), forPass)
-	v.session.PassExpires = time.Time{}
+// startWithTransfer carries on a session that a page of another server of this cluster brings.
+func (v *visit) startWithTransfer() (err error) {
+	v.session, _ = v.decrypt(v.r.PostFormValue("pass"), forTransfer)
+	v.session.TransferExpires = time.Time{}
 	if err := v.checkToken(); err != nil {
 		return err
 	}

@@ -40,7 +40,7 @@ func (c *cluster) run(args ...string) {
 // awaitPort waits for a server that may have no quorum.
 func (v *visitor) awaitPort() {
 	v.t.Helper()
-	for deadline := time.Now().Add(patience); ; time.Sleep(20 * time.Millisecond) {
+	for deadline := time.Now().Add(timeout); ; time.Sleep(20 * time.Millisecond) {
 		response, err := v.http.Get(v.base + "/healthz")
 		if err == nil {
 			response.Body.Close()

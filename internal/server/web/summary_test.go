@@ -34,7 +34,7 @@ func TestAHugeArrayIsSummarised(t *testing.T) {
 	if len(drawn.Stragglers) != 1 || drawn.Stragglers[0].Slowness != 60 || drawn.Rows[len(drawn.Rows)-1].Node != "n39" || drawn.MoreNodes != 24 || bars > 100 {
 		t.Errorf("%d bars, in %+v", bars, drawn)
 	}
-	if causes := groupFailures(attempts); len(causes) != 2 || causes[0].Count != 10 || causes[0].LastWords != "bad row 1 in part-1.csv" || causes[1].LastWords != "disk full" {
+	if causes := groupFailures(attempts); len(causes) != 2 || causes[0].Count != 10 || causes[0].LastLine != "bad row 1 in part-1.csv" || causes[1].LastLine != "disk full" {
 		t.Errorf("the causes are %+v", causes)
 	}
 }
@@ -83,11 +83,11 @@ func TestSessionsEndAndBelongToOneCluster(t *testing.T) {
 		{session{Expires: future}, forCookie, "ours", true},
 		{session{Expires: future}, forCookie, "theirs", false},
 		{session{Expires: past}, forCookie, "ours", false},
-		{session{Expires: future, PassExpires: future}, forPass, "ours", true},
-		{session{Expires: future, PassExpires: past}, forPass, "ours", false},
+		{session{Expires: future, TransferExpires: future}, forTransfer, "ours", true},
+		{session{Expires: future, TransferExpires: past}, forTransfer, "ours", false},
 	} {
 		c.session.Mark = "any"
-		if _, ok := cluster("ours").open(cluster(c.key).seal(c.session, c.purpose), c.purpose); ok != c.want {
+		if _, ok := cluster("ours").decrypt(cluster(c.key).encrypt(c.session, c.purpose), c.purpose); ok != c.want {
 			t.Errorf("%+v opens: %v", c, ok)
 		}
 	}

@@ -24,8 +24,8 @@ const (
 	maxFormBytes = 16 << 10
 	// maxVisits bounds the pages and logs that are being made or sent. The API's own limits end with each of its calls.
 	maxVisits = 256
-	// readerPatience is how long a browser has to take a page, or one piece of a log.
-	readerPatience = 30 * time.Second
+	// writeTimeout is how long a browser has to take a page, or one piece of a log.
+	writeTimeout = 30 * time.Second
 )
 
 var visitPool = share.Pool{Name: "pages under way", Limit: share.Amount{Items: maxVisits}, Remedy: "close some, and try again"}
@@ -122,7 +122,7 @@ func (v *visit) serve(needs auth.Right, answer func(*visit) error) error {
 
 // beginWrite cuts off a browser that does not take what is written next.
 func (v *visit) beginWrite() {
-	_ = http.NewResponseController(v.w).SetWriteDeadline(time.Now().Add(readerPatience)) // If the connection has gone, the write says so.
+	_ = http.NewResponseController(v.w).SetWriteDeadline(time.Now().Add(writeTimeout)) // If the connection has gone, the write says so.
 }
 
 // admit lets in a visitor whose token the API accepts, and whose form came from these pages.

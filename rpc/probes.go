@@ -14,12 +14,12 @@ import (
 )
 
 const (
-	censusPatience = 300 * time.Millisecond
-	censusLife     = time.Second
+	probeTimeout   = 300 * time.Millisecond
+	probeCacheLife = time.Second
 )
 
-// census is what the servers last said of themselves. Callers share one, so an outage brings no storm of probes.
-type census struct {
+// probeCache is what the servers last said of themselves. Callers share one, so an outage brings no storm of probes.
+type probeCache struct {
 	mu      sync.Mutex
 	taken   time.Time
 	servers []*api.Server
@@ -27,12 +27,12 @@ type census struct {
 
 // askServers returns every server as it describes itself, or as unreachable.
 func (c *call) askServers(ctx context.Context) []*api.Server {
-	c.census.mu.Lock()
-	defer c.census.mu.Unlock()
-	if time.Since(c.census.taken) < censusLife {
-		return c.census.servers
+	c.probeCache.mu.Lock()
+	defer c.probeCache.mu.Unlock()
+	if time.Since(c.probeCache.taken) < probeCacheLife {
+		return c.probeCache.servers
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), censusPatience)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), probeTimeout)
 	defer cancel()
 	members := c.Raft.Servers()
 	servers := make([]*api.Server, len(members))
@@ -47,13 +47,13 @@ func (c *call) askServers(ctx context.Context) []*api.Server {
 		})
 	}
 	probes.Wait()
-	c.census.taken, c.census.servers = time.Now(), servers
+	c.probeCache.taken, c.probeCache.servers = time.Now(), servers
 	return servers
 }
 
 // Rooms returns the room of this server, and of each other voter that answers and says.
 func (s *Service) Rooms(ctx context.Context) []quota.Room {
-	ctx, cancel := context.WithTimeout(ctx, censusPatience)
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	members := s.Raft.Servers()
 	rooms := make([]quota.Room, len(members))
@@ -71,7 +71,7 @@ func (s *Service) Rooms(ctx context.Context) []quota.Room {
 }
 
 // explainNoLeader says why a call found no leader, with the numbers.
-func (c *call) explainNoLeader(ctx context.Context, last coded) coded {
+func (c *call) explainNoLeader(ctx context.Context, last apiError) apiError {
 	var voters int
 	var silent, troubled []string
 	for _, server := range c.askServers(ctx) {

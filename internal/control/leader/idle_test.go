@@ -8,9 +8,9 @@ import (
 	"time"
 )
 
-func TestASilenceIsJudgedByThePatienceAtItsEnd(t *testing.T) {
+func TestASilenceIsJudgedByTheTimeoutAtItsEnd(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		w := &watchdog{began: time.Now()}
+		w := &idleTimer{began: time.Now()}
 		var pace atomic.Int64
 		time.AfterFunc(time.Second, w.heard)
 		time.AfterFunc(2*time.Second, func() { pace.Store(9) })

@@ -15,49 +15,49 @@ import (
 	"example.com/jobtracker/internal/executor"
 )
 
-// The janitor is a process that outlives the cluster's owner. It is told of each member's start and
+// The reaper is a process that outlives the cluster's owner. It is told of each member's start and
 // end, and when its input closes it kills the members that are left, and then the nodes' tasks.
-type janitor struct {
+type reaper struct {
 	command *exec.Cmd
 	input   io.WriteCloser
 	errors  bytes.Buffer
 }
 
 const (
-	janitorMode = "dev-janitor"
+	reaperMode = "dev-janitor"
 
 	started = "started"
 	ended   = "ended"
 )
 
-func startJanitor(binary string, nodes []*Member) (_ *janitor, err error) {
-	j := &janitor{command: exec.Command(binary, janitorMode)}
+func startReaper(binary string, nodes []*Member) (_ *reaper, err error) {
+	r := &reaper{command: exec.Command(binary, reaperMode)}
 	for _, node := range nodes {
-		j.command.Args = append(j.command.Args, node.Dir)
+		r.command.Args = append(r.command.Args, node.Dir)
 	}
-	j.command.Stderr, j.command.SysProcAttr = &j.errors, &syscall.SysProcAttr{Setsid: true}
-	if j.input, err = j.command.StdinPipe(); err != nil {
+	r.command.Stderr, r.command.SysProcAttr = &r.errors, &syscall.SysProcAttr{Setsid: true}
+	if r.input, err = r.command.StdinPipe(); err != nil {
 		return nil, err
 	}
-	return j, j.command.Start()
+	return r, r.command.Start()
 }
 
-func (j *janitor) note(what string, pid int) error {
-	_, err := fmt.Fprintln(j.input, what, pid)
+func (r *reaper) note(what string, pid int) error {
+	_, err := fmt.Fprintln(r.input, what, pid)
 	return err
 }
 
-func (j *janitor) finish() error {
-	j.input.Close()
-	if err := j.command.Wait(); err != nil || j.errors.Len() > 0 {
-		return fmt.Errorf("the cluster's tasks may not all have stopped (%s): %s", j.command.ProcessState, &j.errors)
+func (r *reaper) finish() error {
+	r.input.Close()
+	if err := r.command.Wait(); err != nil || r.errors.Len() > 0 {
+		return fmt.Errorf("the cluster's tasks may not all have stopped (%s): %s", r.command.ProcessState, &r.errors)
 	}
 	return nil
 }
 
-// RunJanitor does the janitor's work if the command line asks for it, and reports whether it did.
-func RunJanitor(args []string) bool {
-	if len(args) < 2 || args[1] != janitorMode {
+// RunReaper does the reaper's work if the command line asks for it, and reports whether it did.
+func RunReaper(args []string) bool {
+	if len(args) < 2 || args[1] != reaperMode {
 		return false
 	}
 	signal.Ignore(syscall.SIGPIPE, syscall.SIGTERM, syscall.SIGHUP, os.Interrupt)

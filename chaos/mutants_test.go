@@ -28,7 +28,7 @@ type edit struct{ file, old, new string }
 
 var mutants = []mutant{
 	{"acknowledges before the commit", "isolate-leader", "durability", []edit{{
-		"rpc/service.go", "	result, err := c.term.Commit(ctx, command)\n", `
+		"rpc/call.go", "	result, err := c.term.Commit(ctx, command)\n", `
 	hasty, cancel := context.WithTimeout(ctx, 100_000_000)
 	defer cancel()
 	meta := c.Machine.View().Meta()
@@ -42,8 +42,8 @@ var mutants = []mutant{
 		{"fsm/submit.go", "key := v.keys.get(names{user, s.Key}); key != nil", "key := v.keys.get(names{user, s.Key}); false"},
 	}},
 	{"ignores request IDs", "lost-replies", "deduplication", []edit{{"fsm/txn.go", `if command.RequestId == "" {`, "if command != nil {"}}},
-	{"reads from any server's own copy", "split", "linearizability", []edit{{"rpc/routes.go", "ok && stale.GetStale()", "ok && stale != nil"}}},
-	{"reads without confirming leadership", "pause-leader", "linearizability", []edit{{"rpc/routes.go", "c.Raft.Barrier(ctx)", "ctx.Err()"}}},
+	{"reads from any server's own copy", "split", "linearizability", []edit{{"rpc/method.go", "ok && stale.GetStale()", "ok && stale != nil"}}},
+	{"reads without confirming leadership", "pause-leader", "linearizability", []edit{{"rpc/method.go", "c.Raft.Barrier(ctx)", "ctx.Err()"}}},
 	// There are two fences: the leader tells a node to drop such attempts, and the state machine ignores their reports.
 	{"takes the report of an attempt that was written off", "lose-node", "one-success", []edit{
 		{"internal/control/leader/orders.go", " && view.Attempt(key).End == nil {", " {"},

@@ -121,7 +121,7 @@ func (c *Client) upload(ctx context.Context, content *bundle.Content, file File)
 		err = c.retry(ctx, p, func(ctx context.Context, address string) (string, error) {
 			return c.put(ctx, address, sum, content, file.Progress)
 		})
-		if !errors.Is(err, ErrFileMissing) || tries == 4 {
+		if !errors.Is(err, ErrFileMissing) || tries == maxLeaseTries {
 			return sum, err
 		}
 	}

@@ -36,23 +36,21 @@ func unknownField(err error) protoreflect.Name {
 	return ""
 }
 
-// submitting makes a call that submits jobs. For an older server it leaves out what was added unasked, as a
-// newer one would at that version, and names anything else that the server does not know.
-func submitting[Res any](requests []*api.SubmitJobRequest, send func([]*api.SubmitJobRequest) (Res, error)) (Res, error) {
-	response, err := send(requests)
-	if unknownField(err) == "submitter" {
-		plain := make([]*api.SubmitJobRequest, len(requests))
-		for i, request := range requests {
-			if plain[i] = proto.CloneOf(request); request.GetSpec() != nil {
-				plain[i].Spec.Submitter = nil
-			}
-		}
-		response, err = send(plain)
+// withoutSubmitter leaves out what was added unasked, for an older server, as a newer one would at that cluster version.
+func withoutSubmitter(request *api.SubmitJobRequest) *api.SubmitJobRequest {
+	request = proto.CloneOf(request)
+	if request.GetSpec() != nil {
+		request.Spec.Submitter = nil
 	}
+	return request
+}
+
+// nameUnknownField replaces an older server's refusal of a field with advice, and returns any other error as it is.
+func nameUnknownField(err error) error {
 	if name := unknownField(err); name != "" {
-		err = needsUpgrade(string(name))
+		return needsUpgrade(string(name))
 	}
-	return response, err
+	return err
 }
 
 // logExpired knows an older server's words for a log that is lost, since it does not set that field.

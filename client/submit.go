@@ -13,15 +13,14 @@ import (
 const (
 	maxBatchItems = 1000
 	maxBatchBytes = 512 << 10
+	maxLeaseTries = 4
 )
 
 // Submit uploads the files and submits the job with them, leaving the request as it was. It returns
 // once the job is on the disks of a majority of servers.
 func (c *Client) Submit(ctx context.Context, request *api.SubmitJobRequest, files ...File) (*api.SubmitJobResponse, error) {
 	if len(files) == 0 || request.GetSpec() == nil {
-		return submitting([]*api.SubmitJobRequest{request}, func(one []*api.SubmitJobRequest) (*api.SubmitJobResponse, error) {
-			return call[api.SubmitJobResponse](ctx, c, change, apiconnect.JobServiceSubmitJobProcedure, one[0])
-		})
+		return c.submitJob(ctx, request)
 	}
 	// A lease can be used up by the same user's other submission, or run out during a long upload.
 	for tries := 1; ; tries++ {
@@ -29,11 +28,19 @@ func (c *Client) Submit(ctx context.Context, request *api.SubmitJobRequest, file
 		if err := c.Attach(ctx, complete.Spec, files...); err != nil {
 			return nil, err
 		}
-		response, err := c.Submit(ctx, complete)
-		if !errors.Is(err, ErrFileMissing) || tries == 4 {
+		response, err := c.submitJob(ctx, complete)
+		if !errors.Is(err, ErrFileMissing) || tries == maxLeaseTries {
 			return response, err
 		}
 	}
+}
+
+func (c *Client) submitJob(ctx context.Context, request *api.SubmitJobRequest) (*api.SubmitJobResponse, error) {
+	response, err := call[api.SubmitJobResponse](ctx, c, change, apiconnect.JobServiceSubmitJobProcedure, request)
+	if unknownField(err) == "submitter" {
+		response, err = call[api.SubmitJobResponse](ctx, c, change, apiconnect.JobServiceSubmitJobProcedure, withoutSubmitter(request))
+	}
+	return response, nameUnknownField(err)
 }
 
 // SubmitBatch submits any number of jobs, in order and in as few requests as their size allows. Each is
@@ -43,11 +50,16 @@ func (c *Client) SubmitBatch(ctx context.Context, requests []*api.SubmitJobReque
 	results := make([]*api.JobResult, 0, len(requests))
 	for len(requests) > 0 {
 		n := batchLength(requests)
-		response, err := submitting(requests[:n], func(batch []*api.SubmitJobRequest) (*api.SubmitJobsResponse, error) {
-			return call[api.SubmitJobsResponse](ctx, c, change, apiconnect.JobServiceSubmitJobsProcedure, &api.SubmitJobsRequest{Jobs: batch})
-		})
+		response, err := call[api.SubmitJobsResponse](ctx, c, change, apiconnect.JobServiceSubmitJobsProcedure, &api.SubmitJobsRequest{Jobs: requests[:n]})
+		if unknownField(err) == "submitter" {
+			plain := &api.SubmitJobsRequest{}
+			for _, request := range requests[:n] {
+				plain.Jobs = append(plain.Jobs, withoutSubmitter(request))
+			}
+			response, err = call[api.SubmitJobsResponse](ctx, c, change, apiconnect.JobServiceSubmitJobsProcedure, plain)
+		}
 		if err != nil {
-			return results, err
+			return results, nameUnknownField(err)
 		}
 		results, requests = append(results, response.GetResults()...), requests[n:]
 	}
@@ -58,7 +70,8 @@ func (c *Client) SubmitBatch(ctx context.Context, requests []*api.SubmitJobReque
 func batchLength(requests []*api.SubmitJobRequest) int {
 	size := 0
 	for i, request := range requests {
-		if size += proto.Size(request); i > 0 && size > maxBatchBytes || i == maxBatchItems {
+		size += proto.Size(request)
+		if i > 0 && size > maxBatchBytes || i == maxBatchItems {
 			return i
 		}
 	}

@@ -17,11 +17,11 @@ import (
 const (
 	maxAllocateBytes    = 512 << 10
 	maxDiagnosticsBytes = 4 << 10
-	// confirmAfter is how much notices a master may have read before a call that changes nothing is committed, to drop it.
+	// confirmAfter is how many notices a master may have read before a call that changes nothing is committed, to drop them.
 	confirmAfter = 256
 )
 
-// checkMaster holds a master to its own attempt.
+// checkMaster keeps a master to its own attempt.
 func (c *call) checkMaster(attemptID string) error {
 	if c.secure() && c.principal.master != attemptID {
 		return fail(api.Error_DENIED, "this credential is for %s, not %.64q", c.principal.master, attemptID)
@@ -49,7 +49,8 @@ func (c *call) finishApplication(ctx context.Context, r *api.FinishApplicationRe
 		return nil, err
 	}
 	// Neither a long text nor a bad link should cost an application its outcome.
-	if r.Diagnostics = units.Cut(r.Diagnostics, maxDiagnosticsBytes); plan.CheckMaster("", r.Url) != nil {
+	r.Diagnostics = units.Cut(r.Diagnostics, maxDiagnosticsBytes)
+	if plan.CheckMaster("", r.Url) != nil {
 		r.Url = ""
 	}
 	_, err := c.commit(ctx, &statepb.Command{Kind: &statepb.Command_FinishApplication{FinishApplication: c.sealDiagnostics(r)}})

@@ -11,8 +11,6 @@ import (
 	"example.com/jobtracker/internal/model/ids"
 )
 
-const archivePattern = "GET /v1/archive/{job}/{file...}"
-
 // serveArchive gives an archived job's files to those who may read its logs. Only the servers can read the archive itself.
 func (s *Service) serveArchive(w http.ResponseWriter, r *http.Request) {
 	file, err := s.openArchived(r)
@@ -33,8 +31,8 @@ func (s *Service) serveArchive(w http.ResponseWriter, r *http.Request) {
 }
 
 func (s *Service) openArchived(r *http.Request) (io.ReadCloser, error) {
-	c, err := s.newCall(r.Context(), r.Header)
-	if err != nil {
+	c := callOf(r.Context())
+	if err := c.readHeaders(r.Header); err != nil {
 		return nil, err
 	}
 	id, err := ids.ParseJob(r.PathValue("job"))
@@ -43,9 +41,9 @@ func (s *Service) openArchived(r *http.Request) (io.ReadCloser, error) {
 	} else if s.Archive == nil {
 		return nil, fail(api.Error_WRONG_STATE, "this server has no archive; an operator gives the servers one with --archive")
 	}
-	// As for any log, the leader judges the token.
+	// As for any log, the leader checks the token.
 	if c.secure() {
-		if _, _, err := serve(r.Context(), c, apiconnect.AccessServiceGetCallerProcedure, read, &api.GetCallerRequest{}, (*call).getCaller); err != nil {
+		if _, err := askLeader(r.Context(), c, apiconnect.AccessServiceGetCallerProcedure, read, (*call).getCaller, &api.GetCallerRequest{}); err != nil {
 			return nil, err
 		}
 	}

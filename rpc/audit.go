@@ -41,12 +41,10 @@ func (s *Service) audit(who principal, path, subject, outcome string) {
 		Action: actionOf(path), Subject: units.Cut(subject, maxSubjectBytes), Outcome: outcome})
 }
 
-// audited notes the start of an admin's stream, such as a backup.
-func (s *Service) audited(next http.Handler) http.Handler {
+// auditStart notes the start of an admin's stream, such as a backup.
+func (s *Service) auditStart(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if who, ok := r.Context().Value(principalKey{}).(principal); ok {
-			s.audit(who, r.URL.Path, "", "allowed")
-		}
+		s.audit(callOf(r.Context()).principal, r.URL.Path, "", "allowed")
 		next.ServeHTTP(w, r)
 	})
 }
@@ -62,11 +60,12 @@ func (c *call) auditCall(procedure string, request, response any, err error) {
 	case *api.SubmitJobRequest, *api.SubmitJobsRequest:
 	case *api.AllocateRequest:
 		// It is also a master's heartbeat, and may hold commands.
-		if subject = r.AttemptId; err == nil {
+		if err == nil {
 			return
 		}
+		subject = r.AttemptId
 	case *api.FinishApplicationRequest:
-		subject = r.AttemptId + " " + r.State.String() // Its verdict may quote the user's data.
+		subject = r.AttemptId + " " + r.State.String() // Its diagnostics may quote the user's data.
 	case *wirepb.EnrolRequest:
 		subject = r.NodeId
 	case proto.Message:

@@ -5,6 +5,7 @@ import (
 	"context"
 	"io"
 	"net/http"
+	"slices"
 	"time"
 
 	"connectrpc.com/connect"
@@ -12,30 +13,13 @@ import (
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/base/version"
 	"example.com/jobtracker/internal/control/backup"
-	rpcs "example.com/jobtracker/internal/model/api/apiconnect"
+	"example.com/jobtracker/internal/model/api/apiconnect"
 	"example.com/jobtracker/internal/store/staging"
 	"example.com/jobtracker/raftnode"
 )
 
-const (
-	// backupChunkBytes is under the size at which replies are compressed.
-	backupChunkBytes = 128 << 10
-	// writeTimeout is how long the reader of a stream or of a large reply may take nothing.
-	writeTimeout = 30 * time.Second
-)
-
-// sendInTime makes a stream's send fail if its reader stalls. The handler must be wrapped by withController.
-func sendInTime[Res any](ctx context.Context, stream *connect.ServerStream[Res]) func(*Res) error {
-	controller := ctx.Value(controllerKey{}).(*http.ResponseController)
-	return func(message *Res) error {
-		_ = controller.SetWriteDeadline(time.Now().Add(writeTimeout)) // If the connection has gone, the send says so.
-		err := stream.Send(message)
-		if err == nil {
-			_ = controller.SetWriteDeadline(time.Time{})
-		}
-		return err
-	}
-}
+// backupChunkBytes is under the size at which replies are compressed.
+const backupChunkBytes = 128 << 10
 
 // backUp streams this server's state, once that holds all that was acknowledged before the call.
 func (c *call) backUp(ctx context.Context, r *api.BackupRequest, stream *connect.ServerStream[api.BackupResponse]) error {
@@ -44,7 +28,8 @@ func (c *call) backUp(ctx context.Context, r *api.BackupRequest, stream *connect
 			return err
 		}
 	}
-	defer c.Files.Pin()()
+	unpin := c.Files.Pin()
+	defer unpin()
 	view, self := c.Machine.View(), c.Raft.Status()
 	if view.Meta().Index == 0 {
 		return fail(api.Error_WRONG_STATE, "%s has loaded no state; ask another server, or use `jobtracker cluster recover`", self.Name)
@@ -54,13 +39,13 @@ func (c *call) backUp(ctx context.Context, r *api.BackupRequest, stream *connect
 	if r.Stale {
 		taken = time.UnixMicro(view.Meta().WallMicros)
 	}
-	chunks := &chunkWriter{send: sendInTime(ctx, stream)}
+	chunks := &chunkWriter{stream: stream, controller: http.NewResponseController(c.writer)}
 	buffered := bufio.NewWriterSize(chunks, backupChunkBytes)
 	err := backup.Write(buffered, backup.Source{
 		Manifest: backup.Manifest{ClusterID: self.ClusterID, Server: self.Name, Version: version.Version, Taken: taken.UTC()},
 		View:     view,
 		Open: func(file staging.File) (io.ReadCloser, error) {
-			return c.Files.OpenOrFetch(ctx, file, c.serverAddresses())
+			return c.Files.OpenOrFetch(ctx, file, c.ServerAddresses())
 		},
 		Sized: func(bytes int64) { chunks.total = bytes },
 	})
@@ -72,7 +57,7 @@ func (c *call) backUp(ctx context.Context, r *api.BackupRequest, stream *connect
 
 // catchUp waits until this server has applied as much as the leader had when it was asked.
 func (c *call) catchUp(ctx context.Context) error {
-	status, _, err := serve(ctx, c, rpcs.ClusterServiceGetStatusProcedure, read, &api.GetStatusRequest{}, (*call).getStatus)
+	status, err := askLeader(ctx, c, apiconnect.ClusterServiceGetStatusProcedure, read, (*call).getStatus, &api.GetStatusRequest{})
 	if err != nil {
 		return err
 	}
@@ -90,17 +75,21 @@ func (c *call) catchUp(ctx context.Context) error {
 	return raftnode.ErrNotLeader
 }
 
+// chunkWriter sends a backup as a stream's messages. A write fails if the reader stalls.
 type chunkWriter struct {
-	send  func(*api.BackupResponse) error
-	total int64
+	stream     *connect.ServerStream[api.BackupResponse]
+	controller *http.ResponseController
+	total      int64
 }
 
 func (w *chunkWriter) Write(p []byte) (written int, err error) {
-	for written < len(p) && err == nil {
-		chunk := p[written:min(len(p), written+backupChunkBytes)]
-		if err = w.send(&api.BackupResponse{Data: chunk, TotalBytes: w.total}); err == nil {
-			written += len(chunk)
+	for chunk := range slices.Chunk(p, backupChunkBytes) {
+		_ = w.controller.SetWriteDeadline(time.Now().Add(writeTimeout)) // If the connection has gone, the send says so.
+		if err := w.stream.Send(&api.BackupResponse{Data: chunk, TotalBytes: w.total}); err != nil {
+			return written, err
 		}
+		written += len(chunk)
 	}
-	return written, err
+	_ = w.controller.SetWriteDeadline(time.Time{})
+	return written, nil
 }

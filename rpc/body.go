@@ -32,11 +32,6 @@ func framingOf(header http.Header) framing {
 	return framing{gzip: header.Get("Content-Encoding") == "gzip"}
 }
 
-// seatKey is for the seat of a call whose request or reply may need more room.
-type seatKey struct{}
-
-func statesItsSize(r *http.Request) bool { return r.ContentLength >= 0 && !framingOf(r.Header).gzip }
-
 // oneMessage reads the body of a call that has one request. Connect would read for as long as it comes,
 // and give no reason when that fails.
 func oneMessage(next http.Handler) http.Handler {
@@ -57,7 +52,10 @@ func receive(r *http.Request) ([]byte, error) {
 	if r.ContentLength > prefix+maxRequestBytes {
 		return nil, tooLarge(units.Bytes(r.ContentLength))
 	}
-	seat, _ := r.Context().Value(seatKey{}).(*admission.Seat)
+	var seat *admission.Seat
+	if c := callOf(r.Context()); c != nil {
+		seat = c.seat
+	}
 	// A size that is merely stated gets little memory, since strangers may call the health check.
 	received := bytes.NewBuffer(make([]byte, 0, min(max(r.ContentLength, 0), 64<<10)+bytes.MinRead))
 	// The prefix does not count.
@@ -87,16 +85,17 @@ func tooLarge(size string) error {
 		size, units.Bytes(maxRequestBytes), units.Bytes(maxSpecBytes))
 }
 
-// meteredReader weighs a message as it passes, against the limit and against the server's room.
+// meteredReader counts a message's bytes as they arrive, against the limit and against the server's room.
 type meteredReader struct {
 	io.Reader
-	seat  *admission.Seat // nil if the call was admitted at its full size
+	seat  *admission.Seat // nil if the call needs no admission
 	bytes int64
 }
 
 func (s *meteredReader) Read(p []byte) (int, error) {
 	n, err := s.Reader.Read(p)
-	if s.bytes += int64(n); s.bytes > maxRequestBytes {
+	s.bytes += int64(n)
+	if s.bytes > maxRequestBytes {
 		return n, tooLarge("more than " + units.Bytes(maxRequestBytes))
 	}
 	if s.seat != nil {

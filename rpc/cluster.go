@@ -17,7 +17,8 @@ import (
 	"example.com/jobtracker/rpc/present"
 )
 
-func (s *Service) serverAddresses() (addresses []string) {
+// ServerAddresses returns those of all servers, this one's too.
+func (s *Service) ServerAddresses() (addresses []string) {
 	for _, server := range s.Raft.Servers() {
 		addresses = append(addresses, server.Address)
 	}
@@ -40,7 +41,7 @@ func (c *call) getServer(context.Context, *api.GetServerRequest) (*api.GetServer
 	room := c.Room()
 	return &api.GetServerResponse{
 		DiskRoomBytes: room.Disk, DiskSizeBytes: room.DiskSize, MemoryBytes: room.Memory,
-		Server: self, ClusterId: status.ClusterID, LeaderAddress: status.Leader.Address, ServerAddresses: c.serverAddresses(),
+		Server: self, ClusterId: status.ClusterID, LeaderAddress: status.Leader.Address, ServerAddresses: c.ServerAddresses(),
 		MinProtocol: minProtocol, MaxProtocol: api.ProtocolVersion, MaxClusterVersion: fsm.FormatVersion,
 	}, nil
 }
@@ -74,10 +75,12 @@ func (c *call) getStatus(ctx context.Context, _ *api.GetStatusRequest) (*api.Get
 	}
 	var voters, sound int32
 	for _, server := range response.Servers {
-		if server.Voter {
-			if voters++; server.State != "unreachable" && server.Problem == "" {
-				sound++
-			}
+		if !server.Voter {
+			continue
+		}
+		voters++
+		if server.State != "unreachable" && server.Problem == "" {
+			sound++
 		}
 	}
 	response.FailuresTolerated = max(sound-(voters/2+1), 0)
@@ -87,7 +90,7 @@ func (c *call) getStatus(ctx context.Context, _ *api.GetStatusRequest) (*api.Get
 // followers returns the servers as their leader sees them.
 func (c *call) followers(status raftnode.Status) (servers []*api.Server) {
 	for _, s := range status.Servers {
-		member, _ := c.Member(s.ID)
+		member := c.Member(s.ID)
 		server := &api.Server{Name: s.Name, Id: s.ID, Address: s.Address, State: "follower", Voter: s.Voter, Version: member.Version, Term: status.Term, AppliedIndex: s.MatchIndex, Problem: s.Problem}
 		server.CertificateExpireTime, server.YarnAddress = expiryOf(member), member.YARNAddress
 		switch {
@@ -113,7 +116,7 @@ func (c *call) nodes(p *present.Presenter) []*api.Node {
 }
 
 func (c *call) addGossip(node *api.Node) *api.Node {
-	member, _ := c.Member(node.Id)
+	member := c.Member(node.Id)
 	node.Gossip, node.CertificateExpireTime = cmp.Or(string(member.State), "unknown"), expiryOf(member)
 	node.Host = hostUsageOf(member)
 	return node

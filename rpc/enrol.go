@@ -6,7 +6,6 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/base/lazy"
-	"example.com/jobtracker/internal/daemon/datadir"
 	"example.com/jobtracker/internal/daemon/pki"
 	"example.com/jobtracker/internal/model/statepb"
 	"example.com/jobtracker/internal/model/wirepb"
@@ -16,8 +15,6 @@ var validNodeID = lazy.Regexp(`^[A-Za-z0-9][A-Za-z0-9._-]{0,62}@[a-z0-9]{12}$`)
 
 func (c *call) enrol(ctx context.Context, r *wirepb.EnrolRequest) (*wirepb.EnrolResponse, error) {
 	switch own := c.principal.member; {
-	case !c.secure():
-		return nil, errInsecure
 	case !validNodeID().MatchString(r.NodeId):
 		return nil, fail(api.Error_INVALID, "%.80q is not a node's ID", r.NodeId)
 	case own.Role == pki.Node && own.ID != r.NodeId:
@@ -39,9 +36,6 @@ func (c *call) enrol(ctx context.Context, r *wirepb.EnrolRequest) (*wirepb.Enrol
 }
 
 func (c *call) getKeys(context.Context, *wirepb.GetKeysRequest) (*wirepb.GetKeysResponse, error) {
-	if !c.secure() {
-		return nil, errInsecure
-	}
 	return &wirepb.GetKeysResponse{Keys: nodeKeys(c.Credentials())}, nil
 }
 
@@ -50,9 +44,6 @@ func nodeKeys(credentials *pki.ServerCredentials) *wirepb.Keys {
 }
 
 func (c *call) revokeNode(ctx context.Context, r *api.RevokeNodeRequest) (*api.RevokeNodeResponse, error) {
-	if !c.secure() {
-		return nil, errInsecure
-	}
 	if _, err := c.commit(ctx, &statepb.Command{Kind: &statepb.Command_RevokeNode{RevokeNode: r}}); err != nil {
 		return nil, err
 	}
@@ -62,15 +53,4 @@ func (c *call) revokeNode(ctx context.Context, r *api.RevokeNodeRequest) (*api.R
 
 func notItself(own, claimed string) error {
 	return fail(api.Error_DENIED, "the certificate of node %s gives no right to act as %.80q", own, claimed)
-}
-
-// Receive holds a node to the ID and name in its certificate.
-func (s nodeStream) Receive() (*wirepb.NodeMessage, error) {
-	message, err := s.BidiStream.Receive()
-	if err == nil && s.certified != "" && message.Hello != nil {
-		if node := message.Hello.Node; node.GetId() != s.certified || node.GetName() != datadir.NameOf(s.certified) {
-			return nil, notItself(s.certified, node.GetName()+" "+node.GetId())
-		}
-	}
-	return message, err
 }

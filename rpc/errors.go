@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"strings"
 	"time"
 
@@ -21,20 +22,20 @@ import (
 // apiError is an error with its reason.
 type apiError struct{ detail *api.Error }
 
-func (c apiError) Error() string { return c.detail.Message }
+func (e apiError) Error() string { return e.detail.Message }
 
 func fail(reason api.Error_Reason, format string, args ...any) apiError {
 	return apiError{&api.Error{Reason: reason, Message: strings.ToValidUTF8(fmt.Sprintf(format, args...), "?")}}
 }
 
-func (c apiError) retryAfter(d time.Duration) apiError {
-	c.detail.RetryAfter = durationpb.New(d)
-	return c
+func (e apiError) retryAfter(d time.Duration) apiError {
+	e.detail.RetryAfter = durationpb.New(d)
+	return e
 }
 
 // tryAgain reports whether nothing changed, and the same call may yet succeed.
-func (c apiError) tryAgain() bool {
-	return c.detail.Reason >= api.Error_NO_QUORUM && c.detail.Reason < api.Error_OUTCOME_UNKNOWN
+func (e apiError) tryAgain() bool {
+	return e.detail.Reason >= api.Error_NO_QUORUM && e.detail.Reason < api.Error_OUTCOME_UNKNOWN
 }
 
 // classify gives any error its reason.
@@ -121,4 +122,22 @@ func fromWire(err error, address string, arrived bool) apiError {
 		return fail(api.Error_OUTCOME_UNKNOWN, "the leader at %s did not answer: %v", address, err)
 	}
 	return fail(api.Error_NOT_LEADER, "the leader at %s cannot be reached: %v", address, err)
+}
+
+func unauthenticated(format string, args ...any) error {
+	return fail(api.Error_UNAUTHENTICATED, format, args...)
+}
+
+// writeError answers outside a Connect handler, in the protocol of the request or else as JSON.
+func writeError(w http.ResponseWriter, r *http.Request, err error) {
+	_ = connect.NewErrorWriter().Write(w, r, toWire(err)) // The caller has gone.
+}
+
+// refuse is writeError for a route that may be an edge's.
+func (s *Service) refuse(w http.ResponseWriter, r *http.Request, err error) {
+	if write := s.edgeErrors[r.Pattern]; write != nil {
+		write(w, toWire(err))
+	} else {
+		writeError(w, r, err)
+	}
 }

@@ -15,7 +15,8 @@ import (
 const (
 	eventsPerMessage  = 512
 	eventsWithoutTurn = 16
-	keepAliveEvery    = time.Second
+	// keepAliveEvery lets a client tell a quiet cluster from a dead server.
+	keepAliveEvery = time.Second
 )
 
 // watchEvents streams from this server's own state. Every server has the same events, so a stream costs the leader nothing.
@@ -24,12 +25,13 @@ func (c *call) watchEvents(ctx context.Context, r *api.WatchEventsRequest, strea
 	if err == nil {
 		err = c.streamEvents(ctx, cursor, stream.Send)
 	}
+	// A stream that ends with its credential should say so, and not that it was cut off.
 	return cmp.Or(c.stillValid(c.principal), err)
 }
 
 func (c *call) firstCursor(ctx context.Context, r *api.WatchEventsRequest) (*api.Cursor, error) {
-	// The leader's word, since this server may lag: on where "now" is, and on whether a cursor is in the future.
-	page, _, err := serve(ctx, c, apiconnect.JobServiceListJobsProcedure, read, &api.ListJobsRequest{PageToken: "1"}, (*call).listJobs)
+	// Only the leader knows the newest event, since this server may lag. No job is before the first, so the page has only its cursor.
+	page, err := askLeader(ctx, c, apiconnect.JobServiceListJobsProcedure, read, (*call).listJobs, &api.ListJobsRequest{PageToken: "1"})
 	if err != nil {
 		return nil, err
 	}
@@ -49,7 +51,8 @@ func (c *call) streamEvents(ctx context.Context, cursor *api.Cursor, send func(*
 	if err := send(&api.WatchEventsResponse{Cursor: cursor}); err != nil {
 		return err
 	}
-	for sent := time.Now(); ; {
+	sent := time.Now()
+	for {
 		changed := c.Machine.Changed()
 		view := c.Machine.View()
 		if cursor.Sequence < view.EventsForgotten() || view.Meta().Epoch > cursor.Epoch {
@@ -60,14 +63,15 @@ func (c *call) streamEvents(ctx context.Context, cursor *api.Cursor, send func(*
 		}
 		// A reader that has much to catch up on costs as much as a listing. With no turn, it only falls behind.
 		response, limit := &api.WatchEventsResponse{}, eventsPerMessage
-		if view.Meta().LastEvent > cursor.Sequence+eventsWithoutTurn && takeTurn(ctx) != nil {
+		if view.Meta().LastEvent > cursor.Sequence+eventsWithoutTurn && c.takeTurn(ctx) != nil {
 			limit = eventsWithoutTurn
 		}
 		for _, event := range view.EventsAfter(cursor.Sequence, limit) {
 			response.Events = append(response.Events, present.Event(cursor.Epoch, event))
 			cursor = response.Events[len(response.Events)-1].Cursor
 		}
-		if response.Cursor = cursor; len(response.Events) > 0 || time.Since(sent) >= keepAliveEvery {
+		response.Cursor = cursor
+		if len(response.Events) > 0 || time.Since(sent) >= keepAliveEvery {
 			if err := send(response); err != nil {
 				return err
 			}

@@ -10,6 +10,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"example.com/jobtracker/internal/control/backup"
+
 	"connectrpc.com/connect"
 	"google.golang.org/protobuf/proto"
 
@@ -18,11 +20,6 @@ import (
 	"example.com/jobtracker/internal/model/statepb"
 	"example.com/jobtracker/internal/store/staging"
 )
-
-// Staged names a file's bytes in the store.
-func Staged(file *statepb.File) staging.File {
-	return staging.File{Digest: file.Sha256, Generation: file.Generation, Size: file.SizeBytes}
-}
 
 func (c *call) leaseFile(ctx context.Context, r *api.LeaseFileRequest) (*api.LeaseFileResponse, error) {
 	result, err := c.commit(ctx, &statepb.Command{Kind: &statepb.Command_LeaseFile{LeaseFile: r}})
@@ -40,23 +37,11 @@ func (r *onceReader) Read(p []byte) (int, error) {
 	return r.Reader.Read(p)
 }
 
+// upload names one user's copy of a file.
+type upload struct{ user, sha256 string }
+
 func (s *Service) putFile(w http.ResponseWriter, r *http.Request) {
-	c, err := s.newCall(r.Context(), r.Header)
-	if err != nil {
-		writeError(w, r, err)
-		return
-	}
-	c.requestID = ""
-	sha256, body := r.PathValue("sha256"), &onceReader{Reader: http.MaxBytesReader(w, r.Body, fsm.MaxFileBytes)}
-	if !fsm.IsDigest(sha256) {
-		writeError(w, r, fail(api.Error_INVALID, "a file is named by its SHA-256, in 64 lower-case hex digits"))
-		return
-	}
-	leaderAddress, err := c.atLeader(r.Context(), errand{
-		here:       func(ctx context.Context) error { return c.storeFile(ctx, sha256, body) },
-		there:      func(ctx context.Context, address string) error { return c.forwardFile(ctx, address, sha256, body) },
-		repeatable: func() bool { return !body.touched.Load() },
-	})
+	leaderAddress, err := callOf(r.Context()).dispatchFile(w, r)
 	if err != nil {
 		writeError(w, r, err)
 		return
@@ -67,8 +52,40 @@ func (s *Service) putFile(w http.ResponseWriter, r *http.Request) {
 	w.WriteHeader(http.StatusNoContent)
 }
 
+// dispatchFile is method.dispatch for an upload, whose body can be sent only once.
+func (c *call) dispatchFile(w http.ResponseWriter, r *http.Request) (leaderAddress string, err error) {
+	if err := c.readHeaders(r.Header); err != nil {
+		return "", err
+	}
+	c.requestID = ""
+	ctx, sha256, body := r.Context(), r.PathValue("sha256"), &onceReader{Reader: http.MaxBytesReader(w, r.Body, fsm.MaxFileBytes)}
+	if !fsm.IsDigest(sha256) {
+		return "", fail(api.Error_INVALID, "a file is named by its SHA-256, in 64 lower-case hex digits")
+	}
+	tries := c.firstTry(false)
+	for {
+		if c.term != nil {
+			err = c.storeFile(ctx, sha256, body)
+		} else {
+			leaderAddress, err = c.forwardFile(ctx, sha256, body)
+		}
+		if err == nil {
+			return leaderAddress, nil
+		}
+		if body.touched.Load() {
+			return "", tries.final(classify(err))
+		}
+		if err := tries.next(ctx, err); err != nil {
+			return "", err
+		}
+	}
+}
+
 // storeFile puts a leased file on a majority of servers, and then says so in the log.
 func (c *call) storeFile(ctx context.Context, sha256 string, body io.Reader) error {
+	if err := c.stillValid(c.principal); err != nil {
+		return err
+	}
 	if err := c.Raft.Barrier(ctx); err != nil {
 		return err
 	}
@@ -83,12 +100,13 @@ func (c *call) storeFile(ctx context.Context, sha256 string, body io.Reader) err
 	if ref.Stored {
 		return staging.Check(staged, body)
 	}
-	unlock := c.uploads.TryLock([2]string{c.caller.User, sha256})
+	unlock := c.uploads.TryLock(upload{c.caller.User, sha256})
 	if unlock == nil {
 		return c.awaitOtherCopy(ctx, staged, body)
 	}
 	defer unlock()
-	defer c.Quota.BeginUpload(c.caller.User, sha256, staged.Size)()
+	endUpload := c.Quota.BeginUpload(c.caller.User, sha256, staged.Size)
+	defer endUpload()
 	if err := c.Files.Put(staged, body); err != nil {
 		return err
 	}
@@ -115,7 +133,7 @@ func (c *call) awaitOtherCopy(ctx context.Context, file staging.File, body io.Re
 	if err := staging.Check(file, body); err != nil {
 		return err
 	}
-	unlock, err := c.uploads.Lock(ctx, [2]string{c.caller.User, file.Digest})
+	unlock, err := c.uploads.Lock(ctx, upload{c.caller.User, file.Digest})
 	if err != nil {
 		return err
 	}
@@ -126,12 +144,20 @@ func (c *call) awaitOtherCopy(ctx context.Context, file staging.File, body io.Re
 	return nil
 }
 
-func (c *call) forwardFile(ctx context.Context, address, sha256 string, body io.Reader) error {
+func (c *call) forwardFile(ctx context.Context, sha256 string, body io.Reader) (leaderAddress string, err error) {
+	ctx, hop, err := c.beginHop(ctx)
+	if err != nil {
+		return "", err
+	}
+	return hop.end(c.sendFile(ctx, hop.address, sha256, body))
+}
+
+func (c *call) sendFile(ctx context.Context, address, sha256 string, body io.Reader) error {
 	request, err := http.NewRequestWithContext(ctx, http.MethodPut, c.Transport.URL(address)+api.FilesPath+sha256, body)
 	if err != nil {
 		return err
 	}
-	c.stampForwarded(request.Header)
+	c.writeHeaders(request.Header)
 	response, err := c.Transport.Client().Do(request)
 	if err != nil {
 		return err
@@ -153,7 +179,7 @@ func (c *call) forwardFile(ctx context.Context, address, sha256 string, body io.
 // getFile gives a node manager a file, which this server first fetches if it must.
 func (s *Service) getFile(w http.ResponseWriter, r *http.Request) {
 	view, sha256 := s.Machine.View(), r.PathValue("sha256")
-	if who, _ := r.Context().Value(principalKey{}).(principal); s.secure() && !view.NodeNeedsFile(who.member.ID, sha256) {
+	if s.secure() && !view.NodeNeedsFile(callOf(r.Context()).principal.member.ID, sha256) {
 		writeError(w, r, fail(api.Error_DENIED, "a node may fetch only the files of attempts that are placed on it, and this server knows of none with that file"))
 		return
 	}
@@ -162,7 +188,7 @@ func (s *Service) getFile(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "this server knows no such file", http.StatusNotFound)
 		return
 	}
-	content, err := s.Files.OpenOrFetch(r.Context(), Staged(file), s.serverAddresses())
+	content, err := s.Files.OpenOrFetch(r.Context(), backup.Staged(file), s.ServerAddresses())
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusServiceUnavailable)
 		return

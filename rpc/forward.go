@@ -2,8 +2,6 @@ package rpc
 
 import (
 	"context"
-	"crypto/rand"
-	"net/http"
 	"net/http/httptrace"
 	"sync/atomic"
 	"time"
@@ -15,8 +13,6 @@ import (
 )
 
 const (
-	// headerForwarded marks a call that one server has passed on. It is never passed on again, so there are no loops.
-	headerForwarded = "Jobtracker-Forwarded"
 	// leaderWait is how long a call waits for a leader: many elections' worth.
 	leaderWait = 3 * time.Second
 	// forwardLimit is past the longest poll.
@@ -24,75 +20,90 @@ const (
 	maxReplyBytes = 64 << 20
 )
 
-// errand is a call that only the leader can answer.
-type errand struct {
-	// changes says that a try with no answer leaves the outcome in doubt.
-	changes bool
-	here    func(ctx context.Context) error
-	there   func(ctx context.Context, address string) error
-	// repeatable, if set, says whether the call can be made once more.
-	repeatable func() bool
+// tries decides whether a call that only the leader can answer is made again, and how it fails in the end.
+// Before each try it sets the call's term, which is nil if the call must be forwarded.
+type tries struct {
+	*call
+	// changes says that a try with no answer leaves the outcome in doubt, and inDoubt that one has.
+	changes, inDoubt bool
+	giveUp           time.Time
+	backoff          time.Duration
+	// These are taken before the term is read, so that no change during a try is missed.
+	leaderChanged, termOpened <-chan struct{}
 }
 
-// atLeader runs an errand here or at the leader, holding it through an election. It returns the leader's address if it was forwarded.
-func (c *call) atLeader(ctx context.Context, e errand) (leaderAddress string, err error) {
-	var giveUp time.Time
-	inDoubt := false
-	for wait := time.Millisecond; ; wait = min(2*wait, 50*time.Millisecond) {
-		changed, opened := c.Raft.LeaderChanged(), c.Leadership.Opened.Next()
-		leaderAddress, err = c.tryLeader(ctx, e)
-		if err == nil {
-			return leaderAddress, nil
-		}
-		failure := classify(err)
-		unknown := failure.detail.Reason == api.Error_OUTCOME_UNKNOWN
-		inDoubt = inDoubt || unknown && e.changes
-		if giveUp.IsZero() {
-			giveUp = time.Now().Add(leaderWait)
-		}
-		// A request ID makes the state machine answer a repeat with the first result.
-		again := failure.detail.Reason == api.Error_NOT_LEADER || unknown && (!e.changes || c.requestID != "")
-		// By the term that the try saw, since one may have opened meanwhile.
-		aboutToLead := again && c.term == nil && c.Raft.Status().State == raftnode.Leader
-		if aboutToLead {
-			changed = opened
-		}
-		if c.forwarded && !aboutToLead || e.repeatable != nil && !e.repeatable() {
-			again = false
-		} else if again && time.Now().After(giveUp) {
-			again, failure = false, c.explainNoLeader(ctx, failure)
-		}
-		if again && c.pause(ctx, changed, wait) {
-			continue
-		}
-		if inDoubt && failure.tryAgain() {
-			failure = fail(api.Error_OUTCOME_UNKNOWN, "%v", failure)
-		} else if !inDoubt && failure.detail.Reason == api.Error_OUTCOME_UNKNOWN {
-			failure = fail(api.Error_UNAVAILABLE, "%v", failure)
-		}
-		return leaderAddress, failure
-	}
+func (c *call) firstTry(changes bool) tries {
+	t := tries{call: c, changes: changes, backoff: time.Millisecond}
+	t.readTerm()
+	return t
 }
 
-func (c *call) tryLeader(ctx context.Context, e errand) (leaderAddress string, err error) {
-	if c.term = c.Leadership.Term(); c.term != nil {
-		if err := c.stillValid(c.principal); err != nil {
-			return "", err
-		}
-		return "", e.here(ctx)
+func (t *tries) readTerm() {
+	t.leaderChanged, t.termOpened = t.Raft.LeaderChanged(), t.Leadership.Opened.Next()
+	t.term = t.Leadership.Term()
+}
+
+// next takes the error of a try. It waits until another is worth making, or returns the call's error.
+func (t *tries) next(ctx context.Context, err error) error {
+	failure := classify(err)
+	unknown := failure.detail.Reason == api.Error_OUTCOME_UNKNOWN
+	t.inDoubt = t.inDoubt || unknown && t.changes
+	if t.giveUp.IsZero() {
+		t.giveUp = time.Now().Add(leaderWait)
 	}
+	// A request ID makes the state machine answer a repeat with the first result.
+	safeToRepeat := failure.detail.Reason == api.Error_NOT_LEADER || unknown && (!t.changes || t.requestID != "")
+	if !safeToRepeat {
+		return t.final(failure)
+	}
+	wakeUp := t.leaderChanged
+	if t.term == nil && t.Raft.Status().State == raftnode.Leader {
+		wakeUp = t.termOpened // This server has been elected, and did not serve yet when the try began.
+	} else if t.forwarded {
+		return t.final(failure) // The server that forwarded the call looks for the leader.
+	}
+	if time.Now().After(t.giveUp) {
+		return t.final(t.explainNoLeader(ctx, failure))
+	}
+	if !t.pause(ctx, wakeUp, t.backoff) {
+		return t.final(failure)
+	}
+	t.backoff = min(2*t.backoff, 50*time.Millisecond)
+	t.readTerm()
+	return nil
+}
+
+// final puts the last try's failure in the class that is true of all tries together.
+func (t *tries) final(failure apiError) error {
+	switch {
+	case t.inDoubt && failure.tryAgain():
+		return fail(api.Error_OUTCOME_UNKNOWN, "%v", failure)
+	case !t.inDoubt && failure.detail.Reason == api.Error_OUTCOME_UNKNOWN:
+		return fail(api.Error_UNAVAILABLE, "%v", failure)
+	}
+	return failure
+}
+
+// hop is one try at the leader, by another server.
+type hop struct {
+	address string
+	// connected says that the request may have arrived.
+	connected atomic.Bool
+	cancel    context.CancelFunc
+	watched   chan struct{}
+}
+
+// beginHop returns the context in which to make a hop, which must be ended. A leader that hangs never
+// answers, so the context ends when Raft stops believing in that leader.
+func (c *call) beginHop(ctx context.Context) (context.Context, *hop, error) {
 	leader, known := c.Raft.Leader()
 	if c.forwarded || !known || leader.Address == c.Transport.Addr() {
-		return "", raftnode.ErrNotLeader
+		return nil, nil, raftnode.ErrNotLeader
 	}
-	if e.changes && c.requestID == "" {
-		c.requestID = rand.Text()
-	}
-	// A leader that hangs never answers, so the try ends when Raft stops believing in it.
 	ctx, cancel := context.WithCancel(ctx)
-	watched := make(chan struct{})
+	h := &hop{address: leader.Address, cancel: cancel, watched: make(chan struct{})}
 	go func() {
-		defer close(watched)
+		defer close(h.watched)
 		defer cancel()
 		for ctx.Err() == nil {
 			changed := c.Raft.LeaderChanged()
@@ -105,51 +116,31 @@ func (c *call) tryLeader(ctx context.Context, e errand) (leaderAddress string, e
 			}
 		}
 	}()
-	var sent atomic.Bool
-	err = e.there(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { sent.Store(true) }}), leader.Address)
-	cancel()
-	<-watched
+	trace := &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { h.connected.Store(true) }}
+	return httptrace.WithClientTrace(ctx, trace), h, nil
+}
+
+// end takes the error of the hop's request, and gives it a reason.
+func (h *hop) end(err error) (leaderAddress string, _ error) {
+	h.cancel()
+	<-h.watched
 	if err != nil {
-		return "", fromWire(err, leader.Address, sent.Load())
+		return "", fromWire(err, h.address, h.connected.Load())
 	}
-	return leader.Address, nil
+	return h.address, nil
 }
 
-// pause waits for a signal or a time, and reports whether the call should go on.
-func (s *Service) pause(ctx context.Context, signal <-chan struct{}, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-signal:
-	case <-timer.C:
-	case <-ctx.Done():
-		return false
-	case <-s.Stopping:
-		return false
-	}
-	return true
-}
-
-// stampForwarded gives a call to the leader what it must know of the original.
-func (c *call) stampForwarded(header http.Header) {
-	header.Set(headerForwarded, "1")
-	c.stampCaller(header)
-	if c.requestID != "" {
-		header.Set(api.HeaderRequestID, c.requestID)
-	}
-}
-
-// callServer calls a method of another server.
+// callServer calls a method of another server, for c's caller.
 func callServer[Res, Req any](ctx context.Context, c *call, address, procedure string, message *Req) (*Res, error) {
 	url := c.Transport.URL(address) + procedure
-	client, ok := c.forwarders.Load(url)
+	client, ok := c.clients.Load(url)
 	if !ok {
-		client, _ = c.forwarders.LoadOrStore(url, connect.NewClient[Req, Res](c.Transport.Client(), url, connect.WithReadMaxBytes(maxReplyBytes), connect.WithAcceptCompression("gzip", nil, nil)))
+		client, _ = c.clients.LoadOrStore(url, connect.NewClient[Req, Res](c.Transport.Client(), url, connect.WithReadMaxBytes(maxReplyBytes), connect.WithAcceptCompression("gzip", nil, nil)))
 	}
 	ctx, cancel := context.WithTimeout(ctx, forwardLimit)
 	defer cancel()
 	request := connect.NewRequest(message)
-	c.stampForwarded(request.Header())
+	c.writeHeaders(request.Header())
 	response, err := client.(*connect.Client[Req, Res]).CallUnary(ctx, request)
 	if err != nil {
 		return nil, err

@@ -3,7 +3,6 @@ package rpc
 import (
 	"cmp"
 	"context"
-	"crypto/subtle"
 	"net/http"
 	"strings"
 	"time"
@@ -16,52 +15,87 @@ import (
 	"example.com/jobtracker/internal/daemon/auth"
 	"example.com/jobtracker/internal/daemon/pki"
 	"example.com/jobtracker/internal/daemon/transport"
-	"example.com/jobtracker/internal/model/api/apiconnect"
-	"example.com/jobtracker/internal/model/statepb"
 )
 
-const (
-	firstUser = "admin"
-	// streamRecheck is how long a stream can outlast its credential.
-	streamRecheck = 200 * time.Millisecond
-)
+// streamRecheck is how long a stream can outlast its credential.
+const streamRecheck = 200 * time.Millisecond
 
-func (s *Service) secure() bool { return s.Credentials != nil }
-
-// sealer is nil under --insecure.
-func (s *Service) sealer() *auth.Sealer {
-	if !s.secure() {
-		return nil
-	}
-	return s.Credentials().Sealer
+// principal is whom a request's credential stands for. Under --insecure it is zero.
+type principal struct {
+	// token is the bearer credential, a token or a ticket. A member has none.
+	token auth.Token
+	// One of these three is set: a user's token, a member, or the attempt of an application's master.
+	info   *api.Token
+	member pki.Peer
+	master string
+	// narrowing is of a user's token. Its role in info is narrowed already.
+	narrowing auth.Narrowing
+	// from is the caller's address.
+	from string
 }
 
-// guard stands before every route that is not open.
+// has reports whether the principal has any of a set of rights.
+func (p principal) has(wanted auth.Right) bool {
+	var rights auth.Right
+	switch {
+	case p.info.GetRole() == api.Token_ADMIN:
+		rights = auth.Read | auth.Submit | auth.Admin
+	case p.info.GetRole() == api.Token_USER:
+		rights = auth.Read | auth.Submit
+	case p.info.GetRole() == api.Token_VIEWER:
+		rights = auth.Read
+	case p.master != "":
+		rights = auth.Master
+	case p.member.Role == pki.Server:
+		rights = auth.Server
+	case p.member.Role == pki.Node:
+		rights = auth.Node
+	case p.member.Role == pki.Enrolment:
+		rights = auth.Enrol
+	}
+	return rights&wanted != 0
+}
+
+// name has a space in it unless it is a user's, so no member is ever taken for a user.
+func (p principal) name() string {
+	switch {
+	case p.info != nil:
+		return p.info.User
+	case p.master != "":
+		return "master " + p.master
+	}
+	return string(p.member.Role) + " " + p.member.ID
+}
+
+// guard stands before every route that is not open. It begins the request's call, which callOf finds from then on.
 func (s *Service) guard(w http.ResponseWriter, r *http.Request, needs auth.Right) *http.Request {
-	if !s.secure() {
-		return r
-	}
-	who, err := s.authenticate(r)
-	if err == nil && who.rights()&needs == 0 {
-		holder := "a " + string(who.member.Role) + " certificate"
-		if who.info != nil {
-			holder = "the token of " + who.info.User + ", whose role is " + strings.ToLower(who.info.Role.String()) + ","
-		} else if who.master != "" {
-			holder = "the credential of an application's master"
+	c := &call{Service: s, writer: w}
+	if s.secure() {
+		who, err := s.authorize(r, needs)
+		if err != nil {
+			w.Header().Set("WWW-Authenticate", `Bearer realm="jobtracker"`)
+			s.refuse(w, r, err)
+			return nil
 		}
-		err = fail(api.Error_DENIED, "%s needs the right \"%s\", and %s does not give it", actionOf(r.URL.Path), needs, holder)
-		s.audit(who, r.URL.Path, "", outcomeOf(err))
+		c.principal = who
 	}
-	if err != nil {
-		w.Header().Set("WWW-Authenticate", `Bearer realm="jobtracker"`)
-		s.refuse(w, r, err)
-		return nil
-	}
-	return r.WithContext(context.WithValue(r.Context(), principalKey{}, who))
+	return r.WithContext(context.WithValue(r.Context(), callKey{}, c))
 }
 
-func unauthenticated(format string, args ...any) error {
-	return fail(api.Error_UNAUTHENTICATED, format, args...)
+func (s *Service) authorize(r *http.Request, needs auth.Right) (principal, error) {
+	who, err := s.authenticate(r)
+	if err != nil || who.has(needs) {
+		return who, err
+	}
+	credential := "a " + string(who.member.Role) + " certificate"
+	if who.info != nil {
+		credential = "the token of " + who.info.User + ", whose role is " + strings.ToLower(who.info.Role.String()) + ","
+	} else if who.master != "" {
+		credential = "the credential of an application's master"
+	}
+	err = fail(api.Error_DENIED, "%s needs the right \"%s\", and %s does not give it", actionOf(r.URL.Path), needs, credential)
+	s.audit(who, r.URL.Path, "", outcomeOf(err))
+	return who, err
 }
 
 func (s *Service) authenticate(r *http.Request) (principal, error) {
@@ -84,7 +118,8 @@ func (s *Service) identify(r *http.Request) (who principal, err error) {
 	if forwarded {
 		who.from = r.Header.Get(headerForwarded)
 	}
-	switch who.token = auth.Token(auth.Bearer(r.Header)); {
+	who.token = auth.Token(auth.Bearer(r.Header))
+	switch {
 	case auth.IsCallerTicket(string(who.token)):
 		return s.checkTicket(r.Context(), who, forwarded)
 	case who.token != "" && who.token.ID() == "":
@@ -117,80 +152,15 @@ func (s *Service) checkTicket(ctx context.Context, who principal, forwarded bool
 	return who, err
 }
 
-// firstToken is the admin token that `jobtracker init` made.
-func (s *Service) firstToken() *statepb.Token {
-	first := s.Credentials().FirstToken
-	return &statepb.Token{First: true, Sha256: first.Hash, Info: &api.Token{Id: first.ID, User: firstUser, Role: api.Token_ADMIN,
-		Comment: "admin.token", CreateTime: timestamppb.New(first.Created), ExpireTime: timestamppb.New(first.Expires)}}
-}
-
-// findToken returns nil for a token that this server has not heard of.
-func (s *Service) findToken(id string) *statepb.Token {
-	record := s.Unapplied.token(s.Machine.View(), id)
-	if record == nil && id == s.Credentials().FirstToken.ID {
-		return s.firstToken()
-	} else if s.replaced(record) {
-		return nil
-	}
-	return record
-}
-
-// replaced reports whether a record is of a first admin token that has logged out, and that the credentials no longer name.
-func (s *Service) replaced(record *statepb.Token) bool {
-	return record.GetFirst() && record.Info.RevokeTime == nil && record.Info.Id != s.Credentials().FirstToken.ID
-}
-
-// checkToken asks the leader about a token that is unknown here, since this server may lag. What it does know
-// to be bad stays bad, and what it takes for good the leader checks again.
-func (s *Service) checkToken(ctx context.Context, token auth.Token, id string, forwarded bool) (info *api.Token, err error) {
-	if record := s.findToken(id); record != nil {
-		return verifyToken(record, token)
-	}
-	c := s.ownCall()
-	c.principal.token, c.forwarded = token, forwarded
-	_, err = c.atLeader(ctx, errand{
-		here: func(ctx context.Context) (err error) {
-			if err = s.Raft.Barrier(ctx); err == nil {
-				info, err = verifyToken(s.findToken(id), token)
-			}
-			return err
-		},
-		there: func(ctx context.Context, address string) error {
-			response, err := callServer[api.GetCallerResponse](ctx, c, address, apiconnect.AccessServiceGetCallerProcedure, &api.GetCallerRequest{})
-			info = response.GetToken()
-			return err
-		},
-	})
-	// The usual words name the servers, and this may be a stranger.
-	if err != nil && classify(err).tryAgain() {
-		err = fail(classify(err).detail.Reason, "this server does not know the token, and has no leader to ask")
-	}
-	return info, err
-}
-
-// verifyToken takes a token, or a pass for it that has been checked.
-func verifyToken(record *statepb.Token, token auth.Token) (*api.Token, error) {
-	if record == nil || !auth.IsCallerTicket(string(token)) && subtle.ConstantTimeCompare(record.Sha256, token.Hash()) != 1 {
-		return nil, unauthenticated("this cluster does not know the token; ask an admin for one")
-	}
-	return record.Info, checkTokenLife(record.Info)
-}
-
-func checkTokenLife(info *api.Token) error {
-	if info.RevokeTime != nil {
-		return unauthenticated("token %s has been revoked; ask an admin for another", info.Id)
-	} else if expiry := info.ExpireTime.AsTime(); !time.Now().Before(expiry) {
-		return unauthenticated("token %s expired at %s; ask an admin for another", info.Id, expiry.Format(time.RFC3339))
-	}
-	return nil
-}
-
 // stillValid fails if a credential that was let in has since been revoked, has expired or has logged out.
 func (s *Service) stillValid(who principal) error {
 	switch {
 	case who.info != nil:
 		record := s.findToken(who.info.Id)
-		return cmp.Or(checkTokenLife(cmp.Or(record.GetInfo(), who.info)), s.checkSession(who.narrowing.Session, record))
+		if err := checkTokenLife(cmp.Or(record.GetInfo(), who.info)); err != nil {
+			return err
+		}
+		return s.checkSession(who.narrowing.Session, record)
 	case who.member.Role == pki.Node && s.Machine.View().NodeRevoked(who.member.ID):
 		return apiError{fsm.RevokedNode(who.member.ID)}
 	case who.member.Role == pki.Node && s.Unapplied.mayBeRevoked(s.Machine.View(), who.member.ID):
@@ -202,7 +172,7 @@ func (s *Service) stillValid(who principal) error {
 // whileValid ends a user's stream or transfer when the token stops being valid.
 func (s *Service) whileValid(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		who, _ := r.Context().Value(principalKey{}).(principal)
+		who := callOf(r.Context()).principal
 		if who.info == nil {
 			next.ServeHTTP(w, r)
 			return
@@ -214,11 +184,18 @@ func (s *Service) whileValid(next http.Handler) http.Handler {
 			for s.pause(ctx, nil, streamRecheck) {
 				if s.stillValid(who) != nil {
 					cancel()
-					nodeStream{controller: http.NewResponseController(w)}.Interrupt()
+					interrupt(w)
 				}
 			}
 		}()
 		defer func() { cancel(); <-watched }()
 		next.ServeHTTP(w, r.WithContext(ctx))
 	})
+}
+
+// interrupt fails a request's reads and writes, but leaves a moment for the error that ends it to be written.
+func interrupt(w http.ResponseWriter) {
+	controller := http.NewResponseController(w)
+	_ = controller.SetReadDeadline(time.Unix(1, 0))
+	_ = controller.SetWriteDeadline(time.Now().Add(100 * time.Millisecond))
 }

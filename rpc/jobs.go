@@ -12,27 +12,37 @@ import (
 )
 
 const (
+	// maxWait ends a long poll before a proxy or a client would take its silence for a dead server.
 	maxWait        = 10 * time.Second
 	maxReasonBytes = 1024
 	maxJobRefBytes = 64
 )
 
+func (c *call) findJob(view *fsm.View, ref string) (*statepb.Job, error) {
+	job, refusal := view.FindJob(ref, c.caller.User)
+	if refusal != nil {
+		return nil, apiError{refusal}
+	}
+	return job, nil
+}
+
 func (c *call) getJob(_ context.Context, r *api.GetJobRequest) (*api.GetJobResponse, error) {
 	p := c.presenter()
-	job, err := findJob(p.View, c, r.Id)
+	job, err := c.findJob(p.View, r.Id)
 	if err != nil {
 		return nil, err
 	}
-	if p.WithSecrets = r.WithSecrets; r.WithSecrets {
+	if r.WithSecrets {
 		if err := c.allowSecrets(job, r); err != nil {
 			return nil, err
 		}
+		p.WithSecrets = true
 	}
 	return &api.GetJobResponse{Job: p.Job(job), MayControl: p.View.MayControl(c.caller, job)}, nil
 }
 
 func (c *call) waitJob(ctx context.Context, r *api.WaitJobRequest) (*api.WaitJobResponse, error) {
-	job, err := findJob(c.Machine.View(), c, r.Id)
+	job, err := c.findJob(c.Machine.View(), r.Id)
 	if err != nil {
 		return nil, err
 	}
@@ -47,7 +57,7 @@ func (c *call) waitJob(ctx context.Context, r *api.WaitJobRequest) (*api.WaitJob
 		return nil, err
 	}
 	p := c.presenter()
-	if job, err = findJob(p.View, c, fsm.JobID(job).String()); err != nil {
+	if job, err = c.findJob(p.View, fsm.JobID(job).String()); err != nil {
 		return nil, err
 	}
 	tasks, err := tasksByIndex(p, job, r.TaskIndexes)
@@ -82,7 +92,7 @@ func (c *call) awaitJob(ctx context.Context, seq uint64, limit time.Duration, wa
 
 func (c *call) explainJob(_ context.Context, r *api.ExplainJobRequest) (*api.ExplainJobResponse, error) {
 	p := c.presenter()
-	job, err := findJob(p.View, c, r.Id)
+	job, err := c.findJob(p.View, r.Id)
 	if err != nil {
 		return nil, err
 	}

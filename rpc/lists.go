@@ -47,7 +47,8 @@ func (c *call) listJobs(_ context.Context, r *api.ListJobsRequest) (*api.ListJob
 	matches := jobFilter(p.View, r)
 	response, scanned := &api.ListJobsResponse{Cursor: p.Cursor()}, 0
 	for job := range p.View.JobsBefore(before, r.User) {
-		if scanned++; len(response.Jobs) == pageSize(r.PageSize) || scanned > maxScanned {
+		scanned++
+		if len(response.Jobs) == pageSize(r.PageSize) || scanned > maxScanned {
 			response.NextPageToken = strconv.FormatUint(job.Profile.Seq+1, 10)
 			break
 		}
@@ -77,7 +78,7 @@ func jobFilter(view *fsm.View, r *api.ListJobsRequest) func(*statepb.Job) bool {
 
 func (c *call) listTasks(_ context.Context, r *api.ListTasksRequest) (*api.ListTasksResponse, error) {
 	p := c.presenter()
-	job, err := findJob(p.View, c, r.JobId)
+	job, err := c.findJob(p.View, r.JobId)
 	if err != nil {
 		return nil, err
 	}
@@ -96,9 +97,10 @@ func (c *call) listTasks(_ context.Context, r *api.ListTasksRequest) (*api.ListT
 		end := job.Status.Stages[stage].Started
 		if r.Index != nil {
 			only, exists := fsm.PositionOf(job, *r.Index)
-			if position, end = max(position, only), min(end, only+1); !exists {
+			if !exists {
 				continue
 			}
+			position, end = max(position, only), min(end, only+1)
 		}
 		if r.Stage != "" && r.Stage != job.Profile.Plan[stage].Name {
 			continue
@@ -107,7 +109,8 @@ func (c *call) listTasks(_ context.Context, r *api.ListTasksRequest) (*api.ListT
 			if position >= end {
 				break
 			}
-			if scanned++; len(response.Tasks) == pageSize(r.PageSize) || scanned > maxScanned {
+			scanned++
+			if len(response.Tasks) == pageSize(r.PageSize) || scanned > maxScanned {
 				response.NextPageToken = fmt.Sprintf("%d-%d", stage, position)
 				return response, nil
 			}

@@ -38,9 +38,10 @@ func (c *call) readLog(ctx context.Context, r *api.ReadLogRequest) (*api.ReadLog
 		return nil, fail(api.Error_INVALID, "a log's stream is STDOUT or STDERR")
 	}
 	r.AttemptId = id.String()
-	for start, wait := time.Now(), time.Millisecond; ; wait = min(2*wait, 100*time.Millisecond) {
+	start := time.Now()
+	for wait := time.Millisecond; ; wait = min(2*wait, 100*time.Millisecond) {
 		view := c.Machine.View()
-		job, err := findJob(view, c, id.Job.String())
+		job, err := c.findJob(view, id.Job.String())
 		if err != nil {
 			return nil, err
 		}
@@ -94,7 +95,7 @@ func logLength(end *statepb.AttemptEnd, stream api.LogStream) (length int64, kno
 	return 0, false
 }
 
-// confirmEnd holds the end of a node's copy against the attempt's report. A full disk, or a crash of the
+// confirmEnd checks the end of a node's copy against the attempt's report. A full disk, or a crash of the
 // node's machine, leaves a copy that is short with no sign of it.
 func (c *call) confirmEnd(ctx context.Context, key fsm.AttemptKey, r *api.ReadLogRequest, last *api.ReadLogResponse) (*api.ReadLogResponse, error) {
 	running := func() bool {
@@ -125,7 +126,8 @@ func (c *call) keptTail(job *statepb.Job, attempt *statepb.Attempt, r *api.ReadL
 	if r.Stream == api.LogStream_STDERR {
 		tail, offset = attempt.End.StderrTail, attempt.End.StderrTailOffset
 	}
-	if tail = c.sealer().UnsealTail(job.Profile.User, tail); len(tail) == 0 {
+	tail = c.sealer().UnsealTail(job.Profile.User, tail)
+	if len(tail) == 0 {
 		offset, _ = logLength(attempt.End, r.Stream)
 	}
 	skip := min(max(r.Offset-offset, 0), int64(len(tail)))

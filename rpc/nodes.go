@@ -10,6 +10,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/daemon/datadir"
 	"example.com/jobtracker/internal/model/statepb"
 	"example.com/jobtracker/internal/model/wirepb"
 	"example.com/jobtracker/raftnode"
@@ -20,36 +21,35 @@ const (
 	maxWinners  = 2048
 )
 
-type controllerKey struct{}
-
-// withController lets a stream's handler reach the deadlines of its request.
-func withController(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), controllerKey{}, http.NewResponseController(w))))
-	})
-}
-
 type nodeStream struct {
 	*connect.BidiStream[wirepb.NodeMessage, wirepb.Orders]
-	controller *http.ResponseController
+	writer http.ResponseWriter
 	// certified is the ID in the node's certificate, if it has one.
 	certified string
 }
 
-// Interrupt leaves a moment for the error that ends the stream to be written.
-func (s nodeStream) Interrupt() {
-	_ = s.controller.SetReadDeadline(time.Unix(1, 0))
-	_ = s.controller.SetWriteDeadline(time.Now().Add(100 * time.Millisecond))
+func (s nodeStream) Interrupt() { interrupt(s.writer) }
+
+// Receive keeps a node to the ID and name in its certificate.
+func (s nodeStream) Receive() (*wirepb.NodeMessage, error) {
+	message, err := s.BidiStream.Receive()
+	if err == nil && s.certified != "" && message.Hello != nil {
+		if node := message.Hello.Node; node.GetId() != s.certified || node.GetName() != datadir.NameOf(s.certified) {
+			return nil, notItself(s.certified, node.GetName()+" "+node.GetId())
+		}
+	}
+	return message, err
 }
 
-// serveNode is never forwarded: a node holds its stream to the leader itself.
+// serveNode is never forwarded: a node opens its stream to the leader itself.
 func (s *Service) serveNode(ctx context.Context, stream *connect.BidiStream[wirepb.NodeMessage, wirepb.Orders]) error {
 	err := raftnode.ErrNotLeader
 	if term := s.Leadership.Term(); term != nil {
-		who, _ := ctx.Value(principalKey{}).(principal)
-		if err = term.ServeNode(ctx, nodeStream{stream, ctx.Value(controllerKey{}).(*http.ResponseController), who.member.ID}); err == nil {
-			return nil
-		}
+		c := callOf(ctx)
+		err = term.ServeNode(ctx, nodeStream{stream, c.writer, c.principal.member.ID})
+	}
+	if err == nil {
+		return nil
 	}
 	wire := toWire(err)
 	if leader, known := s.Raft.Leader(); known {

@@ -5,19 +5,30 @@ import (
 	"context"
 	"fmt"
 	"strings"
-	"sync"
 	"time"
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/fsm"
 	"example.com/jobtracker/internal/model/ability"
-	rpcs "example.com/jobtracker/internal/model/api/apiconnect"
+	"example.com/jobtracker/internal/model/api/apiconnect"
 	"example.com/jobtracker/internal/model/statepb"
 	"example.com/jobtracker/raftnode"
 )
 
 // versionTimeout is how long a server has to say which versions it understands.
 const versionTimeout = 2 * time.Second
+
+// transferLeadership is a local route, so that the server which was asked records the call in its audit log too.
+func (c *call) transferLeadership(ctx context.Context, r *api.TransferLeadershipRequest) (*api.TransferLeadershipResponse, error) {
+	return askLeader(ctx, c, apiconnect.ClusterServiceTransferLeadershipProcedure, handOver, (*call).stepDown, r)
+}
+
+func (c *call) stepDown(ctx context.Context, r *api.TransferLeadershipRequest) (*api.TransferLeadershipResponse, error) {
+	if self := c.Raft.Status(); r.To == self.Name || r.To == self.ID {
+		return &api.TransferLeadershipResponse{}, nil
+	}
+	return &api.TransferLeadershipResponse{}, c.Raft.TransferLeadership(ctx, r.To)
+}
 
 func (c *call) removeServer(ctx context.Context, r *api.RemoveServerRequest) (*api.RemoveServerResponse, error) {
 	// A leader hands over first, and its successor removes it, so that the cluster is never without one.
@@ -59,31 +70,21 @@ func (c *call) finalizeUpgrade(ctx context.Context, _ *api.FinalizeUpgradeReques
 // is taken for one of this release: a cluster that is being founded has nothing to go back to.
 func (s *Service) FoundersVersion(ctx context.Context) uint32 {
 	version := uint32(fsm.FormatVersion)
-	for _, server := range s.ownCall().upgrade(ctx).Servers {
+	for _, server := range s.upgrade(ctx).Servers {
 		version = min(version, cmp.Or(server.MaxClusterVersion, version))
 	}
 	return version
 }
 
 // upgrade asks each server afresh, since one may have gone back a moment ago.
-func (c *call) upgrade(ctx context.Context) *api.Upgrade {
-	ctx, cancel := context.WithTimeout(ctx, versionTimeout)
-	defer cancel()
-	upgrade := &api.Upgrade{ClusterVersion: c.Machine.View().Meta().ClusterVersion, NewestVersion: fsm.FormatVersion}
-	var probes sync.WaitGroup
-	for _, member := range c.Raft.Servers() {
-		server := &api.Upgrade_Server{Name: member.Name, Voter: member.Voter}
-		upgrade.Servers = append(upgrade.Servers, server)
-		probes.Go(func() {
-			answer, _ := callServer[api.GetServerResponse](ctx, c, member.Address, rpcs.ClusterServiceGetServerProcedure, &api.GetServerRequest{})
-			if answer.GetServer().GetId() == member.ID {
-				server.Version, server.MaxClusterVersion = answer.Server.Version, answer.MaxClusterVersion
-			}
+func (s *Service) upgrade(ctx context.Context) *api.Upgrade {
+	upgrade := &api.Upgrade{ClusterVersion: s.Machine.View().Meta().ClusterVersion, NewestVersion: fsm.FormatVersion}
+	members := s.Raft.Servers()
+	for i, answer := range s.probe(ctx, members, versionTimeout) {
+		upgrade.Servers = append(upgrade.Servers, &api.Upgrade_Server{
+			Name: members[i].Name, Voter: members[i].Voter, Version: answer.GetServer().GetVersion(), MaxClusterVersion: answer.GetMaxClusterVersion(),
 		})
-	}
-	probes.Wait()
-	for _, server := range upgrade.Servers {
-		upgrade.NewestVersion = max(upgrade.NewestVersion, server.MaxClusterVersion)
+		upgrade.NewestVersion = max(upgrade.NewestVersion, answer.GetMaxClusterVersion())
 	}
 	for _, server := range upgrade.Servers {
 		switch {
@@ -95,7 +96,7 @@ func (c *call) upgrade(ctx context.Context) *api.Upgrade {
 			upgrade.Obstacles = append(upgrade.Obstacles, fmt.Sprintf("%s understands only version %d, so upgrade it", server.Name, server.MaxClusterVersion))
 		}
 	}
-	for node := range c.Machine.View().Nodes() {
+	for node := range s.Machine.View().Nodes() {
 		if node.Present() && len(ability.Missing(ability.All(), node.Info.Abilities)) > 0 {
 			upgrade.OutdatedNodes = append(upgrade.OutdatedNodes, node.Info.Name)
 		}

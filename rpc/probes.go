@@ -1,6 +1,7 @@
 package rpc
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -11,14 +12,37 @@ import (
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/control/quota"
 	"example.com/jobtracker/internal/model/api/apiconnect"
+	"example.com/jobtracker/raftnode"
 )
 
 const (
+	// probeTimeout is short, since a caller who has found no leader is waiting to hear why.
 	probeTimeout   = 300 * time.Millisecond
 	probeCacheLife = time.Second
 )
 
-// probeCache is what the servers last said of themselves. Callers share one, so an outage brings no storm of probes.
+// probe asks servers to describe themselves, all at once. An answer is nil if none came in time, or if another server gave it.
+func (s *Service) probe(ctx context.Context, servers []raftnode.Server, timeout time.Duration) []*api.GetServerResponse {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	answers := make([]*api.GetServerResponse, len(servers))
+	var probes sync.WaitGroup
+	for i, server := range servers {
+		probes.Go(func() {
+			if answer, _ := s.probeOne(ctx, server.Address); answer.GetServer().GetId() == server.ID {
+				answers[i] = answer
+			}
+		})
+	}
+	probes.Wait()
+	return answers
+}
+
+func (s *Service) probeOne(ctx context.Context, address string) (*api.GetServerResponse, error) {
+	return callServer[api.GetServerResponse](ctx, s.ownCall(), address, apiconnect.ClusterServiceGetServerProcedure, &api.GetServerRequest{})
+}
+
+// probeCache is what the servers last said of themselves. Callers share it, so an outage brings no storm of probes.
 type probeCache struct {
 	mu      sync.Mutex
 	taken   time.Time
@@ -26,48 +50,34 @@ type probeCache struct {
 }
 
 // askServers returns every server as it describes itself, or as unreachable.
-func (c *call) askServers(ctx context.Context) []*api.Server {
-	c.probeCache.mu.Lock()
-	defer c.probeCache.mu.Unlock()
-	if time.Since(c.probeCache.taken) < probeCacheLife {
-		return c.probeCache.servers
+func (s *Service) askServers(ctx context.Context) []*api.Server {
+	cache := &s.probeCache
+	cache.mu.Lock()
+	defer cache.mu.Unlock()
+	if time.Since(cache.taken) < probeCacheLife {
+		return cache.servers
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), probeTimeout)
-	defer cancel()
-	members := c.Raft.Servers()
+	members := s.Raft.Servers()
 	servers := make([]*api.Server, len(members))
-	var probes sync.WaitGroup
-	for i, member := range members {
-		probes.Go(func() {
-			answer, _ := callServer[api.GetServerResponse](ctx, c.ownCall(), member.Address, apiconnect.ClusterServiceGetServerProcedure, &api.GetServerRequest{})
-			if servers[i] = answer.GetServer(); servers[i].GetId() != member.ID {
-				servers[i] = &api.Server{Name: member.Name, Id: member.ID, Address: member.Address, State: "unreachable"}
-			}
-			servers[i].Voter = member.Voter
-		})
+	// The answers serve other callers too, so this one's cancellation must not spoil them.
+	for i, answer := range s.probe(context.WithoutCancel(ctx), members, probeTimeout) {
+		member := members[i]
+		servers[i] = cmp.Or(answer.GetServer(), &api.Server{Name: member.Name, Id: member.ID, Address: member.Address, State: "unreachable"})
+		servers[i].Voter = member.Voter
 	}
-	probes.Wait()
-	c.probeCache.taken, c.probeCache.servers = time.Now(), servers
+	cache.taken, cache.servers = time.Now(), servers
 	return servers
 }
 
 // Rooms returns the room of this server, and of each other voter that answers and says.
-func (s *Service) Rooms(ctx context.Context) []quota.Room {
-	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
-	defer cancel()
-	members := s.Raft.Servers()
-	rooms := make([]quota.Room, len(members))
-	var probes sync.WaitGroup
-	for i, member := range members {
-		if member.Voter && member.Address != s.Transport.Addr() {
-			probes.Go(func() {
-				answer, _ := callServer[api.GetServerResponse](ctx, s.ownCall(), member.Address, apiconnect.ClusterServiceGetServerProcedure, &api.GetServerRequest{})
-				rooms[i] = quota.Room{Disk: answer.GetDiskRoomBytes(), DiskSize: answer.GetDiskSizeBytes(), Memory: answer.GetMemoryBytes()}
-			})
+func (s *Service) Rooms(ctx context.Context) (rooms []quota.Room) {
+	others := slices.DeleteFunc(s.Raft.Servers(), func(server raftnode.Server) bool { return !server.Voter || server.Address == s.Transport.Addr() })
+	for _, answer := range s.probe(ctx, others, probeTimeout) {
+		if answer.GetDiskSizeBytes() > 0 {
+			rooms = append(rooms, quota.Room{Disk: answer.DiskRoomBytes, DiskSize: answer.DiskSizeBytes, Memory: answer.MemoryBytes})
 		}
 	}
-	probes.Wait()
-	return append(slices.DeleteFunc(rooms, func(room quota.Room) bool { return room.DiskSize == 0 }), s.Room())
+	return append(rooms, s.Room())
 }
 
 // explainNoLeader says why a call found no leader, with the numbers.
@@ -78,14 +88,16 @@ func (c *call) explainNoLeader(ctx context.Context, last apiError) apiError {
 		if !server.Voter {
 			continue
 		}
-		if voters++; server.State == "unreachable" {
+		voters++
+		if server.State == "unreachable" {
 			silent = append(silent, fmt.Sprintf("%s at %s", server.Name, server.Address))
 		} else if server.Problem != "" {
 			troubled = append(troubled, fmt.Sprintf("; %s: %s", server.Name, server.Problem))
 		}
 	}
 	answering, needed := voters-len(silent), voters/2+1
-	switch _, known := c.Raft.Leader(); {
+	_, known := c.Raft.Leader()
+	switch {
 	case voters == 0:
 		return fail(api.Error_NO_QUORUM, "no quorum: this server has not formed or joined a cluster yet; start the other servers, and see its log for what it awaits")
 	case answering < needed:

@@ -8,7 +8,7 @@ import (
 	"example.com/jobtracker/internal/model/statepb"
 )
 
-// Reader lets the leader's own duties read jobs as a caller would.
+// Reader lets the archiver read jobs as a caller would.
 type Reader struct{ call *call }
 
 // Reader returns a reader for one term.

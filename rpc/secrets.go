@@ -15,7 +15,7 @@ func (c *call) allowSecrets(job *statepb.Job, r *api.GetJobRequest) error {
 	switch id := fsm.JobID(job).String(); {
 	case c.caller.User != job.Profile.User:
 		return fail(api.Error_DENIED, "only %s, who owns %s, may see its secrets", job.Profile.User, id)
-	case c.secure() && c.principal.rights()&auth.Submit == 0:
+	case c.secure() && !c.principal.has(auth.Submit):
 		return fail(api.Error_DENIED, "seeing the secrets of %s needs the right \"submit\", and a viewer's token does not give it", id)
 	case r.Stale:
 		return fail(api.Error_INVALID, "only the leader shows secrets, since another server may not have heard that a token was revoked; ask without stale")
@@ -25,7 +25,7 @@ func (c *call) allowSecrets(job *statepb.Job, r *api.GetJobRequest) error {
 	}
 }
 
-// sealDiagnostics returns a master's last word as it enters the log.
+// sealDiagnostics returns a master's request to finish as it enters the log.
 func (c *call) sealDiagnostics(r *api.FinishApplicationRequest) *api.FinishApplicationRequest {
 	view := c.Machine.View()
 	if view.Version() == 1 {
@@ -38,10 +38,10 @@ func (c *call) sealDiagnostics(r *api.FinishApplicationRequest) *api.FinishAppli
 }
 
 // redacted is for a refusal in which the state machine quotes an attempt's diagnostics.
-func (c apiError) redacted() apiError {
-	if message := auth.RedactText(c.detail.Message); message != c.detail.Message {
-		c.detail = proto.CloneOf(c.detail)
-		c.detail.Message = message
+func (e apiError) redacted() apiError {
+	if message := auth.RedactText(e.detail.Message); message != e.detail.Message {
+		e.detail = proto.CloneOf(e.detail)
+		e.detail.Message = message
 	}
-	return c
+	return e
 }

@@ -1,11 +1,11 @@
 package rpc
 
 import (
-	"cmp"
 	"context"
 	"log/slog"
 	"net/http"
 	"sync"
+	"time"
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/fsm"
@@ -16,13 +16,11 @@ import (
 	"example.com/jobtracker/internal/daemon/auth"
 	"example.com/jobtracker/internal/daemon/pki"
 	"example.com/jobtracker/internal/daemon/transport"
-	"example.com/jobtracker/internal/model/statepb"
 	"example.com/jobtracker/internal/store/staging"
 	"example.com/jobtracker/membership"
 	"example.com/jobtracker/raftnode"
 	"example.com/jobtracker/rpc/admission"
 	"example.com/jobtracker/rpc/audit"
-	"example.com/jobtracker/rpc/present"
 )
 
 // Config holds the parts of a server that calls reach.
@@ -34,12 +32,11 @@ type Config struct {
 	Files      *staging.Store
 	Gate       *admission.Gate
 	Quota      *quota.Limiter
+	Webhooks   outbox.Webhooks
 	// Room measures this server's disk.
 	Room func() quota.Room
-	// Member returns what gossip knows of a member.
-	Member func(id string) (membership.Member, bool)
-	// Plan checks a spec and lays out its stages.
-	Plan func(*api.JobSpec) (*statepb.Submission, error)
+	// Member returns what gossip knows of a member, or zero.
+	Member func(id string) membership.Member
 	// Credentials returns the server's own, as they are now. It and Audit are nil under --insecure.
 	Credentials func() *pki.ServerCredentials
 	Audit       *audit.Log
@@ -50,16 +47,14 @@ type Config struct {
 	Archive *outbox.Archive
 	// HadoopToken makes the credential that stands for a token in Hadoop's protocols.
 	HadoopToken func(sealer *auth.Sealer, token *api.Token, admin bool) *api.GetHadoopTokenResponse
-	// WebURL, if set, is where browsers reach the pages.
-	WebURL string
-	// YARNAddress is where this server answers Hadoop RPC, if it does.
-	YARNAddress string
+	// WebURL, if set, is where browsers reach the pages, and YARNAddress where this server answers Hadoop RPC.
+	WebURL, YARNAddress string
 	// Stopping is closed when the server shuts down, which ends streams and long polls.
 	Stopping <-chan struct{}
 	Log      *slog.Logger
 }
 
-// Service answers calls. It is safe for concurrent use.
+// Service answers calls.
 type Service struct {
 	Config
 	mux *auth.Mux
@@ -67,68 +62,48 @@ type Service struct {
 	edgeErrors map[string]func(http.ResponseWriter, error)
 	probeCache probeCache
 	// uploads lets each user send one copy of a file at a time.
-	uploads loop.Locks[[2]string]
-	// forwarders holds a Connect client for each address and method.
-	forwarders sync.Map
+	uploads loop.Locks[upload]
+	// clients holds a Connect client for each server and method.
+	clients sync.Map
 }
 
-// call is one request, on the server that answers it.
-type call struct {
-	*Service
-	caller    *statepb.Caller
-	principal principal
-	requestID string
-	// forwarded calls come from another server, and go no further.
-	forwarded bool
-	// term is nil on a server that does not lead, which answers only local and stale calls.
-	term *leader.Term
+// New returns a service.
+func New(config Config) *Service {
+	s := &Service{Config: config, edgeErrors: map[string]func(http.ResponseWriter, error){}}
+	s.mux = auth.NewMux(s.guard)
+	s.addRoutes()
+	return s
 }
 
-// presenter presents the latest state that this server has.
-func (c *call) presenter() *present.Presenter {
-	p := &present.Presenter{View: c.Machine.View(), Soft: followerState{c.Service}, BaseURL: cmp.Or(c.WebURL, c.Transport.URL(c.Transport.Addr()))}
-	if c.secure() {
-		p.Reader, p.Sealer = c.caller, c.sealer()
-	}
-	if c.term != nil {
-		p.Soft = c.term
-	}
-	return p
+// Mux answers all that a server's port does, and lists each route with its right.
+func (s *Service) Mux() *auth.Mux { return s.mux }
+
+// Mount adds the route of an edge, which speaks a protocol of its own. The service checks the caller's right and
+// admits the call as for its own routes, and refuses through writeError.
+func (s *Service) Mount(route auth.Route, class admission.Class, handler http.Handler, writeError func(http.ResponseWriter, error)) {
+	s.edgeErrors[route.Pattern] = writeError
+	s.mux.Handle(route.Pattern, route.Needs, s.admit(class, handler))
 }
 
-// followerState stands in for a leader's soft state in stale reads.
-type followerState struct{ *Service }
+func (s *Service) secure() bool { return s.Credentials != nil }
 
-func (h followerState) Now() int64                                        { return h.Machine.View().Meta().Clock }
-func (h followerState) Overgrown() map[string]string                      { return nil }
-func (h followerState) Progress(string, fsm.AttemptKey) (float64, string) { return 0, "" }
-
-func (h followerState) Connected(nodeID string) bool {
-	member, _ := h.Member(nodeID)
-	return member.State == membership.Alive
+// sealer is nil under --insecure.
+func (s *Service) sealer() *auth.Sealer {
+	if !s.secure() {
+		return nil
+	}
+	return s.Credentials().Sealer
 }
 
-// commit proposes a command for the caller, within their shares. The state machine's refusal is an error too.
-func (c *call) commit(ctx context.Context, command *statepb.Command) (*statepb.Result, error) {
-	command.Caller, command.RequestId = c.caller, c.requestID
-	if c.principal.member.Role == "" {
-		claim, refusal := c.Quota.Admit(command)
-		if refusal != nil {
-			return nil, apiError{refusal}
-		}
-		defer claim.Release()
+// pause waits for a signal or a time, and reports whether the call should go on.
+func (s *Service) pause(ctx context.Context, signal <-chan struct{}, d time.Duration) bool {
+	select {
+	case <-signal:
+	case <-time.After(d):
+	case <-ctx.Done():
+		return false
+	case <-s.Stopping:
+		return false
 	}
-	result, err := c.term.Commit(ctx, command)
-	if err == nil && result.Error != nil {
-		return nil, apiError{result.Error}
-	}
-	return result, err
-}
-
-func findJob(view *fsm.View, c *call, ref string) (*statepb.Job, error) {
-	job, refusal := view.FindJob(ref, c.caller.User)
-	if refusal != nil {
-		return nil, apiError{refusal}
-	}
-	return job, nil
+	return true
 }

@@ -36,7 +36,7 @@ func (c *call) reserveJobID(ctx context.Context, r *api.ReserveJobIDRequest) (*a
 }
 
 func (c *call) submitJob(ctx context.Context, r *api.SubmitJobRequest) (*api.SubmitJobResponse, error) {
-	results, err := c.submit(ctx, []*api.SubmitJobRequest{r})
+	results, err := c.commitJobs(ctx, c.prepare(r))
 	if err != nil {
 		return nil, err
 	}
@@ -53,42 +53,24 @@ func (c *call) submitJob(ctx context.Context, r *api.SubmitJobRequest) (*api.Sub
 }
 
 func (c *call) submitJobs(ctx context.Context, r *api.SubmitJobsRequest) (*api.SubmitJobsResponse, error) {
-	results, err := c.submit(ctx, r.Jobs)
+	if len(r.Jobs) > maxBatch {
+		return nil, fail(api.Error_TOO_LARGE, "a batch of %d jobs is over the limit of %d; split it", len(r.Jobs), maxBatch)
+	}
+	submissions := make([]*statepb.Submission, len(r.Jobs))
+	for i, job := range r.Jobs {
+		submissions[i] = c.prepare(job)
+	}
+	results, err := c.commitJobs(ctx, submissions...)
 	return &api.SubmitJobsResponse{Results: presentResults(results)}, err
 }
 
-func (c *call) submit(ctx context.Context, requests []*api.SubmitJobRequest) ([]*statepb.JobResult, error) {
-	if len(requests) > maxBatch {
-		return nil, fail(api.Error_TOO_LARGE, "a batch of %d jobs is over the limit of %d; split it", len(requests), maxBatch)
-	}
-	submit := &statepb.Submit{Jobs: make([]*statepb.Submission, len(requests))}
-	refusals := make([]*api.Error, len(requests))
-	for i, r := range requests {
-		if submit.Jobs[i], refusals[i] = c.prepare(r); refusals[i] != nil {
-			// The log gets the reason without its words, which may quote a secret.
-			submit.Jobs[i] = fsm.Refused(r.Spec, &api.Error{Reason: refusals[i].Reason, Message: "the spec was refused; submit it again to hear why"})
-		}
-	}
-	result, err := c.commit(ctx, &statepb.Command{Kind: &statepb.Command_Submit{Submit: submit}})
-	if err != nil {
-		return nil, err
-	} else if len(result.Jobs) != len(requests) {
-		return nil, fail(api.Error_CONFLICT, "request ID %q was used for another call; give each call its own", c.requestID)
-	}
-	for i, refusal := range refusals {
-		if refusal != nil && refusal.Reason == result.Jobs[i].Error.GetReason() {
-			result.Jobs[i] = &statepb.JobResult{Error: refusal}
-		}
-	}
-	return result.Jobs, nil
-}
-
-// prepare does what needs no state.
-func (c *call) prepare(r *api.SubmitJobRequest) (*statepb.Submission, *api.Error) {
-	refuse := func(reason api.Error_Reason, format string, args ...any) (*statepb.Submission, *api.Error) {
+// prepare checks a request, plans the job's stages and seals its secrets. A request that it refuses becomes
+// a submission too, since the state machine counts refusals, and remembers them for a repeat of the call.
+func (c *call) prepare(r *api.SubmitJobRequest) *statepb.Submission {
+	refuse := func(reason api.Error_Reason, format string, args ...any) *statepb.Submission {
 		refusal := fail(reason, format, args...).detail
 		refusal.Message = units.Cut(refusal.Message, maxRefusalBytes)
-		return nil, refusal
+		return fsm.Refused(r.Spec, refusal)
 	}
 	if size := proto.Size(r.Spec); size > maxSpecBytes {
 		return refuse(api.Error_TOO_LARGE, "the job's spec has %s, and the limit is %s; ship large data as files", units.Bytes(int64(size)), units.Bytes(maxSpecBytes))
@@ -96,11 +78,17 @@ func (c *call) prepare(r *api.SubmitJobRequest) (*statepb.Submission, *api.Error
 	if len(r.Key) > maxKeyBytes || len(r.Id) > maxKeyBytes {
 		return refuse(api.Error_TOO_LARGE, "a key or ID is at most %d bytes", maxKeyBytes)
 	}
+	if url := r.Spec.GetWebhookUrl(); url != "" {
+		if err := c.Webhooks.Check(url); err != nil {
+			return refuse(api.Error_INVALID, "%v", err)
+		}
+	}
+
 	view, spec := c.Machine.View(), r.Spec
 	if view.Version() == 1 {
 		spec = withoutSubmitter(spec)
 	}
-	submission, err := c.Plan(spec)
+	submission, err := plan.Submission(spec)
 	if err != nil {
 		return refuse(api.Error_INVALID, "%v", err)
 	}
@@ -115,14 +103,10 @@ func (c *call) prepare(r *api.SubmitJobRequest) (*statepb.Submission, *api.Error
 	if refusal := view.Gate(submission); refusal != nil {
 		return refuse(refusal.Reason, "%s", refusal.Message)
 	}
+
 	if r.Key != "" || r.Id != "" {
-		encoded, err := proto.MarshalOptions{Deterministic: true}.Marshal(withoutSubmitter(spec))
-		if err != nil {
+		if submission.SpecHash, err = c.hashSpec(spec); err != nil {
 			return refuse(api.Error_INVALID, "%v", err)
-		}
-		sum := sha256.Sum256(encoded)
-		if submission.SpecHash = sum[:16]; c.secure() {
-			submission.SpecHash = c.sealer().Digest("spec", string(sum[:]))[:16]
 		}
 	}
 	if view.Version() == 1 {
@@ -130,7 +114,46 @@ func (c *call) prepare(r *api.SubmitJobRequest) (*statepb.Submission, *api.Error
 	} else {
 		submission.Spec = c.sealer().SealSpec(c.caller.User, spec)
 	}
-	return submission, nil
+	return submission
+}
+
+// commitJobs puts submissions in the log as one command, and returns a result for each.
+func (c *call) commitJobs(ctx context.Context, submissions ...*statepb.Submission) ([]*statepb.JobResult, error) {
+	// The log gets a refusal's reason without its words, which may quote a secret. Only this caller hears those.
+	refusals := make([]*api.Error, len(submissions))
+	for i, submission := range submissions {
+		if submission.Refusal != nil {
+			refusals[i] = submission.Refusal
+			submission.Refusal = &api.Error{Reason: refusals[i].Reason, Message: "the spec was refused; submit it again to hear why"}
+		}
+	}
+	result, err := c.commit(ctx, &statepb.Command{Kind: &statepb.Command_Submit{Submit: &statepb.Submit{Jobs: submissions}}})
+	if err != nil {
+		return nil, err
+	}
+	if len(result.Jobs) != len(submissions) {
+		return nil, c.requestIDReused()
+	}
+	for i, refusal := range refusals {
+		if refusal != nil && refusal.Reason == result.Jobs[i].Error.GetReason() {
+			result.Jobs[i] = &statepb.JobResult{Error: refusal}
+		}
+	}
+	return result.Jobs, nil
+}
+
+func (c *call) requestIDReused() error {
+	return fail(api.Error_CONFLICT, "request ID %q was used for another call; give each call its own", c.requestID)
+}
+
+// hashSpec tells a repeat from another job with the same key. With credentials the hash is keyed, so that nobody can test a guess at a secret against it.
+func (c *call) hashSpec(spec *api.JobSpec) ([]byte, error) {
+	encoded, err := proto.MarshalOptions{Deterministic: true}.Marshal(withoutSubmitter(spec))
+	sum := sha256.Sum256(encoded)
+	if c.secure() {
+		return c.sealer().Digest("spec", string(sum[:]))[:16], err
+	}
+	return sum[:16], err
 }
 
 // withoutSubmitter returns only what the user asked for. It copies, since the call may yet be made again.

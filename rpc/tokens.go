@@ -14,7 +14,6 @@ import (
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/base/lazy"
 	"example.com/jobtracker/internal/daemon/auth"
-	"example.com/jobtracker/internal/model/api/apiconnect"
 	"example.com/jobtracker/internal/model/statepb"
 )
 
@@ -28,19 +27,11 @@ const (
 // validUserOrGroup fits what systems call users and groups. With no leading dash, none can pass for an option.
 var validUserOrGroup = lazy.Regexp(`^[\pL\pN_][\pL\pN_.@+$-]*$`)
 
-var errInsecure = fail(api.Error_WRONG_STATE, "this cluster runs with --insecure, so it has no tokens or keys; see 'jobtracker init --help'")
-
 func (c *call) getCaller(context.Context, *api.GetCallerRequest) (*api.GetCallerResponse, error) {
-	if !c.secure() {
-		return nil, errInsecure
-	}
 	return &api.GetCallerResponse{Token: c.principal.info}, nil
 }
 
 func (c *call) getHadoopToken(_ context.Context, r *api.GetHadoopTokenRequest) (*api.GetHadoopTokenResponse, error) {
-	if !c.secure() {
-		return nil, errInsecure
-	}
 	if r.Admin && !c.caller.Admin {
 		return nil, fail(api.Error_DENIED, "a Hadoop token with an admin's rights needs the right \"admin\", and the token of %s does not give it", c.caller.User)
 	}
@@ -65,9 +56,6 @@ func checkTokenRequest(r *api.CreateTokenRequest) error {
 }
 
 func (c *call) createToken(ctx context.Context, r *api.CreateTokenRequest) (*api.CreateTokenResponse, error) {
-	if !c.secure() {
-		return nil, errInsecure
-	}
 	if err := checkTokenRequest(r); err != nil {
 		return nil, err
 	}
@@ -84,7 +72,7 @@ func (c *call) createToken(ctx context.Context, r *api.CreateTokenRequest) (*api
 	}
 	record := c.Machine.View().Token(token.ID())
 	if record == nil {
-		return nil, fail(api.Error_CONFLICT, "request ID %q was used for another call; give each call its own", c.requestID)
+		return nil, c.requestIDReused()
 	}
 	return &api.CreateTokenResponse{Token: record.Info, Secret: string(token)}, nil
 }
@@ -102,9 +90,6 @@ func (c *call) visibleTokens() []*statepb.Token {
 }
 
 func (c *call) listTokens(_ context.Context, r *api.ListTokensRequest) (*api.ListTokensResponse, error) {
-	if !c.secure() {
-		return nil, errInsecure
-	}
 	response := &api.ListTokensResponse{}
 	for _, token := range c.visibleTokens() {
 		if (r.User == "" || r.User == token.Info.User) && (r.All || checkTokenLife(token.Info) == nil) {
@@ -115,11 +100,9 @@ func (c *call) listTokens(_ context.Context, r *api.ListTokensRequest) (*api.Lis
 }
 
 func (c *call) revokeTokens(ctx context.Context, r *api.RevokeTokensRequest) (*api.RevokeTokensResponse, error) {
-	if !c.secure() {
-		return nil, errInsecure
-	}
 	// In place, since it may be a whole token, and the request goes to the audit log.
-	if r.Id = auth.IDOf(r.Id); (r.Id == "") == (r.User == "") {
+	r.Id = auth.IDOf(r.Id)
+	if (r.Id == "") == (r.User == "") {
 		return nil, fail(api.Error_INVALID, "name either a token's ID or a user")
 	}
 	revoke := &statepb.RevokeTokens{}
@@ -129,10 +112,9 @@ func (c *call) revokeTokens(ctx context.Context, r *api.RevokeTokensRequest) (*a
 		}
 	}
 	switch {
-	case len(revoke.Tokens) > 0:
-	case !c.caller.Admin:
+	case len(revoke.Tokens) == 0 && !c.caller.Admin:
 		return nil, fail(api.Error_DENIED, "revoking a token that is not your own, or has a higher role, needs the right \"admin\"")
-	default:
+	case len(revoke.Tokens) == 0:
 		return nil, fail(api.Error_NOT_FOUND, "no token fits %.24q; 'jobtracker token list' shows them", r.Id+r.User)
 	}
 	if _, err := c.commit(ctx, &statepb.Command{Kind: &statepb.Command_RevokeTokens{RevokeTokens: revoke}}); err != nil {
@@ -153,10 +135,10 @@ func (c *call) awaitFollowers(ctx context.Context) {
 	defer cancel()
 	index := c.Machine.View().Meta().Index
 	var waits sync.WaitGroup
-	for _, address := range c.serverAddresses() {
+	for _, address := range c.ServerAddresses() {
 		waits.Go(func() {
 			for {
-				answer, err := callServer[api.GetServerResponse](ctx, c.ownCall(), address, apiconnect.ClusterServiceGetServerProcedure, &api.GetServerRequest{})
+				answer, err := c.probeOne(ctx, address)
 				if err != nil || answer.GetServer().GetAppliedIndex() >= index || !c.pause(ctx, nil, 5*time.Millisecond) {
 					return
 				}

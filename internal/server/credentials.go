@@ -5,6 +5,7 @@ import (
 	"net"
 	"time"
 
+	"example.com/jobtracker/internal/base/loop"
 	"example.com/jobtracker/internal/daemon/pki"
 )
 
@@ -29,7 +30,6 @@ func (s *server) loadCredentials() error {
 	s.credentials = s.loaded.Load
 	s.identity = func() *pki.Identity { return s.credentials().Identity }
 	s.sealer = loaded.Sealer
-	s.metrics.WatchCertificate(func() time.Time { return s.credentials().Expires })
 	return nil
 }
 
@@ -38,14 +38,14 @@ func (s *server) followCredentials(ctx context.Context) {
 	if s.Insecure {
 		return
 	}
-	ticker := time.NewTicker(reloadEvery)
-	defer ticker.Stop()
 	var reminded time.Time
 	var gossiped *pki.ServerCredentials
-	for complainAt := time.Now().Add(reloadGrace); ; {
+	complainAt := time.Now().Add(reloadGrace)
+	for ctx.Err() == nil {
 		current := s.credentials()
 		if next, err := pki.LoadServer(s.Credentials, current); err == nil {
-			if complainAt = time.Now().Add(reloadGrace); next != current {
+			complainAt = time.Now().Add(reloadGrace)
+			if next != current {
 				s.loaded.Store(next)
 				s.port.Recheck()
 				s.Log.Info("reloaded the credentials", "fingerprint", next.Fingerprint(), "expires", next.Expires)
@@ -65,11 +65,7 @@ func (s *server) followCredentials(ctx context.Context) {
 			reminded = time.Now()
 			s.warnOf(current)
 		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-		}
+		loop.Sleep(ctx, reloadEvery)
 	}
 }
 

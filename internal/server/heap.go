@@ -6,6 +6,8 @@ import (
 	"runtime/debug"
 	"runtime/metrics"
 	"time"
+
+	"example.com/jobtracker/internal/base/loop"
 )
 
 const (
@@ -23,17 +25,12 @@ func tuneHeap(ctx context.Context) {
 		return
 	}
 	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
-	ticker := time.NewTicker(250 * time.Millisecond)
-	defer ticker.Stop()
-	for current := uint64(100); ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-		}
-		percent := uint64(100)
-		if metrics.Read(live); live[0].Value.Uint64() > idleHeap {
-			percent = min(max(100*headroom/live[0].Value.Uint64(), minPercent), maxPercent)
+	current := uint64(minPercent)
+	for loop.Sleep(ctx, 250*time.Millisecond) {
+		metrics.Read(live)
+		percent := uint64(minPercent)
+		if bytes := live[0].Value.Uint64(); bytes > idleHeap {
+			percent = min(max(100*headroom/bytes, minPercent), maxPercent)
 		}
 		if percent != current {
 			current = percent

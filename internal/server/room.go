@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"example.com/jobtracker/internal/base/loop"
-	"example.com/jobtracker/internal/control/leader"
 	"example.com/jobtracker/internal/control/quota"
 	"example.com/jobtracker/internal/daemon/datadir"
 	"example.com/jobtracker/internal/daemon/diskspace"
@@ -24,7 +23,7 @@ func (s *server) room() quota.Room {
 func (s *server) serversOnDisk() int64 {
 	count := int64(1)
 	for _, server := range s.raft.Servers() {
-		if member, _ := s.member(server.ID); server.ID != s.dir.ID() && member.Disk != "" && member.Disk == s.disk {
+		if member := s.member(server.ID); server.ID != s.dir.ID() && member.Disk != "" && member.Disk == s.disk {
 			count++
 		}
 	}
@@ -39,7 +38,8 @@ func (s *server) keptFree() int64 {
 
 // fitLog keeps Raft's log within this server's room.
 func (s *server) fitLog(ctx context.Context) {
-	for more, logged := true, false; more; more = loop.Sleep(ctx, roomInterval) {
+	logged := false
+	for ctx.Err() == nil {
 		err := s.raft.FitDisk(s.room().Log())
 		if err != nil && !logged && diskspace.IsFull(err) {
 			s.Log.Warn("the disk is full, and the log is using its spare blocks; free some space", "dir", s.dir.Path())
@@ -47,13 +47,6 @@ func (s *server) fitLog(ctx context.Context) {
 			s.Log.Warn("cannot set blocks aside for the log", "error", err)
 		}
 		logged = err != nil
-	}
-}
-
-// updateShares is a leader's duty: it has the limits follow the servers' disks, and pauses the users who outgrow them.
-func (s *server) updateShares(ctx context.Context, term *leader.Term) {
-	for more := true; more; more = loop.Sleep(ctx, roomInterval) {
-		s.quota.SetRoom(quota.Common(s.service.Rooms(ctx)))
-		term.SetOvergrown(s.quota.Overgrown())
+		loop.Sleep(ctx, roomInterval)
 	}
 }

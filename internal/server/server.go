@@ -3,7 +3,6 @@ package server
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -11,12 +10,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"example.com/jobtracker/api"
 	"example.com/jobtracker/fsm"
 	"example.com/jobtracker/internal/base/version"
 	"example.com/jobtracker/internal/control/leader"
 	"example.com/jobtracker/internal/control/outbox"
-	"example.com/jobtracker/internal/control/plan"
 	"example.com/jobtracker/internal/control/quota"
 	"example.com/jobtracker/internal/daemon/auth"
 	"example.com/jobtracker/internal/daemon/datadir"
@@ -25,7 +22,6 @@ import (
 	"example.com/jobtracker/internal/daemon/pki"
 	"example.com/jobtracker/internal/daemon/transport"
 	"example.com/jobtracker/internal/hadoop/yarn/rm"
-	"example.com/jobtracker/internal/model/statepb"
 	"example.com/jobtracker/internal/server/metrics"
 	"example.com/jobtracker/internal/server/web"
 	"example.com/jobtracker/internal/store/staging"
@@ -89,11 +85,14 @@ func Run(ctx context.Context, config Config) (err error) {
 	if err := s.loadCredentials(); err != nil {
 		return err
 	}
-	s.leadership = s.newLeadership()
-	if s.dir, s.port, err = s.claim(); err != nil {
+	if s.dir, err = datadir.Open(s.DataDir, s.Name, datadir.Server); err != nil {
 		return err
 	}
 	defer s.dir.Close()
+	s.port, err = transport.Listen(transport.Config{Listen: s.Listen, Advertise: s.Advertise, MemberID: s.dir.ID(), Identity: s.identity, Routes: s.Routes, Logger: s.Log})
+	if err != nil {
+		return err
+	}
 	defer s.port.Close()
 	if s.memory, err = memoryLimit(); err != nil {
 		return fmt.Errorf("cannot detect this machine's memory: %w", err)
@@ -103,7 +102,6 @@ func Run(ctx context.Context, config Config) (err error) {
 		return fmt.Errorf("cannot measure the disk of %s: %w", s.dir.Path(), err)
 	}
 	s.disk = diskspace.ID(s.dir.Path())
-	s.leadership.Settings.RetainBytes = cmp.Or(s.RetainBytes, min(DefaultRetainBytes, quota.Room{DiskSize: diskSize, Memory: s.memory}.History()))
 	if s.YARNListen != "" {
 		if s.yarn, err = net.Listen("tcp", s.YARNListen); err != nil {
 			return fmt.Errorf("--yarn-listen: %w", err)
@@ -120,68 +118,21 @@ func Run(ctx context.Context, config Config) (err error) {
 		return err
 	}
 	defer s.files.Close()
-	s.leadership.Transport = s.port
+
+	s.leadership = s.newLeadership(diskSize)
 	s.raft, err = raftnode.Open(raftnode.Config{
 		Dir: s.dir, Transport: s.port, StateMachine: s.machine, Pack: s.leadership.Pack, Unapplied: s.unapplied.Note, Join: s.Join, Expect: s.Expect,
-		Lead:            func(ctx context.Context, term uint64) error { <-s.wired; return s.leadership.Lead(ctx, term) },
-		Ready:           func(ctx context.Context) error { <-s.wired; return s.reconcileFiles(ctx) },
+		Lead: s.lead, Ready: s.readyToVote,
 		ElectionTimeout: s.ElectionTimeout, SnapshotEntries: s.SnapshotEntries, TrailingEntries: s.TrailingEntries, DiskHook: s.DiskHook, Logger: s.Log,
 	})
 	if err != nil {
 		return err
 	}
-	s.leadership.Propose = s.raft.Propose
+	s.leadership.Raft = s.raft
 	s.quota = quota.New(s.machine, s.raft, s.leadership.Settings, s.room())
 	handler := s.routes()
 	close(s.wired)
 	return s.serve(ctx, handler)
-}
-
-// claim takes the data folder and the port.
-func (s *server) claim() (*datadir.Dir, *transport.Transport, error) {
-	dir, err := datadir.Open(s.DataDir, s.Name, datadir.Server)
-	if err != nil {
-		return nil, nil, err
-	}
-	port, err := transport.Listen(transport.Config{Listen: s.Listen, Advertise: s.Advertise, MemberID: dir.ID(), Identity: s.identity, Routes: s.Routes, Logger: s.Log})
-	if err != nil {
-		return nil, nil, errors.Join(err, dir.Close())
-	}
-	return dir, port, nil
-}
-
-func (s *server) newLeadership() *leader.Leadership {
-	leadership := &leader.Leadership{Config: leader.Config{
-		Machine: s.machine, Sealer: s.sealer, Alive: s.alive, HostUsage: s.hostUsage, NodeGrace: s.NodeGrace, Now: s.Now, Log: s.Log, ObservePass: s.metrics.ObservePass, ObserveCommit: s.metrics.ObserveCommit,
-		FoundersVersion: func(ctx context.Context) uint32 { return s.service.FoundersVersion(ctx) },
-		Settings: &statepb.Settings{
-			RetainMillis: s.RetainFor.Milliseconds(), RetainJobs: s.RetainJobs, Archive: s.Archive != "", MaxUnfinishedJobs: s.MaxUnfinishedJobs,
-		},
-	}}
-	leadership.Duties = append(leadership.Duties, s.updateShares, func(ctx context.Context, term *leader.Term) {
-		outbox.Sender{Name: "webhook", To: s.webhooks(), Machine: s.machine, Commit: term.Commit, Log: s.Log}.Run(ctx)
-	})
-	if s.Archive == "" {
-		return leadership
-	}
-	leadership.Duties = append(leadership.Duties, func(ctx context.Context, term *leader.Term) {
-		archive := outbox.Archiver{Archive: s.archive, Source: s.service.Reader(term), Now: s.Now}
-		outbox.Sender{Name: "archive", To: archive, Machine: s.machine, Commit: term.Commit, Log: s.Log}.Run(ctx)
-	})
-	return leadership
-}
-
-func (s *server) webhooks() outbox.Webhooks {
-	return outbox.Webhooks{Allowed: s.WebhookAllow, Secret: s.WebhookSecret, Now: s.Now, Machine: s.machine, Sealer: s.sealer}
-}
-
-func (s *server) plan(spec *api.JobSpec) (*statepb.Submission, error) {
-	if url := spec.GetWebhookUrl(); url != "" {
-		if err := s.webhooks().Check(url); err != nil {
-			return nil, err
-		}
-	}
-	return plan.Submission(spec)
 }
 
 func (s *server) routes() http.Handler {
@@ -190,20 +141,16 @@ func (s *server) routes() http.Handler {
 		checkup.Expiry = func() time.Time { return s.credentials().Expires }
 	}
 	gate := admission.New(s.UserRate)
-	s.metrics.WatchHost(s.dir.Path(), s.members, gate)
 	s.service = rpc.New(rpc.Config{
-		Credentials: s.credentials, Audit: s.audit, Unapplied: s.unapplied, Metrics: s.metrics.Handler(), Checkup: checkup.Handler(), Gate: gate, Archive: s.archive, HadoopToken: rm.ClientToken, WebURL: s.WebURL, YARNAddress: s.yarnAddress(),
-		Machine: s.machine, Raft: s.raft, Leadership: s.leadership, Transport: s.port, Files: s.files, Quota: s.quota, Room: s.room, Member: s.member, Plan: s.plan, Stopping: s.stopping, Log: s.Log,
+		Machine: s.machine, Raft: s.raft, Leadership: s.leadership, Transport: s.port, Files: s.files, Gate: gate, Quota: s.quota, Webhooks: s.webhooks(),
+		Room: s.room, Member: s.member, Credentials: s.credentials, Audit: s.audit, Unapplied: s.unapplied, Metrics: s.metrics.Handler(), Checkup: checkup.Handler(),
+		Archive: s.archive, HadoopToken: rm.ClientToken, WebURL: s.WebURL, YARNAddress: s.yarnAddress(), Stopping: s.stopping, Log: s.Log,
 	})
 	s.mountEdges()
-	s.metrics.WatchHostUsage(s.machine, s.hostUsage)
-	s.metrics.WatchShares(s.machine, s.quota, func() bool { return s.leadership.Term() != nil })
-	s.metrics.Watch(s.machine, s.raft, func(nodeID string) bool {
-		if term := s.leadership.Term(); term != nil {
-			return term.Connected(nodeID)
-		}
-		return s.alive(nodeID)
+	s.metrics.Watch(metrics.Server{
+		DataDir: s.dir.Path(), Machine: s.machine, Raft: s.raft, Leadership: s.leadership, Quota: s.quota, Gate: gate, Members: s.members, Credentials: s.credentials,
 	})
+	s.metrics.WatchHostUsage(s.machine, func(id string) membership.HostUsage { return s.member(id).Host })
 	if s.Insecure {
 		return transport.LocalOnly(s.service.Mux())
 	}
@@ -213,7 +160,7 @@ func (s *server) routes() http.Handler {
 func (s *server) serve(ctx context.Context, handler http.Handler) error {
 	calls := s.port.NewServer(handler)
 	background, stop := context.WithCancel(context.Background())
-	failed := make(chan error, 4)
+	failed := make(chan error, 4) // room for each part that sends
 	var parts sync.WaitGroup
 	parts.Go(func() { failed <- calls.Serve(s.port.HTTPListener()) })
 	parts.Go(func() { s.metrics.Listener().Run(background, s.machine, s.Log) })
@@ -235,7 +182,7 @@ func (s *server) serve(ctx context.Context, handler http.Handler) error {
 	case err = <-failed:
 	}
 	// Raft goes first, while calls can still be answered: it hands leadership over.
-	err = cmp.Or(err, s.raft.Close())
+	closeErr := s.raft.Close()
 	close(s.stopping)
 	stop()
 	drain, cancel := context.WithTimeout(context.Background(), shutdownTimeout)
@@ -244,52 +191,5 @@ func (s *server) serve(ctx context.Context, handler http.Handler) error {
 		_ = calls.Close()
 	}
 	parts.Wait()
-	return err
-}
-
-func (s *server) runGossip(ctx context.Context) error {
-	select {
-	case <-s.raft.Formed():
-	case <-ctx.Done():
-		return nil
-	}
-	var keys [][]byte
-	if !s.Insecure {
-		keys = s.credentials().GossipKeys
-	}
-	gossip, err := membership.Start(membership.Config{
-		Transport: s.port, Keys: keys, Join: s.Join, ProbeInterval: s.ProbeInterval, Logger: s.Log,
-		Self: membership.Member{ID: s.dir.ID(), Name: s.Name, Role: datadir.Server, Version: version.Version, YARNAddress: s.yarnAddress(), Disk: s.disk},
-	})
-	if err != nil {
-		return err
-	}
-	s.gossip.Store(gossip)
-	<-ctx.Done()
-	_ = gossip.Leave(shutdownTimeout / 2) // Those who miss it find this server dead, which is as good.
-	return gossip.Shutdown()
-}
-
-func (s *server) member(id string) (membership.Member, bool) {
-	if gossip := s.gossip.Load(); gossip != nil {
-		return gossip.Member(id)
-	}
-	return membership.Member{}, false
-}
-
-func (s *server) members() []membership.Member {
-	if gossip := s.gossip.Load(); gossip != nil {
-		return gossip.Members()
-	}
-	return nil
-}
-
-func (s *server) hostUsage(id string) membership.HostUsage {
-	member, _ := s.member(id)
-	return member.Host
-}
-
-func (s *server) alive(id string) bool {
-	member, _ := s.member(id)
-	return member.State == membership.Alive
+	return cmp.Or(err, closeErr)
 }

@@ -142,7 +142,8 @@ func (g *Gate) limitRate(user string) (wait time.Duration) {
 		maps.DeleteFunc(g.earnedAt, func(_ string, until time.Duration) bool { return until < now })
 	}
 	until := max(g.earnedAt[user], now) + time.Second/time.Duration(g.rate)
-	if wait = until - now - time.Second; wait <= 0 {
+	wait = until - now - time.Second
+	if wait <= 0 {
 		g.earnedAt[user] = until
 	}
 	return wait

@@ -45,7 +45,8 @@ func (t *turns) withdraw(user string, call chan struct{}) bool {
 	if i < 0 {
 		return false
 	}
-	if t.waiting[user] = slices.Delete(t.waiting[user], i, i+1); len(t.waiting[user]) == 0 {
+	t.waiting[user] = slices.Delete(t.waiting[user], i, i+1)
+	if len(t.waiting[user]) == 0 {
 		delete(t.waiting, user)
 		t.users = slices.DeleteFunc(t.users, func(other string) bool { return other == user })
 	}
@@ -69,7 +70,7 @@ func (t *turns) end() {
 	}
 }
 
-// TakeTurn waits for leave to do work that costs much CPU, and must be followed by EndTurn unless it fails.
+// TakeTurn waits until a call may do work that costs much CPU, and must be followed by EndTurn unless it fails.
 // Such work gets half the processors: Go shares them evenly, so a crowd of it would starve Raft's heartbeats.
 func (g *Gate) TakeTurn(ctx context.Context, class Class, user string) error {
 	granted := g.turns.take(user)

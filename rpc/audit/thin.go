@@ -97,7 +97,8 @@ func eachLine(visit func(owner string, line []byte), paths ...string) error {
 				visit(ownerOf(line), line)
 			}
 		}
-		if file.Close(); !errors.Is(err, io.EOF) {
+		file.Close()
+		if !errors.Is(err, io.EOF) {
 			return err
 		}
 	}

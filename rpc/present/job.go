@@ -1,4 +1,5 @@
-// Package present turns the state machine's records into the API's messages.
+// Package present turns the state machine's records into the API's messages. It alone decides what of a job's
+// secrets and output a reader sees. It reads one view, and changes nothing.
 package present
 
 import (

@@ -6,6 +6,7 @@ package backup
 
 import (
 	"archive/tar"
+	"bufio"
 	"bytes"
 	"crypto/sha256"
 	"encoding/json"
@@ -39,11 +40,16 @@ type Manifest struct {
 	Taken     time.Time `json:"taken"`
 }
 
+// Staged names a file's bytes in the store.
+func Staged(file *statepb.File) staging.File {
+	return staging.File{Digest: file.Sha256, Generation: file.Generation, Size: file.SizeBytes}
+}
+
 // StoredFiles returns the staged files whose upload is complete.
 func StoredFiles(view *fsm.View) (files []staging.File) {
 	for file := range view.Files() {
 		if slices.ContainsFunc(file.Holds, (*statepb.File_Hold).GetStored) {
-			files = append(files, staging.File{Digest: file.Sha256, Generation: file.Generation, Size: file.SizeBytes})
+			files = append(files, Staged(file))
 		}
 	}
 	return files
@@ -66,7 +72,7 @@ func Write(w io.Writer, source Source) error {
 	if err != nil {
 		return err
 	}
-	// tar wants each size first, and a second pass costs less than a copy of the state.
+	// tar wants each size first, and encoding the state twice costs less than a copy of it.
 	stateBytes, err := source.View.WriteTo(io.Discard)
 	if err != nil {
 		return err
@@ -100,7 +106,7 @@ func Write(w io.Writer, source Source) error {
 		} else if err != nil {
 			return err
 		}
-		if err := errors.Join(add(filesPrefix+file.Digest, file.Size, copier{content}), content.Close()); err != nil {
+		if err := errors.Join(add(filesPrefix+file.Digest, file.Size, bufio.NewReader(content)), content.Close()); err != nil {
 			return err
 		}
 	}
@@ -111,7 +117,3 @@ func Write(w io.Writer, source Source) error {
 }
 
 func sumLine(sum []byte, name string) string { return fmt.Sprintf("%x  %s\n", sum, name) }
-
-type copier struct{ io.Reader }
-
-func (c copier) WriteTo(w io.Writer) (int64, error) { return io.Copy(w, c.Reader) }

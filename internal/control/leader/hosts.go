@@ -4,10 +4,7 @@ import "example.com/jobtracker/internal/control/scheduler"
 
 // host puts what gossip knows of a node's host in the scheduler's terms.
 func (t *Term) host(nodeID string) (scheduler.Host, bool) {
-	if t.HostUsage == nil {
-		return scheduler.Host{}, false
-	}
-	usage := t.HostUsage(nodeID)
+	usage := t.Member(nodeID).Host
 	return scheduler.Host{
 		IdleMilliCPU: int64((float64(usage.CPUs) - usage.Load) * 1000),
 		FreeMemory:   usage.FreeMemoryBytes,

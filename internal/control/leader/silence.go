@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"example.com/jobtracker/membership"
+
 	"golang.org/x/sync/errgroup"
 
 	"example.com/jobtracker/internal/base/loop"
@@ -18,7 +20,9 @@ import (
 // longestSilence loses a node that has no stream, although gossip hears it.
 const longestSilence = 5 * time.Minute
 
-// detectLostNodes declares nodes lost. Every node starts each term with a clean slate.
+func (t *Term) alive(nodeID string) bool { return t.Member(nodeID).State == membership.Alive }
+
+// detectLostNodes declares nodes lost. Each term counts their silence from zero, so an election loses none.
 func (t *Term) detectLostNodes(ctx context.Context) {
 	step := min(t.NodeGrace/4, time.Second)
 	silence := map[string]time.Duration{}
@@ -33,7 +37,7 @@ func (t *Term) detectLostNodes(ctx context.Context) {
 			}
 			silent := silence[info.Id]
 			next[info.Id] = silent + step
-			if silent < t.NodeGrace || silent < max(longestSilence, t.NodeGrace) && t.Alive(info.Id) {
+			if silent < t.NodeGrace || silent < max(longestSilence, t.NodeGrace) && t.alive(info.Id) {
 				continue
 			}
 			t.Log.Warn("a node is lost", "node", info.Name, "silent", silent, "attempts", node.Running)
@@ -49,6 +53,7 @@ func (t *Term) detectLostNodes(ctx context.Context) {
 
 // announceToNodes tells the nodes that have not found this leader yet to look, since a hung leader does not close their streams.
 func (t *Term) announceToNodes(ctx context.Context) {
+	// Most find it by themselves in this time.
 	if !loop.Sleep(ctx, 20*time.Millisecond) {
 		return
 	}

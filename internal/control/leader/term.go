@@ -1,8 +1,9 @@
-// Package leader holds all that a server does only while it leads: scheduling, the node managers'
-// streams, deadlines and the outbox.
+// Package leader holds what a server does only while it leads: committing commands, scheduling, the node
+// managers' streams and deadlines.
 //
 // A Term is built from committed state when a server starts to lead, and everything in it ends before
 // the next begins. What it holds in memory (who is connected, progress, timers) is never replicated.
+// Its methods are safe for concurrent use. Begin and End are for one goroutine.
 package leader
 
 import (
@@ -17,6 +18,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"example.com/jobtracker/raftnode"
+
 	"google.golang.org/protobuf/proto"
 
 	"example.com/jobtracker/fsm"
@@ -30,25 +33,18 @@ import (
 
 // Config is the same for every term.
 type Config struct {
-	Machine *fsm.Machine
-	// Propose commits a marshalled command and returns its *statepb.Result.
-	Propose   func(ctx context.Context, command []byte) (any, error)
+	Machine   *fsm.Machine
+	Raft      *raftnode.Node
 	Transport *transport.Transport
 	// Sealer opens jobs' environments for their nodes. It is nil under --insecure.
 	Sealer *auth.Sealer
-	// Alive reports whether gossip still hears from a node.
-	Alive func(nodeID string) bool
-	// HostUsage, if set, returns what gossip knows of a node's host, or zero.
-	HostUsage func(nodeID string) membership.HostUsage
-	Settings  *statepb.Settings
-	// FoundersVersion returns the cluster version at which a new cluster starts.
-	FoundersVersion func(context.Context) uint32
+	// Member returns what gossip knows of a node, or zero.
+	Member   func(nodeID string) membership.Member
+	Settings *statepb.Settings
 	// NodeGrace is how long a node may be without a stream before it is lost, if gossip agrees.
 	NodeGrace time.Duration
 	// Now is the wall clock.
 	Now func() time.Time
-	// Duties are further work that lasts as long as the term.
-	Duties []func(context.Context, *Term)
 	// ObservePass and ObserveCommit are told how long each scheduling pass and each proposal took.
 	ObservePass, ObserveCommit func(time.Duration)
 	Log                        *slog.Logger
@@ -63,26 +59,27 @@ type Leadership struct {
 	Opened loop.Signal
 }
 
-// Term is one stretch of leadership.
+// Term is this server's time as the leader of one Raft term.
 type Term struct {
 	*Config
 	number uint64
 	ctx    context.Context
 	// The replicated clock stood at clockBase when the term began.
-	clockBase int64
-	began     time.Time
-	// passWanted asks for a scheduling pass.
+	clockBase  int64
+	began      time.Time
 	passWanted chan struct{}
 	// disconnections counts the streams that have ended.
 	disconnections atomic.Uint64
 	overgrown      atomic.Value // of map[string]string
+	// running counts the term's loops and streams.
+	running sync.WaitGroup
 
 	mu         sync.RWMutex
 	sessions   map[string]*session
 	jobWaiters map[uint64]chan struct{}
 	masters    map[uint64]masterProgress
-	over       bool
-	streams    sync.WaitGroup
+	// over keeps a stream from being added to running while End waits.
+	over bool
 }
 
 // Term returns the present term, or nil if this server does not lead.
@@ -102,57 +99,63 @@ func (l *Leadership) Pack(commands [][]byte) []byte {
 	return l.Machine.View().Pack(clock, l.Now().UnixMicro(), commands)
 }
 
-// Lead runs a term until ctx ends. All earlier entries must have been applied.
-func (l *Leadership) Lead(ctx context.Context, number uint64) error {
+// Begin starts a term that lasts until ctx ends. All earlier entries must have been applied. A cluster that
+// is new starts at foundersVersion. Unless Begin fails, End must follow.
+func (l *Leadership) Begin(ctx context.Context, number uint64, foundersVersion uint32) (*Term, error) {
 	t := &Term{
 		Config: &l.Config, number: number, ctx: ctx, clockBase: l.Machine.View().Meta().Clock, began: time.Now(),
 		passWanted: make(chan struct{}, 1), sessions: map[string]*session{}, jobWaiters: map[uint64]chan struct{}{}, masters: map[uint64]masterProgress{},
 	}
 	l.starting.Store(t)
-	defer l.starting.Store(nil)
-	if err := t.configure(ctx); err != nil && ctx.Err() == nil {
-		return fmt.Errorf("starting to lead: %w", err)
+	if err := t.configure(ctx, foundersVersion); err != nil && ctx.Err() == nil {
+		l.starting.Store(nil)
+		return nil, fmt.Errorf("starting to lead: %w", err)
 	}
-	var duties sync.WaitGroup
+
 	scheduling := listener.Listener{Name: "scheduler", Notify: func(context.Context, listener.Update) error {
 		loop.Wake(t.passWanted)
 		return nil
 	}}
-	duties.Go(func() { scheduling.Run(ctx, t.Machine, t.Log) })
-	for _, duty := range []func(context.Context){t.schedule, t.wakeWaiters, t.tick, t.detectLostNodes, t.announceToNodes} {
-		duties.Go(func() { duty(ctx) })
-	}
-	for _, duty := range l.Duties {
-		duties.Go(func() { duty(ctx, t) })
-	}
+	t.running.Go(func() { scheduling.Run(ctx, t.Machine, t.Log) })
+	t.running.Go(func() { t.schedule(ctx) })
+	t.running.Go(func() { t.wakeWaiters(ctx) })
+	t.running.Go(func() { t.tick(ctx) })
+	t.running.Go(func() { t.detectLostNodes(ctx) })
+	t.running.Go(func() { t.announceToNodes(ctx) })
 	l.serving.Store(t)
 	l.Opened.Notify()
-	<-ctx.Done()
+	return t, nil
+}
+
+// End waits until a term is over, and its loops and streams have ended.
+func (l *Leadership) End(t *Term) {
+	<-t.Done()
 	l.serving.Store(nil)
 	t.mu.Lock()
 	t.over = true
 	t.mu.Unlock()
-	t.streams.Wait()
-	duties.Wait()
-	return nil
+	t.running.Wait()
+	l.starting.Store(nil)
 }
 
-func (t *Term) configure(ctx context.Context) error {
-	if meta := t.Machine.View().Meta(); meta.Stamp != 0 && proto.Equal(meta.Settings, t.Settings) {
+// configure puts this server's settings in force, and gives a new cluster its version and the stamp of its job IDs.
+func (t *Term) configure(ctx context.Context, foundersVersion uint32) error {
+	view := t.Machine.View()
+	isNew := view.Meta().Stamp == 0
+	if !isNew && proto.Equal(view.Meta().Settings, t.Settings) {
 		return nil
 	}
 	// Before the stamp, which marks the cluster as no longer new.
-	if view := t.Machine.View(); view.Meta().Stamp == 0 {
-		if version := t.FoundersVersion(ctx); version > view.Version() {
-			if _, err := t.Commit(ctx, &statepb.Command{Kind: &statepb.Command_RaiseVersion{RaiseVersion: &statepb.RaiseVersion{Version: version}}}); err != nil {
-				return err
-			}
+	if isNew && foundersVersion > view.Version() {
+		if _, err := t.Commit(ctx, &statepb.Command{Kind: &statepb.Command_RaiseVersion{RaiseVersion: &statepb.RaiseVersion{Version: foundersVersion}}}); err != nil {
+			return err
 		}
 	}
 	stamp, err := strconv.ParseUint(t.Config.Now().UTC().Format("200601021504"), 10, 64)
-	if err == nil {
-		_, err = t.Commit(ctx, &statepb.Command{Kind: &statepb.Command_Configure{Configure: &statepb.Configure{Stamp: stamp, Settings: t.Settings}}})
+	if err != nil {
+		return err
 	}
+	_, err = t.Commit(ctx, &statepb.Command{Kind: &statepb.Command_Configure{Configure: &statepb.Configure{Stamp: stamp, Settings: t.Settings}}})
 	return err
 }
 
@@ -165,7 +168,8 @@ func (t *Term) Done() <-chan struct{} { return t.ctx.Done() }
 // Now returns the replicated clock, which advances by this leader's monotonic time.
 func (t *Term) Now() int64 { return t.clockBase + time.Since(t.began).Milliseconds() }
 
-// Commit proposes a command and returns its result. Its errors are those of Config.Propose.
+// Commit returns once a command is on a majority of disks and applied here. The state machine's refusal is in the
+// result, and the errors are those of raftnode.Node.Propose, which puts the commands that wait into one entry.
 func (t *Term) Commit(ctx context.Context, command *statepb.Command) (*statepb.Result, error) {
 	if refusal := t.Machine.View().Gate(command); refusal != nil {
 		return &statepb.Result{Error: refusal}, nil
@@ -175,7 +179,7 @@ func (t *Term) Commit(ctx context.Context, command *statepb.Command) (*statepb.R
 		return nil, err
 	}
 	start := time.Now()
-	result, err := t.Propose(ctx, encoded)
+	result, err := t.Raft.Propose(ctx, encoded)
 	if err != nil {
 		return nil, err
 	}
@@ -206,12 +210,8 @@ func (t *Term) wakeWaiters(ctx context.Context) {
 		_, changes := subscription.Take()
 		t.mu.Lock()
 		if changes.All {
-			for id := range t.sessions {
-				changes.Nodes = append(changes.Nodes, id)
-			}
-			for seq := range t.jobWaiters {
-				changes.Jobs = append(changes.Jobs, seq)
-			}
+			changes.Nodes = slices.AppendSeq(changes.Nodes, maps.Keys(t.sessions))
+			changes.Jobs = slices.AppendSeq(changes.Jobs, maps.Keys(t.jobWaiters))
 			changes.Jobs = slices.AppendSeq(changes.Jobs, maps.Keys(t.masters))
 		}
 		for _, seq := range changes.Jobs {

@@ -3,6 +3,14 @@
 package metrics
 
 import (
+	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/control/leader"
+	"example.com/jobtracker/internal/control/quota"
+	"example.com/jobtracker/internal/daemon/pki"
+	"example.com/jobtracker/membership"
+	"example.com/jobtracker/raftnode"
+	"example.com/jobtracker/rpc/admission"
+
 	"context"
 	"net/http"
 	"strings"
@@ -39,15 +47,33 @@ func New() *Metrics {
 	return m
 }
 
+// Server holds the parts that are read at each scrape.
+type Server struct {
+	DataDir    string
+	Machine    *fsm.Machine
+	Raft       *raftnode.Node
+	Leadership *leader.Leadership
+	Quota      *quota.Limiter
+	Gate       *admission.Gate
+	Members    func() []membership.Member
+	// Credentials is nil under --insecure.
+	Credentials func() *pki.ServerCredentials
+}
+
+// Watch adds a server's parts to the registry.
+func (m *Metrics) Watch(server Server) {
+	m.registry.MustRegister(exporter.Collector(func(s exporter.Sink) {
+		server.collectHost(s)
+		server.collectState(s)
+		collectRaft(s, server.Raft.Status())
+		if server.Leadership.Term() != nil {
+			server.collectShares(s)
+		}
+	}))
+}
+
 // Handler serves /metrics.
 func (m *Metrics) Handler() http.Handler { return exporter.Handler(m.registry) }
-
-// WatchCertificate shows when the server's certificate expires.
-func (m *Metrics) WatchCertificate(expires func() time.Time) {
-	m.registry.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{
-		Name: "jobtracker_certificate_expiry_timestamp_seconds", Help: "When this server's certificate, or an authority that it depends on, expires.",
-	}, func() float64 { return float64(expires().Unix()) }))
-}
 
 // ObservePass counts a scheduling pass.
 func (m *Metrics) ObservePass(d time.Duration) { m.pass.Observe(d.Seconds()) }

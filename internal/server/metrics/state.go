@@ -3,26 +3,17 @@ package metrics
 import (
 	"time"
 
+	"example.com/jobtracker/internal/base/share"
+	"example.com/jobtracker/membership"
+
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/fsm"
 	"example.com/jobtracker/internal/control/scheduler"
 	"example.com/jobtracker/internal/daemon/exporter"
-	"example.com/jobtracker/raftnode"
 )
 
-// Watch adds the state and Raft to the registry.
-func (m *Metrics) Watch(machine *fsm.Machine, raft *raftnode.Node, connected func(nodeID string) bool) {
-	m.registry.MustRegister(exporter.Collector(collector{machine, raft, connected}.collect))
-}
-
-type collector struct {
-	machine   *fsm.Machine
-	raft      *raftnode.Node
-	connected func(nodeID string) bool
-}
-
-func (c collector) collect(s exporter.Sink) {
-	view := c.machine.View()
+func (c Server) collectState(s exporter.Sink) {
+	view, term := c.Machine.View(), c.Leadership.Term()
 	meta := view.Meta()
 	s.Counter("submissions_total", "Jobs accepted.", meta.Submissions)
 	for outcome, n := range meta.SubmissionsByOutcome {
@@ -45,7 +36,12 @@ func (c collector) collect(s exporter.Sink) {
 	s.Resources("capacity", "of the nodes that are not lost or gone.", view.Capacity())
 	nodes := map[string]int64{"ready": 0, "lost": 0, "unhealthy": 0, "quarantined": 0, "disconnected": 0}
 	for node := range view.Nodes() {
-		state, _ := scheduler.NodeState(node, c.connected(node.Info.Id))
+		// Only the leader has the nodes' streams, so the others go by gossip.
+		connected := c.Leadership.Member(node.Info.Id).State == membership.Alive
+		if term != nil {
+			connected = term.Connected(node.Info.Id)
+		}
+		state, _ := scheduler.NodeState(node, connected)
 		nodes[state]++
 	}
 	for state, n := range nodes {
@@ -56,20 +52,29 @@ func (c collector) collect(s exporter.Sink) {
 	s.Gauge("outbox_deliveries", "Webhooks and archive writes that are not done.", int64(view.OutboxSize()))
 	var waited int64
 	for oldest := range view.Outbox(0) {
-		waited = max(time.Since(time.UnixMicro(oldest.Event.WallMicros)), 0).Milliseconds() / 1000
+		waited = int64(max(time.Since(time.UnixMicro(oldest.Event.WallMicros)), 0) / time.Second)
 		break
 	}
 	s.Gauge("outbox_oldest_seconds", "How long the oldest of those has waited.", waited)
-	c.collectRaft(s)
 }
 
-func (c collector) collectRaft(s exporter.Sink) {
-	status := c.raft.Status()
-	collectReplication(s, status)
-	s.Gauge("raft_is_leader", "1 if this server leads.", exporter.OneIf(status.State == raftnode.Leader))
-	s.Gauge("raft_has_leader", "1 if this server knows a leader.", exporter.OneIf(status.Leader.ID != ""))
-	s.Gauge("raft_term", "The Raft term, which each election raises.", int64(status.Term))
-	s.Gauge("raft_applied_index", "The last log entry applied here.", int64(status.AppliedIndex))
-	s.Gauge("raft_queued_commands", "Commands that wait for a place in the log.", int64(status.Queued))
-	s.Gauge("disk_problem", "1 if this server's disk is full, failing or hung.", exporter.OneIf(status.Problem != ""))
+var poolNames = map[fsm.Pool]string{fsm.Jobs: "jobs", fsm.Files: "files", fsm.Keys: "keys", fsm.Requests: "requests", fsm.ReservedIDs: "reserved_ids", fsm.Deliveries: "deliveries"}
+
+// collectShares sends how full each pool is, and what its largest user takes of it.
+func (c Server) collectShares(s exporter.Sink) {
+	view := c.Machine.View()
+	limits, _ := c.Quota.Limits()
+	for pool, name := range poolNames {
+		var largest share.Amount
+		var largestUser string
+		for user := range view.Consumers() {
+			if own, _ := view.Consumed(user, pool); own.Bytes > largest.Bytes {
+				largest, largestUser = own, user
+			}
+		}
+		_, total := view.Consumed("", pool)
+		s.Gauge("share_used_bytes", "What all users hold of a pool.", total.Bytes, "pool", name)
+		s.Gauge("share_limit_bytes", "The size of a pool, which follows the servers' disks.", limits[pool].Limit.Bytes, "pool", name)
+		s.Gauge("share_largest_bytes", "What the user who holds most of a pool holds.", largest.Bytes, "pool", name, "user", largestUser)
+	}
 }

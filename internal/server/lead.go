@@ -1,0 +1,66 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"sync"
+
+	"example.com/jobtracker/internal/base/loop"
+	"example.com/jobtracker/internal/control/leader"
+	"example.com/jobtracker/internal/control/outbox"
+	"example.com/jobtracker/internal/control/quota"
+	"example.com/jobtracker/internal/model/statepb"
+)
+
+func (s *server) newLeadership(diskSize int64) *leader.Leadership {
+	defaultRetainBytes := min(DefaultRetainBytes, quota.Room{DiskSize: diskSize, Memory: s.memory}.History())
+	return &leader.Leadership{Config: leader.Config{
+		Machine: s.machine, Transport: s.port, Sealer: s.sealer, Member: s.member, NodeGrace: s.NodeGrace, Now: s.Now, Log: s.Log,
+		ObservePass: s.metrics.ObservePass, ObserveCommit: s.metrics.ObserveCommit,
+		Settings: &statepb.Settings{
+			RetainMillis: s.RetainFor.Milliseconds(), RetainJobs: s.RetainJobs, RetainBytes: cmp.Or(s.RetainBytes, defaultRetainBytes),
+			Archive: s.Archive != "", MaxUnfinishedJobs: s.MaxUnfinishedJobs,
+		},
+	}}
+}
+
+// lead runs all that this server does as the leader of one term, and returns when all of it has ended.
+func (s *server) lead(ctx context.Context, number uint64) error {
+	<-s.wired
+	var foundersVersion uint32
+	if s.machine.View().Meta().Stamp == 0 {
+		foundersVersion = s.service.FoundersVersion(ctx)
+	}
+	term, err := s.leadership.Begin(ctx, number, foundersVersion)
+	if err != nil {
+		return err
+	}
+	var loops sync.WaitGroup
+	loops.Go(func() { s.updateShares(ctx, term) })
+	loops.Go(func() { s.deliver(ctx, term, "webhook", s.webhooks()) })
+	if s.archive != nil {
+		loops.Go(func() {
+			s.deliver(ctx, term, "archive", outbox.Archiver{Archive: s.archive, Source: s.service.Reader(term), Now: s.Now})
+		})
+	}
+	loops.Wait()
+	s.leadership.End(term)
+	return nil
+}
+
+// updateShares has the limits follow the servers' disks, and pauses the users who outgrow them.
+func (s *server) updateShares(ctx context.Context, term *leader.Term) {
+	for ctx.Err() == nil {
+		s.quota.SetRoom(quota.Common(s.service.Rooms(ctx)))
+		term.SetOvergrown(s.quota.Overgrown())
+		loop.Sleep(ctx, roomInterval)
+	}
+}
+
+func (s *server) deliver(ctx context.Context, term *leader.Term, name string, to outbox.Destination) {
+	outbox.Sender{Name: name, To: to, Machine: s.machine, Commit: term.Commit, Log: s.Log}.Run(ctx)
+}
+
+func (s *server) webhooks() outbox.Webhooks {
+	return outbox.Webhooks{Allowed: s.WebhookAllow, Secret: s.WebhookSecret, Now: s.Now, Machine: s.machine, Sealer: s.sealer}
+}

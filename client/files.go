@@ -173,7 +173,8 @@ type countingReader struct {
 
 func (r *countingReader) Read(p []byte) (int, error) {
 	n, err := r.Reader.Read(p)
-	if r.sent += int64(n); n > 0 && r.report != nil {
+	r.sent += int64(n)
+	if n > 0 && r.report != nil {
 		r.report(r.sent, r.total)
 	}
 	return n, err

@@ -93,9 +93,11 @@ func (c *Client) Tasks(ctx context.Context, request *api.ListTasksRequest) iter.
 	})
 }
 
+// pages can be ranged over more than once, each time from the first page.
 func pages[Item any](first string, fetch func(token string) (items []*Item, next string, err error)) iter.Seq2[*Item, error] {
 	return func(yield func(*Item, error) bool) {
-		for token := first; ; {
+		token := first
+		for {
 			items, next, err := fetch(token)
 			if err != nil {
 				yield(nil, err)
@@ -106,9 +108,10 @@ func pages[Item any](first string, fetch func(token string) (items []*Item, next
 					return
 				}
 			}
-			if token = next; token == "" {
+			if next == "" {
 				return
 			}
+			token = next
 		}
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/base/loop"
 	"example.com/jobtracker/internal/model/api/apiconnect"
 )
 
@@ -80,7 +81,8 @@ func (r *LogReader) fetch() (*api.ReadLogResponse, error) {
 		p = policy{extra: longestPoll, forever: true}
 	}
 	var since time.Time
-	for reported := false; ; sleep(r.ctx, maxPause) {
+	reported := false
+	for {
 		chunk, err := call[api.ReadLogResponse](r.ctx, r.client, p, apiconnect.JobServiceReadLogProcedure, r.request)
 		if err != nil || chunk.GetNotice() == "" || chunk.GetLost() || logExpired(chunk.GetNotice()) || r.coveredBy(chunk) {
 			return chunk, err
@@ -95,6 +97,7 @@ func (r *LogReader) fetch() (*api.ReadLogResponse, error) {
 			reported = true
 			tell(&Error{Reason: api.Error_UNAVAILABLE, Message: chunk.GetNotice()})
 		}
+		loop.Sleep(r.ctx, maxPause)
 	}
 }
 

@@ -50,7 +50,7 @@ func (m *Master) Register(ctx context.Context, request *api.RegisterMasterReques
 	return call[api.RegisterMasterResponse](ctx, m.client, persistent, apiconnect.ApplicationServiceRegisterMasterProcedure, own)
 }
 
-// Allocate makes the request's changes, and returns the news that no earlier call has returned. If there is
+// Allocate makes the request's changes, and returns the notices that no earlier call has returned. If there are
 // none it waits for some, for ten seconds unless the request says otherwise. The attempt ID and the cursor
 // are filled in, and calls take turns.
 func (m *Master) Allocate(ctx context.Context, request *api.AllocateRequest) (*api.AllocateResponse, error) {
@@ -58,7 +58,8 @@ func (m *Master) Allocate(ctx context.Context, request *api.AllocateRequest) (*a
 	defer m.mu.Unlock()
 	own := &api.AllocateRequest{}
 	proto.Merge(own, request)
-	if own.AttemptId, own.Cursor = m.attemptID, m.cursor; own.MaxWait == nil {
+	own.AttemptId, own.Cursor = m.attemptID, m.cursor
+	if own.MaxWait == nil {
 		own.MaxWait = durationpb.New(longestPoll)
 	}
 	p := persistent

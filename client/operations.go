@@ -51,12 +51,9 @@ func (c *Client) Diagnose(ctx context.Context) (response *api.DiagnoseResponse, 
 // Backup writes an archive of the state and the staged files to w, and tells progress, if set, how far it has come.
 // It tries again only until the first byte is written.
 func (c *Client) Backup(ctx context.Context, request *api.BackupRequest, w io.Writer, progress func(done, total int64)) error {
-	var (
-		done    int64
-		midway  error
-		forever = policy{extra: 24 * time.Hour}
-	)
-	err := c.retry(ctx, forever, func(try context.Context, address string) (string, error) {
+	var done int64
+	var midway error // a failure after the first byte, which retry must not see
+	err := c.retry(ctx, policy{extra: 24 * time.Hour}, func(try context.Context, address string) (string, error) {
 		// Until the first byte, a try may be given up for another server. From then on only silence ends it.
 		streaming, cancel := context.WithCancelCause(ctx)
 		defer cancel(nil)
@@ -71,12 +68,14 @@ func (c *Client) Backup(ctx context.Context, request *api.BackupRequest, w io.Wr
 		defer stream.Close()
 		for stream.Receive() {
 			detach()
-			if _, midway = w.Write(stream.Msg().Data); midway != nil {
+			_, midway = w.Write(stream.Msg().Data)
+			if midway != nil {
 				cancel(midway)
 				return "", nil
 			}
 			silence.Reset(backupSilence)
-			if done += int64(len(stream.Msg().Data)); progress != nil {
+			done += int64(len(stream.Msg().Data))
+			if progress != nil {
 				progress(done, max(done, stream.Msg().TotalBytes))
 			}
 		}

@@ -19,11 +19,12 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/base/loop"
 	"example.com/jobtracker/internal/model/api/apiconnect"
 )
 
 const (
-	// tryLimit leaves room for the three seconds that a server holds a call through an election.
+	// tryLimit leaves room for the three seconds that a server makes a call wait through an election.
 	tryLimit = 8 * time.Second
 	// A try that lasts longer than slowAfter has its server checked, and again at doubling intervals.
 	slowAfter     = 200 * time.Millisecond
@@ -44,7 +45,7 @@ type policy struct {
 	changes bool
 	// extra is how much longer than usual the server may take.
 	extra time.Duration
-	// forever calls outlast any outage of a cluster that has answered before.
+	// forever makes a call outlast any outage of a cluster that has answered before.
 	forever bool
 }
 
@@ -143,7 +144,7 @@ func (c *Client) retry(ctx context.Context, p policy, do try) error {
 			reported = true
 			c.config.OnTrouble(failed.summary())
 		}
-		sleep(ctx, max(min(failure.retryAfter, 5*time.Second), pause/2+mathrand.N(pause/2)))
+		loop.Sleep(ctx, max(min(failure.retryAfter, 5*time.Second), pause/2+mathrand.N(pause/2)))
 		pause = min(2*pause, maxPause)
 	}
 	if failed.inDoubt {
@@ -220,16 +221,7 @@ func (c *Client) watchTry(ctx context.Context, address string, limit time.Durati
 			}
 			pause = checkEvery
 		}
-		sleep(ctx, pause)
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-	case <-ctx.Done():
+		loop.Sleep(ctx, pause)
 	}
 }
 

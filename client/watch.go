@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/base/loop"
 	"example.com/jobtracker/internal/model/api/apiconnect"
 )
 
@@ -40,7 +41,7 @@ func (c *Client) Watch(ctx context.Context, request *api.WatchEventsRequest) ite
 				return
 			}
 			c.routes.Failed(w.address)
-			sleep(ctx, 10*time.Millisecond)
+			loop.Sleep(ctx, 10*time.Millisecond)
 		}
 	}
 }

@@ -2,7 +2,6 @@ package rpc
 
 import (
 	"cmp"
-	"context"
 	"net/http"
 	"time"
 
@@ -38,9 +37,7 @@ func (s *Service) admit(class admission.Class, next http.Handler) http.Handler {
 		defer seat.Leave()
 		c.seat = &seat
 		if class == admission.List || class == admission.Poll || class == admission.Watch {
-			c.paced = &pacedReply{ResponseWriter: w, gate: s.Gate, class: class, user: user}
-			defer c.paced.endTurn()
-			w = c.paced
+			w = pacedReply{w, c.seat}
 		}
 		next.ServeHTTP(w, r)
 	})
@@ -75,36 +72,15 @@ func (c *call) countReply(reply proto.Message) error {
 // at the write, so a slow reader holds no turn; one that stalls is cut off.
 type pacedReply struct {
 	http.ResponseWriter
-	gate    *admission.Gate
-	class   admission.Class
-	user    string
-	hasTurn bool
+	seat *admission.Seat
 }
 
-// takeTurn is for the goroutine that writes the call's reply.
-func (c *call) takeTurn(ctx context.Context) error {
-	p := c.paced
-	if p.hasTurn {
-		return nil
-	}
-	err := p.gate.TakeTurn(ctx, p.class, p.user)
-	p.hasTurn = err == nil
-	return err
-}
-
-func (p *pacedReply) endTurn() {
-	if p.hasTurn {
-		p.hasTurn = false
-		p.gate.EndTurn()
-	}
-}
-
-func (p *pacedReply) Write(data []byte) (int, error) {
-	p.endTurn()
+func (p pacedReply) Write(data []byte) (int, error) {
+	p.seat.EndTurn()
 	_ = http.NewResponseController(p.ResponseWriter).SetWriteDeadline(time.Now().Add(writeTimeout)) // If the connection has gone, the write says so.
 	return p.ResponseWriter.Write(data)
 }
 
-func (p *pacedReply) Flush() { _ = http.NewResponseController(p.ResponseWriter).Flush() }
+func (p pacedReply) Flush() { _ = http.NewResponseController(p.ResponseWriter).Flush() }
 
-func (p *pacedReply) Unwrap() http.ResponseWriter { return p.ResponseWriter }
+func (p pacedReply) Unwrap() http.ResponseWriter { return p.ResponseWriter }

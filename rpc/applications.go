@@ -104,3 +104,15 @@ func (c *call) awaitNotices(ctx context.Context, seq uint64, r *api.AllocateRequ
 	p.Reader = nil
 	return p.Notices(job, r.Cursor, notices), nil
 }
+
+// sealDiagnostics returns a master's request to finish as it enters the log.
+func (c *call) sealDiagnostics(r *api.FinishApplicationRequest) *api.FinishApplicationRequest {
+	view := c.Machine.View()
+	if view.Version() == 1 {
+		return r
+	}
+	key, _ := view.FindAttempt(r.AttemptId)
+	r = proto.CloneOf(r) // The call may yet be made again.
+	r.Diagnostics = c.sealer().SealText(view.Job(key.Job).GetProfile().GetUser(), r.Diagnostics)
+	return r
+}

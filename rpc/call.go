@@ -37,9 +37,8 @@ type call struct {
 	// The guard sets these.
 	principal principal
 	writer    http.ResponseWriter
-	// Admission sets seat, unless the class is unlimited, and paced if the reply may be large.
-	seat  *admission.Seat
-	paced *pacedReply
+	// Admission sets seat, unless the class is unlimited.
+	seat *admission.Seat
 	// readHeaders sets these. A forwarded call comes from another server, and goes no further.
 	caller    *statepb.Caller
 	requestID string

@@ -5,7 +5,9 @@ import (
 	"context"
 	"encoding/hex"
 	"slices"
+	"time"
 
+	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"example.com/jobtracker/api"
@@ -204,4 +206,16 @@ func (c *call) hashState(context.Context, *api.HashStateRequest) (*api.HashState
 	view := c.Machine.View()
 	sum, err := view.Hash()
 	return &api.HashStateResponse{Index: view.Meta().Index, Sha256: hex.EncodeToString(sum)}, err
+}
+
+// hostUsageOf gives an age and not a time, so that the caller's clock does not matter.
+func hostUsageOf(member membership.Member) *api.HostUsage {
+	usage := member.Host
+	if usage.MeasuredAt.IsZero() {
+		return nil
+	}
+	return &api.HostUsage{
+		FreeMemoryBytes: usage.FreeMemoryBytes, FreeDiskBytes: usage.FreeDiskBytes, Load: usage.Load, Cpus: usage.CPUs,
+		Age: durationpb.New(time.Since(usage.MeasuredAt).Truncate(time.Second)),
+	}
 }

@@ -3,6 +3,7 @@ package rpc
 import (
 	"context"
 	"crypto/subtle"
+	"fmt"
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -69,6 +70,32 @@ func checkTokenLife(info *api.Token) error {
 		return unauthenticated("token %s has been revoked; ask an admin for another", info.Id)
 	} else if expiry := info.ExpireTime.AsTime(); !time.Now().Before(expiry) {
 		return unauthenticated("token %s expired at %s; ask an admin for another", info.Id, expiry.Format(time.RFC3339))
+	}
+	return nil
+}
+
+// SessionKey returns the secret that encrypts the web pages' sessions, which all servers share.
+func (s *Service) SessionKey() []byte { return s.sealer().Digest("web sessions") }
+
+// SessionMark returns what a new session shows beside its token: how often the token has logged out, and
+// the cluster's ID, because a restore takes that count back.
+func (s *Service) SessionMark(tokenID string) string {
+	return fmt.Sprint(s.findToken(tokenID).GetLogouts(), " ", s.Transport.ClusterID())
+}
+
+// CanEndSessions reports whether the cluster can record a logout.
+func (s *Service) CanEndSessions() bool { return s.Machine.View().Version() > 1 }
+
+// checkSession accepts a higher count of logouts than it knows, since this server may lag.
+func (s *Service) checkSession(mark string, token *statepb.Token) error {
+	if mark == "" {
+		return nil
+	}
+	var logouts int64
+	var cluster string
+	_, _ = fmt.Sscan(mark, &logouts, &cluster) // A damaged mark names no cluster.
+	if cluster != s.Transport.ClusterID() || logouts < token.GetLogouts() {
+		return unauthenticated("this session has ended; log in again")
 	}
 	return nil
 }

@@ -9,10 +9,12 @@ import (
 	"time"
 
 	"connectrpc.com/connect"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/control/leader"
+	"example.com/jobtracker/internal/daemon/auth"
 	"example.com/jobtracker/internal/daemon/inprocess"
 	"example.com/jobtracker/internal/store/staging"
 	"example.com/jobtracker/raftnode"
@@ -140,4 +142,13 @@ func (s *Service) refuse(w http.ResponseWriter, r *http.Request, err error) {
 	} else {
 		writeError(w, r, err)
 	}
+}
+
+// redacted is for a refusal in which the state machine quotes an attempt's diagnostics.
+func (e apiError) redacted() apiError {
+	if message := auth.RedactText(e.detail.Message); message != e.detail.Message {
+		e.detail = proto.CloneOf(e.detail)
+		e.detail.Message = message
+	}
+	return e
 }

@@ -63,7 +63,7 @@ func (c *call) streamEvents(ctx context.Context, cursor *api.Cursor, send func(*
 		}
 		// A reader that has much to catch up on costs as much as a listing. With no turn, it only falls behind.
 		response, limit := &api.WatchEventsResponse{}, eventsPerMessage
-		if view.Meta().LastEvent > cursor.Sequence+eventsWithoutTurn && c.takeTurn(ctx) != nil {
+		if view.Meta().LastEvent > cursor.Sequence+eventsWithoutTurn && c.seat.TakeTurn(ctx) != nil {
 			limit = eventsWithoutTurn
 		}
 		for _, event := range view.EventsAfter(cursor.Sequence, limit) {

@@ -7,6 +7,8 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/daemon/auth"
+	"example.com/jobtracker/internal/model/api/apiconnect"
 	"example.com/jobtracker/internal/model/statepb"
 	"example.com/jobtracker/raftnode"
 )
@@ -70,16 +72,15 @@ func (c *call) awaitJob(ctx context.Context, seq uint64, limit time.Duration, wa
 		job := c.Machine.View().Job(seq)
 		return job == nil || wanted(job)
 	}
-	timer := time.NewTimer(limit)
-	defer timer.Stop()
+	timeout := time.After(limit)
 	for !reached() {
 		changed := c.term.JobChanged(seq)
-		if reached() {
+		if reached() { // It may have changed before the channel was taken.
 			break
 		}
 		select {
 		case <-changed:
-		case <-timer.C:
+		case <-timeout:
 			return nil
 		case <-c.term.Done():
 			return raftnode.ErrNotLeader
@@ -167,4 +168,19 @@ func (c *call) changeJob(ctx context.Context, command *statepb.Command) (*api.Jo
 		return p.Listed(job), nil
 	}
 	return &api.Job{Id: presentResult(result.Jobs[0]).Id, State: result.Jobs[0].State}, nil
+}
+
+// allowSecrets decides whether the caller gets the sealed values of a job's spec, and notes it if so.
+func (c *call) allowSecrets(job *statepb.Job, r *api.GetJobRequest) error {
+	switch id := fsm.JobID(job).String(); {
+	case c.caller.User != job.Profile.User:
+		return fail(api.Error_DENIED, "only %s, who owns %s, may see its secrets", job.Profile.User, id)
+	case c.secure() && !c.principal.has(auth.Submit):
+		return fail(api.Error_DENIED, "seeing the secrets of %s needs the right \"submit\", and a viewer's token does not give it", id)
+	case r.Stale:
+		return fail(api.Error_INVALID, "only the leader shows secrets, since another server may not have heard that a token was revoked; ask without stale")
+	default:
+		c.audit(c.principal, apiconnect.JobServiceGetJobProcedure, "the secrets of "+id, outcomeOf(nil))
+		return nil
+	}
 }

@@ -127,7 +127,7 @@ func (m method[Req, Res]) answerAsLeader(ctx context.Context, c *call, request *
 
 func (m method[Req, Res]) answer(ctx context.Context, c *call, request *Req) (*Res, error) {
 	if m.takesTurn {
-		if err := c.takeTurn(ctx); err != nil {
+		if err := c.seat.TakeTurn(ctx); err != nil {
 			return nil, err
 		}
 	}

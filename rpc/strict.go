@@ -84,18 +84,13 @@ func strictProto(data []byte, message proto.Message) error {
 	return refuseUnknownFields(data, message.ProtoReflect().Descriptor())
 }
 
-// refuseUnknownFields walks the bytes of a message that has been decoded, which costs far less than reflecting on it.
+// refuseUnknownFields walks the bytes of a message, which costs far less than reflecting on it.
+// They must have been decoded without an error, so that each tag and value is whole.
 func refuseUnknownFields(data []byte, message protoreflect.MessageDescriptor) error {
 	for fields := message.Fields(); len(data) > 0; {
 		number, wireType, tagBytes := protowire.ConsumeTag(data)
-		if tagBytes < 0 {
-			return protowire.ParseError(tagBytes)
-		}
 		data = data[tagBytes:]
 		valueBytes := protowire.ConsumeFieldValue(number, wireType, data)
-		if valueBytes < 0 {
-			return protowire.ParseError(valueBytes)
-		}
 		field := fields.ByNumber(number)
 		// The decoder also passes over a known number with another type.
 		if field == nil || wireType != wireTypeOf(field.Kind()) && (wireType != protowire.BytesType || !field.IsList()) {

@@ -147,3 +147,15 @@ func (c *call) awaitFollowers(ctx context.Context) {
 	}
 	waits.Wait()
 }
+
+func (c *call) endSessions(ctx context.Context, _ *api.EndSessionsRequest) (*api.EndSessionsResponse, error) {
+	if refusal := c.Machine.View().Require(2, "ending a session on every server"); refusal != nil {
+		return nil, apiError{refusal}
+	}
+	end := &statepb.EndSessions{Token: c.findToken(c.principal.info.Id)}
+	if _, err := c.commit(ctx, &statepb.Command{Kind: &statepb.Command_EndSessions{EndSessions: end}}); err != nil {
+		return nil, err
+	}
+	c.awaitFollowers(ctx)
+	return &api.EndSessionsResponse{}, nil
+}

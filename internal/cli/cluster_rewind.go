@@ -47,15 +47,15 @@ func (a *app) clusterRestoreCommand() *cobra.Command {
 				}
 			}
 			return a.readBackup(command.Context(), args[0], "restoring", func(archive io.Reader) error {
-				plan, err := rewind.Restore(archive, dataDir, name, time.Now())
+				epoch, err := rewind.Restore(archive, dataDir, name, time.Now())
 				if err != nil {
 					return err
 				}
-				defer plan.Close()
-				if err := plan.Commit(); err != nil {
+				defer epoch.Close()
+				if err := epoch.Commit(); err != nil {
 					return err
 				}
-				return a.describeEpoch(plan, nil, false)
+				return a.describeEpoch(epoch, nil, false)
 			})
 		},
 	}
@@ -87,21 +87,21 @@ other servers answers, and has a leader or is further along.
 			if dataDir == "" {
 				return usageError("name the stopped server's data folder with --data-dir")
 			}
-			plan, err := rewind.Recover(dataDir, time.Now(), func(done, total uint64) {
+			epoch, err := rewind.Recover(dataDir, time.Now(), func(done, total uint64) {
 				a.progress.Show(terminal.Step{Label: "reading the log", Done: float64(done), Total: float64(total)})
 			})
 			if err != nil {
 				return err
 			}
-			defer plan.Close()
-			peers, err := a.askPeers(command.Context(), plan)
+			defer epoch.Close()
+			peers, err := a.askPeers(command.Context(), epoch)
 			if err = cmp.Or(command.Context().Err(), err); err == nil && !dryRun {
-				err = plan.Commit()
+				err = epoch.Commit()
 			}
 			if err != nil {
 				return err
 			}
-			return a.describeEpoch(plan, peers, dryRun)
+			return a.describeEpoch(epoch, peers, dryRun)
 		},
 	}
 	command.Flags().StringVar(&dataDir, "data-dir", "", "the data `DIR` of the stopped survivor")
@@ -111,10 +111,10 @@ other servers answers, and has a leader or is further along.
 }
 
 // askPeers says what became of each other server, and fails if one shows that recovering here would lose more than it must.
-func (a *app) askPeers(ctx context.Context, plan *rewind.Plan) ([]string, error) {
+func (a *app) askPeers(ctx context.Context, epoch *rewind.NewEpoch) ([]string, error) {
 	var others []*api.Server
-	for _, server := range plan.Log.Servers {
-		if server.Name != plan.Server {
+	for _, server := range epoch.Log.Servers {
+		if server.Name != epoch.Server {
 			others = append(others, &api.Server{Name: server.Name, Address: server.Address})
 		}
 	}
@@ -124,7 +124,7 @@ func (a *app) askPeers(ctx context.Context, plan *rewind.Plan) ([]string, error)
 	var asking sync.WaitGroup
 	for i, server := range others {
 		asking.Go(func() {
-			states[i], objections[i] = a.askPeer(ctx, server, plan)
+			states[i], objections[i] = a.askPeer(ctx, server, epoch)
 			states[i] = fmt.Sprintf("%s at %s %s", server.Name, server.Address, states[i])
 		})
 	}
@@ -132,7 +132,7 @@ func (a *app) askPeers(ctx context.Context, plan *rewind.Plan) ([]string, error)
 	return states, cmp.Or(objections...)
 }
 
-func (a *app) askPeer(ctx context.Context, server *api.Server, plan *rewind.Plan) (state string, objection error) {
+func (a *app) askPeer(ctx context.Context, server *api.Server, epoch *rewind.NewEpoch) (state string, objection error) {
 	c, err := a.connect(func(config *client.Config) {
 		config.Servers, config.Pinned, config.RetryFor = []string{server.Address}, true, -1
 	})
@@ -144,53 +144,53 @@ func (a *app) askPeer(ctx context.Context, server *api.Server, plan *rewind.Plan
 	switch {
 	case err != nil:
 		return "does not answer: " + err.Error(), nil
-	case datadir.Succeeds(about.ClusterId, plan.OldClusterID):
+	case datadir.Succeeds(about.ClusterId, epoch.OldClusterID):
 		return "", fmt.Errorf("the cluster has been recovered already, and %s belongs to the new one; start this server with an empty data folder", server.Name)
-	case about.ClusterId != plan.OldClusterID:
+	case about.ClusterId != epoch.OldClusterID:
 		return "no longer holds this cluster's state", nil
 	case about.LeaderAddress != "":
 		return "", fmt.Errorf("%s answers and knows a leader, so the cluster has its quorum and needs no recovery; start this server again", server.Name)
-	case about.Server.GetAppliedIndex() > plan.Log.LastIndex:
-		return "", fmt.Errorf("%s has applied entry %d, and this server's log ends at %d; stop %[1]s and recover there", server.Name, about.Server.GetAppliedIndex(), plan.Log.LastIndex)
+	case about.Server.GetAppliedIndex() > epoch.Log.LastIndex:
+		return "", fmt.Errorf("%s has applied entry %d, and this server's log ends at %d; stop %[1]s and recover there", server.Name, about.Server.GetAppliedIndex(), epoch.Log.LastIndex)
 	}
 	return "answers, and has applied no more than this server holds", nil
 }
 
-func (a *app) describeEpoch(plan *rewind.Plan, peers []string, dryRun bool) error {
+func (a *app) describeEpoch(epoch *rewind.NewEpoch, peers []string, dryRun bool) error {
 	a.progress.Clear()
-	lastJob := plan.LastJob()
+	lastJob := epoch.LastJob()
 	var tokens []*api.Token
-	for token := range plan.After.Tokens() {
+	for token := range epoch.After.Tokens() {
 		if token.Info.RevokeTime == nil && time.Now().Before(token.Info.ExpireTime.AsTime()) {
 			tokens = append(tokens, token.Info)
 		}
 	}
 	if a.json {
 		return writeJSON(a.stdout, object{
-			{"dry_run", dryRun}, {"server", plan.Server}, {"old_cluster_id", plan.OldClusterID}, {"cluster_id", plan.ClusterID}, {"epoch", plan.After.Meta().Epoch},
-			{"last_entry_time", plan.KnownUntil.UTC()}, {"last_term", plan.Log.LastTerm}, {"last_index", cmp.Or(plan.Log.LastIndex, plan.Before.Meta().Index)},
-			{"last_job", lastJob}, {"other_servers", orEmpty(peers)}, {"attempts_written_off", plan.WrittenOff}, {"held_jobs", orEmpty(plan.Held)},
-			{"ended_jobs", orEmpty(plan.Ended)}, {"lost_files", plan.LostFiles}, {"jobs_lacking_files", orEmpty(plan.LackingFiles)}, {"tokens", plainList(tokens)},
+			{"dry_run", dryRun}, {"server", epoch.Server}, {"old_cluster_id", epoch.OldClusterID}, {"cluster_id", epoch.ClusterID}, {"epoch", epoch.After.Meta().Epoch},
+			{"last_entry_time", epoch.KnownUntil.UTC()}, {"last_term", epoch.Log.LastTerm}, {"last_index", cmp.Or(epoch.Log.LastIndex, epoch.Before.Meta().Index)},
+			{"last_job", lastJob}, {"other_servers", orEmpty(peers)}, {"attempts_written_off", epoch.WrittenOff}, {"held_jobs", orEmpty(epoch.Held)},
+			{"ended_jobs", orEmpty(epoch.Ended)}, {"lost_files", epoch.LostFiles}, {"jobs_lacking_files", orEmpty(epoch.LackingFiles)}, {"tokens", plainList(tokens)},
 		})
 	}
 	table := terminal.NewTable()
 	row := table.Field
-	row("Server", plan.Server+unlessZero(", whose log ends in term %d", plan.Log.LastTerm)+unlessZero(" at entry %d", plan.Log.LastIndex))
+	row("Server", epoch.Server+unlessZero(", whose log ends in term %d", epoch.Log.LastTerm)+unlessZero(" at entry %d", epoch.Log.LastIndex))
 	for _, peer := range peers {
 		row("Other", peer)
 	}
-	row("May be lost", "all that happened after "+plan.KnownUntil.UTC().Format(time.RFC3339)+unlessZero(", and any job submitted after %s", lastJob))
-	if plan.WrittenOff > 0 {
-		row("Written off", describe.Plural(plan.WrittenOff, "running attempt"))
+	row("May be lost", "all that happened after "+epoch.KnownUntil.UTC().Format(time.RFC3339)+unlessZero(", and any job submitted after %s", lastJob))
+	if epoch.WrittenOff > 0 {
+		row("Written off", describe.Plural(epoch.WrittenOff, "running attempt"))
 	}
-	row("Held", someJobs(plan.Held))
-	row("Ended", someJobs(plan.Ended))
-	row("Lost files", unlessZero("%d", plan.LostFiles)+unlessZero(", needed by %s", someJobs(plan.LackingFiles)))
+	row("Held", someJobs(epoch.Held))
+	row("Ended", someJobs(epoch.Ended))
+	row("Lost files", unlessZero("%d", epoch.LostFiles)+unlessZero(", needed by %s", someJobs(epoch.LackingFiles)))
 	if dryRun {
 		row("Next", "nothing has changed; to recover, run this again without --dry-run")
 	} else {
-		row("Cluster", plan.ClusterID+", which follows "+plan.OldClusterID)
-		row("Next", "start "+plan.Server+", then the other servers with empty data folders; then check, and release or kill, the held jobs")
+		row("Cluster", epoch.ClusterID+", which follows "+epoch.OldClusterID)
+		row("Next", "start "+epoch.Server+", then the other servers with empty data folders; then check, and release or kill, the held jobs")
 	}
 	if _, err := io.WriteString(a.stdout, table.Render(terminal.For(a.stdout), 0)); err != nil || len(tokens) == 0 {
 		return err

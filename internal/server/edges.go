@@ -1,8 +1,14 @@
 package server
 
 import (
+	"context"
+	"net"
+	"time"
+
 	"example.com/jobtracker/internal/daemon/auth"
 	"example.com/jobtracker/internal/hadoop/yarn/rest"
+	"example.com/jobtracker/internal/hadoop/yarn/rm"
+	"example.com/jobtracker/internal/model/ids"
 	"example.com/jobtracker/internal/server/web"
 	"example.com/jobtracker/rpc"
 	"example.com/jobtracker/rpc/admission"
@@ -34,4 +40,51 @@ func (s *server) mountEdges() {
 		}
 		s.service.Mount(route.Route, class, route.Handler, rest.WriteError)
 	}
+}
+
+// recordHistory notes the cluster's use and its leaders, for the web pages.
+func (s *server) recordHistory(ctx context.Context) {
+	ticker := time.NewTicker(time.Second)
+	defer ticker.Stop()
+	for {
+		changed, status := s.raft.LeaderChanged(), s.raft.Status()
+		s.history.NoteLeader(time.Now(), status.Leader.Name, status.Term)
+		select {
+		case <-ctx.Done():
+			return
+		case <-changed:
+		case <-ticker.C:
+			view := s.machine.View()
+			s.history.NoteUse(time.Now(), view.QueueUse("", "").Used.API(), view.Capacity().API())
+		}
+	}
+}
+
+// yarnAddress is the listener's port on the host that this server advertises, unless the listener names a host.
+func (s *server) yarnAddress() string {
+	if s.yarn == nil {
+		return ""
+	}
+	host, _, _ := net.SplitHostPort(s.YARNListen)
+	if host == "" || net.ParseIP(host).IsUnspecified() {
+		host, _, _ = net.SplitHostPort(s.port.Addr())
+	}
+	_, port, _ := net.SplitHostPort(s.yarn.Addr().String())
+	return net.JoinHostPort(host, port)
+}
+
+// serveYARN answers Hadoop RPC, if that is turned on, until ctx ends.
+func (s *server) serveYARN(ctx context.Context) error {
+	if s.yarn == nil {
+		<-ctx.Done()
+		return nil
+	}
+	if s.YARNTrustUsers && !s.Insecure {
+		s.Log.Warn("whoever reaches this address can run jobs as any user, since --yarn-trust-users is set", "address", s.yarnAddress())
+	}
+	ownerOf := func(id ids.Job) string { return s.machine.View().Job(id.Seq).GetProfile().GetUser() }
+	manager := rm.NewServer(rm.Config{API: s.service.Mux(), Sealer: s.sealer, TrustUsers: s.YARNTrustUsers, OwnerOf: ownerOf, Log: s.Log})
+	defer manager.Close()
+	defer context.AfterFunc(ctx, manager.Close)()
+	return manager.Serve(s.yarn)
 }

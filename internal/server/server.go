@@ -148,9 +148,8 @@ func (s *server) routes() http.Handler {
 	})
 	s.mountEdges()
 	s.metrics.Watch(metrics.Server{
-		DataDir: s.dir.Path(), Machine: s.machine, Raft: s.raft, Leadership: s.leadership, Quota: s.quota, Gate: gate, Members: s.members, Credentials: s.credentials,
+		DataDir: s.dir.Path(), Machine: s.machine, Raft: s.raft, Leadership: s.leadership, Quota: s.quota, Gate: gate, Member: s.member, Members: s.members, Credentials: s.credentials,
 	})
-	s.metrics.WatchHostUsage(s.machine, func(id string) membership.HostUsage { return s.member(id).Host })
 	if s.Insecure {
 		return transport.LocalOnly(s.service.Mux())
 	}

@@ -105,6 +105,7 @@ type Seat struct {
 	class       Class
 	places      int64
 	memoryBytes int64
+	hasTurn     bool
 }
 
 var memoryPool = share.Pool{Name: "requests and replies on this server", Limit: share.Amount{Items: share.Unlimited, Bytes: maxMemoryBytes}, Remedy: "make fewer calls at once, and read their replies"}
@@ -183,6 +184,7 @@ func (s *Seat) TakeMemory(bytes int64) *Refusal {
 
 // Leave gives the room back.
 func (s *Seat) Leave() {
+	s.EndTurn()
 	s.gate.taken[s.class].Release(s.user, share.Amount{Items: s.places})
 	if s.memoryBytes > 0 {
 		s.gate.memory.Release(s.user, share.Amount{Bytes: s.memoryBytes})

@@ -115,20 +115,20 @@ func TestTurnsGoRoundTheUsers(t *testing.T) {
 		served := make(chan string, 200)
 		for _, user := range append(slices.Repeat([]string{"etl"}, 190), "analyst", "analyst") {
 			go func() {
-				if g.TakeTurn(t.Context(), List, user) == nil {
+				if seat := (Seat{gate: g, class: List, user: user}); seat.TakeTurn(t.Context()) == nil {
 					served <- user
 				}
 			}()
 			synctest.Wait()
 		}
 		for _, want := range []string{"etl", "analyst", "etl", "analyst", "etl", "etl"} {
-			if g.EndTurn(); <-served != want {
+			if g.turns.end(); <-served != want {
 				t.Fatalf("it was the turn of %s", want)
 			}
 		}
 		time.Sleep(turnTimeout)
 		synctest.Wait()
-		if g.EndTurn(); g.turns.free != 1 || len(g.turns.waiting) != 0 {
+		if g.turns.end(); g.turns.free != 1 || len(g.turns.waiting) != 0 {
 			t.Errorf("calls that gave up are still in line: %v", g.turns.users)
 		}
 	})

@@ -37,7 +37,7 @@ func (t *turns) take(user string) chan struct{} {
 	return granted
 }
 
-// withdraw takes a call out of line, and reports false if it has got its turn meanwhile.
+// withdraw takes a call out of line, and reports false if it has its turn.
 func (t *turns) withdraw(user string, call chan struct{}) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -70,25 +70,32 @@ func (t *turns) end() {
 	}
 }
 
-// TakeTurn waits until a call may do work that costs much CPU, and must be followed by EndTurn unless it fails.
-// Such work gets half the processors: Go shares them evenly, so a crowd of it would starve Raft's heartbeats.
-func (g *Gate) TakeTurn(ctx context.Context, class Class, user string) error {
-	granted := g.turns.take(user)
-	timer := time.NewTimer(turnTimeout)
-	defer timer.Stop()
+// TakeTurn waits until the call may do work that costs much CPU, unless it has a turn already. Such work gets
+// half the processors: Go shares them evenly, so a crowd of it would starve Raft's heartbeats.
+func (s *Seat) TakeTurn(ctx context.Context) error {
+	if s.hasTurn {
+		return nil
+	}
+	granted := s.gate.turns.take(s.user)
 	select {
 	case <-granted:
-		return nil
-	case <-timer.C:
+	case <-time.After(turnTimeout):
 	case <-ctx.Done():
 	}
-	if !g.turns.withdraw(user, granted) {
+	s.hasTurn = !s.gate.turns.withdraw(s.user, granted)
+	switch {
+	case s.hasTurn:
 		return nil
-	} else if ctx.Err() != nil {
+	case ctx.Err() != nil:
 		return ctx.Err()
 	}
-	return g.refuse(class, limits[class].retryAfter, "the listings of user %.128s have had their share of this server's turns; ask less often, or watch events instead", user)
+	return s.gate.refuse(s.class, limits[s.class].retryAfter, "the listings of user %.128s have had their share of this server's turns; ask less often, or watch events instead", s.user)
 }
 
-// EndTurn lets the next in line go on.
-func (g *Gate) EndTurn() { g.turns.end() }
+// EndTurn lets the next in line go on, if the call has a turn.
+func (s *Seat) EndTurn() {
+	if s.hasTurn {
+		s.hasTurn = false
+		s.gate.turns.end()
+	}
+}

@@ -16,7 +16,7 @@ const (
 	nearDeadline = 120_000
 	nearTick     = 200
 	farTick      = 60_000
-	// tidyTick gathers expiries that nobody waits for.
+	// tidyTick gathers expiries that nobody waits for, such as those of old jobs, into one entry.
 	tidyTick = 1_000
 )
 

@@ -17,7 +17,7 @@ type idleTimer struct {
 
 func (w *idleTimer) heard() { w.lastHeard.Store(int64(time.Since(w.began))) }
 
-// watch returns when a silence has outlasted timeout, or ctx has ended. It asks timeout afresh at
+// watch returns when a silence has outlasted the timeout, or ctx has ended. It asks for the timeout afresh at
 // the end, since the nodes of a cluster that has grown meanwhile have been told to speak less often.
 func (w *idleTimer) watch(ctx context.Context, timeout func() time.Duration) error {
 	for {

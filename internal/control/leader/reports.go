@@ -33,7 +33,8 @@ func cutTail(tail []byte, offset int64) ([]byte, int64) {
 	return tail[extra:], offset + int64(extra)
 }
 
-func bound(end *statepb.AttemptEnd) {
+// cutToLimits bounds what of an attempt's end goes into the log.
+func cutToLimits(end *statepb.AttemptEnd) {
 	end.Diagnostics = units.Cut(end.Diagnostics, maxDiagnosticsBytes)
 	end.StdoutTail, end.StdoutTailOffset = cutTail(end.StdoutTail, end.StdoutTailOffset)
 	end.StderrTail, end.StderrTailOffset = cutTail(end.StderrTail, end.StderrTailOffset)
@@ -83,17 +84,17 @@ func (s *session) receive(heard func()) error {
 		}
 		heard()
 		s.mu.Lock()
-		news := len(message.Ended) > 0 || message.Leaving
+		mustCommit := len(message.Ended) > 0 || message.Leaving
 		s.ended, s.leaving = append(s.ended, message.Ended...), s.leaving || message.Leaving
 		if beat := message.Heartbeat; beat != nil && units.Cut(beat.Problem, maxDiagnosticsBytes) != s.problem {
-			s.problem, news = units.Cut(beat.Problem, maxDiagnosticsBytes), true
+			s.problem, mustCommit = units.Cut(beat.Problem, maxDiagnosticsBytes), true
 		}
 		backlog := len(s.ended)
 		s.mu.Unlock()
 		if backlog > maxUncommitted {
 			return errors.New("the node reports faster than the log takes it")
 		}
-		if news {
+		if mustCommit {
 			loop.Wake(s.uncommitted)
 		}
 		if message.Heartbeat != nil {
@@ -140,7 +141,7 @@ func (s *session) commitEnds(ctx context.Context, ended []*statepb.AttemptEnd) e
 	for len(ended) > 0 {
 		count := 0
 		for size := 0; count < len(ended) && size < maxReportBytes; count++ {
-			bound(ended[count])
+			cutToLimits(ended[count])
 			s.term.seal(ended[count])
 			size += proto.Size(ended[count])
 		}

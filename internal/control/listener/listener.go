@@ -14,7 +14,11 @@ import (
 	"example.com/jobtracker/internal/model/statepb"
 )
 
-const batchSize = 1024
+const (
+	batchSize = 1024
+	// stallAfter is how long a call may take before that is logged.
+	stallAfter = 5 * time.Second
+)
 
 // Update is what a listener is told.
 type Update struct {
@@ -30,8 +34,6 @@ type Update struct {
 type Listener struct {
 	Name   string
 	Notify func(context.Context, Update) error
-	// StallAfter is how long a call may take before it is logged; 5 s by default.
-	StallAfter time.Duration
 }
 
 // Run tells a listener of all that happens from now on, until ctx ends. Its first update has Gap set.
@@ -48,10 +50,12 @@ func (l Listener) Run(ctx context.Context, machine *fsm.Machine, log *slog.Logge
 		}
 		events := view.EventsAfter(cursor, batchSize)
 		err := l.call(ctx, Update{Events: events, Gap: gap, View: view}, log)
-		if gap = err != nil; gap {
+		gap = err != nil
+		if gap {
 			log.Error("a listener failed", "error", err)
 		}
-		if cursor += uint64(len(events)); cursor == view.Meta().LastEvent {
+		cursor += uint64(len(events))
+		if cursor == view.Meta().LastEvent {
 			select {
 			case <-changed:
 			case <-ctx.Done():
@@ -61,11 +65,7 @@ func (l Listener) Run(ctx context.Context, machine *fsm.Machine, log *slog.Logge
 }
 
 func (l Listener) call(ctx context.Context, update Update, log *slog.Logger) (err error) {
-	limit := l.StallAfter
-	if limit == 0 {
-		limit = 5 * time.Second
-	}
-	stall := time.AfterFunc(limit, func() { log.Warn("a listener has stalled", "for", limit) })
+	stall := time.AfterFunc(stallAfter, func() { log.Warn("a listener has stalled", "for", stallAfter) })
 	defer stall.Stop()
 	defer func() {
 		if cause := recover(); cause != nil {

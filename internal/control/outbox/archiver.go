@@ -82,10 +82,11 @@ func (a Archiver) Deliver(ctx context.Context, delivery *statepb.Delivery) error
 	if a.Now().Sub(time.UnixMicro(delivery.Event.WallMicros)) > logWait {
 		logs.stopWaiting()
 	}
-	if err := a.finish(ctx, response.Job, logs); err != nil || !logs.awaited() {
-		return err
+	err = a.finish(ctx, response.Job, logs)
+	if err == nil && logs.awaited() {
+		return errLogsAwaited
 	}
-	return errLogsAwaited
+	return err
 }
 
 // archiveExpired keeps what an earlier try wrote, or else the little that the delivery holds.
@@ -112,7 +113,8 @@ func (a Archiver) finish(ctx context.Context, job *api.Job, logs manifest) error
 func (a Archiver) writeTasks(ctx context.Context, id string) ([]*api.Attempt, error) {
 	var failed, others []*api.Attempt
 	err := a.write(ctx, a.path(id, tasksFile), func(w io.Writer) error {
-		for request := (&api.ListTasksRequest{JobId: id, PageSize: 1000}); ; {
+		request := &api.ListTasksRequest{JobId: id, PageSize: 1000}
+		for {
 			page, err := a.Source.ListTasks(ctx, request)
 			if err != nil {
 				return err
@@ -127,9 +129,10 @@ func (a Archiver) writeTasks(ctx context.Context, id string) ([]*api.Attempt, er
 					return err
 				}
 			}
-			if request.PageToken = page.NextPageToken; request.PageToken == "" {
+			if page.NextPageToken == "" {
 				return nil
 			}
+			request.PageToken = page.NextPageToken
 		}
 	})
 	wanted := slices.Concat(failed, others)

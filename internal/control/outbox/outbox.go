@@ -15,6 +15,7 @@ import (
 	"example.com/jobtracker/internal/model/statepb"
 )
 
+// The pause after a failed try doubles, so that a receiver that is dead for a day gets about 300.
 const (
 	firstPause = time.Second
 	maxPause   = 5 * time.Minute
@@ -40,25 +41,26 @@ type Sender struct {
 
 // Run delivers until ctx ends. Users share the workers, so one user's slow deliveries delay no other's.
 // Each receiver has a lane of its own, so a dead one does not delay the same user's others either.
-func (c Sender) Run(ctx context.Context) {
+func (s Sender) Run(ctx context.Context) {
 	var running sync.WaitGroup
 	defer running.Wait()
-	workers, perLane := c.To.Limits()
+	workers, perLane := s.To.Limits()
 	waiting, finished := newQueue(workers, perLane), make(chan *item, workers)
 	ticker := time.NewTicker(firstPause / 4)
 	defer ticker.Stop()
-	for next := uint64(0); ; {
-		changed := c.Machine.Changed()
-		view := c.Machine.View()
+	var next uint64
+	for {
+		changed := s.Machine.Changed()
+		view := s.Machine.View()
 		for delivery := range view.Outbox(next) {
 			next = delivery.Id + 1
-			if name, handled := c.To.Lane(delivery); handled {
+			if name, handled := s.To.Lane(delivery); handled {
 				waiting.add(&item{delivery: delivery, lane: lane{delivery.Event.User, name}})
 			}
 		}
 		for _, it := range waiting.start() {
 			running.Go(func() {
-				c.try(ctx, it)
+				s.try(ctx, it)
 				finished <- it
 			})
 		}
@@ -75,19 +77,20 @@ func (c Sender) Run(ctx context.Context) {
 }
 
 // try leaves in an item the error for which it should be tried again, if there is one.
-func (c Sender) try(ctx context.Context, it *item) {
-	if c.Machine.View().Delivery(it.delivery.Id) == nil {
-		c.Log.Warn("a delivery has not been made in a day, and is given up", "to", c.Name, "job", jobID(it.delivery), "error", it.err)
+func (s Sender) try(ctx context.Context, it *item) {
+	if s.Machine.View().Delivery(it.delivery.Id) == nil {
+		s.Log.Warn("a delivery has not been made in a day, and is given up", "to", s.Name, "job", jobID(it.delivery), "error", it.err)
 		it.err = nil
 		return
 	}
 	first := it.err == nil
-	if it.err = c.To.Deliver(ctx, it.delivery); it.err == nil {
-		_, it.err = c.Commit(ctx, &statepb.Command{Kind: &statepb.Command_Delivered{Delivered: &statepb.Delivered{Ids: []uint64{it.delivery.Id}}}})
+	it.err = s.To.Deliver(ctx, it.delivery)
+	if it.err == nil {
+		_, it.err = s.Commit(ctx, &statepb.Command{Kind: &statepb.Command_Delivered{Delivered: &statepb.Delivered{Ids: []uint64{it.delivery.Id}}}})
 	}
 	// Once, or a user's dead receiver would fill the server's log.
 	if it.err != nil && first && ctx.Err() == nil {
-		c.Log.Warn("a delivery failed, and will be tried again", "to", c.Name, "job", jobID(it.delivery), "error", it.err)
+		s.Log.Warn("a delivery failed, and will be tried again", "to", s.Name, "job", jobID(it.delivery), "error", it.err)
 	}
 }
 

@@ -70,7 +70,8 @@ func (q *queue) start() (started []*item) {
 
 func (q *queue) finish(it *item, now time.Time) {
 	q.workers.Release(it.lane.user, share.One(0))
-	if q.inLane[it.lane]--; q.inLane[it.lane] == 0 {
+	q.inLane[it.lane]--
+	if q.inLane[it.lane] == 0 {
 		delete(q.inLane, it.lane)
 	}
 	if len(q.behind[it.lane]) > 0 {
@@ -86,7 +87,8 @@ func (q *queue) finish(it *item, now time.Time) {
 // takeFirst leaves no empty list in the map.
 func takeFirst[K comparable](lists map[K][]*item, key K) *item {
 	list := lists[key]
-	if lists[key] = list[1:]; len(list) == 1 {
+	lists[key] = list[1:]
+	if len(list) == 1 {
 		delete(lists, key)
 	}
 	return list[0]

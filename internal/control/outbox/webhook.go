@@ -2,6 +2,7 @@ package outbox
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/hmac"
 	"crypto/sha256"
@@ -66,10 +67,7 @@ func (w Webhooks) Check(address string) error {
 		return errors.New("a webhook's URL may hold no user or password, since none would be sent; check the signature instead")
 	}
 	usual := map[string]string{"http": "80", "https": "443"}[u.Scheme]
-	host, port := strings.ToLower(u.Hostname()), u.Port()
-	if port == "" {
-		port = usual
-	}
+	host, port := strings.ToLower(u.Hostname()), cmp.Or(u.Port(), usual)
 	for _, entry := range w.Allowed {
 		allowedHost, allowedPort, err := net.SplitHostPort(strings.ToLower(entry))
 		if err != nil {

@@ -51,3 +51,22 @@ func admit(pool share.Pool, user string, own, total, more share.Amount) error {
 	}
 	return pool.Admit(user, own, total, more)
 }
+
+// Overgrown returns the users whom the records of their tasks have taken past their share, each with a sentence that says so.
+// Admission cannot see that coming: ten million tasks that fail begin as a spec of a few bytes.
+func (l *Limiter) Overgrown() map[string]string {
+	pools, _ := l.Limits()
+	view, pool := l.machine.View(), pools[fsm.Jobs]
+	users := map[string]string{}
+	for user := range view.Consumers() {
+		own, total := view.Consumed(user, fsm.Jobs)
+		tasks, _ := view.Consumed(user, fsm.Tasks)
+		history, _ := view.Consumed(user, fsm.History)
+		// A user whose share is full of waiting jobs, or of the history that is theirs to keep, must still be able to run them.
+		grown := tasks.Bytes - min(history.Bytes, l.settings.GetRetainBytes())
+		if most := pool.Of(own, total).Bytes; own.Bytes > most && grown > pool.Limit.Bytes/8 {
+			users[user] = fmt.Sprintf("the records of the jobs and tasks of user %s take %s, and their share is %s", user, units.Bytes(own.Bytes), units.Bytes(most))
+		}
+	}
+	return users
+}

@@ -6,7 +6,6 @@
 package quota
 
 import (
-	"cmp"
 	"fmt"
 	"sync"
 	"time"
@@ -34,6 +33,7 @@ type Limiter struct {
 	log      Log
 	settings *statepb.Settings
 
+	// mu makes a check and its claim one step, so that two commands cannot both take the last room.
 	mu      sync.Mutex
 	room    Room
 	pools   *Pools
@@ -49,23 +49,23 @@ type Limiter struct {
 
 // New returns a limiter for a server that knows only its own room yet.
 func New(machine *fsm.Machine, log Log, settings *statepb.Settings, room Room) *Limiter {
-	k := &Limiter{machine: machine, log: log, settings: settings, written: &share.Ledger{}, cooldownUntil: map[string]time.Time{}, uploads: map[*upload]struct{}{}}
-	k.SetRoom(room)
-	return k
+	l := &Limiter{machine: machine, log: log, settings: settings, written: &share.Ledger{}, cooldownUntil: map[string]time.Time{}, uploads: map[*upload]struct{}{}}
+	l.SetRoom(room)
+	return l
 }
 
 // SetRoom changes the limits.
-func (k *Limiter) SetRoom(room Room) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	k.room, k.pools, k.logPool = room, PoolsOf(room, k.settings), logPool(room)
+func (l *Limiter) SetRoom(room Room) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.room, l.pools, l.logPool = room, PoolsOf(room, l.settings), logPool(room)
 }
 
 // Limits returns the limits as they are now, and the room that they follow from.
-func (k *Limiter) Limits() (*Pools, Room) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	return k.pools, k.room
+func (l *Limiter) Limits() (*Pools, Room) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.pools, l.room
 }
 
 // Claim is the room that one command has been given. Release it once the command is applied, or has failed.
@@ -80,24 +80,24 @@ type Claim struct {
 
 // Admit claims room for a user's command, or refuses it. Of a batch it refuses single jobs, by
 // putting the refusal in their place. An admin's kill, and all else of theirs that adds no job or file, is never refused.
-func (k *Limiter) Admit(command *statepb.Command) (*Claim, *api.Error) {
+func (l *Limiter) Admit(command *statepb.Command) (*Claim, *api.Error) {
 	// Weighed before the lock is taken, since a spec may be large.
 	weights := make([]int64, len(command.GetSubmit().GetJobs()))
 	for i, submission := range command.GetSubmit().GetJobs() {
 		weights[i] = fsm.WeighSpec(submission.Spec)
 	}
-	k.mu.Lock()
-	defer k.mu.Unlock()
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	// Under the lock, so that a claim that is no longer pending is in this view.
-	view := k.machine.View()
-	claim := &Claim{limiter: k, view: view, user: payer(view, command)}
+	view := l.machine.View()
+	claim := &Claim{limiter: l, view: view, user: payer(view, command)}
 	var refusal *api.Error
 	// A repeat gets the first answer, and adds nothing to the state.
 	if !view.KnowsRequest(command.Caller.GetUser(), command.RequestId) {
 		refusal = claim.takeFor(command, weights)
 	}
 	if refusal == nil && !exempt(command) {
-		refusal = k.write(claim.user, int64(proto.Size(command)))
+		refusal = l.write(claim.user, int64(proto.Size(command)))
 	}
 	if refusal != nil {
 		claim.release()
@@ -182,7 +182,10 @@ func (c *Claim) takeJob(s *statepb.Submission, weight int64) error {
 	if s.Refusal != nil || c.view.IsRepeat(c.user, s) {
 		return nil
 	}
-	if err := cmp.Or(c.checkDeliveries(s.Spec), c.check(fsm.Jobs, share.One(weight))); err != nil {
+	if err := c.checkDeliveries(s.Spec); err != nil {
+		return err
+	}
+	if err := c.check(fsm.Jobs, share.One(weight)); err != nil {
 		return err
 	}
 	if s.Key != "" {
@@ -194,7 +197,7 @@ func (c *Claim) takeJob(s *statepb.Submission, weight int64) error {
 	return nil
 }
 
-// checkDeliveries holds back a user whose earlier ones are not getting through, since each end of a job makes another.
+// checkDeliveries refuses a user whose earlier ones are not getting through, since each end of a job makes another.
 func (c *Claim) checkDeliveries(spec *api.JobSpec) error {
 	if spec.GetWebhookUrl() == "" && !c.limiter.settings.GetArchive() {
 		return nil
@@ -242,21 +245,21 @@ func (c *Claim) release() {
 }
 
 // write counts a command against its user's share of the log, which only a snapshot frees.
-func (k *Limiter) write(user string, bytes int64) *api.Error {
-	if snapshot := k.log.LastSnapshot(); snapshot != k.lastSnapshot {
-		k.lastSnapshot, k.written = snapshot, &share.Ledger{}
+func (l *Limiter) write(user string, bytes int64) *api.Error {
+	if snapshot := l.log.LastSnapshot(); snapshot != l.lastSnapshot {
+		l.lastSnapshot, l.written = snapshot, &share.Ledger{}
 	}
 	more := share.Amount{Bytes: bytes}
-	own, total := k.written.Held(user)
-	if err := admit(k.logPool, user, own, total, more); err != nil {
+	own, total := l.written.Held(user)
+	if err := admit(l.logPool, user, own, total, more); err != nil {
 		// No snapshot would make room for this one.
-		if own == (share.Amount{}) && k.logPool.Admit(user, own, own, more) != nil {
+		if own == (share.Amount{}) && l.logPool.Admit(user, own, own, more) != nil {
 			return limitReached(err)
 		}
-		k.log.SnapshotSoon()
+		l.log.SnapshotSoon()
 		return tryAgain(err, 100*time.Millisecond)
 	}
-	k.written.Add(user, more)
+	l.written.Add(user, more)
 	return nil
 }
 

@@ -14,15 +14,15 @@ type upload struct {
 }
 
 // BeginUpload notes that a leased file is being written to the disk, until end is called.
-func (k *Limiter) BeginUpload(user, sha256 string, size int64) (end func()) {
+func (l *Limiter) BeginUpload(user, sha256 string, size int64) (end func()) {
 	u := &upload{user, sha256, size}
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	k.uploads[u] = struct{}{}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.uploads[u] = struct{}{}
 	return func() {
-		k.mu.Lock()
-		defer k.mu.Unlock()
-		delete(k.uploads, u)
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		delete(l.uploads, u)
 	}
 }
 
@@ -32,7 +32,8 @@ func (c *Claim) unleasedUploads() (own, total share.Amount) {
 		if ref := fsm.RefOf(file, u.user); ref != nil && fsm.SizeFor(file, ref) >= u.size {
 			continue
 		}
-		if total = total.Plus(share.One(u.size)); u.user == c.user {
+		total = total.Plus(share.One(u.size))
+		if u.user == c.user {
 			own = own.Plus(share.One(u.size))
 		}
 	}

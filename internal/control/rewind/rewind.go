@@ -21,8 +21,8 @@ import (
 	"example.com/jobtracker/raftnode"
 )
 
-// Plan is a new epoch that has been worked out, and is written only by Commit. It holds the folder's lock until Close.
-type Plan struct {
+// NewEpoch is one that has been worked out, and is written only by Commit. It holds the folder's lock until Close.
+type NewEpoch struct {
 	// Server is the name of the new cluster's first server.
 	Server                  string
 	OldClusterID, ClusterID string
@@ -39,7 +39,7 @@ type Plan struct {
 }
 
 // Restore reads a backup, and puts its staged files into a data folder that belongs to no cluster.
-func Restore(archive io.Reader, path, name string, now time.Time) (*Plan, error) {
+func Restore(archive io.Reader, path, name string, now time.Time) (*NewEpoch, error) {
 	if err := checkOwner(path); err != nil {
 		return nil, err
 	}
@@ -47,7 +47,7 @@ func Restore(archive io.Reader, path, name string, now time.Time) (*Plan, error)
 	if err != nil {
 		return nil, err
 	}
-	return prepare(dir, func(p *Plan, files *staging.Store) error {
+	return prepare(dir, func(e *NewEpoch, files *staging.Store) error {
 		if id := dir.ClusterID(); id != "" {
 			return fmt.Errorf("%s holds the state of cluster %s; move it aside, and restore into an empty folder", dir.Path(), id)
 		}
@@ -55,13 +55,13 @@ func Restore(archive io.Reader, path, name string, now time.Time) (*Plan, error)
 		if err != nil {
 			return err
 		}
-		p.OldClusterID, p.KnownUntil = contents.Manifest.ClusterID, contents.Manifest.Taken
-		return p.beginEpoch(contents.State, "restored from a backup", contents.LostFiles, now)
+		e.OldClusterID, e.KnownUntil = contents.Manifest.ClusterID, contents.Manifest.Taken
+		return e.beginEpoch(contents.State, "restored from a backup", contents.LostFiles, now)
 	})
 }
 
 // Recover reads all that a stopped server holds. progress is told how many log entries are applied.
-func Recover(path string, now time.Time, progress func(done, total uint64)) (*Plan, error) {
+func Recover(path string, now time.Time, progress func(done, total uint64)) (*NewEpoch, error) {
 	if err := checkOwner(path); err != nil {
 		return nil, err
 	}
@@ -69,10 +69,10 @@ func Recover(path string, now time.Time, progress func(done, total uint64)) (*Pl
 	if err != nil {
 		return nil, err
 	}
-	return prepare(dir, func(p *Plan, files *staging.Store) (err error) {
+	return prepare(dir, func(e *NewEpoch, files *staging.Store) (err error) {
 		state := fsm.New(slog.New(slog.DiscardHandler))
 		if dir.ClusterID() != "" {
-			if p.Log, err = raftnode.Replay(dir, state, progress); err != nil {
+			if e.Log, err = raftnode.Replay(dir, state, progress); err != nil {
 				return fmt.Errorf("this server cannot be recovered from; use another, or a backup: %w", err)
 			}
 		}
@@ -86,28 +86,28 @@ func Recover(path string, now time.Time, progress func(done, total uint64)) (*Pl
 				lost[file.Digest] = true
 			}
 		}
-		p.OldClusterID, p.KnownUntil = dir.ClusterID(), time.UnixMicro(meta.WallMicros)
-		return p.beginEpoch(state, "recovered from a lost quorum", lost, now)
+		e.OldClusterID, e.KnownUntil = dir.ClusterID(), time.UnixMicro(meta.WallMicros)
+		return e.beginEpoch(state, "recovered from a lost quorum", lost, now)
 	})
 }
 
-func prepare(dir *datadir.Dir, fill func(*Plan, *staging.Store) error) (*Plan, error) {
-	p := &Plan{Server: dir.Name(), dir: dir}
+func prepare(dir *datadir.Dir, fill func(*NewEpoch, *staging.Store) error) (*NewEpoch, error) {
+	e := &NewEpoch{Server: dir.Name(), dir: dir}
 	files, err := staging.New(staging.Config{Dir: dir.Path("files")})
 	if err == nil {
 		defer files.Close()
-		err = fill(p, files)
+		err = fill(e, files)
 	}
 	if err != nil {
-		p.Close()
+		e.Close()
 		return nil, err
 	}
-	return p, nil
+	return e, nil
 }
 
-func (p *Plan) beginEpoch(state *fsm.Machine, cause string, lostFiles map[string]bool, now time.Time) error {
-	p.Before, p.LostFiles = state.View(), len(lostFiles)
-	meta := p.Before.Meta()
+func (e *NewEpoch) beginEpoch(state *fsm.Machine, cause string, lostFiles map[string]bool, now time.Time) error {
+	e.Before, e.LostFiles = state.View(), len(lostFiles)
+	meta := e.Before.Meta()
 	// To the second, so that two clusters made from one backup do not share their job IDs.
 	clock, err := strconv.ParseUint(now.UTC().Format("20060102150405"), 10, 64)
 	if err != nil {
@@ -115,26 +115,26 @@ func (p *Plan) beginEpoch(state *fsm.Machine, cause string, lostFiles map[string
 	}
 	epoch := max(clock, meta.Stamp+1, meta.Epoch+1)
 	// The log goes on from the old index, since indexes are the generations of staged files.
-	p.Rewound, err = state.BeginEpoch(fsm.Rewind{Epoch: epoch, Index: meta.Index + 1, WallMicros: now.UnixMicro(), Cause: cause, LostFiles: lostFiles})
-	p.After, p.ClusterID = state.View(), datadir.SuccessorID(p.OldClusterID, epoch)
+	e.Rewound, err = state.BeginEpoch(fsm.Rewind{Epoch: epoch, Index: meta.Index + 1, WallMicros: now.UnixMicro(), Cause: cause, LostFiles: lostFiles})
+	e.After, e.ClusterID = state.View(), datadir.SuccessorID(e.OldClusterID, epoch)
 	return err
 }
 
 // LastJob returns the ID of the newest job that survives, or "".
-func (p *Plan) LastJob() string {
-	if job, _ := p.Before.FindJob("last", ""); job != nil {
+func (e *NewEpoch) LastJob() string {
+	if job, _ := e.Before.FindJob("last", ""); job != nil {
 		return fsm.JobID(job).String()
 	}
 	return ""
 }
 
 // Commit makes the folder that of the new cluster's first server.
-func (p *Plan) Commit() error {
-	return raftnode.Seed(p.dir, p.ClusterID, p.After.Meta().Index, p.After)
+func (e *NewEpoch) Commit() error {
+	return raftnode.Seed(e.dir, e.ClusterID, e.After.Meta().Index, e.After)
 }
 
 // Close releases the folder.
-func (p *Plan) Close() { _ = p.dir.Close() } // it only drops a lock
+func (e *NewEpoch) Close() { _ = e.dir.Close() } // it only drops a lock
 
 // checkOwner keeps root from leaving files that the server's own account cannot read.
 func checkOwner(path string) error {

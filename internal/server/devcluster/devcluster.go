@@ -16,6 +16,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
+	"example.com/jobtracker/internal/base/loop"
 )
 
 const maxMembers = 200
@@ -185,7 +186,8 @@ func (c *Cluster) await(ctx context.Context, check func(*api.GetStatusResponse) 
 		return nil, err
 	}
 	defer caller.Close()
-	for obstacle := errors.New("no server answers"); ; {
+	obstacle := errors.New("no server answers")
+	for {
 		for _, member := range c.Members() {
 			if err := member.Crash(); err != nil {
 				return nil, err
@@ -193,17 +195,16 @@ func (c *Cluster) await(ctx context.Context, check func(*api.GetStatusResponse) 
 		}
 		status, err := caller.Status(ctx, nil)
 		if err == nil {
-			if err = check(status); err == nil {
-				return status, nil
-			}
+			err = check(status)
+		}
+		if err == nil {
+			return status, nil
 		}
 		if ctx.Err() == nil {
 			obstacle = err
 		}
-		select {
-		case <-ctx.Done():
+		if !loop.Sleep(ctx, 20*time.Millisecond) {
 			return nil, fmt.Errorf("the cluster is not ready: %w (%w)", obstacle, ctx.Err())
-		case <-time.After(20 * time.Millisecond):
 		}
 	}
 }

@@ -46,10 +46,9 @@ type Member struct {
 
 // run is one start of a member.
 type run struct {
-	process *os.Process
-	done    chan struct{}
-	err     error
-	// askedToEnd says that the process was asked to end.
+	process    *os.Process
+	done       chan struct{}
+	err        error
 	askedToEnd atomic.Bool
 }
 
@@ -160,7 +159,8 @@ func (m *Member) Stop(ctx context.Context) error {
 	_ = r.process.Signal(syscall.SIGTERM)
 	_ = r.process.Signal(syscall.SIGCONT)
 	defer context.AfterFunc(ctx, func() { _ = r.process.Kill() })()
-	if <-r.done; r.err != nil {
+	<-r.done
+	if r.err != nil {
 		return fmt.Errorf("%s did not stop cleanly (%w):\n%s", m.Name, r.err, m.LogTail(10))
 	}
 	return nil

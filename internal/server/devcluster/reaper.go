@@ -24,6 +24,7 @@ type reaper struct {
 }
 
 const (
+	// reaperMode is the argument that the released program knows too, since a cluster's Binary may be that.
 	reaperMode = "dev-janitor"
 
 	started = "started"

@@ -10,7 +10,7 @@ import (
 	"example.com/jobtracker/raftnode"
 )
 
-func (c Server) collectHost(s exporter.Sink) {
+func (c Server) collectSelf(s exporter.Sink) {
 	s.Host(c.DataDir)
 	membership.ExportCounts(s, c.Members())
 	if c.Credentials != nil {

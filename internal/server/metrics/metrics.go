@@ -55,6 +55,7 @@ type Server struct {
 	Leadership *leader.Leadership
 	Quota      *quota.Limiter
 	Gate       *admission.Gate
+	Member     func(id string) membership.Member
 	Members    func() []membership.Member
 	// Credentials is nil under --insecure.
 	Credentials func() *pki.ServerCredentials
@@ -63,8 +64,9 @@ type Server struct {
 // Watch adds a server's parts to the registry.
 func (m *Metrics) Watch(server Server) {
 	m.registry.MustRegister(exporter.Collector(func(s exporter.Sink) {
-		server.collectHost(s)
+		server.collectSelf(s)
 		server.collectState(s)
+		server.collectHosts(s)
 		collectRaft(s, server.Raft.Status())
 		if server.Leadership.Term() != nil {
 			server.collectShares(s)

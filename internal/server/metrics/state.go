@@ -3,13 +3,14 @@ package metrics
 import (
 	"time"
 
-	"example.com/jobtracker/internal/base/share"
-	"example.com/jobtracker/membership"
+	"github.com/prometheus/client_golang/prometheus"
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/base/share"
 	"example.com/jobtracker/internal/control/scheduler"
 	"example.com/jobtracker/internal/daemon/exporter"
+	"example.com/jobtracker/membership"
 )
 
 func (c Server) collectState(s exporter.Sink) {
@@ -37,7 +38,7 @@ func (c Server) collectState(s exporter.Sink) {
 	nodes := map[string]int64{"ready": 0, "lost": 0, "unhealthy": 0, "quarantined": 0, "disconnected": 0}
 	for node := range view.Nodes() {
 		// Only the leader has the nodes' streams, so the others go by gossip.
-		connected := c.Leadership.Member(node.Info.Id).State == membership.Alive
+		connected := c.Member(node.Info.Id).State == membership.Alive
 		if term != nil {
 			connected = term.Connected(node.Info.Id)
 		}
@@ -76,5 +77,36 @@ func (c Server) collectShares(s exporter.Sink) {
 		s.Gauge("share_used_bytes", "What all users hold of a pool.", total.Bytes, "pool", name)
 		s.Gauge("share_limit_bytes", "The size of a pool, which follows the servers' disks.", limits[pool].Limit.Bytes, "pool", name)
 		s.Gauge("share_largest_bytes", "What the user who holds most of a pool holds.", largest.Bytes, "pool", name, "user", largestUser)
+	}
+}
+
+// collectHosts sends what gossip knows of each node's host, beside the ledger's room there. It needs no leader.
+func (c Server) collectHosts(out exporter.Sink) {
+	// Each is described once, since there may be thousands of nodes.
+	gauge := func(name, help string) func(node string, value float64) {
+		desc := prometheus.NewDesc("jobtracker_"+name, help, []string{"node"}, nil)
+		return func(node string, value float64) {
+			out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, node)
+		}
+	}
+	ledgerCPUs := gauge("ledger_free_cpus", "A node's CPUs that no task has asked for.")
+	ledgerMemory := gauge("ledger_free_memory_bytes", "A node's memory that no task has asked for.")
+	memory := gauge("host_free_memory_bytes", "Memory that is really free on a node's host, by gossip.")
+	disk := gauge("host_free_disk_bytes", "Free space on the fuller of a node's disks, by gossip.")
+	load := gauge("host_load_per_cpu", "The load average of a node's host over a minute, for each of its CPUs, by gossip.")
+	age := gauge("host_usage_age_seconds", "The time since the figures of a node's host were measured.")
+	for node := range c.Machine.View().Nodes() {
+		if !node.Present() {
+			continue
+		}
+		name, free := node.Info.Name, node.Free()
+		ledgerCPUs(name, float64(free.MilliCPU)/1000)
+		ledgerMemory(name, float64(free.Memory))
+		if usage := c.Member(node.Info.Id).Host; !usage.MeasuredAt.IsZero() {
+			memory(name, float64(usage.FreeMemoryBytes))
+			disk(name, float64(usage.FreeDiskBytes))
+			load(name, usage.Load/float64(usage.CPUs))
+			age(name, time.Since(usage.MeasuredAt).Seconds())
+		}
 	}
 }

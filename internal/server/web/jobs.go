@@ -1,7 +1,6 @@
 package web
 
 import (
-	"cmp"
 	"maps"
 	"net/url"
 	"slices"
@@ -89,7 +88,8 @@ func stateTabs(query url.Values, chosen []api.Job_State, counts map[string]int64
 
 // search fills a page, and leaves in the request the token of the next.
 func (v *visit) search(request *api.ListJobsRequest) (jobs []*api.Job, err error) {
-	for start := time.Now(); ; {
+	start := time.Now()
+	for {
 		request.PageSize = int32(jobsPerPage - len(jobs))
 		found, err := read[api.ListJobsResponse](v, apiconnect.JobServiceListJobsProcedure, request)
 		if err != nil {
@@ -106,7 +106,10 @@ func jobFilter(query url.Values, now time.Time) (_ *api.ListJobsRequest, err err
 	get := func(name string) string { return strings.TrimSpace(strings.ToValidUTF8(query.Get(name), "\uFFFD")) }
 	request := &api.ListJobsRequest{Name: get("name"), User: get("user"), Queue: get("queue"), PageToken: get("page")}
 	for name := range strings.FieldsSeq(strings.ToUpper(strings.ReplaceAll(get("state"), ",", " "))) {
-		state := cmp.Or(map[string]api.Job_State{"WAITING": api.Job_PREP}[name], api.Job_State(api.Job_State_value[name]))
+		state := api.Job_State(api.Job_State_value[name])
+		if name == "WAITING" {
+			state = api.Job_PREP
+		}
 		if state == api.Job_STATE_UNSPECIFIED {
 			return nil, refuse(connect.CodeInvalidArgument, "%.32q is not a state; use waiting, running, succeeded, failed or killed", strings.ToLower(name))
 		}

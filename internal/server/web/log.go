@@ -95,7 +95,8 @@ func (v *visit) logOf(job *api.Job, attempts []*attempt) *logView {
 	request.Offset = -logTailBytes
 	tail, err := call[api.ReadLogResponse](ctx, v, apiconnect.JobServiceReadLogProcedure, request)
 	if err != nil {
-		if view.Notice = messageOf(err); errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		view.Notice = messageOf(err)
+		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
 			view.Notice = "The log is on node " + chosen.Node + ", which does not answer."
 		}
 		return view

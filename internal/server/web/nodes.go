@@ -48,7 +48,8 @@ func (v *visit) nodes() error {
 	}
 	number, _ := strconv.Atoi(query.Get("page")) // Anything else is the first.
 	number = min(max(number, 1), max(len(names)-1, 0)/nodesPerPage+1)
-	if names = names[(number-1)*nodesPerPage:]; len(names) > nodesPerPage {
+	names = names[(number-1)*nodesPerPage:]
+	if len(names) > nodesPerPage {
 		names, p.NextPage = names[:nodesPerPage], with("/nodes", query, "page", strconv.Itoa(number+1))
 	}
 	if number > 1 {

@@ -30,7 +30,8 @@ func healthOf(status *api.GetStatusResponse, stale bool) health {
 			concerns = append(concerns, "Server "+server.Name+" is unreachable.")
 			continue
 		}
-		if h.ServersUp++; server.Problem != "" {
+		h.ServersUp++
+		if server.Problem != "" {
 			concerns = append(concerns, fmt.Sprintf("Server %s: %s.", server.Name, server.Problem))
 		}
 	}

@@ -91,7 +91,8 @@ func explainStaleness(servers []*api.Server) *staleness {
 	var silent []string
 	for _, server := range servers {
 		if server.Voter {
-			if voters++; server.State == "unreachable" {
+			voters++
+			if server.State == "unreachable" {
 				silent = append(silent, server.Name)
 			}
 		}

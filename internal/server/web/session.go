@@ -27,7 +27,7 @@ const (
 	sessionLife = 7 * 24 * time.Hour
 	// transferLife is how long after its last update a page can carry its session to another server.
 	transferLife = 2 * time.Minute
-	// What a sealed session is for. One cannot stand in for the other.
+	// What an encrypted session is for. One cannot stand in for the other.
 	forCookie, forTransfer = "cookie", "pass"
 )
 
@@ -41,14 +41,14 @@ type Sessions interface {
 	CanEndSessions() bool
 }
 
-// session is what a cookie holds. It is sealed, so any server can open it, and a browser never keeps a token that the API would take.
+// session is what a cookie holds. It is encrypted with the servers' key, so any server can open it, and a browser never keeps a token that the API would take.
 type session struct {
 	Token string `json:"token"`
 	Mark  string `json:"mark"`
 	// CSRF is in each of the session's forms.
 	CSRF    string    `json:"csrf"`
 	Expires time.Time `json:"expires"`
-	// TransferExpires is set only in a pass.
+	// TransferExpires is set only in a transfer.
 	TransferExpires time.Time `json:"pass_expires,omitzero"`
 }
 
@@ -88,7 +88,7 @@ func (v *visit) setCookie(value string, maxAge int) {
 	http.SetCookie(v.w, &http.Cookie{Name: v.cookieName(), Value: value, MaxAge: maxAge, Path: "/", Secure: true, HttpOnly: true, SameSite: http.SameSiteLaxMode})
 }
 
-// pass lets a page log in at another server, to which the browser would not send this one's cookie.
+// transfer lets a page log in at another server, to which the browser would not send this one's cookie. Its form field is "pass".
 // While a logout cannot be recorded there is none, so that dropping the one cookie ends the session.
 func (v *visit) transfer() string {
 	if v.session.CSRF == "" || !v.Sessions.CanEndSessions() {

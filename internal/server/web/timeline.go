@@ -116,7 +116,8 @@ func drawTimeline(attempts []*attempt) *timeline {
 	}
 	t.Ticks[0] = "0"
 	nodes := sortedKeys(byNode)
-	if t.MoreNodes = max(len(nodes)-maxTimelineNodes, 0); t.MoreNodes > 0 {
+	if len(nodes) > maxTimelineNodes {
+		t.MoreNodes = len(nodes) - maxTimelineNodes
 		slices.SortStableFunc(nodes, func(a, b string) int { return cmp.Compare(trouble[b], trouble[a]) })
 		nodes = slices.SortedFunc(slices.Values(nodes[:maxTimelineNodes]), strings.Compare)
 	}

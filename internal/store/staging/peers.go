@@ -34,7 +34,8 @@ func (s *Store) Handler() http.Handler {
 		mux.HandleFunc(method+" "+PathPrefix+"{name}", func(w http.ResponseWriter, r *http.Request) {
 			f, named := parseName(r.PathValue("name"))
 			size, err := strconv.ParseInt(r.URL.Query().Get("size"), 10, 64)
-			if f.Size = size; !named || err != nil {
+			f.Size = size
+			if !named || err != nil {
 				http.Error(w, "expected "+PathPrefix+"DIGEST-GENERATION?size=BYTES", http.StatusBadRequest)
 				return
 			}
@@ -74,11 +75,11 @@ var errUnreachable = errors.New("does not answer")
 func (s *Store) call(ctx context.Context, method, peer string, f File, body io.Reader, read func(io.Reader) error) error {
 	ctx, cancel := context.WithTimeout(ctx, transferTimeout(f))
 	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, method, fmt.Sprintf("%s%s%s?size=%d", s.port.URL(peer), PathPrefix, f.name(), f.Size), body)
+	request, err := http.NewRequestWithContext(ctx, method, fmt.Sprintf("%s%s%s?size=%d", s.Transport.URL(peer), PathPrefix, f.name(), f.Size), body)
 	if err != nil {
 		return err
 	}
-	response, err := s.port.Client().Do(request)
+	response, err := s.Transport.Client().Do(request)
 	if err != nil {
 		return fmt.Errorf("%s %w: %w", peer, errUnreachable, errors.Unwrap(err))
 	}
@@ -108,7 +109,7 @@ func (s *Store) Replicate(ctx context.Context, f File, voters []string) error {
 	results := make(chan error, len(distinct))
 	s.mu.Lock()
 	for _, voter := range distinct {
-		if voter == s.port.Addr() {
+		if voter == s.Transport.Addr() {
 			results <- nil
 		} else if s.ctx.Err() != nil {
 			results <- s.ctx.Err()
@@ -162,13 +163,14 @@ func (s *Store) openOrFetch(ctx context.Context, f File, peers []string, silent 
 		return nil, err
 	}
 	defer release()
-	if file, err = s.Open(f); !errors.Is(err, ErrNotFound) {
+	file, err = s.Open(f) // Another caller may have fetched it meanwhile.
+	if !errors.Is(err, ErrNotFound) {
 		return file, err
 	}
 	failures := []error{err}
 	for _, i := range rand.Perm(len(peers)) {
 		peer := peers[i]
-		if peer == s.port.Addr() || silent[peer] {
+		if peer == s.Transport.Addr() || silent[peer] {
 			continue
 		}
 		err := s.call(ctx, http.MethodGet, peer, f, nil, func(content io.Reader) error { return s.Put(f, content) })

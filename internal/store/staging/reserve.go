@@ -20,10 +20,11 @@ func (s *Store) DiskUsed() int64 { return s.used.Load() }
 // It looks again afterwards, so that files which arrive together cannot each count on the same room.
 func (s *Store) setAside(temp *os.File, f File) error {
 	var keep int64
-	if s.keptFree != nil {
-		if keep = s.keptFree(); f.Size <= keep/smallFilePart {
-			keep /= 2
-		}
+	if s.KeptFree != nil {
+		keep = s.KeptFree()
+	}
+	if f.Size <= keep/smallFilePart {
+		keep /= 2
 	}
 	if s.free()-f.Size < keep {
 		return s.tooFull(f)
@@ -38,13 +39,13 @@ func (s *Store) setAside(temp *os.File, f File) error {
 }
 
 func (s *Store) free() int64 {
-	free, _, _ := datadir.Space(s.dir) // A disk that cannot be measured counts as full.
+	free, _, _ := datadir.Space(s.Dir) // A disk that cannot be measured counts as full.
 	return free
 }
 
 func (s *Store) tooFull(f File) error {
 	return fmt.Errorf("%w: the server at %s has no room for a file of %s beside Raft's reserve; put it on shared storage, or have an operator free that disk",
-		ErrDiskFull, s.port.Addr(), units.Bytes(f.Size))
+		ErrDiskFull, s.Transport.Addr(), units.Bytes(f.Size))
 }
 
 func (s *Store) blocksOf(f File) int64 {

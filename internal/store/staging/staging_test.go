@@ -93,7 +93,7 @@ func (s *server) put(t *testing.T, content string, generation uint64) File {
 
 func (s *server) names() []string {
 	var names []string
-	for _, entry := range must(os.ReadDir(s.dir)) {
+	for _, entry := range must(os.ReadDir(s.Dir)) {
 		names = append(names, entry.Name())
 	}
 	return names
@@ -135,8 +135,8 @@ func TestRestartKeepsFilesAndClearsUnfinishedOnes(t *testing.T) {
 	servers, _ := start(t, 1)
 	s := servers[0]
 	f := s.put(t, "content", 1)
-	check(t, os.WriteFile(filepath.Join(s.dir, tempPrefix+"1"), nil, 0o600))
-	again := must(New(Config{Dir: s.dir}))
+	check(t, os.WriteFile(filepath.Join(s.Dir, tempPrefix+"1"), nil, 0o600))
+	again := must(New(Config{Dir: s.Dir}))
 	defer again.Close()
 	wrongSize := f
 	wrongSize.Size++
@@ -170,7 +170,7 @@ func TestReplicateWithoutAMajoritySaysWhy(t *testing.T) {
 	servers, addresses := start(t, 3)
 	f := servers[0].put(t, "content", 1)
 	servers[1].breakDisk(func() error { return syscall.ENOSPC })
-	servers[2].port.Close()
+	servers[2].Transport.Close()
 	err := servers[0].Replicate(t.Context(), f, addresses)
 	if !errors.Is(err, ErrNoMajority) || !errors.Is(err, ErrDiskFull) || !strings.Contains(err.Error(), addresses[2]+" does not answer") {
 		t.Errorf("got %v", err)
@@ -187,7 +187,7 @@ func TestReconcile(t *testing.T) {
 	kept, lacking := s.put(t, "kept", 1), servers[1].put(t, "lacking", 2)
 	s.put(t, "again", 10)
 	newer := s.put(t, "again", 11) // recorded after what this server has applied
-	servers[2].port.Close()
+	servers[2].Transport.Close()
 	check(t, s.Reconcile(t.Context(), 10, []File{kept, lacking}, addresses))
 	if want := slices.Sorted(slices.Values([]string{kept.name(), lacking.name(), newer.name()})); !slices.Equal(s.names(), want) {
 		t.Errorf("it holds %q, want %q", s.names(), want)
@@ -225,7 +225,7 @@ func TestDamagedCopyIsFetchedAgainOnce(t *testing.T) {
 
 func TestHandlerRefusesMalformedNames(t *testing.T) {
 	servers, addresses := start(t, 1)
-	port, f := servers[0].port, servers[0].put(t, "content", 1)
+	port, f := servers[0].Transport, servers[0].put(t, "content", 1)
 	for name, want := range map[string]int{
 		f.name() + "?size=7":        http.StatusOK,
 		f.Digest + "-2?size=7":      http.StatusNotFound,

@@ -93,12 +93,7 @@ type Config struct {
 
 // Store is one server's staged files.
 type Store struct {
-	dir  string
-	port *transport.Transport
-	hook func(step string) error
-	log  *slog.Logger
-
-	keptFree func() int64
+	Config
 	// used counts the bytes of disk that the files take, whole and on their way.
 	used atomic.Int64
 
@@ -113,7 +108,7 @@ type Store struct {
 	// verified remembers when each file was last found to match its digest.
 	verified map[string]verification
 	// pins counts those for whom Reconcile deletes nothing.
-	pins int
+	pins atomic.Int32
 }
 
 type verification struct{ modified, at time.Time }
@@ -135,11 +130,8 @@ func New(cfg Config) (*Store, error) {
 	if err = errors.Join(err, datadir.SyncDir(filepath.Dir(cfg.Dir))); err != nil {
 		return nil, fmt.Errorf("cannot use the folder for staged files: %w", err)
 	}
-	s := &Store{
-		dir: cfg.Dir, port: cfg.Transport, hook: cfg.DiskHook, log: cmp.Or(cfg.Logger, slog.Default()),
-		verified: map[string]verification{},
-	}
-	s.keptFree = cfg.KeptFree
+	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
+	s := &Store{Config: cfg, verified: map[string]verification{}}
 	s.used.Store(diskspace.Used(cfg.Dir))
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	return s, nil
@@ -154,7 +146,7 @@ func (s *Store) Close() error {
 	return nil
 }
 
-func (s *Store) path(f File) string { return filepath.Join(s.dir, f.name()) }
+func (s *Store) path(f File) string { return filepath.Join(s.Dir, f.name()) }
 
 // Put stores content durably as f, or stores nothing.
 func (s *Store) Put(f File, content io.Reader) error {
@@ -169,12 +161,12 @@ func (s *Store) Put(f File, content io.Reader) error {
 }
 
 func (s *Store) put(f File, content io.Reader) error {
-	if s.hook != nil {
-		if err := s.hook("stage"); err != nil {
-			return fmt.Errorf("cannot stage a file in %s: %w", s.dir, err)
+	if s.DiskHook != nil {
+		if err := s.DiskHook("stage"); err != nil {
+			return fmt.Errorf("cannot stage a file in %s: %w", s.Dir, err)
 		}
 	}
-	temp, err := os.CreateTemp(s.dir, tempPrefix)
+	temp, err := os.CreateTemp(s.Dir, tempPrefix)
 	if err != nil {
 		return fmt.Errorf("cannot stage a file: %w", err)
 	}
@@ -199,7 +191,7 @@ func (s *Store) put(f File, content io.Reader) error {
 		s.verified[f.name()] = verification{modified: info.ModTime(), at: time.Now()}
 	}
 	s.mu.Unlock()
-	if err = errors.Join(err, datadir.SyncDir(s.dir)); err != nil {
+	if err = errors.Join(err, datadir.SyncDir(s.Dir)); err != nil {
 		return fmt.Errorf("cannot stage a file: %w", err)
 	}
 	return nil
@@ -244,7 +236,7 @@ func (s *Store) Open(f File) (*os.File, error) {
 	return file, nil
 }
 
-// verify judges a copy by its digest alone: a caller's wrong size is no reason to delete it.
+// verify checks a copy by its digest alone: a caller's wrong size is no reason to delete it.
 func (s *Store) verify(file *os.File, f File) error {
 	info, err := file.Stat()
 	if err != nil {
@@ -260,7 +252,7 @@ func (s *Store) verify(file *os.File, f File) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err != nil {
-		s.log.Warn("deleting a damaged staged file, to fetch it again", "file", file.Name(), "error", err)
+		s.Logger.Warn("deleting a damaged staged file, to fetch it again", "file", file.Name(), "error", err)
 		// Put may have replaced it meanwhile.
 		if current, err := os.Stat(file.Name()); err == nil && os.SameFile(info, current) {
 			s.removeLocked(f)
@@ -280,7 +272,7 @@ func (s *Store) removeLocked(f File) {
 	if err := os.Remove(s.path(f)); err == nil {
 		s.used.Add(-blocks)
 	} else if !errors.Is(err, fs.ErrNotExist) {
-		s.log.Warn("cannot delete a staged file", "error", err)
+		s.Logger.Warn("cannot delete a staged file", "error", err)
 	}
 }
 
@@ -295,13 +287,8 @@ func (s *Store) Has(f File) bool {
 
 // Pin keeps Reconcile from deleting until release is called, so that the files of a view taken after it stay.
 func (s *Store) Pin() (release func()) {
-	add := func(n int) {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.pins += n
-	}
-	add(1)
-	return func() { add(-1) }
+	s.pins.Add(1)
+	return func() { s.pins.Add(-1) }
 }
 
 // Reconcile makes the store match the state as of appliedIndex, in which exactly
@@ -313,14 +300,14 @@ func (s *Store) Reconcile(ctx context.Context, appliedIndex uint64, wanted []Fil
 	for _, f := range wanted {
 		keep[f.name()] = true
 	}
-	entries, err := os.ReadDir(s.dir)
+	entries, err := os.ReadDir(s.Dir)
 	if err != nil {
-		s.log.Warn("cannot list the staged files", "error", err)
+		s.Logger.Warn("cannot list the staged files", "error", err)
 	}
 	for _, entry := range entries {
 		if f, ours := parseName(entry.Name()); ours && f.Generation <= appliedIndex && !keep[entry.Name()] {
 			s.mu.Lock()
-			if s.pins == 0 {
+			if s.pins.Load() == 0 {
 				s.removeLocked(f)
 			}
 			s.mu.Unlock()

@@ -11,6 +11,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/base/units"
 	"example.com/jobtracker/internal/control/leader"
 	"example.com/jobtracker/internal/daemon/auth"
 	"example.com/jobtracker/internal/model/statepb"
@@ -118,9 +119,8 @@ func (c *call) writeHeaders(header http.Header) {
 // namedCaller takes a caller at its word, as --insecure does.
 func namedCaller(header http.Header) *statepb.Caller {
 	caller := &statepb.Caller{User: cmp.Or(header.Get(api.HeaderUser), anonymous), Unverified: true}
-	for group := range strings.SplitSeq(header.Get(api.HeaderGroups), ",") {
-		group = strings.TrimSpace(group)
-		if group != "" && plainName(group) && len(caller.Groups) < maxGroups {
+	for _, group := range units.List(header.Get(api.HeaderGroups)) {
+		if plainName(group) && len(caller.Groups) < maxGroups {
 			caller.Groups = append(caller.Groups, group)
 		}
 	}

@@ -16,7 +16,6 @@ import (
 	"example.com/jobtracker/internal/model/statepb"
 	"example.com/jobtracker/membership"
 	"example.com/jobtracker/raftnode"
-	"example.com/jobtracker/rpc/present"
 )
 
 // ServerAddresses returns those of all servers, this one's too.
@@ -66,9 +65,12 @@ func (c *call) getStatus(ctx context.Context, _ *api.GetStatusRequest) (*api.Get
 	p, status := c.presenter(), c.Raft.Status()
 	meta := p.View.Meta()
 	response := &api.GetStatusResponse{
-		ClusterId: status.ClusterID, Leader: status.Leader.Name, Nodes: c.nodes(p),
+		ClusterId: status.ClusterID, Leader: status.Leader.Name, Nodes: p.Nodes(),
 		Submissions: meta.Submissions, SubmissionOutcomes: meta.SubmissionsByOutcome, Jobs: p.JobCounts(),
 		Capacity: p.View.Capacity().API(), Used: p.View.QueueUse("", "").Used.API(), Cursor: p.Cursor(), StagedFiles: int64(p.View.FileCount()),
+	}
+	for _, node := range response.Nodes {
+		c.addGossip(node)
 	}
 	if c.term != nil {
 		response.Servers = c.followers(status)
@@ -109,18 +111,16 @@ func (c *call) followers(status raftnode.Status) (servers []*api.Server) {
 	return servers
 }
 
-func (c *call) nodes(p *present.Presenter) []*api.Node {
-	nodes := p.Nodes()
-	for _, node := range nodes {
-		c.addGossip(node)
-	}
-	return nodes
-}
-
 func (c *call) addGossip(node *api.Node) *api.Node {
 	member := c.Member(node.Id)
 	node.Gossip, node.CertificateExpireTime = cmp.Or(string(member.State), "unknown"), expiryOf(member)
-	node.Host = hostUsageOf(member)
+	if usage := member.Host; !usage.MeasuredAt.IsZero() {
+		// An age and not a time, so that the caller's clock does not matter.
+		node.Host = &api.HostUsage{
+			FreeMemoryBytes: usage.FreeMemoryBytes, FreeDiskBytes: usage.FreeDiskBytes, Load: usage.Load, Cpus: usage.CPUs,
+			Age: durationpb.New(time.Since(usage.MeasuredAt).Truncate(time.Second)),
+		}
+	}
 	return node
 }
 
@@ -206,16 +206,4 @@ func (c *call) hashState(context.Context, *api.HashStateRequest) (*api.HashState
 	view := c.Machine.View()
 	sum, err := view.Hash()
 	return &api.HashStateResponse{Index: view.Meta().Index, Sha256: hex.EncodeToString(sum)}, err
-}
-
-// hostUsageOf gives an age and not a time, so that the caller's clock does not matter.
-func hostUsageOf(member membership.Member) *api.HostUsage {
-	usage := member.Host
-	if usage.MeasuredAt.IsZero() {
-		return nil
-	}
-	return &api.HostUsage{
-		FreeMemoryBytes: usage.FreeMemoryBytes, FreeDiskBytes: usage.FreeDiskBytes, Load: usage.Load, Cpus: usage.CPUs,
-		Age: durationpb.New(time.Since(usage.MeasuredAt).Truncate(time.Second)),
-	}
 }

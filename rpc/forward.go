@@ -9,6 +9,7 @@ import (
 	"connectrpc.com/connect"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/base/loop"
 	"example.com/jobtracker/raftnode"
 )
 
@@ -89,8 +90,7 @@ type hop struct {
 	address string
 	// connected says that the request may have arrived.
 	connected atomic.Bool
-	cancel    context.CancelFunc
-	watched   chan struct{}
+	stop      func()
 }
 
 // beginHop returns the context in which to make a hop, which must be ended. A leader that hangs never
@@ -101,9 +101,8 @@ func (c *call) beginHop(ctx context.Context) (context.Context, *hop, error) {
 		return nil, nil, raftnode.ErrNotLeader
 	}
 	ctx, cancel := context.WithCancel(ctx)
-	h := &hop{address: leader.Address, cancel: cancel, watched: make(chan struct{})}
-	go func() {
-		defer close(h.watched)
+	h := &hop{address: leader.Address}
+	h.stop = loop.Start(ctx, func(ctx context.Context) {
 		defer cancel()
 		for ctx.Err() == nil {
 			changed := c.Raft.LeaderChanged()
@@ -115,15 +114,14 @@ func (c *call) beginHop(ctx context.Context) (context.Context, *hop, error) {
 			case <-ctx.Done():
 			}
 		}
-	}()
+	})
 	trace := &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { h.connected.Store(true) }}
 	return httptrace.WithClientTrace(ctx, trace), h, nil
 }
 
 // end takes the error of the hop's request, and gives it a reason.
 func (h *hop) end(err error) (leaderAddress string, _ error) {
-	h.cancel()
-	<-h.watched
+	h.stop()
 	if err != nil {
 		return "", fromWire(err, h.address, h.connected.Load())
 	}

@@ -12,6 +12,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/base/loop"
 	"example.com/jobtracker/internal/daemon/auth"
 	"example.com/jobtracker/internal/daemon/pki"
 	"example.com/jobtracker/internal/daemon/transport"
@@ -178,17 +179,16 @@ func (s *Service) whileValid(next http.Handler) http.Handler {
 			return
 		}
 		ctx, cancel := context.WithCancel(r.Context())
-		watched := make(chan struct{})
-		go func() {
-			defer close(watched)
+		defer cancel()
+		stop := loop.Start(ctx, func(ctx context.Context) {
 			for s.pause(ctx, nil, streamRecheck) {
 				if s.stillValid(who) != nil {
 					cancel()
 					interrupt(w)
 				}
 			}
-		}()
-		defer func() { cancel(); <-watched }()
+		})
+		defer stop()
 		next.ServeHTTP(w, r.WithContext(ctx))
 	})
 }

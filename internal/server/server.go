@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/base/loop"
 	"example.com/jobtracker/internal/base/version"
 	"example.com/jobtracker/internal/control/leader"
 	"example.com/jobtracker/internal/control/outbox"
@@ -159,15 +160,12 @@ func (s *server) routes() http.Handler {
 func (s *server) serve(ctx context.Context, handler http.Handler) error {
 	calls := s.port.NewServer(handler)
 	background, stop := context.WithCancel(context.Background())
+	stopLoops := loop.Start(background, s.syncFiles, s.fitLog, s.recordHistory, s.followCredentials, tuneHeap)
+	defer stopLoops()
 	failed := make(chan error, 4) // room for each part that sends
 	var parts sync.WaitGroup
 	parts.Go(func() { failed <- calls.Serve(s.port.HTTPListener()) })
 	parts.Go(func() { s.metrics.Listener().Run(background, s.machine, s.Log) })
-	parts.Go(func() { s.syncFiles(background) })
-	parts.Go(func() { s.fitLog(background) })
-	parts.Go(func() { s.recordHistory(background) })
-	parts.Go(func() { tuneHeap(background) })
-	parts.Go(func() { s.followCredentials(background) })
 	parts.Go(func() { failed <- s.runGossip(background) })
 	parts.Go(func() { failed <- s.serveYARN(background) })
 	parts.Go(func() { failed <- s.stopIfReplaced(background) })

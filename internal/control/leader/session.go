@@ -75,9 +75,9 @@ func (t *Term) ServeNode(ctx context.Context, stream Stream) error {
 		t.mu.Unlock()
 		return ErrTermOver
 	}
-	t.running.Add(1)
+	t.streams.Add(1)
 	t.mu.Unlock()
-	defer t.running.Done()
+	defer t.streams.Done()
 
 	ctx, end := context.WithCancelCause(ctx)
 	var workers sync.WaitGroup

@@ -71,14 +71,14 @@ type Term struct {
 	// disconnections counts the streams that have ended.
 	disconnections atomic.Uint64
 	overgrown      atomic.Value // of map[string]string
-	// running counts the term's loops and streams.
-	running sync.WaitGroup
+	stopLoops      func()
+	streams        sync.WaitGroup
 
 	mu         sync.RWMutex
 	sessions   map[string]*session
 	jobWaiters map[uint64]chan struct{}
 	masters    map[uint64]masterProgress
-	// over keeps a stream from being added to running while End waits.
+	// over keeps a stream from being added to streams while End waits.
 	over bool
 }
 
@@ -116,12 +116,8 @@ func (l *Leadership) Begin(ctx context.Context, number uint64, foundersVersion u
 		loop.Wake(t.passWanted)
 		return nil
 	}}
-	t.running.Go(func() { scheduling.Run(ctx, t.Machine, t.Log) })
-	t.running.Go(func() { t.schedule(ctx) })
-	t.running.Go(func() { t.wakeWaiters(ctx) })
-	t.running.Go(func() { t.tick(ctx) })
-	t.running.Go(func() { t.detectLostNodes(ctx) })
-	t.running.Go(func() { t.announceToNodes(ctx) })
+	listen := func(ctx context.Context) { scheduling.Run(ctx, t.Machine, t.Log) }
+	t.stopLoops = loop.Start(ctx, listen, t.schedule, t.wakeWaiters, t.tick, t.detectLostNodes, t.announceToNodes)
 	l.serving.Store(t)
 	l.Opened.Notify()
 	return t, nil
@@ -134,7 +130,8 @@ func (l *Leadership) End(t *Term) {
 	t.mu.Lock()
 	t.over = true
 	t.mu.Unlock()
-	t.running.Wait()
+	t.streams.Wait()
+	t.stopLoops()
 	l.starting.Store(nil)
 }
 

@@ -23,7 +23,7 @@ func formats() template.FuncMap {
 	return template.FuncMap{
 		"asset": func(name string) string { return "/static/" + name + "?" + assetVersion() },
 		"lower": words, "sentence": sentence, "join": strings.Join, "firstLine": firstLine,
-		"count": count, "plural": plural, "number": describe.Number, "size": size, "percent": describe.Percent, "width": width, "resources": describe.Resources,
+		"count": count, "plural": plural, "number": describe.Number, "size": units.Bytes, "percent": describe.Percent, "width": width, "resources": describe.Resources,
 		"ago": ago, "stamp": stamp, "elapsed": elapsed, "duration": duration,
 		"tone": tone, "jobState": jobState, "jobNote": jobNote, "jobBar": jobBar, "jobProgress": jobProgress, "stageBar": stageBar, "gauges": gauges,
 		"jobNumber": func(id string) string { return strings.TrimLeft(id[strings.LastIndexByte(id, '_')+1:], "0") },
@@ -63,8 +63,6 @@ func plural(n any, noun string) string {
 	}
 	return "1 " + noun
 }
-
-func size(bytes int64) string { return units.Bytes(bytes) }
 
 // width is a length in a drawing.
 func width(fraction float64) string { return fmt.Sprintf("%.2f%%", 100*min(max(fraction, 0), 1)) }
@@ -207,7 +205,7 @@ type gauge struct {
 func gauges(used, capacity *api.Resources) []gauge {
 	all := []gauge{
 		{"CPU", describe.Number(used.GetCpus()), describe.Number(capacity.GetCpus()), part(used.GetCpus(), capacity.GetCpus())},
-		{"Memory", size(used.GetMemoryBytes()), size(capacity.GetMemoryBytes()), part(float64(used.GetMemoryBytes()), float64(capacity.GetMemoryBytes()))},
+		{"Memory", units.Bytes(used.GetMemoryBytes()), units.Bytes(capacity.GetMemoryBytes()), part(float64(used.GetMemoryBytes()), float64(capacity.GetMemoryBytes()))},
 	}
 	counted := func(name string, used, capacity int64) {
 		if capacity > 0 {

@@ -10,6 +10,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/base/lazy"
+	"example.com/jobtracker/internal/base/units"
 	"example.com/jobtracker/internal/model/api/apiconnect"
 	"example.com/jobtracker/internal/model/describe"
 )
@@ -119,7 +120,7 @@ func (v *visit) wholeLog() error {
 		}
 		data := piece.GetData()
 		if dropped := piece.GetOffset() - request.Offset; dropped > 0 {
-			data = append([]byte("\n[jobtracker: "+size(dropped)+" of the log are missing: "+cmp.Or(piece.Notice, "they were not kept")+"]\n"), data...)
+			data = append([]byte("\n[jobtracker: "+units.Bytes(dropped)+" of the log are missing: "+cmp.Or(piece.Notice, "they were not kept")+"]\n"), data...)
 		} else if len(data) == 0 && piece.GetNotice() != "" {
 			err = errors.New(piece.Notice)
 		}

@@ -116,7 +116,7 @@ var limitSources = map[string]string{
 	"A body":                  "yarn/rest.maxBodyBytes",
 	"One that its master":     "nodemanager.reservationLimit",
 	"Containers in one call":  "yarn/nm.maxContainersPerCall",
-	"Resources of":            "yarn/container.maxResources yarn/container.maxFolderDepth",
+	"Resources of":            "yarn/container.maxResources storage.maxTreeDepth",
 	"Cached resources":        "nodemanager.DefaultCacheBytes yarn/nm.maxCachedResources",
 	"A shuffle fetch":         "yarn/shuffle.maxMaps yarn/shuffle.stallTimeout",
 	"Shuffle connections":     "yarn/shuffle.maxConnections",

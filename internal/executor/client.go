@@ -230,11 +230,14 @@ func (c *Client) Close() {
 }
 
 // AwaitExit waits, after Close, for a supervisor with no attempts to exit, if this process started it.
-func (c *Client) AwaitExit(ctx context.Context) {
-	if c.reaped != nil {
-		select {
-		case <-c.reaped:
-		case <-ctx.Done():
-		}
+func (c *Client) AwaitExit(limit time.Duration) (exited bool) {
+	if c.reaped == nil {
+		return false
+	}
+	select {
+	case <-c.reaped:
+		return true
+	case <-time.After(limit):
+		return false
 	}
 }

@@ -37,7 +37,7 @@ func TestASupervisorThatStaysSilentIsKilled(t *testing.T) {
 	ctx, stop := context.WithTimeout(t.Context(), time.Minute)
 	defer stop()
 	go client.watch(ctx, time.Millisecond, func() {}, func(error) {})
-	if client.AwaitExit(ctx); ctx.Err() != nil {
+	if !client.AwaitExit(time.Minute) {
 		t.Error("it still runs")
 	}
 }

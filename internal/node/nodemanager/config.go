@@ -11,10 +11,14 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
+	"unicode/utf8"
+
+	"github.com/prometheus/procfs"
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/base/lazy"
@@ -181,7 +185,7 @@ func (c *Config) validate() error {
 	if c.YARNListen != "" {
 		errs = append(errs, container.CheckNode())
 	}
-	require(c.CPUs == 0 || c.CPUs >= 0.001 && c.CPUs <= maxCPUs && !math.IsNaN(c.CPUs), "--cpus must be from 0.001 to %d, not %v", maxCPUs, c.CPUs)
+	require(c.CPUs == 0 || c.CPUs >= 0.001 && c.CPUs <= maxCPUs, "--cpus must be from 0.001 to %d, not %v", maxCPUs, c.CPUs)
 	if c.GPUs != nil {
 		require(*c.GPUs >= 0 && *c.GPUs <= resource.MaxGPUs, "--gpus must be from 0 to %d, not %d", resource.MaxGPUs, *c.GPUs)
 	}
@@ -190,7 +194,7 @@ func (c *Config) validate() error {
 	require(c.LogBytes >= minLogBytes, "--log-size must be at least 4K")
 	require(c.TaskProcesses >= minTaskProcesses && c.TaskProcesses <= maxTaskProcesses, "--task-processes must be from %d to %d", minTaskProcesses, maxTaskProcesses)
 	users := strings.Join(c.Tasks.OnlyUsers, ", ")
-	require(!slices.Contains(c.Tasks.OnlyUsers, "") && users == cleanText(users), "--only-users takes users' names, with commas between them, or %s for all", account.Everyone)
+	require(!slices.Contains(c.Tasks.OnlyUsers, "") && utf8.ValidString(users), "--only-users takes users' names, with commas between them, or %s for all", account.Everyone)
 	require(len(users) <= maxOnlyUsersBytes, "the names in --only-users come to %d bytes, and the limit is %d; keep others out with a queue's list of submitters", len(users), maxOnlyUsersBytes)
 	require(len(c.Labels) <= maxLabels, "a node may have at most %d labels", maxLabels)
 	// The leader would refuse the node for these, at each try to join.
@@ -202,7 +206,7 @@ func (c *Config) validate() error {
 		require(validKey().MatchString(key), "the name of the label %.80q %s", key, keyRule)
 		require(key != "name", `the label "name" is always the node's name; set that with --name`)
 		require(key != hadoopio.NodeLabel, `the label %q is the node's address for YARN; set that with --yarn-listen`, hadoopio.NodeLabel)
-		require(len(value) <= maxLabelBytes && value == cleanText(value), "the label %.80q must be text of at most %d bytes", key, maxLabelBytes)
+		require(len(value) <= maxLabelBytes && utf8.ValidString(value), "the label %.80q must be text of at most %d bytes", key, maxLabelBytes)
 	}
 	require(labelBytes <= maxAllLabelBytes, "the labels come to %d bytes, and the limit is %d; give fewer or shorter ones", labelBytes, maxAllLabelBytes)
 	for name := range c.Resources {
@@ -216,4 +220,27 @@ func (c *Config) validate() error {
 		require(err == nil || errors.Is(err, os.ErrNotExist), "the health script %s may not be executed; run chmod +x on it", c.HealthScript)
 	}
 	return errors.Join(errs...)
+}
+
+// capacity is what was configured, or else the machine's within this process's CPU affinity and its tasks' cgroups.
+func (c *Config) capacity(gpus int) (*api.Resources, error) {
+	memory, err := machineMemory()
+	if err != nil && c.MemoryBytes == 0 {
+		return nil, fmt.Errorf("cannot detect this machine's memory; state it with --memory: %w", err)
+	}
+	detected := cgroup.ForTasks(cgroup.Limits{MilliCPUs: int64(runtime.NumCPU()) * 1000, MemoryBytes: memory}, c.Enforcement)
+	return &api.Resources{Cpus: float64(cmp.Or(int64(math.Round(c.CPUs*1000)), detected.MilliCPUs)) / 1000,
+		MemoryBytes: cmp.Or(c.MemoryBytes, detected.MemoryBytes), Gpus: int64(gpus), Counts: c.Resources}, nil
+}
+
+func machineMemory() (int64, error) {
+	system, err := procfs.NewDefaultFS()
+	if err != nil {
+		return 0, err
+	}
+	memory, err := system.Meminfo()
+	if memory.MemTotalBytes == nil {
+		return 0, cmp.Or(err, errors.New("/proc/meminfo gives no total"))
+	}
+	return int64(*memory.MemTotalBytes), nil
 }

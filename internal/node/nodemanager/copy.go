@@ -8,9 +8,6 @@ import (
 	"os"
 	"time"
 
-	"example.com/jobtracker/api"
-	"example.com/jobtracker/internal/daemon/datadir"
-	"example.com/jobtracker/internal/daemon/inprocess"
 	"example.com/jobtracker/internal/daemon/transport"
 	"example.com/jobtracker/internal/executor"
 )
@@ -23,8 +20,8 @@ var ErrCopy = errors.New("this data folder is a copy")
 
 const (
 	originalWait = time.Second
-	// verdictWait is how long a node that has moved keeps out of gossip while no leader answers it.
-	verdictWait = 10 * time.Second
+	// copyCheckWait is how long a node that has moved keeps out of gossip while no leader answers it.
+	copyCheckWait = 10 * time.Second
 )
 
 func copyOf(name, where string) error {
@@ -32,26 +29,26 @@ func copyOf(name, where string) error {
 }
 
 // checkAddress asks who listens where this folder's node last did. Call it before the node's own port is open.
-func checkAddress(ctx context.Context, cfg *Config, dir *datadir.Dir, keyring *keyring, address string) error {
+func (m *manager) checkAddress(ctx context.Context, address string) error {
 	if address == "" {
 		return nil
 	}
-	caller, err := transport.Listen(transport.Config{Listen: "127.0.0.1:0", MemberID: dir.Name(), Identity: keyring.identity(), Routes: cfg.Routes, Logger: slog.New(slog.DiscardHandler)})
+	caller, err := transport.Listen(transport.Config{Listen: "127.0.0.1:0", MemberID: m.dir.Name(), Identity: m.keyring.identity(), Routes: m.cfg.Routes, Logger: slog.New(slog.DiscardHandler)})
 	if err != nil {
 		return nil // the leader will look
 	}
 	defer caller.Close()
 	ctx, cancel := context.WithTimeout(ctx, originalWait)
 	defer cancel()
-	if there, err := caller.Identify(ctx, address); err == nil && there.MemberID == dir.ID() {
-		return copyOf(dir.Name(), "at "+address)
+	if there, err := caller.Identify(ctx, address); err == nil && there.MemberID == m.dir.ID() {
+		return copyOf(m.dir.Name(), "at "+address)
 	}
 	return nil
 }
 
 // checkTasksFolder finds an original on this machine whose tasks work in a folder that the copy would take for its own.
 func (m *manager) checkTasksFolder(ctx context.Context) error {
-	conn, err := executor.DialUnix(ctx, m.folders.socket())
+	conn, err := executor.DialUnix(ctx, m.folders.Socket())
 	if err != nil {
 		return nil
 	}
@@ -59,24 +56,5 @@ func (m *manager) checkTasksFolder(ctx context.Context) error {
 	if pid, _ := executor.Peer(conn); pid == os.Getpid() { // of the last incarnation, and still open in a child that is starting
 		return nil
 	}
-	return copyOf(m.cfg.Name, "on this machine, with its tasks in "+m.folders.tasks)
-}
-
-// asCopy returns the leader's refusal of a copy as an ErrCopy, and any other error as nil.
-func asCopy(err error) error {
-	if refusal := inprocess.Detail(err); refusal.GetReason() == api.Error_WRONG_STATE {
-		return fmt.Errorf("%w: %s", ErrCopy, refusal.Message)
-	}
-	return nil
-}
-
-// awaitVerdict returns when a leader has taken the node, when none has answered for long, or when ctx ends.
-func (l *link) awaitVerdict(ctx context.Context) {
-	if c := l.connection(); c.address == "" {
-		select {
-		case <-c.over.Done():
-		case <-time.After(verdictWait):
-		case <-ctx.Done():
-		}
-	}
+	return copyOf(m.cfg.Name, "on this machine, with its tasks in "+m.folders.Tasks)
 }

@@ -1,10 +1,7 @@
-// Package nodemanager runs the attempts that the leader places on one machine.
+// Package nodemanager is the daemon that runs the attempts which the leader places on one machine. It holds the
+// node's credentials, serves its port and the socket for its tasks, and starts and stops the parts that package node lists.
 //
-// It keeps a stream to the leader, prepares each attempt's folder, has the supervisor (package executor) run it,
-// and reports its end until that is committed. It serves logs and map output, and watches its own health.
-//
-// It never starts an attempt twice, and never one that was placed on an earlier incarnation. Its own stop or
-// crash ends no attempt: the next incarnation adopts them. A program that calls Run must call RunHelper first.
+// A program that calls Run must call RunHelper first.
 package nodemanager
 
 import (
@@ -12,39 +9,52 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
+	"maps"
 	"os"
-	"strings"
-	"sync"
-	"sync/atomic"
+	"path/filepath"
 	"time"
 
-	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/base/loop"
-	"example.com/jobtracker/internal/base/serverlist"
+	"example.com/jobtracker/internal/base/share"
+	"example.com/jobtracker/internal/base/version"
 	"example.com/jobtracker/internal/daemon/datadir"
 	"example.com/jobtracker/internal/daemon/transport"
 	"example.com/jobtracker/internal/executor"
 	"example.com/jobtracker/internal/executor/cgroup"
 	"example.com/jobtracker/internal/executor/passwd"
 	"example.com/jobtracker/internal/hadoop/yarn/container"
+	"example.com/jobtracker/internal/hadoop/yarn/hadoopio"
 	"example.com/jobtracker/internal/hadoop/yarn/nm"
+	"example.com/jobtracker/internal/model/ability"
+	"example.com/jobtracker/internal/model/statepb"
 	"example.com/jobtracker/internal/node/account"
+	"example.com/jobtracker/internal/node/attempts"
 	"example.com/jobtracker/internal/node/filecache"
+	"example.com/jobtracker/internal/node/folders"
 	"example.com/jobtracker/internal/node/gpu"
+	"example.com/jobtracker/internal/node/health"
 	"example.com/jobtracker/internal/node/hostusage"
+	"example.com/jobtracker/internal/node/link"
 	"example.com/jobtracker/internal/node/mrtask"
+	"example.com/jobtracker/internal/node/prepare"
+	"example.com/jobtracker/internal/node/space"
 	"example.com/jobtracker/membership"
 )
 
 const (
-	// firstCheckWait is how long a start waits for the health script before it says that there is no verdict yet.
-	firstCheckWait = 2 * time.Second
-	// At a stop, the leader gets leaveWait to commit the last reports and again the leave, and attempts
-	// whose files are on their way get handOverWait to start.
-	leaveWait    = time.Second
-	handOverWait = 5 * time.Second
+	// At a stop, the leader gets leaveWait to commit the last reports, and again to commit the leave.
+	leaveWait = time.Second
+	// gossipInterval is how often gossip is given the host's usage and the node's health. It decides what to announce.
+	gossipInterval = 500 * time.Millisecond
+	// newEpochInterval is how often a node with no leader asks whether its cluster has been replaced.
+	newEpochInterval = time.Second
 )
+
+// errNewEpoch ends an incarnation whose cluster has been replaced. The next one joins the new cluster, whose
+// leader has it kill the attempts of the old, and to which the old servers are strangers.
+var errNewEpoch = errors.New("the cluster has begun a new epoch")
 
 // RunHelper returns at once, unless this process was started by a node manager as its supervisor, as
 // a MapReduce task or as a YARN container. Then it does that work, and exits.
@@ -62,60 +72,6 @@ func RunHelper() {
 	}
 }
 
-type manager struct {
-	cfg         Config
-	log         *slog.Logger
-	id          string
-	incarnation uint64
-	binary      string
-	capacity    *api.Resources
-	gpus        gpu.Devices
-	folders     folders
-	uptime      func() time.Duration
-
-	// keyring and accounts are nil under --insecure. isolated says that tasks may run as other accounts.
-	keyring    *keyring
-	accounts   *account.Accounts
-	isolated   bool
-	ownAccount string
-	// onlyUsers, if any, are those whose jobs it takes.
-	onlyUsers []string
-
-	transport *transport.Transport
-	store     *store
-	cache     *filecache.Cache
-	health    *health
-	space     *space
-	meter     *hostusage.Meter
-	janitor   *janitor
-	link      *link
-	yarn      *nm.Node
-	// gossip is nil until the node has joined a cluster, and is known to be no copy.
-	gossip atomic.Pointer[membership.Gossip]
-
-	// life ends when attempts may no longer be prepared.
-	life                     context.Context
-	preparations, goroutines sync.WaitGroup
-
-	mu          sync.Mutex
-	supervisor  *executor.Client // nil while there is none
-	enforcement string
-	stream      *stream       // nil while there is none
-	fence       []uint64      // the epoch, term and index of the latest orders
-	secret      []byte        // from the leader; the key of YARN's tokens
-	obeyed      chan struct{} // closed and dropped after the next orders
-	attempts    map[string]*attempt
-	queue       []*attempt
-	dying       int // the attempts that are written off
-	history     *history
-	kept        map[string]map[string]bool // attempts by job
-	polls       map[pollKey]*poll
-	// unsaved is for the next write of the state file, after which the supervisor may drop the forgettable.
-	unsaved     map[string]*record
-	forgettable []string
-	stopping    bool
-}
-
 // Run is a node manager, until ctx ends. It then returns nil, and leaves running attempts running.
 func Run(ctx context.Context, cfg Config) error {
 	cfg.fillDefaults()
@@ -123,274 +79,268 @@ func Run(ctx context.Context, cfg Config) error {
 		return err
 	}
 	for ctx.Err() == nil {
-		if err := run(ctx, cfg); ctx.Err() == nil && !errors.Is(err, errSucceeded) {
+		err := runIncarnation(ctx, cfg)
+		if ctx.Err() == nil && !errors.Is(err, errNewEpoch) {
 			return err
 		}
 	}
 	return nil
 }
 
-func run(ctx context.Context, cfg Config) error {
+// manager holds the parts of one incarnation. It has no lock, since no field changes once they have started.
+type manager struct {
+	cfg     Config
+	log     *slog.Logger
+	dir     *datadir.Dir
+	port    *transport.Transport
+	keyring *keyring
+	info    *statepb.NodeInfo
+	folders folders.Layout
+
+	link     *link.Link
+	attempts *attempts.Table
+	preparer *prepare.Preparer
+	space    *space.Space
+	health   *health.Health
+	meter    *hostusage.Meter
+}
+
+func runIncarnation(ctx context.Context, cfg Config) error {
 	dir, err := datadir.Open(cfg.DataDir, cfg.Name, datadir.NodeManager)
 	if err != nil {
 		return err
 	}
 	defer dir.Close()
-	keyring, err := openKeyring(cfg.Credentials, dir)
+	m := &manager{cfg: cfg, log: cfg.Logger, dir: dir, folders: folders.Layout{Data: dir.Path(), Tasks: dir.Path()}}
+	if m.keyring, err = openKeyring(cfg.Credentials, dir); err != nil {
+		return err
+	}
+	store, err := attempts.OpenStore(dir, cfg.DiskHook)
 	if err != nil {
 		return err
 	}
-	state, records, err := openStore(dir, cfg.DiskHook)
+	defer store.Close()
+	_, lastAddress := store.Latest()
+	if err := m.checkAddress(ctx, lastAddress); err != nil {
+		return err
+	}
+	m.port, err = transport.Listen(transport.Config{Listen: cfg.Listen, Advertise: cfg.Advertise, MemberID: dir.ID(), Identity: m.keyring.identity(), Routes: cfg.Routes, Logger: cfg.Logger})
 	if err != nil {
 		return err
 	}
-	defer state.db.Close()
-	if err := checkAddress(ctx, &cfg, dir, keyring, state.meta.Address); err != nil {
+	defer m.port.Close()
+	moved := dir.ClusterID() != "" && lastAddress != m.port.Addr()
+	if err := store.BeginIncarnation(ctx, m.port.Addr(), cfg.Now(), cfg.Logger); err != nil {
+		return dir.Damaged(store.Path(), err)
+	}
+	if err := m.build(ctx, store); err != nil {
 		return err
 	}
-	port, err := transport.Listen(transport.Config{Listen: cfg.Listen, Advertise: cfg.Advertise, MemberID: dir.ID(), Identity: keyring.identity(), Routes: cfg.Routes, Logger: cfg.Logger})
-	if err != nil {
+	defer m.preparer.YARN.Close()
+	defer m.dropBorrowedFolder()
+	return m.run(ctx, moved)
+}
+
+// build makes the parts, each after those that it calls, and starts none.
+func (m *manager) build(ctx context.Context, store *attempts.Store) (err error) {
+	cfg := &m.cfg
+	p := &prepare.Preparer{Node: cfg.Name, Credentials: cfg.Credentials, OwnAccount: account.OwnName(),
+		CapCPU: cfg.CapCPU, TaskProcesses: cfg.TaskProcesses, LogBytes: cfg.LogBytes, Routes: cfg.Routes, DiskHook: cfg.DiskHook}
+	m.preparer = p
+	if p.Binary, err = os.Executable(); err != nil {
 		return err
 	}
-	defer port.Close()
-	moved := dir.ClusterID() != "" && state.meta.Address != port.Addr()
-	if err := state.beginIncarnation(ctx, port.Addr(), cfg.Now(), cfg.Logger); err != nil {
-		return dir.Damaged(state.db.Path(), err)
-	}
-	m, err := newManager(ctx, cfg, dir, port, state)
-	if err != nil {
+	if p.GPUs, err = gpu.Find(ctx, cfg.GPUs); err != nil {
 		return err
 	}
-	m.keyring = keyring
+	m.info = &statepb.NodeInfo{Id: m.dir.ID(), Name: cfg.Name, Address: m.port.Addr(), Abilities: ability.All(), Version: version.Version,
+		Labels: map[string]string{}, OnlyUsers: cfg.Tasks.Served(m.keyring != nil && os.Geteuid() != 0)}
+	m.info.Incarnation, _ = store.Latest()
+	maps.Copy(m.info.Labels, cfg.Labels)
+	if m.info.Capacity, err = cfg.capacity(len(p.GPUs)); err != nil {
+		return err
+	}
 	if err := m.isolate(ctx); err != nil {
 		return err
 	}
 	if err := m.checkTasksFolder(ctx); err != nil {
 		return err
 	}
-	if err := m.openYARN(); err != nil {
-		return err
+
+	m.space = space.New(m.folders, cfg.MinFreeBytes)
+	m.meter = hostusage.NewMeter(cfg.ProcDir, cgroup.AboveTasks(cfg.Enforcement), m.space.Dirs)
+	disks := []string{m.folders.Data}
+	if m.folders.IsBorrowed() {
+		disks = append(disks, m.folders.Tasks)
 	}
-	defer m.yarn.Close()
-	defer m.dropBorrowedFolder()
-	m.janitor.folders = m.folders
-	if m.health.dirs = []string{m.folders.data}; strings.HasPrefix(m.folders.tasks, borrowedPrefix) {
-		m.health.dirs = append(m.health.dirs, m.folders.tasks)
+	m.health = health.New(health.Config{Node: cfg.Name, Log: m.log, Dirs: disks, Space: m.space, DiskHook: cfg.DiskHook,
+		Script: cfg.HealthScript, ScriptInterval: cfg.HealthInterval})
+	m.link = link.New(m.port, cfg.Join, m.health, m.log)
+	p.Folders, p.Cleaner, p.Space, p.Servers = m.folders, folders.NewCleaner(m.folders, m.log), m.space, m.link.Servers
+	if p.Cache, err = filecache.Open(m.dir.Path("cache"), cfg.CacheBytes, m.link.FetchFile); err != nil {
+		return fmt.Errorf("cannot use the file cache: %w", err)
 	}
-	m.space.dirs = []string{m.folders.data, m.folders.work("")}
-	m.meter = hostusage.NewMeter(cfg.ProcDir, cgroup.AboveTasks(cfg.Enforcement), m.space.dirs)
-	m.restore(records)
-	return m.run(ctx, dir, moved)
+	m.attempts = attempts.New(attempts.Config{Node: m.info, Log: m.log, Store: store, Health: m.health, Preparer: p, Enforcement: cfg.Enforcement,
+		LogLimit: share.Amount{Items: int64(cfg.LogCount), Bytes: cfg.TotalLogBytes}, LogAge: cfg.LogAge})
+
+	// YARN's protocol comes last, since it both calls the attempts and is called by them.
+	p.YARN, err = nm.Open(nm.Config{Listen: cfg.YARNListen, ShuffleListen: cfg.YARNShuffleListen, NodeAddress: m.port.Addr(),
+		Dir: filepath.Join(m.folders.Tasks, "yarn"), CacheBytes: cfg.CacheBytes, Host: m.attempts, Log: m.log})
+	if err == nil && p.YARN.Address() != "" {
+		m.info.Labels[hadoopio.NodeLabel] = p.YARN.Address()
+	}
+	return err
 }
 
-func newManager(ctx context.Context, cfg Config, dir *datadir.Dir, port *transport.Transport, state *store) (m *manager, err error) {
-	began, earlier := time.Now(), state.meta.Uptime
-	m = &manager{cfg: cfg, log: cfg.Logger, id: dir.ID(), incarnation: state.meta.Incarnation, folders: folders{dir.Path(), dir.Path()},
-		uptime: func() time.Duration { return earlier + time.Since(began) }, transport: port, store: state,
-		attempts: map[string]*attempt{}, kept: map[string]map[string]bool{}, polls: map[pollKey]*poll{}, unsaved: map[string]*record{},
-		history: newHistory(&cfg)}
-	m.janitor = &janitor{folders: m.folders, log: m.log, wake: make(chan struct{}, 1), spares: make(chan string, maxSpareFolders)}
-	m.space = &space{minFree: cfg.MinFreeBytes, shrinkCaches: m.shrinkCaches, claims: m.claims, tell: m.spaceChecked}
-	m.health = &health{cfg: &m.cfg, soon: make(chan struct{}, 1), changed: m.problemChanged, excuse: m.space.excuse}
-	m.link = &link{m: m, known: serverlist.New(cfg.Join), nudged: make(chan struct{}, 1)}
-	m.link.setConnection("", nil)
-	if m.binary, err = os.Executable(); err != nil {
-		return nil, err
-	}
-	if m.gpus, err = gpu.Find(ctx, cfg.GPUs); err != nil {
-		return nil, err
-	}
-	if m.capacity, err = capacityOf(&cfg, len(m.gpus)); err != nil {
-		return nil, err
-	}
-	if m.cache, err = filecache.Open(m.folders.cache(), cfg.CacheBytes, m.fetchFile); err != nil {
-		return nil, fmt.Errorf("cannot use the file cache: %w", err)
-	}
-	return m, nil
-}
-
-// start runs a loop, and returns the function that stops it and waits.
-func start(loop func(context.Context)) (stop func()) {
-	ctx, cancel := context.WithCancel(context.Background())
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		loop(ctx)
-	}()
-	return func() {
-		cancel()
-		<-done
-	}
-}
+// start runs a loop that ends only when it is stopped, and not with Run's context, since the order of stops matters.
+func start(run func(context.Context)) (stop func()) { return loop.Start(context.Background(), run) }
 
 // run starts the parts in order, and they stop in reverse. moved says that the node last had another address.
-func (m *manager) run(ctx context.Context, dir *datadir.Dir, moved bool) error {
-	var endLife context.CancelFunc
-	m.life, endLife = context.WithCancel(context.Background())
-	defer endLife()
-	socket, err := executor.ListenUnix(m.folders.socket())
+func (m *manager) run(ctx context.Context, moved bool) error {
+	socket, err := executor.ListenUnix(m.folders.Socket())
 	if err != nil {
 		return fmt.Errorf("cannot use the data folder: %w", err)
 	}
 	defer socket.Close()
-	supervisor, err := m.attach(ctx)
+	defer m.attempts.Close()
+	supervisor, err := m.attempts.Attach(ctx)
 	if err != nil {
 		return err
 	}
-	defer m.goroutines.Wait()
-	defer start(func(ctx context.Context) { m.followSupervisor(ctx, supervisor) })()
-	if err := m.tidyFolders(); err != nil {
+	defer start(func(ctx context.Context) { m.attempts.FollowSupervisor(ctx, supervisor) })()
+	if err := m.attempts.TidyFolders(); err != nil {
 		return err
 	}
-	if err := m.openTaskFolders(); err != nil {
+	if err := m.folders.Open(); err != nil {
 		return err
 	}
-	defer start(m.janitor.run)()
-	defer start(m.keepSaving)()
-	defer start(func(ctx context.Context) {
-		m.serve(ctx, m.transport.NewServer(m.routes(dir)), m.transport.HTTPListener())
-	})()
-	defer start(func(ctx context.Context) {
-		m.serve(ctx, m.taskServer(), socket)
-	})()
-	defer start(m.yarn.Run)()
-	defer m.startHealthChecks(ctx)()
-	m.announce(supervisor)
+	defer start(m.preparer.Cleaner.Run)()
+	defer start(m.attempts.KeepSaving)()
+	defer m.serve(m.port.NewServer(m.portHandler()), m.port.HTTPListener())()
+	defer m.serve(m.taskServer(), socket)()
+	defer start(m.preparer.YARN.Run)()
+	defer m.health.Start(ctx, map[health.Check]health.Watcher{health.Space: m.watchSpace, health.Memory: m.watchMemory})()
+	m.logStart(supervisor)
 
-	if err := m.join(ctx, dir); err != nil {
+	// These two wait only if the node has never had a certificate, or the cluster's ID.
+	if err := m.renewer().enrol(ctx, m.cfg.Join); err != nil {
 		return err
 	}
-	return m.work(ctx, dir, moved, endLife)
+	if err := membership.LearnCluster(ctx, m.port, m.dir, m.cfg.Join, m.log); err != nil {
+		return err
+	}
+	return m.work(ctx, moved)
 }
 
-// work takes the leader's orders until ctx ends, and then hands over what it has accepted.
-func (m *manager) work(ctx context.Context, dir *datadir.Dir, moved bool, endLife func()) (err error) {
-	ctx, refuse := context.WithCancelCause(ctx)
-	defer refuse(nil)
-	unlinked := make(chan struct{})
-	stopLink := start(func(ctx context.Context) {
-		defer close(unlinked)
-		if err := m.link.run(ctx); err != nil {
-			refuse(err)
+func (m *manager) watchSpace(ctx context.Context, report func(error)) {
+	m.space.Watch(ctx, m.attempts, func(problem error) {
+		report(problem)
+		// An operator may have cleared away the folder of all tasks.
+		if errors.Is(problem, fs.ErrNotExist) && os.Mkdir(m.folders.Work(""), 0o700) == nil {
+			_ = m.folders.Open() // if it stays closed, tasks fail to start and the cluster takes the node out
 		}
 	})
-	if moved {
-		m.link.awaitVerdict(ctx)
-	}
-	left := false
-	if ctx.Err() == nil {
-		var stopGossip func(leaving bool)
-		if stopGossip, err = m.startGossip(); err == nil {
-			defer func() { stopGossip(left) }()
-			err = m.awaitSuccessor(ctx, dir)
-		}
-	}
-	if left = m.leaveIfIdle(); left {
-		select {
-		case <-unlinked:
-		case <-time.After(leaveWait):
-		}
-	}
-	stopLink()
-	m.stopTakingAttempts()
-	defer time.AfterFunc(handOverWait, endLife).Stop()
-	m.preparations.Wait()
-	return cmp.Or(err, context.Cause(ctx))
 }
 
-func (m *manager) announce(supervisor *executor.Client) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.log.Info("node manager started", "name", m.cfg.Name, "address", m.transport.Addr(), "cpus", m.capacity.Cpus,
-		"memory_bytes", m.capacity.MemoryBytes, "gpus", m.capacity.Gpus, "enforcement", supervisor.Enforcement, "adopted", len(m.attempts))
-	if m.isolated && supervisor.Naming == passwd.None && m.cfg.Tasks.Fallback == "" && !m.cfg.Tasks.FallbackOnly {
+func (m *manager) watchMemory(ctx context.Context, report func(error)) {
+	m.meter.WatchMemory(ctx, func() int64 { return m.attempts.Stats().Used.Memory }, report)
+}
+
+func (m *manager) logStart(supervisor *executor.Client) {
+	capacity := m.info.Capacity
+	m.log.Info("node manager started", "name", m.cfg.Name, "address", m.port.Addr(), "cpus", capacity.Cpus,
+		"memory_bytes", capacity.MemoryBytes, "gpus", capacity.Gpus, "enforcement", supervisor.Enforcement, "adopted", m.attempts.Stats().All)
+	if m.folders.Isolated && supervisor.Naming == passwd.None && m.cfg.Tasks.Fallback == "" && !m.cfg.Tasks.FallbackOnly {
 		m.log.Warn("the tasks of users who have no account here cannot look up their own name, which Java and Python need; " +
 			"let the node manager mount, or write to /etc/passwd and /etc/group")
 	}
-	if supervisor.Enforcement == "watch" && m.cfg.Enforcement == "" {
+	if supervisor.Enforcement == cgroup.Watch && m.cfg.Enforcement == "" {
 		m.log.Info("memory is limited by watching processes, and CPU is not limited", "reason", supervisor.Fallback)
 	}
 }
 
-// startHealthChecks waits for their first verdicts, so that a sick node is never offered as a healthy one.
-func (m *manager) startHealthChecks(ctx context.Context) (stop func()) {
-	disk, diskChecked := context.WithCancel(ctx)
-	stopDisk := start(func(ctx context.Context) { m.health.watchDisk(ctx, diskChecked) })
-	room, roomChecked := context.WithCancel(ctx)
-	stopRoom := start(func(ctx context.Context) { m.space.watch(ctx, roomChecked) })
-	memory, memoryChecked := context.WithCancel(ctx)
-	stopMemory := start(func(ctx context.Context) {
-		m.meter.WatchMemory(ctx, m.heldMemory, func(problem error) {
-			m.health.set(memoryCheck, problem)
-			memoryChecked()
-		})
+// work takes the leader's orders until ctx ends, and then hands over what it has accepted.
+func (m *manager) work(ctx context.Context, moved bool) (err error) {
+	ctx, refuse := context.WithCancelCause(ctx)
+	defer refuse(nil)
+	linkEnded := make(chan struct{})
+	stopLink := start(func(ctx context.Context) {
+		defer close(linkEnded)
+		if err := m.link.Run(ctx, m.attempts); err != nil {
+			refuse(fmt.Errorf("%w: %w", ErrCopy, err))
+		}
 	})
-	stopScript := func() {}
-	if m.cfg.HealthScript != "" {
-		script, scriptChecked := context.WithTimeout(ctx, firstCheckWait)
-		stopScript = start(func(ctx context.Context) { m.health.watchScript(ctx, scriptChecked) })
-		<-script.Done()
+	if moved {
+		m.link.AwaitLeader(ctx, copyCheckWait)
 	}
-	<-disk.Done()
-	<-room.Done()
-	<-memory.Done()
-	return func() {
-		stopScript()
-		stopMemory()
-		stopRoom()
-		stopDisk()
-	}
-}
-
-// leaveIfIdle tells the leader that the node is leaving, unless it has attempts or output that a restart would take up.
-func (m *manager) leaveIfIdle() bool {
-	for deadline := time.Now().Add(leaveWait); ; time.Sleep(2 * time.Millisecond) {
-		m.mu.Lock()
-		busy := m.stream == nil || !m.stream.answered || len(m.kept) > 0 || len(m.yarn.Jobs()) > 0
-		for _, a := range m.attempts {
-			busy = busy || a.phase != ended
-		}
-		idle := !busy && len(m.attempts) == 0
-		if idle {
-			m.stopping, m.stream.leaving = true, true
-			loop.Wake(m.stream.wake)
-		}
-		m.mu.Unlock()
-		if idle || busy || time.Now().After(deadline) {
-			return idle
+	left := false
+	if ctx.Err() == nil {
+		var stopGossip func(leaving bool)
+		stopGossip, err = m.startGossip()
+		if err == nil {
+			defer func() { stopGossip(left) }()
+			err = m.awaitNewEpoch(ctx)
 		}
 	}
-}
-
-func (m *manager) stopTakingAttempts() {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	queue := m.queue
-	m.stopping, m.queue = true, nil
-	for _, a := range m.attempts {
-		if a.phase == reserved {
-			a.cancel()
-			queue = append(queue, a)
+	left = m.attempts.LeaveIfIdle(leaveWait)
+	if left {
+		select {
+		case <-linkEnded:
+		case <-time.After(leaveWait):
 		}
 	}
-	for _, a := range queue {
-		m.conclude(a, endOf(a.id, executor.NotStarted(errStoppedFirst)))
-	}
+	stopLink()
+	m.attempts.Drain()
+	return cmp.Or(err, context.Cause(ctx))
 }
 
-var errStoppedFirst = executor.Fault(errors.New("the node manager stopped before it had started"))
-
-func (m *manager) isStopping() bool {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return m.stopping
+func (m *manager) startGossip() (stop func(leaving bool), err error) {
+	gossip, err := membership.Start(membership.Config{Transport: m.port, Join: m.cfg.Join, ProbeInterval: m.cfg.ProbeInterval,
+		Keys: m.keyring.keys().GetGossip(), Logger: m.log, Leader: m.link.Leader,
+		Self: membership.Member{ID: m.dir.ID(), Name: m.cfg.Name, Role: datadir.NodeManager, Version: version.Version,
+			Host: m.meter.Usage(), Labels: m.info.Labels, Problem: m.health.Problem()}})
+	if err != nil {
+		return nil, err
+	}
+	m.link.Gossip.Store(gossip)
+	stopUpdates := start(func(ctx context.Context) {
+		for loop.Sleep(ctx, gossipInterval) {
+			usage, problem := m.meter.Usage(), m.health.Problem()
+			gossip.Update(func(self *membership.Member) { self.Host, self.Problem = usage, problem })
+		}
+	})
+	stopRenewing := start(func(ctx context.Context) {
+		if err := m.renewer().keepRenewing(ctx, m.link, gossip); err != nil {
+			m.log.Error("stopping every task, since the cluster has shut this node out", "error", err)
+			m.attempts.KillAll()
+		}
+	})
+	return func(leaving bool) {
+		stopRenewing()
+		stopUpdates()
+		if leaving {
+			_ = gossip.Leave(leaveWait) // the ledger has heard already; gossip only informs
+		}
+		_ = gossip.Shutdown() // the port is closed next, whatever it says
+	}, nil
 }
 
-func (m *manager) problemChanged() {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.stream != nil {
-		m.stream.problemChanged = true
-		loop.Wake(m.stream.wake)
+// awaitNewEpoch returns errNewEpoch once the data folder has moved to a later epoch of its cluster, or nil when ctx ends.
+func (m *manager) awaitNewEpoch(ctx context.Context) error {
+	for loop.Sleep(ctx, newEpochInterval) {
+		if m.link.Leader() != "" {
+			continue
+		}
+		successor, found := membership.FindSuccessor(ctx, m.port, m.cfg.Join)
+		if !found {
+			continue
+		}
+		if err := m.dir.Succeed(successor.ClusterID); err != nil {
+			m.log.Error("cannot follow the cluster into its new epoch", "error", err)
+			continue
+		}
+		m.log.Warn("the cluster was restored or recovered, so this node joins it anew", "cluster", successor.ClusterID, "server", successor.Address)
+		return errNewEpoch
 	}
+	return nil
 }

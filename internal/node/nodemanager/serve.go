@@ -13,16 +13,18 @@ import (
 
 	"connectrpc.com/connect"
 
-	"example.com/jobtracker/internal/base/loop"
 	"example.com/jobtracker/internal/daemon/auth"
-	"example.com/jobtracker/internal/daemon/datadir"
 	"example.com/jobtracker/internal/daemon/doctor"
 	"example.com/jobtracker/internal/daemon/exporter"
 	"example.com/jobtracker/internal/daemon/transport"
 	"example.com/jobtracker/internal/executor"
 	"example.com/jobtracker/internal/hadoop/mapreduce"
+	"example.com/jobtracker/internal/model/resource"
 	"example.com/jobtracker/internal/model/wirepb/wirepbconnect"
+	"example.com/jobtracker/internal/node"
+	"example.com/jobtracker/internal/node/health"
 	"example.com/jobtracker/internal/node/mrtask"
+	"example.com/jobtracker/membership"
 )
 
 const (
@@ -33,10 +35,16 @@ const (
 
 var serveOptions = connect.WithHandlerOptions(connect.WithReadMaxBytes(maxRequestBytes), connect.WithCompressMinBytes(1<<30))
 
-func (m *manager) routes(dir *datadir.Dir) http.Handler {
-	checkup := &doctor.Responder{Dir: dir, Transport: m.transport, Problem: m.health.problem, Now: m.cfg.Now, DiskHook: m.cfg.DiskHook}
+// Routes lists what a node manager serves on its port, and on the socket for its own tasks.
+func Routes() (port, socket []auth.Route) {
+	var m manager
+	return m.portRoutes(nil).Routes(), m.taskRoutes().Routes()
+}
+
+func (m *manager) portHandler() http.Handler {
+	checkup := &doctor.Responder{Dir: m.dir, Transport: m.port, Problem: m.health.Problem, Now: m.cfg.Now, DiskHook: m.cfg.DiskHook}
 	if m.keyring != nil {
-		checkup.Expiry = func() time.Time { return m.keyring.held.Load().Expires }
+		checkup.Expiry = func() time.Time { return m.keyring.current.Load().Expires }
 	}
 	mux := m.portRoutes(checkup.Handler())
 	if m.keyring == nil {
@@ -47,14 +55,13 @@ func (m *manager) routes(dir *datadir.Dir) http.Handler {
 
 // portRoutes is the table of all that the node's port answers, with the right that each needs.
 func (m *manager) portRoutes(checkup http.Handler) *auth.Mux {
-	mux := auth.NewMux(m.guard)
-	path, handler := wirepbconnect.NewNodeServiceHandler(m, serveOptions)
+	mux := auth.NewMux(m.keyring.guard)
+	path, handler := wirepbconnect.NewNodeServiceHandler(m.attempts, serveOptions)
 	mux.Handle(path, auth.Server, handler)
 	mux.Handle(doctor.PathPrefix, auth.Server, checkup)
 	mux.Handle("GET /metrics", auth.Server, exporter.Handler(exporter.NewRegistry(exporter.Collector(m.collectMetrics))))
 	mux.Handle("POST "+leaderChangedPath, auth.Server, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		m.link.known.Prefer(r.URL.Query().Get("leader"))
-		loop.Wake(m.link.nudged)
+		m.link.LeaderChanged(r.URL.Query().Get("leader"))
 		w.WriteHeader(http.StatusNoContent)
 	}))
 	mux.Handle("GET "+mrtask.ShufflePath, auth.Task, http.HandlerFunc(m.serveShuffle))
@@ -63,14 +70,34 @@ func (m *manager) portRoutes(checkup http.Handler) *auth.Mux {
 }
 
 func (m *manager) serveHealth(w http.ResponseWriter, _ *http.Request) {
-	problem, leader := m.health.problem(), m.link.connection().address
+	problem, leader := m.health.Problem(), m.link.Leader()
 	w.Header().Set("Content-Type", "application/json")
 	if problem != "" {
 		w.WriteHeader(http.StatusServiceUnavailable)
 	}
 	// An error here means that the caller has gone.
 	_ = json.NewEncoder(w).Encode(map[string]any{"name": m.cfg.Name, "problem": problem, "leader": leader, "time": m.cfg.Now().UTC(),
-		"incarnation": strconv.FormatUint(m.incarnation, 10)})
+		"incarnation": strconv.FormatUint(m.info.Incarnation, 10)})
+}
+
+func (m *manager) collectMetrics(s exporter.Sink) {
+	s.Host(m.folders.Data)
+	var members []membership.Member
+	if gossip := m.link.Gossip.Load(); gossip != nil {
+		members = gossip.Members()
+	}
+	membership.ExportCounts(s, members)
+	s.Gauge("node_healthy", "1 if this node's own checks pass.", exporter.OneIf(m.health.Problem() == ""))
+	s.Gauge("node_connected", "1 if this node has a stream to the leader.", exporter.OneIf(m.link.Leader() != ""))
+	if m.keyring != nil {
+		s.Gauge("certificate_expiry_timestamp_seconds", "When this node's certificate, or an authority that it depends on, expires.", m.keyring.current.Load().Expires.Unix())
+	}
+	stats := m.attempts.Stats()
+	s.Gauge("node_attempts", "Attempts on this node.", stats.Running, "phase", "running")
+	s.Gauge("node_attempts", "Attempts on this node.", stats.Starting, "phase", "starting")
+	s.Resources("node_capacity", "that this node offers.", resource.FromAPI(m.info.Capacity))
+	s.Resources("node_used", "held by this node's attempts.", stats.Used)
+	s.Gauge("node_log_bytes", "The size of the logs that are kept of ended attempts.", stats.LogBytes)
 }
 
 func (m *manager) serveShuffle(w http.ResponseWriter, r *http.Request) {
@@ -83,17 +110,17 @@ func (m *manager) serveShuffle(w http.ResponseWriter, r *http.Request) {
 	}
 	// A request is for one job, which is what a credential can be checked against.
 	for _, id := range attempts {
-		if job := jobOf(id); job == "" || job != jobOf(attempts[0]) {
+		if job := node.JobOf(id); job == "" || job != node.JobOf(attempts[0]) {
 			http.Error(w, "name attempts of one job", http.StatusBadRequest)
 			return
 		}
 	}
-	if err := m.checkTicket(r.Context(), attempts[0]); err != nil {
+	if err := m.keyring.checkTicket(r.Context(), attempts[0]); err != nil {
 		refuse(w, r, err)
 		return
 	}
 	// The output is read with its owner's rights, since a task may have put a link in its place.
-	dirs := mrtask.KeptDirs(m.folders.kept(""), attempts)
+	dirs := mrtask.KeptDirs(m.folders.Kept(""), attempts)
 	var owner *syscall.Credential
 	for _, dir := range dirs {
 		owner = cmp.Or(owner, executor.OwnerOf(dir))
@@ -104,12 +131,14 @@ func (m *manager) serveShuffle(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// serve answers on a listener until ctx ends.
-func (m *manager) serve(ctx context.Context, server *http.Server, listener net.Listener) {
-	server.BaseContext = func(net.Listener) context.Context { return ctx }
-	defer server.Close()
-	defer context.AfterFunc(ctx, func() { server.Close() })()
-	if err := server.Serve(listener); ctx.Err() == nil {
-		m.health.set(servingCheck, fmt.Errorf("it has stopped serving %s: %w; restart the node manager", listener.Addr(), err))
-	}
+// serve answers on a listener until it is stopped.
+func (m *manager) serve(server *http.Server, listener net.Listener) (stop func()) {
+	return start(func(ctx context.Context) {
+		server.BaseContext = func(net.Listener) context.Context { return ctx }
+		defer server.Close()
+		defer context.AfterFunc(ctx, func() { server.Close() })()
+		if err := server.Serve(listener); ctx.Err() == nil {
+			m.health.Set(health.Serving, fmt.Errorf("it has stopped serving %s: %w; restart the node manager", listener.Addr(), err))
+		}
+	})
 }

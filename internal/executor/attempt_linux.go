@@ -6,7 +6,6 @@ import (
 	"log/slog"
 	"math"
 	"sync"
-	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -26,7 +25,8 @@ const (
 	stuckAfter = 10 * time.Second
 )
 
-// attempt is one attempt under the supervisor. All but its orders and logs belong to the goroutine in run.
+// attempt is one attempt under the supervisor. It goes through run, setUp and execute, and its Exit goes back to
+// the node manager as an Event. All but its stop and its logs belong to the goroutine in run.
 type attempt struct {
 	supervisor *supervisor
 	spec       *Spec
@@ -34,62 +34,79 @@ type attempt struct {
 	logs       [2]*output
 
 	mu       sync.Mutex
-	ordered  verdict
+	stop     stopReason
 	deadline time.Time // for SIGKILL
 	wake     chan struct{}
 
-	lineage *lineage
-	group   *cgroup.Group
-	pid     int
-	usage   usage
-	temp    shortpath.Link
+	tree  *processTree
+	group *cgroup.Group
+	pid   int
+	usage usage
+	temp  shortpath.Link
 	// parent starts its process. It is the supervisor's, unless the attempt needs a name for its account.
 	parent thread
 }
 
-// output is one stream of an attempt.
+// output is one stream of an attempt. A reader of its log waits for an offset, and is told once when that is stored.
 type output struct {
-	writer            *tasklog.Writer
-	readable, awaited atomic.Int64
+	writer *tasklog.Writer
+
+	mu       sync.Mutex
+	readable int64
+	// awaited is the least offset that a reader waits for, or notAwaited.
+	awaited int64
 }
 
-// await reports whether there is output at offset already. If not, the next is announced.
-func (o *output) await(offset int64) bool {
-	for old := o.awaited.Load(); offset < old && !o.awaited.CompareAndSwap(old, offset); old = o.awaited.Load() {
+const notAwaited = math.MaxInt64
+
+// await reports whether there is output at offset already. If not, the append that brings it says so.
+func (o *output) await(offset int64) (arrived bool) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if offset < o.readable {
+		return true
 	}
-	return o.arrived()
+	o.awaited = min(o.awaited, offset)
+	return false
 }
 
-func (o *output) arrived() bool {
-	awaited := o.awaited.Load()
-	return o.readable.Load() > awaited && o.awaited.Swap(math.MaxInt64) != math.MaxInt64
+// append stores data, and reports whether a reader was waiting for it.
+func (o *output) append(data []byte) (awaited bool) {
+	o.writer.Append(data)
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.readable = o.writer.End()
+	if o.readable <= o.awaited {
+		return false
+	}
+	o.awaited = notAwaited
+	return true
 }
 
 func newAttempt(s *supervisor, spec *Spec, mark proc.Mark) *attempt {
 	a := &attempt{supervisor: s, spec: spec, mark: mark, parent: s.parent, wake: make(chan struct{}, 1)}
 	for i := range a.logs {
-		a.logs[i] = &output{writer: tasklog.NewWriter(spec.LogDir, api.LogStream(i), spec.LogBytes)}
-		a.logs[i].awaited.Store(math.MaxInt64)
+		a.logs[i] = &output{writer: tasklog.NewWriter(spec.LogDir, api.LogStream(i), spec.LogBytes), awaited: notAwaited}
 	}
 	return a
 }
 
-// order asks for a stop. The first reason stands, and so does the earliest deadline.
-func (a *attempt) order(why verdict, grace time.Duration) {
+// requestStop asks for a stop. The first reason stands, and so does the earliest deadline.
+func (a *attempt) requestStop(why stopReason, grace time.Duration) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if deadline := time.Now().Add(grace); a.ordered == (verdict{}) {
-		a.ordered, a.deadline = why, deadline
+	if deadline := time.Now().Add(grace); !a.stop.isSet() {
+		a.stop, a.deadline = why, deadline
 	} else if deadline.Before(a.deadline) {
 		a.deadline = deadline
 	}
 	loop.Wake(a.wake)
 }
 
-func (a *attempt) orders() (verdict, time.Time) {
+func (a *attempt) requestedStop() (stopReason, time.Time) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	return a.ordered, a.deadline
+	return a.stop, a.deadline
 }
 
 func (a *attempt) run() Exit {
@@ -108,15 +125,14 @@ func (a *attempt) run() Exit {
 		}
 		copying.Go(func() {
 			p.drain(func(data []byte) {
-				log.writer.Append(data)
-				if log.readable.Store(log.writer.End()); log.arrived() {
+				if log.append(data) {
 					a.supervisor.announce(Event{ID: a.spec.ID})
 				}
 			})
 		})
 	}
 	if len(pipes) == len(a.logs) {
-		exit = a.surround(pipes[0].writeEnd, pipes[1].writeEnd)
+		exit = a.setUp(pipes[0].writeEnd, pipes[1].writeEnd)
 	}
 	// The write ends stay open here until now, so that the readers wake once, and after all that the task wrote.
 	for _, p := range pipes {
@@ -134,9 +150,9 @@ func (a *attempt) run() Exit {
 	return exit
 }
 
-// surround executes the attempt with its TMPDIR, and with a name for its account.
-func (a *attempt) surround(stdout, stderr int) Exit {
-	if why, _ := a.orders(); why != (verdict{}) {
+// setUp executes the attempt with its TMPDIR, and with a name for its account.
+func (a *attempt) setUp(stdout, stderr int) Exit {
+	if why, _ := a.requestedStop(); why.isSet() {
 		return Exit{Outcome: why.outcome, Diagnostics: why.diagnostics}
 	}
 	a.temp = shortenTempDir(a.spec, a.supervisor.home.linkTag())
@@ -151,9 +167,10 @@ func (a *attempt) surround(stdout, stderr int) Exit {
 	return a.execute(stdout, stderr)
 }
 
-// refresh keeps what surround has made from the machine's tools.
+// refresh keeps what setUp has made from the machine's tools.
 func (a *attempt) refresh() {
-	if a.temp.Touch(); a.spec.Name != nil {
+	a.temp.Touch()
+	if a.spec.Name != nil {
 		_ = a.parent.do(func() error { return a.supervisor.names.Refresh(*a.spec.Name) }) // the next call tries again
 	}
 }
@@ -173,19 +190,19 @@ func (a *attempt) execute(stdout, stderr int) Exit {
 			}
 		}()
 	}
-	a.lineage = s.orphans.add(a.mark, a.spec.Account)
+	a.tree = s.reaper.add(a.mark, a.spec.Account)
 	forking, err := a.start(stdout, stderr)
 	if err != nil {
-		s.orphans.remove(a.lineage)
+		s.reaper.remove(a.tree)
 		return NotStarted(err)
 	}
 	began := time.Now()
-	s.orphans.started(a.lineage, a.pid)
+	s.reaper.started(a.tree, a.pid)
 	a.usage.main = a.pid
 	// Only now, since a start that is throttled would hold up all others.
 	if a.group != nil {
 		if err := a.group.LimitCPU(a.spec.CPUs, a.spec.CapCPU); err != nil {
-			a.order(verdict{api.Attempt_NODE_FAULT, fmt.Sprintf("cannot limit its CPU: %v", err)}, 0)
+			a.requestStop(stopReason{api.Attempt_NODE_FAULT, fmt.Sprintf("cannot limit its CPU: %v", err)}, 0)
 		}
 	}
 
@@ -195,23 +212,25 @@ func (a *attempt) execute(stdout, stderr int) Exit {
 		awaitExit(a.pid)
 	}()
 	stopped, daemons := a.watch(exited), ""
-	if stopped == (verdict{}) {
+	if !stopped.isSet() {
 		stopped, daemons = a.awaitHelpers(timeToFinish(a.spec, began))
 	}
 	a.endAll(exited)
 	status, usage := reap(a.pid)
 	// A pipeline that lost a process to the kernel, or was refused one, may still exit with 0, and with half of its output.
 	killed := status.Signaled() && status.Signal() == syscall.SIGKILL
-	if stopped == (verdict{}) {
-		stopped = a.usage.lastVerdict(a.group, killed)
+	if !stopped.isSet() {
+		stopped = a.usage.lastStopReason(a.group, killed)
 	}
-	exit := judge(a.spec, status, stopped)
-	if exit.Remark(daemons); killed && stopped == (verdict{}) && forking > pingInterval {
+	exit := exitOf(a.spec, status, stopped)
+	exit.Remark(daemons)
+	if killed && !stopped.isSet() && forking > pingInterval {
 		exit.Remark("its program took too long to open, which holds up every other start on the node")
 	}
-	orphanCPU, orphanPeak := s.orphans.remove(a.lineage)
+	orphanCPU, orphanPeak := s.reaper.remove(a.tree)
 	exit.Run, exit.CPU = time.Since(began), cpuTime(&usage)+orphanCPU
-	if exit.PeakMemoryBytes = a.usage.peak; exit.Outcome == api.Attempt_OUT_OF_MEMORY && !exit.MachineShort {
+	exit.PeakMemoryBytes = a.usage.peak
+	if exit.Outcome == api.Attempt_OUT_OF_MEMORY && !exit.MachineShort {
 		exit.PeakMemoryBytes = max(a.usage.peak, a.spec.MemoryBytes)
 	}
 	if largest := max(peakResident(&usage), orphanPeak); largest > exit.PeakMemoryBytes && s.floor.isBelow(largest) {
@@ -244,7 +263,7 @@ func (a *attempt) start(stdout, stderr int) (forking time.Duration, err error) {
 }
 
 // watch returns when the main process has exited by itself, or with the reason to stop it.
-func (a *attempt) watch(exited <-chan struct{}) verdict {
+func (a *attempt) watch(exited <-chan struct{}) stopReason {
 	var timeout <-chan time.Time
 	if a.spec.Timeout > 0 {
 		timeout = time.After(a.spec.Timeout)
@@ -255,15 +274,16 @@ func (a *attempt) watch(exited <-chan struct{}) verdict {
 	for {
 		select {
 		case <-exited:
-			return verdict{}
+			return stopReason{}
 		case <-timeout:
-			a.order(overTime(a.spec.Timeout), a.spec.Grace)
+			a.requestStop(overTime(a.spec.Timeout), a.spec.Grace)
 		case <-sample.C:
 			threads := a.usage.threads
-			if why := a.usage.measure(a.supervisor.orphans.living(a.lineage, withMain), a.group); why != (verdict{}) {
-				a.order(why, 0)
+			if why := a.usage.measure(a.supervisor.reaper.living(a.tree, withMain), a.group); why.isSet() {
+				a.requestStop(why, 0)
 			}
-			if a.refresh(); a.usage.threads > 2*threads {
+			a.refresh()
+			if a.usage.threads > 2*threads {
 				interval = sampleFast
 			} else if a.group != nil || a.spec.MemoryBytes == 0 {
 				interval = min(2*interval, sampleSlow)
@@ -272,9 +292,9 @@ func (a *attempt) watch(exited <-chan struct{}) verdict {
 		case <-a.wake:
 			if hasExited(a.pid, syscall.WNOHANG) {
 				<-exited
-				return verdict{}
+				return stopReason{}
 			}
-			why, _ := a.orders()
+			why, _ := a.requestedStop()
 			return why
 		}
 	}
@@ -282,23 +302,23 @@ func (a *attempt) watch(exited <-chan struct{}) verdict {
 
 // awaitHelpers lets the processes that outlive the main one finish by themselves, as a tee must that passes on its
 // last output. It returns early with the limit that they pass, and otherwise names any that are left.
-func (a *attempt) awaitHelpers(patience time.Duration) (limit verdict, daemons string) {
+func (a *attempt) awaitHelpers(limit time.Duration) (passed stopReason, daemons string) {
 	ended := time.Now()
 	for pause := time.Millisecond; ; pause = min(2*pause, sampleFast) {
-		left := a.supervisor.orphans.living(a.lineage, afterMain)
+		left := a.supervisor.reaper.living(a.tree, afterMain)
 		if len(left.PIDs) == 0 {
-			return verdict{}, ""
+			return stopReason{}, ""
 		}
-		if why := a.usage.measure(left, a.group); why != (verdict{}) {
-			a.order(why, 0)
+		if why := a.usage.measure(left, a.group); why.isSet() {
+			a.requestStop(why, 0)
 			return why, ""
 		}
-		if why, _ := a.orders(); why != (verdict{}) || time.Since(ended) >= patience {
-			return verdict{}, describeDaemons(left.PIDs, time.Since(ended))
+		if why, _ := a.requestedStop(); why.isSet() || time.Since(ended) >= limit {
+			return stopReason{}, describeLeftovers(left.PIDs, time.Since(ended))
 		}
 		select {
 		case <-a.wake:
-		case <-time.After(min(pause, patience-time.Since(ended))):
+		case <-time.After(min(pause, limit-time.Since(ended))):
 		}
 	}
 }
@@ -312,23 +332,24 @@ func (a *attempt) endAll(exited <-chan struct{}) {
 		default:
 		}
 		if exited == nil {
-			return a.supervisor.orphans.living(a.lineage, withStrays).PIDs
+			return a.supervisor.reaper.living(a.tree, withStrays).PIDs
 		}
-		return a.supervisor.orphans.living(a.lineage, withMain).PIDs
+		return a.supervisor.reaper.living(a.tree, withMain).PIDs
 	}
 	left := living()
 	if len(left) == 0 {
 		return
 	}
-	if why, _ := a.orders(); why == (verdict{}) {
-		a.order(stoppedOnOrder, min(a.spec.Grace, daemonGrace))
+	if why, _ := a.requestedStop(); !why.isSet() {
+		a.requestStop(stoppedOnOrder, min(a.spec.Grace, daemonGrace))
 	}
-	if _, deadline := a.orders(); time.Now().Before(deadline) {
+	if _, deadline := a.requestedStop(); time.Now().Before(deadline) {
 		proc.Terminate(left)
 	}
-	for pause := time.Millisecond; len(left) > 0; left = living() {
+	pause := time.Millisecond
+	for len(left) > 0 {
 		pause = min(2*pause, sampleFast)
-		_, deadline := a.orders()
+		_, deadline := a.requestedStop()
 		if grace := time.Until(deadline); grace > 0 {
 			pause = min(pause, grace)
 		} else {
@@ -337,7 +358,8 @@ func (a *attempt) endAll(exited <-chan struct{}) {
 			if a.group != nil {
 				a.group.Kill()
 			}
-			if pause = min(pause, 10*time.Millisecond); -grace > stuckAfter {
+			pause = min(pause, 10*time.Millisecond)
+			if time.Since(deadline) > stuckAfter {
 				pause = sampleSlow
 				a.supervisor.announce(Event{ID: a.spec.ID, Stuck: fmt.Sprintf(
 					"process %d outlives SIGKILL: it waits for a device, or belongs to another user", left[len(left)-1])})
@@ -349,5 +371,6 @@ func (a *attempt) endAll(exited <-chan struct{}) {
 		case <-a.wake:
 		case <-time.After(pause):
 		}
+		left = living()
 	}
 }

@@ -16,6 +16,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/base/loop"
+	"example.com/jobtracker/internal/executor/proc"
 )
 
 // SupervisorArg is the first argument with which Attach starts this binary. Its main must then call Supervise.
@@ -239,5 +240,59 @@ func (c *Client) AwaitExit(limit time.Duration) (exited bool) {
 		return true
 	case <-time.After(limit):
 		return false
+	}
+}
+
+// Silence is counted in pings, so that a pause of the whole machine is not held against the supervisor.
+const (
+	pingInterval = time.Second
+	// After silentPings it is said not to answer. After hungStartPings even a start that waits for a disk is killed,
+	// and after deadPings the supervisor itself, so that orders to kill are carried out in the end.
+	silentPings    = 5
+	hungStartPings = 30
+	deadPings      = 60
+)
+
+// Watch follows the supervisor's signs of life until ctx ends, while another goroutine calls Next.
+// After each ping it calls report, with nil unless the supervisor has fallen silent.
+func (c *Client) Watch(ctx context.Context, report func(error)) {
+	c.watch(ctx, pingInterval, func() { c.out.send(request{Ping: true}) }, report)
+}
+
+func (c *Client) watch(ctx context.Context, interval time.Duration, ping func(), report func(error)) {
+	missed := 0
+	for {
+		ping()
+		if !loop.Sleep(ctx, interval) {
+			return
+		}
+		missed++
+		if c.heard.Swap(false) {
+			missed = 0
+		} else if missed >= silentPings-1 {
+			c.endStuckStart(missed >= hungStartPings)
+		}
+		if missed == deadPings && c.pid > 0 {
+			proc.Signal([]int{c.pid}, syscall.SIGKILL)
+		}
+		if missed < silentPings {
+			report(nil)
+		} else {
+			report(fmt.Errorf("its supervisor (process %d) does not answer", c.pid))
+		}
+	}
+}
+
+// endStuckStart kills a task's process that has yet to run its program, and so holds up the supervisor. Another task
+// of its account can stop it, or hold a lease on the program, and that must not make the node look broken.
+func (c *Client) endStuckStart(hung bool) {
+	supervisor, found := proc.Lookup(c.pid)
+	if !found {
+		return
+	}
+	for _, pid := range proc.Children(c.pid) {
+		if p, _ := proc.Lookup(pid); p.Forked && p.Name == supervisor.Name && (p.Waiting || hung) {
+			proc.Signal([]int{pid}, syscall.SIGKILL)
+		}
 	}
 }

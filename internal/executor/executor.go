@@ -94,18 +94,16 @@ type LogSummary struct {
 	Tail    []byte // its last bytes, unless it succeeded
 }
 
-// NodeFault marks an error as the node's own, so that the task is not blamed for it.
-type NodeFault struct{ error }
+type nodeFault struct{ error }
 
-// Fault wraps err as a NodeFault.
-func Fault(err error) error { return NodeFault{err} }
+// Fault marks an error as the node's own, so that the task is not blamed for it.
+func Fault(err error) error { return nodeFault{err} }
 
-func (f NodeFault) Unwrap() error { return f.error }
+func (f nodeFault) Unwrap() error { return f.error }
 
-// taskFault marks an error as the task's, whatever its cause would say.
 type taskFault struct{ error }
 
-// Blame wraps err so that it is no NodeFault.
+// Blame marks an error as the task's, whatever its cause would say.
 func Blame(err error) error { return taskFault{err} }
 
 func (f taskFault) Unwrap() error { return f.error }
@@ -122,7 +120,7 @@ func IsNodeFault(err error) bool {
 			return true
 		}
 	}
-	return errors.As(err, new(NodeFault))
+	return errors.As(err, new(nodeFault))
 }
 
 // NotStarted is the Exit of an attempt that err kept from starting.
@@ -158,7 +156,8 @@ func shortenTempDir(spec *Spec, tag string) (link shortpath.Link) {
 func retryWhileBusy(start func() error) error {
 	for pause := time.Millisecond; ; pause *= 2 {
 		err := start()
-		if again := errors.Is(err, syscall.ETXTBSY) && pause < 200*time.Millisecond || errors.Is(err, syscall.EAGAIN) && pause < 3*time.Second; !again {
+		again := errors.Is(err, syscall.ETXTBSY) && pause < 200*time.Millisecond || errors.Is(err, syscall.EAGAIN) && pause < 3*time.Second
+		if !again {
 			return err
 		}
 		time.Sleep(pause)

@@ -3,6 +3,7 @@ package executor
 import (
 	"errors"
 	"os"
+	"runtime"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -47,12 +48,9 @@ func (t thread) tryFork(group *cgroup.Group) error {
 
 // hasExited reports whether a child has exited. It leaves it unreaped, so that its ID cannot be reused.
 func hasExited(pid int, options int) bool {
-	for {
-		var info unix.Siginfo
-		if err := unix.Waitid(unix.P_PID, pid, &info, unix.WEXITED|unix.WNOWAIT|options, nil); !errors.Is(err, unix.EINTR) {
-			return err != nil || info.Signo != 0
-		}
-	}
+	var info unix.Siginfo
+	err := ignoringInterrupts(func() error { return unix.Waitid(unix.P_PID, pid, &info, unix.WEXITED|unix.WNOWAIT|options, nil) })
+	return err != nil || info.Signo != 0
 }
 
 // awaitExit waits in the poller if the kernel allows it, and otherwise holds a thread.
@@ -69,14 +67,55 @@ func awaitExit(pid int) {
 }
 
 func reap(pid int) (status syscall.WaitStatus, usage syscall.Rusage) {
-	for {
+	err := ignoringInterrupts(func() error {
 		_, err := syscall.Wait4(pid, &status, 0, &usage)
-		if errors.Is(err, syscall.EINTR) {
-			continue
-		}
-		if err != nil {
-			status = 255 << 8 // a status that is lost must not pass for success
-		}
-		return status, usage
+		return err
+	})
+	if err != nil {
+		status = 255 << 8 // a status that is lost must not look like success
 	}
+	return status, usage
+}
+
+func ignoringInterrupts(call func() error) error {
+	for {
+		if err := call(); !errors.Is(err, syscall.EINTR) {
+			return err
+		}
+	}
+}
+
+// thread runs functions on a thread that runs nothing else, and that ends when the channel is closed.
+//
+// Tasks are started from these alone, since the kernel kills a task when the thread that started it ends.
+// None is the process's first. That keeps the first thread's children to the adopted orphans, and is what cgroup.Enter needs.
+type thread chan func()
+
+func newThread() thread {
+	t := make(thread)
+	go t.serve(func() {})
+	return t
+}
+
+func (t thread) serve(locked func()) {
+	runtime.LockOSThread()
+	locked()
+	if unix.Gettid() == os.Getpid() {
+		defer runtime.UnlockOSThread()
+		elsewhere := make(chan struct{})
+		go t.serve(func() { close(elsewhere) })
+		<-elsewhere
+		return
+	}
+	// That makes the umask this thread's own. Where a container forbids it, the others share each task's for an instant.
+	_ = unix.Unshare(unix.CLONE_FS)
+	for work := range t {
+		work()
+	}
+}
+
+func (t thread) do(work func() error) error {
+	result := make(chan error, 1)
+	t <- func() { result <- work() }
+	return <-result
 }

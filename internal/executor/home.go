@@ -148,7 +148,8 @@ func (h home) sweep(ctx context.Context) error {
 func (h home) killMarked(ctx context.Context, spared []int) error {
 	family := h.family()
 	// A process that forks and exits during a look can hide from it, so one clean look is not enough.
-	for clean, pause := 0, time.Millisecond; clean < 2; {
+	clean, pause := 0, time.Millisecond
+	for clean < 2 {
 		left := proc.Select(func(pid int) bool {
 			if !family.Has(proc.MarkOf(pid)) {
 				return false
@@ -156,7 +157,8 @@ func (h home) killMarked(ctx context.Context, spared []int) error {
 			below, sure := proc.IsBelow(pid, spared)
 			return sure && !below
 		})
-		if clean++; len(left) == 0 {
+		if len(left) == 0 {
+			clean++
 			continue
 		}
 		for _, p := range left {

@@ -96,10 +96,10 @@ func awaitLocal(ctx context.Context, spec *Spec, cmd *exec.Cmd, tree *proc.Track
 		look.Reset(200 * time.Millisecond)
 	}
 	defer look.Stop()
-	var stopped verdict
+	var stopped stopReason
 	var waitErr error
 	running := true
-	for running && stopped == (verdict{}) {
+	for running && !stopped.isSet() {
 		select {
 		case waitErr = <-exited:
 			running = false
@@ -117,11 +117,14 @@ func awaitLocal(ctx context.Context, spec *Spec, cmd *exec.Cmd, tree *proc.Track
 
 	left, grace, daemons := tree.Living(), spec.Grace, ""
 	if !running {
-		ended, patience := time.Now(), timeToFinish(spec, began)
-		for pause := time.Millisecond; len(left) > 0 && time.Since(ended) < patience && loop.Sleep(ctx, pause); pause = min(2*pause, 50*time.Millisecond) {
+		ended := time.Now()
+		finishing, cancel := context.WithTimeout(ctx, timeToFinish(spec, began))
+		defer cancel()
+		for pause := time.Millisecond; len(left) > 0 && finishing.Err() == nil; pause = min(2*pause, 50*time.Millisecond) {
+			loop.Sleep(finishing, pause)
 			left = tree.Living()
 		}
-		grace, daemons = min(grace, daemonGrace), describeDaemons(left, time.Since(ended))
+		grace, daemons = min(grace, daemonGrace), describeLeftovers(left, time.Since(ended))
 	}
 	deadline := time.Now().Add(grace)
 	proc.Terminate(left)
@@ -138,7 +141,7 @@ func awaitLocal(ctx context.Context, spec *Spec, cmd *exec.Cmd, tree *proc.Track
 	if cmd.ProcessState == nil {
 		return NotStarted(Fault(waitErr))
 	}
-	exit := judge(spec, cmd.ProcessState.Sys().(syscall.WaitStatus), stopped)
+	exit := exitOf(spec, cmd.ProcessState.Sys().(syscall.WaitStatus), stopped)
 	exit.Remark(daemons)
 	usage := cmd.ProcessState.SysUsage().(*syscall.Rusage)
 	exit.Run, exit.CPU, exit.PeakMemoryBytes = time.Since(began), cpuTime(usage), peakResident(usage)

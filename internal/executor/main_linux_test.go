@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	patience = 60 * time.Second
+	limit = 60 * time.Second
 	// spin is the CPU time that "hold" uses.
 	spin = 100 * time.Millisecond
 )
@@ -50,7 +50,7 @@ func TestMain(m *testing.M) {
 		for range mebibytes {
 			_, _ = unix.Write(fd, mebibyte[:])
 		}
-		time.Sleep(2 * patience)
+		time.Sleep(2 * limit)
 	default:
 		// Under the race detector every helper process would otherwise linger for a second.
 		os.Setenv("GORACE", "atexit_sleep_ms=0")
@@ -60,7 +60,7 @@ func TestMain(m *testing.M) {
 
 func announceAndSleep(file string) {
 	_ = os.WriteFile(file, fmt.Appendln(nil, os.Getpid()), 0o600)
-	time.Sleep(2 * patience)
+	time.Sleep(2 * limit)
 }
 
 func self(t *testing.T) string {
@@ -86,7 +86,7 @@ func check(t *testing.T, err error) {
 
 func eventually(t *testing.T, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(3 * time.Millisecond) {
+	for deadline := time.Now().Add(limit); !holds(); time.Sleep(3 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting until %s", what)
 		}

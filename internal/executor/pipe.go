@@ -37,7 +37,7 @@ func (p *pipe) drain(sink func([]byte)) {
 	if err != nil {
 		return
 	}
-	ended, empty := false, false
+	ended := false
 	readOnce := func(fd uintptr) bool {
 		buffer := buffers.Get().(*[64 << 10]byte)
 		defer buffers.Put(buffer)
@@ -45,14 +45,20 @@ func (p *pipe) drain(sink func([]byte)) {
 		if n > 0 {
 			sink(buffer[:n])
 		}
-		empty = errors.Is(err, syscall.EAGAIN)
+		empty := errors.Is(err, syscall.EAGAIN)
 		ended = n <= 0 && !empty && !errors.Is(err, syscall.EINTR)
 		return !empty
 	}
-	for !ended && raw.Read(readOnce) == nil {
+	for !ended {
+		if raw.Read(readOnce) != nil {
+			break // finish has been called
+		}
 	}
 	_ = raw.Control(func(fd uintptr) { // fails only on a closed file
-		for i := 0; i < maxPipeReads && !ended && readOnce(fd); i++ {
+		for range maxPipeReads {
+			if ended || !readOnce(fd) {
+				return
+			}
 		}
 	})
 }

@@ -1,6 +1,7 @@
 package executor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -103,10 +104,10 @@ func placeFile(ctx context.Context, file File, root *os.Root) error {
 	if err != nil {
 		return err
 	}
+	// In pieces, so that a stop need not wait for a large file.
 	for err == nil {
-		if err = ctx.Err(); err == nil {
-			_, err = io.CopyN(target, source, 64<<20)
-		}
+		_, err = io.CopyN(target, source, 64<<20)
+		err = cmp.Or(ctx.Err(), err)
 	}
 	if errors.Is(err, io.EOF) {
 		err = nil

@@ -1,9 +1,12 @@
 package executor
 
 import (
+	"bytes"
 	"context"
+	"encoding/gob"
 	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"maps"
 	"net"
@@ -40,9 +43,7 @@ func (h home) takeTurn() (end func(), err error) {
 	if err != nil {
 		return nil, err
 	}
-	for errors.Is(syscall.Flock(int(dir.Fd()), syscall.LOCK_EX), syscall.EINTR) {
-		continue // with any other error, this file system has no such locks
-	}
+	_ = ignoringInterrupts(func() error { return syscall.Flock(int(dir.Fd()), syscall.LOCK_EX) }) // a file system may have no such locks
 	return sync.OnceFunc(func() { dir.Close() }), nil
 }
 
@@ -56,9 +57,7 @@ func (h home) lockOrFollow(lock *os.File) (earlier *Client, locked <-chan struct
 		if earlier, err = h.connect(ctx); err == nil {
 			go func() { // it ends with the process, if a later supervisor has had the lock first
 				defer close(taken)
-				for errors.Is(take(syscall.F_SETLKW), syscall.EINTR) {
-					continue
-				}
+				_ = ignoringInterrupts(func() error { return take(syscall.F_SETLKW) })
 			}()
 			return earlier, taken, nil
 		}
@@ -138,7 +137,8 @@ func (s *supervisor) follow(p *predecessor) {
 			s.passOn(p, event)
 		}
 	}
-	if stopWatching(); err != nil {
+	stopWatching()
+	if err != nil {
 		slog.Warn("lost the earlier supervisor; attempts that it ran are killed", "error", err)
 		s.killPredecessors(p.socket)
 		for id := range p.running {
@@ -201,4 +201,42 @@ func (s *supervisor) terminatePredecessor() {
 	if s.predecessor != nil && s.predecessor.pid > 0 {
 		proc.Terminate([]int{s.predecessor.pid})
 	}
+}
+
+// saveExits leaves the exits that nobody has taken to the next supervisor. Until now they were safe in memory
+// from a crash of the node manager, which is all that they need to survive: any others run again.
+func (s *supervisor) saveExits() error {
+	if len(s.ended) == 0 {
+		return nil
+	}
+	var data bytes.Buffer
+	if err := gob.NewEncoder(&data).Encode(s.ended); err != nil {
+		return err
+	}
+	// An exit is worth more than an idle process, so on a full disk wait for space.
+	for {
+		err := os.WriteFile(s.home.path(exitsFile), data.Bytes(), 0o600)
+		if !errors.Is(err, syscall.ENOSPC) && !errors.Is(err, syscall.EDQUOT) {
+			return err
+		}
+		time.Sleep(time.Second)
+	}
+}
+
+func (s *supervisor) loadExits() {
+	path := s.home.path(exitsFile)
+	data, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return
+	}
+	var exits map[string]Record
+	if err == nil {
+		err = gob.NewDecoder(bytes.NewReader(data)).Decode(&exits)
+	}
+	if err != nil {
+		slog.Warn("the exit statuses of earlier attempts are lost", "file", path, "error", err)
+	} else {
+		s.ended = exits
+	}
+	os.Remove(path)
 }

@@ -36,7 +36,7 @@ type supervisor struct {
 	enforcement, fallback string
 	cgroups               *cgroup.Root // nil when watching
 	devNull               *os.File
-	orphans               *orphanage
+	reaper                *reaper
 	names                 *passwd.Names
 	parent                thread
 	processes             processTable
@@ -64,7 +64,7 @@ type supervisor struct {
 }
 
 func supervise(dir, enforcement string) error {
-	s := &supervisor{home: home(dir), family: home(dir).family(), orphans: newOrphanage(), parent: newThread(), changed: make(chan struct{}, 1),
+	s := &supervisor{home: home(dir), family: home(dir).family(), reaper: newReaper(), parent: newThread(), changed: make(chan struct{}, 1),
 		running: map[string]*attempt{}, ended: map[string]Record{}, expected: time.Now().Add(firstClientWait)}
 	closeInherited()
 	dropOOMProtection()
@@ -207,7 +207,7 @@ func (s *supervisor) runUntilIdle(lock *os.File, quit <-chan os.Signal) {
 			s.quit("the node's supervisor was told to stop", time.Hour)
 			s.terminatePredecessor()
 		case <-tick.C:
-			s.orphans.reap()
+			s.reaper.reap()
 			if isGone(lock) {
 				s.quit("the node's data folder was removed", 0)
 			}
@@ -230,7 +230,7 @@ func (s *supervisor) quit(why string, maxGrace time.Duration) {
 	defer s.mu.Unlock()
 	s.quitting = true
 	for _, a := range s.running {
-		a.order(verdict{api.Attempt_NODE_FAULT, why}, min(a.spec.Grace, maxGrace))
+		a.requestStop(stopReason{api.Attempt_NODE_FAULT, why}, min(a.spec.Grace, maxGrace))
 	}
 }
 
@@ -321,14 +321,14 @@ func (s *supervisor) handle(r request) {
 			return // on quitting, the client finds that the next supervisor does not know it
 		}
 		s.serial = s.serial%proc.MaxSerial + 1
-		for !s.orphans.isFree(s.family.Mark(s.serial)) {
+		for !s.reaper.isFree(s.family.Mark(s.serial)) {
 			s.serial = s.serial%proc.MaxSerial + 1
 		}
 		a := newAttempt(s, r.Start, s.family.Mark(s.serial))
 		s.running[a.spec.ID] = a
 		s.goroutines.Go(func() { s.finish(a, a.run()) })
 	case r.Stop != nil && s.running[r.Stop.ID] != nil:
-		s.running[r.Stop.ID].order(stoppedOnOrder, r.Stop.Grace)
+		s.running[r.Stop.ID].requestStop(stoppedOnOrder, r.Stop.Grace)
 	case r.Await != nil && s.running[r.Await.ID] != nil:
 		if s.running[r.Await.ID].logs[r.Await.Stream&1].await(r.Await.Offset) {
 			s.client.send(Event{ID: r.Await.ID})
@@ -339,7 +339,7 @@ func (s *supervisor) handle(r request) {
 func (s *supervisor) listProcesses(running map[string]*attempt) {
 	processes := map[string][]int{}
 	for id, a := range running {
-		processes[id] = s.orphans.processesOf(a.mark)
+		processes[id] = s.reaper.processesOf(a.mark)
 	}
 	s.announce(Event{Processes: processes})
 }
@@ -361,7 +361,8 @@ func (s *supervisor) finish(a *attempt, exit Exit) {
 
 // record keeps an exit, and tells the client. It needs the lock.
 func (s *supervisor) record(ended Record) {
-	if s.ended[ended.ID] = ended; s.client != nil {
+	s.ended[ended.ID] = ended
+	if s.client != nil {
 		s.client.send(Event{ID: ended.ID, Exit: ended.Exit})
 	}
 	if s.client == nil || s.quitting {

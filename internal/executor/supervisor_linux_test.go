@@ -41,7 +41,7 @@ func newSupervised(t *testing.T, mode string) *supervised {
 		t.Skip(err)
 	}
 	check(t, err)
-	watchdog := time.AfterFunc(patience, func() { _ = executor.KillAll(context.Background(), dir) })
+	watchdog := time.AfterFunc(limit, func() { _ = executor.KillAll(context.Background(), dir) })
 	t.Cleanup(func() {
 		watchdog.Stop()
 		check(t, executor.KillAll(context.Background(), dir))

@@ -25,3 +25,13 @@ func Peer(net.Conn) (pid int, uid uint32) { return 0, 0 }
 
 // holdMoreThan is never asked: this system's local runner refuses a limit on memory.
 func holdMoreThan([]int, int64) bool { return false }
+
+// As calls work. Acting as another account needs Linux.
+func As(account *syscall.Credential, work func() error) error {
+	if account != nil {
+		return Fault(errors.New("tasks run as other accounts only on Linux"))
+	}
+	return work()
+}
+
+const openForPassing = syscall.O_RDONLY

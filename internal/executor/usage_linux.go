@@ -76,8 +76,8 @@ func (s *supervisor) newUsage(spec *Spec) usage {
 func (u *usage) release() { u.table.held.Release(u.spec.User, share.Amount{Items: u.threads}) }
 
 // measure notes the peak, and returns the limit that is passed, if any is.
-func (u *usage) measure(tree proc.Tree, group *cgroup.Group) verdict {
-	if why := u.kernelsVerdict(group, tree.PIDs); why != (verdict{}) {
+func (u *usage) measure(tree proc.Tree, group *cgroup.Group) stopReason {
+	if why := u.kernelsStopReason(group, tree.PIDs); why.isSet() {
 		return why
 	}
 	u.offerToOOMKiller(tree.PIDs)
@@ -103,7 +103,8 @@ func (u *usage) measure(tree proc.Tree, group *cgroup.Group) verdict {
 // within what they asked for, and before the node's daemons. A process that was left out would outlive all other such
 // tasks, however much it took. Children inherit the score, so the second call is for those forked during the first.
 func (u *usage) offerToOOMKiller(pids []int) {
-	if u.offers++; u.spec.MemoryBytes > 0 || u.offers > 2 {
+	u.offers++
+	if u.spec.MemoryBytes > 0 || u.offers > 2 {
 		return
 	}
 	for _, pid := range pids {
@@ -114,7 +115,8 @@ func (u *usage) offerToOOMKiller(pids []int) {
 // measureUnmapped goes through the processes' open files, which is slow, only if the figure may have changed.
 func (u *usage) measureUnmapped(pids []int) {
 	shared := proc.MachineShared()
-	if u.machineShared = min(u.machineShared, shared); u.unmapped > 0 || shared-u.machineShared > u.spec.MemoryBytes/32 {
+	u.machineShared = min(u.machineShared, shared)
+	if u.unmapped > 0 || shared-u.machineShared > u.spec.MemoryBytes/32 {
 		_ = As(u.spec.Account, func() error { // in a container, root may not see another account's files
 			u.unmapped, u.machineShared = proc.Unmapped(pids), shared
 			return nil
@@ -122,29 +124,29 @@ func (u *usage) measureUnmapped(pids []int) {
 	}
 }
 
-func (u *usage) count(threads int64) verdict {
+func (u *usage) count(threads int64) stopReason {
 	if u.maxThreads == 0 {
-		return verdict{}
+		return stopReason{}
 	} else if threads > u.maxThreads {
 		return overProcesses(u.maxThreads)
 	}
 	if err := u.table.held.Take(u.table.pool, u.spec.User, share.Amount{Items: threads - u.threads}); err != nil {
-		return verdict{api.Attempt_SIGNAL, err.Error()}
+		return stopReason{api.Attempt_SIGNAL, err.Error()}
 	}
 	u.threads = threads
-	return verdict{}
+	return stopReason{}
 }
 
-// lastVerdict is kernelsVerdict for an attempt with no process left.
-func (u *usage) lastVerdict(group *cgroup.Group, mainWasKilled bool) verdict {
+// lastStopReason is kernelsStopReason for an attempt with no process left.
+func (u *usage) lastStopReason(group *cgroup.Group, mainWasKilled bool) stopReason {
 	if mainWasKilled {
 		u.main = 0
 	}
-	return u.kernelsVerdict(group, nil)
+	return u.kernelsStopReason(group, nil)
 }
 
-// kernelsVerdict tells of a process that the kernel has killed or refused. living are those that run now.
-func (u *usage) kernelsVerdict(group *cgroup.Group, living []int) verdict {
+// kernelsStopReason tells of a process that the kernel has killed or refused. living are those that run now.
+func (u *usage) kernelsStopReason(group *cgroup.Group, living []int) stopReason {
 	if group == nil {
 		return u.guessAtKill(living)
 	}
@@ -156,21 +158,21 @@ func (u *usage) kernelsVerdict(group *cgroup.Group, living []int) verdict {
 	case u.maxThreads > 0 && group.OutOfProcesses():
 		return overProcesses(u.maxThreads)
 	}
-	return verdict{}
+	return stopReason{}
 }
 
 // guessAtKill takes a kill for this attempt's if, since the last measure, it has lost a process and much memory.
-func (u *usage) guessAtKill(living []int) verdict {
+func (u *usage) guessAtKill(living []int) stopReason {
 	before := u.kills
 	if u.pids == nil && living == nil { // it ended before the first measure
-		return verdict{}
+		return stopReason{}
 	}
 	u.kills = u.countKills()
 	gone := func(pid int) bool { return pid != u.main && !slices.Contains(living, pid) }
 	if u.kills > before && slices.ContainsFunc(u.pids, gone) && u.resident-proc.Resident(living) >= victimBytes {
 		return machineShort
 	}
-	return verdict{}
+	return stopReason{}
 }
 
 // memoryFloor is the supervisor's own peak memory. A child shares that memory until it runs its program,

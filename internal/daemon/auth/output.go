@@ -40,7 +40,8 @@ func mapSealedParts(text string, change func(part string) string) string {
 	var out strings.Builder
 	for {
 		before, rest, found := strings.Cut(text, sealedPrefix)
-		if out.WriteString(before); !found {
+		out.WriteString(before)
+		if !found {
 			return out.String()
 		}
 		var encoded string

@@ -38,7 +38,8 @@ func (s *Sealer) UnsealSpec(user string, spec *api.JobSpec) *api.JobSpec {
 // RevealSpec is UnsealSpec for a reader: a value that does not open is redacted.
 func (s *Sealer) RevealSpec(user string, spec *api.JobSpec) *api.JobSpec {
 	return mapSecrets(spec, func(label, value string) string {
-		if value = s.unseal(user, label, value); isSealed(value) {
+		value = s.unseal(user, label, value)
+		if isSealed(value) {
 			return Redacted
 		}
 		return value

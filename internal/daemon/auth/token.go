@@ -101,3 +101,32 @@ func ParseFirstToken(text []byte) (f FirstToken, err error) {
 	}
 	return FirstToken{}, errors.New("it is not a token's ID, hash and two times; 'jobtracker credentials admin-token' writes a new one")
 }
+
+const (
+	headerSession      = "Jobtracker-Session"
+	headerWithoutAdmin = "Jobtracker-Without-Admin"
+)
+
+// Narrowing travels beside a token for which something weaker was shown, such as a cookie.
+// It can only take rights away, so it needs no proof.
+type Narrowing struct {
+	// Session is the mark of a web session, which ends before its token does.
+	Session string
+	// WithoutAdmin makes an admin's token a user's.
+	WithoutAdmin bool
+}
+
+// NarrowingOf undoes Set.
+func NarrowingOf(header http.Header) Narrowing {
+	return Narrowing{Session: header.Get(headerSession), WithoutAdmin: header.Get(headerWithoutAdmin) != ""}
+}
+
+// Set puts it in a request's headers.
+func (n Narrowing) Set(header http.Header) {
+	if n.Session != "" {
+		header.Set(headerSession, n.Session)
+	}
+	if n.WithoutAdmin {
+		header.Set(headerWithoutAdmin, "1")
+	}
+}

@@ -54,7 +54,8 @@ func Verify(path string, check func(bucket string, key, value []byte) error) (bu
 		return 0, err
 	}
 	err = w.visit(root, nil, func(flags uint32, name, bucket []byte) error {
-		if buckets++; flags != bucketElement || len(bucket) < bucketHeaderBytes {
+		buckets++
+		if flags != bucketElement || len(bucket) < bucketHeaderBytes {
 			return fmt.Errorf("it has a stray part, %.20q", name)
 		}
 		bucketName := string(name)

@@ -20,9 +20,9 @@ import (
 const (
 	// neighbours is how many other nodes each node probes, so that the work grows with the cluster and not with its square.
 	neighbours = 8
-	// A member has answerPatience for each probesAtOnce of its peers, and all have roundLimit.
-	answerPatience = probePatience + 2*time.Second
-	roundLimit     = 25 * time.Second
+	// A member has answerTimeout for each probesAtOnce of its peers, and all have roundLimit.
+	answerTimeout = probeTimeout + 2*time.Second
+	roundLimit    = 25 * time.Second
 )
 
 // Cluster is what the examining server knows.
@@ -127,7 +127,7 @@ func round(ctx context.Context, members []*examined, visit func(context.Context,
 }
 
 func (c Cluster) ask(ctx context.Context, member Member, path string, question request, answer any) error {
-	ctx, cancel := context.WithTimeout(ctx, answerPatience*time.Duration(1+len(question.Peers)/probesAtOnce))
+	ctx, cancel := context.WithTimeout(ctx, answerTimeout*time.Duration(1+len(question.Peers)/probesAtOnce))
 	defer cancel()
 	body, err := json.Marshal(question)
 	if err != nil {

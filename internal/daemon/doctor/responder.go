@@ -36,11 +36,11 @@ const (
 	MaxMembers      = 5000
 	maxMessageBytes = 4 << 20
 	probesAtOnce    = 256
-	probePatience   = 2 * time.Second
+	probeTimeout    = 2 * time.Second
 	// Each path gets several datagrams, so that one that is merely lost does not look like a firewall.
 	datagrams     = 3
 	datagramPause = 20 * time.Millisecond
-	diskPatience  = 2 * time.Second
+	diskTimeout   = 2 * time.Second
 	diskTries     = 3
 	diskProbeFile = "checkup.tmp"
 )
@@ -174,7 +174,7 @@ func (p *Responder) probe(ctx context.Context, r request) any {
 
 // reach opens a connection of its own, since one that is open already may outlive a new firewall rule.
 func (p *Responder) reach(ctx context.Context, run string, peer Member) (failure, bool) {
-	ctx, cancel := context.WithTimeout(ctx, probePatience)
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	found, err := p.Transport.Identify(ctx, peer.Address)
 	var lookup *net.DNSError
@@ -189,7 +189,7 @@ func (p *Responder) reach(ctx context.Context, run string, peer Member) (failure
 	case errors.Is(err, syscall.ECONNREFUSED):
 		return failure{refused, "connection refused"}, false
 	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, os.ErrDeadlineExceeded):
-		return failure{silent, "no answer in " + probePatience.String()}, false
+		return failure{silent, "no answer in " + probeTimeout.String()}, false
 	case err != nil:
 		return failure{silent, err.Error()}, false
 	case found.MemberID != peer.ID || found.ClusterID != p.Transport.ClusterID():
@@ -212,8 +212,8 @@ func (p *Responder) listen(_ context.Context, r request) any {
 func (p *Responder) measureDisk() disk {
 	done := make(chan disk, 1)
 	for began := time.Now(); !p.writing.TryLock(); time.Sleep(datagramPause) {
-		if time.Since(began) > diskPatience {
-			return disk{Path: p.Dir.Path(), Sync: diskPatience}
+		if time.Since(began) > diskTimeout {
+			return disk{Path: p.Dir.Path(), Sync: diskTimeout}
 		}
 	}
 	go func() {
@@ -223,14 +223,14 @@ func (p *Responder) measureDisk() disk {
 	select {
 	case result := <-done:
 		return result
-	case <-time.After(diskPatience):
-		return disk{Path: p.Dir.Path(), Sync: diskPatience}
+	case <-time.After(diskTimeout):
+		return disk{Path: p.Dir.Path(), Sync: diskTimeout}
 	}
 }
 
 // tryDisk takes the best of a few writes, since one slow write means little.
 func (p *Responder) tryDisk() disk {
-	result := disk{Path: p.Dir.Path(), Sync: diskPatience}
+	result := disk{Path: p.Dir.Path(), Sync: diskTimeout}
 	var err error
 	result.Free, result.Total, err = datadir.Space(p.Dir.Path())
 	defer os.Remove(p.Dir.Path(diskProbeFile))

@@ -21,7 +21,7 @@ type Caller struct {
 	API http.Handler
 	// From is the address for the audit log.
 	From string
-	// Credential is a token or a pass. Under --insecure, User names the caller.
+	// Credential is a token or a ticket. Under --insecure, User names the caller.
 	Credential, User string
 	Narrowing        auth.Narrowing
 	RequestID        string

@@ -3,7 +3,6 @@ package pki
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"net"
 	"net/netip"
@@ -149,5 +148,3 @@ func issueMembers(ca pair, hosts []string, life time.Duration) (files, error) {
 		filepath.Join(NodeManagerDir, certificateFile): enrolment.Certificate, filepath.Join(NodeManagerDir, KeyFile): enrolment.Key,
 	}, errors.Join(serverErr, enrolmentErr)
 }
-
-func isMissing(err error) bool { return errors.Is(err, fs.ErrNotExist) }

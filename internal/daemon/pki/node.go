@@ -6,6 +6,7 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"time"
@@ -49,7 +50,7 @@ type NodeKey struct {
 // OpenNodeKey reads a node's key from a file, which it first makes if there is none.
 func OpenNodeKey(path string) (NodeKey, error) {
 	private, err := os.ReadFile(path)
-	if isMissing(err) {
+	if errors.Is(err, fs.ErrNotExist) {
 		if _, private, err = newKey(); err == nil {
 			err = WriteFile(path, private, 0o600)
 		}

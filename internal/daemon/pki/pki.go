@@ -48,7 +48,8 @@ func (t Trust) verify(chain []*x509.Certificate) (peer Peer, expires time.Time, 
 	}
 	options := x509.VerifyOptions{Roots: t.Cluster, Intermediates: x509.NewCertPool(), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageAny}}
 	subject := chain[0].Subject
-	switch has := func(role Role) bool { return slices.Contains(subject.OrganizationalUnit, string(role)) }; {
+	has := func(role Role) bool { return slices.Contains(subject.OrganizationalUnit, string(role)) }
+	switch {
 	case has(Node):
 		peer, options.Roots = Peer{Node, subject.CommonName}, t.Nodes
 	case has(Enrolment):

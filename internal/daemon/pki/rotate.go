@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -86,11 +87,11 @@ func Rotate(dir string, step Step, keepCA bool) error {
 	path := filepath.Join(dir, rotationFile)
 	saved, err := os.ReadFile(path)
 	switch {
-	case isMissing(err) && step == Add:
+	case errors.Is(err, fs.ErrNotExist) && step == Add:
 		if r, err = beginRotation(dir, keepCA); err == nil {
 			err = r.save(path)
 		}
-	case isMissing(err):
+	case errors.Is(err, fs.ErrNotExist):
 		return errors.New("no rotation is under way; begin one with 'jobtracker credentials rotate add'")
 	case err == nil:
 		if err = json.Unmarshal(saved, &r); err != nil {
@@ -99,7 +100,8 @@ func Rotate(dir string, step Step, keepCA bool) error {
 		if r.Step == "" && step != Add {
 			return fmt.Errorf("the step %q of the rotation was cut short; repeat it", Add)
 		}
-		if next := map[Step]Step{"": Add, Add: Switch, Switch: Drop}[r.Step]; step != r.Step && step != next {
+		next := map[Step]Step{"": Add, Add: Switch, Switch: Drop}[r.Step]
+		if step != r.Step && step != next {
 			return fmt.Errorf("the last step of the rotation was %q, so the next is %q", r.Step, next)
 		}
 	}

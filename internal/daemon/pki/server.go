@@ -7,6 +7,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"path/filepath"
 	"slices"
@@ -32,7 +33,7 @@ type ServerCredentials struct {
 // LoadServer reads a server's folder. If that is as it was for last, which may be nil, it returns last.
 func LoadServer(dir string, last *ServerCredentials) (*ServerCredentials, error) {
 	read, err := readFiles(dir, CAFile, certificateFile, KeyFile, nodeCAFile, nodeCAKeyFile, gossipFile, sealFile, adminHashFile)
-	if isMissing(err) {
+	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%w; a server's --credentials is the folder DIR/%s that 'jobtracker init --dir DIR' writes", err, ServerDir)
 	} else if err != nil {
 		return nil, err

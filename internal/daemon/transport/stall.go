@@ -8,8 +8,8 @@ import (
 	"time"
 )
 
-// senderPatience is how long a request may send nothing of its body. It holds room meanwhile.
-const senderPatience = 30 * time.Second
+// senderTimeout is how long a request may send nothing of its body. It holds room meanwhile.
+const senderTimeout = 30 * time.Second
 
 // AllowSilence is for a stream in both directions, whose sender may have nothing to say.
 func AllowSilence(next http.Handler) http.Handler {
@@ -52,10 +52,10 @@ func (b *timedBody) Read(p []byte) (int, error) {
 		b.setDeadline(time.Time{})
 	}
 	b.mu.Unlock()
-	timer := time.AfterFunc(senderPatience, b.interrupt)
+	timer := time.AfterFunc(senderTimeout, b.interrupt)
 	n, err := b.ReadCloser.Read(p)
 	if !timer.Stop() {
-		err = fmt.Errorf("nothing more of the request came for %v; send it again", senderPatience)
+		err = fmt.Errorf("nothing more of the request came for %v; send it again", senderTimeout)
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -67,7 +67,7 @@ func (b *timedBody) Read(p []byte) (int, error) {
 
 func (b *timedBody) limitDrain() {
 	if b.mayBeDrained {
-		b.setDeadline(time.Now().Add(senderPatience))
+		b.setDeadline(time.Now().Add(senderTimeout))
 	}
 }
 

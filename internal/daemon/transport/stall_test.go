@@ -58,11 +58,11 @@ func trickle(t *testing.T, http2 bool, handler http.Handler, pauses ...time.Dura
 }
 
 func TestOnlyASenderThatStallsIsCutOff(t *testing.T) {
-	const slow, stalled = senderPatience - time.Second, time.Hour
+	const slow, stalled = senderTimeout - time.Second, time.Hour
 	reads := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		data, err := io.ReadAll(r.Body)
 		if err == nil {
-			time.Sleep(2 * senderPatience) // as a long poll does
+			time.Sleep(2 * senderTimeout) // as a long poll does
 			err = r.Context().Err()
 		}
 		fmt.Fprint(w, string(data), " ", err)
@@ -75,12 +75,12 @@ func TestOnlyASenderThatStallsIsCutOff(t *testing.T) {
 		want    string
 		after   time.Duration
 	}{
-		"slow in HTTP/1":     {false, reads, []time.Duration{0, slow, slow}, "xxx <nil>", 2*slow + 2*senderPatience},
-		"slow in HTTP/2":     {true, reads, []time.Duration{0, slow, slow}, "xxx <nil>", 2*slow + 2*senderPatience},
-		"stalled in HTTP/1":  {false, reads, []time.Duration{0, slow, stalled}, "xx nothing more", slow + senderPatience},
-		"stalled in HTTP/2":  {true, reads, []time.Duration{0, slow, stalled}, "xx nothing more", slow + senderPatience},
-		"stalled and unread": {false, refuses, []time.Duration{0, stalled}, "refused", senderPatience},
-		"allowed":            {true, AllowSilence(reads), []time.Duration{0, stalled}, "xx <nil>", stalled + 2*senderPatience},
+		"slow in HTTP/1":     {false, reads, []time.Duration{0, slow, slow}, "xxx <nil>", 2*slow + 2*senderTimeout},
+		"slow in HTTP/2":     {true, reads, []time.Duration{0, slow, slow}, "xxx <nil>", 2*slow + 2*senderTimeout},
+		"stalled in HTTP/1":  {false, reads, []time.Duration{0, slow, stalled}, "xx nothing more", slow + senderTimeout},
+		"stalled in HTTP/2":  {true, reads, []time.Duration{0, slow, stalled}, "xx nothing more", slow + senderTimeout},
+		"stalled and unread": {false, refuses, []time.Duration{0, stalled}, "refused", senderTimeout},
+		"allowed":            {true, AllowSilence(reads), []time.Duration{0, stalled}, "xx <nil>", stalled + 2*senderTimeout},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {

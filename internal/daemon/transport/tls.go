@@ -7,11 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"net/http"
 	"slices"
 	"time"
 
+	"example.com/jobtracker/internal/base/loop"
 	"example.com/jobtracker/internal/daemon/pki"
 )
 
@@ -133,10 +135,7 @@ func rolesFor(kind Kind) []pki.Role {
 // Recheck ends the connections of members whose certificates have expired, or whose authority has been dropped.
 func (t *Transport) Recheck() {
 	t.mu.Lock()
-	conns := make([]*conn, 0, len(t.conns))
-	for c := range t.conns {
-		conns = append(conns, c)
-	}
+	conns := slices.Collect(maps.Keys(t.conns))
 	t.mu.Unlock()
 	own := t.identity()
 	for _, c := range conns {
@@ -149,14 +148,7 @@ func (t *Transport) Recheck() {
 }
 
 func (t *Transport) recheckLoop() {
-	ticker := time.NewTicker(recheckEvery)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ticker.C:
-			t.Recheck()
-		case <-t.ctx.Done():
-			return
-		}
+	for loop.Sleep(t.ctx, recheckEvery) {
+		t.Recheck()
 	}
 }

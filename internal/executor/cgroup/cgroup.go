@@ -18,6 +18,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"example.com/jobtracker/internal/executor/proc"
 )
 
 // The ways of enforcing limits, best first.
@@ -90,7 +92,8 @@ func parentFor(mode string) (parent folders, err error) {
 		if err == nil {
 			dir, err = claim(dir)
 		}
-		if parent.cpu, parent.memory = dir, dir; err == nil && slices.Contains(strings.Fields(read(dir, "cgroup.subtree_control")), "pids") {
+		parent.cpu, parent.memory = dir, dir
+		if err == nil && slices.Contains(strings.Fields(read(dir, "cgroup.subtree_control")), "pids") {
 			parent.pids = dir
 		}
 		return parent, err
@@ -192,21 +195,9 @@ func numberAfter(text, label string) int64 {
 	return n
 }
 
-// read and write avoid os.File, which would register each of these files with the poller.
-func read(dir, name string) string {
-	fd, err := syscall.Open(dir+"/"+name, syscall.O_RDONLY|syscall.O_CLOEXEC, 0)
-	if err != nil {
-		return ""
-	}
-	defer syscall.Close(fd)
-	var text []byte
-	var buffer [1024]byte
-	for n, _ := syscall.Read(fd, buffer[:]); n > 0; n, _ = syscall.Read(fd, buffer[:]) {
-		text = append(text, buffer[:n]...)
-	}
-	return string(text)
-}
+func read(dir, name string) string { return proc.ReadKernelFile(dir + "/" + name) }
 
+// write avoids os.File, as read does.
 func write(dir, name, value string) error {
 	fd, err := syscall.Open(dir+"/"+name, syscall.O_WRONLY|syscall.O_CLOEXEC, 0)
 	if err == nil {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -111,7 +110,7 @@ func enableControllers(dir string) error {
 }
 
 func moveToLeaf(dir string, pids ...string) error {
-	if err := os.Mkdir(filepath.Join(dir, leaf), 0o755); err != nil && !errors.Is(err, fs.ErrExist) {
+	if err := mkdir(filepath.Join(dir, leaf)); err != nil {
 		return err
 	}
 	for _, pid := range pids {

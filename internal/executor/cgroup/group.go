@@ -101,7 +101,8 @@ func (g *Group) LimitCPU(cpus float64, hard bool) error {
 // OutOfMemory reports whether the kernel has killed a process of the group for want of memory, and whether that
 // was at the group's own limit, and not because the machine ran short.
 func (g *Group) OutOfMemory() (killed, atLimit bool) {
-	if killed = killsIn(g.memory, g.root.mode) > 0; !killed || !g.limitsMemory {
+	killed = killsIn(g.memory, g.root.mode) > 0
+	if !killed || !g.limitsMemory {
 		return killed, false
 	}
 	if g.root.mode == V2 {

@@ -143,7 +143,8 @@ func (w *walker) step(name string) error {
 // ascend ends the walk if it cannot find the way back.
 func (w *walker) ascend() error {
 	left := w.levels[len(w.levels)-1]
-	if w.levels = w.levels[:len(w.levels)-1]; len(w.levels) == 0 {
+	w.levels = w.levels[:len(w.levels)-1]
+	if len(w.levels) == 0 {
 		return nil
 	}
 	if err := w.enter("..", w.levels[len(w.levels)-1].id); err != nil {

@@ -37,7 +37,8 @@ func Open(scratch string) *Names {
 	if os.MkdirAll(scratch, 0o700) == nil && n.Give(Entry{Name: "probe"}) == nil {
 		return n
 	}
-	if n.Way = None; unix.Access(usersFile, unix.W_OK) == nil && unix.Access(groupsFile, unix.W_OK) == nil {
+	n.Way = None
+	if unix.Access(usersFile, unix.W_OK) == nil && unix.Access(groupsFile, unix.W_OK) == nil {
 		n.Way = Append
 	}
 	return n

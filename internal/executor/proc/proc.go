@@ -153,7 +153,8 @@ func (t *Tracker) Living() []int {
 		t.seen = map[int]uint64{}
 		var pids []int
 		for _, p := range found {
-			if t.seen[p.PID] = p.Start; maySignal(p.PID) {
+			t.seen[p.PID] = p.Start
+			if maySignal(p.PID) {
 				pids = append(pids, p.PID)
 			}
 		}
@@ -180,3 +181,22 @@ func (t *Tracker) follows(pid int) bool {
 }
 
 func maySignal(pid int) bool { return !errors.Is(syscall.Kill(pid, 0), syscall.EPERM) }
+
+// ReadKernelFile reads a file of /proc or of a cgroup, or gives "". It runs for every thread of every task,
+// so it avoids os.File, which would register each with the poller.
+func ReadKernelFile(path string) string {
+	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return ""
+	}
+	defer unix.Close(fd)
+	var text []byte
+	var buffer [2048]byte
+	for {
+		n, _ := unix.Read(fd, buffer[:])
+		if n <= 0 {
+			return string(text)
+		}
+		text = append(text, buffer[:n]...)
+	}
+}

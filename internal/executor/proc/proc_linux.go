@@ -1,11 +1,11 @@
 package proc
 
 import (
-	"bytes"
 	"errors"
 	"math"
 	"os"
 	"strconv"
+	"strings"
 	"sync"
 	"syscall"
 
@@ -129,21 +129,10 @@ func childLister() func(pid int) (children []int, threads int) {
 	}
 }
 
-// readChildren reads a file that procfs does not know. It runs for every thread of every task, so it
-// avoids os.File, which would register each with the poller.
+// readChildren reads a file that procfs does not know.
 func readChildren(path string) (children []int) {
-	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return nil
-	}
-	defer unix.Close(fd)
-	var list []byte
-	var buffer [2048]byte
-	for n, _ := unix.Read(fd, buffer[:]); n > 0; n, _ = unix.Read(fd, buffer[:]) {
-		list = append(list, buffer[:n]...)
-	}
-	for field := range bytes.FieldsSeq(list) {
-		if pid, _ := strconv.Atoi(string(field)); pid > 0 {
+	for field := range strings.FieldsSeq(ReadKernelFile(path)) {
+		if pid, _ := strconv.Atoi(field); pid > 0 {
 			children = append(children, pid)
 		}
 	}

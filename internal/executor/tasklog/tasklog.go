@@ -85,7 +85,8 @@ func (w *Writer) openSegment() (err error) {
 	if w.file, err = os.OpenFile(segmentPath(w.dir, w.stream, w.written), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600); err != nil {
 		return err
 	}
-	if w.segments = append(w.segments, segment{start: w.written}); len(w.segments) > maxSegments {
+	w.segments = append(w.segments, segment{start: w.written})
+	if len(w.segments) > maxSegments {
 		w.drop(1)
 	}
 	return nil

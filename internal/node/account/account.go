@@ -2,6 +2,7 @@
 package account
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -97,8 +98,11 @@ func New(ctx context.Context, policy Policy, spareDir string) (*Accounts, error)
 	}
 	for _, entry := range os.Environ() {
 		name, _, _ := strings.Cut(entry, "=")
-		if slices.ContainsFunc(slices.Concat(harmless, policy.PassEnv), func(pattern string) bool { ok, _ := path.Match(pattern, name); return ok }) {
-			a.inherited = append(a.inherited, entry)
+		for _, pattern := range slices.Concat(harmless, policy.PassEnv) {
+			if matches, _ := path.Match(pattern, name); matches {
+				a.inherited = append(a.inherited, entry)
+				break
+			}
 		}
 	}
 	a.inherited = storage.NoteWithheld(a.inherited)
@@ -108,9 +112,7 @@ func New(ctx context.Context, policy Policy, spareDir string) (*Accounts, error)
 		}
 		return a, nil
 	}
-	if a.policy.Fallback == "" {
-		a.policy.Fallback = DefaultFallback
-	}
+	a.policy.Fallback = cmp.Or(a.policy.Fallback, DefaultFallback)
 	_, err := a.Fallback(ctx)
 	return a, err
 }
@@ -170,7 +172,8 @@ func (a *Accounts) For(ctx context.Context, name string, id uint32) (Account, er
 	if err == nil {
 		a.mu.Lock()
 		defer a.mu.Unlock()
-		if a.known[who] = account; account.Assigned {
+		a.known[who] = account
+		if account.Assigned {
 			a.assigned[account.Credential.Uid] = name
 		}
 	}

@@ -81,7 +81,7 @@ func (a *Accounts) usableID(ctx context.Context, assigned uint32) (uint32, error
 		}
 		free, err := isFree(ctx, id)
 		if free {
-			free, err = a.reserve(id, assigned)
+			free, err = a.claimSpare(id, assigned)
 		}
 		if free || err != nil {
 			return id, err
@@ -107,9 +107,9 @@ func isFree(ctx context.Context, id uint32) (bool, error) {
 	return err == nil && strings.HasPrefix(group, namePrefix), err
 }
 
-// reserve reports whether a spare ID stands for an assigned one, which it does if it stood for no other.
+// claimSpare reports whether a spare ID stands for an assigned one, which it does if it stood for no other.
 // The record is a link, since making one is atomic and fails if it is there.
-func (a *Accounts) reserve(spare, assigned uint32) (bool, error) {
+func (a *Accounts) claimSpare(spare, assigned uint32) (bool, error) {
 	path, want := filepath.Join(a.spareDir, strconv.Itoa(int(spare))), fmt.Sprint(assigned)
 	if err := os.MkdirAll(a.spareDir, 0o700); err != nil {
 		return false, err

@@ -139,7 +139,8 @@ func (f *File) inTurn(ctx context.Context, do func() error) error {
 // Release lets the file be evicted.
 func (f *File) Release() {
 	f.cache.mu.Lock()
-	if f.entry.readers--; f.entry.readers == 0 && f.entry.charge == 0 {
+	f.entry.readers--
+	if f.entry.readers == 0 && f.entry.charge == 0 {
 		delete(f.cache.entries, filepath.Base(f.Path))
 	}
 	f.cache.mu.Unlock()

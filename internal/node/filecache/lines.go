@@ -57,7 +57,8 @@ func (f *File) Line(ctx context.Context, n int64) (string, error) {
 	if err != nil && !errors.Is(err, io.EOF) {
 		return "", err
 	}
-	if line = bytes.TrimSuffix(bytes.TrimSuffix(line, []byte("\n")), []byte("\r")); n == 1 {
+	line = bytes.TrimSuffix(bytes.TrimSuffix(line, []byte("\n")), []byte("\r"))
+	if n == 1 {
 		line = []byte(textfile.String(string(line)))
 	}
 	if len(line) > MaxLineBytes {
@@ -87,7 +88,8 @@ func indexLines(r io.Reader) (*lineIndex, error) {
 func skipLine(in *bufio.Reader) (size int64, err error) {
 	for {
 		part, err := in.ReadSlice('\n')
-		if size += int64(len(part)); errors.Is(err, io.EOF) {
+		size += int64(len(part))
+		if errors.Is(err, io.EOF) {
 			return size, nil
 		} else if !errors.Is(err, bufio.ErrBufferFull) {
 			return size, err

@@ -21,6 +21,7 @@ import (
 	"connectrpc.com/connect"
 	"google.golang.org/protobuf/proto"
 
+	"example.com/jobtracker/internal/base/loop"
 	"example.com/jobtracker/internal/daemon/auth"
 	"example.com/jobtracker/internal/daemon/pki"
 	"example.com/jobtracker/internal/daemon/transport"
@@ -66,19 +67,16 @@ type host struct {
 
 func newHost(order Order) *host {
 	h := &host{order: order, progressed: make(chan struct{}, 1)}
-	h.local = &http.Client{Transport: &http.Transport{DisableCompression: true,
+	local := &http.Transport{DisableCompression: true,
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return executor.DialUnix(ctx, order.Socket) },
-	}}
+	}
 	// HTTP/1.1, since it moves bulk data with less work and each fetch has a connection to itself.
-	h.shuffle = &http.Client{Transport: &http.Transport{DisableCompression: true, MaxIdleConns: 32,
+	shuffle := &http.Transport{DisableCompression: true, MaxIdleConns: 32, TLSClientConfig: transport.VerifyPeer(h.verifyNode),
 		DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
 			return new(net.Dialer).DialContext(ctx, network, cmp.Or(order.Routes[address], address))
 		},
-	}}
-	if order.Ticket != "" {
-		h.shuffle.Transport.(*http.Transport).TLSClientConfig = transport.VerifyPeer(h.verifyNode)
-		h.local.Transport, h.shuffle.Transport = withTicket{h.local.Transport.(*http.Transport), order.Ticket}, withTicket{h.shuffle.Transport.(*http.Transport), order.Ticket}
 	}
+	h.local, h.shuffle = &http.Client{Transport: withTicket{local, order.Ticket}}, &http.Client{Transport: withTicket{shuffle, order.Ticket}}
 	h.ledger = wirepbconnect.NewLedgerServiceClient(h.local, localURL, connect.WithAcceptCompression("gzip", nil, nil))
 	h.life, h.stop = context.WithCancel(context.Background())
 	h.goroutines.Go(func() { h.sendProgress(h.life) })
@@ -98,6 +96,7 @@ func (h *host) verifyNode(chain []*x509.Certificate) error {
 	return err
 }
 
+// withTicket adds nothing under --insecure, where there is none.
 type withTicket struct {
 	*http.Transport
 	ticket string
@@ -191,10 +190,7 @@ func KeptDirs(root string, attempts []string) []string {
 
 func (h *host) ReportProgress(p mapreduce.Progress) {
 	h.progress.Store(&wirepb.Progress{AttemptId: h.order.Task.AttemptID, Fraction: p.Fraction, Status: strings.ToValidUTF8(p.Status, "?")})
-	select {
-	case h.progressed <- struct{}{}:
-	default:
-	}
+	loop.Wake(h.progressed)
 }
 
 // sendProgress also repeats itself now and then, for a node manager that has restarted.

@@ -15,6 +15,7 @@ import (
 	"path/filepath"
 	"syscall"
 
+	"example.com/jobtracker/internal/daemon/diskspace"
 	"example.com/jobtracker/internal/executor"
 	"example.com/jobtracker/internal/hadoop/mapreduce"
 	"example.com/jobtracker/internal/hadoop/mapreduce/command"
@@ -100,8 +101,7 @@ func run(ctx context.Context, order Order) Report {
 		return Report{Result: result}
 	}
 	fmt.Fprintln(os.Stderr, "jobtracker:", err)
-	report := Report{Error: mapreduce.Summarize(err), TimedOut: errors.Is(err, command.ErrSilent),
-		DiskFull: errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)}
+	report := Report{Error: mapreduce.Summarize(err), TimedOut: errors.Is(err, command.ErrSilent), DiskFull: diskspace.IsFull(err)}
 	if exit, ok := errors.AsType[*mapreduce.ExitError](err); ok {
 		report.ExitCode = exit.Status
 	}

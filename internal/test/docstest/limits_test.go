@@ -35,7 +35,7 @@ var limitSources = map[string]string{
 	"Commands that wait":      "raftnode.maxQueueCommands raftnode.maxQueueBytes",
 	"Incoming connections":    "transport.defaultMaxConnections transport.maxStreams",
 	"A reader that":           "rpc.writeTimeout",
-	"A sender that":           "transport.senderPatience",
+	"A sender that":           "transport.senderTimeout",
 	"One wait":                "rpc.maxWait rpc.maxIndexes",
 	"The window of":           "codec.maxWindowBytes",
 	"Deliveries under way":    "outbox.webhookWorkers outbox.perReceiver outbox.archiveWorkers",

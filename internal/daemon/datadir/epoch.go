@@ -16,18 +16,18 @@ import (
 
 // SuccessorID returns the ID of the cluster that follows another in a new epoch.
 func SuccessorID(clusterID string, epoch uint64) string {
-	founding, _ := lineage(clusterID)
+	founding, _ := splitClusterID(clusterID)
 	return founding + "-" + strconv.FormatUint(epoch, 10)
 }
 
 // Succeeds reports whether a cluster is a later epoch of another.
 func Succeeds(later, earlier string) bool {
-	founding, epoch := lineage(later)
-	earlierFounding, earlierEpoch := lineage(earlier)
+	founding, epoch := splitClusterID(later)
+	earlierFounding, earlierEpoch := splitClusterID(earlier)
 	return founding == earlierFounding && epoch > earlierEpoch
 }
 
-func lineage(clusterID string) (founding string, epoch uint64) {
+func splitClusterID(clusterID string) (founding string, epoch uint64) {
 	founding, rest, _ := strings.Cut(clusterID, "-")
 	epoch, _ = strconv.ParseUint(rest, 10, 64) // none in a cluster's first epoch
 	return founding, epoch

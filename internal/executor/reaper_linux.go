@@ -10,16 +10,16 @@ import (
 	"example.com/jobtracker/internal/executor/proc"
 )
 
-// orphanage tells which attempt each of the supervisor's adopted children belongs to, and reaps them.
+// reaper tells which attempt each of the supervisor's adopted children belongs to, and reaps them.
 // Every living descendant of an attempt is below its main process or below one of these, so an attempt
 // whose main process has exited and that has no orphan has no process at all.
-type orphanage struct {
+type reaper struct {
 	mu     sync.Mutex
-	byMark map[proc.Mark]*lineage
+	byMark map[proc.Mark]*processTree
 }
 
-// lineage is the processes of one attempt. The orphanage's lock guards it.
-type lineage struct {
+// processTree is the processes of one attempt. The reaper's lock guards it.
+type processTree struct {
 	mark    proc.Mark
 	main    int // 0 until it has started
 	account *syscall.Credential
@@ -30,29 +30,29 @@ type lineage struct {
 	peak int64
 }
 
-func newOrphanage() *orphanage { return &orphanage{byMark: map[proc.Mark]*lineage{}} }
+func newReaper() *reaper { return &reaper{byMark: map[proc.Mark]*processTree{}} }
 
-func (o *orphanage) isFree(mark proc.Mark) bool {
+func (o *reaper) isFree(mark proc.Mark) bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	return o.byMark[mark] == nil
 }
 
-func (o *orphanage) add(mark proc.Mark, account *syscall.Credential) *lineage {
+func (o *reaper) add(mark proc.Mark, account *syscall.Credential) *processTree {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.byMark[mark] = &lineage{mark: mark, account: account}
+	o.byMark[mark] = &processTree{mark: mark, account: account}
 	return o.byMark[mark]
 }
 
-func (o *orphanage) started(l *lineage, main int) {
+func (o *reaper) started(l *processTree, main int) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	l.main = main
 }
 
-// remove gives what the lineage's orphans used.
-func (o *orphanage) remove(l *lineage) (cpu time.Duration, peak int64) {
+// remove gives what the tree's orphans used.
+func (o *reaper) remove(l *processTree) (cpu time.Duration, peak int64) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	delete(o.byMark, l.mark)
@@ -60,13 +60,13 @@ func (o *orphanage) remove(l *lineage) (cpu time.Duration, peak int64) {
 }
 
 // reap collects the orphans that have exited.
-func (o *orphanage) reap() {
+func (o *reaper) reap() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.orphansOf(nil, false)
 }
 
-// reach is how much a look at a lineage takes in.
+// reach is how much a look at a tree takes in.
 type reach int
 
 const (
@@ -77,8 +77,8 @@ const (
 	withStrays
 )
 
-// living lists the processes of a lineage.
-func (o *orphanage) living(l *lineage, reach reach) proc.Tree {
+// living lists the processes of a tree.
+func (o *reaper) living(l *processTree, reach reach) proc.Tree {
 	o.mu.Lock()
 	roots := o.orphansOf(l, reach == withStrays)
 	o.mu.Unlock()
@@ -98,8 +98,8 @@ func (o *orphanage) living(l *lineage, reach reach) proc.Tree {
 	return tree
 }
 
-// processesOf lists the processes of the lineage with a mark, for another goroutine than its attempt's.
-func (o *orphanage) processesOf(mark proc.Mark) []int {
+// processesOf lists the processes of the tree with a mark, for another goroutine than its attempt's.
+func (o *reaper) processesOf(mark proc.Mark) []int {
 	o.mu.Lock()
 	var roots []int
 	if l := o.byMark[mark]; l != nil && l.main != 0 {
@@ -110,7 +110,7 @@ func (o *orphanage) processesOf(mark proc.Mark) []int {
 }
 
 // orphansOf reaps all dead orphans, and lists those of l that live.
-func (o *orphanage) orphansOf(l *lineage, withUnknown bool) (found []int) {
+func (o *reaper) orphansOf(l *processTree, withUnknown bool) (found []int) {
 	// One that is reaped may have left children since the list was read.
 	for again := true; again && len(found) == 0; {
 		again = false
@@ -122,7 +122,8 @@ func (o *orphanage) orphansOf(l *lineage, withUnknown bool) (found []int) {
 			wanted := l != nil && (owner == l || owner == nil && withUnknown)
 			var usage syscall.Rusage
 			if reaped, _ := syscall.Wait4(pid, nil, syscall.WNOHANG|syscall.WALL, &usage); reaped == pid {
-				if again = again || wanted; owner != nil {
+				again = again || wanted
+				if owner != nil {
 					owner.cpu, owner.peak = owner.cpu+cpuTime(&usage), max(owner.peak, peakResident(&usage))
 				}
 			} else if reaped == 0 && wanted {
@@ -133,7 +134,7 @@ func (o *orphanage) orphansOf(l *lineage, withUnknown bool) (found []int) {
 	return found
 }
 
-func (o *orphanage) ownerOf(pid int) *lineage {
+func (o *reaper) ownerOf(pid int) *processTree {
 	if owner := o.byMark[proc.MarkOf(pid)]; owner != nil && !o.isImpostor(pid, owner) {
 		return owner
 	}
@@ -146,9 +147,9 @@ func (o *orphanage) ownerOf(pid int) *lineage {
 	return nil
 }
 
-// isImpostor reports whether a process with a lineage's mark runs as another lineage's account. Any process can
+// isImpostor reports whether a process with a tree's mark runs as another tree's account. Any process can
 // set its mark, and its memory must not count against another user's attempt.
-func (o *orphanage) isImpostor(pid int, l *lineage) bool {
+func (o *reaper) isImpostor(pid int, l *processTree) bool {
 	if l.account == nil || l.seen[pid] {
 		return false
 	}

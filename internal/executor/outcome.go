@@ -16,31 +16,33 @@ import (
 	"example.com/jobtracker/internal/executor/proc"
 )
 
-// verdict is why an attempt was stopped. The zero value says that it was not.
-type verdict struct {
+// stopReason is why an attempt was stopped. The zero value says that it was not.
+type stopReason struct {
 	outcome     api.Attempt_Outcome
 	diagnostics string
 }
 
-var stoppedOnOrder = verdict{api.Attempt_KILLED, "stopped on order"}
+func (r stopReason) isSet() bool { return r != stopReason{} }
 
-func overTime(limit time.Duration) verdict {
-	return verdict{api.Attempt_TIME_LIMIT, "ran past its time limit of " + units.Duration(limit) + "; raise it with --timeout"}
+var stoppedOnOrder = stopReason{api.Attempt_KILLED, "stopped on order"}
+
+func overTime(limit time.Duration) stopReason {
+	return stopReason{api.Attempt_TIME_LIMIT, "ran past its time limit of " + units.Duration(limit) + "; raise it with --timeout"}
 }
 
-func overMemory(limit int64) verdict {
-	return verdict{api.Attempt_OUT_OF_MEMORY, "needed more than its memory limit of " + units.Bytes(limit) + "; raise it with --memory"}
+func overMemory(limit int64) stopReason {
+	return stopReason{api.Attempt_OUT_OF_MEMORY, "needed more than its memory limit of " + units.Bytes(limit) + "; raise it with --memory"}
 }
 
-var machineShort = verdict{api.Attempt_OUT_OF_MEMORY,
+var machineShort = stopReason{api.Attempt_OUT_OF_MEMORY,
 	"the machine ran short of memory, and the kernel killed one of its processes; ask for what it needs with --memory, so that room is kept for it"}
 
-func overProcesses(limit int64) verdict {
-	return verdict{api.Attempt_SIGNAL, fmt.Sprintf("reached its limit of %d processes and threads; run fewer at once, or ask for more --cpus", limit)}
+func overProcesses(limit int64) stopReason {
+	return stopReason{api.Attempt_SIGNAL, fmt.Sprintf("reached its limit of %d processes and threads; run fewer at once, or ask for more --cpus", limit)}
 }
 
-// describeDaemons names the processes that still run when their time to finish is over.
-func describeDaemons(pids []int, waited time.Duration) string {
+// describeLeftovers names the processes that still run when their time to finish is over.
+func describeLeftovers(pids []int, waited time.Duration) string {
 	const maxNames = 5
 	var names []string
 	for _, pid := range pids {
@@ -57,8 +59,8 @@ func describeDaemons(pids []int, waited time.Duration) string {
 		units.Duration(waited.Round(10*time.Millisecond)), strings.Join(names, ", "))
 }
 
-// judge gives the Exit of a main process that ended with status.
-func judge(spec *Spec, status syscall.WaitStatus, stopped verdict) Exit {
+// exitOf gives the Exit of a main process that ended with status.
+func exitOf(spec *Spec, status syscall.WaitStatus, stopped stopReason) Exit {
 	exit := Exit{Outcome: api.Attempt_SUCCEEDED, ExitCode: status.ExitStatus()}
 	switch {
 	case status.Signaled():
@@ -80,7 +82,7 @@ func judge(spec *Spec, status syscall.WaitStatus, stopped verdict) Exit {
 			})
 		}
 	}
-	if stopped != (verdict{}) {
+	if stopped.isSet() {
 		exit.Outcome, exit.Diagnostics, exit.MachineShort = stopped.outcome, stopped.diagnostics, stopped == machineShort
 	}
 	if exit.Outcome == api.Attempt_SIGNAL && exit.Signal == 0 { // the main process had exited before the others were killed

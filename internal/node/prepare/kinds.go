@@ -26,7 +26,7 @@ func (p *Preparer) forYARN(ctx context.Context, order Order, task *executor.Task
 		return err
 	}
 	attempt := nm.Attempt{ID: task.AttemptID, User: task.User, SubmitMicros: order.Job.SubmitMicros, Launch: order.Launch,
-		Pass: order.Start.Pass, Account: task.Account, TempDir: p.Folders.Temp(task.AttemptID)}
+		Ticket: order.Start.Pass, Account: task.Account, TempDir: p.Folders.Temp(task.AttemptID)}
 	if order.IsMaster() {
 		attempt.Launch = order.Job.Spec.GetApplication().GetYarnContext()
 	}

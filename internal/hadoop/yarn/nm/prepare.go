@@ -26,8 +26,8 @@ type Attempt struct {
 	SubmitMicros int64
 	// Launch is its encoded launch context.
 	Launch []byte
-	// Pass is a master's credential, and empty for a container.
-	Pass    string
+	// Ticket is a master's credential, and empty for a container.
+	Ticket  string
 	Account *syscall.Credential
 	// TempDir is its own, and is the argument of its process after container.Arg.
 	TempDir string
@@ -51,10 +51,10 @@ func (n *Node) Prepare(ctx context.Context, attempt Attempt) error {
 	params := container.Params{Context: attempt.Launch, User: attempt.User, Variables: map[string]string{
 		"CONTAINER_ID": id.String(), "NM_HOST": n.host, "NM_PORT": strconv.Itoa(n.port), "NM_HTTP_PORT": httpPort,
 		"NM_AUX_SERVICE_" + shuffle.Service: base64.StdEncoding.EncodeToString(n.shuffleMetadata())}}
-	if attempt.Pass != "" {
+	if attempt.Ticket != "" {
 		params.Variables["APP_SUBMIT_TIME_ENV"] = strconv.FormatInt(attempt.SubmitMicros/1000, 10)
 		params.Variables["APPLICATION_WEB_PROXY_BASE"] = "/proxy/" + id.Attempt.Application.String()
-		if params.Context, err = withMasterToken(launch, id.Attempt, attempt.Pass); err != nil {
+		if params.Context, err = withMasterToken(launch, id.Attempt, attempt.Ticket); err != nil {
 			return err
 		}
 	}
@@ -68,12 +68,12 @@ func (n *Node) Prepare(ctx context.Context, attempt Attempt) error {
 }
 
 // withMasterToken also drops any other master's, which a submission from within a container brings along.
-func withMasterToken(launch *yarnpb.ContainerLaunchContext, master hadoopio.AttemptID, pass string) ([]byte, error) {
+func withMasterToken(launch *yarnpb.ContainerLaunchContext, master hadoopio.AttemptID, ticket string) ([]byte, error) {
 	credentials, err := hadoopio.ParseCredentials(launch.Tokens)
 	if err != nil {
 		return nil, fmt.Errorf("the launch context's tokens: %w", err)
 	}
-	token := hadoopio.Mint(hadoopio.KindAMRM, "", &yarnpb.AMRMTokenIdentifier{AppAttemptId: master.Proto(), KeyId: new(int32(1))}, []byte(pass))
+	token := hadoopio.Mint(hadoopio.KindAMRM, "", &yarnpb.AMRMTokenIdentifier{AppAttemptId: master.Proto(), KeyId: new(int32(1))}, []byte(ticket))
 	credentials.Tokens = slices.DeleteFunc(credentials.Tokens, func(entry *yarnpb.CredentialsKV) bool { return entry.GetToken().GetKind() == hadoopio.KindAMRM })
 	credentials.Tokens = append(credentials.Tokens, &yarnpb.CredentialsKV{Alias: new(hadoopio.KindAMRM), Token: token})
 	launch.Tokens = hadoopio.FormatCredentials(credentials)

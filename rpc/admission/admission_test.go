@@ -74,19 +74,21 @@ func TestTheRateHoldsAndItsTimeToRetryIsEnough(t *testing.T) {
 	})
 }
 
+func listing(g *Gate, user string) *Seat { return &Seat{gate: g, class: List, user: user} }
+
 func TestACallThatGetsNoTurnIsRefused(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		g := New(highRate)
 		for range g.turns.free {
-			if err := g.TakeTurn(t.Context(), List, "etl"); err != nil {
+			if err := listing(g, "etl").TakeTurn(t.Context()); err != nil {
 				t.Fatal(err)
 			}
 		}
-		if _, refused := errors.AsType[*Refusal](g.TakeTurn(t.Context(), List, "etl")); !refused {
+		if _, refused := errors.AsType[*Refusal](listing(g, "etl").TakeTurn(t.Context())); !refused {
 			t.Fatal("a call got a turn beyond the limit")
 		}
-		time.AfterFunc(time.Second, g.EndTurn)
-		if err := g.TakeTurn(t.Context(), List, "etl"); err != nil {
+		time.AfterFunc(time.Second, g.turns.end)
+		if err := listing(g, "etl").TakeTurn(t.Context()); err != nil {
 			t.Errorf("a turn that ended was not passed on: %v", err)
 		}
 	})
@@ -115,7 +117,7 @@ func TestTurnsGoRoundTheUsers(t *testing.T) {
 		served := make(chan string, 200)
 		for _, user := range append(slices.Repeat([]string{"etl"}, 190), "analyst", "analyst") {
 			go func() {
-				if seat := (Seat{gate: g, class: List, user: user}); seat.TakeTurn(t.Context()) == nil {
+				if listing(g, user).TakeTurn(t.Context()) == nil {
 					served <- user
 				}
 			}()

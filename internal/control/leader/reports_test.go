@@ -15,6 +15,16 @@ import (
 	"example.com/jobtracker/internal/test/fsmtest"
 )
 
+type applyAtOnce struct{ *fsmtest.World }
+
+func (w applyAtOnce) Propose(_ context.Context, encoded []byte) (any, error) {
+	command := &statepb.Command{}
+	if err := proto.Unmarshal(encoded, command); err != nil {
+		return nil, err
+	}
+	return w.Apply(command)[0], nil
+}
+
 func TestOnlyReportsThatWereAppliedAreAcknowledged(t *testing.T) {
 	w, log := fsmtest.New(t), slog.New(slog.DiscardHandler)
 	w.Machine = fsm.New(log)
@@ -27,14 +37,7 @@ func TestOnlyReportsThatWereAppliedAreAcknowledged(t *testing.T) {
 	}
 	w.View().Job(jobs[1]).Status = nil // No command could do this.
 
-	propose := func(_ context.Context, encoded []byte) (any, error) {
-		command := &statepb.Command{}
-		if err := proto.Unmarshal(encoded, command); err != nil {
-			return nil, err
-		}
-		return w.Apply(command)[0], nil
-	}
-	term := &Term{Config: &Config{Machine: w.Machine, Propose: propose, ObserveCommit: func(time.Duration) {}, Log: log}}
+	term := &Term{Config: &Config{Machine: w.Machine, Raft: applyAtOnce{w}, ObserveCommit: func(time.Duration) {}, Log: log}}
 	s := &session{term: term, info: w.View().Node("n1").Info}
 	if err := s.commitEnds(t.Context(), ended); err != nil {
 		t.Fatal(err)

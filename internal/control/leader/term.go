@@ -18,8 +18,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"example.com/jobtracker/raftnode"
-
 	"google.golang.org/protobuf/proto"
 
 	"example.com/jobtracker/fsm"
@@ -31,10 +29,15 @@ import (
 	"example.com/jobtracker/membership"
 )
 
+// Raft is the part of a *raftnode.Node that a term uses.
+type Raft interface {
+	Propose(ctx context.Context, command []byte) (result any, err error)
+}
+
 // Config is the same for every term.
 type Config struct {
 	Machine   *fsm.Machine
-	Raft      *raftnode.Node
+	Raft      Raft
 	Transport *transport.Transport
 	// Sealer opens jobs' environments for their nodes. It is nil under --insecure.
 	Sealer *auth.Sealer

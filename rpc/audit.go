@@ -1,7 +1,6 @@
 package rpc
 
 import (
-	"net/http"
 	"strings"
 
 	"google.golang.org/protobuf/encoding/protojson"
@@ -39,14 +38,6 @@ func outcomeOf(err error) string {
 func (s *Service) audit(who principal, path, subject, outcome string) {
 	s.Audit.Record(audit.Entry{User: strings.TrimSpace(who.name()), Token: who.info.GetId(), From: who.from,
 		Action: actionOf(path), Subject: units.Cut(subject, maxSubjectBytes), Outcome: outcome})
-}
-
-// auditStart notes the start of an admin's stream, such as a backup.
-func (s *Service) auditStart(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		s.audit(callOf(r.Context()).principal, r.URL.Path, "", "allowed")
-		next.ServeHTTP(w, r)
-	})
 }
 
 // auditCall notes a call that this server has decided.

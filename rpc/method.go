@@ -160,6 +160,9 @@ func secureOnly[Req, Res any](handle handler[Req, Res]) handler[Req, Res] {
 func serverStream[Req, Res any](s *Service, procedure string, needs auth.Right, class admission.Class, handle func(*call, context.Context, *Req, *connect.ServerStream[Res]) error) {
 	serve := func(ctx context.Context, request *connect.Request[decoded[Req]], stream *connect.ServerStream[Res]) error {
 		c := callOf(ctx)
+		if needs == auth.Admin {
+			c.audit(c.principal, procedure, "", "allowed") // Only the start of a stream is recorded.
+		}
 		if err := cmp.Or(c.readHeaders(request.Header()), request.Msg.err); err != nil {
 			return toWire(err)
 		}
@@ -173,8 +176,5 @@ func serverStream[Req, Res any](s *Service, procedure string, needs auth.Right, 
 
 // stream adds a route whose calls can last, and so must end with their credential.
 func (s *Service) stream(pattern string, needs auth.Right, class admission.Class, handler http.Handler) {
-	if needs == auth.Admin {
-		handler = s.auditStart(handler)
-	}
 	s.mux.Handle(pattern, needs, s.admit(class, s.whileValid(handler)))
 }

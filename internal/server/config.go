@@ -16,6 +16,7 @@ import (
 
 // The defaults of Config.
 const (
+	// DefaultNodeGrace outlasts the restart of a node manager, whose tasks would otherwise run a second time.
 	DefaultNodeGrace         = 20 * time.Second
 	DefaultRetainFor         = 7 * 24 * time.Hour
 	DefaultRetainJobs        = 100_000

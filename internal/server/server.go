@@ -36,6 +36,7 @@ import (
 // shutdownTimeout is how long a stopping server lets calls finish.
 const shutdownTimeout = time.Second
 
+// server holds the parts. Run sets them in the order in which they depend on each other, and closes them in reverse.
 type server struct {
 	Config
 	dir        *datadir.Dir
@@ -136,6 +137,7 @@ func Run(ctx context.Context, config Config) (err error) {
 	return s.serve(ctx, handler)
 }
 
+// routes makes the API, mounts the edges on it, and returns the handler of the server's port.
 func (s *server) routes() http.Handler {
 	checkup := &doctor.Responder{Dir: s.dir, Transport: s.port, Problem: func() string { return s.raft.Status().Problem }, Overruled: s.overruled, Now: s.Now, DiskHook: s.DiskHook}
 	if !s.Insecure {

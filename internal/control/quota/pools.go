@@ -55,7 +55,7 @@ func admit(pool share.Pool, user string, own, total, more share.Amount) error {
 // Overgrown returns the users whom the records of their tasks have taken past their share, each with a sentence that says so.
 // Admission cannot see that coming: ten million tasks that fail begin as a spec of a few bytes.
 func (l *Limiter) Overgrown() map[string]string {
-	pools, _ := l.Limits()
+	pools := l.Limits()
 	view, pool := l.machine.View(), pools[fsm.Jobs]
 	users := map[string]string{}
 	for user := range view.Consumers() {

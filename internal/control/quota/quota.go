@@ -35,7 +35,6 @@ type Limiter struct {
 
 	// mu makes a check and its claim one step, so that two commands cannot both take the last room.
 	mu      sync.Mutex
-	room    Room
 	pools   *Pools
 	logPool share.Pool
 	// pending is what admitted commands will add to the state, until it shows them.
@@ -58,14 +57,14 @@ func New(machine *fsm.Machine, log Log, settings *statepb.Settings, room Room) *
 func (l *Limiter) SetRoom(room Room) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.room, l.pools, l.logPool = room, PoolsOf(room, l.settings), logPool(room)
+	l.pools, l.logPool = PoolsOf(room, l.settings), logPool(room)
 }
 
-// Limits returns the limits as they are now, and the room that they follow from.
-func (l *Limiter) Limits() (*Pools, Room) {
+// Limits returns the limits as they are now.
+func (l *Limiter) Limits() *Pools {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.pools, l.room
+	return l.pools
 }
 
 // Claim is the room that one command has been given. Release it once the command is applied, or has failed.

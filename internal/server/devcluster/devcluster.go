@@ -17,6 +17,7 @@ import (
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
 	"example.com/jobtracker/internal/base/loop"
+	"example.com/jobtracker/internal/daemon/pki"
 )
 
 const maxMembers = 200
@@ -207,4 +208,32 @@ func (c *Cluster) await(ctx context.Context, check func(*api.GetStatusResponse) 
 			return nil, fmt.Errorf("the cluster is not ready: %w (%w)", obstacle, ctx.Err())
 		}
 	}
+}
+
+// makeCredentials keeps those of a cluster that is resumed.
+func (c *Cluster) makeCredentials(dir string) (err error) {
+	if err := pki.Init(dir, nil, pki.DefaultLife); err != nil && !errors.Is(err, pki.ErrExists) {
+		return err
+	}
+	c.Credentials = dir
+	c.adminToken, err = pki.ReadAdminToken(dir)
+	return err
+}
+
+// ClientConfig returns what a client needs to call the cluster, as its first admin if it is secure.
+func (c *Cluster) ClientConfig() client.Config {
+	config := client.Config{Servers: c.Addresses(), Token: c.adminToken}
+	if c.Credentials != "" {
+		config.CAFile = filepath.Join(c.Credentials, pki.CAFile)
+	}
+	return config
+}
+
+// Environ is ClientConfig as variables, each NAME=VALUE.
+func (c *Cluster) Environ() []string {
+	config := c.ClientConfig()
+	if config.CAFile == "" {
+		return []string{c.Env()}
+	}
+	return []string{c.Env(), "JOBTRACKER_CA=" + config.CAFile, "JOBTRACKER_TOKEN=" + config.Token}
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -13,6 +14,7 @@ import (
 	"syscall"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/daemon/pki"
 )
 
 const (
@@ -218,4 +220,26 @@ func (m *Member) readyIn(status *api.GetStatusResponse) bool {
 	return slices.ContainsFunc(status.GetNodes(), func(node *api.Node) bool {
 		return node.GetName() == m.Name && !slices.Contains([]string{"disconnected", "left", "lost"}, node.GetState())
 	})
+}
+
+func (m *Member) securityFlags() []string {
+	dir := m.cluster.Credentials
+	switch {
+	case dir == "":
+		return []string{"--insecure"}
+	case m.role == roleServer:
+		return []string{"--credentials", filepath.Join(dir, pki.ServerDir)}
+	case m.cluster.ownAccounts:
+		return []string{"--credentials", filepath.Join(dir, pki.NodeManagerDir)}
+	}
+	return []string{"--credentials", filepath.Join(dir, pki.NodeManagerDir), "--task-user", strconv.Itoa(os.Geteuid()), "--task-user-only", "--allow-root", "--task-env", "*"}
+}
+
+// securityVariables lets every user's jobs run where tasks run as this process's user.
+// It is no flag, so that Binary may be one that does not know the setting.
+func (m *Member) securityVariables() []string {
+	if m.role == roleNode && !m.cluster.ownAccounts {
+		return []string{"JOBTRACKER_ONLY_USERS=*"}
+	}
+	return nil
 }

@@ -64,7 +64,7 @@ var poolNames = map[fsm.Pool]string{fsm.Jobs: "jobs", fsm.Files: "files", fsm.Ke
 // collectShares sends how full each pool is, and what its largest user takes of it.
 func (c Server) collectShares(s exporter.Sink) {
 	view := c.Machine.View()
-	limits, _ := c.Quota.Limits()
+	limits := c.Quota.Limits()
 	for pool, name := range poolNames {
 		var largest share.Amount
 		var largestUser string

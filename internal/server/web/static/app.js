@@ -2,7 +2,7 @@
 "use strict";
 
 const shortestPause = 1000;
-const patience = 8000;
+const fetchTimeout = 8000;
 // After this many updates in a row with no answer, the page looks for another server.
 const missesBeforeMoving = 2;
 
@@ -81,7 +81,7 @@ function apply(html) {
 async function move() {
   const others = document.body.dataset.others.split(" ").filter(Boolean);
   const origin = await Promise.any(others.map(async (origin) => {
-    await fetch(origin + "/healthz", { mode: "no-cors", signal: AbortSignal.timeout(patience) });
+    await fetch(origin + "/healthz", { mode: "no-cors", signal: AbortSignal.timeout(fetchTimeout) });
     return origin;
   }));
   const next = location.pathname + location.search;
@@ -106,7 +106,7 @@ async function stayLive() {
     while (document.hidden) await nextEvent("visibilitychange");
     const start = performance.now();
     try {
-      const response = await fetch(location.href, { headers: { "Jobtracker-Update": "1" }, signal: AbortSignal.timeout(patience) });
+      const response = await fetch(location.href, { headers: { "Jobtracker-Update": "1" }, signal: AbortSignal.timeout(fetchTimeout) });
       const html = await response.text();
       misses = 0;
       document.documentElement.classList.toggle("offline", response.status >= 500);
@@ -116,7 +116,7 @@ async function stayLive() {
     } catch {
       pause = shortestPause;
       document.documentElement.classList.add("offline");
-      if (++misses >= missesBeforeMoving) await move().then(() => sleep(patience), () => {});
+      if (++misses >= missesBeforeMoving) await move().then(() => sleep(fetchTimeout), () => {});
     }
   }
 }

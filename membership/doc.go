@@ -1,5 +1,5 @@
 // Package membership tells each server and node manager who else is there, and
-// with what capacity, by gossip (hashicorp/memberlist).
+// what each node's host really has left, by gossip (hashicorp/memberlist).
 //
 // What it reports is a hint: it may lag, and members may disagree. Decisions
 // belong to the leader, through Raft. All methods are safe for concurrent use.

@@ -131,6 +131,7 @@ var masks = []struct {
 	{regexp.MustCompile(`\d{4}-\d\d-\d\d[ T][\d:.]+( [A-Z]+|Z)?`), "DATE"},
 	{regexp.MustCompile(`\b(\d+m)?[\d.]+m?s\b`), "TIME"},
 	{regexp.MustCompile(`cgroup[12]|watch`), "KIND"},
+	{regexp.MustCompile(`\d+\.\d/\d+  +[\d.]+ \w+  +[\d.]+ \w+`), "HOST"},
 	// Masking changes widths. Package term tests alignment.
 	{regexp.MustCompile(`(\S)  +`), "$1  "},
 }

@@ -41,6 +41,7 @@ func TestWhatProgramsReadHolds(t *testing.T) {
 	s.copyUsersFiles()
 	s.start()
 	s.fill()
+	s.until("gossip has the node's figures", func() bool { return strings.Contains(s.run("node", "list"), " ago") })
 	var printed []string
 	for _, line := range []string{
 		"version", "status", "submit --hold -- true", "run -- true", "events --all --no-follow", "job list --all", "job show --tasks 2", "job wait 1", "job logs 1", "job why 8",

@@ -6,9 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log"
 	"log/slog"
-	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -20,6 +18,7 @@ import (
 )
 
 const (
+	// defaultProbeInterval is memberlist's for one site, and finds a death within the grace that a node gets.
 	defaultProbeInterval = time.Second
 	resolveTimeout       = 5 * time.Second
 )
@@ -60,7 +59,7 @@ type Gossip struct {
 	selfMu sync.Mutex
 	self   meta
 
-	// lifeMu orders announcements, Leave and Shutdown: memberlist panics on a Leave after Shutdown.
+	// lifeMu orders announcements, Leave and Shutdown (docs/workarounds.md, "Leave after Shutdown panics").
 	lifeMu sync.Mutex
 	gone   bool
 }
@@ -70,10 +69,8 @@ func Start(cfg Config) (*Gossip, error) {
 	if cfg.Transport.ClusterID() == "" || cfg.Self.ID == "" {
 		return nil, errors.New("gossip needs a cluster ID and a member ID")
 	}
-	for _, address := range cfg.Join {
-		if err := transport.CheckAddress(address); err != nil {
-			return nil, fmt.Errorf("--join: %w", err)
-		}
+	if err := checkJoin(cfg.Join); err != nil {
+		return nil, err
 	}
 	resolving, cancel := context.WithTimeout(context.Background(), resolveTimeout)
 	defer cancel()
@@ -90,13 +87,13 @@ func Start(cfg Config) (*Gossip, error) {
 		self:     meta{Member: cfg.Self, Started: time.Now().UnixMilli()},
 	}
 	g.view = newView(g.log, cfg.Self.Role)
-	g.self.Address, g.self.Labels = cfg.Transport.Addr(), maps.Clone(cfg.Self.Labels)
+	g.self.Address = cfg.Transport.Addr()
 
 	conf := memberlist.DefaultLANConfig()
 	conf.Name = gossipName(cfg.Self.ID, own[0].String())
 	conf.Label = cfg.Transport.ClusterID()
 	conf.Delegate, conf.Ping, conf.Events = delegate{g}, delegate{g}, g.view
-	conf.Logger = log.New(debugWriter{g.log}, "", 0)
+	conf.Logger = slog.NewLogLogger(g.log.Handler(), slog.LevelDebug) // the view logs what an operator needs
 	conf.ProbeInterval, conf.ProbeTimeout, conf.GossipInterval = g.interval, g.interval/2, g.interval/5
 	conf.PushPullInterval, conf.GossipToTheDeadTime = 30*g.interval, 30*g.interval
 	conf.TCPTimeout = 5 * max(g.interval, time.Second)
@@ -123,11 +120,10 @@ func Start(cfg Config) (*Gossip, error) {
 	return g, nil
 }
 
-// Update changes this member's host usage, labels or health. It never blocks on
+// Update changes this member's host usage or health. It never blocks on
 // the network; changes are merged, and announced at a rate that falls with the cluster's size.
 func (g *Gossip) Update(change func(self *Member)) {
 	g.selfMu.Lock()
-	g.self.Labels = maps.Clone(g.self.Labels)
 	change(&g.self.Member)
 	g.selfMu.Unlock()
 	loop.Wake(g.dirty)
@@ -145,7 +141,7 @@ func (g *Gossip) SetCredentials(keys [][]byte, expires time.Time) error {
 		err = errors.Join(err, g.keyring.AddKey(key))
 	}
 	err = errors.Join(err, g.keyring.UseKey(keys[0]))
-	// From the end, since removing any other key shifts a list that receivers are reading.
+	// From the end (docs/workarounds.md, "RemoveKey shifts keys in use").
 	for _, held := range slices.Backward(slices.Clone(g.keyring.GetKeys())) {
 		if !slices.ContainsFunc(keys, func(key []byte) bool { return bytes.Equal(key, held) }) {
 			err = errors.Join(err, g.keyring.RemoveKey(held))
@@ -172,7 +168,7 @@ func (g *Gossip) Leave(timeout time.Duration) error {
 	g.selfMu.Lock()
 	g.self.Leaving = true
 	g.selfMu.Unlock()
-	timeout = max(timeout, time.Millisecond) // memberlist takes zero to mean for ever
+	timeout = max(timeout, time.Millisecond) // docs/workarounds.md, "A timeout of zero waits for ever"
 	err := g.list.UpdateNode(timeout * 3 / 4)
 	// The others know by now. This only spares them some probes, so one round is enough.
 	_ = g.list.Leave(min(timeout/4, g.interval/4))
@@ -194,7 +190,7 @@ func (g *Gossip) Shutdown() error {
 	return err
 }
 
-// delegate gives memberlist this member's description, and nothing else.
+// delegate gives memberlist this member's description, and answers to probes.
 type delegate struct{ gossip *Gossip }
 
 func (d delegate) NodeMeta(int) []byte           { return d.gossip.ownMeta().encode() }
@@ -202,12 +198,3 @@ func (delegate) NotifyMsg([]byte)                {}
 func (delegate) GetBroadcasts(int, int) [][]byte { return nil }
 func (delegate) LocalState(bool) []byte          { return nil }
 func (delegate) MergeRemoteState([]byte, bool)   {}
-
-// debugWriter demotes memberlist's log, which calls every missed packet an
-// error. The view logs what an operator needs.
-type debugWriter struct{ log *slog.Logger }
-
-func (w debugWriter) Write(line []byte) (int, error) {
-	w.log.Debug(string(bytes.TrimSpace(line)))
-	return len(line), nil
-}

@@ -6,10 +6,8 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"log/slog"
-	"maps"
 	"math"
 	"net"
 	"strings"
@@ -76,17 +74,15 @@ func (m member) crash() {
 	m.port.Close()
 }
 
-// await wakes only on Changed, and so tests it too.
 func (m member) await(t testing.TB, id string, holds func(Member) bool) {
 	t.Helper()
 	timeout := time.After(time.Minute)
 	for {
-		changed := m.Changed()
 		if other, known := m.Member(id); known && holds(other) {
 			return
 		}
 		select {
-		case <-changed:
+		case <-time.After(5 * time.Millisecond):
 		case <-timeout:
 			t.Fatalf("waiting on %s, among %+v", id, m.Members())
 		}
@@ -99,15 +95,14 @@ func TestMembersSeeEachOthersUsageAndHealth(t *testing.T) {
 	t.Parallel()
 	first := listen(t, "s1", "127.0.0.1:0")
 	usage := HostUsage{FreeMemoryBytes: 64 << 30, FreeDiskBytes: 1 << 40, Load: 0.29, CPUs: 8, MeasuredAt: time.Now()}
-	labels := map[string]string{"rack": "r1"}
 	// The node starts before the server that it joins.
 	node := startOn(t, listen(t, "n1", "127.0.0.1:0"), "n1", Config{
-		Join: []string{first.Addr()}, Self: Member{Version: "1.0", Host: usage, Labels: labels},
+		Join: []string{first.Addr()}, Self: Member{Version: "1.0", Host: usage},
 	})
 	startOn(t, first, "s1", Config{})
 	second := start(t, "s2", first.Addr())
 	second.await(t, "n1", func(m Member) bool {
-		return figures(m.Host) == figures(usage) && maps.Equal(m.Labels, labels) &&
+		return figures(m.Host) == figures(usage) &&
 			m.Address == node.port.Addr() && m.Role == datadir.NodeManager && m.Version == "1.0"
 	})
 
@@ -272,19 +267,15 @@ func TestAdvertisedName(t *testing.T) {
 }
 
 func TestDescriptionAlwaysFits(t *testing.T) {
-	labels := map[string]string{"a-huge": strings.Repeat("x", 600)}
-	for i := range 100 {
-		labels[fmt.Sprint("label-", i)] = "value"
-	}
 	most := HostUsage{FreeMemoryBytes: math.MaxInt64, FreeDiskBytes: math.MaxInt64, Load: 1e9, CPUs: math.MaxInt64, MeasuredAt: time.Now()}
 	for _, test := range []struct {
 		member     Member
-		someLabels bool
+		keepsUsage bool
 	}{
-		{Member{Name: "n1", Address: "127.0.0.1:8022", Labels: labels, Problem: strings.Repeat("é", 500)}, true},
+		{Member{Name: "n1", Address: "127.0.0.1:8022", Host: most, Problem: strings.Repeat("é", 500)}, true},
 		{Member{
 			Name: strings.Repeat("n", 63), Address: strings.Repeat("h", 260), Role: datadir.NodeManager, Host: most,
-			Labels: labels, Problem: strings.Repeat("<", 500), Version: strings.Repeat("\x01", 500),
+			YARNAddress: strings.Repeat("y", 260), Problem: strings.Repeat("<", 500), Version: strings.Repeat("\x01", 500),
 		}, false},
 	} {
 		data := meta{Member: test.member, Started: math.MaxInt64, Leaving: true}.encode()
@@ -292,7 +283,7 @@ func TestDescriptionAlwaysFits(t *testing.T) {
 		if err := json.Unmarshal(data, &got); err != nil || len(data) > memberlist.MetaMaxSize {
 			t.Fatalf("%d bytes: %v", len(data), err)
 		}
-		if got.Address != test.member.Address || got.Problem == "" || !got.LabelsCut || len(got.Labels) > 0 != test.someLabels {
+		if got.Address != test.member.Address || got.Problem == "" || len(got.EncodedHost) > 0 != test.keepsUsage {
 			t.Errorf("decoded as %+v", got)
 		}
 	}

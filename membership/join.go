@@ -29,10 +29,8 @@ const (
 // LearnCluster gives port the cluster ID that dir holds. If dir has none, it
 // asks the join addresses until one of them knows, and saves the answer first.
 func LearnCluster(ctx context.Context, port *transport.Transport, dir *datadir.Dir, join []string, logger *slog.Logger) error {
-	for _, address := range join {
-		if err := transport.CheckAddress(address); err != nil {
-			return fmt.Errorf("--join: %w", err)
-		}
+	if err := checkJoin(join); err != nil {
+		return err
 	}
 	if dir.ClusterID() == "" && len(join) == 0 {
 		return errors.New("this member belongs to no cluster yet; name its servers with --join")
@@ -58,6 +56,15 @@ func LearnCluster(ctx context.Context, port *transport.Transport, dir *datadir.D
 	return nil
 }
 
+func checkJoin(join []string) error {
+	for _, address := range join {
+		if err := transport.CheckAddress(address); err != nil {
+			return fmt.Errorf("--join: %w", err)
+		}
+	}
+	return nil
+}
+
 // askCluster returns the cluster ID that the addresses agree on, or why there is none.
 func askCluster(ctx context.Context, port *transport.Transport, join []string) (string, error) {
 	var id, from string
@@ -80,21 +87,20 @@ func askCluster(ctx context.Context, port *transport.Transport, join []string) (
 	return "", errors.Join(errs...)
 }
 
-// joinLoop keeps calling whoever is missing. memberlist gives up on the dead,
-// so without this a partition would never heal.
+// joinLoop keeps calling whoever is missing (docs/workarounds.md, "The dead are never called").
 func (g *Gossip) joinLoop(ctx context.Context, role datadir.Role) {
 	var calling sync.Map // a silent address must not hold up the others
 	var reminded time.Time
-	accompanied, shared := time.Now(), 1
+	lastNotAlone, membersAtLastSwap := time.Now(), 1
 	for turn := rand.N(1 << 16); ; turn++ {
 		missing, alone := g.missing(ctx, role)
 		targets := slices.Sorted(maps.Keys(missing))
 		if role != datadir.Server && len(targets) > 1 {
-			targets = targets[turn%len(targets):][:1] // any one tells of all the others
+			targets = []string{targets[turn%len(targets)]} // any one tells of all the others
 		}
 		// Word of a crowd of newcomers spreads slowly, and the servers' view is the one that counts.
-		if known := g.view.size(); role == datadir.Server && known != shared {
-			shared, targets = known, append(targets, g.otherServers()...)
+		if known := g.view.size(); role == datadir.Server && known != membersAtLastSwap {
+			membersAtLastSwap, targets = known, append(targets, g.otherServers()...)
 		}
 		for _, target := range targets {
 			if _, busy := calling.LoadOrStore(target, true); !busy {
@@ -104,7 +110,7 @@ func (g *Gossip) joinLoop(ctx context.Context, role datadir.Role) {
 				})
 			}
 		}
-		aloneFor := time.Since(accompanied)
+		aloneFor := time.Since(lastNotAlone)
 		if alone && len(targets) > 0 && aloneFor > remindInterval && time.Since(reminded) > 6*remindInterval {
 			reminded = time.Now()
 			g.log.Warn("gossip reaches no other member; check that they run, in this cluster, with their TCP and UDP ports open", "join", g.join)
@@ -114,7 +120,7 @@ func (g *Gossip) joinLoop(ctx context.Context, role datadir.Role) {
 			return
 		}
 		if !alone {
-			accompanied = time.Now()
+			lastNotAlone = time.Now()
 		}
 	}
 }

@@ -2,8 +2,6 @@ package membership
 
 import (
 	"encoding/json"
-	"maps"
-	"slices"
 	"strings"
 	"time"
 
@@ -15,7 +13,7 @@ import (
 // State is what gossip believes of a member.
 type State string
 
-// A suspected member is still Alive. Left means that it said goodbye.
+// A suspected member is still Alive. Left means that it stopped on purpose.
 const (
 	Alive State = "alive"
 	Dead  State = "dead"
@@ -23,7 +21,7 @@ const (
 )
 
 // Member is one server or node manager. Its JSON keys are the wire format. Members of cluster version 1 also
-// send "t" and "f", which must get no other meaning.
+// send "t", "f", "l" and "x", which must get no other meaning.
 type Member struct {
 	ID      string       `json:"-"`
 	Name    string       `json:"n"`
@@ -38,10 +36,6 @@ type Member struct {
 	Disk string `json:"d,omitempty"`
 
 	Host HostUsage `json:"-"`
-	// Labels must not be modified. Those that do not fit in a gossip message
-	// are left out, and LabelsCut says so.
-	Labels    map[string]string `json:"l,omitempty"`
-	LabelsCut bool              `json:"x,omitempty"`
 	// Problem says why the member is unhealthy, and is empty if it is well.
 	Problem string `json:"p,omitempty"`
 
@@ -73,18 +67,7 @@ func (m meta) encode() []byte {
 	if data, fits := m.marshal(); fits {
 		return data
 	}
-	labels := m.Labels
-	m.Labels, m.LabelsCut = map[string]string{}, len(labels) > 0
-	for _, key := range slices.Sorted(maps.Keys(labels)) {
-		m.Labels[key] = labels[key]
-		if _, fits := m.marshal(); !fits {
-			delete(m.Labels, key)
-		}
-	}
-	if data, fits := m.marshal(); fits {
-		return data
-	}
-	// The rest is too long only beside a very long name and address.
+	// It is too long only beside a very long name and address.
 	m.Version, m.Problem, m.EncodedHost = "", cut(m.Problem, 8), nil
 	if data, fits := m.marshal(); fits {
 		return data

@@ -18,8 +18,7 @@ func figures(u HostUsage) HostUsage {
 
 var usualNode = meta{Started: 1_767_182_400_000, Member: Member{
 	Name: "node-0123", Role: datadir.NodeManager, Address: "10.20.30.123:8022", Version: "v1.0.0", CertificateExpires: 1_767_182_400,
-	Labels: map[string]string{"rack": "r3", "disk": "ssd"},
-	Host:   HostUsage{FreeMemoryBytes: 250 << 30, FreeDiskBytes: 30 << 40, Load: 123.45, CPUs: 64, MeasuredAt: time.UnixMilli(1_767_182_400_000)},
+	Host: HostUsage{FreeMemoryBytes: 250 << 30, FreeDiskBytes: 30 << 40, Load: 123.45, CPUs: 64, MeasuredAt: time.UnixMilli(1_767_182_400_000)},
 }}
 
 // releasedEntry is usualNode as cluster version 1 gossips it.
@@ -45,7 +44,7 @@ func TestEntriesOfTheReleaseAndOfTodayAreReadByBoth(t *testing.T) {
 	for _, payload := range [][]byte{nil, {0}, {0, 2, 2}, {0x80}, {1, 2, 2, 2, 2, 2}, {0, 1, 2, 2, 2, 2}} { // none, or malformed
 		delegate{g}.NotifyPingComplete(old, 0, payload)
 	}
-	if m, _ := g.Member("old"); m.State != Alive || m.Labels["rack"] != "r3" || m.Host != (HostUsage{}) {
+	if m, _ := g.Member("old"); m.State != Alive || m.Version != "v1.0.0" || m.Host != (HostUsage{}) {
 		t.Errorf("a node of the release is read as %+v", m)
 	}
 

@@ -12,34 +12,33 @@ import (
 
 	"github.com/hashicorp/memberlist"
 
-	"example.com/jobtracker/internal/base/loop"
 	"example.com/jobtracker/internal/daemon/datadir"
 )
 
 // forgetAfter is how long a member that is gone stays listed.
 const forgetAfter = 24 * time.Hour
 
-// sighting is a member at one gossip address.
-type sighting struct {
+// entry is a member at one gossip address.
+type entry struct {
 	meta
 	ipAndPort string
 }
 
-// view copies memberlist's events, which arrive under its lock and so must
-// neither block nor call back into it.
+// view copies memberlist's events (docs/workarounds.md, "Members are live pointers"). They arrive under
+// its lock, and so must neither block nor call back into it.
 type view struct {
 	log  *slog.Logger
 	role datadir.Role
 
-	mu      sync.Mutex
-	byID    map[string]map[string]sighting
+	mu sync.Mutex
+	// byID has a member's entries by IP:PORT. One that has moved has two, until the old one is dead.
+	byID    map[string]map[string]entry
 	servers map[string]bool // by ID
-	changed loop.Signal
 	closed  bool
 }
 
 func newView(log *slog.Logger, role datadir.Role) *view {
-	return &view{log: log, role: role, byID: map[string]map[string]sighting{}, servers: map[string]bool{}}
+	return &view{log: log, role: role, byID: map[string]map[string]entry{}, servers: map[string]bool{}}
 }
 
 func (v *view) NotifyJoin(node *memberlist.Node)   { v.record(node, Alive) }
@@ -47,7 +46,7 @@ func (v *view) NotifyUpdate(node *memberlist.Node) { v.record(node, Alive) }
 func (v *view) NotifyLeave(node *memberlist.Node)  { v.record(node, Dead) }
 
 func (v *view) record(node *memberlist.Node, state State) {
-	seen := sighting{ipAndPort: node.Address()}
+	seen := entry{ipAndPort: node.Address()}
 	if err := json.Unmarshal(node.Meta, &seen.meta); err != nil {
 		v.log.Warn("ignoring a member whose description cannot be read", "member", node.Name, "error", err)
 		return
@@ -63,16 +62,16 @@ func (v *view) record(node *memberlist.Node, state State) {
 	if v.closed {
 		return
 	}
-	sightings := v.byID[seen.ID]
-	if sightings == nil {
-		sightings = map[string]sighting{}
-		v.byID[seen.ID] = sightings
+	entries := v.byID[seen.ID]
+	if entries == nil {
+		entries = map[string]entry{}
+		v.byID[seen.ID] = entries
 	}
 	if seen.Role == datadir.Server {
 		v.servers[seen.ID] = true
 	}
-	before := best(sightings)
-	old := sightings[seen.ipAndPort]
+	before := best(entries)
+	old := entries[seen.ipAndPort]
 	if old.State == state {
 		seen.Since = old.Since
 	}
@@ -80,9 +79,9 @@ func (v *view) record(node *memberlist.Node, state State) {
 		seen.Host = old.Host
 	}
 	seen.Host = seen.Host.afterEntry(seen.EncodedHost, time.Now())
-	sightings[seen.ipAndPort] = seen
-	after := best(sightings)
-	maps.DeleteFunc(sightings, func(at string, s sighting) bool { return s.State != Alive && at != after.ipAndPort })
+	entries[seen.ipAndPort] = seen
+	after := best(entries)
+	maps.DeleteFunc(entries, func(at string, s entry) bool { return s.State != Alive && at != after.ipAndPort })
 	if after.State != before.State || after.Address != before.Address {
 		level := slog.LevelInfo
 		if v.role != datadir.Server && after.Role != datadir.Server {
@@ -90,7 +89,6 @@ func (v *view) record(node *memberlist.Node, state State) {
 		}
 		v.log.Log(context.Background(), level, "gossip has news of a member", "member", after.Name, "state", after.State, "role", after.Role, "address", after.Address)
 	}
-	v.changed.Notify()
 }
 
 // setUsage takes figures that came straight from a member.
@@ -101,21 +99,20 @@ func (v *view) setUsage(node *memberlist.Node, usage HostUsage) {
 	if seen, known := v.byID[id][ipAndPort]; known {
 		seen.Host = usage
 		v.byID[id][ipAndPort] = seen
-		v.changed.Notify()
 	}
 }
 
-// close ignores later events: memberlist's timers of suspicion outlive its shutdown.
+// close ignores later events (docs/workarounds.md, "Timers outlive Shutdown").
 func (v *view) close() {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	v.closed = true
 }
 
-// best prefers a living sighting to the start times, which come from clocks that may be wrong.
-func best(sightings map[string]sighting) sighting {
-	var chosen sighting
-	for _, s := range sightings {
+// best prefers a living entry, and only then the later start, which comes from a clock that may be wrong.
+func best(entries map[string]entry) entry {
+	var chosen entry
+	for _, s := range entries {
 		alive, chosenAlive := s.State == Alive, chosen.State == Alive
 		if chosen.ID == "" || alive && !chosenAlive || alive == chosenAlive && s.Started > chosen.Started {
 			chosen = s
@@ -131,12 +128,12 @@ func (v *view) size() int {
 }
 
 // all returns every member, in no order, and forgets those that are long gone.
-func (v *view) all() []sighting {
+func (v *view) all() []entry {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	all := make([]sighting, 0, len(v.byID))
-	for id, sightings := range v.byID {
-		if s := best(sightings); s.State == Alive || time.Since(s.Since) < forgetAfter {
+	all := make([]entry, 0, len(v.byID))
+	for id, entries := range v.byID {
+		if s := best(entries); s.State == Alive || time.Since(s.Since) < forgetAfter {
 			all = append(all, s)
 		} else {
 			delete(v.byID, id)
@@ -175,10 +172,6 @@ func (g *Gossip) Servers() (addresses []string, members int) {
 func (g *Gossip) Member(id string) (Member, bool) {
 	g.view.mu.Lock()
 	defer g.view.mu.Unlock()
-	sightings, known := g.view.byID[id]
-	return best(sightings).Member, known
+	entries, known := g.view.byID[id]
+	return best(entries).Member, known
 }
-
-// Changed returns a channel that is closed at the next change of any member.
-// Take it before calling Members, and no change is missed.
-func (g *Gossip) Changed() <-chan struct{} { return g.view.changed.Next() }

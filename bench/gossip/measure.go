@@ -56,7 +56,6 @@ func (c *cluster) add() error {
 	if c.added >= servers {
 		self.Name, self.Role = fmt.Sprintf("node-%04d", c.added), datadir.NodeManager
 		self.Host = membership.HostUsage{FreeMemoryBytes: 256 << 30, FreeDiskBytes: 2 << 40, Load: 32, CPUs: 64, MeasuredAt: time.Now()}
-		self.Labels = map[string]string{"rack": fmt.Sprint("r", c.added/40), "disk": "ssd"}
 	}
 	self.ID = self.Name + "@" + rand.Text()[:12]
 	port, err := transport.Listen(transport.Config{Listen: "127.0.0.1:0", MemberID: self.ID, Logger: quiet})

@@ -298,7 +298,7 @@ func (m *manager) startGossip() (stop func(leaving bool), err error) {
 	gossip, err := membership.Start(membership.Config{Transport: m.port, Join: m.cfg.Join, ProbeInterval: m.cfg.ProbeInterval,
 		Keys: m.keyring.keys().GetGossip(), Logger: m.log, Leader: m.link.Leader,
 		Self: membership.Member{ID: m.dir.ID(), Name: m.cfg.Name, Role: datadir.NodeManager, Version: version.Version,
-			Host: m.meter.Usage(), Labels: m.info.Labels, Problem: m.health.Problem()}})
+			Host: m.meter.Usage(), Problem: m.health.Problem()}})
 	if err != nil {
 		return nil, err
 	}

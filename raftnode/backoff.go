@@ -14,9 +14,7 @@ const (
 	calmTimeouts = 2
 )
 
-// backoff decides how long a server waits for a leader or for votes. On starved hosts an election, with its six
-// writes to disk, can take longer than the timeout, and each would then be cut short by the next for ever.
-//
+// backoff decides how long a server waits for a leader or for votes (docs/workarounds.md, "Timeouts never grow").
 // A server that merely has no quorum does not back off, since its pre-votes fail at once and raise no term.
 type backoff struct {
 	base, timeout time.Duration
@@ -65,16 +63,13 @@ func (n *Node) backoffLoop(ctx context.Context) {
 		} else if b.timeout < before && b.timeout == b.base {
 			n.log.Info("the election timeout is back to normal", "timeout", b.timeout)
 		}
-		err := n.retune(func(tuning *raft.ReloadableConfig) {
-			tuning.ElectionTimeout, tuning.HeartbeatTimeout = b.timeout, b.timeout
+		n.reloadConfig(func(conf *raft.ReloadableConfig) {
+			conf.ElectionTimeout, conf.HeartbeatTimeout = b.timeout, b.timeout
 			// A leader paces its heartbeats by this, and they must renew a lease that raft cannot lengthen.
 			if n.raft.State() == raft.Leader {
-				tuning.HeartbeatTimeout = b.base
+				conf.HeartbeatTimeout = b.base
 			}
 		})
-		if err != nil {
-			n.log.Error("cannot change the election timeout", "error", err)
-		}
 		select {
 		case <-changed:
 		case <-time.After(b.base / 2):
@@ -84,11 +79,11 @@ func (n *Node) backoffLoop(ctx context.Context) {
 	}
 }
 
-// retune changes some of raft's settings, which it takes only all together.
-func (n *Node) retune(change func(*raft.ReloadableConfig)) error {
-	n.tuningMu.Lock()
-	defer n.tuningMu.Unlock()
-	tuning := n.raft.ReloadableConfig()
-	change(&tuning)
-	return n.raft.ReloadConfig(tuning)
+// reloadConfig changes some of raft's settings, which it takes only all together.
+func (n *Node) reloadConfig(change func(*raft.ReloadableConfig)) {
+	n.reloadMu.Lock()
+	defer n.reloadMu.Unlock()
+	conf := n.raft.ReloadableConfig()
+	change(&conf)
+	_ = n.raft.ReloadConfig(conf) // it refuses only timeouts below the lease, and those are never set
 }

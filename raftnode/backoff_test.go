@@ -23,8 +23,8 @@ func TestALeaderIsElectedWhenAnElectionOutlastsTheTimeout(t *testing.T) {
 	}
 	eventually(t, "the timeouts are back to normal", func() bool {
 		return !slices.ContainsFunc(c.running(), func(s *server) bool {
-			tuning := s.raft.ReloadableConfig()
-			return tuning.ElectionTimeout != timeout || tuning.HeartbeatTimeout != timeout
+			conf := s.raft.ReloadableConfig()
+			return conf.ElectionTimeout != timeout || conf.HeartbeatTimeout != timeout
 		})
 	})
 	c.converge()

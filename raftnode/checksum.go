@@ -16,7 +16,7 @@ const checksumBytes = 4
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-// checksum covers what bbolt does not: it checks none of the values it stores.
+// checksum covers what bbolt does not (docs/workarounds.md, "Values have no checksum").
 func checksum(parts ...[]byte) []byte {
 	var sum uint32
 	for _, part := range parts {
@@ -31,13 +31,13 @@ func entryChecksum(entry *raft.Log) []byte {
 	return checksum(append(head, byte(entry.Type)), entry.Data)
 }
 
-func seal(key, value []byte) []byte { return append(checksum(key, value), value...) }
+func addChecksum(key, value []byte) []byte { return append(checksum(key, value), value...) }
 
-func unseal(key, sealed []byte) ([]byte, error) {
-	if len(sealed) < checksumBytes || !bytes.Equal(sealed[:checksumBytes], checksum(key, sealed[checksumBytes:])) {
+func stripChecksum(key, stored []byte) ([]byte, error) {
+	if len(stored) < checksumBytes || !bytes.Equal(stored[:checksumBytes], checksum(key, stored[checksumBytes:])) {
 		return nil, fmt.Errorf("the checksum of record %.40q does not match", key)
 	}
-	return sealed[checksumBytes:], nil
+	return stored[checksumBytes:], nil
 }
 
 func verifyPages(path string) error {
@@ -45,7 +45,7 @@ func verifyPages(path string) error {
 	buckets, err := boltfile.Verify(path, func(bucket string, key, value []byte) (err error) {
 		switch {
 		case bucket == "conf":
-			_, err = unseal(key, value)
+			_, err = stripChecksum(key, value)
 		case bucket != "logs":
 			err = fmt.Errorf("it has a stray part, %.20q", bucket)
 		case len(key) != 8 || next != 0 && binary.BigEndian.Uint64(key) != next:

@@ -90,8 +90,8 @@ const (
 )
 
 func (c *Config) setDefaults() {
-	c.ElectionTimeout = cmp.Or(c.ElectionTimeout, 250*time.Millisecond)
-	c.DiskTimeout = cmp.Or(c.DiskTimeout, 3*time.Second)
+	c.ElectionTimeout = cmp.Or(c.ElectionTimeout, 250*time.Millisecond) // many round trips and syncs, yet a failover within a second
+	c.DiskTimeout = cmp.Or(c.DiskTimeout, 3*time.Second)                // a busy disk's stall should cause no election
 	c.SnapshotEntries = cmp.Or(c.SnapshotEntries, 16384)
 	c.SnapshotBytes = cmp.Or(c.SnapshotBytes, 64<<20)
 	c.ReplayTime = cmp.Or(c.ReplayTime, 5*time.Second)
@@ -135,9 +135,7 @@ func (c *Config) raftConfig() *raft.Config {
 	conf.LocalID = raft.ServerID(c.Dir.ID())
 	conf.HeartbeatTimeout, conf.ElectionTimeout, conf.LeaderLeaseTimeout = c.ElectionTimeout, c.ElectionTimeout, c.ElectionTimeout
 	conf.MaxAppendEntries = maxAppendEntries
-	// BatchApplyCh stays off. Commands are batched before raft sees them, and
-	// entries in its buffer would never be answered after a shutdown.
-	conf.BatchApplyCh = false
+	conf.BatchApplyCh = false // docs/workarounds.md, "Shutdown leaves callers waiting"
 	conf.ShutdownOnRemove = false
 	conf.NoLegacyTelemetry = true
 	conf.TrailingLogs = c.TrailingEntries

@@ -112,7 +112,7 @@ func TestSnapshotThatFailsIsReportedAndTakenLater(t *testing.T) {
 	if err := s.Snapshot(); err == nil || !strings.Contains(err.Error(), "no space left") {
 		t.Errorf("Snapshot: %v", err)
 	}
-	eventually(t, "a snapshot is taken", func() bool { got := s.Status(); return got.SnapshotIndex > 0 && got.Problem == "" })
+	eventually(t, "a snapshot is taken", func() bool { return s.LastSnapshot() > 0 && s.Status().Problem == "" })
 	if left := must(filepath.Glob(filepath.Join(s.path, "raft/snapshots/*"))); len(left) != 1 {
 		t.Errorf("snapshots = %q", left)
 	}
@@ -127,7 +127,7 @@ func TestLogIsCompactedByEntriesAndByBytes(t *testing.T) {
 		c := start(t, 1, tune)
 		c.write(50)
 		s := c.servers[0]
-		eventually(t, "the log is short", func() bool { got := s.Status(); return got.LastIndex-got.FirstIndex < 30 })
+		eventually(t, "the log is short", func() bool { first, last := s.disk.bounds(); return last-first < 30 })
 		s.crash()
 		s.start()
 		c.converge()
@@ -199,8 +199,8 @@ func TestSlowRestoreUnderLoadTakesOneSnapshot(t *testing.T) {
 		t.Errorf("it took %d snapshots", restores)
 	}
 	compact()
-	if got := leader.Status(); got.FirstIndex != got.LastIndex {
-		t.Errorf("the log still holds entries %d to %d", got.FirstIndex, got.LastIndex)
+	if first, _ := leader.disk.bounds(); first != leader.Status().LastIndex {
+		t.Errorf("the log still holds entries %d to %d", first, leader.Status().LastIndex)
 	}
 }
 

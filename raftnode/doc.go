@@ -5,6 +5,10 @@
 // and its list of servers. A command for which Propose returned a result is on
 // the disks of a majority. It knows nothing of what commands mean.
 //
+// A server whose disk fails or hangs "stands aside": it sends and accepts no Raft
+// message until the disk works. Much else here makes up for the libraries, and
+// docs/workarounds.md says what and why.
+//
 // The caller opens a Node, serves its Handler on the transport, watches Failed,
 // and closes it before the transport. All methods are safe for concurrent use.
 //

@@ -72,7 +72,7 @@ func (n *Node) resumeForming() error {
 	if _, last := n.disk.bounds(); last > 0 {
 		return n.cfg.Dir.SetClusterID(promise.clusterID())
 	}
-	// raft writes the term before the first entry, and would take it for state.
+	// See docs/workarounds.md, "A bootstrap cut short cannot be repeated".
 	// No vote is lost: without a cluster ID, no Raft message was ever accepted.
 	return n.disk.SetUint64(keyTerm, 0)
 }
@@ -115,7 +115,7 @@ func (n *Node) form(r round) string {
 		set = append(set, target(g.ID, g.Address))
 	}
 	slices.Sort(set)
-	if waitingFor := n.objection(set, promise, r.silent); waitingFor != "" {
+	if waitingFor := n.whyNotPromise(set, promise, r.silent); waitingFor != "" {
 		return waitingFor
 	}
 	if !slices.Equal(set, promise) {
@@ -136,8 +136,8 @@ func (n *Node) form(r round) string {
 	return n.found(set)
 }
 
-// objection returns what must happen before this server promises itself to set, or "".
-func (n *Node) objection(set, promise founders, silent []string) string {
+// whyNotPromise returns what must happen before this server promises itself to set, or "".
+func (n *Node) whyNotPromise(set, promise founders, silent []string) string {
 	names := set.names()
 	switch {
 	case len(slices.Compact(set.names())) < len(names):
@@ -163,9 +163,11 @@ func reasons(silent []string) string {
 }
 
 func (n *Node) found(set founders) string {
-	if err := n.raft.BootstrapCluster(set.configuration()).Error(); n.health.closing.Err() != nil {
+	err := n.raft.BootstrapCluster(set.configuration()).Error()
+	if n.health.closing.Err() != nil {
 		return ""
-	} else if err != nil {
+	}
+	if err != nil {
 		_ = n.health.fail(fmt.Errorf("cannot form the cluster: %w", err))
 		return ""
 	}

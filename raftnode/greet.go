@@ -47,12 +47,12 @@ type greeting struct {
 	Others   []string `json:"others,omitempty"`
 	WasVoter bool     `json:"was_voter,omitempty"`
 	Ready    bool     `json:"ready,omitempty"`
-	// Verdict is in the leader's answers only.
-	Verdict *verdict `json:"verdict,omitempty"`
+	// Admission is in the leader's answers only.
+	Admission *admission `json:"verdict,omitempty"`
 }
 
-// verdict is the leader's word on the server that greeted it.
-type verdict struct {
+// admission tells the server that greeted a leader whether it is in the configuration, and if not why.
+type admission struct {
 	Term     uint64 `json:"term"`
 	Applied  uint64 `json:"applied"`
 	Listed   bool   `json:"listed"`
@@ -115,11 +115,11 @@ func (n *Node) answer(caller greeting) greeting {
 		return answer
 	}
 	n.peers.learnAddress(caller.ID, caller.Address)
-	if r := n.reign.Load(); r != nil && caller.ClusterID == answer.ClusterID {
+	if term := n.serving.Load(); term != nil && caller.ClusterID == answer.ClusterID {
 		_, listed := findServer(n.configuration(), raft.ServerID(caller.ID))
-		answer.Verdict = &verdict{Term: r.term, Applied: n.machine.applied.Load(), Listed: listed, Obstacle: n.obstacle(r, caller)}
+		answer.Admission = &admission{Term: term.number, Applied: n.machine.applied.Load(), Listed: listed, Obstacle: n.obstacle(term, caller)}
 		select {
-		case n.applicants <- caller:
+		case n.joiners <- caller:
 		default: // it will ask again
 		}
 	}
@@ -157,16 +157,17 @@ type round struct {
 	silent []string
 }
 
-// greetAll ends early when a leader answers, so that a dead address does not slow a join.
-func (n *Node) greetAll(ctx context.Context, hearsay []string) round {
-	addresses := slices.Concat(n.cfg.Join, n.knownAddresses(), hearsay)
+// greetAll also tries referrals, the addresses that others named. It ends early when a leader answers,
+// so that a dead address does not slow a join.
+func (n *Node) greetAll(ctx context.Context, referrals []string) round {
+	addresses := slices.Concat(n.cfg.Join, n.knownAddresses(), referrals)
 	slices.Sort(addresses)
 	addresses = slices.DeleteFunc(slices.Compact(addresses), func(a string) bool {
 		return a == n.cfg.Transport.Addr() || transport.CheckAddress(a) != nil
 	})
 	var result round
 	seen := map[string]bool{string(n.id): true}
-	for _, asked := range serverlist.AskAll(ctx, addresses, n.greet, func(g greeting) bool { return g.Verdict != nil }) {
+	for _, asked := range serverlist.AskAll(ctx, addresses, n.greet, func(g greeting) bool { return g.Admission != nil }) {
 		if asked.Err != nil {
 			if slices.Contains(n.cfg.Join, asked.Address) {
 				result.silent = append(result.silent, asked.Err.Error())
@@ -183,27 +184,28 @@ func (n *Node) greetAll(ctx context.Context, hearsay []string) round {
 // greetLoop greets the others for as long as this server lacks a cluster, a
 // leader, a vote, or its right address in the configuration.
 func (n *Node) greetLoop(ctx context.Context) {
-	var hearsay []string
+	var referrals []string
 	var awaited string
 	var reminded time.Time
 	var catchUpTo uint64
-	for pause := time.Duration(0); loop.Sleep(ctx, pause); {
+	var pause time.Duration
+	for loop.Sleep(ctx, pause) {
 		pause = greetInterval
 		if n.health.problem() != nil {
 			continue
 		}
 		if n.isSettled() {
 			n.removed.Store(false)
-			awaited, hearsay = "", nil
+			awaited, referrals = "", nil
 			continue
 		}
-		answers := n.greetAll(ctx, hearsay)
+		answers := n.greetAll(ctx, referrals)
 		if ctx.Err() != nil {
 			return
 		}
-		hearsay = nil
+		referrals = nil
 		for _, answer := range answers.answers {
-			hearsay = append(hearsay, answer.Others...)
+			referrals = append(referrals, answer.Others...)
 		}
 		var waitingFor string
 		if n.cfg.Transport.ClusterID() == "" {
@@ -232,35 +234,36 @@ func (n *Node) isSettled() bool {
 	if _, known := n.Leader(); !known || self.Address != n.network.LocalAddr() {
 		return false
 	}
-	// With a leader, the configuration soon has every address, and old sightings could only mislead.
+	// With a leader, the configuration soon has every address, and old ones could only mislead.
 	n.peers.forgetAddresses(time.Minute)
 	return true
 }
 
-// seekVote acts on the leader's verdict, and returns what this server waits for.
+// seekVote acts on the leader's answer, and returns what this server waits for.
 // catchUpTo is how far the leader had applied when it first listed this server.
 func (n *Node) seekVote(ctx context.Context, r round, catchUpTo *uint64) string {
-	i := slices.IndexFunc(r.answers, func(g greeting) bool { return g.Verdict != nil && g.Verdict.Term >= n.raft.CurrentTerm() })
+	i := slices.IndexFunc(r.answers, func(g greeting) bool { return g.Admission != nil && g.Admission.Term >= n.raft.CurrentTerm() })
 	if i < 0 {
 		if _, known := n.Leader(); known || len(r.silent) == 0 {
 			return ""
 		}
 		return "a leader: " + strings.Join(r.silent, ", ")
 	}
-	verdict := r.answers[i].Verdict
-	if removed := !verdict.Listed && n.wasVoter.Load(); n.removed.Swap(removed) != removed && removed {
+	admission := r.answers[i].Admission
+	removed := !admission.Listed && n.wasVoter.Load()
+	if wasRemoved := n.removed.Swap(removed); removed && !wasRemoved {
 		n.log.Error("this server was removed from its cluster or replaced; to add it anew, move its data folder aside and start it again", "dir", n.cfg.Dir.Path())
 	}
 	switch {
-	case n.removed.Load() || n.isVoter():
+	case removed || n.isVoter():
 		return ""
-	case verdict.Obstacle != "":
-		return "a place in the cluster: " + verdict.Obstacle
-	case !verdict.Listed:
+	case admission.Obstacle != "":
+		return "a place in the cluster: " + admission.Obstacle
+	case !admission.Listed:
 		return "the leader to add this server"
 	}
 	if *catchUpTo == 0 {
-		*catchUpTo = verdict.Applied
+		*catchUpTo = admission.Applied
 	}
 	if n.machine.applied.Load() < *catchUpTo {
 		return fmt.Sprintf("the log to arrive, up to entry %d", *catchUpTo)

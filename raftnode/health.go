@@ -11,7 +11,7 @@ import (
 )
 
 // The pause before a failed write is tried again lies between these. It grows with the time that
-// the try took, since bbolt reads the whole file to undo one.
+// the try took (docs/workarounds.md, "A failed write reads the whole file").
 const (
 	leastDiskPause = 100 * time.Millisecond
 	mostDiskPause  = 2 * time.Second
@@ -19,8 +19,7 @@ const (
 
 // health decides whether this server may take part in Raft.
 //
-// raft panics on some failed writes, is left inconsistent by others, and keeps
-// leading with a hung disk. So it is never shown a failure: a write is repeated
+// raft is never shown a failed write (docs/workarounds.md, "Storage errors panic"). It is repeated
 // until it succeeds, and meanwhile the server stands aside, sending and
 // accepting no Raft message. To the others a full disk, a hung disk and a fatal
 // error all look like a partition, which Raft handles.
@@ -32,6 +31,7 @@ type health struct {
 	changed *loop.Signal
 	closing context.Context
 
+	// writeMu lets one write run at a time, so that one's success cannot clear another's failure.
 	writeMu sync.Mutex
 	failed  chan struct{}
 
@@ -129,15 +129,16 @@ func (h *health) write(transaction func() error) error {
 	}
 }
 
+// watched stands aside while a transaction takes too long (docs/workarounds.md, "A leader with a hung disk leads on").
 func (h *health) watched(transaction func() error) error {
-	barked := make(chan struct{})
+	fired := make(chan struct{})
 	watchdog := time.AfterFunc(h.timeout, func() {
-		defer close(barked)
+		defer close(fired)
 		h.setDiskError(fmt.Errorf("the disk of %s hangs: a write has taken over %v", h.dir, h.timeout))
 	})
 	defer func() {
 		if !watchdog.Stop() {
-			<-barked
+			<-fired
 		}
 	}()
 	if err := h.hook(StepLog); err != nil {

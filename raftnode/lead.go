@@ -14,10 +14,10 @@ import (
 // leadRetryInterval is the pause before Lead is called again after it failed.
 const leadRetryInterval = time.Second
 
-// reign is one unbroken stretch of serving as leader.
-type reign struct {
-	term uint64
-	ctx  context.Context
+// leaderTerm is a term that this server serves as leader. ctx ends when it stops doing so.
+type leaderTerm struct {
+	number uint64
+	ctx    context.Context
 	// readers wakes confirmLoop.
 	readers chan struct{}
 }
@@ -31,30 +31,28 @@ func (n *Node) leadLoop(ctx context.Context) {
 		changed := n.changed.Next()
 		if term := n.raft.CurrentTerm(); n.leads(term) {
 			n.serveTerm(ctx, term)
-			continue
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
+		} else {
+			await(ctx, changed)
 		}
 	}
 }
 
-func (n *Node) serveTerm(parent context.Context, term uint64) {
-	if err := n.raft.Barrier(0).Error(); err != nil || !n.leads(term) {
+func (n *Node) serveTerm(parent context.Context, number uint64) {
+	// A new leader's state machine may lag behind its log.
+	if err := n.raft.Barrier(0).Error(); err != nil || !n.leads(number) {
 		loop.Sleep(parent, n.cfg.ElectionTimeout/20)
 		return
 	}
 	ctx, cancel := context.WithCancel(parent)
-	r := &reign{term: term, ctx: ctx, readers: make(chan struct{}, 1)}
-	n.reign.Store(r)
+	term := &leaderTerm{number: number, ctx: ctx, readers: make(chan struct{}, 1)}
+	n.serving.Store(term)
 	n.changed.Notify()
 
 	var duties sync.WaitGroup
-	duties.Go(func() { n.configurationLoop(r) })
-	duties.Go(func() { n.confirmLoop(r) })
+	duties.Go(func() { n.configurationLoop(term) })
+	duties.Go(func() { n.confirmLoop(term) })
 	duties.Go(func() {
-		if err := n.cfg.Lead(ctx, term); err != nil && ctx.Err() == nil {
+		if err := n.cfg.Lead(ctx, number); err != nil && ctx.Err() == nil {
 			n.log.Error("cannot do a leader's duties, so handing over", "error", err)
 			if err := n.TransferLeadership(ctx, ""); err != nil {
 				loop.Sleep(ctx, leadRetryInterval)
@@ -62,14 +60,14 @@ func (n *Node) serveTerm(parent context.Context, term uint64) {
 			cancel()
 		}
 	})
-	// Comparing terms catches a loss and a regain between two looks.
-	for changed := n.changed.Next(); n.leads(term) && ctx.Err() == nil; changed = n.changed.Next() {
-		select {
-		case <-changed:
-		case <-ctx.Done():
+	for {
+		changed := n.changed.Next()
+		// Comparing terms catches a loss and a regain between two looks.
+		if !n.leads(number) || !await(ctx, changed) {
+			break
 		}
 	}
-	n.reign.Store(nil)
+	n.serving.Store(nil)
 	cancel()
 	n.changed.Notify()
 	duties.Wait()
@@ -79,31 +77,28 @@ func (n *Node) serveTerm(parent context.Context, term uint64) {
 // reflects every command that was acknowledged before the call. On any server
 // but the leader it returns ErrNotLeader.
 //
-// It writes nothing. A reign starts with all earlier entries applied, and
+// It writes nothing. A leader starts with all earlier entries applied, and
 // acknowledges a command only after applying it, so it is enough that a majority
 // accepts heartbeats sent after the call began. Waiting readers share those.
 func (n *Node) Barrier(ctx context.Context) error {
 	began := time.Now()
-	r := n.reign.Load()
-	if r == nil {
+	term := n.serving.Load()
+	if term == nil {
 		return ErrNotLeader
 	}
 	for {
 		acked := n.peers.acks.Next()
-		confirmed := n.hasQuorum(n.configuration(), func(id raft.ServerID) bool { return n.peers.get(id, r.term).acked.After(began) })
-		if !n.leads(r.term) {
+		confirmed := n.hasQuorum(n.configuration(), func(id raft.ServerID) bool { return n.peers.get(id, term.number).acked.After(began) })
+		if !n.leads(term.number) {
 			return ErrNotLeader
 		}
 		if confirmed {
 			return nil
 		}
-		select {
-		case r.readers <- struct{}{}:
-		default:
-		}
+		loop.Wake(term.readers)
 		select {
 		case <-acked:
-		case <-r.ctx.Done():
+		case <-term.ctx.Done():
 			return ErrNotLeader
 		case <-ctx.Done():
 			return ctx.Err()
@@ -126,34 +121,25 @@ func (n *Node) hasQuorum(servers []raft.Server, agrees func(raft.ServerID) bool)
 }
 
 // confirmLoop sends extra heartbeats while readers wait, one at a time to each
-// voter. raft's VerifyLeader would not do: it counts non-voters, and answers to
-// heartbeats that were sent before the read began.
-func (n *Node) confirmLoop(r *reign) {
+// voter (docs/workarounds.md, "VerifyLeader is too weak").
+func (n *Node) confirmLoop(term *leaderTerm) {
 	self := []byte(n.network.LocalAddr())
 	request := &raft.AppendEntriesRequest{
 		RPCHeader: raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax, ID: []byte(n.id), Addr: self},
-		Term:      r.term,
+		Term:      term.number,
 	}
 	for {
 		select {
-		case <-r.readers:
-		case <-r.ctx.Done():
+		case <-term.readers:
+		case <-term.ctx.Done():
 			return
 		}
 		for _, s := range n.configuration() {
-			start := false
-			if s.ID != n.id && s.Suffrage == raft.Voter {
-				// One that is failing is left to raft's own heartbeats.
-				n.peers.update(s.ID, r.term, func(f *follower) {
-					start = !f.probing && f.problem == nil
-					f.probing = f.probing || start
-				})
-			}
-			if start {
-				// The node waits for these, so that a silent peer cannot delay the next reign.
+			if s.ID != n.id && s.Suffrage == raft.Voter && n.peers.beginProbe(s.ID, term.number) {
+				// Close waits for these, and not the term, so that a silent peer cannot delay the next one.
 				n.probes.Go(func() {
 					_ = n.network.heartbeat(s.ID, s.Address, request, new(raft.AppendEntriesResponse))
-					n.peers.update(s.ID, r.term, func(f *follower) { f.probing = false })
+					n.peers.update(s.ID, term.number, func(f *follower) { f.probing = false })
 					n.peers.acks.Notify()
 				})
 			}
@@ -164,8 +150,8 @@ func (n *Node) confirmLoop(r *reign) {
 // TransferLeadership hands leadership to the server with that name or ID, or to
 // the most up-to-date one if it is empty, and waits until another server leads.
 func (n *Node) TransferLeadership(ctx context.Context, name string) error {
-	r := n.reign.Load()
-	if r == nil {
+	term := n.serving.Load()
+	if term == nil {
 		return ErrNotLeader
 	}
 	const tries = 3
@@ -174,32 +160,32 @@ func (n *Node) TransferLeadership(ctx context.Context, name string) error {
 		if err := n.Barrier(ctx); err != nil {
 			return err
 		}
-		successor, err := n.successor(ctx, r.term, name)
-		if err != nil || successor.ID == n.id {
+		next, err := n.transferTarget(ctx, term.number, name)
+		if err != nil || next.ID == n.id {
 			return err
 		}
-		// The future adds nothing: it reports success for any step-down.
-		n.raft.LeadershipTransferToServer(successor.ID, successor.Address)
-		if !within(2*n.cfg.ElectionTimeout, r.ctx.Done()) && ctx.Err() == nil {
+		// The future is of no use (docs/workarounds.md, "A transfer succeeds on any step-down").
+		n.raft.LeadershipTransferToServer(next.ID, next.Address)
+		if !within(2*n.cfg.ElectionTimeout, term.ctx.Done()) && ctx.Err() == nil {
 			if try < tries {
 				continue
 			}
-			return fmt.Errorf("%s did not take over; it may be too far behind", serverAt(successor.Address, true).Name)
+			return fmt.Errorf("%s did not take over; it may be too far behind", serverAt(next.Address, true).Name)
 		}
 		waiting, cancel := context.WithTimeout(ctx, rpcTimeouts*n.cfg.ElectionTimeout)
-		leader, err := n.WaitForLeader(waiting)
+		leader, err := n.waitForLeader(waiting)
 		cancel()
 		if err != nil {
 			return fmt.Errorf("no new leader is known yet: %w", err)
 		}
-		if leader.ID == string(n.id) || name != "" && leader.ID != string(successor.ID) {
+		if leader.ID == string(n.id) || name != "" && leader.ID != string(next.ID) {
 			return fmt.Errorf("%s won the election instead", leader.Name)
 		}
 		return nil
 	}
 }
 
-func (n *Node) successor(ctx context.Context, term uint64, name string) (raft.Server, error) {
+func (n *Node) transferTarget(ctx context.Context, term uint64, name string) (raft.Server, error) {
 	if name != "" {
 		s, err := n.serverNamed(name)
 		if err != nil || s.ID == n.id {
@@ -243,12 +229,7 @@ func (n *Node) answering(ctx context.Context, term uint64) map[raft.ServerID]boo
 				pending = pending || !answered[s.ID] && !f.failed.After(began)
 			}
 		}
-		if !pending {
-			return answered
-		}
-		select {
-		case <-acked:
-		case <-ctx.Done():
+		if !pending || !await(ctx, acked) {
 			return answered
 		}
 	}

@@ -37,17 +37,20 @@ func (c *congestion) within(lately, limit time.Duration) bool {
 	return noticed != nil && now.Sub(*noticed) < lately
 }
 
-// renewLease sends one of raft's heartbeats. A congested leader reads answers late, while the timer of its
-// lease fires on time, so it would step down for its own slowness and pass the same load to its successor.
-// Such a leader tells raft at once that the answer has come, which also gets the next heartbeat sent.
+// renewLease sends one of raft's heartbeats. A congested leader tells raft at once that the answer has come,
+// which also gets the next one sent (docs/workarounds.md, "A busy leader deposes itself").
 //
 // No guarantee rests on the lease: commits need real appends, and Barrier counts only real answers.
 func (n *network) renewLease(id raft.ServerID, at raft.ServerAddress, request *raft.AppendEntriesRequest, response *raft.AppendEntriesResponse) error {
 	var answer raft.AppendEntriesResponse
 	answered := make(chan error, 1)
-	n.beats.Go(func() { answered <- n.heartbeat(id, at, request, &answer) })
+	n.heartbeats.Go(func() { answered <- n.heartbeat(id, at, request, &answer) })
 	timeout := n.cfg.ElectionTimeout
-	for !n.congestion.within(graceTimeouts*timeout, timeout/4) || !n.peers.heardWithin(id, request.Term, graceTimeouts*timeout) {
+	for {
+		if n.congestion.within(graceTimeouts*timeout, timeout/4) && n.peers.heardWithin(id, request.Term, graceTimeouts*timeout) {
+			*response = raft.AppendEntriesResponse{Term: request.Term, Success: true}
+			return nil
+		}
 		select {
 		case err := <-answered:
 			*response = answer
@@ -55,6 +58,4 @@ func (n *network) renewLease(id raft.ServerID, at raft.ServerAddress, request *r
 		case <-time.After(timeout / looksPerTimeout):
 		}
 	}
-	*response = raft.AppendEntriesResponse{Term: request.Term, Success: true}
-	return nil
 }

@@ -20,7 +20,7 @@ type machine struct {
 	health    *health
 	snapshots *snapshotStore
 
-	// applied is exact, where raft's AppliedIndex counts what is merely queued.
+	// applied is exact (docs/workarounds.md, "AppliedIndex counts what is queued").
 	applied atomic.Uint64
 	// newEntries and newBytes count what was applied since the last snapshot.
 	newEntries, newBytes atomic.Uint64
@@ -37,7 +37,11 @@ func (m *machine) Apply(entry *raft.Log) any {
 	}
 	var results []any
 	started := time.Now()
-	if err := m.contain(func() (err error) { results, err = m.state.Apply(entry.Index, entry.Data); return err }); err != nil {
+	err := m.catchPanic(func() (err error) {
+		results, err = m.state.Apply(entry.Index, entry.Data)
+		return err
+	})
+	if err != nil {
 		return m.health.fail(fmt.Errorf("cannot apply log entry %d: %w", entry.Index, err))
 	}
 	m.applied.Store(entry.Index)
@@ -47,8 +51,7 @@ func (m *machine) Apply(entry *raft.Log) any {
 	return results
 }
 
-// StoreConfiguration exists because raft otherwise refuses to take a snapshot
-// between a change of servers and the next command.
+// StoreConfiguration must exist (docs/workarounds.md, "No snapshot after a change of servers").
 func (m *machine) StoreConfiguration(index uint64, _ raft.Configuration) {
 	if m.health.fatalError() == nil {
 		m.applied.Store(index)
@@ -71,7 +74,7 @@ func (m *machine) Restore(source io.ReadCloser) error {
 	index, started := m.snapshots.latest.Load(), time.Now()
 	err := m.health.hook(StepRestore)
 	if err == nil {
-		err = m.contain(func() error { return m.state.Restore(bufio.NewReaderSize(source, snapshotBufferBytes)) })
+		err = m.catchPanic(func() error { return m.state.Restore(bufio.NewReaderSize(source, snapshotBufferBytes)) })
 	}
 	if errors.Is(err, errors.ErrUnsupported) { // too new, which rebuilding would not mend
 		return m.health.fail(fmt.Errorf("cannot restore the snapshot of entry %d in %s: %w", index, m.snapshots.path, err))
@@ -84,7 +87,7 @@ func (m *machine) Restore(source io.ReadCloser) error {
 	return nil
 }
 
-func (m *machine) contain(call func() error) (err error) {
+func (m *machine) catchPanic(call func() error) (err error) {
 	defer func() {
 		if r := recover(); r != nil {
 			m.health.log.Error("the state machine panicked", "panic", r, "stack", string(debug.Stack()))

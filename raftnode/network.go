@@ -22,7 +22,7 @@ const (
 	// installTimeout is long since it includes the restore. An install is cut
 	// short as soon as the follower stops answering heartbeats.
 	installTimeout = time.Hour
-	// maxAppendBytes bounds a message, which raft bounds only by its number of entries.
+	// maxAppendBytes bounds a message (docs/workarounds.md, "Messages have no bound in bytes").
 	maxAppendBytes = 4 << 20
 	// rejectionPause replaces raft's back-off after a rejected append.
 	rejectionPause = 5 * time.Millisecond
@@ -51,8 +51,8 @@ type network struct {
 	congestion congestion
 	// moving is held by Node.move.
 	moving sync.RWMutex
-	// beats are raft's heartbeats that are under way. Wait for them only once raft has stopped.
-	beats sync.WaitGroup
+	// heartbeats are those of raft's that are under way. Wait for them only once raft has stopped.
+	heartbeats sync.WaitGroup
 
 	cancel context.CancelFunc
 	wg     sync.WaitGroup
@@ -95,7 +95,7 @@ func (n *network) relay() {
 	for {
 		select {
 		case rpc := <-n.NetworkTransport.Consumer():
-			if !n.hastenElection(rpc) {
+			if !n.voteEarly(rpc) {
 				n.deliver(rpc)
 			}
 		case <-n.streams.ctx.Done():
@@ -104,13 +104,12 @@ func (n *network) relay() {
 	}
 }
 
-// hastenElection lets a follower that has itself lost the leader back a
-// candidate. raft would refuse until its own random timer fires too, so a
-// failover would wait for the slower of the two. It reports whether it answered.
+// voteEarly lets a follower that has itself lost the leader back a
+// candidate (docs/workarounds.md, "Failover waits for the slower follower"). It reports whether it answered.
 //
 // Safety is untouched: a pre-vote binds nobody, and raft still checks the term
 // and the log before it votes.
-func (n *network) hastenElection(rpc raft.RPC) bool {
+func (n *network) voteEarly(rpc raft.RPC) bool {
 	r := n.raft.Load()
 	if r == nil || r.State() != raft.Follower || time.Since(r.LastContact()) < r.ReloadableConfig().HeartbeatTimeout*3/4 {
 		return false
@@ -150,8 +149,7 @@ func (n *network) deliver(rpc raft.RPC) {
 }
 
 // SetHeartbeatHandler keeps raft's shortcut past its main loop only for
-// heartbeats that change nothing. One that brings a new term writes it to disk,
-// and must not race with the main loop to do so.
+// heartbeats that change nothing (docs/workarounds.md, "Heartbeats race with the main loop").
 func (n *network) SetHeartbeatHandler(shortcut func(raft.RPC)) {
 	n.NetworkTransport.SetHeartbeatHandler(func(rpc raft.RPC) {
 		r := n.raft.Load()
@@ -171,22 +169,23 @@ func (n *network) SetHeartbeatHandler(shortcut func(raft.RPC)) {
 	})
 }
 
-// call sends one message. Pooled streams go stale when a peer restarts, so a
-// quick failure is tried again until the pool is empty; all messages are safe to repeat.
+// call sends one message, and repeats a quick failure until the pool of streams is empty
+// (docs/workarounds.md, "Pooled streams go stale"). All messages are safe to repeat.
 func (n *network) call(id raft.ServerID, configured raft.ServerAddress, send func(to raft.ServerAddress) error) (err error) {
 	started := time.Now()
 	for range pooledStreams + 1 {
 		if err = n.health.problem(); err != nil {
 			return err
 		}
-		if err = send(n.peers.locate(id, configured)); !isStale(err) || time.Since(started) > n.cfg.ElectionTimeout {
+		err = send(n.peers.locate(id, configured))
+		if !isClosedStream(err) || time.Since(started) > n.cfg.ElectionTimeout {
 			break
 		}
 	}
 	return err
 }
 
-func (n *network) canvass(id raft.ServerID, at raft.ServerAddress, send func(to raft.ServerAddress) error) error {
+func (n *network) askForVote(id raft.ServerID, at raft.ServerAddress, send func(to raft.ServerAddress) error) error {
 	started := time.Now()
 	err := n.call(id, at, send)
 	if r := n.raft.Load(); err == nil && r != nil && time.Since(started) > r.ReloadableConfig().ElectionTimeout {
@@ -196,11 +195,11 @@ func (n *network) canvass(id raft.ServerID, at raft.ServerAddress, send func(to 
 }
 
 func (n *network) RequestVote(id raft.ServerID, at raft.ServerAddress, request *raft.RequestVoteRequest, response *raft.RequestVoteResponse) error {
-	return n.canvass(id, at, func(to raft.ServerAddress) error { return n.NetworkTransport.RequestVote(id, to, request, response) })
+	return n.askForVote(id, at, func(to raft.ServerAddress) error { return n.NetworkTransport.RequestVote(id, to, request, response) })
 }
 
 func (n *network) RequestPreVote(id raft.ServerID, at raft.ServerAddress, request *raft.RequestPreVoteRequest, response *raft.RequestPreVoteResponse) error {
-	return n.canvass(id, at, func(to raft.ServerAddress) error { return n.NetworkTransport.RequestPreVote(id, to, request, response) })
+	return n.askForVote(id, at, func(to raft.ServerAddress) error { return n.NetworkTransport.RequestPreVote(id, to, request, response) })
 }
 
 func (n *network) TimeoutNow(id raft.ServerID, at raft.ServerAddress, request *raft.TimeoutNowRequest, response *raft.TimeoutNowResponse) error {
@@ -225,20 +224,20 @@ func (n *network) heartbeat(id raft.ServerID, at raft.ServerAddress, request *ra
 }
 
 func (n *network) AppendEntries(id raft.ServerID, at raft.ServerAddress, request *raft.AppendEntriesRequest, response *raft.AppendEntriesResponse) error {
-	if request.PrevLogEntry == 0 && len(request.Entries) == 0 && request.LeaderCommitIndex == 0 {
+	if isHeartbeat := request.PrevLogEntry == 0 && len(request.Entries) == 0 && request.LeaderCommitIndex == 0; isHeartbeat {
 		return n.renewLease(id, at, request, response)
 	}
-	defer func() {
+	defer func() { // The answer waits for any Node.move.
 		n.moving.RLock()
 		defer n.moving.RUnlock()
 	}()
-	part := *request
-	for rest := request.Entries; ; {
+	part, rest := *request, request.Entries
+	for {
 		part.Entries, rest = splitBySize(rest)
 		end := part.PrevLogEntry + uint64(len(part.Entries))
-		// A follower commits up to its own last entry, which past end may be a stale one.
+		// See docs/workarounds.md, "A follower commits a stale tail".
 		part.LeaderCommitIndex = min(request.LeaderCommitIndex, end)
-		if err := n.appendPatiently(id, at, &part, response); err != nil {
+		if err := n.appendWithRetries(id, at, &part, response); err != nil {
 			return err
 		}
 		if !response.Success {
@@ -269,21 +268,23 @@ func (n *network) recordMatch(id raft.ServerID, term, index uint64) {
 	r := n.raft.Load()
 	caughtUp := r != nil && index >= r.CommitIndex()
 	n.peers.update(id, term, func(f *follower) {
-		if f.match = index; caughtUp {
+		f.match = index
+		if caughtUp {
 			f.pinned = time.Time{}
 		}
 	})
 }
 
-// appendPatiently hides failures from raft, which would answer them by waiting
-// up to ten seconds between tries. It tries again as soon as a heartbeat gets through.
-func (n *network) appendPatiently(id raft.ServerID, at raft.ServerAddress, request *raft.AppendEntriesRequest, response *raft.AppendEntriesResponse) error {
+// appendWithRetries hides failures from raft, and tries again as soon as a heartbeat gets through
+// (docs/workarounds.md, "Replication backs off for ten seconds").
+func (n *network) appendWithRetries(id raft.ServerID, at raft.ServerAddress, request *raft.AppendEntriesRequest, response *raft.AppendEntriesResponse) error {
 	for {
 		err := n.sendAppend(id, at, request, response)
 		if err == nil {
 			return nil
 		}
-		for failed := time.Now(); ; {
+		failed := time.Now()
+		for {
 			if !loop.Sleep(n.streams.ctx, n.cfg.ElectionTimeout/10) || !n.replicatesTo(id, request.Term) {
 				return err
 			}

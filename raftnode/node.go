@@ -33,21 +33,22 @@ type Node struct {
 	peers     *peers
 	queue     *queue
 
-	// changed fires when raft's state, its leader, this server's health or its reign changes.
+	// changed fires when raft's state, its leader, this server's health or serving changes.
 	changed loop.Signal
-	// reign is set while this server serves as leader.
-	reign  atomic.Pointer[reign]
-	formed chan struct{}
-	// These are this server's standing, which greetLoop keeps.
+	// serving is set while this server serves as leader.
+	serving atomic.Pointer[leaderTerm]
+	formed  chan struct{}
+	// These say how far this server has come in forming or joining a cluster. greetLoop keeps them.
 	promise                  atomic.Pointer[founders]
 	ready, wasVoter, removed atomic.Bool
-	// applicants passes greetings to the leader's configurationLoop.
-	applicants chan greeting
+	// joiners passes greetings to the leader's configurationLoop.
+	joiners chan greeting
 
-	configurationMu sync.Mutex
-	tuningMu        sync.Mutex
-	snapshotMu      sync.Mutex
-	snapshotErr     atomic.Pointer[error]
+	// Each of these keeps a read and the change that is based on it together: of the list of servers, of raft's
+	// settings, and of the counts since the last snapshot. Snapshot takes reloadMu within snapshotMu.
+	configurationMu, reloadMu, snapshotMu sync.Mutex
+
+	snapshotErr atomic.Pointer[error]
 	// snapshotBytes is Config.SnapshotBytes, or less on a small disk.
 	snapshotBytes  atomic.Uint64
 	snapshotWanted atomic.Bool
@@ -69,7 +70,7 @@ func Open(cfg Config) (*Node, error) {
 	}
 	n := &Node{
 		cfg: cfg, log: cfg.Logger, id: raft.ServerID(cfg.Dir.ID()),
-		queue: newQueue(), formed: make(chan struct{}), applicants: make(chan greeting, maxServers),
+		queue: newQueue(), formed: make(chan struct{}), joiners: make(chan greeting, maxServers),
 	}
 	n.peers = newPeers(&n.cfg)
 	diskCtx, stopDisk := context.WithCancel(context.Background())
@@ -101,10 +102,7 @@ func (n *Node) startRaft() (err error) {
 	if n.disk, err = openBoltStore(n.cfg.Dir, n.health); err != nil {
 		return err
 	}
-	logs, err := newLogStore(n.disk, n.peers.keepFrom)
-	if err != nil {
-		return err
-	}
+	logs := newLogStore(n.disk, n.peers.keepFrom)
 	if n.snapshots, err = openSnapshotStore(&n.cfg, n.health, logs); err != nil {
 		return err
 	}
@@ -120,12 +118,10 @@ func (n *Node) startRaft() (err error) {
 		ctx: context.Background(), port: port, self: target(string(n.id), port.Addr()), incoming: port.Listener(transport.Raft),
 	}, n.health, n.peers)
 
-	// On a goroutine of its own, which the store may abandon.
-	var starting sync.WaitGroup
-	starting.Go(func() {
+	// On a goroutine of its own, since the store may call exitGoroutine.
+	<-inBackground(func() {
 		n.raft, err = raft.NewRaft(n.cfg.raftConfig(), n.machine, logs, n.disk, n.snapshots, n.network)
 	})
-	starting.Wait()
 	if n.raft == nil {
 		if fatal := n.health.fatalError(); fatal != nil {
 			return fatal
@@ -133,7 +129,7 @@ func (n *Node) startRaft() (err error) {
 		return fmt.Errorf("cannot start Raft in %s: %w", n.cfg.Dir.Path(raftDir), err)
 	}
 	n.network.raft.Store(n.raft)
-	// A filter runs as the change happens, so unlike a channel it can neither block raft nor miss one.
+	// A filter, and no channel (docs/workarounds.md, "Notifications block or get lost").
 	n.raft.RegisterObserver(raft.NewObserver(nil, false, func(o *raft.Observation) bool {
 		switch o.Data.(type) {
 		case raft.RaftState, raft.LeaderObservation:
@@ -145,16 +141,15 @@ func (n *Node) startRaft() (err error) {
 }
 
 func (n *Node) showUnapplied() error {
-	first, last := n.disk.bounds()
-	for index := max(first, n.snapshots.latest.Load()+1); index <= last && n.cfg.Unapplied != nil; index++ {
-		var entry raft.Log
-		if err := n.disk.read(index, &entry); err != nil {
-			return n.cfg.Dir.Damaged(n.disk.path, err)
-		} else if entry.Type == raft.LogCommand {
-			n.cfg.Unapplied(index, entry.Data)
-		}
+	if n.cfg.Unapplied == nil {
+		return nil
 	}
-	return nil
+	return n.disk.eachEntryAfter(n.snapshots.latest.Load(), func(entry *raft.Log) error {
+		if entry.Type == raft.LogCommand {
+			n.cfg.Unapplied(entry.Index, entry.Data)
+		}
+		return nil
+	})
 }
 
 // Formed returns a channel that is closed once the cluster's ID is known, and
@@ -172,7 +167,7 @@ func (n *Node) Err() error { return n.health.fatalError() }
 func (n *Node) Close() error { return n.closeOnce() }
 
 func (n *Node) close() error {
-	if n.reign.Load() != nil {
+	if n.serving.Load() != nil {
 		ctx, cancel := context.WithTimeout(context.Background(), max(closeTimeout, 2*n.cfg.ElectionTimeout))
 		if err := n.TransferLeadership(ctx, ""); err != nil && !errors.Is(err, ErrRefused) && !errors.Is(err, ErrNotLeader) {
 			n.log.Warn("stopping without a successor", "error", err)
@@ -182,7 +177,7 @@ func (n *Node) close() error {
 	n.stopLoops()
 	n.stopDisk()
 	loopsDone := inBackground(n.wg.Wait)
-	// raft never answers an entry that is committed but not applied when it shuts down, so those go first.
+	// Entries in flight go first (docs/workarounds.md, "Shutdown leaves callers waiting").
 	within(closeTimeout, loopsDone)
 	shutdown := n.raft.Shutdown()
 	n.network.Close()
@@ -191,7 +186,7 @@ func (n *Node) close() error {
 		_ = shutdown.Error() // always nil
 		<-loopsDone
 		n.probes.Wait()
-		n.network.beats.Wait()
+		n.network.heartbeats.Wait()
 		closeErr = n.disk.Close()
 	})
 	if !within(closeTimeout+n.cfg.DiskTimeout, stopped) {
@@ -207,6 +202,16 @@ func inBackground(work func()) <-chan struct{} {
 		work()
 	}()
 	return done
+}
+
+// await waits for a signal, and reports false if ctx ends first.
+func await(ctx context.Context, signal <-chan struct{}) bool {
+	select {
+	case <-signal:
+		return true
+	case <-ctx.Done():
+		return false
+	}
 }
 
 func within(limit time.Duration, done <-chan struct{}) bool {

@@ -30,7 +30,7 @@ func TestOneServerWorksAloneAndAcrossRestarts(t *testing.T) {
 	s.stop()
 	s.start()
 	c.converge()
-	if got := s.Status(); got.ClusterID != clusterID || got.State != Leader || got.SnapshotIndex == 0 {
+	if got := s.Status(); got.ClusterID != clusterID || got.State != Leader || s.LastSnapshot() == 0 {
 		t.Errorf("status after a restart = %+v", got)
 	}
 }
@@ -168,7 +168,7 @@ func TestFollowersRefuseAndNameTheLeader(t *testing.T) {
 		if err := s.Barrier(t.Context()); !errors.Is(err, ErrNotLeader) {
 			t.Errorf("Barrier on a follower: %v", err)
 		}
-		if got := must(s.WaitForLeader(t.Context())); got.Name != leader.name || got.Address != leader.front.address() {
+		if got := must(s.waitForLeader(t.Context())); got.Name != leader.name || got.Address != leader.front.address() {
 			t.Errorf("%s names %+v as leader", s.name, got)
 		}
 		eventually(t, "the follower has heard from the leader", func() bool { return !s.LastContact().IsZero() })
@@ -433,5 +433,5 @@ func TestEntriesThatAreSlowToApplyBringOnASnapshot(t *testing.T) {
 		cfg.StateMachine = slowJournal{cfg.StateMachine.(*journal), cfg.ReplayTime / 4}
 	})
 	c.write(4)
-	eventually(t, "a few small entries are in a snapshot", func() bool { return c.servers[0].Status().SnapshotIndex > 0 })
+	eventually(t, "a few small entries are in a snapshot", func() bool { return c.servers[0].LastSnapshot() > 0 })
 }

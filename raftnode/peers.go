@@ -9,9 +9,8 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"example.com/jobtracker/internal/daemon/datadir"
-
 	"example.com/jobtracker/internal/base/loop"
+	"example.com/jobtracker/internal/daemon/datadir"
 )
 
 const (
@@ -37,10 +36,11 @@ type follower struct {
 	// Until then, entries from pinnedIndex on are not compacted.
 	pinned      time.Time
 	pinnedIndex uint64
-	probing     bool
+	// probing says that one of confirmLoop's heartbeats is on its way.
+	probing bool
 }
 
-type sighting struct {
+type knownAddress struct {
 	address string
 	at      time.Time
 }
@@ -57,20 +57,20 @@ type peers struct {
 	// addresses are those that servers last gave for themselves. They override
 	// the configuration, which only a leader can change: after every server has
 	// moved, none could be elected.
-	addresses map[string]sighting
+	addresses map[string]knownAddress
 }
 
 func newPeers(cfg *Config) *peers {
 	return &peers{
 		log: cfg.Logger, silence: max(silentAfter*cfg.ElectionTimeout, time.Second),
-		followers: map[raft.ServerID]*follower{}, addresses: map[string]sighting{},
+		followers: map[raft.ServerID]*follower{}, addresses: map[string]knownAddress{},
 	}
 }
 
 func (p *peers) learnAddress(id, address string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.addresses[id] = sighting{address: address, at: time.Now()}
+	p.addresses[id] = knownAddress{address: address, at: time.Now()}
 	if len(p.addresses) > maxKnownServers {
 		oldest := id
 		for other, seen := range p.addresses {
@@ -108,7 +108,7 @@ func (p *peers) recentAddresses() []string {
 func (p *peers) forgetAddresses(olderThan time.Duration) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	maps.DeleteFunc(p.addresses, func(_ string, seen sighting) bool { return time.Since(seen.at) > olderThan })
+	maps.DeleteFunc(p.addresses, func(_ string, seen knownAddress) bool { return time.Since(seen.at) > olderThan })
 }
 
 func (p *peers) update(id raft.ServerID, term uint64, change func(*follower)) {
@@ -133,13 +133,23 @@ func (p *peers) get(id raft.ServerID, term uint64) follower {
 	return follower{}
 }
 
+// beginProbe reports whether confirmLoop should send a heartbeat. A follower that fails is left to raft's own.
+func (p *peers) beginProbe(id raft.ServerID, term uint64) (begun bool) {
+	p.update(id, term, func(f *follower) {
+		if !f.probing && f.problem == nil {
+			f.probing, begun = true, true
+		}
+	})
+	return begun
+}
+
 // answers reports whether a follower accepts heartbeats.
 func (p *peers) answers(id raft.ServerID, term uint64) bool {
 	f := p.get(id, term)
 	return f.problem == nil && time.Since(f.acked) < p.silence
 }
 
-// heardWithin reports whether a follower has failed no heartbeat since its last answer, which is recent, as may be the term.
+// heardWithin reports whether a follower's latest heartbeat did not fail, and it answered, or the term began, within limit.
 func (p *peers) heardWithin(id raft.ServerID, term uint64, limit time.Duration) (heard bool) {
 	p.update(id, term, func(f *follower) {
 		heard = f.problem == nil && min(time.Since(f.acked), time.Since(f.began)) < limit
@@ -151,12 +161,12 @@ func (p *peers) recordHeartbeat(id raft.ServerID, term uint64, sent time.Time, p
 	var before follower
 	p.update(id, term, func(f *follower) {
 		before = *f
-		if sent.After(f.acked) {
-			if f.problem = problem; problem == nil {
-				f.acked = sent
-			} else {
-				f.failed = sent
-			}
+		switch {
+		case !sent.After(f.acked): // a later one has been answered already
+		case problem == nil:
+			f.problem, f.acked = nil, sent
+		default:
+			f.problem, f.failed = problem, sent
 		}
 	})
 	p.acks.Notify()
@@ -171,7 +181,7 @@ func (p *peers) recordHeartbeat(id raft.ServerID, term uint64, sent time.Time, p
 }
 
 // keepFrom returns the first entry that a follower needs after the snapshot it
-// was sent. Were that compacted, a slow one would be sent snapshots for ever.
+// was sent (docs/workarounds.md, "Compaction outruns a follower").
 func (p *peers) keepFrom() uint64 {
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -30,7 +30,7 @@ const (
 
 type proposal struct {
 	command []byte
-	reign   *reign
+	term    *leaderTerm
 	// claimed is set by whichever comes first: the batcher, which then writes
 	// the command, or a caller who gives up and so knows that nobody will.
 	claimed atomic.Bool
@@ -73,7 +73,7 @@ func (q *queue) push(p *proposal) error {
 	return nil
 }
 
-// take claims the commands of the next entry. It skips those of a reign that
+// take claims the commands of the next entry. It skips those of a term that
 // has ended, whose callers are told so by Propose.
 func (q *queue) take(oneInFlight bool) []*proposal {
 	q.mu.Lock()
@@ -89,7 +89,7 @@ func (q *queue) take(oneInFlight bool) []*proposal {
 		}
 		q.waiting[0], q.waiting = nil, q.waiting[1:]
 		q.bytes -= len(p.command)
-		if p.reign.ctx.Err() == nil && p.claimed.CompareAndSwap(false, true) {
+		if p.term.ctx.Err() == nil && p.claimed.CompareAndSwap(false, true) {
 			batch, size = append(batch, p), size+len(p.command)
 		}
 	}
@@ -108,11 +108,11 @@ func (n *Node) Propose(ctx context.Context, command []byte) (any, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	r := n.reign.Load()
-	if r == nil {
+	term := n.serving.Load()
+	if term == nil {
 		return nil, ErrNotLeader
 	}
-	p := &proposal{command: command, reign: r, done: make(chan struct{})}
+	p := &proposal{command: command, term: term, done: make(chan struct{})}
 	if err := n.queue.push(p); err != nil {
 		return nil, err
 	}
@@ -121,10 +121,11 @@ func (n *Node) Propose(ctx context.Context, command []byte) (any, error) {
 	case <-p.done:
 		return p.result, p.err
 	case <-ctx.Done():
-		if cause = ctx.Err(); p.claimed.CompareAndSwap(false, true) {
+		cause = ctx.Err()
+		if p.claimed.CompareAndSwap(false, true) {
 			return nil, cause
 		}
-	case <-r.ctx.Done():
+	case <-term.ctx.Done():
 		if p.claimed.CompareAndSwap(false, true) {
 			return nil, ErrNotLeader
 		}
@@ -154,12 +155,11 @@ func (n *Node) proposeLoop(ctx context.Context) {
 			return
 		}
 		batch := n.queue.take(len(slots) > 1)
-		for ; len(batch) == 0; batch = n.queue.take(len(slots) > 1) {
-			select {
-			case <-n.queue.wake:
-			case <-ctx.Done():
+		for len(batch) == 0 {
+			if !await(ctx, n.queue.wake) {
 				return
 			}
+			batch = n.queue.take(len(slots) > 1)
 		}
 		commands := make([][]byte, len(batch))
 		for i, p := range batch {

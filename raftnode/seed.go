@@ -2,6 +2,7 @@ package raftnode
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -16,13 +17,14 @@ import (
 	"example.com/jobtracker/internal/daemon/datadir"
 )
 
-// A seed is written under a temporary name, and takes effect when it is renamed to seedDir.
+// A seed is the log and snapshot with which a restored or recovered cluster begins. It is written under
+// a temporary name, and takes effect when it is renamed to seedDir.
 // What follows that is repeated after a crash, so a folder never has one history's log and the other's ID.
 const (
 	seedDir         = "raft.next"
 	seedClusterFile = "cluster"
-	// ReplacedDir keeps the log that a seed replaced.
-	ReplacedDir = "raft.replaced"
+	// replacedDir keeps the log that a seed replaced.
+	replacedDir = "raft.replaced"
 )
 
 // History describes the log of a stopped server.
@@ -47,11 +49,7 @@ func Replay(dir *datadir.Dir, state StateMachine, progress func(done, total uint
 		return History{}, err
 	}
 	defer disk.Close()
-	logs, err := newLogStore(disk, newPeers(cfg).keepFrom)
-	if err != nil {
-		return History{}, err
-	}
-	snapshots, err := openSnapshotStore(cfg, health, logs)
+	snapshots, err := openSnapshotStore(cfg, health, newLogStore(disk, newPeers(cfg).keepFrom))
 	if err != nil {
 		return History{}, err
 	}
@@ -61,27 +59,21 @@ func Replay(dir *datadir.Dir, state StateMachine, progress func(done, total uint
 	}
 	history, configuration := History{LastIndex: latest.Index, LastTerm: latest.Term}, latest.Configuration
 	_, last := disk.bounds()
-	for index := latest.Index + 1; index <= last; index++ {
-		var entry raft.Log
-		if err := disk.read(index, &entry); err != nil {
-			return History{}, fmt.Errorf("log entry %d in %s: %w", index, disk.path, err)
-		}
+	err = disk.eachEntryAfter(latest.Index, func(entry *raft.Log) (err error) {
 		switch entry.Type {
 		case raft.LogCommand:
-			if _, err := state.Apply(index, entry.Data); err != nil {
-				return History{}, err
-			}
+			_, err = state.Apply(entry.Index, entry.Data)
 		case raft.LogConfiguration:
 			configuration = raft.DecodeConfiguration(entry.Data)
-		default:
 		}
-		history.LastIndex, history.LastTerm = index, entry.Term
-		progress(index-latest.Index, last-latest.Index)
-	}
+		history.LastIndex, history.LastTerm = entry.Index, entry.Term
+		progress(entry.Index-latest.Index, last-latest.Index)
+		return err
+	})
 	for _, s := range configuration.Servers {
 		history.Servers = append(history.Servers, serverAt(s.Address, s.Suffrage == raft.Voter))
 	}
-	return history, nil
+	return history, err
 }
 
 func (s *snapshotStore) restoreLatest(state StateMachine) (*raft.SnapshotMeta, error) {
@@ -124,7 +116,7 @@ func writeSeed(folder, id, clusterID string, index uint64, state io.WriterTo) er
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(store.Set(keyTerm, seal(keyTerm, []byte{7: term})), store.Close()); err != nil {
+	if err := errors.Join(store.Set(keyTerm, addChecksum(keyTerm, binary.BigEndian.AppendUint64(nil, term))), store.Close()); err != nil {
 		return err
 	}
 	snapshots, err := raft.NewFileSnapshotStoreWithLogger(folder, 1, newLibraryLogger(slog.New(slog.DiscardHandler)))
@@ -137,7 +129,7 @@ func writeSeed(folder, id, clusterID string, index uint64, state io.WriterTo) er
 	if err != nil {
 		return err
 	}
-	if _, err = sink.Write(describe(index, term, configuration, index)); err == nil {
+	if _, err = sink.Write(snapshotHeader(index, term, configuration, index)); err == nil {
 		err = stateView{state}.Persist(sink)
 	}
 	if err != nil {
@@ -164,7 +156,7 @@ func adoptSeed(dir *datadir.Dir) error {
 		err = dir.Succeed(string(clusterID))
 	}
 	if _, absent := os.Stat(dir.Path(raftDir)); err == nil && absent == nil {
-		err = errors.Join(os.RemoveAll(dir.Path(ReplacedDir)), os.Rename(dir.Path(raftDir), dir.Path(ReplacedDir)))
+		err = errors.Join(os.RemoveAll(dir.Path(replacedDir)), os.Rename(dir.Path(raftDir), dir.Path(replacedDir)))
 	}
 	if err == nil {
 		err = errors.Join(os.Rename(dir.Path(seedDir), dir.Path(raftDir)), datadir.SyncDir(dir.Path()))

@@ -18,8 +18,8 @@ const changeTimeout = 5 * time.Second
 // RemoveServer takes the server with that name or ID out of the cluster for
 // good. It refuses if those that remain and answer would be no majority.
 func (n *Node) RemoveServer(ctx context.Context, name string) error {
-	r := n.reign.Load()
-	if r == nil {
+	term := n.serving.Load()
+	if term == nil {
 		return ErrNotLeader
 	}
 	n.configurationMu.Lock()
@@ -28,7 +28,7 @@ func (n *Node) RemoveServer(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	return n.remove(ctx, r, s.ID, n.answering(ctx, r.term))
+	return n.remove(ctx, term, s.ID, n.answering(ctx, term.number))
 }
 
 // serverNamed prefers the voter, if its replacement already bears the same name.
@@ -48,11 +48,11 @@ func (n *Node) serverNamed(name string) (raft.Server, error) {
 	return found, nil
 }
 
-func (n *Node) remove(ctx context.Context, r *reign, id raft.ServerID, answering map[raft.ServerID]bool) error {
+func (n *Node) remove(ctx context.Context, term *leaderTerm, id raft.ServerID, answering map[raft.ServerID]bool) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	if !n.leads(r.term) {
+	if !n.leads(term.number) {
 		return ErrNotLeader
 	}
 	name := datadir.NameOf(string(id))
@@ -69,53 +69,54 @@ func (n *Node) remove(ctx context.Context, r *reign, id raft.ServerID, answering
 
 // configurationLoop keeps the list of servers right, from what they say of
 // themselves. It never removes a server merely for being down.
-func (n *Node) configurationLoop(r *reign) {
-	for applicant := n.greeting(); ; {
-		if err := n.admit(r, applicant); err != nil && r.ctx.Err() == nil {
-			n.log.Warn("cannot change the list of servers yet", "server", datadir.NameOf(applicant.ID), "error", err)
-			loop.Sleep(r.ctx, n.cfg.ElectionTimeout)
+func (n *Node) configurationLoop(term *leaderTerm) {
+	joiner := n.greeting() // The leader's own address may have changed too.
+	for {
+		if err := n.admit(term, joiner); err != nil && term.ctx.Err() == nil {
+			n.log.Warn("cannot change the list of servers yet", "server", datadir.NameOf(joiner.ID), "error", err)
+			loop.Sleep(term.ctx, n.cfg.ElectionTimeout)
 		}
 		select {
-		case applicant = <-n.applicants:
+		case joiner = <-n.joiners:
 		case <-time.After(time.Second):
-			applicant = n.greeting()
-		case <-r.ctx.Done():
+			joiner = n.greeting()
+		case <-term.ctx.Done():
 			return
 		}
 	}
 }
 
 // admit takes one step towards a server being a voter at its current address.
-func (n *Node) admit(r *reign, applicant greeting) error {
+func (n *Node) admit(term *leaderTerm, joiner greeting) error {
 	n.configurationMu.Lock()
 	defer n.configurationMu.Unlock()
-	id, name := raft.ServerID(applicant.ID), datadir.NameOf(applicant.ID)
-	at := target(applicant.ID, applicant.Address)
+	id, name := raft.ServerID(joiner.ID), datadir.NameOf(joiner.ID)
+	at := target(joiner.ID, joiner.Address)
 	entry, listed := findServer(n.configuration(), id)
 	switch {
-	case !n.leads(r.term):
-	case !listed && !applicant.WasVoter && n.obstacle(r, applicant) == "":
+	case !n.leads(term.number):
+	case !listed && !joiner.WasVoter && n.obstacle(term, joiner) == "":
 		// One that never got its vote has no entries that anyone counts on.
-		for _, old := range n.predecessors(applicant) {
+		for _, old := range n.predecessors(joiner) {
 			if old.Suffrage != raft.Voter {
-				if err := n.remove(r.ctx, r, old.ID, n.answering(r.ctx, r.term)); err != nil {
+				if err := n.remove(term.ctx, term, old.ID, n.answering(term.ctx, term.number)); err != nil {
 					return err
 				}
 			}
 		}
-		n.log.Info("adding a server, without a vote until it has caught up", "server", name, "address", applicant.Address)
+		n.log.Info("adding a server, without a vote until it has caught up", "server", name, "address", joiner.Address)
 		return n.raft.AddNonvoter(id, at, 0, changeTimeout).Error()
 	case listed && entry.Address != at:
-		n.log.Info("a server has moved", "server", name, "from", addressOf(entry.Address), "to", applicant.Address)
+		n.log.Info("a server has moved", "server", name, "from", addressOf(entry.Address), "to", joiner.Address)
 		return n.move(id, at).Error()
-	case listed && entry.Suffrage != raft.Voter && applicant.Ready:
-		return n.promote(r, applicant)
+	case listed && entry.Suffrage != raft.Voter && joiner.Ready:
+		return n.promote(term, joiner)
 	}
 	return nil
 }
 
-// move gives a server a new address. raft rewrites its record of that follower under a lock, and reads
-// it without one after each append, so the answers to appends are held back until it has written.
+// move gives a server a new address, and holds back the answers to appends meanwhile
+// (docs/workarounds.md, "Changing an address is a data race").
 func (n *Node) move(id raft.ServerID, to raft.ServerAddress) raft.Future {
 	n.network.moving.Lock()
 	defer n.network.moving.Unlock()
@@ -126,50 +127,50 @@ func (n *Node) move(id raft.ServerID, to raft.ServerAddress) raft.Future {
 }
 
 // promote removes the dead predecessor first, so the majority needed never grows on its account.
-func (n *Node) promote(r *reign, applicant greeting) error {
-	id, committed := raft.ServerID(applicant.ID), n.raft.CommitIndex()
-	answering := n.answering(r.ctx, r.term)
-	if !answering[id] || n.peers.get(id, r.term).match+maxAppendEntries < committed {
+func (n *Node) promote(term *leaderTerm, joiner greeting) error {
+	id, committed := raft.ServerID(joiner.ID), n.raft.CommitIndex()
+	answering := n.answering(term.ctx, term.number)
+	if !answering[id] || n.peers.get(id, term.number).match+maxAppendEntries < committed {
 		return nil
 	}
-	for _, old := range n.predecessors(applicant) {
+	for _, old := range n.predecessors(joiner) {
 		if answering[old.ID] {
-			return nil // obstacle tells the applicant
+			return nil // obstacle tells the joiner
 		}
-		if err := n.remove(r.ctx, r, old.ID, answering); err != nil {
+		if err := n.remove(term.ctx, term, old.ID, answering); err != nil {
 			return err
 		}
 	}
-	if err := n.raft.AddVoter(id, target(applicant.ID, applicant.Address), 0, changeTimeout).Error(); err != nil {
+	if err := n.raft.AddVoter(id, target(joiner.ID, joiner.Address), 0, changeTimeout).Error(); err != nil {
 		return err
 	}
-	n.log.Info("a server has caught up and now votes", "server", datadir.NameOf(applicant.ID))
+	n.log.Info("a server has caught up and now votes", "server", datadir.NameOf(joiner.ID))
 	return nil
 }
 
-// predecessors returns the other servers with an applicant's name or address.
-func (n *Node) predecessors(applicant greeting) []raft.Server {
+// predecessors returns the other servers with a joiner's name or address.
+func (n *Node) predecessors(joiner greeting) []raft.Server {
 	var found []raft.Server
 	for _, s := range n.configuration() {
-		sameName := datadir.NameOf(string(s.ID)) == datadir.NameOf(applicant.ID)
-		if string(s.ID) != applicant.ID && (sameName || addressOf(n.peers.locate(s.ID, s.Address)) == applicant.Address) {
+		sameName := datadir.NameOf(string(s.ID)) == datadir.NameOf(joiner.ID)
+		if string(s.ID) != joiner.ID && (sameName || addressOf(n.peers.locate(s.ID, s.Address)) == joiner.Address) {
 			found = append(found, s)
 		}
 	}
 	return found
 }
 
-// obstacle returns why an applicant cannot become a voter, or "".
-func (n *Node) obstacle(r *reign, applicant greeting) string {
-	predecessors := n.predecessors(applicant)
+// obstacle returns why a joiner cannot become a voter, or "".
+func (n *Node) obstacle(term *leaderTerm, joiner greeting) string {
+	predecessors := n.predecessors(joiner)
 	for _, old := range predecessors {
-		if old.ID == n.id || n.peers.answers(old.ID, r.term) {
+		if old.ID == n.id || n.peers.answers(old.ID, term.number) {
 			return fmt.Sprintf("server %s is running at %s; stop it, or give this one another --name and an empty data folder",
 				datadir.NameOf(string(old.ID)), addressOf(old.Address))
 		}
 	}
 	servers := n.configuration()
-	if _, listed := findServer(servers, raft.ServerID(applicant.ID)); !listed && len(servers)-len(predecessors) >= maxServers {
+	if _, listed := findServer(servers, raft.ServerID(joiner.ID)); !listed && len(servers)-len(predecessors) >= maxServers {
 		return fmt.Sprintf("the cluster already has %d servers, which is the limit", maxServers)
 	}
 	return ""

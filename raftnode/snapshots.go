@@ -29,7 +29,7 @@ const (
 )
 
 // snapshotStore is raft's file store, which checksums the state, with a checksum
-// on the description too and with damage reported rather than skipped.
+// on the description too and with damage reported (docs/workarounds.md, "A snapshot's description is trusted").
 type snapshotStore struct {
 	*raft.FileSnapshotStore
 	path   string
@@ -97,7 +97,7 @@ func (s *snapshotStore) damaged(id string, cause error) error {
 	return s.health.fail(s.dir.Damaged(filepath.Join(s.path, id), cause))
 }
 
-func describe(index, term uint64, configuration raft.Configuration, configurationIndex uint64) []byte {
+func snapshotHeader(index, term uint64, configuration raft.Configuration, configurationIndex uint64) []byte {
 	return checksum(fmt.Appendf(nil, "%d %d %d", index, term, configurationIndex), raft.EncodeConfiguration(configuration))
 }
 
@@ -113,7 +113,7 @@ func (s *snapshotStore) Open(id string) (*raft.SnapshotMeta, io.ReadCloser, erro
 	_, err = io.ReadFull(state, header)
 	file, statErr := os.Stat(filepath.Join(s.path, id, "state.bin"))
 	if err != nil || statErr == nil && file.Size() != meta.Size ||
-		!bytes.Equal(header, describe(meta.Index, meta.Term, meta.Configuration, meta.ConfigurationIndex)) {
+		!bytes.Equal(header, snapshotHeader(meta.Index, meta.Term, meta.Configuration, meta.ConfigurationIndex)) {
 		state.Close()
 		return nil, nil, s.damaged(id, errors.New("its description does not match its content"))
 	}
@@ -130,7 +130,7 @@ func (s *snapshotStore) Create(version raft.SnapshotVersion, index, term uint64,
 		return nil, err
 	}
 	sink := &snapshotSink{SnapshotSink: files, store: s, index: index, term: term}
-	if _, err := sink.Write(describe(index, term, configuration, configurationIndex)); err != nil {
+	if _, err := sink.Write(snapshotHeader(index, term, configuration, configurationIndex)); err != nil {
 		return nil, errors.Join(err, sink.Cancel())
 	}
 	return sink, nil
@@ -190,9 +190,7 @@ func (n *Node) Snapshot() error {
 	if size > 0 {
 		trailing = max(1, min(trailing, entries*(n.snapshotBytes.Load()/2)/size))
 	}
-	if err := n.retune(func(tuning *raft.ReloadableConfig) { tuning.TrailingLogs = trailing }); err != nil {
-		return err
-	}
+	n.reloadConfig(func(conf *raft.ReloadableConfig) { conf.TrailingLogs = trailing })
 	if err := n.raft.Snapshot().Error(); err != nil && !errors.Is(err, raft.ErrNothingNewToSnapshot) {
 		err = fmt.Errorf("cannot write a snapshot to %s: %w", n.snapshots.path, err)
 		n.snapshotErr.Store(&err)
@@ -200,6 +198,7 @@ func (n *Node) Snapshot() error {
 	}
 	n.snapshotErr.Store(nil)
 	n.snapshotWanted.Store(false)
+	// Entries that were applied meanwhile count towards the next.
 	n.machine.newEntries.Add(-entries)
 	n.machine.newBytes.Add(-size)
 	n.machine.newNanos.Add(-nanos)
@@ -209,12 +208,18 @@ func (n *Node) Snapshot() error {
 	return nil
 }
 
+func (n *Node) snapshotIsDue() bool {
+	m := n.machine
+	logIsLong := m.newEntries.Load() >= n.cfg.SnapshotEntries || m.newBytes.Load() >= n.snapshotBytes.Load()
+	replayIsSlow := m.newNanos.Load() >= max(int64(n.cfg.ReplayTime), replayWorth*m.snapshotNanos.Load())
+	return logIsLong || replayIsSlow || n.snapshotWanted.Load() || n.snapshotErr.Load() != nil
+}
+
 func (n *Node) snapshotLoop(ctx context.Context) {
-	for rest := time.Duration(0); loop.Sleep(ctx, max(rest, n.cfg.ElectionTimeout/2)); {
+	var rest time.Duration
+	for loop.Sleep(ctx, max(rest, n.cfg.ElectionTimeout/2)) {
 		rest = 0
-		due := n.snapshotWanted.Load() || n.machine.newEntries.Load() >= n.cfg.SnapshotEntries || n.machine.newBytes.Load() >= n.snapshotBytes.Load() ||
-			n.machine.newNanos.Load() >= max(int64(n.cfg.ReplayTime), replayWorth*n.machine.snapshotNanos.Load())
-		if !due && n.snapshotErr.Load() == nil || n.health.problem() != nil {
+		if !n.snapshotIsDue() || n.health.problem() != nil {
 			continue
 		}
 		started := time.Now()

@@ -48,7 +48,7 @@ type Status struct {
 	Term   uint64
 	// AppliedIndex counts commands and changes of servers. It trails
 	// CommitIndex by the empty entries with which a term starts.
-	FirstIndex, LastIndex, CommitIndex, AppliedIndex, SnapshotIndex uint64
+	LastIndex, CommitIndex, AppliedIndex uint64
 	// LastContact is zero if this server has heard no leader since it started.
 	LastContact time.Time
 	// Problem names a full, failing or hung disk, or a fatal error. It is empty if all is well.
@@ -63,8 +63,7 @@ func (n *Node) Status() Status {
 	s := Status{
 		ID: string(n.id), Name: n.cfg.Dir.Name(), Address: n.cfg.Transport.Addr(), ClusterID: n.cfg.Transport.ClusterID(),
 		State: n.state(), Term: n.raft.CurrentTerm(), LastContact: n.LastContact(), Queued: n.queue.length(), Servers: n.Servers(),
-		FirstIndex: n.snapshots.logs.first.Load(), LastIndex: n.raft.LastIndex(), CommitIndex: n.raft.CommitIndex(),
-		AppliedIndex: n.machine.applied.Load(), SnapshotIndex: n.snapshots.latest.Load(),
+		LastIndex: n.raft.LastIndex(), CommitIndex: n.raft.CommitIndex(), AppliedIndex: n.machine.applied.Load(),
 	}
 	s.Leader, _ = n.Leader()
 	if err := n.health.problem(); err != nil {
@@ -93,7 +92,7 @@ func (n *Node) state() State {
 		return Aside
 	case n.cfg.Transport.ClusterID() == "":
 		return Forming
-	case n.reign.Load() != nil:
+	case n.serving.Load() != nil:
 		return Leader
 	case n.removed.Load():
 		return Removed
@@ -143,7 +142,7 @@ func serverAt(at raft.ServerAddress, voter bool) Server {
 // Leader returns the leader, as far as this server knows. It names this server
 // only while Propose and Barrier would be served.
 func (n *Node) Leader() (leader Server, known bool) {
-	if n.reign.Load() != nil {
+	if n.serving.Load() != nil {
 		return serverAt(n.network.LocalAddr(), true), true
 	}
 	at, id := n.raft.LeaderWithID()
@@ -164,16 +163,14 @@ func (n *Node) Leader() (leader Server, known bool) {
 // changed. Take it before calling Leader, and no change is missed.
 func (n *Node) LeaderChanged() <-chan struct{} { return n.changed.Next() }
 
-// WaitForLeader blocks until a leader is known.
-func (n *Node) WaitForLeader(ctx context.Context) (Server, error) {
+// waitForLeader blocks until a leader is known.
+func (n *Node) waitForLeader(ctx context.Context) (Server, error) {
 	for {
 		changed := n.LeaderChanged()
 		if leader, known := n.Leader(); known {
 			return leader, nil
 		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
+		if !await(ctx, changed) {
 			return Server{}, ctx.Err()
 		}
 	}
@@ -182,7 +179,7 @@ func (n *Node) WaitForLeader(ctx context.Context) (Server, error) {
 // LastContact returns when this server last heard from a leader: now if it
 // leads, and zero if it has heard none since it started.
 func (n *Node) LastContact() time.Time {
-	if n.reign.Load() != nil {
+	if n.serving.Load() != nil {
 		return time.Now()
 	}
 	if heard := n.network.heard.Load(); heard != nil {
@@ -197,7 +194,8 @@ func (n *Node) reportLoop(ctx context.Context) {
 	for {
 		changed := n.changed.Next()
 		if leader, known := n.Leader(); leader != reported {
-			if reported = leader; known {
+			reported = leader
+			if known {
 				n.log.Info("the cluster has a leader", "leader", leader.Name, "term", n.raft.CurrentTerm())
 			} else {
 				n.log.Info("no leader is known", "term", n.raft.CurrentTerm())

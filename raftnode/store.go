@@ -72,7 +72,7 @@ func openBoltStore(dir *datadir.Dir, health *health) (*boltStore, error) {
 	}
 	if err := s.verifyContent(); err != nil {
 		s.Close()
-		return nil, dir.Damaged(s.path, err)
+		return nil, err
 	}
 	return s, nil
 }
@@ -80,7 +80,7 @@ func openBoltStore(dir *datadir.Dir, health *health) (*boltStore, error) {
 func openBolt(path string) (*raftboltdb.BoltStore, error) {
 	return raftboltdb.New(raftboltdb.Options{Path: path, MsgpackUseNewTimeFormat: true, BoltOptions: &bbolt.Options{
 		Timeout: time.Second,
-		// The list of free pages swells after a compaction, and would be rewritten at each commit.
+		// See docs/workarounds.md, "The free list is rewritten at each commit".
 		NoFreelistSync: true,
 		FreelistType:   bbolt.FreelistMapType,
 	}})
@@ -96,7 +96,7 @@ func createBoltStore(path, owner string) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(store.Set(keyOwner, seal(keyOwner, []byte(owner))), store.Close()); err != nil {
+	if err := errors.Join(store.Set(keyOwner, addChecksum(keyOwner, []byte(owner))), store.Close()); err != nil {
 		return err
 	}
 	return errors.Join(os.Rename(temp, path), datadir.SyncDir(folder), datadir.SyncDir(filepath.Dir(folder)))
@@ -104,12 +104,20 @@ func createBoltStore(path, owner string) error {
 
 func (s *boltStore) verifyContent() error {
 	if owner, _ := s.Get(keyOwner); string(owner) != s.dir.ID() {
-		return fmt.Errorf("it was written by %q, and this server is %q", owner, s.dir.ID())
+		return s.dir.Damaged(s.path, fmt.Errorf("it was written by %q, and this server is %q", owner, s.dir.ID()))
 	}
+	return s.eachEntryAfter(0, func(*raft.Log) error { return nil })
+}
+
+func (s *boltStore) eachEntryAfter(after uint64, visit func(*raft.Log) error) error {
 	first, last := s.bounds()
-	for index := max(first, 1); index <= last; index++ {
-		if err := s.read(index, new(raft.Log)); err != nil {
-			return fmt.Errorf("log entry %d: %w", index, err)
+	for index := max(first, after+1); index <= last; index++ {
+		var entry raft.Log
+		if err := s.read(index, &entry); err != nil {
+			return s.dir.Damaged(s.path, fmt.Errorf("log entry %d: %w", index, err))
+		}
+		if err := visit(&entry); err != nil {
+			return err
 		}
 	}
 	return nil
@@ -133,9 +141,9 @@ func (s *boltStore) read(index uint64, entry *raft.Log) error {
 	return nil
 }
 
-// abandon ends the calling goroutine of raft's, where an error would make it
-// panic. Its deferred calls answer whoever waits, and Shutdown still works.
-func abandon() { runtime.Goexit() }
+// exitGoroutine ends the calling goroutine of raft's, in place of an error (docs/workarounds.md, "Storage errors panic").
+// Its deferred calls answer whoever waits, and Shutdown still works.
+func exitGoroutine() { runtime.Goexit() }
 
 func (s *boltStore) GetLog(index uint64, entry *raft.Log) error {
 	err := s.read(index, entry)
@@ -145,8 +153,7 @@ func (s *boltStore) GetLog(index uint64, entry *raft.Log) error {
 	return err
 }
 
-// fail stops the server. bbolt drops its map of the file before it makes a larger one, and never recovers
-// if the system refuses that, but the file is sound.
+// fail stops the server. A lost map is no damage (docs/workarounds.md, "A refused map is never made again").
 func (s *boltStore) fail(cause error) error {
 	if errors.Is(cause, bolterrors.ErrInvalidMapping) {
 		return s.health.fail(fmt.Errorf("%s no longer fits this process's address space; raise its limit (ulimit -v), and start the server again", s.path))
@@ -157,13 +164,13 @@ func (s *boltStore) fail(cause error) error {
 func (s *boltStore) StoreLog(entry *raft.Log) error { return s.StoreLogs([]*raft.Log{entry}) }
 
 func (s *boltStore) StoreLogs(entries []*raft.Log) error {
-	sealed := make([]*raft.Log, len(entries))
+	stored := make([]*raft.Log, len(entries))
 	for i, entry := range entries {
 		copied := *entry
 		copied.Extensions = entryChecksum(entry)
-		sealed[i] = &copied
+		stored[i] = &copied
 	}
-	return s.write(func() error { return s.BoltStore.StoreLogs(sealed) })
+	return s.write(func() error { return s.BoltStore.StoreLogs(stored) })
 }
 
 func (s *boltStore) DeleteRange(from, to uint64) error {
@@ -172,9 +179,10 @@ func (s *boltStore) DeleteRange(from, to uint64) error {
 
 func (s *boltStore) write(transaction func() error) error {
 	return s.health.write(func() (err error) {
-		if broken := boltfile.Survive(func() error { err = transaction(); return nil }); broken != nil {
-			return s.fail(broken)
-		} else if errors.Is(err, bolterrors.ErrInvalidMapping) {
+		if panicked := boltfile.Survive(func() error { err = transaction(); return nil }); panicked != nil {
+			return s.fail(panicked)
+		}
+		if errors.Is(err, bolterrors.ErrInvalidMapping) {
 			return s.fail(err)
 		}
 		return err
@@ -182,19 +190,19 @@ func (s *boltStore) write(transaction func() error) error {
 }
 
 func (s *boltStore) Set(key, value []byte) error {
-	return s.write(func() error { return s.BoltStore.Set(key, seal(key, value)) })
+	return s.write(func() error { return s.BoltStore.Set(key, addChecksum(key, value)) })
 }
 
 // Get returns nil for a key that is absent.
 func (s *boltStore) Get(key []byte) ([]byte, error) {
-	sealed, err := s.BoltStore.Get(key)
+	stored, err := s.BoltStore.Get(key)
 	if errors.Is(err, raftboltdb.ErrKeyNotFound) {
 		return nil, nil
 	}
 	if err != nil {
 		return nil, err
 	}
-	value, err := unseal(key, sealed)
+	value, err := stripChecksum(key, stored)
 	if err != nil {
 		return nil, s.fail(err)
 	}
@@ -208,7 +216,7 @@ func (s *boltStore) SetUint64(key []byte, value uint64) error {
 	err := s.Set(key, binary.BigEndian.AppendUint64(nil, value))
 	// Term 1 is written only by the founding, which takes an error well.
 	if err != nil && bytes.Equal(key, keyTerm) && value > 1 {
-		abandon()
+		exitGoroutine()
 	}
 	return err
 }
@@ -231,21 +239,17 @@ type logStore struct {
 
 	mu        sync.Mutex // orders writes, so that last is right
 	last      uint64
-	first     atomic.Uint64
 	discarded atomic.Pointer[discardedLog]
 }
 
 // discardedLog stands in for entries that an installed snapshot showed to be
-// wrong. raft still counts them as its log. If they reach past the snapshot and
-// it cannot read them, it refuses every append and is sent snapshots for ever.
+// wrong. raft still counts them as its log, and would refuse every append if it could not read them.
 type discardedLog struct{ snapshotIndex, snapshotTerm, last uint64 }
 
-func newLogStore(disk *boltStore, keepFrom func() uint64) (*logStore, error) {
-	cache, err := raft.NewLogCache(cachedEntries, disk)
-	first, last := disk.bounds()
-	s := &logStore{LogCache: cache, disk: disk, keepFrom: keepFrom, last: last}
-	s.first.Store(first)
-	return s, err
+func newLogStore(disk *boltStore, keepFrom func() uint64) *logStore {
+	cache, _ := raft.NewLogCache(cachedEntries, disk) // it refuses only a size of 0
+	_, last := disk.bounds()
+	return &logStore{LogCache: cache, disk: disk, keepFrom: keepFrom, last: last}
 }
 
 func (s *logStore) GetLog(index uint64, entry *raft.Log) error {
@@ -258,7 +262,7 @@ func (s *logStore) GetLog(index uint64, entry *raft.Log) error {
 	}
 	err := s.LogCache.GetLog(index, entry)
 	if err != nil && !errors.Is(err, raft.ErrLogNotFound) {
-		abandon()
+		exitGoroutine()
 	}
 	return err
 }
@@ -278,7 +282,6 @@ func (s *logStore) StoreLogs(entries []*raft.Log) error {
 		return err
 	}
 	s.last = entries[len(entries)-1].Index
-	s.first.CompareAndSwap(0, entries[0].Index)
 	s.discarded.Store(nil)
 	return nil
 }
@@ -303,14 +306,11 @@ func (s *logStore) delete(from, to uint64) error {
 
 func (s *logStore) deleteLocked(from, to uint64) error {
 	err := s.LogCache.DeleteRange(from, to)
-	first, last := s.disk.bounds()
-	s.first.Store(first)
-	s.last = last
+	_, s.last = s.disk.bounds()
 	return err
 }
 
-// alignWith discards the log unless it agrees with a snapshot, as the Raft
-// paper asks and the library omits.
+// alignWith discards the log unless it agrees with a snapshot (docs/workarounds.md, "An install keeps a conflicting log").
 func (s *logStore) alignWith(index, term uint64) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -23,7 +23,7 @@ func TestStoreStaysSoundThroughAppendsAndDeletions(t *testing.T) {
 	cfg.setDefaults()
 	disk := must(openBoltStore(cfg.Dir, newHealth(t.Context(), &cfg, new(loop.Signal))))
 	defer disk.Close()
-	logs := must(newLogStore(disk, newPeers(&cfg).keepFrom))
+	logs := newLogStore(disk, newPeers(&cfg).keepFrom)
 	random := rand.New(rand.NewPCG(3, 4))
 	first, next := uint64(1), uint64(1)
 	for step := range 200 {

@@ -91,8 +91,8 @@ func (c idleConn) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// isStale reports whether a message failed because its stream had been closed.
-func isStale(err error) bool {
+// isClosedStream reports whether a message failed because its stream had been closed.
+func isClosedStream(err error) bool {
 	// The decoder wraps errors the old way.
 	if wrapped, ok := err.(interface{ Cause() error }); ok {
 		err = wrapped.Cause()

@@ -1,7 +1,5 @@
 // Package boltfile finds the damage in a bbolt file that bbolt itself does not report.
-//
-// bbolt meets a damaged page with a panic on a goroutine of its own, or endless recursion, and a damaged
-// header by silently going back one transaction, which would lose an acknowledged entry or a vote.
+// See docs/workarounds.md, "A damaged page panics" and docs/workarounds.md, "A damaged header loses a transaction".
 package boltfile
 
 import (

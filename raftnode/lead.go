@@ -164,9 +164,7 @@ func (n *Node) TransferLeadership(ctx context.Context, name string) error {
 		if err != nil || next.ID == n.id {
 			return err
 		}
-		// The future is of no use (docs/workarounds.md, "A transfer succeeds on any step-down").
-		n.raft.LeadershipTransferToServer(next.ID, next.Address)
-		if !within(2*n.cfg.ElectionTimeout, term.ctx.Done()) && ctx.Err() == nil {
+		if !n.tryTransfer(term, next) && ctx.Err() == nil {
 			if try < tries {
 				continue
 			}
@@ -183,6 +181,20 @@ func (n *Node) TransferLeadership(ctx context.Context, name string) error {
 		}
 		return nil
 	}
+}
+
+// tryTransfer reports whether this server has stepped down. It asks raft only if the follower has the entries
+// that the last try waited for (docs/workarounds.md, "A second transfer can block all writes").
+func (n *Node) tryTransfer(term *leaderTerm, to raft.Server) bool {
+	if f := n.peers.get(to.ID, term.number); f.match >= f.transferIndex {
+		// The future is of no use (docs/workarounds.md, "A transfer succeeds on any step-down").
+		n.raft.LeadershipTransferToServer(to.ID, to.Address)
+		// raft takes no entries during its try, which lasts a timeout, so halfway the log's end stands still.
+		within(n.cfg.ElectionTimeout/2, term.ctx.Done())
+		last := n.raft.LastIndex()
+		n.peers.update(to.ID, term.number, func(f *follower) { f.transferIndex = last })
+	}
+	return within(3*n.cfg.ElectionTimeout/2, term.ctx.Done())
 }
 
 func (n *Node) transferTarget(ctx context.Context, term uint64, name string) (raft.Server, error) {

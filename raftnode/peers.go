@@ -36,6 +36,8 @@ type follower struct {
 	// Until then, entries from pinnedIndex on are not compacted.
 	pinned      time.Time
 	pinnedIndex uint64
+	// transferIndex is where the log ended during the last try to make it the leader.
+	transferIndex uint64
 	// probing says that one of confirmLoop's heartbeats is on its way.
 	probing bool
 }

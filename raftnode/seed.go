@@ -138,12 +138,7 @@ func writeSeed(folder, id, clusterID string, index uint64, state io.WriterTo) er
 	if err := sink.Close(); err != nil {
 		return err
 	}
-	file, err := os.OpenFile(filepath.Join(folder, seedClusterFile), os.O_WRONLY|os.O_CREATE, 0o600)
-	if err != nil {
-		return err
-	}
-	_, err = file.WriteString(clusterID)
-	return errors.Join(err, file.Sync(), file.Close(), datadir.SyncDir(folder))
+	return datadir.WriteFile(filepath.Join(folder, seedClusterFile), []byte(clusterID), 0o600)
 }
 
 // adoptSeed puts a finished seed, if there is one, in the place of the log.

@@ -6,6 +6,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/fsm/sentence"
+	"example.com/jobtracker/internal/model/describe"
 	"example.com/jobtracker/internal/model/statepb"
 )
 
@@ -20,7 +21,7 @@ func (t *txn) report(r *statepb.Report) {
 		// Only the state machine gives the other outcomes. So a node that has stopped an attempt unasked is at fault,
 		// unless a master told it to. If it was asked, endAttempt puts the stop's outcome in its place.
 		stoppedByMaster := end.Outcome == api.Attempt_KILLED && Properties(t.jobs.get(key.Job), key.Stage).OnRequest
-		if end.Outcome != api.Attempt_SUCCEEDED && !OwnFailure(end.Outcome) && !stoppedByMaster {
+		if end.Outcome != api.Attempt_SUCCEEDED && !describe.OwnFailure(end.Outcome) && !stoppedByMaster {
 			end.Outcome = api.Attempt_NODE_FAULT
 		}
 		t.endAttempt(key, end)
@@ -93,7 +94,7 @@ func (t *txn) release(job *statepb.Job, task *statepb.Task, attempt *statepb.Att
 // keepTails drops the ends of an attempt's logs, but for a job's first failures and the one that its diagnostics name.
 func keepTails(job *statepb.Job, key AttemptKey, end *statepb.AttemptEnd) {
 	status := job.Status
-	if OwnFailure(end.Outcome) && (status.TailsKept < keptTails || status.FailureId == AttemptID(job, key)) {
+	if describe.OwnFailure(end.Outcome) && (status.TailsKept < keptTails || status.FailureId == AttemptID(job, key)) {
 		status.TailsKept++
 		return
 	}
@@ -132,7 +133,7 @@ func (t *txn) retryOrFail(job *statepb.Job, task *statepb.Task, attempt *statepb
 		return
 	}
 	plan, properties, outcome := job.Profile.Plan[task.Stage], Properties(job, task.Stage), attempt.End.Outcome
-	own := OwnFailure(outcome)
+	own := describe.OwnFailure(outcome)
 	if own {
 		task.Failures++
 	} else if outcome == api.Attempt_NODE_LOST || outcome == api.Attempt_NODE_FAULT {

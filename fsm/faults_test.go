@@ -33,7 +33,7 @@ func TestAReportOutlivesAPanicLaterInItsEntry(t *testing.T) {
 	job := w.Submit(&api.JobSpec{})
 	w.Schedule()
 	broken := w.Submit(&api.JobSpec{Priority: api.Priority_LOW})
-	w.Status(broken).Stages = append(w.Status(broken).Stages, &statepb.StageStatus{Live: 1}) // No command could do this.
+	w.Status(broken).Stages = nil // No command could do this.
 	report := w.Report(w.Live(job)[0], &statepb.AttemptEnd{Outcome: api.Attempt_SUCCEEDED})
 	results := w.Apply(w.Command(report), w.Command(&api.KillJobsRequest{Ids: []string{w.ID(broken)}}))
 	if results[1].Error == nil || w.Status(job).State != api.Job_SUCCEEDED {

@@ -81,7 +81,7 @@ func TestACommandThatPanicsIsSkippedAndItsEntryGoesOn(t *testing.T) {
 	var log strings.Builder
 	w.Machine = fsm.New(slog.New(slog.NewTextHandler(&log, nil)))
 	broken := w.Submit(&api.JobSpec{Priority: api.Priority_LOW})
-	w.Status(broken).Stages = append(w.Status(broken).Stages, &statepb.StageStatus{Live: 1}) // No command could do this.
+	w.Status(broken).Stages = nil // No command could do this.
 	results := w.Apply(w.Command(Batch(w.Submission(&api.JobSpec{}))), w.Command(&api.KillJobsRequest{Ids: []string{"1"}}), w.Command(Batch(w.Submission(&api.JobSpec{}))))
 	if results[0].Jobs[0].Job != 2 || results[1].Error == nil || results[2].Jobs[0].Job != 3 || w.View().Meta().Submissions != 3 || !strings.Contains(log.String(), "panicked") {
 		t.Fatalf("results %v; log %s", results, &log)

@@ -43,11 +43,6 @@ func Winner(task *statepb.Task) *statepb.Attempt {
 	return nil
 }
 
-// OwnFailure reports whether an outcome is the task's fault, and so costs a retry.
-func OwnFailure(outcome api.Attempt_Outcome) bool {
-	return outcome >= api.Attempt_EXIT_CODE && outcome <= api.Attempt_START_FAILED
-}
-
 func attemptOf(task *statepb.Task, number int32) *statepb.Attempt {
 	for _, attempt := range task.GetAttempts() {
 		if attempt.Number == number {
@@ -139,6 +134,11 @@ func finalStage(job *statepb.Job) (int32, bool) {
 
 // Ending reports whether a job's outcome is decided, and it only waits for its last attempts.
 func Ending(job *statepb.Job) bool { return job.Status.Ending != api.Job_STATE_UNSPECIFIED }
+
+// Commits reports whether a stage's task is to publish its job's output, and not to remove it.
+func Commits(job *statepb.Job, stage int32) bool {
+	return Properties(job, stage).Final && job.Status.Ending == api.Job_SUCCEEDED
+}
 
 // undecided reports whether a job has neither ended nor begun to.
 func undecided(job *statepb.Job) bool { return !job.Status.State.Ended() && !Ending(job) }

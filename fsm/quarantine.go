@@ -8,6 +8,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/fsm/sentence"
+	"example.com/jobtracker/internal/model/describe"
 	"example.com/jobtracker/internal/model/resource"
 	"example.com/jobtracker/internal/model/statepb"
 )
@@ -87,7 +88,7 @@ func (t *txn) noteFailedAgain(user string, task *statepb.Task) {
 }
 
 func (t *txn) mayRefund(job *statepb.Job, key AttemptKey) bool {
-	return OwnFailure(t.Attempt(key).GetEnd().GetOutcome()) && undecided(job) && !job.Profile.Spec.NoRerun
+	return describe.OwnFailure(t.Attempt(key).GetEnd().GetOutcome()) && undecided(job) && !job.Profile.Spec.NoRerun
 }
 
 func (t *txn) refundLater(attemptID string) {

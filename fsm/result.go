@@ -34,3 +34,13 @@ func count(counters *map[string]int64, name string) {
 	}
 	(*counters)[name]++
 }
+
+// FirstRefusal returns the refusal of a command, or of the first of its jobs that has one, or nil.
+func FirstRefusal(result *statepb.Result) *api.Error {
+	for _, job := range result.Jobs {
+		if job.Error != nil {
+			return job.Error
+		}
+	}
+	return result.Error
+}

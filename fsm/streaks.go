@@ -12,6 +12,7 @@ import (
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/fsm/sentence"
 	"example.com/jobtracker/internal/base/share"
+	"example.com/jobtracker/internal/model/describe"
 	"example.com/jobtracker/internal/model/statepb"
 )
 
@@ -88,7 +89,7 @@ func (t *txn) trackNodeHealth(job *statepb.Job, key AttemptKey, attempt *statepb
 		if t.streaks.len()+t.tallies.len() > 0 {
 			t.trackSuccess(job, streakKey{attempt.NodeId, job.Profile.User, program(job, key.Stage)})
 		}
-	case OwnFailure(outcome) && !Properties(job, key.Stage).OnRequest: // Each container may run another program.
+	case describe.OwnFailure(outcome) && !Properties(job, key.Stage).OnRequest: // Each container may run another program.
 		t.noteFailedAgain(job.Profile.User, t.tasks.get(key.TaskKey))
 		t.trackFailure(job, key, attempt)
 	}

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/fsm"
 	"example.com/jobtracker/internal/model/statepb"
 	. "example.com/jobtracker/internal/test/fsmtest"
 )
@@ -18,7 +19,7 @@ const (
 
 func wantRefusal(t *testing.T, result *statepb.Result, reason api.Error_Reason, words string) {
 	t.Helper()
-	if got := Refusal(result); got.GetReason() != reason || !strings.Contains(got.GetMessage(), words) {
+	if got := fsm.FirstRefusal(result); got.GetReason() != reason || !strings.Contains(got.GetMessage(), words) {
 		t.Errorf("got %v; want %v with %q", got, reason, words)
 	}
 }

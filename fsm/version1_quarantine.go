@@ -6,6 +6,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/fsm/sentence"
+	"example.com/jobtracker/internal/model/describe"
 	"example.com/jobtracker/internal/model/statepb"
 )
 
@@ -76,7 +77,7 @@ func (t *txn) trackNodeHealthAtVersion1(job *statepb.Job, key AttemptKey, attemp
 				node.Quarantine = fmt.Sprintf(sentence.NodeFaultsAtVersion1, node.Faults, end.Diagnostics)
 			}
 		})
-	case OwnFailure(end.Outcome) && !Properties(job, key.Stage).OnRequest: // Each container may run another program.
+	case describe.OwnFailure(end.Outcome) && !Properties(job, key.Stage).OnRequest: // Each container may run another program.
 		p := programAtVersion1(job, key.Stage)
 		for _, id := range t.suspectsOf(job, key.Stage, attempt.NodeId) {
 			job.Status.FailsAnywhere = true

@@ -11,6 +11,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/model/describe"
 	"example.com/jobtracker/internal/model/statepb"
 	"example.com/jobtracker/rpc/present"
 )
@@ -163,6 +164,6 @@ func taskMatches(job *statepb.Job, task *statepb.Task, r *api.ListTasksRequest) 
 	}
 	// A record with no attempts is of a task that failed, though its job may have been retried since.
 	failed := state == api.Task_FAILED || task != nil && len(task.Attempts) == 0 ||
-		slices.ContainsFunc(task.GetAttempts(), func(a *statepb.Attempt) bool { return fsm.OwnFailure(a.End.GetOutcome()) })
+		slices.ContainsFunc(task.GetAttempts(), func(a *statepb.Attempt) bool { return describe.OwnFailure(a.End.GetOutcome()) })
 	return (len(r.States) == 0 || slices.Contains(r.States, state)) && (failed || !r.WithFailures)
 }

@@ -13,7 +13,6 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
-	"example.com/jobtracker/fsm"
 	"example.com/jobtracker/internal/base/terminal"
 	"example.com/jobtracker/internal/base/units"
 	"example.com/jobtracker/internal/daemon/auth"
@@ -237,7 +236,7 @@ func attemptTable(tasks []*api.Task) *terminal.Table {
 		for _, attempt := range task.GetAttempts() {
 			result := stateCell(describe.End(attempt))
 			switch outcome := attempt.GetOutcome(); {
-			case fsm.OwnFailure(outcome):
+			case describe.OwnFailure(outcome):
 				result.Colour = terminal.Red
 			case outcome == api.Attempt_SUCCEEDED && attempt.GetDiagnostics() != "":
 				result.Text = "succeeded: " + result.Text

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os/signal"
 	"runtime"
 	"strings"
@@ -172,15 +171,7 @@ func (a *app) runLocally(ctx context.Context, job *jobfile.Job, out *joblog.Outp
 		unwritten.CompareAndSwap(nil, &err)
 		cancel()
 	}
-	ended, err := localrun.Run(ctx, job, func(index int64, previous *api.Attempt) (stdout, stderr io.WriteCloser) {
-		task := &api.Task{Stage: "task", Index: index}
-		if previous != nil {
-			out.NoteRestart(task, previous)
-		}
-		return out.Open(task, nil, api.LogStream_STDOUT), out.Open(task, nil, api.LogStream_STDERR)
-	}, func(index int64, attempt *api.Attempt) {
-		out.NoteSuccess(&api.Task{Stage: "task", Index: index}, attempt)
-	})
+	ended, err := localrun.Command(ctx, job, out)
 	switch {
 	case err != nil:
 		return err

@@ -16,10 +16,9 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
-	"example.com/jobtracker/fsm"
 	"example.com/jobtracker/internal/base/terminal"
 	"example.com/jobtracker/internal/cli/jobfile"
-	"example.com/jobtracker/internal/hadoop/hadoopcli"
+	"example.com/jobtracker/internal/cli/localrun"
 	"example.com/jobtracker/internal/hadoop/mapreduce"
 	"example.com/jobtracker/internal/hadoop/mapreduce/conf"
 	"example.com/jobtracker/internal/hadoop/streaming"
@@ -73,40 +72,6 @@ func takeOwnFlags(flags *pflag.FlagSet, args []string) (rest []string, err error
 		}
 	}
 	return rest, nil
-}
-
-func (a *app) hadoopCommand() *cobra.Command {
-	run := func(ctx context.Context, args []string) int {
-		return hadoopcli.Run(ctx, args, a.stdin, a.stdout, a.stderr, hadoopcli.Host{Jobtracker: a.runInner, Streaming: func(ctx context.Context, args []string) int {
-			// Tools read Hadoop's lines through a terminal too, so they get no bar.
-			if err := a.stream(ctx, args, false); err != nil {
-				return a.report(ctx, err)
-			}
-			return 0
-		}})
-	}
-	command := &cobra.Command{
-		Use:                "hadoop",
-		Short:              "Stand in for the hadoop command: version, jar and fs",
-		DisableFlagParsing: true,
-		RunE:               func(command *cobra.Command, args []string) error { return exitWith(run(command.Context(), args)) },
-	}
-	command.SetHelpFunc(func(command *cobra.Command, _ []string) {
-		hadoopcli.Run(context.Background(), []string{"--help"}, a.stdin, command.OutOrStdout(), command.OutOrStdout(), hadoopcli.Host{})
-		fmt.Fprintln(command.OutOrStdout(), "\nExample:\n  jobtracker hadoop fs -ls s3://logs/2026")
-	})
-	return command
-}
-
-// runInner runs one command on behalf of another, which goes on owning the output.
-func (a *app) runInner(ctx context.Context, args []string) int {
-	root := a.rootCommand()
-	root.SilenceErrors, root.SilenceUsage = true, true
-	root.SetArgs(args)
-	if err := root.ExecuteContext(ctx); err != nil {
-		return a.report(ctx, err)
-	}
-	return 0
 }
 
 // streamingRun is one streaming job on its way, reported in Hadoop's words.
@@ -176,18 +141,17 @@ func (r *streamingRun) locally(ctx context.Context) error {
 	ctx, stop := whileAttached(ctx)
 	defer stop()
 	job := &api.Job{Name: r.command.Job.Name, Kind: "streaming", State: api.Job_RUNNING, Stages: []*api.Stage{{Name: "reduce", Tasks: int64(r.command.Layout.Reducers)}}}
-	counters, err := mapreduce.RunLocal(ctx, r.command.Job, func(event mapreduce.Event) {
-		if job.Id == "" {
-			job.Id = event.JobID
-		} else if event.Failure == nil && event.Stderr == nil {
-			if job.MapProgress, job.ReduceProgress = event.Map, event.Reduce; r.bar {
-				r.showProgress(job)
-				return
-			}
+	counters, err := localrun.Streaming(ctx, r.command.Job, func(event mapreduce.Event) {
+		first := job.Id == ""
+		job.Id, job.MapProgress, job.ReduceProgress = event.JobID, event.Map, event.Reduce
+		if r.bar && !first && event.Failure == nil && event.Stderr == nil {
+			r.showProgress(job)
+		} else {
+			r.reporter.Event(event)
 		}
-		r.reporter.Event(event)
 	})
-	switch job.State, job.Stages = api.Job_SUCCEEDED, nil; {
+	job.State, job.Stages, job.Counters = api.Job_SUCCEEDED, nil, counters
+	switch {
 	case err == nil:
 	case ctx.Err() != nil:
 		return withStatus(streaming.ExitInterrupted, errors.New("interrupted; the job has been stopped"))
@@ -195,11 +159,6 @@ func (r *streamingRun) locally(ctx context.Context) error {
 		return err
 	default:
 		job.State, job.Diagnostics = api.Job_FAILED, err.Error()
-	}
-	for _, group := range slices.Sorted(maps.Keys(counters)) {
-		for _, name := range slices.Sorted(maps.Keys(counters[group])) {
-			job.Counters = append(job.Counters, &api.Counter{Group: group, Name: name, Value: counters[group][name]})
-		}
 	}
 	return r.finish(job)
 }
@@ -264,19 +223,15 @@ func (r *streamingRun) onCluster(ctx context.Context, c *client.Client) error {
 }
 
 func (r *streamingRun) finish(job *api.Job) error {
-	counters := mapreduce.Counters{}
-	for _, counter := range job.GetCounters() {
-		counters.Add(counter.GetGroup(), counter.GetName(), counter.GetValue())
-	}
 	status := 0
 	if job.GetState() == api.Job_SUCCEEDED {
-		r.reporter.Succeeded(counters, r.command.Layout.Output)
+		r.reporter.Succeeded(job.Counters, r.command.Layout.Output)
 	} else {
 		diagnostics := job.GetDiagnostics()
 		if job.GetFailure() != nil {
 			diagnostics = joinPresent("\n", jobInfo(job), describeFailure(job.GetFailure()))
 		}
-		r.reporter.Failed(job.GetState().String(), diagnostics, counters)
+		r.reporter.Failed(job.GetState().String(), diagnostics, job.Counters)
 		status = streaming.ExitFailed
 	}
 	if r.json {
@@ -309,7 +264,7 @@ func (f *failureReporter) update(ctx context.Context, job *api.Job) {
 			return // the next update tries again, and the job's own failure is printed regardless
 		}
 		for _, attempt := range task.GetAttempts() {
-			if fsm.OwnFailure(attempt.GetOutcome()) && !f.seen[attempt.GetId()] {
+			if describe.OwnFailure(attempt.GetOutcome()) && !f.seen[attempt.GetId()] {
 				f.seen[attempt.GetId()] = true
 				f.reporter.AttemptFailed(attempt.GetId(), describe.End(attempt))
 			}

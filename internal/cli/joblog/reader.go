@@ -14,7 +14,6 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
-	"example.com/jobtracker/fsm"
 	"example.com/jobtracker/internal/model/describe"
 )
 
@@ -104,7 +103,7 @@ func (r *Reader) attemptsOf(task *api.Task) []*api.Attempt {
 
 func failedAttempt(task *api.Task, attempt *api.Attempt) bool {
 	switch outcome := attempt.GetOutcome(); {
-	case fsm.OwnFailure(outcome), outcome == api.Attempt_FAILED, outcome == api.Attempt_NODE_LOST, outcome == api.Attempt_NODE_FAULT:
+	case describe.OwnFailure(outcome), outcome == api.Attempt_FAILED, outcome == api.Attempt_NODE_LOST, outcome == api.Attempt_NODE_FAULT:
 		return true
 	}
 	// With --no-rerun, any end can fail a task.

@@ -1,255 +1,219 @@
-// Package localrun runs a command job inside the calling process, with no cluster: its array, retries,
-// time limit and files. Tasks run side by side as far as their CPUs fit this machine.
+// Package localrun runs a job inside the calling process, with no cluster.
+//
+// It drives the planning, state machine and scheduler that a cluster has, with no Raft and no ports, over one node
+// that is this machine. So retries, limits on failures and the order of stages are the same as on a cluster.
+// What differs by the kind of job is only how an attempt runs: see attemptRunner.
 package localrun
 
 import (
-	"bufio"
 	"cmp"
 	"context"
-	"fmt"
-	"io"
-	"iter"
-	"os"
-	"path/filepath"
+	"errors"
+	"log/slog"
+	"math"
 	"runtime"
-	"strconv"
-	"sync"
+	"strings"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-	"google.golang.org/protobuf/types/known/durationpb"
-	"google.golang.org/protobuf/types/known/timestamppb"
+	"google.golang.org/protobuf/proto"
 
 	"example.com/jobtracker/api"
-	"example.com/jobtracker/internal/cli/jobfile"
-	"example.com/jobtracker/internal/executor"
+	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/control/plan"
+	"example.com/jobtracker/internal/control/scheduler"
+	"example.com/jobtracker/internal/model/ability"
 	"example.com/jobtracker/internal/model/ids"
-	"example.com/jobtracker/internal/storage/bundle"
+	"example.com/jobtracker/internal/model/statepb"
+	"example.com/jobtracker/internal/model/wirepb"
 )
 
 const (
-	maxParallel   = 256
-	maxRetryDelay = 10 * time.Minute
+	nodeName = "local"
+	// jobSeq is the job's number in a state that has no other.
+	jobSeq = 1
+	// maxParallel keeps an array of tiny tasks within the usual limit on open files.
+	maxParallel = 256
 )
 
-// Output gives the writers for an attempt of a task, which are closed at its end. It is called
-// concurrently. previous is the attempt that failed before this one, or nil.
-type Output func(index int64, previous *api.Attempt) (stdout, stderr io.WriteCloser)
-
-type runner struct {
-	spec   *api.JobSpec
-	id     ids.Job
-	files  []executor.File
-	output Output
-	won    func(index int64, attempt *api.Attempt)
-
-	mu  sync.Mutex
-	job *api.Job
+// attemptRunner stands in for a node manager.
+type attemptRunner interface {
+	// runAttempt returns when no process of the attempt is left. Ending ctx stops it. Calls overlap.
+	runAttempt(ctx context.Context, start *wirepb.Start) *statepb.AttemptEnd
 }
 
-// Run returns the job once it has ended. If ctx ends first, the tasks are stopped and the job is KILLED.
-// won hears of each attempt that succeeds. An error means that no task was started.
-func Run(ctx context.Context, job *jobfile.Job, output Output, won func(index int64, attempt *api.Attempt)) (*api.Job, error) {
-	now := time.Now()
-	stamp, _ := strconv.ParseUint(now.Format("200601021504"), 10, 64)
-	r := &runner{spec: job.Spec, id: ids.Job{Stamp: stamp, Seq: uint64(os.Getpid())}, output: output, won: won}
-	scratch, err := os.MkdirTemp("", "jobtracker-files-")
+// tracker stands in for a leader, for one job. One goroutine calls run; any may call the methods that read.
+type tracker struct {
+	// id is what users see, since the state's own would be the same in every run.
+	id      ids.Job
+	machine *fsm.Machine
+	began   time.Time
+	// running holds the way to stop each attempt that has not reported.
+	running map[fsm.AttemptKey]context.CancelFunc
+	ended   chan endedAttempt
+}
+
+type endedAttempt struct {
+	key fsm.AttemptKey
+	end *statepb.AttemptEnd
+}
+
+// newTracker returns a tracker to which a job has been submitted.
+func newTracker(id ids.Job, spec *api.JobSpec) (*tracker, error) {
+	submission, err := plan.Submission(spec)
 	if err != nil {
 		return nil, err
 	}
-	defer os.RemoveAll(scratch)
-	if err := r.gatherFiles(job, scratch); err != nil {
-		return nil, err
-	}
-	tasks, count := indexes(job.Spec.GetArray().GetRanges())
-	if job.ItemsPath != "" {
-		list, err := bundle.OpenItems(job.ItemsPath)
-		if err != nil {
-			return nil, err
-		}
-		defer list.Close()
-		tasks, count = items(list), list.Items
-	}
-	stage := &api.Stage{Name: "task", Tasks: count}
-	r.job = &api.Job{
-		Id: r.id.String(), Name: job.Spec.GetName(), Kind: "command", Spec: job.Spec, Stages: []*api.Stage{stage},
-		SubmitTime: timestamppb.New(now), StartTime: timestamppb.New(now),
-	}
-	if job.Spec.GetArray() != nil {
-		r.job.Kind = "array"
-	}
-	r.runAll(ctx, tasks)
-
-	stage.Killed = stage.Tasks - stage.Succeeded - stage.Failed
-	stage.Progress = float64(stage.Succeeded+stage.Failed) / float64(stage.Tasks)
-	r.job.FinishTime, r.job.MapProgress = timestamppb.Now(), stage.Progress
-	switch {
-	case stage.Succeeded == stage.Tasks:
-		r.job.State = api.Job_SUCCEEDED
-	case ctx.Err() != nil:
-		r.job.State, r.job.Diagnostics = api.Job_KILLED, "interrupted"
-	default:
-		r.job.State = api.Job_FAILED
-	}
-	return r.job, nil
+	cpus := runtime.GOMAXPROCS(0)
+	fitToThisMachine(submission, int64(cpus)*1000)
+	t := &tracker{id: id, machine: fsm.New(slog.Default()), began: time.Now(), running: map[fsm.AttemptKey]context.CancelFunc{}, ended: make(chan endedAttempt, maxParallel)}
+	settings := &statepb.Settings{NoQuarantine: true, RetainJobs: 1, RetainMillis: math.MaxInt64, RetainBytes: math.MaxInt64}
+	node := &statepb.NodeInfo{Id: nodeName, Name: nodeName, Capacity: &api.Resources{Cpus: float64(cpus)}, Abilities: ability.All()}
+	return t, t.apply(
+		&statepb.Command{Kind: &statepb.Command_RaiseVersion{RaiseVersion: &statepb.RaiseVersion{Version: fsm.FormatVersion}}},
+		&statepb.Command{Kind: &statepb.Command_Configure{Configure: &statepb.Configure{Stamp: id.Stamp, Settings: settings}}},
+		&statepb.Command{Kind: &statepb.Command_RegisterNode{RegisterNode: &statepb.RegisterNode{Node: node}}},
+		&statepb.Command{Kind: &statepb.Command_Submit{Submit: &statepb.Submit{Jobs: []*statepb.Submission{submission}}}},
+	)
 }
 
-// gatherFiles packs folders as a submission would, so that tasks find the same here as on a cluster.
-func (r *runner) gatherFiles(job *jobfile.Job, scratch string) error {
-	names := map[string]bool{}
-	for i, file := range job.Files {
-		path, err := filepath.Abs(file.Path)
-		if err != nil {
-			return err
+// fitToThisMachine takes out of a submission what makes sense only on a cluster.
+func fitToThisMachine(s *statepb.Submission, milliCPU int64) {
+	asked := int64(math.Round(s.Spec.GetResources().GetCpus() * 1000))
+	for _, stage := range s.Plan {
+		// Only CPUs limit how many tasks run at once, and one that asks for more than there are runs alone.
+		stage.MilliCpu, stage.MemoryBytes = min(cmp.Or(stage.MilliCpu, asked, 1000), milliCPU), 0
+		// There is nothing to fetch early, and no other node on which setting up could go better.
+		stage.Overlap = 0
+		if stage.Properties.GetSizesNextStage() {
+			stage.MaxAttempts = 1
+		} else if stage.Properties.GetFinal() {
+			stage.MaxAttempts, stage.RetryDelayMillis = 2, 0
 		}
-		name := cmp.Or(file.Name, filepath.Base(path))
-		if names[name] {
-			return fmt.Errorf("two files are named %q; give one an alias, as in %s#other", name, file.Path)
-		}
-		names[name] = true
-		content, err := bundle.Open(file.Path, file.Unpack)
-		if err != nil {
-			return err
-		}
-		if info, statErr := os.Stat(path); statErr == nil && info.IsDir() {
-			path = filepath.Join(scratch, strconv.Itoa(i))
-			err = save(path, content.Reader())
-		}
-		if content.Close(); err != nil {
-			return err
-		}
-		r.files = append(r.files, executor.File{Name: name, Path: path, Executable: content.Executable, Archive: content.Format != ""})
 	}
-	return nil
+	array := proto.CloneOf(s.Spec.Array)
+	if array != nil {
+		array.MaxParallel = min(cmp.Or(array.MaxParallel, maxParallel), maxParallel)
+	}
+	// The rest is for the attempts alone. It may be text that is not UTF-8, which a log entry cannot hold.
+	s.Spec, s.Program = &api.JobSpec{Array: array}, &statepb.Program{}
 }
 
-func save(path string, content io.Reader) error {
-	file, err := os.Create(path)
-	if err != nil {
-		return err
+// job returns the job as it stands.
+func (t *tracker) job() *statepb.Job { return t.machine.View().Job(jobSeq) }
+
+// now is the replicated clock, on which 0 means unset.
+func (t *tracker) now() int64 { return 1 + time.Since(t.began).Milliseconds() }
+
+// apply applies commands as one entry, and returns the first refusal.
+func (t *tracker) apply(commands ...*statepb.Command) error {
+	encoded := make([][]byte, len(commands))
+	for i, command := range commands {
+		var err error
+		if encoded[i], err = proto.Marshal(command); err != nil {
+			return err
+		}
 	}
-	_, err = io.Copy(file, content)
-	return cmp.Or(err, file.Close())
+	results, err := t.machine.Apply(t.machine.View().Meta().Index+1, fsm.PackEntry(t.now(), time.Now().UnixMicro(), encoded))
+	for _, result := range results {
+		if refusal := fsm.FirstRefusal(result.(*statepb.Result)); refusal != nil {
+			return errors.New(refusal.Message)
+		}
+	}
+	return err
 }
 
-// indexes yields each task's index and no item. A job that is no array has the one index 0.
-func indexes(ranges []*api.Array_Range) (tasks iter.Seq2[int64, *string], count int64) {
-	if len(ranges) == 0 {
-		ranges = []*api.Array_Range{{Step: 1}}
-	}
-	for _, r := range ranges {
-		count += (r.Last-r.First)/r.Step + 1
-	}
-	return func(yield func(int64, *string) bool) {
-		for _, r := range ranges {
-			for index := r.First; index <= r.Last; index += r.Step {
-				if !yield(index, nil) {
-					return
-				}
+// run returns when the job has ended. Ending ctx kills it, unless its output is being committed.
+// changed hears of the job after each step. An error is a fault of this program's, and stops the attempts.
+func (t *tracker) run(ctx context.Context, runner attemptRunner, changed func(*statepb.Job)) error {
+	defer t.stopAll()
+	placer, interrupted := scheduler.New(), ctx.Done()
+	for {
+		if interrupted != nil && ctx.Err() != nil {
+			interrupted = nil
+			kill := &api.KillJobsRequest{Ids: []string{fsm.JobID(t.job()).String()}}
+			_ = t.apply(&statepb.Command{Kind: &statepb.Command_Kill{Kill: kill}}) // If it is too late, the job ends by itself.
+		}
+		if pass := placer.Pass(scheduler.Input{View: t.machine.View(), Now: t.now(), Connected: func(string) bool { return true }}); pass != nil {
+			if err := t.apply(&statepb.Command{Kind: &statepb.Command_Schedule{Schedule: pass}}); err != nil {
+				return err
 			}
 		}
-	}, count
-}
-
-func items(list *bundle.Content) iter.Seq2[int64, *string] {
-	return func(yield func(int64, *string) bool) {
-		lines := bufio.NewScanner(list.Reader())
-		lines.Buffer(nil, 1<<20)
-		for index := int64(1); lines.Scan() && yield(index, new(lines.Text())); {
-			index++
-		}
-	}
-}
-
-func (r *runner) runAll(ctx context.Context, tasks iter.Seq2[int64, *string]) {
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
-	array := cmp.Or(r.spec.GetArray(), &api.Array{})
-	fit := int64(float64(runtime.GOMAXPROCS(0)) / r.cpus())
-	var running errgroup.Group
-	running.SetLimit(int(max(min(fit, cmp.Or(array.GetMaxParallel(), fit), maxParallel), 1)))
-	for index, item := range tasks {
-		if ctx.Err() != nil {
-			break
-		}
-		running.Go(func() error {
-			if failed := r.record(index, r.runTask(ctx, index, item)); array.MaxFailures != nil && failed > array.GetMaxFailures() {
-				stop()
-			}
+		t.startAndStop(context.WithoutCancel(ctx), runner)
+		job := t.job()
+		changed(job)
+		if job.Status.State.Ended() {
 			return nil
-		})
+		}
+		if job.Status.Held {
+			return errors.New(job.Status.HoldReason) // The scheduler panicked, and nobody could release it.
+		}
+		if err := t.apply(t.awaitNews(interrupted)); err != nil {
+			return err
+		}
 	}
-	_ = running.Wait() // tasks report through record
 }
 
-func (r *runner) cpus() float64 { return cmp.Or(r.spec.GetResources().GetCpus(), 1) }
-
-// runTask returns the task's last attempt, or nil if the task was stopped.
-func (r *runner) runTask(ctx context.Context, index int64, item *string) (last *api.Attempt) {
-	delay := durationOr(r.spec.GetRetryDelay(), time.Second)
-	for number := int32(0); ctx.Err() == nil; number++ {
-		last = r.runAttempt(ctx, index, item, number, last)
-		if last.Outcome == api.Attempt_KILLED {
-			break
+// startAndStop makes the running attempts those that the state says.
+func (t *tracker) startAndStop(ctx context.Context, runner attemptRunner) {
+	view := t.machine.View()
+	job := view.Job(jobSeq)
+	for key := range view.Live() {
+		if t.running[key] == nil {
+			start := &wirepb.Start{
+				AttemptId: t.attemptID(key), Stage: job.Profile.Plan[key.Stage].Name, Index: key.Index, Number: key.Number,
+				Commit: fsm.Commits(job, key.Stage),
+			}
+			ctx, stop := context.WithCancel(ctx)
+			t.running[key] = stop
+			go func() { t.ended <- endedAttempt{key, runner.runAttempt(ctx, start)} }()
 		}
-		if last.Outcome == api.Attempt_SUCCEEDED {
-			r.won(index, last)
-		}
-		if last.Outcome == api.Attempt_SUCCEEDED || number == r.spec.GetRetries() {
-			return last
-		}
-		select {
-		case <-time.After(delay):
-			delay = min(2*delay, max(delay, maxRetryDelay))
-		case <-ctx.Done():
+		if view.Attempt(key).Stop != nil {
+			t.running[key]()
 		}
 	}
-	return nil
 }
 
-func (r *runner) runAttempt(ctx context.Context, index int64, item *string, number int32, previous *api.Attempt) *api.Attempt {
-	attempt := &api.Attempt{
-		Id: ids.Attempt{Job: r.id, Stage: 't', Index: index, Number: number}.String(), Number: number, Node: "local", StartTime: timestamppb.Now(),
-	}
-	stdout, stderr := r.output(index, previous)
-	defer stdout.Close()
-	defer stderr.Close()
-	exit := executor.RunLocal(ctx, executor.Task{
-		JobID: r.id.String(), AttemptID: attempt.Id, Node: attempt.Node, Index: index, Number: number, Item: item,
-		Argv: r.spec.GetCommand().GetArgv(), WorkingDir: r.spec.GetCommand().GetWorkingDir(), Env: r.spec.GetEnv(), Files: r.files,
-		CPUs: r.cpus(), MemoryBytes: r.spec.GetResources().GetMemoryBytes(), Timeout: r.spec.GetTimeout().AsDuration(), Grace: durationOr(r.spec.GetKillGrace(), executor.DefaultGrace),
-	}, stdout, stderr)
-	attempt.Outcome, attempt.ExitCode, attempt.Signal, attempt.Diagnostics = exit.Outcome, int32(exit.ExitCode), int32(exit.Signal), exit.Diagnostics
-	attempt.FinishTime, attempt.CpuTime, attempt.PeakMemoryBytes = timestamppb.Now(), durationpb.New(exit.CPU), exit.PeakMemoryBytes
-
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.job.Stages[0].Attempts++
-	r.job.CpuTime = durationpb.New(r.job.GetCpuTime().AsDuration() + exit.CPU)
-	r.job.PeakMemoryBytes = max(r.job.PeakMemoryBytes, exit.PeakMemoryBytes)
-	return attempt
-}
-
-// record counts a task's end, and returns how many tasks have failed.
-func (r *runner) record(index int64, last *api.Attempt) (failed int64) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	stage := r.job.Stages[0]
-	switch {
-	case last == nil:
-	case last.Outcome == api.Attempt_SUCCEEDED:
-		stage.Succeeded++
-	default:
-		if stage.Failed++; r.job.Failure == nil {
-			r.job.Failure, r.job.Diagnostics = last, fmt.Sprintf("task %d: %s", index, last.Diagnostics)
+// awaitNews waits for an attempt's end, a deadline or an interruption, and returns the command that tells the state.
+func (t *tracker) awaitNews(interrupted <-chan struct{}) *statepb.Command {
+	deadline, _ := t.machine.View().Deadlines()
+	select {
+	case first := <-t.ended:
+		report := &statepb.Report{NodeId: nodeName, Ended: []*statepb.AttemptEnd{t.collect(first)}}
+		for len(t.ended) > 0 {
+			report.Ended = append(report.Ended, t.collect(<-t.ended))
 		}
+		return &statepb.Command{Kind: &statepb.Command_Report{Report: report}}
+	case <-time.After(time.Duration(min(deadline-t.now(), math.MaxInt32)) * time.Millisecond):
+	case <-interrupted:
 	}
-	return stage.Failed
+	return &statepb.Command{Kind: &statepb.Command_Tick{Tick: &statepb.Tick{}}}
 }
 
-func durationOr(d *durationpb.Duration, fallback time.Duration) time.Duration {
-	if d == nil {
-		return fallback
+func (t *tracker) collect(ended endedAttempt) *statepb.AttemptEnd {
+	t.running[ended.key]()
+	delete(t.running, ended.key)
+	end := ended.end
+	end.AttemptId, end.Diagnostics = fsm.AttemptID(t.job(), ended.key), strings.ToValidUTF8(end.Diagnostics, "?")
+	if end.Outcome == api.Attempt_NODE_FAULT { // A cluster would try another node, at no cost in retries.
+		end.Outcome = api.Attempt_START_FAILED
 	}
-	return d.AsDuration()
+	return end
+}
+
+func (t *tracker) stopAll() {
+	for _, stop := range t.running {
+		stop()
+	}
+	for len(t.running) > 0 {
+		t.collect(<-t.ended)
+	}
+}
+
+func (t *tracker) attemptID(key fsm.AttemptKey) string {
+	return ids.Attempt{Job: t.id, Stage: t.job().Profile.Plan[key.Stage].Name[0], Index: key.Index, Number: key.Number}.String()
+}
+
+// firstFailure returns the last attempt of the first task that failed for good.
+func (t *tracker) firstFailure() (fsm.AttemptKey, bool) {
+	return t.machine.View().FindAttempt(t.job().Status.FailureId)
 }

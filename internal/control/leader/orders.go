@@ -173,7 +173,7 @@ func describeStart(view *fsm.View, key fsm.AttemptKey, sealer *auth.Sealer) *wir
 	start := &wirepb.Start{
 		AttemptId: fsm.AttemptID(job, key), JobId: fsm.JobID(job).String(), Stage: plan.Name, Index: key.Index, Number: key.Number,
 		Resources: view.Takes(key.TaskKey).API(), Gpus: view.Attempt(key).Gpus, KeepsOutput: keepsOutput(job, key.Stage), Command: task.Ask.GetCommand(),
-		Commit: fsm.Properties(job, key.Stage).Final && job.Status.Ending == api.Job_SUCCEEDED,
+		Commit: fsm.Commits(job, key.Stage),
 	}
 	if fsm.Properties(job, key.Stage).Master {
 		start.Pass = sealer.CallerTicket(auth.MasterTicket, start.AttemptId)

@@ -55,7 +55,7 @@ func (l *leader) call(kind proto.Message, requestID string) *api.Error {
 		claim, refusal := l.limiter.Admit(command)
 		if refusal == nil {
 			defer claim.Release()
-			return Refusal(l.Apply(command)[0])
+			return fsm.FirstRefusal(l.Apply(command)[0])
 		} else if tries > 0 {
 			return refusal
 		}

@@ -5,6 +5,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/model/describe"
 	"example.com/jobtracker/internal/model/resource"
 	"example.com/jobtracker/internal/model/statepb"
 )
@@ -181,7 +182,7 @@ func (p *pass) placeOne(c *candidate) outcome {
 // avoidedBy adds the nodes on which a task has just failed, the latest last.
 func avoidedBy(task *statepb.Task, avoided []string) []string {
 	for _, a := range task.Attempts {
-		if outcome := a.End.GetOutcome(); (fsm.OwnFailure(outcome) || outcome == api.Attempt_NODE_FAULT || outcome == api.Attempt_OUTPUT_LOST) && !slices.Contains(avoided, a.NodeId) {
+		if outcome := a.End.GetOutcome(); (describe.OwnFailure(outcome) || outcome == api.Attempt_NODE_FAULT || outcome == api.Attempt_OUTPUT_LOST) && !slices.Contains(avoided, a.NodeId) {
 			avoided = append(slices.Clip(avoided), a.NodeId)
 		}
 	}

@@ -3,14 +3,16 @@ package mapreduce
 import (
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"unicode/utf8"
+
+	"example.com/jobtracker/api"
 )
 
-// The local runner keeps the limits that a cluster's servers do, so that a job fares the same on both.
 const (
 	maxTaskCounters     = 450 // of a task's commands, which leaves room under an attempt's 500 for ours
-	maxJobCounters      = 1000
 	maxCounterNameBytes = 256 // of a group, and of a name
 )
 
@@ -40,16 +42,14 @@ func (c Counters) Merge(other Counters) {
 	}
 }
 
-// overflows reports whether merging other would take a counter past 64 bits.
-func (c Counters) overflows(other Counters) bool {
-	for group, names := range other {
-		for name, n := range names {
-			if wraps(c[group][name], n) {
-				return true
-			}
+// List returns the counters by group and name.
+func (c Counters) List() (list []*api.Counter) {
+	for _, group := range slices.Sorted(maps.Keys(c)) {
+		for _, name := range slices.Sorted(maps.Keys(c[group])) {
+			list = append(list, &api.Counter{Group: group, Name: name, Value: c[group][name]})
 		}
 	}
-	return false
+	return list
 }
 
 func wraps(value, n int64) bool { return (value+n < value) != (n < 0) }

@@ -1,5 +1,5 @@
-// Package mapreduce runs Hadoop Streaming jobs: one attempt at a time for a node (RunTask), or a whole
-// job inside the calling process (RunLocal).
+// Package mapreduce runs the attempts of Hadoop Streaming jobs: each in a process of its own on a node (RunTask),
+// or side by side in the local runner's (Local). Which attempts run, and when, is the state machine's to say.
 //
 // A job has four stages. Setup lists the input and stores the splits. Maps turn a split each into sorted,
 // partitioned output that stays on their node. Reduces fetch and merge one partition each. Cleanup
@@ -82,7 +82,7 @@ type Task struct {
 
 	Commit bool // cleanup only: publish the output rather than abort
 
-	local bool // under RunLocal: no supervisor, and every file is in place already
+	local bool // under Local: no supervisor, and every file is in place already
 }
 
 // Result is what a successful attempt reports.
@@ -136,7 +136,7 @@ type Progress struct {
 	Counters Counters // totals so far
 }
 
-// Event is news from RunLocal. The first has only JobID set.
+// Event is news from the local runner. The first has only JobID set.
 type Event struct {
 	JobID       string
 	Map, Reduce float64 // progress, from 0 to 1

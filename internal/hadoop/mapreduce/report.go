@@ -3,11 +3,11 @@ package mapreduce
 import (
 	"fmt"
 	"io"
-	"maps"
-	"slices"
 	"strings"
 	"time"
 	"unicode"
+
+	"example.com/jobtracker/api"
 )
 
 // Reporter prints a job's course in the words of Hadoop's client, which tools such as mrjob parse.
@@ -52,7 +52,7 @@ func (r *Reporter) AttemptFailed(attemptID, diagnostics string) {
 	r.log("INFO", "mapreduce.Job", "Task Id : "+attemptID+", Status : FAILED\nError: "+strings.TrimRight(diagnostics, "\n"))
 }
 
-// Event prints news from RunLocal.
+// Event prints news from the local runner.
 func (r *Reporter) Event(e Event) {
 	if r.jobID == "" {
 		r.Submitted(e.JobID)
@@ -69,33 +69,32 @@ func (r *Reporter) Event(e Event) {
 }
 
 // Succeeded prints the end of a job whose output is in the folder with that URI.
-func (r *Reporter) Succeeded(counters Counters, output string) {
+func (r *Reporter) Succeeded(counters []*api.Counter, output string) {
 	r.log("INFO", "mapreduce.Job", "Job "+r.jobID+" completed successfully")
 	r.counters(counters)
 	r.Info("Output directory: " + output)
 }
 
 // Failed prints the end of a job whose state is FAILED or KILLED.
-func (r *Reporter) Failed(state, diagnostics string, counters Counters) {
+func (r *Reporter) Failed(state, diagnostics string, counters []*api.Counter) {
 	r.log("INFO", "mapreduce.Job", fmt.Sprintf("Job %s failed with state %s due to: %s", r.jobID, state, strings.TrimRight(diagnostics, "\n")))
 	r.counters(counters)
 	r.log("ERROR", "streaming.StreamJob", "Job not successful!")
 }
 
-func (r *Reporter) counters(counters Counters) {
+// counters takes them by group and name, as a job has them.
+func (r *Reporter) counters(counters []*api.Counter) {
 	var text strings.Builder
-	total := 0
-	for _, group := range slices.Sorted(maps.Keys(counters)) {
-		fmt.Fprintf(&text, "\n\t%s", group)
-		for _, name := range slices.Sorted(maps.Keys(counters[group])) {
-			fmt.Fprintf(&text, "\n\t\t%s=%d", name, counters[group][name])
-			total++
+	for i, counter := range counters {
+		if i == 0 || counter.Group != counters[i-1].Group {
+			fmt.Fprintf(&text, "\n\t%s", counter.Group)
 		}
+		fmt.Fprintf(&text, "\n\t\t%s=%d", counter.Name, counter.Value)
 	}
-	r.log("INFO", "mapreduce.Job", fmt.Sprintf("Counters: %d%s", total, text.String()))
-	for _, name := range slices.Sorted(maps.Keys(counters[groupWarnings])) {
-		if advice, ok := warningAdvice[name]; ok {
-			r.Warn(fmt.Sprintf("%s: %d. %s", name, counters[groupWarnings][name], advice))
+	r.log("INFO", "mapreduce.Job", fmt.Sprintf("Counters: %d%s", len(counters), text.String()))
+	for _, counter := range counters {
+		if advice, ok := warningAdvice[counter.Name]; ok && counter.Group == groupWarnings {
+			r.Warn(fmt.Sprintf("%s: %d. %s", counter.Name, counter.Value, advice))
 		}
 	}
 }

@@ -31,7 +31,7 @@ func (a *attempt) prepare(ctx context.Context, stage conf.Stage, details map[str
 	details["mapreduce.job.id"] = a.JobID
 	details["mapreduce.job.name"] = a.JobName
 	details["mapreduce.job.user.name"], details["user.name"] = a.User, a.User
-	details["mapreduce.task.id"] = taskID(a.AttemptID)
+	details["mapreduce.task.id"] = TaskID(a.AttemptID)
 	details["mapreduce.task.attempt.id"] = a.AttemptID
 	details["mapreduce.task.partition"] = strconv.Itoa(a.Index)
 	details["mapreduce.task.ismap"] = strconv.FormatBool(a.Stage == StageMap)
@@ -66,7 +66,8 @@ func (a *attempt) getenv(name string) string {
 	return ""
 }
 
-func taskID(attemptID string) string {
+// TaskID returns the ID of the task that an attempt is of.
+func TaskID(attemptID string) string {
 	return "task" + strings.TrimPrefix(attemptID[:max(strings.LastIndexByte(attemptID, '_'), 0)], "attempt")
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"go.uber.org/goleak"
 
+	"example.com/jobtracker/internal/cli/localrun"
 	"example.com/jobtracker/internal/hadoop/mapreduce"
 	"example.com/jobtracker/internal/hadoop/streaming"
 	"example.com/jobtracker/internal/hadoop/streaming/casetest"
@@ -39,7 +40,7 @@ func runLocally(ctx context.Context, dir string, args []string) (status int, std
 	for _, warning := range command.Warnings {
 		reporter.Warn(warning)
 	}
-	counters, err := mapreduce.RunLocal(ctx, command.Job, reporter.Event)
+	counters, err := localrun.Streaming(ctx, command.Job, reporter.Event)
 	if err != nil {
 		reporter.Failed("FAILED", err.Error(), counters)
 	} else {

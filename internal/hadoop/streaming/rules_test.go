@@ -15,6 +15,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"example.com/jobtracker/internal/cli/localrun"
 	"example.com/jobtracker/internal/hadoop/mapreduce"
 	"example.com/jobtracker/internal/hadoop/streaming"
 	"example.com/jobtracker/internal/hadoop/streaming/casetest"
@@ -174,7 +175,7 @@ func TestCancellingLeavesNothing(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	var descendant int
-	_, err = mapreduce.RunLocal(ctx, command.Job, func(event mapreduce.Event) {
+	_, err = localrun.Streaming(ctx, command.Job, func(event mapreduce.Event) {
 		if event.Stderr != nil {
 			descendant, _ = strconv.Atoi(strings.TrimSpace(string(event.Stderr)))
 			cancel()

@@ -8,6 +8,7 @@ import (
 	"github.com/johannesboyne/gofakes3"
 	"github.com/johannesboyne/gofakes3/backend/s3mem"
 
+	"example.com/jobtracker/internal/cli/localrun"
 	"example.com/jobtracker/internal/hadoop/mapreduce"
 	"example.com/jobtracker/internal/storage"
 	"example.com/jobtracker/internal/storage/storagetest"
@@ -34,7 +35,7 @@ func TestAnObjectThatIsReplacedAfterPlanningFailsByName(t *testing.T) {
 	put("a", "the first map\n")
 	put("b", "1\n")
 	command := parse(t, folder(t, files{"in": ""}), "-input s3://jobs/in ; -D mapreduce.job.maps=1 ; -D mapreduce.map.cpu.vcores=60000 ; -mapper sh -c 'cat >&2'")
-	_, err = mapreduce.RunLocal(t.Context(), command.Job, func(event mapreduce.Event) {
+	_, err = localrun.Streaming(t.Context(), command.Job, func(event mapreduce.Event) {
 		if string(event.Stderr) == "the first map\n" {
 			put("b", "2\n")
 		}

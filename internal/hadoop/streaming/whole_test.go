@@ -131,7 +131,7 @@ func TestInputThatIsCutUnderItsReaderFails(t *testing.T) {
 
 func TestCountersPastALimitFailAndNameIt(t *testing.T) {
 	three := files{"in/a": "", "in/b": "", "in/c": ""}
-	wantFailure(t, three, `-mapper sh -c "seq -f reporter:counter:$mapred_task_partition,%g,1 400 >&2"`, "limit of 1000 counters")
+	wantFailure(t, three, `-mapper sh -c "seq -f reporter:counter:$mapred_task_partition,%g,1 400 >&2"`, "more than 1000 counters")
 	wantFailure(t, three, `-mapper sh -c "printf 'reporter:counter:g,%0257d,1\n' 1 >&2"`, "limit of 256 bytes")
 	wantFailure(t, three, `-mapper sh -c "printf 'reporter:counter:%0300000d,n,1\n' 1 >&2"`, "limit of 256 bytes")
 	wantFailure(t, three, `-mapper sh -c "yes reporter:counter:g,n,9000000000000000000 | head -2 >&2"`, "64-bit")

@@ -23,3 +23,8 @@ func End(attempt *api.Attempt) string {
 	}
 	return strings.ToLower(strings.ReplaceAll(attempt.GetOutcome().String(), "_", " "))
 }
+
+// OwnFailure reports whether an outcome is the task's fault, and so costs a retry.
+func OwnFailure(outcome api.Attempt_Outcome) bool {
+	return outcome >= api.Attempt_EXIT_CODE && outcome <= api.Attempt_START_FAILED
+}

@@ -114,21 +114,11 @@ func (w *World) Apply(commands ...*statepb.Command) (results []*statepb.Result) 
 // Try applies one command.
 func (w *World) Try(kind proto.Message) *statepb.Result { return w.Apply(w.Command(kind))[0] }
 
-// Refusal returns the first refusal in a result, or nil.
-func Refusal(result *statepb.Result) *api.Error {
-	for _, job := range result.Jobs {
-		if job.Error != nil {
-			return job.Error
-		}
-	}
-	return result.Error
-}
-
 // Do applies one command that must not be refused.
 func (w *World) Do(kind proto.Message) *statepb.Result {
 	w.T.Helper()
 	result := w.Try(kind)
-	if refusal := Refusal(result); refusal != nil {
+	if refusal := fsm.FirstRefusal(result); refusal != nil {
 		w.T.Fatalf("%T was refused: %v", kind, refusal)
 	}
 	return result

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"log/slog"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -141,4 +142,54 @@ func FuzzSnapshot(f *testing.F) {
 		}
 		_ = NewMachine(t).Restore(&snapshot)
 	})
+}
+
+func TestAnEntryWithARightChecksumIsStillChecked(t *testing.T) {
+	w := New(t)
+	raise, _ := proto.Marshal(w.Command(&statepb.RaiseVersion{Version: fsm.FormatVersion + 1}))
+	before := w.View()
+	for want, command := range map[string][]byte{"damaged": {0xff}, "newer jobtracker": raise} {
+		if _, err := w.Machine.Apply(9, fsm.PackEntry(1, 1, [][]byte{command})); err == nil || !strings.Contains(err.Error(), want) || w.View() != before {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}
+
+func TestASnapshotWithARightChecksumIsStillChecked(t *testing.T) {
+	w := New(t)
+	w.AddNodes(CPUs(1), "n1")
+	job := w.Submit(&api.JobSpec{})
+	unknown := &statepb.Record{}
+	unknown.ProtoReflect().SetUnknown([]byte{0xfa, 0x3e, 0})
+	for want, extra := range map[string]*statepb.Record{
+		"unknown kind":     unknown,
+		"no description":   {Kind: &statepb.Record_Token{Token: &statepb.Token{}}},
+		"newer jobtracker": {Kind: &statepb.Record_Meta{Meta: &statepb.Meta{ClusterVersion: fsm.FormatVersion + 1}}},
+		"has GPU -1":       {Kind: &statepb.Record_Task{Task: &statepb.Task{Job: job, Attempts: []*statepb.Attempt{{NodeId: "n1", Gpus: []int32{-1}}}}}},
+	} {
+		var snapshot bytes.Buffer
+		if err := fsm.WriteRecords(&snapshot, slices.Values(append(slices.Collect(w.View().Records()), extra))); err != nil {
+			t.Fatal(err)
+		}
+		if err := NewMachine(t).Restore(&snapshot); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}
+
+func TestASubscriberThatFallsBehindIsToldThatAllHasChanged(t *testing.T) {
+	w := New(t)
+	w.Do(Batch(slices.Repeat([]*statepb.Submission{w.Submission(&api.JobSpec{})}, 70_000)...))
+	subscription := w.Machine.Subscribe()
+	defer subscription.Close()
+	subscription.Take()
+	kill := &api.KillJobsRequest{}
+	for seq := range 70_000 {
+		kill.Ids = append(kill.Ids, strconv.Itoa(seq+1))
+	}
+	w.Do(kill)
+	w.Advance(1)
+	if _, changes := subscription.Take(); !changes.All || len(changes.Jobs) > 0 {
+		t.Errorf("all: %v, and %d jobs", changes.All, len(changes.Jobs))
+	}
 }

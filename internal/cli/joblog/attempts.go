@@ -19,7 +19,7 @@ type taskKey struct {
 }
 
 type followedTask struct {
-	// seen has the numbers of the attempts that have been taken up or passed over.
+	// seen has the numbers of the attempts that have been read or skipped.
 	seen []int32
 	// reading has those of them that were running when last seen.
 	reading []*attemptReader
@@ -34,7 +34,7 @@ type attemptReader struct {
 	gaps    [2]error
 }
 
-// newAttempt is one that has yet to be taken up.
+// newAttempt is one that has yet to be read.
 type newAttempt struct {
 	task     *api.Task
 	followed *followedTask
@@ -43,11 +43,11 @@ type newAttempt struct {
 	started  time.Time
 }
 
-// take takes up the new attempts of tasks, which are in order of index and were all seen at one moment. If later
+// readNewAttempts starts to read the new attempts of tasks, which are in order of index and were all seen at one moment. If later
 // tasks may have started too, it holds back the reruns that could have started after those, and returns their tasks.
-func (f *follower) take(ctx context.Context, tasks []*api.Task, moreStarted bool) (heldBack map[*api.Task]bool) {
+func (f *follower) readNewAttempts(ctx context.Context, tasks []*api.Task, moreStarted bool) (heldBack map[*api.Task]bool) {
 	var (
-		news []newAttempt
+		unseen []newAttempt
 		// Tasks start in order of index, whatever the clocks say, and some have no times on record.
 		latestFirst time.Time
 	)
@@ -59,27 +59,28 @@ func (f *follower) take(ctx context.Context, tasks []*api.Task, moreStarted bool
 			f.tasks[key] = followed
 			f.count(task)
 		}
-		followed.reading = slices.DeleteFunc(followed.reading, func(reader *attemptReader) bool { return f.settle(task, followed, reader) })
+		followed.reading = slices.DeleteFunc(followed.reading, func(reader *attemptReader) bool { return f.finishIfEnded(task, followed, reader) })
 		attempts := f.unseenAttempts(task, followed, !known && !f.EveryAttempt)
 		var started time.Time
 		for i, n := range attempts {
-			if started = later(started, n.attempt.GetStartTime().AsTime()); i == 0 && !known {
+			started = later(started, n.attempt.GetStartTime().AsTime())
+			if i == 0 && !known {
 				started = later(started, latestFirst)
 				latestFirst = started
 			}
 			n.started = started
-			news = append(news, n)
+			unseen = append(unseen, n)
 		}
 	}
-	slices.SortStableFunc(news, func(a, b newAttempt) int { return a.started.Compare(b.started) })
+	slices.SortStableFunc(unseen, func(a, b newAttempt) int { return a.started.Compare(b.started) })
 	heldBack = map[*api.Task]bool{}
-	for _, n := range news {
+	for _, n := range unseen {
 		if moreStarted && !latestFirst.IsZero() && n.started.After(latestFirst) {
 			heldBack[n.task] = true
 			continue
 		}
 		n.followed.seen = append(n.followed.seen, n.attempt.GetNumber())
-		if reader := f.startReading(ctx, n); !f.settle(n.task, n.followed, reader) {
+		if reader := f.startReading(ctx, n); !f.finishIfEnded(n.task, n.followed, reader) {
 			n.followed.reading = append(n.followed.reading, reader)
 		}
 	}
@@ -93,7 +94,7 @@ func later(a, b time.Time) time.Time {
 	return a
 }
 
-func (f *follower) unseenAttempts(task *api.Task, followed *followedTask, onlyLatest bool) (news []newAttempt) {
+func (f *follower) unseenAttempts(task *api.Task, followed *followedTask, onlyLatest bool) (unseen []newAttempt) {
 	attempts := f.attemptsOf(task)
 	if len(attempts) == 0 {
 		return nil
@@ -114,17 +115,17 @@ func (f *follower) unseenAttempts(task *api.Task, followed *followedTask, onlyLa
 			if i > 0 && !onlyLatest && !attempt.GetSpeculative() {
 				n.previous = attempts[i-1]
 			}
-			news = append(news, n)
+			unseen = append(unseen, n)
 		}
 	}
-	return news
+	return unseen
 }
 
 // startReading begins to copy an attempt's logs, once there is a slot for it.
 func (f *follower) startReading(ctx context.Context, n newAttempt) *attemptReader {
 	reader := &attemptReader{attempt: n.attempt, done: make(chan struct{})}
 	if n.previous != nil {
-		f.inTurn(func() { f.Out.NoteRestart(n.task, n.previous) })
+		f.inPrintOrder(func() { f.Out.NoteRestart(n.task, n.previous) })
 	}
 	if f.once && n.followed.stdout == nil {
 		n.followed.stdout = &onceWriter{open: func() io.WriteCloser { return f.Out.Open(n.task, nil, api.LogStream_STDOUT) }}
@@ -182,19 +183,20 @@ func (f *follower) noteMix(attempt *api.Attempt) {
 	f.noteGap(fmt.Errorf("%s does not repeat what was printed of an earlier attempt, so stdout holds a mix; 'jobtracker job logs' prints the last attempt alone", attempt.GetId()))
 }
 
-// settle reports whether a reader's attempt has ended. If so, whatever starts from now on prints after it.
-func (f *follower) settle(task *api.Task, followed *followedTask, reader *attemptReader) bool {
+// finishIfEnded reports whether a reader's attempt has ended. If so, whatever starts from now on prints after it.
+func (f *follower) finishIfEnded(task *api.Task, followed *followedTask, reader *attemptReader) bool {
 	attempt, attempts := reader.attempt, task.GetAttempts()
 	i := slices.IndexFunc(attempts, func(a *api.Attempt) bool { return a.GetId() == attempt.GetId() })
 	if i >= 0 {
-		if attempt = attempts[i]; attempt.GetOutcome() == api.Attempt_RUNNING {
+		attempt = attempts[i]
+		if attempt.GetOutcome() == api.Attempt_RUNNING {
 			return false
 		}
 	}
 	// What the cluster has cut off and runs again is no part of the job's result.
 	replaced := (i < len(attempts)-1 || task.GetState() == api.Task_WAITING) && interrupted(attempt)
 	stdout := followed.stdout
-	f.inTurn(func() {
+	f.inPrintOrder(func() {
 		<-reader.done
 		for _, gap := range reader.gaps {
 			if gap != nil && replaced {
@@ -228,7 +230,7 @@ func interrupted(attempt *api.Attempt) bool {
 func (f *follower) closeStdout(task *followedTask) {
 	if stdout := task.stdout; stdout != nil {
 		task.stdout = nil
-		f.inTurn(func() {
+		f.inPrintOrder(func() {
 			if err := stdout.Close(); err != nil {
 				f.fail(err)
 			}
@@ -236,8 +238,8 @@ func (f *follower) closeStdout(task *followedTask) {
 	}
 }
 
-// inTurn does something once all that is known to have ended is printed, and before any attempt that starts later.
-func (f *follower) inTurn(do func()) {
+// inPrintOrder does something once all that is known to have ended is printed, and before any attempt that starts later.
+func (f *follower) inPrintOrder(do func()) {
 	before, after := f.printed, make(chan struct{})
 	f.printed = after
 	f.workers.Go(func() {

@@ -49,7 +49,7 @@ func (r *Reader) Follow(ctx context.Context, progress func(*api.Job)) (*api.Job,
 	f.tasks, f.slots, f.printed = map[taskKey]*followedTask{}, make(chan struct{}, maxFollowed), make(chan struct{})
 	close(f.printed)
 
-	job, err := f.takeAll(ctx, progress)
+	job, err := f.followUntilEnd(ctx, progress)
 	if err != nil {
 		return nil, cmp.Or(context.Cause(ctx), err)
 	}
@@ -61,8 +61,8 @@ func (r *Reader) Follow(ctx context.Context, progress func(*api.Job)) (*api.Job,
 	return job, context.Cause(ctx)
 }
 
-// takeAll takes up each attempt as it is seen, until the job has ended.
-func (f *follower) takeAll(ctx context.Context, progress func(*api.Job)) (*api.Job, error) {
+// followUntilEnd reads each attempt as it is seen, until the job has ended.
+func (f *follower) followUntilEnd(ctx context.Context, progress func(*api.Job)) (*api.Job, error) {
 	start := time.Now()
 	showProgress := func(job *api.Job) {
 		f.Out.mu.Lock()
@@ -83,16 +83,16 @@ func (f *follower) takeAll(ctx context.Context, progress func(*api.Job)) (*api.J
 			f.retries = job.GetSpec().GetRetries()
 			f.once = f.retries == 0 && f.Tail == 0 && f.Out.WriteJSON == nil && f.Out.To[api.LogStream_STDOUT] != nil
 		}
-		if job, err := f.takeByIndex(ctx, indexes, showProgress); job != nil || err != nil {
+		if job, err := f.followByIndex(ctx, indexes, showProgress); job != nil || err != nil {
 			return job, err
 		}
 	}
-	return f.takeByListing(ctx, job, indexes, showProgress)
+	return f.followByListing(ctx, job, indexes, showProgress)
 }
 
-// takeByIndex follows a command or an array with no listing, which could be made to wait by other users' listings.
+// followByIndex follows a command or an array with no listing, which could be made to wait by other users' listings.
 // It returns no job if a server is too old for that.
-func (f *follower) takeByIndex(ctx context.Context, indexes *window, showProgress func(*api.Job)) (*api.Job, error) {
+func (f *follower) followByIndex(ctx context.Context, indexes *window, showProgress func(*api.Job)) (*api.Job, error) {
 	sawFailure := false
 	for behind := true; ; {
 		request := &api.WaitJobRequest{Id: f.Filter.JobId, MaxWait: durationpb.New(followEvery), TaskIndexes: indexes.fill()}
@@ -105,7 +105,7 @@ func (f *follower) takeByIndex(ctx context.Context, indexes *window, showProgres
 		}
 		job, tasks := response.GetJob(), response.GetTasks().GetTasks()
 		cutShort := indexes.advance(tasks)
-		heldBack := f.take(ctx, tasks, cutShort)
+		heldBack := f.readNewAttempts(ctx, tasks, cutShort)
 		for _, task := range tasks {
 			if (taskIsOver(task) || job.GetState().Ended()) && !heldBack[task] {
 				key := taskKey{task.GetStage(), task.GetIndex()}
@@ -115,7 +115,8 @@ func (f *follower) takeByIndex(ctx context.Context, indexes *window, showProgres
 				sawFailure = sawFailure || task.GetState() != api.Task_SUCCEEDED
 			}
 		}
-		if behind = cutShort || job.GetState().Ended() && indexes.stalled; !behind && job.GetState().Ended() {
+		behind = cutShort || job.GetState().Ended() && indexes.stalled
+		if !behind && job.GetState().Ended() {
 			if sawFailure && job.GetState() == api.Job_SUCCEEDED {
 				f.noteGap(errors.New("the job was retried meanwhile, and the output of the tasks that ran again is missing"))
 			}
@@ -129,8 +130,8 @@ func taskIsOver(task *api.Task) bool {
 	return task.GetState() != api.Task_RUNNING && task.GetState() != api.Task_WAITING
 }
 
-// takeByListing lists the tasks again whenever they have changed. It skips those that have passed through a window.
-func (f *follower) takeByListing(ctx context.Context, job *api.Job, indexes *window, showProgress func(*api.Job)) (*api.Job, error) {
+// followByListing lists the tasks again whenever they have changed. It skips those that have passed through a window.
+func (f *follower) followByListing(ctx context.Context, job *api.Job, indexes *window, showProgress func(*api.Job)) (*api.Job, error) {
 	var (
 		listedAt int64
 		nextList time.Time
@@ -149,11 +150,11 @@ func (f *follower) takeByListing(ctx context.Context, job *api.Job, indexes *win
 				page = append(page, task)
 			}
 			if len(page) == listPage {
-				f.take(ctx, page, false)
+				f.readNewAttempts(ctx, page, false)
 				page = nil
 			}
 		}
-		f.take(ctx, page, false)
+		f.readNewAttempts(ctx, page, false)
 		listedAt = changeCount(job)
 		return nil
 	}

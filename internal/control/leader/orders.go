@@ -3,14 +3,12 @@ package leader
 import (
 	"context"
 	"errors"
+	"math"
 	"math/rand/v2"
 	"time"
 
 	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/reflect/protoreflect"
-	"google.golang.org/protobuf/types/known/durationpb"
 
-	"example.com/jobtracker/api"
 	"example.com/jobtracker/fsm"
 	"example.com/jobtracker/internal/base/loop"
 	"example.com/jobtracker/internal/daemon/auth"
@@ -22,10 +20,10 @@ import (
 const maxOrdersBytes = 1 << 20
 
 // notStopped stands for the grace of an attempt that has been sent no stop.
-const notStopped = int64(1<<63 - 1)
+const notStopped = math.MaxInt64
 
-// told is what a node knows. Orders are the difference between that and the state.
-type told struct {
+// sentOrders is what a node has been told. Its next orders are the difference between that and the state.
+type sentOrders struct {
 	// grace holds the node's live attempts, each with the grace of the last stop sent for it.
 	grace map[fsm.AttemptKey]int64
 	// keeps holds the IDs of the jobs whose output the node may have.
@@ -33,30 +31,26 @@ type told struct {
 	sealer *auth.Sealer
 }
 
+// sendOrders answers a node's hello, and then keeps the node up to date until ctx ends.
 func (s *session) sendOrders(ctx context.Context, hello *wirepb.Hello) error {
 	view := s.term.Machine.View()
-	known := told{grace: map[fsm.AttemptKey]int64{}, keeps: map[string]bool{}, sealer: s.term.Sealer}
-	orders := &wirepb.Orders{Complete: true, Secret: s.term.Sealer.NodeSecret(s.info.Id)}
-	for _, id := range hello.AttemptIds {
-		if key, ok := view.FindAttempt(id); ok && view.Attempt(key).GetNodeId() == s.info.Id && view.Attempt(key).End == nil {
-			known.grace[key], orders.Keep = notStopped, append(orders.Keep, id)
-		}
-	}
-	for _, id := range hello.KeptJobIds {
-		known.keeps[id] = true
-	}
+	sent := sentOrders{grace: map[fsm.AttemptKey]int64{}, keeps: map[string]bool{}, sealer: s.term.Sealer}
+	orders := &wirepb.Orders{Complete: true, Keep: sent.adopt(view, hello), Secret: s.term.Sealer.NodeSecret(s.info.Id)}
 	heartbeat := time.NewTimer(heartbeatEvery)
 	defer heartbeat.Stop()
-	for beat := true; ; {
-		if node := view.Node(s.info.Id); node != nil && node.State == statepb.Node_LEFT {
+	beat := true
+	for {
+		node := view.Node(s.info.Id)
+		if node != nil && node.State == statepb.Node_LEFT {
 			return errLeft
-		} else if node == nil || !node.Present() || node.Info.Incarnation != s.info.Incarnation {
+		}
+		if node == nil || !node.Present() || node.Info.Incarnation != s.info.Incarnation {
 			return errors.New("the node has been written off, and must register again")
 		}
 		if beat {
-			known.release(view, orders)
+			sent.addReleases(view, orders)
 		}
-		if full := known.update(view, s.info, orders); full {
+		if more := sent.addStartsAndStops(view, s.info, orders); more {
 			loop.Wake(s.changed)
 		}
 		// In a large cluster, acknowledgements wait for a message that has to go anyway.
@@ -88,95 +82,66 @@ func (s *session) sendOrders(ctx context.Context, hello *wirepb.Hello) error {
 	}
 }
 
-func (k *told) release(view *fsm.View, orders *wirepb.Orders) {
-	for id := range k.keeps {
+// adopt notes what a node says that it has, and returns the attempts that it may keep.
+func (sent *sentOrders) adopt(view *fsm.View, hello *wirepb.Hello) (keep []string) {
+	for _, id := range hello.AttemptIds {
+		if key, ok := view.FindAttempt(id); ok && view.Attempt(key).GetNodeId() == hello.Node.Id && view.Attempt(key).End == nil {
+			sent.grace[key] = notStopped
+			keep = append(keep, id)
+		}
+	}
+	for _, id := range hello.KeptJobIds {
+		sent.keeps[id] = true
+	}
+	return keep
+}
+
+// addReleases lets the node remove the output of jobs that have ended.
+func (sent *sentOrders) addReleases(view *fsm.View, orders *wirepb.Orders) {
+	for id := range sent.keeps {
 		if job, _ := view.FindJob(id, ""); job == nil || job.Status.State.Ended() {
 			orders.ReleasedJobIds = append(orders.ReleasedJobIds, id)
-			delete(k.keeps, id)
+			delete(sent.keeps, id)
 		}
 	}
 }
 
-// update adds the starts and stops that the node has not had, and reports whether some did not fit.
-func (k *told) update(view *fsm.View, node *statepb.NodeInfo, orders *wirepb.Orders) (full bool) {
-	live := make(map[fsm.AttemptKey]int64, len(k.grace))
+// addStartsAndStops adds those that the node has not had, and reports whether there are more than fit.
+func (sent *sentOrders) addStartsAndStops(view *fsm.View, node *statepb.NodeInfo, orders *wirepb.Orders) (more bool) {
+	const startBytes = 128 // about, without its command
+	live := make(map[fsm.AttemptKey]int64, len(sent.grace))
 	var size int
-	var described uint64
+	var describedJob uint64
 	for key := range view.LiveOnNode(node.Id) {
 		job, attempt := view.Job(key.Job), view.Attempt(key)
-		grace, known := k.grace[key]
+		grace, known := sent.grace[key]
 		if !known {
-			if size > maxOrdersBytes {
-				full = true
-				continue
-			}
 			grace = notStopped
 		}
+		switch {
+		case !known && size > maxOrdersBytes:
+			more = true
+			continue
 		// An attempt of an earlier incarnation that the node does not know is never started: the stop has it reported.
-		if stop := attempt.Stop; stop != nil && stop.GraceMillis < grace || !known && attempt.Incarnation != node.Incarnation {
-			grace = stop.GetGraceMillis()
+		case attempt.Stop != nil && attempt.Stop.GraceMillis < grace, !known && attempt.Incarnation != node.Incarnation:
+			grace = attempt.Stop.GetGraceMillis()
 			orders.Stop = append(orders.Stop, &wirepb.Stop{AttemptId: fsm.AttemptID(job, key), GraceMillis: grace})
-		} else if !known {
-			if described != key.Job {
-				described = key.Job
-				orders.Jobs = append(orders.Jobs, describeJob(job, k.sealer))
-				size += proto.Size(orders.Jobs[len(orders.Jobs)-1])
+		case !known:
+			if describedJob != key.Job { // Attempts come by job.
+				describedJob = key.Job
+				info := describeJob(job, sent.sealer)
+				orders.Jobs = append(orders.Jobs, info)
+				size += proto.Size(info)
 			}
-			start := describeStart(view, key, k.sealer)
-			orders.Start, size = append(orders.Start, start), size+128+proto.Size(start.Command)
+			start := describeStart(view, key, sent.sealer)
+			orders.Start = append(orders.Start, start)
+			size += startBytes + proto.Size(start.Command)
 		}
 		live[key] = grace
 		if keepsOutput(job, key.Stage) {
-			k.keeps[fsm.JobID(job).String()] = true
+			sent.keeps[fsm.JobID(job).String()] = true
 		}
 	}
-	k.grace = live
-	return full
-}
-
-func describeJob(job *statepb.Job, sealer *auth.Sealer) *wirepb.JobInfo {
-	spec := sealer.UnsealSpec(job.Profile.User, forNode(job.Profile.Spec))
-	spec.KillGrace = durationpb.New(time.Duration(fsm.Grace(job)) * time.Millisecond)
-	info := &wirepb.JobInfo{Id: fsm.JobID(job).String(), User: job.Profile.User, Uid: job.Profile.Uid, Queue: job.Status.Queue, Spec: spec}
-	if spec.GetStreaming() != nil {
-		info.Ticket = sealer.JobTicket(info.Id)
-	}
-	if spec.GetApplication() != nil {
-		info.SubmitMicros = job.Profile.SubmitMicros
-	}
-	return info
-}
-
-// forNode returns a shallow copy of a spec, less what may be large or secret and is no node's concern.
-// Every other field reaches the node, so a new one cannot be lost on the way.
-func forNode(full *api.JobSpec) *api.JobSpec {
-	spec := &api.JobSpec{}
-	full.ProtoReflect().Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
-		spec.ProtoReflect().Set(field, value)
-		return true
-	})
-	spec.After, spec.Constraints, spec.WebhookUrl = nil, nil, ""
-	if full.Array != nil {
-		spec.Array = &api.Array{Lines: full.Array.Lines}
-	}
-	return spec
-}
-
-// keepsOutput reports whether a stage leaves files on its nodes until the job ends.
-func keepsOutput(job *statepb.Job, stage int32) bool {
-	return job.Profile.Plan[stage].KeepsOutput || fsm.Properties(job, stage).LeavesFiles
-}
-
-func describeStart(view *fsm.View, key fsm.AttemptKey, sealer *auth.Sealer) *wirepb.Start {
-	job, task := view.Job(key.Job), view.Task(key.TaskKey)
-	plan := job.Profile.Plan[key.Stage]
-	start := &wirepb.Start{
-		AttemptId: fsm.AttemptID(job, key), JobId: fsm.JobID(job).String(), Stage: plan.Name, Index: key.Index, Number: key.Number,
-		Resources: view.Takes(key.TaskKey).API(), Gpus: view.Attempt(key).Gpus, KeepsOutput: keepsOutput(job, key.Stage), Command: task.Ask.GetCommand(),
-		Commit: fsm.Commits(job, key.Stage),
-	}
-	if fsm.Properties(job, key.Stage).Master {
-		start.Pass = sealer.CallerTicket(auth.MasterTicket, start.AttemptId)
-	}
-	return start
+	sent.grace = live
+	return more
 }

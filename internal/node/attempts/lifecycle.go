@@ -14,6 +14,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/executor"
+	"example.com/jobtracker/internal/model/describe"
 	"example.com/jobtracker/internal/model/statepb"
 	"example.com/jobtracker/internal/model/wirepb"
 	"example.com/jobtracker/internal/node"
@@ -249,7 +250,7 @@ func (t *Table) retire(a *attempt) {
 	t.history.add(a.id, left)
 	t.history.trim()
 	t.forgettable = append(t.forgettable, a.id)
-	t.Preparer.Cleaner.Finished(a.id, a.record.User, isTaskFailure(a.end.Outcome) && a.record.FilledDisk == "")
+	t.Preparer.Cleaner.Finished(a.id, a.record.User, describe.OwnFailure(a.end.Outcome) && a.record.FilledDisk == "")
 	if a.record.Streaming && !t.kept[a.jobID][a.id] {
 		t.Preparer.Cleaner.Remove(t.folders.Kept(a.id))
 	}

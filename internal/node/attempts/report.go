@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"syscall"
@@ -12,8 +11,8 @@ import (
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/base/units"
 	"example.com/jobtracker/internal/executor"
-	"example.com/jobtracker/internal/hadoop/mapreduce"
 	"example.com/jobtracker/internal/hadoop/yarn/container"
+	"example.com/jobtracker/internal/model/describe"
 	"example.com/jobtracker/internal/model/statepb"
 	"example.com/jobtracker/internal/node"
 	"example.com/jobtracker/internal/node/mrtask"
@@ -23,10 +22,6 @@ import (
 
 // maxResultBytes bounds what a MapReduce attempt leaves for later stages, which every server stores.
 const maxResultBytes = 1 << 10
-
-func isTaskFailure(outcome api.Attempt_Outcome) bool {
-	return api.Attempt_EXIT_CODE <= outcome && outcome <= api.Attempt_START_FAILED
-}
 
 func killedEnd(id string) *statepb.AttemptEnd {
 	return &statepb.AttemptEnd{AttemptId: id, Outcome: api.Attempt_KILLED, Diagnostics: "stopped before it had started"}
@@ -110,20 +105,10 @@ func (t *Table) streamingEnd(a *attempt, exit executor.Exit) *statepb.AttemptEnd
 		exit.Diagnostics = fmt.Sprintf("its result for later stages is %d bytes, and the limit is %d", len(report.Result.Data), maxResultBytes)
 	default:
 		end := endOf(id, exit)
-		end.Counters, end.Result, end.NextStageTasks = countersOf(report.Result.Counters), report.Result.Data, int64(report.Result.Maps)
+		end.Counters, end.Result, end.NextStageTasks = report.Result.Counters.List(), report.Result.Data, int64(report.Result.Maps)
 		return end
 	}
 	return endOf(id, exit)
-}
-
-// countersOf passes on all of them. The task and the leader fail an attempt that is past their limits.
-func countersOf(counters mapreduce.Counters) (list []*api.Counter) {
-	for _, group := range slices.Sorted(maps.Keys(counters)) {
-		for _, name := range slices.Sorted(maps.Keys(counters[group])) {
-			list = append(list, &api.Counter{Group: group, Name: name, Value: counters[group][name]})
-		}
-	}
-	return list
 }
 
 // yarnEnd tells a container that could not start from one that failed.
@@ -152,7 +137,7 @@ func describeAccount(end *statepb.AttemptEnd, attempt *record, nodeName string) 
 	}
 	var remark string
 	switch said := slices.Concat([]byte(end.Diagnostics), end.StderrTail, end.StdoutTail); {
-	case isTaskFailure(end.Outcome) && mentionsDenial(said):
+	case describe.OwnFailure(end.Outcome) && mentionsDenial(said):
 		remark = "open the files and folders that it needs to that ID"
 	case end.Outcome == api.Attempt_SUCCEEDED && r.ClosingUmask != 0:
 		remark = fmt.Sprintf("with the umask %03o, no other account can read files that it has made; submit it under a looser one", r.ClosingUmask)

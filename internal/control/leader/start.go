@@ -1,0 +1,62 @@
+package leader
+
+import (
+	"time"
+
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"example.com/jobtracker/api"
+	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/daemon/auth"
+	"example.com/jobtracker/internal/model/statepb"
+	"example.com/jobtracker/internal/model/wirepb"
+)
+
+// describeJob returns what a node needs to know of a job, with its secrets unsealed.
+func describeJob(job *statepb.Job, sealer *auth.Sealer) *wirepb.JobInfo {
+	spec := sealer.UnsealSpec(job.Profile.User, forNode(job.Profile.Spec))
+	spec.KillGrace = durationpb.New(time.Duration(fsm.Grace(job)) * time.Millisecond)
+	info := &wirepb.JobInfo{Id: fsm.JobID(job).String(), User: job.Profile.User, Uid: job.Profile.Uid, Queue: job.Status.Queue, Spec: spec}
+	if spec.GetStreaming() != nil {
+		info.Ticket = sealer.JobTicket(info.Id)
+	}
+	if spec.GetApplication() != nil {
+		info.SubmitMicros = job.Profile.SubmitMicros
+	}
+	return info
+}
+
+// forNode returns a shallow copy of a spec, less what may be large or secret and is no node's concern.
+// Every other field reaches the node, so a new one cannot be lost on the way.
+func forNode(full *api.JobSpec) *api.JobSpec {
+	spec := &api.JobSpec{}
+	full.ProtoReflect().Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
+		spec.ProtoReflect().Set(field, value)
+		return true
+	})
+	spec.After, spec.Constraints, spec.WebhookUrl = nil, nil, ""
+	if full.Array != nil {
+		spec.Array = &api.Array{Lines: full.Array.Lines}
+	}
+	return spec
+}
+
+// keepsOutput reports whether a stage leaves files on its nodes until the job ends.
+func keepsOutput(job *statepb.Job, stage int32) bool {
+	return job.Profile.Plan[stage].KeepsOutput || fsm.Properties(job, stage).LeavesFiles
+}
+
+func describeStart(view *fsm.View, key fsm.AttemptKey, sealer *auth.Sealer) *wirepb.Start {
+	job, task := view.Job(key.Job), view.Task(key.TaskKey)
+	plan := job.Profile.Plan[key.Stage]
+	start := &wirepb.Start{
+		AttemptId: fsm.AttemptID(job, key), JobId: fsm.JobID(job).String(), Stage: plan.Name, Index: key.Index, Number: key.Number,
+		Resources: view.Takes(key.TaskKey).API(), Gpus: view.Attempt(key).Gpus, KeepsOutput: keepsOutput(job, key.Stage), Command: task.Ask.GetCommand(),
+		Commit: fsm.Commits(job, key.Stage),
+	}
+	if fsm.Properties(job, key.Stage).Master {
+		start.Pass = sealer.CallerTicket(auth.MasterTicket, start.AttemptId)
+	}
+	return start
+}

@@ -80,7 +80,6 @@ func TestFoldersImportWhatTheirDocsAllow(t *testing.T) {
 }
 
 func TestNoTwoFoldersMayImportEachOther(t *testing.T) {
-	t.Skip("SEAMS")
 	// Take away the folders that import none of the rest, until only a cycle could be left.
 	left := allowedImports(t)
 	for before := -1; before != len(left); {
@@ -104,7 +103,6 @@ func TestTheFivePartsSayThatTheyAreNotPromised(t *testing.T) {
 
 // The folders' rules leave these open, since one package of a folder may need what the others must not.
 func TestPackagesDependOnNothingThatTheyMustNot(t *testing.T) {
-	t.Skip("SEAMS")
 	dependencies := listPackages(t, "Deps")
 	for name, forbidden := range map[string][]string{
 		"client":                     {"github.com/hashicorp/", "github.com/aws/", module + "fsm"},

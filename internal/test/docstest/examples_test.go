@@ -41,8 +41,9 @@ const (
 
 // testedElsewhere has the pages whose blocks have a test of their own.
 var testedElsewhere = map[string]string{
-	"docs/cli.md":        "it is generated, and package cli parses the examples in each help",
-	"docs/deployment.md": "make test-deployment follows it on five hosts",
+	"docs/architecture.md": "its blocks are diagrams",
+	"docs/cli.md":          "it is generated, and package cli parses the examples in each help",
+	"docs/deployment.md":   "make test-deployment follows it on five hosts",
 }
 
 // examples has every other block of the manual, in its page's order.

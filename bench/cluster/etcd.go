@@ -16,11 +16,8 @@ import (
 
 var etcdSystem = system{
 	name: etcdName, trials: []string{submissionsTrial, failoverTrial},
-	version: func() (string, error) { return versionOf("etcd", "--version") },
-	start: func(ctx context.Context, dir string, _ bool) (cluster, error) {
-		e := &etcd{daemons: daemons{servers: servers}}
-		return ready(e, e.start(ctx, dir))
-	},
+	version:    func() (string, error) { return versionOf("etcd", "--version") },
+	newCluster: func() cluster { return &etcd{} },
 }
 
 // etcd stands for the least that a replicated write can cost: it has no jobs, and takes puts of a job's size.
@@ -29,7 +26,7 @@ type etcd struct {
 	ports []int // for clients, and then for peers
 }
 
-func (e *etcd) start(ctx context.Context, dir string) (err error) {
+func (e *etcd) start(ctx context.Context, dir string, _ bool) (err error) {
 	if e.ports, err = freePorts(2 * servers); err != nil {
 		return err
 	}

@@ -22,8 +22,10 @@ import (
 // ours is three servers and, with workers, two node managers.
 type ours struct {
 	*devcluster.Cluster
-	jobs bench.Jobs
-	tls  *tls.Config
+	binary string
+	secure bool
+	jobs   bench.Jobs
+	tls    *tls.Config
 }
 
 func ourSystem(binary string, secure bool) system {
@@ -38,24 +40,20 @@ func ourSystem(binary string, secure bool) system {
 		}
 		return "", fmt.Errorf("%s does not run; try 'make build'", binary)
 	}
-	s.start = func(ctx context.Context, dir string, workers bool) (cluster, error) {
-		config := devcluster.Config{Binary: binary, Dir: dir, Servers: servers, Secure: secure, NodeFlags: []string{"--cpus", fmt.Sprint(slots / 2)}}
-		if workers {
-			config.Nodes = 2
-		}
-		members, err := devcluster.Start(ctx, config)
-		if err != nil {
-			return nil, err
-		}
-		o := &ours{Cluster: members}
-		return ready(o, o.connect())
-	}
+	s.newCluster = func() cluster { return &ours{binary: binary, secure: secure} }
 	return s
 }
 
-func (o *ours) connect() (err error) {
+func (o *ours) start(ctx context.Context, dir string, workers bool) (err error) {
+	members := devcluster.Config{Binary: o.binary, Dir: dir, Servers: servers, Secure: o.secure, NodeFlags: []string{"--cpus", fmt.Sprint(slots / 2)}}
+	if workers {
+		members.Nodes = 2
+	}
+	if o.Cluster, err = devcluster.Start(ctx, members); err != nil {
+		return err
+	}
 	config := o.ClientConfig()
-	if o.jobs.Client, err = client.New(config); err != nil || config.CAFile == "" {
+	if o.jobs.Client, err = client.New(config); err != nil || !o.secure {
 		return err
 	}
 	pem, err := os.ReadFile(config.CAFile)
@@ -68,7 +66,9 @@ func (o *ours) close() {
 	if o.jobs.Client != nil {
 		o.jobs.Client.Close()
 	}
-	o.Close()
+	if o.Cluster != nil {
+		o.Close()
+	}
 }
 
 func (o *ours) runJob(ctx context.Context, tasks int) error { return o.jobs.Run(ctx, tasks, 0, nil) }

@@ -160,10 +160,10 @@ func (o options) try(ctx context.Context, t trial, s system, r *results) (err er
 		}
 	}()
 	syscall.Sync() // or this trial would pay for the last one's writes
-	c, err := s.start(ctx, dir, t.workers)
-	if err != nil {
+	c := s.newCluster()
+	defer c.close()
+	if err := c.start(ctx, dir, t.workers); err != nil {
 		return err
 	}
-	defer c.close()
 	return t.run(ctx, &session{options: o, system: s, cluster: c, results: r})
 }

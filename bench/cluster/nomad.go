@@ -15,11 +15,8 @@ import (
 
 var nomadSystem = system{
 	name: nomadName, trials: []string{jobsTrial, submissionsTrial, failoverTrial}, tasks: 6 * slots, slow: true,
-	version: func() (string, error) { return versionOf("nomad", "version") },
-	start: func(ctx context.Context, dir string, workers bool) (cluster, error) {
-		n := &nomad{daemons: daemons{servers: servers}}
-		return ready(n, n.start(ctx, dir, workers))
-	},
+	version:    func() (string, error) { return versionOf("nomad", "version") },
+	newCluster: func() cluster { return &nomad{} },
 }
 
 // Everything that would make an agent call beyond its own cluster is off: the update check, Consul (whose

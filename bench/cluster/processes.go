@@ -119,11 +119,8 @@ func descendants(root int) []int {
 	return found[1:]
 }
 
-// daemons are all of a peer's processes, its servers first.
-type daemons struct {
-	all     []*daemon
-	servers int
-}
+// daemons are all of a peer's processes in the order of their launch. A replicated peer's servers come first.
+type daemons struct{ all []*daemon }
 
 func (ds *daemons) launch(ctx context.Context, dir string, env []string, program string, args ...string) error {
 	d := &daemon{program: program, args: args, env: env, logPath: filepath.Join(dir, fmt.Sprintf("%s-%d.log", program, len(ds.all)))}
@@ -138,7 +135,7 @@ func (ds *daemons) close() {
 }
 
 func (ds *daemons) serverPIDs() (pids []int) {
-	for _, d := range ds.all[:ds.servers] {
+	for _, d := range ds.all[:servers] {
 		pids = append(pids, d.process.Pid)
 	}
 	return pids

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"strings"
 	"time"
 
@@ -28,10 +27,7 @@ var slurmSystem = system{
 		}
 		return versionOf("slurmctld", "-V")
 	},
-	start: func(ctx context.Context, dir string, workers bool) (cluster, error) {
-		s := &slurm{daemons: daemons{servers: 1}, env: []string{"SLURM_CONF=" + filepath.Join(dir, "slurm.conf")}}
-		return ready(s, s.start(ctx, dir, workers))
-	},
+	newCluster: func() cluster { return &slurm{} },
 }
 
 // slurmConfig turns off the scheduler's deliberate delays, which is to Slurm's advantage.
@@ -61,6 +57,7 @@ type slurm struct {
 }
 
 func (s *slurm) start(ctx context.Context, dir string, workers bool) error {
+	s.env = []string{"SLURM_CONF=" + dir + "/slurm.conf"}
 	host, err := os.Hostname()
 	host, _, _ = strings.Cut(host, ".")
 	err = errors.Join(err, os.Chmod(dir, 0o755), os.Mkdir(dir+"/state", 0o700),
@@ -75,7 +72,6 @@ func (s *slurm) start(ctx context.Context, dir string, workers bool) error {
 	}
 	if err == nil {
 		err = s.launch(ctx, dir, s.env, "slurmctld", "-D")
-		s.all[0], s.all[1] = s.all[1], s.all[0] // the server goes first
 	}
 	if err == nil && workers {
 		err = s.launch(ctx, dir, s.env, "slurmd", "-D")
@@ -91,6 +87,9 @@ func (s *slurm) start(ctx context.Context, dir string, workers bool) error {
 		return err
 	})
 }
+
+// serverPIDs gives the controller's, which starts after munged.
+func (s *slurm) serverPIDs() []int { return []int{s.all[1].process.Pid} }
 
 func (s *slurm) command(ctx context.Context, program string, args ...string) (string, error) {
 	output, err := peerCommand(ctx, s.env, program, args...).CombinedOutput()
@@ -128,13 +127,14 @@ func (s *slurm) runJob(ctx context.Context, tasks int) error {
 // xargsSystem is the floor for tasks: processes that are started with no scheduler at all.
 var xargsSystem = system{
 	name: xargsName, trials: []string{jobsTrial}, tasks: 2000,
-	version: func() (string, error) { return versionOf("xargs", "--version") },
-	start:   func(context.Context, string, bool) (cluster, error) { return xargs{}, nil },
+	version:    func() (string, error) { return versionOf("xargs", "--version") },
+	newCluster: func() cluster { return xargs{} },
 }
 
 type xargs struct{}
 
-func (xargs) close() {}
+func (xargs) start(context.Context, string, bool) error { return nil }
+func (xargs) close()                                    {}
 
 func (xargs) runJob(ctx context.Context, tasks int) error {
 	command := peerCommand(ctx, nil, "xargs", "-n1", fmt.Sprint("-P", slots), "/bin/true")

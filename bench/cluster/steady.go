@@ -58,12 +58,11 @@ func measureSteady(ctx context.Context, s *session) error {
 	if err := errors.Join(err, termErr, jobErr); err != nil {
 		return err
 	}
-	record := func(row string, value float64) { s.record(row, bench.Summarize([]float64{value})) }
-	record(steadyMinutesRow, took/60_000)
-	record(steadyRateRow, float64(load.accepted.Load())*1000/took)
-	record(steadyTasksRow, float64(job.Stages[0].Succeeded))
-	record(steadyFailedRow, float64(load.failed.Load()))
-	record(electionsRow, float64(last-first))
+	s.record(steadyMinutesRow, took/60_000)
+	s.record(steadyRateRow, float64(load.accepted.Load())*1000/took)
+	s.record(steadyTasksRow, float64(job.Stages[0].Succeeded))
+	s.record(steadyFailedRow, float64(load.failed.Load()))
+	s.record(electionsRow, float64(last-first))
 	if job.State != api.Job_RUNNING || job.Stages[0].Succeeded == 0 {
 		return fmt.Errorf("the tasks were not busy throughout: their job is %s", job.State)
 	}

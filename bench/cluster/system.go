@@ -17,18 +17,22 @@ const (
 type system struct {
 	name string
 	// version fails if the system cannot run here.
-	version func() (string, error)
-	// start returns a cluster that is ready, or leaves no process behind. With no workers, jobs only wait.
-	start  func(ctx context.Context, dir string, workers bool) (cluster, error)
-	trials []string
+	version    func() (string, error)
+	newCluster func() cluster
+	trials     []string
 	// tasks is the size of array that takes it a few seconds.
 	tasks int
 	// slow systems, whose jobs take a second, get fewer samples.
 	slow bool
 }
 
-// cluster is a running system. What else it can do decides which measures it gets.
-type cluster interface{ close() }
+// cluster is one throwaway instance of a system. What else it can do decides which measures it gets.
+type cluster interface {
+	// start waits until it is ready. With no workers, jobs only wait.
+	start(ctx context.Context, dir string, workers bool) error
+	// close leaves no process behind, also after a start that failed.
+	close()
+}
 
 type runner interface {
 	// runJob submits a job whose tasks run /bin/true, and waits until all have succeeded.
@@ -47,13 +51,4 @@ type replicated interface {
 	// stop waits for the server to end, and restart does not wait for it to be ready.
 	stop(ctx context.Context, server int, signal syscall.Signal) error
 	restart(ctx context.Context, server int) error
-}
-
-// ready closes a cluster that did not start.
-func ready(c cluster, err error) (cluster, error) {
-	if err != nil {
-		c.close()
-		return nil, err
-	}
-	return c, nil
 }

@@ -49,7 +49,8 @@ type session struct {
 	results *results
 }
 
-func (s *session) record(row string, value summary) {
+func (s *session) record(row string, samples ...float64) {
+	value := bench.Summarize(samples)
 	log.Printf("%s: %s: %s", s.system.name, titleOf(row), spread(value))
 	s.results.set(row, s.system.name, value)
 }
@@ -58,11 +59,16 @@ func (s *session) sample(row string, rounds int, measure func() (float64, error)
 	if s.rounds > 0 {
 		rounds = s.rounds
 	}
-	value, err := bench.Sample(rounds, measure)
-	if err == nil {
-		s.record(row, value)
+	var samples []float64
+	for range rounds {
+		value, err := measure()
+		if err != nil {
+			return err
+		}
+		samples = append(samples, value)
 	}
-	return err
+	s.record(row, samples...)
+	return nil
 }
 
 // sampleLatency takes each round's median, so that the range shows how well that repeats.
@@ -101,7 +107,7 @@ func measureJobs(ctx context.Context, s *session) error {
 		for i := range resident {
 			resident[i] /= 1 << 20
 		}
-		s.record(idleRow, bench.Summarize(resident))
+		s.record(idleRow, resident...)
 		if err := s.sampleLatency(ctx, jobRow, func() error { return r.runJob(ctx, 1) }); err != nil {
 			return err
 		}
@@ -179,8 +185,8 @@ func measureSubmissions(ctx context.Context, s *session) error {
 	for i := range after {
 		after[i] = (after[i] - before[i]) / float64(waiting) / 1024
 	}
-	s.record(memoryRow, bench.Summarize(after))
-	s.record(waitingRow, bench.Summarize([]float64{float64(waiting)}))
+	s.record(memoryRow, after...)
+	s.record(waitingRow, float64(waiting))
 	return nil
 }
 

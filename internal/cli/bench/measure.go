@@ -52,18 +52,6 @@ func Figure(value float64) string {
 	return text
 }
 
-// Sample takes a measure some number of times.
-func Sample(rounds int, measure func() (float64, error)) (Summary, error) {
-	samples := make([]float64, rounds)
-	for i := range samples {
-		var err error
-		if samples[i], err = measure(); err != nil {
-			return Summary{}, err
-		}
-	}
-	return Summarize(samples), nil
-}
-
 // Millis times some work.
 func Millis(work func() error) (float64, error) {
 	start := time.Now()

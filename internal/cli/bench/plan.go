@@ -125,25 +125,23 @@ func Run(ctx context.Context, c *client.Client, plan Plan, progress Progress) (r
 		{Result{Name: "batches", Title: "submissions in batches", Unit: "a second"}, r.batches},
 	} {
 		r.show = func(done, total int) { progress(measure.Title, done, total) }
-		value, failure := measure.take(ctx)
-		if errors.As(failure, new(skipped)) {
-			measure.Skipped = failure.Error()
-		} else if failure != nil {
-			err = fmt.Errorf("measuring %s: %w", measure.Title, failure)
-			break
-		} else {
+		value, err := measure.take(ctx)
+		// Each measure starts with none of the last one's jobs waiting.
+		cleanUpErr := r.cleanUp(ctx, &report, progress)
+		switch {
+		case err == nil:
 			measure.Value = &value
+		case errors.As(err, new(skipped)):
+			measure.Skipped = err.Error()
+		default:
+			return report, errors.Join(fmt.Errorf("measuring %s: %w", measure.Title, err), cleanUpErr)
 		}
 		report.Results = append(report.Results, measure.Result)
-		// Each measure starts with none of the last one's jobs waiting.
-		if err = r.cleanUp(ctx, &report, progress); err != nil {
-			return report, err
+		if cleanUpErr != nil {
+			return report, cleanUpErr
 		}
 	}
-	if err != nil {
-		err = errors.Join(err, r.cleanUp(ctx, &report, progress))
-	}
-	return report, err
+	return report, nil
 }
 
 func (r *run) cleanUp(ctx context.Context, report *Report, progress Progress) error {

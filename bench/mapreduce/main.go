@@ -17,29 +17,23 @@ import (
 	"os/signal"
 	"path/filepath"
 	"runtime"
-	"slices"
 	"strings"
 	"syscall"
 )
 
-type bench struct {
+type benchmark struct {
 	binary, dir, dictionary string
 	hadoopClassPath         string
 	runs                    int
 	sortRecords             int
 }
 
-type workload struct {
-	name string
-	run  func(*bench, context.Context) error
-}
-
-var workloads = []workload{
-	{"one-line", (*bench).oneLine}, {"word-count", (*bench).wordCount}, {"sort", (*bench).sort}, {"extremes", (*bench).extremes},
+var workloads = map[string]func(*benchmark, context.Context) error{
+	"one-line": (*benchmark).oneLine, "word-count": (*benchmark).wordCount, "sort": (*benchmark).sort, "extremes": (*benchmark).extremes,
 }
 
 func main() {
-	var b bench
+	var b benchmark
 	flag.StringVar(&b.binary, "binary", "bin/jobtracker", "the jobtracker program; may also be the only argument")
 	flag.StringVar(&b.dir, "dir", os.TempDir(), "where to make the working folder, which needs about 5 GB")
 	flag.StringVar(&b.dictionary, "dictionary", "/usr/share/dictd/gcide.dict.dz", "from Debian's dict-gcide")
@@ -60,7 +54,7 @@ func main() {
 	}
 }
 
-func (b *bench) run(ctx context.Context, names []string) (err error) {
+func (b *benchmark) run(ctx context.Context, names []string) (err error) {
 	if b.runs < 1 || b.sortRecords < 1 {
 		return fmt.Errorf("-runs and -sort-records must be at least 1")
 	}
@@ -76,11 +70,11 @@ func (b *bench) run(ctx context.Context, names []string) (err error) {
 	}
 	fmt.Printf("%d cores, %s/%s. Times are medians (least to most) of runs that take turns.\n", runtime.NumCPU(), runtime.GOOS, runtime.GOARCH)
 	for _, name := range names {
-		i := slices.IndexFunc(workloads, func(w workload) bool { return w.name == name })
-		if i < 0 {
+		workload, known := workloads[name]
+		if !known {
 			return fmt.Errorf("there is no workload %q", name)
 		}
-		if err := workloads[i].run(b, ctx); err != nil {
+		if err := workload(b, ctx); err != nil {
 			return fmt.Errorf("%s: %w", name, err)
 		}
 	}

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"syscall"
 	"time"
+
+	"example.com/jobtracker/internal/cli/bench"
 )
 
 // contender is a command that writes its result to "out" in the working folder.
@@ -25,7 +27,7 @@ func shell(name, script string, check func(string) error) contender {
 }
 
 // jobs returns a streaming job as a contender on the local runner, and on the cluster if there is one.
-func (b *bench) jobs(check func(string) error, args ...string) []contender {
+func (b *benchmark) jobs(check func(string) error, args ...string) []contender {
 	argv := slices.Concat([]string{b.binary, "streaming", "-output", "out"}, args)
 	jobs := []contender{{name: "local runner", argv: slices.Concat(argv, []string{"-jt", "local"}), check: check}}
 	if os.Getenv("JOBTRACKER_SERVERS") != "" {
@@ -36,7 +38,7 @@ func (b *bench) jobs(check func(string) error, args ...string) []contender {
 
 // hadoop returns a streaming job on Hadoop's local runner, if a class path was given. In args, generic
 // options come first.
-func (b *bench) hadoop(check func(string) error, args ...string) []contender {
+func (b *benchmark) hadoop(check func(string) error, args ...string) []contender {
 	if b.hadoopClassPath == "" {
 		return nil
 	}
@@ -44,10 +46,10 @@ func (b *bench) hadoop(check func(string) error, args ...string) []contender {
 	return []contender{{name: "Hadoop, local", argv: slices.Concat(java, args, []string{"-output", "out"}), check: check}}
 }
 
-func (b *bench) path(name string) string { return filepath.Join(b.dir, name) }
+func (b *benchmark) path(name string) string { return filepath.Join(b.dir, name) }
 
 // once runs and checks a contender. It returns the time taken and the largest process's peak memory.
-func (b *bench) once(ctx context.Context, c contender) (seconds, peakMiB float64, err error) {
+func (b *benchmark) once(ctx context.Context, c contender) (seconds, peakMiB float64, err error) {
 	if err := os.RemoveAll(b.path("out")); err != nil {
 		return 0, 0, err
 	}
@@ -70,21 +72,15 @@ func (b *bench) once(ctx context.Context, c contender) (seconds, peakMiB float64
 	return seconds, peakMiB, nil
 }
 
-type sample []float64
-
-func (s sample) median() float64 {
-	sorted := slices.Sorted(slices.Values(s))
-	return (sorted[len(s)/2] + sorted[(len(s)-1)/2]) / 2
-}
-
-func (s sample) format(verb, unit string) string {
-	return fmt.Sprintf(verb+unit+" ("+verb+" to "+verb+")", s.median(), slices.Min(s), slices.Max(s))
+func spread(samples []float64, verb, unit string) string {
+	s := bench.Summarize(samples)
+	return fmt.Sprintf(verb+unit+" ("+verb+" to "+verb+")", s.Median, s.Min, s.Max)
 }
 
 // race prints each contender's time and, if the first is a peer, how much faster each other is in the same round.
-func (b *bench) race(ctx context.Context, title string, runs int, hasPeer bool, contenders []contender) ([]sample, error) {
+func (b *benchmark) race(ctx context.Context, title string, runs int, hasPeer bool, contenders []contender) ([][]float64, error) {
 	fmt.Printf("\n%s\n", title)
-	times := make([]sample, len(contenders))
+	times := make([][]float64, len(contenders))
 	for range runs {
 		for i, c := range contenders {
 			seconds, _, err := b.once(ctx, c)
@@ -95,13 +91,13 @@ func (b *bench) race(ctx context.Context, title string, runs int, hasPeer bool, 
 		}
 	}
 	for i, c := range contenders {
-		fmt.Printf("  %-16s %s", c.name, times[i].format("%.3f", " s"))
+		fmt.Printf("  %-16s %s", c.name, spread(times[i], "%.3f", " s"))
 		if hasPeer && i > 0 {
-			var ratios sample
+			var ratios []float64
 			for round := range runs {
 				ratios = append(ratios, times[0][round]/times[i][round])
 			}
-			fmt.Printf("   %s", ratios.format("%.2f", " times as fast"))
+			fmt.Printf("   %s", spread(ratios, "%.2f", " times as fast"))
 		}
 		fmt.Println()
 	}
@@ -109,7 +105,7 @@ func (b *bench) race(ctx context.Context, title string, runs int, hasPeer bool, 
 }
 
 // taskMemory runs a local job one task at a time, so that the process's peak is a task's.
-func (b *bench) taskMemory(ctx context.Context, local contender) error {
+func (b *benchmark) taskMemory(ctx context.Context, local contender) error {
 	local.env = []string{"GOMAXPROCS=1"}
 	_, peak, err := b.once(ctx, local)
 	if err == nil {

@@ -18,6 +18,8 @@ import (
 	"strings"
 
 	"github.com/cespare/xxhash/v2"
+
+	"example.com/jobtracker/internal/cli/bench"
 )
 
 const (
@@ -26,22 +28,21 @@ const (
 	hadoopFirstPart = "968673fd666c49a1dfeeb85a179881559327c9a220db562fb9b24fbc862cb6d7"
 )
 
-func (b *bench) write(name string, fill func(w *bufio.Writer) error) error {
+// write makes a file of some pieces.
+func (b *benchmark) write(name string, pieces int, piece func(i int) []byte) error {
 	file, err := os.Create(b.path(name))
 	if err != nil {
 		return err
 	}
 	w := bufio.NewWriterSize(file, 1<<20)
-	return errors.Join(fill(w), w.Flush(), file.Sync(), file.Close())
+	for i := range pieces {
+		_, _ = w.Write(piece(i)) // Flush returns the first error.
+	}
+	return errors.Join(w.Flush(), file.Sync(), file.Close())
 }
 
-func (b *bench) writeText(name, text string, copies int) error {
-	return b.write(name, func(w *bufio.Writer) (err error) {
-		for i := 0; i < copies && err == nil; i++ {
-			_, err = w.WriteString(text)
-		}
-		return err
-	})
+func (b *benchmark) writeText(name, text string, copies int) error {
+	return b.write(name, copies, func(int) []byte { return []byte(text) })
 }
 
 // read passes the file out, or the part files in the folder out, to use.
@@ -122,7 +123,7 @@ func holds(text string) func(string) error {
 	return matches(digest, fmt.Sprintf("%x", sha256.Sum256([]byte(text))))
 }
 
-func (b *bench) oneLine(ctx context.Context) error {
+func (b *benchmark) oneLine(ctx context.Context) error {
 	if err := b.writeText("line", "key\tvalue\n", 1); err != nil {
 		return err
 	}
@@ -132,22 +133,25 @@ func (b *bench) oneLine(ctx context.Context) error {
 	return err
 }
 
-func (b *bench) unpackDictionary(name string, copies int) error {
-	return b.write(name, func(w *bufio.Writer) (err error) {
-		for i := 0; i < copies && err == nil; i++ {
-			err = read(b.dictionary, func(packed io.Reader) error {
-				text, err := gzip.NewReader(packed)
-				if err == nil {
-					_, err = io.Copy(w, text)
-				}
-				return err
-			})
-		}
+// unpackDictionary never holds the whole text, since Linux counts this process's peak memory in its children's.
+func (b *benchmark) unpackDictionary(name string, copies int) error {
+	file, err := os.Create(b.path(name))
+	if err != nil {
 		return err
-	})
+	}
+	for i := 0; i < copies && err == nil; i++ {
+		err = read(b.dictionary, func(packed io.Reader) error {
+			text, err := gzip.NewReader(packed)
+			if err == nil {
+				_, err = io.Copy(file, text)
+			}
+			return err
+		})
+	}
+	return errors.Join(err, file.Sync(), file.Close())
 }
 
-func (b *bench) wordCount(ctx context.Context) error {
+func (b *benchmark) wordCount(ctx context.Context) error {
 	if _, err := os.Stat(b.dictionary); errors.Is(err, os.ErrNotExist) {
 		fmt.Printf("\nThe word count is skipped: it needs %s, from Debian's dict-gcide.\n", b.dictionary)
 		return nil
@@ -185,24 +189,21 @@ func (b *bench) wordCount(ctx context.Context) error {
 		return err
 	}
 	for i, job := range jobs {
-		fmt.Printf("  %-16s %.1f times as long as for 40 MB\n", job.name, large[i].median()/small[i+1].median())
+		fmt.Printf("  %-16s %.1f times as long as for 40 MB\n", job.name, bench.Summarize(large[i]).Median/bench.Summarize(small[i+1]).Median)
 	}
 	return b.taskMemory(ctx, jobs[0])
 }
 
-func (b *bench) sort(ctx context.Context) error {
+func (b *benchmark) sort(ctx context.Context) error {
 	// A key of 10 printable bytes, a tab, 88 more and LF.
-	err := b.write("records", func(w *bufio.Writer) (err error) {
-		random, record := rand.NewChaCha8([32]byte{}), make([]byte, 100)
-		for n := 0; n < b.sortRecords && err == nil; n++ {
-			_, _ = random.Read(record)
-			for i, c := range record {
-				record[i] = '!' + c%94
-			}
-			record[10], record[99] = '\t', '\n'
-			_, err = w.Write(record)
+	random, record := rand.NewChaCha8([32]byte{}), make([]byte, 100)
+	err := b.write("records", b.sortRecords, func(int) []byte {
+		_, _ = random.Read(record)
+		for i, c := range record {
+			record[i] = '!' + c%94
 		}
-		return err
+		record[10], record[99] = '\t', '\n'
+		return record
 	})
 	if err != nil {
 		return err
@@ -219,22 +220,14 @@ func (b *bench) sort(ctx context.Context) error {
 }
 
 // extremes runs the shapes of input that break naive engines.
-func (b *bench) extremes(ctx context.Context) error {
+func (b *benchmark) extremes(ctx context.Context) error {
 	err := errors.Join(os.Mkdir(b.path("small"), 0o755), b.writeText("long", strings.Repeat("x", 1000), 100_000))
 	for i := 0; i < 10_000 && err == nil; i++ {
 		err = os.WriteFile(b.path(fmt.Sprint("small/", i)), fmt.Appendf(nil, "%d\tv\n", i), 0o644)
 	}
-	err = errors.Join(err, b.write("hot", func(w *bufio.Writer) (err error) {
-		for i := 0; i < 20_000_000 && err == nil; i++ {
-			_, err = fmt.Fprintf(w, "key\t%d\n", i)
-		}
-		return err
-	}), b.write("keys", func(w *bufio.Writer) (err error) {
-		for i := 0; i < 1_000_000 && err == nil; i++ {
-			_, err = fmt.Fprintf(w, "%d\tv\n", i)
-		}
-		return err
-	}))
+	err = errors.Join(err,
+		b.write("hot", 20_000_000, func(i int) []byte { return fmt.Appendf(nil, "key\t%d\n", i) }),
+		b.write("keys", 1_000_000, func(i int) []byte { return fmt.Appendf(nil, "%d\tv\n", i) }))
 	keys, summaryErr := summary(b.path("keys"))
 	if err := errors.Join(err, summaryErr); err != nil {
 		return err

@@ -25,7 +25,7 @@ func (r *rig) backlog(ctx context.Context, nodes, jobs int) error {
 	report(fmt.Sprintf("Submitting %d jobs", jobs+2*placed), "%.1f s", time.Since(start).Seconds())
 	report("A server's memory", "%.0f MiB, %.2f KiB a job", residentMiB(r.Servers[0]), residentMiB(r.Servers[0])*1024/float64(jobs+2*placed))
 	start, term := time.Now(), r.term(ctx)
-	if err := r.addNodes(ctx, nodes, 16); err != nil {
+	if err := r.addNodes(ctx, nodes); err != nil {
 		return err
 	}
 	report(fmt.Sprintf("Registering %d nodes, 100 at a time", nodes), "%.1f s", time.Since(start).Seconds())

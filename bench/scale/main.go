@@ -85,7 +85,7 @@ func withCluster(ctx context.Context, binary string, flags []string, run func(co
 }
 
 // addNodes starts simulated nodes, and waits until the leader has a stream from each.
-func (r *rig) addNodes(ctx context.Context, count int, cpus float64) error {
+func (r *rig) addNodes(ctx context.Context, count int) error {
 	server, err := r.client.Server(ctx)
 	if err != nil {
 		return err
@@ -95,7 +95,7 @@ func (r *rig) addNodes(ctx context.Context, count int, cpus float64) error {
 		if i%nodesPerConnection == 0 {
 			connection = simnode.NewClient()
 		}
-		node := &simnode.Node{Name: fmt.Sprint("sim", i), ClusterID: server.ClusterId, Finder: finder, Capacity: &api.Resources{Cpus: cpus}, Client: connection}
+		node := &simnode.Node{Name: fmt.Sprint("sim", i), ClusterID: server.ClusterId, Finder: finder, Capacity: &api.Resources{Cpus: 16}, Client: connection}
 		r.fleet = append(r.fleet, node)
 		r.nodes.Go(func() { node.Run(ctx) })
 		// A hundred at a time, as machines boot.
@@ -174,26 +174,22 @@ func (r *rig) restart(ctx context.Context) (time.Duration, error) {
 		follower = r.Servers[1]
 	}
 	follower.Kill()
-	return r.bringBack(ctx, follower)
-}
-
-func (r *rig) bringBack(ctx context.Context, member *devcluster.Member) (time.Duration, error) {
-	pinned, err := client.New(client.Config{Servers: []string{member.Address}, Pinned: true, RetryFor: time.Millisecond})
+	pinned, err := client.New(client.Config{Servers: []string{follower.Address}, Pinned: true, RetryFor: time.Millisecond})
 	if err != nil {
 		return 0, err
 	}
 	defer pinned.Close()
-	leader, err := r.client.Server(ctx)
+	goal, err := r.client.Server(ctx)
 	if err != nil {
 		return 0, err
 	}
 	start := time.Now()
-	if err := member.Start(); err != nil {
+	if err := follower.Start(); err != nil {
 		return 0, err
 	}
 	err = until(ctx, func() bool {
 		own, _ := pinned.Server(ctx)
-		return own.GetServer().GetAppliedIndex() >= leader.Server.AppliedIndex && own.GetLeaderAddress() != ""
+		return own.GetServer().GetAppliedIndex() >= goal.Server.AppliedIndex && own.GetLeaderAddress() != ""
 	})
 	return time.Since(start), err
 }

@@ -17,7 +17,7 @@ const (
 
 // soak passes jobs through, and prints for each tenth of them what should level off.
 func (r *rig) soak(ctx context.Context, nodes, jobs int) error {
-	if err := r.addNodes(ctx, nodes, 16); err != nil {
+	if err := r.addNodes(ctx, nodes); err != nil {
 		return err
 	}
 	fmt.Println("   jobs done    jobs/s   CPU, µs a job   memory, MiB   disk, MiB   restart, s")

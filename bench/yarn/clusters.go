@@ -17,7 +17,7 @@ import (
 
 const ourConf = "jobtracker-conf"
 
-func (b *bench) startJobtracker(ctx context.Context) (*contender, error) {
+func (b *benchmark) startJobtracker(ctx context.Context) (*contender, error) {
 	ctx, cancel := context.WithTimeout(ctx, runLimit)
 	defer cancel()
 	cluster, err := devcluster.Start(ctx, devcluster.Config{Binary: b.binary, Dir: filepath.Join(b.dir, "cluster"), Servers: 3, Nodes: 2, YARN: true,
@@ -43,7 +43,7 @@ func (b *bench) startJobtracker(ctx context.Context) (*contender, error) {
 }
 
 // startHadoop gives its clients the same mapred-site.xml as ours.
-func (b *bench) startHadoop(ctx context.Context) (*contender, error) {
+func (b *benchmark) startHadoop(ctx context.Context) (*contender, error) {
 	conf, logPath := filepath.Join(b.dir, "hadoop-conf"), filepath.Join(b.dir, "hadoop.log")
 	cmd := b.java(ctx, conf, "MiniYarn", filepath.Join(conf, "yarn-site.xml"), strconv.Itoa(containersPerNode))
 	log, err := os.Create(logPath)

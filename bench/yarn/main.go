@@ -20,6 +20,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"example.com/jobtracker/internal/cli/bench"
 )
 
 const (
@@ -29,7 +31,7 @@ const (
 	maps, linesPerMap = 3, 1000
 )
 
-type bench struct {
+type benchmark struct {
 	binary, cache, programs, dir string
 	rounds                       int
 }
@@ -43,11 +45,11 @@ type contender struct {
 	idle    func(context.Context) (bool, error)
 	stop    func() error
 	started time.Duration
-	times   []time.Duration
+	seconds []float64
 }
 
 func main() {
-	var b bench
+	var b benchmark
 	flag.StringVar(&b.binary, "binary", "bin/jobtracker", "the jobtracker program")
 	flag.StringVar(&b.cache, "cache", ".cache/interop", "the folder that 'make interop-install' fills")
 	flag.StringVar(&b.programs, "programs", "interop/yarn", "the folder with the job's settings")
@@ -62,7 +64,7 @@ func main() {
 	}
 }
 
-func (b *bench) run(ctx context.Context) (err error) {
+func (b *benchmark) run(ctx context.Context) (err error) {
 	if b.rounds < 1 {
 		return errors.New("-rounds must be at least 1")
 	}
@@ -101,20 +103,20 @@ func (b *bench) run(ctx context.Context) (err error) {
 			}
 			fmt.Fprintf(os.Stderr, "round %d of %d, %s: %.1f s\n", round, b.rounds, c.name, took.Seconds())
 			if round > 0 {
-				c.times = append(c.times, took)
+				c.seconds = append(c.seconds, took.Seconds())
 			}
 		}
 	}
 	fmt.Printf("%d cores, %s/%s. A Java word count of %d maps and 2 reduces: Job.waitForCompletion, median (least to most) of %d.\n", runtime.NumCPU(), runtime.GOOS, runtime.GOARCH, maps, b.rounds)
 	for _, c := range contenders {
-		slices.Sort(c.times)
-		fmt.Printf("  %-16s %5.1f s (%.1f to %.1f); the cluster started in %.1f s\n", c.name, (c.times[b.rounds/2]+c.times[(b.rounds-1)/2]).Seconds()/2, c.times[0].Seconds(), c.times[b.rounds-1].Seconds(), c.started.Seconds())
+		s := bench.Summarize(c.seconds)
+		fmt.Printf("  %-16s %5.1f s (%.1f to %.1f); the cluster started in %.1f s\n", c.name, s.Median, s.Min, s.Max, c.started.Seconds())
 	}
 	return nil
 }
 
 // prepare writes the input, and sets what both clusters pass on to their containers.
-func (b *bench) prepare(java string) error {
+func (b *benchmark) prepare(java string) error {
 	java, err := filepath.EvalSymlinks(java)
 	input, share := filepath.Join(b.dir, "in"), filepath.Join(b.dir, "share/hadoop")
 	err = errors.Join(err, os.Setenv("JAVA_HOME", filepath.Dir(filepath.Dir(java))), os.Setenv("HADOOP_COMMON_HOME", b.dir), os.Mkdir(input, 0o777),
@@ -125,7 +127,7 @@ func (b *bench) prepare(java string) error {
 	return err
 }
 
-func (b *bench) java(ctx context.Context, conf string, args ...string) *exec.Cmd {
+func (b *benchmark) java(ctx context.Context, conf string, args ...string) *exec.Cmd {
 	classPath := strings.Join([]string{conf, b.programs, filepath.Join(b.cache, "programs.jar"), filepath.Join(b.cache, "hadoop/*")}, ":")
 	cmd := exec.CommandContext(ctx, "java", append([]string{"--add-opens=java.base/java.lang=ALL-UNNAMED", "-Djava.io.tmpdir=" + b.dir, "-Dhadoop.tmp.dir=" + b.dir, "-cp", classPath}, args...)...)
 	cmd.Dir = b.dir
@@ -134,7 +136,7 @@ func (b *bench) java(ctx context.Context, conf string, args ...string) *exec.Cmd
 
 var millis = regexp.MustCompile(`(?m)^MILLIS=(\d+)$`)
 
-func (b *bench) wordCount(ctx context.Context, c *contender) (time.Duration, error) {
+func (b *benchmark) wordCount(ctx context.Context, c *contender) (time.Duration, error) {
 	ctx, cancel := context.WithTimeout(ctx, runLimit)
 	defer cancel()
 	output := filepath.Join(b.dir, "out")

@@ -1,9 +1,7 @@
 package testtask
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -75,7 +73,7 @@ func containers(notices []*api.Container) (records []history.Container) {
 
 func (v *recordedMaster) record(call *history.MasterCall, do func() error) error {
 	call.Attempt, call.Call, call.Outcome = v.attempt, history.Monotonic(), history.Unknown
-	if err := v.write(call); err != nil {
+	if err := appendRecord(v.file, call); err != nil {
 		return err
 	}
 	err := do()
@@ -85,38 +83,16 @@ func (v *recordedMaster) record(call *history.MasterCall, do func() error) error
 	} else if failure, ok := errors.AsType[*client.Error](err); ok && errors.Is(err, client.ErrRefused) {
 		call.Outcome, call.Reason, call.Error = history.Refused, failure.Reason, fmt.Sprintf("%.300s", err)
 	}
-	return errors.Join(err, v.write(call))
-}
-
-// write begins with a line break, which ends any line whose writer was killed in the middle of it.
-func (v *recordedMaster) write(call *history.MasterCall) error {
-	text, _ := json.Marshal(call) // It has no field that can fail.
-	_, err := v.file.Write(append([]byte{'\n'}, text...))
-	return err
+	return errors.Join(err, appendRecord(v.file, call))
 }
 
 // ReadCalls returns the calls that masters have recorded, each caller's in order, with times counted from origin.
 func ReadCalls(path string, origin time.Duration) ([]history.MasterCall, error) {
-	text, err := os.ReadFile(path)
-	type identity struct {
-		attempt string
-		call    history.Time
-	}
-	var calls []history.MasterCall
-	positions := map[identity]int{}
-	for encoded := range bytes.Lines(text) {
-		var call history.MasterCall
-		if json.Unmarshal(encoded, &call) != nil {
-			continue // Its writer did not live to act on it.
-		}
-		call.Call -= origin
-		if call.Return != 0 {
-			call.Return -= origin
-		}
-		if i, seen := positions[identity{call.Attempt, call.Call}]; seen {
-			calls[i] = call
-		} else {
-			positions[identity{call.Attempt, call.Call}], calls = len(calls), append(calls, call)
+	calls, err := readRecords(path, func(call history.MasterCall) string { return fmt.Sprintf("%s %d", call.Attempt, call.Call) })
+	for i := range calls {
+		calls[i].Call -= origin
+		if calls[i].Return != 0 {
+			calls[i].Return -= origin
 		}
 	}
 	return calls, err

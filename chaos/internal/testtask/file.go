@@ -3,7 +3,9 @@ package testtask
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io"
 	"os"
 	"slices"
 	"time"
@@ -11,43 +13,48 @@ import (
 	"example.com/jobtracker/chaos/internal/history"
 )
 
-// line says that a process was alive. Times are readings of history.Monotonic.
-type line struct {
-	Attempt        string
-	PID            int
-	Detached       bool `json:",omitempty"`
-	Started, Alive time.Duration
-	Exit           *int `json:",omitempty"`
+// appendRecord makes one write, so that the records of different processes never mix. It begins with a line
+// break, which ends any line whose writer was killed in the middle of it.
+func appendRecord(file *os.File, record any) error {
+	text, _ := json.Marshal(record) // No record has a field that can fail.
+	_, err := file.Write(append([]byte{'\n'}, text...))
+	return err
 }
 
-// Read returns the processes that have written to a file, with times counted from origin.
-func Read(path string, origin time.Duration) ([]history.Run, error) {
+// readRecords returns the last record with each key, in the order in which the keys first appear.
+func readRecords[T any](path string, keyOf func(T) string) (records []T, err error) {
 	text, err := os.ReadFile(path)
 	if err != nil {
 		return nil, err
 	}
-	type identity struct {
-		pid     int
-		started time.Duration
-	}
-	var runs []history.Run
-	positions := map[identity]int{}
-	// The last line may still be on its way.
-	for encoded := range bytes.Lines(text[:bytes.LastIndexByte(text, '\n')+1]) {
-		// A process that is killed in the middle of a write leaves the start of a line before the next.
-		encoded = encoded[max(bytes.LastIndexByte(encoded, '{'), 0):]
-		var l line
-		if err := json.Unmarshal(encoded, &l); err != nil {
+	positions := map[string]int{}
+	for line := range bytes.SplitSeq(text, []byte("\n")) {
+		var record T
+		err := json.NewDecoder(bytes.NewReader(line)).Decode(&record)
+		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+			continue // It is still on its way, or its writer did not live to act on it.
+		} else if err != nil {
 			return nil, fmt.Errorf("%s: %w", path, err)
 		}
-		i, seen := positions[identity{l.PID, l.Started}]
-		if !seen {
-			i, runs = len(runs), append(runs, history.Run{Attempt: l.Attempt, PID: l.PID, Detached: l.Detached})
-			positions[identity{l.PID, l.Started}] = i
+		key := keyOf(record)
+		if i, seen := positions[key]; seen {
+			records[i] = record
+		} else {
+			positions[key] = len(records)
+			records = append(records, record)
 		}
-		runs[i].Span, runs[i].Exit = history.Span{Start: l.Started - origin, End: l.Alive - origin}, l.Exit
 	}
-	return runs, nil
+	return records, nil
+}
+
+// Read returns the processes that have written to a file, with times counted from origin, a reading of history.Monotonic.
+func Read(path string, origin time.Duration) ([]history.Run, error) {
+	runs, err := readRecords(path, func(run history.Run) string { return fmt.Sprint(run.PID, int64(run.Start)) })
+	for i := range runs {
+		runs[i].Start -= origin
+		runs[i].End -= origin
+	}
+	return runs, err
 }
 
 // Survivors returns the attempts that still have one of these processes.

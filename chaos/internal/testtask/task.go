@@ -88,9 +88,9 @@ func Main(role string) int {
 		return 1
 	}
 	defer file.Close()
-	p := process{Task: task, file: file, line: line{
+	p := process{Task: task, file: file, Run: history.Run{
 		Attempt: cmp.Or(os.Getenv("mapreduce_task_attempt_id"), os.Getenv("JOBTRACKER_ATTEMPT_ID")),
-		PID:     os.Getpid(), Started: history.Monotonic(), Detached: role == child,
+		PID:     os.Getpid(), Span: history.Span{Start: history.Monotonic()}, Detached: role == child,
 	}}
 	status := 0
 	if err := cmp.Or(p.beat(), p.work(role)); err != nil {
@@ -108,14 +108,14 @@ func Main(role string) int {
 
 type process struct {
 	Task
-	line
+	history.Run
 	file *os.File
 }
 
-// beat appends one line in one write, so that lines of different processes never mix.
+// beat records that the process is still alive.
 func (p *process) beat() error {
-	p.Alive = history.Monotonic()
-	return json.NewEncoder(p.file).Encode(p.line)
+	p.End = history.Monotonic()
+	return appendRecord(p.file, p.Run)
 }
 
 func (p *process) work(role string) error {
@@ -147,7 +147,7 @@ func (p *process) work(role string) error {
 }
 
 func (p *process) wait() error {
-	for left := p.For; left > 0; left = p.Started + p.For - history.Monotonic() {
+	for left := p.For; left > 0; left = p.Start + p.For - history.Monotonic() {
 		if _, err := os.Stat(p.Until); err == nil {
 			return nil
 		}

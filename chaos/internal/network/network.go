@@ -126,36 +126,33 @@ func (n *Network) Accept(target string) (err error) {
 
 // Impose puts a rule in force, beside any others.
 func (n *Network) Impose(rule Rule) *Fault {
+	n.mu.Lock()
+	defer n.mu.Unlock()
 	fault := &Fault{rule: rule, network: n}
-	n.change(func(faults []*Fault) []*Fault { return append(faults, fault) })
+	n.faults = append(n.faults, fault)
+	n.changed.Notify()
 	return fault
 }
 
 // Lift ends the fault. What it held back is delivered.
 func (f *Fault) Lift() {
-	f.network.change(func(faults []*Fault) []*Fault {
-		return slices.DeleteFunc(faults, func(other *Fault) bool { return other == f })
-	})
-}
-
-func (n *Network) change(edit func([]*Fault) []*Fault) {
+	n := f.network
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.faults = edit(slices.Clone(n.faults))
+	n.faults = slices.DeleteFunc(n.faults, func(other *Fault) bool { return other == f })
 	n.changed.Notify()
 }
 
 // faultsOn returns the faults that apply to a flow now, and a channel that is closed when they change.
 func (n *Network) faultsOn(from, to string, gossip bool) (matching []*Fault, changed <-chan struct{}) {
 	n.mu.Lock()
-	faults, changed := n.faults, n.changed.Next()
-	n.mu.Unlock()
-	for _, fault := range faults {
+	defer n.mu.Unlock()
+	for _, fault := range n.faults {
 		if (gossip || !fault.rule.GossipOnly) && fault.rule.Matches(from, to) {
 			matching = append(matching, fault)
 		}
 	}
-	return matching, changed
+	return matching, n.changed.Next()
 }
 
 // Between matches both directions between two groups.

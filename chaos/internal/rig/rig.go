@@ -120,6 +120,17 @@ func Without(members []*Member, others ...*Member) []*Member {
 	return slices.DeleteFunc(slices.Clone(members), func(m *Member) bool { return slices.Contains(others, m) })
 }
 
+// AskAll asks some members at once, and returns the answers in the members' order.
+func AskAll[T any](members []*Member, ask func(*Member) T) []T {
+	answers := make([]T, len(members))
+	var asking sync.WaitGroup
+	for i, m := range members {
+		asking.Go(func() { answers[i] = ask(m) })
+	}
+	asking.Wait()
+	return answers
+}
+
 // Client returns a client whose calls pass through the proxies. Servers defaults to all of them, and
 // the token is used as it is given.
 func (r *Rig) Client(config client.Config) (*client.Client, error) {
@@ -136,21 +147,11 @@ func (r *Rig) Admin() (*client.Client, error) { return client.New(r.cluster.Clie
 // Leader waits until a server says that it leads, and returns the one with the highest term.
 func (r *Rig) Leader(ctx context.Context) (leader *Member, term uint64, err error) {
 	err = Await(ctx, func() error {
-		var (
-			asking sync.WaitGroup
-			mu     sync.Mutex
-		)
-		for _, m := range r.Servers {
-			asking.Go(func() {
-				about := m.About(ctx)
-				mu.Lock()
-				defer mu.Unlock()
-				if about.GetState() == "leader" && about.GetTerm() > term {
-					leader, term = m, about.GetTerm()
-				}
-			})
+		for i, about := range AskAll(r.Servers, func(m *Member) *api.Server { return m.About(ctx) }) {
+			if about.GetState() == "leader" && about.GetTerm() > term {
+				leader, term = r.Servers[i], about.GetTerm()
+			}
 		}
-		asking.Wait()
 		if leader == nil {
 			return errors.New("no server leads")
 		}

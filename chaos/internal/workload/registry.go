@@ -51,10 +51,6 @@ type registry struct {
 	work, retriable []*job
 }
 
-func (r *registry) init(cpus float64) {
-	r.cpus, r.named, r.withKeys = cpus, map[string]*job{}, map[string][]*job{}
-}
-
 // next returns a number that is unique in the run.
 func (r *registry) next() int {
 	r.mu.Lock()

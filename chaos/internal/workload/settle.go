@@ -118,23 +118,16 @@ func (w *Workload) unblock(ctx context.Context) (problems []string) {
 
 // CompareStates records the hash of every server's state, and reports whether all were at one index.
 func (w *Workload) CompareStates(ctx context.Context) bool {
-	indexes := make(chan uint64)
-	for _, m := range w.rig.Servers {
-		go func() {
-			hash, err := m.Direct().HashState(ctx)
-			if err == nil {
-				w.recorder.With(func(h *history.History) {
-					h.Hashes = append(h.Hashes, history.Hash{At: w.recorder.Now(), Server: m.Name, Index: hash.GetIndex(), Sum: hash.GetSha256()})
-				})
-			}
-			indexes <- hash.GetIndex()
-		}()
-	}
-	var all []uint64
-	for range w.rig.Servers {
-		all = append(all, <-indexes)
-	}
-	return slices.Min(all) == slices.Max(all) && all[0] != 0
+	indexes := rig.AskAll(w.rig.Servers, func(m *rig.Member) uint64 {
+		hash, err := m.Direct().HashState(ctx)
+		if err == nil {
+			w.recorder.With(func(h *history.History) {
+				h.Hashes = append(h.Hashes, history.Hash{At: w.recorder.Now(), Server: m.Name, Index: hash.GetIndex(), Sum: hash.GetSha256()})
+			})
+		}
+		return hash.GetIndex()
+	})
+	return slices.Min(indexes) == slices.Max(indexes) && indexes[0] != 0
 }
 
 // readFinal fails if any job changed while it read.

@@ -48,7 +48,7 @@ type caller struct {
 // New prepares the input files in dir, the clients and the queues, and starts to watch events. The caller must Close it.
 func New(ctx context.Context, r *rig.Rig, recorder *history.Recorder, dir string, seed uint64) (_ *Workload, err error) {
 	w := &Workload{rig: r, recorder: recorder, dir: dir, stopWatching: func() {}}
-	w.registry.init(r.Config.NodeCPUs * float64(len(r.Nodes)))
+	w.registry = registry{cpus: r.Config.NodeCPUs * float64(len(r.Nodes)), named: map[string]*job{}, withKeys: map[string][]*job{}}
 	defer func() {
 		if err != nil {
 			w.Close()

@@ -42,7 +42,7 @@ func onEachRunner(t *testing.T, b storagetest.Backend, test func(*testing.T, *se
 			}
 		}
 		cluster := clustertest.Start(t, devcluster.Config{Servers: 1, Nodes: 2})
-		s.env = append(s.env, cluster.Env())
+		s.env = append(s.env, cluster.Environ()...)
 		test(t, s)
 	})
 }

@@ -139,9 +139,6 @@ func (c *Cluster) Addresses() []string {
 	return addresses
 }
 
-// Env returns the variable that points a client at the cluster, as NAME=VALUE. A secure one needs all of Environ.
-func (c *Cluster) Env() string { return "JOBTRACKER_SERVERS=" + strings.Join(c.Addresses(), ",") }
-
 // Start starts every member that does not run, and waits until the cluster is ready.
 func (c *Cluster) Start(ctx context.Context) error {
 	for _, member := range c.Members() {
@@ -232,8 +229,9 @@ func (c *Cluster) ClientConfig() client.Config {
 // Environ is ClientConfig as variables, each NAME=VALUE.
 func (c *Cluster) Environ() []string {
 	config := c.ClientConfig()
-	if config.CAFile == "" {
-		return []string{c.Env()}
+	variables := []string{"JOBTRACKER_SERVERS=" + strings.Join(config.Servers, ",")}
+	if config.CAFile != "" {
+		variables = append(variables, "JOBTRACKER_CA="+config.CAFile, "JOBTRACKER_TOKEN="+config.Token)
 	}
-	return []string{c.Env(), "JOBTRACKER_CA=" + config.CAFile, "JOBTRACKER_TOKEN=" + config.Token}
+	return variables
 }

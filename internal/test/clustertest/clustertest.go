@@ -22,9 +22,9 @@ import (
 // coverDir is where `make cover` has every process write its counts, or empty.
 var coverDir = os.Getenv("CLUSTERTEST_COVERDIR")
 
-// build links into the checkout's ignored .cache folder. The packages of one test run share the file,
-// since go build leaves a binary that is up to date alone.
-var build = sync.OnceValues(func() (string, error) {
+// Build returns the path of the jobtracker program, which it links once into the checkout's ignored .cache folder.
+// The packages of one test run share the file, since go build leaves a binary that is up to date alone.
+var Build = sync.OnceValues(func() (string, error) {
 	_, source, _, _ := runtime.Caller(0)
 	root := filepath.Join(filepath.Dir(source), "..", "..", "..")
 	dir := filepath.Join(root, ".cache", fmt.Sprintf("test-%d", os.Getuid()))
@@ -66,13 +66,10 @@ func racing() bool {
 	return ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 }
 
-// Build returns the path of the jobtracker program, which it builds once.
-func Build() (string, error) { return build() }
-
 // Binary is Build for a test.
 func Binary(t testing.TB) string {
 	t.Helper()
-	binary, err := build()
+	binary, err := Build()
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -17,7 +17,7 @@ import (
 
 func TestStreamingCasesOnACluster(t *testing.T) {
 	r := start(t, devcluster.Config{Servers: 3, Nodes: 2})
-	casetest.Run(t, casetest.Binary(clustertest.Binary(t), r.Env()))
+	casetest.Run(t, casetest.Binary(clustertest.Binary(t), r.Environ()...))
 }
 
 // gate is shell that notes a task's node in a file, and waits for another file.
@@ -36,7 +36,7 @@ func (r *rig) count(beforeMap, beforeReduce string, settings ...string) string {
 		args = append(args, "-D", setting)
 	}
 	command := exec.CommandContext(r.ctx, clustertest.Binary(r), args...)
-	command.Env = append(command.Environ(), r.Env())
+	command.Env = append(command.Environ(), r.Environ()...)
 	if output, err := command.CombinedOutput(); err != nil {
 		r.Fatalf("%v: %s", err, output)
 	}

@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	probeEvery    = 20 * time.Millisecond
-	probePatience = 500 * time.Millisecond
+	probeEvery   = 20 * time.Millisecond
+	probeTimeout = 500 * time.Millisecond
 )
 
 // Finder finds the leader for many nodes at once. Real nodes each ask for themselves, on machines of their own.
@@ -28,7 +28,7 @@ type Finder struct {
 
 // NewFinder returns a finder among some servers.
 func NewFinder(servers []string) *Finder {
-	return &Finder{servers: servers, client: &http.Client{Timeout: probePatience, Transport: &http.Transport{DisableKeepAlives: true}}}
+	return &Finder{servers: servers, client: &http.Client{Timeout: probeTimeout, Transport: &http.Transport{DisableKeepAlives: true}}}
 }
 
 // leaderSince returns the address of a server that has said, since a time, that it leads.

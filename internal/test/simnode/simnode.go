@@ -115,7 +115,8 @@ func (n *Node) obey(orders *wirepb.Orders) (ended []*statepb.AttemptEnd) {
 	for _, start := range orders.Start {
 		if _, known := n.attempts[start.AttemptId]; !known {
 			n.Starts.Add(1)
-			if n.attempts[start.AttemptId] = nil; !n.Endless {
+			n.attempts[start.AttemptId] = nil
+			if !n.Endless {
 				end(start.AttemptId, api.Attempt_SUCCEEDED)
 			}
 		}

@@ -140,7 +140,7 @@ func (r *streamingRun) locally(ctx context.Context) error {
 	}
 	ctx, stop := whileAttached(ctx)
 	defer stop()
-	job := &api.Job{Name: r.command.Job.Name, Kind: "streaming", State: api.Job_RUNNING, Stages: []*api.Stage{{Name: "reduce", Tasks: int64(r.command.Layout.Reducers)}}}
+	job := &api.Job{Name: r.command.Job.Name, Kind: "streaming", State: api.Job_RUNNING, Stages: []*api.Stage{{Name: "reduce", Tasks: int64(r.command.Config.Reducers)}}}
 	counters, err := localrun.Streaming(ctx, r.command.Job, func(event mapreduce.Event) {
 		first := job.Id == ""
 		job.Id, job.MapProgress, job.ReduceProgress = event.JobID, event.Map, event.Reduce
@@ -225,7 +225,7 @@ func (r *streamingRun) onCluster(ctx context.Context, c *client.Client) error {
 func (r *streamingRun) finish(job *api.Job) error {
 	status := 0
 	if job.GetState() == api.Job_SUCCEEDED {
-		r.reporter.Succeeded(job.Counters, r.command.Layout.Output)
+		r.reporter.Succeeded(job.Counters, r.command.Config.Output.Dir.String())
 	} else {
 		diagnostics := job.GetDiagnostics()
 		if job.GetFailure() != nil {

@@ -16,6 +16,7 @@ import (
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/fsm"
 	"example.com/jobtracker/internal/hadoop/mapreduce"
+	"example.com/jobtracker/internal/hadoop/mapreduce/conf"
 	"example.com/jobtracker/internal/model/ability"
 	"example.com/jobtracker/internal/model/statepb"
 	"example.com/jobtracker/internal/storage"
@@ -104,28 +105,28 @@ func streamingStages(spec *api.JobSpec, streaming *api.Streaming) ([]*statepb.St
 	if spec.Array != nil || spec.Retries != 0 || spec.RetryDelay != nil {
 		return nil, errors.New("a streaming job cannot be an array or set retries or their delay; use mapreduce.map.maxattempts and mapreduce.reduce.maxattempts")
 	}
-	layout, err := mapreduce.Describe(streaming.GetSettings())
+	config, err := conf.ReadNew(streaming.GetSettings())
 	if err = cmp.Or(err, storage.CheckJobSettings(streaming.GetStorageSettings()), storage.CheckJobSettings(spec.Submitter.GetStorage())); err != nil {
 		return nil, err
 	}
-	if layout.Reducers > fsm.MaxStageTasks {
-		return nil, fmt.Errorf("%d reducers are over the limit of %d", layout.Reducers, fsm.MaxStageTasks)
+	if config.Reducers > fsm.MaxStageTasks {
+		return nil, fmt.Errorf("%d reducers are over the limit of %d", config.Reducers, fsm.MaxStageTasks)
 	}
-	work := func(name string, l mapreduce.StageLayout) *statepb.StagePlan {
+	work := func(name string, stage conf.Stage) *statepb.StagePlan {
 		return &statepb.StagePlan{
-			Name: name, MilliCpu: int64(l.CPUs) * 1000, MemoryBytes: l.MemoryBytes, MaxAttempts: int32(cmp.Or(min(l.MaxAttempts, maxRetries+1), 1)),
-			MaxFailures: new(int64), ToleratedPercent: int32(l.ToleratedFailurePercent), Speculative: l.Speculative,
+			Name: name, MilliCpu: int64(stage.CPUs) * 1000, MemoryBytes: stage.MemoryBytes, MaxAttempts: int32(cmp.Or(min(stage.MaxAttempts, maxRetries+1), 1)),
+			MaxFailures: new(int64), ToleratedPercent: int32(stage.ToleratedFailurePercent), Speculative: stage.Speculative,
 		}
 	}
-	maps := work(mapreduce.StageMap, layout.Map)
+	maps := work(mapreduce.StageMap, config.Map)
 	setup := &statepb.StagePlan{
 		Name: mapreduce.StageSetup, Tasks: 1, MaxAttempts: bookkeepingAttempts, MaxFailures: new(int64),
 		Properties: &statepb.StageProperties{Bookkeeping: true, SizesNextStage: true},
 	}
 	stages := []*statepb.StagePlan{setup, maps}
-	if layout.Reducers > 0 {
-		reduces := work(mapreduce.StageReduce, layout.Reduce)
-		maps.KeepsOutput, reduces.Tasks, reduces.Overlap = true, int64(layout.Reducers), 1-min(max(layout.SlowStart, 0), 1)
+	if config.Reducers > 0 {
+		reduces := work(mapreduce.StageReduce, config.Reduce)
+		maps.KeepsOutput, reduces.Tasks, reduces.Overlap = true, int64(config.Reducers), 1-min(max(config.SlowStart, 0), 1)
 		stages = append(stages, reduces)
 	}
 	cleanup := &statepb.StagePlan{

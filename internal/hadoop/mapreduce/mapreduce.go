@@ -10,7 +10,6 @@ package mapreduce
 import (
 	"context"
 	"io"
-	"time"
 
 	"example.com/jobtracker/internal/storage"
 )
@@ -40,28 +39,6 @@ type File struct {
 	Path    string // absolute
 	Alias   string // its name in the working folder: one path element
 	Archive bool   // unpack it into a folder of that name; Path's suffix tells the format
-}
-
-// Layout is what a scheduler needs to know of a job.
-type Layout struct {
-	Reducers    int
-	Map, Reduce StageLayout
-	// Timeout is how long a task may be silent, 0 for no limit. RunTask enforces it.
-	Timeout time.Duration
-	// SlowStart is the fraction of the maps that must have won before reduces start.
-	SlowStart float64
-	Output    string // the output folder, as a URI
-	// Warnings are about settings that are valid and unlikely to do what was meant.
-	Warnings []string
-}
-
-// StageLayout describes the tasks of the map or the reduce stage.
-type StageLayout struct {
-	MemoryBytes             int64 // 0 when unset
-	CPUs                    int   // 0 when unset
-	MaxAttempts             int
-	ToleratedFailurePercent int
-	Speculative             bool
 }
 
 // Task is one attempt to run.
@@ -133,7 +110,6 @@ type Winner struct {
 type Progress struct {
 	Fraction float64
 	Status   string
-	Counters Counters // totals so far
 }
 
 // Event is news from the local runner. The first has only JobID set.

@@ -75,14 +75,13 @@ func runAttempt(ctx context.Context, task Task, host Host, config *conf.Config, 
 	if err != nil {
 		return Result{}, err
 	}
-	_, result.Counters = a.log.snapshot()
+	result.Counters = a.log.totals()
 	return result, nil
 }
 
 func (a *attempt) reportProgress(ctx context.Context) {
 	for loop.Sleep(ctx, progressInterval) {
-		status, counters := a.log.snapshot()
-		a.host.ReportProgress(Progress{math.Float64frombits(a.fraction.Load()), status, counters})
+		a.host.ReportProgress(Progress{math.Float64frombits(a.fraction.Load()), a.log.lastStatus()})
 	}
 }
 

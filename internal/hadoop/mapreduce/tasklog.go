@@ -43,13 +43,16 @@ func (l *taskLog) warn(name string, n int64) {
 	}
 }
 
-func (l *taskLog) snapshot() (status string, counters Counters) {
+func (l *taskLog) lastStatus() string {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	counters = Counters{}
-	counters.Merge(l.counters)
-	counters.Merge(l.own)
-	return l.status, counters
+	return l.status
+}
+
+// totals is called once, after the attempt's commands have ended.
+func (l *taskLog) totals() Counters {
+	l.counters.Merge(l.own)
+	return l.counters
 }
 
 // read handles one command's stderr. If muted, its reporter lines have no effect.

@@ -44,7 +44,7 @@ func runLocally(ctx context.Context, dir string, args []string) (status int, std
 	if err != nil {
 		reporter.Failed("FAILED", err.Error(), counters)
 	} else {
-		reporter.Succeeded(counters, command.Layout.Output)
+		reporter.Succeeded(counters, command.Config.Output.Dir.String())
 	}
 	return streaming.ExitStatus(err), log.String()
 }

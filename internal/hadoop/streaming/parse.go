@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"example.com/jobtracker/internal/base/umask"
-	"example.com/jobtracker/internal/hadoop/mapreduce"
 	"example.com/jobtracker/internal/hadoop/mapreduce/conf"
 	"example.com/jobtracker/internal/model/ability"
 	"example.com/jobtracker/internal/storage"
@@ -141,13 +140,13 @@ func (p *parser) describe() (err error) {
 		return fail(ExitInvalid, "%s must be VERY_HIGH, HIGH, NORMAL, LOW or VERY_LOW, not %.100q", conf.Priority, priority)
 	}
 	p.NotifyURL = strings.TrimSpace(p.take(conf.NotifyURL))
-	if p.Layout, err = mapreduce.Describe(p.settings); err != nil {
+	if p.Config, err = conf.ReadNew(p.settings); err != nil {
 		if len(p.site.forJobs) > 0 {
 			err = fmt.Errorf("%w\nSettings also come from the site files in %s; -D NAME= unsets one", err, p.site.dir)
 		}
 		return &Error{ExitInvalid, err}
 	}
-	for _, warning := range p.Layout.Warnings {
+	for _, warning := range p.Config.Warnings {
 		if !slices.Contains(p.site.warnings, warning) {
 			p.Warnings = append(p.Warnings, warning)
 		}

@@ -10,6 +10,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"example.com/jobtracker/internal/hadoop/mapreduce"
+	"example.com/jobtracker/internal/hadoop/mapreduce/conf"
 	"example.com/jobtracker/internal/hadoop/streaming"
 	"example.com/jobtracker/internal/storage"
 )
@@ -39,7 +40,7 @@ func TestWhichSourceOfASettingWins(t *testing.T) {
 		"-numReduceTasks 8 ; -reducer NONE":                                      0,
 		`-D "mapred.reduce.tasks=${n}" ; -D n= 0x10 `:                            16,
 	} {
-		if got := parse(t, dir, options).Layout.Reducers; got != want {
+		if got := parse(t, dir, options).Config.Reducers; got != want {
 			t.Errorf("%s: %d reducers, want %d", options, got, want)
 		}
 	}
@@ -54,17 +55,21 @@ func TestSettingsMapToTheJob(t *testing.T) {
 	if got := command.Job.Settings["mapreduce.job.cache.files"]; got != "s3://bucket/x%2Cy#d" {
 		t.Errorf("fetched files: %s", got)
 	}
+	c := command.Config
+	if diff := cmp.Diff([]any{
+		1, 1500 * time.Millisecond, 0.8, "file:" + dir + "/out", []string(nil),
+		conf.Stage{MemoryBytes: 512 << 20, MaxAttempts: 4, SortBytes: 100 << 20},
+		conf.Stage{CPUs: 2, MaxAttempts: 9, Speculative: true, SortBytes: 100 << 20},
+	}, []any{c.Reducers, c.Timeout, c.SlowStart, c.Output.Dir.String(), c.Warnings, c.Map, c.Reduce}); diff != "" {
+		t.Errorf("(-want +got)\n%s", diff)
+	}
+	command.Config = nil
 	// These depend on this process's environment.
 	command.Job.Settings, command.Job.Umask, command.Job.Storage = nil, 0, storage.JobSettings{}
 	want := &streaming.Command{
 		Job: mapreduce.Job{Name: "nightly", Env: files{"A": "b=c d"}, Files: []mapreduce.File{
 			{Path: dir + "/a b.py", Alias: "m"}, {Path: dir + "/kit.tgz", Alias: "kit.tgz", Archive: true},
 		}},
-		Layout: mapreduce.Layout{
-			Reducers: 1, Timeout: 1500 * time.Millisecond, SlowStart: 0.8, Output: "file:" + dir + "/out",
-			Map:    mapreduce.StageLayout{MemoryBytes: 512 << 20, MaxAttempts: 4},
-			Reduce: mapreduce.StageLayout{CPUs: 2, MaxAttempts: 9, Speculative: true},
-		},
 		Queue: "etl", Priority: "VERY_HIGH", Background: true, Local: true,
 	}
 	if diff := cmp.Diff(want, command); diff != "" {

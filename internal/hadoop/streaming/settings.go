@@ -154,10 +154,9 @@ func (p *parser) lookup(name string) string {
 // ShownSettings lists the job's settings as NAME=VALUE, without the values that could be secrets: variables,
 // and settings that only commands read.
 func (c *Command) ShownSettings() (lines []string) {
-	engine, _ := conf.Read(c.Job.Settings) // Parse has checked them
 	for _, name := range slices.Sorted(maps.Keys(c.Job.Settings)) {
 		value := c.Job.Settings[name]
-		if !engine.Knows(name) || strings.Contains(name+".", ".env.") {
+		if !c.Config.Knows(name) || strings.Contains(name+".", ".env.") {
 			value = "(hidden)"
 		}
 		lines = append(lines, name+"="+value)

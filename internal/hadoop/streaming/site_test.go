@@ -46,8 +46,8 @@ func TestSiteFilesApplyInHadoopsOrder(t *testing.T) {
 	} {
 		t.Setenv("HADOOP_CONF_DIR", folder(t, c.site))
 		command := parse(t, dir, c.options)
-		if warns := strings.Contains(strings.Join(command.Warnings, ""), "final in"); command.Layout.Reducers != c.want || warns != c.warns {
-			t.Errorf("%s with %v: %d reducers, want %d; warnings: %q", c.options, c.site, command.Layout.Reducers, c.want, command.Warnings)
+		if warns := strings.Contains(strings.Join(command.Warnings, ""), "final in"); command.Config.Reducers != c.want || warns != c.warns {
+			t.Errorf("%s with %v: %d reducers, want %d; warnings: %q", c.options, c.site, command.Config.Reducers, c.want, command.Warnings)
 		}
 	}
 }

@@ -8,17 +8,18 @@ import (
 	"fmt"
 
 	"example.com/jobtracker/internal/hadoop/mapreduce"
+	"example.com/jobtracker/internal/hadoop/mapreduce/conf"
 )
 
 // Command is a parsed command line.
 type Command struct {
 	Job        mapreduce.Job
-	Layout     mapreduce.Layout
-	Queue      string // "" when unset
-	Priority   string // "", VERY_HIGH, HIGH, NORMAL, LOW or VERY_LOW
-	NotifyURL  string // to call when the job ends
-	Background bool   // submit and do not wait
-	Local      bool   // -jt local or mapreduce.framework.name=local: use the local runner
+	Config     *conf.Config // what Job.Settings say
+	Queue      string       // "" when unset
+	Priority   string       // "", VERY_HIGH, HIGH, NORMAL, LOW or VERY_LOW
+	NotifyURL  string       // to call when the job ends
+	Background bool         // submit and do not wait
+	Local      bool         // -jt local or mapreduce.framework.name=local: use the local runner
 	Verbose    bool
 	Help       bool // print Usage and exit 0; nothing else is set
 	Warnings   []string

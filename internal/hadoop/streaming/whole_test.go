@@ -215,8 +215,8 @@ func TestOptionsThatCannotChangeTheOutputAreNotRefused(t *testing.T) {
 }
 
 func TestHadoop3sNamesForMemoryAndCores(t *testing.T) {
-	layout := parse(t, t.TempDir(), "-mapper cat ; -D mapreduce.map.resource.memory-mb=512 ; -D mapreduce.reduce.resource.vcores=3").Layout
-	if layout.Map.MemoryBytes != 512<<20 || layout.Reduce.CPUs != 3 {
-		t.Errorf("got %+v", layout)
+	config := parse(t, t.TempDir(), "-mapper cat ; -D mapreduce.map.resource.memory-mb=512 ; -D mapreduce.reduce.resource.vcores=3").Config
+	if config.Map.MemoryBytes != 512<<20 || config.Reduce.CPUs != 3 {
+		t.Errorf("got %+v", config)
 	}
 }

@@ -34,8 +34,8 @@ type Config struct {
 	Fetched                   []Fetched
 
 	Map, Reduce      Stage
-	Timeout          time.Duration
-	SlowStart        float64
+	Timeout          time.Duration // how long a task may be silent, 0 for no limit
+	SlowStart        float64       // the fraction of the maps that must have won before reduces start
 	ReporterPrefix   string
 	IgnoreExitStatus bool
 
@@ -88,8 +88,8 @@ type Output struct {
 
 // Stage is the settings that maps and reduces each have.
 type Stage struct {
-	MemoryBytes             int64
-	CPUs                    int
+	MemoryBytes             int64 // 0 when unset
+	CPUs                    int   // 0 when unset
 	MaxAttempts             int
 	ToleratedFailurePercent int
 	Speculative             bool
@@ -126,6 +126,12 @@ func Read(settings map[string]string) (*Config, error) {
 	slices.Sort(v.warnings)
 	c.Warnings, c.Ineffective, c.known = slices.Compact(v.warnings), errors.Join(v.ineffective...), v.known
 	return c, errors.Join(v.problems...)
+}
+
+// ReadNew is Read for a job that is being submitted, which an ineffective setting refuses too.
+func ReadNew(settings map[string]string) (*Config, error) {
+	c, err := Read(settings)
+	return c, errors.Join(err, c.Ineffective)
 }
 
 // Knows reports whether a setting means something here, beyond being in the commands' environment.

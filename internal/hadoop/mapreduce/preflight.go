@@ -10,21 +10,6 @@ import (
 	"example.com/jobtracker/internal/hadoop/mapreduce/input"
 )
 
-// Describe validates settings and returns the job's layout. It does no I/O.
-func Describe(settings map[string]string) (Layout, error) {
-	c, err := conf.Read(settings)
-	if err = errors.Join(err, c.Ineffective); err != nil {
-		return Layout{}, err
-	}
-	stage := func(s conf.Stage) StageLayout {
-		return StageLayout{s.MemoryBytes, s.CPUs, s.MaxAttempts, s.ToleratedFailurePercent, s.Speculative}
-	}
-	return Layout{
-		Reducers: c.Reducers, Map: stage(c.Map), Reduce: stage(c.Reduce),
-		Timeout: c.Timeout, SlowStart: c.SlowStart, Output: c.Output.Dir.String(), Warnings: c.Warnings,
-	}, nil
-}
-
 // Preflight checks that the output does not exist, and that the input and the files given by URL do.
 func Preflight(ctx context.Context, job Job) error {
 	c, err := conf.Read(job.Settings)

@@ -11,9 +11,9 @@ import (
 
 func (a *app) hadoopCommand() *cobra.Command {
 	run := func(ctx context.Context, args []string) int {
-		return hadoopcli.Run(ctx, args, a.stdin, a.stdout, a.stderr, hadoopcli.Host{Jobtracker: a.runInner, Streaming: func(ctx context.Context, args []string) int {
+		return hadoopcli.Run(ctx, args, a.stdin, a.stdout, a.stderr, hadoopcli.Host{Jobtracker: a.runInner, Streaming: func(ctx context.Context, defaultFS string, args []string) int {
 			// Tools read Hadoop's lines through a terminal too, so they get no bar.
-			if err := a.stream(ctx, args, false); err != nil {
+			if err := a.stream(ctx, defaultFS, args, false); err != nil {
 				return a.report(ctx, err)
 			}
 			return 0

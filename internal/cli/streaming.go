@@ -38,7 +38,7 @@ func (a *app) streamingCommand() *cobra.Command {
 			if help, _ := command.Flags().GetBool("help"); help {
 				return command.Help()
 			}
-			return a.stream(command.Context(), args, terminal.For(a.stderr).Live)
+			return a.stream(command.Context(), "", args, terminal.For(a.stderr).Live)
 		},
 	}
 	a.connectionFlags(command.Flags())
@@ -83,20 +83,20 @@ type streamingRun struct {
 	bar bool
 }
 
-func (a *app) stream(ctx context.Context, args []string, bar bool) error {
-	err := a.parseAndStream(ctx, args, bar)
+func (a *app) stream(ctx context.Context, defaultFS string, args []string, bar bool) error {
+	err := a.parseAndStream(ctx, defaultFS, args, bar)
 	if exit := (*exitError)(nil); err == nil || errors.As(err, &exit) {
 		return err
 	}
 	return withStatus(streaming.ExitStatus(err), err)
 }
 
-func (a *app) parseAndStream(ctx context.Context, args []string, bar bool) error {
+func (a *app) parseAndStream(ctx context.Context, defaultFS string, args []string, bar bool) error {
 	cwd, err := os.Getwd()
 	if err != nil {
 		return err
 	}
-	command, err := streaming.Parse(args, cwd)
+	command, err := streaming.ParseOn(defaultFS, args, cwd)
 	if err != nil {
 		return err
 	}

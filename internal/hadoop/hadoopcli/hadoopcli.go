@@ -15,7 +15,6 @@ import (
 
 	"example.com/jobtracker/internal/base/version"
 	"example.com/jobtracker/internal/storage"
-	"example.com/jobtracker/internal/storage/hadoopconf"
 )
 
 // hadoopVersion is the release whose behaviour is matched. Clients choose their options by it.
@@ -40,8 +39,8 @@ yarn jar and yarn application -kill. Any other command goes to Hadoop's own, if 
 
 // Host is the rest of the command line. Its functions return an exit status.
 type Host struct {
-	// Streaming runs a job from Hadoop Streaming's options.
-	Streaming func(ctx context.Context, args []string) int
+	// Streaming runs a job from Hadoop Streaming's options. Its plain paths lie on defaultFS, unless the options choose otherwise.
+	Streaming func(ctx context.Context, defaultFS string, args []string) int
 	// Jobtracker runs a jobtracker command.
 	Jobtracker func(ctx context.Context, args []string) int
 }
@@ -127,33 +126,7 @@ func (c *invocation) stream(ctx context.Context, args []string) int {
 		return complain(c.stderr, exitFailed, "%s: %v", c.program, err)
 	}
 	// Plain paths must mean what they meant to the script's `hadoop fs`.
-	if defaultFS != "" && !choosesFS(args) {
-		args = append([]string{"-fs", defaultFS}, args...)
-	}
-	return c.Streaming(ctx, args)
-}
-
-// choosesFS reports whether a job's options, or its -conf files, name a default file system.
-func choosesFS(args []string) bool {
-	for i, arg := range args {
-		name, file, joined := strings.Cut(strings.TrimPrefix(arg, "-D"), "=")
-		if !joined && i+1 < len(args) {
-			file = args[i+1]
-		}
-		switch name {
-		case "-fs", "--fs", "-dfs", "fs.defaultFS", "fs.default.name":
-			return true
-		case "-conf", "--conf", "-additionalconfspec":
-			if info, err := os.Stat(file); err != nil || !info.Mode().IsRegular() {
-				continue // a pipe can be read only once, and the job reports any fault
-			}
-			properties, _ := hadoopconf.ReadFile(file)
-			if slices.ContainsFunc(properties, func(p hadoopconf.Property) bool { return isDefaultFS(p.Name) && p.Value != "" }) {
-				return true
-			}
-		}
-	}
-	return false
+	return c.Streaming(ctx, defaultFS, args)
 }
 
 // complain prints one line and returns status.

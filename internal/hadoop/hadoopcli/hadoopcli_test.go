@@ -21,10 +21,16 @@ func TestMain(m *testing.M) {
 			return 0
 		}
 	}
+	stream := func(ctx context.Context, defaultFS string, args []string) int {
+		if defaultFS == "" {
+			return show("job")(ctx, args)
+		}
+		return show("job on "+defaultFS)(ctx, args)
+	}
 	commands := map[string]func(){}
 	for _, program := range programs {
 		commands[program] = func() {
-			status := Run(context.Background(), append(ArgsFor(program)[1:], os.Args[1:]...), os.Stdin, os.Stdout, os.Stderr, Host{show("job"), show("jobtracker")})
+			status := Run(context.Background(), append(ArgsFor(program)[1:], os.Args[1:]...), os.Stdin, os.Stdout, os.Stderr, Host{stream, show("jobtracker")})
 			if status != 0 {
 				fmt.Fprintln(os.Stderr, "status", status) // for scripts to match
 			}

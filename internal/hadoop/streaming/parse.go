@@ -15,7 +15,10 @@ import (
 )
 
 // Parse reads args, resolving relative paths against cwd. Its errors are of type *Error.
-func Parse(args []string, cwd string) (*Command, error) {
+func Parse(args []string, cwd string) (*Command, error) { return ParseOn("", args, cwd) }
+
+// ParseOn is Parse with the default file system of a job whose options and -conf files name none.
+func ParseOn(defaultFS string, args []string, cwd string) (*Command, error) {
 	o, err := readOptions(args)
 	if err != nil {
 		return nil, err
@@ -28,7 +31,7 @@ func Parse(args []string, cwd string) (*Command, error) {
 			return nil, fail(ExitFailed, "-%s is required; -help lists the options", name)
 		}
 	}
-	p := &parser{options: o, cwd: cwd, settings: map[string]string{}, given: map[string]bool{}, shipped: map[string]string{}}
+	p := &parser{options: o, cwd: cwd, defaultFS: defaultFS, settings: map[string]string{}, given: map[string]bool{}, shipped: map[string]string{}}
 	defer p.store.Close()
 	p.Background, p.Verbose = o.has("background"), o.has("verbose") || o.has("debug")
 	for _, step := range []func() error{p.readSettings, p.readPaths, p.readFiles, p.readSteps, p.readEnv, p.readUmask, p.readStorage, p.describe} {
@@ -41,13 +44,14 @@ func Parse(args []string, cwd string) (*Command, error) {
 
 type parser struct {
 	Command
-	options  options
-	cwd      string
-	store    storage.Client
-	site     site
-	settings map[string]string
-	given    map[string]bool   // the settings that the command line or its files set or unset
-	shipped  map[string]string // sources, by alias
+	options   options
+	cwd       string
+	defaultFS string
+	store     storage.Client
+	site      site
+	settings  map[string]string
+	given     map[string]bool   // the settings that the command line or its files set or unset
+	shipped   map[string]string // sources, by alias
 }
 
 func (p *parser) warn(format string, args ...any) {

@@ -46,6 +46,9 @@ func (p *parser) readSettings() (err error) {
 	if err := p.readConfFiles(); err != nil {
 		return err
 	}
+	if p.defaultFS != "" && p.settings[conf.DefaultFS] == "" {
+		p.set(conf.DefaultFS, p.defaultFS)
+	}
 	if tracker := p.options.first("jt"); tracker != "" && tracker != "local" {
 		return fail(ExitInvalid, "-jt takes only local; name a cluster with --servers or JOBTRACKER_SERVERS")
 	}

@@ -84,7 +84,5 @@ func (s *server) serveYARN(ctx context.Context) error {
 	}
 	ownerOf := func(id ids.Job) string { return s.machine.View().Job(id.Seq).GetProfile().GetUser() }
 	manager := rm.NewServer(rm.Config{API: s.service.Mux(), Sealer: s.sealer, TrustUsers: s.YARNTrustUsers, OwnerOf: ownerOf, Log: s.Log})
-	defer manager.Close()
-	defer context.AfterFunc(ctx, manager.Close)()
-	return manager.Serve(s.yarn)
+	return manager.Serve(ctx, s.yarn)
 }

@@ -33,9 +33,9 @@ type connection struct {
 	calls   sync.WaitGroup
 }
 
-func (s *Server) serve(socket net.Conn) {
+func (s *Server) serve(ctx context.Context, socket net.Conn) {
 	c := &connection{server: s, socket: socket, in: bufio.NewReader(socket), caller: Caller{Address: socket.RemoteAddr().String()}}
-	ctx, cancel := context.WithCancel(s.ctx)
+	ctx, cancel := context.WithCancel(ctx)
 	context.AfterFunc(ctx, func() { _ = socket.Close() })
 	counted := &cancellingConn{socket, cancel}
 	s.connections.Add(counted)

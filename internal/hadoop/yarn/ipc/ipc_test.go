@@ -16,6 +16,7 @@ import (
 	"go.uber.org/goleak"
 	"google.golang.org/protobuf/proto"
 
+	"example.com/jobtracker/internal/base/loop"
 	"example.com/jobtracker/internal/hadoop/yarn/yarnpb"
 )
 
@@ -68,11 +69,8 @@ func serveTCP(t *testing.T, config Config) string {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	check(t, err)
 	s, served := NewServer(config), make(chan error)
-	go func() { served <- s.Serve(listener) }()
-	t.Cleanup(func() {
-		s.Close()
-		check(t, <-served)
-	})
+	go func() { served <- s.Serve(t.Context(), listener) }()
+	t.Cleanup(func() { check(t, <-served) })
 	return listener.Addr().String()
 }
 
@@ -149,10 +147,16 @@ func TestDirectivesAreReadWithTheirQuoting(t *testing.T) {
 
 // pipeTo connects to a server in memory, where a test's clock can be trusted.
 func pipeTo(t *testing.T, s *Server) net.Conn {
-	near, far := net.Pipe()
-	s.running.Go(func() { s.serve(far) })
-	t.Cleanup(s.Close)
+	near, _ := stoppablePipeTo(t, s)
 	return near
+}
+
+// stoppablePipeTo also returns what ends the server's side, and waits for it.
+func stoppablePipeTo(t *testing.T, s *Server) (near net.Conn, stop func()) {
+	near, far := net.Pipe()
+	stop = loop.Start(t.Context(), func(ctx context.Context) { s.serve(ctx, far) })
+	t.Cleanup(stop)
+	return near, stop
 }
 
 func TestSilentConnectionsAreClosed(t *testing.T) {
@@ -193,7 +197,8 @@ func TestCallsRunTogetherWithinABound(t *testing.T) {
 			}
 			return nil, ctx.Err()
 		}})
-		c, err := open(t.Context(), pipeTo(t, s), Identity{User: "etl"})
+		socket, stop := stoppablePipeTo(t, s)
+		c, err := open(t.Context(), socket, Identity{User: "etl"})
 		check(t, err)
 		go func() {
 			named := &yarnpb.RequestHeader{MethodName: new(""), DeclaringClassProtocolName: new(""), ClientProtocolVersion: new(uint64(1))}
@@ -208,7 +213,7 @@ func TestCallsRunTogetherWithinABound(t *testing.T) {
 			check(t, c.receive(&text{}))
 		}
 		synctest.Wait()
-		if s.Close(); running.Load() != 0 {
+		if stop(); running.Load() != 0 {
 			t.Errorf("%d calls outlive the server", running.Load())
 		}
 		if err := c.receive(&text{}); !errors.Is(err, io.EOF) {
@@ -234,7 +239,7 @@ func (*script) SetWriteDeadline(time.Time) error { return nil }
 
 func answerTo(s *Server, input []byte) *bytes.Buffer {
 	socket := &script{in: bytes.NewReader(input)}
-	s.serve(socket)
+	s.serve(context.Background(), socket)
 	return &socket.out
 }
 

@@ -72,7 +72,6 @@ func FuzzConnection(f *testing.F) {
 	f.Add(recording(f, "master.sent"))
 	f.Fuzz(func(t *testing.T, input []byte) {
 		s := recordedNode(t)
-		defer s.Close()
 		for out := answerTo(s, input); out.Len() > 0 && out.String() != notHTTP; {
 			reply, err := readFrame(out, maxResponseBytes)
 			check(t, err)

@@ -55,18 +55,12 @@ type Config struct {
 	Log         *slog.Logger
 }
 
-// Server answers calls on any number of listeners.
+// Server answers calls.
 type Server struct {
 	config      Config
 	connections *share.Connections
 	limiter     limiter
 	newNonce    func() string
-
-	ctx  context.Context
-	stop context.CancelFunc
-	// mu orders the start of a Serve against Close.
-	mu      sync.Mutex
-	running sync.WaitGroup
 }
 
 // NewServer starts nothing.
@@ -74,30 +68,23 @@ func NewServer(config Config) *Server {
 	if config.Log == nil {
 		config.Log = slog.New(slog.DiscardHandler)
 	}
-	s := &Server{config: config, connections: share.NewConnections(maxConnections), newNonce: rand.Text}
-	s.ctx, s.stop = context.WithCancel(context.Background())
-	return s
+	return &Server{config: config, connections: share.NewConnections(maxConnections), newNonce: rand.Text}
 }
 
-// Serve accepts connections until Close, and then returns nil. It closes the listener.
-func (s *Server) Serve(listener net.Listener) error {
-	s.mu.Lock()
-	if s.ctx.Err() != nil {
-		s.mu.Unlock()
-		_ = listener.Close()
-		return nil
-	}
-	s.running.Add(1)
-	s.mu.Unlock()
-	defer s.running.Done()
+// Serve accepts connections until ctx ends, and then returns nil. It closes the listener and the connections, and waits for the handlers.
+func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
+	var running sync.WaitGroup
+	defer running.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	defer listener.Close()
-	defer context.AfterFunc(s.ctx, func() { _ = listener.Close() })()
+	context.AfterFunc(ctx, func() { _ = listener.Close() })
 	for {
 		socket, err := listener.Accept()
 		switch {
 		case err == nil:
-			s.running.Go(func() { s.serve(socket) })
-		case s.ctx.Err() != nil:
+			running.Go(func() { s.serve(ctx, socket) })
+		case ctx.Err() != nil:
 			return nil
 		case errors.Is(err, net.ErrClosed):
 			return err
@@ -117,12 +104,4 @@ type cancellingConn struct {
 func (c *cancellingConn) Close() error {
 	c.cancel()
 	return c.Conn.Close()
-}
-
-// Close ends the listeners and connections, and waits for the handlers.
-func (s *Server) Close() {
-	s.mu.Lock()
-	s.stop()
-	s.mu.Unlock()
-	s.running.Wait()
 }

@@ -109,18 +109,17 @@ func (n *Node) Run(ctx context.Context) {
 	var servers sync.WaitGroup
 	defer servers.Wait()
 	if n.masters != nil {
-		serve := func(on func(net.Listener) error, listener net.Listener) {
-			if err := on(listener); ctx.Err() == nil {
+		report := func(listener net.Listener, err error) {
+			if ctx.Err() == nil {
 				n.cfg.Log.Error("stopped serving", "address", listener.Addr().String(), "error", err)
 			}
 		}
 		masters := ipc.NewServer(ipc.Config{Handler: n.methods().Handle, Password: n.password, UserOf: n.userOf, Log: n.cfg.Log,
 			TokenAdvice: "A master gets one with its first container on this node."})
-		defer masters.Close()
-		servers.Go(func() { serve(masters.Serve, n.masters) })
+		servers.Go(func() { report(n.masters, masters.Serve(ctx, n.masters)) })
 		reducers := shuffle.NewServer(n.shufflePort, n.shuffleJob, n.cfg.Log)
 		defer reducers.Close()
-		servers.Go(func() { serve(reducers.Serve, n.reducers) })
+		servers.Go(func() { report(n.reducers, reducers.Serve(n.reducers)) })
 		n.cfg.Log.Info("serving YARN", "address", n.Address(), "shuffle_port", n.shufflePort)
 	}
 	n.keepSweeping(ctx)

@@ -1,6 +1,7 @@
 package codec
 
 import (
+	"archive/tar"
 	"bufio"
 	"bytes"
 	"encoding/binary"
@@ -8,7 +9,6 @@ import (
 	"io"
 	"math/bits"
 	"slices"
-	"strconv"
 	"strings"
 )
 
@@ -48,7 +48,7 @@ var formats = []format{
 	{codec: framedSnappy, magic: []string{"\xff\x06\x00\x00sNaPpY"}, suffixes: []string{".sz"}},
 
 	{name: "a zip archive", magic: []string{"PK\x03\x04", "PK\x05\x06", "PK\x07\x08"}, suffixes: []string{".zip"}},
-	{name: "a tar archive", magic: anyStart, confirm: isTar, suffixes: []string{".tar"}},
+	{name: "a tar archive", magic: anyStart, confirm: IsTar, suffixes: []string{".tar"}},
 	{name: "a 7z archive", magic: []string{"7z\xbc\xaf\x27\x1c"}},
 	{name: "a RAR archive", magic: []string{"Rar!\x1a\x07"}},
 	{name: "a cpio archive", magic: []string{"070701", "070702", "070707", "\xc7\x71"}, confirm: isBinary},
@@ -151,18 +151,14 @@ func isBzip2(head []byte) bool {
 	return (marker == "1AY&SY" || marker == "\x17rE8P\x90") && isBinary(head)
 }
 
-// isTar goes by the header's checksum, since the oldest kind has no magic number.
-func isTar(head []byte) bool {
-	const sumAt, sumEnd, headerBytes = 148, 156, 512
-	if len(head) < headerBytes || !isBinary(head[:headerBytes]) {
+// IsTar has the library check the first header, since the oldest kind has no magic number. Zeros are no header.
+func IsTar(head []byte) bool {
+	const headerBytes = 512
+	if len(head) < headerBytes || len(bytes.Trim(head[:headerBytes], "\x00")) == 0 {
 		return false
 	}
-	var sum uint64
-	for _, b := range slices.Concat(head[:sumAt], []byte("        "), head[sumEnd:headerBytes]) {
-		sum += uint64(b)
-	}
-	stated, err := strconv.ParseUint(strings.Trim(string(head[sumAt:sumEnd]), " \x00"), 8, 64)
-	return err == nil && stated == sum
+	_, err := tar.NewReader(bytes.NewReader(head[:headerBytes])).Next()
+	return !errors.Is(err, tar.ErrHeader) // any other error is about what would follow the header
 }
 
 // isLzma expects properties, a dictionary of 2 or 3 times a power of two, a size that is unknown or likely, and a zero.

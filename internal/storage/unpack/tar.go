@@ -7,6 +7,8 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+
+	"example.com/jobtracker/internal/storage/codec"
 )
 
 const blockBytes = 512
@@ -20,15 +22,6 @@ const (
 
 var errCutTar = errors.New("it is cut short: the zeros that end a tar archive are missing")
 
-// isTarHeader goes by the checksum, since the oldest format has no magic number.
-func isTarHeader(block []byte) bool {
-	if len(block) < blockBytes || isZeros(block) {
-		return false
-	}
-	_, err := tar.NewReader(bytes.NewReader(block)).Next()
-	return !errors.Is(err, tar.ErrHeader)
-}
-
 func isZeros(block []byte) bool { return len(bytes.TrimLeft(block, "\x00")) == 0 }
 
 // extractTars unpacks each archive in a stream, as `cat a.tar b.tar` makes one, and reads on to its end, where
@@ -38,7 +31,7 @@ func extractTars(in *bufio.Reader, out *folder, checksummed bool) error {
 		switch block, err := in.Peek(blockBytes); {
 		case err != nil && err != io.EOF:
 			return err
-		case isTarHeader(block):
+		case codec.IsTar(block):
 			source := &endWatcher{Reader: in}
 			if err := extractTar(tar.NewReader(source), out); err != nil {
 				return err

@@ -68,7 +68,7 @@ func ExtractSome(ctx context.Context, archive, dir string, limits Limits, wanted
 
 func extract(f *os.File, out *folder) error {
 	in := bufio.NewReaderSize(f, codec.MaxPeekBytes)
-	if head, _ := in.Peek(blockBytes); isTarHeader(head) {
+	if head, _ := in.Peek(blockBytes); codec.IsTar(head) {
 		return extractTars(in, out, false)
 	}
 	packing, err := codec.Detect("", in.Peek)

@@ -45,16 +45,13 @@ func completeFlag(command *cobra.Command, flag string, complete cobra.Completion
 }
 
 func recentJobIDs(ctx context.Context, c *client.Client) ([]string, error) {
-	const most = 50
+	jobs, _, err := collectJobs(ctx, c, &api.ListJobsRequest{}, 50)
+	if err != nil {
+		return nil, err
+	}
 	words := []string{"last\tyour newest job"}
-	for job, err := range c.Jobs(ctx, &api.ListJobsRequest{PageSize: most}) {
-		if err != nil {
-			return nil, err
-		}
+	for _, job := range jobs {
 		words = append(words, job.GetId()+"\t"+job.GetState().String()+" "+terminal.Line(job.GetName()))
-		if len(words) > most {
-			break
-		}
 	}
 	return words, nil
 }

@@ -22,17 +22,10 @@ const (
 // manyStars is a run that the library would not match with nothing. Two are kept, since the first may be escaped.
 var manyStars = lazy.Regexp(`\*{3,}`)
 
+var globQuoter = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`, `]`, `\]`, `{`, `\{`, `}`, `\}`, `,`, `\,`)
+
 // QuoteGlob escapes s so that, as a pattern, it matches only itself.
-func QuoteGlob(s string) string {
-	var b strings.Builder
-	for i := range len(s) {
-		if strings.IndexByte(`\*?[]{},`, s[i]) >= 0 {
-			b.WriteByte('\\')
-		}
-		b.WriteByte(s[i])
-	}
-	return b.String()
-}
+func QuoteGlob(s string) string { return globQuoter.Replace(s) }
 
 // Glob gives what matches a Hadoop pattern (* ? [a-z] [^a] [!a] {a,b} and \ escapes), sorted by
 // name and with no repeats. Hidden names match too. No match is no error.

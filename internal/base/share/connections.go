@@ -1,8 +1,8 @@
 package share
 
 import (
-	"container/list"
 	"net"
+	"slices"
 	"sync"
 )
 
@@ -15,18 +15,13 @@ type Connections struct {
 	mu     sync.Mutex
 	ledger Ledger
 	// byHolder has each holder's connections, oldest first.
-	byHolder map[string]*list.List
-	places   map[net.Conn]place
-}
-
-type place struct {
-	holder  string
-	element *list.Element
+	byHolder map[string][]net.Conn
+	holderOf map[net.Conn]string
 }
 
 // NewConnections returns an empty table.
 func NewConnections(limit int64) *Connections {
-	return &Connections{limit: Amount{Items: limit}, byHolder: map[string]*list.List{}, places: map[net.Conn]place{}}
+	return &Connections{limit: Amount{Items: limit}, byHolder: map[string][]net.Conn{}, holderOf: map[net.Conn]string{}}
 }
 
 // Add counts a new connection, and closes another if there is no room. Remove it once it has ended.
@@ -36,7 +31,7 @@ func (c *Connections) Add(conn net.Conn) {
 	defer c.mu.Unlock()
 	c.insert(conn, "host "+host)
 	if holder, over := c.ledger.MustGiveUp(c.limit); over {
-		oldest := c.byHolder[holder].Front().Value.(net.Conn)
+		oldest := c.byHolder[holder][0]
 		c.remove(oldest)
 		_ = oldest.Close() // Its client takes this for a server that has restarted.
 	}
@@ -59,23 +54,21 @@ func (c *Connections) Remove(conn net.Conn) {
 }
 
 func (c *Connections) insert(conn net.Conn, holder string) {
-	if c.byHolder[holder] == nil {
-		c.byHolder[holder] = list.New()
-	}
-	c.places[conn] = place{holder, c.byHolder[holder].PushBack(conn)}
+	c.byHolder[holder] = append(c.byHolder[holder], conn)
+	c.holderOf[conn] = holder
 	c.ledger.Add(holder, One(0))
 }
 
 func (c *Connections) remove(conn net.Conn) (found bool) {
-	at, found := c.places[conn]
+	holder, found := c.holderOf[conn]
 	if !found {
 		return false
 	}
-	delete(c.places, conn)
-	c.ledger.Release(at.holder, One(0))
-	c.byHolder[at.holder].Remove(at.element)
-	if c.byHolder[at.holder].Len() == 0 {
-		delete(c.byHolder, at.holder)
+	delete(c.holderOf, conn)
+	c.ledger.Release(holder, One(0))
+	c.byHolder[holder] = slices.DeleteFunc(c.byHolder[holder], func(other net.Conn) bool { return other == conn })
+	if len(c.byHolder[holder]) == 0 {
+		delete(c.byHolder, holder)
 	}
 	return true
 }

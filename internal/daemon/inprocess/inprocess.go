@@ -3,12 +3,10 @@
 package inprocess
 
 import (
-	"bytes"
-	"cmp"
 	"context"
 	"errors"
-	"io"
 	"net/http"
+	"net/http/httptest"
 
 	"connectrpc.com/connect"
 
@@ -65,17 +63,8 @@ type direct struct {
 
 func (d direct) Do(r *http.Request) (*http.Response, error) {
 	defer r.Body.Close()
-	answer := &recorder{header: http.Header{}}
+	answer := httptest.NewRecorder()
 	r.RemoteAddr = d.from
 	d.handler.ServeHTTP(answer, r)
-	return &http.Response{StatusCode: cmp.Or(answer.status, http.StatusOK), Header: answer.header, Body: io.NopCloser(&answer.Buffer)}, nil
+	return answer.Result(), nil
 }
-
-type recorder struct {
-	bytes.Buffer
-	header http.Header
-	status int
-}
-
-func (r *recorder) Header() http.Header    { return r.header }
-func (r *recorder) WriteHeader(status int) { r.status = status }

@@ -51,6 +51,8 @@ func (l *taskLog) lastStatus() string {
 
 // totals is called once, after the attempt's commands have ended.
 func (l *taskLog) totals() Counters {
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	l.counters.Merge(l.own)
 	return l.counters
 }

@@ -57,12 +57,13 @@ type jobPage struct {
 	Why                    *api.ExplainJobResponse
 	Dependencies           []dependency
 	// Partial is set if the job has more attempts than were read.
-	Partial               bool
-	Causes                []*cause
-	Timeline              *timeline
-	Log                   *logView
-	Settings, Env, Hadoop []field
-	Groups                []counterGroup
+	Partial     bool
+	Causes      []*cause
+	Timeline    *timeline
+	Log         *logView
+	Settings    []field
+	Env, Hadoop map[string]string
+	Groups      []counterGroup
 }
 
 func (v *visit) job() error {
@@ -85,7 +86,7 @@ func (v *visit) job() error {
 		Secrets: secrets, MayAskSecrets: v.caller.GetUser() == job.User && v.hasRole(api.Token_USER) && !v.stale,
 		Job: job, Work: describe.Work(job), MayControl: found.MayControl && v.hasRole(api.Token_USER), CanRetry: job.State == api.Job_FAILED || job.State == api.Job_KILLED,
 		Priorities: []api.Priority{api.Priority_VERY_HIGH, api.Priority_HIGH, api.Priority_NORMAL, api.Priority_LOW, api.Priority_VERY_LOW},
-		Settings:   settings(job), Env: fields(job.Spec.GetEnv()), Hadoop: fields(job.Spec.GetStreaming().GetSettings()), Groups: groupCounters(job.Counters),
+		Settings:   settings(job), Env: job.Spec.GetEnv(), Hadoop: job.Spec.GetStreaming().GetSettings(), Groups: groupCounters(job.Counters),
 	}
 	if job.SchedulingInfo != "" && !job.State.Ended() {
 		if p.Why, err = read[api.ExplainJobResponse](v, apiconnect.JobServiceExplainJobProcedure, &api.ExplainJobRequest{Id: job.Id}); err != nil {
@@ -171,13 +172,6 @@ func taskName(job *api.Job, task *api.Task) string {
 		return task.Stage
 	}
 	return fmt.Sprintf("%s %d", task.Stage, task.Index)
-}
-
-func fields(values map[string]string) (all []field) {
-	for _, name := range sortedKeys(values) {
-		all = append(all, field{name, values[name]})
-	}
-	return all
 }
 
 func groupCounters(counters []*api.Counter) (groups []counterGroup) {

@@ -153,6 +153,7 @@ func (t *txn) markStop(attempt *statepb.Attempt, stop *statepb.Stop) {
 	t.touchNode(attempt.NodeId)
 }
 
+// touchNode lists a node in the entry's Changes, which makes the leader send it orders (see leader.Term.wakeWaiters).
 func (t *txn) touchNode(id string) {
 	if n := len(t.changes.Nodes); n == 0 || t.changes.Nodes[n-1] != id {
 		t.changes.Nodes = append(t.changes.Nodes, id)

@@ -24,7 +24,7 @@ func TestEachKindOfJobHasTheSamePropertiesAtVersion1(t *testing.T) {
 		"streaming":   {Kind: &api.JobSpec_Streaming{Streaming: &api.Streaming{Settings: streaming}}},
 	} {
 		old, present := NewAt(t, 1), New(t)
-		if refusal := old.View().Gate(old.Submission(spec)); refusal != nil {
+		if refusal := old.View().CheckVersion(old.Submission(spec)); refusal != nil {
 			t.Fatalf("%s: %v", kind, refusal)
 		}
 		oldSeq, seq := old.Submit(spec), present.Submit(spec)
@@ -42,7 +42,7 @@ func TestVersion1RefusesPropertiesThatNoRoleStandsFor(t *testing.T) {
 	submission := w.Submission(&api.JobSpec{})
 	submission.Plan[0].Properties = &statepb.StageProperties{LeavesFiles: true}
 	w.View().Downgrade(submission)
-	if refusal := w.View().Gate(submission); refusal.GetReason() != api.Error_VERSION_MISMATCH {
+	if refusal := w.View().CheckVersion(submission); refusal.GetReason() != api.Error_VERSION_MISMATCH {
 		t.Errorf("got %v", refusal)
 	}
 }

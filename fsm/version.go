@@ -16,7 +16,7 @@ import (
 // The cluster version is replicated. Entries and snapshots are written at it, whatever the build
 // that writes them, so an older build can take a newer one's place until an operator raises it.
 //
-// A field's number says which version it needs: 200 to 299 need version 2. Gate therefore knows of a
+// A field's number says which version it needs: 200 to 299 need version 2. CheckVersion therefore knows of a
 // new field as soon as it exists. What only version 1 decides is in version1.go.
 
 const (
@@ -55,8 +55,8 @@ func (v *View) Require(version uint32, feature string) *api.Error {
 	return refuse(api.Error_VERSION_MISMATCH, sentence.NeedsVersion, feature, version, v.Version())
 }
 
-// Gate refuses a command, or a part of one, that some server might not understand. Ask it before proposing.
-func (v *View) Gate(message proto.Message) (refusal *api.Error) {
+// CheckVersion refuses a command, or a part of one, that some server might not understand. Ask it before proposing.
+func (v *View) CheckVersion(message proto.Message) (refusal *api.Error) {
 	if v.Version() == FormatVersion {
 		return nil
 	}
@@ -70,13 +70,13 @@ func (v *View) Gate(message proto.Message) (refusal *api.Error) {
 		}
 	}
 	message.ProtoReflect().Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
-		refusal = v.gateField(field, value)
+		refusal = v.checkFieldVersion(field, value)
 		return refusal == nil
 	})
 	return refusal
 }
 
-func (v *View) gateField(field protoreflect.FieldDescriptor, value protoreflect.Value) *api.Error {
+func (v *View) checkFieldVersion(field protoreflect.FieldDescriptor, value protoreflect.Value) *api.Error {
 	if version := uint32(field.Number() / fieldsPerVersion); version > v.Version() {
 		return v.Require(version, string(field.Name()))
 	}
@@ -84,12 +84,12 @@ func (v *View) gateField(field protoreflect.FieldDescriptor, value protoreflect.
 	case field.Message() == nil || field.IsMap(): // No map in a command holds messages.
 	case field.IsList():
 		for i := range value.List().Len() {
-			if refusal := v.Gate(value.List().Get(i).Message().Interface()); refusal != nil {
+			if refusal := v.CheckVersion(value.List().Get(i).Message().Interface()); refusal != nil {
 				return refusal
 			}
 		}
 	default:
-		return v.Gate(value.Message().Interface())
+		return v.CheckVersion(value.Message().Interface())
 	}
 	return nil
 }

@@ -40,7 +40,7 @@ func propertiesAtVersion1(spec *api.JobSpec, role statepb.StagePlan_Role) *state
 }
 
 // Downgrade rewrites a planned submission as a cluster at version 1 stores it. At a later version it does nothing.
-// A stage whose properties no role stands for keeps them, so Gate refuses it.
+// A stage whose properties no role stands for keeps them, so CheckVersion refuses it.
 func (v *View) Downgrade(s *statepb.Submission) {
 	if !v.atVersion1() {
 		return

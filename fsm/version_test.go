@@ -87,7 +87,7 @@ func TestAClusterOfVersion1CanBeRaisedAtAnyPoint(t *testing.T) {
 	}
 }
 
-// Gate relies on this: a field that the release did not know has a number from 200 on, and no enum has grown
+// CheckVersion relies on this: a field that the release did not know has a number from 200 on, and no enum has grown
 // but by values from 200 on, which are only shown and never stored.
 func TestEveryNewFieldIsNumberedForItsVersion(t *testing.T) {
 	released, err := os.ReadFile("testdata/version1-fields.txt")
@@ -113,13 +113,13 @@ func TestEveryNewFieldIsNumberedForItsVersion(t *testing.T) {
 				t.Errorf("%s is new, so it needs a number from 200 to 299", field.FullName())
 			}
 			if field.IsMap() && field.MapValue().Message() != nil {
-				t.Errorf("%s is a map of messages, which Gate does not look into", field.FullName())
+				t.Errorf("%s is a map of messages, which CheckVersion does not look into", field.FullName())
 			} else if field.Message() != nil {
 				walk(field.Message())
 			}
 			for j := 0; field.Enum() != nil && j < field.Enum().Values().Len(); j++ {
 				if value := field.Enum().Values().Get(j); !known[value.FullName()] && value.Number() < 200 {
-					t.Errorf("%s is new, and Gate cannot see it; use a new field", value.FullName())
+					t.Errorf("%s is new, and CheckVersion cannot see it; use a new field", value.FullName())
 				}
 			}
 		}
@@ -138,14 +138,14 @@ func TestVersion1RefusesWhatIsNewerByName(t *testing.T) {
 		"a job with storage-settings needs cluster version 2":          w.Command(Batch(w.Submission(&api.JobSpec{}), needy)),
 		"needs cluster version 2":                                      w.Command(Batch(strict)),
 	} {
-		if refusal := w.View().Gate(command); refusal.GetReason() != api.Error_VERSION_MISMATCH || !strings.Contains(refusal.Message, want) {
+		if refusal := w.View().CheckVersion(command); refusal.GetReason() != api.Error_VERSION_MISMATCH || !strings.Contains(refusal.Message, want) {
 			t.Errorf("got %v, want %q", refusal, want)
 		}
-		if refusal := New(t).View().Gate(command); refusal != nil {
+		if refusal := New(t).View().CheckVersion(command); refusal != nil {
 			t.Errorf("version 2 says %v", refusal)
 		}
 	}
-	if refusal := w.View().Gate(w.Command(&statepb.RegisterNode{Node: &statepb.NodeInfo{Abilities: ability.All()}})); refusal != nil {
+	if refusal := w.View().CheckVersion(w.Command(&statepb.RegisterNode{Node: &statepb.NodeInfo{Abilities: ability.All()}})); refusal != nil {
 		t.Errorf("a new node cannot join: %v", refusal)
 	}
 }

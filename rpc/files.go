@@ -57,6 +57,7 @@ func (c *call) dispatchFile(w http.ResponseWriter, r *http.Request) (leaderAddre
 	if err := c.readHeaders(r.Header); err != nil {
 		return "", err
 	}
+	// Storing the same bytes twice is harmless, so an upload needs no request ID and is never in doubt.
 	c.requestID = ""
 	ctx, sha256, body := r.Context(), r.PathValue("sha256"), &onceReader{Reader: http.MaxBytesReader(w, r.Body, fsm.MaxFileBytes)}
 	if !fsm.IsDigest(sha256) {

@@ -77,6 +77,7 @@ func (m method[Req, Res]) dispatch(ctx context.Context, c *call, request *Req) (
 		reply, err = m.answer(ctx, c, request)
 		return reply, "", err
 	}
+	// firstTry and tries.next set c.term, which is nil unless this server leads.
 	tries := c.firstTry(m.mode == change)
 	for {
 		if c.term != nil {

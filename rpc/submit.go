@@ -92,28 +92,32 @@ func (c *call) prepare(r *api.SubmitJobRequest) *statepb.Submission {
 	if err != nil {
 		return refuse(api.Error_INVALID, "%v", err)
 	}
-	if view.Version() > 1 {
-		plan.Need(submission.Plan, ability.Wanted(spec)...)
-	}
-	if c.secure() && view.Version() > 1 {
-		plan.Need(submission.Plan, ability.Accounts)
-	}
 	submission.Key, submission.Id = r.Key, r.Id
-	view.Downgrade(submission)
-	if refusal := view.Gate(submission); refusal != nil {
-		return refuse(refusal.Reason, "%s", refusal.Message)
-	}
-
 	if r.Key != "" || r.Id != "" {
+		// Before sealing, which gives other bytes each time.
 		if submission.SpecHash, err = c.hashSpec(spec); err != nil {
 			return refuse(api.Error_INVALID, "%v", err)
 		}
 	}
 	if view.Version() == 1 {
-		submission.Spec = c.sealer().SealVersion1Spec(c.caller.User, spec)
-	} else {
-		submission.Spec = c.sealer().SealSpec(c.caller.User, spec)
+		return c.prepareAtVersion1(view, submission)
 	}
+	plan.Need(submission.Plan, ability.MayNeed(spec)...)
+	if c.secure() {
+		plan.Need(submission.Plan, ability.Accounts)
+	}
+	submission.Spec = c.sealer().SealSpec(c.caller.User, spec)
+	return submission
+}
+
+// prepareAtVersion1 finishes a submission as older servers store it.
+func (c *call) prepareAtVersion1(view *fsm.View, submission *statepb.Submission) *statepb.Submission {
+	view.Downgrade(submission)
+	// Commit checks this too, but would refuse the whole batch.
+	if refusal := view.CheckVersion(submission); refusal != nil {
+		return fsm.Refused(submission.Spec, refusal)
+	}
+	submission.Spec = c.sealer().SealVersion1Spec(c.caller.User, submission.Spec)
 	return submission
 }
 

@@ -16,9 +16,9 @@ import (
 	"github.com/spf13/pflag"
 
 	"example.com/jobtracker/client"
-	"example.com/jobtracker/internal/cli/conffile"
 	"example.com/jobtracker/internal/base/suggest"
 	"example.com/jobtracker/internal/base/units"
+	"example.com/jobtracker/internal/cli/conffile"
 )
 
 // connection is how the command line says to reach a cluster.
@@ -51,9 +51,6 @@ func parseRetryFor(text string) (time.Duration, error) {
 	return cmp.Or(d, -1), err
 }
 
-
-
-
 // clientCommand makes command call a cluster. It goes after the command's own flags, which help lists first.
 func (a *app) clientCommand(command *cobra.Command, run func(ctx context.Context, c *client.Client, args []string) error, adjust ...func(*client.Config)) *cobra.Command {
 	a.connectionFlags(command.Flags())
@@ -74,7 +71,7 @@ func (a *app) connect(adjust ...func(*client.Config)) (*client.Client, error) {
 	if err != nil {
 		return nil, err
 	}
-		// Calls that run side by side meet the same trouble, so it is noted again only after five seconds with none.
+	// Calls that run side by side meet the same trouble, so it is noted again only after five seconds with none.
 	var lastTrouble atomic.Int64
 	config.OnTrouble = func(err error) {
 		if now := time.Now().Unix(); now-lastTrouble.Swap(now) > 5 {
@@ -126,7 +123,7 @@ func readClientConfig(path string) (c connection, err error) {
 	}
 	err = document.Fields(map[string]conffile.Reader{
 		"servers": func(list *conffile.Node) error {
-						texts, err := list.Texts()
+			texts, err := list.Texts()
 			c.servers = strings.Fields(strings.ReplaceAll(strings.Join(texts, " "), ",", " "))
 			return err
 		},

@@ -64,7 +64,7 @@ func checkWords(args []string) error {
 		}
 		return nil
 	}
-		for _, word := range rest {
+	for _, word := range rest {
 		if word == "--" {
 			break
 		}

@@ -29,19 +29,19 @@ func writeJSONLine(w io.Writer, value any) error { return encodeJSON(w, value, "
 
 // writeJSONRows prints an array with a job on each line, so that a long list needs little memory.
 func writeJSONRows(w io.Writer, jobs []*api.Job) error {
-	out := bufio.NewWriter(w)
-	out.WriteString("[")
+	out := bufio.NewWriter(w) // It keeps the first error for Flush.
+	fmt.Fprint(out, "[")
 	for i, job := range jobs {
 		var line bytes.Buffer
 		if err := writeJSONLine(&line, job); err != nil {
 			return err
 		}
 		if i > 0 {
-			out.WriteString(",\n ")
+			fmt.Fprint(out, ",\n ")
 		}
-		out.Write(bytes.TrimSpace(line.Bytes()))
+		fmt.Fprintf(out, "%s", bytes.TrimSpace(line.Bytes()))
 	}
-	out.WriteString("]\n")
+	fmt.Fprint(out, "]\n")
 	return out.Flush()
 }
 

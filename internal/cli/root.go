@@ -33,6 +33,7 @@ type app struct {
 
 // Main runs a command line, whose first word is the program's name, and returns its exit status.
 func Main(args []string) int {
+	// This binary also runs as its own helpers, such as a node's supervisor. Those go no further.
 	nodemanager.RunHelper()
 	if devcluster.RunReaper(args) {
 		return 0

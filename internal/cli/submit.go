@@ -21,7 +21,7 @@ import (
 
 // jobFlags is what submit and run are told of a job. buildJob turns it into a jobfile.Job, and submit hands that to the SDK.
 type jobFlags struct {
-	file    string
+	jobFile string
 	options jobfile.Flags
 }
 
@@ -29,7 +29,7 @@ func (a *app) addJobFlags(command *cobra.Command) *jobFlags {
 	f, flags := &jobFlags{}, command.Flags()
 	// The first word that is no flag begins the job's own command.
 	flags.SetInterspersed(false)
-	flags.VarP((*fileValue)(&f.file), "job-file", "f", "read the job from a YAML or JSON `FILE`, or - for stdin; flags override it")
+	flags.VarP((*fileValue)(&f.jobFile), "job-file", "f", "read the job from a YAML or JSON `FILE`, or - for stdin; flags override it")
 	f.options.Define(flags)
 	command.MarkFlagsMutuallyExclusive("array", "array-file")
 	completeFlag(command, "queue", a.completeWith(queueNames))
@@ -44,12 +44,12 @@ func (a *app) addJobFlags(command *cobra.Command) *jobFlags {
 // buildJob starts from the job file, if there is one. Flags override it, and argv overrides its command.
 func (a *app) buildJob(command *cobra.Command, flags *jobFlags, argv []string) (*jobfile.Job, error) {
 	job := jobfile.New()
-	if flags.file != "" {
-		document, err := a.readFile(flags.file)
+	if flags.jobFile != "" {
+		document, err := a.readFile(flags.jobFile)
 		if err != nil {
 			return nil, err
 		}
-		if job, err = jobfile.Decode(document, filepath.Dir(flags.file)); err != nil {
+		if job, err = jobfile.Decode(document, filepath.Dir(flags.jobFile)); err != nil {
 			return nil, err
 		}
 	}
@@ -59,10 +59,10 @@ func (a *app) buildJob(command *cobra.Command, flags *jobFlags, argv []string) (
 	switch {
 	case len(argv) > 0:
 		job.Spec.GetCommand().Argv = argv
-	case flags.file == "":
+	case flags.jobFile == "":
 		return nil, usageError("no command is given; put one after --, as in '%s -- echo hello', or use -f job.yaml", command.CommandPath())
 	case len(job.Spec.GetCommand().GetArgv()) == 0:
-		return nil, fmt.Errorf("%s has no command; add a line such as \"command: [echo, hello]\"", flags.file)
+		return nil, fmt.Errorf("%s has no command; add a line such as \"command: [echo, hello]\"", flags.jobFile)
 	}
 	if err := job.Complete(); err != nil {
 		return nil, usageError("%w", err)

@@ -17,14 +17,14 @@ import (
 )
 
 // asAccount runs attempts under an ID that nothing else on the machine uses, in a folder that all may write.
-func (s *supervised) asAccount(id uint32) func(*executor.Spec) {
+func (s *supervised) asAccount(id uint32) func(*executor.Process) {
 	if _, err := exec.LookPath("bash"); os.Geteuid() != 0 || err != nil {
 		s.t.Skip("it needs root, and bash")
 	}
 	check(s.t, os.Chmod(filepath.Dir(s.dir), 0o755))
 	check(s.t, os.Chmod(s.dir, 0o777))
 	id += 2_100_000_000 + uint32(os.Getpid())*8
-	return func(spec *executor.Spec) { spec.Account = &syscall.Credential{Uid: id, Gid: id} }
+	return func(spec *executor.Process) { spec.Account = &syscall.Credential{Uid: id, Gid: id} }
 }
 
 func TestAnAccountThatIsOutOfProcessesIsNoFaultOfTheNodes(t *testing.T) {
@@ -60,7 +60,7 @@ func TestAttemptsWithNamesEndNoOthers(t *testing.T) {
 	if s.Naming != passwd.Private {
 		t.Skip("it needs the right to mount")
 	}
-	named := func(spec *executor.Spec) {
+	named := func(spec *executor.Process) {
 		spec.Name = &passwd.Entry{Name: "jt-analyst", ID: spec.Account.Uid, Home: "/"}
 	}
 	var others []int

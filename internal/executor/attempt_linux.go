@@ -29,7 +29,7 @@ const (
 // the node manager as an Event. All but its stop and its logs belong to the goroutine in run.
 type attempt struct {
 	supervisor *supervisor
-	spec       *Spec
+	process    *Process
 	mark       proc.Mark
 	logs       [2]*output
 
@@ -83,10 +83,10 @@ func (o *output) append(data []byte) (awaited bool) {
 	return true
 }
 
-func newAttempt(s *supervisor, spec *Spec, mark proc.Mark) *attempt {
-	a := &attempt{supervisor: s, spec: spec, mark: mark, parent: s.parent, wake: make(chan struct{}, 1)}
+func newAttempt(s *supervisor, process *Process, mark proc.Mark) *attempt {
+	a := &attempt{supervisor: s, process: process, mark: mark, parent: s.parent, wake: make(chan struct{}, 1)}
 	for i := range a.logs {
-		a.logs[i] = &output{writer: tasklog.NewWriter(spec.LogDir, api.LogStream(i), spec.LogBytes), awaited: notAwaited}
+		a.logs[i] = &output{writer: tasklog.NewWriter(process.LogDir, api.LogStream(i), process.LogBytes), awaited: notAwaited}
 	}
 	return a
 }
@@ -120,13 +120,13 @@ func (a *attempt) run() Exit {
 			break
 		}
 		pipes = append(pipes, p)
-		if account := a.spec.Account; account != nil {
+		if account := a.process.Account; account != nil {
 			_ = syscall.Fchown(p.writeEnd, int(account.Uid), int(account.Gid)) // without this, it cannot open /dev/stdout
 		}
 		copying.Go(func() {
 			p.drain(func(data []byte) {
 				if log.append(data) {
-					a.supervisor.announce(Event{ID: a.spec.ID})
+					a.supervisor.announce(Event{ID: a.process.ID})
 				}
 			})
 		})
@@ -155,12 +155,12 @@ func (a *attempt) setUp(stdout, stderr int) Exit {
 	if why, _ := a.requestedStop(); why.isSet() {
 		return Exit{Outcome: why.outcome, Diagnostics: why.diagnostics}
 	}
-	a.temp = shortenTempDir(a.spec, a.supervisor.home.linkTag())
+	a.temp = shortenTempDir(a.process, a.supervisor.home.linkTag())
 	defer a.temp.Remove()
-	if a.spec.Name != nil {
+	if a.process.Name != nil {
 		a.parent = newThread()
 		defer close(a.parent)
-		if err := a.parent.do(func() error { return a.supervisor.names.Give(*a.spec.Name) }); err != nil {
+		if err := a.parent.do(func() error { return a.supervisor.names.Give(*a.process.Name) }); err != nil {
 			return NotStarted(Fault(err))
 		}
 	}
@@ -170,18 +170,18 @@ func (a *attempt) setUp(stdout, stderr int) Exit {
 // refresh keeps what setUp has made from the machine's tools.
 func (a *attempt) refresh() {
 	a.temp.Touch()
-	if a.spec.Name != nil {
-		_ = a.parent.do(func() error { return a.supervisor.names.Refresh(*a.spec.Name) }) // the next call tries again
+	if a.process.Name != nil {
+		_ = a.parent.do(func() error { return a.supervisor.names.Refresh(*a.process.Name) }) // the next call tries again
 	}
 }
 
 func (a *attempt) execute(stdout, stderr int) Exit {
 	s := a.supervisor
-	a.usage = s.newUsage(a.spec)
+	a.usage = s.newUsage(a.process)
 	defer a.usage.release()
 	if s.cgroups != nil {
 		var err error
-		if a.group, err = s.cgroups.New(a.spec.ID, a.spec.MemoryBytes, a.usage.maxThreads); err != nil {
+		if a.group, err = s.cgroups.New(a.process.ID, a.process.MemoryBytes, a.usage.maxThreads); err != nil {
 			return NotStarted(Fault(err))
 		}
 		defer func() {
@@ -190,7 +190,7 @@ func (a *attempt) execute(stdout, stderr int) Exit {
 			}
 		}()
 	}
-	a.tree = s.reaper.add(a.mark, a.spec.Account)
+	a.tree = s.reaper.add(a.mark, a.process.Account)
 	forking, err := a.start(stdout, stderr)
 	if err != nil {
 		s.reaper.remove(a.tree)
@@ -201,7 +201,7 @@ func (a *attempt) execute(stdout, stderr int) Exit {
 	a.usage.main = a.pid
 	// Only now, since a start that is throttled would hold up all others.
 	if a.group != nil {
-		if err := a.group.LimitCPU(a.spec.CPUs, a.spec.CapCPU); err != nil {
+		if err := a.group.LimitCPU(a.process.CPUs, a.process.CapCPU); err != nil {
 			a.requestStop(stopReason{api.Attempt_NODE_FAULT, fmt.Sprintf("cannot limit its CPU: %v", err)}, 0)
 		}
 	}
@@ -213,7 +213,7 @@ func (a *attempt) execute(stdout, stderr int) Exit {
 	}()
 	stopped, daemons := a.watch(exited), ""
 	if !stopped.isSet() {
-		stopped, daemons = a.awaitHelpers(timeToFinish(a.spec, began))
+		stopped, daemons = a.awaitHelpers(timeToFinish(a.process, began))
 	}
 	a.endAll(exited)
 	status, usage := reap(a.pid)
@@ -222,7 +222,7 @@ func (a *attempt) execute(stdout, stderr int) Exit {
 	if !stopped.isSet() {
 		stopped = a.usage.lastStopReason(a.group, killed)
 	}
-	exit := exitOf(a.spec, status, stopped)
+	exit := exitOf(a.process, status, stopped)
 	exit.Remark(daemons)
 	if killed && !stopped.isSet() && forking > pingInterval {
 		exit.Remark("its program took too long to open, which holds up every other start on the node")
@@ -231,7 +231,7 @@ func (a *attempt) execute(stdout, stderr int) Exit {
 	exit.Run, exit.CPU = time.Since(began), cpuTime(&usage)+orphanCPU
 	exit.PeakMemoryBytes = a.usage.peak
 	if exit.Outcome == api.Attempt_OUT_OF_MEMORY && !exit.MachineShort {
-		exit.PeakMemoryBytes = max(a.usage.peak, a.spec.MemoryBytes)
+		exit.PeakMemoryBytes = max(a.usage.peak, a.process.MemoryBytes)
 	}
 	if largest := max(peakResident(&usage), orphanPeak); largest > exit.PeakMemoryBytes && s.floor.isBelow(largest) {
 		exit.PeakMemoryBytes = largest
@@ -246,9 +246,9 @@ func (a *attempt) start(stdout, stderr int) (forking time.Duration, err error) {
 		return proc.WithMark(a.mark, func() (err error) {
 			s.forking.Store(uint64(a.mark))
 			defer s.forking.Store(0)
-			defer s.boundAccount(a.spec)()
+			defer s.boundAccount(a.process)()
 			began := time.Now()
-			a.pid, err = a.parent.fork(a.spec, []uintptr{s.devNull.Fd(), uintptr(stdout), uintptr(stderr)}, a.group)
+			a.pid, err = a.parent.fork(a.process, []uintptr{s.devNull.Fd(), uintptr(stdout), uintptr(stderr)}, a.group)
 			forking = time.Since(began)
 			return err
 		})
@@ -256,17 +256,17 @@ func (a *attempt) start(stdout, stderr int) (forking time.Duration, err error) {
 	switch {
 	case err == nil:
 		return forking, nil
-	case errors.Is(err, syscall.EAGAIN) && a.spec.Account != nil && a.parent.tryFork(a.group) == nil:
+	case errors.Is(err, syscall.EAGAIN) && a.process.Account != nil && a.parent.tryFork(a.group) == nil:
 		return 0, errors.New("its account has as many processes on the node as it may (ulimit -u); run fewer at once")
 	}
-	return 0, explainStart(a.spec, err)
+	return 0, explainStart(a.process, err)
 }
 
 // watch returns when the main process has exited by itself, or with the reason to stop it.
 func (a *attempt) watch(exited <-chan struct{}) stopReason {
 	var timeout <-chan time.Time
-	if a.spec.Timeout > 0 {
-		timeout = time.After(a.spec.Timeout)
+	if a.process.Timeout > 0 {
+		timeout = time.After(a.process.Timeout)
 	}
 	interval := sampleFast
 	sample := time.NewTimer(interval)
@@ -276,7 +276,7 @@ func (a *attempt) watch(exited <-chan struct{}) stopReason {
 		case <-exited:
 			return stopReason{}
 		case <-timeout:
-			a.requestStop(overTime(a.spec.Timeout), a.spec.Grace)
+			a.requestStop(overTime(a.process.Timeout), a.process.Grace)
 		case <-sample.C:
 			threads := a.usage.threads
 			if why := a.usage.measure(a.supervisor.reaper.living(a.tree, withMain), a.group); why.isSet() {
@@ -285,7 +285,7 @@ func (a *attempt) watch(exited <-chan struct{}) stopReason {
 			a.refresh()
 			if a.usage.threads > 2*threads {
 				interval = sampleFast
-			} else if a.group != nil || a.spec.MemoryBytes == 0 {
+			} else if a.group != nil || a.process.MemoryBytes == 0 {
 				interval = min(2*interval, sampleSlow)
 			}
 			sample.Reset(interval)
@@ -341,7 +341,7 @@ func (a *attempt) endAll(exited <-chan struct{}) {
 		return
 	}
 	if why, _ := a.requestedStop(); !why.isSet() {
-		a.requestStop(stoppedOnOrder, min(a.spec.Grace, daemonGrace))
+		a.requestStop(stoppedOnOrder, min(a.process.Grace, daemonGrace))
 	}
 	if _, deadline := a.requestedStop(); time.Now().Before(deadline) {
 		proc.Terminate(left)
@@ -361,7 +361,7 @@ func (a *attempt) endAll(exited <-chan struct{}) {
 			pause = min(pause, 10*time.Millisecond)
 			if time.Since(deadline) > stuckAfter {
 				pause = sampleSlow
-				a.supervisor.announce(Event{ID: a.spec.ID, Stuck: fmt.Sprintf(
+				a.supervisor.announce(Event{ID: a.process.ID, Stuck: fmt.Sprintf(
 					"process %d outlives SIGKILL: it waits for a device, or belongs to another user", left[len(left)-1])})
 			}
 		}

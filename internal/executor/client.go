@@ -171,7 +171,7 @@ func (h home) connect(ctx context.Context) (*Client, error) {
 }
 
 // Start starts an attempt, unless the supervisor knows its ID. Whatever happens, an Event reports its end.
-func (c *Client) Start(spec Spec) { c.out.send(request{Start: &spec}) }
+func (c *Client) Start(process Process) { c.out.send(request{Start: &process}) }
 
 // Stop stops an attempt. A second call can only shorten the grace.
 func (c *Client) Stop(id string, grace time.Duration) {

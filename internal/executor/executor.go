@@ -19,10 +19,10 @@ const DefaultGrace = 10 * time.Second
 // daemonGrace is the most time between SIGTERM and SIGKILL for processes that have outstayed their main one.
 const daemonGrace = 2 * time.Second
 
-// Spec is a process to start. It crosses between versions of the binary, so fields are only ever added,
+// Process is a process to start. It crosses between versions of the binary, so fields are only ever added,
 // and each addition raises the revision of the protocol.
-type Spec struct {
-	ID   string
+type Process struct {
+	ID   string // its attempt's
 	Path string // absolute
 	Argv []string
 	Env  []string
@@ -31,8 +31,8 @@ type Spec struct {
 	CPUs        float64 // its weight under contention
 	CapCPU      bool    // and also the most it may use
 	MemoryBytes int64   // 0 for no limit
-	Timeout     time.Duration
-	Grace       time.Duration
+	// Timeout is 0 for no limit. Grace is the time between SIGTERM and SIGKILL.
+	Timeout, Grace time.Duration
 	// Processes bounds its processes and threads; 0 for no limit. They also count towards User's share of the machine's.
 	Processes int64
 	User      string
@@ -135,18 +135,18 @@ func NotStarted(err error) Exit {
 }
 
 // timeToFinish is how long an attempt's other processes may go on once its main one has exited.
-func timeToFinish(spec *Spec, began time.Time) time.Duration {
-	if spec.Timeout > 0 {
-		return min(spec.Grace, spec.Timeout-time.Since(began))
+func timeToFinish(process *Process, began time.Time) time.Duration {
+	if process.Timeout > 0 {
+		return min(process.Grace, process.Timeout-time.Since(began))
 	}
-	return spec.Grace
+	return process.Grace
 }
 
-// shortenTempDir gives spec its TMPDIR. The caller removes the link.
-func shortenTempDir(spec *Spec, tag string) (link shortpath.Link) {
-	if spec.TempDir != "" {
-		link = shortpath.New(spec.TempDir, tag)
-		spec.Env = append(slices.DeleteFunc(spec.Env, func(entry string) bool { return strings.HasPrefix(entry, "TMPDIR=") }), "TMPDIR="+link.Path())
+// shortenTempDir gives process its TMPDIR. The caller removes the link.
+func shortenTempDir(process *Process, tag string) (link shortpath.Link) {
+	if process.TempDir != "" {
+		link = shortpath.New(process.TempDir, tag)
+		process.Env = append(slices.DeleteFunc(process.Env, func(entry string) bool { return strings.HasPrefix(entry, "TMPDIR=") }), "TMPDIR="+link.Path())
 	}
 	return link
 }

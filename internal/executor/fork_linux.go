@@ -12,20 +12,20 @@ import (
 	"example.com/jobtracker/internal/executor/proc"
 )
 
-// fork starts spec's program, inside group if there is one. It is the one place where a task's process is made.
-func (t thread) fork(spec *Spec, files []uintptr, group *cgroup.Group) (pid int, err error) {
+// fork starts process's program, inside group if there is one. It is the one place where a task's process is made.
+func (t thread) fork(process *Process, files []uintptr, group *cgroup.Group) (pid int, err error) {
 	err = t.do(func() (err error) {
-		attr := &syscall.ProcAttr{Dir: spec.Dir, Env: spec.Env, Files: files, Sys: proc.Attributes(spec.Account)}
+		attr := &syscall.ProcAttr{Dir: process.Dir, Env: process.Env, Files: files, Sys: proc.Attributes(process.Account)}
 		leave := func() error { return nil }
 		if group != nil {
 			if leave, err = group.Enter(attr.Sys); err != nil {
 				return Fault(err)
 			}
 		}
-		if spec.SetsUmask {
-			defer unix.Umask(unix.Umask(int(spec.Umask)))
+		if process.SetsUmask {
+			defer unix.Umask(unix.Umask(int(process.Umask)))
 		}
-		pid, err = syscall.ForkExec(spec.Path, spec.Argv, attr)
+		pid, err = syscall.ForkExec(process.Path, process.Argv, attr)
 		if leaveErr := leave(); leaveErr != nil {
 			if err == nil {
 				proc.Signal([]int{-pid}, syscall.SIGKILL)
@@ -40,7 +40,7 @@ func (t thread) fork(spec *Spec, files []uintptr, group *cgroup.Group) (pid int,
 
 // tryFork finds out whether this process can make another. The program cannot exist, so none runs.
 func (t thread) tryFork(group *cgroup.Group) error {
-	if _, err := t.fork(&Spec{Path: os.DevNull + "/probe", Argv: []string{"probe"}}, nil, group); !errors.Is(err, syscall.ENOTDIR) {
+	if _, err := t.fork(&Process{Path: os.DevNull + "/probe", Argv: []string{"probe"}}, nil, group); !errors.Is(err, syscall.ENOTDIR) {
 		return err
 	}
 	return nil

@@ -19,8 +19,8 @@ import (
 
 func TestANewFieldOfSpecRaisesTheRevision(t *testing.T) {
 	fieldsAt := map[int]int{0: 14, 1: 20}
-	if fields := reflect.TypeFor[Spec]().NumField(); fields != fieldsAt[revision] {
-		t.Errorf("Spec has %d fields, and a running supervisor of revision %d knows %d; raise the revision, and add it here", fields, revision, fieldsAt[revision])
+	if fields := reflect.TypeFor[Process]().NumField(); fields != fieldsAt[revision] {
+		t.Errorf("Process has %d fields, and a running supervisor of revision %d knows %d; raise the revision, and add it here", fields, revision, fieldsAt[revision])
 	}
 }
 
@@ -46,7 +46,7 @@ func TestOneUsersAttemptsLeaveRoomInTheProcessTable(t *testing.T) {
 	s := &supervisor{}
 	s.processes.pool = share.Pool{Name: "processes", Limit: share.Amount{Items: 1000, Bytes: share.Unlimited}}
 	count := func(user string, threads int64) (usage, string) {
-		u := s.newUsage(&Spec{User: user, Processes: 4096})
+		u := s.newUsage(&Process{User: user, Processes: 4096})
 		why := u.count(threads)
 		return u, why.diagnostics
 	}
@@ -94,7 +94,7 @@ func TestAStartThatHangsIsEndedBeforeTheNodeLooksBroken(t *testing.T) {
 			problem.Store(&err)
 		}
 	})
-	client.Start(Spec{ID: "attempt", Path: program, Argv: []string{"leased"}, Dir: dir, LogDir: dir})
+	client.Start(Process{ID: "attempt", Path: program, Argv: []string{"leased"}, Dir: dir, LogDir: dir})
 	if event, err := client.Next(); err != nil || !strings.Contains(event.Exit.Diagnostics, "too long to open") || problem.Load() != nil {
 		t.Errorf("got %+v, %v; the node had a problem: %v", event.Exit, err, problem.Load() != nil)
 	}

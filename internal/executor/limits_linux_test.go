@@ -20,7 +20,7 @@ func TestMemoryInAMemfdCounts(t *testing.T) {
 
 func TestProcessLimit(t *testing.T) {
 	inEachMode(t, func(t *testing.T, s *supervised) {
-		limited := func(spec *executor.Spec) { spec.Processes, spec.Grace = 40, 0 }
+		limited := func(spec *executor.Process) { spec.Processes, spec.Grace = 40, 0 }
 		// The outer shell takes no notice of a refusal.
 		exit := s.exit(s.start("sh -c 'for i in $(seq 80); do sleep 600 & done; wait'; true", limited), api.Attempt_SIGNAL)
 		if !strings.Contains(exit.Diagnostics, "limit of 40 processes") || exit.ExitCode == 0 {
@@ -69,11 +69,11 @@ func TestEveryProcessOfATaskWithNoMemoryIsOfferedToTheKernel(t *testing.T) {
 func TestRunLocalLetsHelpersFinishAndNamesDaemons(t *testing.T) {
 	t.Parallel()
 	var stdout strings.Builder
-	task := executor.Task{Argv: []string{"sh", "-c", `(while kill -0 $$ 2>/dev/null; do sleep 0.01; done; sleep 0.1; echo late) &`}, Grace: time.Hour}
+	task := executor.Task{Process: executor.Process{Argv: []string{"sh", "-c", `(while kill -0 $$ 2>/dev/null; do sleep 0.01; done; sleep 0.1; echo late) &`}, Grace: time.Hour}}
 	if exit := executor.RunLocal(t.Context(), task, &stdout, &stdout); stdout.String() != "late\n" || exit.Diagnostics != "" {
 		t.Errorf("it ended with %+v, and wrote %q", exit, &stdout)
 	}
-	task = executor.Task{Argv: []string{"sh", "-c", `sleep 600 & until grep -q sleep /proc/$!/comm; do :; done`}, Grace: 50 * time.Millisecond}
+	task = executor.Task{Process: executor.Process{Argv: []string{"sh", "-c", `sleep 600 & until grep -q sleep /proc/$!/comm; do :; done`}, Grace: 50 * time.Millisecond}}
 	if exit := executor.RunLocal(t.Context(), task, &stdout, &stdout); exit.Outcome != api.Attempt_SUCCEEDED || !strings.Contains(exit.Diagnostics, `"sleep"`) {
 		t.Errorf("it ended with %+v", exit)
 	}
@@ -84,7 +84,7 @@ func TestRunLocalGivesAShortTMPDIRAndThreadVariables(t *testing.T) {
 	check(t, os.Mkdir(long, 0o700))
 	t.Setenv("TMPDIR", long)
 	var stdout strings.Builder
-	executor.RunLocal(t.Context(), executor.Task{Argv: []string{"sh", "-c", `[ ${#TMPDIR} -le 40 ] && touch $TMPDIR/file && echo $OMP_NUM_THREADS`}, CPUs: 2}, &stdout, &stdout)
+	executor.RunLocal(t.Context(), executor.Task{Process: executor.Process{Argv: []string{"sh", "-c", `[ ${#TMPDIR} -le 40 ] && touch $TMPDIR/file && echo $OMP_NUM_THREADS`}, CPUs: 2}}, &stdout, &stdout)
 	if stdout.String() != "2\n" {
 		t.Errorf("it wrote %q", &stdout)
 	}

@@ -35,14 +35,14 @@ func RunLocal(ctx context.Context, task Task, stdout, stderr io.Writer) Exit {
 		return NotStarted(Fault(err))
 	}
 	task.Umask = umask.Current()
-	spec, err := Prepare(ctx, task, dir)
+	process, err := Prepare(ctx, task, dir)
 	if ctx.Err() != nil {
 		return Exit{Outcome: api.Attempt_KILLED, Diagnostics: stoppedOnOrder.diagnostics}
 	} else if err != nil {
 		return NotStarted(err)
 	}
 
-	defer shortenTempDir(&spec, "").Remove()
+	defer shortenTempDir(&process, "").Remove()
 
 	var copying sync.WaitGroup
 	var writing sync.Mutex // the two writers may be one
@@ -72,27 +72,27 @@ func RunLocal(ctx context.Context, task Task, stdout, stderr io.Writer) Exit {
 	var cmd *exec.Cmd
 	mark := proc.NewFamily(parent).Mark(1)
 	err = retryWhileBusy(func() error {
-		cmd = &exec.Cmd{Path: spec.Path, Args: spec.Argv, Env: spec.Env, Dir: spec.Dir, Stdout: ends[0], Stderr: ends[1],
-			SysProcAttr: proc.Attributes(spec.Account)}
+		cmd = &exec.Cmd{Path: process.Path, Args: process.Argv, Env: process.Env, Dir: process.Dir, Stdout: ends[0], Stderr: ends[1],
+			SysProcAttr: proc.Attributes(process.Account)}
 		return proc.WithMark(mark, cmd.Start)
 	})
 	if err != nil {
-		return NotStarted(explainStart(&spec, err))
+		return NotStarted(explainStart(&process, err))
 	}
-	return awaitLocal(ctx, &spec, cmd, proc.NewTracker(cmd.Process.Pid, mark))
+	return awaitLocal(ctx, &process, cmd, proc.NewTracker(cmd.Process.Pid, mark))
 }
 
-func awaitLocal(ctx context.Context, spec *Spec, cmd *exec.Cmd, tree *proc.Tracker) Exit {
+func awaitLocal(ctx context.Context, process *Process, cmd *exec.Cmd, tree *proc.Tracker) Exit {
 	began := time.Now()
 	exited := make(chan error, 1)
 	go func() { exited <- cmd.Wait() }()
 	var timeout <-chan time.Time
-	if spec.Timeout > 0 {
-		timeout = time.After(spec.Timeout)
+	if process.Timeout > 0 {
+		timeout = time.After(process.Timeout)
 	}
 	// Looking now and then finds descendants while they still have parents, where marks do not exist.
 	look := time.NewTicker(time.Second)
-	if spec.MemoryBytes > 0 {
+	if process.MemoryBytes > 0 {
 		look.Reset(200 * time.Millisecond)
 	}
 	defer look.Stop()
@@ -106,19 +106,19 @@ func awaitLocal(ctx context.Context, spec *Spec, cmd *exec.Cmd, tree *proc.Track
 		case <-ctx.Done():
 			stopped = stoppedOnOrder
 		case <-timeout:
-			stopped = overTime(spec.Timeout)
+			stopped = overTime(process.Timeout)
 		case <-look.C:
-			if pids := tree.Living(); spec.MemoryBytes > 0 && holdMoreThan(pids, spec.MemoryBytes) {
-				stopped = overMemory(spec.MemoryBytes)
+			if pids := tree.Living(); process.MemoryBytes > 0 && holdMoreThan(pids, process.MemoryBytes) {
+				stopped = overMemory(process.MemoryBytes)
 				proc.Signal(pids, syscall.SIGKILL)
 			}
 		}
 	}
 
-	left, grace, daemons := tree.Living(), spec.Grace, ""
+	left, grace, daemons := tree.Living(), process.Grace, ""
 	if !running {
 		ended := time.Now()
-		finishing, cancel := context.WithTimeout(ctx, timeToFinish(spec, began))
+		finishing, cancel := context.WithTimeout(ctx, timeToFinish(process, began))
 		defer cancel()
 		for pause := time.Millisecond; len(left) > 0 && finishing.Err() == nil; pause = min(2*pause, 50*time.Millisecond) {
 			loop.Sleep(finishing, pause)
@@ -141,7 +141,7 @@ func awaitLocal(ctx context.Context, spec *Spec, cmd *exec.Cmd, tree *proc.Track
 	if cmd.ProcessState == nil {
 		return NotStarted(Fault(waitErr))
 	}
-	exit := exitOf(spec, cmd.ProcessState.Sys().(syscall.WaitStatus), stopped)
+	exit := exitOf(process, cmd.ProcessState.Sys().(syscall.WaitStatus), stopped)
 	exit.Remark(daemons)
 	usage := cmd.ProcessState.SysUsage().(*syscall.Rusage)
 	exit.Run, exit.CPU, exit.PeakMemoryBytes = time.Since(began), cpuTime(usage), peakResident(usage)

@@ -17,8 +17,7 @@ func TestRunLocalShipsFilesAndStreamsOutput(t *testing.T) {
 	script := filepath.Join(t.TempDir(), "script")
 	check(t, os.WriteFile(script, []byte("#!/bin/sh\necho $JOBTRACKER_TASK_INDEX $JOBTRACKER_TASK_ITEM $1; seq 50000; pwd >&2; exit 3\n"), 0o600))
 	var stdout, stderr strings.Builder
-	exit := executor.RunLocal(t.Context(), executor.Task{Index: 4, Item: new("pear"), Argv: []string{"job.sh", "ripe"},
-		Files: []executor.File{{Name: "job.sh", Path: script, Executable: true}}}, &stdout, &stderr)
+	exit := executor.RunLocal(t.Context(), executor.Task{Index: 4, Item: new("pear"), Files: []executor.File{{Name: "job.sh", Path: script, Executable: true}}, Process: executor.Process{Argv: []string{"job.sh", "ripe"}}}, &stdout, &stderr)
 	if out := stdout.String(); exit.Outcome != api.Attempt_EXIT_CODE || exit.ExitCode != 3 || !strings.HasPrefix(out, "4 pear ripe\n") || !strings.HasSuffix(out, "\n50000\n") {
 		t.Errorf("it ended with %+v after %d bytes", exit, len(out))
 	}
@@ -33,7 +32,7 @@ func TestRunLocalLeavesNoProcess(t *testing.T) {
 		t.Run(want.String(), func(t *testing.T) {
 			t.Parallel()
 			dir := t.TempDir()
-			task := executor.Task{Argv: []string{"sh", "-c", escape("escaped") + "; " + waitFor("escaped") + "; " + end}, WorkingDir: dir, Grace: 20 * time.Millisecond}
+			task := executor.Task{WorkingDir: dir, Process: executor.Process{Argv: []string{"sh", "-c", escape("escaped") + "; " + waitFor("escaped") + "; " + end}, Grace: 20 * time.Millisecond}}
 			if want == api.Attempt_TIME_LIMIT {
 				task.Timeout = 2 * time.Second
 			}
@@ -53,7 +52,7 @@ func TestRunLocalLeavesNoProcess(t *testing.T) {
 }
 
 func TestRunLocalKeepsATaskToItsMemory(t *testing.T) {
-	task := executor.Task{Argv: []string{"sh", "-c", `x=$(head -c 40000000 /dev/zero | tr '\0' x); sleep 600`}, MemoryBytes: 16 << 20}
+	task := executor.Task{Process: executor.Process{Argv: []string{"sh", "-c", `x=$(head -c 40000000 /dev/zero | tr '\0' x); sleep 600`}, MemoryBytes: 16 << 20}}
 	if exit := executor.RunLocal(t.Context(), task, new(strings.Builder), new(strings.Builder)); exit.Outcome != api.Attempt_OUT_OF_MEMORY {
 		t.Errorf("got %+v", exit)
 	}

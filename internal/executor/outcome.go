@@ -60,7 +60,7 @@ func describeLeftovers(pids []int, waited time.Duration) string {
 }
 
 // exitOf gives the Exit of a main process that ended with status.
-func exitOf(spec *Spec, status syscall.WaitStatus, stopped stopReason) Exit {
+func exitOf(process *Process, status syscall.WaitStatus, stopped stopReason) Exit {
 	exit := Exit{Outcome: api.Attempt_SUCCEEDED, ExitCode: status.ExitStatus()}
 	switch {
 	case status.Signaled():
@@ -74,8 +74,8 @@ func exitOf(spec *Spec, status syscall.WaitStatus, stopped stopReason) Exit {
 		exit.Outcome, exit.Diagnostics = api.Attempt_EXIT_CODE, fmt.Sprintf("exited with status %d", exit.ExitCode)
 		if exit.ExitCode == 126 || exit.ExitCode == 127 {
 			// The hint quotes the program's first line, so it is read with the task's rights, or not at all.
-			_ = As(spec.Account, func() error {
-				if hint := launch.Diagnose(spec.Path, spec.Dir); hint != "" {
+			_ = As(process.Account, func() error {
+				if hint := launch.Diagnose(process.Path, process.Dir); hint != "" {
 					exit.Diagnostics += ": " + hint
 				}
 				return nil

@@ -16,7 +16,7 @@ import (
 // add fields. protocolVersion rises only for a change that an older side would misread.
 const protocolVersion = 1
 
-// revision rises when a supervisor learns something new, such as a field of Spec, which an older one would drop.
+// revision rises when a supervisor learns something new, such as a field of Process, which an older one would drop.
 // An older supervisor starts no more attempts; see succession_linux.go.
 const revision = 1
 
@@ -25,7 +25,7 @@ type Inventory struct {
 	Version, Revision int
 	// Enforcement is "cgroup2", "cgroup1" or "watch"; Fallback says why it is no better.
 	Enforcement, Fallback string
-	// Naming is how it gives Spec.Name.
+	// Naming is how it gives Process.Name.
 	Naming passwd.Way
 	// Attempts are all that run, or that have ended and are not forgotten.
 	Attempts []Record
@@ -50,7 +50,7 @@ type Event struct {
 }
 
 type request struct {
-	Start  *Spec
+	Start  *Process
 	Stop   *stopRequest
 	Await  *awaitRequest
 	Forget []string

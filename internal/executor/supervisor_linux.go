@@ -230,7 +230,7 @@ func (s *supervisor) quit(why string, maxGrace time.Duration) {
 	defer s.mu.Unlock()
 	s.quitting = true
 	for _, a := range s.running {
-		a.requestStop(stopReason{api.Attempt_NODE_FAULT, why}, min(a.spec.Grace, maxGrace))
+		a.requestStop(stopReason{api.Attempt_NODE_FAULT, why}, min(a.process.Grace, maxGrace))
 	}
 }
 
@@ -289,7 +289,7 @@ func (s *supervisor) greet(conn net.Conn, out *sender) bool {
 		inventory.Attempts = slices.Collect(maps.Values(s.predecessor.running))
 	}
 	for id, a := range s.running {
-		inventory.Attempts = append(inventory.Attempts, Record{ID: id, Note: a.spec.Note})
+		inventory.Attempts = append(inventory.Attempts, Record{ID: id, Note: a.process.Note})
 	}
 	for _, record := range s.ended {
 		inventory.Attempts = append(inventory.Attempts, record)
@@ -325,7 +325,7 @@ func (s *supervisor) handle(r request) {
 			s.serial = s.serial%proc.MaxSerial + 1
 		}
 		a := newAttempt(s, r.Start, s.family.Mark(s.serial))
-		s.running[a.spec.ID] = a
+		s.running[a.process.ID] = a
 		s.goroutines.Go(func() { s.finish(a, a.run()) })
 	case r.Stop != nil && s.running[r.Stop.ID] != nil:
 		s.running[r.Stop.ID].requestStop(stoppedOnOrder, r.Stop.Grace)
@@ -355,8 +355,8 @@ func (s *supervisor) announce(event Event) {
 func (s *supervisor) finish(a *attempt, exit Exit) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	delete(s.running, a.spec.ID)
-	s.record(Record{ID: a.spec.ID, Note: a.spec.Note, Exit: &exit})
+	delete(s.running, a.process.ID)
+	s.record(Record{ID: a.process.ID, Note: a.process.Note, Exit: &exit})
 }
 
 // record keeps an exit, and tells the client. It needs the lock.

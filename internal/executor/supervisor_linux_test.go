@@ -53,9 +53,9 @@ func newSupervised(t *testing.T, mode string) *supervised {
 	return &supervised{Client: client, t: t, dir: dir}
 }
 
-func (s *supervised) start(script string, changes ...func(*executor.Spec)) string {
+func (s *supervised) start(script string, changes ...func(*executor.Process)) string {
 	s.count++
-	spec := executor.Spec{ID: fmt.Sprint("attempt", s.count), Path: "/bin/sh", Argv: []string{"sh", "-c", script}, Dir: s.dir,
+	spec := executor.Process{ID: fmt.Sprint("attempt", s.count), Path: "/bin/sh", Argv: []string{"sh", "-c", script}, Dir: s.dir,
 		Env: append(os.Environ(), "SELF="+self(s.t)), CPUs: 1, Grace: time.Hour, LogDir: filepath.Join(s.dir, "logs", fmt.Sprint(s.count)), LogBytes: 1 << 20}
 	for _, change := range changes {
 		change(&spec)
@@ -80,11 +80,13 @@ func (s *supervised) release(file string) {
 	check(s.t, os.WriteFile(filepath.Join(s.dir, file), []byte("\n"), 0o600))
 }
 
-func memory(bytes int64) func(*executor.Spec) {
-	return func(spec *executor.Spec) { spec.MemoryBytes = bytes }
+func memory(bytes int64) func(*executor.Process) {
+	return func(spec *executor.Process) { spec.MemoryBytes = bytes }
 }
 
-func grace(d time.Duration) func(*executor.Spec) { return func(spec *executor.Spec) { spec.Grace = d } }
+func grace(d time.Duration) func(*executor.Process) {
+	return func(spec *executor.Process) { spec.Grace = d }
+}
 
 func TestStragglersGoWithTheirOwnAttemptOnly(t *testing.T) {
 	inEachMode(t, func(t *testing.T, s *supervised) {
@@ -153,7 +155,7 @@ func TestStopAfterTheMainExitKeepsTheOutcome(t *testing.T) {
 
 func TestTimeLimitHoldsWithNoClient(t *testing.T) {
 	inEachMode(t, func(t *testing.T, s *supervised) {
-		id := s.start("trap '' TERM; sleep 600", grace(50*time.Millisecond), func(spec *executor.Spec) { spec.Timeout = 200 * time.Millisecond })
+		id := s.start("trap '' TERM; sleep 600", grace(50*time.Millisecond), func(spec *executor.Process) { spec.Timeout = 200 * time.Millisecond })
 		s.Close()
 		eventually(t, "the supervisor exits", func() bool {
 			pid, err := executor.SupervisorPID(s.dir)
@@ -192,7 +194,7 @@ func TestUsageIsRecorded(t *testing.T) {
 
 func TestCgroupsHoldTheCPUSettingsAndAreRemoved(t *testing.T) {
 	inEachMode(t, func(t *testing.T, s *supervised) {
-		s.start("echo $$ > main; sleep 600", memory(64<<20), func(spec *executor.Spec) { spec.CPUs, spec.CapCPU = 0.5, true })
+		s.start("echo $$ > main; sleep 600", memory(64<<20), func(spec *executor.Process) { spec.CPUs, spec.CapCPU = 0.5, true })
 		main := s.pid("main")
 		var dirs []string
 		for root := range strings.FieldsSeq(contents(filepath.Join(s.dir, "supervisor", "cgroups"))) {

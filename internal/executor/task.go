@@ -13,7 +13,6 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -23,33 +22,23 @@ import (
 	"example.com/jobtracker/internal/model/wirepb"
 )
 
-// Task is one attempt, as its job describes it. TaskFor makes one.
+// Task is one attempt of a task, as its job describes it. TaskFor makes one, and Prepare completes its Process.
 type Task struct {
-	JobID, AttemptID, User, Node string
-	Index                        int64
-	Number                       int32
+	// Process lacks its Path, Env and Dir so far. Its Account's rights are those with which files are placed and the program is sought.
+	Process
 
-	Argv       []string
+	JobID, Node string
+	Index       int64
+	Number      int32
+
 	WorkingDir string // "" for the task's own folder
-	Env        map[string]string
-	Files      []File
+	// Variables are those that its job sets.
+	Variables map[string]string
+	Files     []File
 	// Item is the task's line, in an array by lines.
 	Item *string
-
-	CPUs float64
-	// MemoryBytes is 0 for no limit.
-	MemoryBytes int64
 	// GPUs holds the variables that show it its own GPUs, which its job cannot replace.
 	GPUs map[string]string
-	// Timeout is 0 for no limit. Grace is the time between SIGTERM and SIGKILL.
-	Timeout, Grace time.Duration
-
-	// Account, if set, is who runs it, and whose rights its files are placed and its program is sought with.
-	Account *syscall.Credential
-	// Umask is that of its processes and its files.
-	Umask uint32
-	// TempDir is its TMPDIR, unless its job names one; "" for the TempDir of its folder.
-	TempDir string
 	// Inherited, if set, takes the place of this process's environment.
 	Inherited []string
 }
@@ -73,10 +62,12 @@ func TaskFor(job *wirepb.JobInfo, start *wirepb.Start) Task {
 		command = cmp.Or(start.Command, master)
 	}
 	task := Task{
-		JobID: job.Id, AttemptID: start.AttemptId, User: job.User, Index: start.Index, Number: start.Number,
-		Argv: command.GetArgv(), WorkingDir: command.GetWorkingDir(), Env: spec.GetEnv(),
-		CPUs: start.GetResources().GetCpus(), MemoryBytes: start.GetResources().GetMemoryBytes(),
-		Timeout: spec.GetTimeout().AsDuration(), Grace: DefaultGrace, Umask: ability.UsualUmask,
+		JobID: job.Id, Index: start.Index, Number: start.Number, WorkingDir: command.GetWorkingDir(), Variables: spec.GetEnv(),
+		Process: Process{
+			ID: start.AttemptId, User: job.User, Argv: command.GetArgv(),
+			CPUs: start.GetResources().GetCpus(), MemoryBytes: start.GetResources().GetMemoryBytes(),
+			Timeout: spec.GetTimeout().AsDuration(), Grace: DefaultGrace, Umask: ability.UsualUmask,
+		},
 	}
 	if spec.GetKillGrace() != nil {
 		task.Grace = spec.KillGrace.AsDuration()
@@ -95,38 +86,38 @@ func TempDir(dir string) string { return dir + ".tmp" }
 
 // Prepare places the task's files in its folder dir (an absolute path), and returns the process to start. The caller
 // makes dir and its TempDir, removes them with RemoveAll, and passes an error to NotStarted.
-func Prepare(ctx context.Context, task Task, dir string) (Spec, error) {
+func Prepare(ctx context.Context, task Task, dir string) (Process, error) {
 	if len(task.Argv) == 0 {
-		return Spec{}, errors.New("the task has no command")
+		return Process{}, errors.New("the task has no command")
 	}
 	if err := placeFiles(ctx, &task, dir); err != nil {
-		return Spec{}, err
+		return Process{}, err
 	}
-	spec := Spec{ID: task.AttemptID, User: task.User, Argv: task.Argv, Dir: dir, CPUs: task.CPUs, MemoryBytes: task.MemoryBytes,
-		Timeout: task.Timeout, Grace: task.Grace, Account: task.Account, Umask: task.Umask, SetsUmask: true}
-	if _, set := task.Env["TMPDIR"]; !set {
-		spec.TempDir = cmp.Or(task.TempDir, TempDir(dir))
+	process := task.Process
+	process.Dir, process.TempDir, process.SetsUmask = dir, cmp.Or(task.TempDir, TempDir(dir)), true
+	if _, set := task.Variables["TMPDIR"]; set {
+		process.TempDir = ""
 	}
 	if task.WorkingDir != "" {
 		if err := As(task.Account, func() error { return checkWorkingDir(task.WorkingDir) }); err != nil {
-			return Spec{}, err
+			return Process{}, err
 		}
-		spec.Dir = task.WorkingDir
+		process.Dir = task.WorkingDir
 	}
-	own := task.variables(dir, spec.Dir)
+	own := task.allVariables(dir, process.Dir)
 	var err error
-	if spec.Env, err = environment(task.Inherited, own); err != nil {
-		return Spec{}, err
+	if process.Env, err = environment(task.Inherited, own); err != nil {
+		return Process{}, err
 	}
 	path, set := own["PATH"]
 	if !set {
 		path = os.Getenv("PATH")
 	}
 	err = As(task.Account, func() (err error) {
-		spec.Path, err = findProgram(task.Argv[0], dir, spec.Dir, path)
+		process.Path, err = findProgram(task.Argv[0], dir, process.Dir, path)
 		return err
 	})
-	return spec, err
+	return process, err
 }
 
 func checkWorkingDir(dir string) error {
@@ -147,15 +138,15 @@ func checkWorkingDir(dir string) error {
 	return nil
 }
 
-// variables is what the task's environment has beyond this process's.
-func (t *Task) variables(taskDir, workDir string) map[string]string {
-	own := launch.ThreadVariables(t.CPUs, t.Env)
+// allVariables is what the task's environment has beyond this process's.
+func (t *Task) allVariables(taskDir, workDir string) map[string]string {
+	own := launch.ThreadVariables(t.CPUs, t.Variables)
 	own["PWD"] = workDir
-	maps.Copy(own, t.Env)
+	maps.Copy(own, t.Variables)
 	own["JOBTRACKER_JOB_ID"] = t.JobID
 	own["JOBTRACKER_TASK_INDEX"] = strconv.FormatInt(t.Index, 10)
 	own["JOBTRACKER_ATTEMPT"] = strconv.Itoa(int(t.Number))
-	own["JOBTRACKER_ATTEMPT_ID"] = t.AttemptID
+	own["JOBTRACKER_ATTEMPT_ID"] = t.ID
 	own["JOBTRACKER_NODE"] = t.Node
 	own["JOBTRACKER_TASK_DIR"] = taskDir
 	own["JOBTRACKER_CPUS"] = strconv.FormatFloat(t.CPUs, 'f', -1, 64)
@@ -220,16 +211,16 @@ func findProgram(program, taskDir, workDir, path string) (string, error) {
 // startMemoryBytes is more than the kernel needs to start a process with the largest environment.
 const startMemoryBytes = 16 << 20
 
-// explainStart rewords an error from starting spec's program.
-func explainStart(spec *Spec, err error) error {
-	if errors.Is(err, syscall.ENOMEM) && spec.MemoryBytes > 0 && spec.MemoryBytes < startMemoryBytes {
-		return Blame(fmt.Errorf("its memory limit of %s is too small to start a process; raise it with --memory", units.Bytes(spec.MemoryBytes)))
+// explainStart rewords an error from starting process's program.
+func explainStart(process *Process, err error) error {
+	if errors.Is(err, syscall.ENOMEM) && process.MemoryBytes > 0 && process.MemoryBytes < startMemoryBytes {
+		return Blame(fmt.Errorf("its memory limit of %s is too small to start a process; raise it with --memory", units.Bytes(process.MemoryBytes)))
 	} else if IsNodeFault(err) {
 		return fmt.Errorf("the node cannot start a process: %w", err)
 	}
-	program := spec.Path
-	if filepath.Clean(spec.Path) == filepath.Join(spec.Dir, spec.Argv[0]) {
-		program = spec.Argv[0] // as the user wrote it
+	program := process.Path
+	if filepath.Clean(process.Path) == filepath.Join(process.Dir, process.Argv[0]) {
+		program = process.Argv[0] // as the user wrote it
 	}
-	return As(spec.Account, func() error { return launch.Explain(err, program, spec.Dir) })
+	return As(process.Account, func() error { return launch.Explain(err, program, process.Dir) })
 }

@@ -21,7 +21,7 @@ const victimBytes = 16 << 20
 // processTable is the machine's room for tasks' processes and threads.
 type processTable struct {
 	pool share.Pool
-	held share.Ledger
+	held share.Usage
 }
 
 // processPool leaves a quarter of the table to the machine's other programs.
@@ -31,9 +31,9 @@ func processPool() share.Pool {
 }
 
 // boundAccount holds the next process's account to the room for tasks, if no cgroup does. Call it in turn with other starts.
-func (s *supervisor) boundAccount(spec *Spec) (undo func()) {
+func (s *supervisor) boundAccount(process *Process) (undo func()) {
 	var old unix.Rlimit
-	if spec.Account == nil || s.cgroups != nil && s.cgroups.LimitsProcesses() || unix.Getrlimit(unix.RLIMIT_NPROC, &old) != nil {
+	if process.Account == nil || s.cgroups != nil && s.cgroups.LimitsProcesses() || unix.Getrlimit(unix.RLIMIT_NPROC, &old) != nil {
 		return func() {}
 	}
 	// Neither call can fail: both keep the hard limit, which root itself is not held to.
@@ -43,8 +43,8 @@ func (s *supervisor) boundAccount(spec *Spec) (undo func()) {
 
 // usage follows what one attempt takes of memory and of the process table.
 type usage struct {
-	spec  *Spec
-	table *processTable
+	process *Process
+	table   *processTable
 
 	threads, maxThreads int64
 	peak                int64
@@ -65,15 +65,15 @@ type usage struct {
 	main int
 }
 
-func (s *supervisor) newUsage(spec *Spec) usage {
-	u := usage{spec: spec, table: &s.processes, maxThreads: min(spec.Processes, s.processes.pool.Limit.Items/2)}
+func (s *supervisor) newUsage(process *Process) usage {
+	u := usage{process: process, table: &s.processes, maxThreads: min(process.Processes, s.processes.pool.Limit.Items/2)}
 	if s.cgroups == nil {
 		u.countKills = s.countKills
 	}
 	return u
 }
 
-func (u *usage) release() { u.table.held.Release(u.spec.User, share.Amount{Items: u.threads}) }
+func (u *usage) release() { u.table.held.Release(u.process.User, share.Amount{Items: u.threads}) }
 
 // measure notes the peak, and returns the limit that is passed, if any is.
 func (u *usage) measure(tree proc.Tree, group *cgroup.Group) stopReason {
@@ -82,8 +82,8 @@ func (u *usage) measure(tree proc.Tree, group *cgroup.Group) stopReason {
 	}
 	u.offerToOOMKiller(tree.PIDs)
 	limit := int64(math.MaxInt64)
-	if group == nil && u.spec.MemoryBytes > 0 {
-		limit = u.spec.MemoryBytes
+	if group == nil && u.process.MemoryBytes > 0 {
+		limit = u.process.MemoryBytes
 		u.measureUnmapped(tree.PIDs)
 	}
 	u.pids, u.resident = tree.PIDs, proc.Resident(tree.PIDs)
@@ -104,7 +104,7 @@ func (u *usage) measure(tree proc.Tree, group *cgroup.Group) stopReason {
 // tasks, however much it took. Children inherit the score, so the second call is for those forked during the first.
 func (u *usage) offerToOOMKiller(pids []int) {
 	u.offers++
-	if u.spec.MemoryBytes > 0 || u.offers > 2 {
+	if u.process.MemoryBytes > 0 || u.offers > 2 {
 		return
 	}
 	for _, pid := range pids {
@@ -116,8 +116,8 @@ func (u *usage) offerToOOMKiller(pids []int) {
 func (u *usage) measureUnmapped(pids []int) {
 	shared := proc.MachineShared()
 	u.machineShared = min(u.machineShared, shared)
-	if u.unmapped > 0 || shared-u.machineShared > u.spec.MemoryBytes/32 {
-		_ = As(u.spec.Account, func() error { // in a container, root may not see another account's files
+	if u.unmapped > 0 || shared-u.machineShared > u.process.MemoryBytes/32 {
+		_ = As(u.process.Account, func() error { // in a container, root may not see another account's files
 			u.unmapped, u.machineShared = proc.Unmapped(pids), shared
 			return nil
 		})
@@ -130,7 +130,7 @@ func (u *usage) count(threads int64) stopReason {
 	} else if threads > u.maxThreads {
 		return overProcesses(u.maxThreads)
 	}
-	if err := u.table.held.Take(u.table.pool, u.spec.User, share.Amount{Items: threads - u.threads}); err != nil {
+	if err := u.table.held.Take(u.table.pool, u.process.User, share.Amount{Items: threads - u.threads}); err != nil {
 		return stopReason{api.Attempt_SIGNAL, err.Error()}
 	}
 	u.threads = threads
@@ -152,7 +152,7 @@ func (u *usage) kernelsStopReason(group *cgroup.Group, living []int) stopReason 
 	}
 	switch killed, atLimit := group.OutOfMemory(); {
 	case atLimit:
-		return overMemory(u.spec.MemoryBytes)
+		return overMemory(u.process.MemoryBytes)
 	case killed:
 		return machineShort
 	case u.maxThreads > 0 && group.OutOfProcesses():

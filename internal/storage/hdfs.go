@@ -62,7 +62,7 @@ type remoteError struct{ class, message string }
 func (e remoteError) Error() string { return e.class + ": " + e.message }
 
 func hdfsError(err error) error {
-		var remote hdfs.Error
+	var remote hdfs.Error
 	if !errors.As(err, &remote) {
 		return err
 	}

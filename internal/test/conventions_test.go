@@ -110,7 +110,7 @@ func TestPackagesDependOnNothingThatTheyMustNot(t *testing.T) {
 		"internal/cli/joblog":        {module + "fsm"},
 		"internal/control/scheduler": {module + "internal/hadoop", module + "raftnode"},
 		"internal/control/leader":    {module + "internal/hadoop"},
-		"internal/cli/localrun":      {"github.com/hashicorp/"},
+		"internal/cli/localrun":      {"github.com/hashicorp/raft", "github.com/hashicorp/memberlist"},
 	} {
 		if len(dependencies[module+name]) == 0 {
 			t.Errorf("there is no package %s", name)

@@ -75,9 +75,9 @@ func (r *Refusal) Error() string { return r.Message }
 // Gate belongs to one server.
 type Gate struct {
 	pools   [classes]share.Pool
-	taken   [classes]share.Ledger
+	taken   [classes]share.Usage
 	refused [classes]atomic.Int64
-	memory  share.Ledger
+	memory  share.Usage
 	turns   turns
 
 	rate  int

@@ -27,21 +27,21 @@ const (
 // thin joins two files into the newer one's place, within a size. It drops the oldest entries of whoever has most,
 // so a user who floods the log pushes out only their own. An entry says whose were dropped.
 func thin(older, newer string, size int64) error {
-	var ledger share.Ledger
-	err := eachLine(func(owner string, line []byte) { ledger.Add(owner, share.Amount{Bytes: int64(len(line))}) }, older, newer)
+	var usage share.Usage
+	err := eachLine(func(owner string, line []byte) { usage.Add(owner, share.Amount{Bytes: int64(len(line))}) }, older, newer)
 	if err != nil {
 		return err
 	}
 	excess := map[string]int64{}
 	for {
-		owner, over := ledger.MustGiveUp(share.Amount{Bytes: size})
+		owner, over := usage.MustGiveUp(share.Amount{Bytes: size})
 		if !over {
 			break
 		}
-		held, _ := ledger.Held(owner)
+		held, _ := usage.Held(owner)
 		step := min(held.Bytes, size/steps+1)
 		excess[owner] += step
-		ledger.Release(owner, share.Amount{Bytes: step})
+		usage.Release(owner, share.Amount{Bytes: step})
 	}
 
 	temp := newer + ".tmp"

@@ -13,7 +13,7 @@ type Connections struct {
 	limit Amount
 
 	mu     sync.Mutex
-	ledger Ledger
+	usage Usage
 	// byHolder has each holder's connections, oldest first.
 	byHolder map[string][]net.Conn
 	holderOf map[net.Conn]string
@@ -30,7 +30,7 @@ func (c *Connections) Add(conn net.Conn) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.insert(conn, "host "+host)
-	if holder, over := c.ledger.MustGiveUp(c.limit); over {
+	if holder, over := c.usage.MustGiveUp(c.limit); over {
 		oldest := c.byHolder[holder][0]
 		c.remove(oldest)
 		_ = oldest.Close() // Its client takes this for a server that has restarted.
@@ -56,7 +56,7 @@ func (c *Connections) Remove(conn net.Conn) {
 func (c *Connections) insert(conn net.Conn, holder string) {
 	c.byHolder[holder] = append(c.byHolder[holder], conn)
 	c.holderOf[conn] = holder
-	c.ledger.Add(holder, One(0))
+	c.usage.Add(holder, One(0))
 }
 
 func (c *Connections) remove(conn net.Conn) (found bool) {
@@ -65,7 +65,7 @@ func (c *Connections) remove(conn net.Conn) (found bool) {
 		return false
 	}
 	delete(c.holderOf, conn)
-	c.ledger.Release(holder, One(0))
+	c.usage.Release(holder, One(0))
 	c.byHolder[holder] = slices.DeleteFunc(c.byHolder[holder], func(other net.Conn) bool { return other == conn })
 	if len(c.byHolder[holder]) == 0 {
 		delete(c.byHolder, holder)

@@ -8,7 +8,7 @@ import (
 
 var files = Pool{Name: "files", Limit: Amount{1000, 1 << 30}, Remedy: "delete some"}
 
-func flood(l *Ledger, each Amount, users ...string) {
+func flood(l *Usage, each Amount, users ...string) {
 	for took := true; took; {
 		took = false
 		for _, user := range users {
@@ -22,7 +22,7 @@ func TestOneUserGetsThreeQuartersInItemsAndInBytes(t *testing.T) {
 		One(1):       "user ann has 750 files, and 1 more would pass their share, which is now 750 of the limit of 1000; delete some",
 		One(4 << 20): "user ann has 768 MiB of files, and 4 MiB more would pass their share, which is now 768 MiB of the limit of 1 GiB; delete some",
 	} {
-		var l Ledger
+		var l Usage
 		flood(&l, each, "ann")
 		if err := l.Take(files, "ann", each); fmt.Sprint(err) != want {
 			t.Errorf("got %v", err)
@@ -34,7 +34,7 @@ func TestOneUserGetsThreeQuartersInItemsAndInBytes(t *testing.T) {
 }
 
 func TestManyWhoFloodGetEqualPartsAndLeaveSome(t *testing.T) {
-	var l Ledger
+	var l Usage
 	users := strings.Fields("a b c d e f g h i j")
 	flood(&l, One(1), users...)
 	for _, user := range users {
@@ -48,7 +48,7 @@ func TestManyWhoFloodGetEqualPartsAndLeaveSome(t *testing.T) {
 }
 
 func TestAHugeRequestDoesNotOverflow(t *testing.T) {
-	var l Ledger
+	var l Usage
 	l.Add("ann", One(10))
 	if l.Take(files, "ann", One(Unlimited)) == nil {
 		t.Error("it was admitted")
@@ -56,7 +56,7 @@ func TestAHugeRequestDoesNotOverflow(t *testing.T) {
 }
 
 func TestRoomIsTakenFromWhoeverHoldsMost(t *testing.T) {
-	var l Ledger
+	var l Usage
 	l.Add("many", Amount{90, 10})
 	l.Add("large", Amount{10, 90})
 	for limit, want := range map[Amount]string{{100, 100}: "", {99, 100}: "many", {100, 99}: "large"} {

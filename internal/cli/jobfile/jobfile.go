@@ -115,22 +115,22 @@ func (o Option) read(job *Job, value *conffile.Node) error {
 		return value.Place(o.Key, o.Set(job, prefix+text))
 	}
 	switch {
-	case o.Shape == Indexes:
+	case o.Form == Indexes:
 		parts, err := value.Texts()
 		if err != nil {
 			return err
 		}
 		return o.Set(job, strings.Join(parts, ","))
-	case o.Shape == Pairs && value.IsMapping():
+	case o.Form == Pairs && value.IsMapping():
 		return value.Each(func(entry conffile.Entry) error {
 			if strings.Contains(entry.Name(), "=") {
 				return entry.Key.Errorf("%s: a name cannot hold \"=\"; write NAME: VALUE", o.Key)
 			}
 			return set(entry.Name()+"=", entry.Value)
 		})
-	case o.Shape == Pairs && !value.IsList() && holdsPairs(value):
+	case o.Form == Pairs && !value.IsList() && holdsPairs(value):
 		return errors.New("this is read as one NAME=VALUE; write each on a line of its own, as NAME: VALUE")
-	case o.Shape == List, o.Shape == Pairs:
+	case o.Form == List, o.Form == Pairs:
 		for _, item := range value.Items() {
 			if err := set("", item); err != nil {
 				return err
@@ -170,7 +170,7 @@ type Flags struct{ given []func(*Job) error }
 func (f *Flags) Define(flags *pflag.FlagSet) {
 	for _, option := range Options {
 		define := flags.Func
-		if option.Shape == Switch {
+		if option.Form == Switch {
 			define = flags.BoolFunc
 		}
 		define(option.Flag, option.Help, func(text string) error {

@@ -166,7 +166,7 @@ func Schema() map[string]any {
 	type schema = map[string]any
 	word := schema{"type": []string{"string", "number", "boolean"}}
 	words := schema{"type": []string{"array", "string", "integer"}, "items": word}
-	shapes := map[Shape]schema{
+	forms := map[Form]schema{
 		Text:    {"type": []string{"string", "number"}},
 		Number:  {"type": "number", "exclusiveMinimum": 0},
 		Count:   {"type": "integer", "minimum": 0},
@@ -186,7 +186,7 @@ func Schema() map[string]any {
 			"a list is a program and its arguments; text is run by sh -c"),
 	}
 	for _, option := range Options {
-		properties[option.Key] = describe(shapes[option.Shape], strings.ReplaceAll(option.Help, "`", ""))
+		properties[option.Key] = describe(forms[option.Form], strings.ReplaceAll(option.Help, "`", ""))
 	}
 	properties["priority"].(schema)["enum"] = Priorities
 	return schema{

@@ -17,12 +17,12 @@ import (
 	"example.com/jobtracker/internal/cli/conffile"
 )
 
-// Shape is the form of an option's value.
-type Shape int
+// Form is the form of an option's value.
+type Form int
 
-// A flag of the last two shapes may be repeated.
+// A flag of the last two forms may be repeated.
 const (
-	Text Shape = iota
+	Text Form = iota
 	Number
 	Count
 	Switch
@@ -36,7 +36,7 @@ const (
 // Option is one thing that can be said of a job, by a flag or by a key in a job file.
 type Option struct {
 	Flag, Key string
-	Shape     Shape
+	Form      Form
 	// Help names the value in back quotes, as pflag expects.
 	Help string
 

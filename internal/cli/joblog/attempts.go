@@ -142,7 +142,7 @@ func (f *follower) startReading(ctx context.Context, n newAttempt) *attemptReade
 			}
 		}
 		streams.Wait()
-		<-turn
+		<-turn // Even with nothing to print, it is not done before the attempts ahead of it.
 	})
 	return reader
 }

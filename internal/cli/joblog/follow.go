@@ -94,7 +94,9 @@ func (f *follower) followUntilEnd(ctx context.Context, progress func(*api.Job)) 
 // It returns no job if a server is too old for that.
 func (f *follower) followByIndex(ctx context.Context, indexes *window, showProgress func(*api.Job)) (*api.Job, error) {
 	sawFailure := false
-	for behind := true; ; {
+	// behind says that there is more to see already, so the next poll does not wait. For one command, that is only the first.
+	behind := true
+	for {
 		request := &api.WaitJobRequest{Id: f.Filter.JobId, MaxWait: durationpb.New(followEvery), TaskIndexes: indexes.fill()}
 		if behind {
 			request.MaxWait = durationpb.New(0)

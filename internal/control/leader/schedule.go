@@ -45,7 +45,7 @@ func (t *Term) schedule(ctx context.Context) {
 		if withStragglers {
 			surveyed = start
 		}
-		proposal, ok := t.plan(passes, in, withStragglers)
+		proposal, ok := t.tryPass(passes, in, withStragglers)
 		took := time.Since(start)
 		t.ObservePass(took)
 		switch {
@@ -67,7 +67,8 @@ func (t *Term) schedule(ctx context.Context) {
 	}
 }
 
-func (t *Term) plan(passes *scheduler.Scheduler, in scheduler.Input, withStragglers bool) (proposal *statepb.Schedule, ok bool) {
+// tryPass returns false if the scheduler panics.
+func (t *Term) tryPass(passes *scheduler.Scheduler, in scheduler.Input, withStragglers bool) (proposal *statepb.Schedule, ok bool) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			t.Log.Error("the scheduler panicked, and starts afresh from the state", "panic", cause, "stack", string(debug.Stack()))

@@ -46,7 +46,7 @@ type session struct {
 	info   *statepb.NodeInfo
 	stream Stream
 	end    context.CancelCauseFunc
-	// changed says that the state, or the list of acknowledgements, has news for the node.
+	// changed wakes sendOrders. Term.wakeWaiters signals it when an entry touches the node, and commitReport when there is an acknowledgement.
 	changed  chan struct{}
 	progress atomic.Pointer[map[fsm.AttemptKey]*wirepb.Progress]
 

@@ -68,8 +68,9 @@ type Term struct {
 	number uint64
 	ctx    context.Context
 	// The replicated clock stood at clockBase when the term began.
-	clockBase  int64
-	began      time.Time
+	clockBase int64
+	began     time.Time
+	// passWanted wakes schedule. Every applied entry signals it, and so does a node's new stream.
 	passWanted chan struct{}
 	// disconnections counts the streams that have ended.
 	disconnections atomic.Uint64
@@ -170,8 +171,9 @@ func (t *Term) Now() int64 { return t.clockBase + time.Since(t.began).Millisecon
 
 // Commit returns once a command is on a majority of disks and applied here. The state machine's refusal is in the
 // result, and the errors are those of raftnode.Node.Propose, which puts the commands that wait into one entry.
+// Leadership.Pack makes that entry, and fsm.Machine.Apply applies it on every server.
 func (t *Term) Commit(ctx context.Context, command *statepb.Command) (*statepb.Result, error) {
-	if refusal := t.Machine.View().Gate(command); refusal != nil {
+	if refusal := t.Machine.View().CheckVersion(command); refusal != nil {
 		return &statepb.Result{Error: refusal}, nil
 	}
 	encoded, err := proto.Marshal(command)

@@ -23,7 +23,7 @@ type item struct {
 // queue decides which deliveries start. A step costs by the users who wait, however many deliveries and receivers they have.
 type queue struct {
 	pool    share.Pool
-	workers share.Ledger
+	workers share.Usage
 	perLane int
 	// ready holds, by user, the items that lack only a worker. inLane counts those and the ones under way.
 	ready  map[string][]*item

@@ -38,9 +38,9 @@ type Limiter struct {
 	pools   *Pools
 	logPool share.Pool
 	// pending is what admitted commands will add to the state, until it shows them.
-	pending [fsm.Pools]share.Ledger
+	pending [fsm.Pools]share.Usage
 	// written is what users have added to the log since a snapshot.
-	written       *share.Ledger
+	written       *share.Usage
 	lastSnapshot  uint64
 	cooldownUntil map[string]time.Time
 	uploads       map[*upload]struct{}
@@ -48,7 +48,7 @@ type Limiter struct {
 
 // New returns a limiter for a server that knows only its own room yet.
 func New(machine *fsm.Machine, log Log, settings *statepb.Settings, room Room) *Limiter {
-	l := &Limiter{machine: machine, log: log, settings: settings, written: &share.Ledger{}, cooldownUntil: map[string]time.Time{}, uploads: map[*upload]struct{}{}}
+	l := &Limiter{machine: machine, log: log, settings: settings, written: &share.Usage{}, cooldownUntil: map[string]time.Time{}, uploads: map[*upload]struct{}{}}
 	l.SetRoom(room)
 	return l
 }
@@ -246,7 +246,7 @@ func (c *Claim) release() {
 // write counts a command against its user's share of the log, which only a snapshot frees.
 func (l *Limiter) write(user string, bytes int64) *api.Error {
 	if snapshot := l.log.LastSnapshot(); snapshot != l.lastSnapshot {
-		l.lastSnapshot, l.written = snapshot, &share.Ledger{}
+		l.lastSnapshot, l.written = snapshot, &share.Usage{}
 	}
 	more := share.Amount{Bytes: bytes}
 	own, total := l.written.Held(user)

@@ -37,7 +37,7 @@ const (
 	hostIsBusy
 )
 
-// preferIdle takes the index of the openNode whose turn it is. If that one's host is busy, it returns the next
+// preferIdle takes the index of the node whose turn it is. If that one's host is busy, it returns the next
 // whose host has room, if it finds one. A node without figures keeps its turn, but gains no others.
 func (p *pass) preferIdle(c *candidate, turn int, allowed func(*openNode) bool) int {
 	if p.Host == nil || p.vainSteps >= maxVainSteps || p.roomOnHost(c, &p.nodes[turn]) != hostIsBusy {

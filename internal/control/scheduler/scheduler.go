@@ -75,7 +75,8 @@ func (s *Scheduler) Pass(in Input) *statepb.Schedule {
 		return nil
 	}
 	p.nodes, p.mostFree = s.nodeCache.gather(in)
-	p.serveOverdue(root)
+	p.serveOverdue()
+	p.scoreAll(root)
 	for len(root.children) > 0 && len(p.proposal.Placements) < maxPlacements {
 		user := root.next()
 		if !p.recovering(user.line.head.Job, func() { p.serve(user.line) }) {

@@ -43,8 +43,8 @@ func (s *starvation) notePlaced(c *candidate) {
 	}
 }
 
-// serveOverdue begins a pass.
-func (p *pass) serveOverdue(root *contender) {
+// serveOverdue places the overdue tasks ahead of fair share, or keeps room for them.
+func (p *pass) serveOverdue() {
 	s := &p.starvation
 	if p.Now-s.surveyedAt >= surveyEvery {
 		p.survey()
@@ -58,7 +58,6 @@ func (p *pass) serveOverdue(root *contender) {
 			delete(s.overtakenSince, due.Shape)
 		}
 	}
-	p.scoreAll(root)
 }
 
 func (p *pass) placeOverdue(c *candidate, due overdue) {

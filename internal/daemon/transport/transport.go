@@ -79,7 +79,7 @@ type Transport struct {
 
 	mu       sync.Mutex
 	conns    map[*conn]struct{}
-	incoming share.Ledger
+	incoming share.Usage
 }
 
 // Listen binds the port and starts to accept on it.

@@ -56,9 +56,9 @@ func Needed(spec *api.JobSpec) (needs []string) {
 	return slices.Compact(needs)
 }
 
-// Wanted returns the abilities that a spec may call for, for all that it shows. They are needed from cluster
-// version 2 on. Only an archive's bytes tell whether an older node can unpack it.
-func Wanted(spec *api.JobSpec) []string {
+// MayNeed returns the abilities that a spec might need: only an archive's bytes tell whether an older node can unpack it.
+// They are required from cluster version 2 on. At version 1, that would refuse jobs which its nodes can run.
+func MayNeed(spec *api.JobSpec) []string {
 	_, fetchesArchives := spec.GetStreaming().GetSettings()["mapreduce.job.cache.archives"]
 	if fetchesArchives || slices.ContainsFunc(spec.Files, func(f *api.File) bool { return f.ArchiveFormat != "" }) {
 		return []string{Archives}

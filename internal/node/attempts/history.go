@@ -19,7 +19,7 @@ type history struct {
 	byID map[string]*retired
 	// byUser has each user's attempts, oldest first.
 	byUser map[string][]*retired
-	ledger share.Ledger
+	usage  share.Usage
 }
 
 // retired never changes.
@@ -54,7 +54,7 @@ func (h *history) restore(id string, r record) {
 	if h.byID[id] == nil {
 		h.byID[id] = &retired{id: id, user: r.User, at: r.RetiredAt, logBytes: r.LogBytes, logs: r.Logs, ended: r.Ended}
 		h.byUser[r.User] = append(h.byUser[r.User], h.byID[id])
-		h.ledger.Add(r.User, share.One(r.LogBytes))
+		h.usage.Add(r.User, share.One(r.LogBytes))
 	}
 }
 
@@ -69,7 +69,7 @@ func (h *history) trim() {
 		}
 	}
 	for {
-		user, over := h.ledger.MustGiveUp(h.cfg.LogLimit)
+		user, over := h.usage.MustGiveUp(h.cfg.LogLimit)
 		if !over {
 			return
 		}
@@ -85,7 +85,7 @@ func (h *history) dropOldest(user string) {
 		delete(h.byUser, user)
 	}
 	delete(h.byID, oldest.id)
-	h.ledger.Release(user, share.One(oldest.logBytes))
+	h.usage.Release(user, share.One(oldest.logBytes))
 	h.cfg.Store.put(oldest.id, nil)
 	if oldest.logBytes > 0 {
 		h.cfg.Preparer.Cleaner.Remove(h.cfg.Preparer.Folders.Logs(oldest.id))
@@ -97,7 +97,7 @@ func (h *history) claims() (claims []space.Claim) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for user, attempts := range h.byUser {
-		held, _ := h.ledger.Held(user)
+		held, _ := h.usage.Held(user)
 		var older, newer share.Amount
 		count := 0
 		for _, r := range attempts {

@@ -125,7 +125,7 @@ func (t *Table) admit() {
 	t.queue = waiting
 }
 
-// launch takes the lock once the attempt is prepared, and hands it to the supervisor.
+// launch prepares an attempt without the lock, then takes it and hands the process to the supervisor.
 func (t *Table) launch(ctx context.Context, a *attempt) {
 	defer a.cancel()
 	process, ranAs, err := t.Preparer.Prepare(ctx, a.order)
@@ -159,7 +159,7 @@ func (t *Table) failToStart(a *attempt, why error) {
 	t.conclude(a, endOf(a.id, executor.NotStarted(why)))
 }
 
-// takeEvent takes the lock, and one event of the supervisor's.
+// takeEvent takes the lock, and one event of the supervisor's. FollowSupervisor, in supervisor.go, calls it for each.
 func (t *Table) takeEvent(event executor.Event) {
 	t.addStoredLogs(event.ID, event.Exit)
 	t.mu.Lock()
@@ -256,7 +256,7 @@ func (t *Table) retire(a *attempt) {
 	}
 }
 
-// stop cuts that way short, in whatever phase.
+// stop ends an attempt early, in whatever phase.
 func (t *Table) stop(id string, grace time.Duration) {
 	a := t.attempts[id]
 	if a == nil {

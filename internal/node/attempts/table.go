@@ -170,7 +170,7 @@ func (t *Table) Stats() Stats {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	used := t.allocated()
-	_, logs := t.history.ledger.Held("")
+	_, logs := t.history.usage.Held("")
 	stats := Stats{All: int64(len(t.attempts)), LogBytes: logs.Bytes,
 		Used: resource.Amount{MilliCPU: used.MilliCPUs, Memory: used.MemoryBytes, GPUs: int64(len(used.GPUs))}}
 	for _, a := range t.attempts {

@@ -213,7 +213,7 @@ func (h *Health) watchScript(ctx context.Context, report func(error)) {
 // runScript takes either sign of trouble: a status other than 0, as in Slurm, or a line that begins with ERROR, as in YARN.
 func (h *Health) runScript(ctx context.Context) error {
 	var output firstBytes
-	exit := executor.RunLocal(ctx, executor.Task{Node: h.cfg.Node, Argv: []string{h.cfg.Script}, Timeout: scriptTimeout}, &output, &output)
+	exit := executor.RunLocal(ctx, executor.Task{Node: h.cfg.Node, Process: executor.Process{Argv: []string{h.cfg.Script}, Timeout: scriptTimeout}}, &output, &output)
 	last := ""
 	for line := range bytes.Lines(output) {
 		line = bytes.TrimSpace(line)

@@ -61,8 +61,8 @@ type Link struct {
 
 // connection is a session that the leader has answered or, with no address, the lack of one.
 type connection struct {
-	address string
-	ledger  wirepbconnect.LedgerServiceClient
+	address      string
+	leaderClient wirepbconnect.LedgerServiceClient
 	// replaced ends when this stops being the link's connection.
 	replaced context.Context
 	end      context.CancelFunc
@@ -75,8 +75,8 @@ func New(port *transport.Transport, join []string, health *health.Health, log *s
 	return l
 }
 
-func (l *Link) setConnection(address string, ledger wirepbconnect.LedgerServiceClient) {
-	next := &connection{address: address, ledger: ledger}
+func (l *Link) setConnection(address string, leaderClient wirepbconnect.LedgerServiceClient) {
+	next := &connection{address: address, leaderClient: leaderClient}
 	next.replaced, next.end = context.WithCancel(context.Background())
 	if old := l.connection.Swap(next); old != nil {
 		old.end()
@@ -107,7 +107,7 @@ func (l *Link) WithLeader(ctx context.Context, call func(context.Context, wirepb
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(c.replaced, cancel)()
-	return call(ctx, c.ledger)
+	return call(ctx, c.leaderClient)
 }
 
 // AwaitLeader returns when a leader has taken the node, when ctx ends, or after a time.

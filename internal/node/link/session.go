@@ -98,8 +98,8 @@ type sessionCall = connect.BidiStreamForClientSimple[wirepb.NodeMessage, wirepb.
 func (s *session) run(ctx context.Context, goroutines *sync.WaitGroup) (next serverlist.Leader, err error) {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	ledger := wirepbconnect.NewLedgerServiceClient(s.port.Client(), s.port.URL(s.leader.Address), CallOptions)
-	call, err := ledger.Session(ctx)
+	leaderClient := wirepbconnect.NewLedgerServiceClient(s.port.Client(), s.port.URL(s.leader.Address), CallOptions)
+	call, err := leaderClient.Session(ctx)
 	if err != nil {
 		return next, err
 	}
@@ -135,7 +135,7 @@ func (s *session) run(ctx context.Context, goroutines *sync.WaitGroup) (next ser
 			return next, context.Cause(ctx)
 		case <-accepted:
 			accepted = nil
-			s.setConnection(s.leader.Address, ledger)
+			s.setConnection(s.leader.Address, leaderClient)
 			s.log.Info("connected to the leader", "leader", s.leader.Address, "term", s.leader.Term)
 		case next = <-found:
 			if next.Address != "" {

@@ -56,7 +56,7 @@ func IsRefusal(err error) bool {
 type host struct {
 	order          Order
 	local, shuffle *http.Client
-	ledger         wirepbconnect.LedgerServiceClient
+	leaderClient   wirepbconnect.LedgerServiceClient
 
 	progress   atomic.Pointer[wirepb.Progress]
 	progressed chan struct{}
@@ -77,7 +77,7 @@ func newHost(order Order) *host {
 		},
 	}
 	h.local, h.shuffle = &http.Client{Transport: withTicket{local, order.Ticket}}, &http.Client{Transport: withTicket{shuffle, order.Ticket}}
-	h.ledger = wirepbconnect.NewLedgerServiceClient(h.local, localURL, connect.WithAcceptCompression("gzip", nil, nil))
+	h.leaderClient = wirepbconnect.NewLedgerServiceClient(h.local, localURL, connect.WithAcceptCompression("gzip", nil, nil))
 	h.life, h.stop = context.WithCancel(context.Background())
 	h.goroutines.Go(func() { h.sendProgress(h.life) })
 	return h
@@ -119,7 +119,7 @@ func (h *host) Winners(ctx context.Context, stage string, cursor uint64) (mapred
 	request := &wirepb.ListWinnersRequest{AttemptId: h.order.Task.AttemptID, Stage: stage, Cursor: max(cursor, 1) - 1}
 	for pause := 10 * time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
 		asked := time.Now()
-		response, err := h.ledger.ListWinners(ctx, request)
+		response, err := h.leaderClient.ListWinners(ctx, request)
 		switch {
 		case ctx.Err() != nil:
 			return mapreduce.Winners{}, context.Cause(ctx)
@@ -144,7 +144,7 @@ func (h *host) Winners(ctx context.Context, stage string, cursor uint64) (mapred
 func (h *host) ReportUnreadable(ctx context.Context, winner mapreduce.Winner, cause error) error {
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
 	defer cancel()
-	_, err := h.ledger.ReportUnreadable(ctx, &wirepb.ReportUnreadableRequest{
+	_, err := h.leaderClient.ReportUnreadable(ctx, &wirepb.ReportUnreadableRequest{
 		AttemptId: h.order.Task.AttemptID, WinnerId: winner.AttemptID, Cause: strings.ToValidUTF8(cause.Error(), "?")})
 	if IsRefusal(err) {
 		return err

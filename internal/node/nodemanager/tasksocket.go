@@ -91,8 +91,8 @@ func (t *taskService) ReportUnreadable(ctx context.Context, request *wirepb.Repo
 		return nil, err
 	}
 	request.Cause = node.Cut(request.Cause, node.MaxDiagnosticsBytes)
-	err := t.link.WithLeader(ctx, func(ctx context.Context, ledger wirepbconnect.LedgerServiceClient) error {
-		_, err := ledger.ReportUnreadable(ctx, request)
+	err := t.link.WithLeader(ctx, func(ctx context.Context, leaderClient wirepbconnect.LedgerServiceClient) error {
+		_, err := leaderClient.ReportUnreadable(ctx, request)
 		return err
 	})
 	if err != nil {
@@ -130,8 +130,8 @@ func (t *taskService) ListWinners(ctx context.Context, request *wirepb.ListWinne
 }
 
 func (t *taskService) askWinners(ctx context.Context, request *wirepb.ListWinnersRequest) (answer *wirepb.ListWinnersResponse, err error) {
-	err = t.link.WithLeader(ctx, func(ctx context.Context, ledger wirepbconnect.LedgerServiceClient) error {
-		answer, err = ledger.ListWinners(ctx, request)
+	err = t.link.WithLeader(ctx, func(ctx context.Context, leaderClient wirepbconnect.LedgerServiceClient) error {
+		answer, err = leaderClient.ListWinners(ctx, request)
 		return err
 	})
 	if err != nil {

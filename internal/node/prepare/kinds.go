@@ -25,8 +25,8 @@ func (p *Preparer) forYARN(ctx context.Context, order Order, task *executor.Task
 	if err := p.runOwnProgram(task, container.Arg); err != nil {
 		return err
 	}
-	attempt := nm.Attempt{ID: task.AttemptID, User: task.User, SubmitMicros: order.Job.SubmitMicros, Launch: order.Launch,
-		Ticket: order.Start.Pass, Account: task.Account, TempDir: p.Folders.Temp(task.AttemptID)}
+	attempt := nm.Attempt{ID: task.ID, User: task.User, SubmitMicros: order.Job.SubmitMicros, Launch: order.Launch,
+		Ticket: order.Start.Pass, Account: task.Account, TempDir: p.Folders.Temp(task.ID)}
 	if order.IsMaster() {
 		attempt.Launch = order.Job.Spec.GetApplication().GetYarnContext()
 	}
@@ -38,7 +38,7 @@ func (o Order) IsMaster() bool { return o.Start.Pass != "" }
 
 func (p *Preparer) forStreaming(order Order, task *executor.Task) error {
 	// Its commands get a TMPDIR that holds nothing of the task's own.
-	task.TempDir = filepath.Join(p.Folders.Temp(task.AttemptID), scratchFolder, "tmp")
+	task.TempDir = filepath.Join(p.Folders.Temp(task.ID), scratchFolder, "tmp")
 	if stage := order.Start.Stage; stage == mapreduce.StageSetup || stage == mapreduce.StageCleanup {
 		task.Files, task.Timeout = nil, 0
 	}
@@ -67,8 +67,8 @@ func (p *Preparer) forApplication(order Order, task *executor.Task) error {
 		return nil
 	}
 	env := map[string]string{}
-	maps.Copy(env, task.Env)
-	env["JOBTRACKER_SERVERS"], task.Env = strings.Join(p.Servers(), ","), env
+	maps.Copy(env, task.Variables)
+	env["JOBTRACKER_SERVERS"], task.Variables = strings.Join(p.Servers(), ","), env
 	if p.Credentials == "" {
 		return nil
 	}
@@ -82,7 +82,7 @@ func (p *Preparer) forApplication(order Order, task *executor.Task) error {
 // runOwnProgram makes a task a process of this binary, which finds its order in its second folder. That it cannot be
 // run is the node's fault, and all else that keeps it from starting is the task's, which can spoil its own folders.
 func (p *Preparer) runOwnProgram(task *executor.Task, firstArgument string) error {
-	task.Argv = []string{p.Binary, firstArgument, p.Folders.Temp(task.AttemptID)}
+	task.Argv = []string{p.Binary, firstArgument, p.Folders.Temp(task.ID)}
 	if err := executor.As(task.Account, func() error { return executor.MayExecute(p.Binary) }); err != nil {
 		return executor.Fault(fmt.Errorf("cannot run %s: %w; restart the node manager", p.Binary, err))
 	}

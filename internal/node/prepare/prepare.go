@@ -78,7 +78,7 @@ type RanAs struct {
 //
 // Another task may fill the disk meanwhile, so a want of room gets a second try. If the disk is sound
 // without this attempt's files, and twice too small for them, the attempt is to blame.
-func (p *Preparer) Prepare(ctx context.Context, order Order) (process executor.Spec, ran RanAs, err error) {
+func (p *Preparer) Prepare(ctx context.Context, order Order) (process executor.Process, ran RanAs, err error) {
 	task, id := executor.TaskFor(order.Job, order.Start), order.Start.AttemptId
 	as := account.Account{Name: p.OwnAccount}
 	if p.Accounts != nil {
@@ -117,9 +117,9 @@ func (p *Preparer) Prepare(ctx context.Context, order Order) (process executor.S
 	return process, ran, err
 }
 
-func (p *Preparer) try(ctx context.Context, order Order, task executor.Task) (executor.Spec, error) {
+func (p *Preparer) try(ctx context.Context, order Order, task executor.Task) (executor.Process, error) {
 	if err := p.makeFolders(order, task.Account); err != nil {
-		return executor.Spec{}, executor.Fault(fmt.Errorf("make the task's folder: %w", err))
+		return executor.Process{}, executor.Fault(fmt.Errorf("make the task's folder: %w", err))
 	}
 	process, err := p.fillFolders(ctx, order, task)
 	if diskspace.IsFull(err) {
@@ -149,7 +149,7 @@ func (p *Preparer) makeFolders(order Order, owner *syscall.Credential) error {
 	return nil
 }
 
-func (p *Preparer) fillFolders(ctx context.Context, order Order, task executor.Task) (process executor.Spec, err error) {
+func (p *Preparer) fillFolders(ctx context.Context, order Order, task executor.Task) (process executor.Process, err error) {
 	spec := order.Job.GetSpec()
 	if auth.HasSealed(spec) {
 		return process, errors.New("its environment or settings were sealed under another seal.key than the servers have; submit the job again")
@@ -185,7 +185,7 @@ func (p *Preparer) fillFolders(ctx context.Context, order Order, task executor.T
 			return process, err
 		}
 	}
-	process, err = executor.Prepare(ctx, task, p.Folders.Work(task.AttemptID))
+	process, err = executor.Prepare(ctx, task, p.Folders.Work(task.ID))
 	if err == nil && spec.GetStreaming() != nil {
 		err = executor.As(task.Account, func() error { return p.writeStreamingOrder(order, task.TempDir) })
 	}

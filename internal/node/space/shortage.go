@@ -44,10 +44,10 @@ func (s *shortage) Describe(a share.Amount) string {
 	return units.Bytes(a.Bytes)
 }
 
-// holdsMost returns the user who does, unless that is too little to blame. The ledger counts the short measure as bytes.
-func (s *shortage) holdsMost(ledger *share.Ledger) (user string, found bool) {
-	user, found = ledger.MustGiveUp(share.Amount{})
-	if held, _ := ledger.Held(user); !found || held.Bytes < s.reserve/2 {
+// holdsMost returns the user who does, unless that is too little to blame. The usage counts the short measure as bytes.
+func (s *shortage) holdsMost(usage *share.Usage) (user string, found bool) {
+	user, found = usage.MustGiveUp(share.Amount{})
+	if held, _ := usage.Held(user); !found || held.Bytes < s.reserve/2 {
 		return "", false
 	}
 	return user, true
@@ -64,11 +64,11 @@ func (s *shortage) isExplainedBy(claims []Claim, earlier share.Amount) bool {
 }
 
 func (s *shortage) blames(claims []Claim) string {
-	var ledger share.Ledger
+	var usage share.Usage
 	for _, c := range claims {
-		ledger.Add(c.User, share.Amount{Bytes: s.Of(c.Taken)})
+		usage.Add(c.User, share.Amount{Bytes: s.Of(c.Taken)})
 	}
-	user, _ := s.holdsMost(&ledger)
+	user, _ := s.holdsMost(&usage)
 	return user
 }
 
@@ -100,7 +100,7 @@ func cheapOnes(claims []Claim) []Claim {
 
 // choose returns the claims to give up. If all who hold much could not free enough, it spares their work.
 func (s *shortage) choose(claims []Claim) (victims []Claim, enough bool) {
-	var ledger share.Ledger
+	var usage share.Usage
 	missing, byUser := s.missing, map[string][]Claim{}
 	slices.SortFunc(claims, func(a, b Claim) int { return cmp.Compare(s.Of(b.Taken), s.Of(a.Taken)) })
 	cheap := cheapOnes(claims)
@@ -108,18 +108,18 @@ func (s *shortage) choose(claims []Claim) (victims []Claim, enough bool) {
 		if c.GiveUp == nil {
 			missing -= s.Of(c.Taken)
 		} else {
-			ledger.Add(c.User, share.Amount{Bytes: s.Of(c.Taken)})
+			usage.Add(c.User, share.Amount{Bytes: s.Of(c.Taken)})
 			byUser[c.User] = append(byUser[c.User], c)
 		}
 	}
 	for missing > 0 {
-		user, found := s.holdsMost(&ledger)
+		user, found := s.holdsMost(&usage)
 		if !found {
 			return cheap, false
 		}
 		victim := byUser[user][0]
 		victims, byUser[user], missing = append(victims, victim), byUser[user][1:], missing-s.Of(victim.Taken)
-		ledger.Release(user, share.Amount{Bytes: s.Of(victim.Taken)})
+		usage.Release(user, share.Amount{Bytes: s.Of(victim.Taken)})
 	}
 	return victims, true
 }

@@ -49,7 +49,7 @@ type Route struct {
 type ui struct {
 	Config
 	origins http.CrossOriginProtection
-	visits  share.Ledger
+	visits  share.Usage
 }
 
 // Routes returns all that the UI serves.

@@ -11,8 +11,8 @@ var callPool = share.Pool{Name: "Hadoop RPC calls under way", Limit: share.Amoun
 
 // limiter divides the calls under way, and the memory of their large frames, among users.
 type limiter struct {
-	ledger share.Ledger
-	freed  loop.Signal
+	usage share.Usage
+	freed loop.Signal
 }
 
 // bytesOf is what a frame counts for. Small ones are bounded by their number.
@@ -39,10 +39,10 @@ func (r *limiter) await(ctx context.Context, user string, amount share.Amount) e
 }
 
 func (r *limiter) take(user string, amount share.Amount) error {
-	return r.ledger.Take(callPool, user, amount)
+	return r.usage.Take(callPool, user, amount)
 }
 
 func (r *limiter) release(user string, amount share.Amount) {
-	r.ledger.Release(user, amount)
+	r.usage.Release(user, amount)
 	r.freed.Notify()
 }

@@ -18,7 +18,7 @@ import (
 )
 
 func holdsRoom(s *Server) bool {
-	_, total := s.limiter.ledger.Held("")
+	_, total := s.limiter.usage.Held("")
 	return total != share.Amount{}
 }
 

@@ -21,7 +21,7 @@ import (
 	"example.com/jobtracker/internal/node/health"
 )
 
-// The methods in this file carry attempts over a restart of the node manager or a death of the supervisor.
+// The methods in this file receive the supervisor's events, and carry attempts over its death or a restart of the node manager.
 // They take the lock themselves.
 
 const (

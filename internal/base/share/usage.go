@@ -2,15 +2,15 @@ package share
 
 import "sync"
 
-// Ledger counts in memory what each user holds of one pool. Its zero value is empty, and it is safe for concurrent use.
-type Ledger struct {
+// Usage counts in memory what each user holds of one pool. Its zero value is empty, and it is safe for concurrent use.
+type Usage struct {
 	mu    sync.Mutex
 	held  map[string]Amount
 	total Amount
 }
 
 // Take adds to what a user holds, unless that would pass their share.
-func (l *Ledger) Take(pool Pool, user string, more Amount) error {
+func (l *Usage) Take(pool Pool, user string, more Amount) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if err := pool.Admit(user, l.held[user], l.total, more); err != nil {
@@ -21,16 +21,16 @@ func (l *Ledger) Take(pool Pool, user string, more Amount) error {
 }
 
 // Add counts what a user has already, whatever their share.
-func (l *Ledger) Add(user string, more Amount) {
+func (l *Usage) Add(user string, more Amount) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.add(user, more)
 }
 
 // Release undoes Take or Add.
-func (l *Ledger) Release(user string, less Amount) { l.Add(user, less.Times(-1)) }
+func (l *Usage) Release(user string, less Amount) { l.Add(user, less.Times(-1)) }
 
-func (l *Ledger) add(user string, more Amount) {
+func (l *Usage) add(user string, more Amount) {
 	if l.held == nil {
 		l.held = map[string]Amount{}
 	}
@@ -43,14 +43,14 @@ func (l *Ledger) add(user string, more Amount) {
 }
 
 // Held returns what a user holds, and what all do.
-func (l *Ledger) Held(user string) (own, total Amount) {
+func (l *Usage) Held(user string) (own, total Amount) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.held[user], l.total
 }
 
 // MustGiveUp reports whether the total is past a limit and, if so, who holds most of the measure that is.
-func (l *Ledger) MustGiveUp(limit Amount) (user string, over bool) {
+func (l *Usage) MustGiveUp(limit Amount) (user string, over bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	measure := func(a Amount) int64 { return a.Bytes }

@@ -72,7 +72,7 @@ func (v *View) countStatus(job *statepb.Job, sign int64) {
 	v.consume(job.Profile.User, Jobs, share.Amount{Bytes: sign * (weighStatus(job.Status) + WeighLongText(job.Status.Diagnostics))})
 }
 
-// countChangedStatuses ends an entry. A status may be megabytes of asks, and change thousands of times in one entry, so it is judged only now.
+// countChangedStatuses ends an entry. A status may be megabytes of asks, and change thousands of times in one entry, so it is weighed only now.
 func (t *txn) countChangedStatuses() {
 	for _, seq := range t.changes.Jobs {
 		if job := t.jobs.get(seq); job != nil {

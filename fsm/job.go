@@ -119,6 +119,12 @@ func unplaced(stage *statepb.StageStatus) int64 { return stage.Tasks - stage.Sta
 // Complete reports whether every task of a stage has succeeded or failed for good.
 func Complete(stage *statepb.StageStatus) bool { return stage.Succeeded+stage.Failed == stage.Tasks }
 
+// FailsItsJob reports whether more of a stage's tasks have failed than it tolerates.
+func FailsItsJob(job *statepb.Job, stage int32) bool {
+	status := job.Status.Stages[stage]
+	return status.Failed > status.Tasks*int64(job.Profile.Plan[stage].ToleratedPercent)/100
+}
+
 func liveAttempts(job *statepb.Job) (n int64) {
 	for _, stage := range job.Status.Stages {
 		n += stage.Live

@@ -42,12 +42,11 @@ func (t *txn) checkOutcome(job *statepb.Job) {
 			break
 		}
 		complete = complete && Complete(stage)
-		plan := job.Profile.Plan[i]
-		if stage.Failed <= stage.Tasks*int64(plan.ToleratedPercent)/100 {
+		if !FailsItsJob(job, int32(i)) {
 			continue
 		}
 		failing = i
-		if plan.MaxFailures != nil && stage.Failed > *plan.MaxFailures {
+		if limit := job.Profile.Plan[i].MaxFailures; limit != nil && stage.Failed > *limit {
 			complete = true // The rest are not waited for.
 			break
 		}

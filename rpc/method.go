@@ -135,7 +135,7 @@ func (m method[Req, Res]) answer(ctx context.Context, c *call, request *Req) (*R
 	reply, err := m.handle(c, ctx, request)
 	if m.audited || err != nil && classify(err).detail.Reason == api.Error_DENIED {
 		c.auditCall(m.procedure, request, reply, err)
-	} else if err == nil {
+	} else if err == nil && m.mode != handOver { // That has happened, whatever has become of the credential.
 		err = c.stillValid(c.principal) // A long poll may have outlasted it.
 	}
 	return reply, err

@@ -10,6 +10,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -56,6 +57,8 @@ type Client struct {
 	// heard says that the supervisor has shown life since Watch last looked.
 	heard     atomic.Bool
 	processes chan map[string][]int
+	// listing makes callers of Processes take turns, since answers do not say whose they are.
+	listing sync.Mutex
 	// reaped is closed when a supervisor that this process started has exited, and is nil for any other.
 	reaped <-chan struct{}
 }
@@ -210,6 +213,8 @@ func (c *Client) Next() (Event, error) {
 
 // Processes gives the processes of each running attempt, or nil if ctx ends first.
 func (c *Client) Processes(ctx context.Context) map[string][]int {
+	c.listing.Lock()
+	defer c.listing.Unlock()
 	select {
 	case <-c.processes: // the answer that an earlier call did not wait for
 	default:

@@ -133,19 +133,20 @@ func (t *tracker) run(ctx context.Context, runner attemptRunner, changed func(*s
 			kill := &api.KillJobsRequest{Ids: []string{fsm.JobID(t.job()).String()}}
 			_ = t.apply(&statepb.Command{Kind: &statepb.Command_Kill{Kill: kill}}) // If it is too late, the job ends by itself.
 		}
+		if status := t.job().Status; status.Held {
+			return errors.New(status.HoldReason) // The scheduler panicked, and nobody could release it.
+		}
 		if pass := placer.Pass(scheduler.Input{View: t.machine.View(), Now: t.now(), Connected: func(string) bool { return true }}); pass != nil {
 			if err := t.apply(&statepb.Command{Kind: &statepb.Command_Schedule{Schedule: pass}}); err != nil {
 				return err
 			}
+			continue // As on a leader, every entry is followed by a pass: this one may have ended a retry's delay.
 		}
 		t.startAndStop(context.WithoutCancel(ctx), runner)
 		job := t.job()
 		changed(job)
 		if job.Status.State.Ended() {
 			return nil
-		}
-		if job.Status.Held {
-			return errors.New(job.Status.HoldReason) // The scheduler panicked, and nobody could release it.
 		}
 		if err := t.apply(t.awaitNews(interrupted)); err != nil {
 			return err

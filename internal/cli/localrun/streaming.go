@@ -8,7 +8,6 @@ import (
 	"io"
 	"math"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -63,6 +62,7 @@ func Streaming(ctx context.Context, job mapreduce.Job, notify func(mapreduce.Eve
 	if status.State == api.Job_SUCCEEDED {
 		return status.Counters, nil
 	}
+	// A final task that has failed with no abort's error to show for it was the commit.
 	if key, failed := r.firstFailure(); failed && fsm.Properties(r.job(), key.Stage).Final && r.abortErr == nil {
 		r.abortAfter(context.WithoutCancel(ctx), key)
 	}
@@ -78,15 +78,26 @@ func (r *streamingRunner) abortAfter(ctx context.Context, commit fsm.AttemptKey)
 // explainFailure speaks of a task as Hadoop does.
 func (r *streamingRunner) explainFailure() error {
 	job := r.job()
-	key, _ := r.firstFailure()
-	cause := r.machine.View().Attempt(key).GetEnd().GetDiagnostics()
-	switch {
-	case cause == "" || !strings.HasSuffix(job.Status.Diagnostics, cause): // No task is to blame, but a limit of the whole job.
+	task := r.fatalTask(job)
+	if task == nil { // A limit of the whole job was passed.
 		return errors.New(job.Status.Diagnostics)
-	case fsm.Properties(job, key.Stage).Bookkeeping:
-		return errors.New(cause)
 	}
-	return fmt.Errorf("%s failed (attempt %d of %d): %s", mapreduce.TaskID(r.attemptID(key)), key.Number+1, job.Profile.Plan[key.Stage].MaxAttempts, cause)
+	last := task.Attempts[len(task.Attempts)-1]
+	if fsm.Properties(job, task.Stage).Bookkeeping {
+		return errors.New(last.End.Diagnostics)
+	}
+	id := r.attemptID(fsm.AttemptKey{TaskKey: fsm.KeyOf(task), Number: last.Number})
+	return fmt.Errorf("%s failed (attempt %d of %d): %s", mapreduce.TaskID(id), last.Number+1, job.Profile.Plan[task.Stage].MaxAttempts, last.End.Diagnostics)
+}
+
+// fatalTask returns a failed task of the first stage that has more of those than it tolerates, or nil.
+func (r *streamingRunner) fatalTask(job *statepb.Job) *statepb.Task {
+	for task := range r.machine.View().Tasks(fsm.TaskKey{Job: jobSeq}) {
+		if task.State == api.Task_FAILED && fsm.FailsItsJob(job, task.Stage) {
+			return task
+		}
+	}
+	return nil
 }
 
 func (r *streamingRunner) runAttempt(ctx context.Context, start *wirepb.Start) *statepb.AttemptEnd {

@@ -37,22 +37,30 @@ const (
 	hostIsBusy
 )
 
-// preferIdle takes the index of the node whose turn it is. If that one's host is busy, it returns the next
-// whose host has room, if it finds one. A node without figures keeps its turn, but gains no others.
-func (p *pass) preferIdle(c *candidate, turn int, allowed func(*openNode) bool) int {
+// preferIdle takes the index of the node whose turn it is. If that one's host is busy, it chooses the next whose host
+// has room, if it finds one. The rotation goes on from served, so that a node without figures keeps its turn. Such a node gains no others.
+func (p *pass) preferIdle(c *candidate, turn int, allowed func(*openNode) bool) (chosen, served int) {
 	if p.Host == nil || p.vainSteps >= maxVainSteps || p.roomOnHost(c, &p.nodes[turn]) != hostIsBusy {
-		return turn
+		return turn, turn
 	}
-	steps := min(lookAhead, len(p.nodes)-1)
+	steps, skippedUnknown := min(lookAhead, len(p.nodes)-1), false
 	for step := range steps {
 		i := (turn + 1 + step) % len(p.nodes)
-		s := &p.nodes[i]
-		if c.onNode.Fits(s.free) && !c.wastesGPUs(s) && p.mayPlace(c, s, allowed) && p.roomOnHost(c, s) == hostHasRoom {
-			return i
+		node := &p.nodes[i]
+		if !c.onNode.Fits(node.free) || c.wastesGPUs(node) || !p.mayPlace(c, node, allowed) {
+			continue
+		}
+		switch room := p.roomOnHost(c, node); {
+		case room == hostUnknown:
+			skippedUnknown = true
+		case room == hostHasRoom && skippedUnknown:
+			return i, turn
+		case room == hostHasRoom:
+			return i, i
 		}
 	}
 	p.vainSteps += steps
-	return turn
+	return turn, turn
 }
 
 func (p *pass) roomOnHost(c *candidate, s *openNode) hostRoom {

@@ -52,6 +52,7 @@ func TestHostsChooseAmongTheNodesThatTheLedgerAllows(t *testing.T) {
 		"one short of disk":              {hosts{"a": idle, "b": idle, "c": host(8, 8, 2)}, 6, map[string]int{"a": 3, "b": 3}},
 		"all loaded":                     {hosts{"a": loaded, "b": loaded, "c": loaded}, 6, map[string]int{"a": 2, "b": 2, "c": 2}},
 		"old figures":                    {hosts{"a": longAgo, "b": idle, "c": idle}, 6, map[string]int{"a": 2, "b": 2, "c": 2}},
+		"no figures keep their turn":     {hosts{"a": loaded, "c": idle}, 6, map[string]int{"b": 2, "c": 4}},
 		"no figures draw no crowd":       {hosts{"a": loaded, "b": loaded}, 6, map[string]int{"a": 2, "b": 2, "c": 2}},
 		"nor does a host with some room": {hosts{"a": loaded, "b": loaded, "c": host(3, 8, 100)}, 6, map[string]int{"a": 1, "b": 1, "c": 4}},
 		"the ledger alone says what fits": {

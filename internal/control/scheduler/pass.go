@@ -246,8 +246,7 @@ func (p *pass) find(c *candidate, allowed func(*openNode) bool) *openNode {
 			continue
 		}
 		if !c.wastesGPUs(node) {
-			i = p.preferIdle(c, i, allowed)
-			p.nextNode = i
+			i, p.nextNode = p.preferIdle(c, i, allowed)
 			if len(p.nodes) <= spreadWidth || len(p.proposal.Placements) < spreadWidth {
 				p.nextNode++
 			}

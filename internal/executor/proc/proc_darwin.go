@@ -46,3 +46,6 @@ func OpenFiles([]int, func(string) bool) []OpenFile { return nil }
 
 // Written counts nothing on this system, which runs no node manager.
 func Written([]int) share.Amount { return share.Amount{} }
+
+// Resident counts nothing on this system, which runs no node manager.
+func Resident([]int) int64 { return 0 }

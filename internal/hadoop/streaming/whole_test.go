@@ -129,6 +129,10 @@ func TestInputThatIsCutUnderItsReaderFails(t *testing.T) {
 	wantFailure(t, files{"in": strings.Repeat("a line\n", 1<<20)}, `-mapper sh -c ': >${map_input_file#file:}; wc -l'`, "/in", "changed")
 }
 
+func TestAFailureThatIsToleratedIsNotBlamedForTheJobs(t *testing.T) {
+	wantFailure(t, files{"in/a": "good\n", "in/b": "bad\n"}, "-D mapreduce.map.failures.maxpercent=50 ; -mapper grep good ; -reducer false", "_r_000000 failed (attempt 1 of 1): the reducer")
+}
+
 func TestCountersPastALimitFailAndNameIt(t *testing.T) {
 	three := files{"in/a": "", "in/b": "", "in/c": ""}
 	wantFailure(t, three, `-mapper sh -c "seq -f reporter:counter:$mapred_task_partition,%g,1 400 >&2"`, "more than 1000 counters")

@@ -75,15 +75,25 @@ func (m *Meter) memory() (memory cgroup.Memory, known bool) {
 	return memory, true
 }
 
-// WatchMemory calls report after each check, with the shortage or nil, until ctx ends. held returns the sum of
-// the running tasks' limits. A host whose memory cannot be read is never short.
-func (m *Meter) WatchMemory(ctx context.Context, held func() int64, report func(problem error)) {
+// Tasks is what runs on the host for the cluster.
+type Tasks interface {
+	// MemoryOfTasks returns how much memory they account for, or false if it cannot tell.
+	MemoryOfTasks(context.Context) (bytes int64, known bool)
+}
+
+// WatchMemory calls report after each check, with the shortage or nil, until ctx ends. A host whose memory cannot be read is never short.
+func (m *Meter) WatchMemory(ctx context.Context, tasks Tasks, report func(problem error)) {
 	var state shortage
 	for {
-		// A task may end, or start, while the memory is read.
-		heldBefore := held()
 		if memory, known := m.memory(); known {
-			state.update(memory, max(heldBefore, held()), time.Now())
+			// Measuring the tasks reads each of their processes, so it waits until it matters.
+			ofTasks, measured := int64(0), true
+			if memory.Free < reserveOf(memory) {
+				ofTasks, measured = tasks.MemoryOfTasks(ctx)
+			}
+			if measured {
+				state.update(memory, ofTasks, time.Now())
+			}
 		}
 		report(state.problem)
 		if !loop.Sleep(ctx, memoryInterval) {
@@ -92,24 +102,30 @@ func (m *Meter) WatchMemory(ctx context.Context, held func() int64, report func(
 	}
 }
 
+func reserveOf(memory cgroup.Memory) int64 { return min(maxMemoryReserve, memory.Total/20) }
+
 type shortage struct {
 	// problem has no figure that changes, since each change of it is sent to the whole cluster.
 	problem error
 	// lastLow is when less than twice the reserve was last free.
 	lastLow time.Time
+	// wasUnexplained says that the last check found too little free, and the tasks not to blame.
+	wasUnexplained bool
 }
 
-func (s *shortage) update(memory cgroup.Memory, heldByTasks int64, now time.Time) {
-	reserve := min(maxMemoryReserve, memory.Total/20)
+func (s *shortage) update(memory cgroup.Memory, ofTasks int64, now time.Time) {
+	reserve := reserveOf(memory)
 	if memory.Free < 2*reserve {
 		s.lastLow = now
 	}
-	// A node may offer all its memory, so tasks within their limits can leave none. Such a node is full, not sick.
-	tasksExplainIt := 2*heldByTasks >= memory.Total-memory.Free
+	// Tasks may use all the memory that there is. Such a node is full, not sick, and must not be lost to other users.
+	unexplained := memory.Free < reserve && 2*ofTasks < memory.Total-memory.Free
 	switch {
-	case memory.Free < reserve && !tasksExplainIt:
+	// Twice in a row, since the memory of a task that has just ended takes a moment to come back.
+	case unexplained && s.wasUnexplained:
 		s.problem = fmt.Errorf("the host is short of memory: other programs have left less than %s", units.Bytes(reserve))
 	case now.Sub(s.lastLow) >= recoveryTime:
 		s.problem = nil
 	}
+	s.wasUnexplained = unexplained
 }

@@ -71,7 +71,9 @@ func TestAShortageBeginsAtOnceAndEndsSlowly(t *testing.T) {
 		var s shortage
 		start := time.Now()
 		for _, step := range test.steps {
-			s.update(cgroup.Memory{Total: test.totalMiB * mebibyte, Free: step.freeMiB * mebibyte}, step.heldMiB*mebibyte, start.Add(time.Duration(step.second)*time.Second))
+			for range 2 { // Each state lasts for two checks.
+				s.update(cgroup.Memory{Total: test.totalMiB * mebibyte, Free: step.freeMiB * mebibyte}, step.heldMiB*mebibyte, start.Add(time.Duration(step.second)*time.Second))
+			}
 			if (s.problem != nil) != step.short {
 				t.Errorf("%s: at %+v the problem is %v", name, step, s.problem)
 			}

@@ -243,7 +243,7 @@ func (m *manager) watchSpace(ctx context.Context, report func(error)) {
 }
 
 func (m *manager) watchMemory(ctx context.Context, report func(error)) {
-	m.meter.WatchMemory(ctx, func() int64 { return m.attempts.Stats().Used.Memory }, report)
+	m.meter.WatchMemory(ctx, m.attempts, report)
 }
 
 func (m *manager) logStart(supervisor *executor.Client) {

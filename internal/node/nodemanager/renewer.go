@@ -156,7 +156,7 @@ func (r renewer) askCertificate(ctx context.Context, server wirepbconnect.Enrolm
 	return r.take(grant)
 }
 
-// take uses a grant, and saves it for the next start. A disk that refuses it does not use up the node.
+// take uses a grant, and saves it for the next start. A disk that refuses it does not hold up the node.
 func (r renewer) take(grant *wirepb.EnrolResponse) error {
 	old := r.current.Load().grant
 	if err := r.use(grant); err != nil || proto.Equal(old, grant) {

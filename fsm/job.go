@@ -18,8 +18,8 @@ func Name(job *statepb.Job) string {
 	switch profile := job.Profile; {
 	case profile.Spec.Name != "":
 		return profile.Spec.Name
-	case profile.Program != nil:
-		return profile.Program.Name
+	case profile.ProgramHash != 0:
+		return profile.ProgramName
 	default:
 		return nameAtVersion1(profile.Spec)
 	}

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	"example.com/jobtracker/internal/base/loop"
+	"example.com/jobtracker/internal/model/statepb"
 )
 
 // Machine applies log entries and publishes a View after each.
@@ -65,6 +66,19 @@ func (m *Machine) Apply(index uint64, data []byte) ([]any, error) {
 			return results, nil
 		}
 	}
+}
+
+// ApplyDirectly applies commands as the next entry, for a machine that has no log and no replicas. It takes
+// the commands for its own. After an error, which is a panic of one of them, the state is unchanged.
+func (m *Machine) ApplyDirectly(clock, wallMicros int64, commands ...*statepb.Command) ([]any, error) {
+	last := m.View()
+	t := begin(last, last.meta.Index+1, &statepb.Entry{Clock: clock, WallMicros: wallMicros})
+	results, panicked := t.run(commands)
+	if panicked != nil {
+		return nil, fmt.Errorf("the state machine panicked: %v\n%s", panicked, t.stack)
+	}
+	m.publish(t.View, t.changes)
+	return results, nil
 }
 
 func (m *Machine) logStuck(t *txn, panicked any) {

@@ -118,18 +118,21 @@ func (t *txn) refund(job *statepb.Job, key AttemptKey) {
 	})
 }
 
+// UnknownProgram is the hash of the program of a job that cannot be compared with others.
+const UnknownProgram = 1
+
 // program identifies what a job's stage runs, across jobs. It is never 0. The same command is another program
 // with a mended script, or when it asks for other nodes: its success then says nothing of where it failed.
 func program(job *statepb.Job, stage int32) uint64 {
 	spec, h := job.Profile.Spec, xxhash.New()
 	hashTexts(h, job.Profile.User, job.Profile.Plan[stage].Name)
-	switch planned := job.Profile.Program; {
-	case planned == nil:
+	switch planned := job.Profile.ProgramHash; planned {
+	case 0:
 		fmt.Fprint(h, programAtVersion1(job, stage))
-	case planned.Hash == 0:
+	case UnknownProgram:
 		hashTexts(h, JobID(job).String()) // It is like no other job.
 	default:
-		fmt.Fprint(h, planned.Hash)
+		fmt.Fprint(h, planned)
 	}
 	hashTexts(h, digests(spec)...)
 	need := job.Status.Stages[stage]

@@ -74,8 +74,11 @@ func (t *txn) submitOne(caller *statepb.Caller, s *statepb.Submission) *statepb.
 	}
 	t.interner.plan(&s.Plan)
 	job := &statepb.Job{
-		Profile: &statepb.JobProfile{Stamp: t.meta.Stamp, User: user, Spec: s.Spec, Plan: s.Plan, Program: s.Program, SpecHash: s.SpecHash, Key: s.Key, SubmitMicros: t.meta.WallMicros},
-		Status:  t.interner.firstStatus(s.Spec, s.Plan, queue),
+		Profile: &statepb.JobProfile{
+			Stamp: t.meta.Stamp, User: user, Spec: s.Spec, Plan: s.Plan, ProgramName: s.ProgramName, ProgramHash: s.ProgramHash,
+			SpecHash: s.SpecHash, Key: s.Key, SubmitMicros: t.meta.WallMicros,
+		},
+		Status: t.interner.firstStatus(s.Spec, s.Plan, queue),
 	}
 	if err := cmp.Or(t.checkSize(job, queue), t.checkBacklog(queue, user), t.checkRoom(s), t.checkFiles(user, s.Spec)); err != nil {
 		return resultFor(nil, err)

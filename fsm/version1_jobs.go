@@ -14,7 +14,7 @@ import (
 	"example.com/jobtracker/internal/model/statepb"
 )
 
-// Planning tells the state machine a job's program and its stages' properties. Version 1 has neither field, so
+// Planning tells the state machine a job's program and its stages' properties. Version 1 stores neither, so
 // for its jobs they are derived here from roles and from the spec. No other file knows the kinds of job.
 
 var propertiesOfRole = map[statepb.StagePlan_Role]*statepb.StageProperties{
@@ -45,7 +45,7 @@ func (v *View) Downgrade(s *statepb.Submission) {
 	if !v.atVersion1() {
 		return
 	}
-	s.Program = nil
+	s.ProgramName, s.ProgramHash = "", 0
 	for _, stage := range s.Plan {
 		for role := range propertiesOfRole {
 			if stage.Properties != nil && proto.Equal(stage.Properties, propertiesAtVersion1(s.Spec, role)) {

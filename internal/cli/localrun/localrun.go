@@ -12,7 +12,6 @@ import (
 	"log/slog"
 	"math"
 	"runtime"
-	"strings"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -94,8 +93,7 @@ func fitToThisMachine(s *statepb.Submission, milliCPU int64) {
 	if array != nil {
 		array.MaxParallel = min(cmp.Or(array.MaxParallel, maxParallel), maxParallel)
 	}
-	// The rest is for the attempts alone. It may be text that is not UTF-8, which a log entry cannot hold.
-	s.Spec, s.Program = &api.JobSpec{Array: array}, &statepb.Program{}
+	s.Spec = &api.JobSpec{Array: array} // The rest, such as its memory, is for the attempts alone.
 }
 
 // job returns the job as it stands.
@@ -106,14 +104,7 @@ func (t *tracker) now() int64 { return 1 + time.Since(t.began).Milliseconds() }
 
 // apply applies commands as one entry, and returns the first refusal.
 func (t *tracker) apply(commands ...*statepb.Command) error {
-	encoded := make([][]byte, len(commands))
-	for i, command := range commands {
-		var err error
-		if encoded[i], err = proto.Marshal(command); err != nil {
-			return err
-		}
-	}
-	results, err := t.machine.Apply(t.machine.View().Meta().Index+1, fsm.PackEntry(t.now(), time.Now().UnixMicro(), encoded))
+	results, err := t.machine.ApplyDirectly(t.now(), time.Now().UnixMicro(), commands...)
 	for _, result := range results {
 		if refusal := fsm.FirstRefusal(result.(*statepb.Result)); refusal != nil {
 			return errors.New(refusal.Message)
@@ -194,7 +185,7 @@ func (t *tracker) collect(ended endedAttempt) *statepb.AttemptEnd {
 	t.running[ended.key]()
 	delete(t.running, ended.key)
 	end := ended.end
-	end.AttemptId, end.Diagnostics = fsm.AttemptID(t.job(), ended.key), strings.ToValidUTF8(end.Diagnostics, "?")
+	end.AttemptId = fsm.AttemptID(t.job(), ended.key)
 	if end.Outcome == api.Attempt_NODE_FAULT { // A cluster would try another node, at no cost in retries.
 		end.Outcome = api.Attempt_START_FAILED
 	}

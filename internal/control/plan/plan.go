@@ -41,20 +41,20 @@ func Submission(spec *api.JobSpec) (*statepb.Submission, error) {
 		return nil, err
 	}
 	Need(stages, ability.Needed(spec)...)
-	return &statepb.Submission{Spec: spec, Plan: stages, Program: programOf(spec)}, nil
+	name, hash := programOf(spec)
+	return &statepb.Submission{Spec: spec, Plan: stages, ProgramName: name, ProgramHash: hash}, nil
 }
 
 // programOf says nothing of a job that has no command of its own. What such a job runs may be secret.
-func programOf(spec *api.JobSpec) *statepb.Program {
+func programOf(spec *api.JobSpec) (name string, hash uint64) {
 	argv := cmp.Or(spec.GetCommand(), spec.GetApplication().GetCommand()).GetArgv()
 	if len(argv) == 0 {
-		return &statepb.Program{}
+		return "", fsm.UnknownProgram
 	}
-	program := &statepb.Program{Hash: xxhash.Sum64String(strings.Join(argv, "\x00"))}
-	if name := path.Base(argv[0]); spec.Name == "" && len(name) <= maxProgramNameBytes {
-		program.Name = name
+	if base := path.Base(argv[0]); spec.Name == "" && len(base) <= maxProgramNameBytes {
+		name = base
 	}
-	return program
+	return name, max(xxhash.Sum64String(strings.Join(argv, "\x00")), fsm.UnknownProgram)
 }
 
 // Need makes all of a job's stages need some abilities of their nodes.

@@ -892,8 +892,11 @@ type Submission struct {
 	// Set with a key or an ID, to tell a repeat from a conflict.
 	SpecHash []byte `protobuf:"bytes,5,opt,name=spec_hash,json=specHash,proto3" json:"spec_hash,omitempty"`
 	// Why the server refused it before proposing. It is counted, and its files are let go.
-	Refusal       *api.Error `protobuf:"bytes,6,opt,name=refusal,proto3" json:"refusal,omitempty"`
-	Program       *Program   `protobuf:"bytes,200,opt,name=program,proto3" json:"program,omitempty"`
+	Refusal *api.Error `protobuf:"bytes,6,opt,name=refusal,proto3" json:"refusal,omitempty"`
+	// These are all that the state machine knows of what the job runs. The name stands in if its spec has none.
+	// The hash is the same for jobs that run the same thing, 1 if that cannot be told, and never 0.
+	ProgramName   string `protobuf:"bytes,200,opt,name=program_name,json=programName,proto3" json:"program_name,omitempty"`
+	ProgramHash   uint64 `protobuf:"fixed64,201,opt,name=program_hash,json=programHash,proto3" json:"program_hash,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -970,11 +973,18 @@ func (x *Submission) GetRefusal() *api.Error {
 	return nil
 }
 
-func (x *Submission) GetProgram() *Program {
+func (x *Submission) GetProgramName() string {
 	if x != nil {
-		return x.Program
+		return x.ProgramName
 	}
-	return nil
+	return ""
+}
+
+func (x *Submission) GetProgramHash() uint64 {
+	if x != nil {
+		return x.ProgramHash
+	}
+	return 0
 }
 
 type FileStored struct {
@@ -2037,7 +2047,7 @@ const file_jobtracker_state_v1_command_proto_rawDesc = "" +
 	"\aReserve\x12\x14\n" +
 	"\x05queue\x18\x01 \x01(\tR\x05queue\"=\n" +
 	"\x06Submit\x123\n" +
-	"\x04jobs\x18\x01 \x03(\v2\x1f.jobtracker.state.v1.SubmissionR\x04jobs\"\x94\x02\n" +
+	"\x04jobs\x18\x01 \x03(\v2\x1f.jobtracker.state.v1.SubmissionR\x04jobs\"\xa3\x02\n" +
 	"\n" +
 	"Submission\x12*\n" +
 	"\x04spec\x18\x01 \x01(\v2\x16.jobtracker.v1.JobSpecR\x04spec\x122\n" +
@@ -2045,8 +2055,9 @@ const file_jobtracker_state_v1_command_proto_rawDesc = "" +
 	"\x03key\x18\x03 \x01(\tR\x03key\x12\x0e\n" +
 	"\x02id\x18\x04 \x01(\tR\x02id\x12\x1b\n" +
 	"\tspec_hash\x18\x05 \x01(\fR\bspecHash\x12.\n" +
-	"\arefusal\x18\x06 \x01(\v2\x14.jobtracker.v1.ErrorR\arefusal\x127\n" +
-	"\aprogram\x18\xc8\x01 \x01(\v2\x1c.jobtracker.state.v1.ProgramR\aprogram\"x\n" +
+	"\arefusal\x18\x06 \x01(\v2\x14.jobtracker.v1.ErrorR\arefusal\x12\"\n" +
+	"\fprogram_name\x18\xc8\x01 \x01(\tR\vprogramName\x12\"\n" +
+	"\fprogram_hash\x18\xc9\x01 \x01(\x06R\vprogramHash\"x\n" +
 	"\n" +
 	"FileStored\x12\x16\n" +
 	"\x06sha256\x18\x01 \x01(\tR\x06sha256\x12\x1e\n" +
@@ -2184,10 +2195,9 @@ var file_jobtracker_state_v1_command_proto_goTypes = []any{
 	(*api.JobSpec)(nil),                  // 40: jobtracker.v1.JobSpec
 	(*StagePlan)(nil),                    // 41: jobtracker.state.v1.StagePlan
 	(*api.Error)(nil),                    // 42: jobtracker.v1.Error
-	(*Program)(nil),                      // 43: jobtracker.state.v1.Program
-	(*NodeInfo)(nil),                     // 44: jobtracker.state.v1.NodeInfo
-	(*AttemptEnd)(nil),                   // 45: jobtracker.state.v1.AttemptEnd
-	(api.Job_State)(0),                   // 46: jobtracker.v1.Job.State
+	(*NodeInfo)(nil),                     // 43: jobtracker.state.v1.NodeInfo
+	(*AttemptEnd)(nil),                   // 44: jobtracker.state.v1.AttemptEnd
+	(api.Job_State)(0),                   // 45: jobtracker.v1.Job.State
 }
 var file_jobtracker_state_v1_command_proto_depIdxs = []int32{
 	2,  // 0: jobtracker.state.v1.Command.caller:type_name -> jobtracker.state.v1.Caller
@@ -2226,21 +2236,20 @@ var file_jobtracker_state_v1_command_proto_depIdxs = []int32{
 	40, // 33: jobtracker.state.v1.Submission.spec:type_name -> jobtracker.v1.JobSpec
 	41, // 34: jobtracker.state.v1.Submission.plan:type_name -> jobtracker.state.v1.StagePlan
 	42, // 35: jobtracker.state.v1.Submission.refusal:type_name -> jobtracker.v1.Error
-	43, // 36: jobtracker.state.v1.Submission.program:type_name -> jobtracker.state.v1.Program
-	44, // 37: jobtracker.state.v1.RegisterNode.node:type_name -> jobtracker.state.v1.NodeInfo
-	17, // 38: jobtracker.state.v1.Schedule.placements:type_name -> jobtracker.state.v1.Placement
-	18, // 39: jobtracker.state.v1.Schedule.preemptions:type_name -> jobtracker.state.v1.Preemption
-	19, // 40: jobtracker.state.v1.Schedule.set_aside:type_name -> jobtracker.state.v1.SetAside
-	45, // 41: jobtracker.state.v1.Report.ended:type_name -> jobtracker.state.v1.AttemptEnd
-	42, // 42: jobtracker.state.v1.Result.error:type_name -> jobtracker.v1.Error
-	24, // 43: jobtracker.state.v1.Result.jobs:type_name -> jobtracker.state.v1.JobResult
-	46, // 44: jobtracker.state.v1.JobResult.state:type_name -> jobtracker.v1.Job.State
-	42, // 45: jobtracker.state.v1.JobResult.error:type_name -> jobtracker.v1.Error
-	46, // [46:46] is the sub-list for method output_type
-	46, // [46:46] is the sub-list for method input_type
-	46, // [46:46] is the sub-list for extension type_name
-	46, // [46:46] is the sub-list for extension extendee
-	0,  // [0:46] is the sub-list for field type_name
+	43, // 36: jobtracker.state.v1.RegisterNode.node:type_name -> jobtracker.state.v1.NodeInfo
+	17, // 37: jobtracker.state.v1.Schedule.placements:type_name -> jobtracker.state.v1.Placement
+	18, // 38: jobtracker.state.v1.Schedule.preemptions:type_name -> jobtracker.state.v1.Preemption
+	19, // 39: jobtracker.state.v1.Schedule.set_aside:type_name -> jobtracker.state.v1.SetAside
+	44, // 40: jobtracker.state.v1.Report.ended:type_name -> jobtracker.state.v1.AttemptEnd
+	42, // 41: jobtracker.state.v1.Result.error:type_name -> jobtracker.v1.Error
+	24, // 42: jobtracker.state.v1.Result.jobs:type_name -> jobtracker.state.v1.JobResult
+	45, // 43: jobtracker.state.v1.JobResult.state:type_name -> jobtracker.v1.Job.State
+	42, // 44: jobtracker.state.v1.JobResult.error:type_name -> jobtracker.v1.Error
+	45, // [45:45] is the sub-list for method output_type
+	45, // [45:45] is the sub-list for method input_type
+	45, // [45:45] is the sub-list for extension type_name
+	45, // [45:45] is the sub-list for extension extendee
+	0,  // [0:45] is the sub-list for field type_name
 }
 
 func init() { file_jobtracker_state_v1_command_proto_init() }

@@ -75,7 +75,7 @@ func (x StagePlan_Role) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use StagePlan_Role.Descriptor instead.
 func (StagePlan_Role) EnumDescriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{7, 0}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{6, 0}
 }
 
 type Node_State int32
@@ -124,7 +124,7 @@ func (x Node_State) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Node_State.Descriptor instead.
 func (Node_State) EnumDescriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{16, 0}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{15, 0}
 }
 
 // Record is one item of a snapshot. The state machine keeps these same messages in memory, and
@@ -754,8 +754,9 @@ type JobProfile struct {
 	SubmitMicros int64                  `protobuf:"varint,8,opt,name=submit_micros,json=submitMicros,proto3" json:"submit_micros,omitempty"`
 	// Its user's Account, if its plan needs one.
 	Uid uint32 `protobuf:"varint,200,opt,name=uid,proto3" json:"uid,omitempty"`
-	// Unset in a job that was submitted at cluster version 1.
-	Program       *Program `protobuf:"bytes,201,opt,name=program,proto3" json:"program,omitempty"`
+	// As in Submission. A job that was submitted at cluster version 1 has neither.
+	ProgramName   string `protobuf:"bytes,201,opt,name=program_name,json=programName,proto3" json:"program_name,omitempty"`
+	ProgramHash   uint64 `protobuf:"fixed64,202,opt,name=program_hash,json=programHash,proto3" json:"program_hash,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -853,64 +854,16 @@ func (x *JobProfile) GetUid() uint32 {
 	return 0
 }
 
-func (x *JobProfile) GetProgram() *Program {
+func (x *JobProfile) GetProgramName() string {
 	if x != nil {
-		return x.Program
-	}
-	return nil
-}
-
-// Program is all that the state machine knows of what a job runs.
-type Program struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// Names a job whose spec has no name.
-	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// The same for jobs that run the same thing, or 0 if that cannot be told.
-	Hash          uint64 `protobuf:"fixed64,2,opt,name=hash,proto3" json:"hash,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Program) Reset() {
-	*x = Program{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[5]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Program) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Program) ProtoMessage() {}
-
-func (x *Program) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[5]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Program.ProtoReflect.Descriptor instead.
-func (*Program) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{5}
-}
-
-func (x *Program) GetName() string {
-	if x != nil {
-		return x.Name
+		return x.ProgramName
 	}
 	return ""
 }
 
-func (x *Program) GetHash() uint64 {
+func (x *JobProfile) GetProgramHash() uint64 {
 	if x != nil {
-		return x.Hash
+		return x.ProgramHash
 	}
 	return 0
 }
@@ -936,7 +889,7 @@ type StageProperties struct {
 
 func (x *StageProperties) Reset() {
 	*x = StageProperties{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[6]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -948,7 +901,7 @@ func (x *StageProperties) String() string {
 func (*StageProperties) ProtoMessage() {}
 
 func (x *StageProperties) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[6]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -961,7 +914,7 @@ func (x *StageProperties) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StageProperties.ProtoReflect.Descriptor instead.
 func (*StageProperties) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{6}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *StageProperties) GetBookkeeping() bool {
@@ -1037,7 +990,7 @@ type StagePlan struct {
 
 func (x *StagePlan) Reset() {
 	*x = StagePlan{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[7]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1049,7 +1002,7 @@ func (x *StagePlan) String() string {
 func (*StagePlan) ProtoMessage() {}
 
 func (x *StagePlan) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[7]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1062,7 +1015,7 @@ func (x *StagePlan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StagePlan.ProtoReflect.Descriptor instead.
 func (*StagePlan) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{7}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *StagePlan) GetName() string {
@@ -1212,7 +1165,7 @@ type JobStatus struct {
 
 func (x *JobStatus) Reset() {
 	*x = JobStatus{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[8]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1224,7 +1177,7 @@ func (x *JobStatus) String() string {
 func (*JobStatus) ProtoMessage() {}
 
 func (x *JobStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[8]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1237,7 +1190,7 @@ func (x *JobStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobStatus.ProtoReflect.Descriptor instead.
 func (*JobStatus) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{8}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *JobStatus) GetState() api.Job_State {
@@ -1456,7 +1409,7 @@ type Master struct {
 
 func (x *Master) Reset() {
 	*x = Master{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[9]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1468,7 +1421,7 @@ func (x *Master) String() string {
 func (*Master) ProtoMessage() {}
 
 func (x *Master) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[9]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1481,7 +1434,7 @@ func (x *Master) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Master.ProtoReflect.Descriptor instead.
 func (*Master) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{9}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Master) GetAttempt() int32 {
@@ -1551,7 +1504,7 @@ type Numbering struct {
 
 func (x *Numbering) Reset() {
 	*x = Numbering{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[10]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1563,7 +1516,7 @@ func (x *Numbering) String() string {
 func (*Numbering) ProtoMessage() {}
 
 func (x *Numbering) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[10]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1576,7 +1529,7 @@ func (x *Numbering) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Numbering.ProtoReflect.Descriptor instead.
 func (*Numbering) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{10}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Numbering) GetStarted() int64 {
@@ -1603,7 +1556,7 @@ type Dependency struct {
 
 func (x *Dependency) Reset() {
 	*x = Dependency{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[11]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1615,7 +1568,7 @@ func (x *Dependency) String() string {
 func (*Dependency) ProtoMessage() {}
 
 func (x *Dependency) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[11]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1628,7 +1581,7 @@ func (x *Dependency) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Dependency.ProtoReflect.Descriptor instead.
 func (*Dependency) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{11}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Dependency) GetJob() uint64 {
@@ -1674,7 +1627,7 @@ type StageStatus struct {
 
 func (x *StageStatus) Reset() {
 	*x = StageStatus{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[12]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1686,7 +1639,7 @@ func (x *StageStatus) String() string {
 func (*StageStatus) ProtoMessage() {}
 
 func (x *StageStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[12]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1699,7 +1652,7 @@ func (x *StageStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StageStatus.ProtoReflect.Descriptor instead.
 func (*StageStatus) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{12}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *StageStatus) GetTasks() int64 {
@@ -1832,7 +1785,7 @@ type Task struct {
 
 func (x *Task) Reset() {
 	*x = Task{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[13]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1844,7 +1797,7 @@ func (x *Task) String() string {
 func (*Task) ProtoMessage() {}
 
 func (x *Task) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[13]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1857,7 +1810,7 @@ func (x *Task) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Task.ProtoReflect.Descriptor instead.
 func (*Task) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{13}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Task) GetJob() uint64 {
@@ -1966,7 +1919,7 @@ type Attempt struct {
 
 func (x *Attempt) Reset() {
 	*x = Attempt{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[14]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1978,7 +1931,7 @@ func (x *Attempt) String() string {
 func (*Attempt) ProtoMessage() {}
 
 func (x *Attempt) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[14]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1991,7 +1944,7 @@ func (x *Attempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attempt.ProtoReflect.Descriptor instead.
 func (*Attempt) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{14}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Attempt) GetNumber() int32 {
@@ -2090,7 +2043,7 @@ type Stop struct {
 
 func (x *Stop) Reset() {
 	*x = Stop{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[15]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2102,7 +2055,7 @@ func (x *Stop) String() string {
 func (*Stop) ProtoMessage() {}
 
 func (x *Stop) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[15]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2115,7 +2068,7 @@ func (x *Stop) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stop.ProtoReflect.Descriptor instead.
 func (*Stop) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{15}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Stop) GetOutcome() api.Attempt_Outcome {
@@ -2163,7 +2116,7 @@ type Node struct {
 
 func (x *Node) Reset() {
 	*x = Node{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[16]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2175,7 +2128,7 @@ func (x *Node) String() string {
 func (*Node) ProtoMessage() {}
 
 func (x *Node) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[16]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2188,7 +2141,7 @@ func (x *Node) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Node.ProtoReflect.Descriptor instead.
 func (*Node) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{16}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Node) GetInfo() *NodeInfo {
@@ -2289,7 +2242,7 @@ type UserQuarantine struct {
 
 func (x *UserQuarantine) Reset() {
 	*x = UserQuarantine{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[17]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2301,7 +2254,7 @@ func (x *UserQuarantine) String() string {
 func (*UserQuarantine) ProtoMessage() {}
 
 func (x *UserQuarantine) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[17]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2314,7 +2267,7 @@ func (x *UserQuarantine) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserQuarantine.ProtoReflect.Descriptor instead.
 func (*UserQuarantine) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{17}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *UserQuarantine) GetUser() string {
@@ -2368,7 +2321,7 @@ type Streak struct {
 
 func (x *Streak) Reset() {
 	*x = Streak{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[18]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2380,7 +2333,7 @@ func (x *Streak) String() string {
 func (*Streak) ProtoMessage() {}
 
 func (x *Streak) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[18]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2393,7 +2346,7 @@ func (x *Streak) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Streak.ProtoReflect.Descriptor instead.
 func (*Streak) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{18}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Streak) GetNodeId() string {
@@ -2479,7 +2432,7 @@ type Tally struct {
 
 func (x *Tally) Reset() {
 	*x = Tally{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[19]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2491,7 +2444,7 @@ func (x *Tally) String() string {
 func (*Tally) ProtoMessage() {}
 
 func (x *Tally) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[19]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2504,7 +2457,7 @@ func (x *Tally) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tally.ProtoReflect.Descriptor instead.
 func (*Tally) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{19}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Tally) GetProgram() uint64 {
@@ -2547,7 +2500,7 @@ type Drain struct {
 
 func (x *Drain) Reset() {
 	*x = Drain{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[20]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2559,7 +2512,7 @@ func (x *Drain) String() string {
 func (*Drain) ProtoMessage() {}
 
 func (x *Drain) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[20]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2572,7 +2525,7 @@ func (x *Drain) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Drain.ProtoReflect.Descriptor instead.
 func (*Drain) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{20}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Drain) GetReason() string {
@@ -2607,7 +2560,7 @@ type Suspicion struct {
 
 func (x *Suspicion) Reset() {
 	*x = Suspicion{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[21]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2619,7 +2572,7 @@ func (x *Suspicion) String() string {
 func (*Suspicion) ProtoMessage() {}
 
 func (x *Suspicion) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[21]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2632,7 +2585,7 @@ func (x *Suspicion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Suspicion.ProtoReflect.Descriptor instead.
 func (*Suspicion) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{21}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Suspicion) GetFailures() []*Suspicion_Failure {
@@ -2664,7 +2617,7 @@ type Key struct {
 
 func (x *Key) Reset() {
 	*x = Key{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[22]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2676,7 +2629,7 @@ func (x *Key) String() string {
 func (*Key) ProtoMessage() {}
 
 func (x *Key) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[22]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2689,7 +2642,7 @@ func (x *Key) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Key.ProtoReflect.Descriptor instead.
 func (*Key) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{22}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Key) GetUser() string {
@@ -2749,7 +2702,7 @@ type Request struct {
 
 func (x *Request) Reset() {
 	*x = Request{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[23]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2761,7 +2714,7 @@ func (x *Request) String() string {
 func (*Request) ProtoMessage() {}
 
 func (x *Request) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[23]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2774,7 +2727,7 @@ func (x *Request) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Request.ProtoReflect.Descriptor instead.
 func (*Request) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{23}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Request) GetUser() string {
@@ -2824,7 +2777,7 @@ type Reservation struct {
 
 func (x *Reservation) Reset() {
 	*x = Reservation{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[24]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2836,7 +2789,7 @@ func (x *Reservation) String() string {
 func (*Reservation) ProtoMessage() {}
 
 func (x *Reservation) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[24]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2849,7 +2802,7 @@ func (x *Reservation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reservation.ProtoReflect.Descriptor instead.
 func (*Reservation) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{24}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Reservation) GetJob() uint64 {
@@ -2886,7 +2839,7 @@ type File struct {
 
 func (x *File) Reset() {
 	*x = File{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[25]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2898,7 +2851,7 @@ func (x *File) String() string {
 func (*File) ProtoMessage() {}
 
 func (x *File) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[25]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2911,7 +2864,7 @@ func (x *File) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use File.ProtoReflect.Descriptor instead.
 func (*File) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{25}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *File) GetSha256() string {
@@ -2961,7 +2914,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[26]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2973,7 +2926,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[26]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2986,7 +2939,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{26}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Event) GetSequence() uint64 {
@@ -3080,7 +3033,7 @@ type Delivery struct {
 
 func (x *Delivery) Reset() {
 	*x = Delivery{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[27]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3092,7 +3045,7 @@ func (x *Delivery) String() string {
 func (*Delivery) ProtoMessage() {}
 
 func (x *Delivery) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[27]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3105,7 +3058,7 @@ func (x *Delivery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delivery.ProtoReflect.Descriptor instead.
 func (*Delivery) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{27}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Delivery) GetId() uint64 {
@@ -3157,7 +3110,7 @@ type Master_Notice struct {
 
 func (x *Master_Notice) Reset() {
 	*x = Master_Notice{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[31]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3169,7 +3122,7 @@ func (x *Master_Notice) String() string {
 func (*Master_Notice) ProtoMessage() {}
 
 func (x *Master_Notice) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[31]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3182,7 +3135,7 @@ func (x *Master_Notice) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Master_Notice.ProtoReflect.Descriptor instead.
 func (*Master_Notice) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{9, 0}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{8, 0}
 }
 
 func (x *Master_Notice) GetKind() isMaster_Notice_Kind {
@@ -3255,7 +3208,7 @@ type Suspicion_Failure struct {
 
 func (x *Suspicion_Failure) Reset() {
 	*x = Suspicion_Failure{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[32]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3267,7 +3220,7 @@ func (x *Suspicion_Failure) String() string {
 func (*Suspicion_Failure) ProtoMessage() {}
 
 func (x *Suspicion_Failure) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[32]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3280,7 +3233,7 @@ func (x *Suspicion_Failure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Suspicion_Failure.ProtoReflect.Descriptor instead.
 func (*Suspicion_Failure) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{21, 0}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{20, 0}
 }
 
 func (x *Suspicion_Failure) GetAttemptId() string {
@@ -3321,7 +3274,7 @@ type File_Hold struct {
 
 func (x *File_Hold) Reset() {
 	*x = File_Hold{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[33]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3333,7 +3286,7 @@ func (x *File_Hold) String() string {
 func (*File_Hold) ProtoMessage() {}
 
 func (x *File_Hold) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[33]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3346,7 +3299,7 @@ func (x *File_Hold) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use File_Hold.ProtoReflect.Descriptor instead.
 func (*File_Hold) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{25, 0}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{24, 0}
 }
 
 func (x *File_Hold) GetUser() string {
@@ -3454,7 +3407,7 @@ const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"\rno_quarantine\x18\xc8\x01 \x01(\bR\fnoQuarantine\"x\n" +
 	"\x03Job\x129\n" +
 	"\aprofile\x18\x01 \x01(\v2\x1f.jobtracker.state.v1.JobProfileR\aprofile\x126\n" +
-	"\x06status\x18\x02 \x01(\v2\x1e.jobtracker.state.v1.JobStatusR\x06status\"\xc8\x02\n" +
+	"\x06status\x18\x02 \x01(\v2\x1e.jobtracker.state.v1.JobStatusR\x06status\"\xd7\x02\n" +
 	"\n" +
 	"JobProfile\x12\x10\n" +
 	"\x03seq\x18\x01 \x01(\x04R\x03seq\x12\x14\n" +
@@ -3465,11 +3418,9 @@ const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"\tspec_hash\x18\x06 \x01(\fR\bspecHash\x12\x10\n" +
 	"\x03key\x18\a \x01(\tR\x03key\x12#\n" +
 	"\rsubmit_micros\x18\b \x01(\x03R\fsubmitMicros\x12\x11\n" +
-	"\x03uid\x18\xc8\x01 \x01(\rR\x03uid\x127\n" +
-	"\aprogram\x18\xc9\x01 \x01(\v2\x1c.jobtracker.state.v1.ProgramR\aprogram\"1\n" +
-	"\aProgram\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
-	"\x04hash\x18\x02 \x01(\x06R\x04hash\"\xcd\x01\n" +
+	"\x03uid\x18\xc8\x01 \x01(\rR\x03uid\x12\"\n" +
+	"\fprogram_name\x18\xc9\x01 \x01(\tR\vprogramName\x12\"\n" +
+	"\fprogram_hash\x18\xca\x01 \x01(\x06R\vprogramHash\"\xcd\x01\n" +
 	"\x0fStageProperties\x12 \n" +
 	"\vbookkeeping\x18\x01 \x01(\bR\vbookkeeping\x12(\n" +
 	"\x10sizes_next_stage\x18\x02 \x01(\bR\x0esizesNextStage\x12\x14\n" +
@@ -3746,7 +3697,7 @@ func file_jobtracker_state_v1_record_proto_rawDescGZIP() []byte {
 }
 
 var file_jobtracker_state_v1_record_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_jobtracker_state_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 34)
+var file_jobtracker_state_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
 var file_jobtracker_state_v1_record_proto_goTypes = []any{
 	(StagePlan_Role)(0),           // 0: jobtracker.state.v1.StagePlan.Role
 	(Node_State)(0),               // 1: jobtracker.state.v1.Node.State
@@ -3755,114 +3706,112 @@ var file_jobtracker_state_v1_record_proto_goTypes = []any{
 	(*Settings)(nil),              // 4: jobtracker.state.v1.Settings
 	(*Job)(nil),                   // 5: jobtracker.state.v1.Job
 	(*JobProfile)(nil),            // 6: jobtracker.state.v1.JobProfile
-	(*Program)(nil),               // 7: jobtracker.state.v1.Program
-	(*StageProperties)(nil),       // 8: jobtracker.state.v1.StageProperties
-	(*StagePlan)(nil),             // 9: jobtracker.state.v1.StagePlan
-	(*JobStatus)(nil),             // 10: jobtracker.state.v1.JobStatus
-	(*Master)(nil),                // 11: jobtracker.state.v1.Master
-	(*Numbering)(nil),             // 12: jobtracker.state.v1.Numbering
-	(*Dependency)(nil),            // 13: jobtracker.state.v1.Dependency
-	(*StageStatus)(nil),           // 14: jobtracker.state.v1.StageStatus
-	(*Task)(nil),                  // 15: jobtracker.state.v1.Task
-	(*Attempt)(nil),               // 16: jobtracker.state.v1.Attempt
-	(*Stop)(nil),                  // 17: jobtracker.state.v1.Stop
-	(*Node)(nil),                  // 18: jobtracker.state.v1.Node
-	(*UserQuarantine)(nil),        // 19: jobtracker.state.v1.UserQuarantine
-	(*Streak)(nil),                // 20: jobtracker.state.v1.Streak
-	(*Tally)(nil),                 // 21: jobtracker.state.v1.Tally
-	(*Drain)(nil),                 // 22: jobtracker.state.v1.Drain
-	(*Suspicion)(nil),             // 23: jobtracker.state.v1.Suspicion
-	(*Key)(nil),                   // 24: jobtracker.state.v1.Key
-	(*Request)(nil),               // 25: jobtracker.state.v1.Request
-	(*Reservation)(nil),           // 26: jobtracker.state.v1.Reservation
-	(*File)(nil),                  // 27: jobtracker.state.v1.File
-	(*Event)(nil),                 // 28: jobtracker.state.v1.Event
-	(*Delivery)(nil),              // 29: jobtracker.state.v1.Delivery
-	nil,                           // 30: jobtracker.state.v1.Meta.SubmissionsByQueueEntry
-	nil,                           // 31: jobtracker.state.v1.Meta.SubmissionsByOutcomeEntry
-	nil,                           // 32: jobtracker.state.v1.Meta.AttemptsByOutcomeEntry
-	(*Master_Notice)(nil),         // 33: jobtracker.state.v1.Master.Notice
-	(*Suspicion_Failure)(nil),     // 34: jobtracker.state.v1.Suspicion.Failure
-	(*File_Hold)(nil),             // 35: jobtracker.state.v1.File.Hold
-	(*api.QueueConfig)(nil),       // 36: jobtracker.v1.QueueConfig
-	(*Token)(nil),                 // 37: jobtracker.state.v1.Token
-	(*NodeKey)(nil),               // 38: jobtracker.state.v1.NodeKey
-	(*Account)(nil),               // 39: jobtracker.state.v1.Account
-	(*api.JobSpec)(nil),           // 40: jobtracker.v1.JobSpec
-	(api.Job_State)(0),            // 41: jobtracker.v1.Job.State
-	(api.Priority)(0),             // 42: jobtracker.v1.Priority
-	(*api.Counter)(nil),           // 43: jobtracker.v1.Counter
-	(*api.Resources)(nil),         // 44: jobtracker.v1.Resources
-	(*api.Ask)(nil),               // 45: jobtracker.v1.Ask
-	(api.Dependency_Condition)(0), // 46: jobtracker.v1.Dependency.Condition
-	(api.Task_State)(0),           // 47: jobtracker.v1.Task.State
-	(*AttemptEnd)(nil),            // 48: jobtracker.state.v1.AttemptEnd
-	(api.Attempt_Outcome)(0),      // 49: jobtracker.v1.Attempt.Outcome
-	(*NodeInfo)(nil),              // 50: jobtracker.state.v1.NodeInfo
-	(api.Event_Type)(0),           // 51: jobtracker.v1.Event.Type
+	(*StageProperties)(nil),       // 7: jobtracker.state.v1.StageProperties
+	(*StagePlan)(nil),             // 8: jobtracker.state.v1.StagePlan
+	(*JobStatus)(nil),             // 9: jobtracker.state.v1.JobStatus
+	(*Master)(nil),                // 10: jobtracker.state.v1.Master
+	(*Numbering)(nil),             // 11: jobtracker.state.v1.Numbering
+	(*Dependency)(nil),            // 12: jobtracker.state.v1.Dependency
+	(*StageStatus)(nil),           // 13: jobtracker.state.v1.StageStatus
+	(*Task)(nil),                  // 14: jobtracker.state.v1.Task
+	(*Attempt)(nil),               // 15: jobtracker.state.v1.Attempt
+	(*Stop)(nil),                  // 16: jobtracker.state.v1.Stop
+	(*Node)(nil),                  // 17: jobtracker.state.v1.Node
+	(*UserQuarantine)(nil),        // 18: jobtracker.state.v1.UserQuarantine
+	(*Streak)(nil),                // 19: jobtracker.state.v1.Streak
+	(*Tally)(nil),                 // 20: jobtracker.state.v1.Tally
+	(*Drain)(nil),                 // 21: jobtracker.state.v1.Drain
+	(*Suspicion)(nil),             // 22: jobtracker.state.v1.Suspicion
+	(*Key)(nil),                   // 23: jobtracker.state.v1.Key
+	(*Request)(nil),               // 24: jobtracker.state.v1.Request
+	(*Reservation)(nil),           // 25: jobtracker.state.v1.Reservation
+	(*File)(nil),                  // 26: jobtracker.state.v1.File
+	(*Event)(nil),                 // 27: jobtracker.state.v1.Event
+	(*Delivery)(nil),              // 28: jobtracker.state.v1.Delivery
+	nil,                           // 29: jobtracker.state.v1.Meta.SubmissionsByQueueEntry
+	nil,                           // 30: jobtracker.state.v1.Meta.SubmissionsByOutcomeEntry
+	nil,                           // 31: jobtracker.state.v1.Meta.AttemptsByOutcomeEntry
+	(*Master_Notice)(nil),         // 32: jobtracker.state.v1.Master.Notice
+	(*Suspicion_Failure)(nil),     // 33: jobtracker.state.v1.Suspicion.Failure
+	(*File_Hold)(nil),             // 34: jobtracker.state.v1.File.Hold
+	(*api.QueueConfig)(nil),       // 35: jobtracker.v1.QueueConfig
+	(*Token)(nil),                 // 36: jobtracker.state.v1.Token
+	(*NodeKey)(nil),               // 37: jobtracker.state.v1.NodeKey
+	(*Account)(nil),               // 38: jobtracker.state.v1.Account
+	(*api.JobSpec)(nil),           // 39: jobtracker.v1.JobSpec
+	(api.Job_State)(0),            // 40: jobtracker.v1.Job.State
+	(api.Priority)(0),             // 41: jobtracker.v1.Priority
+	(*api.Counter)(nil),           // 42: jobtracker.v1.Counter
+	(*api.Resources)(nil),         // 43: jobtracker.v1.Resources
+	(*api.Ask)(nil),               // 44: jobtracker.v1.Ask
+	(api.Dependency_Condition)(0), // 45: jobtracker.v1.Dependency.Condition
+	(api.Task_State)(0),           // 46: jobtracker.v1.Task.State
+	(*AttemptEnd)(nil),            // 47: jobtracker.state.v1.AttemptEnd
+	(api.Attempt_Outcome)(0),      // 48: jobtracker.v1.Attempt.Outcome
+	(*NodeInfo)(nil),              // 49: jobtracker.state.v1.NodeInfo
+	(api.Event_Type)(0),           // 50: jobtracker.v1.Event.Type
 }
 var file_jobtracker_state_v1_record_proto_depIdxs = []int32{
 	3,  // 0: jobtracker.state.v1.Record.meta:type_name -> jobtracker.state.v1.Meta
-	36, // 1: jobtracker.state.v1.Record.queues:type_name -> jobtracker.v1.QueueConfig
-	18, // 2: jobtracker.state.v1.Record.node:type_name -> jobtracker.state.v1.Node
+	35, // 1: jobtracker.state.v1.Record.queues:type_name -> jobtracker.v1.QueueConfig
+	17, // 2: jobtracker.state.v1.Record.node:type_name -> jobtracker.state.v1.Node
 	5,  // 3: jobtracker.state.v1.Record.job:type_name -> jobtracker.state.v1.Job
-	15, // 4: jobtracker.state.v1.Record.task:type_name -> jobtracker.state.v1.Task
-	24, // 5: jobtracker.state.v1.Record.key:type_name -> jobtracker.state.v1.Key
-	25, // 6: jobtracker.state.v1.Record.request:type_name -> jobtracker.state.v1.Request
-	26, // 7: jobtracker.state.v1.Record.reservation:type_name -> jobtracker.state.v1.Reservation
-	27, // 8: jobtracker.state.v1.Record.file:type_name -> jobtracker.state.v1.File
-	28, // 9: jobtracker.state.v1.Record.event:type_name -> jobtracker.state.v1.Event
-	29, // 10: jobtracker.state.v1.Record.delivery:type_name -> jobtracker.state.v1.Delivery
-	37, // 11: jobtracker.state.v1.Record.token:type_name -> jobtracker.state.v1.Token
-	38, // 12: jobtracker.state.v1.Record.node_key:type_name -> jobtracker.state.v1.NodeKey
-	39, // 13: jobtracker.state.v1.Record.account:type_name -> jobtracker.state.v1.Account
-	20, // 14: jobtracker.state.v1.Record.streak:type_name -> jobtracker.state.v1.Streak
-	21, // 15: jobtracker.state.v1.Record.tally:type_name -> jobtracker.state.v1.Tally
-	30, // 16: jobtracker.state.v1.Meta.submissions_by_queue:type_name -> jobtracker.state.v1.Meta.SubmissionsByQueueEntry
-	31, // 17: jobtracker.state.v1.Meta.submissions_by_outcome:type_name -> jobtracker.state.v1.Meta.SubmissionsByOutcomeEntry
-	32, // 18: jobtracker.state.v1.Meta.attempts_by_outcome:type_name -> jobtracker.state.v1.Meta.AttemptsByOutcomeEntry
+	14, // 4: jobtracker.state.v1.Record.task:type_name -> jobtracker.state.v1.Task
+	23, // 5: jobtracker.state.v1.Record.key:type_name -> jobtracker.state.v1.Key
+	24, // 6: jobtracker.state.v1.Record.request:type_name -> jobtracker.state.v1.Request
+	25, // 7: jobtracker.state.v1.Record.reservation:type_name -> jobtracker.state.v1.Reservation
+	26, // 8: jobtracker.state.v1.Record.file:type_name -> jobtracker.state.v1.File
+	27, // 9: jobtracker.state.v1.Record.event:type_name -> jobtracker.state.v1.Event
+	28, // 10: jobtracker.state.v1.Record.delivery:type_name -> jobtracker.state.v1.Delivery
+	36, // 11: jobtracker.state.v1.Record.token:type_name -> jobtracker.state.v1.Token
+	37, // 12: jobtracker.state.v1.Record.node_key:type_name -> jobtracker.state.v1.NodeKey
+	38, // 13: jobtracker.state.v1.Record.account:type_name -> jobtracker.state.v1.Account
+	19, // 14: jobtracker.state.v1.Record.streak:type_name -> jobtracker.state.v1.Streak
+	20, // 15: jobtracker.state.v1.Record.tally:type_name -> jobtracker.state.v1.Tally
+	29, // 16: jobtracker.state.v1.Meta.submissions_by_queue:type_name -> jobtracker.state.v1.Meta.SubmissionsByQueueEntry
+	30, // 17: jobtracker.state.v1.Meta.submissions_by_outcome:type_name -> jobtracker.state.v1.Meta.SubmissionsByOutcomeEntry
+	31, // 18: jobtracker.state.v1.Meta.attempts_by_outcome:type_name -> jobtracker.state.v1.Meta.AttemptsByOutcomeEntry
 	4,  // 19: jobtracker.state.v1.Meta.settings:type_name -> jobtracker.state.v1.Settings
 	6,  // 20: jobtracker.state.v1.Job.profile:type_name -> jobtracker.state.v1.JobProfile
-	10, // 21: jobtracker.state.v1.Job.status:type_name -> jobtracker.state.v1.JobStatus
-	40, // 22: jobtracker.state.v1.JobProfile.spec:type_name -> jobtracker.v1.JobSpec
-	9,  // 23: jobtracker.state.v1.JobProfile.plan:type_name -> jobtracker.state.v1.StagePlan
-	7,  // 24: jobtracker.state.v1.JobProfile.program:type_name -> jobtracker.state.v1.Program
-	0,  // 25: jobtracker.state.v1.StagePlan.role:type_name -> jobtracker.state.v1.StagePlan.Role
-	8,  // 26: jobtracker.state.v1.StagePlan.properties:type_name -> jobtracker.state.v1.StageProperties
-	41, // 27: jobtracker.state.v1.JobStatus.state:type_name -> jobtracker.v1.Job.State
-	41, // 28: jobtracker.state.v1.JobStatus.ending:type_name -> jobtracker.v1.Job.State
-	42, // 29: jobtracker.state.v1.JobStatus.priority:type_name -> jobtracker.v1.Priority
-	14, // 30: jobtracker.state.v1.JobStatus.stages:type_name -> jobtracker.state.v1.StageStatus
-	13, // 31: jobtracker.state.v1.JobStatus.awaited:type_name -> jobtracker.state.v1.Dependency
-	43, // 32: jobtracker.state.v1.JobStatus.counters:type_name -> jobtracker.v1.Counter
-	12, // 33: jobtracker.state.v1.JobStatus.earlier_numbering:type_name -> jobtracker.state.v1.Numbering
-	11, // 34: jobtracker.state.v1.JobStatus.master:type_name -> jobtracker.state.v1.Master
-	44, // 35: jobtracker.state.v1.JobStatus.containers_use:type_name -> jobtracker.v1.Resources
-	45, // 36: jobtracker.state.v1.Master.asks:type_name -> jobtracker.v1.Ask
-	33, // 37: jobtracker.state.v1.Master.notices:type_name -> jobtracker.state.v1.Master.Notice
-	46, // 38: jobtracker.state.v1.Dependency.condition:type_name -> jobtracker.v1.Dependency.Condition
-	47, // 39: jobtracker.state.v1.Task.state:type_name -> jobtracker.v1.Task.State
-	16, // 40: jobtracker.state.v1.Task.attempts:type_name -> jobtracker.state.v1.Attempt
-	45, // 41: jobtracker.state.v1.Task.ask:type_name -> jobtracker.v1.Ask
-	17, // 42: jobtracker.state.v1.Attempt.stop:type_name -> jobtracker.state.v1.Stop
-	48, // 43: jobtracker.state.v1.Attempt.end:type_name -> jobtracker.state.v1.AttemptEnd
-	49, // 44: jobtracker.state.v1.Stop.outcome:type_name -> jobtracker.v1.Attempt.Outcome
-	50, // 45: jobtracker.state.v1.Node.info:type_name -> jobtracker.state.v1.NodeInfo
-	1,  // 46: jobtracker.state.v1.Node.state:type_name -> jobtracker.state.v1.Node.State
-	22, // 47: jobtracker.state.v1.Node.drain:type_name -> jobtracker.state.v1.Drain
-	23, // 48: jobtracker.state.v1.Node.suspicion:type_name -> jobtracker.state.v1.Suspicion
-	19, // 49: jobtracker.state.v1.Node.user_quarantines:type_name -> jobtracker.state.v1.UserQuarantine
-	34, // 50: jobtracker.state.v1.Suspicion.failures:type_name -> jobtracker.state.v1.Suspicion.Failure
-	35, // 51: jobtracker.state.v1.File.holds:type_name -> jobtracker.state.v1.File.Hold
-	51, // 52: jobtracker.state.v1.Event.type:type_name -> jobtracker.v1.Event.Type
-	41, // 53: jobtracker.state.v1.Event.state:type_name -> jobtracker.v1.Job.State
-	42, // 54: jobtracker.state.v1.Event.priority:type_name -> jobtracker.v1.Priority
-	28, // 55: jobtracker.state.v1.Delivery.event:type_name -> jobtracker.state.v1.Event
-	56, // [56:56] is the sub-list for method output_type
-	56, // [56:56] is the sub-list for method input_type
-	56, // [56:56] is the sub-list for extension type_name
-	56, // [56:56] is the sub-list for extension extendee
-	0,  // [0:56] is the sub-list for field type_name
+	9,  // 21: jobtracker.state.v1.Job.status:type_name -> jobtracker.state.v1.JobStatus
+	39, // 22: jobtracker.state.v1.JobProfile.spec:type_name -> jobtracker.v1.JobSpec
+	8,  // 23: jobtracker.state.v1.JobProfile.plan:type_name -> jobtracker.state.v1.StagePlan
+	0,  // 24: jobtracker.state.v1.StagePlan.role:type_name -> jobtracker.state.v1.StagePlan.Role
+	7,  // 25: jobtracker.state.v1.StagePlan.properties:type_name -> jobtracker.state.v1.StageProperties
+	40, // 26: jobtracker.state.v1.JobStatus.state:type_name -> jobtracker.v1.Job.State
+	40, // 27: jobtracker.state.v1.JobStatus.ending:type_name -> jobtracker.v1.Job.State
+	41, // 28: jobtracker.state.v1.JobStatus.priority:type_name -> jobtracker.v1.Priority
+	13, // 29: jobtracker.state.v1.JobStatus.stages:type_name -> jobtracker.state.v1.StageStatus
+	12, // 30: jobtracker.state.v1.JobStatus.awaited:type_name -> jobtracker.state.v1.Dependency
+	42, // 31: jobtracker.state.v1.JobStatus.counters:type_name -> jobtracker.v1.Counter
+	11, // 32: jobtracker.state.v1.JobStatus.earlier_numbering:type_name -> jobtracker.state.v1.Numbering
+	10, // 33: jobtracker.state.v1.JobStatus.master:type_name -> jobtracker.state.v1.Master
+	43, // 34: jobtracker.state.v1.JobStatus.containers_use:type_name -> jobtracker.v1.Resources
+	44, // 35: jobtracker.state.v1.Master.asks:type_name -> jobtracker.v1.Ask
+	32, // 36: jobtracker.state.v1.Master.notices:type_name -> jobtracker.state.v1.Master.Notice
+	45, // 37: jobtracker.state.v1.Dependency.condition:type_name -> jobtracker.v1.Dependency.Condition
+	46, // 38: jobtracker.state.v1.Task.state:type_name -> jobtracker.v1.Task.State
+	15, // 39: jobtracker.state.v1.Task.attempts:type_name -> jobtracker.state.v1.Attempt
+	44, // 40: jobtracker.state.v1.Task.ask:type_name -> jobtracker.v1.Ask
+	16, // 41: jobtracker.state.v1.Attempt.stop:type_name -> jobtracker.state.v1.Stop
+	47, // 42: jobtracker.state.v1.Attempt.end:type_name -> jobtracker.state.v1.AttemptEnd
+	48, // 43: jobtracker.state.v1.Stop.outcome:type_name -> jobtracker.v1.Attempt.Outcome
+	49, // 44: jobtracker.state.v1.Node.info:type_name -> jobtracker.state.v1.NodeInfo
+	1,  // 45: jobtracker.state.v1.Node.state:type_name -> jobtracker.state.v1.Node.State
+	21, // 46: jobtracker.state.v1.Node.drain:type_name -> jobtracker.state.v1.Drain
+	22, // 47: jobtracker.state.v1.Node.suspicion:type_name -> jobtracker.state.v1.Suspicion
+	18, // 48: jobtracker.state.v1.Node.user_quarantines:type_name -> jobtracker.state.v1.UserQuarantine
+	33, // 49: jobtracker.state.v1.Suspicion.failures:type_name -> jobtracker.state.v1.Suspicion.Failure
+	34, // 50: jobtracker.state.v1.File.holds:type_name -> jobtracker.state.v1.File.Hold
+	50, // 51: jobtracker.state.v1.Event.type:type_name -> jobtracker.v1.Event.Type
+	40, // 52: jobtracker.state.v1.Event.state:type_name -> jobtracker.v1.Job.State
+	41, // 53: jobtracker.state.v1.Event.priority:type_name -> jobtracker.v1.Priority
+	27, // 54: jobtracker.state.v1.Delivery.event:type_name -> jobtracker.state.v1.Event
+	55, // [55:55] is the sub-list for method output_type
+	55, // [55:55] is the sub-list for method input_type
+	55, // [55:55] is the sub-list for extension type_name
+	55, // [55:55] is the sub-list for extension extendee
+	0,  // [0:55] is the sub-list for field type_name
 }
 
 func init() { file_jobtracker_state_v1_record_proto_init() }
@@ -3890,20 +3839,20 @@ func file_jobtracker_state_v1_record_proto_init() {
 		(*Record_Streak)(nil),
 		(*Record_Tally)(nil),
 	}
-	file_jobtracker_state_v1_record_proto_msgTypes[7].OneofWrappers = []any{}
-	file_jobtracker_state_v1_record_proto_msgTypes[31].OneofWrappers = []any{
+	file_jobtracker_state_v1_record_proto_msgTypes[6].OneofWrappers = []any{}
+	file_jobtracker_state_v1_record_proto_msgTypes[30].OneofWrappers = []any{
 		(*Master_Notice_Granted)(nil),
 		(*Master_Notice_Ended)(nil),
 		(*Master_Notice_LostNode)(nil),
 	}
-	file_jobtracker_state_v1_record_proto_msgTypes[33].OneofWrappers = []any{}
+	file_jobtracker_state_v1_record_proto_msgTypes[32].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_jobtracker_state_v1_record_proto_rawDesc), len(file_jobtracker_state_v1_record_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   34,
+			NumMessages:   33,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -158,7 +158,7 @@ func (w *World) Submit(spec *api.JobSpec) uint64 {
 
 // Pipeline is a job in the shape of MapReduce. Its first stage reports how many maps there are.
 func (w *World) Pipeline(spec *api.JobSpec, reduces int64) *statepb.Submission {
-	submission := &statepb.Submission{Spec: spec, Program: &statepb.Program{}, Plan: []*statepb.StagePlan{
+	submission := &statepb.Submission{Spec: spec, ProgramHash: fsm.UnknownProgram, Plan: []*statepb.StagePlan{
 		{Name: "setup", Properties: &statepb.StageProperties{Bookkeeping: true, SizesNextStage: true}, Tasks: 1, MaxAttempts: 2, MaxFailures: new(int64)},
 		{Name: "map", MaxAttempts: 2, MaxFailures: new(int64), KeepsOutput: true, Speculative: true},
 		{Name: "reduce", Tasks: reduces, MaxAttempts: 2, MaxFailures: new(int64), Overlap: 0.95, Speculative: true},

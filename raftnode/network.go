@@ -257,7 +257,8 @@ func (n *network) AppendEntries(id raft.ServerID, at raft.ServerAddress, request
 func splitBySize(entries []*raft.Log) (head, rest []*raft.Log) {
 	size := 0
 	for i, entry := range entries {
-		if size += len(entry.Data); size > maxAppendBytes && i > 0 {
+		size += len(entry.Data)
+		if size > maxAppendBytes && i > 0 {
 			return entries[:i], entries[i:]
 		}
 	}

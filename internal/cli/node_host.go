@@ -20,7 +20,8 @@ func (a *app) showNodes(ctx context.Context, c *client.Client, stale bool, show 
 	if !errors.Is(err, client.ErrNoQuorum) {
 		return err
 	}
-	if nodes, _ = c.Nodes(ctx, &api.ListNodesRequest{Stale: true}); len(nodes) > 0 {
+	nodes, _ = c.Nodes(ctx, &api.ListNodesRequest{Stale: true})
+	if len(nodes) > 0 {
 		a.notef("there is no leader, so this is one server's view, and may be stale")
 		return errors.Join(err, show(nodes))
 	}

@@ -12,7 +12,7 @@ import (
 type Connections struct {
 	limit Amount
 
-	mu     sync.Mutex
+	mu    sync.Mutex
 	usage Usage
 	// byHolder has each holder's connections, oldest first.
 	byHolder map[string][]net.Conn

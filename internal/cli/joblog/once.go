@@ -33,7 +33,8 @@ func (w *onceWriter) Write(data []byte) (int, error) {
 	repeated := 0
 	if w.behind() {
 		repeated = int(min(int64(len(data)), w.earlier.size-w.current.size))
-		if w.current.add(data[:repeated]); !w.current.begins(&w.earlier) {
+		w.current.add(data[:repeated])
+		if !w.current.begins(&w.earlier) {
 			return 0, errOutputDiffers
 		}
 	}
@@ -48,7 +49,8 @@ func (w *onceWriter) Write(data []byte) (int, error) {
 // Close ends the output. What is written after that is passed on from its start.
 func (w *onceWriter) Close() error {
 	to := w.to
-	if *w = (onceWriter{open: w.open}); to == nil {
+	*w = (onceWriter{open: w.open})
+	if to == nil {
 		return nil
 	}
 	return to.Close()
@@ -70,7 +72,8 @@ func (f *fingerprint) add(data []byte) {
 		nextMark := int64(1) << len(f.marks)
 		n := min(int64(len(data)), nextMark-f.size)
 		_, _ = f.hash.Write(data[:n]) // It never fails.
-		if data, f.size = data[n:], f.size+n; f.size == nextMark {
+		data, f.size = data[n:], f.size+n
+		if f.size == nextMark {
 			f.marks = append(f.marks, f.hash.Sum64())
 		}
 	}

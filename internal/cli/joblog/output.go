@@ -112,7 +112,8 @@ func (w *taskWriter) Close() error {
 		w.held = append(w.held, '\n')
 	}
 	err := w.emit(w.held)
-	if w.held = nil; err == nil && w.filter != nil {
+	w.held = nil
+	if err == nil && w.filter != nil {
 		err = w.filter.Close()
 	}
 	return w.checked(err)
@@ -128,7 +129,8 @@ func (w *taskWriter) checked(err error) error {
 // spill gets the start of a long line out of memory. An object names its task, so in JSON the line can go in pieces.
 func (w *taskWriter) spill() (err error) {
 	piece := w.held
-	if w.held = w.held[:0]; w.about != nil {
+	w.held = w.held[:0]
+	if w.about != nil {
 		return w.emit(piece)
 	}
 	if w.spilled == nil {
@@ -157,7 +159,8 @@ func (w *taskWriter) emit(text []byte) (err error) {
 	if spilled := w.spilled; spilled != nil {
 		_, err = io.Copy(w.to, io.MultiReader(strings.NewReader(label), io.NewSectionReader(spilled, 0, 1<<62)))
 		spilled.Close()
-		if w.spilled, label = nil, ""; err != nil {
+		w.spilled, label = nil, ""
+		if err != nil {
 			return err
 		}
 	}
@@ -190,7 +193,8 @@ type jsonLine struct {
 }
 
 func (l jsonLine) with(line []byte) jsonLine {
-	if l.Text = string(line); !utf8.Valid(line) {
+	l.Text = string(line)
+	if !utf8.Valid(line) {
 		l.Base64 = line
 	}
 	return l

@@ -42,7 +42,8 @@ func (w *window) fill() []int64 {
 	for len(w.started)+len(w.next) < maxWindow && len(w.rest) > 0 {
 		r := w.rest[0]
 		w.next = append(w.next, r.First)
-		if r.First += cmp.Or(r.Step, 1); r.First > r.Last {
+		r.First += cmp.Or(r.Step, 1)
+		if r.First > r.Last {
 			w.rest = w.rest[1:]
 		}
 	}

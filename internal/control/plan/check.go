@@ -62,7 +62,8 @@ func checkConstraints(constraints []*api.Constraint) error {
 	}
 	values := 0
 	for _, c := range constraints {
-		if values += len(c.Values); values > maxConstraintValues {
+		values += len(c.Values)
+		if values > maxConstraintValues {
 			return fmt.Errorf("the constraints have more than %d values, which is the limit; give those nodes a label of their own", maxConstraintValues)
 		}
 		if c.Label == "" || api.Constraint_Operator_name[int32(c.Operator)] == "" {

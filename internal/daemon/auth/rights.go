@@ -66,7 +66,8 @@ func (m *Mux) Handle(pattern string, needs Right, handler http.Handler) {
 		return
 	}
 	m.mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
-		if r = m.guard(w, r, needs); r != nil {
+		r = m.guard(w, r, needs)
+		if r != nil {
 			handler.ServeHTTP(w, r)
 		}
 	})

@@ -36,7 +36,8 @@ func (a *attempt) prepare(ctx context.Context, stage conf.Stage, details map[str
 	details["mapreduce.task.partition"] = strconv.Itoa(a.Index)
 	details["mapreduce.task.ismap"] = strconv.FormatBool(a.Stage == StageMap)
 	details["mapreduce.task.output.dir"] = "file:" + a.sideDir()
-	if a.env = a.BaseEnv; a.env == nil {
+	a.env = a.BaseEnv
+	if a.env == nil {
 		a.env = os.Environ()
 	}
 	a.env = slices.Concat(a.env, a.Storage.CommandEnv(), []string{"PWD=" + a.WorkDir})

@@ -115,7 +115,8 @@ func (a *attempt) allWinners(ctx context.Context, stage string) (map[int]Winner,
 		for _, winner := range answer.Changed {
 			winners[winner.Index] = winner
 		}
-		if cursor = answer.Cursor; answer.Complete {
+		cursor = answer.Cursor
+		if answer.Complete {
 			return winners, nil
 		}
 	}

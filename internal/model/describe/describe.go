@@ -57,7 +57,8 @@ func Constraints(constraints []*api.Constraint) string {
 		if c.Operator != api.Constraint_IN {
 			not = "!"
 		}
-		if parts[i] = not + c.Label; len(c.Values) > 0 {
+		parts[i] = not + c.Label
+		if len(c.Values) > 0 {
 			parts[i] = c.Label + not + "=" + strings.Join(c.Values, ",")
 		}
 	}

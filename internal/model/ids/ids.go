@@ -64,7 +64,8 @@ func ParseAttempt(id string) (Attempt, error) {
 	for i := range 5 {
 		parts[i], rest, _ = strings.Cut(rest, "_")
 	}
-	if parts[5] = rest; parts[0] == "attempt" && len(parts[3]) == 1 && 'a' <= parts[3][0] && parts[3][0] <= 'z' {
+	parts[5] = rest
+	if parts[0] == "attempt" && len(parts[3]) == 1 && 'a' <= parts[3][0] && parts[3][0] <= 'z' {
 		job, ok := parseJob(parts[1], parts[2])
 		index, indexErr := strconv.ParseUint(parts[4], 10, 63)
 		number, numberErr := strconv.ParseUint(parts[5], 10, 31)

@@ -116,7 +116,8 @@ func (a Amount) Plus(b Amount, n int64) Amount {
 		if !found {
 			sum.Counts = slices.Insert(sum.Counts, i, Count{Name: c.Name})
 		}
-		if sum.Counts[i].N += n * c.N; sum.Counts[i].N == 0 {
+		sum.Counts[i].N += n * c.N
+		if sum.Counts[i].N == 0 {
 			sum.Counts = slices.Delete(sum.Counts, i, i+1)
 		}
 	}

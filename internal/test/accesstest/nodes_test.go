@@ -43,7 +43,7 @@ func TestNodeIsOnlyItself(t *testing.T) {
 	c.check(c.admin.Attach(c.ctx, spec, client.File{Name: "data", Path: path}))
 	job := c.submit(c.admin, spec)
 	attempt, genuine := c.firstAttempt(job).Id, must(c.admin.Nodes(c.ctx, nil))[0]
-	namesake, other, leader := c.enrol("n1"), c.enrol("other"), must(c.Leader(c.ctx)).Address
+	sameName, other, leader := c.enrol("n1"), c.enrol("other"), must(c.Leader(c.ctx)).Address
 
 	key := must(pki.OpenNodeKey(filepath.Join(t.TempDir(), "key")))
 	_, err := c.enrolment(c.enrolmentPort()).Enrol(c.ctx, &wirepb.EnrolRequest{NodeId: genuine.Id, PublicKey: key.Public})
@@ -66,8 +66,8 @@ func TestNodeIsOnlyItself(t *testing.T) {
 	}
 	c.code("a stream under another's ID", greet(other, genuine.Id, "n1", other.Addr()), connect.CodePermissionDenied)
 	c.code("a stream under another's name", greet(other, other.id, "n1", other.Addr()), connect.CodePermissionDenied)
-	c.code("a live node's name", greet(namesake, namesake.id, "n1", namesake.Addr()), connect.CodeAlreadyExists)
-	c.code("a live node's name and address", greet(namesake, namesake.id, "n1", genuine.Address), connect.CodeAlreadyExists)
+	c.code("a live node's name", greet(sameName, sameName.id, "n1", sameName.Addr()), connect.CodeAlreadyExists)
+	c.code("a live node's name and address", greet(sameName, sameName.id, "n1", genuine.Address), connect.CodeAlreadyExists)
 	c.check(greet(other, other.id, "other", other.Addr(), &statepb.AttemptEnd{AttemptId: attempt, Outcome: api.Attempt_SUCCEEDED}))
 	if state := must(c.admin.Job(c.ctx, &api.GetJobRequest{Id: job})).State; state != api.Job_RUNNING {
 		t.Errorf("after another node's report, the job is %s", state)
@@ -94,7 +94,7 @@ func TestNodeIsOnlyItself(t *testing.T) {
 	defer impostor.Close()
 	_, err = c.as(c.ClientConfig().Token, &devcluster.Member{Address: impostor.Listener.Addr().String()}).Status(c.ctx, nil)
 	c.refused(err, client.ErrUnauthenticated, "does not vouch")
-	if response, err := namesake.Client().Get(impostor.URL); err == nil {
+	if response, err := sameName.Client().Get(impostor.URL); err == nil {
 		response.Body.Close()
 		t.Error("a member called a node as a server")
 	}

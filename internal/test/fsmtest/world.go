@@ -133,7 +133,8 @@ func (w *World) Advance(millis int64) {
 // Submission plans a spec. One with no kind runs `true`.
 func (w *World) Submission(spec *api.JobSpec) *statepb.Submission {
 	w.T.Helper()
-	if spec = proto.CloneOf(spec); spec.Kind == nil {
+	spec = proto.CloneOf(spec)
+	if spec.Kind == nil {
 		spec.Kind = &api.JobSpec_Command{Command: &api.Command{Argv: []string{"true"}}}
 	}
 	submission, err := plan.Submission(spec)

@@ -9,6 +9,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/control/quota"
 	"example.com/jobtracker/internal/control/scheduler"
 	"example.com/jobtracker/internal/model/statepb"
 	. "example.com/jobtracker/internal/test/fsmtest"
@@ -167,5 +168,29 @@ func TestAnUploadCountsAfterItsLeaseHasEnded(t *testing.T) {
 	end()
 	if after := lease("c", 4<<20); meanwhile.GetReason() != api.Error_LIMIT_REACHED || after != nil {
 		t.Errorf("got %v, and then %v", meanwhile, after)
+	}
+}
+
+func TestLeasesOfOneFileThatAreOnTheirWayTogetherCountOnce(t *testing.T) {
+	l := newLeader(t, 2)
+	lease := func(digit string) (*quota.Claim, *api.Error) {
+		return l.limiter.Admit(l.Command(&api.LeaseFileRequest{Sha256: strings.Repeat(digit, 64), SizeBytes: 4 << 20}))
+	}
+	var claims []*quota.Claim
+	for range 8 {
+		claim, refusal := lease("a")
+		if refusal != nil {
+			t.Fatal(refusal)
+		}
+		claims = append(claims, claim)
+	}
+	for _, claim := range claims {
+		if _, refusal := lease("b"); refusal == nil {
+			t.Fatal("a second file fits while the first is on its way")
+		}
+		claim.Release()
+	}
+	if _, refusal := lease("b"); refusal != nil {
+		t.Errorf("the room was not given back: %v", refusal)
 	}
 }

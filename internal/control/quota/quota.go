@@ -44,11 +44,16 @@ type Limiter struct {
 	lastSnapshot  uint64
 	cooldownUntil map[string]time.Time
 	uploads       map[*upload]struct{}
+	// leasing counts the claims for each file that is being leased for the first time. Together they count it once.
+	leasing map[upload]int
 }
 
 // New returns a limiter for a server that knows only its own room yet.
 func New(machine *fsm.Machine, log Log, settings *statepb.Settings, room Room) *Limiter {
-	l := &Limiter{machine: machine, log: log, settings: settings, written: &share.Usage{}, cooldownUntil: map[string]time.Time{}, uploads: map[*upload]struct{}{}}
+	l := &Limiter{
+		machine: machine, log: log, settings: settings, written: &share.Usage{},
+		cooldownUntil: map[string]time.Time{}, uploads: map[*upload]struct{}{}, leasing: map[upload]int{},
+	}
 	l.SetRoom(room)
 	return l
 }
@@ -73,6 +78,8 @@ type Claim struct {
 	view    *fsm.View
 	user    string
 	taken   fsm.Consumption
+	// leased is its entry in leasing, if it has one.
+	leased *upload
 	// heavySince is set for a command that keeps the state machine busy.
 	heavySince time.Time
 }
@@ -162,7 +169,7 @@ func (c *Claim) takeFor(command *statepb.Command, weights []int64) *api.Error {
 	case *statepb.Command_LeaseFile:
 		// The state machine has better words for a size that is never allowed.
 		if lease := kind.LeaseFile; lease.SizeBytes <= fsm.MaxFileBytes && fsm.RefOf(c.view.File(lease.Sha256), c.user) == nil {
-			err = c.take(fsm.Files, share.One(fsm.WeighFile(lease.SizeBytes)))
+			err = c.takeLease(upload{c.user, lease.Sha256, lease.SizeBytes})
 		}
 	case *statepb.Command_Allocate:
 		// A master that only releases or confirms must get through, or its containers could never end.
@@ -236,6 +243,7 @@ func (c *Claim) Release() {
 
 func (c *Claim) release() {
 	c.endHeavyWork()
+	c.releaseLease()
 	for pool, taken := range c.taken {
 		if taken != (share.Amount{}) {
 			c.limiter.pending[pool].Release(c.user, taken)

@@ -39,3 +39,29 @@ func (c *Claim) unleasedUploads() (own, total share.Amount) {
 	}
 	return own, total
 }
+
+// takeLease takes room for a file, unless another lease of it that is still on its way has done so.
+func (c *Claim) takeLease(file upload) error {
+	l, amount := c.limiter, share.One(fsm.WeighFile(file.size))
+	if l.leasing[file] == 0 {
+		if err := c.check(fsm.Files, amount); err != nil {
+			return err
+		}
+		l.pending[fsm.Files].Add(c.user, amount)
+	}
+	l.leasing[file]++
+	c.leased = &file
+	return nil
+}
+
+func (c *Claim) releaseLease() {
+	if c.leased == nil {
+		return
+	}
+	l, file := c.limiter, *c.leased
+	l.leasing[file]--
+	if l.leasing[file] == 0 {
+		delete(l.leasing, file)
+		l.pending[fsm.Files].Release(c.user, share.One(fsm.WeighFile(file.size)))
+	}
+}

@@ -138,7 +138,7 @@ func (x Task_State) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Task_State.Descriptor instead.
 func (Task_State) EnumDescriptor() ([]byte, []int) {
-	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{3, 0}
+	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{4, 0}
 }
 
 // Outcome is how an attempt ended.
@@ -227,7 +227,7 @@ func (x Attempt_Outcome) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Attempt_Outcome.Descriptor instead.
 func (Attempt_Outcome) EnumDescriptor() ([]byte, []int) {
-	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{4, 0}
+	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{5, 0}
 }
 
 type Event_Type int32
@@ -279,7 +279,7 @@ func (x Event_Type) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Event_Type.Descriptor instead.
 func (Event_Type) EnumDescriptor() ([]byte, []int) {
-	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{6, 0}
+	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{7, 0}
 }
 
 // Job is a job's fixed profile and its changing status.
@@ -323,7 +323,9 @@ type Job struct {
 	Used        *Resources         `protobuf:"bytes,26,opt,name=used,proto3" json:"used,omitempty"`
 	Application *ApplicationStatus `protobuf:"bytes,27,opt,name=application,proto3" json:"application,omitempty"`
 	// The numeric ID that its tasks run as on a node where its user has no account.
-	AssignedUid   uint32 `protobuf:"varint,200,opt,name=assigned_uid,json=assignedUid,proto3" json:"assigned_uid,omitempty"`
+	AssignedUid uint32 `protobuf:"varint,200,opt,name=assigned_uid,json=assignedUid,proto3" json:"assigned_uid,omitempty"`
+	// Unset if no task has left anything.
+	Results       *ResultSummary `protobuf:"bytes,201,opt,name=results,proto3" json:"results,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -554,6 +556,100 @@ func (x *Job) GetAssignedUid() uint32 {
 	return 0
 }
 
+func (x *Job) GetResults() *ResultSummary {
+	if x != nil {
+		return x.Results
+	}
+	return nil
+}
+
+// ResultSummary sums up what a job's succeeded tasks have left. Folders and links count as files.
+type ResultSummary struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What the store has.
+	Files     int64 `protobuf:"varint,1,opt,name=files,proto3" json:"files,omitempty"`
+	SizeBytes int64 `protobuf:"varint,2,opt,name=size_bytes,json=sizeBytes,proto3" json:"size_bytes,omitempty"`
+	// These are as in TaskResults. The reason is the first that was given.
+	PendingFiles  int64  `protobuf:"varint,3,opt,name=pending_files,json=pendingFiles,proto3" json:"pending_files,omitempty"`
+	UnkeptFiles   int64  `protobuf:"varint,4,opt,name=unkept_files,json=unkeptFiles,proto3" json:"unkept_files,omitempty"`
+	UnkeptReason  string `protobuf:"bytes,5,opt,name=unkept_reason,json=unkeptReason,proto3" json:"unkept_reason,omitempty"`
+	SkippedFiles  int64  `protobuf:"varint,6,opt,name=skipped_files,json=skippedFiles,proto3" json:"skipped_files,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResultSummary) Reset() {
+	*x = ResultSummary{}
+	mi := &file_jobtracker_v1_job_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResultSummary) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResultSummary) ProtoMessage() {}
+
+func (x *ResultSummary) ProtoReflect() protoreflect.Message {
+	mi := &file_jobtracker_v1_job_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResultSummary.ProtoReflect.Descriptor instead.
+func (*ResultSummary) Descriptor() ([]byte, []int) {
+	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *ResultSummary) GetFiles() int64 {
+	if x != nil {
+		return x.Files
+	}
+	return 0
+}
+
+func (x *ResultSummary) GetSizeBytes() int64 {
+	if x != nil {
+		return x.SizeBytes
+	}
+	return 0
+}
+
+func (x *ResultSummary) GetPendingFiles() int64 {
+	if x != nil {
+		return x.PendingFiles
+	}
+	return 0
+}
+
+func (x *ResultSummary) GetUnkeptFiles() int64 {
+	if x != nil {
+		return x.UnkeptFiles
+	}
+	return 0
+}
+
+func (x *ResultSummary) GetUnkeptReason() string {
+	if x != nil {
+		return x.UnkeptReason
+	}
+	return ""
+}
+
+func (x *ResultSummary) GetSkippedFiles() int64 {
+	if x != nil {
+		return x.SkippedFiles
+	}
+	return 0
+}
+
 type ApplicationStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Type  string                 `protobuf:"bytes,1,opt,name=type,proto3" json:"type,omitempty"`
@@ -575,7 +671,7 @@ type ApplicationStatus struct {
 
 func (x *ApplicationStatus) Reset() {
 	*x = ApplicationStatus{}
-	mi := &file_jobtracker_v1_job_proto_msgTypes[1]
+	mi := &file_jobtracker_v1_job_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -587,7 +683,7 @@ func (x *ApplicationStatus) String() string {
 func (*ApplicationStatus) ProtoMessage() {}
 
 func (x *ApplicationStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_job_proto_msgTypes[1]
+	mi := &file_jobtracker_v1_job_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -600,7 +696,7 @@ func (x *ApplicationStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplicationStatus.ProtoReflect.Descriptor instead.
 func (*ApplicationStatus) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{1}
+	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *ApplicationStatus) GetType() string {
@@ -689,7 +785,7 @@ type Stage struct {
 
 func (x *Stage) Reset() {
 	*x = Stage{}
-	mi := &file_jobtracker_v1_job_proto_msgTypes[2]
+	mi := &file_jobtracker_v1_job_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -701,7 +797,7 @@ func (x *Stage) String() string {
 func (*Stage) ProtoMessage() {}
 
 func (x *Stage) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_job_proto_msgTypes[2]
+	mi := &file_jobtracker_v1_job_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -714,7 +810,7 @@ func (x *Stage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stage.ProtoReflect.Descriptor instead.
 func (*Stage) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{2}
+	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Stage) GetName() string {
@@ -802,7 +898,7 @@ type Task struct {
 
 func (x *Task) Reset() {
 	*x = Task{}
-	mi := &file_jobtracker_v1_job_proto_msgTypes[3]
+	mi := &file_jobtracker_v1_job_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -814,7 +910,7 @@ func (x *Task) String() string {
 func (*Task) ProtoMessage() {}
 
 func (x *Task) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_job_proto_msgTypes[3]
+	mi := &file_jobtracker_v1_job_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -827,7 +923,7 @@ func (x *Task) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Task.ProtoReflect.Descriptor instead.
 func (*Task) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{3}
+	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Task) GetStage() string {
@@ -896,7 +992,7 @@ type Attempt struct {
 
 func (x *Attempt) Reset() {
 	*x = Attempt{}
-	mi := &file_jobtracker_v1_job_proto_msgTypes[4]
+	mi := &file_jobtracker_v1_job_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -908,7 +1004,7 @@ func (x *Attempt) String() string {
 func (*Attempt) ProtoMessage() {}
 
 func (x *Attempt) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_job_proto_msgTypes[4]
+	mi := &file_jobtracker_v1_job_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -921,7 +1017,7 @@ func (x *Attempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attempt.ProtoReflect.Descriptor instead.
 func (*Attempt) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{4}
+	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Attempt) GetId() string {
@@ -1054,7 +1150,7 @@ type Counter struct {
 
 func (x *Counter) Reset() {
 	*x = Counter{}
-	mi := &file_jobtracker_v1_job_proto_msgTypes[5]
+	mi := &file_jobtracker_v1_job_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1066,7 +1162,7 @@ func (x *Counter) String() string {
 func (*Counter) ProtoMessage() {}
 
 func (x *Counter) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_job_proto_msgTypes[5]
+	mi := &file_jobtracker_v1_job_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1079,7 +1175,7 @@ func (x *Counter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Counter.ProtoReflect.Descriptor instead.
 func (*Counter) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{5}
+	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Counter) GetGroup() string {
@@ -1123,7 +1219,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_jobtracker_v1_job_proto_msgTypes[6]
+	mi := &file_jobtracker_v1_job_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1135,7 +1231,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_job_proto_msgTypes[6]
+	mi := &file_jobtracker_v1_job_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1148,7 +1244,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{6}
+	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Event) GetCursor() *Cursor {
@@ -1234,7 +1330,7 @@ type Cursor struct {
 
 func (x *Cursor) Reset() {
 	*x = Cursor{}
-	mi := &file_jobtracker_v1_job_proto_msgTypes[7]
+	mi := &file_jobtracker_v1_job_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1246,7 +1342,7 @@ func (x *Cursor) String() string {
 func (*Cursor) ProtoMessage() {}
 
 func (x *Cursor) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_job_proto_msgTypes[7]
+	mi := &file_jobtracker_v1_job_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1259,7 +1355,7 @@ func (x *Cursor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cursor.ProtoReflect.Descriptor instead.
 func (*Cursor) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{7}
+	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Cursor) GetEpoch() uint64 {
@@ -1280,7 +1376,8 @@ var File_jobtracker_v1_job_proto protoreflect.FileDescriptor
 
 const file_jobtracker_v1_job_proto_rawDesc = "" +
 	"\n" +
-	"\x17jobtracker/v1/job.proto\x12\rjobtracker.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1djobtracker/v1/resources.proto\x1a\x18jobtracker/v1/spec.proto\"\xe9\t\n" +
+	"\x17jobtracker/v1/job.proto\x12\rjobtracker.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1djobtracker/v1/resources.proto\x1a\x18jobtracker/v1/spec.proto\"\xa2\n" +
+	"\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
@@ -1313,7 +1410,8 @@ const file_jobtracker_v1_job_proto_rawDesc = "" +
 	"\x11peak_memory_bytes\x18\x19 \x01(\x03R\x0fpeakMemoryBytes\x12,\n" +
 	"\x04used\x18\x1a \x01(\v2\x18.jobtracker.v1.ResourcesR\x04used\x12B\n" +
 	"\vapplication\x18\x1b \x01(\v2 .jobtracker.v1.ApplicationStatusR\vapplication\x12\"\n" +
-	"\fassigned_uid\x18\xc8\x01 \x01(\rR\vassignedUid\"\\\n" +
+	"\fassigned_uid\x18\xc8\x01 \x01(\rR\vassignedUid\x127\n" +
+	"\aresults\x18\xc9\x01 \x01(\v2\x1c.jobtracker.v1.ResultSummaryR\aresults\"\\\n" +
 	"\x05State\x12\x15\n" +
 	"\x11STATE_UNSPECIFIED\x10\x00\x12\v\n" +
 	"\aRUNNING\x10\x01\x12\r\n" +
@@ -1322,7 +1420,15 @@ const file_jobtracker_v1_job_proto_rawDesc = "" +
 	"\x06FAILED\x10\x03\x12\b\n" +
 	"\x04PREP\x10\x04\x12\n" +
 	"\n" +
-	"\x06KILLED\x10\x05\"\xbc\x02\n" +
+	"\x06KILLED\x10\x05\"\xd6\x01\n" +
+	"\rResultSummary\x12\x14\n" +
+	"\x05files\x18\x01 \x01(\x03R\x05files\x12\x1d\n" +
+	"\n" +
+	"size_bytes\x18\x02 \x01(\x03R\tsizeBytes\x12#\n" +
+	"\rpending_files\x18\x03 \x01(\x03R\fpendingFiles\x12!\n" +
+	"\funkept_files\x18\x04 \x01(\x03R\vunkeptFiles\x12#\n" +
+	"\runkept_reason\x18\x05 \x01(\tR\funkeptReason\x12#\n" +
+	"\rskipped_files\x18\x06 \x01(\x03R\fskippedFiles\"\xbc\x02\n" +
 	"\x11ApplicationStatus\x12\x12\n" +
 	"\x04type\x18\x01 \x01(\tR\x04type\x12\x12\n" +
 	"\x04tags\x18\x02 \x03(\tR\x04tags\x12*\n" +
@@ -1445,59 +1551,61 @@ func file_jobtracker_v1_job_proto_rawDescGZIP() []byte {
 }
 
 var file_jobtracker_v1_job_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_jobtracker_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_jobtracker_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_jobtracker_v1_job_proto_goTypes = []any{
 	(Job_State)(0),                // 0: jobtracker.v1.Job.State
 	(Task_State)(0),               // 1: jobtracker.v1.Task.State
 	(Attempt_Outcome)(0),          // 2: jobtracker.v1.Attempt.Outcome
 	(Event_Type)(0),               // 3: jobtracker.v1.Event.Type
 	(*Job)(nil),                   // 4: jobtracker.v1.Job
-	(*ApplicationStatus)(nil),     // 5: jobtracker.v1.ApplicationStatus
-	(*Stage)(nil),                 // 6: jobtracker.v1.Stage
-	(*Task)(nil),                  // 7: jobtracker.v1.Task
-	(*Attempt)(nil),               // 8: jobtracker.v1.Attempt
-	(*Counter)(nil),               // 9: jobtracker.v1.Counter
-	(*Event)(nil),                 // 10: jobtracker.v1.Event
-	(*Cursor)(nil),                // 11: jobtracker.v1.Cursor
-	(Priority)(0),                 // 12: jobtracker.v1.Priority
-	(*timestamppb.Timestamp)(nil), // 13: google.protobuf.Timestamp
-	(*JobSpec)(nil),               // 14: jobtracker.v1.JobSpec
-	(*durationpb.Duration)(nil),   // 15: google.protobuf.Duration
-	(*Resources)(nil),             // 16: jobtracker.v1.Resources
+	(*ResultSummary)(nil),         // 5: jobtracker.v1.ResultSummary
+	(*ApplicationStatus)(nil),     // 6: jobtracker.v1.ApplicationStatus
+	(*Stage)(nil),                 // 7: jobtracker.v1.Stage
+	(*Task)(nil),                  // 8: jobtracker.v1.Task
+	(*Attempt)(nil),               // 9: jobtracker.v1.Attempt
+	(*Counter)(nil),               // 10: jobtracker.v1.Counter
+	(*Event)(nil),                 // 11: jobtracker.v1.Event
+	(*Cursor)(nil),                // 12: jobtracker.v1.Cursor
+	(Priority)(0),                 // 13: jobtracker.v1.Priority
+	(*timestamppb.Timestamp)(nil), // 14: google.protobuf.Timestamp
+	(*JobSpec)(nil),               // 15: jobtracker.v1.JobSpec
+	(*durationpb.Duration)(nil),   // 16: google.protobuf.Duration
+	(*Resources)(nil),             // 17: jobtracker.v1.Resources
 }
 var file_jobtracker_v1_job_proto_depIdxs = []int32{
 	0,  // 0: jobtracker.v1.Job.state:type_name -> jobtracker.v1.Job.State
-	12, // 1: jobtracker.v1.Job.priority:type_name -> jobtracker.v1.Priority
+	13, // 1: jobtracker.v1.Job.priority:type_name -> jobtracker.v1.Priority
 	0,  // 2: jobtracker.v1.Job.ending:type_name -> jobtracker.v1.Job.State
-	13, // 3: jobtracker.v1.Job.submit_time:type_name -> google.protobuf.Timestamp
-	13, // 4: jobtracker.v1.Job.start_time:type_name -> google.protobuf.Timestamp
-	13, // 5: jobtracker.v1.Job.finish_time:type_name -> google.protobuf.Timestamp
-	6,  // 6: jobtracker.v1.Job.stages:type_name -> jobtracker.v1.Stage
-	9,  // 7: jobtracker.v1.Job.counters:type_name -> jobtracker.v1.Counter
-	14, // 8: jobtracker.v1.Job.spec:type_name -> jobtracker.v1.JobSpec
-	8,  // 9: jobtracker.v1.Job.failure:type_name -> jobtracker.v1.Attempt
-	15, // 10: jobtracker.v1.Job.cpu_time:type_name -> google.protobuf.Duration
-	16, // 11: jobtracker.v1.Job.used:type_name -> jobtracker.v1.Resources
-	5,  // 12: jobtracker.v1.Job.application:type_name -> jobtracker.v1.ApplicationStatus
-	16, // 13: jobtracker.v1.ApplicationStatus.wanted:type_name -> jobtracker.v1.Resources
-	16, // 14: jobtracker.v1.Stage.resources:type_name -> jobtracker.v1.Resources
-	1,  // 15: jobtracker.v1.Task.state:type_name -> jobtracker.v1.Task.State
-	8,  // 16: jobtracker.v1.Task.attempts:type_name -> jobtracker.v1.Attempt
-	16, // 17: jobtracker.v1.Task.resources:type_name -> jobtracker.v1.Resources
-	2,  // 18: jobtracker.v1.Attempt.outcome:type_name -> jobtracker.v1.Attempt.Outcome
-	13, // 19: jobtracker.v1.Attempt.start_time:type_name -> google.protobuf.Timestamp
-	13, // 20: jobtracker.v1.Attempt.finish_time:type_name -> google.protobuf.Timestamp
-	15, // 21: jobtracker.v1.Attempt.cpu_time:type_name -> google.protobuf.Duration
-	11, // 22: jobtracker.v1.Event.cursor:type_name -> jobtracker.v1.Cursor
-	3,  // 23: jobtracker.v1.Event.type:type_name -> jobtracker.v1.Event.Type
-	13, // 24: jobtracker.v1.Event.time:type_name -> google.protobuf.Timestamp
-	0,  // 25: jobtracker.v1.Event.state:type_name -> jobtracker.v1.Job.State
-	12, // 26: jobtracker.v1.Event.priority:type_name -> jobtracker.v1.Priority
-	27, // [27:27] is the sub-list for method output_type
-	27, // [27:27] is the sub-list for method input_type
-	27, // [27:27] is the sub-list for extension type_name
-	27, // [27:27] is the sub-list for extension extendee
-	0,  // [0:27] is the sub-list for field type_name
+	14, // 3: jobtracker.v1.Job.submit_time:type_name -> google.protobuf.Timestamp
+	14, // 4: jobtracker.v1.Job.start_time:type_name -> google.protobuf.Timestamp
+	14, // 5: jobtracker.v1.Job.finish_time:type_name -> google.protobuf.Timestamp
+	7,  // 6: jobtracker.v1.Job.stages:type_name -> jobtracker.v1.Stage
+	10, // 7: jobtracker.v1.Job.counters:type_name -> jobtracker.v1.Counter
+	15, // 8: jobtracker.v1.Job.spec:type_name -> jobtracker.v1.JobSpec
+	9,  // 9: jobtracker.v1.Job.failure:type_name -> jobtracker.v1.Attempt
+	16, // 10: jobtracker.v1.Job.cpu_time:type_name -> google.protobuf.Duration
+	17, // 11: jobtracker.v1.Job.used:type_name -> jobtracker.v1.Resources
+	6,  // 12: jobtracker.v1.Job.application:type_name -> jobtracker.v1.ApplicationStatus
+	5,  // 13: jobtracker.v1.Job.results:type_name -> jobtracker.v1.ResultSummary
+	17, // 14: jobtracker.v1.ApplicationStatus.wanted:type_name -> jobtracker.v1.Resources
+	17, // 15: jobtracker.v1.Stage.resources:type_name -> jobtracker.v1.Resources
+	1,  // 16: jobtracker.v1.Task.state:type_name -> jobtracker.v1.Task.State
+	9,  // 17: jobtracker.v1.Task.attempts:type_name -> jobtracker.v1.Attempt
+	17, // 18: jobtracker.v1.Task.resources:type_name -> jobtracker.v1.Resources
+	2,  // 19: jobtracker.v1.Attempt.outcome:type_name -> jobtracker.v1.Attempt.Outcome
+	14, // 20: jobtracker.v1.Attempt.start_time:type_name -> google.protobuf.Timestamp
+	14, // 21: jobtracker.v1.Attempt.finish_time:type_name -> google.protobuf.Timestamp
+	16, // 22: jobtracker.v1.Attempt.cpu_time:type_name -> google.protobuf.Duration
+	12, // 23: jobtracker.v1.Event.cursor:type_name -> jobtracker.v1.Cursor
+	3,  // 24: jobtracker.v1.Event.type:type_name -> jobtracker.v1.Event.Type
+	14, // 25: jobtracker.v1.Event.time:type_name -> google.protobuf.Timestamp
+	0,  // 26: jobtracker.v1.Event.state:type_name -> jobtracker.v1.Job.State
+	13, // 27: jobtracker.v1.Event.priority:type_name -> jobtracker.v1.Priority
+	28, // [28:28] is the sub-list for method output_type
+	28, // [28:28] is the sub-list for method input_type
+	28, // [28:28] is the sub-list for extension type_name
+	28, // [28:28] is the sub-list for extension extendee
+	0,  // [0:28] is the sub-list for field type_name
 }
 
 func init() { file_jobtracker_v1_job_proto_init() }
@@ -1513,7 +1621,7 @@ func file_jobtracker_v1_job_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_jobtracker_v1_job_proto_rawDesc), len(file_jobtracker_v1_job_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   8,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

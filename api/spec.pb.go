@@ -171,7 +171,11 @@ type JobSpec struct {
 	// Called when the job ends. $jobId and $jobStatus are filled in.
 	WebhookUrl string `protobuf:"bytes,23,opt,name=webhook_url,json=webhookUrl,proto3" json:"webhook_url,omitempty"`
 	// Set by the command line, unasked. It is no part of what a key stands for, and a cluster at version 1 leaves it out.
-	Submitter     *Submitter `protobuf:"bytes,200,opt,name=submitter,proto3" json:"submitter,omitempty"`
+	Submitter *Submitter `protobuf:"bytes,200,opt,name=submitter,proto3" json:"submitter,omitempty"`
+	// Patterns for the files that each task of a command or an array must leave, relative to where it runs.
+	Outputs []string `protobuf:"bytes,201,rep,name=outputs,proto3" json:"outputs,omitempty"`
+	// Keep no other new files of a task's folder.
+	OnlyOutputs   bool `protobuf:"varint,202,opt,name=only_outputs,json=onlyOutputs,proto3" json:"only_outputs,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -364,6 +368,20 @@ func (x *JobSpec) GetSubmitter() *Submitter {
 		return x.Submitter
 	}
 	return nil
+}
+
+func (x *JobSpec) GetOutputs() []string {
+	if x != nil {
+		return x.Outputs
+	}
+	return nil
+}
+
+func (x *JobSpec) GetOnlyOutputs() bool {
+	if x != nil {
+		return x.OnlyOutputs
+	}
+	return false
 }
 
 type isJobSpec_Kind interface {
@@ -971,7 +989,7 @@ var File_jobtracker_v1_spec_proto protoreflect.FileDescriptor
 
 const file_jobtracker_v1_spec_proto_rawDesc = "" +
 	"\n" +
-	"\x18jobtracker/v1/spec.proto\x12\rjobtracker.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1djobtracker/v1/resources.proto\"\xf8\a\n" +
+	"\x18jobtracker/v1/spec.proto\x12\rjobtracker.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1djobtracker/v1/resources.proto\"\xb7\b\n" +
 	"\aJobSpec\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05queue\x18\x02 \x01(\tR\x05queue\x123\n" +
@@ -997,7 +1015,9 @@ const file_jobtracker_v1_spec_proto_rawDesc = "" +
 	"\rwait_for_node\x18\x16 \x01(\bR\vwaitForNode\x12\x1f\n" +
 	"\vwebhook_url\x18\x17 \x01(\tR\n" +
 	"webhookUrl\x127\n" +
-	"\tsubmitter\x18\xc8\x01 \x01(\v2\x18.jobtracker.v1.SubmitterR\tsubmitter\x1a6\n" +
+	"\tsubmitter\x18\xc8\x01 \x01(\v2\x18.jobtracker.v1.SubmitterR\tsubmitter\x12\x19\n" +
+	"\aoutputs\x18\xc9\x01 \x03(\tR\aoutputs\x12\"\n" +
+	"\fonly_outputs\x18\xca\x01 \x01(\bR\vonlyOutputs\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x06\n" +

@@ -71,6 +71,25 @@ func PositionOf(job *statepb.Job, index int64) (position int64, ok bool) {
 	return 0, false
 }
 
+// CheckRanges refuses ranges of indexes that are too many, or do not rise.
+func CheckRanges(ranges []*api.Array_Range) error {
+	if len(ranges) > maxRanges {
+		return fmt.Errorf(sentence.TooManyRanges, len(ranges), maxRanges)
+	}
+	previous := int64(-1)
+	for _, r := range ranges {
+		if !follows(r, previous) {
+			return fmt.Errorf(sentence.BadRange, r.First, r.Last)
+		}
+		previous = r.Last
+	}
+	return nil
+}
+
+func follows(r *api.Array_Range, previous int64) bool {
+	return previous < r.First && r.First <= r.Last && r.Last <= maxIndex && r.Step >= 0
+}
+
 // ArraySize checks an array and counts its tasks.
 func ArraySize(array *api.Array) (int64, error) {
 	if (array.Lines == nil) == (len(array.Ranges) == 0) {
@@ -84,7 +103,7 @@ func ArraySize(array *api.Array) (int64, error) {
 	}
 	size, previous := array.Lines.GetCount(), int64(-1)
 	for _, r := range array.Ranges {
-		if r.First <= previous || r.Last < r.First || r.Last > maxIndex || r.Step < 0 {
+		if !follows(r, previous) {
 			return 0, fmt.Errorf(sentence.BadRange, r.First, r.Last)
 		}
 		size, previous = size+rangeSize(r), r.Last

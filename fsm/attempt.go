@@ -58,9 +58,10 @@ func (t *txn) endAttempt(key AttemptKey, end *statepb.AttemptEnd) {
 			if end.Outcome == api.Attempt_SUCCEEDED {
 				t.recordSuccess(job, task, attempt)
 			} else {
-				end.Result, end.Counters = nil, nil
+				end.Result, end.Counters, end.Results = nil, nil, nil
 				t.retryOrFail(job, task, attempt, mayHaveRun)
 			}
+			t.makeRow(key.TaskKey, attempt)
 			keepTails(job, key, end)
 			if t.atVersion1() {
 				t.trackNodeHealthAtVersion1(job, key, attempt)
@@ -109,6 +110,9 @@ func (t *txn) recordSuccess(job *statepb.Job, task *statepb.Task, winner *statep
 	task.State, task.Win = api.Task_SUCCEEDED, stage.Wins
 	t.stopOthers(task, sentence.AnotherAttemptWon)
 	status.Counters = t.addCounters(status.Counters, winner.End.Counters, +1)
+	if found := winner.End.Results; found != nil && !t.atVersion1() {
+		addResults(status, &api.ResultSummary{Files: found.Outputs, SizeBytes: found.OutputBytes, PendingFiles: found.Others})
+	}
 	if plan.KeepsOutput {
 		task.OutputNodeId = winner.NodeId
 	} else {
@@ -198,6 +202,7 @@ func (t *txn) revokeWin(key TaskKey, reason string) {
 			task.State, task.Win, task.OutputNodeId = api.Task_RUNNING, 0, ""
 			task.NodeFailures++
 			t.retryOrFail(job, task, winner, true)
+			t.makeRow(key, winner)
 		})
 	})
 }

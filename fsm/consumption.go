@@ -23,8 +23,13 @@ const (
 	Tasks
 	// History is the ended jobs that retention may remove.
 	History
-	// Files counts a staged file for each user who holds it.
+	// Files is the store: a staged file for each user who holds it, and sealed segments.
 	Files
+	// Logs and Results are the parts of it that segments of those classes take.
+	Logs
+	Results
+	// Rows is those that wait for the store.
+	Rows
 	Keys
 	Requests
 	ReservedIDs

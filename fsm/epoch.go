@@ -29,8 +29,9 @@ type Rewind struct {
 	WallMicros int64
 	// Cause completes "the cluster was ...".
 	Cause string
-	// LostFiles holds the digests of staged files whose bytes are gone.
-	LostFiles map[string]bool
+	// LostFiles holds the digests of staged files and segments whose bytes are gone, and FilesOnDisk those of which
+	// the new cluster's first server has a copy.
+	LostFiles, FilesOnDisk map[string]bool
 }
 
 // Rewound tells what a new epoch did to the jobs.
@@ -65,6 +66,7 @@ func (m *Machine) BeginEpoch(r Rewind) (Rewound, error) {
 		}
 	}
 
+	t.rewindStore(last, r)
 	report := Rewound{WrittenOff: last.live.len()}
 	gap := attemptGap + attemptsPerSecond*max(r.WallMicros-last.meta.WallMicros, 0)/time.Second.Microseconds()
 	for seq, job := range last.jobs.all() {

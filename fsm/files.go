@@ -26,6 +26,9 @@ func (v *View) Files() iter.Seq[*statepb.File] { return v.files.span("", always)
 // FileCount counts the staged files.
 func (v *View) FileCount() int { return v.files.len() }
 
+// StoredFileCount counts the references to staged files whose upload is complete.
+func (v *View) StoredFileCount() int { return int(v.sums.storedRefs) }
+
 // RefOf returns a user's reference to a file, or nil.
 func RefOf(file *statepb.File, user string) *statepb.File_Hold {
 	for _, ref := range file.GetHolds() {
@@ -57,6 +60,9 @@ func digests(spec *api.JobSpec) []string {
 func (v *View) indexFile(file *statepb.File, sign int64) {
 	v.sums.stagedBytes += sign * file.SizeBytes
 	for _, ref := range file.Holds {
+		if ref.Stored {
+			v.sums.storedRefs += sign
+		}
 		v.markTimer(timer{at: ref.LeasesExpireAt, kind: leaseTimer, name: names{ref.User, file.Sha256}}, sign)
 		v.consume(ref.User, Files, share.One(WeighFile(SizeFor(file, ref))).Times(sign))
 	}
@@ -149,7 +155,7 @@ func (t *txn) fileStored(caller *statepb.Caller, s *statepb.FileStored) *api.Err
 	}
 	if file := t.files.get(s.Sha256); s.SizeBytes != nil && *s.SizeBytes != file.SizeBytes {
 		t.indexFile(file, -1)
-		t.insertFile(&statepb.File{Sha256: file.Sha256, SizeBytes: *s.SizeBytes, Generation: file.Generation, Holds: file.Holds})
+		t.insertFile(&statepb.File{Sha256: file.Sha256, SizeBytes: *s.SizeBytes, Generation: file.Generation, Holds: file.Holds, Place: file.Place})
 	}
 	t.changeRef(s.Sha256, caller.GetUser(), func(ref *statepb.File_Hold) { ref.Stored = true })
 	return nil

@@ -30,9 +30,15 @@ func inHistory(status *statepb.JobStatus) bool {
 	return status.State.Ended() && !status.NotifyingDependents && status.Unarchived == 0
 }
 
+// neverGoesEarly reports whether a job lasts for its whole time, at the cost of its user's share. Its results would go with it.
+func neverGoesEarly(profile *statepb.JobProfile) bool { return len(profile.Spec.Outputs) > 0 }
+
 func (v *View) indexHistory(profile *statepb.JobProfile, f indexed, sign int64) {
 	end := numberedJob{uint64(f.finishedAt), profile.Seq}
 	v.finished.mark(end, sign)
+	if neverGoesEarly(profile) {
+		return
+	}
 	v.finishedByUser.mark(userEnd{profile.User, end}, sign)
 	v.consume(profile.User, History, share.One(f.retainedBytes).Times(sign))
 }
@@ -49,7 +55,7 @@ func (v *View) weighEnded(job *statepb.Job) int64 {
 // nextRetirement returns which job is removed next, and when.
 func (v *View) nextRetirement() timer {
 	settings, held := v.meta.Settings, v.sums.held[History]
-	if settings == nil || held.Items == 0 || len(v.stuck) >= maxStuck {
+	if settings == nil || v.finished.len() == 0 || len(v.stuck) >= maxStuck {
 		return never
 	}
 	keep := min(settings.RetainMillis, math.MaxInt64/4) // so that adding a time cannot overflow
@@ -97,6 +103,7 @@ func (t *txn) retire(job *statepb.Job) {
 	profile := job.Profile
 	t.releaseFiles(job)
 	t.deleteTasks(job)
+	t.dropRowsOf(profile.Seq)
 	t.indexJob(job, -1)
 	if !t.owned[profile.Seq] {
 		t.countStatus(job, -1)

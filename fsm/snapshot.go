@@ -65,6 +65,12 @@ func (v *View) records() iter.Seq[*statepb.Record] {
 		for delivery := range v.outbox.values() {
 			put(&statepb.Record{Kind: &statepb.Record_Delivery{Delivery: delivery}})
 		}
+		for segment := range v.segments.values() {
+			put(&statepb.Record{Kind: &statepb.Record_Segment{Segment: segment}})
+		}
+		for row := range v.rows.values() {
+			put(&statepb.Record{Kind: &statepb.Record_Row{Row: row}})
+		}
 	}
 }
 
@@ -148,6 +154,16 @@ func (v *View) load(record *statepb.Record) (err error) {
 		v.appendEvent(r.Event)
 	case *statepb.Record_Delivery:
 		v.putDelivery(r.Delivery)
+	case *statepb.Record_Segment:
+		if len(r.Segment.Jobs) != len(r.Segment.JobBytes) {
+			return errors.New("it holds a segment whose jobs and sizes do not match")
+		}
+		v.insertSegment(r.Segment)
+	case *statepb.Record_Row:
+		if v.jobs.get(r.Row.Job) == nil || r.Row.Attempt.GetEnd() == nil {
+			return fmt.Errorf("a row has no end, or belongs to job %d, which is missing", r.Row.Job)
+		}
+		v.putRow(r.Row)
 	default:
 		return errors.New("it holds a record of an unknown kind")
 	}

@@ -120,6 +120,14 @@ func (t *txn) apply(command *statepb.Command) *statepb.Result {
 		return t.leaseFile(caller, c.LeaseFile)
 	case *statepb.Command_FileStored:
 		return refused(t.fileStored(caller, c.FileStored))
+	case *statepb.Command_OpenSegment:
+		return t.openSegment(c.OpenSegment)
+	case *statepb.Command_ReplaceSegments:
+		return refused(t.replaceSegments(c.ReplaceSegments))
+	case *statepb.Command_MoveFiles:
+		t.moveFiles(c.MoveFiles)
+	case *statepb.Command_RowsStored:
+		t.rowsStored(c.RowsStored)
 	case *statepb.Command_ApplyQueues:
 		return t.applyQueues(c.ApplyQueues)
 	case *statepb.Command_RegisterNode:

@@ -26,6 +26,8 @@ type View struct {
 	uids        table[string, *statepb.Account]
 	streaks     table[streakKey, *statepb.Streak]
 	tallies     table[uint64, *statepb.Tally]
+	segments    table[segmentKey, *statepb.Segment]
+	rows        table[AttemptKey, *statepb.Row]
 	// events end at meta.LastEvent. Views share the array, and a fork writes only past their ends.
 	events []*statepb.Event
 
@@ -82,6 +84,7 @@ type sums struct {
 	jobsByState    [api.Job_KILLED + 1]int64
 	held           Consumption
 	stagedBytes    int64
+	storedRefs     int64
 	eventBytes     int64
 }
 
@@ -109,6 +112,8 @@ func newView() *View {
 		byUser:           newSet(compareUserJobs),
 		streaks:          newTable[streakKey, *statepb.Streak](compareStreaks),
 		tallies:          newTable[uint64, *statepb.Tally](cmp.Compare),
+		segments:         newTable[segmentKey, *statepb.Segment](compareUserJobs),
+		rows:             newTable[AttemptKey, *statepb.Row](compareAttempts),
 		unmatchedStreaks: newSet(compareStreaksByProgram),
 		longStreaks:      newSet(compareStreaksByProgram),
 		consumption:      newTable[string, *Consumption](strings.Compare),
@@ -141,6 +146,7 @@ func (v *View) fork() *View {
 		&f.queueUse, &f.nodeNames, &f.suspects, &f.byUser, &f.dependents, &f.finished, &f.waitingByRank, &f.waitingByShape,
 		&f.ready, &f.live, &f.masters, &f.liveOnNode, &f.outputs, &f.keptWins, &f.timers, &f.expiries, &f.notifying,
 		&f.streaks, &f.tallies, &f.unmatchedStreaks, &f.longStreaks, &f.consumption, &f.finishedByUser, &f.historyByItems, &f.historyByBytes,
+		&f.segments, &f.rows,
 	} {
 		t.detach()
 	}

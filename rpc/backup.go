@@ -14,7 +14,8 @@ import (
 	"example.com/jobtracker/internal/base/version"
 	"example.com/jobtracker/internal/control/backup"
 	"example.com/jobtracker/internal/model/api/apiconnect"
-	"example.com/jobtracker/internal/store/staging"
+	"example.com/jobtracker/internal/store"
+	"example.com/jobtracker/internal/store/replica"
 	"example.com/jobtracker/raftnode"
 )
 
@@ -28,7 +29,7 @@ func (c *call) backUp(ctx context.Context, r *api.BackupRequest, stream *connect
 			return err
 		}
 	}
-	unpin := c.Files.Pin()
+	unpin := c.Store.Files.Pin()
 	defer unpin()
 	view, self := c.Machine.View(), c.Raft.Status()
 	if view.Meta().Index == 0 {
@@ -44,8 +45,8 @@ func (c *call) backUp(ctx context.Context, r *api.BackupRequest, stream *connect
 	err := backup.Write(buffered, backup.Source{
 		Manifest: backup.Manifest{ClusterID: self.ClusterID, Server: self.Name, Version: version.Version, Taken: taken.UTC()},
 		View:     view,
-		Open: func(file staging.File) (io.ReadCloser, error) {
-			return c.Files.OpenOrFetch(ctx, file, c.ServerAddresses())
+		Open: func(file replica.File) (io.ReadCloser, error) {
+			return c.Store.OpenObject(ctx, store.Staged(view.File(file.Digest)))
 		},
 		Sized: func(bytes int64) { chunks.total = bytes },
 	})

@@ -16,7 +16,8 @@ import (
 	"example.com/jobtracker/internal/control/leader"
 	"example.com/jobtracker/internal/daemon/auth"
 	"example.com/jobtracker/internal/daemon/inprocess"
-	"example.com/jobtracker/internal/store/staging"
+	"example.com/jobtracker/internal/store"
+	"example.com/jobtracker/internal/store/replica"
 	"example.com/jobtracker/raftnode"
 	"example.com/jobtracker/rpc/admission"
 )
@@ -54,7 +55,7 @@ func classify(err error) apiError {
 		return apiError{refusal.Detail}
 	case errors.Is(err, raftnode.ErrOutcomeUnknown):
 		return fail(api.Error_OUTCOME_UNKNOWN, "%v", err)
-	case errors.Is(err, raftnode.ErrNotLeader), errors.Is(err, leader.ErrTermOver):
+	case errors.Is(err, raftnode.ErrNotLeader), errors.Is(err, leader.ErrTermOver), errors.Is(err, store.ErrNotLeading):
 		return fail(api.Error_NOT_LEADER, "%v", err)
 	case errors.Is(err, raftnode.ErrOverloaded):
 		return fail(api.Error_OVERLOADED, "%v", err).retryAfter(100 * time.Millisecond)
@@ -64,9 +65,13 @@ func classify(err error) apiError {
 		return fail(api.Error_NOT_FOUND, "%v", err)
 	case errors.Is(err, raftnode.ErrRefused):
 		return fail(api.Error_WRONG_STATE, "%v", err)
-	case errors.Is(err, staging.ErrDiskFull):
+	case errors.Is(err, store.ErrNoSuchContent), errors.Is(err, store.ErrInputGone):
+		return fail(api.Error_NOT_FOUND, "%v", err)
+	case errors.Is(err, auth.ErrOtherKey):
+		return fail(api.Error_WRONG_STATE, "%v", err)
+	case errors.Is(err, replica.ErrDiskFull), errors.As(err, new(*store.ShareSpent)):
 		return fail(api.Error_LIMIT_REACHED, "%v", err)
-	case errors.Is(err, staging.ErrMismatch), errors.Is(err, staging.ErrInvalid):
+	case errors.Is(err, replica.ErrMismatch), errors.Is(err, replica.ErrInvalid):
 		return fail(api.Error_INVALID, "%v", err)
 	}
 	return fail(api.Error_UNAVAILABLE, "%v", err)

@@ -7,10 +7,8 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"strconv"
 	"sync/atomic"
-	"time"
-
-	"example.com/jobtracker/internal/control/backup"
 
 	"connectrpc.com/connect"
 	"google.golang.org/protobuf/proto"
@@ -18,7 +16,8 @@ import (
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/fsm"
 	"example.com/jobtracker/internal/model/statepb"
-	"example.com/jobtracker/internal/store/staging"
+	"example.com/jobtracker/internal/store"
+	"example.com/jobtracker/internal/store/replica"
 )
 
 func (c *call) leaseFile(ctx context.Context, r *api.LeaseFileRequest) (*api.LeaseFileResponse, error) {
@@ -96,10 +95,10 @@ func (c *call) storeFile(ctx context.Context, sha256 string, body io.Reader) err
 	if ref == nil {
 		return fail(api.Error_FILE_MISSING, "file %s has no lease; call LeaseFile first", sha256)
 	}
-	staged := staging.File{Digest: sha256, Generation: file.Generation, Size: fsm.SizeFor(file, ref)}
+	staged := replica.File{Digest: sha256, Generation: file.Generation, Size: fsm.SizeFor(file, ref)}
 	// The user's share counts a file once, so only one copy of it may be on the disk or on its way there.
 	if ref.Stored {
-		return staging.Check(staged, body)
+		return replica.Check(staged, body)
 	}
 	unlock := c.uploads.TryLock(upload{c.caller.User, sha256})
 	if unlock == nil {
@@ -108,30 +107,25 @@ func (c *call) storeFile(ctx context.Context, sha256 string, body io.Reader) err
 	defer unlock()
 	endUpload := c.Quota.BeginUpload(c.caller.User, sha256, staged.Size)
 	defer endUpload()
-	if err := c.Files.Put(staged, body); err != nil {
+	leader, err := c.Store.Leader()
+	if err != nil {
 		return err
 	}
-	var voters []string
-	for _, server := range c.Raft.Servers() {
-		if server.Voter {
-			voters = append(voters, server.Address)
-		}
-	}
-	if err := c.Files.Replicate(ctx, staged, voters); err != nil {
+	if err := leader.Stage(ctx, c.caller.User, store.Object{File: staged, Place: file.Place}, body); err != nil {
 		return err
 	}
 	stored := &statepb.FileStored{Sha256: sha256, Generation: file.Generation}
 	if view.Version() > 1 {
 		stored.SizeBytes = &staged.Size
 	}
-	_, err := c.commit(ctx, &statepb.Command{Kind: &statepb.Command_FileStored{FileStored: stored}})
+	_, err = c.commit(ctx, &statepb.Command{Kind: &statepb.Command_FileStored{FileStored: stored}})
 	return err
 }
 
 // awaitOtherCopy answers an upload that the same user has under way already. It reads the body first,
 // since one that is left unread would stall the other calls on its connection.
-func (c *call) awaitOtherCopy(ctx context.Context, file staging.File, body io.Reader) error {
-	if err := staging.Check(file, body); err != nil {
+func (c *call) awaitOtherCopy(ctx context.Context, file replica.File, body io.Reader) error {
+	if err := replica.Check(file, body); err != nil {
 		return err
 	}
 	unlock, err := c.uploads.Lock(ctx, upload{c.caller.User, file.Digest})
@@ -189,12 +183,13 @@ func (s *Service) getFile(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "this server knows no such file", http.StatusNotFound)
 		return
 	}
-	content, err := s.Files.OpenOrFetch(r.Context(), backup.Staged(file), s.ServerAddresses())
+	content, err := s.Store.OpenObject(r.Context(), store.Staged(file))
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusServiceUnavailable)
 		return
 	}
 	defer content.Close()
 	w.Header().Set("Content-Type", "application/octet-stream")
-	http.ServeContent(w, r, "", time.Time{}, content)
+	w.Header().Set("Content-Length", strconv.FormatInt(file.SizeBytes, 10))
+	_, _ = io.Copy(w, content) // The node checks the digest.
 }

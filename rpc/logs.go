@@ -1,20 +1,25 @@
 package rpc
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"connectrpc.com/connect"
 	"golang.org/x/sync/errgroup"
+	"google.golang.org/protobuf/proto"
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/fsm"
 	"example.com/jobtracker/internal/model/ids"
 	"example.com/jobtracker/internal/model/statepb"
+	"example.com/jobtracker/internal/model/wirepb"
 	"example.com/jobtracker/internal/model/wirepb/wirepbconnect"
+	"example.com/jobtracker/internal/store"
 )
 
 const (
@@ -25,8 +30,8 @@ const (
 	arrivalWait = time.Second
 	// reportWait covers the moment between an attempt's end and the commit of its report.
 	reportWait = time.Second
-	// returnWait is how long a node that has gone is still expected back, as after a restart.
-	returnWait = time.Minute
+
+	maxLogChunkBytes = 1 << 20
 )
 
 func (c *call) readLog(ctx context.Context, r *api.ReadLogRequest) (*api.ReadLogResponse, error) {
@@ -40,37 +45,118 @@ func (c *call) readLog(ctx context.Context, r *api.ReadLogRequest) (*api.ReadLog
 	r.AttemptId = id.String()
 	start := time.Now()
 	for wait := time.Millisecond; ; wait = min(2*wait, 100*time.Millisecond) {
-		view := c.Machine.View()
-		job, err := c.findJob(view, id.Job.String())
-		if err != nil {
+		view, log := c.Machine.View(), &logRead{call: c, request: proto.CloneOf(r)}
+		if log.job, log.stored, err = c.findWork(view, id.Job.String(), "logs"); err != nil {
 			return nil, err
 		}
-		if c.secure() && !view.MayControl(c.caller, job) {
-			return nil, fail(api.Error_DENIED, "User %s cannot perform operation ADMINISTER_JOBS on queue %s, which reading the logs of %s needs: it belongs to %s",
-				c.caller.User, job.Status.Queue, id.Job, job.Profile.User)
+		var known bool
+		if log.key, known = view.FindAttempt(r.AttemptId); known {
+			log.attempt, log.storeErr = log.stored.Attempt(ctx, log.key)
 		}
-		key, ok := view.FindAttempt(r.AttemptId)
-		attempt := view.Attempt(key)
-		if !ok || attempt.GetNodeId() == "" {
-			return c.searchLog(ctx, view, r)
+		if log.attempt == nil {
+			return c.searchLog(ctx, view, r, log.storeErr)
 		}
-		if length, known := logLength(attempt.End, r.Stream); known && length <= max(r.Offset, 0) {
-			return &api.ReadLogResponse{Offset: max(r.Offset, 0), End: true}, nil
-		}
-		response, err := c.readNodeLog(ctx, view.Node(attempt.NodeId), r)
+		response, err := log.read(ctx)
 		switch {
-		case err == nil && response.End:
-			return c.confirmEnd(ctx, key, r, response)
 		case err == nil:
 			return response, nil
-		case attempt.End != nil:
-			return c.keptTail(job, attempt, r, err), nil
 		case time.Since(start) > arrivalWait && connect.CodeOf(err) == connect.CodeNotFound:
 			return &api.ReadLogResponse{Offset: max(r.Offset, 0)}, nil
 		case time.Since(start) > arrivalWait || !c.pause(ctx, nil, wait):
-			return nil, fail(api.Error_UNAVAILABLE, "the log is on node %s, which does not answer: %v", attempt.NodeName, err)
+			return nil, fail(api.Error_UNAVAILABLE, "the log is on node %s, which does not answer: %v", log.attempt.NodeName, err)
 		}
 	}
+}
+
+// logRead is one read of an attempt's log. Its node has the newest bytes and a bounded part of the rest,
+// the store has all that has reached it, and the state has the tail of some failures.
+type logRead struct {
+	*call
+	request *api.ReadLogRequest
+	job     *statepb.Job
+	key     fsm.AttemptKey
+	attempt *statepb.Attempt
+	stored  *store.Reader
+	// storeErr is why the store could not be read, if it could not.
+	storeErr error
+}
+
+// read gives the first bytes that can be had. It fails only for a live attempt whose node does not answer.
+func (l *logRead) read(ctx context.Context) (*api.ReadLogResponse, error) {
+	r, node := l.request, l.Machine.View().Node(l.attempt.NodeId)
+	if length, known := logLength(l.attempt.End, r.Stream); known && length <= max(r.Offset, 0) {
+		return &api.ReadLogResponse{Offset: max(r.Offset, 0), End: true}, nil
+	} else if known && r.Offset < 0 {
+		r.Offset = max(length+r.Offset, 0)
+	}
+	// A node with no stream may take seconds not to answer, so the store comes first.
+	fromStore := sync.OnceValue(func() *api.ReadLogResponse { return l.readStore(ctx) })
+	if !l.term.Connected(l.attempt.NodeId) && l.isNext(fromStore()) {
+		return fromStore(), nil
+	}
+	fromNode, err := l.readNodeLog(ctx, node, r)
+	if err == nil && fromNode.End {
+		err = l.confirmEnd(ctx, fromNode)
+	}
+	switch {
+	case err == nil && l.isNext(fromNode) && fromNode.Notice == "":
+		return fromNode, nil
+	case err == nil && (fromStore() == nil || len(fromNode.Data) > 0 && fromNode.Offset <= fromStore().Offset):
+		return fromNode, nil
+	case err == nil || l.isNext(fromStore()):
+		return fromStore(), nil
+	case l.attempt.End == nil:
+		return nil, err
+	}
+	response := cmp.Or(fromStore(), l.keptTail())
+	response.Notice, response.Lost = l.explainGap(node, err)
+	if fromStore() == nil && len(response.Data) > 0 {
+		response.Notice += "; this is its end, which the servers keep"
+	}
+	return response, nil
+}
+
+// isNext reports whether a response leaves no gap.
+func (l *logRead) isNext(response *api.ReadLogResponse) bool {
+	return response != nil && (l.request.Offset < 0 || response.Offset <= l.request.Offset)
+}
+
+// readStore returns nil if the store gives no byte from the offset on.
+func (l *logRead) readStore(ctx context.Context) *api.ReadLogResponse {
+	stream, offset := wirepb.Stream(l.request.Stream), l.request.Offset
+	if offset < 0 {
+		end, err := l.stored.End(ctx, l.key, stream)
+		offset, l.storeErr = max(end+offset, 0), err
+	}
+	var run store.Run
+	if l.storeErr == nil {
+		run, l.storeErr = l.stored.Bytes(ctx, l.key, stream, offset, maxLogChunkBytes)
+	}
+	if len(run.Data) == 0 {
+		return nil
+	}
+	length, known := logLength(l.attempt.End, l.request.Stream)
+	return &api.ReadLogResponse{Data: run.Data, Offset: run.Offset, End: known && run.Offset+int64(len(run.Data)) >= length}
+}
+
+// explainGap says why neither an ended attempt's node nor the store gives some bytes, and whether that is for good.
+func (l *logRead) explainGap(node *fsm.Node, cause error) (notice string, lost bool) {
+	notice = fmt.Sprintf("the log on node %s cannot be read (%v)", l.attempt.NodeName, cause)
+	lost = !l.mayReturn(node) || l.attempt.End.Outcome == api.Attempt_NODE_LOST
+	if connect.CodeOf(cause) == connect.CodeNotFound {
+		notice, lost = fmt.Sprintf("node %s does not have the log any more", l.attempt.NodeName), true
+	}
+	_, lengthKnown := logLength(l.attempt.End, l.request.Stream)
+	switch {
+	case l.storeErr != nil:
+		return fmt.Sprintf("node %s cannot give the log, and the store cannot be read: %v", l.attempt.NodeName, l.storeErr), false
+	case l.Machine.View().Version() == 1:
+	case lengthKnown:
+		notice += ", and that part had not reached the store, or has made way for its user's newer work"
+	default:
+		notice += ", and the store has all but its last few seconds"
+	}
+	return notice, lost
 }
 
 func (c *call) readNodeLog(ctx context.Context, node *fsm.Node, r *api.ReadLogRequest) (*api.ReadLogResponse, error) {
@@ -97,19 +183,20 @@ func logLength(end *statepb.AttemptEnd, stream api.LogStream) (length int64, kno
 
 // confirmEnd checks the end of a node's copy against the attempt's report. A full disk, or a crash of the
 // node's machine, leaves a copy that is short with no sign of it.
-func (c *call) confirmEnd(ctx context.Context, key fsm.AttemptKey, r *api.ReadLogRequest, last *api.ReadLogResponse) (*api.ReadLogResponse, error) {
+func (l *logRead) confirmEnd(ctx context.Context, last *api.ReadLogResponse) error {
 	running := func() bool {
-		attempt := c.Machine.View().Attempt(key)
+		attempt := l.Machine.View().Attempt(l.key)
 		return attempt != nil && attempt.End == nil
 	}
-	if err := c.awaitJob(ctx, key.Job, reportWait, func(*statepb.Job) bool { return !running() }); err != nil {
-		return nil, err
+	if err := l.awaitJob(ctx, l.key.Job, reportWait, func(*statepb.Job) bool { return !running() }); err != nil {
+		return err
 	}
 	if running() {
 		last.End = false
-		return last, nil
+		return nil
 	}
-	length, _ := logLength(c.Machine.View().Attempt(key).GetEnd(), r.Stream)
+	view := l.Machine.View()
+	length, _ := logLength(cmp.Or(l.attempt.End, view.Attempt(l.key).GetEnd(), view.WaitingRow(l.key).GetAttempt().GetEnd()), l.request.Stream)
 	switch {
 	case last.Offset+int64(len(last.Data)) >= length:
 	case len(last.Data) > 0:
@@ -117,44 +204,32 @@ func (c *call) confirmEnd(ctx context.Context, key fsm.AttemptKey, r *api.ReadLo
 	default:
 		last.Offset = length
 	}
-	return last, nil
+	return nil
 }
 
-// keptTail answers from the state, when the node cannot.
-func (c *call) keptTail(job *statepb.Job, attempt *statepb.Attempt, r *api.ReadLogRequest, cause error) *api.ReadLogResponse {
-	tail, offset := attempt.End.StdoutTail, attempt.End.StdoutTailOffset
+// keptTail answers from the state.
+func (l *logRead) keptTail() *api.ReadLogResponse {
+	end, r := l.attempt.End, l.request
+	tail, offset := end.StdoutTail, end.StdoutTailOffset
 	if r.Stream == api.LogStream_STDERR {
-		tail, offset = attempt.End.StderrTail, attempt.End.StderrTailOffset
+		tail, offset = end.StderrTail, end.StderrTailOffset
 	}
-	tail = c.sealer().UnsealTail(job.Profile.User, tail)
+	tail = l.sealer().UnsealTail(l.job.Profile.User, tail)
 	if len(tail) == 0 {
-		offset, _ = logLength(attempt.End, r.Stream)
+		offset, _ = logLength(end, r.Stream)
 	}
 	skip := min(max(r.Offset-offset, 0), int64(len(tail)))
 	if r.Offset < 0 {
 		skip = max(int64(len(tail))+r.Offset, 0)
 	}
-	response := &api.ReadLogResponse{
-		Data: tail[skip:], Offset: max(offset+skip, r.Offset), End: true,
-		Notice: fmt.Sprintf("the log on node %s cannot be read (%v)", attempt.NodeName, cause),
-		Lost:   !c.mayReturn(c.Machine.View().Node(attempt.NodeId)) || attempt.End.Outcome == api.Attempt_NODE_LOST,
-	}
-	if connect.CodeOf(cause) == connect.CodeNotFound {
-		response.Notice, response.Lost = fmt.Sprintf("node %s does not have the log any more", attempt.NodeName), true
-	}
-	if len(tail) > 0 {
-		response.Notice += "; this is its end, which the servers keep"
-	}
-	return response
+	return &api.ReadLogResponse{Data: tail[skip:], Offset: max(offset+skip, r.Offset), End: true}
 }
 
-// mayReturn reports whether a node that does not answer is worth waiting for.
-func (c *call) mayReturn(node *fsm.Node) bool {
-	return node != nil && (node.Present() || c.term.Now()-node.GoneAt() < returnWait.Milliseconds())
-}
+func (c *call) mayReturn(node *fsm.Node) bool { return store.MayReturn(node, c.term.Now()) }
 
-// searchLog asks the nodes for an attempt of which the state keeps no details, as in a huge array.
-func (c *call) searchLog(ctx context.Context, view *fsm.View, r *api.ReadLogRequest) (*api.ReadLogResponse, error) {
+// searchLog asks the nodes for an attempt that has neither a record nor a row, as in a huge array at cluster version 1.
+// storeErr is why its row could not be read, if it could not.
+func (c *call) searchLog(ctx context.Context, view *fsm.View, r *api.ReadLogRequest, storeErr error) (*api.ReadLogResponse, error) {
 	var (
 		found    atomic.Pointer[api.ReadLogResponse]
 		silent   atomic.Pointer[fsm.Node]
@@ -183,6 +258,9 @@ func (c *call) searchLog(ctx context.Context, view *fsm.View, r *api.ReadLogRequ
 	_ = searches.Wait()
 	if response := found.Load(); response != nil {
 		return response, nil
+	}
+	if storeErr != nil {
+		return nil, storeErr
 	}
 	if node := silent.Load(); node != nil {
 		return &api.ReadLogResponse{Offset: max(r.Offset, 0), End: true, Notice: fmt.Sprintf("the log may be on node %s, which does not answer", node.Info.Name)}, nil

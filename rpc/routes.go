@@ -12,8 +12,9 @@ import (
 	"example.com/jobtracker/internal/daemon/doctor"
 	"example.com/jobtracker/internal/daemon/transport"
 	rpcs "example.com/jobtracker/internal/model/api/apiconnect"
+	"example.com/jobtracker/internal/model/wirepb"
 	wire "example.com/jobtracker/internal/model/wirepb/wirepbconnect"
-	"example.com/jobtracker/internal/store/staging"
+	"example.com/jobtracker/internal/store/replica"
 	"example.com/jobtracker/raftnode"
 	"example.com/jobtracker/rpc/admission"
 )
@@ -46,6 +47,9 @@ func (s *Service) addRoutes() {
 	serverStream(s, rpcs.JobServiceWatchEventsProcedure, auth.Read, admission.Watch, (*call).watchEvents)
 	s.stream("PUT "+api.FilesPath+"{sha256}", auth.Submit, admission.Upload, http.HandlerFunc(s.putFile))
 	s.stream("GET /v1/archive/{job}/{file...}", auth.Read, admission.Watch, http.HandlerFunc(s.serveArchive))
+
+	unary(s, rpcs.ResultServiceListResultsProcedure, auth.Read, read, admission.Poll, (*call).listResults)
+	unary(s, rpcs.ResultServiceReadResultsProcedure, auth.Read, read, admission.Poll, (*call).readResults)
 
 	unary(s, rpcs.ApplicationServiceRegisterMasterProcedure, auth.Master, change, admission.Change, (*call).registerMaster)
 	unary(s, rpcs.ApplicationServiceAllocateProcedure, auth.Master, change, admission.Poll, (*call).allocate)
@@ -85,11 +89,13 @@ func (s *Service) addRoutes() {
 	s.mux.Handle(wire.LedgerServiceSessionProcedure, auth.Node, transport.AllowSilence(connect.NewBidiStreamHandler(wire.LedgerServiceSessionProcedure, s.serveNode, limits(maxNodeMessageBytes))))
 	s.mux.Handle("GET "+stagedPath+"{sha256}", auth.Node, http.HandlerFunc(s.getFile))
 
+	s.mux.Handle("POST "+wirepb.UploadPath, auth.Node, http.HandlerFunc(s.receiveUpload))
 	s.mux.Handle(raftnode.PathPrefix, auth.Server, s.Raft.Handler())
-	s.mux.Handle(staging.PathPrefix, auth.Server, s.Files.Handler())
+	s.mux.Handle(replica.PathPrefix, auth.Server, s.Store.Files.Handler())
+	s.mux.Handle(replica.GrowingPrefix, auth.Server, s.Store.Growing.Handler())
 	s.mux.Handle(doctor.PathPrefix, auth.Server, s.Checkup)
 
-	reflector := grpcreflect.NewStaticReflector(rpcs.JobServiceName, rpcs.ApplicationServiceName, rpcs.QueueServiceName, rpcs.ClusterServiceName, rpcs.AccessServiceName, rpcs.OperationsServiceName)
+	reflector := grpcreflect.NewStaticReflector(rpcs.JobServiceName, rpcs.ResultServiceName, rpcs.ApplicationServiceName, rpcs.QueueServiceName, rpcs.ClusterServiceName, rpcs.AccessServiceName, rpcs.OperationsServiceName)
 	path, handler := grpcreflect.NewHandlerV1(reflector, limits(maxRequestBytes))
 	s.stream(path, auth.Read, admission.Read, transport.AllowSilence(handler))
 	path, handler = grpcreflect.NewHandlerV1Alpha(reflector, limits(maxRequestBytes))

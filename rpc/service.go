@@ -16,7 +16,7 @@ import (
 	"example.com/jobtracker/internal/daemon/auth"
 	"example.com/jobtracker/internal/daemon/pki"
 	"example.com/jobtracker/internal/daemon/transport"
-	"example.com/jobtracker/internal/store/staging"
+	"example.com/jobtracker/internal/store"
 	"example.com/jobtracker/membership"
 	"example.com/jobtracker/raftnode"
 	"example.com/jobtracker/rpc/admission"
@@ -29,7 +29,7 @@ type Config struct {
 	Raft       *raftnode.Node
 	Leadership *leader.Leadership
 	Transport  *transport.Transport
-	Files      *staging.Store
+	Store      *store.Store
 	Gate       *admission.Gate
 	Quota      *quota.Limiter
 	Webhooks   outbox.Webhooks

@@ -13,5 +13,6 @@ const (
 	NodeFaultsInARow         = "it could not run %d tasks in a row, the last of them %s"
 	TasksFailedOnlyHere      = "%d tasks failed on it, such as %s, while the same programs succeeded on other nodes"
 	NeedsVersion             = "%s needs cluster version %d, and the cluster is at %d; upgrade every member, then run `jobtracker cluster upgrade --finalize`"
+	SegmentsHaveChanged      = "the segments have changed meanwhile"
 	JobWithPrefix            = "a job with "
 )

@@ -15,7 +15,7 @@ func (a *app) serverCommand() *cobra.Command {
 	var secretFile string
 	d := &daemon{name: &cfg.Name, dataDir: &cfg.DataDir, listen: &cfg.Listen, advertise: &cfg.Advertise, join: &cfg.Join, credentials: &cfg.Credentials, insecure: &cfg.Insecure,
 		probeInterval: &cfg.ProbeInterval,
-		positive:      []string{"node-grace", "retain-for", "retain-jobs", "retain-size", "max-unfinished-jobs", "election-timeout", "user-rate"}}
+		positive:      []string{"node-grace", "retain-for", "retain-jobs", "retain-size", "store-size", "max-unfinished-jobs", "election-timeout", "user-rate"}}
 	command := &cobra.Command{
 		Use:   "server --data-dir DIR --join A,B,C --expect 3 [flags]",
 		Short: "Run one of the servers that hold a cluster's state",
@@ -23,7 +23,7 @@ func (a *app) serverCommand() *cobra.Command {
 
 Servers start in any order. A new cluster forms once exactly --expect empty servers
 have found each other through --join. On SIGTERM a leader hands over before it stops.
-Give every server the same retention, limits, archive and webhook settings: the
+Give every server the same retention, limits, store, archive and webhook settings: the
 leader's are the ones in force.
 
 ` + daemonSettingsHelp,
@@ -56,6 +56,8 @@ leader's are the ones in force.
 	flags.Var(bytesValue(&cfg.RetainBytes), "retain-size", "the most to keep of ended jobs' records (default 256M, or 1/64 of a disk under 16G)")
 	flags.Int64Var(&cfg.MaxUnfinishedJobs, "max-unfinished-jobs", server.DefaultMaxUnfinishedJobs, "refuse submissions past this `COUNT` of waiting and running jobs")
 	flags.IntVar(&cfg.UserRate, "user-rate", server.DefaultUserRate, "tell a user to try again past this `COUNT` of calls a second")
+	flags.StringVar(&cfg.Store, "store", "", "keep shipped files, logs and results in this shared folder, s3:// or hdfs:// `URL` (default the servers' disks)")
+	flags.Var(bytesValue(&cfg.StoreBytes), "store-size", "the most that the store may hold (default what the servers' disks have room for, or 10T with --store)")
 	flags.StringVar(&cfg.Archive, "archive", "", "write ended jobs and their logs to this folder, s3:// or hdfs:// `URL`")
 	flags.StringSliceVar(&cfg.WebhookAllow, "webhook-allow", nil, "the `HOSTS` that webhooks may go to: HOST, HOST:PORT or *.DOMAIN")
 	flags.StringVar(&secretFile, "webhook-secret-file", "", "the `FILE` with the secret that signs webhooks")

@@ -8,7 +8,7 @@
 //	prepare   make the attempt's folder and process, has the supervisor run that, and queues the report for link.
 //
 // Beside them, folders knows where things lie and removes them, space keeps the disks from filling, and health
-// knows why the node should get no tasks.
+// knows why the node should get no tasks. Package upload sends the logs and results of attempts to the store.
 //
 // Each part guards its own state. The lock of attempts.Table comes first: while it is held, code may call any
 // other part. No other part calls the Table while it holds a lock.

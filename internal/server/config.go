@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"example.com/jobtracker/internal/base/units"
 	"example.com/jobtracker/internal/daemon/datadir"
 	"example.com/jobtracker/internal/daemon/pki"
 	"example.com/jobtracker/internal/daemon/transport"
@@ -23,6 +24,10 @@ const (
 	DefaultRetainBytes       = 256 << 20
 	DefaultMaxUnfinishedJobs = 2_000_000
 	DefaultUserRate          = 50_000
+	// DefaultStoreBytes is for --store, where no disk sets a limit.
+	DefaultStoreBytes = 10 << 40
+	// minStoreBytes holds a few of the largest uploads.
+	minStoreBytes = 8 << 20
 )
 
 // Config describes a server. A zero field takes its default.
@@ -50,6 +55,9 @@ type Config struct {
 	// UserRate is how many calls a second one user may make to this server.
 	UserRate int
 
+	// Store is a folder or URL for the store, in place of the servers' disks. StoreBytes is the most that it may hold, wherever it is.
+	Store      string
+	StoreBytes int64
 	// Archive is a folder or URL to which ended jobs are written.
 	Archive string
 	// WebhookAllow lists the hosts that webhooks may go to, and WebhookSecret signs them.
@@ -82,6 +90,9 @@ func (c *Config) fillDefaults() {
 	c.RetainJobs = cmp.Or(c.RetainJobs, DefaultRetainJobs)
 	c.MaxUnfinishedJobs = cmp.Or(c.MaxUnfinishedJobs, DefaultMaxUnfinishedJobs)
 	c.UserRate = cmp.Or(c.UserRate, DefaultUserRate)
+	if c.Store != "" {
+		c.StoreBytes = cmp.Or(c.StoreBytes, DefaultStoreBytes)
+	}
 	c.Log = cmp.Or(c.Log, slog.Default())
 	c.WebURL = strings.TrimSuffix(c.WebURL, "/")
 	if c.Now == nil {
@@ -108,6 +119,8 @@ func (c *Config) validate() error {
 		return errors.New("give the servers' addresses with --join, or pass --expect 1 for a server on its own")
 	case c.NodeGrace < 100*time.Millisecond || c.RetainFor < 0 || min(c.RetainJobs, c.RetainBytes, c.MaxUnfinishedJobs, int64(c.UserRate)) < 0:
 		return errors.New("the node grace must be at least 100ms, and no retention or limit can be negative")
+	case c.StoreBytes != 0 && c.StoreBytes < minStoreBytes:
+		return fmt.Errorf("--store-size must be at least %s", units.Bytes(minStoreBytes))
 	case len(c.WebhookAllow) > 0 && len(c.WebhookSecret) < 16:
 		return errors.New("webhooks are signed, so --webhook-allow needs --webhook-secret-file, with the same secret of at least 16 bytes on every server")
 	case c.WebURL != "" && !isOrigin(c.WebURL):

@@ -10,13 +10,14 @@ import (
 	"example.com/jobtracker/internal/hadoop/yarn/rm"
 	"example.com/jobtracker/internal/model/ids"
 	"example.com/jobtracker/internal/server/web"
+	"example.com/jobtracker/internal/store"
 	"example.com/jobtracker/rpc"
 	"example.com/jobtracker/rpc/admission"
 )
 
 // Routes lists all that a server's port answers, each with the right that it needs.
 func Routes() []auth.Route {
-	s := &server{service: rpc.New(rpc.Config{})}
+	s := &server{service: rpc.New(rpc.Config{Store: &store.Store{}})}
 	s.mountEdges()
 	return s.service.Mux().Routes()
 }

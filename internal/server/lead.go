@@ -38,6 +38,7 @@ func (s *server) lead(ctx context.Context, number uint64) error {
 	}
 	var loops sync.WaitGroup
 	loops.Go(func() { s.updateShares(ctx, term) })
+	loops.Go(func() { s.leadStore(ctx, term) })
 	loops.Go(func() { s.deliver(ctx, term, "webhook", s.webhooks()) })
 	if s.archive != nil {
 		loops.Go(func() {
@@ -52,7 +53,7 @@ func (s *server) lead(ctx context.Context, number uint64) error {
 // updateShares has the limits follow the servers' disks, and pauses the users who outgrow them.
 func (s *server) updateShares(ctx context.Context, term *leader.Term) {
 	for ctx.Err() == nil {
-		s.quota.SetRoom(quota.Common(s.service.Rooms(ctx)))
+		s.quota.SetRoom(s.withStore(quota.Common(s.service.Rooms(ctx))))
 		term.SetOvergrown(s.quota.Overgrown())
 		loop.Sleep(ctx, roomInterval)
 	}

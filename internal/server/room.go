@@ -16,7 +16,13 @@ const roomInterval = time.Second
 // room is this server's own. A disk that cannot be measured counts as full.
 func (s *server) room() quota.Room {
 	free, size, _ := datadir.Space(s.dir.Path())
-	return quota.Room{Disk: free/s.serversOnDisk() + s.raft.DiskUsed() + s.files.DiskUsed(), DiskSize: size, Memory: s.memory}
+	return s.withStore(quota.Room{Disk: free/s.serversOnDisk() + s.raft.DiskUsed() + s.store.DiskUsed(), DiskSize: size, Memory: s.memory})
+}
+
+// withStore adds this server's settings for the store.
+func (s *server) withStore(room quota.Room) quota.Room {
+	room.StoreSize, room.External = s.StoreBytes, s.Store != ""
+	return room
 }
 
 // serversOnDisk counts those that use this one's disk, itself too. Each needs a reserve of its own.

@@ -25,7 +25,7 @@ import (
 	"example.com/jobtracker/internal/hadoop/yarn/rm"
 	"example.com/jobtracker/internal/server/metrics"
 	"example.com/jobtracker/internal/server/web"
-	"example.com/jobtracker/internal/store/staging"
+	"example.com/jobtracker/internal/store"
 	"example.com/jobtracker/membership"
 	"example.com/jobtracker/raftnode"
 	"example.com/jobtracker/rpc"
@@ -42,7 +42,7 @@ type server struct {
 	dir        *datadir.Dir
 	port       *transport.Transport
 	machine    *fsm.Machine
-	files      *staging.Store
+	store      *store.Store
 	raft       *raftnode.Node
 	leadership *leader.Leadership
 	service    *rpc.Service
@@ -116,10 +116,10 @@ func Run(ctx context.Context, config Config) (err error) {
 		}
 		defer s.audit.Close()
 	}
-	if s.files, err = staging.New(staging.Config{Dir: s.dir.Path("files"), Transport: s.port, KeptFree: s.keptFree, DiskHook: s.DiskHook, Logger: s.Log}); err != nil {
+	if s.store, err = s.openStore(); err != nil {
 		return err
 	}
-	defer s.files.Close()
+	defer s.store.Close()
 
 	s.leadership = s.newLeadership(diskSize)
 	s.raft, err = raftnode.Open(raftnode.Config{
@@ -145,7 +145,7 @@ func (s *server) routes() http.Handler {
 	}
 	gate := admission.New(s.UserRate)
 	s.service = rpc.New(rpc.Config{
-		Machine: s.machine, Raft: s.raft, Leadership: s.leadership, Transport: s.port, Files: s.files, Gate: gate, Quota: s.quota, Webhooks: s.webhooks(),
+		Machine: s.machine, Raft: s.raft, Leadership: s.leadership, Transport: s.port, Store: s.store, Gate: gate, Quota: s.quota, Webhooks: s.webhooks(),
 		Room: s.room, Member: s.member, Credentials: s.credentials, Audit: s.audit, Unapplied: s.unapplied, Metrics: s.metrics.Handler(), Checkup: checkup.Handler(),
 		Archive: s.archive, HadoopToken: rm.ClientToken, WebURL: s.WebURL, YARNAddress: s.yarnAddress(), Stopping: s.stopping, Log: s.Log,
 	})
@@ -162,7 +162,7 @@ func (s *server) routes() http.Handler {
 func (s *server) serve(ctx context.Context, handler http.Handler) error {
 	calls := s.port.NewServer(handler)
 	background, stop := context.WithCancel(context.Background())
-	stopLoops := loop.Start(background, s.syncFiles, s.fitLog, s.recordHistory, s.followCredentials, tuneHeap)
+	stopLoops := loop.Start(background, s.store.Follow, s.fitLog, s.recordHistory, s.followCredentials, tuneHeap)
 	defer stopLoops()
 	failed := make(chan error, 4) // room for each part that sends
 	var parts sync.WaitGroup

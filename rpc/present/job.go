@@ -146,7 +146,7 @@ func presentStage(job *statepb.Job, i int32, partial float64) *api.Stage {
 // Job returns a job in full.
 func (p *Presenter) Job(job *statepb.Job) *api.Job {
 	out := p.Listed(job)
-	out.Spec, out.Counters = p.spec(job), job.Status.Counters
+	out.Spec, out.Counters, out.Results = p.spec(job), job.Status.Counters, job.Status.Results
 	if key, ok := p.View.FindAttempt(job.Status.FailureId); ok && p.View.Attempt(key) != nil {
 		out.Failure = p.attempt(job, key, p.View.Attempt(key))
 	}

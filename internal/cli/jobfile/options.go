@@ -75,6 +75,11 @@ var Options = []Option{
 	{"file", "files", List, "put a local file or folder, `PATH[#ALIAS]`, in each task's folder", anywhere, addFile(false)},
 	{"archive", "archives", List, "unpack a zip, jar, tar or compressed tar, `PATH[#ALIAS]`, in each task's folder", anywhere, addFile(true)},
 
+	{"output", "outputs", List, "each task must leave files that match a `PATTERN`, which 'job fetch' brings back", anywhere,
+		into(notEmpty, func(j *Job, v string) { j.Spec.Outputs = append(j.Spec.Outputs, v) })},
+	{"only-outputs", "only_outputs", Switch, "keep no other new files of a task's folder", anywhere,
+		into(conffile.Bool, func(j *Job, v bool) { j.Spec.OnlyOutputs = v })},
+
 	{"array", "array", Indexes, "run a task for each of the `INDEXES`: 1-1000, 1,5,9 or 0-100:10; %N after them runs N at once", anywhere, setArray},
 	{"array-file", "array_file", Text, "run a task for each line of a `FILE`, with the line in JOBTRACKER_TASK_ITEM", anywhere,
 		into(notEmpty, func(j *Job, v string) { j.array().Ranges, j.ItemsPath = nil, j.resolve(v) })},

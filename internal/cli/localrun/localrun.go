@@ -65,7 +65,7 @@ func newTracker(id ids.Job, spec *api.JobSpec) (*tracker, error) {
 	cpus := runtime.GOMAXPROCS(0)
 	fitToThisMachine(submission, int64(cpus)*1000)
 	t := &tracker{id: id, machine: fsm.New(slog.Default()), began: time.Now(), running: map[fsm.AttemptKey]context.CancelFunc{}, ended: make(chan endedAttempt, maxParallel)}
-	settings := &statepb.Settings{NoQuarantine: true, RetainJobs: 1, RetainMillis: math.MaxInt64, RetainBytes: math.MaxInt64}
+	settings := &statepb.Settings{NoQuarantine: true, NoRows: true, RetainJobs: 1, RetainMillis: math.MaxInt64, RetainBytes: math.MaxInt64}
 	node := &statepb.NodeInfo{Id: nodeName, Name: nodeName, Capacity: &api.Resources{Cpus: float64(cpus)}, Abilities: ability.All()}
 	return t, t.apply(
 		&statepb.Command{Kind: &statepb.Command_RaiseVersion{RaiseVersion: &statepb.RaiseVersion{Version: fsm.FormatVersion}}},

@@ -12,7 +12,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/model/statepb"
-	"example.com/jobtracker/internal/store/staging"
+	"example.com/jobtracker/internal/store/replica"
 	"example.com/jobtracker/internal/test/fsmtest"
 )
 
@@ -26,9 +26,9 @@ func archive(t *testing.T) (w *fsmtest.World, data []byte, lost string) {
 		w.Do(&statepb.FileStored{Sha256: lost, Generation: w.View().File(lost).Generation})
 	}
 	var out bytes.Buffer
-	err := Write(&out, Source{Manifest: Manifest{ClusterID: "c"}, View: w.View(), Sized: func(int64) {}, Open: func(f staging.File) (io.ReadCloser, error) {
+	err := Write(&out, Source{Manifest: Manifest{ClusterID: "c"}, View: w.View(), Sized: func(int64) {}, Open: func(f replica.File) (io.ReadCloser, error) {
 		if f.Digest == lost {
-			return nil, staging.ErrNotFound
+			return nil, replica.ErrNotFound
 		}
 		return io.NopCloser(strings.NewReader("kept")), nil
 	}})
@@ -41,7 +41,7 @@ func archive(t *testing.T) (w *fsmtest.World, data []byte, lost string) {
 func TestABackupReadsBackAndNamesWhatItLacks(t *testing.T) {
 	w, data, lost := archive(t)
 	var kept []byte
-	contents, err := Read(bytes.NewReader(data), func(f staging.File, r io.Reader) (err error) {
+	contents, err := Read(bytes.NewReader(data), func(f replica.File, r io.Reader) (err error) {
 		if f.Generation != w.View().File(f.Digest).Generation {
 			t.Errorf("the file comes back as %+v", f)
 		}
@@ -56,7 +56,7 @@ func TestABackupReadsBackAndNamesWhatItLacks(t *testing.T) {
 		t.Errorf("read %+v, with the file %q", contents, kept)
 	}
 	full := errors.New("the disk is full")
-	if _, err := Read(bytes.NewReader(data), func(staging.File, io.Reader) error { return full }); !errors.Is(err, full) || errors.Is(err, errDamaged) {
+	if _, err := Read(bytes.NewReader(data), func(replica.File, io.Reader) error { return full }); !errors.Is(err, full) || errors.Is(err, errDamaged) {
 		t.Errorf("a failure to keep a file gives %v", err)
 	}
 }

@@ -14,7 +14,7 @@ import (
 	"strings"
 
 	"example.com/jobtracker/fsm"
-	"example.com/jobtracker/internal/store/staging"
+	"example.com/jobtracker/internal/store/replica"
 )
 
 const maxManifestBytes = 64 << 10
@@ -40,7 +40,7 @@ type reader struct {
 }
 
 // Read reads a backup to its end. It passes each staged file to keep, if that is not nil, before the whole has been checked.
-func Read(r io.Reader, keep func(staging.File, io.Reader) error) (*Contents, error) {
+func Read(r io.Reader, keep func(replica.File, io.Reader) error) (*Contents, error) {
 	from := &watchedReader{Reader: r}
 	contents, err := read(from, keep)
 	if from.failure != nil {
@@ -63,7 +63,7 @@ func (r *watchedReader) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func read(r io.Reader, keep func(staging.File, io.Reader) error) (*Contents, error) {
+func read(r io.Reader, keep func(replica.File, io.Reader) error) (*Contents, error) {
 	in := reader{archive: tar.NewReader(r), sums: sha256.New()}
 	contents := &Contents{State: fsm.New(slog.New(slog.DiscardHandler)), LostFiles: map[string]bool{}}
 	if header, err := in.archive.Next(); err != nil || header.Name != manifestName {
@@ -101,8 +101,8 @@ func read(r io.Reader, keep func(staging.File, io.Reader) error) (*Contents, err
 }
 
 // files reads up to the header of the list of sums.
-func (in reader) files(contents *Contents, keep func(staging.File, io.Reader) error) error {
-	wanted := map[string]staging.File{}
+func (in reader) files(contents *Contents, keep func(replica.File, io.Reader) error) error {
+	wanted := map[string]replica.File{}
 	for _, file := range StoredFiles(contents.State.View()) {
 		wanted[file.Digest], contents.LostFiles[file.Digest] = file, true
 	}

@@ -18,7 +18,7 @@ import (
 
 	"example.com/jobtracker/fsm"
 	"example.com/jobtracker/internal/model/statepb"
-	"example.com/jobtracker/internal/store/staging"
+	"example.com/jobtracker/internal/store/replica"
 )
 
 const (
@@ -41,12 +41,12 @@ type Manifest struct {
 }
 
 // Staged names a file's bytes in the store.
-func Staged(file *statepb.File) staging.File {
-	return staging.File{Digest: file.Sha256, Generation: file.Generation, Size: file.SizeBytes}
+func Staged(file *statepb.File) replica.File {
+	return replica.File{Digest: file.Sha256, Generation: file.Generation, Size: file.SizeBytes}
 }
 
 // StoredFiles returns the staged files whose upload is complete.
-func StoredFiles(view *fsm.View) (files []staging.File) {
+func StoredFiles(view *fsm.View) (files []replica.File) {
 	for file := range view.Files() {
 		if slices.ContainsFunc(file.Holds, (*statepb.File_Hold).GetStored) {
 			files = append(files, Staged(file))
@@ -59,8 +59,8 @@ func StoredFiles(view *fsm.View) (files []staging.File) {
 type Source struct {
 	Manifest Manifest
 	View     *fsm.View
-	// Open returns a staged file. One for which it returns staging.ErrNotFound is left out, and Read reports that.
-	Open func(staging.File) (io.ReadCloser, error)
+	// Open returns a staged file. One for which it returns replica.ErrNotFound is left out, and Read reports that.
+	Open func(replica.File) (io.ReadCloser, error)
 	// Sized is told roughly how long the archive will be, before its first byte.
 	Sized func(bytes int64)
 }
@@ -101,7 +101,7 @@ func Write(w io.Writer, source Source) error {
 	}
 	for _, file := range files {
 		content, err := source.Open(file)
-		if errors.Is(err, staging.ErrNotFound) {
+		if errors.Is(err, replica.ErrNotFound) {
 			continue
 		} else if err != nil {
 			return err

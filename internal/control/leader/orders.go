@@ -129,7 +129,7 @@ func (sent *sentOrders) addStartsAndStops(view *fsm.View, node *statepb.NodeInfo
 		case !known:
 			if describedJob != key.Job { // Attempts come by job.
 				describedJob = key.Job
-				info := describeJob(job, sent.sealer)
+				info := describeJob(view, job, sent.sealer)
 				orders.Jobs = append(orders.Jobs, info)
 				size += proto.Size(info)
 			}

@@ -14,10 +14,11 @@ import (
 )
 
 // describeJob returns what a node needs to know of a job, with its secrets unsealed.
-func describeJob(job *statepb.Job, sealer *auth.Sealer) *wirepb.JobInfo {
+func describeJob(view *fsm.View, job *statepb.Job, sealer *auth.Sealer) *wirepb.JobInfo {
 	spec := sealer.UnsealSpec(job.Profile.User, forNode(job.Profile.Spec))
 	spec.KillGrace = durationpb.New(time.Duration(fsm.Grace(job)) * time.Millisecond)
 	info := &wirepb.JobInfo{Id: fsm.JobID(job).String(), User: job.Profile.User, Uid: job.Profile.Uid, Queue: job.Status.Queue, Spec: spec}
+	info.Stored = view.Version() > 1
 	if spec.GetStreaming() != nil {
 		info.Ticket = sealer.JobTicket(info.Id)
 	}

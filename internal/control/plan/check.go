@@ -16,6 +16,7 @@ import (
 	"example.com/jobtracker/fsm"
 	"example.com/jobtracker/internal/base/units"
 	"example.com/jobtracker/internal/model/archivename"
+	"example.com/jobtracker/internal/model/pattern"
 	"example.com/jobtracker/internal/model/resource"
 )
 
@@ -51,9 +52,16 @@ func checkSpec(spec *api.JobSpec) error {
 		}
 	}
 	return cmp.Or(
-		checkConstraints(spec.Constraints), resource.Check(spec.Resources), checkEnv(spec.Env), checkFiles(spec.Files),
+		checkConstraints(spec.Constraints), resource.Check(spec.Resources), checkEnv(spec.Env), checkFiles(spec.Files), checkOutputs(spec),
 		checkDuration("timeout", spec.Timeout, 365*day), checkDuration("retry delay", spec.RetryDelay, day), checkDuration("kill grace", spec.KillGrace, time.Hour),
 	)
+}
+
+func checkOutputs(spec *api.JobSpec) error {
+	if spec.GetCommand() == nil && (len(spec.Outputs) > 0 || spec.OnlyOutputs) {
+		return errors.New("only a command or an array has outputs; a streaming job or an application writes its own to storage")
+	}
+	return pattern.Check("output", spec.Outputs)
 }
 
 func checkConstraints(constraints []*api.Constraint) error {

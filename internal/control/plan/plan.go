@@ -109,12 +109,15 @@ func streamingStages(spec *api.JobSpec, streaming *api.Streaming) ([]*statepb.St
 	if err = cmp.Or(err, storage.CheckJobSettings(streaming.GetStorageSettings()), storage.CheckJobSettings(spec.Submitter.GetStorage())); err != nil {
 		return nil, err
 	}
+	if most := max(config.Map.MaxAttempts, config.Reduce.MaxAttempts); most > maxRetries+1 {
+		return nil, fmt.Errorf("mapreduce.map.maxattempts and mapreduce.reduce.maxattempts are at most %d, not %d", maxRetries+1, most)
+	}
 	if config.Reducers > fsm.MaxStageTasks {
 		return nil, fmt.Errorf("%d reducers are over the limit of %d", config.Reducers, fsm.MaxStageTasks)
 	}
 	work := func(name string, stage conf.Stage) *statepb.StagePlan {
 		return &statepb.StagePlan{
-			Name: name, MilliCpu: int64(stage.CPUs) * 1000, MemoryBytes: stage.MemoryBytes, MaxAttempts: int32(cmp.Or(min(stage.MaxAttempts, maxRetries+1), 1)),
+			Name: name, MilliCpu: int64(stage.CPUs) * 1000, MemoryBytes: stage.MemoryBytes, MaxAttempts: int32(cmp.Or(stage.MaxAttempts, 1)),
 			MaxFailures: new(int64), ToleratedPercent: int32(stage.ToleratedFailurePercent), Speculative: stage.Speculative,
 		}
 	}

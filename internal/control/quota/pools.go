@@ -10,7 +10,7 @@ import (
 	"example.com/jobtracker/internal/model/statepb"
 )
 
-// Pools are the limits of the state's tables and of the store. Tasks and History have none: their bytes count in Jobs.
+// Pools are the limits of the state's tables and of the store. The pools that are parts of others have none.
 type Pools [fsm.Pools]share.Pool
 
 // PoolsOf returns the limits that follow from a cluster's room and settings.
@@ -19,11 +19,16 @@ func PoolsOf(room Room, settings *statepb.Settings) *Pools {
 	// Twice the history, so that a user who alone fills it is well within their share.
 	jobs := state/4 + 2*min(settings.GetRetainBytes(), state/4)
 	byDisk := fmt.Sprintf(" (limits follow the servers' disks, which have room for %s)", units.Bytes(room.Disk))
+	storeLimit := byDisk
+	if room.Store() == room.StoreSize {
+		storeLimit = " (--store-size sets the limit)"
+	}
 	return &Pools{
 		fsm.Jobs: {Name: "jobs", Limit: share.Amount{Items: cmp.Or(settings.GetMaxUnfinishedJobs(), share.Unlimited), Bytes: jobs},
 			Remedy: "let some end, remove ended ones with `jobtracker job delete`, or use one array in place of many jobs" + byDisk},
-		fsm.Files: {Name: "staged files", Limit: share.Amount{Items: fsm.MaxFiles, Bytes: room.Store()},
-			Remedy: "put large files on shared storage, or free those of failed and killed jobs with `jobtracker job delete`; an upload that no job uses goes after an hour" + byDisk},
+		fsm.Files: {Name: "staged files and results", Limit: share.Amount{Items: fsm.MaxFiles, Bytes: room.Store()},
+			Remedy: "put large files on shared storage, or free those of ended jobs with `jobtracker job delete`; an upload that no job uses goes after an hour" + storeLimit},
+		fsm.Rows: {Name: "rows that wait for the store", Limit: share.Amount{Items: share.Unlimited, Bytes: state / 8}},
 		fsm.Keys: {Name: "keys", Limit: share.Amount{Items: fsm.MaxKeys, Bytes: state / 8},
 			Remedy: "each lasts a day and as long as its job, so submit later or without one" + byDisk},
 		fsm.Requests: {Name: "recent changes", Limit: share.Amount{Items: fsm.MaxRequests, Bytes: state / 4},
@@ -66,7 +71,25 @@ func (l *Limiter) Overgrown() map[string]string {
 		grown := tasks.Bytes - min(history.Bytes, l.settings.GetRetainBytes())
 		if most := pool.Of(own, total).Bytes; own.Bytes > most && grown > pool.Limit.Bytes/8 {
 			users[user] = fmt.Sprintf("the records of the jobs and tasks of user %s take %s, and their share is %s", user, units.Bytes(own.Bytes), units.Bytes(most))
+		} else if why := tooManyRows(view, pools, user); why != "" {
+			users[user] = why
 		}
 	}
 	return users
+}
+
+// tooManyRows is empty unless a user's attempts must pause, since the store refuses no row and each makes another.
+func tooManyRows(view *fsm.View, pools *Pools, user string) string {
+	waiting, allWaiting := view.Consumed(user, fsm.Rows)
+	if most := pools[fsm.Rows].Of(waiting, allWaiting).Bytes; waiting.Bytes > most {
+		return fmt.Sprintf("the rows of %d attempts of user %s wait for the store, which is full or down", waiting.Items, user)
+	}
+	own, total := view.Consumed(user, fsm.Files)
+	results, _ := view.Consumed(user, fsm.Results)
+	// Results stop at the share, so only rows get well past it. That share must not be small for others' sake alone.
+	limit := pools[fsm.Files].Limit.Bytes
+	if most := pools[fsm.Files].Of(own, total).Bytes; results.Bytes > most+limit/8 && results.Bytes > limit/2 {
+		return fmt.Sprintf("the results and rows of user %s take %s of the store, and their share is %s", user, units.Bytes(results.Bytes), units.Bytes(most))
+	}
+	return ""
 }

@@ -35,6 +35,7 @@ type Limiter struct {
 
 	// mu makes a check and its claim one step, so that two commands cannot both take the last room.
 	mu      sync.Mutex
+	room    Room
 	pools   *Pools
 	logPool share.Pool
 	// pending is what admitted commands will add to the state, until it shows them.
@@ -62,7 +63,14 @@ func New(machine *fsm.Machine, log Log, settings *statepb.Settings, room Room) *
 func (l *Limiter) SetRoom(room Room) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.pools, l.logPool = PoolsOf(room, l.settings), logPool(room)
+	l.room, l.pools, l.logPool = room, PoolsOf(room, l.settings), logPool(room)
+}
+
+// Room returns what the limits follow from.
+func (l *Limiter) Room() Room {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.room
 }
 
 // Limits returns the limits as they are now.
@@ -216,7 +224,9 @@ func (c *Claim) check(pool fsm.Pool, more share.Amount) error {
 	ownPending, allPending := c.limiter.pending[pool].Held(c.user)
 	if pool == fsm.Files {
 		ownUnleased, allUnleased := c.unleasedUploads()
-		own, total = own.Plus(ownUnleased), total.Plus(allUnleased)
+		// The user's own logs make way.
+		logs, _ := c.view.Consumed(c.user, fsm.Logs)
+		own, total = own.Plus(ownUnleased).Minus(logs), total.Plus(allUnleased).Minus(logs)
 	}
 	return admit(c.limiter.pools[pool], c.user, own.Plus(ownPending), total.Plus(allPending), more)
 }

@@ -3,14 +3,12 @@ package quota
 import (
 	"cmp"
 	"slices"
-
-	"example.com/jobtracker/fsm"
 )
 
 // A server's disk is divided so that users can never take what Raft needs:
 //
 //	half, up to 32 GiB   Raft's reserve: a half for two snapshots of the state, a half for the log
-//	the rest             the store of jobs' files, less a sixteenth for the audit log and all else
+//	the rest             the store, less a sixteenth for the audit log and all else
 const maxReserveBytes = 32 << 30
 
 // Room is what a server has, in bytes.
@@ -19,13 +17,24 @@ type Room struct {
 	Disk int64
 	// DiskSize and Memory do not change.
 	DiskSize, Memory int64
+	// StoreSize is the most that the store may hold, or 0 for no limit but the disk. With External, it does not lie on the disk.
+	StoreSize int64
+	External  bool
 }
 
 // Reserve returns the part of the disk that only Raft may use.
 func (r Room) Reserve() int64 { return min(r.Disk/2, maxReserveBytes) }
 
-// Store returns the part for jobs' files.
-func (r Room) Store() int64 { return min(r.Disk-r.Reserve()-r.Disk/16, fsm.MaxStagedBytes) }
+// StoreDisk returns the part for the store.
+func (r Room) StoreDisk() int64 { return r.Disk - r.Reserve() - r.Disk/16 }
+
+// Store returns how much the store may hold.
+func (r Room) Store() int64 {
+	if r.External || r.StoreSize > 0 && r.StoreSize < r.StoreDisk() {
+		return r.StoreSize
+	}
+	return r.StoreDisk()
+}
 
 // State returns how large the state may grow.
 func (r Room) State() int64 { return min(r.Reserve()/4, r.Memory/2) }

@@ -17,7 +17,7 @@ import (
 	"example.com/jobtracker/fsm"
 	"example.com/jobtracker/internal/control/backup"
 	"example.com/jobtracker/internal/daemon/datadir"
-	"example.com/jobtracker/internal/store/staging"
+	"example.com/jobtracker/internal/store/replica"
 	"example.com/jobtracker/raftnode"
 )
 
@@ -47,7 +47,7 @@ func Restore(archive io.Reader, path, name string, now time.Time) (*NewEpoch, er
 	if err != nil {
 		return nil, err
 	}
-	return prepare(dir, func(e *NewEpoch, files *staging.Store) error {
+	return prepare(dir, func(e *NewEpoch, files *replica.Files) error {
 		if id := dir.ClusterID(); id != "" {
 			return fmt.Errorf("%s holds the state of cluster %s; move it aside, and restore into an empty folder", dir.Path(), id)
 		}
@@ -69,7 +69,7 @@ func Recover(path string, now time.Time, progress func(done, total uint64)) (*Ne
 	if err != nil {
 		return nil, err
 	}
-	return prepare(dir, func(e *NewEpoch, files *staging.Store) (err error) {
+	return prepare(dir, func(e *NewEpoch, files *replica.Files) (err error) {
 		state := fsm.New(slog.New(slog.DiscardHandler))
 		if dir.ClusterID() != "" {
 			if e.Log, err = raftnode.Replay(dir, state, progress); err != nil {
@@ -91,9 +91,9 @@ func Recover(path string, now time.Time, progress func(done, total uint64)) (*Ne
 	})
 }
 
-func prepare(dir *datadir.Dir, fill func(*NewEpoch, *staging.Store) error) (*NewEpoch, error) {
+func prepare(dir *datadir.Dir, fill func(*NewEpoch, *replica.Files) error) (*NewEpoch, error) {
 	e := &NewEpoch{Server: dir.Name(), dir: dir}
-	files, err := staging.New(staging.Config{Dir: dir.Path("files")})
+	files, err := replica.New(replica.Config{Dir: dir.Path("files")})
 	if err == nil {
 		defer files.Close()
 		err = fill(e, files)

@@ -32,6 +32,9 @@ const (
 // streams in both directions work, and it has no timeout: use a context.
 func (t *Transport) Client() *http.Client { return t.client }
 
+// BulkClient is Client with connections of its own, so that no heartbeat waits behind megabytes.
+func (t *Transport) BulkClient() *http.Client { return t.bulkClient }
+
 // NodeClient is Client for calls to node managers.
 func (t *Transport) NodeClient() *http.Client { return t.nodeClient }
 

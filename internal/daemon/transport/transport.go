@@ -70,6 +70,7 @@ type Transport struct {
 	listeners  map[Kind]*listener
 	packets    chan Packet
 	client     *http.Client
+	bulkClient *http.Client
 	nodeClient *http.Client
 	probes     probeLog
 
@@ -109,7 +110,8 @@ func Listen(cfg Config) (*Transport, error) {
 	for _, kind := range []Kind{kindHTTP, Raft, Gossip} {
 		t.listeners[kind] = newListener(t.ctx, tcp.Addr())
 	}
-	t.client, t.nodeClient = t.newClient(t.identity, pki.Server), t.newClient(t.identity, pki.Node)
+	t.client, t.bulkClient = t.newClient(t.identity, pki.Server), t.newClient(t.identity, pki.Server)
+	t.nodeClient = t.newClient(t.identity, pki.Node)
 	if t.Secure() {
 		t.wg.Go(t.recheckLoop)
 	}

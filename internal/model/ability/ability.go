@@ -17,6 +17,8 @@ const (
 	Accounts = "accounts"
 	// Archives is unpacking every compressed tar, and archives in every way that their tools write them.
 	Archives = "archives"
+	// Results is keeping the files that a task leaves.
+	Results = "results"
 	// Umask is applying the submitter's umask.
 	Umask = "umask"
 	// StorageSettings is taking a job's own word on where its storage is and how it is written.
@@ -29,7 +31,9 @@ const (
 const UsualUmask = 0o022
 
 // All returns the abilities of this build.
-func All() []string { return []string{Accounts, Archives, StorageSettings, StreamingSettings, Umask} }
+func All() []string {
+	return []string{Accounts, Archives, Results, StorageSettings, StreamingSettings, Umask}
+}
 
 // Needed returns, sorted, the abilities that a spec calls for.
 func Needed(spec *api.JobSpec) (needs []string) {
@@ -38,6 +42,9 @@ func Needed(spec *api.JobSpec) (needs []string) {
 	}
 	if slices.ContainsFunc(spec.Files, func(f *api.File) bool { return f.ArchiveFormat != "" && !archivename.InHadoop(f.ArchiveFormat) }) {
 		needs = append(needs, Archives)
+	}
+	if len(spec.Outputs) > 0 {
+		needs = append(needs, Results)
 	}
 	if len(spec.Submitter.GetStorage())+len(spec.GetStreaming().GetStorageSettings()) > 0 {
 		needs = append(needs, StorageSettings)

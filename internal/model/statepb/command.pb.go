@@ -124,6 +124,10 @@ type Command struct {
 	//	*Command_RevokeNode
 	//	*Command_DeleteJobs
 	//	*Command_EndSessions
+	//	*Command_OpenSegment
+	//	*Command_ReplaceSegments
+	//	*Command_MoveFiles
+	//	*Command_RowsStored
 	Kind          isCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -450,6 +454,42 @@ func (x *Command) GetEndSessions() *EndSessions {
 	return nil
 }
 
+func (x *Command) GetOpenSegment() *OpenSegment {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_OpenSegment); ok {
+			return x.OpenSegment
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetReplaceSegments() *ReplaceSegments {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_ReplaceSegments); ok {
+			return x.ReplaceSegments
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetMoveFiles() *MoveFiles {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_MoveFiles); ok {
+			return x.MoveFiles
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetRowsStored() *RowsStored {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_RowsStored); ok {
+			return x.RowsStored
+		}
+	}
+	return nil
+}
+
 type isCommand_Kind interface {
 	isCommand_Kind()
 }
@@ -574,6 +614,22 @@ type Command_EndSessions struct {
 	EndSessions *EndSessions `protobuf:"bytes,201,opt,name=end_sessions,json=endSessions,proto3,oneof"`
 }
 
+type Command_OpenSegment struct {
+	OpenSegment *OpenSegment `protobuf:"bytes,202,opt,name=open_segment,json=openSegment,proto3,oneof"`
+}
+
+type Command_ReplaceSegments struct {
+	ReplaceSegments *ReplaceSegments `protobuf:"bytes,203,opt,name=replace_segments,json=replaceSegments,proto3,oneof"`
+}
+
+type Command_MoveFiles struct {
+	MoveFiles *MoveFiles `protobuf:"bytes,204,opt,name=move_files,json=moveFiles,proto3,oneof"`
+}
+
+type Command_RowsStored struct {
+	RowsStored *RowsStored `protobuf:"bytes,205,opt,name=rows_stored,json=rowsStored,proto3,oneof"`
+}
+
 func (*Command_Configure) isCommand_Kind() {}
 
 func (*Command_Tick) isCommand_Kind() {}
@@ -633,6 +689,14 @@ func (*Command_RevokeNode) isCommand_Kind() {}
 func (*Command_DeleteJobs) isCommand_Kind() {}
 
 func (*Command_EndSessions) isCommand_Kind() {}
+
+func (*Command_OpenSegment) isCommand_Kind() {}
+
+func (*Command_ReplaceSegments) isCommand_Kind() {}
+
+func (*Command_MoveFiles) isCommand_Kind() {}
+
+func (*Command_RowsStored) isCommand_Kind() {}
 
 type Caller struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -1831,7 +1895,9 @@ type Result struct {
 	// LeaseFile: the caller need not send the bytes.
 	Stored bool `protobuf:"varint,4,opt,name=stored,proto3" json:"stored,omitempty"`
 	// Schedule: how many parts were not stale.
-	Accepted      int64 `protobuf:"varint,5,opt,name=accepted,proto3" json:"accepted,omitempty"`
+	Accepted int64 `protobuf:"varint,5,opt,name=accepted,proto3" json:"accepted,omitempty"`
+	// OpenSegment: its ID.
+	Segment       uint64 `protobuf:"varint,200,opt,name=segment,proto3" json:"segment,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1897,6 +1963,13 @@ func (x *Result) GetStored() bool {
 func (x *Result) GetAccepted() int64 {
 	if x != nil {
 		return x.Accepted
+	}
+	return 0
+}
+
+func (x *Result) GetSegment() uint64 {
+	if x != nil {
+		return x.Segment
 	}
 	return 0
 }
@@ -1981,12 +2054,12 @@ var File_jobtracker_state_v1_command_proto protoreflect.FileDescriptor
 
 const file_jobtracker_state_v1_command_proto_rawDesc = "" +
 	"\n" +
-	"!jobtracker/state/v1/command.proto\x12\x13jobtracker.state.v1\x1a jobtracker/state/v1/access.proto\x1a jobtracker/state/v1/record.proto\x1a jobtracker/state/v1/report.proto\x1a\"jobtracker/v1/access_service.proto\x1a'jobtracker/v1/application_service.proto\x1a\x19jobtracker/v1/error.proto\x1a\x17jobtracker/v1/job.proto\x1a\x1fjobtracker/v1/job_service.proto\x1a!jobtracker/v1/queue_service.proto\x1a\x18jobtracker/v1/spec.proto\"Z\n" +
+	"!jobtracker/state/v1/command.proto\x12\x13jobtracker.state.v1\x1a jobtracker/state/v1/access.proto\x1a jobtracker/state/v1/record.proto\x1a jobtracker/state/v1/report.proto\x1a\x1fjobtracker/state/v1/store.proto\x1a\"jobtracker/v1/access_service.proto\x1a'jobtracker/v1/application_service.proto\x1a\x19jobtracker/v1/error.proto\x1a\x17jobtracker/v1/job.proto\x1a\x1fjobtracker/v1/job_service.proto\x1a!jobtracker/v1/queue_service.proto\x1a\x18jobtracker/v1/spec.proto\"Z\n" +
 	"\x05Entry\x12\x14\n" +
 	"\x05clock\x18\x01 \x01(\x03R\x05clock\x12\x1f\n" +
 	"\vwall_micros\x18\x02 \x01(\x03R\n" +
 	"wallMicros\x12\x1a\n" +
-	"\bcommands\x18\x03 \x03(\fR\bcommands\"\x9b\x10\n" +
+	"\bcommands\x18\x03 \x03(\fR\bcommands\"\xbe\x12\n" +
 	"\aCommand\x123\n" +
 	"\x06caller\x18\x01 \x01(\v2\x1b.jobtracker.state.v1.CallerR\x06caller\x12\x1d\n" +
 	"\n" +
@@ -2031,7 +2104,13 @@ const file_jobtracker_state_v1_command_proto_rawDesc = "" +
 	"revokeNode\x12D\n" +
 	"\vdelete_jobs\x18\xc8\x01 \x01(\v2 .jobtracker.v1.DeleteJobsRequestH\x00R\n" +
 	"deleteJobs\x12F\n" +
-	"\fend_sessions\x18\xc9\x01 \x01(\v2 .jobtracker.state.v1.EndSessionsH\x00R\vendSessionsB\x06\n" +
+	"\fend_sessions\x18\xc9\x01 \x01(\v2 .jobtracker.state.v1.EndSessionsH\x00R\vendSessions\x12F\n" +
+	"\fopen_segment\x18\xca\x01 \x01(\v2 .jobtracker.state.v1.OpenSegmentH\x00R\vopenSegment\x12R\n" +
+	"\x10replace_segments\x18\xcb\x01 \x01(\v2$.jobtracker.state.v1.ReplaceSegmentsH\x00R\x0freplaceSegments\x12@\n" +
+	"\n" +
+	"move_files\x18\xcc\x01 \x01(\v2\x1e.jobtracker.state.v1.MoveFilesH\x00R\tmoveFiles\x12C\n" +
+	"\vrows_stored\x18\xcd\x01 \x01(\v2\x1f.jobtracker.state.v1.RowsStoredH\x00R\n" +
+	"rowsStoredB\x06\n" +
 	"\x04kind\"j\n" +
 	"\x06Caller\x12\x12\n" +
 	"\x04user\x18\x01 \x01(\tR\x04user\x12\x16\n" +
@@ -2124,13 +2203,14 @@ const file_jobtracker_state_v1_command_proto_rawDesc = "" +
 	"attempt_id\x18\x01 \x01(\tR\tattemptId\x12\x14\n" +
 	"\x05cause\x18\x02 \x01(\tR\x05cause\"\x1d\n" +
 	"\tDelivered\x12\x10\n" +
-	"\x03ids\x18\x01 \x03(\x04R\x03ids\"\xb6\x01\n" +
+	"\x03ids\x18\x01 \x03(\x04R\x03ids\"\xd1\x01\n" +
 	"\x06Result\x12*\n" +
 	"\x05error\x18\x01 \x01(\v2\x14.jobtracker.v1.ErrorR\x05error\x122\n" +
 	"\x04jobs\x18\x02 \x03(\v2\x1e.jobtracker.state.v1.JobResultR\x04jobs\x12\x18\n" +
 	"\achanges\x18\x03 \x03(\tR\achanges\x12\x16\n" +
 	"\x06stored\x18\x04 \x01(\bR\x06stored\x12\x1a\n" +
-	"\baccepted\x18\x05 \x01(\x03R\baccepted\"\xad\x01\n" +
+	"\baccepted\x18\x05 \x01(\x03R\baccepted\x12\x19\n" +
+	"\asegment\x18\xc8\x01 \x01(\x04R\asegment\"\xad\x01\n" +
 	"\tJobResult\x12\x14\n" +
 	"\x05stamp\x18\x01 \x01(\x04R\x05stamp\x12\x10\n" +
 	"\x03job\x18\x02 \x01(\x04R\x03job\x12.\n" +
@@ -2191,13 +2271,17 @@ var file_jobtracker_state_v1_command_proto_goTypes = []any{
 	(*api.RevokeNodeRequest)(nil),        // 36: jobtracker.v1.RevokeNodeRequest
 	(*api.DeleteJobsRequest)(nil),        // 37: jobtracker.v1.DeleteJobsRequest
 	(*EndSessions)(nil),                  // 38: jobtracker.state.v1.EndSessions
-	(*Settings)(nil),                     // 39: jobtracker.state.v1.Settings
-	(*api.JobSpec)(nil),                  // 40: jobtracker.v1.JobSpec
-	(*StagePlan)(nil),                    // 41: jobtracker.state.v1.StagePlan
-	(*api.Error)(nil),                    // 42: jobtracker.v1.Error
-	(*NodeInfo)(nil),                     // 43: jobtracker.state.v1.NodeInfo
-	(*AttemptEnd)(nil),                   // 44: jobtracker.state.v1.AttemptEnd
-	(api.Job_State)(0),                   // 45: jobtracker.v1.Job.State
+	(*OpenSegment)(nil),                  // 39: jobtracker.state.v1.OpenSegment
+	(*ReplaceSegments)(nil),              // 40: jobtracker.state.v1.ReplaceSegments
+	(*MoveFiles)(nil),                    // 41: jobtracker.state.v1.MoveFiles
+	(*RowsStored)(nil),                   // 42: jobtracker.state.v1.RowsStored
+	(*Settings)(nil),                     // 43: jobtracker.state.v1.Settings
+	(*api.JobSpec)(nil),                  // 44: jobtracker.v1.JobSpec
+	(*StagePlan)(nil),                    // 45: jobtracker.state.v1.StagePlan
+	(*api.Error)(nil),                    // 46: jobtracker.v1.Error
+	(*NodeInfo)(nil),                     // 47: jobtracker.state.v1.NodeInfo
+	(*AttemptEnd)(nil),                   // 48: jobtracker.state.v1.AttemptEnd
+	(api.Job_State)(0),                   // 49: jobtracker.v1.Job.State
 }
 var file_jobtracker_state_v1_command_proto_depIdxs = []int32{
 	2,  // 0: jobtracker.state.v1.Command.caller:type_name -> jobtracker.state.v1.Caller
@@ -2231,25 +2315,29 @@ var file_jobtracker_state_v1_command_proto_depIdxs = []int32{
 	36, // 28: jobtracker.state.v1.Command.revoke_node:type_name -> jobtracker.v1.RevokeNodeRequest
 	37, // 29: jobtracker.state.v1.Command.delete_jobs:type_name -> jobtracker.v1.DeleteJobsRequest
 	38, // 30: jobtracker.state.v1.Command.end_sessions:type_name -> jobtracker.state.v1.EndSessions
-	39, // 31: jobtracker.state.v1.Configure.settings:type_name -> jobtracker.state.v1.Settings
-	7,  // 32: jobtracker.state.v1.Submit.jobs:type_name -> jobtracker.state.v1.Submission
-	40, // 33: jobtracker.state.v1.Submission.spec:type_name -> jobtracker.v1.JobSpec
-	41, // 34: jobtracker.state.v1.Submission.plan:type_name -> jobtracker.state.v1.StagePlan
-	42, // 35: jobtracker.state.v1.Submission.refusal:type_name -> jobtracker.v1.Error
-	43, // 36: jobtracker.state.v1.RegisterNode.node:type_name -> jobtracker.state.v1.NodeInfo
-	17, // 37: jobtracker.state.v1.Schedule.placements:type_name -> jobtracker.state.v1.Placement
-	18, // 38: jobtracker.state.v1.Schedule.preemptions:type_name -> jobtracker.state.v1.Preemption
-	19, // 39: jobtracker.state.v1.Schedule.set_aside:type_name -> jobtracker.state.v1.SetAside
-	44, // 40: jobtracker.state.v1.Report.ended:type_name -> jobtracker.state.v1.AttemptEnd
-	42, // 41: jobtracker.state.v1.Result.error:type_name -> jobtracker.v1.Error
-	24, // 42: jobtracker.state.v1.Result.jobs:type_name -> jobtracker.state.v1.JobResult
-	45, // 43: jobtracker.state.v1.JobResult.state:type_name -> jobtracker.v1.Job.State
-	42, // 44: jobtracker.state.v1.JobResult.error:type_name -> jobtracker.v1.Error
-	45, // [45:45] is the sub-list for method output_type
-	45, // [45:45] is the sub-list for method input_type
-	45, // [45:45] is the sub-list for extension type_name
-	45, // [45:45] is the sub-list for extension extendee
-	0,  // [0:45] is the sub-list for field type_name
+	39, // 31: jobtracker.state.v1.Command.open_segment:type_name -> jobtracker.state.v1.OpenSegment
+	40, // 32: jobtracker.state.v1.Command.replace_segments:type_name -> jobtracker.state.v1.ReplaceSegments
+	41, // 33: jobtracker.state.v1.Command.move_files:type_name -> jobtracker.state.v1.MoveFiles
+	42, // 34: jobtracker.state.v1.Command.rows_stored:type_name -> jobtracker.state.v1.RowsStored
+	43, // 35: jobtracker.state.v1.Configure.settings:type_name -> jobtracker.state.v1.Settings
+	7,  // 36: jobtracker.state.v1.Submit.jobs:type_name -> jobtracker.state.v1.Submission
+	44, // 37: jobtracker.state.v1.Submission.spec:type_name -> jobtracker.v1.JobSpec
+	45, // 38: jobtracker.state.v1.Submission.plan:type_name -> jobtracker.state.v1.StagePlan
+	46, // 39: jobtracker.state.v1.Submission.refusal:type_name -> jobtracker.v1.Error
+	47, // 40: jobtracker.state.v1.RegisterNode.node:type_name -> jobtracker.state.v1.NodeInfo
+	17, // 41: jobtracker.state.v1.Schedule.placements:type_name -> jobtracker.state.v1.Placement
+	18, // 42: jobtracker.state.v1.Schedule.preemptions:type_name -> jobtracker.state.v1.Preemption
+	19, // 43: jobtracker.state.v1.Schedule.set_aside:type_name -> jobtracker.state.v1.SetAside
+	48, // 44: jobtracker.state.v1.Report.ended:type_name -> jobtracker.state.v1.AttemptEnd
+	46, // 45: jobtracker.state.v1.Result.error:type_name -> jobtracker.v1.Error
+	24, // 46: jobtracker.state.v1.Result.jobs:type_name -> jobtracker.state.v1.JobResult
+	49, // 47: jobtracker.state.v1.JobResult.state:type_name -> jobtracker.v1.Job.State
+	46, // 48: jobtracker.state.v1.JobResult.error:type_name -> jobtracker.v1.Error
+	49, // [49:49] is the sub-list for method output_type
+	49, // [49:49] is the sub-list for method input_type
+	49, // [49:49] is the sub-list for extension type_name
+	49, // [49:49] is the sub-list for extension extendee
+	0,  // [0:49] is the sub-list for field type_name
 }
 
 func init() { file_jobtracker_state_v1_command_proto_init() }
@@ -2260,6 +2348,7 @@ func file_jobtracker_state_v1_command_proto_init() {
 	file_jobtracker_state_v1_access_proto_init()
 	file_jobtracker_state_v1_record_proto_init()
 	file_jobtracker_state_v1_report_proto_init()
+	file_jobtracker_state_v1_store_proto_init()
 	file_jobtracker_state_v1_command_proto_msgTypes[1].OneofWrappers = []any{
 		(*Command_Configure)(nil),
 		(*Command_Tick)(nil),
@@ -2291,6 +2380,10 @@ func file_jobtracker_state_v1_command_proto_init() {
 		(*Command_RevokeNode)(nil),
 		(*Command_DeleteJobs)(nil),
 		(*Command_EndSessions)(nil),
+		(*Command_OpenSegment)(nil),
+		(*Command_ReplaceSegments)(nil),
+		(*Command_MoveFiles)(nil),
+		(*Command_RowsStored)(nil),
 	}
 	file_jobtracker_state_v1_command_proto_msgTypes[8].OneofWrappers = []any{}
 	file_jobtracker_state_v1_command_proto_msgTypes[12].OneofWrappers = []any{}

@@ -124,7 +124,7 @@ func (x Node_State) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Node_State.Descriptor instead.
 func (Node_State) EnumDescriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{15, 0}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{16, 0}
 }
 
 // Record is one item of a snapshot. The state machine keeps these same messages in memory, and
@@ -149,6 +149,8 @@ type Record struct {
 	//	*Record_Account
 	//	*Record_Streak
 	//	*Record_Tally
+	//	*Record_Segment
+	//	*Record_Row
 	Kind          isRecord_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -335,6 +337,24 @@ func (x *Record) GetTally() *Tally {
 	return nil
 }
 
+func (x *Record) GetSegment() *Segment {
+	if x != nil {
+		if x, ok := x.Kind.(*Record_Segment); ok {
+			return x.Segment
+		}
+	}
+	return nil
+}
+
+func (x *Record) GetRow() *Row {
+	if x != nil {
+		if x, ok := x.Kind.(*Record_Row); ok {
+			return x.Row
+		}
+	}
+	return nil
+}
+
 type isRecord_Kind interface {
 	isRecord_Kind()
 }
@@ -403,6 +423,14 @@ type Record_Tally struct {
 	Tally *Tally `protobuf:"bytes,202,opt,name=tally,proto3,oneof"`
 }
 
+type Record_Segment struct {
+	Segment *Segment `protobuf:"bytes,203,opt,name=segment,proto3,oneof"`
+}
+
+type Record_Row struct {
+	Row *Row `protobuf:"bytes,204,opt,name=row,proto3,oneof"`
+}
+
 func (*Record_Meta) isRecord_Kind() {}
 
 func (*Record_Queues) isRecord_Kind() {}
@@ -435,6 +463,10 @@ func (*Record_Streak) isRecord_Kind() {}
 
 func (*Record_Tally) isRecord_Kind() {}
 
+func (*Record_Segment) isRecord_Kind() {}
+
+func (*Record_Row) isRecord_Kind() {}
+
 type Meta struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The last log entry applied.
@@ -455,7 +487,10 @@ type Meta struct {
 	AttemptsByOutcome    map[string]int64 `protobuf:"bytes,14,rep,name=attempts_by_outcome,json=attemptsByOutcome,proto3" json:"attempts_by_outcome,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	Settings             *Settings        `protobuf:"bytes,15,opt,name=settings,proto3" json:"settings,omitempty"`
 	// The generation of the newest file.
-	LastFile      uint64 `protobuf:"varint,16,opt,name=last_file,json=lastFile,proto3" json:"last_file,omitempty"`
+	LastFile    uint64 `protobuf:"varint,16,opt,name=last_file,json=lastFile,proto3" json:"last_file,omitempty"`
+	LastSegment uint64 `protobuf:"varint,200,opt,name=last_segment,json=lastSegment,proto3" json:"last_segment,omitempty"`
+	// Counts the changes to the store's segments and places.
+	StoreChanges  uint64 `protobuf:"varint,201,opt,name=store_changes,json=storeChanges,proto3" json:"store_changes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -602,6 +637,20 @@ func (x *Meta) GetLastFile() uint64 {
 	return 0
 }
 
+func (x *Meta) GetLastSegment() uint64 {
+	if x != nil {
+		return x.LastSegment
+	}
+	return 0
+}
+
+func (x *Meta) GetStoreChanges() uint64 {
+	if x != nil {
+		return x.StoreChanges
+	}
+	return 0
+}
+
 // Settings is the part of the leader's configuration that decisions depend on.
 type Settings struct {
 	state        protoimpl.MessageState `protogen:"open.v1"`
@@ -612,7 +661,9 @@ type Settings struct {
 	Archive           bool  `protobuf:"varint,4,opt,name=archive,proto3" json:"archive,omitempty"`
 	MaxUnfinishedJobs int64 `protobuf:"varint,5,opt,name=max_unfinished_jobs,json=maxUnfinishedJobs,proto3" json:"max_unfinished_jobs,omitempty"`
 	// Blame no node for failures. The local runner sets it, since it has no other node.
-	NoQuarantine  bool `protobuf:"varint,200,opt,name=no_quarantine,json=noQuarantine,proto3" json:"no_quarantine,omitempty"`
+	NoQuarantine bool `protobuf:"varint,200,opt,name=no_quarantine,json=noQuarantine,proto3" json:"no_quarantine,omitempty"`
+	// Make no rows. The local runner sets it, since it has no store to take them.
+	NoRows        bool `protobuf:"varint,201,opt,name=no_rows,json=noRows,proto3" json:"no_rows,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -685,6 +736,13 @@ func (x *Settings) GetMaxUnfinishedJobs() int64 {
 func (x *Settings) GetNoQuarantine() bool {
 	if x != nil {
 		return x.NoQuarantine
+	}
+	return false
+}
+
+func (x *Settings) GetNoRows() bool {
+	if x != nil {
+		return x.NoRows
 	}
 	return false
 }
@@ -1158,7 +1216,8 @@ type JobStatus struct {
 	// It has ended, and some of the jobs that wait for it have not been notified yet.
 	NotifyingDependents bool `protobuf:"varint,200,opt,name=notifying_dependents,json=notifyingDependents,proto3" json:"notifying_dependents,omitempty"`
 	// Its ends that have not reached the archive yet. It is kept until they have, or are given up.
-	Unarchived    int32 `protobuf:"varint,201,opt,name=unarchived,proto3" json:"unarchived,omitempty"`
+	Unarchived    int32              `protobuf:"varint,201,opt,name=unarchived,proto3" json:"unarchived,omitempty"`
+	Results       *api.ResultSummary `protobuf:"bytes,202,opt,name=results,proto3" json:"results,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1387,6 +1446,13 @@ func (x *JobStatus) GetUnarchived() int32 {
 		return x.Unarchived
 	}
 	return 0
+}
+
+func (x *JobStatus) GetResults() *api.ResultSummary {
+	if x != nil {
+		return x.Results
+	}
+	return nil
 }
 
 // Master is what one attempt of an application's master has asked for, and the notices that it has yet to read.
@@ -2031,6 +2097,102 @@ func (x *Attempt) GetRefunded() bool {
 	return false
 }
 
+// Row is the lasting record of an ended attempt. The state holds it until the store does.
+type Row struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Job   uint64                 `protobuf:"varint,1,opt,name=job,proto3" json:"job,omitempty"`
+	Stage int32                  `protobuf:"varint,2,opt,name=stage,proto3" json:"stage,omitempty"`
+	Index int64                  `protobuf:"varint,3,opt,name=index,proto3" json:"index,omitempty"`
+	// Without its tails, its counters and its result.
+	Attempt *Attempt `protobuf:"bytes,4,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	// The log entry that made it. Of two rows of one attempt, the later counts.
+	Entry   uint64 `protobuf:"varint,5,opt,name=entry,proto3" json:"entry,omitempty"`
+	EndedAt int64  `protobuf:"varint,6,opt,name=ended_at,json=endedAt,proto3" json:"ended_at,omitempty"`
+	// In the store: what became of the files that nobody declared.
+	Others        *api.ResultSummary `protobuf:"bytes,7,opt,name=others,proto3" json:"others,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Row) Reset() {
+	*x = Row{}
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Row) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Row) ProtoMessage() {}
+
+func (x *Row) ProtoReflect() protoreflect.Message {
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Row.ProtoReflect.Descriptor instead.
+func (*Row) Descriptor() ([]byte, []int) {
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *Row) GetJob() uint64 {
+	if x != nil {
+		return x.Job
+	}
+	return 0
+}
+
+func (x *Row) GetStage() int32 {
+	if x != nil {
+		return x.Stage
+	}
+	return 0
+}
+
+func (x *Row) GetIndex() int64 {
+	if x != nil {
+		return x.Index
+	}
+	return 0
+}
+
+func (x *Row) GetAttempt() *Attempt {
+	if x != nil {
+		return x.Attempt
+	}
+	return nil
+}
+
+func (x *Row) GetEntry() uint64 {
+	if x != nil {
+		return x.Entry
+	}
+	return 0
+}
+
+func (x *Row) GetEndedAt() int64 {
+	if x != nil {
+		return x.EndedAt
+	}
+	return 0
+}
+
+func (x *Row) GetOthers() *api.ResultSummary {
+	if x != nil {
+		return x.Others
+	}
+	return nil
+}
+
 // Stop is the decision to end a live attempt.
 type Stop struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -2043,7 +2205,7 @@ type Stop struct {
 
 func (x *Stop) Reset() {
 	*x = Stop{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[14]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2055,7 +2217,7 @@ func (x *Stop) String() string {
 func (*Stop) ProtoMessage() {}
 
 func (x *Stop) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[14]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2068,7 +2230,7 @@ func (x *Stop) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stop.ProtoReflect.Descriptor instead.
 func (*Stop) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{14}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Stop) GetOutcome() api.Attempt_Outcome {
@@ -2116,7 +2278,7 @@ type Node struct {
 
 func (x *Node) Reset() {
 	*x = Node{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[15]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2128,7 +2290,7 @@ func (x *Node) String() string {
 func (*Node) ProtoMessage() {}
 
 func (x *Node) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[15]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2141,7 +2303,7 @@ func (x *Node) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Node.ProtoReflect.Descriptor instead.
 func (*Node) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{15}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Node) GetInfo() *NodeInfo {
@@ -2242,7 +2404,7 @@ type UserQuarantine struct {
 
 func (x *UserQuarantine) Reset() {
 	*x = UserQuarantine{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[16]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2254,7 +2416,7 @@ func (x *UserQuarantine) String() string {
 func (*UserQuarantine) ProtoMessage() {}
 
 func (x *UserQuarantine) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[16]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2267,7 +2429,7 @@ func (x *UserQuarantine) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserQuarantine.ProtoReflect.Descriptor instead.
 func (*UserQuarantine) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{16}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *UserQuarantine) GetUser() string {
@@ -2321,7 +2483,7 @@ type Streak struct {
 
 func (x *Streak) Reset() {
 	*x = Streak{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[17]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2333,7 +2495,7 @@ func (x *Streak) String() string {
 func (*Streak) ProtoMessage() {}
 
 func (x *Streak) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[17]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2346,7 +2508,7 @@ func (x *Streak) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Streak.ProtoReflect.Descriptor instead.
 func (*Streak) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{17}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Streak) GetNodeId() string {
@@ -2432,7 +2594,7 @@ type Tally struct {
 
 func (x *Tally) Reset() {
 	*x = Tally{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[18]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2444,7 +2606,7 @@ func (x *Tally) String() string {
 func (*Tally) ProtoMessage() {}
 
 func (x *Tally) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[18]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2457,7 +2619,7 @@ func (x *Tally) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tally.ProtoReflect.Descriptor instead.
 func (*Tally) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{18}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Tally) GetProgram() uint64 {
@@ -2500,7 +2662,7 @@ type Drain struct {
 
 func (x *Drain) Reset() {
 	*x = Drain{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[19]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2512,7 +2674,7 @@ func (x *Drain) String() string {
 func (*Drain) ProtoMessage() {}
 
 func (x *Drain) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[19]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2525,7 +2687,7 @@ func (x *Drain) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Drain.ProtoReflect.Descriptor instead.
 func (*Drain) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{19}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Drain) GetReason() string {
@@ -2560,7 +2722,7 @@ type Suspicion struct {
 
 func (x *Suspicion) Reset() {
 	*x = Suspicion{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[20]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2572,7 +2734,7 @@ func (x *Suspicion) String() string {
 func (*Suspicion) ProtoMessage() {}
 
 func (x *Suspicion) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[20]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2585,7 +2747,7 @@ func (x *Suspicion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Suspicion.ProtoReflect.Descriptor instead.
 func (*Suspicion) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{20}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Suspicion) GetFailures() []*Suspicion_Failure {
@@ -2617,7 +2779,7 @@ type Key struct {
 
 func (x *Key) Reset() {
 	*x = Key{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[21]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2629,7 +2791,7 @@ func (x *Key) String() string {
 func (*Key) ProtoMessage() {}
 
 func (x *Key) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[21]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2642,7 +2804,7 @@ func (x *Key) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Key.ProtoReflect.Descriptor instead.
 func (*Key) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{21}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Key) GetUser() string {
@@ -2702,7 +2864,7 @@ type Request struct {
 
 func (x *Request) Reset() {
 	*x = Request{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[22]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2714,7 +2876,7 @@ func (x *Request) String() string {
 func (*Request) ProtoMessage() {}
 
 func (x *Request) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[22]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2727,7 +2889,7 @@ func (x *Request) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Request.ProtoReflect.Descriptor instead.
 func (*Request) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{22}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Request) GetUser() string {
@@ -2777,7 +2939,7 @@ type Reservation struct {
 
 func (x *Reservation) Reset() {
 	*x = Reservation{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[23]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2789,7 +2951,7 @@ func (x *Reservation) String() string {
 func (*Reservation) ProtoMessage() {}
 
 func (x *Reservation) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[23]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2802,7 +2964,7 @@ func (x *Reservation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reservation.ProtoReflect.Descriptor instead.
 func (*Reservation) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{23}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Reservation) GetJob() uint64 {
@@ -2831,15 +2993,17 @@ type File struct {
 	Sha256    string                 `protobuf:"bytes,1,opt,name=sha256,proto3" json:"sha256,omitempty"`
 	SizeBytes int64                  `protobuf:"varint,2,opt,name=size_bytes,json=sizeBytes,proto3" json:"size_bytes,omitempty"`
 	// The index of the entry that made this record, which tells its bytes from those of a removed one.
-	Generation    uint64       `protobuf:"varint,3,opt,name=generation,proto3" json:"generation,omitempty"`
-	Holds         []*File_Hold `protobuf:"bytes,4,rep,name=holds,proto3" json:"holds,omitempty"`
+	Generation uint64       `protobuf:"varint,3,opt,name=generation,proto3" json:"generation,omitempty"`
+	Holds      []*File_Hold `protobuf:"bytes,4,rep,name=holds,proto3" json:"holds,omitempty"`
+	// The URL of the folder that has its bytes, or empty for the servers' disks.
+	Place         string `protobuf:"bytes,200,opt,name=place,proto3" json:"place,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *File) Reset() {
 	*x = File{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[24]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2851,7 +3015,7 @@ func (x *File) String() string {
 func (*File) ProtoMessage() {}
 
 func (x *File) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[24]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2864,7 +3028,7 @@ func (x *File) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use File.ProtoReflect.Descriptor instead.
 func (*File) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{24}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *File) GetSha256() string {
@@ -2895,6 +3059,13 @@ func (x *File) GetHolds() []*File_Hold {
 	return nil
 }
 
+func (x *File) GetPlace() string {
+	if x != nil {
+		return x.Place
+	}
+	return ""
+}
+
 type Event struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Sequence      uint64                 `protobuf:"varint,1,opt,name=sequence,proto3" json:"sequence,omitempty"`
@@ -2914,7 +3085,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[25]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2926,7 +3097,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[25]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2939,7 +3110,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{25}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Event) GetSequence() uint64 {
@@ -3033,7 +3204,7 @@ type Delivery struct {
 
 func (x *Delivery) Reset() {
 	*x = Delivery{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[26]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3045,7 +3216,7 @@ func (x *Delivery) String() string {
 func (*Delivery) ProtoMessage() {}
 
 func (x *Delivery) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[26]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3058,7 +3229,7 @@ func (x *Delivery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delivery.ProtoReflect.Descriptor instead.
 func (*Delivery) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{26}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Delivery) GetId() uint64 {
@@ -3110,7 +3281,7 @@ type Master_Notice struct {
 
 func (x *Master_Notice) Reset() {
 	*x = Master_Notice{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[30]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3122,7 +3293,7 @@ func (x *Master_Notice) String() string {
 func (*Master_Notice) ProtoMessage() {}
 
 func (x *Master_Notice) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[30]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3208,7 +3379,7 @@ type Suspicion_Failure struct {
 
 func (x *Suspicion_Failure) Reset() {
 	*x = Suspicion_Failure{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[31]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3220,7 +3391,7 @@ func (x *Suspicion_Failure) String() string {
 func (*Suspicion_Failure) ProtoMessage() {}
 
 func (x *Suspicion_Failure) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[31]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3233,7 +3404,7 @@ func (x *Suspicion_Failure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Suspicion_Failure.ProtoReflect.Descriptor instead.
 func (*Suspicion_Failure) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{20, 0}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{21, 0}
 }
 
 func (x *Suspicion_Failure) GetAttemptId() string {
@@ -3274,7 +3445,7 @@ type File_Hold struct {
 
 func (x *File_Hold) Reset() {
 	*x = File_Hold{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[32]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3286,7 +3457,7 @@ func (x *File_Hold) String() string {
 func (*File_Hold) ProtoMessage() {}
 
 func (x *File_Hold) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[32]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3299,7 +3470,7 @@ func (x *File_Hold) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use File_Hold.ProtoReflect.Descriptor instead.
 func (*File_Hold) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{24, 0}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{25, 0}
 }
 
 func (x *File_Hold) GetUser() string {
@@ -3348,7 +3519,7 @@ var File_jobtracker_state_v1_record_proto protoreflect.FileDescriptor
 
 const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"\n" +
-	" jobtracker/state/v1/record.proto\x12\x13jobtracker.state.v1\x1a jobtracker/state/v1/access.proto\x1a jobtracker/state/v1/report.proto\x1a'jobtracker/v1/application_service.proto\x1a\x17jobtracker/v1/job.proto\x1a!jobtracker/v1/queue_service.proto\x1a\x1djobtracker/v1/resources.proto\x1a\x18jobtracker/v1/spec.proto\"\xee\x06\n" +
+	" jobtracker/state/v1/record.proto\x12\x13jobtracker.state.v1\x1a jobtracker/state/v1/access.proto\x1a jobtracker/state/v1/report.proto\x1a\x1fjobtracker/state/v1/store.proto\x1a'jobtracker/v1/application_service.proto\x1a\x17jobtracker/v1/job.proto\x1a!jobtracker/v1/queue_service.proto\x1a\x1djobtracker/v1/resources.proto\x1a\x18jobtracker/v1/spec.proto\"\xd8\a\n" +
 	"\x06Record\x12/\n" +
 	"\x04meta\x18\x01 \x01(\v2\x19.jobtracker.state.v1.MetaH\x00R\x04meta\x124\n" +
 	"\x06queues\x18\x02 \x01(\v2\x1a.jobtracker.v1.QueueConfigH\x00R\x06queues\x12/\n" +
@@ -3366,8 +3537,10 @@ const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"\bnode_key\x18\x1f \x01(\v2\x1c.jobtracker.state.v1.NodeKeyH\x00R\anodeKey\x129\n" +
 	"\aaccount\x18\xc8\x01 \x01(\v2\x1c.jobtracker.state.v1.AccountH\x00R\aaccount\x126\n" +
 	"\x06streak\x18\xc9\x01 \x01(\v2\x1b.jobtracker.state.v1.StreakH\x00R\x06streak\x123\n" +
-	"\x05tally\x18\xca\x01 \x01(\v2\x1a.jobtracker.state.v1.TallyH\x00R\x05tallyB\x06\n" +
-	"\x04kind\"\xb4\a\n" +
+	"\x05tally\x18\xca\x01 \x01(\v2\x1a.jobtracker.state.v1.TallyH\x00R\x05tally\x129\n" +
+	"\asegment\x18\xcb\x01 \x01(\v2\x1c.jobtracker.state.v1.SegmentH\x00R\asegment\x12-\n" +
+	"\x03row\x18\xcc\x01 \x01(\v2\x18.jobtracker.state.v1.RowH\x00R\x03rowB\x06\n" +
+	"\x04kind\"\xfe\a\n" +
 	"\x04Meta\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x04R\x05index\x12'\n" +
 	"\x0fcluster_version\x18\x02 \x01(\rR\x0eclusterVersion\x12\x14\n" +
@@ -3387,7 +3560,9 @@ const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"\x10attempts_started\x18\r \x01(\x03R\x0fattemptsStarted\x12`\n" +
 	"\x13attempts_by_outcome\x18\x0e \x03(\v20.jobtracker.state.v1.Meta.AttemptsByOutcomeEntryR\x11attemptsByOutcome\x129\n" +
 	"\bsettings\x18\x0f \x01(\v2\x1d.jobtracker.state.v1.SettingsR\bsettings\x12\x1b\n" +
-	"\tlast_file\x18\x10 \x01(\x04R\blastFile\x1aE\n" +
+	"\tlast_file\x18\x10 \x01(\x04R\blastFile\x12\"\n" +
+	"\flast_segment\x18\xc8\x01 \x01(\x04R\vlastSegment\x12$\n" +
+	"\rstore_changes\x18\xc9\x01 \x01(\x04R\fstoreChanges\x1aE\n" +
 	"\x17SubmissionsByQueueEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\x1aG\n" +
@@ -3396,7 +3571,7 @@ const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\x1aD\n" +
 	"\x16AttemptsByOutcomeEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\xe3\x01\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\xfd\x01\n" +
 	"\bSettings\x12#\n" +
 	"\rretain_millis\x18\x01 \x01(\x03R\fretainMillis\x12\x1f\n" +
 	"\vretain_jobs\x18\x02 \x01(\x03R\n" +
@@ -3404,7 +3579,8 @@ const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"\fretain_bytes\x18\x03 \x01(\x03R\vretainBytes\x12\x18\n" +
 	"\aarchive\x18\x04 \x01(\bR\aarchive\x12.\n" +
 	"\x13max_unfinished_jobs\x18\x05 \x01(\x03R\x11maxUnfinishedJobs\x12$\n" +
-	"\rno_quarantine\x18\xc8\x01 \x01(\bR\fnoQuarantine\"x\n" +
+	"\rno_quarantine\x18\xc8\x01 \x01(\bR\fnoQuarantine\x12\x18\n" +
+	"\ano_rows\x18\xc9\x01 \x01(\bR\x06noRows\"x\n" +
 	"\x03Job\x129\n" +
 	"\aprofile\x18\x01 \x01(\v2\x1f.jobtracker.state.v1.JobProfileR\aprofile\x126\n" +
 	"\x06status\x18\x02 \x01(\v2\x1e.jobtracker.state.v1.JobStatusR\x06status\"\xd7\x02\n" +
@@ -3454,7 +3630,7 @@ const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"\n" +
 	"\x06MASTER\x10\x03\x12\r\n" +
 	"\tCONTAINER\x10\x04B\x0f\n" +
-	"\r_max_failures\"\xa4\t\n" +
+	"\r_max_failures\"\xdd\t\n" +
 	"\tJobStatus\x12.\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x18.jobtracker.v1.Job.StateR\x05state\x120\n" +
 	"\x06ending\x18\x02 \x01(\x0e2\x18.jobtracker.v1.Job.StateR\x06ending\x12\x14\n" +
@@ -3492,7 +3668,8 @@ const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"\x14notifying_dependents\x18\xc8\x01 \x01(\bR\x13notifyingDependents\x12\x1f\n" +
 	"\n" +
 	"unarchived\x18\xc9\x01 \x01(\x05R\n" +
-	"unarchived\"\xf0\x02\n" +
+	"unarchived\x127\n" +
+	"\aresults\x18\xca\x01 \x01(\v2\x1c.jobtracker.v1.ResultSummaryR\aresults\"\xf0\x02\n" +
 	"\x06Master\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\x05R\aattempt\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x10\n" +
@@ -3559,7 +3736,15 @@ const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"\x04stop\x18\n" +
 	" \x01(\v2\x19.jobtracker.state.v1.StopR\x04stop\x121\n" +
 	"\x03end\x18\v \x01(\v2\x1f.jobtracker.state.v1.AttemptEndR\x03end\x12\x1b\n" +
-	"\brefunded\x18\xc8\x01 \x01(\bR\brefunded\"{\n" +
+	"\brefunded\x18\xc8\x01 \x01(\bR\brefunded\"\xe2\x01\n" +
+	"\x03Row\x12\x10\n" +
+	"\x03job\x18\x01 \x01(\x04R\x03job\x12\x14\n" +
+	"\x05stage\x18\x02 \x01(\x05R\x05stage\x12\x14\n" +
+	"\x05index\x18\x03 \x01(\x03R\x05index\x126\n" +
+	"\aattempt\x18\x04 \x01(\v2\x1c.jobtracker.state.v1.AttemptR\aattempt\x12\x14\n" +
+	"\x05entry\x18\x05 \x01(\x04R\x05entry\x12\x19\n" +
+	"\bended_at\x18\x06 \x01(\x03R\aendedAt\x124\n" +
+	"\x06others\x18\a \x01(\v2\x1c.jobtracker.v1.ResultSummaryR\x06others\"{\n" +
 	"\x04Stop\x128\n" +
 	"\aoutcome\x18\x01 \x01(\x0e2\x1e.jobtracker.v1.Attempt.OutcomeR\aoutcome\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12!\n" +
@@ -3643,7 +3828,7 @@ const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"\x03job\x18\x01 \x01(\x04R\x03job\x12\x12\n" +
 	"\x04user\x18\x02 \x01(\tR\x04user\x12\x1d\n" +
 	"\n" +
-	"expires_at\x18\x03 \x01(\x03R\texpiresAt\"\xd2\x02\n" +
+	"expires_at\x18\x03 \x01(\x03R\texpiresAt\"\xe9\x02\n" +
 	"\x04File\x12\x16\n" +
 	"\x06sha256\x18\x01 \x01(\tR\x06sha256\x12\x1d\n" +
 	"\n" +
@@ -3651,7 +3836,8 @@ const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"\n" +
 	"generation\x18\x03 \x01(\x04R\n" +
 	"generation\x124\n" +
-	"\x05holds\x18\x04 \x03(\v2\x1e.jobtracker.state.v1.File.HoldR\x05holds\x1a\xbc\x01\n" +
+	"\x05holds\x18\x04 \x03(\v2\x1e.jobtracker.state.v1.File.HoldR\x05holds\x12\x15\n" +
+	"\x05place\x18\xc8\x01 \x01(\tR\x05place\x1a\xbc\x01\n" +
 	"\x04Hold\x12\x12\n" +
 	"\x04user\x18\x01 \x01(\tR\x04user\x12\x16\n" +
 	"\x06stored\x18\x02 \x01(\bR\x06stored\x12\x12\n" +
@@ -3697,7 +3883,7 @@ func file_jobtracker_state_v1_record_proto_rawDescGZIP() []byte {
 }
 
 var file_jobtracker_state_v1_record_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_jobtracker_state_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
+var file_jobtracker_state_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 34)
 var file_jobtracker_state_v1_record_proto_goTypes = []any{
 	(StagePlan_Role)(0),           // 0: jobtracker.state.v1.StagePlan.Role
 	(Node_State)(0),               // 1: jobtracker.state.v1.Node.State
@@ -3715,103 +3901,111 @@ var file_jobtracker_state_v1_record_proto_goTypes = []any{
 	(*StageStatus)(nil),           // 13: jobtracker.state.v1.StageStatus
 	(*Task)(nil),                  // 14: jobtracker.state.v1.Task
 	(*Attempt)(nil),               // 15: jobtracker.state.v1.Attempt
-	(*Stop)(nil),                  // 16: jobtracker.state.v1.Stop
-	(*Node)(nil),                  // 17: jobtracker.state.v1.Node
-	(*UserQuarantine)(nil),        // 18: jobtracker.state.v1.UserQuarantine
-	(*Streak)(nil),                // 19: jobtracker.state.v1.Streak
-	(*Tally)(nil),                 // 20: jobtracker.state.v1.Tally
-	(*Drain)(nil),                 // 21: jobtracker.state.v1.Drain
-	(*Suspicion)(nil),             // 22: jobtracker.state.v1.Suspicion
-	(*Key)(nil),                   // 23: jobtracker.state.v1.Key
-	(*Request)(nil),               // 24: jobtracker.state.v1.Request
-	(*Reservation)(nil),           // 25: jobtracker.state.v1.Reservation
-	(*File)(nil),                  // 26: jobtracker.state.v1.File
-	(*Event)(nil),                 // 27: jobtracker.state.v1.Event
-	(*Delivery)(nil),              // 28: jobtracker.state.v1.Delivery
-	nil,                           // 29: jobtracker.state.v1.Meta.SubmissionsByQueueEntry
-	nil,                           // 30: jobtracker.state.v1.Meta.SubmissionsByOutcomeEntry
-	nil,                           // 31: jobtracker.state.v1.Meta.AttemptsByOutcomeEntry
-	(*Master_Notice)(nil),         // 32: jobtracker.state.v1.Master.Notice
-	(*Suspicion_Failure)(nil),     // 33: jobtracker.state.v1.Suspicion.Failure
-	(*File_Hold)(nil),             // 34: jobtracker.state.v1.File.Hold
-	(*api.QueueConfig)(nil),       // 35: jobtracker.v1.QueueConfig
-	(*Token)(nil),                 // 36: jobtracker.state.v1.Token
-	(*NodeKey)(nil),               // 37: jobtracker.state.v1.NodeKey
-	(*Account)(nil),               // 38: jobtracker.state.v1.Account
-	(*api.JobSpec)(nil),           // 39: jobtracker.v1.JobSpec
-	(api.Job_State)(0),            // 40: jobtracker.v1.Job.State
-	(api.Priority)(0),             // 41: jobtracker.v1.Priority
-	(*api.Counter)(nil),           // 42: jobtracker.v1.Counter
-	(*api.Resources)(nil),         // 43: jobtracker.v1.Resources
-	(*api.Ask)(nil),               // 44: jobtracker.v1.Ask
-	(api.Dependency_Condition)(0), // 45: jobtracker.v1.Dependency.Condition
-	(api.Task_State)(0),           // 46: jobtracker.v1.Task.State
-	(*AttemptEnd)(nil),            // 47: jobtracker.state.v1.AttemptEnd
-	(api.Attempt_Outcome)(0),      // 48: jobtracker.v1.Attempt.Outcome
-	(*NodeInfo)(nil),              // 49: jobtracker.state.v1.NodeInfo
-	(api.Event_Type)(0),           // 50: jobtracker.v1.Event.Type
+	(*Row)(nil),                   // 16: jobtracker.state.v1.Row
+	(*Stop)(nil),                  // 17: jobtracker.state.v1.Stop
+	(*Node)(nil),                  // 18: jobtracker.state.v1.Node
+	(*UserQuarantine)(nil),        // 19: jobtracker.state.v1.UserQuarantine
+	(*Streak)(nil),                // 20: jobtracker.state.v1.Streak
+	(*Tally)(nil),                 // 21: jobtracker.state.v1.Tally
+	(*Drain)(nil),                 // 22: jobtracker.state.v1.Drain
+	(*Suspicion)(nil),             // 23: jobtracker.state.v1.Suspicion
+	(*Key)(nil),                   // 24: jobtracker.state.v1.Key
+	(*Request)(nil),               // 25: jobtracker.state.v1.Request
+	(*Reservation)(nil),           // 26: jobtracker.state.v1.Reservation
+	(*File)(nil),                  // 27: jobtracker.state.v1.File
+	(*Event)(nil),                 // 28: jobtracker.state.v1.Event
+	(*Delivery)(nil),              // 29: jobtracker.state.v1.Delivery
+	nil,                           // 30: jobtracker.state.v1.Meta.SubmissionsByQueueEntry
+	nil,                           // 31: jobtracker.state.v1.Meta.SubmissionsByOutcomeEntry
+	nil,                           // 32: jobtracker.state.v1.Meta.AttemptsByOutcomeEntry
+	(*Master_Notice)(nil),         // 33: jobtracker.state.v1.Master.Notice
+	(*Suspicion_Failure)(nil),     // 34: jobtracker.state.v1.Suspicion.Failure
+	(*File_Hold)(nil),             // 35: jobtracker.state.v1.File.Hold
+	(*api.QueueConfig)(nil),       // 36: jobtracker.v1.QueueConfig
+	(*Token)(nil),                 // 37: jobtracker.state.v1.Token
+	(*NodeKey)(nil),               // 38: jobtracker.state.v1.NodeKey
+	(*Account)(nil),               // 39: jobtracker.state.v1.Account
+	(*Segment)(nil),               // 40: jobtracker.state.v1.Segment
+	(*api.JobSpec)(nil),           // 41: jobtracker.v1.JobSpec
+	(api.Job_State)(0),            // 42: jobtracker.v1.Job.State
+	(api.Priority)(0),             // 43: jobtracker.v1.Priority
+	(*api.Counter)(nil),           // 44: jobtracker.v1.Counter
+	(*api.Resources)(nil),         // 45: jobtracker.v1.Resources
+	(*api.ResultSummary)(nil),     // 46: jobtracker.v1.ResultSummary
+	(*api.Ask)(nil),               // 47: jobtracker.v1.Ask
+	(api.Dependency_Condition)(0), // 48: jobtracker.v1.Dependency.Condition
+	(api.Task_State)(0),           // 49: jobtracker.v1.Task.State
+	(*AttemptEnd)(nil),            // 50: jobtracker.state.v1.AttemptEnd
+	(api.Attempt_Outcome)(0),      // 51: jobtracker.v1.Attempt.Outcome
+	(*NodeInfo)(nil),              // 52: jobtracker.state.v1.NodeInfo
+	(api.Event_Type)(0),           // 53: jobtracker.v1.Event.Type
 }
 var file_jobtracker_state_v1_record_proto_depIdxs = []int32{
 	3,  // 0: jobtracker.state.v1.Record.meta:type_name -> jobtracker.state.v1.Meta
-	35, // 1: jobtracker.state.v1.Record.queues:type_name -> jobtracker.v1.QueueConfig
-	17, // 2: jobtracker.state.v1.Record.node:type_name -> jobtracker.state.v1.Node
+	36, // 1: jobtracker.state.v1.Record.queues:type_name -> jobtracker.v1.QueueConfig
+	18, // 2: jobtracker.state.v1.Record.node:type_name -> jobtracker.state.v1.Node
 	5,  // 3: jobtracker.state.v1.Record.job:type_name -> jobtracker.state.v1.Job
 	14, // 4: jobtracker.state.v1.Record.task:type_name -> jobtracker.state.v1.Task
-	23, // 5: jobtracker.state.v1.Record.key:type_name -> jobtracker.state.v1.Key
-	24, // 6: jobtracker.state.v1.Record.request:type_name -> jobtracker.state.v1.Request
-	25, // 7: jobtracker.state.v1.Record.reservation:type_name -> jobtracker.state.v1.Reservation
-	26, // 8: jobtracker.state.v1.Record.file:type_name -> jobtracker.state.v1.File
-	27, // 9: jobtracker.state.v1.Record.event:type_name -> jobtracker.state.v1.Event
-	28, // 10: jobtracker.state.v1.Record.delivery:type_name -> jobtracker.state.v1.Delivery
-	36, // 11: jobtracker.state.v1.Record.token:type_name -> jobtracker.state.v1.Token
-	37, // 12: jobtracker.state.v1.Record.node_key:type_name -> jobtracker.state.v1.NodeKey
-	38, // 13: jobtracker.state.v1.Record.account:type_name -> jobtracker.state.v1.Account
-	19, // 14: jobtracker.state.v1.Record.streak:type_name -> jobtracker.state.v1.Streak
-	20, // 15: jobtracker.state.v1.Record.tally:type_name -> jobtracker.state.v1.Tally
-	29, // 16: jobtracker.state.v1.Meta.submissions_by_queue:type_name -> jobtracker.state.v1.Meta.SubmissionsByQueueEntry
-	30, // 17: jobtracker.state.v1.Meta.submissions_by_outcome:type_name -> jobtracker.state.v1.Meta.SubmissionsByOutcomeEntry
-	31, // 18: jobtracker.state.v1.Meta.attempts_by_outcome:type_name -> jobtracker.state.v1.Meta.AttemptsByOutcomeEntry
-	4,  // 19: jobtracker.state.v1.Meta.settings:type_name -> jobtracker.state.v1.Settings
-	6,  // 20: jobtracker.state.v1.Job.profile:type_name -> jobtracker.state.v1.JobProfile
-	9,  // 21: jobtracker.state.v1.Job.status:type_name -> jobtracker.state.v1.JobStatus
-	39, // 22: jobtracker.state.v1.JobProfile.spec:type_name -> jobtracker.v1.JobSpec
-	8,  // 23: jobtracker.state.v1.JobProfile.plan:type_name -> jobtracker.state.v1.StagePlan
-	0,  // 24: jobtracker.state.v1.StagePlan.role:type_name -> jobtracker.state.v1.StagePlan.Role
-	7,  // 25: jobtracker.state.v1.StagePlan.properties:type_name -> jobtracker.state.v1.StageProperties
-	40, // 26: jobtracker.state.v1.JobStatus.state:type_name -> jobtracker.v1.Job.State
-	40, // 27: jobtracker.state.v1.JobStatus.ending:type_name -> jobtracker.v1.Job.State
-	41, // 28: jobtracker.state.v1.JobStatus.priority:type_name -> jobtracker.v1.Priority
-	13, // 29: jobtracker.state.v1.JobStatus.stages:type_name -> jobtracker.state.v1.StageStatus
-	12, // 30: jobtracker.state.v1.JobStatus.awaited:type_name -> jobtracker.state.v1.Dependency
-	42, // 31: jobtracker.state.v1.JobStatus.counters:type_name -> jobtracker.v1.Counter
-	11, // 32: jobtracker.state.v1.JobStatus.earlier_numbering:type_name -> jobtracker.state.v1.Numbering
-	10, // 33: jobtracker.state.v1.JobStatus.master:type_name -> jobtracker.state.v1.Master
-	43, // 34: jobtracker.state.v1.JobStatus.containers_use:type_name -> jobtracker.v1.Resources
-	44, // 35: jobtracker.state.v1.Master.asks:type_name -> jobtracker.v1.Ask
-	32, // 36: jobtracker.state.v1.Master.notices:type_name -> jobtracker.state.v1.Master.Notice
-	45, // 37: jobtracker.state.v1.Dependency.condition:type_name -> jobtracker.v1.Dependency.Condition
-	46, // 38: jobtracker.state.v1.Task.state:type_name -> jobtracker.v1.Task.State
-	15, // 39: jobtracker.state.v1.Task.attempts:type_name -> jobtracker.state.v1.Attempt
-	44, // 40: jobtracker.state.v1.Task.ask:type_name -> jobtracker.v1.Ask
-	16, // 41: jobtracker.state.v1.Attempt.stop:type_name -> jobtracker.state.v1.Stop
-	47, // 42: jobtracker.state.v1.Attempt.end:type_name -> jobtracker.state.v1.AttemptEnd
-	48, // 43: jobtracker.state.v1.Stop.outcome:type_name -> jobtracker.v1.Attempt.Outcome
-	49, // 44: jobtracker.state.v1.Node.info:type_name -> jobtracker.state.v1.NodeInfo
-	1,  // 45: jobtracker.state.v1.Node.state:type_name -> jobtracker.state.v1.Node.State
-	21, // 46: jobtracker.state.v1.Node.drain:type_name -> jobtracker.state.v1.Drain
-	22, // 47: jobtracker.state.v1.Node.suspicion:type_name -> jobtracker.state.v1.Suspicion
-	18, // 48: jobtracker.state.v1.Node.user_quarantines:type_name -> jobtracker.state.v1.UserQuarantine
-	33, // 49: jobtracker.state.v1.Suspicion.failures:type_name -> jobtracker.state.v1.Suspicion.Failure
-	34, // 50: jobtracker.state.v1.File.holds:type_name -> jobtracker.state.v1.File.Hold
-	50, // 51: jobtracker.state.v1.Event.type:type_name -> jobtracker.v1.Event.Type
-	40, // 52: jobtracker.state.v1.Event.state:type_name -> jobtracker.v1.Job.State
-	41, // 53: jobtracker.state.v1.Event.priority:type_name -> jobtracker.v1.Priority
-	27, // 54: jobtracker.state.v1.Delivery.event:type_name -> jobtracker.state.v1.Event
-	55, // [55:55] is the sub-list for method output_type
-	55, // [55:55] is the sub-list for method input_type
-	55, // [55:55] is the sub-list for extension type_name
-	55, // [55:55] is the sub-list for extension extendee
-	0,  // [0:55] is the sub-list for field type_name
+	24, // 5: jobtracker.state.v1.Record.key:type_name -> jobtracker.state.v1.Key
+	25, // 6: jobtracker.state.v1.Record.request:type_name -> jobtracker.state.v1.Request
+	26, // 7: jobtracker.state.v1.Record.reservation:type_name -> jobtracker.state.v1.Reservation
+	27, // 8: jobtracker.state.v1.Record.file:type_name -> jobtracker.state.v1.File
+	28, // 9: jobtracker.state.v1.Record.event:type_name -> jobtracker.state.v1.Event
+	29, // 10: jobtracker.state.v1.Record.delivery:type_name -> jobtracker.state.v1.Delivery
+	37, // 11: jobtracker.state.v1.Record.token:type_name -> jobtracker.state.v1.Token
+	38, // 12: jobtracker.state.v1.Record.node_key:type_name -> jobtracker.state.v1.NodeKey
+	39, // 13: jobtracker.state.v1.Record.account:type_name -> jobtracker.state.v1.Account
+	20, // 14: jobtracker.state.v1.Record.streak:type_name -> jobtracker.state.v1.Streak
+	21, // 15: jobtracker.state.v1.Record.tally:type_name -> jobtracker.state.v1.Tally
+	40, // 16: jobtracker.state.v1.Record.segment:type_name -> jobtracker.state.v1.Segment
+	16, // 17: jobtracker.state.v1.Record.row:type_name -> jobtracker.state.v1.Row
+	30, // 18: jobtracker.state.v1.Meta.submissions_by_queue:type_name -> jobtracker.state.v1.Meta.SubmissionsByQueueEntry
+	31, // 19: jobtracker.state.v1.Meta.submissions_by_outcome:type_name -> jobtracker.state.v1.Meta.SubmissionsByOutcomeEntry
+	32, // 20: jobtracker.state.v1.Meta.attempts_by_outcome:type_name -> jobtracker.state.v1.Meta.AttemptsByOutcomeEntry
+	4,  // 21: jobtracker.state.v1.Meta.settings:type_name -> jobtracker.state.v1.Settings
+	6,  // 22: jobtracker.state.v1.Job.profile:type_name -> jobtracker.state.v1.JobProfile
+	9,  // 23: jobtracker.state.v1.Job.status:type_name -> jobtracker.state.v1.JobStatus
+	41, // 24: jobtracker.state.v1.JobProfile.spec:type_name -> jobtracker.v1.JobSpec
+	8,  // 25: jobtracker.state.v1.JobProfile.plan:type_name -> jobtracker.state.v1.StagePlan
+	0,  // 26: jobtracker.state.v1.StagePlan.role:type_name -> jobtracker.state.v1.StagePlan.Role
+	7,  // 27: jobtracker.state.v1.StagePlan.properties:type_name -> jobtracker.state.v1.StageProperties
+	42, // 28: jobtracker.state.v1.JobStatus.state:type_name -> jobtracker.v1.Job.State
+	42, // 29: jobtracker.state.v1.JobStatus.ending:type_name -> jobtracker.v1.Job.State
+	43, // 30: jobtracker.state.v1.JobStatus.priority:type_name -> jobtracker.v1.Priority
+	13, // 31: jobtracker.state.v1.JobStatus.stages:type_name -> jobtracker.state.v1.StageStatus
+	12, // 32: jobtracker.state.v1.JobStatus.awaited:type_name -> jobtracker.state.v1.Dependency
+	44, // 33: jobtracker.state.v1.JobStatus.counters:type_name -> jobtracker.v1.Counter
+	11, // 34: jobtracker.state.v1.JobStatus.earlier_numbering:type_name -> jobtracker.state.v1.Numbering
+	10, // 35: jobtracker.state.v1.JobStatus.master:type_name -> jobtracker.state.v1.Master
+	45, // 36: jobtracker.state.v1.JobStatus.containers_use:type_name -> jobtracker.v1.Resources
+	46, // 37: jobtracker.state.v1.JobStatus.results:type_name -> jobtracker.v1.ResultSummary
+	47, // 38: jobtracker.state.v1.Master.asks:type_name -> jobtracker.v1.Ask
+	33, // 39: jobtracker.state.v1.Master.notices:type_name -> jobtracker.state.v1.Master.Notice
+	48, // 40: jobtracker.state.v1.Dependency.condition:type_name -> jobtracker.v1.Dependency.Condition
+	49, // 41: jobtracker.state.v1.Task.state:type_name -> jobtracker.v1.Task.State
+	15, // 42: jobtracker.state.v1.Task.attempts:type_name -> jobtracker.state.v1.Attempt
+	47, // 43: jobtracker.state.v1.Task.ask:type_name -> jobtracker.v1.Ask
+	17, // 44: jobtracker.state.v1.Attempt.stop:type_name -> jobtracker.state.v1.Stop
+	50, // 45: jobtracker.state.v1.Attempt.end:type_name -> jobtracker.state.v1.AttemptEnd
+	15, // 46: jobtracker.state.v1.Row.attempt:type_name -> jobtracker.state.v1.Attempt
+	46, // 47: jobtracker.state.v1.Row.others:type_name -> jobtracker.v1.ResultSummary
+	51, // 48: jobtracker.state.v1.Stop.outcome:type_name -> jobtracker.v1.Attempt.Outcome
+	52, // 49: jobtracker.state.v1.Node.info:type_name -> jobtracker.state.v1.NodeInfo
+	1,  // 50: jobtracker.state.v1.Node.state:type_name -> jobtracker.state.v1.Node.State
+	22, // 51: jobtracker.state.v1.Node.drain:type_name -> jobtracker.state.v1.Drain
+	23, // 52: jobtracker.state.v1.Node.suspicion:type_name -> jobtracker.state.v1.Suspicion
+	19, // 53: jobtracker.state.v1.Node.user_quarantines:type_name -> jobtracker.state.v1.UserQuarantine
+	34, // 54: jobtracker.state.v1.Suspicion.failures:type_name -> jobtracker.state.v1.Suspicion.Failure
+	35, // 55: jobtracker.state.v1.File.holds:type_name -> jobtracker.state.v1.File.Hold
+	53, // 56: jobtracker.state.v1.Event.type:type_name -> jobtracker.v1.Event.Type
+	42, // 57: jobtracker.state.v1.Event.state:type_name -> jobtracker.v1.Job.State
+	43, // 58: jobtracker.state.v1.Event.priority:type_name -> jobtracker.v1.Priority
+	28, // 59: jobtracker.state.v1.Delivery.event:type_name -> jobtracker.state.v1.Event
+	60, // [60:60] is the sub-list for method output_type
+	60, // [60:60] is the sub-list for method input_type
+	60, // [60:60] is the sub-list for extension type_name
+	60, // [60:60] is the sub-list for extension extendee
+	0,  // [0:60] is the sub-list for field type_name
 }
 
 func init() { file_jobtracker_state_v1_record_proto_init() }
@@ -3821,6 +4015,7 @@ func file_jobtracker_state_v1_record_proto_init() {
 	}
 	file_jobtracker_state_v1_access_proto_init()
 	file_jobtracker_state_v1_report_proto_init()
+	file_jobtracker_state_v1_store_proto_init()
 	file_jobtracker_state_v1_record_proto_msgTypes[0].OneofWrappers = []any{
 		(*Record_Meta)(nil),
 		(*Record_Queues)(nil),
@@ -3838,21 +4033,23 @@ func file_jobtracker_state_v1_record_proto_init() {
 		(*Record_Account)(nil),
 		(*Record_Streak)(nil),
 		(*Record_Tally)(nil),
+		(*Record_Segment)(nil),
+		(*Record_Row)(nil),
 	}
 	file_jobtracker_state_v1_record_proto_msgTypes[6].OneofWrappers = []any{}
-	file_jobtracker_state_v1_record_proto_msgTypes[30].OneofWrappers = []any{
+	file_jobtracker_state_v1_record_proto_msgTypes[31].OneofWrappers = []any{
 		(*Master_Notice_Granted)(nil),
 		(*Master_Notice_Ended)(nil),
 		(*Master_Notice_LostNode)(nil),
 	}
-	file_jobtracker_state_v1_record_proto_msgTypes[32].OneofWrappers = []any{}
+	file_jobtracker_state_v1_record_proto_msgTypes[33].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_jobtracker_state_v1_record_proto_rawDesc), len(file_jobtracker_state_v1_record_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   33,
+			NumMessages:   34,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

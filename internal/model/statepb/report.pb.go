@@ -170,7 +170,9 @@ type AttemptEnd struct {
 	// The name of the account that it ran as.
 	Account string `protobuf:"bytes,200,opt,name=account,proto3" json:"account,omitempty"`
 	// How many bytes it wrote to stdout and to stderr, so that a short log is known to be short. Empty if unknown.
-	LogBytes      []int64 `protobuf:"varint,210,rep,packed,name=log_bytes,json=logBytes,proto3" json:"log_bytes,omitempty"`
+	LogBytes []int64 `protobuf:"varint,210,rep,packed,name=log_bytes,json=logBytes,proto3" json:"log_bytes,omitempty"`
+	// Set for a success whose node has looked for results.
+	Results       *ResultsFound `protobuf:"bytes,220,opt,name=results,proto3" json:"results,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -324,6 +326,76 @@ func (x *AttemptEnd) GetLogBytes() []int64 {
 	return nil
 }
 
+func (x *AttemptEnd) GetResults() *ResultsFound {
+	if x != nil {
+		return x.Results
+	}
+	return nil
+}
+
+// ResultsFound counts the files that an attempt has left.
+type ResultsFound struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Those that its job declares. They are in the store already.
+	Outputs     int64 `protobuf:"varint,1,opt,name=outputs,proto3" json:"outputs,omitempty"`
+	OutputBytes int64 `protobuf:"varint,2,opt,name=output_bytes,json=outputBytes,proto3" json:"output_bytes,omitempty"`
+	// The rest, whose listing follows.
+	Others        int64 `protobuf:"varint,3,opt,name=others,proto3" json:"others,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResultsFound) Reset() {
+	*x = ResultsFound{}
+	mi := &file_jobtracker_state_v1_report_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResultsFound) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResultsFound) ProtoMessage() {}
+
+func (x *ResultsFound) ProtoReflect() protoreflect.Message {
+	mi := &file_jobtracker_state_v1_report_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResultsFound.ProtoReflect.Descriptor instead.
+func (*ResultsFound) Descriptor() ([]byte, []int) {
+	return file_jobtracker_state_v1_report_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *ResultsFound) GetOutputs() int64 {
+	if x != nil {
+		return x.Outputs
+	}
+	return 0
+}
+
+func (x *ResultsFound) GetOutputBytes() int64 {
+	if x != nil {
+		return x.OutputBytes
+	}
+	return 0
+}
+
+func (x *ResultsFound) GetOthers() int64 {
+	if x != nil {
+		return x.Others
+	}
+	return 0
+}
+
 var File_jobtracker_state_v1_report_proto protoreflect.FileDescriptor
 
 const file_jobtracker_state_v1_report_proto_rawDesc = "" +
@@ -343,7 +415,7 @@ const file_jobtracker_state_v1_report_proto_rawDesc = "" +
 	"only_users\x18\xc9\x01 \x03(\tR\tonlyUsers\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xf3\x04\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xb1\x05\n" +
 	"\n" +
 	"AttemptEnd\x12\x1d\n" +
 	"\n" +
@@ -368,7 +440,12 @@ const file_jobtracker_state_v1_report_proto_rawDesc = "" +
 	"\x06result\x18\x0e \x01(\fR\x06result\x12(\n" +
 	"\x10next_stage_tasks\x18\x0f \x01(\x03R\x0enextStageTasks\x12\x19\n" +
 	"\aaccount\x18\xc8\x01 \x01(\tR\aaccount\x12\x1c\n" +
-	"\tlog_bytes\x18\xd2\x01 \x03(\x03R\blogBytesB/Z-example.com/jobtracker/internal/model/statepbb\x06proto3"
+	"\tlog_bytes\x18\xd2\x01 \x03(\x03R\blogBytes\x12<\n" +
+	"\aresults\x18\xdc\x01 \x01(\v2!.jobtracker.state.v1.ResultsFoundR\aresults\"c\n" +
+	"\fResultsFound\x12\x18\n" +
+	"\aoutputs\x18\x01 \x01(\x03R\aoutputs\x12!\n" +
+	"\foutput_bytes\x18\x02 \x01(\x03R\voutputBytes\x12\x16\n" +
+	"\x06others\x18\x03 \x01(\x03R\x06othersB/Z-example.com/jobtracker/internal/model/statepbb\x06proto3"
 
 var (
 	file_jobtracker_state_v1_report_proto_rawDescOnce sync.Once
@@ -382,25 +459,27 @@ func file_jobtracker_state_v1_report_proto_rawDescGZIP() []byte {
 	return file_jobtracker_state_v1_report_proto_rawDescData
 }
 
-var file_jobtracker_state_v1_report_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
+var file_jobtracker_state_v1_report_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
 var file_jobtracker_state_v1_report_proto_goTypes = []any{
 	(*NodeInfo)(nil),         // 0: jobtracker.state.v1.NodeInfo
 	(*AttemptEnd)(nil),       // 1: jobtracker.state.v1.AttemptEnd
-	nil,                      // 2: jobtracker.state.v1.NodeInfo.LabelsEntry
-	(*api.Resources)(nil),    // 3: jobtracker.v1.Resources
-	(api.Attempt_Outcome)(0), // 4: jobtracker.v1.Attempt.Outcome
-	(*api.Counter)(nil),      // 5: jobtracker.v1.Counter
+	(*ResultsFound)(nil),     // 2: jobtracker.state.v1.ResultsFound
+	nil,                      // 3: jobtracker.state.v1.NodeInfo.LabelsEntry
+	(*api.Resources)(nil),    // 4: jobtracker.v1.Resources
+	(api.Attempt_Outcome)(0), // 5: jobtracker.v1.Attempt.Outcome
+	(*api.Counter)(nil),      // 6: jobtracker.v1.Counter
 }
 var file_jobtracker_state_v1_report_proto_depIdxs = []int32{
-	3, // 0: jobtracker.state.v1.NodeInfo.capacity:type_name -> jobtracker.v1.Resources
-	2, // 1: jobtracker.state.v1.NodeInfo.labels:type_name -> jobtracker.state.v1.NodeInfo.LabelsEntry
-	4, // 2: jobtracker.state.v1.AttemptEnd.outcome:type_name -> jobtracker.v1.Attempt.Outcome
-	5, // 3: jobtracker.state.v1.AttemptEnd.counters:type_name -> jobtracker.v1.Counter
-	4, // [4:4] is the sub-list for method output_type
-	4, // [4:4] is the sub-list for method input_type
-	4, // [4:4] is the sub-list for extension type_name
-	4, // [4:4] is the sub-list for extension extendee
-	0, // [0:4] is the sub-list for field type_name
+	4, // 0: jobtracker.state.v1.NodeInfo.capacity:type_name -> jobtracker.v1.Resources
+	3, // 1: jobtracker.state.v1.NodeInfo.labels:type_name -> jobtracker.state.v1.NodeInfo.LabelsEntry
+	5, // 2: jobtracker.state.v1.AttemptEnd.outcome:type_name -> jobtracker.v1.Attempt.Outcome
+	6, // 3: jobtracker.state.v1.AttemptEnd.counters:type_name -> jobtracker.v1.Counter
+	2, // 4: jobtracker.state.v1.AttemptEnd.results:type_name -> jobtracker.state.v1.ResultsFound
+	5, // [5:5] is the sub-list for method output_type
+	5, // [5:5] is the sub-list for method input_type
+	5, // [5:5] is the sub-list for extension type_name
+	5, // [5:5] is the sub-list for extension extendee
+	0, // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_jobtracker_state_v1_report_proto_init() }
@@ -414,7 +493,7 @@ func file_jobtracker_state_v1_report_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_jobtracker_state_v1_report_proto_rawDesc), len(file_jobtracker_state_v1_report_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   3,
+			NumMessages:   4,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

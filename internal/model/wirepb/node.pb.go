@@ -444,7 +444,9 @@ type JobInfo struct {
 	SubmitMicros int64 `protobuf:"varint,31,opt,name=submit_micros,json=submitMicros,proto3" json:"submit_micros,omitempty"`
 	// What the cluster has assigned to the user, for a node where they have no account.
 	// It is 0 under --insecure, and for a job that was submitted at cluster version 1.
-	Uid           uint32 `protobuf:"varint,200,opt,name=uid,proto3" json:"uid,omitempty"`
+	Uid uint32 `protobuf:"varint,200,opt,name=uid,proto3" json:"uid,omitempty"`
+	// The cluster has a store, which wants its logs and results.
+	Stored        bool `protobuf:"varint,201,opt,name=stored,proto3" json:"stored,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -526,6 +528,13 @@ func (x *JobInfo) GetUid() uint32 {
 		return x.Uid
 	}
 	return 0
+}
+
+func (x *JobInfo) GetStored() bool {
+	if x != nil {
+		return x.Stored
+	}
+	return false
 }
 
 type Start struct {
@@ -1048,7 +1057,7 @@ const file_jobtracker_wire_v1_node_proto_rawDesc = "" +
 	"\x10released_job_ids\x18\n" +
 	" \x03(\tR\x0ereleasedJobIds\x12\x12\n" +
 	"\x04pace\x18\v \x01(\x05R\x04pace\x12\x16\n" +
-	"\x06secret\x18\f \x01(\fR\x06secret\"\xbf\x01\n" +
+	"\x06secret\x18\f \x01(\fR\x06secret\"\xd8\x01\n" +
 	"\aJobInfo\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04user\x18\x02 \x01(\tR\x04user\x12\x14\n" +
@@ -1056,7 +1065,8 @@ const file_jobtracker_wire_v1_node_proto_rawDesc = "" +
 	"\x04spec\x18\x04 \x01(\v2\x16.jobtracker.v1.JobSpecR\x04spec\x12\x16\n" +
 	"\x06ticket\x18\x1e \x01(\tR\x06ticket\x12#\n" +
 	"\rsubmit_micros\x18\x1f \x01(\x03R\fsubmitMicros\x12\x11\n" +
-	"\x03uid\x18\xc8\x01 \x01(\rR\x03uid\"\xce\x02\n" +
+	"\x03uid\x18\xc8\x01 \x01(\rR\x03uid\x12\x17\n" +
+	"\x06stored\x18\xc9\x01 \x01(\bR\x06stored\"\xce\x02\n" +
 	"\x05Start\x12\x1d\n" +
 	"\n" +
 	"attempt_id\x18\x01 \x01(\tR\tattemptId\x12\x15\n" +

@@ -29,7 +29,7 @@ func (t *Table) ShrinkCaches(ctx context.Context, bytes int64) {
 // Claims implements space.Occupant.
 func (t *Table) Claims(ctx context.Context, s *space.Survey) []space.Claim {
 	claims := t.tempClaims(s) // first, so that attemptClaims does not count the same files
-	claims = slices.Concat(claims, t.attemptClaims(ctx, s), t.outputClaims(s), t.yarnClaims(s))
+	claims = slices.Concat(claims, t.attemptClaims(ctx, s), t.outputClaims(s), t.unsentClaims(s), t.yarnClaims(s))
 	for _, folder := range t.Preparer.Cleaner.Failed() {
 		if s.Covers(folder.Path) {
 			claims = append(claims, space.Claim{User: folder.User, Taken: folder.Taken, Cheap: true, GiveUp: func() { t.Preparer.Cleaner.Remove(folder.Path) }})

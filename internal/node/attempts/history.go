@@ -1,6 +1,8 @@
 package attempts
 
 import (
+	"fmt"
+	"maps"
 	"sync"
 	"time"
 
@@ -11,12 +13,17 @@ import (
 // logOverhead is what an attempt's logs take beyond their bytes: a folder and a file, and the rest of a block of each.
 var logOverhead = share.Amount{Items: 2, Bytes: 4 << 10}
 
+// uploadGrace is how long a limit waits for what the store has yet to get.
+const uploadGrace = time.Minute
+
 // history holds the retired attempts whose logs the node has. Room is taken from the user who has most.
 type history struct {
 	cfg Config
 
 	mu   sync.Mutex
 	byID map[string]*retired
+	// owed has the records of those of which the store has yet to get something.
+	owed map[string]record
 	// byUser has each user's attempts, oldest first.
 	byUser map[string][]*retired
 	usage  share.Usage
@@ -32,7 +39,7 @@ type retired struct {
 }
 
 func newHistory(cfg Config) *history {
-	return &history{cfg: cfg, byID: map[string]*retired{}, byUser: map[string][]*retired{}}
+	return &history{cfg: cfg, byID: map[string]*retired{}, owed: map[string]record{}, byUser: map[string][]*retired{}}
 }
 
 func (h *history) get(id string) *retired {
@@ -55,6 +62,33 @@ func (h *history) restore(id string, r record) {
 		h.byID[id] = &retired{id: id, user: r.User, at: r.RetiredAt, logBytes: r.LogBytes, logs: r.Logs, ended: r.Ended}
 		h.byUser[r.User] = append(h.byUser[r.User], h.byID[id])
 		h.usage.Add(r.User, share.One(r.LogBytes))
+		h.noteDebt(id, r)
+	}
+}
+
+// noteDebt needs the lock.
+func (h *history) noteDebt(id string, r record) {
+	if r.OwesLogs || r.Results != nil {
+		h.owed[id] = r
+	} else {
+		delete(h.owed, id)
+	}
+}
+
+func (h *history) owing() map[string]record {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return maps.Clone(h.owed)
+}
+
+// change is for the record of an attempt that owes the store something. Any other stays as it is.
+func (h *history) change(id string, change func(*record)) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if r, owes := h.owed[id]; owes {
+		change(&r)
+		h.noteDebt(id, r)
+		h.cfg.Store.put(id, &r)
 	}
 }
 
@@ -64,17 +98,24 @@ func (h *history) trim() {
 	defer h.mu.Unlock()
 	now := h.cfg.Store.uptime()
 	for user := range h.byUser {
-		for len(h.byUser[user]) > 0 && now-h.byUser[user][0].at > h.cfg.LogAge {
+		for len(h.byUser[user]) > 0 && now-h.byUser[user][0].at > h.cfg.LogAge && !h.mustWait(user, now) {
 			h.dropOldest(user)
 		}
 	}
 	for {
 		user, over := h.usage.MustGiveUp(h.cfg.LogLimit)
-		if !over {
+		if !over || h.mustWait(user, now) {
 			return
 		}
 		h.dropOldest(user)
 	}
+}
+
+// mustWait reports whether a user's oldest attempt is still on its way to the store. It needs the lock.
+func (h *history) mustWait(user string, now time.Duration) bool {
+	oldest := h.byUser[user][0]
+	_, owes := h.owed[oldest.id]
+	return owes && now-oldest.at < uploadGrace
 }
 
 // dropOldest needs the lock.
@@ -87,6 +128,14 @@ func (h *history) dropOldest(user string) {
 	delete(h.byID, oldest.id)
 	h.usage.Release(user, share.One(oldest.logBytes))
 	h.cfg.Store.put(oldest.id, nil)
+	if r, owes := h.owed[oldest.id]; owes {
+		delete(h.owed, oldest.id)
+		h.cfg.Uploader.DropLogs(oldest.id)
+		if r.Results != nil {
+			h.cfg.Uploader.AbandonOthers(oldest.id, fmt.Sprintf("node %s had to drop them before they had reached the store", h.cfg.Node.Name))
+			h.cfg.Preparer.Cleaner.Remove(workOf(h.cfg.Preparer.Folders, oldest.id)...)
+		}
+	}
 	if oldest.logBytes > 0 {
 		h.cfg.Preparer.Cleaner.Remove(h.cfg.Preparer.Folders.Logs(oldest.id))
 	}

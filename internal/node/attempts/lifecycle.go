@@ -14,6 +14,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/executor"
+	"example.com/jobtracker/internal/executor/results"
 	"example.com/jobtracker/internal/model/describe"
 	"example.com/jobtracker/internal/model/statepb"
 	"example.com/jobtracker/internal/model/wirepb"
@@ -23,7 +24,7 @@ import (
 
 // The way of an attempt, in the order of this file:
 //
-//	Obey → accept → admit → launch → (the supervisor runs it) → takeEvent → exited → conclude → (the leader commits it) → retire
+//	Obey → accept → admit → launch → (the supervisor runs it) → takeEvent → exited → (keepResults) → conclude → (the leader commits it) → retire
 
 // briefAttempt is the age up to which the report of an attempt may wait for others.
 const briefAttempt = 30 * time.Millisecond
@@ -129,12 +130,18 @@ func (t *Table) admit() {
 func (t *Table) launch(ctx context.Context, a *attempt) {
 	defer a.cancel()
 	process, ranAs, err := t.Preparer.Prepare(ctx, a.order)
+	stored := a.order.Job.Stored
+	var rule *results.Rule
+	if err == nil && stored {
+		rule = results.RuleFor(a.order.Job.Spec, process.Account)
+		err = rule.NoteShipped(t.folders.Work(a.id))
+	}
 	if executor.IsNodeFault(err) {
 		t.Health.CheckDiskSoon()
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	a.order, a.record.RanAs = prepare.Order{}, ranAs
+	a.order, a.record.RanAs, a.record.Results = prepare.Order{}, ranAs, rule
 	switch {
 	case a.record.FilledDisk != "":
 		t.failToStart(a, errors.New(a.record.FilledDisk))
@@ -147,6 +154,8 @@ func (t *Table) launch(ctx context.Context, a *attempt) {
 	case t.supervisor == nil:
 		t.failToStart(a, executor.Fault(errors.New("the node has no supervisor to run it")))
 	default:
+		a.record.OwesLogs = stored
+		t.followLogs(a.id, a.record)
 		process.Note, _ = json.Marshal(a.record) // it holds only plain values
 		a.phase = running
 		t.supervisor.Start(process) // goes on in executor/attempt_linux.go
@@ -186,6 +195,7 @@ func (t *Table) exited(a *attempt, exit executor.Exit) {
 	if stdout.Written+stderr.Written > 0 {
 		a.record.LogBytes = max(a.record.LogBytes, 1) // there is a folder to remove, even if the disk took nothing
 	}
+	t.endLogs(a)
 	if a.record.FilledDisk != "" && exit.Outcome == api.Attempt_KILLED {
 		exit.Outcome, exit.Signal, exit.ExitCode, exit.Diagnostics = api.Attempt_SIGNAL, int(syscall.SIGKILL), 128+int(syscall.SIGKILL), a.record.FilledDisk
 	}
@@ -195,6 +205,11 @@ func (t *Table) exited(a *attempt, exit executor.Exit) {
 	// By its exit alone, since after a crash this may be a winner whose report has been cleared away.
 	if a.record.KeepsOutput && a.record.Streaming && exit.Outcome == api.Attempt_SUCCEEDED && !a.writtenOff {
 		t.keepOutput(a.id)
+	}
+	if rule := a.record.Results; rule != nil && exit.Outcome == api.Attempt_SUCCEEDED && !a.writtenOff {
+		a.phase = exited
+		t.explaining.Go(func() { t.keepResults(a, rule, exit) })
+		return
 	}
 	if !a.record.YARN && !a.record.Streaming && !complainsOfSpace(&exit) {
 		t.conclude(a, endOf(a.id, exit))
@@ -240,16 +255,27 @@ func (t *Table) mayWaitFor(a *attempt) time.Duration {
 	return 0
 }
 
-// retire leaves nothing of an attempt but its logs, and its output if that is kept.
+// retire leaves nothing of an attempt but its logs, its output if that is kept, and the files that the store has yet to get.
 func (t *Table) retire(a *attempt) {
 	delete(t.attempts, a.id)
-	left := record{User: a.record.User, LogBytes: a.record.LogBytes, Logs: a.record.Logs}
+	left := record{User: a.record.User, LogBytes: a.record.LogBytes, Logs: a.record.Logs, OwesLogs: a.record.OwesLogs, LogsStored: a.record.LogsStored}
+	if a.end.Results.GetOthers() > 0 {
+		left.Results = a.record.Results
+	}
 	if a.record.YARN {
 		left.Ended = ending{a.end.Outcome, a.end.ExitCode}
 	}
 	t.history.add(a.id, left)
 	t.history.trim()
 	t.forgettable = append(t.forgettable, a.id)
+	if left.Results != nil {
+		t.Preparer.Cleaner.Remove(t.folders.Temp(a.id))
+		t.sendOthers(a.id, left, a.found)
+		return
+	}
+	if a.record.Results != nil && a.record.Results.HasFiles {
+		t.Preparer.Cleaner.Remove(results.ShippedList(t.folders.Work(a.id)))
+	}
 	t.Preparer.Cleaner.Finished(a.id, a.record.User, describe.OwnFailure(a.end.Outcome) && a.record.FilledDisk == "")
 	if a.record.Streaming && !t.kept[a.jobID][a.id] {
 		t.Preparer.Cleaner.Remove(t.folders.Kept(a.id))
@@ -284,6 +310,8 @@ func (t *Table) stop(id string, grace time.Duration) {
 		if t.supervisor != nil {
 			t.supervisor.Stop(id, grace)
 		}
+	case storing:
+		t.stopStoring(a)
 	}
 }
 

@@ -88,7 +88,7 @@ func (e *logEnds) finish(last *api.ReadLogResponse, stream api.LogStream) {
 func (t *Table) logState(id string) (ends *logEnds, news <-chan struct{}) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if a := t.attempts[id]; a != nil && a.phase == ended {
+	if a := t.attempts[id]; a != nil && (a.phase == storing || a.phase == ended) {
 		return new(a.record.Logs), nil
 	} else if a != nil {
 		return nil, a.news.Next()

@@ -25,7 +25,9 @@ import (
 	"example.com/jobtracker/internal/daemon/boltfile"
 	"example.com/jobtracker/internal/daemon/datadir"
 	"example.com/jobtracker/internal/executor"
+	"example.com/jobtracker/internal/executor/results"
 	"example.com/jobtracker/internal/node/prepare"
+	"example.com/jobtracker/internal/node/upload"
 )
 
 const (
@@ -77,6 +79,11 @@ type record struct {
 	// FilledDisk says why the node has stopped it, if it has.
 	FilledDisk string  `json:",omitempty"`
 	Logs       logEnds `json:",omitzero"`
+	// OwesLogs says that the store has yet to get some of its logs, which it has up to LogsStored.
+	OwesLogs   bool           `json:",omitempty"`
+	LogsStored upload.Cursors `json:",omitzero"`
+	// Results is set while the store may have yet to get some of its files.
+	Results *results.Rule `json:",omitempty"`
 	// End is its encoded report, until that is acknowledged.
 	End []byte `json:",omitempty"`
 	// Retired says that only its logs remain, since the uptime RetiredAt.

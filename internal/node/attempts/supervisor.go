@@ -91,6 +91,7 @@ func (t *Table) adopt(client *executor.Client) (lost []*attempt) {
 			_ = json.Unmarshal(found.Note, &a.record) // with no note it is still adopted, and takes no room
 			t.attempts[a.id] = a
 			t.save(a)
+			t.followLogs(a.id, a.record)
 		}
 		switch {
 		case a.phase != running:
@@ -156,8 +157,9 @@ func (t *Table) TidyFolders() error {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	owing := t.history.owing()
 	for _, entry := range work {
-		if id, _, _ := strings.Cut(entry.Name(), "."); t.attempts[id] == nil {
+		if id, _, _ := strings.Cut(entry.Name(), "."); t.attempts[id] == nil && owing[id].Results == nil {
 			t.Preparer.Cleaner.Remove(t.folders.Work(entry.Name()))
 		}
 	}

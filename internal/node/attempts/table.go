@@ -20,12 +20,14 @@ import (
 	"example.com/jobtracker/internal/base/loop"
 	"example.com/jobtracker/internal/base/share"
 	"example.com/jobtracker/internal/executor"
+	"example.com/jobtracker/internal/executor/results"
 	"example.com/jobtracker/internal/model/resource"
 	"example.com/jobtracker/internal/model/statepb"
 	"example.com/jobtracker/internal/model/wirepb"
 	"example.com/jobtracker/internal/node/folders"
 	"example.com/jobtracker/internal/node/health"
 	"example.com/jobtracker/internal/node/prepare"
+	"example.com/jobtracker/internal/node/upload"
 )
 
 // handOverWait is how long, at a stop, attempts whose files are on their way get to start.
@@ -39,6 +41,7 @@ type Config struct {
 	Store    *Store
 	Health   *health.Health
 	Preparer *prepare.Preparer
+	Uploader *upload.Uploader
 	// Enforcement is the one asked for, or "" for the best.
 	Enforcement string
 	// These bound the logs of all ended attempts.
@@ -80,6 +83,7 @@ const (
 	preparing                   // its folder and files
 	running                     // under the supervisor
 	exited                      // its report is being made
+	storing                     // its outputs are on their way to the store
 	ended                       // until the report is acknowledged
 )
 
@@ -99,15 +103,19 @@ type attempt struct {
 	stopGrace *time.Duration // set once a stop is ordered
 	// writtenOff says that the leader wants no report, and has given its room to others.
 	writtenOff bool
-	progress   *wirepb.Progress
-	end        *statepb.AttemptEnd
+	// found is its results, once this incarnation has looked, and exit is set while those are stored.
+	found *results.Found
+	exit  *executor.Exit
+
+	progress *wirepb.Progress
+	end      *statepb.AttemptEnd
 	// news is notified for those who wait on its logs.
 	news loop.Signal
 }
 
 func (a *attempt) mayHaveProcesses() bool { return a.phase == preparing || a.phase == running }
 
-// New takes up the attempts in the state file. The caller then calls Attach and TidyFolders, and runs
+// New takes up the attempts in the state file. The caller then calls ResumeUploads, Attach and TidyFolders, and runs
 // FollowSupervisor and KeepSaving. At a stop it calls Drain, ends those two, and calls Close.
 func New(cfg Config) *Table {
 	t := &Table{Config: cfg, folders: cfg.Preparer.Folders, history: newHistory(cfg), attempts: map[string]*attempt{}, kept: map[string]map[string]bool{}}
@@ -139,6 +147,7 @@ func (t *Table) Drain() {
 func (t *Table) Close() {
 	t.explaining.Wait()
 	t.endLife()
+	t.Uploader.Close()
 }
 
 // IsStopping reports whether the node takes no more attempts.
@@ -175,7 +184,7 @@ func (t *Table) Stats() Stats {
 		Used: resource.Amount{MilliCPU: used.MilliCPUs, Memory: used.MemoryBytes, GPUs: int64(len(used.GPUs))}}
 	for _, a := range t.attempts {
 		switch a.phase {
-		case running:
+		case running, storing:
 			stats.Running++
 		case queued, awaitingMaster, preparing:
 			stats.Starting++

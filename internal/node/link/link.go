@@ -1,24 +1,29 @@
-// Package link is a node's way to the servers. It finds the leader, keeps one stream to it, and fetches jobs' files.
+// Package link is a node's way to the servers. It finds the leader, keeps one stream to it, and carries files to and from the store.
 // What is said on the stream is for package attempts to decide.
 package link
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io"
 	"log/slog"
 	"net/http"
+	"net/url"
 	"os"
+	"strings"
 	"sync/atomic"
 	"time"
 
 	"connectrpc.com/connect"
+	"google.golang.org/protobuf/proto"
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/base/loop"
 	"example.com/jobtracker/internal/base/serverlist"
 	"example.com/jobtracker/internal/daemon/transport"
 	"example.com/jobtracker/internal/model/api/apiconnect"
+	"example.com/jobtracker/internal/model/wirepb"
 	"example.com/jobtracker/internal/model/wirepb/wirepbconnect"
 	"example.com/jobtracker/internal/node/filecache"
 	"example.com/jobtracker/internal/node/health"
@@ -95,6 +100,10 @@ func (l *Link) LeaderChanged(address string) {
 // WithLeader makes a call to the leader, once there is one. The call is cancelled if the session ends,
 // so that a leader that hangs holds it no longer than it holds the node.
 func (l *Link) WithLeader(ctx context.Context, call func(context.Context, wirepbconnect.LedgerServiceClient) error) error {
+	return l.withConnection(ctx, func(ctx context.Context, c *connection) error { return call(ctx, c.leaderClient) })
+}
+
+func (l *Link) withConnection(ctx context.Context, call func(context.Context, *connection) error) error {
 	c := l.connection.Load()
 	for c.address == "" {
 		select {
@@ -107,7 +116,37 @@ func (l *Link) WithLeader(ctx context.Context, call func(context.Context, wirepb
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(c.replaced, cancel)()
-	return call(ctx, c.leaderClient)
+	return call(ctx, c)
+}
+
+// Upload is the way to the store; see upload.Send.
+func (l *Link) Upload(ctx context.Context, user string, logs bool, upload *wirepb.Upload) (*wirepb.UploadResponse, error) {
+	body, err := proto.Marshal(upload)
+	if err != nil {
+		return nil, err
+	}
+	query, response := url.Values{"user": {user}}, &wirepb.UploadResponse{}
+	if logs {
+		query.Set("logs", "")
+	}
+	return response, l.withConnection(ctx, func(ctx context.Context, c *connection) error {
+		request, err := http.NewRequestWithContext(ctx, http.MethodPost, l.port.URL(c.address)+wirepb.UploadPath+"?"+query.Encode(), bytes.NewReader(body))
+		if err != nil {
+			return err
+		}
+		answer, err := l.port.BulkClient().Do(request)
+		if err != nil {
+			return err
+		}
+		defer answer.Body.Close()
+		said, err := io.ReadAll(io.LimitReader(answer.Body, wirepb.MaxUploadBytes))
+		if err != nil {
+			return err
+		} else if answer.StatusCode != http.StatusOK {
+			return errors.New(strings.TrimSpace(string(said)))
+		}
+		return proto.Unmarshal(said, response)
+	})
 }
 
 // AwaitLeader returns when a leader has taken the node, when ctx ends, or after a time.

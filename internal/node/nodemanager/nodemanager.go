@@ -40,12 +40,15 @@ import (
 	"example.com/jobtracker/internal/node/mrtask"
 	"example.com/jobtracker/internal/node/prepare"
 	"example.com/jobtracker/internal/node/space"
+	"example.com/jobtracker/internal/node/upload"
 	"example.com/jobtracker/membership"
 )
 
 const (
 	// At a stop, the leader gets leaveWait to commit the last reports, and again to commit the leave.
 	leaveWait = time.Second
+	// flushWait comes before that, for a machine that is about to be destroyed. What it does not cover waits for the next start.
+	flushWait = 5 * time.Second
 	// gossipInterval is how often gossip is given the host's usage and the node's health. It decides what to announce.
 	gossipInterval = 500 * time.Millisecond
 	// newEpochInterval is how often a node with no leader asks whether its cluster has been replaced.
@@ -181,6 +184,7 @@ func (m *manager) build(ctx context.Context, store *attempts.Store) (err error) 
 		return fmt.Errorf("cannot use the file cache: %w", err)
 	}
 	m.attempts = attempts.New(attempts.Config{Node: m.info, Log: m.log, Store: store, Health: m.health, Preparer: p, Enforcement: cfg.Enforcement,
+		Uploader: upload.New(m.link.Upload, cfg.LogBytes),
 		LogLimit: share.Amount{Items: int64(cfg.LogCount), Bytes: cfg.TotalLogBytes}, LogAge: cfg.LogAge})
 
 	// YARN's protocol comes last, since it both calls the attempts and is called by them.
@@ -203,6 +207,7 @@ func (m *manager) run(ctx context.Context, moved bool) error {
 	}
 	defer socket.Close()
 	defer m.attempts.Close()
+	m.attempts.ResumeUploads()
 	supervisor, err := m.attempts.Attach(ctx)
 	if err != nil {
 		return err
@@ -281,6 +286,9 @@ func (m *manager) work(ctx context.Context, moved bool) (err error) {
 			defer func() { stopGossip(left) }()
 			err = m.awaitNewEpoch(ctx)
 		}
+	}
+	if m.link.Leader() != "" {
+		m.attempts.FlushUploads(flushWait)
 	}
 	left = m.attempts.LeaveIfIdle(leaveWait)
 	if left {

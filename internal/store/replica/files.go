@@ -1,11 +1,10 @@
-// Package staging keeps the files of jobs on a server's disk, and copies them
-// between servers.
+// Package replica keeps one server's copies of the store's files, and copies them between servers. Files never
+// change, and are named by their digests: staged files and sealed segments. Growing has the segments that are open.
 //
-// It holds no opinion on which files should exist: the caller passes that from
-// replicated state. A file is never visible before it is whole, matches its
-// digest and is on the disk, and a copy that no longer matches is never served.
+// It holds no opinion on which should exist: the caller passes that from replicated state. A file that arrives whole
+// is not visible before it matches its digest and is on the disk, and Open gives none that no longer matches.
 // All methods are safe for concurrent use.
-package staging
+package replica
 
 import (
 	"cmp"
@@ -34,11 +33,17 @@ import (
 // MaxFileBytes is the size of the largest file that a store accepts.
 const MaxFileBytes = 16 << 30
 
-const tempPrefix = "incoming-"
+const (
+	tempPrefix = "incoming-"
+	// maxUnsyncedBytes takes a slow disk a twentieth of a second.
+	maxUnsyncedBytes = 4 << 20
+)
 
 var (
 	// ErrNotFound means that there is no sound copy here or, after a fetch, on any peer that answered.
-	ErrNotFound = errors.New("staged file not found")
+	ErrNotFound = errors.New("the store's file was not found")
+	// ErrLost comes with it if most of the other servers have said that they have none either.
+	ErrLost = errors.New("most servers do not have it")
 	// ErrMismatch means that content does not have the stated digest or size.
 	ErrMismatch = errors.New("content does not match")
 	// ErrInvalid means that a File's digest or size is malformed.
@@ -49,7 +54,7 @@ var (
 	ErrNoMajority = errors.New("the file did not reach a majority of servers")
 )
 
-// File names a staged file.
+// File names a staged file or a sealed segment.
 type File struct {
 	// Digest is the SHA-256 of the content, in lower-case hex.
 	Digest string
@@ -59,7 +64,8 @@ type File struct {
 	Size       int64
 }
 
-func (f File) name() string { return f.Digest + "-" + strconv.FormatUint(f.Generation, 10) }
+// Name is the same wherever the file lies.
+func (f File) Name() string { return f.Digest + "-" + strconv.FormatUint(f.Generation, 10) }
 
 func (f File) check() error {
 	if len(f.Digest) != 2*sha256.Size || strings.Trim(f.Digest, "0123456789abcdef") != "" {
@@ -71,12 +77,12 @@ func (f File) check() error {
 	return nil
 }
 
-// parseName leaves Size zero.
-func parseName(name string) (File, bool) {
+// ParseName undoes File.Name. It leaves Size zero.
+func ParseName(name string) (File, bool) {
 	digest, generation, _ := strings.Cut(name, "-")
 	n, err := strconv.ParseUint(generation, 10, 64)
 	f := File{Digest: digest, Generation: n}
-	return f, err == nil && f.check() == nil && f.name() == name
+	return f, err == nil && f.check() == nil && f.Name() == name
 }
 
 // Config describes a store.
@@ -91,8 +97,8 @@ type Config struct {
 	Logger   *slog.Logger
 }
 
-// Store is one server's staged files.
-type Store struct {
+// Files is one server's copies.
+type Files struct {
 	Config
 	// used counts the bytes of disk that the files take, whole and on their way.
 	used atomic.Int64
@@ -107,6 +113,8 @@ type Store struct {
 	mu sync.Mutex
 	// verified remembers when each file was last found to match its digest.
 	verified map[string]verification
+	// damaged holds the copies that do not. They stay until they are replaced, since most of a segment may still be of use.
+	damaged map[string]bool
 	// pins counts those for whom Reconcile deletes nothing.
 	pins atomic.Int32
 }
@@ -117,7 +125,7 @@ type verification struct{ modified, at time.Time }
 const reverifyAfter = time.Hour
 
 // New opens the store, and clears what a crash left unfinished.
-func New(cfg Config) (*Store, error) {
+func New(cfg Config) (*Files, error) {
 	if err := os.MkdirAll(cfg.Dir, 0o700); err != nil {
 		return nil, fmt.Errorf("cannot create the folder for staged files: %w", err)
 	}
@@ -131,14 +139,14 @@ func New(cfg Config) (*Store, error) {
 		return nil, fmt.Errorf("cannot use the folder for staged files: %w", err)
 	}
 	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
-	s := &Store{Config: cfg, verified: map[string]verification{}}
+	s := &Files{Config: cfg, verified: map[string]verification{}, damaged: map[string]bool{}}
 	s.used.Store(diskspace.Used(cfg.Dir))
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	return s, nil
 }
 
 // Close cancels the copies that continue in the background, and waits for them.
-func (s *Store) Close() error {
+func (s *Files) Close() error {
 	s.mu.Lock()
 	s.cancel()
 	s.mu.Unlock()
@@ -146,10 +154,10 @@ func (s *Store) Close() error {
 	return nil
 }
 
-func (s *Store) path(f File) string { return filepath.Join(s.Dir, f.name()) }
+func (s *Files) path(f File) string { return filepath.Join(s.Dir, f.Name()) }
 
 // Put stores content durably as f, or stores nothing.
-func (s *Store) Put(f File, content io.Reader) error {
+func (s *Files) Put(f File, content io.Reader) error {
 	if err := f.check(); err != nil {
 		return err
 	}
@@ -160,7 +168,7 @@ func (s *Store) Put(f File, content io.Reader) error {
 	return err
 }
 
-func (s *Store) put(f File, content io.Reader) error {
+func (s *Files) put(f File, content io.Reader) error {
 	if s.DiskHook != nil {
 		if err := s.DiskHook("stage"); err != nil {
 			return fmt.Errorf("cannot stage a file in %s: %w", s.Dir, err)
@@ -177,7 +185,7 @@ func (s *Store) put(f File, content io.Reader) error {
 	}
 	s.used.Add(f.Size)
 	defer s.used.Add(-f.Size)
-	if err := copyChecked(temp, content, f); err != nil {
+	if err := copyChecked(&syncingWriter{file: temp}, content, f); err != nil {
 		return err
 	}
 	info, err := temp.Stat()
@@ -188,13 +196,29 @@ func (s *Store) put(f File, content io.Reader) error {
 	replaced := s.blocksOf(f)
 	if err = os.Rename(temp.Name(), s.path(f)); err == nil {
 		s.used.Add(s.blocksOf(f) - replaced)
-		s.verified[f.name()] = verification{modified: info.ModTime(), at: time.Now()}
+		s.verified[f.Name()] = verification{modified: info.ModTime(), at: time.Now()}
+		delete(s.damaged, f.Name())
 	}
 	s.mu.Unlock()
 	if err = errors.Join(err, datadir.SyncDir(s.Dir)); err != nil {
 		return fmt.Errorf("cannot stage a file: %w", err)
 	}
 	return nil
+}
+
+// syncingWriter keeps little unwritten, since a sync of Raft's log can have to wait for all that is.
+type syncingWriter struct {
+	file     *os.File
+	unsynced int
+}
+
+func (w *syncingWriter) Write(data []byte) (int, error) {
+	n, err := w.file.Write(data)
+	w.unsynced += n
+	if err == nil && w.unsynced >= maxUnsyncedBytes {
+		w.unsynced, err = 0, w.file.Sync()
+	}
+	return n, err
 }
 
 // Check reads content, and returns ErrMismatch unless it is that of f.
@@ -216,119 +240,74 @@ func copyChecked(to io.Writer, content io.Reader, f File) error {
 	return nil
 }
 
-// Open returns this server's copy of f. It deletes one that is damaged, and
-// then returns ErrNotFound, as for one that is absent.
-func (s *Store) Open(f File) (*os.File, error) {
+// Open returns this server's copy of f, or ErrNotFound if that is absent or damaged.
+func (s *Files) Open(f File) (*os.File, error) {
 	if err := f.check(); err != nil {
 		return nil, err
 	}
 	file, err := os.Open(s.path(f))
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("%w: %s", ErrNotFound, f.name())
+		return nil, fmt.Errorf("%w: %s", ErrNotFound, f.Name())
 	}
 	if err != nil {
 		return nil, err
 	}
-	if err := s.verify(file, f); err != nil {
+	if err := s.verify(file, f, reverifyAfter); err != nil {
 		file.Close()
 		return nil, err
 	}
 	return file, nil
 }
 
-// verify checks a copy by its digest alone: a caller's wrong size is no reason to delete it.
-func (s *Store) verify(file *os.File, f File) error {
+// verify checks a copy by its digest alone: a caller's wrong size is no sign of damage.
+func (s *Files) verify(file *os.File, f File, maxAge time.Duration) error {
 	info, err := file.Stat()
 	if err != nil {
 		return err
 	}
 	s.mu.Lock()
-	last := s.verified[f.name()]
+	last, damaged := s.verified[f.Name()], s.damaged[f.Name()]
 	s.mu.Unlock()
-	if info.Size() == f.Size && last.modified.Equal(info.ModTime()) && time.Since(last.at) < reverifyAfter {
+	if damaged {
+		return fmt.Errorf("%w: %s is damaged", ErrNotFound, f.Name())
+	}
+	if info.Size() == f.Size && last.modified.Equal(info.ModTime()) && time.Since(last.at) < maxAge {
 		return nil
 	}
 	err = copyChecked(io.Discard, io.NewSectionReader(file, 0, info.Size()), File{Digest: f.Digest, Size: info.Size()})
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err != nil {
-		s.Logger.Warn("deleting a damaged staged file, to fetch it again", "file", file.Name(), "error", err)
+		s.Logger.Warn("a file of the store is damaged, and will be fetched again", "file", file.Name(), "error", err)
 		// Put may have replaced it meanwhile.
 		if current, err := os.Stat(file.Name()); err == nil && os.SameFile(info, current) {
-			s.removeLocked(f)
+			s.damaged[f.Name()] = true
 		}
-		return fmt.Errorf("%w: %s was damaged", ErrNotFound, f.name())
+		return fmt.Errorf("%w: %s is damaged", ErrNotFound, f.Name())
 	}
 	if info.Size() != f.Size {
 		return fmt.Errorf("%w: it has %d bytes, not the stated %d", ErrMismatch, info.Size(), f.Size)
 	}
-	s.verified[f.name()] = verification{modified: info.ModTime(), at: time.Now()}
+	s.verified[f.Name()] = verification{modified: info.ModTime(), at: time.Now()}
 	return nil
 }
 
-func (s *Store) removeLocked(f File) {
-	delete(s.verified, f.name())
+func (s *Files) removeLocked(f File) {
+	delete(s.verified, f.Name())
+	delete(s.damaged, f.Name())
 	blocks := s.blocksOf(f)
 	if err := os.Remove(s.path(f)); err == nil {
 		s.used.Add(-blocks)
 	} else if !errors.Is(err, fs.ErrNotExist) {
-		s.Logger.Warn("cannot delete a staged file", "error", err)
+		s.Logger.Warn("cannot delete a file of the store", "error", err)
 	}
 }
 
 // Has reports whether this server holds a sound copy of f.
-func (s *Store) Has(f File) bool {
+func (s *Files) Has(f File) bool {
 	file, err := s.Open(f)
 	if err == nil {
 		file.Close()
 	}
 	return err == nil
-}
-
-// Pin keeps Reconcile from deleting until release is called, so that the files of a view taken after it stay.
-func (s *Store) Pin() (release func()) {
-	s.pins.Add(1)
-	return func() { s.pins.Add(-1) }
-}
-
-// Reconcile makes the store match the state as of appliedIndex, in which exactly
-// the wanted files exist. It deletes the others, unless they were recorded
-// later, and fetches from peers those that it lacks. It returns nil if it now
-// holds every wanted file.
-func (s *Store) Reconcile(ctx context.Context, appliedIndex uint64, wanted []File, peers []string) error {
-	keep := make(map[string]bool, len(wanted))
-	for _, f := range wanted {
-		keep[f.name()] = true
-	}
-	entries, err := os.ReadDir(s.Dir)
-	if err != nil {
-		s.Logger.Warn("cannot list the staged files", "error", err)
-	}
-	for _, entry := range entries {
-		if f, ours := parseName(entry.Name()); ours && f.Generation <= appliedIndex && !keep[entry.Name()] {
-			s.mu.Lock()
-			if s.pins.Load() == 0 {
-				s.removeLocked(f)
-			}
-			s.mu.Unlock()
-		}
-	}
-	var firstErr error
-	lacking := 0
-	silent := map[string]bool{}
-	for _, f := range wanted {
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		file, err := s.openOrFetch(ctx, f, peers, silent)
-		if err != nil {
-			lacking, firstErr = lacking+1, cmp.Or(firstErr, err)
-			continue
-		}
-		file.Close()
-	}
-	if lacking > 0 {
-		return fmt.Errorf("%d of %d staged files are lacking: %w", lacking, len(wanted), firstErr)
-	}
-	return nil
 }

@@ -1,7 +1,6 @@
-package staging
+package replica
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -28,28 +27,18 @@ func transferTimeout(f File) time.Duration {
 }
 
 // Handler lets other servers PUT and GET files under PathPrefix. Only servers may reach it.
-func (s *Store) Handler() http.Handler {
+func (s *Files) Handler() http.Handler {
 	mux := http.NewServeMux()
 	route := func(method string, serve func(http.ResponseWriter, *http.Request, File) error) {
 		mux.HandleFunc(method+" "+PathPrefix+"{name}", func(w http.ResponseWriter, r *http.Request) {
-			f, named := parseName(r.PathValue("name"))
+			f, named := ParseName(r.PathValue("name"))
 			size, err := strconv.ParseInt(r.URL.Query().Get("size"), 10, 64)
 			f.Size = size
 			if !named || err != nil {
 				http.Error(w, "expected "+PathPrefix+"DIGEST-GENERATION?size=BYTES", http.StatusBadRequest)
 				return
 			}
-			switch err := serve(w, r, f); {
-			case err == nil:
-			case errors.Is(err, ErrNotFound):
-				http.Error(w, err.Error(), http.StatusNotFound)
-			case errors.Is(err, ErrMismatch), errors.Is(err, ErrInvalid):
-				http.Error(w, err.Error(), http.StatusBadRequest)
-			case errors.Is(err, ErrDiskFull):
-				http.Error(w, err.Error(), http.StatusInsufficientStorage)
-			default:
-				http.Error(w, err.Error(), http.StatusInternalServerError)
-			}
+			answer(w, serve(w, r, f))
 		})
 	}
 	route(http.MethodPut, func(w http.ResponseWriter, r *http.Request, f File) error {
@@ -69,35 +58,51 @@ func (s *Store) Handler() http.Handler {
 	return mux
 }
 
-var errUnreachable = errors.New("does not answer")
-
 // call makes one request about f, and passes a successful answer's body to read.
-func (s *Store) call(ctx context.Context, method, peer string, f File, body io.Reader, read func(io.Reader) error) error {
+func (s *Files) call(ctx context.Context, method, peer string, f File, body io.Reader, read func(io.Reader) error) error {
 	ctx, cancel := context.WithTimeout(ctx, transferTimeout(f))
 	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, method, fmt.Sprintf("%s%s%s?size=%d", s.Transport.URL(peer), PathPrefix, f.name(), f.Size), body)
+	answer, err := ask(ctx, s.Transport, request{method: method, peer: peer, path: f.url(), body: body})
 	if err != nil {
 		return err
 	}
-	response, err := s.Transport.Client().Do(request)
+	defer answer.Close()
+	return read(answer)
+}
+
+func (f File) url() string { return fmt.Sprintf("%s%s?size=%d", PathPrefix, f.Name(), f.Size) }
+
+// ReadAt fills data from a server's copy of f. This server's own is not checked, so the bytes need a checksum of their own.
+func (s *Files) ReadAt(ctx context.Context, server string, f File, data []byte, offset int64) error {
+	if server == s.Transport.Addr() {
+		return readAt(s.path(f), data, offset)
+	}
+	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
+	defer cancel()
+	span := fmt.Sprintf("bytes=%d-%d", offset, offset+int64(len(data))-1)
+	answer, err := ask(ctx, s.Transport, request{method: http.MethodGet, peer: server, path: f.url(), span: span})
 	if err != nil {
-		return fmt.Errorf("%s %w: %w", peer, errUnreachable, errors.Unwrap(err))
+		return err
 	}
-	defer response.Body.Close()
-	if response.StatusCode != http.StatusOK {
-		text, _ := io.ReadAll(io.LimitReader(response.Body, 512))
-		if response.StatusCode == http.StatusInsufficientStorage {
-			return fmt.Errorf("%w%s", ErrDiskFull, bytes.TrimPrefix(bytes.TrimSpace(text), []byte(ErrDiskFull.Error())))
-		}
-		return fmt.Errorf("%s answers: %s", peer, bytes.TrimSpace(text))
+	defer answer.Close()
+	_, err = io.ReadFull(answer, data)
+	return err
+}
+
+func readAt(path string, data []byte, offset int64) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
 	}
-	return read(response.Body)
+	defer file.Close()
+	_, err = file.ReadAt(data, offset)
+	return err
 }
 
 // Replicate copies this server's f to the voters, given by their advertised
 // addresses, this server's own among them if it is one. It returns once a
 // majority of them holds the file. The other copies continue in the background.
-func (s *Store) Replicate(ctx context.Context, f File, voters []string) error {
+func (s *Files) Replicate(ctx context.Context, f File, voters []string) error {
 	file, err := s.Open(f)
 	if err != nil {
 		return err
@@ -137,7 +142,7 @@ func (s *Store) Replicate(ctx context.Context, f File, voters []string) error {
 	return nil
 }
 
-func (s *Store) push(f File, peer string) error {
+func (s *Files) push(f File, peer string) error {
 	file, err := s.Open(f)
 	if err != nil {
 		return err
@@ -148,17 +153,17 @@ func (s *Store) push(f File, peer string) error {
 
 // OpenOrFetch returns this server's copy of f, first fetching it from one of the
 // peers if it is absent or damaged. peers may include this server's own address.
-func (s *Store) OpenOrFetch(ctx context.Context, f File, peers []string) (*os.File, error) {
+func (s *Files) OpenOrFetch(ctx context.Context, f File, peers []string) (*os.File, error) {
 	return s.openOrFetch(ctx, f, peers, map[string]bool{})
 }
 
 // openOrFetch skips the silent peers and adds to them, so that a dead one delays many files only once.
-func (s *Store) openOrFetch(ctx context.Context, f File, peers []string, silent map[string]bool) (*os.File, error) {
+func (s *Files) openOrFetch(ctx context.Context, f File, peers []string, silent map[string]bool) (*os.File, error) {
 	file, err := s.Open(f)
 	if !errors.Is(err, ErrNotFound) {
 		return file, err
 	}
-	release, err := s.fetching.Lock(ctx, f.name())
+	release, err := s.fetching.Lock(ctx, f.Name())
 	if err != nil {
 		return nil, err
 	}
@@ -167,7 +172,7 @@ func (s *Store) openOrFetch(ctx context.Context, f File, peers []string, silent 
 	if !errors.Is(err, ErrNotFound) {
 		return file, err
 	}
-	failures := []error{err}
+	failures, without := []error{err}, 0
 	for _, i := range rand.Perm(len(peers)) {
 		peer := peers[i]
 		if peer == s.Transport.Addr() || silent[peer] {
@@ -182,6 +187,12 @@ func (s *Store) openOrFetch(ctx context.Context, f File, peers []string, silent 
 		}
 		silent[peer] = errors.Is(err, errUnreachable)
 		failures = append(failures, err)
+		if errors.Is(err, ErrNotFound) {
+			without++
+		}
+	}
+	if allAnswered := without == len(failures)-1; 2*without >= len(peers) && (allAnswered || errors.Is(errors.Join(failures...), errUnreachable)) {
+		failures = append(failures, ErrLost)
 	}
 	return nil, errors.Join(failures...)
 }

@@ -1,4 +1,4 @@
-package staging
+package replica
 
 import (
 	"crypto/sha256"
@@ -40,7 +40,7 @@ func check(t *testing.T, err error) {
 }
 
 type server struct {
-	*Store
+	*Files
 	fault atomic.Pointer[func() error]
 	gets  atomic.Int64
 }
@@ -51,7 +51,7 @@ func start(t *testing.T, count int) (servers []*server, addresses []string) {
 	for range count {
 		s := &server{}
 		port := must(transport.Listen(transport.Config{Listen: "127.0.0.1:0"}))
-		s.Store = must(New(Config{Dir: t.TempDir(), Transport: port, Logger: slog.New(slog.DiscardHandler), DiskHook: func(string) error {
+		s.Files = must(New(Config{Dir: t.TempDir(), Transport: port, Logger: slog.New(slog.DiscardHandler), DiskHook: func(string) error {
 			if fault := s.fault.Load(); fault != nil {
 				return (*fault)()
 			}
@@ -181,22 +181,20 @@ func TestReplicateWithoutAMajoritySaysWhy(t *testing.T) {
 	check(t, servers[0].Replicate(t.Context(), f, addresses[:1]))
 }
 
-func TestReconcile(t *testing.T) {
+func TestWhatIsLackingIsFetchedFromWhoeverHasIt(t *testing.T) {
 	servers, addresses := start(t, 3)
 	s := servers[0]
-	kept, lacking := s.put(t, "kept", 1), servers[1].put(t, "lacking", 2)
-	s.put(t, "again", 10)
-	newer := s.put(t, "again", 11) // recorded after what this server has applied
-	servers[2].Transport.Close()
-	check(t, s.Reconcile(t.Context(), 10, []File{kept, lacking}, addresses))
-	if want := slices.Sorted(slices.Values([]string{kept.name(), lacking.name(), newer.name()})); !slices.Equal(s.names(), want) {
-		t.Errorf("it holds %q, want %q", s.names(), want)
+	kept, lacking, nowhere := s.put(t, "kept", 1), servers[1].put(t, "lacking", 2), fileOf("nowhere", 3)
+	if got := s.Lacking([]File{kept, nowhere, lacking}); !slices.Equal(got, []File{nowhere, lacking}) {
+		t.Fatalf("it lacks %v", got)
 	}
-
-	later := servers[1].put(t, "later", 4)
-	err := s.Reconcile(t.Context(), 11, []File{fileOf("nowhere", 3), later}, addresses)
-	if !errors.Is(err, ErrNotFound) || !strings.HasPrefix(err.Error(), "1 of 2") || !slices.Equal(s.names(), []string{later.name()}) {
+	err := s.FetchAll(t.Context(), []File{nowhere, lacking}, addresses, func(int) {})
+	if !errors.Is(err, ErrLost) || !strings.HasPrefix(err.Error(), "1 of") || !s.Has(lacking) {
 		t.Errorf("got %v, holding %q", err, s.names())
+	}
+	servers[2].Transport.Close()
+	if err := s.FetchAll(t.Context(), []File{nowhere}, addresses, func(int) {}); !errors.Is(err, ErrNotFound) || errors.Is(err, ErrLost) {
+		t.Errorf("while a server that may have it is down: %v", err)
 	}
 }
 
@@ -227,10 +225,10 @@ func TestHandlerRefusesMalformedNames(t *testing.T) {
 	servers, addresses := start(t, 1)
 	port, f := servers[0].Transport, servers[0].put(t, "content", 1)
 	for name, want := range map[string]int{
-		f.name() + "?size=7":        http.StatusOK,
+		f.Name() + "?size=7":        http.StatusOK,
 		f.Digest + "-2?size=7":      http.StatusNotFound,
-		f.name():                    http.StatusBadRequest,
-		f.name() + "?size=-1":       http.StatusBadRequest,
+		f.Name():                    http.StatusBadRequest,
+		f.Name() + "?size=-1":       http.StatusBadRequest,
 		"..%2Fidentity.json?size=7": http.StatusBadRequest,
 	} {
 		response, err := port.Client().Get(port.URL(addresses[0]) + PathPrefix + name)

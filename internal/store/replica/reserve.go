@@ -1,4 +1,4 @@
-package staging
+package replica
 
 import (
 	"fmt"
@@ -14,15 +14,12 @@ import (
 const smallFilePart = 1024
 
 // DiskUsed returns what the store takes of its disk.
-func (s *Store) DiskUsed() int64 { return s.used.Load() }
+func (s *Files) DiskUsed() int64 { return s.used.Load() }
 
 // setAside takes the blocks for a file before its bytes arrive, unless that would leave too little.
 // It looks again afterwards, so that files which arrive together cannot each count on the same room.
-func (s *Store) setAside(temp *os.File, f File) error {
-	var keep int64
-	if s.KeptFree != nil {
-		keep = s.KeptFree()
-	}
+func (s *Files) setAside(temp *os.File, f File) error {
+	keep := s.keptFree()
 	if f.Size <= keep/smallFilePart {
 		keep /= 2
 	}
@@ -38,17 +35,37 @@ func (s *Store) setAside(temp *os.File, f File) error {
 	return nil
 }
 
-func (s *Store) free() int64 {
+func (s *Files) keptFree() int64 {
+	if s.KeptFree == nil {
+		return 0
+	}
+	return s.KeptFree()
+}
+
+// CheckRoom returns ErrDiskFull unless a segment may grow by so many bytes. What is urgent may use half of
+// what is kept free, as small files do: it closes a segment, or takes the place of others.
+func (s *Files) CheckRoom(bytes int64, urgent bool) error {
+	keep := s.keptFree()
+	if urgent {
+		keep /= 2
+	}
+	if s.free()-bytes < keep {
+		return fmt.Errorf("%w: the server at %s has no more room beside Raft's reserve; have an operator free that disk", ErrDiskFull, s.Transport.Addr())
+	}
+	return nil
+}
+
+func (s *Files) free() int64 {
 	free, _, _ := datadir.Space(s.Dir) // A disk that cannot be measured counts as full.
 	return free
 }
 
-func (s *Store) tooFull(f File) error {
+func (s *Files) tooFull(f File) error {
 	return fmt.Errorf("%w: the server at %s has no room for a file of %s beside Raft's reserve; put it on shared storage, or have an operator free that disk",
 		ErrDiskFull, s.Transport.Addr(), units.Bytes(f.Size))
 }
 
-func (s *Store) blocksOf(f File) int64 {
+func (s *Files) blocksOf(f File) int64 {
 	info, err := os.Stat(s.path(f))
 	if err != nil {
 		return 0

@@ -1,0 +1,56 @@
+// Package pattern is how users name a task's files: by a relative path, in which * ? [a-z] {a,b} and ** match as in a shell.
+// A pattern also stands for the path that it spells, and a folder for all that is in it.
+package pattern
+
+import (
+	"fmt"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/bmatcuk/doublestar/v4"
+)
+
+const (
+	maxPatterns = 100
+	maxBytes    = 1024
+	// Each star or list multiplies the work of a match.
+	maxStars, maxLists = 8, 3
+)
+
+// Check refuses patterns that could match nothing, or something outside their folder. The error calls each a kind of thing.
+func Check(kind string, patterns []string) error {
+	if len(patterns) > maxPatterns {
+		return fmt.Errorf("%d %ss are over the limit of %d; name their folder, or use a pattern", len(patterns), kind, maxPatterns)
+	}
+	for _, p := range patterns {
+		switch {
+		case len(p) > maxBytes:
+			return fmt.Errorf("the %s %.40q… has %d bytes, and the limit is %d", kind, p, len(p), maxBytes)
+		case !filepath.IsLocal(p) || strings.ContainsRune(p, 0) || strings.ContainsRune(p, '{') && strings.Contains(p, ".."):
+			return fmt.Errorf("the %s %q must be a relative path that stays inside the task's folder, such as out/*.csv", kind, p)
+		case !doublestar.ValidatePattern(p):
+			return fmt.Errorf(`the %s %q is not a valid pattern; close its [ or {, or put \ before that`, kind, p)
+		case strings.Count(strings.ReplaceAll(p, "**", "*"), "*") > maxStars || strings.Count(p, "{") > maxLists:
+			return fmt.Errorf("the %s %q has more than %d stars or %d lists; give several simpler ones", kind, p, maxStars, maxLists)
+		}
+	}
+	return nil
+}
+
+// Matches reports whether a path, or a folder above it, matches a pattern that has passed Check.
+func Matches(pattern, name string) bool {
+	pattern = path.Clean(pattern)
+	for ; name != "." && name != "/"; name = path.Dir(name) {
+		if name == pattern || doublestar.MatchUnvalidated(pattern, name) {
+			return true
+		}
+	}
+	return pattern == "."
+}
+
+// MatchesAny is Matches for several patterns.
+func MatchesAny(patterns []string, name string) bool {
+	return slices.ContainsFunc(patterns, func(pattern string) bool { return Matches(pattern, name) })
+}

@@ -29,8 +29,8 @@ func (c *call) backUp(ctx context.Context, r *api.BackupRequest, stream *connect
 			return err
 		}
 	}
-	unpin := c.Store.Files.Pin()
-	defer unpin()
+	keep := c.Store.Keep(ctx)
+	defer keep.Release()
 	view, self := c.Machine.View(), c.Raft.Status()
 	if view.Meta().Index == 0 {
 		return fail(api.Error_WRONG_STATE, "%s has loaded no state; ask another server, or use `jobtracker cluster recover`", self.Name)

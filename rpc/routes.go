@@ -14,6 +14,7 @@ import (
 	rpcs "example.com/jobtracker/internal/model/api/apiconnect"
 	"example.com/jobtracker/internal/model/wirepb"
 	wire "example.com/jobtracker/internal/model/wirepb/wirepbconnect"
+	"example.com/jobtracker/internal/store"
 	"example.com/jobtracker/internal/store/replica"
 	"example.com/jobtracker/raftnode"
 	"example.com/jobtracker/rpc/admission"
@@ -93,6 +94,7 @@ func (s *Service) addRoutes() {
 	s.mux.Handle(raftnode.PathPrefix, auth.Server, s.Raft.Handler())
 	s.mux.Handle(replica.PathPrefix, auth.Server, s.Store.Files.Handler())
 	s.mux.Handle(replica.GrowingPrefix, auth.Server, s.Store.Growing.Handler())
+	s.mux.Handle("POST "+store.KeepPath, auth.Server, s.Store.KeepHandler())
 	s.mux.Handle(doctor.PathPrefix, auth.Server, s.Checkup)
 
 	reflector := grpcreflect.NewStaticReflector(rpcs.JobServiceName, rpcs.ResultServiceName, rpcs.ApplicationServiceName, rpcs.QueueServiceName, rpcs.ClusterServiceName, rpcs.AccessServiceName, rpcs.OperationsServiceName)

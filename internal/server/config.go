@@ -13,6 +13,7 @@ import (
 	"example.com/jobtracker/internal/daemon/datadir"
 	"example.com/jobtracker/internal/daemon/pki"
 	"example.com/jobtracker/internal/daemon/transport"
+	"example.com/jobtracker/internal/store/external"
 )
 
 // The defaults of Config.
@@ -107,6 +108,9 @@ func (c Config) Check() error {
 }
 
 func (c *Config) validate() error {
+	if err := external.CheckLocation(c.Store, c.DataDir); err != nil {
+		return fmt.Errorf("--store: %w", err)
+	}
 	switch {
 	case !c.Insecure && c.Credentials == "":
 		return errors.New("a server runs other people's commands, so it does not start open by accident; " +

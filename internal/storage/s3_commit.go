@@ -294,12 +294,12 @@ func (c s3Committer) uploads(ctx context.Context) ([]*upload, error) {
 		return nil, err
 	}
 	defer probe.giveUp(ctx)
-	uploads, err := c.listUploads(ctx, prefixOf(c.dir))
+	uploads, err := c.listUploads(ctx, c.dir, prefixOf(c.dir))
 	if err != nil || slices.ContainsFunc(uploads, func(u *upload) bool { return u.id == probe.id }) {
 		return uploads, err
 	}
 	for _, prefix := range []string{"", c.key(claimName), c.key(successName)} {
-		more, err := c.listUploads(ctx, prefix)
+		more, err := c.listUploads(ctx, c.dir, prefix)
 		if err != nil && !errors.Is(err, fs.ErrPermission) {
 			return nil, err
 		}
@@ -308,11 +308,12 @@ func (c s3Committer) uploads(ctx context.Context) ([]*upload, error) {
 	return uploads, nil
 }
 
-func (c s3Committer) listUploads(ctx context.Context, prefix string) (uploads []*upload, err error) {
+// listUploads gives those with a prefix that lie in a folder.
+func (s *s3Store) listUploads(ctx context.Context, dir Path, prefix string) (uploads []*upload, err error) {
 	for page := (minio.ListMultipartUploadsResult{IsTruncated: true}); page.IsTruncated; {
 		afterKey, afterID := page.NextKeyMarker, page.NextUploadIDMarker
-		err := c.do(ctx, func() (err error) {
-			page, err = c.core.ListMultipartUploads(ctx, c.bucket, prefix, afterKey, afterID, "", 1000)
+		err := s.do(ctx, func() (err error) {
+			page, err = s.core.ListMultipartUploads(ctx, s.bucket, prefix, afterKey, afterID, "", 1000)
 			return err
 		})
 		if err != nil {
@@ -322,8 +323,8 @@ func (c s3Committer) listUploads(ctx context.Context, prefix string) (uploads []
 			return nil, errors.New("the server's list of uploads does not advance")
 		}
 		for _, u := range page.Uploads {
-			if strings.HasPrefix(u.Key, prefixOf(c.dir)) {
-				uploads = append(uploads, &upload{s3Store: c.s3Store, key: u.Key, id: u.UploadID})
+			if strings.HasPrefix(u.Key, prefixOf(dir)) {
+				uploads = append(uploads, &upload{s3Store: s, key: u.Key, id: u.UploadID, begun: u.Initiated})
 			}
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"net/http"
 	"slices"
+	"time"
 
 	"github.com/minio/minio-go/v7"
 )
@@ -45,6 +46,7 @@ type upload struct {
 	key, id string
 	writer  string // who began it, which the completed object will show
 	parts   []minio.CompletePart
+	begun   time.Time // known of one that was listed
 }
 
 // writerHeader is the metadata by which a completed object is traced to its upload.

@@ -54,10 +54,11 @@ type backend interface {
 	close()
 }
 
-// store is one file system or bucket, with the two things that a treeStore and an s3Store do in different ways.
+// store is one file system or bucket, with the things that a treeStore and an s3Store do in different ways.
 type store interface {
 	backend
 	create(ctx context.Context, p Path) (Writer, error)
+	unfinished(ctx context.Context, dir Path) ([]Unfinished, error)
 	committer(dir Path, job string) committer
 }
 

@@ -21,13 +21,15 @@ type tree interface {
 // treeStore is what all trees do alike.
 type treeStore struct{ tree }
 
+const draftPrefix = "._COPYING_"
+
 func randomToken() string { return rand.Text()[:12] }
 
 func (t treeStore) create(ctx context.Context, p Path) (Writer, error) {
 	if err := t.mkdirAll(ctx, p.Dir()); err != nil {
 		return nil, err
 	}
-	draft := p.Dir().Join("._COPYING_" + randomToken())
+	draft := p.Dir().Join(draftPrefix + randomToken())
 	w, err := t.createNew(ctx, draft)
 	if err != nil {
 		return nil, err

@@ -10,6 +10,7 @@
 //	tidy.go     segments are merged, or rid of the jobs that are gone, by writing new ones (rewrite.go)
 //	move.go     with --store, sealed segments and shipped files then leave the servers' disks
 //	follow.go   every server makes its disk match the state, and repairs it from the others
+//	keep.go     a backup has all servers delete nothing of the state that it saves
 //
 // Only a [Leader] writes, so a segment has one writer in one term. The next leader rewrites those that it finds open.
 // Both it and a [Store] are safe for concurrent use.

@@ -88,7 +88,7 @@ func recorded(view *fsm.View) map[replica.File]bool {
 func (s *Store) removeUnwanted(_ context.Context, view *fsm.View) error {
 	meta, wanted := view.Meta(), recorded(view)
 	for _, f := range s.Files.List() {
-		if f.Generation <= meta.Index && !wanted[f] {
+		if f.Generation <= meta.Index && !wanted[f] && !s.isKept(f) {
 			s.Files.Remove(f)
 		}
 	}
@@ -102,7 +102,7 @@ func (s *Store) removeUnwanted(_ context.Context, view *fsm.View) error {
 		}
 	}
 	for name, remove := range unwanted {
-		if remove {
+		if remove && !s.isKeptOpen(name) {
 			s.Growing.Remove(name)
 		}
 	}

@@ -53,8 +53,8 @@ type Leader struct {
 	recovered, inputMoved loop.Signal
 
 	// These are for Health.
-	unwritable, unmovable, unrecoverable problem
-	lost                                 atomic.Int64
+	unwritable, unmovable, unrecoverable, uncleared problem
+	lost                                            atomic.Int64
 
 	mu sync.Mutex
 	// current has the segments that take pieces. readable has those too, and the ones that are being sealed, by user and ID.
@@ -84,7 +84,7 @@ func (s *Store) Lead(ctx context.Context, leading Leading) {
 		}
 	}
 	s.leader.Store(l)
-	stop := loop.Start(ctx, l.keepRecovering, l.keepSealing, l.keepStoringRows, l.keepTidying, l.keepMoving, l.keepSweeping)
+	stop := loop.Start(ctx, l.keepRecovering, l.keepSealing, l.keepStoringRows, l.keepTidying, l.keepMoving, l.keepSweeping, l.keepClearing)
 	<-ctx.Done()
 	s.leader.Store(nil)
 	stop()

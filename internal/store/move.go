@@ -143,7 +143,7 @@ func (l *Leader) sweep(ctx context.Context, view *fsm.View, wanted map[replica.F
 			age := time.Since(found.ModTime)
 			switch {
 			case found.IsDir:
-			case ours && (wanted[f] || place == home && f.Generation > view.Meta().Index):
+			case ours && (wanted[f] || l.isKept(f) || place == home && f.Generation > view.Meta().Index):
 				sizes[place+"/"+f.Name()] = found.Size
 			// The cluster of an earlier epoch may still run, if this one was restored from its backup as a drill.
 			case place != home && age.Milliseconds() < view.Meta().Settings.GetRetainMillis():

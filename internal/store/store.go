@@ -44,6 +44,7 @@ type Store struct {
 	Places  *external.Places
 
 	leader atomic.Pointer[Leader]
+	keeps  keeps
 	// These are for Health.
 	lacking      atomic.Int64
 	growingBytes atomic.Int64
@@ -140,21 +141,34 @@ type Health struct {
 	// Lacking counts the objects that belong on its disk, and are not there or are damaged.
 	Lacking int64
 	// Lost counts those that their place does not have. Only a leader knows.
-	Lost int64
-	// Problems are sentences.
-	Problems []string
+	Lost     int64
+	Problems []Problem
 }
+
+// Problem is a kind of work that fails, with what an operator can do about it.
+type Problem struct{ Text, Fix string }
 
 // Health costs nothing: it gives what the loops last found.
 func (s *Store) Health() Health {
-	health, problems := Health{Lacking: s.lacking.Load()}, []*problem{&s.unseen}
-	if l := s.leader.Load(); l != nil {
-		health.Lost, problems = l.lost.Load(), append(problems, &l.unwritable, &l.unmovable, &l.unrecoverable)
-	}
-	for _, p := range problems {
+	health := Health{Lacking: s.lacking.Load()}
+	add := func(p *problem, fix string) {
 		if text := p.get(); text != "" {
-			health.Problems = append(health.Problems, text)
+			health.Problems = append(health.Problems, Problem{text, fix})
 		}
+	}
+	add(&s.unseen, "give every server the same credentials for --store, or mount its folder at the same path on each")
+	l := s.leader.Load()
+	if l == nil {
+		return health
+	}
+	health.Lost = l.lost.Load()
+	add(&l.unwritable, "bring back the servers that are down, or free their disks; tasks with declared outputs wait meanwhile")
+	add(&l.unrecoverable, "bring back the servers that are down, or free their disks")
+	add(&l.uncleared, "let the servers list and delete there; on S3 that takes s3:ListBucketMultipartUploads and s3:AbortMultipartUpload")
+	if s.Machine.View().Version() == 1 {
+		add(&l.unmovable, "upgrade every member, then run `jobtracker cluster upgrade --finalize`")
+	} else {
+		add(&l.unmovable, "mend that place, or the servers' credentials for it; the move resumes by itself")
 	}
 	return health
 }

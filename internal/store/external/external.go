@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"sync"
 	"time"
 
 	"example.com/jobtracker/internal/daemon/datadir"
@@ -25,6 +26,8 @@ type Places struct {
 	client *storage.Client
 	// root is nil without --store.
 	root *storage.Path
+	// writing is shared by the writes that are under way.
+	writing sync.RWMutex
 }
 
 // Open takes --store, which may be empty, and does not touch it yet.
@@ -77,6 +80,8 @@ func (p *Places) Put(ctx context.Context, place string, f replica.File, content 
 	if err != nil {
 		return err
 	}
+	p.writing.RLock()
+	defer p.writing.RUnlock()
 	file, err := p.client.Create(ctx, path)
 	if err != nil {
 		return err

@@ -115,8 +115,6 @@ type Files struct {
 	verified map[string]verification
 	// damaged holds the copies that do not. They stay until they are replaced, since most of a segment may still be of use.
 	damaged map[string]bool
-	// pins counts those for whom Reconcile deletes nothing.
-	pins atomic.Int32
 }
 
 type verification struct{ modified, at time.Time }

@@ -66,11 +66,8 @@ func (g *Growing) List() (names []GrowingName) {
 	return names
 }
 
-// Remove deletes this server's copy, unless the store is pinned.
+// Remove deletes this server's copy.
 func (g *Growing) Remove(name GrowingName) {
-	if g.files.pins.Load() > 0 {
-		return
-	}
 	if err := os.Remove(g.path(name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		g.files.Logger.Warn("cannot delete a segment", "error", err)
 	}

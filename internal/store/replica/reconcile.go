@@ -17,12 +17,6 @@ const (
 	scrubRest = 9
 )
 
-// Pin keeps copies from being deleted until release is called, so that the files of a view taken after it stay.
-func (s *Files) Pin() (release func()) {
-	s.pins.Add(1)
-	return func() { s.pins.Add(-1) }
-}
-
 // List returns the files of which there is a copy here, sound or not, with no sizes.
 func (s *Files) List() (files []File) {
 	entries, err := os.ReadDir(s.Dir)
@@ -43,13 +37,11 @@ func (s *Files) Exists(f File) bool {
 	return err == nil
 }
 
-// Remove deletes this server's copy of a file, unless the store is pinned.
+// Remove deletes this server's copy of a file.
 func (s *Files) Remove(f File) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.pins.Load() == 0 {
-		s.removeLocked(f)
-	}
+	s.removeLocked(f)
 }
 
 // Lacking returns those of the wanted files that are absent, or known to be damaged.

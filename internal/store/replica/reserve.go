@@ -61,6 +61,9 @@ func (s *Files) free() int64 {
 }
 
 func (s *Files) tooFull(f File) error {
+	if s.Transport == nil { // No server runs, as in a restore.
+		return fmt.Errorf("%w: %s has no room for a file of %s; use a larger disk", ErrDiskFull, s.Dir, units.Bytes(f.Size))
+	}
 	return fmt.Errorf("%w: the server at %s has no room for a file of %s beside Raft's reserve; put it on shared storage, or have an operator free that disk",
 		ErrDiskFull, s.Transport.Addr(), units.Bytes(f.Size))
 }

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	rpcs "example.com/jobtracker/internal/model/api/apiconnect"
+	"example.com/jobtracker/internal/store"
 	"example.com/jobtracker/rpc/admission"
 )
 
@@ -23,7 +24,7 @@ func (r refusal) is(reason, text string) bool {
 }
 
 // stateless is a service that can only refuse.
-func stateless() *Service { return New(Config{Gate: admission.New(50_000)}) }
+func stateless() *Service { return New(Config{Gate: admission.New(50_000), Store: &store.Store{}}) }
 
 func enveloped(flags byte, message []byte) []byte {
 	return append(binary.BigEndian.AppendUint32([]byte{flags}, uint32(len(message))), message...)

@@ -21,8 +21,10 @@ func (l *leader) input() scheduler.Input {
 	return in
 }
 
-// runAll ends each attempt as soon as it is placed, until no more are.
-func (l *leader) runAll(end *statepb.AttemptEnd) {
+// runAll ends each attempt as soon as it is placed, until no more are. The store keeps up with their rows.
+func (l *leader) runAll(end *statepb.AttemptEnd) { l.runAllAnd(end, l.StoreRows) }
+
+func (l *leader) runAllAnd(end *statepb.AttemptEnd, afterReports func()) {
 	for proposal := l.Scheduler.Pass(l.input()); proposal != nil; proposal = l.Scheduler.Pass(l.input()) {
 		l.Do(proposal)
 		var reports []*statepb.Command
@@ -30,6 +32,7 @@ func (l *leader) runAll(end *statepb.AttemptEnd) {
 			reports = append(reports, l.Command(l.Report(key, end)))
 		}
 		l.Apply(reports...)
+		afterReports()
 	}
 }
 
@@ -63,6 +66,24 @@ func TestAnArrayWhoseRecordsOutgrowItsUsersShareWaits(t *testing.T) {
 		if why.Limit != "share" || !strings.Contains(why.Summary, "user etl take") || !l.Status(modest).State.Ended() {
 			t.Errorf("at version %d: %v, and the other user's job is %v", version, why, l.Status(modest))
 		}
+	}
+}
+
+func TestAUserWhoseRowsTheStoreDoesNotTakeWaitsForIt(t *testing.T) {
+	l := newLeader(t, 2)
+	l.AddNodes(CPUs(50), "n1")
+	array, modest := l.Submit(&api.JobSpec{Array: Tasks(5000)}), l.As("analyst").Submit(&api.JobSpec{Array: Tasks(20)})
+	success := &statepb.AttemptEnd{Outcome: api.Attempt_SUCCEEDED}
+	l.runAllAnd(success, func() {})
+	l.wantStateToFit()
+	why := scheduler.NewExplainer(l.input()).Explain(l.View().Job(array))
+	if why.Limit != "share" || !strings.Contains(why.Summary, "of user etl wait for the store") || !l.Status(modest).State.Ended() {
+		t.Fatalf("%v, and the other user's job is %v", why, l.Status(modest))
+	}
+	l.StoreRows()
+	l.runAll(success)
+	if state := l.Status(array).State; state != api.Job_SUCCEEDED {
+		t.Errorf("with the store back, the job is %s", state)
 	}
 }
 

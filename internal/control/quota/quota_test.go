@@ -81,7 +81,7 @@ func TestNoUserCanUseUpAPool(t *testing.T) {
 		"jobs": func(l *leader, _ int) *api.Error {
 			return l.call(l.job(func(s *statepb.Submission) { s.Spec.Env = map[string]string{"A": large} }), "")
 		},
-		"staged files": func(l *leader, n int) *api.Error {
+		"staged files and results": func(l *leader, n int) *api.Error {
 			return l.call(&api.LeaseFileRequest{Sha256: fmt.Sprintf("%064x", n), SizeBytes: 100_000}, "")
 		},
 		"reserved job IDs": func(l *leader, _ int) *api.Error { return l.call(&statepb.Reserve{}, "") },

@@ -1,7 +1,10 @@
 package accesstest
 
 import (
+	"bytes"
 	"crypto/tls"
+	"errors"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -10,6 +13,7 @@ import (
 	"testing"
 
 	"connectrpc.com/connect"
+	"google.golang.org/protobuf/proto"
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
@@ -32,6 +36,21 @@ func (c *cluster) status(caller *http.Client, url, bearer string) int {
 	response := must(caller.Do(c.get(url, bearer)))
 	defer response.Body.Close()
 	return response.StatusCode
+}
+
+// refuseUploadsOf has a node send logs and results for an admin's attempt that runs elsewhere.
+func (c *cluster) refuseUploadsOf(node stranger, leader, attempt string) {
+	c.t.Helper()
+	owner := must(c.admin.Job(c.ctx, &api.GetJobRequest{Id: "last"})).User
+	for query, stream := range map[string]wirepb.Stream{"&logs": wirepb.Stream_STDOUT, "": wirepb.Stream_CONTENT, "&again": wirepb.Stream_OUTPUTS} {
+		body := must(proto.Marshal(&wirepb.Upload{Pieces: []*wirepb.Piece{{AttemptId: attempt, Stream: stream, Data: []byte("forged")}}}))
+		response := must(node.Client().Post(node.URL(leader)+wirepb.UploadPath+"?user="+owner+query, "", bytes.NewReader(body)))
+		answer := &wirepb.UploadResponse{}
+		c.check(errors.Join(proto.Unmarshal(must(io.ReadAll(response.Body)), answer), response.Body.Close()))
+		if len(answer.Refusals) != 1 || !strings.Contains(answer.Refusals[0].Reason, "not placed on this node") {
+			c.t.Errorf("sending another's %s: %s %v", stream, response.Status, answer)
+		}
+	}
 }
 
 func TestNodeIsOnlyItself(t *testing.T) {
@@ -82,6 +101,7 @@ func TestNodeIsOnlyItself(t *testing.T) {
 			t.Errorf("fetching another's file: %d", got)
 		}
 	}
+	c.refuseUploadsOf(other, leader, attempt)
 	shuffle, sealer := "https://"+genuine.Address+"/internal/shuffle?partition=0&attempt="+attempt, c.serverCredentials().Sealer
 	if own, foreign := c.status(c.browser(), shuffle, sealer.JobTicket(job)), c.status(c.browser(), shuffle, sealer.JobTicket(job+"0")); own != http.StatusOK || foreign != http.StatusForbidden {
 		t.Errorf("the shuffle gives %d to the job's ticket, and %d to another's", own, foreign)

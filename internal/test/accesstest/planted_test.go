@@ -10,6 +10,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -41,6 +42,8 @@ const (
 	inProgram = "hushFirstLine"
 	inVerdict = "hushVerdict"
 
+	inResult = "hushResult"
+	inPath   = "hushPathOfResult"
 	// public is in the name of each job. Finding it shows that a search could have found the others.
 	public = "seenByAll"
 )
@@ -48,7 +51,7 @@ const (
 var (
 	// specSecrets are for the owner, on request, and dataSecrets for those who may read logs.
 	specSecrets = []string{inEnv, inCmdenv, inSetting, inMapEnv, inWebhook, inContext, inRefusal}
-	dataSecrets = []string{inRecord, inStdout, inStderr, inProgram, inVerdict}
+	dataSecrets = []string{inRecord, inStdout, inStderr, inProgram, inVerdict, inResult, inPath}
 	allSecrets  = slices.Concat(specSecrets, dataSecrets)
 )
 
@@ -75,6 +78,8 @@ type plantation struct {
 	ownerToken    string
 	owner         *client.Client
 	jobs          []string
+	// resultPosition is where the one result lies.
+	resultPosition string
 	// webhooks holds the URL and the body of each call.
 	webhooks sync.Map
 }
@@ -108,6 +113,7 @@ func plant(t *testing.T) *plantation {
 	p.fail(inProgram, p.add(&api.JobSpec{Kind: command(unstartable), WebhookUrl: dead.URL + "/" + inWebhook}))
 	p.fail("", p.streaming())
 	p.fail(inVerdict, p.application(hook))
+	p.leaveResult()
 	p.refusedSpecs()
 	ended := slices.Clone(p.jobs)
 
@@ -190,6 +196,19 @@ func (p *plantation) application(webhook string) string {
 	}
 	p.check(os.WriteFile(done, nil, 0o600))
 	return id
+}
+
+// leaveResult runs a job that leaves a file named inPath, which holds inResult.
+func (p *plantation) leaveResult() {
+	id := p.add(&api.JobSpec{Kind: command(p.write("leaves", "printf "+inResult+" >"+inPath))})
+	must(p.owner.Wait(p.ctx, id, nil))
+	p.eventually("its result is stored", func() bool {
+		_, answer := p.send(p.browser(), p.Servers[0].Address, p.ownerToken, fmt.Sprintf(`%sResultService/ListResults {"job_id":%q}`, calls, id))
+		if match := regexp.MustCompile(`"position":\s*"(\d+)"`).FindSubmatch(answer); match != nil {
+			p.resultPosition = string(match[1])
+		}
+		return p.resultPosition != ""
+	})
 }
 
 // refusedSpecs are refused in words that may quote them.

@@ -14,7 +14,7 @@ import (
 	pb "example.com/jobtracker/internal/hadoop/yarn/yarnpb"
 )
 
-// probe is "METHOD PATH BODY", with $JOB, $APP and $ATTEMPT for each of etl's jobs in turn.
+// probe is "METHOD PATH BODY", with $JOB, $APP and $ATTEMPT for each of etl's jobs in turn, and $POSITION for their result.
 // Some caller must get a success, or the status that follows " -> ", so that a probe cannot go stale unseen.
 type probe string
 
@@ -36,6 +36,8 @@ var reads = []probe{
 	calls + `JobService/ExplainJob {"id":"$JOB"}`,
 	calls + `JobService/ReadLog {"attempt_id":"$ATTEMPT"}`,
 	calls + `JobService/ReadLog {"attempt_id":"$ATTEMPT","stream":"STDERR"}`,
+	calls + `ResultService/ListResults {"job_id":"$JOB"}`,
+	calls + `ResultService/ReadResults {"job_id":"$JOB","parts":[{"attempt_id":"$ATTEMPT","position":"$POSITION","size_bytes":"10"}]}`,
 	calls + `JobService/WatchEvents {"from_oldest":true}`,
 	calls + `JobService/ReserveJobID {}`,
 	calls + `JobService/SubmitJob {"id":"$JOB","spec":{"command":{"argv":["true"]}}} -> 409`,

@@ -184,7 +184,7 @@ func TestNoRouteAsksTooLittle(t *testing.T) {
 		case route.Needs&auth.Submit != 0 && !strings.Contains(route.Pattern, ".JobService/") && !strings.Contains(route.Pattern, api.FilesPath) && route.Pattern != "POST /jobs/{id}" &&
 			!strings.Contains(route.Pattern, "/ws/v1/cluster/apps"):
 		case route.Needs&auth.Enrol != 0 && !strings.HasSuffix(route.Pattern, "/Enrol"):
-		case route.Needs&auth.Node != 0 && regexp.MustCompile(`/internal/(raft|files|checkup)/|NodeService`).MatchString(route.Pattern):
+		case route.Needs&auth.Node != 0 && regexp.MustCompile(`/internal/(raft|files|segments|checkup)/|NodeService`).MatchString(route.Pattern):
 		default:
 			continue
 		}

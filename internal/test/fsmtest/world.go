@@ -238,6 +238,17 @@ func (w *World) End(outcome api.Attempt_Outcome, keys ...fsm.AttemptKey) {
 	w.Apply(commands...)
 }
 
+// StoreRows is what a leader does once the store has all the rows that wait.
+func (w *World) StoreRows() {
+	stored := &statepb.RowsStored{}
+	for row := range w.View().WaitingRows(fsm.AttemptKey{}) {
+		stored.Rows = append(stored.Rows, &statepb.RowsStored_Stored{Job: row.Job, Stage: row.Stage, Index: row.Index, Number: row.Attempt.Number, Entry: row.Entry})
+	}
+	if len(stored.Rows) > 0 {
+		w.Do(stored)
+	}
+}
+
 // Run lets time pass in steps of 100 ms. An attempt succeeds after the length that is given for it, and one that is told to stop does so at the next step.
 func (w *World) Run(millis int64, length func(fsm.AttemptKey) int64, afterStep func()) {
 	w.T.Helper()

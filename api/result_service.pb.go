@@ -78,9 +78,11 @@ type ListResultsRequest struct {
 	Tasks []*Array_Range `protobuf:"bytes,2,rep,name=tasks,proto3" json:"tasks,omitempty"`
 	// Only the files that match one of these patterns, or lie in a folder that does.
 	Patterns []string `protobuf:"bytes,3,rep,name=patterns,proto3" json:"patterns,omitempty"`
-	// The most tasks to look at. Defaults to 100; at most 1,000.
-	PageSize      int32  `protobuf:"varint,4,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
-	PageToken     string `protobuf:"bytes,5,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// The most succeeded tasks to look at. Defaults to 100; at most 1,000.
+	PageSize  int32  `protobuf:"varint,4,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	PageToken string `protobuf:"bytes,5,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// Only the file with just this path.
+	Path          string `protobuf:"bytes,6,opt,name=path,proto3" json:"path,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -150,11 +152,23 @@ func (x *ListResultsRequest) GetPageToken() string {
 	return ""
 }
 
+func (x *ListResultsRequest) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
 type ListResultsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Tasks []*TaskResults         `protobuf:"bytes,1,rep,name=tasks,proto3" json:"tasks,omitempty"`
 	// Empty on the last page. Other pages may be short, or empty.
 	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	// How many of this page's tasks have not succeeded, or not yet, and the indexes of the first few.
+	UnsucceededTasks   int64   `protobuf:"varint,3,opt,name=unsucceeded_tasks,json=unsucceededTasks,proto3" json:"unsucceeded_tasks,omitempty"`
+	UnsucceededIndexes []int64 `protobuf:"varint,4,rep,packed,name=unsucceeded_indexes,json=unsucceededIndexes,proto3" json:"unsucceeded_indexes,omitempty"`
+	// In full, for the next calls, by which time "last" may be another job.
+	JobId         string `protobuf:"bytes,5,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -199,6 +213,27 @@ func (x *ListResultsResponse) GetTasks() []*TaskResults {
 func (x *ListResultsResponse) GetNextPageToken() string {
 	if x != nil {
 		return x.NextPageToken
+	}
+	return ""
+}
+
+func (x *ListResultsResponse) GetUnsucceededTasks() int64 {
+	if x != nil {
+		return x.UnsucceededTasks
+	}
+	return 0
+}
+
+func (x *ListResultsResponse) GetUnsucceededIndexes() []int64 {
+	if x != nil {
+		return x.UnsucceededIndexes
+	}
+	return nil
+}
+
+func (x *ListResultsResponse) GetJobId() string {
+	if x != nil {
+		return x.JobId
 	}
 	return ""
 }
@@ -585,17 +620,21 @@ var File_jobtracker_v1_result_service_proto protoreflect.FileDescriptor
 
 const file_jobtracker_v1_result_service_proto_rawDesc = "" +
 	"\n" +
-	"\"jobtracker/v1/result_service.proto\x12\rjobtracker.v1\x1a\x18jobtracker/v1/spec.proto\"\xb5\x01\n" +
+	"\"jobtracker/v1/result_service.proto\x12\rjobtracker.v1\x1a\x18jobtracker/v1/spec.proto\"\xc9\x01\n" +
 	"\x12ListResultsRequest\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\tR\x05jobId\x120\n" +
 	"\x05tasks\x18\x02 \x03(\v2\x1a.jobtracker.v1.Array.RangeR\x05tasks\x12\x1a\n" +
 	"\bpatterns\x18\x03 \x03(\tR\bpatterns\x12\x1b\n" +
 	"\tpage_size\x18\x04 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\x05 \x01(\tR\tpageToken\"o\n" +
+	"page_token\x18\x05 \x01(\tR\tpageToken\x12\x12\n" +
+	"\x04path\x18\x06 \x01(\tR\x04path\"\xe4\x01\n" +
 	"\x13ListResultsResponse\x120\n" +
 	"\x05tasks\x18\x01 \x03(\v2\x1a.jobtracker.v1.TaskResultsR\x05tasks\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xcd\x02\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12+\n" +
+	"\x11unsucceeded_tasks\x18\x03 \x01(\x03R\x10unsucceededTasks\x12/\n" +
+	"\x13unsucceeded_indexes\x18\x04 \x03(\x03R\x12unsucceededIndexes\x12\x15\n" +
+	"\x06job_id\x18\x05 \x01(\tR\x05jobId\"\xcd\x02\n" +
 	"\vTaskResults\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x03R\x05index\x12\x1d\n" +
 	"\n" +

@@ -1,11 +1,16 @@
 package rpc
 
 import (
+	"cmp"
 	"context"
-	"slices"
+	"errors"
+	"iter"
+	"net/http"
 	"strconv"
+	"time"
 
-	"google.golang.org/protobuf/proto"
+	"example.com/jobtracker/internal/model/api/apiconnect"
+	"example.com/jobtracker/internal/model/resultfile"
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/fsm"
@@ -15,12 +20,8 @@ import (
 	"example.com/jobtracker/internal/store"
 )
 
-const (
-	// resultPageBytes ends a page early. One task's files are never split.
-	resultPageBytes = 1 << 20
-	maxResultParts  = 1000
-	maxResultBytes  = 2 << 20
-)
+// matchesPerTurn is how many matches of a pattern a listing makes before it lets other users have a turn.
+const matchesPerTurn = 64
 
 // findWork returns a job whose logs or results the caller may read, and the store's reader for it.
 func (c *call) findWork(view *fsm.View, ref, what string) (*statepb.Job, *store.Reader, error) {
@@ -61,36 +62,29 @@ func (c *call) listResults(ctx context.Context, r *api.ListResultsRequest) (*api
 	if err := checkResultFilter(r); err != nil {
 		return nil, fail(api.Error_INVALID, "%v", err)
 	}
-	var position int64
-	if r.PageToken != "" {
-		if position, err = strconv.ParseInt(r.PageToken, 10, 64); err != nil || position < 0 {
-			return nil, badToken(r.PageToken)
-		}
+	matches := 0
+	page, err := resultfile.List(r, pageSize(r.PageSize), resultfile.Tasks{
+		Count:   job.Status.Stages[0].Tasks,
+		Indexes: func(position int64) iter.Seq[int64] { return fsm.Indexes(job, position) },
+		Results: func(position, index int64) (*api.TaskResults, error) {
+			c.seat.EndTurn() // The store may be slow, and nobody else should wait for that.
+			return stored.Results(ctx, position, index)
+		},
+		BeforeMatch: func() error {
+			matches++
+			if matches%matchesPerTurn == 0 {
+				c.seat.EndTurn()
+			}
+			return cmp.Or(ctx.Err(), c.seat.TakeTurn(ctx))
+		},
+	})
+	if errors.Is(err, resultfile.ErrBadToken) {
+		return nil, badToken(r.PageToken)
+	} else if err != nil {
+		return nil, err
 	}
-	response, looked, size := &api.ListResultsResponse{}, 0, 0
-	for index := range fsm.Indexes(job, position) {
-		if position >= job.Status.Stages[0].Started || len(r.Tasks) > 0 && index > r.Tasks[len(r.Tasks)-1].Last {
-			break
-		}
-		if looked == pageSize(r.PageSize) || size >= resultPageBytes {
-			response.NextPageToken = strconv.FormatInt(position, 10)
-			break
-		}
-		position++
-		if len(r.Tasks) > 0 && (index < r.Tasks[0].First || skips(r.Tasks, index)) {
-			continue
-		}
-		results, err := stored.Results(ctx, position-1, index)
-		if err != nil {
-			return nil, err
-		}
-		// Before the patterns, since it stands for the work done too.
-		looked, size = looked+1, size+proto.Size(results)
-		if results != nil && narrow(results, r.Patterns) {
-			response.Tasks = append(response.Tasks, results)
-		}
-	}
-	return response, nil
+	page.JobId = fsm.JobID(job).String()
+	return page, nil
 }
 
 func checkResultFilter(r *api.ListResultsRequest) error {
@@ -100,14 +94,6 @@ func checkResultFilter(r *api.ListResultsRequest) error {
 		}
 	}
 	return pattern.Check("file", r.Patterns)
-}
-
-// narrow keeps the files that match, and reports whether anything is left to show.
-func narrow(results *api.TaskResults, patterns []string) bool {
-	if len(patterns) > 0 {
-		results.Files = slices.DeleteFunc(results.Files, func(file *api.ResultFile) bool { return !pattern.MatchesAny(patterns, file.Path) })
-	}
-	return len(results.Files) > 0 || results.PendingFiles != 0 || results.UnkeptFiles != 0 || results.SkippedFiles != 0
 }
 
 func (c *call) readResults(ctx context.Context, r *api.ReadResultsRequest) (*api.ReadResultsResponse, error) {
@@ -121,15 +107,13 @@ func (c *call) readResults(ctx context.Context, r *api.ReadResultsRequest) (*api
 		if part.Position < 0 || part.SizeBytes < 0 {
 			return nil, fail(api.Error_INVALID, "a part's position and size cannot be negative")
 		}
-		total += min(part.SizeBytes, maxResultBytes+1)
+		total += min(part.SizeBytes, resultfile.MaxReadBytes+1)
 	}
-	if len(r.Parts) > maxResultParts || total > maxResultBytes {
-		return nil, fail(api.Error_TOO_LARGE, "one call reads at most %d parts, of %s together", maxResultParts, units.Bytes(maxResultBytes))
+	if len(r.Parts) > resultfile.MaxParts || total > resultfile.MaxReadBytes {
+		return nil, fail(api.Error_TOO_LARGE, "one call reads at most %d parts, of %s together", resultfile.MaxParts, units.Bytes(resultfile.MaxReadBytes))
 	}
-	if c.seat != nil {
-		if refusal := c.seat.TakeMemory(total); refusal != nil {
-			return nil, refusal
-		}
+	if refusal := c.seat.TakeMemory(total); refusal != nil {
+		return nil, refusal
 	}
 	response := &api.ReadResultsResponse{}
 	for _, part := range r.Parts {
@@ -144,4 +128,49 @@ func (c *call) readResults(ctx context.Context, r *api.ReadResultsRequest) (*api
 		response.Parts = append(response.Parts, data)
 	}
 	return response, nil
+}
+
+// serveResult gives one file, on any server. The leader checks the caller's right again for each part.
+func (s *Service) serveResult(w http.ResponseWriter, r *http.Request) {
+	file, err := openResult(r)
+	if err != nil {
+		writeError(w, r, err)
+		return
+	}
+	file.Serve(w, r)
+}
+
+func openResult(r *http.Request) (*resultfile.Reader, error) {
+	c := callOf(r.Context())
+	if err := c.readHeaders(r.Header); err != nil {
+		return nil, err
+	}
+	index, err := strconv.ParseUint(r.PathValue("index"), 10, 53)
+	if err != nil {
+		return nil, fail(api.Error_INVALID, "%.32q is not a task's index; a command's one task has the index 0", r.PathValue("index"))
+	}
+	file, err := resultfile.Open(r.Context(), leaderResults{c}, r.PathValue("job"), int64(index), r.PathValue("path"))
+	if absent, ok := errors.AsType[*resultfile.AbsentError](err); ok && absent.Pending {
+		return nil, fail(api.Error_UNAVAILABLE, "%v", err).retryAfter(time.Second)
+	} else if ok {
+		return nil, fail(api.Error_NOT_FOUND, "%v", err)
+	} else if err != nil {
+		return nil, err
+	}
+	// The part that is being sent stays in memory here, also if another server has read it.
+	if refusal := c.seat.TakeMemory(min(file.File.SizeBytes, resultfile.MaxReadBytes)); refusal != nil {
+		return nil, refusal
+	}
+	return file, nil
+}
+
+// leaderResults is the leader's ResultService, for one caller.
+type leaderResults struct{ call *call }
+
+func (l leaderResults) ListResults(ctx context.Context, r *api.ListResultsRequest) (*api.ListResultsResponse, error) {
+	return askLeader(ctx, l.call, apiconnect.ResultServiceListResultsProcedure, read, (*call).listResults, r)
+}
+
+func (l leaderResults) ReadResults(ctx context.Context, r *api.ReadResultsRequest) (*api.ReadResultsResponse, error) {
+	return askLeader(ctx, l.call, apiconnect.ResultServiceReadResultsProcedure, read, (*call).readResults, r)
 }

@@ -51,6 +51,7 @@ func (s *Service) addRoutes() {
 
 	unary(s, rpcs.ResultServiceListResultsProcedure, auth.Read, read, admission.Poll, (*call).listResults)
 	unary(s, rpcs.ResultServiceReadResultsProcedure, auth.Read, read, admission.Poll, (*call).readResults)
+	s.stream("GET /v1/results/{job}/{index}/{path...}", auth.Read, admission.Watch, http.HandlerFunc(s.serveResult))
 
 	unary(s, rpcs.ApplicationServiceRegisterMasterProcedure, auth.Master, change, admission.Change, (*call).registerMaster)
 	unary(s, rpcs.ApplicationServiceAllocateProcedure, auth.Master, change, admission.Poll, (*call).allocate)

@@ -25,7 +25,7 @@ func (a *app) jobCommand() *cobra.Command {
 		Example: "  jobtracker job list\n  jobtracker job logs -f last\n  jobtracker job why 42",
 	}
 	command.AddCommand(
-		a.jobListCommand(), a.jobShowCommand(), a.jobWaitCommand(), a.jobLogsCommand(), a.jobKillCommand(), a.jobWhyCommand(), a.jobRetryCommand(),
+		a.jobListCommand(), a.jobShowCommand(), a.jobWaitCommand(), a.jobLogsCommand(), a.jobFetchCommand(), a.jobKillCommand(), a.jobWhyCommand(), a.jobRetryCommand(),
 		a.jobHoldCommand("hold", "Start no more tasks of jobs; those that run carry on", true),
 		a.jobHoldCommand("release", "Let held jobs start tasks again", false),
 		a.jobPriorityCommand(), a.jobMoveCommand(), a.jobDeleteCommand(),

@@ -193,6 +193,7 @@ func profileTable(job *api.Job, tasks []*api.Task) *terminal.Table {
 	}
 	row("Constraints", describe.Constraints(spec.GetConstraints()))
 	row("Files", strings.Join(namesOf(spec.GetFiles()), ", "))
+	row("Outputs", describe.Outputs(spec))
 	// The values may be secrets, and this is what people paste when they ask for help.
 	row("Environment", strings.Join(slices.Sorted(maps.Keys(spec.GetEnv())), ", "))
 	row("After", describeDependencies(spec.GetAfter()))
@@ -209,8 +210,18 @@ func profileTable(job *api.Job, tasks []*api.Task) *terminal.Table {
 		row("CPU time", units.Duration(cpu))
 	}
 	row("Peak memory", size(job.GetPeakMemoryBytes()))
+	row("Results", joinPresent(", ", describe.Results(job.GetResults()), describe.Skipped(job.GetResults().GetSkippedFiles())))
+	row("Fetch", fetchHint(job))
 	row("Page", job.GetTrackingUrl())
 	return table
+}
+
+// fetchHint is the command that brings back a job's results, or "" if it has none.
+func fetchHint(job *api.Job) string {
+	if job.GetResults().GetFiles() == 0 && job.GetResults().GetPendingFiles() == 0 {
+		return ""
+	}
+	return "jobtracker job fetch " + job.GetId()
 }
 
 func describeDependencies(dependencies []*api.Dependency) string {

@@ -148,3 +148,12 @@ func expand(ranges []*api.Array_Range) ([]*api.Array_Range, error) {
 	}
 	return out, nil
 }
+
+// ParseIndexes reads indexes as --array does, without a limit after them.
+func ParseIndexes(text string) ([]*api.Array_Range, error) {
+	if strings.Contains(text, "%") {
+		return nil, fmt.Errorf("%.60q is not an index or a range; write them like 1-1000, 1,5,9 or 0-100:10", text)
+	}
+	ranges, _, err := parseArray(text)
+	return ranges, err
+}

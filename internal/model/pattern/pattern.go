@@ -16,7 +16,7 @@ const (
 	maxPatterns = 100
 	maxBytes    = 1024
 	// Each star or list multiplies the work of a match.
-	maxStars, maxLists = 8, 3
+	maxStars, maxChoices = 8, 1000
 )
 
 // Check refuses patterns that could match nothing, or something outside their folder. The error calls each a kind of thing.
@@ -32,22 +32,40 @@ func Check(kind string, patterns []string) error {
 			return fmt.Errorf("the %s %q must be a relative path that stays inside the task's folder, such as out/*.csv", kind, p)
 		case !doublestar.ValidatePattern(p):
 			return fmt.Errorf(`the %s %q is not a valid pattern; close its [ or {, or put \ before that`, kind, p)
-		case strings.Count(strings.ReplaceAll(p, "**", "*"), "*") > maxStars || strings.Count(p, "{") > maxLists:
-			return fmt.Errorf("the %s %q has more than %d stars or %d lists; give several simpler ones", kind, p, maxStars, maxLists)
+		case strings.Count(strings.ReplaceAll(p, "**", "*"), "*") > maxStars || choices(p) > maxChoices:
+			return fmt.Errorf("the %s %q has more than %d stars, or lists with more than %d combinations; give several simpler ones", kind, p, maxStars, maxChoices)
 		}
 	}
 	return nil
 }
 
+// choices is at least the number of patterns that a pattern's lists stand for, up to just past the limit.
+func choices(pattern string) int {
+	product := 1
+	for _, list := range strings.Split(pattern, "{")[1:] {
+		product = min(product*(strings.Count(list, ",")+1), maxChoices+1)
+	}
+	return product
+}
+
+// IsPlain reports whether a pattern stands only for the path that it spells.
+func IsPlain(pattern string) bool { return !strings.ContainsAny(pattern, `*?[{\`) }
+
 // Matches reports whether a path, or a folder above it, matches a pattern that has passed Check.
 func Matches(pattern, name string) bool {
 	pattern = path.Clean(pattern)
+	if pattern == "." || name == pattern || strings.HasPrefix(name, pattern+"/") {
+		return true
+	}
+	if IsPlain(pattern) {
+		return false
+	}
 	for ; name != "." && name != "/"; name = path.Dir(name) {
-		if name == pattern || doublestar.MatchUnvalidated(pattern, name) {
+		if doublestar.MatchUnvalidated(pattern, name) {
 			return true
 		}
 	}
-	return pattern == "."
+	return false
 }
 
 // MatchesAny is Matches for several patterns.

@@ -530,9 +530,10 @@ type GetServerResponse struct {
 	// The newest cluster version that it understands.
 	MaxClusterVersion uint32 `protobuf:"varint,7,opt,name=max_cluster_version,json=maxClusterVersion,proto3" json:"max_cluster_version,omitempty"`
 	// The bytes of its disk that its log, snapshots and jobs' files have or could take.
-	DiskRoomBytes int64 `protobuf:"varint,200,opt,name=disk_room_bytes,json=diskRoomBytes,proto3" json:"disk_room_bytes,omitempty"`
-	DiskSizeBytes int64 `protobuf:"varint,201,opt,name=disk_size_bytes,json=diskSizeBytes,proto3" json:"disk_size_bytes,omitempty"`
-	MemoryBytes   int64 `protobuf:"varint,202,opt,name=memory_bytes,json=memoryBytes,proto3" json:"memory_bytes,omitempty"`
+	DiskRoomBytes int64        `protobuf:"varint,200,opt,name=disk_room_bytes,json=diskRoomBytes,proto3" json:"disk_room_bytes,omitempty"`
+	DiskSizeBytes int64        `protobuf:"varint,201,opt,name=disk_size_bytes,json=diskSizeBytes,proto3" json:"disk_size_bytes,omitempty"`
+	MemoryBytes   int64        `protobuf:"varint,202,opt,name=memory_bytes,json=memoryBytes,proto3" json:"memory_bytes,omitempty"`
+	Store         *ServerStore `protobuf:"bytes,270,opt,name=store,proto3" json:"store,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -637,6 +638,13 @@ func (x *GetServerResponse) GetMemoryBytes() int64 {
 	return 0
 }
 
+func (x *GetServerResponse) GetStore() *ServerStore {
+	if x != nil {
+		return x.Store
+	}
+	return nil
+}
+
 type GetStatusRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Stale         bool                   `protobuf:"varint,1,opt,name=stale,proto3" json:"stale,omitempty"`
@@ -702,7 +710,9 @@ type GetStatusResponse struct {
 	// The newest event.
 	Cursor *Cursor `protobuf:"bytes,11,opt,name=cursor,proto3" json:"cursor,omitempty"`
 	// The files that servers hold for jobs.
-	StagedFiles   int64 `protobuf:"varint,12,opt,name=staged_files,json=stagedFiles,proto3" json:"staged_files,omitempty"`
+	StagedFiles int64 `protobuf:"varint,12,opt,name=staged_files,json=stagedFiles,proto3" json:"staged_files,omitempty"`
+	// Unset if a server of an older release answers.
+	Store         *StoreStatus `protobuf:"bytes,270,opt,name=store,proto3" json:"store,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -819,6 +829,13 @@ func (x *GetStatusResponse) GetStagedFiles() int64 {
 		return x.StagedFiles
 	}
 	return 0
+}
+
+func (x *GetStatusResponse) GetStore() *StoreStatus {
+	if x != nil {
+		return x.Store
+	}
+	return nil
 }
 
 type ListNodesRequest struct {
@@ -1364,7 +1381,7 @@ var File_jobtracker_v1_cluster_service_proto protoreflect.FileDescriptor
 
 const file_jobtracker_v1_cluster_service_proto_rawDesc = "" +
 	"\n" +
-	"#jobtracker/v1/cluster_service.proto\x12\rjobtracker.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17jobtracker/v1/job.proto\x1a\x1djobtracker/v1/resources.proto\"\xd6\x02\n" +
+	"#jobtracker/v1/cluster_service.proto\x12\rjobtracker.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17jobtracker/v1/job.proto\x1a\x1djobtracker/v1/resources.proto\x1a\x19jobtracker/v1/store.proto\"\xd6\x02\n" +
 	"\x06Server\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x18\n" +
@@ -1412,7 +1429,7 @@ const file_jobtracker_v1_cluster_service_proto_rawDesc = "" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
 	"\x04user\x18\x03 \x01(\tR\x04user\x12\x1a\n" +
 	"\battempts\x18\x04 \x01(\x03R\battempts\"\x12\n" +
-	"\x10GetServerRequest\"\x9f\x03\n" +
+	"\x10GetServerRequest\"\xd2\x03\n" +
 	"\x11GetServerResponse\x12-\n" +
 	"\x06server\x18\x01 \x01(\v2\x15.jobtracker.v1.ServerR\x06server\x12\x1d\n" +
 	"\n" +
@@ -1424,9 +1441,10 @@ const file_jobtracker_v1_cluster_service_proto_rawDesc = "" +
 	"\x13max_cluster_version\x18\a \x01(\rR\x11maxClusterVersion\x12'\n" +
 	"\x0fdisk_room_bytes\x18\xc8\x01 \x01(\x03R\rdiskRoomBytes\x12'\n" +
 	"\x0fdisk_size_bytes\x18\xc9\x01 \x01(\x03R\rdiskSizeBytes\x12\"\n" +
-	"\fmemory_bytes\x18\xca\x01 \x01(\x03R\vmemoryBytes\"(\n" +
+	"\fmemory_bytes\x18\xca\x01 \x01(\x03R\vmemoryBytes\x121\n" +
+	"\x05store\x18\x8e\x02 \x01(\v2\x1a.jobtracker.v1.ServerStoreR\x05store\"(\n" +
 	"\x10GetStatusRequest\x12\x14\n" +
-	"\x05stale\x18\x01 \x01(\bR\x05stale\"\xd8\x05\n" +
+	"\x05stale\x18\x01 \x01(\bR\x05stale\"\x8b\x06\n" +
 	"\x11GetStatusResponse\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x16\n" +
@@ -1441,7 +1459,8 @@ const file_jobtracker_v1_cluster_service_proto_rawDesc = "" +
 	"\x12failures_tolerated\x18\n" +
 	" \x01(\x05R\x11failuresTolerated\x12-\n" +
 	"\x06cursor\x18\v \x01(\v2\x15.jobtracker.v1.CursorR\x06cursor\x12!\n" +
-	"\fstaged_files\x18\f \x01(\x03R\vstagedFiles\x1aE\n" +
+	"\fstaged_files\x18\f \x01(\x03R\vstagedFiles\x121\n" +
+	"\x05store\x18\x8e\x02 \x01(\v2\x1a.jobtracker.v1.StoreStatusR\x05store\x1aE\n" +
 	"\x17SubmissionOutcomesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\x1a7\n" +
@@ -1524,7 +1543,9 @@ var file_jobtracker_v1_cluster_service_proto_goTypes = []any{
 	(*timestamppb.Timestamp)(nil),      // 23: google.protobuf.Timestamp
 	(*Resources)(nil),                  // 24: jobtracker.v1.Resources
 	(*durationpb.Duration)(nil),        // 25: google.protobuf.Duration
-	(*Cursor)(nil),                     // 26: jobtracker.v1.Cursor
+	(*ServerStore)(nil),                // 26: jobtracker.v1.ServerStore
+	(*Cursor)(nil),                     // 27: jobtracker.v1.Cursor
+	(*StoreStatus)(nil),                // 28: jobtracker.v1.StoreStatus
 }
 var file_jobtracker_v1_cluster_service_proto_depIdxs = []int32{
 	23, // 0: jobtracker.v1.Server.certificate_expire_time:type_name -> google.protobuf.Timestamp
@@ -1536,38 +1557,40 @@ var file_jobtracker_v1_cluster_service_proto_depIdxs = []int32{
 	2,  // 6: jobtracker.v1.Node.host:type_name -> jobtracker.v1.HostUsage
 	25, // 7: jobtracker.v1.HostUsage.age:type_name -> google.protobuf.Duration
 	0,  // 8: jobtracker.v1.GetServerResponse.server:type_name -> jobtracker.v1.Server
-	0,  // 9: jobtracker.v1.GetStatusResponse.servers:type_name -> jobtracker.v1.Server
-	1,  // 10: jobtracker.v1.GetStatusResponse.nodes:type_name -> jobtracker.v1.Node
-	21, // 11: jobtracker.v1.GetStatusResponse.submission_outcomes:type_name -> jobtracker.v1.GetStatusResponse.SubmissionOutcomesEntry
-	22, // 12: jobtracker.v1.GetStatusResponse.jobs:type_name -> jobtracker.v1.GetStatusResponse.JobsEntry
-	24, // 13: jobtracker.v1.GetStatusResponse.capacity:type_name -> jobtracker.v1.Resources
-	24, // 14: jobtracker.v1.GetStatusResponse.used:type_name -> jobtracker.v1.Resources
-	26, // 15: jobtracker.v1.GetStatusResponse.cursor:type_name -> jobtracker.v1.Cursor
-	1,  // 16: jobtracker.v1.ListNodesResponse.nodes:type_name -> jobtracker.v1.Node
-	25, // 17: jobtracker.v1.DrainNodeRequest.deadline:type_name -> google.protobuf.Duration
-	1,  // 18: jobtracker.v1.DrainNodeResponse.node:type_name -> jobtracker.v1.Node
-	1,  // 19: jobtracker.v1.ResumeNodeResponse.node:type_name -> jobtracker.v1.Node
-	4,  // 20: jobtracker.v1.ClusterService.GetServer:input_type -> jobtracker.v1.GetServerRequest
-	6,  // 21: jobtracker.v1.ClusterService.GetStatus:input_type -> jobtracker.v1.GetStatusRequest
-	8,  // 22: jobtracker.v1.ClusterService.ListNodes:input_type -> jobtracker.v1.ListNodesRequest
-	10, // 23: jobtracker.v1.ClusterService.DrainNode:input_type -> jobtracker.v1.DrainNodeRequest
-	12, // 24: jobtracker.v1.ClusterService.ResumeNode:input_type -> jobtracker.v1.ResumeNodeRequest
-	14, // 25: jobtracker.v1.ClusterService.TransferLeadership:input_type -> jobtracker.v1.TransferLeadershipRequest
-	16, // 26: jobtracker.v1.ClusterService.TakeSnapshot:input_type -> jobtracker.v1.TakeSnapshotRequest
-	18, // 27: jobtracker.v1.ClusterService.HashState:input_type -> jobtracker.v1.HashStateRequest
-	5,  // 28: jobtracker.v1.ClusterService.GetServer:output_type -> jobtracker.v1.GetServerResponse
-	7,  // 29: jobtracker.v1.ClusterService.GetStatus:output_type -> jobtracker.v1.GetStatusResponse
-	9,  // 30: jobtracker.v1.ClusterService.ListNodes:output_type -> jobtracker.v1.ListNodesResponse
-	11, // 31: jobtracker.v1.ClusterService.DrainNode:output_type -> jobtracker.v1.DrainNodeResponse
-	13, // 32: jobtracker.v1.ClusterService.ResumeNode:output_type -> jobtracker.v1.ResumeNodeResponse
-	15, // 33: jobtracker.v1.ClusterService.TransferLeadership:output_type -> jobtracker.v1.TransferLeadershipResponse
-	17, // 34: jobtracker.v1.ClusterService.TakeSnapshot:output_type -> jobtracker.v1.TakeSnapshotResponse
-	19, // 35: jobtracker.v1.ClusterService.HashState:output_type -> jobtracker.v1.HashStateResponse
-	28, // [28:36] is the sub-list for method output_type
-	20, // [20:28] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	26, // 9: jobtracker.v1.GetServerResponse.store:type_name -> jobtracker.v1.ServerStore
+	0,  // 10: jobtracker.v1.GetStatusResponse.servers:type_name -> jobtracker.v1.Server
+	1,  // 11: jobtracker.v1.GetStatusResponse.nodes:type_name -> jobtracker.v1.Node
+	21, // 12: jobtracker.v1.GetStatusResponse.submission_outcomes:type_name -> jobtracker.v1.GetStatusResponse.SubmissionOutcomesEntry
+	22, // 13: jobtracker.v1.GetStatusResponse.jobs:type_name -> jobtracker.v1.GetStatusResponse.JobsEntry
+	24, // 14: jobtracker.v1.GetStatusResponse.capacity:type_name -> jobtracker.v1.Resources
+	24, // 15: jobtracker.v1.GetStatusResponse.used:type_name -> jobtracker.v1.Resources
+	27, // 16: jobtracker.v1.GetStatusResponse.cursor:type_name -> jobtracker.v1.Cursor
+	28, // 17: jobtracker.v1.GetStatusResponse.store:type_name -> jobtracker.v1.StoreStatus
+	1,  // 18: jobtracker.v1.ListNodesResponse.nodes:type_name -> jobtracker.v1.Node
+	25, // 19: jobtracker.v1.DrainNodeRequest.deadline:type_name -> google.protobuf.Duration
+	1,  // 20: jobtracker.v1.DrainNodeResponse.node:type_name -> jobtracker.v1.Node
+	1,  // 21: jobtracker.v1.ResumeNodeResponse.node:type_name -> jobtracker.v1.Node
+	4,  // 22: jobtracker.v1.ClusterService.GetServer:input_type -> jobtracker.v1.GetServerRequest
+	6,  // 23: jobtracker.v1.ClusterService.GetStatus:input_type -> jobtracker.v1.GetStatusRequest
+	8,  // 24: jobtracker.v1.ClusterService.ListNodes:input_type -> jobtracker.v1.ListNodesRequest
+	10, // 25: jobtracker.v1.ClusterService.DrainNode:input_type -> jobtracker.v1.DrainNodeRequest
+	12, // 26: jobtracker.v1.ClusterService.ResumeNode:input_type -> jobtracker.v1.ResumeNodeRequest
+	14, // 27: jobtracker.v1.ClusterService.TransferLeadership:input_type -> jobtracker.v1.TransferLeadershipRequest
+	16, // 28: jobtracker.v1.ClusterService.TakeSnapshot:input_type -> jobtracker.v1.TakeSnapshotRequest
+	18, // 29: jobtracker.v1.ClusterService.HashState:input_type -> jobtracker.v1.HashStateRequest
+	5,  // 30: jobtracker.v1.ClusterService.GetServer:output_type -> jobtracker.v1.GetServerResponse
+	7,  // 31: jobtracker.v1.ClusterService.GetStatus:output_type -> jobtracker.v1.GetStatusResponse
+	9,  // 32: jobtracker.v1.ClusterService.ListNodes:output_type -> jobtracker.v1.ListNodesResponse
+	11, // 33: jobtracker.v1.ClusterService.DrainNode:output_type -> jobtracker.v1.DrainNodeResponse
+	13, // 34: jobtracker.v1.ClusterService.ResumeNode:output_type -> jobtracker.v1.ResumeNodeResponse
+	15, // 35: jobtracker.v1.ClusterService.TransferLeadership:output_type -> jobtracker.v1.TransferLeadershipResponse
+	17, // 36: jobtracker.v1.ClusterService.TakeSnapshot:output_type -> jobtracker.v1.TakeSnapshotResponse
+	19, // 37: jobtracker.v1.ClusterService.HashState:output_type -> jobtracker.v1.HashStateResponse
+	30, // [30:38] is the sub-list for method output_type
+	22, // [22:30] is the sub-list for method input_type
+	22, // [22:22] is the sub-list for extension type_name
+	22, // [22:22] is the sub-list for extension extendee
+	0,  // [0:22] is the sub-list for field type_name
 }
 
 func init() { file_jobtracker_v1_cluster_service_proto_init() }
@@ -1577,6 +1600,7 @@ func file_jobtracker_v1_cluster_service_proto_init() {
 	}
 	file_jobtracker_v1_job_proto_init()
 	file_jobtracker_v1_resources_proto_init()
+	file_jobtracker_v1_store_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -23,10 +23,64 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// Include says how much of the store to hold.
+type BackupRequest_Include int32
+
+const (
+	// All that lies on the servers' disks. Without --store, that is the whole store.
+	BackupRequest_DISKS BackupRequest_Include = 0
+	// Only the shipped files among that. A restore loses the logs and results.
+	BackupRequest_FILES BackupRequest_Include = 1
+	// Also what lies under --store.
+	BackupRequest_ALL BackupRequest_Include = 2
+)
+
+// Enum value maps for BackupRequest_Include.
+var (
+	BackupRequest_Include_name = map[int32]string{
+		0: "DISKS",
+		1: "FILES",
+		2: "ALL",
+	}
+	BackupRequest_Include_value = map[string]int32{
+		"DISKS": 0,
+		"FILES": 1,
+		"ALL":   2,
+	}
+)
+
+func (x BackupRequest_Include) Enum() *BackupRequest_Include {
+	p := new(BackupRequest_Include)
+	*p = x
+	return p
+}
+
+func (x BackupRequest_Include) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (BackupRequest_Include) Descriptor() protoreflect.EnumDescriptor {
+	return file_jobtracker_v1_operations_service_proto_enumTypes[0].Descriptor()
+}
+
+func (BackupRequest_Include) Type() protoreflect.EnumType {
+	return &file_jobtracker_v1_operations_service_proto_enumTypes[0]
+}
+
+func (x BackupRequest_Include) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use BackupRequest_Include.Descriptor instead.
+func (BackupRequest_Include) EnumDescriptor() ([]byte, []int) {
+	return file_jobtracker_v1_operations_service_proto_rawDescGZIP(), []int{0, 0}
+}
+
 type BackupRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Take whatever state the server that is asked has, which needs no quorum.
-	Stale         bool `protobuf:"varint,1,opt,name=stale,proto3" json:"stale,omitempty"`
+	Stale         bool                  `protobuf:"varint,1,opt,name=stale,proto3" json:"stale,omitempty"`
+	Include       BackupRequest_Include `protobuf:"varint,270,opt,name=include,proto3,enum=jobtracker.v1.BackupRequest_Include" json:"include,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -66,6 +120,13 @@ func (x *BackupRequest) GetStale() bool {
 		return x.Stale
 	}
 	return false
+}
+
+func (x *BackupRequest) GetInclude() BackupRequest_Include {
+	if x != nil {
+		return x.Include
+	}
+	return BackupRequest_DISKS
 }
 
 type BackupResponse struct {
@@ -755,7 +816,7 @@ type Finding struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// "problem" or "warning".
 	Severity string `protobuf:"bytes,1,opt,name=severity,proto3" json:"severity,omitempty"`
-	// "quorum", "down", "tcp", "udp", "clock", "disk", "health", "settings", "version" or "certificate".
+	// "quorum", "down", "tcp", "udp", "clock", "disk", "health", "settings", "store", "version" or "certificate".
 	Check string `protobuf:"bytes,2,opt,name=check,proto3" json:"check,omitempty"`
 	// Empty if it concerns the whole cluster.
 	Member        string `protobuf:"bytes,3,opt,name=member,proto3" json:"member,omitempty"`
@@ -904,9 +965,14 @@ var File_jobtracker_v1_operations_service_proto protoreflect.FileDescriptor
 
 const file_jobtracker_v1_operations_service_proto_rawDesc = "" +
 	"\n" +
-	"&jobtracker/v1/operations_service.proto\x12\rjobtracker.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"%\n" +
+	"&jobtracker/v1/operations_service.proto\x12\rjobtracker.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x90\x01\n" +
 	"\rBackupRequest\x12\x14\n" +
-	"\x05stale\x18\x01 \x01(\bR\x05stale\"E\n" +
+	"\x05stale\x18\x01 \x01(\bR\x05stale\x12?\n" +
+	"\ainclude\x18\x8e\x02 \x01(\x0e2$.jobtracker.v1.BackupRequest.IncludeR\ainclude\"(\n" +
+	"\aInclude\x12\t\n" +
+	"\x05DISKS\x10\x00\x12\t\n" +
+	"\x05FILES\x10\x01\x12\a\n" +
+	"\x03ALL\x10\x02\"E\n" +
 	"\x0eBackupResponse\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\x12\x1f\n" +
 	"\vtotal_bytes\x18\x02 \x01(\x03R\n" +
@@ -980,54 +1046,57 @@ func file_jobtracker_v1_operations_service_proto_rawDescGZIP() []byte {
 	return file_jobtracker_v1_operations_service_proto_rawDescData
 }
 
+var file_jobtracker_v1_operations_service_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
 var file_jobtracker_v1_operations_service_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_jobtracker_v1_operations_service_proto_goTypes = []any{
-	(*BackupRequest)(nil),           // 0: jobtracker.v1.BackupRequest
-	(*BackupResponse)(nil),          // 1: jobtracker.v1.BackupResponse
-	(*RemoveServerRequest)(nil),     // 2: jobtracker.v1.RemoveServerRequest
-	(*RemoveServerResponse)(nil),    // 3: jobtracker.v1.RemoveServerResponse
-	(*ForgetNodeRequest)(nil),       // 4: jobtracker.v1.ForgetNodeRequest
-	(*ForgetNodeResponse)(nil),      // 5: jobtracker.v1.ForgetNodeResponse
-	(*Upgrade)(nil),                 // 6: jobtracker.v1.Upgrade
-	(*GetUpgradeRequest)(nil),       // 7: jobtracker.v1.GetUpgradeRequest
-	(*GetUpgradeResponse)(nil),      // 8: jobtracker.v1.GetUpgradeResponse
-	(*FinalizeUpgradeRequest)(nil),  // 9: jobtracker.v1.FinalizeUpgradeRequest
-	(*FinalizeUpgradeResponse)(nil), // 10: jobtracker.v1.FinalizeUpgradeResponse
-	(*DiagnoseRequest)(nil),         // 11: jobtracker.v1.DiagnoseRequest
-	(*DiagnoseResponse)(nil),        // 12: jobtracker.v1.DiagnoseResponse
-	(*Checkup)(nil),                 // 13: jobtracker.v1.Checkup
-	(*Finding)(nil),                 // 14: jobtracker.v1.Finding
-	(*Upgrade_Server)(nil),          // 15: jobtracker.v1.Upgrade.Server
-	(*timestamppb.Timestamp)(nil),   // 16: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),     // 17: google.protobuf.Duration
+	(BackupRequest_Include)(0),      // 0: jobtracker.v1.BackupRequest.Include
+	(*BackupRequest)(nil),           // 1: jobtracker.v1.BackupRequest
+	(*BackupResponse)(nil),          // 2: jobtracker.v1.BackupResponse
+	(*RemoveServerRequest)(nil),     // 3: jobtracker.v1.RemoveServerRequest
+	(*RemoveServerResponse)(nil),    // 4: jobtracker.v1.RemoveServerResponse
+	(*ForgetNodeRequest)(nil),       // 5: jobtracker.v1.ForgetNodeRequest
+	(*ForgetNodeResponse)(nil),      // 6: jobtracker.v1.ForgetNodeResponse
+	(*Upgrade)(nil),                 // 7: jobtracker.v1.Upgrade
+	(*GetUpgradeRequest)(nil),       // 8: jobtracker.v1.GetUpgradeRequest
+	(*GetUpgradeResponse)(nil),      // 9: jobtracker.v1.GetUpgradeResponse
+	(*FinalizeUpgradeRequest)(nil),  // 10: jobtracker.v1.FinalizeUpgradeRequest
+	(*FinalizeUpgradeResponse)(nil), // 11: jobtracker.v1.FinalizeUpgradeResponse
+	(*DiagnoseRequest)(nil),         // 12: jobtracker.v1.DiagnoseRequest
+	(*DiagnoseResponse)(nil),        // 13: jobtracker.v1.DiagnoseResponse
+	(*Checkup)(nil),                 // 14: jobtracker.v1.Checkup
+	(*Finding)(nil),                 // 15: jobtracker.v1.Finding
+	(*Upgrade_Server)(nil),          // 16: jobtracker.v1.Upgrade.Server
+	(*timestamppb.Timestamp)(nil),   // 17: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),     // 18: google.protobuf.Duration
 }
 var file_jobtracker_v1_operations_service_proto_depIdxs = []int32{
-	15, // 0: jobtracker.v1.Upgrade.servers:type_name -> jobtracker.v1.Upgrade.Server
-	6,  // 1: jobtracker.v1.GetUpgradeResponse.upgrade:type_name -> jobtracker.v1.Upgrade
-	6,  // 2: jobtracker.v1.FinalizeUpgradeResponse.upgrade:type_name -> jobtracker.v1.Upgrade
-	16, // 3: jobtracker.v1.DiagnoseRequest.now:type_name -> google.protobuf.Timestamp
-	13, // 4: jobtracker.v1.DiagnoseResponse.members:type_name -> jobtracker.v1.Checkup
-	14, // 5: jobtracker.v1.DiagnoseResponse.findings:type_name -> jobtracker.v1.Finding
-	17, // 6: jobtracker.v1.Checkup.clock_offset:type_name -> google.protobuf.Duration
-	17, // 7: jobtracker.v1.Checkup.disk_sync:type_name -> google.protobuf.Duration
-	16, // 8: jobtracker.v1.Checkup.certificate_expire_time:type_name -> google.protobuf.Timestamp
-	0,  // 9: jobtracker.v1.OperationsService.Backup:input_type -> jobtracker.v1.BackupRequest
-	2,  // 10: jobtracker.v1.OperationsService.RemoveServer:input_type -> jobtracker.v1.RemoveServerRequest
-	4,  // 11: jobtracker.v1.OperationsService.ForgetNode:input_type -> jobtracker.v1.ForgetNodeRequest
-	7,  // 12: jobtracker.v1.OperationsService.GetUpgrade:input_type -> jobtracker.v1.GetUpgradeRequest
-	9,  // 13: jobtracker.v1.OperationsService.FinalizeUpgrade:input_type -> jobtracker.v1.FinalizeUpgradeRequest
-	11, // 14: jobtracker.v1.OperationsService.Diagnose:input_type -> jobtracker.v1.DiagnoseRequest
-	1,  // 15: jobtracker.v1.OperationsService.Backup:output_type -> jobtracker.v1.BackupResponse
-	3,  // 16: jobtracker.v1.OperationsService.RemoveServer:output_type -> jobtracker.v1.RemoveServerResponse
-	5,  // 17: jobtracker.v1.OperationsService.ForgetNode:output_type -> jobtracker.v1.ForgetNodeResponse
-	8,  // 18: jobtracker.v1.OperationsService.GetUpgrade:output_type -> jobtracker.v1.GetUpgradeResponse
-	10, // 19: jobtracker.v1.OperationsService.FinalizeUpgrade:output_type -> jobtracker.v1.FinalizeUpgradeResponse
-	12, // 20: jobtracker.v1.OperationsService.Diagnose:output_type -> jobtracker.v1.DiagnoseResponse
-	15, // [15:21] is the sub-list for method output_type
-	9,  // [9:15] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	0,  // 0: jobtracker.v1.BackupRequest.include:type_name -> jobtracker.v1.BackupRequest.Include
+	16, // 1: jobtracker.v1.Upgrade.servers:type_name -> jobtracker.v1.Upgrade.Server
+	7,  // 2: jobtracker.v1.GetUpgradeResponse.upgrade:type_name -> jobtracker.v1.Upgrade
+	7,  // 3: jobtracker.v1.FinalizeUpgradeResponse.upgrade:type_name -> jobtracker.v1.Upgrade
+	17, // 4: jobtracker.v1.DiagnoseRequest.now:type_name -> google.protobuf.Timestamp
+	14, // 5: jobtracker.v1.DiagnoseResponse.members:type_name -> jobtracker.v1.Checkup
+	15, // 6: jobtracker.v1.DiagnoseResponse.findings:type_name -> jobtracker.v1.Finding
+	18, // 7: jobtracker.v1.Checkup.clock_offset:type_name -> google.protobuf.Duration
+	18, // 8: jobtracker.v1.Checkup.disk_sync:type_name -> google.protobuf.Duration
+	17, // 9: jobtracker.v1.Checkup.certificate_expire_time:type_name -> google.protobuf.Timestamp
+	1,  // 10: jobtracker.v1.OperationsService.Backup:input_type -> jobtracker.v1.BackupRequest
+	3,  // 11: jobtracker.v1.OperationsService.RemoveServer:input_type -> jobtracker.v1.RemoveServerRequest
+	5,  // 12: jobtracker.v1.OperationsService.ForgetNode:input_type -> jobtracker.v1.ForgetNodeRequest
+	8,  // 13: jobtracker.v1.OperationsService.GetUpgrade:input_type -> jobtracker.v1.GetUpgradeRequest
+	10, // 14: jobtracker.v1.OperationsService.FinalizeUpgrade:input_type -> jobtracker.v1.FinalizeUpgradeRequest
+	12, // 15: jobtracker.v1.OperationsService.Diagnose:input_type -> jobtracker.v1.DiagnoseRequest
+	2,  // 16: jobtracker.v1.OperationsService.Backup:output_type -> jobtracker.v1.BackupResponse
+	4,  // 17: jobtracker.v1.OperationsService.RemoveServer:output_type -> jobtracker.v1.RemoveServerResponse
+	6,  // 18: jobtracker.v1.OperationsService.ForgetNode:output_type -> jobtracker.v1.ForgetNodeResponse
+	9,  // 19: jobtracker.v1.OperationsService.GetUpgrade:output_type -> jobtracker.v1.GetUpgradeResponse
+	11, // 20: jobtracker.v1.OperationsService.FinalizeUpgrade:output_type -> jobtracker.v1.FinalizeUpgradeResponse
+	13, // 21: jobtracker.v1.OperationsService.Diagnose:output_type -> jobtracker.v1.DiagnoseResponse
+	16, // [16:22] is the sub-list for method output_type
+	10, // [10:16] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_jobtracker_v1_operations_service_proto_init() }
@@ -1040,13 +1109,14 @@ func file_jobtracker_v1_operations_service_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_jobtracker_v1_operations_service_proto_rawDesc), len(file_jobtracker_v1_operations_service_proto_rawDesc)),
-			NumEnums:      0,
+			NumEnums:      1,
 			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
 		GoTypes:           file_jobtracker_v1_operations_service_proto_goTypes,
 		DependencyIndexes: file_jobtracker_v1_operations_service_proto_depIdxs,
+		EnumInfos:         file_jobtracker_v1_operations_service_proto_enumTypes,
 		MessageInfos:      file_jobtracker_v1_operations_service_proto_msgTypes,
 	}.Build()
 	File_jobtracker_v1_operations_service_proto = out.File

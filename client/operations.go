@@ -48,7 +48,7 @@ func (c *Client) Diagnose(ctx context.Context) (response *api.DiagnoseResponse, 
 	return response, err
 }
 
-// Backup writes an archive of the state and the staged files to w, and tells progress, if set, how far it has come.
+// Backup writes an archive of the state and the store to w, and tells progress, if set, how far it has come.
 // It tries again only until the first byte is written.
 func (c *Client) Backup(ctx context.Context, request *api.BackupRequest, w io.Writer, progress func(done, total int64)) error {
 	var done int64

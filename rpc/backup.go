@@ -15,26 +15,33 @@ import (
 	"example.com/jobtracker/internal/control/backup"
 	"example.com/jobtracker/internal/model/api/apiconnect"
 	"example.com/jobtracker/internal/store"
-	"example.com/jobtracker/internal/store/replica"
 	"example.com/jobtracker/raftnode"
 )
 
 // backupChunkBytes is under the size at which replies are compressed.
 const backupChunkBytes = 128 << 10
 
+var backupIncludes = map[api.BackupRequest_Include]backup.Include{api.BackupRequest_DISKS: backup.Disks, api.BackupRequest_FILES: backup.Files, api.BackupRequest_ALL: backup.All}
+
 // backUp streams this server's state, once that holds all that was acknowledged before the call.
 func (c *call) backUp(ctx context.Context, r *api.BackupRequest, stream *connect.ServerStream[api.BackupResponse]) error {
+	include, known := backupIncludes[r.Include]
+	if !known {
+		return fail(api.Error_INVALID, "a backup includes DISKS, FILES or ALL")
+	}
+	// Before catching up, so that this state is past all that any server had applied when it stopped deleting.
+	keep := c.Store.Keep(ctx)
+	defer keep.Release()
 	if !r.Stale {
 		if err := c.catchUp(ctx); err != nil {
 			return err
 		}
 	}
-	keep := c.Store.Keep(ctx)
-	defer keep.Release()
 	view, self := c.Machine.View(), c.Raft.Status()
 	if view.Meta().Index == 0 {
 		return fail(api.Error_WRONG_STATE, "%s has loaded no state; ask another server, or use `jobtracker cluster recover`", self.Name)
 	}
+	keep.Narrow(view)
 	// What a restore says may be lost starts from this time, and a stale state is only known to be whole up to its last entry.
 	taken := c.Leadership.Now()
 	if r.Stale {
@@ -42,15 +49,22 @@ func (c *call) backUp(ctx context.Context, r *api.BackupRequest, stream *connect
 	}
 	chunks := &chunkWriter{stream: stream, controller: http.NewResponseController(c.writer)}
 	buffered := bufio.NewWriterSize(chunks, backupChunkBytes)
-	err := backup.Write(buffered, backup.Source{
-		Manifest: backup.Manifest{ClusterID: self.ClusterID, Server: self.Name, Version: version.Version, Taken: taken.UTC()},
+	source := backup.Source{
+		Manifest: backup.Manifest{ClusterID: self.ClusterID, Server: self.Name, Version: version.Version, Taken: taken.UTC(), Include: include},
 		View:     view,
-		Open: func(file replica.File) (io.ReadCloser, error) {
-			return c.Store.OpenObject(ctx, store.Staged(view.File(file.Digest)))
-		},
-		Sized: func(bytes int64) { chunks.total = bytes },
-	})
-	if err != nil {
+		Open:     func(o store.Object) (io.ReadCloser, error) { return c.Store.OpenObject(ctx, o) },
+		Sized:    func(bytes int64) { chunks.total = bytes },
+	}
+	if include.HasSegments() {
+		copies, err := keep.OpenCopies(ctx, view, r.Stale)
+		if err != nil {
+			return err
+		}
+		for _, open := range copies {
+			source.OpenSegments = append(source.OpenSegments, backup.OpenSegment{Name: open.Name, Size: open.Size, Copy: func(to io.Writer) error { return open.Copy(ctx, to) }})
+		}
+	}
+	if err := backup.Write(buffered, source); err != nil {
 		return err
 	}
 	return buffered.Flush()

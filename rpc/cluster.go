@@ -41,7 +41,7 @@ func (c *call) getServer(context.Context, *api.GetServerRequest) (*api.GetServer
 	}
 	room := c.Room()
 	return &api.GetServerResponse{
-		DiskRoomBytes: room.Disk, DiskSizeBytes: room.DiskSize, MemoryBytes: room.Memory,
+		DiskRoomBytes: room.Disk, DiskSizeBytes: room.DiskSize, MemoryBytes: room.Memory, Store: c.StoreReporter.Own(),
 		Server: self, ClusterId: status.ClusterID, LeaderAddress: status.Leader.Address, ServerAddresses: c.ServerAddresses(),
 		MinProtocol: minProtocol, MaxProtocol: api.ProtocolVersion, MaxClusterVersion: fsm.FormatVersion,
 	}, nil
@@ -77,6 +77,7 @@ func (c *call) getStatus(ctx context.Context, _ *api.GetStatusRequest) (*api.Get
 	} else {
 		response.Servers = c.askServers(ctx)
 	}
+	response.Store = c.StoreReporter.Report(response.Servers, c.caller.User)
 	var voters, sound int32
 	for _, server := range response.Servers {
 		if !server.Voter {
@@ -92,18 +93,18 @@ func (c *call) getStatus(ctx context.Context, _ *api.GetStatusRequest) (*api.Get
 }
 
 // followers returns the servers as their leader sees them.
-func (c *call) followers(status raftnode.Status) (servers []*api.Server) {
-	for _, s := range status.Servers {
-		member := c.Member(s.ID)
-		server := &api.Server{Name: s.Name, Id: s.ID, Address: s.Address, State: "follower", Voter: s.Voter, Version: member.Version, Term: status.Term, AppliedIndex: s.MatchIndex, Problem: s.Problem}
+func (s *Service) followers(status raftnode.Status) (servers []*api.Server) {
+	for _, peer := range status.Servers {
+		member := s.Member(peer.ID)
+		server := &api.Server{Name: peer.Name, Id: peer.ID, Address: peer.Address, State: "follower", Voter: peer.Voter, Version: member.Version, Term: status.Term, AppliedIndex: peer.MatchIndex, Problem: peer.Problem}
 		server.CertificateExpireTime, server.YarnAddress = expiryOf(member), member.YARNAddress
 		switch {
-		case s.ID == status.ID:
-			server.CertificateExpireTime, server.YarnAddress = c.ownExpiry(), c.YARNAddress
+		case peer.ID == status.ID:
+			server.CertificateExpireTime, server.YarnAddress = s.ownExpiry(), s.YARNAddress
 			server.State, server.Version, server.AppliedIndex, server.Problem = "leader", version.Version, status.AppliedIndex, status.Problem
-		case !s.Reachable:
+		case !peer.Reachable:
 			server.State, server.Term = "unreachable", 0
-		case !s.Voter:
+		case !peer.Voter:
 			server.State = "starting"
 		}
 		servers = append(servers, server)

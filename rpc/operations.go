@@ -129,5 +129,6 @@ func (c *call) diagnose(ctx context.Context, r *api.DiagnoseRequest) (*api.Diagn
 	}
 	slices.SortFunc(nodes, func(a, b doctor.Member) int { return strings.Compare(datadir.NameOf(a.ID), datadir.NameOf(b.ID)) })
 	cluster.Members = append(cluster.Members, nodes...)
+	cluster.Known = c.storeFindings(ctx)
 	return doctor.Examine(ctx, cluster), nil
 }

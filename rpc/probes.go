@@ -31,6 +31,7 @@ func (s *Service) probe(ctx context.Context, servers []raftnode.Server, timeout 
 		probes.Go(func() {
 			if answer, _ := s.probeOne(ctx, server.Address); answer.GetServer().GetId() == server.ID {
 				answers[i] = answer
+				s.StoreReporter.Note(server.ID, answer.Store)
 			}
 		})
 	}
@@ -57,23 +58,30 @@ func (s *Service) askServers(ctx context.Context) []*api.Server {
 	if time.Since(cache.taken) < probeCacheLife {
 		return cache.servers
 	}
+	// The answers serve other callers too, so this one's cancellation must not spoil them.
+	cache.servers = s.describeServers(context.WithoutCancel(ctx), probeTimeout)
+	cache.taken = time.Now()
+	return cache.servers
+}
+
+// describeServers is askServers with no cache.
+func (s *Service) describeServers(ctx context.Context, timeout time.Duration) []*api.Server {
 	members := s.Raft.Servers()
 	servers := make([]*api.Server, len(members))
-	// The answers serve other callers too, so this one's cancellation must not spoil them.
-	for i, answer := range s.probe(context.WithoutCancel(ctx), members, probeTimeout) {
+	for i, answer := range s.probe(ctx, members, timeout) {
 		member := members[i]
 		servers[i] = cmp.Or(answer.GetServer(), &api.Server{Name: member.Name, Id: member.ID, Address: member.Address, State: "unreachable"})
 		servers[i].Voter = member.Voter
 	}
-	cache.taken, cache.servers = time.Now(), servers
 	return servers
 }
 
 // Rooms returns the room of this server, and of each other voter that answers and says.
+// It asks the others too, since their answers keep the store's report up to date.
 func (s *Service) Rooms(ctx context.Context) (rooms []quota.Room) {
-	others := slices.DeleteFunc(s.Raft.Servers(), func(server raftnode.Server) bool { return !server.Voter || server.Address == s.Transport.Addr() })
-	for _, answer := range s.probe(ctx, others, probeTimeout) {
-		if answer.GetDiskSizeBytes() > 0 {
+	others := slices.DeleteFunc(s.Raft.Servers(), func(server raftnode.Server) bool { return server.Address == s.Transport.Addr() })
+	for i, answer := range s.probe(ctx, others, probeTimeout) {
+		if others[i].Voter && answer.GetDiskSizeBytes() > 0 {
 			rooms = append(rooms, quota.Room{Disk: answer.DiskRoomBytes, DiskSize: answer.DiskSizeBytes, Memory: answer.MemoryBytes})
 		}
 	}

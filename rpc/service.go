@@ -13,6 +13,7 @@ import (
 	"example.com/jobtracker/internal/control/leader"
 	"example.com/jobtracker/internal/control/outbox"
 	"example.com/jobtracker/internal/control/quota"
+	"example.com/jobtracker/internal/control/storereport"
 	"example.com/jobtracker/internal/daemon/auth"
 	"example.com/jobtracker/internal/daemon/pki"
 	"example.com/jobtracker/internal/daemon/transport"
@@ -25,14 +26,15 @@ import (
 
 // Config holds the parts of a server that calls reach.
 type Config struct {
-	Machine    *fsm.Machine
-	Raft       *raftnode.Node
-	Leadership *leader.Leadership
-	Transport  *transport.Transport
-	Store      *store.Store
-	Gate       *admission.Gate
-	Quota      *quota.Limiter
-	Webhooks   outbox.Webhooks
+	Machine       *fsm.Machine
+	Raft          *raftnode.Node
+	Leadership    *leader.Leadership
+	Transport     *transport.Transport
+	Store         *store.Store
+	StoreReporter *storereport.Reporter
+	Gate          *admission.Gate
+	Quota         *quota.Limiter
+	Webhooks      outbox.Webhooks
 	// Room measures this server's disk.
 	Room func() quota.Room
 	// Member returns what gossip knows of a member, or zero.

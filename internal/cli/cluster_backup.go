@@ -7,10 +7,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"os"
 	"path/filepath"
-	"slices"
+	"strings"
 	"time"
 
 	"github.com/google/renameio/v2"
@@ -27,27 +26,41 @@ import (
 
 func (a *app) clusterBackupCommand() *cobra.Command {
 	var stale, overwrite bool
+	var include string
 	command := &cobra.Command{
 		Use:   "backup FILE",
-		Short: "Save the state and the jobs' files to one checksummed file, while the cluster works",
-		Long: `Save the state and the jobs' files to one checksummed file, while the cluster works.
+		Short: "Save the state and the store to one checksummed file, while the cluster works",
+		Long: `Save the state and the store to one checksummed file, while the cluster works.
 
 The file holds all that was acknowledged before the call, and gets its name only once it
 is whole and verified. With - for FILE it goes to stdout. It does not hold the servers'
-credentials, which a restore needs too, nor tasks' logs.`,
-		Example: "  jobtracker cluster backup tracker.tar\n  jobtracker cluster backup - | zstd > tracker.tar.zst",
+credentials, which a restore needs too.
+
+--include says how much of the store it holds:
+  disks  all that lies on the servers' disks: shipped files, logs and results
+  all    also what lies under --store
+  files  only the shipped files on those disks, so a restore loses logs and results`,
+		Example: "  jobtracker cluster backup tracker.tar\n  jobtracker cluster backup --include all - | zstd > tracker.tar.zst",
 		Args:    arguments(1, 1),
 	}
+	command.Flags().StringVar(&include, "include", string(backup.Disks), "the `PART` of the store to hold: disks, all or files")
 	command.Flags().BoolVar(&stale, "stale", false, "save whatever one server has, which needs no quorum")
 	command.Flags().BoolVar(&overwrite, "overwrite", false, "replace FILE if it exists")
 	return a.clientCommand(command, func(ctx context.Context, c *client.Client, args []string) error {
-		path, request := args[0], &api.BackupRequest{Stale: stale}
+		part, known := api.BackupRequest_Include_value[strings.ToUpper(include)]
+		if !known {
+			return usageError("--include is disks, all or files, not %q", include)
+		}
+		path, request := args[0], &api.BackupRequest{Stale: stale, Include: api.BackupRequest_Include(part)}
 		if path == "-" {
 			if terminal.IsTerminal(a.stdout) {
 				return usageError("a backup is not text; name a file, or send stdout to one")
 			}
 			contents, err := a.download(ctx, c, request, a.stdout)
-			return cmp.Or(err, lostFiles(contents))
+			if err != nil {
+				return err
+			}
+			return a.warnOfGaps(contents)
 		}
 		if info, err := os.Lstat(path); err == nil && !info.Mode().IsRegular() {
 			return fmt.Errorf("%s is not a plain file; name one, or use - for stdout", path)
@@ -153,19 +166,64 @@ func (a *app) describeBackup(path string, contents *backup.Contents) error {
 	view, manifest := contents.State.View(), contents.Manifest
 	unfinished := view.JobsInState(api.Job_PREP) + view.JobsInState(api.Job_RUNNING)
 	jobs := unfinished + view.JobsInState(api.Job_SUCCEEDED) + view.JobsInState(api.Job_FAILED) + view.JobsInState(api.Job_KILLED)
-	return cmp.Or(a.result(object{
+	held := contents.Store.Held
+	err := a.result(object{
 		{"file", path}, {"cluster_id", manifest.ClusterID}, {"server", manifest.Server}, {"version", manifest.Version}, {"create_time", manifest.Taken},
 		{"cluster_version", view.Meta().ClusterVersion}, {"index", view.Meta().Index}, {"jobs", jobs}, {"unfinished_jobs", unfinished},
-		{"files", contents.Files}, {"file_bytes", contents.FileBytes}, {"lost_files", orEmpty(slices.Sorted(maps.Keys(contents.LostFiles)))},
-	}, "%s is a sound backup of cluster %s as of %s: %s (%d unfinished) and %s (%s)", path, manifest.ClusterID, manifest.Taken.Format(time.RFC3339),
-		describe.Plural(jobs, "job"), unfinished, describe.Plural(contents.Files, "staged file"), units.Bytes(contents.FileBytes)), lostFiles(contents))
+		{"files", held.Shipped.Files}, {"file_bytes", held.Shipped.Bytes}, {"lost_files", orEmpty(contents.LostFiles)},
+		{"include", manifest.Include}, {"store", contents.Store},
+	}, "%s is a sound backup of cluster %s as of %s: %s (%d unfinished) and %s", path, manifest.ClusterID, manifest.Taken.Format(time.RFC3339),
+		describe.Plural(jobs, "job"), unfinished, describeHolding(contents.Store))
+	return cmp.Or(err, a.warnOfGaps(contents))
 }
 
-func lostFiles(contents *backup.Contents) error {
-	if contents == nil || len(contents.LostFiles) == 0 {
+func describeHolding(inventory backup.Inventory) string {
+	held := describeTally(inventory.Held)
+	switch {
+	case inventory.UnderStore.Sum().Files+inventory.LeftOut.Sum().Files == 0:
+		return fmt.Sprintf("all of the store (%s)", cmp.Or(held, "it is empty"))
+	case held == "":
+		return "none of the store"
+	}
+	return fmt.Sprintf("a part of the store (%s)", held)
+}
+
+// describeTally is empty if it counts no file.
+func describeTally(tally backup.Tally) string {
+	var parts []string
+	if tally.Shipped.Files > 0 {
+		parts = append(parts, fmt.Sprintf("%s of %s", describe.Plural(tally.Shipped.Files, "shipped file"), units.Bytes(tally.Shipped.Bytes)))
+	}
+	add := func(kind string, count backup.Count) {
+		// Segments that are open may have no known size.
+		if count.Files > 0 {
+			parts = append(parts, cmp.Or(unlessZero("%s of ", size(count.Bytes)), "the newest ")+kind)
+		}
+	}
+	add("logs", tally.Logs)
+	add("results", tally.Results)
+	add("standard input", tally.Input)
+	return strings.Join(parts, ", ")
+}
+
+// warnOfGaps says on stderr what a backup leaves out, and fails if it lacks what it was to hold.
+func (a *app) warnOfGaps(contents *backup.Contents) error {
+	a.progress.Clear()
+	warn := func(format string, args ...any) {
+		fmt.Fprintln(a.stderr, terminal.For(a.stderr).Paint(terminal.Yellow, "jobtracker: warning: "+terminal.Line(fmt.Sprintf(format, args...))))
+	}
+	inventory, include := contents.Store, contents.Manifest.Include
+	if elsewhere := describeTally(inventory.UnderStore); elsewhere != "" && include != backup.All {
+		warn("the backup leaves out what lies under %s: %s. A restore finds only what the cluster has not deleted or merged there since; --include all holds it too",
+			strings.Join(inventory.Places, " and "), elsewhere)
+	}
+	if leftOut := describeTally(inventory.LeftOut); leftOut != "" {
+		warn("the backup leaves out %s, which a restore would lose", leftOut)
+	}
+	if len(contents.LostFiles) == 0 {
 		return nil
 	}
-	return fmt.Errorf("the backup can be restored, but lacks %s that no server could supply; bring back the servers that are down, and take another", describe.Plural(len(contents.LostFiles), "staged file"))
+	return fmt.Errorf("the backup can be restored, but lacks %s of the store that no server could supply; mend what `jobtracker status` shows, and take another", describe.Plural(len(contents.LostFiles), "file"))
 }
 
 func orEmpty[T any](list []T) []T { return append([]T{}, list...) }

@@ -34,7 +34,7 @@ func (a *app) clusterRestoreCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:     "restore FILE --data-dir DIR [--name NAME]",
 		Short:   "Make the first server of a new cluster from a backup",
-		Long:    "Make an empty data folder that of a new cluster's first server, from a backup. Run it on\none host only, as the server's user, and give the servers the old credentials.\n\n" + newEpochHelp,
+		Long:    "Make an empty data folder that of a new cluster's first server, from a backup. Run it on\none host only, as the server's user, and give the servers the old credentials,\nsince logs and results are sealed with their seal.key. The folder needs room for all of the backup.\n\n" + newEpochHelp,
 		Example: "  jobtracker cluster restore tracker.tar --data-dir /var/lib/jobtracker/server --name s1",
 		Args:    arguments(1, 1),
 		RunE: func(command *cobra.Command, args []string) (err error) {
@@ -87,8 +87,8 @@ other servers answers, and has a leader or is further along.
 			if dataDir == "" {
 				return usageError("name the stopped server's data folder with --data-dir")
 			}
-			epoch, err := rewind.Recover(dataDir, time.Now(), func(done, total uint64) {
-				a.progress.Show(terminal.Step{Label: "reading the log", Done: float64(done), Total: float64(total)})
+			epoch, err := rewind.Recover(dataDir, time.Now(), func(step string, done, total int64) {
+				a.progress.Show(terminal.Step{Label: step, Done: float64(done), Total: float64(total)})
 			})
 			if err != nil {
 				return err
@@ -170,7 +170,8 @@ func (a *app) describeEpoch(epoch *rewind.NewEpoch, peers []string, dryRun bool)
 			{"dry_run", dryRun}, {"server", epoch.Server}, {"old_cluster_id", epoch.OldClusterID}, {"cluster_id", epoch.ClusterID}, {"epoch", epoch.After.Meta().Epoch},
 			{"last_entry_time", epoch.KnownUntil.UTC()}, {"last_term", epoch.Log.LastTerm}, {"last_index", cmp.Or(epoch.Log.LastIndex, epoch.Before.Meta().Index)},
 			{"last_job", lastJob}, {"other_servers", orEmpty(peers)}, {"attempts_written_off", epoch.WrittenOff}, {"held_jobs", orEmpty(epoch.Held)},
-			{"ended_jobs", orEmpty(epoch.Ended)}, {"lost_files", epoch.LostFiles}, {"jobs_lacking_files", orEmpty(epoch.LackingFiles)}, {"tokens", plainList(tokens)},
+			{"ended_jobs", orEmpty(epoch.Ended)}, {"lost_files", epoch.Store.LeftOut.Sum().Files}, {"jobs_lacking_files", orEmpty(epoch.LackingFiles)}, {"tokens", plainList(tokens)},
+			{"store", epoch.Store}, {"jobs_lacking_output", orEmpty(epoch.LackingOutput)},
 		})
 	}
 	table := terminal.NewTable()
@@ -185,7 +186,15 @@ func (a *app) describeEpoch(epoch *rewind.NewEpoch, peers []string, dryRun bool)
 	}
 	row("Held", someJobs(epoch.Held))
 	row("Ended", someJobs(epoch.Ended))
-	row("Lost files", unlessZero("%d", epoch.LostFiles)+unlessZero(", needed by %s", someJobs(epoch.LackingFiles)))
+	row("Store", describeTally(epoch.Store.Held))
+	if elsewhere := describeTally(epoch.Store.UnderStore); elsewhere != "" {
+		row("Under --store", fmt.Sprintf("%s, which the servers will read from %s; `status` counts any that are gone", elsewhere, strings.Join(epoch.Store.Places, " and ")))
+	}
+	if lost := describeTally(epoch.Store.LeftOut); lost != "" {
+		row("Lost", terminal.Cell{Text: lost, Colour: terminal.Red})
+	}
+	row("Lack files", someJobs(epoch.LackingFiles))
+	row("Lack output", someJobs(epoch.LackingOutput))
 	if dryRun {
 		row("Next", "nothing has changed; to recover, run this again without --dry-run")
 	} else {

@@ -19,6 +19,7 @@ import (
 	"example.com/jobtracker/internal/cli/front"
 	"example.com/jobtracker/internal/hadoop/yarn/site"
 	"example.com/jobtracker/internal/model/describe"
+	"example.com/jobtracker/internal/server"
 	"example.com/jobtracker/internal/server/devcluster"
 )
 
@@ -30,11 +31,13 @@ const (
 
 func (a *app) devCommand() *cobra.Command {
 	var (
-		config   devcluster.Config
-		port     uint16
-		cpus     float64
-		memory   int64
-		insecure bool
+		config     devcluster.Config
+		port       uint16
+		cpus       float64
+		memory     int64
+		insecure   bool
+		store      string
+		storeBytes int64
 	)
 	command := &cobra.Command{
 		Use:   "dev",
@@ -54,6 +57,12 @@ Ctrl-C stops every process, tasks included. A member that you kill stays down, s
 			if memory > 0 {
 				config.NodeFlags = append(config.NodeFlags, "--memory", fmt.Sprint(memory, "B"))
 			}
+			if store != "" {
+				config.ServerFlags = append(config.ServerFlags, "--store", store)
+			}
+			if command.Flags().Changed("store-size") {
+				config.ServerFlags = append(config.ServerFlags, "--store-size", fmt.Sprint(storeBytes, "B"))
+			}
 			if config.Binary, err = os.Executable(); err != nil {
 				return err
 			}
@@ -62,6 +71,10 @@ Ctrl-C stops every process, tasks included. A member that you kill stays down, s
 					return err
 				}
 				defer os.RemoveAll(config.Dir)
+			}
+			first := server.Config{DataDir: filepath.Join(config.Dir, "s1"), Store: store, StoreBytes: storeBytes}
+			if err := first.CheckStore(); err != nil {
+				return usageError("%w", err)
 			}
 			config.FirstPort, config.Secure = int(port), !insecure
 			return a.runDev(command.Context(), config)
@@ -74,6 +87,7 @@ Ctrl-C stops every process, tasks included. A member that you kill stays down, s
 	flags.Uint16Var(&port, "port", 8021, "use the free ports from this `PORT` upward; 0 picks them at random")
 	flags.Float64Var(&cpus, "cpus", 0, "each node offers `N` CPUs (default: all of this machine's)")
 	flags.Var(bytesValue(&memory), "memory", "the memory that each node offers (default: detected)")
+	addStoreFlags(flags, &store, &storeBytes)
 	flags.BoolVar(&insecure, "insecure", false, "use no credentials, so that anyone on this machine can run commands as you")
 	flags.BoolVar(&config.YARN, "yarn", false, "also answer Hadoop's and Spark's own clients, and write their settings")
 	a.jsonFlag(flags)

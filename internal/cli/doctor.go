@@ -20,10 +20,11 @@ import (
 func (a *app) doctorCommand() *cobra.Command {
 	return a.clientCommand(&cobra.Command{
 		Use:   "doctor",
-		Short: "Check every host's ports, clock, disk, version and certificates",
-		Long: `Check every host's ports, clock, disk, version and certificates.
+		Short: "Check every host's ports, clock, disk, version and certificates, and the store",
+		Long: `Check every host's ports, clock, disk, version and certificates, and the store.
 
 The members probe each other over TCP and UDP, so a finding says from where to where.
+With --store, each server writes a small file there, reads the others', and deletes its own.
 One server that answers is enough. The exit status is 1 if there is a problem.`,
 		Example: "  jobtracker doctor\n  jobtracker doctor --json",
 		Args:    arguments(0, 0),
@@ -68,17 +69,23 @@ func renderDiagnosis(screen terminal.Screen, report *api.DiagnoseResponse, probl
 	}
 	var out strings.Builder
 	out.WriteString(table.Render(screen, 0) + "\n")
-	for _, f := range report.Findings {
+	out.WriteString(renderFindings(screen, report.Findings))
+	found := "no problems"
+	if problems > 0 {
+		found = describe.Plural(problems, "problem")
+	}
+	fmt.Fprintf(&out, "%s examined %s, and found %s\n", terminal.Line(report.Examiner), describe.Plural(len(report.Members), "member"), found)
+	return out.String()
+}
+
+func renderFindings(screen terminal.Screen, findings []*api.Finding) string {
+	var out strings.Builder
+	for _, f := range findings {
 		colour := terminal.Yellow
 		if f.Severity == doctor.Problem {
 			colour = terminal.Red
 		}
 		fmt.Fprintf(&out, "%s %s\n  fix: %s\n", screen.Paint(colour, terminal.Line(f.Severity)+":"), terminal.Line(joinPresent(": ", f.Member, f.Message)), terminal.Line(f.Fix))
 	}
-	found := "no problems"
-	if problems > 0 {
-		found = describe.Plural(problems, "problem")
-	}
-	fmt.Fprintf(&out, "%s examined %s, and found %s\n", terminal.Line(report.Examiner), describe.Plural(len(report.Members), "member"), found)
 	return out.String()
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"example.com/jobtracker/internal/base/textfile"
 	"example.com/jobtracker/internal/server"
@@ -56,8 +57,7 @@ leader's are the ones in force.
 	flags.Var(bytesValue(&cfg.RetainBytes), "retain-size", "the most to keep of ended jobs' records (default 256M, or 1/64 of a disk under 16G)")
 	flags.Int64Var(&cfg.MaxUnfinishedJobs, "max-unfinished-jobs", server.DefaultMaxUnfinishedJobs, "refuse submissions past this `COUNT` of waiting and running jobs")
 	flags.IntVar(&cfg.UserRate, "user-rate", server.DefaultUserRate, "tell a user to try again past this `COUNT` of calls a second")
-	flags.StringVar(&cfg.Store, "store", "", "keep shipped files, logs and results in this shared folder, s3:// or hdfs:// `URL` (default the servers' disks)")
-	flags.Var(bytesValue(&cfg.StoreBytes), "store-size", "the most that the store may hold (default what the servers' disks have room for, or 10T with --store)")
+	addStoreFlags(flags, &cfg.Store, &cfg.StoreBytes)
 	flags.StringVar(&cfg.Archive, "archive", "", "write ended jobs and their logs to this folder, s3:// or hdfs:// `URL`")
 	flags.StringSliceVar(&cfg.WebhookAllow, "webhook-allow", nil, "the `HOSTS` that webhooks may go to: HOST, HOST:PORT or *.DOMAIN")
 	flags.StringVar(&secretFile, "webhook-secret-file", "", "the `FILE` with the secret that signs webhooks")
@@ -66,4 +66,9 @@ leader's are the ones in force.
 	flags.BoolVar(&cfg.YARNTrustUsers, "yarn-trust-users", false, "let Hadoop's clients in with no token, as whichever user they name")
 	a.jsonFlag(flags)
 	return command
+}
+
+func addStoreFlags(flags *pflag.FlagSet, location *string, bytes *int64) {
+	flags.StringVar(location, "store", "", "keep shipped files, logs and results in this shared folder, s3:// or hdfs:// `URL` (default the servers' disks)")
+	flags.Var(bytesValue(bytes), "store-size", "the most that the store may hold (default what the servers' disks have room for, or 10T with --store)")
 }

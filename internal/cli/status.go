@@ -31,8 +31,8 @@ func (a *app) statusCommand() *cobra.Command {
 	var stale bool
 	command := &cobra.Command{
 		Use:     "status",
-		Short:   "Show the leader, servers, nodes and job counts",
-		Long:    "Show the leader, servers, nodes and job counts.\nWith no quorum, it shows what one server last knew, says so, and exits 1.",
+		Short:   "Show the leader, servers, nodes, job counts and the store",
+		Long:    "Show the leader, servers, nodes, job counts and the store, with your share of it.\nWith no quorum, it shows what one server last knew, says so, and exits 1.",
 		Example: "  jobtracker status\n  jobtracker status --json",
 		Args:    arguments(0, 0),
 	}
@@ -49,6 +49,12 @@ func (a *app) statusCommand() *cobra.Command {
 			sections := []string{summaryTable(status, stale || trouble != nil).Render(screen, 0), serverTable(status.GetServers()).Render(screen, 0)}
 			if len(status.GetNodes()) > 0 {
 				sections = append(sections, nodeTable(status.GetNodes()).Render(screen, 0))
+			}
+			if store := status.GetStore(); store != nil {
+				sections = append(sections, storeUserTable(store).Render(screen, 0))
+			}
+			if findings := status.GetStore().GetFindings(); len(findings) > 0 {
+				sections = append(sections, renderFindings(screen, findings))
 			}
 			_, err = io.WriteString(a.stdout, strings.Join(sections, "\n"))
 		}
@@ -87,6 +93,7 @@ func summaryTable(status *api.GetStatusResponse, stale bool) *terminal.Table {
 		counts = append(counts, unlessZero("%d "+word, status.GetJobs()[strings.ToUpper(state)]))
 	}
 	row("Jobs", joinPresent(", ", counts...))
+	addStoreRows(table, status.GetStore())
 	if expiring := expiringCertificates(status); len(expiring) > 0 {
 		row("Warning", terminal.Cell{Text: "certificates expire: " + strings.Join(expiring, ", ") + "; see 'jobtracker credentials renew --help'", Colour: terminal.Yellow})
 	}

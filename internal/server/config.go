@@ -107,9 +107,20 @@ func (c Config) Check() error {
 	return errors.Join(c.validate(), datadir.CheckName(c.Name), transport.CheckAddresses(c.Listen, c.Advertise, c.Join))
 }
 
-func (c *Config) validate() error {
+// CheckStore is the part of Check that is about Store and StoreBytes.
+func (c Config) CheckStore() error {
+	if c.StoreBytes != 0 && c.StoreBytes < minStoreBytes {
+		return fmt.Errorf("--store-size must be at least %s", units.Bytes(minStoreBytes))
+	}
 	if err := external.CheckLocation(c.Store, c.DataDir); err != nil {
 		return fmt.Errorf("--store: %w", err)
+	}
+	return nil
+}
+
+func (c *Config) validate() error {
+	if err := c.CheckStore(); err != nil {
+		return err
 	}
 	switch {
 	case !c.Insecure && c.Credentials == "":
@@ -123,8 +134,6 @@ func (c *Config) validate() error {
 		return errors.New("give the servers' addresses with --join, or pass --expect 1 for a server on its own")
 	case c.NodeGrace < 100*time.Millisecond || c.RetainFor < 0 || min(c.RetainJobs, c.RetainBytes, c.MaxUnfinishedJobs, int64(c.UserRate)) < 0:
 		return errors.New("the node grace must be at least 100ms, and no retention or limit can be negative")
-	case c.StoreBytes != 0 && c.StoreBytes < minStoreBytes:
-		return fmt.Errorf("--store-size must be at least %s", units.Bytes(minStoreBytes))
 	case len(c.WebhookAllow) > 0 && len(c.WebhookSecret) < 16:
 		return errors.New("webhooks are signed, so --webhook-allow needs --webhook-secret-file, with the same secret of at least 16 bytes on every server")
 	case c.WebURL != "" && !isOrigin(c.WebURL):

@@ -16,6 +16,7 @@ import (
 	"example.com/jobtracker/internal/control/leader"
 	"example.com/jobtracker/internal/control/outbox"
 	"example.com/jobtracker/internal/control/quota"
+	"example.com/jobtracker/internal/control/storereport"
 	"example.com/jobtracker/internal/daemon/auth"
 	"example.com/jobtracker/internal/daemon/datadir"
 	"example.com/jobtracker/internal/daemon/diskspace"
@@ -26,6 +27,7 @@ import (
 	"example.com/jobtracker/internal/server/metrics"
 	"example.com/jobtracker/internal/server/web"
 	"example.com/jobtracker/internal/store"
+	"example.com/jobtracker/internal/store/external"
 	"example.com/jobtracker/membership"
 	"example.com/jobtracker/raftnode"
 	"example.com/jobtracker/rpc"
@@ -140,6 +142,7 @@ func Run(ctx context.Context, config Config) (err error) {
 // routes makes the API, mounts the edges on it, and returns the handler of the server's port.
 func (s *server) routes() http.Handler {
 	checkup := &doctor.Responder{Dir: s.dir, Transport: s.port, Problem: func() string { return s.raft.Status().Problem }, Overruled: s.overruled, Now: s.Now, DiskHook: s.DiskHook}
+	checkup.Place = external.Marks{Places: s.store.Places, ClusterID: s.port.ClusterID}
 	if !s.Insecure {
 		checkup.Expiry = func() time.Time { return s.credentials().Expires }
 	}
@@ -148,10 +151,12 @@ func (s *server) routes() http.Handler {
 		Machine: s.machine, Raft: s.raft, Leadership: s.leadership, Transport: s.port, Store: s.store, Gate: gate, Quota: s.quota, Webhooks: s.webhooks(),
 		Room: s.room, Member: s.member, Credentials: s.credentials, Audit: s.audit, Unapplied: s.unapplied, Metrics: s.metrics.Handler(), Checkup: checkup.Handler(),
 		Archive: s.archive, HadoopToken: rm.ClientToken, WebURL: s.WebURL, YARNAddress: s.yarnAddress(), Stopping: s.stopping, Log: s.Log,
+		StoreReporter: &storereport.Reporter{Store: s.store, ID: s.dir.ID(), OwnRoom: s.room, CommonRoom: s.quota.Room},
 	})
 	s.mountEdges()
 	s.metrics.Watch(metrics.Server{
 		DataDir: s.dir.Path(), Machine: s.machine, Raft: s.raft, Leadership: s.leadership, Quota: s.quota, Gate: gate, Member: s.member, Members: s.members, Credentials: s.credentials,
+		Store: s.service.StoreStatus,
 	})
 	if s.Insecure {
 		return transport.LocalOnly(s.service.Mux())

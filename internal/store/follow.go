@@ -153,7 +153,7 @@ func (s *Store) removeMoved(ctx context.Context, view *fsm.View) (err error) {
 		here[f] = true
 	}
 	for o := range Objects(view) {
-		if o.Place == "" || !here[withoutSize(o.File)] || !s.Places.IsWanted(o.Place) {
+		if o.Place == "" || !here[withoutSize(o.File)] || !s.Places.IsWanted(o.Place) || s.isKept(o.File) {
 			continue
 		}
 		if err = s.Places.Check(ctx, o.Place, o.File); err != nil {

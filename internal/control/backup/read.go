@@ -3,6 +3,7 @@ package backup
 import (
 	"archive/tar"
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
@@ -11,9 +12,10 @@ import (
 	"hash"
 	"io"
 	"log/slog"
-	"strings"
+	"slices"
 
 	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/store"
 	"example.com/jobtracker/internal/store/replica"
 )
 
@@ -26,11 +28,18 @@ var errDamaged = errors.New("the backup is damaged")
 type Contents struct {
 	Manifest Manifest
 	// State is a machine that no server runs.
-	State     *fsm.Machine
-	Files     int
-	FileBytes int64
-	// LostFiles holds the digests of the files that the state names and no server had.
-	LostFiles map[string]bool
+	State  *fsm.Machine
+	Copies Copies
+	// Store is what the backup really holds.
+	Store Inventory
+	// LostFiles has the digests of the files that it was to hold, and that no server could supply.
+	LostFiles []string
+}
+
+// Keeper takes the store's files from a backup.
+type Keeper interface {
+	Put(replica.File, io.Reader) error
+	PutOpen(replica.GrowingName, io.Reader) error
 }
 
 type reader struct {
@@ -39,8 +48,11 @@ type reader struct {
 	sums hash.Hash
 }
 
-// Read reads a backup to its end. It passes each staged file to keep, if that is not nil, before the whole has been checked.
-func Read(r io.Reader, keep func(replica.File, io.Reader) error) (*Contents, error) {
+// Read reads a backup to its end. It passes each of the store's files to keep, if that is not nil, before the whole has been checked.
+func Read(r io.Reader, keep Keeper) (*Contents, error) {
+	if keep == nil {
+		keep = keepNothing{}
+	}
 	from := &watchedReader{Reader: r}
 	contents, err := read(from, keep)
 	if from.failure != nil {
@@ -63,9 +75,9 @@ func (r *watchedReader) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func read(r io.Reader, keep func(replica.File, io.Reader) error) (*Contents, error) {
+func read(r io.Reader, keep Keeper) (*Contents, error) {
 	in := reader{archive: tar.NewReader(r), sums: sha256.New()}
-	contents := &Contents{State: fsm.New(slog.New(slog.DiscardHandler)), LostFiles: map[string]bool{}}
+	contents := &Contents{State: fsm.New(slog.New(slog.DiscardHandler)), Copies: NewCopies()}
 	if header, err := in.archive.Next(); err != nil || header.Name != manifestName {
 		return nil, fmt.Errorf("this is not a jobtracker backup, which is a tar archive that begins with %s; if it was compressed, unpack it first", manifestName)
 	}
@@ -75,6 +87,8 @@ func read(r io.Reader, keep func(replica.File, io.Reader) error) (*Contents, err
 	if err != nil {
 		return nil, damaged(manifestName, err)
 	}
+	// The first release held every shipped file, and did not say so.
+	contents.Manifest.Include = cmp.Or(contents.Manifest.Include, Files)
 	if contents.Manifest.Format > format {
 		return nil, fmt.Errorf("the backup has format %d, and this jobtracker reads up to %d; use jobtracker %.64s or later", contents.Manifest.Format, format, contents.Manifest.Version)
 	}
@@ -101,10 +115,17 @@ func read(r io.Reader, keep func(replica.File, io.Reader) error) (*Contents, err
 }
 
 // files reads up to the header of the list of sums.
-func (in reader) files(contents *Contents, keep func(replica.File, io.Reader) error) error {
-	wanted := map[string]replica.File{}
-	for _, file := range StoredFiles(contents.State.View()) {
-		wanted[file.Digest], contents.LostFiles[file.Digest] = file, true
+func (in reader) files(contents *Contents, keep Keeper) error {
+	view := contents.State.View()
+	// Each is taken off as it comes.
+	objects, open := map[string]store.Object{}, map[string]replica.GrowingName{}
+	for o := range store.Objects(view) {
+		if contents.Manifest.Include.covers(o) {
+			objects[entryName(o)] = o
+		}
+	}
+	for _, segment := range OpenSegments(view) {
+		open[openEntryName(store.GrowingName(segment))] = store.GrowingName(segment)
 	}
 	for {
 		header, err := in.archive.Next()
@@ -112,32 +133,55 @@ func (in reader) files(contents *Contents, keep func(replica.File, io.Reader) er
 			return damaged(sumsName, errors.New("it is missing, so the archive is cut short or altered"))
 		}
 		if header.Name == sumsName {
-			return nil
+			break
 		}
-		digest := strings.TrimPrefix(header.Name, filesPrefix)
-		file := wanted[digest]
-		if !contents.LostFiles[digest] || header.Size != file.Size {
-			return damaged(header.Name, errors.New("the state names no such file"))
-		}
-		var keepErr error
-		sum, err := in.take(header.Name, func(r io.Reader) error {
-			if keep != nil {
-				keepErr = keep(file, r)
-			}
-			return nil
-		})
+		o, isWhole := objects[header.Name]
+		name, isOpen := open[header.Name]
 		switch {
-		case err != nil:
-			return damaged(header.Name, err)
-		case hex.EncodeToString(sum) != digest:
-			return damaged(header.Name, errors.New("its checksum is wrong"))
-		case keepErr != nil:
-			return keepErr
+		case isWhole && header.Size == o.Size:
+			err = in.keepEntry(header.Name, o.Digest, func(r io.Reader) error { return keep.Put(o.File, r) })
+			contents.Copies.Whole[o.File] = true
+		case isOpen:
+			err = in.keepEntry(header.Name, "", func(r io.Reader) error { return keep.PutOpen(name, r) })
+			contents.Copies.Open[name] = header.Size
+		default:
+			err = damaged(header.Name, errors.New("the state names no such file"))
 		}
-		delete(contents.LostFiles, digest)
-		contents.Files, contents.FileBytes = contents.Files+1, contents.FileBytes+file.Size
+		if err != nil {
+			return err
+		}
+		delete(objects, header.Name)
+		delete(open, header.Name)
 	}
+	for _, o := range objects {
+		contents.LostFiles = append(contents.LostFiles, o.Digest)
+	}
+	slices.Sort(contents.LostFiles)
+	contents.Store = contents.Copies.Inventory(view)
+	return nil
 }
+
+// keepEntry blames damage before it blames put, which damage makes fail too. An open segment has no digest.
+func (in reader) keepEntry(name, digest string, put func(io.Reader) error) error {
+	var putErr error
+	sum, err := in.take(name, func(r io.Reader) error {
+		putErr = put(r)
+		return nil
+	})
+	switch {
+	case err != nil:
+		return damaged(name, err)
+	case digest != "" && hex.EncodeToString(sum) != digest:
+		return damaged(name, errors.New("its checksum is wrong"))
+	}
+	return putErr
+}
+
+// keepNothing is for a backup that is only checked.
+type keepNothing struct{}
+
+func (keepNothing) Put(replica.File, io.Reader) error            { return nil }
+func (keepNothing) PutOpen(replica.GrowingName, io.Reader) error { return nil }
 
 // take gives the present entry to use, and returns the sum of all of it.
 func (in reader) take(name string, use func(io.Reader) error) ([]byte, error) {

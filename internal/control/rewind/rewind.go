@@ -17,7 +17,7 @@ import (
 	"example.com/jobtracker/fsm"
 	"example.com/jobtracker/internal/control/backup"
 	"example.com/jobtracker/internal/daemon/datadir"
-	"example.com/jobtracker/internal/store/replica"
+	"example.com/jobtracker/internal/store"
 	"example.com/jobtracker/raftnode"
 )
 
@@ -33,12 +33,15 @@ type NewEpoch struct {
 	// Log is set by Recover.
 	Log raftnode.History
 	fsm.Rewound
-	LostFiles int
+	// Store says what the new cluster has of the store. What is left out is lost.
+	Store backup.Inventory
+	// LackingOutput are the jobs that had logs, results or input in a sealed segment that is lost.
+	LackingOutput []string
 
 	dir *datadir.Dir
 }
 
-// Restore reads a backup, and puts its staged files into a data folder that belongs to no cluster.
+// Restore reads a backup, and puts what it holds of the store into a data folder that belongs to no cluster.
 func Restore(archive io.Reader, path, name string, now time.Time) (*NewEpoch, error) {
 	if err := checkOwner(path); err != nil {
 		return nil, err
@@ -47,21 +50,21 @@ func Restore(archive io.Reader, path, name string, now time.Time) (*NewEpoch, er
 	if err != nil {
 		return nil, err
 	}
-	return prepare(dir, func(e *NewEpoch, files *replica.Files) error {
+	return prepare(dir, func(e *NewEpoch, files folder) error {
 		if id := dir.ClusterID(); id != "" {
 			return fmt.Errorf("%s holds the state of cluster %s; move it aside, and restore into an empty folder", dir.Path(), id)
 		}
-		contents, err := backup.Read(archive, files.Put)
+		contents, err := backup.Read(archive, files)
 		if err != nil {
 			return err
 		}
 		e.OldClusterID, e.KnownUntil = contents.Manifest.ClusterID, contents.Manifest.Taken
-		return e.beginEpoch(contents.State, "restored from a backup", contents.LostFiles, now)
+		return e.beginEpoch(contents.State, "restored from a backup", contents.Copies, now)
 	})
 }
 
-// Recover reads all that a stopped server holds. progress is told how many log entries are applied.
-func Recover(path string, now time.Time, progress func(done, total uint64)) (*NewEpoch, error) {
+// Recover reads all that a stopped server holds. progress is told how far each step of that has come.
+func Recover(path string, now time.Time, progress func(step string, done, total int64)) (*NewEpoch, error) {
 	if err := checkOwner(path); err != nil {
 		return nil, err
 	}
@@ -69,10 +72,11 @@ func Recover(path string, now time.Time, progress func(done, total uint64)) (*Ne
 	if err != nil {
 		return nil, err
 	}
-	return prepare(dir, func(e *NewEpoch, files *replica.Files) (err error) {
+	return prepare(dir, func(e *NewEpoch, files folder) (err error) {
 		state := fsm.New(slog.New(slog.DiscardHandler))
 		if dir.ClusterID() != "" {
-			if e.Log, err = raftnode.Replay(dir, state, progress); err != nil {
+			e.Log, err = raftnode.Replay(dir, state, func(done, total uint64) { progress("reading the log", int64(done), int64(total)) })
+			if err != nil {
 				return fmt.Errorf("this server cannot be recovered from; use another, or a backup: %w", err)
 			}
 		}
@@ -80,23 +84,21 @@ func Recover(path string, now time.Time, progress func(done, total uint64)) (*Ne
 		if meta.Index == 0 {
 			return fmt.Errorf("%s holds no state; recover from another server, or restore a backup", dir.Path())
 		}
-		lost := map[string]bool{}
-		for _, file := range backup.StoredFiles(state.View()) {
-			if !files.Has(file) {
-				lost[file.Digest] = true
-			}
+		copies, err := files.soundCopies(state.View(), func(done, total int64) { progress("checking the store", done, total) })
+		if err != nil {
+			return err
 		}
 		e.OldClusterID, e.KnownUntil = dir.ClusterID(), time.UnixMicro(meta.WallMicros)
-		return e.beginEpoch(state, "recovered from a lost quorum", lost, now)
+		return e.beginEpoch(state, "recovered from a lost quorum", copies, now)
 	})
 }
 
-func prepare(dir *datadir.Dir, fill func(*NewEpoch, *replica.Files) error) (*NewEpoch, error) {
+func prepare(dir *datadir.Dir, fill func(*NewEpoch, folder) error) (*NewEpoch, error) {
 	e := &NewEpoch{Server: dir.Name(), dir: dir}
-	files, err := replica.New(replica.Config{Dir: dir.Path("files")})
+	files, err := store.Open(store.Config{DataDir: dir.Path()})
 	if err == nil {
 		defer files.Close()
-		err = fill(e, files)
+		err = fill(e, folder{files})
 	}
 	if err != nil {
 		e.Close()
@@ -105,8 +107,10 @@ func prepare(dir *datadir.Dir, fill func(*NewEpoch, *replica.Files) error) (*New
 	return e, nil
 }
 
-func (e *NewEpoch) beginEpoch(state *fsm.Machine, cause string, lostFiles map[string]bool, now time.Time) error {
-	e.Before, e.LostFiles = state.View(), len(lostFiles)
+func (e *NewEpoch) beginEpoch(state *fsm.Machine, cause string, copies backup.Copies, now time.Time) error {
+	e.Before = state.View()
+	lost, onDisk := sortFiles(e.Before, copies)
+	e.Store, e.LackingOutput = copies.Inventory(e.Before), jobsWithPiecesIn(e.Before, lost)
 	meta := e.Before.Meta()
 	// To the second, so that two clusters made from one backup do not share their job IDs.
 	clock, err := strconv.ParseUint(now.UTC().Format("20060102150405"), 10, 64)
@@ -114,8 +118,8 @@ func (e *NewEpoch) beginEpoch(state *fsm.Machine, cause string, lostFiles map[st
 		return fmt.Errorf("this machine's clock says %s; set it right", now)
 	}
 	epoch := max(clock, meta.Stamp+1, meta.Epoch+1)
-	// The log goes on from the old index, since indexes are the generations of staged files.
-	e.Rewound, err = state.BeginEpoch(fsm.Rewind{Epoch: epoch, Index: meta.Index + 1, WallMicros: now.UnixMicro(), Cause: cause, LostFiles: lostFiles})
+	// The log goes on from the old index, since indexes are the generations of the store's files.
+	e.Rewound, err = state.BeginEpoch(fsm.Rewind{Epoch: epoch, Index: meta.Index + 1, WallMicros: now.UnixMicro(), Cause: cause, LostFiles: lost, FilesOnDisk: onDisk})
 	e.After, e.ClusterID = state.View(), datadir.SuccessorID(e.OldClusterID, epoch)
 	return err
 }

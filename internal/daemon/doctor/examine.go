@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -38,6 +39,8 @@ type Cluster struct {
 	CallerAhead time.Duration
 	// UpgradePending says that the examiner understands a newer version than the cluster's.
 	UpgradePending bool
+	// Known is what the examiner has found by other means.
+	Known []*api.Finding
 }
 
 // examined is all that was learnt of one member.
@@ -57,6 +60,8 @@ type examined struct {
 // Examine gathers a report from every member, and judges them.
 func Examine(ctx context.Context, cluster Cluster) *api.DiagnoseResponse {
 	run, members := rand.Text(), planProbes(cluster.Members[:min(len(cluster.Members), MaxMembers)])
+	atPlaces := make(chan []*api.Finding, 1)
+	go func() { atPlaces <- cluster.examinePlaces(ctx, run) }()
 	round(ctx, members, func(ctx context.Context, c *examined) {
 		c.err = cluster.ask(ctx, c.Member, probePath, request{run, c.peers}, &c.report)
 		if c.err == nil && c.report.ID != c.Member.ID {
@@ -82,6 +87,7 @@ func Examine(ctx context.Context, cluster Cluster) *api.DiagnoseResponse {
 			c.offset, c.timed, c.unheard = heard.Time.Sub(sent.Add(c.margin)), true, heard.Unheard
 		}
 	})
+	cluster.Known = slices.Concat(cluster.Known, <-atPlaces)
 	return judge(cluster, members)
 }
 
@@ -129,6 +135,10 @@ func round(ctx context.Context, members []*examined, visit func(context.Context,
 func (c Cluster) ask(ctx context.Context, member Member, path string, question request, answer any) error {
 	ctx, cancel := context.WithTimeout(ctx, answerTimeout*time.Duration(1+len(question.Peers)/probesAtOnce))
 	defer cancel()
+	return c.post(ctx, member, path, question, answer)
+}
+
+func (c Cluster) post(ctx context.Context, member Member, path string, question request, answer any) error {
 	body, err := json.Marshal(question)
 	if err != nil {
 		return err

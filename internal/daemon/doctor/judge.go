@@ -71,6 +71,7 @@ func judge(cluster Cluster, members []*examined) *api.DiagnoseResponse {
 		}
 	}
 	d.judgeVersions()
+	d.findings = append(d.findings, cluster.Known...)
 	if len(cluster.Members) > len(members) {
 		d.add(Warning, "down", "", fmt.Sprintf("only %d of %d members were examined", len(members), len(cluster.Members)), "watch the others through their metrics")
 	}

@@ -20,6 +20,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"example.com/jobtracker/internal/base/loop"
 	"example.com/jobtracker/internal/base/version"
 	"example.com/jobtracker/internal/daemon/datadir"
 	"example.com/jobtracker/internal/daemon/transport"
@@ -113,11 +114,15 @@ type Responder struct {
 	// Expiry, if set, returns when the first of its certificates expires.
 	Expiry func() time.Time
 	Now    func() time.Time
+	// Place is nil on a node manager.
+	Place Place
 	// DiskHook, if set, is called with "probe" before each write, to inject faults.
 	DiskHook func(step string) error
 
 	// writing is held for as long as the disk takes, so a hung disk holds one goroutine and no more.
 	writing sync.Mutex
+	// marking does the same for the place.
+	marking loop.Locks[string]
 }
 
 // Handler answers an examiner under PathPrefix.
@@ -136,6 +141,9 @@ func (p *Responder) Handler() http.Handler {
 	}
 	route(probePath, p.probe)
 	route(listenPath, p.listen)
+	route(writeMarkPath, p.writeMark)
+	route(readMarksPath, p.readMarks)
+	route(removeMarkPath, p.removeMark)
 	return mux
 }
 

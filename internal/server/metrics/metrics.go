@@ -3,14 +3,6 @@
 package metrics
 
 import (
-	"example.com/jobtracker/fsm"
-	"example.com/jobtracker/internal/control/leader"
-	"example.com/jobtracker/internal/control/quota"
-	"example.com/jobtracker/internal/daemon/pki"
-	"example.com/jobtracker/membership"
-	"example.com/jobtracker/raftnode"
-	"example.com/jobtracker/rpc/admission"
-
 	"context"
 	"net/http"
 	"strings"
@@ -19,8 +11,15 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/control/leader"
 	"example.com/jobtracker/internal/control/listener"
+	"example.com/jobtracker/internal/control/quota"
 	"example.com/jobtracker/internal/daemon/exporter"
+	"example.com/jobtracker/internal/daemon/pki"
+	"example.com/jobtracker/membership"
+	"example.com/jobtracker/raftnode"
+	"example.com/jobtracker/rpc/admission"
 )
 
 // Metrics belongs to one server.
@@ -57,6 +56,8 @@ type Server struct {
 	Gate       *admission.Gate
 	Member     func(id string) membership.Member
 	Members    func() []membership.Member
+	// Store is called only while this server leads.
+	Store func() *api.StoreStatus
 	// Credentials is nil under --insecure.
 	Credentials func() *pki.ServerCredentials
 }
@@ -70,6 +71,7 @@ func (m *Metrics) Watch(server Server) {
 		collectRaft(s, server.Raft.Status())
 		if server.Leadership.Term() != nil {
 			server.collectShares(s)
+			server.collectStore(s)
 		}
 	}))
 }

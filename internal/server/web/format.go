@@ -25,7 +25,7 @@ func formats() template.FuncMap {
 		"lower": words, "sentence": sentence, "join": strings.Join, "firstLine": firstLine,
 		"count": count, "plural": plural, "number": describe.Number, "size": units.Bytes, "percent": describe.Percent, "width": width, "resources": describe.Resources,
 		"ago": ago, "stamp": stamp, "elapsed": elapsed, "duration": duration,
-		"tone": tone, "jobState": jobState, "jobNote": jobNote, "jobBar": jobBar, "jobProgress": jobProgress, "stageBar": stageBar, "gauges": gauges,
+		"tone": tone, "jobState": jobState, "jobNote": jobNote, "jobBar": jobBar, "jobProgress": jobProgress, "stageBar": stageBar, "gauges": gauges, "storeGauge": storeGauge,
 		"jobNumber": func(id string) string { return strings.TrimLeft(id[strings.LastIndexByte(id, '_')+1:], "0") },
 	}
 }
@@ -217,6 +217,10 @@ func gauges(used, capacity *api.Resources) []gauge {
 		counted(name, used.GetCounts()[name], capacity.Counts[name])
 	}
 	return all
+}
+
+func storeGauge(name string, used, limit int64) gauge {
+	return gauge{name, units.Bytes(used), units.Bytes(limit), part(float64(used), float64(limit))}
 }
 
 func sortedKeys[V any](values map[string]V) []string { return slices.Sorted(maps.Keys(values)) }

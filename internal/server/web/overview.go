@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/daemon/doctor"
 	"example.com/jobtracker/internal/model/api/apiconnect"
 )
 
@@ -41,6 +42,10 @@ func healthOf(status *api.GetStatusResponse, stale bool) health {
 		} else if tone(node.State) == "bad" || node.State == "disconnected" {
 			concerns = append(concerns, fmt.Sprintf("Node %s is %s.", node.Name, node.State))
 		}
+	}
+	// The store's warnings are about a server that is named already, or about single users.
+	if slices.ContainsFunc(status.Store.GetFindings(), func(f *api.Finding) bool { return f.Severity == doctor.Problem }) {
+		concerns = append(concerns, "The store has a problem, which the cluster's page shows.")
 	}
 	if h.NodesReady == 0 {
 		concerns = append(concerns, "No node is ready to run tasks.")

@@ -81,7 +81,7 @@ func TestARestoreBeginsANewEpoch(t *testing.T) {
 	r.wait(oldest, api.Job_SUCCEEDED)
 	long := r.startLongJob()
 	token := strings.TrimSpace(r.command(0, "", "token", "create", "--user", "etl"))
-	r.command(0, `2 jobs \(1 unfinished\) and 1 staged file`, "cluster", "backup", "b.tar")
+	r.command(0, `2 jobs \(1 unfinished\) and all of the store \(1 shipped file`, "cluster", "backup", "b.tar")
 	r.command(1, "--overwrite", "cluster", "backup", "b.tar")
 	r.command(0, "sound backup", "cluster", "verify", "b.tar")
 	whole := must(os.ReadFile(r.path("b.tar")))(r)

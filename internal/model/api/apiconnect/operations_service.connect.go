@@ -55,7 +55,7 @@ const (
 
 // OperationsServiceClient is a client for the jobtracker.v1.OperationsService service.
 type OperationsServiceClient interface {
-	// Backup streams a tar archive of the state and the staged files.
+	// Backup streams a tar archive of the state and the store.
 	Backup(context.Context, *api.BackupRequest) (*connect.ServerStreamForClient[api.BackupResponse], error)
 	// RemoveServer takes a server out for good, unless that would cost the quorum.
 	RemoveServer(context.Context, *api.RemoveServerRequest) (*api.RemoveServerResponse, error)
@@ -180,7 +180,7 @@ func (c *operationsServiceClient) Diagnose(ctx context.Context, req *api.Diagnos
 
 // OperationsServiceHandler is an implementation of the jobtracker.v1.OperationsService service.
 type OperationsServiceHandler interface {
-	// Backup streams a tar archive of the state and the staged files.
+	// Backup streams a tar archive of the state and the store.
 	Backup(context.Context, *api.BackupRequest, *connect.ServerStream[api.BackupResponse]) error
 	// RemoveServer takes a server out for good, unless that would cost the quorum.
 	RemoveServer(context.Context, *api.RemoveServerRequest) (*api.RemoveServerResponse, error)

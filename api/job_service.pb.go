@@ -1326,7 +1326,9 @@ type ReadLogRequest struct {
 	// Counted in all the bytes that the attempt wrote. A negative one counts back from the end.
 	Offset int64 `protobuf:"varint,3,opt,name=offset,proto3" json:"offset,omitempty"`
 	// Wait a few seconds for more, if there is nothing yet and the attempt runs.
-	Wait          bool `protobuf:"varint,4,opt,name=wait,proto3" json:"wait,omitempty"`
+	Wait bool `protobuf:"varint,4,opt,name=wait,proto3" json:"wait,omitempty"`
+	// The reader of a piped job has all the bytes before the offset, so the task may write more. Only its owner may say so.
+	Consume       bool `protobuf:"varint,230,opt,name=consume,proto3" json:"consume,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1385,6 +1387,13 @@ func (x *ReadLogRequest) GetOffset() int64 {
 func (x *ReadLogRequest) GetWait() bool {
 	if x != nil {
 		return x.Wait
+	}
+	return false
+}
+
+func (x *ReadLogRequest) GetConsume() bool {
+	if x != nil {
+		return x.Consume
 	}
 	return false
 }
@@ -2065,13 +2074,14 @@ const file_jobtracker_v1_job_service_proto_rawDesc = "" +
 	"\x06job_id\x18\x01 \x01(\tR\x05jobId\x12\x12\n" +
 	"\x04user\x18\x02 \x01(\tR\x04user\x12\x14\n" +
 	"\x05queue\x18\x03 \x01(\tR\x05queue\x126\n" +
-	"\tresources\x18\x04 \x01(\v2\x18.jobtracker.v1.ResourcesR\tresources\"\x8d\x01\n" +
+	"\tresources\x18\x04 \x01(\v2\x18.jobtracker.v1.ResourcesR\tresources\"\xa8\x01\n" +
 	"\x0eReadLogRequest\x12\x1d\n" +
 	"\n" +
 	"attempt_id\x18\x01 \x01(\tR\tattemptId\x120\n" +
 	"\x06stream\x18\x02 \x01(\x0e2\x18.jobtracker.v1.LogStreamR\x06stream\x12\x16\n" +
 	"\x06offset\x18\x03 \x01(\x03R\x06offset\x12\x12\n" +
-	"\x04wait\x18\x04 \x01(\bR\x04wait\"|\n" +
+	"\x04wait\x18\x04 \x01(\bR\x04wait\x12\x19\n" +
+	"\aconsume\x18\xe6\x01 \x01(\bR\aconsume\"|\n" +
 	"\x0fReadLogResponse\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x03R\x06offset\x12\x10\n" +

@@ -175,7 +175,13 @@ type JobSpec struct {
 	// Patterns for the files that each task of a command or an array must leave, relative to where it runs.
 	Outputs []string `protobuf:"bytes,201,rep,name=outputs,proto3" json:"outputs,omitempty"`
 	// Keep no other new files of a task's folder.
-	OnlyOutputs   bool `protobuf:"varint,202,opt,name=only_outputs,json=onlyOutputs,proto3" json:"only_outputs,omitempty"`
+	OnlyOutputs bool `protobuf:"varint,202,opt,name=only_outputs,json=onlyOutputs,proto3" json:"only_outputs,omitempty"`
+	// A command reads what PipeService.WriteInput is given. The job is killed if its pipe closes before the end of that.
+	Stdin bool `protobuf:"varint,230,opt,name=stdin,proto3" json:"stdin,omitempty"`
+	// Files on the node to which each task of a command or an array also writes its streams, relative to where it runs.
+	// %j and %A stand for the job's ID, %a for the task's index, and %% for a percent sign.
+	StdoutPath    string `protobuf:"bytes,231,opt,name=stdout_path,json=stdoutPath,proto3" json:"stdout_path,omitempty"`
+	StderrPath    string `protobuf:"bytes,232,opt,name=stderr_path,json=stderrPath,proto3" json:"stderr_path,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -384,6 +390,27 @@ func (x *JobSpec) GetOnlyOutputs() bool {
 	return false
 }
 
+func (x *JobSpec) GetStdin() bool {
+	if x != nil {
+		return x.Stdin
+	}
+	return false
+}
+
+func (x *JobSpec) GetStdoutPath() string {
+	if x != nil {
+		return x.StdoutPath
+	}
+	return ""
+}
+
+func (x *JobSpec) GetStderrPath() string {
+	if x != nil {
+		return x.StderrPath
+	}
+	return ""
+}
+
 type isJobSpec_Kind interface {
 	isJobSpec_Kind()
 }
@@ -412,7 +439,10 @@ type Submitter struct {
 	// The tasks' umask, up to 0777. If unset, it is 022.
 	Umask *uint32 `protobuf:"varint,1,opt,name=umask,proto3,oneof" json:"umask,omitempty"`
 	// Settings that say where storage is, such as AWS_ENDPOINT_URL. Never a credential.
-	Storage       map[string]string `protobuf:"bytes,2,rep,name=storage,proto3" json:"storage,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Storage map[string]string `protobuf:"bytes,2,rep,name=storage,proto3" json:"storage,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The submitter reads the output of this command or array as it comes. While the job's pipe is open, a task that
+	// gets too far ahead waits, and nodes keep what is unread. See PipeService, and ReadLogRequest.consume.
+	Piped         bool `protobuf:"varint,230,opt,name=piped,proto3" json:"piped,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -459,6 +489,13 @@ func (x *Submitter) GetStorage() map[string]string {
 		return x.Storage
 	}
 	return nil
+}
+
+func (x *Submitter) GetPiped() bool {
+	if x != nil {
+		return x.Piped
+	}
+	return false
 }
 
 // Command runs a program, with no shell.
@@ -989,7 +1026,7 @@ var File_jobtracker_v1_spec_proto protoreflect.FileDescriptor
 
 const file_jobtracker_v1_spec_proto_rawDesc = "" +
 	"\n" +
-	"\x18jobtracker/v1/spec.proto\x12\rjobtracker.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1djobtracker/v1/resources.proto\"\xb7\b\n" +
+	"\x18jobtracker/v1/spec.proto\x12\rjobtracker.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1djobtracker/v1/resources.proto\"\x92\t\n" +
 	"\aJobSpec\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05queue\x18\x02 \x01(\tR\x05queue\x123\n" +
@@ -1017,14 +1054,20 @@ const file_jobtracker_v1_spec_proto_rawDesc = "" +
 	"webhookUrl\x127\n" +
 	"\tsubmitter\x18\xc8\x01 \x01(\v2\x18.jobtracker.v1.SubmitterR\tsubmitter\x12\x19\n" +
 	"\aoutputs\x18\xc9\x01 \x03(\tR\aoutputs\x12\"\n" +
-	"\fonly_outputs\x18\xca\x01 \x01(\bR\vonlyOutputs\x1a6\n" +
+	"\fonly_outputs\x18\xca\x01 \x01(\bR\vonlyOutputs\x12\x15\n" +
+	"\x05stdin\x18\xe6\x01 \x01(\bR\x05stdin\x12 \n" +
+	"\vstdout_path\x18\xe7\x01 \x01(\tR\n" +
+	"stdoutPath\x12 \n" +
+	"\vstderr_path\x18\xe8\x01 \x01(\tR\n" +
+	"stderrPath\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x06\n" +
-	"\x04kind\"\xad\x01\n" +
+	"\x04kind\"\xc4\x01\n" +
 	"\tSubmitter\x12\x19\n" +
 	"\x05umask\x18\x01 \x01(\rH\x00R\x05umask\x88\x01\x01\x12?\n" +
-	"\astorage\x18\x02 \x03(\v2%.jobtracker.v1.Submitter.StorageEntryR\astorage\x1a:\n" +
+	"\astorage\x18\x02 \x03(\v2%.jobtracker.v1.Submitter.StorageEntryR\astorage\x12\x15\n" +
+	"\x05piped\x18\xe6\x01 \x01(\bR\x05piped\x1a:\n" +
 	"\fStorageEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\b\n" +

@@ -47,6 +47,8 @@ type policy struct {
 	extra time.Duration
 	// forever makes a call outlast any outage of a cluster that has answered before.
 	forever bool
+	// quiet keeps a call in the background from reporting the trouble that others report too.
+	quiet bool
 }
 
 var (
@@ -111,7 +113,7 @@ func (c *Client) retry(ctx context.Context, p policy, do try) error {
 		start    = time.Now()
 		pause    = firstPause
 		failed   failures
-		reported bool
+		reported = p.quiet
 	)
 	for ctx.Err() == nil {
 		address := c.target(ctx, relearnAfter)

@@ -71,7 +71,7 @@ func classify(err error) apiError {
 		return fail(api.Error_WRONG_STATE, "%v", err)
 	case errors.Is(err, replica.ErrDiskFull), errors.As(err, new(*store.ShareSpent)):
 		return fail(api.Error_LIMIT_REACHED, "%v", err)
-	case errors.Is(err, replica.ErrMismatch), errors.Is(err, replica.ErrInvalid):
+	case errors.Is(err, replica.ErrMismatch), errors.Is(err, replica.ErrInvalid), errors.Is(err, store.ErrInputEnd):
 		return fail(api.Error_INVALID, "%v", err)
 	}
 	return fail(api.Error_UNAVAILABLE, "%v", err)

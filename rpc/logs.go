@@ -49,6 +49,11 @@ func (c *call) readLog(ctx context.Context, r *api.ReadLogRequest) (*api.ReadLog
 		if log.job, log.stored, err = c.findWork(view, id.Job.String(), "logs"); err != nil {
 			return nil, err
 		}
+		if r.Consume {
+			if err := c.checkOwnsPipe(log.job); err != nil {
+				return nil, err
+			}
+		}
 		var known bool
 		if log.key, known = view.FindAttempt(r.AttemptId); known {
 			log.attempt, log.storeErr = log.stored.Attempt(ctx, log.key)

@@ -53,6 +53,11 @@ func (s *Service) addRoutes() {
 	unary(s, rpcs.ResultServiceReadResultsProcedure, auth.Read, read, admission.Poll, (*call).readResults)
 	s.stream("GET /v1/results/{job}/{index}/{path...}", auth.Read, admission.Watch, http.HandlerFunc(s.serveResult))
 
+	// Renewals are subject to no rate, or a user's other calls could close their pipes.
+	unary(s, rpcs.PipeServiceRenewPipeProcedure, auth.Submit, read, admission.Status, (*call).renewPipe)
+	unary(s, rpcs.PipeServiceKeepPipeOpenProcedure, auth.Submit, local, admission.Poll, (*call).keepPipeOpen)
+	unary(s, rpcs.PipeServiceWriteInputProcedure, auth.Submit, read, admission.Poll, (*call).writeInput)
+
 	unary(s, rpcs.ApplicationServiceRegisterMasterProcedure, auth.Master, change, admission.Change, (*call).registerMaster)
 	unary(s, rpcs.ApplicationServiceAllocateProcedure, auth.Master, change, admission.Poll, (*call).allocate)
 	unary(s, rpcs.ApplicationServiceFinishApplicationProcedure, auth.Master, change, admission.Change, (*call).finishApplication)
@@ -88,6 +93,7 @@ func (s *Service) addRoutes() {
 	unary(s, wire.EnrolmentServiceGetKeysProcedure, auth.Node, local, unlimited, secureOnly((*call).getKeys))
 	unary(s, wire.LedgerServiceListWinnersProcedure, auth.Node, read, unlimited, (*call).listWinners)
 	unary(s, wire.LedgerServiceReportUnreadableProcedure, auth.Node, read, unlimited, (*call).reportUnreadable)
+	unary(s, wire.LedgerServiceReadInputProcedure, auth.Node, read, unlimited, (*call).readInput)
 	s.mux.Handle(wire.LedgerServiceSessionProcedure, auth.Node, transport.AllowSilence(connect.NewBidiStreamHandler(wire.LedgerServiceSessionProcedure, s.serveNode, limits(maxNodeMessageBytes))))
 	s.mux.Handle("GET "+stagedPath+"{sha256}", auth.Node, http.HandlerFunc(s.getFile))
 
@@ -98,7 +104,7 @@ func (s *Service) addRoutes() {
 	s.mux.Handle("POST "+store.KeepPath, auth.Server, s.Store.KeepHandler())
 	s.mux.Handle(doctor.PathPrefix, auth.Server, s.Checkup)
 
-	reflector := grpcreflect.NewStaticReflector(rpcs.JobServiceName, rpcs.ResultServiceName, rpcs.ApplicationServiceName, rpcs.QueueServiceName, rpcs.ClusterServiceName, rpcs.AccessServiceName, rpcs.OperationsServiceName)
+	reflector := grpcreflect.NewStaticReflector(rpcs.JobServiceName, rpcs.ResultServiceName, rpcs.PipeServiceName, rpcs.ApplicationServiceName, rpcs.QueueServiceName, rpcs.ClusterServiceName, rpcs.AccessServiceName, rpcs.OperationsServiceName)
 	path, handler := grpcreflect.NewHandlerV1(reflector, limits(maxRequestBytes))
 	s.stream(path, auth.Read, admission.Read, transport.AllowSilence(handler))
 	path, handler = grpcreflect.NewHandlerV1Alpha(reflector, limits(maxRequestBytes))

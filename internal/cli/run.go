@@ -30,19 +30,30 @@ func (a *app) runCommand() *cobra.Command {
 		Use:   "run [flags] -- COMMAND...",
 		Short: "Run a job, show its output and exit with its status",
 		Long: `Run a job, show its output as it comes, and exit with the command's status (128+N after signal N).
+A slow reader slows the task, and may pause for any time. A closed stdout kills the job.
 If any of the output cannot be passed on, it says which, and the status is not 0.
-No shell runs the command; for a pipeline use sh -c '...'. Ctrl-C leaves a job on a cluster running.
+No shell runs the command; for a pipeline use sh -c '...'. Ctrl-C leaves a job on a cluster running,
+unless it has yet to get the end of its standard input: then it is killed.
 With no servers configured, the job runs on this machine.`,
 		Example: `  jobtracker run -- echo hello
+  tar c photos | jobtracker run -i -- wc -c
   jobtracker run --cpus 4 --memory 8G --timeout 1h --file train.py -- python3 train.py
   jobtracker run --array-file urls.txt --max-parallel 8 -- sh -c 'curl -sI "$JOBTRACKER_TASK_ITEM"'`,
 		SuggestFor: []string{"exec", "srun"},
 	}
 	flags := a.addJobFlags(command)
+	stdin := command.Flags().BoolP("stdin", "i", false, "pass standard input to the task")
 	command.RunE = func(command *cobra.Command, args []string) error {
+		if *stdin && flags.jobFile == "-" {
+			return usageError("standard input cannot be both the job file and the task's input; give -f a file")
+		}
 		job, err := a.buildJob(command, flags, args)
 		if err != nil {
 			return err
+		}
+		job.Spec.Stdin = *stdin
+		if *stdin && (job.Spec.GetArray() != nil || job.Spec.GetCommand() == nil) {
+			return usageError("-i passes standard input to a single command, not to an array or an application; ship the input with --file")
 		}
 		out := a.taskOutput()
 		if a.json {
@@ -66,18 +77,30 @@ With no servers configured, the job runs on this machine.`,
 }
 
 func (a *app) runOnCluster(ctx context.Context, c *client.Client, job *jobfile.Job, out *joblog.Output) error {
+	job.Spec.Submitter = cmp.Or(job.Spec.Submitter, &api.Submitter{})
+	job.Spec.Submitter.Piped = job.Spec.GetCommand() != nil
 	response, err := a.submit(ctx, c, job)
 	if err != nil {
 		return err
 	}
 	id := response.GetJob().GetId()
+	if response.GetDuplicate() && job.Spec.Stdin {
+		return fmt.Errorf("-i cannot pass standard input to %[1]s, which an earlier command has submitted under this --key; use another key, or see its output with 'jobtracker job logs -f %[1]s'", id)
+	}
 	a.notef("running as %s", id)
 	logs := &joblog.Reader{Client: c, Out: out, Filter: &api.ListTasksRequest{JobId: id}, Attempt: joblog.Latest, EveryAttempt: !response.GetDuplicate()}
-	ended, err := logs.Follow(ctx, a.showProgress)
-	if err != nil && ctx.Err() == nil {
-		return fmt.Errorf("%w\n%s", err, describeLeftJob(ctx, c, id))
-	} else if err != nil {
-		return a.leaveJob(ctx, c, id, err)
+	var ended *api.Job
+	if response.GetDuplicate() {
+		// The job is another command's, so this one neither slows it nor ends it.
+		if ended, err = logs.Follow(ctx, a.showProgress); err != nil {
+			err = a.stopFollowing(ctx, c, id, err)
+		}
+	} else {
+		run := &pipedRun{app: a, client: c, id: id, logs: logs, takesInput: job.Spec.Stdin}
+		ended, err = run.follow(ctx)
+	}
+	if err != nil {
+		return err
 	}
 	last := ended.GetFailure()
 	if ended.GetState() == api.Job_KILLED && !out.Many {
@@ -113,6 +136,14 @@ func (a *app) finishRun(job *api.Job, attempt *api.Attempt, incomplete error) er
 // describeOutcome says in a line how a job ended.
 func describeOutcome(job *api.Job) string {
 	return joinPresent(": ", job.GetId()+" "+job.GetState().String(), jobInfo(job))
+}
+
+// stopFollowing adds what has become of the job to the error that has ended `run`.
+func (a *app) stopFollowing(ctx context.Context, c *client.Client, id string, err error) error {
+	if ctx.Err() == nil {
+		return fmt.Errorf("%w\n%s", err, describeLeftJob(ctx, c, id))
+	}
+	return a.leaveJob(ctx, c, id, err)
 }
 
 // leaveJob explains, after Ctrl-C, what has become of the job. Other errors pass through.
@@ -171,10 +202,12 @@ func (a *app) runLocally(ctx context.Context, job *jobfile.Job, out *joblog.Outp
 		unwritten.CompareAndSwap(nil, &err)
 		cancel()
 	}
-	ended, err := localrun.Command(ctx, job, out)
+	ended, err := localrun.Command(ctx, job, interruptibleInput{ctx, a.stdin}, out)
 	switch {
 	case err != nil:
 		return err
+	case unwritten.Load() != nil && errors.Is(*unwritten.Load(), syscall.EPIPE):
+		return exitWith(exitBrokenPipe)
 	case unwritten.Load() != nil:
 		return withStatus(exitFailed, *unwritten.Load())
 	case ended.GetState() == api.Job_KILLED:

@@ -82,7 +82,12 @@ func (a *app) submitCommand() *cobra.Command {
 		SuggestFor: []string{"sbatch", "qsub"},
 	}
 	flags := a.addJobFlags(command)
+	stdin := command.Flags().BoolP("stdin", "i", false, "")
+	command.Flags().Lookup("stdin").Hidden = true
 	command.RunE = func(command *cobra.Command, args []string) error {
+		if *stdin {
+			return usageError("submit does not stay to pass on standard input; use 'jobtracker run -i', or ship the input with --file")
+		}
 		job, err := a.buildJob(command, flags, args)
 		if err != nil {
 			return err

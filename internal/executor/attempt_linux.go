@@ -1,10 +1,10 @@
 package executor
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
-	"math"
 	"sync"
 	"syscall"
 	"time"
@@ -14,7 +14,6 @@ import (
 	"example.com/jobtracker/internal/executor/cgroup"
 	"example.com/jobtracker/internal/executor/proc"
 	"example.com/jobtracker/internal/executor/shortpath"
-	"example.com/jobtracker/internal/executor/tasklog"
 )
 
 const (
@@ -26,17 +25,23 @@ const (
 )
 
 // attempt is one attempt under the supervisor. It goes through run, setUp and execute, and its Exit goes back to
-// the node manager as an Event. All but its stop and its logs belong to the goroutine in run.
+// the node manager as an Event. All but its stop and its streams belong to the goroutine in run.
 type attempt struct {
 	supervisor *supervisor
 	process    *Process
 	mark       proc.Mark
 	logs       [2]*output
+	input      input
+	waited     stopwatch
+	// wanted ends with an order to stop, after which the attempt waits for no reader.
+	wanted  context.Context
+	dismiss context.CancelFunc
 
 	mu       sync.Mutex
 	stop     stopReason
 	deadline time.Time // for SIGKILL
 	wake     chan struct{}
+	files    []*streamFile
 
 	tree  *processTree
 	group *cgroup.Group
@@ -47,46 +52,12 @@ type attempt struct {
 	parent thread
 }
 
-// output is one stream of an attempt. A reader of its log waits for an offset, and is told once when that is stored.
-type output struct {
-	writer *tasklog.Writer
-
-	mu       sync.Mutex
-	readable int64
-	// awaited is the least offset that a reader waits for, or notAwaited.
-	awaited int64
-}
-
-const notAwaited = math.MaxInt64
-
-// await reports whether there is output at offset already. If not, the append that brings it says so.
-func (o *output) await(offset int64) (arrived bool) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if offset < o.readable {
-		return true
-	}
-	o.awaited = min(o.awaited, offset)
-	return false
-}
-
-// append stores data, and reports whether a reader was waiting for it.
-func (o *output) append(data []byte) (awaited bool) {
-	o.writer.Append(data)
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	o.readable = o.writer.End()
-	if o.readable <= o.awaited {
-		return false
-	}
-	o.awaited = notAwaited
-	return true
-}
-
 func newAttempt(s *supervisor, process *Process, mark proc.Mark) *attempt {
 	a := &attempt{supervisor: s, process: process, mark: mark, parent: s.parent, wake: make(chan struct{}, 1)}
+	a.wanted, a.dismiss = context.WithCancel(context.Background())
+	a.input.pieces = make(chan InputPiece, 1)
 	for i := range a.logs {
-		a.logs[i] = &output{writer: tasklog.NewWriter(process.LogDir, api.LogStream(i), process.LogBytes), awaited: notAwaited}
+		a.logs[i] = newOutput(process, api.LogStream(i))
 	}
 	return a
 }
@@ -110,44 +81,62 @@ func (a *attempt) requestedStop() (stopReason, time.Time) {
 }
 
 func (a *attempt) run() Exit {
+	defer a.dismiss()
+	inTime := a.wanted
+	if a.process.Timeout > 0 {
+		var cancel context.CancelFunc
+		inTime, cancel = context.WithTimeout(inTime, a.process.Timeout)
+		defer cancel()
+	}
 	var copying sync.WaitGroup
 	var pipes []*pipe
+	files, err := a.openFiles(inTime)
+	for stream := 0; stream < len(a.logs) && err == nil; stream++ {
+		var p *pipe
+		if p, err = a.newOutputPipe(); err == nil {
+			pipes = append(pipes, p)
+			copying.Go(func() { a.copyOutput(p, a.logs[stream], files[stream]) })
+		}
+	}
 	var exit Exit
-	for _, log := range a.logs {
-		p, err := newPipe()
-		if err != nil {
-			exit = NotStarted(Fault(err))
-			break
-		}
-		pipes = append(pipes, p)
-		if account := a.process.Account; account != nil {
-			_ = syscall.Fchown(p.writeEnd, int(account.Uid), int(account.Gid)) // without this, it cannot open /dev/stdout
-		}
-		copying.Go(func() {
-			p.drain(func(data []byte) {
-				if log.append(data) {
-					a.supervisor.announce(Event{ID: a.process.ID})
-				}
-			})
-		})
-	}
-	if len(pipes) == len(a.logs) {
+	if err == nil {
 		exit = a.setUp(pipes[0].writeEnd, pipes[1].writeEnd)
+	} else {
+		exit = NotStarted(err)
 	}
+
 	// The write ends stay open here until now, so that the readers wake once, and after all that the task wrote.
 	for _, p := range pipes {
 		p.finish()
 		syscall.Close(p.writeEnd)
 	}
-	copying.Wait()
+	if a.process.StreamPaths == [2]string{} {
+		copying.Wait()
+	} else if err := a.closeFiles(inTime, copying.Wait); err != nil {
+		exit.failFor(err)
+	}
 	for i, log := range a.logs {
 		log.writer.Close()
+		if a.process.EndsWhenRead {
+			a.awaitReader(log, 0, a.wanted.Done())
+		}
 		exit.Logs[i] = LogSummary{Written: log.writer.Written(), Stored: log.writer.Stored()}
 		if exit.Outcome != api.Attempt_SUCCEEDED {
 			exit.Logs[i].Tail = log.writer.Tail()
 		}
 	}
 	return exit
+}
+
+func (a *attempt) newOutputPipe() (*pipe, error) {
+	p, err := newPipe()
+	if err != nil {
+		return nil, Fault(err)
+	}
+	if account := a.process.Account; account != nil {
+		_ = syscall.Fchown(p.writeEnd, int(account.Uid), int(account.Gid)) // without this, it cannot open /dev/stdout
+	}
+	return p, nil
 }
 
 // setUp executes the attempt with its TMPDIR, and with a name for its account.
@@ -190,12 +179,25 @@ func (a *attempt) execute(stdout, stderr int) Exit {
 			}
 		}()
 	}
+	stdin := s.devNull
+	if a.process.Stdin {
+		taskEnd, stopInput, err := a.startInput()
+		if err != nil {
+			return NotStarted(Fault(err))
+		}
+		defer stopInput()
+		stdin = taskEnd
+	}
 	a.tree = s.reaper.add(a.mark, a.process.Account)
-	forking, err := a.start(stdout, stderr)
+	pid, forking, err := a.fork(a.process, []uintptr{stdin.Fd(), uintptr(stdout), uintptr(stderr)}, a.group)
+	if a.process.Stdin {
+		stdin.Close()
+	}
 	if err != nil {
 		s.reaper.remove(a.tree)
-		return NotStarted(err)
+		return NotStarted(a.explainFork(a.process, err))
 	}
+	a.pid = pid
 	began := time.Now()
 	s.reaper.started(a.tree, a.pid)
 	a.usage.main = a.pid
@@ -213,7 +215,7 @@ func (a *attempt) execute(stdout, stderr int) Exit {
 	}()
 	stopped, daemons := a.watch(exited), ""
 	if !stopped.isSet() {
-		stopped, daemons = a.awaitHelpers(timeToFinish(a.process, began))
+		stopped, daemons = a.awaitHelpers(timeToFinish(a.process, began, &a.waited))
 	}
 	a.endAll(exited)
 	status, usage := reap(a.pid)
@@ -229,6 +231,7 @@ func (a *attempt) execute(stdout, stderr int) Exit {
 	}
 	orphanCPU, orphanPeak := s.reaper.remove(a.tree)
 	exit.Run, exit.CPU = time.Since(began), cpuTime(&usage)+orphanCPU
+	explainTimeLimit(&exit, &a.waited)
 	exit.PeakMemoryBytes = a.usage.peak
 	if exit.Outcome == api.Attempt_OUT_OF_MEMORY && !exit.MachineShort {
 		exit.PeakMemoryBytes = max(a.usage.peak, a.process.MemoryBytes)
@@ -239,27 +242,28 @@ func (a *attempt) execute(stdout, stderr int) Exit {
 	return exit
 }
 
-// start makes the main process, and returns how long that held up other starts.
-func (a *attempt) start(stdout, stderr int) (forking time.Duration, err error) {
+// fork makes a process with the attempt's mark, and returns how long that held up other starts.
+func (a *attempt) fork(process *Process, files []uintptr, group *cgroup.Group) (pid int, forking time.Duration, err error) {
 	s := a.supervisor
 	err = retryWhileBusy(func() error {
 		return proc.WithMark(a.mark, func() (err error) {
 			s.forking.Store(uint64(a.mark))
 			defer s.forking.Store(0)
-			defer s.boundAccount(a.process)()
+			defer s.boundAccount(process)()
 			began := time.Now()
-			a.pid, err = a.parent.fork(a.process, []uintptr{s.devNull.Fd(), uintptr(stdout), uintptr(stderr)}, a.group)
+			pid, err = a.parent.fork(process, files, group)
 			forking = time.Since(began)
 			return err
 		})
 	})
-	switch {
-	case err == nil:
-		return forking, nil
-	case errors.Is(err, syscall.EAGAIN) && a.process.Account != nil && a.parent.tryFork(a.group) == nil:
-		return 0, errors.New("its account has as many processes on the node as it may (ulimit -u); run fewer at once")
+	return pid, forking, err
+}
+
+func (a *attempt) explainFork(process *Process, err error) error {
+	if errors.Is(err, syscall.EAGAIN) && process.Account != nil && a.parent.tryFork(a.group) == nil {
+		return errors.New("its account has as many processes on the node as it may (ulimit -u); run fewer at once")
 	}
-	return 0, explainStart(a.process, err)
+	return explainStart(process, err)
 }
 
 // watch returns when the main process has exited by itself, or with the reason to stop it.
@@ -302,7 +306,7 @@ func (a *attempt) watch(exited <-chan struct{}) stopReason {
 
 // awaitHelpers lets the processes that outlive the main one finish by themselves, as a tee must that passes on its
 // last output. It returns early with the limit that they pass, and otherwise names any that are left.
-func (a *attempt) awaitHelpers(limit time.Duration) (passed stopReason, daemons string) {
+func (a *attempt) awaitHelpers(timeLeft func() time.Duration) (passed stopReason, daemons string) {
 	ended := time.Now()
 	for pause := time.Millisecond; ; pause = min(2*pause, sampleFast) {
 		left := a.supervisor.reaper.living(a.tree, afterMain)
@@ -313,12 +317,12 @@ func (a *attempt) awaitHelpers(limit time.Duration) (passed stopReason, daemons 
 			a.requestStop(why, 0)
 			return why, ""
 		}
-		if why, _ := a.requestedStop(); why.isSet() || time.Since(ended) >= limit {
+		if why, _ := a.requestedStop(); why.isSet() || timeLeft() <= 0 {
 			return stopReason{}, describeLeftovers(left.PIDs, time.Since(ended))
 		}
 		select {
 		case <-a.wake:
-		case <-time.After(min(pause, limit-time.Since(ended))):
+		case <-time.After(min(pause, timeLeft())):
 		}
 	}
 }

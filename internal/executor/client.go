@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"math"
 	"net"
 	"os"
 	"os/exec"
@@ -31,6 +32,9 @@ func Supervise(args []string) int {
 	if len(args) != 2 {
 		fmt.Fprintln(os.Stderr, "the supervisor is started by a node manager, not by hand")
 		return 2
+	}
+	if args[0] == streamFileArg {
+		return writeStreamFile(args[1])
 	}
 	syscall.CloseOnExec(readyFD)
 	if err := supervise(args[0], args[1]); err != nil {
@@ -185,6 +189,23 @@ func (c *Client) Stop(id string, grace time.Duration) {
 func (c *Client) AwaitOutput(id string, stream api.LogStream, offset int64) {
 	c.out.send(request{Await: &awaitRequest{id, stream, offset}})
 }
+
+// Consume says that the reader of a piped attempt has all of a stream before offset.
+func (c *Client) Consume(id string, stream api.LogStream, offset int64) {
+	c.out.send(request{Consume: &awaitRequest{id, stream, offset}})
+}
+
+// Unpipe lets a piped attempt run on like any other.
+func (c *Client) Unpipe(id string) {
+	c.Consume(id, api.LogStream_STDOUT, math.MaxInt64)
+	c.Consume(id, api.LogStream_STDERR, math.MaxInt64)
+}
+
+// GiveInput answers an Event that wants input. A piece that is not the one wanted is ignored.
+func (c *Client) GiveInput(piece InputPiece) { c.out.send(request{Input: &piece}) }
+
+// RepeatWant asks again for an attempt's Event that wants input, if an earlier client has left one unanswered.
+func (c *Client) RepeatWant(id string) { c.out.send(request{RepeatWant: id}) }
 
 // Forget lets the supervisor drop the exits of these attempts.
 func (c *Client) Forget(ids []string) { c.out.send(request{Forget: ids}) }

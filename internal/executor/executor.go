@@ -49,6 +49,13 @@ type Process struct {
 
 	LogDir   string
 	LogBytes int64 // for each stream
+	// StreamPaths, by api.LogStream, names the files to which the streams are also written. Prepare makes them absolute.
+	StreamPaths [2]string
+	// Piped makes it wait whenever it is far ahead of what Client.Consume has been told.
+	// With EndsWhenRead, its end is not reported until all has been consumed, or it is stopped.
+	Piped, EndsWhenRead bool
+	// Stdin has the supervisor ask for its standard input, which is otherwise empty.
+	Stdin bool
 	// Note is the caller's own, and is handed back to whoever adopts the attempt.
 	Note []byte
 }
@@ -132,14 +139,6 @@ func NotStarted(err error) Exit {
 		exit.ExitCode = 127
 	}
 	return exit
-}
-
-// timeToFinish is how long an attempt's other processes may go on once its main one has exited.
-func timeToFinish(process *Process, began time.Time) time.Duration {
-	if process.Timeout > 0 {
-		return min(process.Grace, process.Timeout-time.Since(began))
-	}
-	return process.Grace
 }
 
 // shortenTempDir gives process its TMPDIR. The caller removes the link.

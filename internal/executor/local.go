@@ -8,7 +8,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
-	"sync"
 	"syscall"
 	"time"
 
@@ -19,9 +18,9 @@ import (
 )
 
 // RunLocal runs a task under this process, in a temporary folder, and returns when none of its processes is left.
-// Ending ctx stops it, with its grace. Its standard input is empty. It has this process's umask.
+// Ending ctx stops it, with its grace. It has this process's umask.
 // Its memory is watched, and its CPU is not limited.
-func RunLocal(ctx context.Context, task Task, stdout, stderr io.Writer) Exit {
+func RunLocal(ctx context.Context, task Task, stdout, stderr io.Writer) (exit Exit) {
 	parent, err := os.MkdirTemp("", "jobtracker-")
 	if err == nil {
 		parent, err = filepath.Abs(parent)
@@ -44,45 +43,37 @@ func RunLocal(ctx context.Context, task Task, stdout, stderr io.Writer) Exit {
 
 	defer shortenTempDir(&process, "").Remove()
 
-	var copying sync.WaitGroup
-	var writing sync.Mutex // the two writers may be one
-	defer copying.Wait()
-	var ends [2]*os.File
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	streams := &localStreams{fail: fail}
+	defer streams.close(ctx, &exit)
 	for i, w := range []io.Writer{stdout, stderr} {
-		if file, ok := w.(*os.File); ok {
-			ends[i] = file
-			continue
+		if err := streams.openOutput(api.LogStream(i), w, process.StreamPaths[i]); err != nil {
+			return NotStarted(err)
 		}
-		p, err := newPipe()
-		if err != nil {
-			return NotStarted(Fault(err))
+	}
+	var stdin io.Reader
+	if task.Input != nil {
+		if err := streams.openInput(ctx, task.Input); err != nil {
+			return NotStarted(err)
 		}
-		ends[i] = os.NewFile(uintptr(p.writeEnd), "pipe")
-		defer p.finish()
-		defer ends[i].Close()
-		copying.Go(func() {
-			p.drain(func(data []byte) {
-				writing.Lock()
-				defer writing.Unlock()
-				_, _ = w.Write(data) // a reader that has gone must not block the task
-			})
-		})
+		stdin = streams.stdin
 	}
 
 	var cmd *exec.Cmd
 	mark := proc.NewFamily(parent).Mark(1)
 	err = retryWhileBusy(func() error {
-		cmd = &exec.Cmd{Path: process.Path, Args: process.Argv, Env: process.Env, Dir: process.Dir, Stdout: ends[0], Stderr: ends[1],
-			SysProcAttr: proc.Attributes(process.Account)}
+		cmd = &exec.Cmd{Path: process.Path, Args: process.Argv, Env: process.Env, Dir: process.Dir,
+			Stdin: stdin, Stdout: streams.outputs[0], Stderr: streams.outputs[1], SysProcAttr: proc.Attributes(process.Account)}
 		return proc.WithMark(mark, cmd.Start)
 	})
 	if err != nil {
 		return NotStarted(explainStart(&process, err))
 	}
-	return awaitLocal(ctx, &process, cmd, proc.NewTracker(cmd.Process.Pid, mark))
+	return awaitLocal(ctx, &process, cmd, proc.NewTracker(cmd.Process.Pid, mark), &streams.waited)
 }
 
-func awaitLocal(ctx context.Context, process *Process, cmd *exec.Cmd, tree *proc.Tracker) Exit {
+func awaitLocal(ctx context.Context, process *Process, cmd *exec.Cmd, tree *proc.Tracker, waited *stopwatch) Exit {
 	began := time.Now()
 	exited := make(chan error, 1)
 	go func() { exited <- cmd.Wait() }()
@@ -117,11 +108,9 @@ func awaitLocal(ctx context.Context, process *Process, cmd *exec.Cmd, tree *proc
 
 	left, grace, daemons := tree.Living(), process.Grace, ""
 	if !running {
-		ended := time.Now()
-		finishing, cancel := context.WithTimeout(ctx, timeToFinish(process, began))
-		defer cancel()
-		for pause := time.Millisecond; len(left) > 0 && finishing.Err() == nil; pause = min(2*pause, 50*time.Millisecond) {
-			loop.Sleep(finishing, pause)
+		ended, timeLeft := time.Now(), timeToFinish(process, began, waited)
+		for pause := time.Millisecond; len(left) > 0 && ctx.Err() == nil && timeLeft() > 0; pause = min(2*pause, 50*time.Millisecond) {
+			loop.Sleep(ctx, min(pause, timeLeft()))
 			left = tree.Living()
 		}
 		grace, daemons = min(grace, daemonGrace), describeLeftovers(left, time.Since(ended))
@@ -145,6 +134,7 @@ func awaitLocal(ctx context.Context, process *Process, cmd *exec.Cmd, tree *proc
 	exit.Remark(daemons)
 	usage := cmd.ProcessState.SysUsage().(*syscall.Rusage)
 	exit.Run, exit.CPU, exit.PeakMemoryBytes = time.Since(began), cpuTime(usage), peakResident(usage)
+	explainTimeLimit(&exit, waited)
 	return exit
 }
 

@@ -12,6 +12,7 @@ import (
 type pipe struct {
 	readEnd  *os.File
 	writeEnd int // the caller closes it
+	finished chan struct{}
 }
 
 var buffers = sync.Pool{New: func() any { return new([64 << 10]byte) }}
@@ -27,11 +28,12 @@ func newPipe() (*pipe, error) {
 	if err := syscall.SetNonblock(fds[0], true); err != nil {
 		return nil, errors.Join(err, syscall.Close(fds[0]), syscall.Close(fds[1]))
 	}
-	return &pipe{readEnd: os.NewFile(uintptr(fds[0]), "pipe"), writeEnd: fds[1]}, nil
+	return &pipe{readEnd: os.NewFile(uintptr(fds[0]), "pipe"), writeEnd: fds[1], finished: make(chan struct{})}, nil
 }
 
 // drain passes on what is written, until the pipe is closed or finished. It holds no buffer while it waits.
-func (p *pipe) drain(sink func([]byte)) {
+// Before each read it calls awaitRoom, which must return once the pipe is finished.
+func (p *pipe) drain(awaitRoom func(), sink func([]byte)) {
 	defer p.readEnd.Close()
 	raw, err := p.readEnd.SyscallConn()
 	if err != nil {
@@ -50,6 +52,7 @@ func (p *pipe) drain(sink func([]byte)) {
 		return !empty
 	}
 	for !ended {
+		awaitRoom()
 		if raw.Read(readOnce) != nil {
 			break // finish has been called
 		}
@@ -67,4 +70,5 @@ func (p *pipe) drain(sink func([]byte)) {
 // that is not the task's, as when ssh hands it to a shared connection.
 func (p *pipe) finish() {
 	_ = p.readEnd.SetReadDeadline(time.Unix(1, 0)) // fails only if drain has returned
+	close(p.finished)
 }

@@ -18,7 +18,7 @@ const protocolVersion = 1
 
 // revision rises when a supervisor learns something new, such as a field of Process, which an older one would drop.
 // An older supervisor starts no more attempts; see succession_linux.go.
-const revision = 1
+const revision = 2
 
 // Inventory is what a supervisor says first.
 type Inventory struct {
@@ -38,11 +38,16 @@ type Record struct {
 	Exit *Exit // nil while it runs
 }
 
-// Event is news of an attempt: its end, why it cannot end or, with neither, the output that was awaited.
+// Event is news of an attempt: its end, why it cannot end, what it waits for or, with none of those, the output that was awaited.
 type Event struct {
 	ID    string
 	Exit  *Exit
 	Stuck string
+	// WaitsForReader is repeated every second until Resumed.
+	WaitsForReader, Resumed bool
+	// WantsInput asks for one call of Client.GiveInput, with the piece at InputOffset.
+	WantsInput  bool
+	InputOffset int64
 
 	// These answer Ping and ListProcesses, and are for the Client itself.
 	Pong      bool
@@ -54,6 +59,10 @@ type request struct {
 	Stop   *stopRequest
 	Await  *awaitRequest
 	Forget []string
+	// Consume and Input are as the Client's methods say. RepeatWant is an attempt's ID.
+	Consume    *awaitRequest
+	Input      *InputPiece
+	RepeatWant string
 	// Ping asks for a sign of life, and ListProcesses for the processes of each attempt.
 	Ping, ListProcesses bool
 }
@@ -61,6 +70,33 @@ type request struct {
 type stopRequest struct {
 	ID    string
 	Grace time.Duration
+}
+
+// InputPiece is a part of an attempt's standard input.
+type InputPiece struct {
+	ID     string
+	Offset int64
+	Data   []byte
+	// End says that the input ends after it. Failure says instead why it cannot be had, and stops the attempt.
+	End     bool
+	Failure string
+}
+
+// attemptID names the attempt that a request concerns, if it concerns one.
+func (r *request) attemptID() string {
+	switch {
+	case r.Start != nil:
+		return r.Start.ID
+	case r.Stop != nil:
+		return r.Stop.ID
+	case r.Await != nil:
+		return r.Await.ID
+	case r.Consume != nil:
+		return r.Consume.ID
+	case r.Input != nil:
+		return r.Input.ID
+	}
+	return r.RepeatWant
 }
 
 type awaitRequest struct {

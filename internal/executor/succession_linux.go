@@ -107,18 +107,10 @@ func (s *supervisor) listen(earlier *Client) (net.Listener, error) {
 
 // takes passes a request on, and reports true, if it concerns an attempt of the predecessor's.
 func (p *predecessor) takes(r request) bool {
-	var id string
-	switch {
-	case p == nil:
+	if p == nil {
 		return false
-	case r.Start != nil:
-		id = r.Start.ID
-	case r.Stop != nil:
-		id = r.Stop.ID
-	case r.Await != nil:
-		id = r.Await.ID
 	}
-	_, runs := p.running[id]
+	_, runs := p.running[r.attemptID()]
 	if runs && r.Start == nil {
 		p.out.send(r)
 	}

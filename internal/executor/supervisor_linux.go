@@ -231,6 +231,7 @@ func (s *supervisor) quit(why string, maxGrace time.Duration) {
 	s.quitting = true
 	for _, a := range s.running {
 		a.requestStop(stopReason{api.Attempt_NODE_FAULT, why}, min(a.process.Grace, maxGrace))
+		a.dismiss()
 	}
 }
 
@@ -327,11 +328,28 @@ func (s *supervisor) handle(r request) {
 		a := newAttempt(s, r.Start, s.family.Mark(s.serial))
 		s.running[a.process.ID] = a
 		s.goroutines.Go(func() { s.finish(a, a.run()) })
-	case r.Stop != nil && s.running[r.Stop.ID] != nil:
-		s.running[r.Stop.ID].requestStop(stoppedOnOrder, r.Stop.Grace)
-	case r.Await != nil && s.running[r.Await.ID] != nil:
-		if s.running[r.Await.ID].logs[r.Await.Stream&1].await(r.Await.Offset) {
+	case s.running[r.attemptID()] != nil:
+		s.handleForRunning(s.running[r.attemptID()], r)
+	}
+}
+
+// handleForRunning needs the lock.
+func (s *supervisor) handleForRunning(a *attempt, r request) {
+	switch {
+	case r.Stop != nil:
+		a.requestStop(stoppedOnOrder, r.Stop.Grace)
+		a.dismiss()
+	case r.Await != nil:
+		if a.logs[r.Await.Stream&1].await(r.Await.Offset) {
 			s.client.send(Event{ID: r.Await.ID})
+		}
+	case r.Consume != nil:
+		a.logs[r.Consume.Stream&1].consume(r.Consume.Offset)
+	case r.Input != nil:
+		a.input.take(*r.Input)
+	case r.RepeatWant != "":
+		if event, due := a.input.wants(r.RepeatWant); due {
+			s.client.send(event)
 		}
 	}
 }
@@ -339,7 +357,7 @@ func (s *supervisor) handle(r request) {
 func (s *supervisor) listProcesses(running map[string]*attempt) {
 	processes := map[string][]int{}
 	for id, a := range running {
-		processes[id] = s.reaper.processesOf(a.mark)
+		processes[id] = append(s.reaper.processesOf(a.mark), a.fileWriters()...)
 	}
 	s.announce(Event{Processes: processes})
 }

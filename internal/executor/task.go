@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"maps"
 	"os"
@@ -19,6 +20,7 @@ import (
 	"example.com/jobtracker/internal/base/units"
 	"example.com/jobtracker/internal/executor/launch"
 	"example.com/jobtracker/internal/model/ability"
+	"example.com/jobtracker/internal/model/streampath"
 	"example.com/jobtracker/internal/model/wirepb"
 )
 
@@ -41,6 +43,8 @@ type Task struct {
 	GPUs map[string]string
 	// Inherited, if set, takes the place of this process's environment.
 	Inherited []string
+	// Input, for RunLocal, gives its standard input from the start. Reads must return once ctx has ended.
+	Input func(ctx context.Context) io.Reader
 }
 
 // File is a file to place in the task's folder.
@@ -66,7 +70,8 @@ func TaskFor(job *wirepb.JobInfo, start *wirepb.Start) Task {
 		Process: Process{
 			ID: start.AttemptId, User: job.User, Argv: command.GetArgv(),
 			CPUs: start.GetResources().GetCpus(), MemoryBytes: start.GetResources().GetMemoryBytes(),
-			Timeout: spec.GetTimeout().AsDuration(), Grace: DefaultGrace, Umask: ability.UsualUmask,
+			Timeout: spec.GetTimeout().AsDuration(), Grace: DefaultGrace, Umask: ability.UsualUmask, Stdin: spec.GetStdin(),
+			StreamPaths: [2]string{streampath.Expand(spec.GetStdoutPath(), job.Id, start.Index), streampath.Expand(spec.GetStderrPath(), job.Id, start.Index)},
 		},
 	}
 	if spec.GetKillGrace() != nil {
@@ -103,6 +108,11 @@ func Prepare(ctx context.Context, task Task, dir string) (Process, error) {
 			return Process{}, err
 		}
 		process.Dir = task.WorkingDir
+	}
+	for stream, path := range process.StreamPaths {
+		if path != "" && !filepath.IsAbs(path) {
+			process.StreamPaths[stream] = process.Dir + "/" + path
+		}
 	}
 	own := task.allVariables(dir, process.Dir)
 	var err error

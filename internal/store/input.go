@@ -25,6 +25,9 @@ const (
 // ErrInputGone means that some of a job's input is not in the store.
 var ErrInputGone = errors.New("the store does not have that part of the job's standard input")
 
+// ErrInputEnd means that a write goes past the end of a job's input, or puts that end before bytes that are stored.
+var ErrInputEnd = errors.New("the job's standard input has another end")
+
 // inputKeys returns the attempts under which a job's input, and the mark of its end, are stored.
 func inputKeys(job *statepb.Job) (data, end fsm.AttemptKey) {
 	task := fsm.TaskKey{Job: job.Profile.Seq}
@@ -62,10 +65,19 @@ func (l *Leader) readOfInput(job *statepb.Job) int64 {
 func (l *Leader) WriteInput(ctx context.Context, job *statepb.Job, offset int64, data []byte, end bool) (taken bool, err error) {
 	user, window := job.Profile.User, l.segmentBytes()/2
 	dataKey, endKey := inputKeys(job)
-	if stored, err := l.Read(l.Machine.View(), job).End(ctx, dataKey, wirepb.Stream_INPUT); err != nil {
+	reader := l.Read(l.Machine.View(), job)
+	stored, err := reader.End(ctx, dataKey, wirepb.Stream_INPUT)
+	if err != nil {
 		return false, err
-	} else if offset < 0 || offset > stored {
+	}
+	mark, err := reader.End(ctx, endKey, wirepb.Stream_INPUT)
+	switch reach := offset + int64(len(data)); {
+	case err != nil:
+		return false, err
+	case offset < 0 || offset > stored:
 		return false, fmt.Errorf("%w: it has %d bytes, so the next cannot be at %d", ErrInputGone, stored, offset)
+	case mark > 0 && reach >= mark, end && reach < stored:
+		return false, fmt.Errorf("%w: the store has %d bytes of it", ErrInputEnd, stored)
 	}
 	if room, err := l.awaitInput(ctx, func() (bool, error) { return offset-l.readOfInput(job) < window, nil }); !room {
 		return false, err
@@ -112,6 +124,13 @@ func (l *Leader) dropReadInput(job *statepb.Job) error {
 	return l.replace(job.Profile.User, nil, dropped)
 }
 
+// HasWholeInput reports whether the end of a job's input has been stored.
+func (l *Leader) HasWholeInput(ctx context.Context, job *statepb.Job) (bool, error) {
+	_, endKey := inputKeys(job)
+	mark, err := l.Read(l.Machine.View(), job).End(ctx, endKey, wirepb.Stream_INPUT)
+	return mark > 0, err
+}
+
 // ReadInput returns the bytes of a job's input from an offset, after waiting a few seconds for any, and whether they are
 // the last. Those before the offset count as read, and may be dropped.
 func (l *Leader) ReadInput(ctx context.Context, job *statepb.Job, offset int64, limit int) (data []byte, end bool, err error) {
@@ -129,7 +148,7 @@ func (l *Leader) ReadInput(ctx context.Context, job *statepb.Job, offset int64, 
 		}
 		run, err := reader.Bytes(ctx, dataKey, wirepb.Stream_INPUT, offset, limit)
 		if err == nil && (run.Offset > offset || len(run.Data) == 0 && offset < mark-1) {
-			err = fmt.Errorf("%w: byte %d was dropped once it had been read, since the input is too large to keep whole", ErrInputGone, offset)
+			err = fmt.Errorf("%w: byte %d was dropped once it had been read, since the input is too large to keep whole; run the command again", ErrInputGone, offset)
 		}
 		data, end = run.Data, mark > 0 && offset+int64(len(run.Data)) >= mark-1
 		return len(data) > 0 || end, err

@@ -80,6 +80,10 @@ var Options = []Option{
 	{"only-outputs", "only_outputs", Switch, "keep no other new files of a task's folder", anywhere,
 		into(conffile.Bool, func(j *Job, v bool) { j.Spec.OnlyOutputs = v })},
 
+	{"stdout", "stdout", Text, "also write stdout to this `PATH` where the task runs; %j is the job's ID, and %a the task's index", anywhere,
+		into(notEmpty, func(j *Job, v string) { j.Spec.StdoutPath = v })},
+	{"stderr", "stderr", Text, "also write stderr to this `PATH`, which may be that of --stdout", anywhere,
+		into(notEmpty, func(j *Job, v string) { j.Spec.StderrPath = v })},
 	{"array", "array", Indexes, "run a task for each of the `INDEXES`: 1-1000, 1,5,9 or 0-100:10; %N after them runs N at once", anywhere, setArray},
 	{"array-file", "array_file", Text, "run a task for each line of a `FILE`, with the line in JOBTRACKER_TASK_ITEM", anywhere,
 		into(notEmpty, func(j *Job, v string) { j.array().Ranges, j.ItemsPath = nil, j.resolve(v) })},

@@ -76,6 +76,7 @@ func (f *follower) followUntilEnd(ctx context.Context, progress func(*api.Job)) 
 		return nil, err
 	}
 	f.Out.Progress.Clear()
+	f.consumes = f.Pipe != nil && job.GetSpec().GetSubmitter().GetPiped()
 	indexes := &window{}
 	if job.GetSpec().GetCommand() != nil && !f.Filter.WithFailures && f.Filter.Stage == "" {
 		indexes = newWindow(job.GetSpec().GetArray(), f.Filter.Index)
@@ -108,8 +109,13 @@ func (f *follower) followByIndex(ctx context.Context, indexes *window, showProgr
 		job, tasks := response.GetJob(), response.GetTasks().GetTasks()
 		cutShort := indexes.advance(tasks)
 		heldBack := f.readNewAttempts(ctx, tasks, cutShort)
+		dropped := false
 		for _, task := range tasks {
+			if task.GetState() == api.Task_WAITING && !heldBack[task] && !job.GetState().Ended() {
+				indexes.setAside(task.GetIndex())
+			}
 			if (taskIsOver(task) || job.GetState().Ended()) && !heldBack[task] {
+				dropped = true
 				key := taskKey{task.GetStage(), task.GetIndex()}
 				f.closeStdout(f.tasks[key])
 				delete(f.tasks, key)
@@ -117,7 +123,11 @@ func (f *follower) followByIndex(ctx context.Context, indexes *window, showProgr
 				sawFailure = sawFailure || task.GetState() != api.Task_SUCCEEDED
 			}
 		}
-		behind = cutShort || job.GetState().Ended() && indexes.stalled
+		if dropped && f.consumes {
+			progress := indexes.progress()
+			f.inPrintOrder(func() { f.Pipe.SetProgress(progress) })
+		}
+		behind = cutShort || job.GetState().Ended() && (indexes.stalled || len(indexes.aside) > 0)
 		if !behind && job.GetState().Ended() {
 			if sawFailure && job.GetState() == api.Job_SUCCEEDED {
 				f.noteGap(errors.New("the job was retried meanwhile, and the output of the tasks that ran again is missing"))

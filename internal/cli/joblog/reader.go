@@ -35,6 +35,10 @@ type Reader struct {
 	Tail int64
 	// EveryAttempt has Follow include those that were over before their task was first seen.
 	EveryAttempt bool
+	// Pipe, if set, makes Follow the reader for which the tasks of a piped job wait.
+	Pipe *client.Pipe
+	// consumes says that it is: a cluster at version 1 pipes no job.
+	consumes bool
 
 	last *api.Attempt
 	// selected says that some attempt has passed the filter.
@@ -147,7 +151,7 @@ func (r *Reader) countUnlisted(job *api.Job) {
 const recordedContainers = 10_000
 
 func (r *Reader) open(ctx context.Context, attempt *api.Attempt, stream api.LogStream, follow bool) *client.LogReader {
-	log := r.Client.Log(ctx, &api.ReadLogRequest{AttemptId: attempt.GetId(), Stream: stream, Offset: -r.Tail, Wait: follow})
+	log := r.Client.Log(ctx, &api.ReadLogRequest{AttemptId: attempt.GetId(), Stream: stream, Offset: -r.Tail, Wait: follow, Consume: r.consumes})
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.silentNodes[attempt.GetNode()] {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"io"
 	"os"
 	"strconv"
 	"time"
@@ -30,11 +31,12 @@ type commandRunner struct {
 	files []executor.File
 	items *itemList // nil unless the array has a list
 	out   *joblog.Output
+	input *input // nil unless the job takes standard input
 }
 
 // Command runs a command or an array, passes its output to out, and returns the job once it has ended.
 // If ctx ends first, the tasks are stopped and the job is KILLED.
-func Command(ctx context.Context, job *jobfile.Job, out *joblog.Output) (*api.Job, error) {
+func Command(ctx context.Context, job *jobfile.Job, stdin io.Reader, out *joblog.Output) (*api.Job, error) {
 	scratch, err := os.MkdirTemp("", "jobtracker-files-")
 	if err != nil {
 		return nil, err
@@ -56,6 +58,12 @@ func Command(ctx context.Context, job *jobfile.Job, out *joblog.Output) (*api.Jo
 	stamp, _ := strconv.ParseUint(time.Now().Format("200601021504"), 10, 64) // It is all digits.
 	if r.tracker, err = newTracker(ids.Job{Stamp: stamp, Seq: uint64(os.Getpid())}, r.spec); err != nil {
 		return nil, err
+	}
+	if r.spec.Stdin {
+		if r.input, err = newInput(stdin, r.spec.Retries > 0, scratch); err != nil {
+			return nil, err
+		}
+		defer r.input.close()
 	}
 	if err := r.run(ctx, r, func(*statepb.Job) {}); err != nil {
 		return nil, err
@@ -86,6 +94,9 @@ func (r *commandRunner) execute(ctx context.Context, start *wirepb.Start, shown 
 	start.Resources = &api.Resources{Cpus: cmp.Or(r.spec.GetResources().GetCpus(), 1), MemoryBytes: r.spec.GetResources().GetMemoryBytes()}
 	task := executor.TaskFor(&wirepb.JobInfo{Id: r.id.String(), Spec: r.spec}, start)
 	task.Node, task.Files = nodeName, r.files
+	if r.input != nil {
+		task.Input = r.input.open
+	}
 	if r.items != nil {
 		item, err := r.items.item(start.Index)
 		if err != nil {

@@ -9,9 +9,9 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"example.com/jobtracker/api"
 	"example.com/jobtracker/fsm"
 	"example.com/jobtracker/internal/base/loop"
-	"example.com/jobtracker/internal/daemon/auth"
 	"example.com/jobtracker/internal/model/statepb"
 	"example.com/jobtracker/internal/model/wirepb"
 )
@@ -27,14 +27,16 @@ type sentOrders struct {
 	// grace holds the node's live attempts, each with the grace of the last stop sent for it.
 	grace map[fsm.AttemptKey]int64
 	// keeps holds the IDs of the jobs whose output the node may have.
-	keeps  map[string]bool
-	sealer *auth.Sealer
+	keeps map[string]bool
+	// pipes holds, by ID, the jobs that the node knows as piped, each with the progress that it was last told.
+	pipes map[string]*api.ReadProgress
+	term  *Term
 }
 
 // sendOrders answers a node's hello, and then keeps the node up to date until ctx ends.
 func (s *session) sendOrders(ctx context.Context, hello *wirepb.Hello) error {
 	view := s.term.Machine.View()
-	sent := sentOrders{grace: map[fsm.AttemptKey]int64{}, keeps: map[string]bool{}, sealer: s.term.Sealer}
+	sent := sentOrders{grace: map[fsm.AttemptKey]int64{}, keeps: map[string]bool{}, pipes: map[string]*api.ReadProgress{}, term: s.term}
 	orders := &wirepb.Orders{Complete: true, Keep: sent.adopt(view, hello), Secret: s.term.Sealer.NodeSecret(s.info.Id)}
 	heartbeat := time.NewTimer(heartbeatEvery)
 	defer heartbeat.Stop()
@@ -50,11 +52,12 @@ func (s *session) sendOrders(ctx context.Context, hello *wirepb.Hello) error {
 		if beat {
 			sent.addReleases(view, orders)
 		}
+		sent.addPipeNews(view, orders)
 		if more := sent.addStartsAndStops(view, s.info, orders); more {
 			loop.Wake(s.changed)
 		}
 		// In a large cluster, acknowledgements wait for a message that has to go anyway.
-		if beat || len(orders.Start)+len(orders.Stop) > 0 || len(orders.Acknowledged) > 0 && paceOf(view) == 1 {
+		if beat || len(orders.Start)+len(orders.Stop)+len(orders.Pipes) > 0 || len(orders.Acknowledged) > 0 && paceOf(view) == 1 {
 			orders.Epoch, orders.Term, orders.Index = view.Meta().Epoch, s.term.number, view.Meta().Index
 			orders.Pace = int32(paceOf(view))
 			if err := s.stream.Send(orders); err != nil {
@@ -93,6 +96,9 @@ func (sent *sentOrders) adopt(view *fsm.View, hello *wirepb.Hello) (keep []strin
 	for _, id := range hello.KeptJobIds {
 		sent.keeps[id] = true
 	}
+	for _, id := range hello.PipedJobIds {
+		sent.pipes[id] = nil
+	}
 	return keep
 }
 
@@ -129,11 +135,12 @@ func (sent *sentOrders) addStartsAndStops(view *fsm.View, node *statepb.NodeInfo
 		case !known:
 			if describedJob != key.Job { // Attempts come by job.
 				describedJob = key.Job
-				info := describeJob(view, job, sent.sealer)
+				info := describeJob(view, job, sent.term.Sealer)
+				sent.markPiped(job, info)
 				orders.Jobs = append(orders.Jobs, info)
 				size += proto.Size(info)
 			}
-			start := describeStart(view, key, sent.sealer)
+			start := describeStart(view, key, sent.term.Sealer)
 			orders.Start = append(orders.Start, start)
 			size += startBytes + proto.Size(start.Command)
 		}

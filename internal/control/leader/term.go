@@ -75,6 +75,7 @@ type Term struct {
 	// disconnections counts the streams that have ended.
 	disconnections atomic.Uint64
 	overgrown      atomic.Value // of map[string]string
+	pipes          pipes
 	stopLoops      func()
 	streams        sync.WaitGroup
 
@@ -121,7 +122,7 @@ func (l *Leadership) Begin(ctx context.Context, number uint64, foundersVersion u
 		return nil
 	}}
 	listen := func(ctx context.Context) { scheduling.Run(ctx, t.Machine, t.Log) }
-	t.stopLoops = loop.Start(ctx, listen, t.schedule, t.wakeWaiters, t.tick, t.detectLostNodes, t.announceToNodes)
+	t.stopLoops = loop.Start(ctx, listen, t.schedule, t.wakeWaiters, t.tick, t.detectLostNodes, t.closeSilentPipes, t.announceToNodes)
 	l.serving.Store(t)
 	l.Opened.Notify()
 	return t, nil

@@ -18,6 +18,7 @@ import (
 	"example.com/jobtracker/internal/model/archivename"
 	"example.com/jobtracker/internal/model/pattern"
 	"example.com/jobtracker/internal/model/resource"
+	"example.com/jobtracker/internal/model/streampath"
 )
 
 const (
@@ -52,7 +53,7 @@ func checkSpec(spec *api.JobSpec) error {
 		}
 	}
 	return cmp.Or(
-		checkConstraints(spec.Constraints), resource.Check(spec.Resources), checkEnv(spec.Env), checkFiles(spec.Files), checkOutputs(spec),
+		checkConstraints(spec.Constraints), resource.Check(spec.Resources), checkEnv(spec.Env), checkFiles(spec.Files), checkOutputs(spec), checkStreams(spec),
 		checkDuration("timeout", spec.Timeout, 365*day), checkDuration("retry delay", spec.RetryDelay, day), checkDuration("kill grace", spec.KillGrace, time.Hour),
 	)
 }
@@ -62,6 +63,26 @@ func checkOutputs(spec *api.JobSpec) error {
 		return errors.New("only a command or an array has outputs; a streaming job or an application writes its own to storage")
 	}
 	return pattern.Check("output", spec.Outputs)
+}
+
+func checkStreams(spec *api.JobSpec) error {
+	switch {
+	case spec.Stdin && (spec.GetCommand() == nil || spec.Array != nil):
+		return errors.New("only a single command takes standard input, not an array or any other kind of job; ship the input as a file")
+	case spec.GetCommand() == nil && (spec.StdoutPath != "" || spec.StderrPath != ""):
+		return errors.New("only a command or an array writes its stdout and stderr to files")
+	case spec.GetCommand() == nil && spec.Submitter.GetPiped():
+		return errors.New("only a command or an array can be piped")
+	}
+	for _, file := range []struct{ stream, path string }{{"stdout", spec.StdoutPath}, {"stderr", spec.StderrPath}} {
+		if file.path == "" {
+			continue
+		}
+		if err := streampath.Check(file.path, spec.Array != nil); err != nil {
+			return fmt.Errorf("%s cannot go to %.200q: %w", file.stream, file.path, err)
+		}
+	}
+	return nil
 }
 
 func checkConstraints(constraints []*api.Constraint) error {

@@ -44,7 +44,7 @@ func PeerOf(ctx context.Context) pki.Peer {
 }
 
 func withPeer(ctx context.Context, c net.Conn) context.Context {
-	return context.WithValue(ctx, peerKey{}, peerOf(c))
+	return context.WithValue(context.WithValue(ctx, connKey{}, c), peerKey{}, peerOf(c))
 }
 
 func peerOf(c net.Conn) pki.Peer {

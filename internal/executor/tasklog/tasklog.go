@@ -9,6 +9,7 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -37,6 +38,7 @@ type Writer struct {
 	dir          string
 	stream       api.LogStream
 	segmentBytes int64
+	keepFrom     int64
 
 	file     *os.File
 	segments []segment
@@ -46,8 +48,11 @@ type Writer struct {
 
 // NewWriter keeps at most limit bytes in dir.
 func NewWriter(dir string, stream api.LogStream, limit int64) *Writer {
-	return &Writer{dir: dir, stream: stream, segmentBytes: max(limit/maxSegments, 1)}
+	return &Writer{dir: dir, stream: stream, segmentBytes: max(limit/maxSegments, 1), keepFrom: math.MaxInt64}
 }
+
+// KeepFrom has the writer drop no byte from an offset on, even past its limit, until the next call.
+func (w *Writer) KeepFrom(offset int64) { w.keepFrom = offset }
 
 // Append stores data. What the disk refuses becomes a gap, since a log must not fail or stall its task.
 func (w *Writer) Append(data []byte) {
@@ -86,7 +91,7 @@ func (w *Writer) openSegment() (err error) {
 		return err
 	}
 	w.segments = append(w.segments, segment{start: w.written})
-	if len(w.segments) > maxSegments {
+	for len(w.segments) > maxSegments && w.segments[2].start <= w.keepFrom {
 		w.drop(1)
 	}
 	return nil

@@ -19,6 +19,10 @@ const (
 	Archives = "archives"
 	// Results is keeping the files that a task leaves.
 	Results = "results"
+	// Stdin is passing standard input to a task.
+	Stdin = "stdin"
+	// StreamFiles is writing a task's stdout and stderr to files as well.
+	StreamFiles = "stream-files"
 	// Umask is applying the submitter's umask.
 	Umask = "umask"
 	// StorageSettings is taking a job's own word on where its storage is and how it is written.
@@ -32,7 +36,7 @@ const UsualUmask = 0o022
 
 // All returns the abilities of this build.
 func All() []string {
-	return []string{Accounts, Archives, Results, StorageSettings, StreamingSettings, Umask}
+	return []string{Accounts, Archives, Results, Stdin, StorageSettings, StreamFiles, StreamingSettings, Umask}
 }
 
 // Needed returns, sorted, the abilities that a spec calls for.
@@ -45,6 +49,12 @@ func Needed(spec *api.JobSpec) (needs []string) {
 	}
 	if len(spec.Outputs) > 0 {
 		needs = append(needs, Results)
+	}
+	if spec.Stdin {
+		needs = append(needs, Stdin)
+	}
+	if spec.StdoutPath != "" || spec.StderrPath != "" {
+		needs = append(needs, StreamFiles)
 	}
 	if len(spec.Submitter.GetStorage())+len(spec.GetStreaming().GetStorageSettings()) > 0 {
 		needs = append(needs, StorageSettings)

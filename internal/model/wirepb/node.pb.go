@@ -104,7 +104,9 @@ type Hello struct {
 	// The jobs whose output it keeps.
 	KeptJobIds []string `protobuf:"bytes,4,rep,name=kept_job_ids,json=keptJobIds,proto3" json:"kept_job_ids,omitempty"`
 	// As in Heartbeat.
-	Problem       string `protobuf:"bytes,5,opt,name=problem,proto3" json:"problem,omitempty"`
+	Problem string `protobuf:"bytes,5,opt,name=problem,proto3" json:"problem,omitempty"`
+	// The jobs for whose readers it slows tasks or keeps logs.
+	PipedJobIds   []string `protobuf:"bytes,230,rep,name=piped_job_ids,json=pipedJobIds,proto3" json:"piped_job_ids,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -172,6 +174,13 @@ func (x *Hello) GetProblem() string {
 		return x.Problem
 	}
 	return ""
+}
+
+func (x *Hello) GetPipedJobIds() []string {
+	if x != nil {
+		return x.PipedJobIds
+	}
+	return nil
 }
 
 type Heartbeat struct {
@@ -312,7 +321,9 @@ type Orders struct {
 	// cluster, so that heartbeats cost a leader no more for 10,000 nodes than for 500.
 	Pace int32 `protobuf:"varint,11,opt,name=pace,proto3" json:"pace,omitempty"`
 	// With `complete`: a key that only the servers and this node have, the same in every term.
-	Secret        []byte `protobuf:"bytes,12,opt,name=secret,proto3" json:"secret,omitempty"`
+	Secret []byte `protobuf:"bytes,12,opt,name=secret,proto3" json:"secret,omitempty"`
+	// News of the jobs that the node knows as piped. It comes before `start`.
+	Pipes         []*PipeNews `protobuf:"bytes,230,rep,name=pipes,proto3" json:"pipes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -431,6 +442,74 @@ func (x *Orders) GetSecret() []byte {
 	return nil
 }
 
+func (x *Orders) GetPipes() []*PipeNews {
+	if x != nil {
+		return x.Pipes
+	}
+	return nil
+}
+
+type PipeNews struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	JobId string                 `protobuf:"bytes,1,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
+	// Nothing more waits for its reader.
+	Closed        bool              `protobuf:"varint,2,opt,name=closed,proto3" json:"closed,omitempty"`
+	Progress      *api.ReadProgress `protobuf:"bytes,3,opt,name=progress,proto3" json:"progress,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PipeNews) Reset() {
+	*x = PipeNews{}
+	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PipeNews) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PipeNews) ProtoMessage() {}
+
+func (x *PipeNews) ProtoReflect() protoreflect.Message {
+	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PipeNews.ProtoReflect.Descriptor instead.
+func (*PipeNews) Descriptor() ([]byte, []int) {
+	return file_jobtracker_wire_v1_node_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *PipeNews) GetJobId() string {
+	if x != nil {
+		return x.JobId
+	}
+	return ""
+}
+
+func (x *PipeNews) GetClosed() bool {
+	if x != nil {
+		return x.Closed
+	}
+	return false
+}
+
+func (x *PipeNews) GetProgress() *api.ReadProgress {
+	if x != nil {
+		return x.Progress
+	}
+	return nil
+}
+
 type JobInfo struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -446,14 +525,16 @@ type JobInfo struct {
 	// It is 0 under --insecure, and for a job that was submitted at cluster version 1.
 	Uid uint32 `protobuf:"varint,200,opt,name=uid,proto3" json:"uid,omitempty"`
 	// The cluster has a store, which wants its logs and results.
-	Stored        bool `protobuf:"varint,201,opt,name=stored,proto3" json:"stored,omitempty"`
+	Stored bool `protobuf:"varint,201,opt,name=stored,proto3" json:"stored,omitempty"`
+	// Its submitter reads its output, and its pipe is open.
+	Piped         bool `protobuf:"varint,230,opt,name=piped,proto3" json:"piped,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *JobInfo) Reset() {
 	*x = JobInfo{}
-	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[5]
+	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -465,7 +546,7 @@ func (x *JobInfo) String() string {
 func (*JobInfo) ProtoMessage() {}
 
 func (x *JobInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[5]
+	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -478,7 +559,7 @@ func (x *JobInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobInfo.ProtoReflect.Descriptor instead.
 func (*JobInfo) Descriptor() ([]byte, []int) {
-	return file_jobtracker_wire_v1_node_proto_rawDescGZIP(), []int{5}
+	return file_jobtracker_wire_v1_node_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *JobInfo) GetId() string {
@@ -537,6 +618,13 @@ func (x *JobInfo) GetStored() bool {
 	return false
 }
 
+func (x *JobInfo) GetPiped() bool {
+	if x != nil {
+		return x.Piped
+	}
+	return false
+}
+
 type Start struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	AttemptId string                 `protobuf:"bytes,1,opt,name=attempt_id,json=attemptId,proto3" json:"attempt_id,omitempty"`
@@ -562,7 +650,7 @@ type Start struct {
 
 func (x *Start) Reset() {
 	*x = Start{}
-	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[6]
+	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -574,7 +662,7 @@ func (x *Start) String() string {
 func (*Start) ProtoMessage() {}
 
 func (x *Start) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[6]
+	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -587,7 +675,7 @@ func (x *Start) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Start.ProtoReflect.Descriptor instead.
 func (*Start) Descriptor() ([]byte, []int) {
-	return file_jobtracker_wire_v1_node_proto_rawDescGZIP(), []int{6}
+	return file_jobtracker_wire_v1_node_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Start) GetAttemptId() string {
@@ -678,7 +766,7 @@ type Stop struct {
 
 func (x *Stop) Reset() {
 	*x = Stop{}
-	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[7]
+	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -690,7 +778,7 @@ func (x *Stop) String() string {
 func (*Stop) ProtoMessage() {}
 
 func (x *Stop) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[7]
+	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -703,7 +791,7 @@ func (x *Stop) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stop.ProtoReflect.Descriptor instead.
 func (*Stop) Descriptor() ([]byte, []int) {
-	return file_jobtracker_wire_v1_node_proto_rawDescGZIP(), []int{7}
+	return file_jobtracker_wire_v1_node_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Stop) GetAttemptId() string {
@@ -733,7 +821,7 @@ type ListWinnersRequest struct {
 
 func (x *ListWinnersRequest) Reset() {
 	*x = ListWinnersRequest{}
-	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[8]
+	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -745,7 +833,7 @@ func (x *ListWinnersRequest) String() string {
 func (*ListWinnersRequest) ProtoMessage() {}
 
 func (x *ListWinnersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[8]
+	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -758,7 +846,7 @@ func (x *ListWinnersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListWinnersRequest.ProtoReflect.Descriptor instead.
 func (*ListWinnersRequest) Descriptor() ([]byte, []int) {
-	return file_jobtracker_wire_v1_node_proto_rawDescGZIP(), []int{8}
+	return file_jobtracker_wire_v1_node_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ListWinnersRequest) GetAttemptId() string {
@@ -796,7 +884,7 @@ type ListWinnersResponse struct {
 
 func (x *ListWinnersResponse) Reset() {
 	*x = ListWinnersResponse{}
-	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[9]
+	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -808,7 +896,7 @@ func (x *ListWinnersResponse) String() string {
 func (*ListWinnersResponse) ProtoMessage() {}
 
 func (x *ListWinnersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[9]
+	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -821,7 +909,7 @@ func (x *ListWinnersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListWinnersResponse.ProtoReflect.Descriptor instead.
 func (*ListWinnersResponse) Descriptor() ([]byte, []int) {
-	return file_jobtracker_wire_v1_node_proto_rawDescGZIP(), []int{9}
+	return file_jobtracker_wire_v1_node_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ListWinnersResponse) GetWinners() []*Winner {
@@ -864,7 +952,7 @@ type Winner struct {
 
 func (x *Winner) Reset() {
 	*x = Winner{}
-	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[10]
+	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -876,7 +964,7 @@ func (x *Winner) String() string {
 func (*Winner) ProtoMessage() {}
 
 func (x *Winner) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[10]
+	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -889,7 +977,7 @@ func (x *Winner) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Winner.ProtoReflect.Descriptor instead.
 func (*Winner) Descriptor() ([]byte, []int) {
-	return file_jobtracker_wire_v1_node_proto_rawDescGZIP(), []int{10}
+	return file_jobtracker_wire_v1_node_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Winner) GetIndex() int64 {
@@ -932,7 +1020,7 @@ type ReportUnreadableRequest struct {
 
 func (x *ReportUnreadableRequest) Reset() {
 	*x = ReportUnreadableRequest{}
-	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[11]
+	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -944,7 +1032,7 @@ func (x *ReportUnreadableRequest) String() string {
 func (*ReportUnreadableRequest) ProtoMessage() {}
 
 func (x *ReportUnreadableRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[11]
+	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -957,7 +1045,7 @@ func (x *ReportUnreadableRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportUnreadableRequest.ProtoReflect.Descriptor instead.
 func (*ReportUnreadableRequest) Descriptor() ([]byte, []int) {
-	return file_jobtracker_wire_v1_node_proto_rawDescGZIP(), []int{11}
+	return file_jobtracker_wire_v1_node_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ReportUnreadableRequest) GetAttemptId() string {
@@ -989,7 +1077,7 @@ type ReportUnreadableResponse struct {
 
 func (x *ReportUnreadableResponse) Reset() {
 	*x = ReportUnreadableResponse{}
-	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[12]
+	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1001,7 +1089,7 @@ func (x *ReportUnreadableResponse) String() string {
 func (*ReportUnreadableResponse) ProtoMessage() {}
 
 func (x *ReportUnreadableResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[12]
+	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1014,19 +1102,124 @@ func (x *ReportUnreadableResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportUnreadableResponse.ProtoReflect.Descriptor instead.
 func (*ReportUnreadableResponse) Descriptor() ([]byte, []int) {
-	return file_jobtracker_wire_v1_node_proto_rawDescGZIP(), []int{12}
+	return file_jobtracker_wire_v1_node_proto_rawDescGZIP(), []int{13}
+}
+
+type ReadInputRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	AttemptId     string                 `protobuf:"bytes,1,opt,name=attempt_id,json=attemptId,proto3" json:"attempt_id,omitempty"`
+	Offset        int64                  `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReadInputRequest) Reset() {
+	*x = ReadInputRequest{}
+	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReadInputRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReadInputRequest) ProtoMessage() {}
+
+func (x *ReadInputRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReadInputRequest.ProtoReflect.Descriptor instead.
+func (*ReadInputRequest) Descriptor() ([]byte, []int) {
+	return file_jobtracker_wire_v1_node_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *ReadInputRequest) GetAttemptId() string {
+	if x != nil {
+		return x.AttemptId
+	}
+	return ""
+}
+
+func (x *ReadInputRequest) GetOffset() int64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+type ReadInputResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Data  []byte                 `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
+	// The input ends after these bytes.
+	End           bool `protobuf:"varint,2,opt,name=end,proto3" json:"end,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReadInputResponse) Reset() {
+	*x = ReadInputResponse{}
+	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReadInputResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReadInputResponse) ProtoMessage() {}
+
+func (x *ReadInputResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReadInputResponse.ProtoReflect.Descriptor instead.
+func (*ReadInputResponse) Descriptor() ([]byte, []int) {
+	return file_jobtracker_wire_v1_node_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *ReadInputResponse) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+func (x *ReadInputResponse) GetEnd() bool {
+	if x != nil {
+		return x.End
+	}
+	return false
 }
 
 var File_jobtracker_wire_v1_node_proto protoreflect.FileDescriptor
 
 const file_jobtracker_wire_v1_node_proto_rawDesc = "" +
 	"\n" +
-	"\x1djobtracker/wire/v1/node.proto\x12\x12jobtracker.wire.v1\x1a jobtracker/state/v1/report.proto\x1a\x1fjobtracker/v1/job_service.proto\x1a\x1djobtracker/v1/resources.proto\x1a\x18jobtracker/v1/spec.proto\"\xcc\x01\n" +
+	"\x1djobtracker/wire/v1/node.proto\x12\x12jobtracker.wire.v1\x1a jobtracker/state/v1/report.proto\x1a\x1fjobtracker/v1/job_service.proto\x1a jobtracker/v1/pipe_service.proto\x1a\x1djobtracker/v1/resources.proto\x1a\x18jobtracker/v1/spec.proto\"\xcc\x01\n" +
 	"\vNodeMessage\x12/\n" +
 	"\x05hello\x18\x01 \x01(\v2\x19.jobtracker.wire.v1.HelloR\x05hello\x125\n" +
 	"\x05ended\x18\x02 \x03(\v2\x1f.jobtracker.state.v1.AttemptEndR\x05ended\x12;\n" +
 	"\theartbeat\x18\x03 \x01(\v2\x1d.jobtracker.wire.v1.HeartbeatR\theartbeat\x12\x18\n" +
-	"\aleaving\x18\x04 \x01(\bR\aleaving\"\xb6\x01\n" +
+	"\aleaving\x18\x04 \x01(\bR\aleaving\"\xdb\x01\n" +
 	"\x05Hello\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x121\n" +
@@ -1035,7 +1228,8 @@ const file_jobtracker_wire_v1_node_proto_rawDesc = "" +
 	"attemptIds\x12 \n" +
 	"\fkept_job_ids\x18\x04 \x03(\tR\n" +
 	"keptJobIds\x12\x18\n" +
-	"\aproblem\x18\x05 \x01(\tR\aproblem\"_\n" +
+	"\aproblem\x18\x05 \x01(\tR\aproblem\x12#\n" +
+	"\rpiped_job_ids\x18\xe6\x01 \x03(\tR\vpipedJobIds\"_\n" +
 	"\tHeartbeat\x128\n" +
 	"\bprogress\x18\x01 \x03(\v2\x1c.jobtracker.wire.v1.ProgressR\bprogress\x12\x18\n" +
 	"\aproblem\x18\x02 \x01(\tR\aproblem\"]\n" +
@@ -1043,7 +1237,7 @@ const file_jobtracker_wire_v1_node_proto_rawDesc = "" +
 	"\n" +
 	"attempt_id\x18\x01 \x01(\tR\tattemptId\x12\x1a\n" +
 	"\bfraction\x18\x02 \x01(\x01R\bfraction\x12\x16\n" +
-	"\x06status\x18\x03 \x01(\tR\x06status\"\x82\x03\n" +
+	"\x06status\x18\x03 \x01(\tR\x06status\"\xb7\x03\n" +
 	"\x06Orders\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x12\n" +
 	"\x04term\x18\x02 \x01(\x04R\x04term\x12\x14\n" +
@@ -1057,7 +1251,12 @@ const file_jobtracker_wire_v1_node_proto_rawDesc = "" +
 	"\x10released_job_ids\x18\n" +
 	" \x03(\tR\x0ereleasedJobIds\x12\x12\n" +
 	"\x04pace\x18\v \x01(\x05R\x04pace\x12\x16\n" +
-	"\x06secret\x18\f \x01(\fR\x06secret\"\xd8\x01\n" +
+	"\x06secret\x18\f \x01(\fR\x06secret\x123\n" +
+	"\x05pipes\x18\xe6\x01 \x03(\v2\x1c.jobtracker.wire.v1.PipeNewsR\x05pipes\"r\n" +
+	"\bPipeNews\x12\x15\n" +
+	"\x06job_id\x18\x01 \x01(\tR\x05jobId\x12\x16\n" +
+	"\x06closed\x18\x02 \x01(\bR\x06closed\x127\n" +
+	"\bprogress\x18\x03 \x01(\v2\x1b.jobtracker.v1.ReadProgressR\bprogress\"\xef\x01\n" +
 	"\aJobInfo\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04user\x18\x02 \x01(\tR\x04user\x12\x14\n" +
@@ -1066,7 +1265,8 @@ const file_jobtracker_wire_v1_node_proto_rawDesc = "" +
 	"\x06ticket\x18\x1e \x01(\tR\x06ticket\x12#\n" +
 	"\rsubmit_micros\x18\x1f \x01(\x03R\fsubmitMicros\x12\x11\n" +
 	"\x03uid\x18\xc8\x01 \x01(\rR\x03uid\x12\x17\n" +
-	"\x06stored\x18\xc9\x01 \x01(\bR\x06stored\"\xce\x02\n" +
+	"\x06stored\x18\xc9\x01 \x01(\bR\x06stored\x12\x15\n" +
+	"\x05piped\x18\xe6\x01 \x01(\bR\x05piped\"\xce\x02\n" +
 	"\x05Start\x12\x1d\n" +
 	"\n" +
 	"attempt_id\x18\x01 \x01(\tR\tattemptId\x12\x15\n" +
@@ -1106,11 +1306,19 @@ const file_jobtracker_wire_v1_node_proto_rawDesc = "" +
 	"attempt_id\x18\x01 \x01(\tR\tattemptId\x12\x1b\n" +
 	"\twinner_id\x18\x02 \x01(\tR\bwinnerId\x12\x14\n" +
 	"\x05cause\x18\x03 \x01(\tR\x05cause\"\x1a\n" +
-	"\x18ReportUnreadableResponse2\xaa\x02\n" +
+	"\x18ReportUnreadableResponse\"I\n" +
+	"\x10ReadInputRequest\x12\x1d\n" +
+	"\n" +
+	"attempt_id\x18\x01 \x01(\tR\tattemptId\x12\x16\n" +
+	"\x06offset\x18\x02 \x01(\x03R\x06offset\"9\n" +
+	"\x11ReadInputResponse\x12\x12\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\x12\x10\n" +
+	"\x03end\x18\x02 \x01(\bR\x03end2\x84\x03\n" +
 	"\rLedgerService\x12J\n" +
 	"\aSession\x12\x1f.jobtracker.wire.v1.NodeMessage\x1a\x1a.jobtracker.wire.v1.Orders(\x010\x01\x12^\n" +
 	"\vListWinners\x12&.jobtracker.wire.v1.ListWinnersRequest\x1a'.jobtracker.wire.v1.ListWinnersResponse\x12m\n" +
-	"\x10ReportUnreadable\x12+.jobtracker.wire.v1.ReportUnreadableRequest\x1a,.jobtracker.wire.v1.ReportUnreadableResponse2W\n" +
+	"\x10ReportUnreadable\x12+.jobtracker.wire.v1.ReportUnreadableRequest\x1a,.jobtracker.wire.v1.ReportUnreadableResponse\x12X\n" +
+	"\tReadInput\x12$.jobtracker.wire.v1.ReadInputRequest\x1a%.jobtracker.wire.v1.ReadInputResponse2W\n" +
 	"\vNodeService\x12H\n" +
 	"\aReadLog\x12\x1d.jobtracker.v1.ReadLogRequest\x1a\x1e.jobtracker.v1.ReadLogResponseB.Z,example.com/jobtracker/internal/model/wirepbb\x06proto3"
 
@@ -1126,55 +1334,63 @@ func file_jobtracker_wire_v1_node_proto_rawDescGZIP() []byte {
 	return file_jobtracker_wire_v1_node_proto_rawDescData
 }
 
-var file_jobtracker_wire_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_jobtracker_wire_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_jobtracker_wire_v1_node_proto_goTypes = []any{
 	(*NodeMessage)(nil),              // 0: jobtracker.wire.v1.NodeMessage
 	(*Hello)(nil),                    // 1: jobtracker.wire.v1.Hello
 	(*Heartbeat)(nil),                // 2: jobtracker.wire.v1.Heartbeat
 	(*Progress)(nil),                 // 3: jobtracker.wire.v1.Progress
 	(*Orders)(nil),                   // 4: jobtracker.wire.v1.Orders
-	(*JobInfo)(nil),                  // 5: jobtracker.wire.v1.JobInfo
-	(*Start)(nil),                    // 6: jobtracker.wire.v1.Start
-	(*Stop)(nil),                     // 7: jobtracker.wire.v1.Stop
-	(*ListWinnersRequest)(nil),       // 8: jobtracker.wire.v1.ListWinnersRequest
-	(*ListWinnersResponse)(nil),      // 9: jobtracker.wire.v1.ListWinnersResponse
-	(*Winner)(nil),                   // 10: jobtracker.wire.v1.Winner
-	(*ReportUnreadableRequest)(nil),  // 11: jobtracker.wire.v1.ReportUnreadableRequest
-	(*ReportUnreadableResponse)(nil), // 12: jobtracker.wire.v1.ReportUnreadableResponse
-	(*statepb.AttemptEnd)(nil),       // 13: jobtracker.state.v1.AttemptEnd
-	(*statepb.NodeInfo)(nil),         // 14: jobtracker.state.v1.NodeInfo
-	(*api.JobSpec)(nil),              // 15: jobtracker.v1.JobSpec
-	(*api.Resources)(nil),            // 16: jobtracker.v1.Resources
-	(*api.Command)(nil),              // 17: jobtracker.v1.Command
-	(*api.ReadLogRequest)(nil),       // 18: jobtracker.v1.ReadLogRequest
-	(*api.ReadLogResponse)(nil),      // 19: jobtracker.v1.ReadLogResponse
+	(*PipeNews)(nil),                 // 5: jobtracker.wire.v1.PipeNews
+	(*JobInfo)(nil),                  // 6: jobtracker.wire.v1.JobInfo
+	(*Start)(nil),                    // 7: jobtracker.wire.v1.Start
+	(*Stop)(nil),                     // 8: jobtracker.wire.v1.Stop
+	(*ListWinnersRequest)(nil),       // 9: jobtracker.wire.v1.ListWinnersRequest
+	(*ListWinnersResponse)(nil),      // 10: jobtracker.wire.v1.ListWinnersResponse
+	(*Winner)(nil),                   // 11: jobtracker.wire.v1.Winner
+	(*ReportUnreadableRequest)(nil),  // 12: jobtracker.wire.v1.ReportUnreadableRequest
+	(*ReportUnreadableResponse)(nil), // 13: jobtracker.wire.v1.ReportUnreadableResponse
+	(*ReadInputRequest)(nil),         // 14: jobtracker.wire.v1.ReadInputRequest
+	(*ReadInputResponse)(nil),        // 15: jobtracker.wire.v1.ReadInputResponse
+	(*statepb.AttemptEnd)(nil),       // 16: jobtracker.state.v1.AttemptEnd
+	(*statepb.NodeInfo)(nil),         // 17: jobtracker.state.v1.NodeInfo
+	(*api.ReadProgress)(nil),         // 18: jobtracker.v1.ReadProgress
+	(*api.JobSpec)(nil),              // 19: jobtracker.v1.JobSpec
+	(*api.Resources)(nil),            // 20: jobtracker.v1.Resources
+	(*api.Command)(nil),              // 21: jobtracker.v1.Command
+	(*api.ReadLogRequest)(nil),       // 22: jobtracker.v1.ReadLogRequest
+	(*api.ReadLogResponse)(nil),      // 23: jobtracker.v1.ReadLogResponse
 }
 var file_jobtracker_wire_v1_node_proto_depIdxs = []int32{
 	1,  // 0: jobtracker.wire.v1.NodeMessage.hello:type_name -> jobtracker.wire.v1.Hello
-	13, // 1: jobtracker.wire.v1.NodeMessage.ended:type_name -> jobtracker.state.v1.AttemptEnd
+	16, // 1: jobtracker.wire.v1.NodeMessage.ended:type_name -> jobtracker.state.v1.AttemptEnd
 	2,  // 2: jobtracker.wire.v1.NodeMessage.heartbeat:type_name -> jobtracker.wire.v1.Heartbeat
-	14, // 3: jobtracker.wire.v1.Hello.node:type_name -> jobtracker.state.v1.NodeInfo
+	17, // 3: jobtracker.wire.v1.Hello.node:type_name -> jobtracker.state.v1.NodeInfo
 	3,  // 4: jobtracker.wire.v1.Heartbeat.progress:type_name -> jobtracker.wire.v1.Progress
-	5,  // 5: jobtracker.wire.v1.Orders.jobs:type_name -> jobtracker.wire.v1.JobInfo
-	6,  // 6: jobtracker.wire.v1.Orders.start:type_name -> jobtracker.wire.v1.Start
-	7,  // 7: jobtracker.wire.v1.Orders.stop:type_name -> jobtracker.wire.v1.Stop
-	15, // 8: jobtracker.wire.v1.JobInfo.spec:type_name -> jobtracker.v1.JobSpec
-	16, // 9: jobtracker.wire.v1.Start.resources:type_name -> jobtracker.v1.Resources
-	17, // 10: jobtracker.wire.v1.Start.command:type_name -> jobtracker.v1.Command
-	10, // 11: jobtracker.wire.v1.ListWinnersResponse.winners:type_name -> jobtracker.wire.v1.Winner
-	0,  // 12: jobtracker.wire.v1.LedgerService.Session:input_type -> jobtracker.wire.v1.NodeMessage
-	8,  // 13: jobtracker.wire.v1.LedgerService.ListWinners:input_type -> jobtracker.wire.v1.ListWinnersRequest
-	11, // 14: jobtracker.wire.v1.LedgerService.ReportUnreadable:input_type -> jobtracker.wire.v1.ReportUnreadableRequest
-	18, // 15: jobtracker.wire.v1.NodeService.ReadLog:input_type -> jobtracker.v1.ReadLogRequest
-	4,  // 16: jobtracker.wire.v1.LedgerService.Session:output_type -> jobtracker.wire.v1.Orders
-	9,  // 17: jobtracker.wire.v1.LedgerService.ListWinners:output_type -> jobtracker.wire.v1.ListWinnersResponse
-	12, // 18: jobtracker.wire.v1.LedgerService.ReportUnreadable:output_type -> jobtracker.wire.v1.ReportUnreadableResponse
-	19, // 19: jobtracker.wire.v1.NodeService.ReadLog:output_type -> jobtracker.v1.ReadLogResponse
-	16, // [16:20] is the sub-list for method output_type
-	12, // [12:16] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	6,  // 5: jobtracker.wire.v1.Orders.jobs:type_name -> jobtracker.wire.v1.JobInfo
+	7,  // 6: jobtracker.wire.v1.Orders.start:type_name -> jobtracker.wire.v1.Start
+	8,  // 7: jobtracker.wire.v1.Orders.stop:type_name -> jobtracker.wire.v1.Stop
+	5,  // 8: jobtracker.wire.v1.Orders.pipes:type_name -> jobtracker.wire.v1.PipeNews
+	18, // 9: jobtracker.wire.v1.PipeNews.progress:type_name -> jobtracker.v1.ReadProgress
+	19, // 10: jobtracker.wire.v1.JobInfo.spec:type_name -> jobtracker.v1.JobSpec
+	20, // 11: jobtracker.wire.v1.Start.resources:type_name -> jobtracker.v1.Resources
+	21, // 12: jobtracker.wire.v1.Start.command:type_name -> jobtracker.v1.Command
+	11, // 13: jobtracker.wire.v1.ListWinnersResponse.winners:type_name -> jobtracker.wire.v1.Winner
+	0,  // 14: jobtracker.wire.v1.LedgerService.Session:input_type -> jobtracker.wire.v1.NodeMessage
+	9,  // 15: jobtracker.wire.v1.LedgerService.ListWinners:input_type -> jobtracker.wire.v1.ListWinnersRequest
+	12, // 16: jobtracker.wire.v1.LedgerService.ReportUnreadable:input_type -> jobtracker.wire.v1.ReportUnreadableRequest
+	14, // 17: jobtracker.wire.v1.LedgerService.ReadInput:input_type -> jobtracker.wire.v1.ReadInputRequest
+	22, // 18: jobtracker.wire.v1.NodeService.ReadLog:input_type -> jobtracker.v1.ReadLogRequest
+	4,  // 19: jobtracker.wire.v1.LedgerService.Session:output_type -> jobtracker.wire.v1.Orders
+	10, // 20: jobtracker.wire.v1.LedgerService.ListWinners:output_type -> jobtracker.wire.v1.ListWinnersResponse
+	13, // 21: jobtracker.wire.v1.LedgerService.ReportUnreadable:output_type -> jobtracker.wire.v1.ReportUnreadableResponse
+	15, // 22: jobtracker.wire.v1.LedgerService.ReadInput:output_type -> jobtracker.wire.v1.ReadInputResponse
+	23, // 23: jobtracker.wire.v1.NodeService.ReadLog:output_type -> jobtracker.v1.ReadLogResponse
+	19, // [19:24] is the sub-list for method output_type
+	14, // [14:19] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_jobtracker_wire_v1_node_proto_init() }
@@ -1188,7 +1404,7 @@ func file_jobtracker_wire_v1_node_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_jobtracker_wire_v1_node_proto_rawDesc), len(file_jobtracker_wire_v1_node_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   13,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   2,
 		},

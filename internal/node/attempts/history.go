@@ -27,6 +27,8 @@ type history struct {
 	// byUser has each user's attempts, oldest first.
 	byUser map[string][]*retired
 	usage  share.Usage
+	// unread has those that are in byID, and count against no limit until a pipe's reader has had them.
+	unread unreadLogs
 }
 
 // retired never changes.
@@ -59,11 +61,20 @@ func (h *history) restore(id string, r record) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.byID[id] == nil {
-		h.byID[id] = &retired{id: id, user: r.User, at: r.RetiredAt, logBytes: r.LogBytes, logs: r.Logs, ended: r.Ended}
-		h.byUser[r.User] = append(h.byUser[r.User], h.byID[id])
-		h.usage.Add(r.User, share.One(r.LogBytes))
-		h.noteDebt(id, r)
+		h.enter(id, r)
 	}
+}
+
+// enter needs the lock.
+func (h *history) enter(id string, r record) {
+	h.byID[id] = &retired{id: id, user: r.User, at: r.RetiredAt, logBytes: r.LogBytes, logs: r.Logs, ended: r.Ended}
+	h.noteDebt(id, r)
+	if r.Piped {
+		h.unread.add(id, r)
+		return
+	}
+	h.byUser[r.User] = append(h.byUser[r.User], h.byID[id])
+	h.usage.Add(r.User, share.One(r.LogBytes))
 }
 
 // noteDebt needs the lock.

@@ -57,6 +57,9 @@ func (t *Table) Obey(s *Stream, orders *wirepb.Orders) error {
 	for _, id := range orders.ReleasedJobIds {
 		t.release(id)
 	}
+	for _, news := range orders.Pipes {
+		t.takePipeNews(news)
+	}
 	jobs := make(map[string]*wirepb.JobInfo, len(orders.Jobs))
 	for _, job := range orders.Jobs {
 		jobs[job.Id] = job
@@ -90,6 +93,7 @@ func (t *Table) accept(order prepare.Order) {
 		return
 	}
 	a.record = record{User: order.Job.User, Allocated: allocationOf(order.Start), Streaming: spec.GetStreaming() != nil, YARN: order.IsYARN(), KeepsOutput: order.Start.KeepsOutput}
+	a.record.Piped = order.Job.Piped
 	t.attempts[id] = a
 	switch only := t.Node.OnlyUsers; {
 	case len(only) > 0 && !slices.Contains(only, a.record.User):
@@ -156,6 +160,7 @@ func (t *Table) launch(ctx context.Context, a *attempt) {
 	default:
 		a.record.OwesLogs = stored
 		t.followLogs(a.id, a.record)
+		process.Piped, process.EndsWhenRead = a.record.Piped, a.record.Piped && t.history.unread.isFull(a.record.User)
 		process.Note, _ = json.Marshal(a.record) // it holds only plain values
 		a.phase = running
 		t.supervisor.Start(process) // goes on in executor/attempt_linux.go
@@ -180,6 +185,12 @@ func (t *Table) takeEvent(event executor.Event) {
 			t.Log.Warn("an attempt cannot end", "attempt", a.id, "reason", event.Stuck)
 		}
 		a.progress = &wirepb.Progress{AttemptId: a.id, Status: event.Stuck}
+	case event.WaitsForReader:
+		a.progress = &wirepb.Progress{AttemptId: a.id, Status: waitsForReader}
+	case event.Resumed:
+		a.progress = nil
+	case event.WantsInput:
+		t.fetchInput(a, event.InputOffset)
 	case event.Exit == nil:
 		a.news.Notify()
 	case a.phase == running:
@@ -196,6 +207,7 @@ func (t *Table) exited(a *attempt, exit executor.Exit) {
 		a.record.LogBytes = max(a.record.LogBytes, 1) // there is a folder to remove, even if the disk took nothing
 	}
 	t.endLogs(a)
+	a.stopFetchingInput()
 	if a.record.FilledDisk != "" && exit.Outcome == api.Attempt_KILLED {
 		exit.Outcome, exit.Signal, exit.ExitCode, exit.Diagnostics = api.Attempt_SIGNAL, int(syscall.SIGKILL), 128+int(syscall.SIGKILL), a.record.FilledDisk
 	}
@@ -265,6 +277,7 @@ func (t *Table) retire(a *attempt) {
 	if a.record.YARN {
 		left.Ended = ending{a.end.Outcome, a.end.ExitCode}
 	}
+	left.Piped = a.record.Piped && left.LogBytes > 0
 	t.history.add(a.id, left)
 	t.history.trim()
 	t.forgettable = append(t.forgettable, a.id)

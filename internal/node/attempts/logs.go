@@ -35,6 +35,9 @@ func (t *Table) ReadLog(ctx context.Context, request *api.ReadLogRequest) (*api.
 	if node.JobOf(id) == "" || stream != api.LogStream_STDOUT && stream != api.LogStream_STDERR {
 		return nil, connect.NewError(connect.CodeInvalidArgument, errors.New("name an attempt by its ID, and STDOUT or STDERR"))
 	}
+	if request.Consume && offset > 0 {
+		t.consume(id, stream, offset)
+	}
 	ctx, cancel := context.WithTimeout(ctx, logWait)
 	defer cancel()
 	waited := !request.Wait

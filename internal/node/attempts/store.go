@@ -76,6 +76,8 @@ type record struct {
 	Streaming   bool          `json:",omitempty"`
 	YARN        bool          `json:",omitempty"`
 	KeepsOutput bool          `json:",omitempty"`
+	// Piped says that a reader wants all of its output, and has neither had that nor gone.
+	Piped bool `json:",omitempty"`
 	// FilledDisk says why the node has stopped it, if it has.
 	FilledDisk string  `json:",omitempty"`
 	Logs       logEnds `json:",omitzero"`

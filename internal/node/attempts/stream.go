@@ -44,7 +44,7 @@ func (t *Table) OpenStream() (*Stream, *wirepb.Hello) {
 		}
 	}
 	slices.Sort(keptJobs)
-	hello := &wirepb.Hello{Node: proto.CloneOf(t.Node), AttemptIds: t.stream.listed, KeptJobIds: slices.Compact(keptJobs)}
+	hello := &wirepb.Hello{Node: proto.CloneOf(t.Node), AttemptIds: t.stream.listed, KeptJobIds: slices.Compact(keptJobs), PipedJobIds: t.pipedJobs()}
 	hello.Node.Enforcement = t.enforcement
 	return t.stream, hello
 }

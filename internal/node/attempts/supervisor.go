@@ -99,6 +99,8 @@ func (t *Table) adopt(client *executor.Client) (lost []*attempt) {
 			t.exited(a, *found.Exit)
 		case a.stopGrace != nil:
 			client.Stop(a.id, *a.stopGrace)
+		default:
+			t.resumePipe(a)
 		}
 	}
 	for id, a := range t.attempts {

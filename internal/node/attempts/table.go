@@ -42,6 +42,8 @@ type Config struct {
 	Health   *health.Health
 	Preparer *prepare.Preparer
 	Uploader *upload.Uploader
+	// ReadInput makes one try at the leader, once there is one.
+	ReadInput func(context.Context, *wirepb.ReadInputRequest) (*wirepb.ReadInputResponse, error)
 	// Enforcement is the one asked for, or "" for the best.
 	Enforcement string
 	// These bound the logs of all ended attempts.
@@ -57,9 +59,9 @@ type Table struct {
 	// obeyed is notified after each set of orders.
 	obeyed loop.Signal
 	// life ends when attempts may no longer be prepared.
-	life                  context.Context
-	endLife               context.CancelFunc
-	preparing, explaining sync.WaitGroup
+	life                            context.Context
+	endLife                         context.CancelFunc
+	preparing, explaining, fetching sync.WaitGroup
 
 	mu          sync.Mutex
 	attempts    map[string]*attempt
@@ -99,6 +101,9 @@ type attempt struct {
 	// Until it is handed to the supervisor.
 	order  prepare.Order
 	cancel context.CancelFunc
+
+	// cancelFetch is set once it has wanted some standard input.
+	cancelFetch context.CancelFunc
 
 	stopGrace *time.Duration // set once a stop is ordered
 	// writtenOff says that the leader wants no report, and has given its room to others.
@@ -147,6 +152,7 @@ func (t *Table) Drain() {
 func (t *Table) Close() {
 	t.explaining.Wait()
 	t.endLife()
+	t.fetching.Wait()
 	t.Uploader.Close()
 }
 

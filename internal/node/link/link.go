@@ -149,6 +149,15 @@ func (l *Link) Upload(ctx context.Context, user string, logs bool, upload *wirep
 	})
 }
 
+// ReadInput makes one try at some of an attempt's standard input, once there is a leader.
+func (l *Link) ReadInput(ctx context.Context, request *wirepb.ReadInputRequest) (response *wirepb.ReadInputResponse, err error) {
+	err = l.withConnection(ctx, func(ctx context.Context, c *connection) (err error) {
+		response, err = wirepbconnect.NewLedgerServiceClient(l.port.BulkClient(), l.port.URL(c.address), CallOptions).ReadInput(ctx, request)
+		return err
+	})
+	return response, err
+}
+
 // AwaitLeader returns when a leader has taken the node, when ctx ends, or after a time.
 func (l *Link) AwaitLeader(ctx context.Context, limit time.Duration) {
 	if c := l.connection.Load(); c.address == "" {

@@ -31,6 +31,7 @@ const patience = 45 * time.Second
 // leader is a server whose every order comes from the test, so that tests reach the protocol's corners.
 type leader struct {
 	apiconnect.UnimplementedClusterServiceHandler
+	wirepbconnect.UnimplementedLedgerServiceHandler
 	t        testing.TB
 	port     *transport.Transport
 	gossip   *membership.Gossip

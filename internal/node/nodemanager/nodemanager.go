@@ -184,7 +184,7 @@ func (m *manager) build(ctx context.Context, store *attempts.Store) (err error) 
 		return fmt.Errorf("cannot use the file cache: %w", err)
 	}
 	m.attempts = attempts.New(attempts.Config{Node: m.info, Log: m.log, Store: store, Health: m.health, Preparer: p, Enforcement: cfg.Enforcement,
-		Uploader: upload.New(m.link.Upload, cfg.LogBytes),
+		Uploader: upload.New(m.link.Upload, cfg.LogBytes), ReadInput: m.link.ReadInput,
 		LogLimit: share.Amount{Items: int64(cfg.LogCount), Bytes: cfg.TotalLogBytes}, LogAge: cfg.LogAge})
 
 	// YARN's protocol comes last, since it both calls the attempts and is called by them.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"path"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -98,6 +99,6 @@ func (o Order) mayLeaveFiles() bool {
 	}
 	hasPath := func(word string) bool { return strings.Contains(word, "/") }
 	command := spec.GetCommand()
-	return command != nil && (command.WorkingDir != "" || len(spec.Files) > 0 || spec.Array.GetLines() != nil ||
+	return command != nil && (command.WorkingDir != "" || len(spec.Files) > 0 || spec.Array.GetLines() != nil || path.IsAbs(spec.StdoutPath) || path.IsAbs(spec.StderrPath) ||
 		slices.ContainsFunc(command.Argv, hasPath) || slices.ContainsFunc(slices.Collect(maps.Values(spec.Env)), hasPath))
 }

@@ -44,6 +44,8 @@ const (
 	// LedgerServiceReportUnreadableProcedure is the fully-qualified name of the LedgerService's
 	// ReportUnreadable RPC.
 	LedgerServiceReportUnreadableProcedure = "/jobtracker.wire.v1.LedgerService/ReportUnreadable"
+	// LedgerServiceReadInputProcedure is the fully-qualified name of the LedgerService's ReadInput RPC.
+	LedgerServiceReadInputProcedure = "/jobtracker.wire.v1.LedgerService/ReadInput"
 	// NodeServiceReadLogProcedure is the fully-qualified name of the NodeService's ReadLog RPC.
 	NodeServiceReadLogProcedure = "/jobtracker.wire.v1.NodeService/ReadLog"
 )
@@ -61,6 +63,9 @@ type LedgerServiceClient interface {
 	// ReportUnreadable asks for a task to be run again. The leader ignores it while the winner's
 	// node may yet come back, so repeat it until the winner is replaced. Any server forwards it.
 	ReportUnreadable(context.Context, *wirepb.ReportUnreadableRequest) (*wirepb.ReportUnreadableResponse, error)
+	// ReadInput gives a live attempt's node some of its job's standard input, after waiting a few seconds for any.
+	// It answers not_found for bytes that the store has dropped. Any server forwards it.
+	ReadInput(context.Context, *wirepb.ReadInputRequest) (*wirepb.ReadInputResponse, error)
 }
 
 // NewLedgerServiceClient constructs a client for the jobtracker.wire.v1.LedgerService service. By
@@ -92,6 +97,12 @@ func NewLedgerServiceClient(httpClient connect.HTTPClient, baseURL string, opts 
 			connect.WithSchema(ledgerServiceMethods.ByName("ReportUnreadable")),
 			connect.WithClientOptions(opts...),
 		),
+		readInput: connect.NewClient[wirepb.ReadInputRequest, wirepb.ReadInputResponse](
+			httpClient,
+			baseURL+LedgerServiceReadInputProcedure,
+			connect.WithSchema(ledgerServiceMethods.ByName("ReadInput")),
+			connect.WithClientOptions(opts...),
+		),
 	}
 }
 
@@ -100,6 +111,7 @@ type ledgerServiceClient struct {
 	session          *connect.Client[wirepb.NodeMessage, wirepb.Orders]
 	listWinners      *connect.Client[wirepb.ListWinnersRequest, wirepb.ListWinnersResponse]
 	reportUnreadable *connect.Client[wirepb.ReportUnreadableRequest, wirepb.ReportUnreadableResponse]
+	readInput        *connect.Client[wirepb.ReadInputRequest, wirepb.ReadInputResponse]
 }
 
 // Session calls jobtracker.wire.v1.LedgerService.Session.
@@ -125,6 +137,15 @@ func (c *ledgerServiceClient) ReportUnreadable(ctx context.Context, req *wirepb.
 	return nil, err
 }
 
+// ReadInput calls jobtracker.wire.v1.LedgerService.ReadInput.
+func (c *ledgerServiceClient) ReadInput(ctx context.Context, req *wirepb.ReadInputRequest) (*wirepb.ReadInputResponse, error) {
+	response, err := c.readInput.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // LedgerServiceHandler is an implementation of the jobtracker.wire.v1.LedgerService service.
 type LedgerServiceHandler interface {
 	// Session is a node's stream to the leader. Any other server refuses it, and names
@@ -138,6 +159,9 @@ type LedgerServiceHandler interface {
 	// ReportUnreadable asks for a task to be run again. The leader ignores it while the winner's
 	// node may yet come back, so repeat it until the winner is replaced. Any server forwards it.
 	ReportUnreadable(context.Context, *wirepb.ReportUnreadableRequest) (*wirepb.ReportUnreadableResponse, error)
+	// ReadInput gives a live attempt's node some of its job's standard input, after waiting a few seconds for any.
+	// It answers not_found for bytes that the store has dropped. Any server forwards it.
+	ReadInput(context.Context, *wirepb.ReadInputRequest) (*wirepb.ReadInputResponse, error)
 }
 
 // NewLedgerServiceHandler builds an HTTP handler from the service implementation. It returns the
@@ -165,6 +189,12 @@ func NewLedgerServiceHandler(svc LedgerServiceHandler, opts ...connect.HandlerOp
 		connect.WithSchema(ledgerServiceMethods.ByName("ReportUnreadable")),
 		connect.WithHandlerOptions(opts...),
 	)
+	ledgerServiceReadInputHandler := connect.NewUnaryHandlerSimple(
+		LedgerServiceReadInputProcedure,
+		svc.ReadInput,
+		connect.WithSchema(ledgerServiceMethods.ByName("ReadInput")),
+		connect.WithHandlerOptions(opts...),
+	)
 	return "/jobtracker.wire.v1.LedgerService/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch r.URL.Path {
 		case LedgerServiceSessionProcedure:
@@ -173,6 +203,8 @@ func NewLedgerServiceHandler(svc LedgerServiceHandler, opts ...connect.HandlerOp
 			ledgerServiceListWinnersHandler.ServeHTTP(w, r)
 		case LedgerServiceReportUnreadableProcedure:
 			ledgerServiceReportUnreadableHandler.ServeHTTP(w, r)
+		case LedgerServiceReadInputProcedure:
+			ledgerServiceReadInputHandler.ServeHTTP(w, r)
 		default:
 			http.NotFound(w, r)
 		}
@@ -192,6 +224,10 @@ func (UnimplementedLedgerServiceHandler) ListWinners(context.Context, *wirepb.Li
 
 func (UnimplementedLedgerServiceHandler) ReportUnreadable(context.Context, *wirepb.ReportUnreadableRequest) (*wirepb.ReportUnreadableResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("jobtracker.wire.v1.LedgerService.ReportUnreadable is not implemented"))
+}
+
+func (UnimplementedLedgerServiceHandler) ReadInput(context.Context, *wirepb.ReadInputRequest) (*wirepb.ReadInputResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("jobtracker.wire.v1.LedgerService.ReadInput is not implemented"))
 }
 
 // NodeServiceClient is a client for the jobtracker.wire.v1.NodeService service.

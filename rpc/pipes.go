@@ -7,7 +7,6 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/fsm"
-	"example.com/jobtracker/internal/base/loop"
 	"example.com/jobtracker/internal/base/units"
 	"example.com/jobtracker/internal/daemon/transport"
 	rpcs "example.com/jobtracker/internal/model/api/apiconnect"
@@ -72,8 +71,8 @@ func (c *call) keepPipeOpen(ctx context.Context, r *api.KeepPipeOpenRequest) (*a
 		} else if err != nil {
 			pause /= 8
 		}
-		if !loop.Sleep(ctx, pause) {
-			return nil, ctx.Err()
+		if !c.pause(ctx, nil, pause) {
+			return nil, fail(api.Error_UNAVAILABLE, "this server is stopping")
 		}
 	}
 }

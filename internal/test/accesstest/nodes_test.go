@@ -97,6 +97,8 @@ func TestNodeIsOnlyItself(t *testing.T) {
 		c.code("listing another's winners", err, connect.CodePermissionDenied)
 		_, err = ledger.ReportUnreadable(c.ctx, &wirepb.ReportUnreadableRequest{AttemptId: attempt, WinnerId: attempt})
 		c.code("reporting for another", err, connect.CodePermissionDenied)
+		_, err = ledger.ReadInput(c.ctx, &wirepb.ReadInputRequest{AttemptId: attempt})
+		c.code("reading another's input", err, connect.CodePermissionDenied)
 		if got := c.status(other.Client(), other.URL(server.Address)+"/internal/staged/"+spec.Files[0].Sha256, ""); got != http.StatusForbidden {
 			t.Errorf("fetching another's file: %d", got)
 		}

@@ -158,7 +158,7 @@ func openResult(r *http.Request) (*resultfile.Reader, error) {
 		return nil, err
 	}
 	// The part that is being sent stays in memory here, also if another server has read it.
-	if refusal := c.seat.TakeMemory(min(file.File.SizeBytes, resultfile.MaxReadBytes)); refusal != nil {
+	if refusal := c.seat.TakeMemory(min(file.File.SizeBytes, resultfile.BufferBytes)); refusal != nil {
 		return nil, refusal
 	}
 	return file, nil

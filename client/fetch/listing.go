@@ -78,7 +78,7 @@ func (l *listing) update(change func()) {
 }
 
 func (l *listing) fail(name string, err error) {
-	l.update(func() { l.report.Failed.add(1, fmt.Sprintf("%.200q (%v)", name, err)) })
+	l.update(func() { l.report.Failed.add(1, fmt.Sprintf("%.200s (%v)", name, err)) })
 }
 
 // walk passes on each task, and once more those whose undeclared files came later. It calls drain after each round.
@@ -167,18 +167,18 @@ func (l *listing) takeTask(results *api.TaskResults, again bool) *listedTask {
 }
 
 func (l *listing) noteLeftOut(task *listedTask, results *api.TaskResults) {
-	quoted := func(names []string) (paths []string) {
+	inFolder := func(names []string) (paths []string) {
 		for _, name := range names {
-			paths = append(paths, strconv.Quote(path.Join(task.folder, name)))
+			paths = append(paths, path.Join(task.folder, name))
 		}
 		return paths
 	}
-	l.report.Skipped.add(results.SkippedFiles, quoted(results.SkippedPaths)...)
+	l.report.Skipped.add(results.SkippedFiles, inFolder(results.SkippedPaths)...)
 	l.report.UnkeptReason = cmp.Or(l.report.UnkeptReason, results.UnkeptReason)
 	if results.UnkeptFiles < 0 {
 		l.report.Unkept.add(1, fmt.Sprint("any that task ", task.index, " left"))
 	} else {
-		l.report.Unkept.add(results.UnkeptFiles, quoted(results.UnkeptPaths)...)
+		l.report.Unkept.add(results.UnkeptFiles, inFolder(results.UnkeptPaths)...)
 	}
 }
 
@@ -193,7 +193,7 @@ func (l *listing) noteUnmatched() {
 		}
 	}
 	for _, p := range l.unmatched {
-		l.report.Unmatched.add(1, strconv.Quote(p))
+		l.report.Unmatched.add(1, "the pattern "+p)
 	}
 }
 

@@ -3,7 +3,10 @@ package fetch
 import (
 	"errors"
 	"fmt"
-	"strings"
+	"slices"
+"strconv"
+"strings"
+"unicode"
 
 	"example.com/jobtracker/internal/model/describe"
 )
@@ -46,7 +49,7 @@ type Report struct {
 // Tally counts things, and names the first few.
 type Tally struct {
 	Count    int64    `json:"count"`
-	Examples []string `json:"examples,omitempty"`
+	Examples []string `json:"examples"`
 }
 
 func (t *Tally) add(count int64, examples ...string) {
@@ -54,9 +57,15 @@ func (t *Tally) add(count int64, examples ...string) {
 	t.Examples = append(t.Examples, examples[:min(len(examples), maxExamples-len(t.Examples))]...)
 }
 
-// String lists the examples.
+// String lists the examples on one line.
 func (t Tally) String() string {
-	text := strings.Join(t.Examples, ", ")
+	examples := slices.Clone(t.Examples)
+	for i, example := range examples {
+		if strings.ContainsFunc(example, func(r rune) bool { return !unicode.IsPrint(r) }) {
+			examples[i] = strconv.Quote(example)
+		}
+	}
+	text := strings.Join(examples, ", ")
 	if more := t.Count - int64(len(t.Examples)); more > 0 && text != "" {
 		return fmt.Sprintf("%s and %d more", text, more)
 	}
@@ -86,5 +95,5 @@ func (r *Report) shortfall() error {
 	if len(lines) == 0 {
 		return nil
 	}
-	return fmt.Errorf("%s: %w:\n  %s", r.JobID, ErrIncomplete, strings.Join(lines, "\n  "))
+	return fmt.Errorf("%w:\n  %s", ErrIncomplete, strings.Join(lines, "\n  "))
 }

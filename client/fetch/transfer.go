@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"path"
-	"strconv"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -179,7 +178,7 @@ func (t *transfer) noteFailure(name string, err error) {
 	case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT):
 		t.stop(fmt.Errorf("cannot write %q in %s: %w", name, t.report.Dir, withoutPath(err)))
 	case errors.Is(err, errConflict):
-		t.update(func() { t.report.Conflicts.add(1, strconv.Quote(name)) })
+		t.update(func() { t.report.Conflicts.add(1, name) })
 	default:
 		t.fail(name, withoutPath(err))
 	}

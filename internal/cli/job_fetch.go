@@ -17,6 +17,7 @@ import (
 	"example.com/jobtracker/internal/base/terminal"
 	"example.com/jobtracker/internal/base/units"
 	"example.com/jobtracker/internal/cli/jobfile"
+	"example.com/jobtracker/internal/cli/localrun"
 	"example.com/jobtracker/internal/model/describe"
 	"example.com/jobtracker/internal/model/pattern"
 )
@@ -62,11 +63,11 @@ With no servers configured, it fetches what the local runner has kept.`,
 		if err := pattern.Check("file", request.Patterns); err != nil {
 			return usageError("%w", err)
 		}
-		source, closeSource, err := a.resultSource()
+		source, err := a.openResults(request.Job)
 		if err != nil {
 			return err
 		}
-		defer closeSource()
+		defer source.Close()
 		if list {
 			return a.listResults(command.Context(), source, request)
 		}
@@ -79,12 +80,22 @@ With no servers configured, it fetches what the local runner has kept.`,
 	return command
 }
 
-func (a *app) resultSource() (_ fetch.Source, closeSource func(), _ error) {
+// resultSource is a cluster, or what the local runner has kept of a job.
+type resultSource interface {
+	fetch.Source
+	Close()
+}
+
+func (a *app) openResults(job string) (resultSource, error) {
 	c, err := a.connect()
-	if err != nil {
-		return nil, nil, err
+	if !errors.Is(err, errNoServers) {
+		return c, err
 	}
-	return c, c.Close, nil
+	kept, err := localrun.OpenKept(job)
+	if err != nil {
+		return nil, fmt.Errorf("%w\nFor a cluster's job: %w", err, errNoServers)
+	}
+	return kept, nil
 }
 
 // fetchResults returns a report unless the fetch broke off. Its error says what to do next.
@@ -107,7 +118,7 @@ func (a *app) fetchResults(ctx context.Context, source fetch.Source, request fet
 	}
 	a.noteSkipped(report)
 	if report.Conflicts.Count > 0 {
-		return report, fmt.Errorf("%w\nTo replace what is in %s, use job fetch with --overwrite; or choose another folder with --to", err, report.Dir)
+		return report, fmt.Errorf("%w\nTo replace what is in %s, fetch %s with --overwrite; or choose another folder with --to", err, report.Dir, report.JobID)
 	}
 	// A script that names a folder expects one, even if the job has left nothing.
 	if err == nil && request.Dir != "" {

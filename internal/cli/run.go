@@ -43,6 +43,8 @@ With no servers configured, the job runs on this machine.`,
 	}
 	flags := a.addJobFlags(command)
 	stdin := command.Flags().BoolP("stdin", "i", false, "pass standard input to the task")
+	var to resultsFolder
+	to.define(command.Flags())
 	command.RunE = func(command *cobra.Command, args []string) error {
 		if *stdin && flags.jobFile == "-" {
 			return usageError("standard input cannot be both the job file and the task's input; give -f a file")
@@ -55,6 +57,9 @@ With no servers configured, the job runs on this machine.`,
 		if *stdin && (job.Spec.GetArray() != nil || job.Spec.GetCommand() == nil) {
 			return usageError("-i passes standard input to a single command, not to an array or an application; ship the input with --file")
 		}
+		if err := to.prepare(job); err != nil {
+			return err
+		}
 		out := a.taskOutput()
 		if a.json {
 			out.To[api.LogStream_STDOUT] = a.stderr
@@ -65,18 +70,21 @@ With no servers configured, the job runs on this machine.`,
 
 		c, err := a.connect()
 		if errors.Is(err, errNoServers) {
-			return a.runLocally(command.Context(), job, out)
+			return a.runLocally(command.Context(), job, out, to)
 		}
 		if err != nil {
 			return err
 		}
 		defer c.Close()
-		return a.runOnCluster(command.Context(), c, job, out)
+		if err := to.checkCluster(command.Context(), c); err != nil {
+			return err
+		}
+		return a.runOnCluster(command.Context(), c, job, out, to)
 	}
 	return command
 }
 
-func (a *app) runOnCluster(ctx context.Context, c *client.Client, job *jobfile.Job, out *joblog.Output) error {
+func (a *app) runOnCluster(ctx context.Context, c *client.Client, job *jobfile.Job, out *joblog.Output, to resultsFolder) error {
 	job.Spec.Submitter = cmp.Or(job.Spec.Submitter, &api.Submitter{})
 	job.Spec.Submitter.Piped = job.Spec.GetCommand() != nil
 	response, err := a.submit(ctx, c, job)
@@ -106,7 +114,7 @@ func (a *app) runOnCluster(ctx context.Context, c *client.Client, job *jobfile.J
 	if ended.GetState() == api.Job_KILLED && !out.Many {
 		last = logs.Last()
 	}
-	return a.finishRun(ended, last, logs.Incomplete())
+	return a.finishRun(ended, last, errors.Join(logs.Incomplete(), a.takeResults(ctx, c, ended, to)))
 }
 
 // finishRun turns the end of a job, of the attempt that decided it and of its output into the exit status.
@@ -184,7 +192,7 @@ func whileAttached(ctx context.Context) (context.Context, context.CancelFunc) {
 	return signal.NotifyContext(ctx, syscall.SIGPIPE, syscall.SIGHUP)
 }
 
-func (a *app) runLocally(ctx context.Context, job *jobfile.Job, out *joblog.Output) error {
+func (a *app) runLocally(ctx context.Context, job *jobfile.Job, out *joblog.Output, to resultsFolder) error {
 	if flags := job.ClusterFlags(); len(flags) > 0 {
 		return fmt.Errorf("the local runner cannot honour --%s, and %w", strings.Join(flags, " or --"), errNoServers)
 	}
@@ -218,5 +226,5 @@ func (a *app) runLocally(ctx context.Context, job *jobfile.Job, out *joblog.Outp
 	case ended.GetFailure() != nil:
 		ended.Diagnostics = describe.End(ended.GetFailure())
 	}
-	return a.finishRun(ended, ended.GetFailure(), nil)
+	return a.finishRun(ended, ended.GetFailure(), a.takeLocalResults(ctx, ended, to))
 }

@@ -35,6 +35,9 @@ func RunLocal(ctx context.Context, task Task, stdout, stderr io.Writer) (exit Ex
 	}
 	task.Umask = umask.Current()
 	process, err := Prepare(ctx, task, dir)
+	if err == nil && task.Prepared != nil {
+		err = task.Prepared(dir)
+	}
 	if ctx.Err() != nil {
 		return Exit{Outcome: api.Attempt_KILLED, Diagnostics: stoppedOnOrder.diagnostics}
 	} else if err != nil {
@@ -42,6 +45,15 @@ func RunLocal(ctx context.Context, task Task, stdout, stderr io.Writer) (exit Ex
 	}
 
 	defer shortenTempDir(&process, "").Remove()
+	// This runs once its streams are closed, since those may go to files in its folder.
+	defer func() {
+		if exit.Outcome != api.Attempt_SUCCEEDED || task.Succeeded == nil {
+			return
+		}
+		if err := task.Succeeded(dir); err != nil {
+			exit.Outcome, exit.ExitCode, exit.Diagnostics = api.Attempt_EXIT_CODE, 1, err.Error()
+		}
+	}()
 
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)

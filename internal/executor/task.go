@@ -45,6 +45,8 @@ type Task struct {
 	Inherited []string
 	// Input, for RunLocal, gives its standard input from the start. Reads must return once ctx has ended.
 	Input func(ctx context.Context) io.Reader
+	// Prepared and Succeeded, for RunLocal, get its folder: before it starts, and once it has exited with 0. Their errors fail it.
+	Prepared, Succeeded func(dir string) error
 }
 
 // File is a file to place in the task's folder.

@@ -27,11 +27,12 @@ import (
 // commandRunner runs the attempts of a command or an array.
 type commandRunner struct {
 	*tracker
-	spec  *api.JobSpec
-	files []executor.File
-	items *itemList // nil unless the array has a list
-	out   *joblog.Output
-	input *input // nil unless the job takes standard input
+	spec   *api.JobSpec
+	files  []executor.File
+	items  *itemList // nil unless the array has a list
+	out    *joblog.Output
+	input  *input // nil unless the job takes standard input
+	keeper *keeper
 }
 
 // Command runs a command or an array, passes its output to out, and returns the job once it has ended.
@@ -56,7 +57,9 @@ func Command(ctx context.Context, job *jobfile.Job, stdin io.Reader, out *joblog
 		r.spec.Array.Ranges = []*api.Array_Range{{First: 1, Last: list.Items}}
 	}
 	stamp, _ := strconv.ParseUint(time.Now().Format("200601021504"), 10, 64) // It is all digits.
-	if r.tracker, err = newTracker(ids.Job{Stamp: stamp, Seq: uint64(os.Getpid())}, r.spec); err != nil {
+	r.keeper = newKeeper(ids.Job{Stamp: stamp, Seq: uint64(os.Getpid())}, r.spec, len(r.files) > 0)
+	defer r.keeper.close()
+	if r.tracker, err = newTracker(r.keeper.id, r.spec); err != nil {
 		return nil, err
 	}
 	if r.spec.Stdin {
@@ -94,6 +97,8 @@ func (r *commandRunner) execute(ctx context.Context, start *wirepb.Start, shown 
 	start.Resources = &api.Resources{Cpus: cmp.Or(r.spec.GetResources().GetCpus(), 1), MemoryBytes: r.spec.GetResources().GetMemoryBytes()}
 	task := executor.TaskFor(&wirepb.JobInfo{Id: r.id.String(), Spec: r.spec}, start)
 	task.Node, task.Files = nodeName, r.files
+	task.Prepared = r.keeper.NoteShipped
+	task.Succeeded = func(dir string) error { return r.keeper.keep(ctx, start.AttemptId, start.Index, dir) }
 	if r.input != nil {
 		task.Input = r.input.open
 	}
@@ -122,7 +127,7 @@ func (r *commandRunner) describeJob(spec *api.JobSpec, interrupted bool) *api.Jo
 	out := &api.Job{
 		Id: r.id.String(), Name: spec.Name, Kind: "command", Spec: spec, State: status.State, Stages: []*api.Stage{stage}, MapProgress: stage.Progress,
 		SubmitTime: timestamppb.New(r.began), StartTime: timestamppb.New(r.began), FinishTime: timestamp(status.FinishMicros),
-		CpuTime: duration(status.CpuMillis), PeakMemoryBytes: status.PeakMemoryBytes,
+		CpuTime: duration(status.CpuMillis), PeakMemoryBytes: status.PeakMemoryBytes, Results: r.keeper.sum,
 	}
 	if spec.Array != nil {
 		out.Kind = "array"

@@ -4,7 +4,6 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
-	"fmt"
 	"hash"
 	"io"
 	"io/fs"
@@ -24,38 +23,6 @@ type File struct {
 }
 
 var errChanged = errors.New("it changed after the task had ended")
-
-// open needs the account's rights to be in force.
-func (f File) open() (*os.File, error) {
-	file, err := os.OpenFile(f.source, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
-	if err != nil {
-		return nil, err
-	}
-	if err := f.check(file); err != nil {
-		return nil, errors.Join(err, file.Close())
-	}
-	return file, nil
-}
-
-func (f File) check(opened *os.File) error {
-	info, err := opened.Stat()
-	if err != nil {
-		return err
-	} else if !os.SameFile(info, f.info) || info.Size() != f.SizeBytes {
-		return errChanged
-	} else if f.account == nil {
-		return nil
-	}
-	// A link into /proc/self leads to the files that this process has open, past the folders that close them to the account.
-	actual, err := os.Readlink(fmt.Sprint("/proc/self/fd/", opened.Fd()))
-	if err != nil {
-		return err
-	}
-	if reached, err := os.Lstat(actual); err != nil || !os.SameFile(info, reached) {
-		return fs.ErrPermission
-	}
-	return nil
-}
 
 // Open reads a file of the kind FILE. A read fails unless the file is as it was found, and the last sets its checksum.
 func (f File) Open() (content io.ReadCloser, err error) {

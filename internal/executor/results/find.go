@@ -12,12 +12,10 @@ import (
 	"os"
 	"path"
 	"path/filepath"
-	"slices"
 	"strings"
 	"syscall"
 	"unicode/utf8"
 
-	"github.com/bmatcuk/doublestar/v4"
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/base/units"
@@ -28,8 +26,8 @@ const (
 	// maxFiles and maxNameBytes bound an attempt's outputs, and also its other files. Their listing must fit one upload.
 	maxFiles     = 100_000
 	maxNameBytes = 12 << 20
-	// maxCounted is where counting what is past those limits stops.
-	maxCounted = 1_000_000
+	// maxLookedAt is where a search gives up counting what it does not keep.
+	maxLookedAt = 1_000_000
 	maxNamed   = 5
 )
 
@@ -39,6 +37,8 @@ type Rule struct {
 	OnlyOutputs bool     `json:",omitempty"`
 	// WorkingDir is where outputs are sought, if not in the task's own folder.
 	WorkingDir string `json:",omitempty"`
+	// TempDir is a TMPDIR that the job has set within the task's own folder.
+	TempDir string `json:",omitempty"`
 	// HasFiles says that the folder was not empty at the start, so that NoteShipped has been called.
 	HasFiles bool                `json:",omitempty"`
 	Account  *syscall.Credential `json:",omitempty"`
@@ -49,7 +49,11 @@ func RuleFor(spec *api.JobSpec, account *syscall.Credential) *Rule {
 	if spec.GetCommand() == nil {
 		return nil
 	}
-	return &Rule{Outputs: spec.Outputs, OnlyOutputs: spec.OnlyOutputs, WorkingDir: spec.GetCommand().WorkingDir, HasFiles: len(spec.Files) > 0 && !spec.OnlyOutputs, Account: account}
+	rule := &Rule{Outputs: spec.Outputs, OnlyOutputs: spec.OnlyOutputs, WorkingDir: spec.GetCommand().WorkingDir, HasFiles: len(spec.Files) > 0 && !spec.OnlyOutputs, Account: account}
+	if temp := path.Clean(spec.Env["TMPDIR"]); rule.WorkingDir == "" && temp != "." && filepath.IsLocal(temp) {
+		rule.TempDir = temp
+	}
+	return rule
 }
 
 // ShippedList is the file that NoteShipped writes. It lies beside the task's folder, out of the task's reach.
@@ -95,28 +99,41 @@ func Unkept(in *api.TaskResults, name, reason string) {
 // Find looks at the folder of a task that has succeeded. An error fails the task: it says which output is missing
 // or cannot be kept. The other files are found all the same.
 func (r *Rule) Find(dir string) (found Found, missing error) {
-	s := &search{account: r.Account, leftOut: &api.TaskResults{}, declared: map[string]bool{}}
-	found.LeftOut = s.leftOut
+	found.LeftOut = &api.TaskResults{}
 	wantsOthers := !r.OnlyOutputs && !isEmpty(dir)
 	if len(r.Outputs) == 0 && !wantsOthers {
 		return found, nil
 	}
-	var shipped []byte
-	if r.HasFiles {
-		var err error
-		if shipped, err = os.ReadFile(ShippedList(dir)); err != nil {
-			Unkept(s.leftOut, ".", "its node could not tell new files from shipped ones")
-			wantsOthers = false
-		}
+	shipped, err := r.readShipped(dir)
+	if err != nil && wantsOthers {
+		Unkept(found.LeftOut, ".", "its node could not tell new files from shipped ones")
+		wantsOthers = false
 	}
-	err := executor.As(r.Account, func() error {
-		found.Outputs, missing = s.findOutputs(cmp.Or(r.WorkingDir, dir), r.Outputs)
+	outputs := &outputSearch{
+		tree: &tree{root: cmp.Or(r.WorkingDir, dir), account: r.Account}, collection: collection{leftOut: found.LeftOut},
+		kinds: map[string]api.ResultFile_Kind{}, covered: map[string]bool{},
+	}
+	others := &otherSearch{tree: &tree{root: dir, account: r.Account}, collection: collection{leftOut: found.LeftOut}, outputs: outputs, shipped: shipped, tempDir: r.TempDir}
+	err = executor.As(r.Account, func() error {
+		found.Outputs, missing = outputs.find(r.Outputs)
 		if wantsOthers {
-			found.Others = s.findOthers(dir, shipped, r.WorkingDir != "")
+			found.Others = others.find()
 		}
 		return nil
 	})
 	return found, cmp.Or(err, missing)
+}
+
+func (r *Rule) readShipped(dir string) (map[string]bool, error) {
+	if !r.HasFiles {
+		return nil, nil
+	}
+	list, err := os.ReadFile(ShippedList(dir))
+	shipped := map[string]bool{}
+	for name := range bytes.SplitSeq(list, []byte{0}) {
+		shipped[string(name)] = true
+	}
+	return shipped, err
 }
 
 // isEmpty spares most tasks a change of account.
@@ -130,198 +147,45 @@ func isEmpty(dir string) bool {
 	return len(names) == 0
 }
 
-type search struct {
-	account *syscall.Credential
-	leftOut *api.TaskResults
-	// declared has the paths that the outputs have covered.
-	declared map[string]bool
+var (
+	errTooMany = errors.New("there are more than 100,000 files, or 12 MiB of names, which is the limit; pack them, as with tar")
+	errNotUTF8 = errors.New("is not UTF-8")
+)
 
-	// The rest is of the kind of file that is being sought.
-	files     []File
-	nameBytes int
+// collection gathers the files of one search, within the limits.
+type collection struct {
+	files               []File
+	nameBytes, lookedAt int
+	leftOut             *api.TaskResults
 }
 
-var errTooMany = fmt.Errorf("there are more than %d files, which is the limit; pack them, as with tar", maxFiles)
-
-func (s *search) findOutputs(root string, patterns []string) ([]File, error) {
-	var missing []string
-	for _, pattern := range patterns {
-		matched := false
-		err := glob(root, path.Clean(pattern), func(name string) error {
-			// Only here is a link to a folder followed, so no walk can go in circles.
-			info, err := os.Stat(filepath.Join(root, name))
-			if errors.Is(err, fs.ErrPermission) {
-				return fmt.Errorf("%q cannot be read", name)
-			} else if err != nil || !info.IsDir() && !info.Mode().IsRegular() {
-				return nil
-			}
-			matched = true
-			return s.addOutput(root, name, info)
-		})
-		if err != nil {
-			return nil, fmt.Errorf("it exited with status 0, but its output %q cannot be kept: %w", pattern, err)
-		}
-		if !matched {
-			missing = append(missing, fmt.Sprintf("%q", pattern))
-		}
-	}
-	if len(missing) > 0 {
-		return nil, fmt.Errorf("it exited with status 0, but left no file for its output %s", strings.Join(missing, " or "))
-	}
-	slices.SortFunc(s.files, func(a, b File) int { return strings.Compare(a.Path, b.Path) })
-	return s.files, nil
-}
-
-func glob(root, pattern string, each func(name string) error) error {
-	if _, err := os.Lstat(filepath.Join(root, pattern)); err == nil {
-		return each(pattern)
-	}
-	return doublestar.GlobWalk(os.DirFS(root), pattern, func(name string, _ fs.DirEntry) error { return each(name) }, doublestar.WithNoFollow())
-}
-
-func (s *search) addOutput(root, name string, info fs.FileInfo) error {
-	if s.declared[name] {
-		return nil
-	}
-	s.declared[name] = true
-	file, kept := s.describe(root, name, info)
-	if !kept {
-		return nil
-	}
-	file.Declared = true
-	if info.Mode().IsRegular() {
-		opened, err := file.open()
-		if err != nil {
-			return fmt.Errorf("%q cannot be read: %w", name, withoutPath(err))
-		}
-		opened.Close()
-	}
-	if !info.IsDir() {
-		return s.add(file)
-	}
-	entries, err := os.ReadDir(file.source)
-	if err != nil {
-		return fmt.Errorf("%q cannot be read: %w", name, withoutPath(err))
-	}
-	if err := s.addFolder(file, len(entries) == 0); err != nil {
-		return err
-	}
-	for _, entry := range entries {
-		inside := path.Join(name, entry.Name())
-		info, err := os.Stat(filepath.Join(root, inside))
-		if errors.Is(err, fs.ErrPermission) {
-			return fmt.Errorf("%q cannot be read", inside)
-		} else if err != nil || info.IsDir() {
-			if info, err = entry.Info(); err != nil {
-				return fmt.Errorf("%q cannot be read: %w", inside, withoutPath(err))
-			}
-		}
-		if err := s.addOutput(root, inside, info); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (s *search) findOthers(root string, shippedList []byte, outputsLieElsewhere bool) []File {
-	s.files, s.nameBytes = nil, 0
-	shipped := map[string]bool{}
-	for name := range bytes.SplitSeq(shippedList, []byte{0}) {
-		shipped[string(name)] = true
-	}
-	_ = filepath.WalkDir(root, func(found string, entry fs.DirEntry, err error) error { // It notes each error itself.
-		name, _ := filepath.Rel(root, found)
-		var info fs.FileInfo
-		if err == nil {
-			info, err = entry.Info()
-		}
-		switch {
-		case s.leftOut.UnkeptFiles >= maxCounted:
-			return fs.SkipAll
-		case shipped[name], s.declared[name] && !outputsLieElsewhere:
-		case err != nil:
-			Unkept(s.leftOut, name, unreadable)
-		case name == ".":
-		case s.declared[name] && !info.IsDir():
-			Unkept(s.leftOut, name, "an output from the working folder has the same path")
-		case !s.declared[name]:
-			s.addOther(root, name, info)
-		}
-		return nil
-	})
-	slices.SortStableFunc(s.files, func(a, b File) int { return cmp.Compare(a.SizeBytes, b.SizeBytes) })
-	return s.files
-}
-
-const unreadable = "the task's account could not read them"
-
-func (s *search) addOther(root, name string, info fs.FileInfo) {
-	file, kept := s.describe(root, name, info)
-	var err error
-	switch {
-	case !kept:
-	case info.IsDir():
-		err = s.addFolder(file, isEmpty(file.source))
-	default:
-		err = s.add(file)
-	}
-	if errors.Is(err, errTooMany) {
-		Unkept(s.leftOut, name, errTooMany.Error())
-	} else if err != nil {
-		Unkept(s.leftOut, name, "their names are not UTF-8")
-	}
-}
-
-// describe reports false, and counts it as skipped, for what is never kept.
-func (s *search) describe(root, name string, info fs.FileInfo) (File, bool) {
-	file := File{ResultFile: &api.ResultFile{Path: name, Mode: uint32(info.Mode().Perm())}, source: filepath.Join(root, name), info: info, account: s.account}
-	switch info.Mode().Type() {
-	case 0:
-		file.SizeBytes = info.Size()
-		return file, true
-	case fs.ModeDir:
-		file.Kind = api.ResultFile_FOLDER
-		return file, true
-	case fs.ModeSymlink:
-		target, err := os.Readlink(file.source)
-		if err == nil && !filepath.IsAbs(target) && filepath.IsLocal(path.Join(path.Dir(name), target)) {
-			file.Kind, file.LinkTarget = api.ResultFile_LINK, path.Clean(target)
-			return file, true
-		}
-	}
-	s.leftOut.SkippedFiles++
-	if len(s.leftOut.SkippedPaths) < maxNamed {
-		s.leftOut.SkippedPaths = append(s.leftOut.SkippedPaths, shortName(name))
-	}
-	return file, false
-}
-
-// addFolder leaves out one that its files imply, and whose mode a usual umask gives.
-func (s *search) addFolder(folder File, empty bool) error {
-	if folder.Path == "." || !empty && (folder.Mode == 0o755 || folder.Mode == 0o775) {
-		return nil
-	}
-	return s.add(folder)
-}
-
-func (s *search) add(file File) error {
+func (c *collection) add(file File) error {
 	if !utf8.ValidString(file.Path + "/" + file.LinkTarget) {
-		return fmt.Errorf("the name %q is not UTF-8", file.Path)
+		return fmt.Errorf("the name %.256q %w", file.Path, errNotUTF8)
 	}
-	s.nameBytes += len(file.Path) + len(file.LinkTarget)
-	if len(s.files) == maxFiles || s.nameBytes > maxNameBytes {
+	c.nameBytes += len(file.Path) + len(file.LinkTarget)
+	if len(c.files) == maxFiles || c.nameBytes > maxNameBytes {
 		return errTooMany
 	}
-	s.files = append(s.files, file)
+	c.files = append(c.files, file)
 	return nil
 }
 
-// withoutPath drops the node's own path from an error.
-func withoutPath(err error) error {
-	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-		return pathErr.Err
+func (c *collection) lookAtOneMore() bool {
+	c.lookedAt++
+	return c.lookedAt <= maxLookedAt
+}
+
+func (c *collection) skip(name string) {
+	c.leftOut.SkippedFiles++
+	if len(c.leftOut.SkippedPaths) < maxNamed {
+		c.leftOut.SkippedPaths = append(c.leftOut.SkippedPaths, shortName(name))
 	}
-	return err
+}
+
+// isImplied is true of a folder that need not be listed: its files imply it, and a usual umask gives its mode.
+func isImplied(folder File, hasEntries bool) bool {
+	return folder.Path == "." || hasEntries && (folder.Mode == 0o755 || folder.Mode == 0o775)
 }
 
 // shortName keeps a listing that has no files small enough for the store to take from any user.

@@ -13,6 +13,9 @@ import (
 	"example.com/jobtracker/api"
 )
 
+// BufferBytes is the most of a file that a Reader holds.
+const BufferBytes = 1 << 20
+
 // ErrDamaged means that a file's bytes do not have the size or the checksum that its listing gives.
 var ErrDamaged = errors.New("its bytes do not match its checksum")
 
@@ -91,7 +94,7 @@ func (r *Reader) Read(p []byte) (int, error) {
 }
 
 func (r *Reader) nextPart() ([]byte, error) {
-	part := &api.ReadResultsRequest_Part{AttemptId: r.attemptID, Position: r.File.Position + r.offset, SizeBytes: min(r.File.SizeBytes-r.offset, MaxReadBytes)}
+	part := &api.ReadResultsRequest_Part{AttemptId: r.attemptID, Position: r.File.Position + r.offset, SizeBytes: min(r.File.SizeBytes-r.offset, BufferBytes)}
 	response, err := r.service.ReadResults(r.ctx, &api.ReadResultsRequest{JobId: r.jobID, Parts: []*api.ReadResultsRequest_Part{part}})
 	if err != nil {
 		return nil, err

@@ -61,6 +61,7 @@ type jobPage struct {
 	Causes      []*cause
 	Timeline    *timeline
 	Log         *logView
+	ResultList  *resultsView
 	Settings    []field
 	Env, Hadoop map[string]string
 	Groups      []counterGroup
@@ -106,6 +107,7 @@ func (v *visit) job() error {
 		markStragglers(attempts)
 	}
 	p.Partial, p.Causes, p.Timeline, p.Log = partial, groupFailures(attempts), drawTimeline(attempts), v.logOf(job, attempts)
+	p.ResultList = v.resultsOf(job, found.MayControl)
 	if secrets {
 		// With no updates, since each would be another entry in the audit log.
 		v.render(http.StatusOK, "job", page{Title: job.Name, Section: "jobs", Body: p})
@@ -222,6 +224,7 @@ func settings(job *api.Job) (all []field) {
 		names = append(names, file.Name)
 	}
 	add("Files", strings.Join(names, ", "), true)
+	add("Outputs", describe.Outputs(spec), true)
 	array := spec.GetArray()
 	add("At once", "at most "+plural(array.GetMaxParallel(), "task"), array.GetMaxParallel() > 0)
 	add("Stops", "past "+plural(array.GetMaxFailures(), "failed task"), array != nil && array.MaxFailures != nil)

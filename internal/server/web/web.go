@@ -63,6 +63,7 @@ func Routes(config Config) []Route {
 		route("GET /jobs", auth.Read, (*visit).jobs),
 		route("GET /jobs/{id}", auth.Read, (*visit).job),
 		route("GET /logs/{attempt}", auth.Read, (*visit).wholeLog),
+		route("GET /results/{job}/{index}/{path...}", auth.Read, (*visit).download),
 		route("GET /queues", auth.Read, (*visit).queues),
 		route("GET /nodes", auth.Read, (*visit).nodes),
 		route("GET /cluster", auth.Read, (*visit).cluster),

@@ -14,7 +14,7 @@ import (
 	pb "example.com/jobtracker/internal/hadoop/yarn/yarnpb"
 )
 
-// probe is "METHOD PATH BODY", with $JOB, $APP and $ATTEMPT for each of etl's jobs in turn, and $POSITION for their result.
+// probe is "METHOD PATH BODY", with $JOB, $APP and $ATTEMPT for each of etl's jobs in turn, and $RESULT and $POSITION for their result.
 // Some caller must get a success, or the status that follows " -> ", so that a probe cannot go stale unseen.
 type probe string
 
@@ -37,6 +37,7 @@ var reads = []probe{
 	calls + `JobService/ReadLog {"attempt_id":"$ATTEMPT"}`,
 	calls + `JobService/ReadLog {"attempt_id":"$ATTEMPT","stream":"STDERR"}`,
 	calls + `ResultService/ListResults {"job_id":"$JOB"}`,
+	"GET /v1/results/$JOB/0/$RESULT", "GET /results/$JOB/0/$RESULT",
 	calls + `ResultService/ReadResults {"job_id":"$JOB","parts":[{"attempt_id":"$ATTEMPT","position":"$POSITION","size_bytes":"10"}]}`,
 	calls + `PipeService/RenewPipe {"job_id":"$JOB"} -> 400`,
 	calls + `PipeService/KeepPipeOpen {"job_id":"$JOB"} -> 400`,

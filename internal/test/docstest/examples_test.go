@@ -68,6 +68,9 @@ var examples = map[string][]example{
 		{begins: "name: s1", before: credentials, after: "jobtracker server --config example.yaml --check", want: []string{`^expect +3 `}},
 		{begins: "name: n1", before: credentials, after: "jobtracker nodemanager --config example.yaml --check", want: []string{`^label +disk=ssd,zone=a `}},
 	},
+	"docs/results.md": {
+		{begins: "jobtracker submit", after: "cat parts/3/out/part.csv; ls here", want: []string{`^fetched 3 files`, `^3$`, `^stamp$`}},
+	},
 	"docs/jobs.md": {
 		{begins: "jobtracker run", before: scripts, want: []string{`^hello$`, `^etl ran$`}},
 		{begins: "extract=", after: "jobtracker job logs -f last", want: []string{`^load ran$`}},

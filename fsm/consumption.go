@@ -28,6 +28,8 @@ const (
 	// Logs and Results are the parts of it that segments of those classes take.
 	Logs
 	Results
+	// OnServers is the part of it that lies on the servers' disks, and in no place.
+	OnServers
 	// Rows is those that wait for the store.
 	Rows
 	Keys

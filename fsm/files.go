@@ -64,7 +64,11 @@ func (v *View) indexFile(file *statepb.File, sign int64) {
 			v.sums.storedRefs += sign
 		}
 		v.markTimer(timer{at: ref.LeasesExpireAt, kind: leaseTimer, name: names{ref.User, file.Sha256}}, sign)
-		v.consume(ref.User, Files, share.One(WeighFile(SizeFor(file, ref))).Times(sign))
+		taken := share.One(WeighFile(SizeFor(file, ref))).Times(sign)
+		v.consume(ref.User, Files, taken)
+		if ref.Stored && file.Place == "" {
+			v.consume(ref.User, OnServers, taken)
+		}
 	}
 }
 

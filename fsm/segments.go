@@ -45,6 +45,9 @@ func (v *View) indexSegment(segment *statepb.Segment, sign int64) {
 	}
 	taken := share.One(WeighFile(segment.SizeBytes)).Times(sign)
 	v.consume(segment.User, Files, taken)
+	if segment.Place == "" {
+		v.consume(segment.User, OnServers, taken)
+	}
 	switch segment.Class {
 	case statepb.Segment_LOGS:
 		v.consume(segment.User, Logs, taken)
@@ -74,7 +77,7 @@ func (t *txn) changeSegment(segment *statepb.Segment, change func(*statepb.Segme
 func (t *txn) openSegment(o *statepb.OpenSegment) *statepb.Result {
 	t.meta.LastSegment++
 	t.meta.StoreChanges++
-	t.insertSegment(&statepb.Segment{Id: t.meta.LastSegment, User: o.User, Class: o.Class, Epoch: t.meta.Epoch})
+	t.insertSegment(&statepb.Segment{Id: t.meta.LastSegment, User: o.User, Class: o.Class, Epoch: t.meta.Epoch, IsRewrite: o.IsRewrite})
 	return &statepb.Result{Segment: t.meta.LastSegment}
 }
 
@@ -93,6 +96,9 @@ func (t *txn) replaceSegments(r *statepb.ReplaceSegments) *api.Error {
 		sealed.User, sealed.Class, sealed.Epoch, sealed.Generation = open.User, open.Class, open.Epoch, t.meta.Index
 		t.insertSegment(sealed)
 	}
+	if discarded := t.Segment(r.User, r.Discarded); discarded != nil && !IsSealed(discarded) {
+		t.dropSegment(discarded)
+	}
 	for _, id := range r.Dropped {
 		if !gone(id) {
 			t.dropSegment(t.Segment(r.User, id))
@@ -102,6 +108,12 @@ func (t *txn) replaceSegments(r *statepb.ReplaceSegments) *api.Error {
 }
 
 func (t *txn) moveFiles(m *statepb.MoveFiles) {
+	t.meta.StorePlaces = slices.DeleteFunc(t.meta.StorePlaces, func(place string) bool { return place == m.Emptied })
+	if m.Place != "" && !slices.Contains(t.meta.StorePlaces, m.Place) {
+		t.meta.StorePlaces = append(t.meta.StorePlaces, m.Place)
+	}
+	// Also if the files have been dropped meanwhile, so that their new copies are removed.
+	t.meta.StoreChanges++
 	for _, moved := range m.Files {
 		if segment := t.Segment(moved.User, moved.Segment); IsSealed(segment) && segment.Generation == moved.Generation {
 			t.changeSegment(segment, func(segment *statepb.Segment) { segment.Place = m.Place })
@@ -112,14 +124,16 @@ func (t *txn) moveFiles(m *statepb.MoveFiles) {
 }
 
 func (t *txn) placeFile(file *statepb.File, place string) {
+	t.indexFile(file, -1)
 	file = proto.CloneOf(file)
 	file.Place = place
-	t.files.put(file.Sha256, file)
+	t.insertFile(file)
 	t.meta.StoreChanges++
 }
 
 // rewindStore makes the store's records say what a restore or a recovery has found of its files.
 func (t *txn) rewindStore(last *View, r Rewind) {
+	t.meta.StorePlaces = nil // The cluster of the last epoch may still run, and use them.
 	for file := range last.Files() {
 		if file.Place != "" && r.FilesOnDisk[file.Sha256] {
 			t.placeFile(t.files.get(file.Sha256), "")

@@ -75,7 +75,7 @@ func (t *txn) changeTask(job *statepb.Job, key TaskKey, change func(*statepb.Tas
 
 	// A huge array keeps the details of only its first results.
 	if job.Profile.Spec.Array != nil {
-		if task.State == api.Task_SUCCEEDED && stage.Succeeded > detailedTasks && task.NextAttempt == job.Status.FirstAttempt+1 {
+		if task.State == api.Task_SUCCEEDED && stage.Succeeded > detailedTasks && t.hadOneAttempt(job, task) {
 			t.storeTask(job, key, nil)
 			return
 		}
@@ -84,6 +84,14 @@ func (t *txn) changeTask(job *statepb.Job, key TaskKey, change func(*statepb.Tas
 		}
 	}
 	t.storeTask(job, key, task)
+}
+
+// hadOneAttempt is false for a task that began before a restore or a recovery, whose winner only its record can name.
+func (t *txn) hadOneAttempt(job *statepb.Job, task *statepb.Task) bool {
+	if task.NextAttempt != job.Status.FirstAttempt+1 {
+		return false
+	}
+	return t.atVersion1() || FirstAttemptOf(job, task.Index) == job.Status.FirstAttempt
 }
 
 // lastAttemptInBrief returns only how and where a failed task's last attempt ended, which is enough to find its log.

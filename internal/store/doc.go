@@ -8,7 +8,8 @@
 //	write.go    the leader appends them to an open segment, on a majority of servers, and in time seals it
 //	reader.go   they are found through the indexes of the segments that the state lists for their job
 //	tidy.go     segments are merged, or rid of the jobs that are gone, by writing new ones (rewrite.go)
-//	move.go     with --store, sealed segments and shipped files then leave the servers' disks
+//	losers.go   the outputs of attempts that did not win go in the same way
+//	move.go     with --store, sealed segments and shipped files then leave the servers' disks, and sweep.go deletes them there
 //	follow.go   every server makes its disk match the state, and repairs it from the others
 //	keep.go     a backup has all servers delete nothing of the state that it saves
 //

@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"errors"
+	"io/fs"
 	"sync/atomic"
 	"time"
 
@@ -156,10 +157,16 @@ func (s *Store) removeMoved(ctx context.Context, view *fsm.View) (err error) {
 		if o.Place == "" || !here[withoutSize(o.File)] || !s.Places.IsWanted(o.Place) || s.isKept(o.File) {
 			continue
 		}
-		if err = s.Places.Check(ctx, o.Place, o.File); err != nil {
+		unseen := s.Places.Check(ctx, o.Place, o.File)
+		if unseen == nil {
+			s.Files.Remove(o.File)
+			continue
+		}
+		err = unseen
+		// One file that is missing holds up no other, but a place that is down would be asked for each.
+		if !errors.Is(unseen, fs.ErrNotExist) {
 			break
 		}
-		s.Files.Remove(o.File)
 	}
 	// What has been dropped meanwhile may rightly be gone.
 	if err == nil || versionOf(view) == versionOf(s.Machine.View()) {

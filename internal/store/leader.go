@@ -43,10 +43,13 @@ type Leader struct {
 	// work is what goes on in the background, beside the loops.
 	work sync.WaitGroup
 	// lanes lets one caller at a time append to a lane's segment or seal it, and tidying does so for each user's sealed segments.
-	lanes   loop.Locks[lane]
-	tidying loop.Locks[string]
-	// inFlight counts the uploads that are in memory.
-	inFlight share.Usage
+	// An upload holds its lane in admitting from its admission to its append. The order is admitting, then either of the others, then mu.
+	lanes, admitting loop.Locks[lane]
+	tidying          loop.Locks[string]
+	// inFlight counts the uploads that are in memory, and staging the shipped files that are arriving.
+	inFlight, staging share.Usage
+	// refusedAt is when a write last failed, on the replicated clock.
+	refusedAt atomic.Int64
 	// rowsDue and recoveryDue wake their loops.
 	rowsDue, recoveryDue chan struct{}
 	// recovered is notified when abandoned shrinks, and inputMoved when any job's input is written or read.
@@ -62,10 +65,12 @@ type Leader struct {
 	readable map[string]map[uint64]*openSegment
 	// abandoned has the IDs, by user, of the segments that are open and have no writer.
 	abandoned map[string][]uint64
-	// losers has, by user, the attempts whose results are stored and will never be wanted.
-	losers map[string][]fsm.AttemptKey
-	// lastUpload is when each node last tried one.
-	lastUpload map[string]int64
+	// notes is by user and segment. A user's are guarded by their tidying lock.
+	notes map[string]map[uint64]*segmentNote
+	// placed has the files that are known to lie in this epoch's places.
+	placed map[placedFile]bool
+	// lastUpload is when each attempt whose row waits last sent some of its files.
+	lastUpload map[fsm.AttemptKey]int64
 	// inputRead is how far each job's task has read its input.
 	inputRead map[uint64]int64
 	over      bool
@@ -76,7 +81,7 @@ func (s *Store) Lead(ctx context.Context, leading Leading) {
 	l := &Leader{
 		Store: s, Leading: leading, ctx: ctx, began: leading.Term.Now(), cache: newCache(), rowsDue: make(chan struct{}, 1), recoveryDue: make(chan struct{}, 1),
 		current: map[lane]*openSegment{}, readable: map[string]map[uint64]*openSegment{}, abandoned: map[string][]uint64{},
-		losers: map[string][]fsm.AttemptKey{}, lastUpload: map[string]int64{}, inputRead: map[uint64]int64{},
+		notes: map[string]map[uint64]*segmentNote{}, placed: map[placedFile]bool{}, lastUpload: map[fsm.AttemptKey]int64{}, inputRead: map[uint64]int64{},
 	}
 	for segment := range s.Machine.View().Segments() {
 		if !fsm.IsSealed(segment) {
@@ -104,6 +109,25 @@ func (s *Store) Leader() (*Leader, error) {
 		return l, nil
 	}
 	return nil, ErrNotLeading
+}
+
+// confirm is Confirm for this term alone: the server may since have lost an election and won the next.
+func (l *Leader) confirm(ctx context.Context) error {
+	if err := l.Confirm(ctx); err != nil {
+		return err
+	}
+	if l.ctx.Err() != nil {
+		return ErrNotLeading
+	}
+	return nil
+}
+
+// discard drops an open segment whose pieces nobody needs. It spares one that is sealed, as a seal that seemed to fail may have done.
+func (l *Leader) discard(user string, id uint64) error {
+	return persist(l.ctx, func() error {
+		_, err := l.commit(&statepb.Command{Kind: &statepb.Command_ReplaceSegments{ReplaceSegments: &statepb.ReplaceSegments{User: user, Discarded: id}}})
+		return err
+	})
 }
 
 func (l *Leader) commit(command *statepb.Command) (*statepb.Result, error) {

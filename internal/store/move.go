@@ -6,7 +6,6 @@ import (
 	"errors"
 	"slices"
 	"sync"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -22,10 +21,6 @@ const (
 	movers = 4
 	// movesPerCommand bounds how long a file that has been copied stays on the disks.
 	movesPerCommand = 16
-	// sweepInterval is for what no change to the state tells of. Each listing of a bucket has a price.
-	sweepInterval = 10 * time.Minute
-	// unfinishedAge is past the time that writing any file takes.
-	unfinishedAge = time.Hour
 )
 
 // keepMoving brings every object to where this server's --store says, also from where an earlier one did.
@@ -95,82 +90,12 @@ func (l *Leader) copyTo(ctx context.Context, place string, o Object) error {
 	}
 	defer content.Close()
 	if place != "" {
+		// Even after an error, since the file may be there all the same.
+		defer l.notePlaced(place, o.File)
 		return l.Places.Put(ctx, place, o.File, content)
 	}
 	if err := l.Files.Put(o.File, content); err != nil {
 		return err
 	}
 	return l.Files.Replicate(ctx, o.File, l.Voters())
-}
-
-// keepSweeping deletes from under --store what the state has dropped, or never came to record.
-func (l *Leader) keepSweeping(ctx context.Context) {
-	if l.Places.Root() == "" {
-		return
-	}
-	var known map[replica.File]bool
-	var sweptAt time.Time
-	l.onChange(ctx, sweepInterval, func(ctx context.Context, view *fsm.View) error {
-		wanted, due := recorded(view), time.Since(sweptAt) >= sweepInterval
-		for f := range known {
-			due = due || !wanted[f] && f.Digest != ""
-		}
-		if due {
-			if err := l.sweep(ctx, view, wanted); err != nil {
-				return err
-			}
-			sweptAt = time.Now()
-		}
-		known = wanted
-		return nil
-	})
-}
-
-func (l *Leader) sweep(ctx context.Context, view *fsm.View, wanted map[replica.File]bool) error {
-	cluster := l.Transport.ClusterID()
-	earlier, err := l.Places.EarlierHomes(ctx, cluster)
-	if err != nil {
-		return err
-	}
-	home, sizes := l.Places.Home(cluster), map[string]int64{}
-	for _, place := range append(earlier, home) {
-		listed, err := l.Places.List(ctx, place)
-		if err != nil {
-			return err
-		}
-		for _, found := range listed {
-			f, ours := replica.ParseName(found.Path.Base())
-			age := time.Since(found.ModTime)
-			switch {
-			case found.IsDir:
-			case ours && (wanted[f] || l.isKept(f) || place == home && f.Generation > view.Meta().Index):
-				sizes[place+"/"+f.Name()] = found.Size
-			// The cluster of an earlier epoch may still run, if this one was restored from its backup as a drill.
-			case place != home && age.Milliseconds() < view.Meta().Settings.GetRetainMillis():
-			case ours || age > unfinishedAge:
-				err = errors.Join(err, l.Places.Remove(ctx, found))
-			}
-		}
-		if err != nil {
-			return err
-		}
-	}
-	l.restoreMissing(ctx, view, sizes)
-	return nil
-}
-
-// restoreMissing writes again what a place lacks, if a server still has it, and counts the rest as lost.
-func (l *Leader) restoreMissing(ctx context.Context, view *fsm.View, sizes map[string]int64) {
-	const maxTries = 100
-	var lost int64
-	for o := range Objects(view) {
-		if size, listed := sizes[o.Place+"/"+o.Name()]; o.Place == "" || !l.Places.IsWanted(o.Place) || listed && size == o.Size {
-			continue
-		}
-		onServers := Object{File: o.File, Segment: o.Segment}
-		if lost >= maxTries || l.unlessDropped(o, l.copyTo(ctx, o.Place, onServers)) != nil {
-			lost++
-		}
-	}
-	l.lost.Store(lost)
 }

@@ -34,7 +34,7 @@ func (l *Leader) rewrite(ctx context.Context, sources []*statepb.Segment) error 
 	if err := l.Files.CheckRoom(0, true); err != nil {
 		return err
 	}
-	target, err := l.openSegment(lane{user: user, class: sources[0].Class})
+	target, err := l.openSegment(lane{user: user, class: sources[0].Class}, true)
 	if err != nil {
 		return err
 	}
@@ -50,13 +50,13 @@ func (l *Leader) rewrite(ctx context.Context, sources []*statepb.Segment) error 
 		err = l.seal(ctx, target, replaced)
 	}
 	if err != nil {
-		return errors.Join(err, l.replace(user, nil, []uint64{target.name.ID}))
+		return errors.Join(err, l.discard(user, target.name.ID))
 	}
 	return nil
 }
 
 func (l *Leader) copyWanted(ctx context.Context, source *statepb.Segment, target *openSegment) error {
-	view, losers, writtenAt := l.Machine.View(), l.losersOf(source.User), source.WrittenAt
+	view, writtenAt := l.Machine.View(), source.WrittenAt
 	var batch []segment.Piece
 	batchBytes := 0
 	flush := func() error {
@@ -65,7 +65,7 @@ func (l *Leader) copyWanted(ctx context.Context, source *statepb.Segment, target
 		return target.add(ctx, pieces, writtenAt, true)
 	}
 	take := func(piece segment.Piece) error {
-		if !isWanted(view, source, piece.Key) || isResult(piece.Stream) && slices.Contains(losers, attemptOf(piece.Key)) {
+		if !isWanted(view, source, piece.Key) {
 			return nil
 		}
 		batch, batchBytes = append(batch, piece), batchBytes+len(piece.Data)
@@ -89,6 +89,9 @@ func isWanted(view *fsm.View, source *statepb.Segment, key segment.Key) bool {
 	if cut := source.Rewound; cut != nil && (key.Job > cut.LastJob || key.Stream == wirepb.Stream_ROW && uint64(key.End) > cut.Index) {
 		return false
 	}
+	if isResult(key.Stream) && hasLost(view, attemptOf(key)) {
+		return false
+	}
 	return wantsPieces(view.Job(key.Job), source.Class)
 }
 
@@ -108,13 +111,15 @@ func (l *Leader) scanSealed(ctx context.Context, source *statepb.Segment, each f
 // scanAbandoned reads the copies of a majority of voters, one of which has each piece that was ever acknowledged.
 func (l *Leader) scanAbandoned(ctx context.Context, source *statepb.Segment, each func(segment.Piece) error) error {
 	name := GrowingName(source)
+	const pastAnyEnd = maxSegmentBytes << 10
 	servers, err := l.answeringMajority(ctx, func(ctx context.Context, server string) (io.ReadCloser, error) {
-		return l.Growing.Open(ctx, server, name, maxSegmentBytes<<10)
+		return l.Growing.Open(ctx, server, name, pastAnyEnd)
 	})
 	if err != nil {
 		return err
 	}
 	var scanner segment.Scanner
+	var tooNew error
 	// Again while that gets further, since a copy may be damaged in one place and be the only one to have the rest.
 	for reached := int64(-1); scanner.Offset > reached && !scanner.Ended; {
 		reached = scanner.Offset
@@ -123,10 +128,16 @@ func (l *Leader) scanAbandoned(ctx context.Context, source *statepb.Segment, eac
 			if err != nil {
 				return err
 			}
-			if err := errors.Join(scanner.Scan(content, each), content.Close()); err != nil {
+			err = errors.Join(scanner.Scan(content, each), content.Close())
+			if errors.Is(err, segment.ErrTooNew) {
+				tooNew = err // Or else this one copy is damaged in its header.
+			} else if err != nil {
 				return err
 			}
 		}
+	}
+	if scanner.Offset == 0 {
+		return tooNew
 	}
 	return nil
 }
@@ -190,15 +201,23 @@ func (l *Leader) keepRecovering(ctx context.Context) {
 	}
 }
 
+func (l *Leader) recoverSegment(ctx context.Context, source *statepb.Segment) error {
+	switch {
+	case source == nil, fsm.IsSealed(source):
+		return nil
+	case source.IsRewrite:
+		return l.discard(source.User, source.Id)
+	}
+	return l.rewrite(ctx, []*statepb.Segment{source})
+}
+
 func (l *Leader) recoverSegments(ctx context.Context, user string) error {
 	l.mu.Lock()
 	ids := slices.Clone(l.abandoned[user])
 	l.mu.Unlock()
 	for _, id := range ids {
-		if source := l.Machine.View().Segment(user, id); source != nil && !fsm.IsSealed(source) {
-			if err := l.rewrite(ctx, []*statepb.Segment{source}); err != nil {
-				return err
-			}
+		if err := l.recoverSegment(ctx, l.Machine.View().Segment(user, id)); err != nil {
+			return err
 		}
 		l.mu.Lock()
 		l.abandoned[user] = slices.DeleteFunc(l.abandoned[user], func(other uint64) bool { return other == id })

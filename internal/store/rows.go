@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"fmt"
+	"maps"
 	"sync"
 	"time"
 
@@ -27,7 +28,9 @@ const (
 
 	// returnWait is how long a node that has gone is still expected back, as after a restart.
 	returnWait = time.Minute
-	// uploadSilence is how long a node that is present may leave a winner's files unsent, while it sends nothing else either.
+	// settleTimeout bounds how long one user's reads, from a place that is down, hold up everybody's rows.
+	settleTimeout = 5 * time.Second
+	// uploadSilence is how long a node that is present may send nothing of a winner's files, while the store would take them.
 	uploadSilence = 10 * time.Minute
 )
 
@@ -53,6 +56,9 @@ func (l *Leader) keepStoringRows(ctx context.Context) {
 // storeRows reports whether more are ready than it took. What fails waits for the next round.
 func (l *Leader) storeRows(ctx context.Context) (more bool) {
 	view := l.Machine.View()
+	l.mu.Lock()
+	maps.DeleteFunc(l.lastUpload, func(key fsm.AttemptKey, _ int64) bool { return view.WaitingRow(key) == nil })
+	l.mu.Unlock()
 	byUser := map[string][]*statepb.Row{}
 	for row := range view.WaitingRows(fsm.AttemptKey{}) {
 		user := view.Job(row.Job).Profile.User
@@ -84,6 +90,8 @@ func (l *Leader) storeRowsOf(ctx context.Context, view *fsm.View, user string, r
 	var pieces []segment.Piece
 	var reader *Reader
 	var unreadable uint64
+	readCtx, cancel := context.WithTimeout(ctx, settleTimeout)
+	defer cancel()
 	for _, row := range rows {
 		if len(pieces) == limit {
 			break
@@ -92,7 +100,7 @@ func (l *Leader) storeRowsOf(ctx context.Context, view *fsm.View, user string, r
 		} else if reader == nil || reader.job.Profile.Seq != row.Job {
 			reader = l.Read(view, view.Job(row.Job))
 		}
-		settled, err := reader.settle(ctx, row)
+		settled, err := reader.settle(readCtx, row)
 		if err != nil {
 			unreadable = row.Job
 		}
@@ -111,11 +119,7 @@ func (l *Leader) storeRowsOf(ctx context.Context, view *fsm.View, user string, r
 
 // settle returns a row as the store is to have it, or nil while files that nobody declared may yet come.
 func (r *Reader) settle(ctx context.Context, row *statepb.Row) (*statepb.Row, error) {
-	key, end := fsm.RowKey(row), row.Attempt.End
-	if end.Outcome != api.Attempt_SUCCEEDED && len(r.job.Profile.Spec.Outputs) > 0 {
-		r.noteLoser(ctx, key)
-	}
-	pending := end.Results.GetOthers()
+	key, pending := fsm.RowKey(row), row.Attempt.End.Results.GetOthers()
 	if pending == 0 {
 		return row, nil
 	}
@@ -141,7 +145,7 @@ func (r *Reader) settle(ctx context.Context, row *statepb.Row) (*statepb.Row, er
 func (r *Reader) whyNoneWillCome(row *statepb.Row) string {
 	l, attempt := r.leader, row.Attempt
 	l.mu.Lock()
-	heard := max(l.began, row.EndedAt, l.lastUpload[attempt.NodeId])
+	heard := max(l.began, row.EndedAt, l.refusedAt.Load(), l.lastUpload[fsm.RowKey(row)])
 	l.mu.Unlock()
 	switch {
 	case !MayReturn(r.view.Node(attempt.NodeId), l.Term.Now()):
@@ -150,15 +154,4 @@ func (r *Reader) whyNoneWillCome(row *statepb.Row) string {
 		return fmt.Sprintf("node %s has not sent them", attempt.NodeName)
 	}
 	return ""
-}
-
-// noteLoser has the outputs of an attempt that did not win removed before their job is, since its next try needs the room.
-func (r *Reader) noteLoser(ctx context.Context, key fsm.AttemptKey) {
-	from, to := spanOf(key, wirepb.Stream_CONTENT)
-	if found, _ := r.find(ctx, from, to, 1); len(found) > 0 {
-		l, user := r.leader, r.job.Profile.User
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		l.losers[user] = append(l.losers[user], key)
-	}
 }

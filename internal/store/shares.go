@@ -10,13 +10,19 @@ import (
 	"example.com/jobtracker/internal/base/share"
 	"example.com/jobtracker/internal/base/units"
 	"example.com/jobtracker/internal/model/statepb"
+	"example.com/jobtracker/internal/store/replica"
 )
 
 // The store is divided by the rule of package share. Within a user's share, logs are never refused and the oldest make way.
 // All else is firm: it is refused past the share, and stays as long as its job. A user gives up only for what they write themselves.
 
-// logsFloor is the part of the store that a user's logs keep, however much else they have.
-const logsFloor = 256
+// allowance is the part of the store that a user gets whatever the others hold, and that their logs keep whatever else they have.
+const allowance = 256
+
+func shareOf(limit, own, total int64) int64 {
+	most := share.Pool{Limit: share.Amount{Bytes: limit}}.Of(share.Amount{Bytes: own}, share.Amount{Bytes: total})
+	return max(most.Bytes, limit/allowance)
+}
 
 // Holding is what one user has in the store, in bytes, with their open segments.
 type Holding struct {
@@ -29,27 +35,39 @@ func (h Holding) firm() int64 { return h.Bytes - h.Logs }
 
 // Holding returns a user's.
 func (l *Leader) Holding(user string) Holding {
-	view := l.Machine.View()
+	_, holding := l.viewAndHolding(user)
+	return holding
+}
+
+func (l *Leader) viewAndHolding(user string) (*fsm.View, Holding) {
+	view, h, allOpen := l.openHolding(user)
 	own, total := view.Consumed(user, fsm.Files)
 	logs, _ := view.Consumed(user, fsm.Logs)
 	results, _ := view.Consumed(user, fsm.Results)
-	h := Holding{Bytes: own.Bytes, Logs: logs.Bytes, Results: results.Bytes}
+	h.Bytes, h.Logs, h.Results = h.Bytes+own.Bytes, h.Logs+logs.Bytes, h.Results+results.Bytes
+	h.Share = shareOf(l.Pool().Limit.Bytes, h.Bytes, total.Bytes+allOpen)
+	return view, h
+}
+
+// openHolding returns a view, and what a user and all users have in the segments that are open in it.
+func (l *Leader) openHolding(user string) (view *fsm.View, own Holding, total int64) {
 	l.mu.Lock()
+	defer l.mu.Unlock()
+	// Under the lock, so that a segment which has left readable is sealed in this view.
+	view = l.Machine.View()
 	for owner, segments := range l.readable {
 		for id, open := range segments {
-			if fsm.IsSealed(view.Segment(owner, id)) {
+			if record := view.Segment(owner, id); record == nil || fsm.IsSealed(record) {
 				continue
 			}
 			size := open.writer.Size()
-			total.Bytes += size
+			total += size
 			if owner == user {
-				h.add(open.lane.class, size)
+				own.add(open.lane.class, size)
 			}
 		}
 	}
-	l.mu.Unlock()
-	h.Share = l.Pool().Of(share.Amount{Bytes: h.Bytes}, total).Bytes
-	return h
+	return view, own, total
 }
 
 func (h *Holding) add(class statepb.Segment_Class, bytes int64) {
@@ -87,11 +105,9 @@ func (l *Leader) admit(user string) *admission {
 func (a *admission) take(ctx context.Context, bytes, ahead int64, undeclared bool) error {
 	fits := func() bool { return a.holding.firm()+a.taken+bytes+ahead <= a.limit(undeclared) }
 	if !fits() && !a.tidied {
-		// Jobs that are gone may still take room.
+		// Jobs that are gone, and attempts that have lost, may still take room.
 		a.tidied = true
-		if err := a.tidy(ctx, a.user, 0, newTidyNotes(), newTidyNotes()); err != nil {
-			a.Log.Warn("cannot tidy the store", "user", a.user, "error", err)
-		}
+		a.tidy(ctx, a.user, true)
 		a.holding = a.Holding(a.user)
 	}
 	if fits() {
@@ -113,15 +129,35 @@ func (a *admission) limit(undeclared bool) int64 {
 	return a.holding.Share
 }
 
+// checkBacklog divides the servers' disks among what waits there for --store, which may be slow or down.
+// Its refusal passes as the files move on. A write of no stated size is let through while the user has any room left.
+func (l *Leader) checkBacklog(user string, bytes int64) error {
+	if l.Places.Root() == "" {
+		return nil
+	}
+	view, open, allOpen := l.openHolding(user)
+	sealed, allSealed := view.Consumed(user, fsm.OnServers)
+	arriving, allArriving := l.staging.Held(user)
+	own := open.Bytes + sealed.Bytes + arriving.Bytes
+	most := shareOf(l.DiskRoom(), own, allOpen+allSealed.Bytes+allArriving.Bytes)
+	switch {
+	case own+bytes <= most:
+		return nil
+	case own == 0:
+		return fmt.Errorf("%w: a file passes through the servers' disks, where user %.128s has room for %s; put it on shared storage", replica.ErrDiskFull, user, units.Bytes(most))
+	}
+	return fmt.Errorf("user %.128s has %s on the servers' disks that has yet to be moved to --store, and their share of those is %s", user, units.Bytes(own), units.Bytes(most))
+}
+
 // MakeRoom drops a user's oldest logs until so many more bytes fit their share.
 func (l *Leader) MakeRoom(user string, bytes int64) error {
-	holding := l.Holding(user)
-	excess := min(holding.Bytes+bytes-holding.Share, holding.Logs-l.Pool().Limit.Bytes/logsFloor)
-	if excess <= 0 {
+	view, holding := l.viewAndHolding(user)
+	excess, spare := holding.Bytes+bytes-holding.Share, holding.Logs-l.Pool().Limit.Bytes/allowance
+	if excess <= 0 || spare <= 0 {
 		return nil
 	}
 	var logs []*statepb.Segment
-	for segment := range l.Machine.View().SegmentsOf(user) {
+	for segment := range view.SegmentsOf(user) {
 		if segment.Class == statepb.Segment_LOGS && fsm.IsSealed(segment) {
 			logs = append(logs, segment)
 		}
@@ -129,9 +165,11 @@ func (l *Leader) MakeRoom(user string, bytes int64) error {
 	slices.SortStableFunc(logs, func(a, b *statepb.Segment) int { return cmp.Compare(a.WrittenAt, b.WrittenAt) })
 	var dropped []uint64
 	for _, segment := range logs {
-		if excess > 0 {
-			dropped, excess = append(dropped, segment.Id), excess-fsm.WeighFile(segment.SizeBytes)
+		size := fsm.WeighFile(segment.SizeBytes)
+		if excess <= 0 || size > spare {
+			break
 		}
+		dropped, excess, spare = append(dropped, segment.Id), excess-size, spare-size
 	}
 	if len(dropped) == 0 {
 		return nil

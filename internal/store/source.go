@@ -5,18 +5,18 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"example.com/jobtracker/internal/model/statepb"
+	"example.com/jobtracker/internal/model/wirepb"
 	"example.com/jobtracker/internal/store/segment"
 )
 
 // source is a segment that can be searched and read.
 type source interface {
 	segment.Index
-	// mayHave is false if no key lies from one up to another.
+	// mayHave is false if no key lies from one up to another, within one stream of one job.
 	mayHave(from, to segment.Key) (bool, error)
 	// read passes some bytes to check, from one copy after another, until that accepts them. It must not keep or change them.
 	read(offset, size int64, check func([]byte) error) error
@@ -55,13 +55,21 @@ type blockKey struct {
 
 type cache struct {
 	blocks *lru.Cache[blockKey, []byte]
-	// bounds has the first and last keys of segments, which spares most of a large job's any search.
-	bounds *lru.Cache[uint64, [2]segment.Key]
+	// bounds lets a read of one task pass over most of a large job's segments, since tasks end roughly in order.
+	bounds *lru.Cache[streamKey, streamBounds]
 }
+
+// streamKey is one stream of all a job's attempts, in one segment.
+type streamKey struct {
+	segment, job uint64
+	stream       wirepb.Stream
+}
+
+type streamBounds struct{ first, last segment.Key }
 
 func newCache() *cache {
 	blocks, _ := lru.New[blockKey, []byte](cachedBlocks) // Only a size below 1 fails.
-	bounds, _ := lru.New[uint64, [2]segment.Key](cachedBounds)
+	bounds, _ := lru.New[streamKey, streamBounds](cachedBounds)
 	return &cache{blocks, bounds}
 }
 
@@ -83,18 +91,34 @@ func (s *sealedSource) At(i int) (entry segment.Entry, err error) {
 }
 
 func (s *sealedSource) mayHave(from, to segment.Key) (bool, error) {
-	bounds, known := s.leader.cache.bounds.Get(s.record.Id)
+	key := streamKey{s.record.Id, from.Job, from.Stream}
+	bounds, known := s.leader.cache.bounds.Get(key)
 	if !known {
-		for i, place := range []int{0, s.Len() - 1} {
-			entry, err := s.At(place)
-			if err != nil {
-				return false, err
-			}
-			bounds[i] = entry.Key
+		var err error
+		if bounds, err = s.boundsOf(from.Job, from.Stream); err != nil {
+			return false, err
 		}
-		s.leader.cache.bounds.Add(s.record.Id, bounds)
+		s.leader.cache.bounds.Add(key, bounds)
 	}
-	return segment.Compare(bounds[0], to) < 0 && segment.Compare(from, bounds[1]) <= 0, nil
+	return segment.Compare(bounds.first, to) < 0 && segment.Compare(from, bounds.last) <= 0, nil
+}
+
+// boundsOf returns zero keys, which lie below any that is sought, if the segment has nothing of that stream.
+func (s *sealedSource) boundsOf(job uint64, stream wirepb.Stream) (streamBounds, error) {
+	begin, err := segment.Seek(s, segment.Key{Job: job, Stream: stream})
+	if err != nil {
+		return streamBounds{}, err
+	}
+	end, err := segment.Seek(s, segment.Key{Job: job, Stream: stream + 1})
+	if err != nil || begin == end {
+		return streamBounds{}, err
+	}
+	first, err := s.At(begin)
+	if err != nil {
+		return streamBounds{}, err
+	}
+	last, err := s.At(end - 1)
+	return streamBounds{first.Key, last.Key}, err
 }
 
 func (s *sealedSource) read(offset, size int64, check func([]byte) error) error {
@@ -109,8 +133,8 @@ func (s *sealedSource) read(offset, size int64, check func([]byte) error) error 
 	}
 	var failures []error
 	data := make([]byte, length)
-	for _, readAt := range s.copies() {
-		err := readAt(data, key.offset)
+	for _, from := range s.copies() {
+		err := from.readAt(data, key.offset)
 		if err == nil {
 			err = check(data[offset-key.offset:][:size])
 		}
@@ -120,29 +144,39 @@ func (s *sealedSource) read(offset, size int64, check func([]byte) error) error 
 		if err == nil || s.ctx.Err() != nil {
 			return err
 		}
-		failures = append(failures, err)
-	}
-	// The first two are this server's own, which it need not have.
-	if s.record.Place != "" {
-		failures = failures[2:3]
+		if errors.Is(err, segment.ErrDamaged) {
+			s.leader.Files.Suspect(sealedObject(s.record).File)
+		}
+		if from.expected {
+			failures = append(failures, err)
+		}
 	}
 	return fmt.Errorf("the store cannot read its file %s: %w", sealedObject(s.record).Name(), errors.Join(failures...))
 }
 
-// copies returns the ways to read the segment, the nearest first.
-func (s *sealedSource) copies() []func(data []byte, offset int64) error {
+// segmentCopy is a way to read a sealed segment. One that is not expected to be there is no part of an error.
+type segmentCopy struct {
+	readAt   func(data []byte, offset int64) error
+	expected bool
+}
+
+// copies returns the nearest first.
+func (s *sealedSource) copies() []segmentCopy {
 	l, o := s.leader, sealedObject(s.record)
-	on := func(server string) func([]byte, int64) error {
-		return func(data []byte, offset int64) error { return l.Files.ReadAt(s.ctx, server, o.File, data, offset) }
+	on := func(server string) segmentCopy {
+		readAt := func(data []byte, offset int64) error { return l.Files.ReadAt(s.ctx, server, o.File, data, offset) }
+		return segmentCopy{readAt, o.Place == ""}
 	}
-	// The open copy becomes the other only a moment after the seal.
+	// The open copy becomes the sealed one only a moment after the seal.
 	stillOpen := func(data []byte, offset int64) error { return l.Growing.ReadAt(GrowingName(s.record), data, offset) }
-	copies := []func([]byte, int64) error{stillOpen, on(l.Transport.Addr())}
+	copies := []segmentCopy{{stillOpen, false}, on(l.Transport.Addr())}
 	if o.Place != "" {
-		copies = append(copies, s.readPlace)
+		copies = append(copies, segmentCopy{s.readPlace, true})
 	}
-	for _, server := range slices.DeleteFunc(l.Servers(), func(server string) bool { return server == l.Transport.Addr() }) {
-		copies = append(copies, on(server))
+	for _, server := range l.Servers() {
+		if server != l.Transport.Addr() {
+			copies = append(copies, on(server))
+		}
 	}
 	return copies
 }

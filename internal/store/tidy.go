@@ -1,22 +1,23 @@
 package store
 
 import (
+	"cmp"
 	"context"
-	"errors"
-	"slices"
+	"maps"
 	"time"
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/fsm"
 	"example.com/jobtracker/internal/base/loop"
 	"example.com/jobtracker/internal/model/statepb"
-	"example.com/jobtracker/internal/model/wirepb"
 )
 
 const (
 	tidyPause = time.Second
 	// A segment is rewritten once half of it is unwanted, so each byte is copied about once. Less than that waits for eraseAfter.
 	eraseAfter = time.Hour
+	// smallestGain is the part of a segment that is worth a rewrite to a user who is about to be refused.
+	smallestGain = 32
 	// Small segments are merged by mergeWidth of about one size, so each byte is copied at most three times, and a user keeps few.
 	mergeWidth    = 16
 	smallestTier  = 16 << 10
@@ -28,93 +29,134 @@ func wantsPieces(job *statepb.Job, class statepb.Segment_Class) bool {
 	return job != nil && (class != statepb.Segment_INPUT || job.Status.State != api.Job_SUCCEEDED)
 }
 
-// wantedBytes returns how much of a sealed segment's pieces its jobs still need, and how much they do not.
-func wantedBytes(view *fsm.View, segment *statepb.Segment) (wanted, unwanted int64) {
-	for i, seq := range segment.Jobs {
-		if wantsPieces(view.Job(seq), segment.Class) {
-			wanted += segment.JobBytes[i]
-		} else {
-			unwanted += segment.JobBytes[i]
-		}
-	}
-	return wanted, unwanted
+// segmentNote is what tidying remembers of a sealed segment from one pass to the next.
+type segmentNote struct {
+	// unwantedSince is when a part of it was first found unwanted, and troubledAt when it last could not be read or rewritten.
+	unwantedSince, troubledAt time.Time
+	outputs                   map[uint64]*outputsNote
 }
-
-// tidyNotes is what the loop remembers from one pass to the next, by segment.
-type tidyNotes struct {
-	// unwantedSince is when a part of it was first found unwanted, and troubledAt when a rewrite of it last failed.
-	unwantedSince, troubledAt map[uint64]time.Time
-}
-
-func newTidyNotes() tidyNotes { return tidyNotes{map[uint64]time.Time{}, map[uint64]time.Time{}} }
 
 // keepTidying makes the store follow its jobs' retention.
 func (l *Leader) keepTidying(ctx context.Context) {
-	last := newTidyNotes()
 	for pause := tidyPause; loop.Sleep(ctx, pause); {
-		view, next := l.Machine.View(), newTidyNotes()
-		var users []string
-		looked := 0
+		view, users, looked := l.Machine.View(), map[string]bool{}, 0
 		for segment := range view.Segments() {
-			users, looked = append(users, segment.User), looked+len(segment.Jobs)
+			users[segment.User] = true
+			looked += len(segment.Jobs)
 		}
-		for _, user := range slices.Compact(users) {
-			if err := l.tidy(ctx, user, eraseAfter, last, next); err != nil && ctx.Err() == nil {
-				l.Log.Warn("cannot tidy the store", "user", user, "error", err)
-			}
+		for user := range users {
+			l.tidy(ctx, user, false)
 		}
+		l.mu.Lock()
+		maps.DeleteFunc(l.notes, func(user string, _ map[uint64]*segmentNote) bool { return !users[user] })
+		l.mu.Unlock()
 		l.forgetInputs(view)
-		last, pause = next, max(tidyPause, restFactor*time.Duration(looked)*time.Microsecond/4)
+		pause = max(tidyPause, restFactor*time.Duration(looked)*time.Microsecond/4)
 	}
 }
 
-// tidy drops, rewrites and merges one user's sealed segments. One that is mostly wanted is left alone for a time.
-func (l *Leader) tidy(ctx context.Context, user string, patience time.Duration, last, next tidyNotes) error {
+// tidy drops, rewrites and merges one user's sealed segments. For a user who needs room, smaller gains are worth a rewrite.
+func (l *Leader) tidy(ctx context.Context, user string, needsRoom bool) {
 	unlock, err := l.tidying.Lock(ctx, user)
 	if err != nil {
-		return err
+		return
 	}
 	defer unlock()
-	view, losers := l.Machine.View(), l.losersOf(user)
+	pass := &tidyPass{Leader: l, view: l.Machine.View(), user: user, needsRoom: needsRoom}
+	if err := pass.run(ctx); err != nil && ctx.Err() == nil {
+		l.Log.Warn("cannot tidy the store", "user", user, "error", err)
+	}
+}
+
+// tidyPass is one call of tidy.
+type tidyPass struct {
+	*Leader
+	view      *fsm.View
+	user      string
+	needsRoom bool
+	// unreadable is why a segment could not be read. The pass then reads no other, since each try may take seconds.
+	unreadable error
+}
+
+func (p *tidyPass) run(ctx context.Context) error {
+	notes := p.renewNotes()
 	var dropped []uint64
 	var rewrites [][]*statepb.Segment
 	var untouched []*statepb.Segment
-	for segment := range view.SegmentsOf(user) {
-		if !fsm.IsSealed(segment) {
+	for segment := range p.view.SegmentsOf(p.user) {
+		note := notes[segment.Id]
+		if note == nil {
 			continue
 		}
-		wanted, unwanted := wantedBytes(view, segment)
-		if since, known := last.unwantedSince[segment.Id]; known {
-			next.unwantedSince[segment.Id] = since
-		} else if unwanted > 0 {
-			next.unwantedSince[segment.Id] = time.Now()
+		wanted, unwanted := p.weigh(ctx, segment, note)
+		if unwanted > 0 && note.unwantedSince.IsZero() {
+			note.unwantedSince = time.Now()
 		}
 		switch {
 		case wanted == 0:
 			dropped = append(dropped, segment.Id)
-		case time.Since(last.troubledAt[segment.Id]) < troubledPause:
-			next.troubledAt[segment.Id] = last.troubledAt[segment.Id]
-		case unwanted >= wanted, unwanted > 0 && time.Since(next.unwantedSince[segment.Id]) >= patience, l.holdsResultsOf(ctx, segment, losers):
+		case note.isTroubled():
+		case p.isWorthRewriting(note, wanted, unwanted):
 			rewrites = append(rewrites, []*statepb.Segment{segment})
 		default:
 			untouched = append(untouched, segment)
 		}
 	}
 	if len(dropped) > 0 {
-		err = l.replace(user, nil, dropped)
-	}
-	for _, sources := range append(rewrites, merges(untouched, l.segmentBytes())...) {
-		if failure := l.rewrite(ctx, sources); failure != nil {
-			for _, source := range sources {
-				next.troubledAt[source.Id] = time.Now()
-			}
-			return errors.Join(err, failure)
+		if err := p.replace(p.user, nil, dropped); err != nil {
+			return err
 		}
 	}
-	if len(rewrites) == 0 {
-		l.forgetLosers(user, len(losers))
+	for _, sources := range append(rewrites, merges(untouched, p.segmentBytes())...) {
+		if err := p.rewrite(ctx, sources); err != nil {
+			for _, source := range sources {
+				notes[source.Id].troubledAt = time.Now()
+			}
+			return err
+		}
 	}
-	return err
+	return p.unreadable
+}
+
+// renewNotes returns a note for each of the user's sealed segments, and forgets those of the ones that are gone.
+func (p *tidyPass) renewNotes() map[uint64]*segmentNote {
+	p.mu.Lock()
+	earlier := p.notes[p.user]
+	p.mu.Unlock()
+	notes := map[uint64]*segmentNote{}
+	for segment := range p.view.SegmentsOf(p.user) {
+		if fsm.IsSealed(segment) {
+			notes[segment.Id] = cmp.Or(earlier[segment.Id], &segmentNote{})
+		}
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.notes[p.user] = notes
+	return notes
+}
+
+func (n *segmentNote) isTroubled() bool { return time.Since(n.troubledAt) < troubledPause }
+
+// weigh returns how many bytes of a sealed segment its jobs still need, and how many they do not.
+func (p *tidyPass) weigh(ctx context.Context, segment *statepb.Segment, note *segmentNote) (wanted, unwanted int64) {
+	for i, seq := range segment.Jobs {
+		job, useless := p.view.Job(seq), segment.JobBytes[i]
+		if wantsPieces(job, segment.Class) {
+			useless = p.lostBytes(ctx, segment, job, note)
+		}
+		wanted, unwanted = wanted+segment.JobBytes[i]-useless, unwanted+useless
+	}
+	return wanted, unwanted
+}
+
+func (p *tidyPass) isWorthRewriting(note *segmentNote, wanted, unwanted int64) bool {
+	switch {
+	case unwanted == 0:
+		return false
+	case p.needsRoom && unwanted >= wanted/smallestGain:
+		return true
+	}
+	return unwanted >= wanted || time.Since(note.unwantedSince) >= eraseAfter
 }
 
 // merges groups the small segments that are alike.
@@ -141,40 +183,4 @@ func merges(segments []*statepb.Segment, fullBytes int64) (groups [][]*statepb.S
 		}
 	}
 	return groups
-}
-
-func isResult(stream wirepb.Stream) bool {
-	return stream == wirepb.Stream_CONTENT || stream == wirepb.Stream_OUTPUTS || stream == wirepb.Stream_OTHERS
-}
-
-// holdsResultsOf reports whether a segment has content of any of some attempts. One that cannot be read counts as having none.
-func (l *Leader) holdsResultsOf(ctx context.Context, segment *statepb.Segment, attempts []fsm.AttemptKey) bool {
-	return segment.Class == statepb.Segment_RESULTS && slices.ContainsFunc(attempts, func(attempt fsm.AttemptKey) bool {
-		if _, listed := slices.BinarySearch(segment.Jobs, attempt.Job); !listed {
-			return false
-		}
-		from, to := spanOf(attempt, wirepb.Stream_CONTENT)
-		found, _ := findIn(&sealedSource{l, ctx, segment}, from, to, 1)
-		return len(found) > 0
-	})
-}
-
-func (l *Leader) losersOf(user string) []fsm.AttemptKey {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return slices.Clone(l.losers[user])
-}
-
-// forgetLosers drops the first few, which no sealed segment has any more, unless an open one may.
-func (l *Leader) forgetLosers(user string, count int) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	const maxLosers = 100
-	if len(l.readable[user]) > 0 {
-		count = min(count, max(len(l.losers[user])-maxLosers, 0))
-	}
-	l.losers[user] = l.losers[user][count:]
-	if len(l.losers[user]) == 0 {
-		delete(l.losers, user)
-	}
 }

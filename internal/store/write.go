@@ -68,35 +68,63 @@ func (l *Leader) segmentBytes() int64 {
 
 // write returns once pieces are on a majority of servers, where every later leader will find them.
 func (l *Leader) write(ctx context.Context, to lane, pieces []segment.Piece) error {
-	open, size, err := l.append(ctx, to, pieces)
-	if err == nil {
-		err = open.writer.Await(ctx, size)
-	}
-	if ctx.Err() == nil && l.ctx.Err() == nil {
-		l.unwritable.note(l.Log, "the store takes no logs or results", err)
-	}
+	written, err := l.append(ctx, to, pieces)
 	if err != nil {
 		return err
 	}
-	// No later leader had been elected by now, so none has read the servers' copies yet.
-	return l.Confirm(ctx)
+	return l.await(ctx, written)
 }
 
-func (l *Leader) append(ctx context.Context, to lane, pieces []segment.Piece) (open *openSegment, size int64, err error) {
+// appended is how far a segment must be copied for some pieces to be stored.
+type appended struct {
+	writer *replica.Writer
+	size   int64
+}
+
+// append is the first half of write. From then on the pieces count against their user's share.
+func (l *Leader) append(ctx context.Context, to lane, pieces []segment.Piece) (appended, error) {
 	unlock, err := l.lanes.Lock(ctx, to)
 	if err != nil {
-		return nil, 0, err
+		return appended{}, err
 	}
 	defer unlock()
-	if open, err = l.currentSegment(to, pieces); err != nil {
-		return nil, 0, err
+	if err := l.checkBacklog(to.user, 0); err != nil {
+		l.refusedAt.Store(l.Term.Now())
+		return appended{}, err
+	}
+	open, err := l.currentSegment(ctx, to, pieces)
+	if err != nil {
+		return appended{}, l.noteWrite(ctx, err)
 	}
 	err = open.add(ctx, pieces, l.Term.Now(), false)
-	size = open.writer.Size()
-	if errors.Is(err, replica.ErrBroken) || size >= l.segmentBytes() || open.builder.Pieces() >= maxPieces {
+	if errors.Is(err, replica.ErrBroken) {
 		l.sealSoon(open)
 	}
-	return open, size, err
+	if err != nil {
+		return appended{}, l.noteWrite(ctx, err)
+	}
+	return appended{open.writer, open.writer.Size()}, nil
+}
+
+// await is the second half of write.
+func (l *Leader) await(ctx context.Context, written appended) error {
+	if err := l.noteWrite(ctx, written.writer.Await(ctx, written.size)); err != nil {
+		return err
+	}
+	// No later leader had been elected by now, so none has read the servers' copies yet.
+	return l.confirm(ctx)
+}
+
+// noteWrite returns the outcome that it is given.
+func (l *Leader) noteWrite(ctx context.Context, err error) error {
+	if ctx.Err() != nil || l.ctx.Err() != nil {
+		return err
+	}
+	l.unwritable.note(l.Log, "the store takes no logs or results", err)
+	if err != nil {
+		l.refusedAt.Store(l.Term.Now())
+	}
+	return err
 }
 
 func (o *openSegment) add(ctx context.Context, pieces []segment.Piece, now int64, urgent bool) error {
@@ -117,17 +145,24 @@ func (o *openSegment) add(ctx context.Context, pieces []segment.Piece, now int64
 }
 
 // currentSegment needs the lane's lock. It opens none for pieces that would not fit the disk.
-func (l *Leader) currentSegment(of lane, pieces []segment.Piece) (*openSegment, error) {
+func (l *Leader) currentSegment(ctx context.Context, of lane, pieces []segment.Piece) (*openSegment, error) {
 	l.mu.Lock()
 	open := l.current[of]
 	l.mu.Unlock()
-	if open != nil {
+	if open != nil && !l.isFull(open) {
 		return open, nil
+	}
+	if open != nil {
+		// One that cannot be copied stays, or each try at its lane would leave another.
+		if err := open.writer.Await(ctx, open.writer.Size()); err != nil && !errors.Is(err, replica.ErrBroken) {
+			return nil, err
+		}
+		l.sealSoon(open)
 	}
 	if err := l.Files.CheckRoom(int64(segment.BytesFor(pieces)), false); err != nil {
 		return nil, err
 	}
-	open, err := l.openSegment(of)
+	open, err := l.openSegment(of, false)
 	if err != nil {
 		return nil, err
 	}
@@ -144,19 +179,24 @@ func (l *Leader) currentSegment(of lane, pieces []segment.Piece) (*openSegment, 
 	return open, nil
 }
 
-func (l *Leader) openSegment(of lane) (*openSegment, error) {
-	result, err := l.commit(&statepb.Command{Kind: &statepb.Command_OpenSegment{OpenSegment: &statepb.OpenSegment{User: of.user, Class: of.class}}})
+func (l *Leader) isFull(open *openSegment) bool {
+	return open.writer.Size() >= l.segmentBytes() || open.builder.Pieces() >= maxPieces
+}
+
+func (l *Leader) openSegment(of lane, isRewrite bool) (*openSegment, error) {
+	command := &statepb.OpenSegment{User: of.user, Class: of.class, IsRewrite: isRewrite}
+	result, err := l.commit(&statepb.Command{Kind: &statepb.Command_OpenSegment{OpenSegment: command}})
 	if err != nil {
 		return nil, err
 	}
 	open := &openSegment{lane: of, name: replica.GrowingName{Epoch: l.Machine.View().Meta().Epoch, ID: result.Segment}, builder: segment.NewBuilder(), opened: time.Now(), written: time.Now()}
 	if open.writer, err = l.Growing.NewWriter(l.ctx, open.name, l.Voters); err != nil {
-		return nil, errors.Join(err, l.replace(of.user, nil, []uint64{open.name.ID}))
+		return nil, errors.Join(err, l.discard(of.user, open.name.ID))
 	}
 	return open, nil
 }
 
-// keepSealing seals the segments that are idle or old.
+// keepSealing seals the segments that are full, idle or old.
 func (l *Leader) keepSealing(ctx context.Context) {
 	for loop.Sleep(ctx, lookPause) {
 		l.mu.Lock()
@@ -167,8 +207,8 @@ func (l *Leader) keepSealing(ctx context.Context) {
 			if unlock == nil {
 				continue
 			}
-			// One that cannot be copied stays, or each try at its lane would leave another.
-			if (time.Since(open.written) > sealWhenIdle || time.Since(open.opened) > sealAtAge) && open.writer.IsSettled() {
+			due := l.isFull(open) || time.Since(open.written) > sealWhenIdle || time.Since(open.opened) > sealAtAge
+			if due && open.writer.IsSettled() {
 				l.sealSoon(open)
 			}
 			unlock()
@@ -187,9 +227,13 @@ func (l *Leader) sealSoon(open *openSegment) {
 	l.work.Go(func() {
 		defer open.writer.Close()
 		err := l.seal(l.ctx, open, nil)
+		user := open.lane.user
+		if err == nil && open.lane.class == statepb.Segment_LOGS {
+			// Logs that were open could not make way, and no more may come. If this fails, the user's next write tries again.
+			_ = l.MakeRoom(user, 0)
+		}
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		user := open.lane.user
 		delete(l.readable[user], open.name.ID)
 		if len(l.readable[user]) == 0 {
 			delete(l.readable, user)

@@ -490,7 +490,9 @@ type Meta struct {
 	LastFile    uint64 `protobuf:"varint,16,opt,name=last_file,json=lastFile,proto3" json:"last_file,omitempty"`
 	LastSegment uint64 `protobuf:"varint,200,opt,name=last_segment,json=lastSegment,proto3" json:"last_segment,omitempty"`
 	// Counts the changes to the store's segments and places.
-	StoreChanges  uint64 `protobuf:"varint,201,opt,name=store_changes,json=storeChanges,proto3" json:"store_changes,omitempty"`
+	StoreChanges uint64 `protobuf:"varint,201,opt,name=store_changes,json=storeChanges,proto3" json:"store_changes,omitempty"`
+	// The places that this epoch has moved files to, and that may still have some.
+	StorePlaces   []string `protobuf:"bytes,221,rep,name=store_places,json=storePlaces,proto3" json:"store_places,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -649,6 +651,13 @@ func (x *Meta) GetStoreChanges() uint64 {
 		return x.StoreChanges
 	}
 	return 0
+}
+
+func (x *Meta) GetStorePlaces() []string {
+	if x != nil {
+		return x.StorePlaces
+	}
+	return nil
 }
 
 // Settings is the part of the leader's configuration that decisions depend on.
@@ -3540,7 +3549,7 @@ const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"\x05tally\x18\xca\x01 \x01(\v2\x1a.jobtracker.state.v1.TallyH\x00R\x05tally\x129\n" +
 	"\asegment\x18\xcb\x01 \x01(\v2\x1c.jobtracker.state.v1.SegmentH\x00R\asegment\x12-\n" +
 	"\x03row\x18\xcc\x01 \x01(\v2\x18.jobtracker.state.v1.RowH\x00R\x03rowB\x06\n" +
-	"\x04kind\"\xfe\a\n" +
+	"\x04kind\"\xa2\b\n" +
 	"\x04Meta\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x04R\x05index\x12'\n" +
 	"\x0fcluster_version\x18\x02 \x01(\rR\x0eclusterVersion\x12\x14\n" +
@@ -3562,7 +3571,8 @@ const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"\bsettings\x18\x0f \x01(\v2\x1d.jobtracker.state.v1.SettingsR\bsettings\x12\x1b\n" +
 	"\tlast_file\x18\x10 \x01(\x04R\blastFile\x12\"\n" +
 	"\flast_segment\x18\xc8\x01 \x01(\x04R\vlastSegment\x12$\n" +
-	"\rstore_changes\x18\xc9\x01 \x01(\x04R\fstoreChanges\x1aE\n" +
+	"\rstore_changes\x18\xc9\x01 \x01(\x04R\fstoreChanges\x12\"\n" +
+	"\fstore_places\x18\xdd\x01 \x03(\tR\vstorePlaces\x1aE\n" +
 	"\x17SubmissionsByQueueEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\x1aG\n" +

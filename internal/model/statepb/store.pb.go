@@ -82,6 +82,8 @@ type Segment struct {
 	// The epoch in which it was opened.
 	Epoch   uint64           `protobuf:"varint,4,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	Rewound *Segment_Rewound `protobuf:"bytes,5,opt,name=rewound,proto3" json:"rewound,omitempty"`
+	// While it is open: it is to take the place of others, which have all that it has.
+	IsRewrite bool `protobuf:"varint,221,opt,name=is_rewrite,json=isRewrite,proto3" json:"is_rewrite,omitempty"`
 	// These three name its bytes, as they do a File's.
 	Sha256     string `protobuf:"bytes,6,opt,name=sha256,proto3" json:"sha256,omitempty"`
 	Generation uint64 `protobuf:"varint,7,opt,name=generation,proto3" json:"generation,omitempty"`
@@ -166,6 +168,13 @@ func (x *Segment) GetRewound() *Segment_Rewound {
 	return nil
 }
 
+func (x *Segment) GetIsRewrite() bool {
+	if x != nil {
+		return x.IsRewrite
+	}
+	return false
+}
+
 func (x *Segment) GetSha256() string {
 	if x != nil {
 		return x.Sha256
@@ -233,6 +242,7 @@ type OpenSegment struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	User          string                 `protobuf:"bytes,1,opt,name=user,proto3" json:"user,omitempty"`
 	Class         Segment_Class          `protobuf:"varint,2,opt,name=class,proto3,enum=jobtracker.state.v1.Segment_Class" json:"class,omitempty"`
+	IsRewrite     bool                   `protobuf:"varint,221,opt,name=is_rewrite,json=isRewrite,proto3" json:"is_rewrite,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -281,12 +291,21 @@ func (x *OpenSegment) GetClass() Segment_Class {
 	return Segment_LOGS
 }
 
+func (x *OpenSegment) GetIsRewrite() bool {
+	if x != nil {
+		return x.IsRewrite
+	}
+	return false
+}
+
 // ReplaceSegments seals one of a user's open segments, drops others, or does both at once.
 type ReplaceSegments struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	User          string                 `protobuf:"bytes,1,opt,name=user,proto3" json:"user,omitempty"`
-	Sealed        *Segment               `protobuf:"bytes,2,opt,name=sealed,proto3" json:"sealed,omitempty"`
-	Dropped       []uint64               `protobuf:"varint,3,rep,packed,name=dropped,proto3" json:"dropped,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// One more to drop, but only if it is still open.
+	Discarded     uint64   `protobuf:"varint,221,opt,name=discarded,proto3" json:"discarded,omitempty"`
+	User          string   `protobuf:"bytes,1,opt,name=user,proto3" json:"user,omitempty"`
+	Sealed        *Segment `protobuf:"bytes,2,opt,name=sealed,proto3" json:"sealed,omitempty"`
+	Dropped       []uint64 `protobuf:"varint,3,rep,packed,name=dropped,proto3" json:"dropped,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -321,6 +340,13 @@ func (*ReplaceSegments) Descriptor() ([]byte, []int) {
 	return file_jobtracker_state_v1_store_proto_rawDescGZIP(), []int{2}
 }
 
+func (x *ReplaceSegments) GetDiscarded() uint64 {
+	if x != nil {
+		return x.Discarded
+	}
+	return 0
+}
+
 func (x *ReplaceSegments) GetUser() string {
 	if x != nil {
 		return x.User
@@ -344,9 +370,11 @@ func (x *ReplaceSegments) GetDropped() []uint64 {
 
 // MoveFiles says that staged files and segments lie in another place.
 type MoveFiles struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Place         string                 `protobuf:"bytes,1,opt,name=place,proto3" json:"place,omitempty"`
-	Files         []*MoveFiles_Moved     `protobuf:"bytes,2,rep,name=files,proto3" json:"files,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Place string                 `protobuf:"bytes,1,opt,name=place,proto3" json:"place,omitempty"`
+	Files []*MoveFiles_Moved     `protobuf:"bytes,2,rep,name=files,proto3" json:"files,omitempty"`
+	// A place that has no files any more.
+	Emptied       string `protobuf:"bytes,221,opt,name=emptied,proto3" json:"emptied,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -393,6 +421,13 @@ func (x *MoveFiles) GetFiles() []*MoveFiles_Moved {
 		return x.Files
 	}
 	return nil
+}
+
+func (x *MoveFiles) GetEmptied() string {
+	if x != nil {
+		return x.Emptied
+	}
+	return ""
 }
 
 // RowsStored says that the store has some rows, so that the state need not.
@@ -651,13 +686,15 @@ var File_jobtracker_state_v1_store_proto protoreflect.FileDescriptor
 
 const file_jobtracker_state_v1_store_proto_rawDesc = "" +
 	"\n" +
-	"\x1fjobtracker/state/v1/store.proto\x12\x13jobtracker.state.v1\x1a\x17jobtracker/v1/job.proto\"\x96\x04\n" +
+	"\x1fjobtracker/state/v1/store.proto\x12\x13jobtracker.state.v1\x1a\x17jobtracker/v1/job.proto\"\xb6\x04\n" +
 	"\aSegment\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
 	"\x04user\x18\x02 \x01(\tR\x04user\x128\n" +
 	"\x05class\x18\x03 \x01(\x0e2\".jobtracker.state.v1.Segment.ClassR\x05class\x12\x14\n" +
 	"\x05epoch\x18\x04 \x01(\x04R\x05epoch\x12>\n" +
-	"\arewound\x18\x05 \x01(\v2$.jobtracker.state.v1.Segment.RewoundR\arewound\x12\x16\n" +
+	"\arewound\x18\x05 \x01(\v2$.jobtracker.state.v1.Segment.RewoundR\arewound\x12\x1e\n" +
+	"\n" +
+	"is_rewrite\x18\xdd\x01 \x01(\bR\tisRewrite\x12\x16\n" +
 	"\x06sha256\x18\x06 \x01(\tR\x06sha256\x12\x1e\n" +
 	"\n" +
 	"generation\x18\a \x01(\x04R\n" +
@@ -678,17 +715,21 @@ const file_jobtracker_state_v1_store_proto_rawDesc = "" +
 	"\x05Class\x12\b\n" +
 	"\x04LOGS\x10\x00\x12\v\n" +
 	"\aRESULTS\x10\x01\x12\t\n" +
-	"\x05INPUT\x10\x02\"[\n" +
+	"\x05INPUT\x10\x02\"{\n" +
 	"\vOpenSegment\x12\x12\n" +
 	"\x04user\x18\x01 \x01(\tR\x04user\x128\n" +
-	"\x05class\x18\x02 \x01(\x0e2\".jobtracker.state.v1.Segment.ClassR\x05class\"u\n" +
-	"\x0fReplaceSegments\x12\x12\n" +
+	"\x05class\x18\x02 \x01(\x0e2\".jobtracker.state.v1.Segment.ClassR\x05class\x12\x1e\n" +
+	"\n" +
+	"is_rewrite\x18\xdd\x01 \x01(\bR\tisRewrite\"\x94\x01\n" +
+	"\x0fReplaceSegments\x12\x1d\n" +
+	"\tdiscarded\x18\xdd\x01 \x01(\x04R\tdiscarded\x12\x12\n" +
 	"\x04user\x18\x01 \x01(\tR\x04user\x124\n" +
 	"\x06sealed\x18\x02 \x01(\v2\x1c.jobtracker.state.v1.SegmentR\x06sealed\x12\x18\n" +
-	"\adropped\x18\x03 \x03(\x04R\adropped\"\xcc\x01\n" +
+	"\adropped\x18\x03 \x03(\x04R\adropped\"\xe7\x01\n" +
 	"\tMoveFiles\x12\x14\n" +
 	"\x05place\x18\x01 \x01(\tR\x05place\x12:\n" +
-	"\x05files\x18\x02 \x03(\v2$.jobtracker.state.v1.MoveFiles.MovedR\x05files\x1am\n" +
+	"\x05files\x18\x02 \x03(\v2$.jobtracker.state.v1.MoveFiles.MovedR\x05files\x12\x19\n" +
+	"\aemptied\x18\xdd\x01 \x01(\tR\aemptied\x1am\n" +
 	"\x05Moved\x12\x16\n" +
 	"\x06sha256\x18\x01 \x01(\tR\x06sha256\x12\x1e\n" +
 	"\n" +

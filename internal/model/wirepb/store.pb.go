@@ -136,8 +136,9 @@ type Piece struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	AttemptId string                 `protobuf:"bytes,1,opt,name=attempt_id,json=attemptId,proto3" json:"attempt_id,omitempty"`
 	Stream    Stream                 `protobuf:"varint,2,opt,name=stream,proto3,enum=jobtracker.wire.v1.Stream" json:"stream,omitempty"`
-	Offset    int64                  `protobuf:"varint,3,opt,name=offset,proto3" json:"offset,omitempty"`
-	Data      []byte                 `protobuf:"bytes,4,opt,name=data,proto3" json:"data,omitempty"`
+	// For a listing: how many files it has. Of two listings, the one with more counts.
+	Offset int64  `protobuf:"varint,3,opt,name=offset,proto3" json:"offset,omitempty"`
+	Data   []byte `protobuf:"bytes,4,opt,name=data,proto3" json:"data,omitempty"`
 	// For content: how much more must follow for this to be of any use.
 	BytesAhead int64 `protobuf:"varint,5,opt,name=bytes_ahead,json=bytesAhead,proto3" json:"bytes_ahead,omitempty"`
 	// For content: it is of files that nobody declared.

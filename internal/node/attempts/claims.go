@@ -80,10 +80,11 @@ func (t *Table) attemptClaims(ctx context.Context, s *space.Survey) (claims []sp
 		}
 		user, spec := a.record.User, a.order.Job.GetSpec()
 		hasEnded, stoppable := a.phase == ended, a.stopGrace == nil && a.mayHaveProcesses()
+		hasResults := hasEnded && a.mayOweOthers()
 		t.mu.Unlock()
 		if hasEnded {
 			// Its folders would wait for the leader to take its report. Its logs soon count among its user's.
-			claims = append(claims, space.Claim{User: user, Taken: s.Folders(dirs...), Cheap: true, GiveUp: func() { t.Preparer.Cleaner.Remove(dirs...) }},
+			claims = append(claims, space.Claim{User: user, Taken: s.Folders(dirs...), Cheap: !hasResults, GiveUp: func() { t.Preparer.Cleaner.Remove(dirs...) }},
 				space.Claim{User: user, Taken: s.Folders(t.folders.Logs(a.id))})
 			continue
 		}

@@ -271,7 +271,7 @@ func (t *Table) mayWaitFor(a *attempt) time.Duration {
 func (t *Table) retire(a *attempt) {
 	delete(t.attempts, a.id)
 	left := record{User: a.record.User, LogBytes: a.record.LogBytes, Logs: a.record.Logs, OwesLogs: a.record.OwesLogs, LogsStored: a.record.LogsStored}
-	if a.end.Results.GetOthers() > 0 {
+	if a.mayOweOthers() {
 		left.Results = a.record.Results
 	}
 	if a.record.YARN {

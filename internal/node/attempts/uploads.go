@@ -138,6 +138,15 @@ func (t *Table) stopStoring(a *attempt) {
 	})
 }
 
+// mayOweOthers is for an attempt that has ended. One that is written off may be a winner whose success was committed
+// just before a restart, so the store decides.
+func (a *attempt) mayOweOthers() bool {
+	if a.writtenOff && a.found != nil {
+		return a.found.CountOthers() > 0
+	}
+	return a.end.Results.GetOthers() > 0
+}
+
 // sendOthers is for a retired attempt. Its files are found again if an earlier incarnation found them.
 func (t *Table) sendOthers(id string, r record, found *results.Found) {
 	if r.Results == nil {

@@ -16,12 +16,10 @@ import (
 	"example.com/jobtracker/internal/model/wirepb"
 )
 
-// Content begins at a random position, so that what a restarted node manager sends never mixes with what
-// the last one did, should a file have changed between. JSON's readers hold such a position exactly.
-const (
-	positionBits = 53
-	contentBits  = 42
-)
+// An attempt's outputs and its other files each have a range of positions, both below 2^53, which JSON's readers hold exactly.
+// Content begins at random in the first half of its range, so that what a restarted node manager sends does not mix with
+// what the last one did, should a file have changed between.
+const positionsPerKind = 1 << 52
 
 // files sends some results: their content, one file after another, and then their listing.
 type files struct {
@@ -75,7 +73,10 @@ func (u *Uploader) AbandonOthers(id, reason string) {
 
 func (f *files) begin() {
 	f.waiting, f.listing = f.find()
-	f.first = rand.Int64N(1<<(positionBits-contentBits)-1) << contentBits
+	f.first = rand.Int64N(positionsPerKind / 2)
+	if !f.declared {
+		f.first += positionsPerKind
+	}
 	f.position, f.end = f.first, f.first
 	for _, file := range f.waiting {
 		f.end += file.SizeBytes
@@ -106,7 +107,7 @@ func (f *files) next(limit int) []*wirepb.Piece {
 			stream = wirepb.Stream_OUTPUTS
 		}
 		encoded, _ := proto.Marshal(f.listing) // Package results leaves only valid text.
-		f.sent, f.listed = append(f.sent, &wirepb.Piece{AttemptId: f.id, Stream: stream, Data: encoded, Undeclared: !f.declared}), true
+		f.sent, f.listed = append(f.sent, &wirepb.Piece{AttemptId: f.id, Stream: stream, Offset: int64(len(f.listing.Files)), Data: encoded, Undeclared: !f.declared}), true
 	}
 	return f.sent
 }
@@ -196,6 +197,8 @@ func (f *files) answered(refusal *wirepb.UploadResponse_Refusal) (finished bool)
 	switch {
 	case refusal != nil && (f.declared || refusal.Unwanted):
 		f.failure = errors.New(refusal.Reason)
+	case refusal != nil && sent[refusal.Piece].Stream == wirepb.Stream_OTHERS && len(f.listing.Files) == 0:
+		f.failure = errors.New(refusal.Reason) // There is no less to say.
 	case refusal != nil:
 		// If it is the listing that does not fit, one with no files does.
 		cut := int64(-1)
@@ -213,7 +216,12 @@ func (f *files) answered(refusal *wirepb.UploadResponse_Refusal) (finished bool)
 	return false
 }
 
-func (f *files) delayed(err error) { f.report("waiting for the store: " + err.Error()) }
+func (f *files) delayed(err error) {
+	if f.abandoned.Load() != nil {
+		f.close() // An open file would keep its blocks from a disk that needs them.
+	}
+	f.report("waiting for the store: " + err.Error())
+}
 
 func (f *files) report(trouble string) {
 	switch stored, all := f.position-f.first, f.end-f.first; {

@@ -15,6 +15,8 @@ import (
 const (
 	refillSeconds     = 1024
 	minBytesPerSecond = 16 << 10
+	// readPatience is how long a log that cannot be read is tried again, since the node may only be out of file descriptors.
+	readPatience = time.Minute
 )
 
 // Cursor says how far one stream has been stored. It is kept as JSON.
@@ -39,6 +41,8 @@ type logs struct {
 	allowance         [2]int64
 	refilled          time.Time
 	first             int
+	// unreadableSince is zero unless a stream's last read failed.
+	unreadableSince [2]time.Time
 	// exhausted says that the attempt had ended, and all that its node has of it has been taken.
 	exhausted bool
 }
@@ -111,10 +115,15 @@ func (s *logStream) takeWithin(allowance *int64, sample int64) {
 	*allowance = max(*allowance-(before-s.room), 0)
 }
 
-// take moves an offset towards an end, while there is room. What the node does not have, or cannot read, is passed over.
+// take moves an offset towards an end, while there is room. What the node does not have, or cannot read for long, is passed over.
 func (s *logStream) take(offset *int64, end int64) {
 	for *offset < end && s.room > 0 {
 		chunk, err := tasklog.Read(s.dir, s.stream, *offset, int(min(s.room, end-*offset, wirepb.MaxPieceBytes)))
+		if err == nil {
+			s.unreadableSince[s.stream] = time.Time{}
+		} else if s.mayBecomeReadable() {
+			return
+		}
 		if err != nil || len(chunk.Data) == 0 || chunk.Offset >= end {
 			*offset = end
 			return
@@ -122,6 +131,14 @@ func (s *logStream) take(offset *int64, end int64) {
 		s.pieces = append(s.pieces, &wirepb.Piece{AttemptId: s.id, Stream: wirepb.Stream(s.stream), Offset: chunk.Offset, Data: chunk.Data})
 		*offset, s.room = chunk.Offset+int64(len(chunk.Data)), s.room-int64(len(chunk.Data))
 	}
+}
+
+func (s *logStream) mayBecomeReadable() bool {
+	since := &s.unreadableSince[s.stream]
+	if since.IsZero() {
+		*since = time.Now()
+	}
+	return time.Since(*since) < readPatience
 }
 
 func (l *logs) answered(refusal *wirepb.UploadResponse_Refusal) (finished bool) {

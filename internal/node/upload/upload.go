@@ -48,6 +48,7 @@ type source interface {
 	answered(refusal *wirepb.UploadResponse_Refusal) (finished bool)
 	// delayed says why those have yet to be stored.
 	delayed(err error)
+	// close may be called again.
 	close()
 }
 
@@ -222,7 +223,7 @@ func (u *Uploader) serve(key laneKey, queue []*entry) (unserved, unfinished []*e
 		ends = append(ends, len(upload.Pieces))
 	}
 	served := queue[:len(ends)]
-	refusals, answered := u.deliver(key, upload, served)
+	refusals, answered := u.deliver(key, upload, queue, len(served))
 	if !answered {
 		return queue, nil, false
 	}
@@ -252,10 +253,10 @@ func (u *Uploader) finish(e *entry) {
 	}
 }
 
-// deliver repeats an upload until it is answered, nobody wants it any more, or the Uploader closes.
-func (u *Uploader) deliver(key laneKey, upload *wirepb.Upload, senders []*entry) (_ []*wirepb.UploadResponse_Refusal, answered bool) {
+// deliver repeats an upload from the first few of a queue until it is answered, none of those wants it any more, or the Uploader closes.
+func (u *Uploader) deliver(key laneKey, upload *wirepb.Upload, queue []*entry, served int) (_ []*wirepb.UploadResponse_Refusal, answered bool) {
 	wanted := func(e *entry) bool { return !u.isCancelled(e) }
-	for pause := 20 * time.Millisecond; len(upload.Pieces) > 0 && slices.ContainsFunc(senders, wanted); pause = min(2*pause, maxRetryPause) {
+	for pause := 20 * time.Millisecond; len(upload.Pieces) > 0 && slices.ContainsFunc(queue[:served], wanted); pause = min(2*pause, maxRetryPause) {
 		ctx, cancel := context.WithTimeout(u.ctx, sendTimeout)
 		response, err := u.send(ctx, key.user, key.kind == logsKind, upload)
 		cancel()
@@ -269,15 +270,16 @@ func (u *Uploader) deliver(key laneKey, upload *wirepb.Upload, senders []*entry)
 		if !loop.Sleep(u.ctx, pause) {
 			return nil, false
 		}
-		for _, e := range senders {
-			e.delayed(err)
-		}
-		// What has come meanwhile waits for the same reason.
+		// What is further back, or has come meanwhile, waits for the same reason.
 		u.mu.Lock()
-		behind := slices.Clone(u.lanes[key].queue)
+		waiting := slices.Concat(queue, u.lanes[key].queue)
 		u.mu.Unlock()
-		for _, e := range behind {
-			e.delayed(err)
+		for _, e := range waiting {
+			if u.isCancelled(e) {
+				e.close()
+			} else {
+				e.delayed(err)
+			}
 		}
 	}
 	return nil, true

@@ -132,9 +132,13 @@ func (p *Places) List(ctx context.Context, place string) ([]storage.Info, error)
 	return found, err
 }
 
-// Remove deletes something that List has given.
-func (p *Places) Remove(ctx context.Context, found storage.Info) error {
-	if err := p.client.Remove(ctx, found.Path); !errors.Is(err, fs.ErrNotExist) {
+// Remove deletes a file, if it is there.
+func (p *Places) Remove(ctx context.Context, place, name string) error {
+	path, err := pathOf(place, name)
+	if err != nil {
+		return err
+	}
+	if err := p.client.Remove(ctx, path); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	return nil

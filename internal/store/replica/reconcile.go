@@ -90,6 +90,13 @@ func (s *Files) FetchAll(ctx context.Context, files []File, peers []string, prog
 	return nil
 }
 
+// Suspect has the next Scrub or Open read this server's copy of a file, however lately that was found sound.
+func (s *Files) Suspect(f File) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.verified, f.Name())
+}
+
 // Scrub reads each copy that has changed, or has not been read for long. Those that are damaged are lacking from then on.
 func (s *Files) Scrub(ctx context.Context) {
 	var owed time.Duration

@@ -42,6 +42,6 @@ func TestAUserWhoFillsTheDiskThroughTmpLosesThoseFiles(t *testing.T) {
 		if got := c.firstAttempt(job.Id); job.State != api.Job_FAILED || got.Outcome == api.Attempt_NODE_FAULT {
 			t.Errorf("%q ended with %v", fill, got)
 		}
-		c.wantRun("analyst", "ls -d /tmp/large /tmp/parts /tmp/results 2>/dev/null; head -c 5000000 /dev/zero >file", "/tmp/results")
+		c.wantRun("analyst", "ls -d /tmp/large /tmp/parts /tmp/results 2>/dev/null; head -c 5000000 /dev/zero >file && rm file", "/tmp/results")
 	}
 }

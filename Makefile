@@ -30,6 +30,7 @@ race:
 fuzz:
 	go test ./fsm -run '^$$' -fuzz FuzzCommand -fuzztime 1m
 	go test ./fsm -run '^$$' -fuzz FuzzSnapshot -fuzztime 1m
+	go test ./internal/store/segment -run '^$$' -fuzz FuzzScan -fuzztime 1m
 	go test ./internal/hadoop/yarn/ipc -run '^$$' -fuzz FuzzConnection -fuzztime 1m -fuzzminimizetime 100x
 	go test ./internal/hadoop/yarn/hadoopio -run '^$$' -fuzz FuzzFormats -fuzztime 1m -fuzzminimizetime 100x
 	go test ./internal/hadoop/yarn/container -run '^$$' -fuzz FuzzScript -fuzztime 1m -fuzzminimizetime 100x

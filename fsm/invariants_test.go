@@ -73,6 +73,9 @@ func violation(v *fsm.View) error {
 				return fmt.Errorf("%s runs %d tasks, past its limit", id, s.Running)
 			}
 		}
+		if err := checkResults(v, job); err != nil {
+			return err
+		}
 		if status.State != api.Job_SUCCEEDED {
 			for _, file := range job.Profile.Spec.Files {
 				references[[2]string{file.Sha256, job.Profile.User}]++

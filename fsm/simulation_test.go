@@ -103,6 +103,9 @@ func (s *simulation) report(successPercent int) proto.Message {
 		return &statepb.Tick{}
 	}
 	end := &statepb.AttemptEnd{Outcome: api.Attempt_SUCCEEDED, NextStageTasks: s.rand.Int64N(5), Counters: []*api.Counter{{Group: "g", Name: "wins", Value: 1}}, Result: []byte("r")}
+	if s.View().Version() > 1 {
+		end.Results = &statepb.ResultsFound{Outputs: s.rand.Int64N(2), Others: s.rand.Int64N(3)}
+	}
 	if !s.chance(successPercent) {
 		end.Outcome = pick(s, api.Attempt_EXIT_CODE, api.Attempt_EXIT_CODE, api.Attempt_KILLED, api.Attempt_NODE_FAULT, api.Attempt_OUT_OF_MEMORY)
 	}
@@ -155,6 +158,9 @@ func (s *simulation) pass() proto.Message {
 
 func (s *simulation) nextCommand() proto.Message {
 	node := pick(s, simulatedNodes...)
+	if s.View().Version() > 1 && s.chance(10) {
+		return s.storeCommand()
+	}
 	if s.chance(20) {
 		return s.masterCall()
 	}

@@ -20,10 +20,11 @@ const (
 	// smallListingBytes is always admitted, so that a node can say what it could not store.
 	smallListingBytes = 4 << 10
 	// maxOffset leaves room for the sums of offsets and sizes.
-	maxOffset = 1 << 62
+	maxOffset         = 1 << 62
+	uploadMemoryBytes = 128 << 20
 )
 
-var uploadMemory = share.Pool{Name: "uploads on their way to the store", Limit: share.Amount{Items: share.Unlimited, Bytes: 128 << 20}, Remedy: "they take turns"}
+var uploadMemory = share.Pool{Name: "uploads on their way to the store", Limit: share.Amount{Items: share.Unlimited, Bytes: uploadMemoryBytes}, Remedy: "they take turns"}
 
 // Stage puts a file that a user has leased on a majority of servers, unless another user's copy lies in a place already.
 func (l *Leader) Stage(ctx context.Context, user string, o Object, content io.Reader) error {

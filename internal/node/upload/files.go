@@ -1,11 +1,13 @@
 package upload
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
 	"slices"
+	"strconv"
 	"sync/atomic"
 
 	"google.golang.org/protobuf/proto"
@@ -20,6 +22,9 @@ import (
 // Content begins at random in the first half of its range, so that what a restarted node manager sends does not mix with
 // what the last one did, should a file have changed between.
 const positionsPerKind = 1 << 52
+
+// maxNamedBytes leaves room for the store's reason in an attempt's diagnostics.
+const maxNamedBytes = 256
 
 // files sends some results: their content, one file after another, and then their listing.
 type files struct {
@@ -195,8 +200,10 @@ func (f *files) answered(refusal *wirepb.UploadResponse_Refusal) (finished bool)
 	sent := f.sent
 	f.sent = nil
 	switch {
-	case refusal != nil && (f.declared || refusal.Unwanted):
+	case refusal != nil && refusal.Unwanted:
 		f.failure = errors.New(refusal.Reason)
+	case refusal != nil && f.declared:
+		f.failure = fmt.Errorf("the store has no room for %s: %s", f.describe(), refusal.Reason)
 	case refusal != nil && sent[refusal.Piece].Stream == wirepb.Stream_OTHERS && len(f.listing.Files) == 0:
 		f.failure = errors.New(refusal.Reason) // There is no less to say.
 	case refusal != nil:
@@ -214,6 +221,20 @@ func (f *files) answered(refusal *wirepb.UploadResponse_Refusal) (finished bool)
 	}
 	f.report("")
 	return false
+}
+
+// describe names the largest file, which is the one to do something about.
+func (f *files) describe() string {
+	all := slices.Clone(f.listing.Files)
+	for _, file := range f.waiting {
+		all = append(all, file.ResultFile)
+	}
+	largest := slices.MaxFunc(all, func(a, b *api.ResultFile) int { return cmp.Compare(a.SizeBytes, b.SizeBytes) })
+	name := strconv.Quote(units.Cut(largest.Path, maxNamedBytes))
+	if len(all) == 1 {
+		return name
+	}
+	return fmt.Sprintf("%s and %d more", name, len(all)-1)
 }
 
 func (f *files) delayed(err error) {

@@ -41,8 +41,9 @@ func check(t *testing.T, err error) {
 
 type server struct {
 	*Files
-	fault atomic.Pointer[func() error]
-	gets  atomic.Int64
+	growing *Growing
+	fault   atomic.Pointer[func() error]
+	gets    atomic.Int64
 }
 
 func (s *server) breakDisk(fault func() error) { s.fault.Store(&fault) }
@@ -57,7 +58,10 @@ func start(t *testing.T, count int) (servers []*server, addresses []string) {
 			}
 			return nil
 		}}))
-		handler := s.Handler()
+		s.growing = must(NewGrowing(s.Files, t.TempDir()))
+		handler := http.NewServeMux()
+		handler.Handle(PathPrefix, s.Handler())
+		handler.Handle(GrowingPrefix, s.growing.Handler())
 		var serving sync.RWMutex
 		web := port.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			serving.RLock()

@@ -77,7 +77,15 @@ var limitSources = map[string]string{
 	"A master's diagnostics":  "rpc.maxDiagnosticsBytes",
 	"One staged file":         "fsm.MaxFileBytes",
 	"Files of a job":          "plan.maxFiles bundle.maxFolderEntries",
-	"All staged files":        "fsm.MaxFiles fsm.MaxStagedBytes",
+	"Its size":                "server.DefaultStoreBytes",
+	"Staged files and":        "fsm.MaxFiles",
+	"A segment":               "_ store.minSegmentBytes store.maxSegmentBytes store.maxPieces store.sealAtAge store.sealWhenIdle",
+	"A log that a running":    "_ upload.minBytesPerSecond",
+	"What a node sends":       "wirepb.UploadBytes upload.maxSources wirepb.MaxListingBytes",
+	"What a leader holds":     "store.uploadMemoryBytes",
+	"A wait for files":        "store.returnWait store.uploadSilence",
+	"Bytes of a deleted":      "store.eraseAfter",
+	"A file under":            "store.sweepInterval",
 	"An upload that":          "fsm.leaseLife",
 	"Outputs of an attempt":   "results.maxFiles results.maxNameBytes results.maxLookedAt",
 	"Patterns for outputs":    "pattern.maxPatterns pattern.maxBytes pattern.maxStars pattern.maxChoices",
@@ -139,8 +147,8 @@ var limitSources = map[string]string{
 }
 
 var (
-	figure = regexp.MustCompile(`(?:^| )(?:(2\^)?(\d[\d,]*)(?: (KiB|MiB|GiB|PiB|s|minute|hour|day|year)s?\b)?|(?:a|One) (minute|hour|day))`)
-	scales = map[string]int64{"": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30, "PiB": 1 << 50,
+	figure = regexp.MustCompile(`(?:^| )(?:(2\^)?(\d[\d,]*)(?: (KiB|MiB|GiB|TiB|PiB|s|minute|hour|day|year)s?\b)?|(?:a|One) (minute|hour|day))`)
+	scales = map[string]int64{"": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30, "TiB": 1 << 40, "PiB": 1 << 50,
 		"millisecond": int64(time.Millisecond), "s": int64(time.Second), "second": int64(time.Second), "minute": int64(time.Minute),
 		"hour": int64(time.Hour), "day": int64(24 * time.Hour), "year": int64(365 * 24 * time.Hour)}
 )

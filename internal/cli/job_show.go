@@ -194,6 +194,8 @@ func profileTable(job *api.Job, tasks []*api.Task) *terminal.Table {
 	row("Constraints", describe.Constraints(spec.GetConstraints()))
 	row("Files", strings.Join(namesOf(spec.GetFiles()), ", "))
 	row("Outputs", describe.Outputs(spec))
+	row("Stdout", spec.GetStdoutPath())
+	row("Stderr", spec.GetStderrPath())
 	// The values may be secrets, and this is what people paste when they ask for help.
 	row("Environment", strings.Join(slices.Sorted(maps.Keys(spec.GetEnv())), ", "))
 	row("After", describeDependencies(spec.GetAfter()))

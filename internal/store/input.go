@@ -18,8 +18,10 @@ import (
 // The writer keeps only a window ahead of the task. What the task has read goes once there is more than the store will replay.
 const (
 	inputWait = 5 * time.Second
-	// The window is half a full segment, and input is kept whole while it is no more than replayedSegments.
-	replayedSegments = 16
+	// maxInputAheadBytes is the window, or half a full segment if that is less.
+	maxInputAheadBytes = 32 << 20
+	// Input is kept whole while it is no more than maxReplayedBytes, and leaves half of its user's share.
+	maxReplayedBytes = 1 << 30
 )
 
 // ErrInputGone means that some of a job's input is not in the store.
@@ -63,7 +65,7 @@ func (l *Leader) readOfInput(job *statepb.Job) int64 {
 // WriteInput stores the bytes of a job's input at an offset, and with end that none follow. Repeating that does no harm.
 // If the task is too far behind for a few seconds, it stores nothing and reports false.
 func (l *Leader) WriteInput(ctx context.Context, job *statepb.Job, offset int64, data []byte, end bool) (taken bool, err error) {
-	user, window := job.Profile.User, l.segmentBytes()/2
+	user, window := job.Profile.User, min(l.segmentBytes()/2, maxInputAheadBytes)
 	dataKey, endKey := inputKeys(job)
 	reader := l.Read(l.Machine.View(), job)
 	stored, err := reader.End(ctx, dataKey, wirepb.Stream_INPUT)
@@ -84,7 +86,7 @@ func (l *Leader) WriteInput(ctx context.Context, job *statepb.Job, offset int64,
 	}
 
 	size, holding := int64(len(data)), l.Holding(user)
-	if offset > replayedSegments*l.segmentBytes() || holding.firm()+size > holding.Share/2 {
+	if offset > maxReplayedBytes || holding.firm()+size > holding.Share/2 {
 		if err := l.dropReadInput(job); err != nil {
 			return false, err
 		}

@@ -16,19 +16,20 @@ import (
 // Each term begins by taking every pipe for open, and counts silence in steps that it saw go by, so no outage closes one.
 const (
 	pipeStep = time.Second
-	// pipeSilence, in steps, is four missed renewals.
-	pipeSilence = 8
+	// pipeSilence is four missed renewals.
+	pipeSilence = 8 * time.Second
 )
 
 type pipes struct {
-	mu    sync.Mutex
-	steps int
+	mu sync.Mutex
+	// uptime is the sum of the steps.
+	uptime time.Duration
 	// byJob has those whose clients have spoken within pipeSilence.
 	byJob map[uint64]*pipe
 }
 
 type pipe struct {
-	heardAt int
+	heardAt time.Duration
 	closed  bool
 	// progress is replaced, never changed.
 	progress *api.ReadProgress
@@ -45,7 +46,7 @@ func (t *Term) RenewPipe(job *statepb.Job, request *api.RenewPipeRequest) {
 		t.pipes.byJob[seq] = &pipe{}
 	}
 	p := t.pipes.byJob[seq]
-	p.heardAt, p.closed = t.pipes.steps, p.closed || request.Close
+	p.heardAt, p.closed = t.pipes.uptime, p.closed || request.Close
 	if request.Progress != nil {
 		p.progress = request.Progress
 	}
@@ -70,15 +71,15 @@ func (t *Term) Pipe(job *statepb.Job) (open bool, progress *api.ReadProgress) {
 	}
 	// A job starts before its client has heard its ID.
 	age := t.Config.Now().Sub(time.UnixMicro(job.Profile.SubmitMicros))
-	return t.pipes.steps <= pipeSilence || age.Abs() < pipeSilence*pipeStep, nil
+	return t.pipes.uptime <= pipeSilence || age.Abs() < pipeSilence, nil
 }
 
 func (t *Term) closeSilentPipes(ctx context.Context) {
 	for loop.Sleep(ctx, pipeStep) {
 		t.pipes.mu.Lock()
-		t.pipes.steps++
+		t.pipes.uptime += pipeStep
 		for seq, p := range t.pipes.byJob {
-			if t.pipes.steps-p.heardAt > pipeSilence {
+			if t.pipes.uptime-p.heardAt > pipeSilence {
 				delete(t.pipes.byJob, seq)
 			}
 		}

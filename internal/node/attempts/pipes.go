@@ -16,9 +16,12 @@ import (
 // and keeps the logs of ended attempts from the history's limits until they are read. Both last until the leader says
 // that the job's pipe has closed, so time without a leader or a node manager never counts against the reader.
 
-// maxUnread is what one user's ended attempts may have waiting for their readers. Past it, their further
+// These bound what one user's ended attempts may have waiting for their readers. Past them, the user's further
 // piped attempts keep their room on the node until they are read, so a paused array comes to a halt.
-var maxUnread = share.Amount{Items: 4096, Bytes: 64 << 20}
+const (
+	maxUnreadAttempts = 4096
+	maxUnreadBytes    = 64 << 20
+)
 
 const waitsForReader = "it waits for the reader of its output"
 
@@ -75,7 +78,7 @@ func (u *unreadLogs) jobs() []string {
 
 func (u *unreadLogs) isFull(user string) bool {
 	held, _ := u.usage.Held(user)
-	return held.Items >= maxUnread.Items || held.Bytes >= maxUnread.Bytes
+	return held.Items >= maxUnreadAttempts || held.Bytes >= maxUnreadBytes
 }
 
 // markRead puts the attempts that a reader has done with under the history's limits, as if they had just retired.

@@ -202,6 +202,8 @@ func settings(job *api.Job) (all []field) {
 	command := cmp.Or(spec.GetCommand(), spec.GetApplication().GetCommand())
 	add("Command", terminal.ShellWords(command.GetArgv()), true)
 	add("Folder", command.GetWorkingDir(), true)
+	add("Stdout", spec.GetStdoutPath(), true)
+	add("Stderr", spec.GetStderrPath(), true)
 	add("Type", job.Application.GetType(), true)
 	add("Tags", strings.Join(job.Application.GetTags(), ", "), true)
 	add("Input", spec.GetStreaming().GetSettings()["mapreduce.input.fileinputformat.inputdir"], true)

@@ -73,6 +73,7 @@ var examples = map[string][]example{
 	},
 	"docs/jobs.md": {
 		{begins: "jobtracker run", before: scripts, want: []string{`^hello$`, `^etl ran$`}},
+		{begins: "seq 1000", want: []string{`^1000$`}},
 		{begins: "extract=", after: "jobtracker job logs -f last", want: []string{`^load ran$`}},
 		{begins: "name: nightly", after: `jobtracker run -f example.yaml; jobtracker run -f "$CHECKOUT/examples/job.yaml"`,
 			want: []string{`^etl ran --full production$`, `^hello from task 4`}},

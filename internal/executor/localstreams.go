@@ -39,7 +39,9 @@ func (s *localStreams) openOutput(stream api.LogStream, w io.Writer, path string
 	if path != "" {
 		file, err := openStreamFile(path)
 		if err != nil {
-			return unwritable(stream, path, withoutPath(err))
+			failure := streamError{unwritable(stream, path, withoutPath(err))}
+			s.fail(failure)
+			return failure
 		}
 		s.files[stream] = file
 	}

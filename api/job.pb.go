@@ -138,7 +138,7 @@ func (x Task_State) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Task_State.Descriptor instead.
 func (Task_State) EnumDescriptor() ([]byte, []int) {
-	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{4, 0}
+	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{5, 0}
 }
 
 // Outcome is how an attempt ended.
@@ -227,7 +227,7 @@ func (x Attempt_Outcome) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Attempt_Outcome.Descriptor instead.
 func (Attempt_Outcome) EnumDescriptor() ([]byte, []int) {
-	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{5, 0}
+	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{6, 0}
 }
 
 type Event_Type int32
@@ -279,7 +279,7 @@ func (x Event_Type) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Event_Type.Descriptor instead.
 func (Event_Type) EnumDescriptor() ([]byte, []int) {
-	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{7, 0}
+	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{8, 0}
 }
 
 // Job is a job's fixed profile and its changing status.
@@ -325,7 +325,9 @@ type Job struct {
 	// The numeric ID that its tasks run as on a node where its user has no account.
 	AssignedUid uint32 `protobuf:"varint,200,opt,name=assigned_uid,json=assignedUid,proto3" json:"assigned_uid,omitempty"`
 	// Unset if no task has left anything.
-	Results       *ResultSummary `protobuf:"bytes,201,opt,name=results,proto3" json:"results,omitempty"`
+	Results *ResultSummary `protobuf:"bytes,201,opt,name=results,proto3" json:"results,omitempty"`
+	// Once it has ended, for each resource of which it asked far more than it used. Not in lists.
+	Advice        []*Advice `protobuf:"bytes,240,rep,name=advice,proto3" json:"advice,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -563,6 +565,111 @@ func (x *Job) GetResults() *ResultSummary {
 	return nil
 }
 
+func (x *Job) GetAdvice() []*Advice {
+	if x != nil {
+		return x.Advice
+	}
+	return nil
+}
+
+// Advice says what the tasks of a stage should ask for next time.
+type Advice struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Stage string                 `protobuf:"bytes,1,opt,name=stage,proto3" json:"stage,omitempty"`
+	// "cpus", or "memory" in bytes.
+	Resource string `protobuf:"bytes,2,opt,name=resource,proto3" json:"resource,omitempty"`
+	// For each task.
+	Asked float64 `protobuf:"fixed64,3,opt,name=asked,proto3" json:"asked,omitempty"`
+	// The most that any attempt used. For CPUs, that is its mean over its run.
+	Used      float64 `protobuf:"fixed64,4,opt,name=used,proto3" json:"used,omitempty"`
+	Suggested float64 `protobuf:"fixed64,5,opt,name=suggested,proto3" json:"suggested,omitempty"`
+	// How to ask for that, such as "--memory 512M".
+	Option string `protobuf:"bytes,6,opt,name=option,proto3" json:"option,omitempty"`
+	// All of this in a sentence.
+	Text          string `protobuf:"bytes,7,opt,name=text,proto3" json:"text,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Advice) Reset() {
+	*x = Advice{}
+	mi := &file_jobtracker_v1_job_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Advice) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Advice) ProtoMessage() {}
+
+func (x *Advice) ProtoReflect() protoreflect.Message {
+	mi := &file_jobtracker_v1_job_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Advice.ProtoReflect.Descriptor instead.
+func (*Advice) Descriptor() ([]byte, []int) {
+	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Advice) GetStage() string {
+	if x != nil {
+		return x.Stage
+	}
+	return ""
+}
+
+func (x *Advice) GetResource() string {
+	if x != nil {
+		return x.Resource
+	}
+	return ""
+}
+
+func (x *Advice) GetAsked() float64 {
+	if x != nil {
+		return x.Asked
+	}
+	return 0
+}
+
+func (x *Advice) GetUsed() float64 {
+	if x != nil {
+		return x.Used
+	}
+	return 0
+}
+
+func (x *Advice) GetSuggested() float64 {
+	if x != nil {
+		return x.Suggested
+	}
+	return 0
+}
+
+func (x *Advice) GetOption() string {
+	if x != nil {
+		return x.Option
+	}
+	return ""
+}
+
+func (x *Advice) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
 // ResultSummary sums up what a job's succeeded tasks have left. Folders and links count as files.
 type ResultSummary struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -580,7 +687,7 @@ type ResultSummary struct {
 
 func (x *ResultSummary) Reset() {
 	*x = ResultSummary{}
-	mi := &file_jobtracker_v1_job_proto_msgTypes[1]
+	mi := &file_jobtracker_v1_job_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -592,7 +699,7 @@ func (x *ResultSummary) String() string {
 func (*ResultSummary) ProtoMessage() {}
 
 func (x *ResultSummary) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_job_proto_msgTypes[1]
+	mi := &file_jobtracker_v1_job_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -605,7 +712,7 @@ func (x *ResultSummary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResultSummary.ProtoReflect.Descriptor instead.
 func (*ResultSummary) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{1}
+	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *ResultSummary) GetFiles() int64 {
@@ -671,7 +778,7 @@ type ApplicationStatus struct {
 
 func (x *ApplicationStatus) Reset() {
 	*x = ApplicationStatus{}
-	mi := &file_jobtracker_v1_job_proto_msgTypes[2]
+	mi := &file_jobtracker_v1_job_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -683,7 +790,7 @@ func (x *ApplicationStatus) String() string {
 func (*ApplicationStatus) ProtoMessage() {}
 
 func (x *ApplicationStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_job_proto_msgTypes[2]
+	mi := &file_jobtracker_v1_job_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -696,7 +803,7 @@ func (x *ApplicationStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplicationStatus.ProtoReflect.Descriptor instead.
 func (*ApplicationStatus) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{2}
+	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *ApplicationStatus) GetType() string {
@@ -785,7 +892,7 @@ type Stage struct {
 
 func (x *Stage) Reset() {
 	*x = Stage{}
-	mi := &file_jobtracker_v1_job_proto_msgTypes[3]
+	mi := &file_jobtracker_v1_job_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -797,7 +904,7 @@ func (x *Stage) String() string {
 func (*Stage) ProtoMessage() {}
 
 func (x *Stage) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_job_proto_msgTypes[3]
+	mi := &file_jobtracker_v1_job_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -810,7 +917,7 @@ func (x *Stage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stage.ProtoReflect.Descriptor instead.
 func (*Stage) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{3}
+	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Stage) GetName() string {
@@ -898,7 +1005,7 @@ type Task struct {
 
 func (x *Task) Reset() {
 	*x = Task{}
-	mi := &file_jobtracker_v1_job_proto_msgTypes[4]
+	mi := &file_jobtracker_v1_job_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -910,7 +1017,7 @@ func (x *Task) String() string {
 func (*Task) ProtoMessage() {}
 
 func (x *Task) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_job_proto_msgTypes[4]
+	mi := &file_jobtracker_v1_job_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -923,7 +1030,7 @@ func (x *Task) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Task.ProtoReflect.Descriptor instead.
 func (*Task) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{4}
+	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Task) GetStage() string {
@@ -992,7 +1099,7 @@ type Attempt struct {
 
 func (x *Attempt) Reset() {
 	*x = Attempt{}
-	mi := &file_jobtracker_v1_job_proto_msgTypes[5]
+	mi := &file_jobtracker_v1_job_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1004,7 +1111,7 @@ func (x *Attempt) String() string {
 func (*Attempt) ProtoMessage() {}
 
 func (x *Attempt) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_job_proto_msgTypes[5]
+	mi := &file_jobtracker_v1_job_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1017,7 +1124,7 @@ func (x *Attempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attempt.ProtoReflect.Descriptor instead.
 func (*Attempt) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{5}
+	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Attempt) GetId() string {
@@ -1150,7 +1257,7 @@ type Counter struct {
 
 func (x *Counter) Reset() {
 	*x = Counter{}
-	mi := &file_jobtracker_v1_job_proto_msgTypes[6]
+	mi := &file_jobtracker_v1_job_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1162,7 +1269,7 @@ func (x *Counter) String() string {
 func (*Counter) ProtoMessage() {}
 
 func (x *Counter) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_job_proto_msgTypes[6]
+	mi := &file_jobtracker_v1_job_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1175,7 +1282,7 @@ func (x *Counter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Counter.ProtoReflect.Descriptor instead.
 func (*Counter) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{6}
+	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Counter) GetGroup() string {
@@ -1219,7 +1326,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_jobtracker_v1_job_proto_msgTypes[7]
+	mi := &file_jobtracker_v1_job_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1231,7 +1338,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_job_proto_msgTypes[7]
+	mi := &file_jobtracker_v1_job_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1244,7 +1351,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{7}
+	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Event) GetCursor() *Cursor {
@@ -1330,7 +1437,7 @@ type Cursor struct {
 
 func (x *Cursor) Reset() {
 	*x = Cursor{}
-	mi := &file_jobtracker_v1_job_proto_msgTypes[8]
+	mi := &file_jobtracker_v1_job_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1342,7 +1449,7 @@ func (x *Cursor) String() string {
 func (*Cursor) ProtoMessage() {}
 
 func (x *Cursor) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_job_proto_msgTypes[8]
+	mi := &file_jobtracker_v1_job_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1355,7 +1462,7 @@ func (x *Cursor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cursor.ProtoReflect.Descriptor instead.
 func (*Cursor) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{8}
+	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Cursor) GetEpoch() uint64 {
@@ -1376,7 +1483,7 @@ var File_jobtracker_v1_job_proto protoreflect.FileDescriptor
 
 const file_jobtracker_v1_job_proto_rawDesc = "" +
 	"\n" +
-	"\x17jobtracker/v1/job.proto\x12\rjobtracker.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1djobtracker/v1/resources.proto\x1a\x18jobtracker/v1/spec.proto\"\xa2\n" +
+	"\x17jobtracker/v1/job.proto\x12\rjobtracker.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1djobtracker/v1/resources.proto\x1a\x18jobtracker/v1/spec.proto\"\xd2\n" +
 	"\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
@@ -1411,7 +1518,8 @@ const file_jobtracker_v1_job_proto_rawDesc = "" +
 	"\x04used\x18\x1a \x01(\v2\x18.jobtracker.v1.ResourcesR\x04used\x12B\n" +
 	"\vapplication\x18\x1b \x01(\v2 .jobtracker.v1.ApplicationStatusR\vapplication\x12\"\n" +
 	"\fassigned_uid\x18\xc8\x01 \x01(\rR\vassignedUid\x127\n" +
-	"\aresults\x18\xc9\x01 \x01(\v2\x1c.jobtracker.v1.ResultSummaryR\aresults\"\\\n" +
+	"\aresults\x18\xc9\x01 \x01(\v2\x1c.jobtracker.v1.ResultSummaryR\aresults\x12.\n" +
+	"\x06advice\x18\xf0\x01 \x03(\v2\x15.jobtracker.v1.AdviceR\x06advice\"\\\n" +
 	"\x05State\x12\x15\n" +
 	"\x11STATE_UNSPECIFIED\x10\x00\x12\v\n" +
 	"\aRUNNING\x10\x01\x12\r\n" +
@@ -1420,7 +1528,15 @@ const file_jobtracker_v1_job_proto_rawDesc = "" +
 	"\x06FAILED\x10\x03\x12\b\n" +
 	"\x04PREP\x10\x04\x12\n" +
 	"\n" +
-	"\x06KILLED\x10\x05\"\xd6\x01\n" +
+	"\x06KILLED\x10\x05\"\xae\x01\n" +
+	"\x06Advice\x12\x14\n" +
+	"\x05stage\x18\x01 \x01(\tR\x05stage\x12\x1a\n" +
+	"\bresource\x18\x02 \x01(\tR\bresource\x12\x14\n" +
+	"\x05asked\x18\x03 \x01(\x01R\x05asked\x12\x12\n" +
+	"\x04used\x18\x04 \x01(\x01R\x04used\x12\x1c\n" +
+	"\tsuggested\x18\x05 \x01(\x01R\tsuggested\x12\x16\n" +
+	"\x06option\x18\x06 \x01(\tR\x06option\x12\x12\n" +
+	"\x04text\x18\a \x01(\tR\x04text\"\xd6\x01\n" +
 	"\rResultSummary\x12\x14\n" +
 	"\x05files\x18\x01 \x01(\x03R\x05files\x12\x1d\n" +
 	"\n" +
@@ -1551,61 +1667,63 @@ func file_jobtracker_v1_job_proto_rawDescGZIP() []byte {
 }
 
 var file_jobtracker_v1_job_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_jobtracker_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_jobtracker_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_jobtracker_v1_job_proto_goTypes = []any{
 	(Job_State)(0),                // 0: jobtracker.v1.Job.State
 	(Task_State)(0),               // 1: jobtracker.v1.Task.State
 	(Attempt_Outcome)(0),          // 2: jobtracker.v1.Attempt.Outcome
 	(Event_Type)(0),               // 3: jobtracker.v1.Event.Type
 	(*Job)(nil),                   // 4: jobtracker.v1.Job
-	(*ResultSummary)(nil),         // 5: jobtracker.v1.ResultSummary
-	(*ApplicationStatus)(nil),     // 6: jobtracker.v1.ApplicationStatus
-	(*Stage)(nil),                 // 7: jobtracker.v1.Stage
-	(*Task)(nil),                  // 8: jobtracker.v1.Task
-	(*Attempt)(nil),               // 9: jobtracker.v1.Attempt
-	(*Counter)(nil),               // 10: jobtracker.v1.Counter
-	(*Event)(nil),                 // 11: jobtracker.v1.Event
-	(*Cursor)(nil),                // 12: jobtracker.v1.Cursor
-	(Priority)(0),                 // 13: jobtracker.v1.Priority
-	(*timestamppb.Timestamp)(nil), // 14: google.protobuf.Timestamp
-	(*JobSpec)(nil),               // 15: jobtracker.v1.JobSpec
-	(*durationpb.Duration)(nil),   // 16: google.protobuf.Duration
-	(*Resources)(nil),             // 17: jobtracker.v1.Resources
+	(*Advice)(nil),                // 5: jobtracker.v1.Advice
+	(*ResultSummary)(nil),         // 6: jobtracker.v1.ResultSummary
+	(*ApplicationStatus)(nil),     // 7: jobtracker.v1.ApplicationStatus
+	(*Stage)(nil),                 // 8: jobtracker.v1.Stage
+	(*Task)(nil),                  // 9: jobtracker.v1.Task
+	(*Attempt)(nil),               // 10: jobtracker.v1.Attempt
+	(*Counter)(nil),               // 11: jobtracker.v1.Counter
+	(*Event)(nil),                 // 12: jobtracker.v1.Event
+	(*Cursor)(nil),                // 13: jobtracker.v1.Cursor
+	(Priority)(0),                 // 14: jobtracker.v1.Priority
+	(*timestamppb.Timestamp)(nil), // 15: google.protobuf.Timestamp
+	(*JobSpec)(nil),               // 16: jobtracker.v1.JobSpec
+	(*durationpb.Duration)(nil),   // 17: google.protobuf.Duration
+	(*Resources)(nil),             // 18: jobtracker.v1.Resources
 }
 var file_jobtracker_v1_job_proto_depIdxs = []int32{
 	0,  // 0: jobtracker.v1.Job.state:type_name -> jobtracker.v1.Job.State
-	13, // 1: jobtracker.v1.Job.priority:type_name -> jobtracker.v1.Priority
+	14, // 1: jobtracker.v1.Job.priority:type_name -> jobtracker.v1.Priority
 	0,  // 2: jobtracker.v1.Job.ending:type_name -> jobtracker.v1.Job.State
-	14, // 3: jobtracker.v1.Job.submit_time:type_name -> google.protobuf.Timestamp
-	14, // 4: jobtracker.v1.Job.start_time:type_name -> google.protobuf.Timestamp
-	14, // 5: jobtracker.v1.Job.finish_time:type_name -> google.protobuf.Timestamp
-	7,  // 6: jobtracker.v1.Job.stages:type_name -> jobtracker.v1.Stage
-	10, // 7: jobtracker.v1.Job.counters:type_name -> jobtracker.v1.Counter
-	15, // 8: jobtracker.v1.Job.spec:type_name -> jobtracker.v1.JobSpec
-	9,  // 9: jobtracker.v1.Job.failure:type_name -> jobtracker.v1.Attempt
-	16, // 10: jobtracker.v1.Job.cpu_time:type_name -> google.protobuf.Duration
-	17, // 11: jobtracker.v1.Job.used:type_name -> jobtracker.v1.Resources
-	6,  // 12: jobtracker.v1.Job.application:type_name -> jobtracker.v1.ApplicationStatus
-	5,  // 13: jobtracker.v1.Job.results:type_name -> jobtracker.v1.ResultSummary
-	17, // 14: jobtracker.v1.ApplicationStatus.wanted:type_name -> jobtracker.v1.Resources
-	17, // 15: jobtracker.v1.Stage.resources:type_name -> jobtracker.v1.Resources
-	1,  // 16: jobtracker.v1.Task.state:type_name -> jobtracker.v1.Task.State
-	9,  // 17: jobtracker.v1.Task.attempts:type_name -> jobtracker.v1.Attempt
-	17, // 18: jobtracker.v1.Task.resources:type_name -> jobtracker.v1.Resources
-	2,  // 19: jobtracker.v1.Attempt.outcome:type_name -> jobtracker.v1.Attempt.Outcome
-	14, // 20: jobtracker.v1.Attempt.start_time:type_name -> google.protobuf.Timestamp
-	14, // 21: jobtracker.v1.Attempt.finish_time:type_name -> google.protobuf.Timestamp
-	16, // 22: jobtracker.v1.Attempt.cpu_time:type_name -> google.protobuf.Duration
-	12, // 23: jobtracker.v1.Event.cursor:type_name -> jobtracker.v1.Cursor
-	3,  // 24: jobtracker.v1.Event.type:type_name -> jobtracker.v1.Event.Type
-	14, // 25: jobtracker.v1.Event.time:type_name -> google.protobuf.Timestamp
-	0,  // 26: jobtracker.v1.Event.state:type_name -> jobtracker.v1.Job.State
-	13, // 27: jobtracker.v1.Event.priority:type_name -> jobtracker.v1.Priority
-	28, // [28:28] is the sub-list for method output_type
-	28, // [28:28] is the sub-list for method input_type
-	28, // [28:28] is the sub-list for extension type_name
-	28, // [28:28] is the sub-list for extension extendee
-	0,  // [0:28] is the sub-list for field type_name
+	15, // 3: jobtracker.v1.Job.submit_time:type_name -> google.protobuf.Timestamp
+	15, // 4: jobtracker.v1.Job.start_time:type_name -> google.protobuf.Timestamp
+	15, // 5: jobtracker.v1.Job.finish_time:type_name -> google.protobuf.Timestamp
+	8,  // 6: jobtracker.v1.Job.stages:type_name -> jobtracker.v1.Stage
+	11, // 7: jobtracker.v1.Job.counters:type_name -> jobtracker.v1.Counter
+	16, // 8: jobtracker.v1.Job.spec:type_name -> jobtracker.v1.JobSpec
+	10, // 9: jobtracker.v1.Job.failure:type_name -> jobtracker.v1.Attempt
+	17, // 10: jobtracker.v1.Job.cpu_time:type_name -> google.protobuf.Duration
+	18, // 11: jobtracker.v1.Job.used:type_name -> jobtracker.v1.Resources
+	7,  // 12: jobtracker.v1.Job.application:type_name -> jobtracker.v1.ApplicationStatus
+	6,  // 13: jobtracker.v1.Job.results:type_name -> jobtracker.v1.ResultSummary
+	5,  // 14: jobtracker.v1.Job.advice:type_name -> jobtracker.v1.Advice
+	18, // 15: jobtracker.v1.ApplicationStatus.wanted:type_name -> jobtracker.v1.Resources
+	18, // 16: jobtracker.v1.Stage.resources:type_name -> jobtracker.v1.Resources
+	1,  // 17: jobtracker.v1.Task.state:type_name -> jobtracker.v1.Task.State
+	10, // 18: jobtracker.v1.Task.attempts:type_name -> jobtracker.v1.Attempt
+	18, // 19: jobtracker.v1.Task.resources:type_name -> jobtracker.v1.Resources
+	2,  // 20: jobtracker.v1.Attempt.outcome:type_name -> jobtracker.v1.Attempt.Outcome
+	15, // 21: jobtracker.v1.Attempt.start_time:type_name -> google.protobuf.Timestamp
+	15, // 22: jobtracker.v1.Attempt.finish_time:type_name -> google.protobuf.Timestamp
+	17, // 23: jobtracker.v1.Attempt.cpu_time:type_name -> google.protobuf.Duration
+	13, // 24: jobtracker.v1.Event.cursor:type_name -> jobtracker.v1.Cursor
+	3,  // 25: jobtracker.v1.Event.type:type_name -> jobtracker.v1.Event.Type
+	15, // 26: jobtracker.v1.Event.time:type_name -> google.protobuf.Timestamp
+	0,  // 27: jobtracker.v1.Event.state:type_name -> jobtracker.v1.Job.State
+	14, // 28: jobtracker.v1.Event.priority:type_name -> jobtracker.v1.Priority
+	29, // [29:29] is the sub-list for method output_type
+	29, // [29:29] is the sub-list for method input_type
+	29, // [29:29] is the sub-list for extension type_name
+	29, // [29:29] is the sub-list for extension extendee
+	0,  // [0:29] is the sub-list for field type_name
 }
 
 func init() { file_jobtracker_v1_job_proto_init() }
@@ -1621,7 +1739,7 @@ func file_jobtracker_v1_job_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_jobtracker_v1_job_proto_rawDesc), len(file_jobtracker_v1_job_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   9,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

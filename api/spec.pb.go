@@ -180,8 +180,10 @@ type JobSpec struct {
 	Stdin bool `protobuf:"varint,230,opt,name=stdin,proto3" json:"stdin,omitempty"`
 	// Files on the node to which each task of a command or an array also writes its streams, relative to where it runs.
 	// %j and %A stand for the job's ID, %a for the task's index, and %% for a percent sign.
-	StdoutPath    string `protobuf:"bytes,231,opt,name=stdout_path,json=stdoutPath,proto3" json:"stdout_path,omitempty"`
-	StderrPath    string `protobuf:"bytes,232,opt,name=stderr_path,json=stderrPath,proto3" json:"stderr_path,omitempty"`
+	StdoutPath string `protobuf:"bytes,231,opt,name=stdout_path,json=stdoutPath,proto3" json:"stdout_path,omitempty"`
+	StderrPath string `protobuf:"bytes,232,opt,name=stderr_path,json=stderrPath,proto3" json:"stderr_path,omitempty"`
+	// Labels by which usage is summed, such as project=atlas. Whoever may list jobs can read them.
+	Tags          map[string]string `protobuf:"bytes,240,rep,name=tags,proto3" json:"tags,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -409,6 +411,13 @@ func (x *JobSpec) GetStderrPath() string {
 		return x.StderrPath
 	}
 	return ""
+}
+
+func (x *JobSpec) GetTags() map[string]string {
+	if x != nil {
+		return x.Tags
+	}
+	return nil
 }
 
 type isJobSpec_Kind interface {
@@ -920,7 +929,7 @@ type Array_Range struct {
 
 func (x *Array_Range) Reset() {
 	*x = Array_Range{}
-	mi := &file_jobtracker_v1_spec_proto_msgTypes[12]
+	mi := &file_jobtracker_v1_spec_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -932,7 +941,7 @@ func (x *Array_Range) String() string {
 func (*Array_Range) ProtoMessage() {}
 
 func (x *Array_Range) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_spec_proto_msgTypes[12]
+	mi := &file_jobtracker_v1_spec_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -980,7 +989,7 @@ type Array_Lines struct {
 
 func (x *Array_Lines) Reset() {
 	*x = Array_Lines{}
-	mi := &file_jobtracker_v1_spec_proto_msgTypes[13]
+	mi := &file_jobtracker_v1_spec_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -992,7 +1001,7 @@ func (x *Array_Lines) String() string {
 func (*Array_Lines) ProtoMessage() {}
 
 func (x *Array_Lines) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_spec_proto_msgTypes[13]
+	mi := &file_jobtracker_v1_spec_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1026,7 +1035,8 @@ var File_jobtracker_v1_spec_proto protoreflect.FileDescriptor
 
 const file_jobtracker_v1_spec_proto_rawDesc = "" +
 	"\n" +
-	"\x18jobtracker/v1/spec.proto\x12\rjobtracker.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1djobtracker/v1/resources.proto\"\x92\t\n" +
+	"\x18jobtracker/v1/spec.proto\x12\rjobtracker.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1djobtracker/v1/resources.proto\"\x82\n" +
+	"\n" +
 	"\aJobSpec\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05queue\x18\x02 \x01(\tR\x05queue\x123\n" +
@@ -1059,8 +1069,12 @@ const file_jobtracker_v1_spec_proto_rawDesc = "" +
 	"\vstdout_path\x18\xe7\x01 \x01(\tR\n" +
 	"stdoutPath\x12 \n" +
 	"\vstderr_path\x18\xe8\x01 \x01(\tR\n" +
-	"stderrPath\x1a6\n" +
+	"stderrPath\x125\n" +
+	"\x04tags\x18\xf0\x01 \x03(\v2 .jobtracker.v1.JobSpec.TagsEntryR\x04tags\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a7\n" +
+	"\tTagsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x06\n" +
 	"\x04kind\"\xc4\x01\n" +
@@ -1141,7 +1155,7 @@ func file_jobtracker_v1_spec_proto_rawDescGZIP() []byte {
 }
 
 var file_jobtracker_v1_spec_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_jobtracker_v1_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_jobtracker_v1_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_jobtracker_v1_spec_proto_goTypes = []any{
 	(Priority)(0),               // 0: jobtracker.v1.Priority
 	(Dependency_Condition)(0),   // 1: jobtracker.v1.Dependency.Condition
@@ -1154,42 +1168,44 @@ var file_jobtracker_v1_spec_proto_goTypes = []any{
 	(*Array)(nil),               // 8: jobtracker.v1.Array
 	(*Dependency)(nil),          // 9: jobtracker.v1.Dependency
 	nil,                         // 10: jobtracker.v1.JobSpec.EnvEntry
-	nil,                         // 11: jobtracker.v1.Submitter.StorageEntry
-	nil,                         // 12: jobtracker.v1.Streaming.SettingsEntry
-	nil,                         // 13: jobtracker.v1.Streaming.StorageSettingsEntry
-	(*Array_Range)(nil),         // 14: jobtracker.v1.Array.Range
-	(*Array_Lines)(nil),         // 15: jobtracker.v1.Array.Lines
-	(*Resources)(nil),           // 16: jobtracker.v1.Resources
-	(*Constraint)(nil),          // 17: jobtracker.v1.Constraint
-	(*durationpb.Duration)(nil), // 18: google.protobuf.Duration
+	nil,                         // 11: jobtracker.v1.JobSpec.TagsEntry
+	nil,                         // 12: jobtracker.v1.Submitter.StorageEntry
+	nil,                         // 13: jobtracker.v1.Streaming.SettingsEntry
+	nil,                         // 14: jobtracker.v1.Streaming.StorageSettingsEntry
+	(*Array_Range)(nil),         // 15: jobtracker.v1.Array.Range
+	(*Array_Lines)(nil),         // 16: jobtracker.v1.Array.Lines
+	(*Resources)(nil),           // 17: jobtracker.v1.Resources
+	(*Constraint)(nil),          // 18: jobtracker.v1.Constraint
+	(*durationpb.Duration)(nil), // 19: google.protobuf.Duration
 }
 var file_jobtracker_v1_spec_proto_depIdxs = []int32{
 	0,  // 0: jobtracker.v1.JobSpec.priority:type_name -> jobtracker.v1.Priority
 	4,  // 1: jobtracker.v1.JobSpec.command:type_name -> jobtracker.v1.Command
 	5,  // 2: jobtracker.v1.JobSpec.streaming:type_name -> jobtracker.v1.Streaming
 	6,  // 3: jobtracker.v1.JobSpec.application:type_name -> jobtracker.v1.Application
-	16, // 4: jobtracker.v1.JobSpec.resources:type_name -> jobtracker.v1.Resources
-	17, // 5: jobtracker.v1.JobSpec.constraints:type_name -> jobtracker.v1.Constraint
+	17, // 4: jobtracker.v1.JobSpec.resources:type_name -> jobtracker.v1.Resources
+	18, // 5: jobtracker.v1.JobSpec.constraints:type_name -> jobtracker.v1.Constraint
 	10, // 6: jobtracker.v1.JobSpec.env:type_name -> jobtracker.v1.JobSpec.EnvEntry
 	7,  // 7: jobtracker.v1.JobSpec.files:type_name -> jobtracker.v1.File
 	8,  // 8: jobtracker.v1.JobSpec.array:type_name -> jobtracker.v1.Array
 	9,  // 9: jobtracker.v1.JobSpec.after:type_name -> jobtracker.v1.Dependency
-	18, // 10: jobtracker.v1.JobSpec.retry_delay:type_name -> google.protobuf.Duration
-	18, // 11: jobtracker.v1.JobSpec.timeout:type_name -> google.protobuf.Duration
-	18, // 12: jobtracker.v1.JobSpec.kill_grace:type_name -> google.protobuf.Duration
+	19, // 10: jobtracker.v1.JobSpec.retry_delay:type_name -> google.protobuf.Duration
+	19, // 11: jobtracker.v1.JobSpec.timeout:type_name -> google.protobuf.Duration
+	19, // 12: jobtracker.v1.JobSpec.kill_grace:type_name -> google.protobuf.Duration
 	3,  // 13: jobtracker.v1.JobSpec.submitter:type_name -> jobtracker.v1.Submitter
-	11, // 14: jobtracker.v1.Submitter.storage:type_name -> jobtracker.v1.Submitter.StorageEntry
-	12, // 15: jobtracker.v1.Streaming.settings:type_name -> jobtracker.v1.Streaming.SettingsEntry
-	13, // 16: jobtracker.v1.Streaming.storage_settings:type_name -> jobtracker.v1.Streaming.StorageSettingsEntry
-	4,  // 17: jobtracker.v1.Application.command:type_name -> jobtracker.v1.Command
-	14, // 18: jobtracker.v1.Array.ranges:type_name -> jobtracker.v1.Array.Range
-	15, // 19: jobtracker.v1.Array.lines:type_name -> jobtracker.v1.Array.Lines
-	1,  // 20: jobtracker.v1.Dependency.condition:type_name -> jobtracker.v1.Dependency.Condition
-	21, // [21:21] is the sub-list for method output_type
-	21, // [21:21] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	11, // 14: jobtracker.v1.JobSpec.tags:type_name -> jobtracker.v1.JobSpec.TagsEntry
+	12, // 15: jobtracker.v1.Submitter.storage:type_name -> jobtracker.v1.Submitter.StorageEntry
+	13, // 16: jobtracker.v1.Streaming.settings:type_name -> jobtracker.v1.Streaming.SettingsEntry
+	14, // 17: jobtracker.v1.Streaming.storage_settings:type_name -> jobtracker.v1.Streaming.StorageSettingsEntry
+	4,  // 18: jobtracker.v1.Application.command:type_name -> jobtracker.v1.Command
+	15, // 19: jobtracker.v1.Array.ranges:type_name -> jobtracker.v1.Array.Range
+	16, // 20: jobtracker.v1.Array.lines:type_name -> jobtracker.v1.Array.Lines
+	1,  // 21: jobtracker.v1.Dependency.condition:type_name -> jobtracker.v1.Dependency.Condition
+	22, // [22:22] is the sub-list for method output_type
+	22, // [22:22] is the sub-list for method input_type
+	22, // [22:22] is the sub-list for extension type_name
+	22, // [22:22] is the sub-list for extension extendee
+	0,  // [0:22] is the sub-list for field type_name
 }
 
 func init() { file_jobtracker_v1_spec_proto_init() }
@@ -1215,7 +1231,7 @@ func file_jobtracker_v1_spec_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_jobtracker_v1_spec_proto_rawDesc), len(file_jobtracker_v1_spec_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   14,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

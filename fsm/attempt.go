@@ -82,7 +82,7 @@ func (t *txn) endAttempt(key AttemptKey, end *statepb.AttemptEnd) {
 	})
 }
 
-// release frees what an attempt took of its node, and adds what it used to its job.
+// release frees what an attempt took of its node, and adds what it used to its job and to its user's usage.
 func (t *txn) release(job *statepb.Job, task *statepb.Task, attempt *statepb.Attempt, end *statepb.AttemptEnd) {
 	t.indexLive(job, task, attempt, -1)
 	t.touchNode(attempt.NodeId)
@@ -90,6 +90,7 @@ func (t *txn) release(job *statepb.Job, task *statepb.Task, attempt *statepb.Att
 	status.Stages[task.Stage].Live--
 	status.CpuMillis += end.CpuMillis
 	status.PeakMemoryBytes = max(status.PeakMemoryBytes, end.PeakMemoryBytes)
+	t.countUsage(job, task, attempt, end)
 }
 
 // keepTails drops the ends of an attempt's logs, but for a job's first failures and the one that its diagnostics name.

@@ -1,5 +1,5 @@
 // Package fsm is the replicated state machine: jobs, tasks and attempts, queues,
-// counters, the node ledger, the store's records, events and the outbox.
+// counters, the node ledger, the store's records, usage, events and the outbox.
 //
 // It is pure. Times arrive inside log entries, nothing depends on map order, and
 // bad input is a refusal in the result. It knows stages by their [Properties], and no kinds of job.

@@ -39,6 +39,9 @@ func (v *View) Derived() string {
 	dump(&b, "outputs", v.outputs)
 	dump(&b, "keptWins", v.keptWins)
 	dump(&b, "masters", v.masters)
+	for key, period := range v.usagePeriods.all() {
+		fmt.Fprintln(&b, "usagePeriods", key, period.lines)
+	}
 	dump(&b, "timers", v.timers)
 	dump(&b, "expiries", v.expiries)
 	return b.String()

@@ -66,6 +66,9 @@ func (t *txn) update(caller *statepb.Caller, r *api.UpdateJobRequest) (*statepb.
 		}
 	}
 	return t.changeJob(job.Profile.Seq, func(job *statepb.Job) {
+		if queue.Name != job.Status.Queue {
+			t.leaveQueue(job)
+		}
 		job.Status.Queue, job.Status.Priority = queue.Name, cmp.Or(r.Priority, job.Status.Priority)
 		if r.Held != nil {
 			job.Status.Held, job.Status.HoldReason = *r.Held, ""

@@ -71,6 +71,15 @@ func (v *View) records() iter.Seq[*statepb.Record] {
 		for row := range v.rows.values() {
 			put(&statepb.Record{Kind: &statepb.Record_Row{Row: row}})
 		}
+		if v.calendar != nil {
+			put(&statepb.Record{Kind: &statepb.Record_UsageCalendar{UsageCalendar: v.calendar}})
+		}
+		for period := range v.usagePeriods.values() {
+			put(&statepb.Record{Kind: &statepb.Record_UsagePeriod{UsagePeriod: period.UsagePeriod}})
+		}
+		for sheet := range v.usageSheets.values() {
+			put(&statepb.Record{Kind: &statepb.Record_UsageSheet{UsageSheet: sheet}})
+		}
 	}
 }
 
@@ -164,6 +173,12 @@ func (v *View) load(record *statepb.Record) (err error) {
 			return fmt.Errorf("a row has no end, or belongs to job %d, which is missing", r.Row.Job)
 		}
 		v.putRow(r.Row)
+	case *statepb.Record_UsageCalendar:
+		return v.loadUsageCalendar(r.UsageCalendar)
+	case *statepb.Record_UsagePeriod:
+		v.putUsagePeriod(r.UsagePeriod)
+	case *statepb.Record_UsageSheet:
+		return v.loadUsageSheet(r.UsageSheet)
 	default:
 		return errors.New("it holds a record of an unknown kind")
 	}

@@ -33,6 +33,7 @@ const (
 	userQuarantineTimer
 	streakTimer
 	tallyTimer
+	usageTimer
 	// This one has an index of its own, since each entry has a budget for it.
 	notifyTimer
 	// This one is in no index: the order of finished jobs stands for it.
@@ -69,7 +70,11 @@ func (v *View) markTimer(t timer, sign int64) {
 // that a user waits for, and for tidying up. Either is math.MaxInt64 if there is none.
 // A stuck deadline needs no entry, or the leader would write them without rest.
 func (v *View) Deadlines() (urgent, tidying int64) {
-	return min(v.next(v.timers).at, v.next(v.notifying).at), min(v.next(v.expiries).at, v.nextRetirement().at)
+	urgent, tidying = min(v.next(v.timers).at, v.next(v.notifying).at), min(v.next(v.expiries).at, v.nextRetirement().at)
+	if v.live.len() > 0 {
+		tidying = min(tidying, v.meta.Clock+liveTick)
+	}
+	return urgent, tidying
 }
 
 // never is later than every deadline.
@@ -145,6 +150,8 @@ func (t *txn) fire(due timer) {
 		t.dropStreak(streakKey{due.name.inner, due.name.outer, due.task.Job})
 	case tallyTimer:
 		t.dropTally(due.task.Job)
+	case usageTimer:
+		t.dropUsagePeriod(periodOf(due))
 	case notifyTimer:
 		t.notifyDependents(due.task.Job)
 	case retirementTimer:

@@ -42,6 +42,7 @@ func (t *txn) run(commands []*statepb.Command) (results []any, panicked any) {
 			t.stack = debug.Stack()
 		}
 	}()
+	t.followWallClock()
 	results = make([]any, 0, len(commands))
 	for _, command := range commands {
 		result := t.applyOnce(command)

@@ -20,6 +20,7 @@ func (v *View) atVersion1() bool { return v.Version() == firstVersion }
 // leaveVersion1 gives the records of version 1 what version 2 expects of them.
 func (t *txn) leaveVersion1() {
 	t.startCredentialClocks()
+	t.followWallClock()
 	for _, node := range slices.Collect(t.Nodes()) {
 		t.changeNode(node.Info.Id, func(node *statepb.Node) { node.Suspicion, node.Faults, node.LastFaultAt = nil, 0, 0 })
 	}

@@ -28,6 +28,10 @@ type View struct {
 	tallies     table[uint64, *statepb.Tally]
 	segments    table[segmentKey, *statepb.Segment]
 	rows        table[AttemptKey, *statepb.Row]
+	// The calendar is nil at cluster version 1.
+	calendar     *statepb.UsageCalendar
+	usagePeriods table[periodKey, usagePeriod]
+	usageSheets  table[sheetKey, *statepb.UsageSheet]
 	// events end at meta.LastEvent. Views share the array, and a fork writes only past their ends.
 	events []*statepb.Event
 
@@ -114,6 +118,8 @@ func newView() *View {
 		tallies:          newTable[uint64, *statepb.Tally](cmp.Compare),
 		segments:         newTable[segmentKey, *statepb.Segment](compareUserJobs),
 		rows:             newTable[AttemptKey, *statepb.Row](compareAttempts),
+		usagePeriods:     newTable[periodKey, usagePeriod](comparePeriods),
+		usageSheets:      newTable[sheetKey, *statepb.UsageSheet](compareSheets),
 		unmatchedStreaks: newSet(compareStreaksByProgram),
 		longStreaks:      newSet(compareStreaksByProgram),
 		consumption:      newTable[string, *Consumption](strings.Compare),
@@ -146,7 +152,7 @@ func (v *View) fork() *View {
 		&f.queueUse, &f.nodeNames, &f.suspects, &f.byUser, &f.dependents, &f.finished, &f.waitingByRank, &f.waitingByShape,
 		&f.ready, &f.live, &f.masters, &f.liveOnNode, &f.outputs, &f.keptWins, &f.timers, &f.expiries, &f.notifying,
 		&f.streaks, &f.tallies, &f.unmatchedStreaks, &f.longStreaks, &f.consumption, &f.finishedByUser, &f.historyByItems, &f.historyByBytes,
-		&f.segments, &f.rows,
+		&f.segments, &f.rows, &f.usagePeriods, &f.usageSheets,
 	} {
 		t.detach()
 	}

@@ -58,6 +58,8 @@ func (s *Service) addRoutes() {
 	unary(s, rpcs.PipeServiceKeepPipeOpenProcedure, auth.Submit, local, admission.Poll, (*call).keepPipeOpen)
 	unary(s, rpcs.PipeServiceWriteInputProcedure, auth.Submit, read, admission.Poll, (*call).writeInput)
 
+	unary(s, rpcs.UsageServiceGetUsageProcedure, auth.Read, read, admission.List, (*call).getUsage)
+
 	unary(s, rpcs.ApplicationServiceRegisterMasterProcedure, auth.Master, change, admission.Change, (*call).registerMaster)
 	unary(s, rpcs.ApplicationServiceAllocateProcedure, auth.Master, change, admission.Poll, (*call).allocate)
 	unary(s, rpcs.ApplicationServiceFinishApplicationProcedure, auth.Master, change, admission.Change, (*call).finishApplication)
@@ -104,7 +106,7 @@ func (s *Service) addRoutes() {
 	s.mux.Handle("POST "+store.KeepPath, auth.Server, s.Store.KeepHandler())
 	s.mux.Handle(doctor.PathPrefix, auth.Server, s.Checkup)
 
-	reflector := grpcreflect.NewStaticReflector(rpcs.JobServiceName, rpcs.ResultServiceName, rpcs.PipeServiceName, rpcs.ApplicationServiceName, rpcs.QueueServiceName, rpcs.ClusterServiceName, rpcs.AccessServiceName, rpcs.OperationsServiceName)
+	reflector := grpcreflect.NewStaticReflector(rpcs.JobServiceName, rpcs.ResultServiceName, rpcs.PipeServiceName, rpcs.UsageServiceName, rpcs.ApplicationServiceName, rpcs.QueueServiceName, rpcs.ClusterServiceName, rpcs.AccessServiceName, rpcs.OperationsServiceName)
 	path, handler := grpcreflect.NewHandlerV1(reflector, limits(maxRequestBytes))
 	s.stream(path, auth.Read, admission.Read, transport.AllowSilence(handler))
 	path, handler = grpcreflect.NewHandlerV1Alpha(reflector, limits(maxRequestBytes))

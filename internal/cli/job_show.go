@@ -173,12 +173,12 @@ func profileTable(job *api.Job, tasks []*api.Task) *terminal.Table {
 	row("Account", describeAccounts(job, tasks))
 	row("Queue", job.GetQueue())
 	row("Priority", job.GetPriority().String())
+	row("Tags", describe.Tags(job))
 	command := cmp.Or(spec.GetCommand(), spec.GetApplication().GetCommand())
 	row("Command", terminal.ShellWords(command.GetArgv()))
 	row("Folder", command.GetWorkingDir())
 	if application := job.GetApplication(); application != nil {
 		row("Type", application.GetType())
-		row("Tags", strings.Join(application.GetTags(), ", "))
 		row("Master", joinPresent(" on ", describe.Resources(job.GetStages()[0].GetResources()), application.GetMasterNode()))
 		row("Its page", application.GetMasterUrl())
 		if !job.GetState().Ended() {
@@ -214,6 +214,9 @@ func profileTable(job *api.Job, tasks []*api.Task) *terminal.Table {
 	row("Peak memory", size(job.GetPeakMemoryBytes()))
 	row("Results", joinPresent(", ", describe.Results(job.GetResults()), describe.Skipped(job.GetResults().GetSkippedFiles())))
 	row("Fetch", fetchHint(job))
+	for _, advice := range job.GetAdvice() {
+		row("Advice", advice.GetText())
+	}
 	row("Page", job.GetTrackingUrl())
 	return table
 }

@@ -59,7 +59,7 @@ func (a *app) rootCommand() *cobra.Command {
   jobtracker job list`,
 	}
 	addGroup(root, "Run jobs:", a.runCommand(), a.submitCommand(), a.streamingCommand(), a.hadoopCommand(), a.yarnCommand(), a.jobCommand())
-	addGroup(root, "Look at a cluster:", a.statusCommand(), a.topCommand(), a.eventsCommand())
+	addGroup(root, "Look at a cluster:", a.statusCommand(), a.topCommand(), a.eventsCommand(), a.usageCommand())
 	addGroup(root, "Operate a cluster:",
 		a.devCommand(),
 		a.initCommand(),

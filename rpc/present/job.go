@@ -147,6 +147,7 @@ func presentStage(job *statepb.Job, i int32, partial float64) *api.Stage {
 func (p *Presenter) Job(job *statepb.Job) *api.Job {
 	out := p.Listed(job)
 	out.Spec, out.Counters, out.Results = p.spec(job), job.Status.Counters, job.Status.Results
+	out.Advice = advise(job)
 	if key, ok := p.View.FindAttempt(job.Status.FailureId); ok && p.View.Attempt(key) != nil {
 		out.Failure = p.attempt(job, key, p.View.Attempt(key))
 	}

@@ -15,6 +15,7 @@ import (
 	"example.com/jobtracker/client"
 	"example.com/jobtracker/internal/base/units"
 	"example.com/jobtracker/internal/cli/conffile"
+	"example.com/jobtracker/internal/model/tag"
 )
 
 // Form is the form of an option's value.
@@ -58,6 +59,7 @@ var Options = []Option{
 	{"key", "key", Text, "submissions with the same `KEY` are one job", clusterOnly,
 		into(notEmpty, func(j *Job, v string) { j.Key = v })},
 
+	{"tag", "tags", Pairs, "label the job with `NAME=VALUE`, by which 'usage' can sum; every user can read it", anywhere, setTag},
 	{"cpus", "cpus", Number, "`N` CPUs for each task; fractions count (default 1)", anywhere,
 		into(parseCPUs, func(j *Job, v float64) { j.resources().Cpus = v })},
 	{"memory", "memory", Text, "the memory `SIZE` of each task, such as 512M or 2GiB (default no limit)", anywhere,
@@ -160,6 +162,18 @@ func setResource(job *Job, text string) error {
 		job.resources().Counts = map[string]int64{}
 	}
 	job.resources().Counts[name] = count
+	return nil
+}
+
+func setTag(job *Job, text string) error {
+	name, value, err := tag.Parse(text)
+	if err != nil {
+		return err
+	}
+	if job.Spec.Tags == nil {
+		job.Spec.Tags = map[string]string{}
+	}
+	job.Spec.Tags[name] = value
 	return nil
 }
 

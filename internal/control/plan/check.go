@@ -19,6 +19,7 @@ import (
 	"example.com/jobtracker/internal/model/pattern"
 	"example.com/jobtracker/internal/model/resource"
 	"example.com/jobtracker/internal/model/streampath"
+	"example.com/jobtracker/internal/model/tag"
 )
 
 const (
@@ -53,7 +54,7 @@ func checkSpec(spec *api.JobSpec) error {
 		}
 	}
 	return cmp.Or(
-		checkConstraints(spec.Constraints), resource.Check(spec.Resources), checkEnv(spec.Env), checkFiles(spec.Files), checkOutputs(spec), checkStreams(spec),
+		checkConstraints(spec.Constraints), resource.Check(spec.Resources), checkEnv(spec.Env), checkFiles(spec.Files), checkOutputs(spec), checkStreams(spec), tag.Check(spec.Tags),
 		checkDuration("timeout", spec.Timeout, 365*day), checkDuration("retry delay", spec.RetryDelay, day), checkDuration("kill grace", spec.KillGrace, time.Hour),
 	)
 }

@@ -11,6 +11,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/base/units"
+	"example.com/jobtracker/internal/model/tag"
 )
 
 // Number writes a value to at most three decimals.
@@ -63,6 +64,11 @@ func Constraints(constraints []*api.Constraint) string {
 		}
 	}
 	return strings.Join(parts, " and ")
+}
+
+// Tags writes a job's tags, and then those of its application.
+func Tags(job *api.Job) string {
+	return strings.Join(append(tag.List(job.GetSpec().GetTags()), job.GetApplication().GetTags()...), ", ")
 }
 
 // IsWork tells the stages that run a user's code from those that only prepare and publish.

@@ -151,6 +151,9 @@ type Record struct {
 	//	*Record_Tally
 	//	*Record_Segment
 	//	*Record_Row
+	//	*Record_UsageCalendar
+	//	*Record_UsagePeriod
+	//	*Record_UsageSheet
 	Kind          isRecord_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -355,6 +358,33 @@ func (x *Record) GetRow() *Row {
 	return nil
 }
 
+func (x *Record) GetUsageCalendar() *UsageCalendar {
+	if x != nil {
+		if x, ok := x.Kind.(*Record_UsageCalendar); ok {
+			return x.UsageCalendar
+		}
+	}
+	return nil
+}
+
+func (x *Record) GetUsagePeriod() *UsagePeriod {
+	if x != nil {
+		if x, ok := x.Kind.(*Record_UsagePeriod); ok {
+			return x.UsagePeriod
+		}
+	}
+	return nil
+}
+
+func (x *Record) GetUsageSheet() *UsageSheet {
+	if x != nil {
+		if x, ok := x.Kind.(*Record_UsageSheet); ok {
+			return x.UsageSheet
+		}
+	}
+	return nil
+}
+
 type isRecord_Kind interface {
 	isRecord_Kind()
 }
@@ -431,6 +461,18 @@ type Record_Row struct {
 	Row *Row `protobuf:"bytes,204,opt,name=row,proto3,oneof"`
 }
 
+type Record_UsageCalendar struct {
+	UsageCalendar *UsageCalendar `protobuf:"bytes,240,opt,name=usage_calendar,json=usageCalendar,proto3,oneof"`
+}
+
+type Record_UsagePeriod struct {
+	UsagePeriod *UsagePeriod `protobuf:"bytes,241,opt,name=usage_period,json=usagePeriod,proto3,oneof"`
+}
+
+type Record_UsageSheet struct {
+	UsageSheet *UsageSheet `protobuf:"bytes,242,opt,name=usage_sheet,json=usageSheet,proto3,oneof"`
+}
+
 func (*Record_Meta) isRecord_Kind() {}
 
 func (*Record_Queues) isRecord_Kind() {}
@@ -466,6 +508,12 @@ func (*Record_Tally) isRecord_Kind() {}
 func (*Record_Segment) isRecord_Kind() {}
 
 func (*Record_Row) isRecord_Kind() {}
+
+func (*Record_UsageCalendar) isRecord_Kind() {}
+
+func (*Record_UsagePeriod) isRecord_Kind() {}
+
+func (*Record_UsageSheet) isRecord_Kind() {}
 
 type Meta struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1225,8 +1273,10 @@ type JobStatus struct {
 	// It has ended, and some of the jobs that wait for it have not been notified yet.
 	NotifyingDependents bool `protobuf:"varint,200,opt,name=notifying_dependents,json=notifyingDependents,proto3" json:"notifying_dependents,omitempty"`
 	// Its ends that have not reached the archive yet. It is kept until they have, or are given up.
-	Unarchived    int32              `protobuf:"varint,201,opt,name=unarchived,proto3" json:"unarchived,omitempty"`
-	Results       *api.ResultSummary `protobuf:"bytes,202,opt,name=results,proto3" json:"results,omitempty"`
+	Unarchived int32              `protobuf:"varint,201,opt,name=unarchived,proto3" json:"unarchived,omitempty"`
+	Results    *api.ResultSummary `protobuf:"bytes,202,opt,name=results,proto3" json:"results,omitempty"`
+	// Oldest first, until no attempt is live.
+	EarlierQueues []*QueueStay `protobuf:"bytes,240,rep,name=earlier_queues,json=earlierQueues,proto3" json:"earlier_queues,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1464,6 +1514,13 @@ func (x *JobStatus) GetResults() *api.ResultSummary {
 	return nil
 }
 
+func (x *JobStatus) GetEarlierQueues() []*QueueStay {
+	if x != nil {
+		return x.EarlierQueues
+	}
+	return nil
+}
+
 // Master is what one attempt of an application's master has asked for, and the notices that it has yet to read.
 type Master struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
@@ -1693,9 +1750,10 @@ type StageStatus struct {
 	// The total run time of those wins.
 	WinMillis int64 `protobuf:"varint,12,opt,name=win_millis,json=winMillis,proto3" json:"win_millis,omitempty"`
 	// What each task takes, beside the spec's counts.
-	MilliCpu      int64 `protobuf:"varint,13,opt,name=milli_cpu,json=milliCpu,proto3" json:"milli_cpu,omitempty"`
-	MemoryBytes   int64 `protobuf:"varint,14,opt,name=memory_bytes,json=memoryBytes,proto3" json:"memory_bytes,omitempty"`
-	Gpus          int64 `protobuf:"varint,15,opt,name=gpus,proto3" json:"gpus,omitempty"`
+	MilliCpu      int64  `protobuf:"varint,13,opt,name=milli_cpu,json=milliCpu,proto3" json:"milli_cpu,omitempty"`
+	MemoryBytes   int64  `protobuf:"varint,14,opt,name=memory_bytes,json=memoryBytes,proto3" json:"memory_bytes,omitempty"`
+	Gpus          int64  `protobuf:"varint,15,opt,name=gpus,proto3" json:"gpus,omitempty"`
+	Peaks         *Peaks `protobuf:"bytes,240,opt,name=peaks,proto3" json:"peaks,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1833,6 +1891,13 @@ func (x *StageStatus) GetGpus() int64 {
 		return x.Gpus
 	}
 	return 0
+}
+
+func (x *StageStatus) GetPeaks() *Peaks {
+	if x != nil {
+		return x.Peaks
+	}
+	return nil
 }
 
 type Task struct {
@@ -3528,7 +3593,7 @@ var File_jobtracker_state_v1_record_proto protoreflect.FileDescriptor
 
 const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"\n" +
-	" jobtracker/state/v1/record.proto\x12\x13jobtracker.state.v1\x1a jobtracker/state/v1/access.proto\x1a jobtracker/state/v1/report.proto\x1a\x1fjobtracker/state/v1/store.proto\x1a'jobtracker/v1/application_service.proto\x1a\x17jobtracker/v1/job.proto\x1a!jobtracker/v1/queue_service.proto\x1a\x1djobtracker/v1/resources.proto\x1a\x18jobtracker/v1/spec.proto\"\xd8\a\n" +
+	" jobtracker/state/v1/record.proto\x12\x13jobtracker.state.v1\x1a jobtracker/state/v1/access.proto\x1a jobtracker/state/v1/report.proto\x1a\x1fjobtracker/state/v1/store.proto\x1a\x1fjobtracker/state/v1/usage.proto\x1a'jobtracker/v1/application_service.proto\x1a\x17jobtracker/v1/job.proto\x1a!jobtracker/v1/queue_service.proto\x1a\x1djobtracker/v1/resources.proto\x1a\x18jobtracker/v1/spec.proto\"\xb3\t\n" +
 	"\x06Record\x12/\n" +
 	"\x04meta\x18\x01 \x01(\v2\x19.jobtracker.state.v1.MetaH\x00R\x04meta\x124\n" +
 	"\x06queues\x18\x02 \x01(\v2\x1a.jobtracker.v1.QueueConfigH\x00R\x06queues\x12/\n" +
@@ -3548,7 +3613,11 @@ const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"\x06streak\x18\xc9\x01 \x01(\v2\x1b.jobtracker.state.v1.StreakH\x00R\x06streak\x123\n" +
 	"\x05tally\x18\xca\x01 \x01(\v2\x1a.jobtracker.state.v1.TallyH\x00R\x05tally\x129\n" +
 	"\asegment\x18\xcb\x01 \x01(\v2\x1c.jobtracker.state.v1.SegmentH\x00R\asegment\x12-\n" +
-	"\x03row\x18\xcc\x01 \x01(\v2\x18.jobtracker.state.v1.RowH\x00R\x03rowB\x06\n" +
+	"\x03row\x18\xcc\x01 \x01(\v2\x18.jobtracker.state.v1.RowH\x00R\x03row\x12L\n" +
+	"\x0eusage_calendar\x18\xf0\x01 \x01(\v2\".jobtracker.state.v1.UsageCalendarH\x00R\rusageCalendar\x12F\n" +
+	"\fusage_period\x18\xf1\x01 \x01(\v2 .jobtracker.state.v1.UsagePeriodH\x00R\vusagePeriod\x12C\n" +
+	"\vusage_sheet\x18\xf2\x01 \x01(\v2\x1f.jobtracker.state.v1.UsageSheetH\x00R\n" +
+	"usageSheetB\x06\n" +
 	"\x04kind\"\xa2\b\n" +
 	"\x04Meta\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x04R\x05index\x12'\n" +
@@ -3640,7 +3709,8 @@ const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"\n" +
 	"\x06MASTER\x10\x03\x12\r\n" +
 	"\tCONTAINER\x10\x04B\x0f\n" +
-	"\r_max_failures\"\xdd\t\n" +
+	"\r_max_failures\"\xa5\n" +
+	"\n" +
 	"\tJobStatus\x12.\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x18.jobtracker.v1.Job.StateR\x05state\x120\n" +
 	"\x06ending\x18\x02 \x01(\x0e2\x18.jobtracker.v1.Job.StateR\x06ending\x12\x14\n" +
@@ -3679,7 +3749,8 @@ const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"\n" +
 	"unarchived\x18\xc9\x01 \x01(\x05R\n" +
 	"unarchived\x127\n" +
-	"\aresults\x18\xca\x01 \x01(\v2\x1c.jobtracker.v1.ResultSummaryR\aresults\"\xf0\x02\n" +
+	"\aresults\x18\xca\x01 \x01(\v2\x1c.jobtracker.v1.ResultSummaryR\aresults\x12F\n" +
+	"\x0eearlier_queues\x18\xf0\x01 \x03(\v2\x1e.jobtracker.state.v1.QueueStayR\rearlierQueues\"\xf0\x02\n" +
 	"\x06Master\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\x05R\aattempt\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x10\n" +
@@ -3700,7 +3771,7 @@ const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"\n" +
 	"Dependency\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\x04R\x03job\x12A\n" +
-	"\tcondition\x18\x02 \x01(\x0e2#.jobtracker.v1.Dependency.ConditionR\tcondition\"\x8c\x03\n" +
+	"\tcondition\x18\x02 \x01(\x0e2#.jobtracker.v1.Dependency.ConditionR\tcondition\"\xbf\x03\n" +
 	"\vStageStatus\x12\x14\n" +
 	"\x05tasks\x18\x01 \x01(\x03R\x05tasks\x12\x18\n" +
 	"\astarted\x18\x02 \x01(\x03R\astarted\x12\x14\n" +
@@ -3718,7 +3789,8 @@ const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"win_millis\x18\f \x01(\x03R\twinMillis\x12\x1b\n" +
 	"\tmilli_cpu\x18\r \x01(\x03R\bmilliCpu\x12!\n" +
 	"\fmemory_bytes\x18\x0e \x01(\x03R\vmemoryBytes\x12\x12\n" +
-	"\x04gpus\x18\x0f \x01(\x03R\x04gpus\"\x8c\x03\n" +
+	"\x04gpus\x18\x0f \x01(\x03R\x04gpus\x121\n" +
+	"\x05peaks\x18\xf0\x01 \x01(\v2\x1a.jobtracker.state.v1.PeaksR\x05peaks\"\x8c\x03\n" +
 	"\x04Task\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\x04R\x03job\x12\x14\n" +
 	"\x05stage\x18\x02 \x01(\x05R\x05stage\x12\x14\n" +
@@ -3936,19 +4008,24 @@ var file_jobtracker_state_v1_record_proto_goTypes = []any{
 	(*NodeKey)(nil),               // 38: jobtracker.state.v1.NodeKey
 	(*Account)(nil),               // 39: jobtracker.state.v1.Account
 	(*Segment)(nil),               // 40: jobtracker.state.v1.Segment
-	(*api.JobSpec)(nil),           // 41: jobtracker.v1.JobSpec
-	(api.Job_State)(0),            // 42: jobtracker.v1.Job.State
-	(api.Priority)(0),             // 43: jobtracker.v1.Priority
-	(*api.Counter)(nil),           // 44: jobtracker.v1.Counter
-	(*api.Resources)(nil),         // 45: jobtracker.v1.Resources
-	(*api.ResultSummary)(nil),     // 46: jobtracker.v1.ResultSummary
-	(*api.Ask)(nil),               // 47: jobtracker.v1.Ask
-	(api.Dependency_Condition)(0), // 48: jobtracker.v1.Dependency.Condition
-	(api.Task_State)(0),           // 49: jobtracker.v1.Task.State
-	(*AttemptEnd)(nil),            // 50: jobtracker.state.v1.AttemptEnd
-	(api.Attempt_Outcome)(0),      // 51: jobtracker.v1.Attempt.Outcome
-	(*NodeInfo)(nil),              // 52: jobtracker.state.v1.NodeInfo
-	(api.Event_Type)(0),           // 53: jobtracker.v1.Event.Type
+	(*UsageCalendar)(nil),         // 41: jobtracker.state.v1.UsageCalendar
+	(*UsagePeriod)(nil),           // 42: jobtracker.state.v1.UsagePeriod
+	(*UsageSheet)(nil),            // 43: jobtracker.state.v1.UsageSheet
+	(*api.JobSpec)(nil),           // 44: jobtracker.v1.JobSpec
+	(api.Job_State)(0),            // 45: jobtracker.v1.Job.State
+	(api.Priority)(0),             // 46: jobtracker.v1.Priority
+	(*api.Counter)(nil),           // 47: jobtracker.v1.Counter
+	(*api.Resources)(nil),         // 48: jobtracker.v1.Resources
+	(*api.ResultSummary)(nil),     // 49: jobtracker.v1.ResultSummary
+	(*QueueStay)(nil),             // 50: jobtracker.state.v1.QueueStay
+	(*api.Ask)(nil),               // 51: jobtracker.v1.Ask
+	(api.Dependency_Condition)(0), // 52: jobtracker.v1.Dependency.Condition
+	(*Peaks)(nil),                 // 53: jobtracker.state.v1.Peaks
+	(api.Task_State)(0),           // 54: jobtracker.v1.Task.State
+	(*AttemptEnd)(nil),            // 55: jobtracker.state.v1.AttemptEnd
+	(api.Attempt_Outcome)(0),      // 56: jobtracker.v1.Attempt.Outcome
+	(*NodeInfo)(nil),              // 57: jobtracker.state.v1.NodeInfo
+	(api.Event_Type)(0),           // 58: jobtracker.v1.Event.Type
 }
 var file_jobtracker_state_v1_record_proto_depIdxs = []int32{
 	3,  // 0: jobtracker.state.v1.Record.meta:type_name -> jobtracker.state.v1.Meta
@@ -3969,53 +4046,58 @@ var file_jobtracker_state_v1_record_proto_depIdxs = []int32{
 	21, // 15: jobtracker.state.v1.Record.tally:type_name -> jobtracker.state.v1.Tally
 	40, // 16: jobtracker.state.v1.Record.segment:type_name -> jobtracker.state.v1.Segment
 	16, // 17: jobtracker.state.v1.Record.row:type_name -> jobtracker.state.v1.Row
-	30, // 18: jobtracker.state.v1.Meta.submissions_by_queue:type_name -> jobtracker.state.v1.Meta.SubmissionsByQueueEntry
-	31, // 19: jobtracker.state.v1.Meta.submissions_by_outcome:type_name -> jobtracker.state.v1.Meta.SubmissionsByOutcomeEntry
-	32, // 20: jobtracker.state.v1.Meta.attempts_by_outcome:type_name -> jobtracker.state.v1.Meta.AttemptsByOutcomeEntry
-	4,  // 21: jobtracker.state.v1.Meta.settings:type_name -> jobtracker.state.v1.Settings
-	6,  // 22: jobtracker.state.v1.Job.profile:type_name -> jobtracker.state.v1.JobProfile
-	9,  // 23: jobtracker.state.v1.Job.status:type_name -> jobtracker.state.v1.JobStatus
-	41, // 24: jobtracker.state.v1.JobProfile.spec:type_name -> jobtracker.v1.JobSpec
-	8,  // 25: jobtracker.state.v1.JobProfile.plan:type_name -> jobtracker.state.v1.StagePlan
-	0,  // 26: jobtracker.state.v1.StagePlan.role:type_name -> jobtracker.state.v1.StagePlan.Role
-	7,  // 27: jobtracker.state.v1.StagePlan.properties:type_name -> jobtracker.state.v1.StageProperties
-	42, // 28: jobtracker.state.v1.JobStatus.state:type_name -> jobtracker.v1.Job.State
-	42, // 29: jobtracker.state.v1.JobStatus.ending:type_name -> jobtracker.v1.Job.State
-	43, // 30: jobtracker.state.v1.JobStatus.priority:type_name -> jobtracker.v1.Priority
-	13, // 31: jobtracker.state.v1.JobStatus.stages:type_name -> jobtracker.state.v1.StageStatus
-	12, // 32: jobtracker.state.v1.JobStatus.awaited:type_name -> jobtracker.state.v1.Dependency
-	44, // 33: jobtracker.state.v1.JobStatus.counters:type_name -> jobtracker.v1.Counter
-	11, // 34: jobtracker.state.v1.JobStatus.earlier_numbering:type_name -> jobtracker.state.v1.Numbering
-	10, // 35: jobtracker.state.v1.JobStatus.master:type_name -> jobtracker.state.v1.Master
-	45, // 36: jobtracker.state.v1.JobStatus.containers_use:type_name -> jobtracker.v1.Resources
-	46, // 37: jobtracker.state.v1.JobStatus.results:type_name -> jobtracker.v1.ResultSummary
-	47, // 38: jobtracker.state.v1.Master.asks:type_name -> jobtracker.v1.Ask
-	33, // 39: jobtracker.state.v1.Master.notices:type_name -> jobtracker.state.v1.Master.Notice
-	48, // 40: jobtracker.state.v1.Dependency.condition:type_name -> jobtracker.v1.Dependency.Condition
-	49, // 41: jobtracker.state.v1.Task.state:type_name -> jobtracker.v1.Task.State
-	15, // 42: jobtracker.state.v1.Task.attempts:type_name -> jobtracker.state.v1.Attempt
-	47, // 43: jobtracker.state.v1.Task.ask:type_name -> jobtracker.v1.Ask
-	17, // 44: jobtracker.state.v1.Attempt.stop:type_name -> jobtracker.state.v1.Stop
-	50, // 45: jobtracker.state.v1.Attempt.end:type_name -> jobtracker.state.v1.AttemptEnd
-	15, // 46: jobtracker.state.v1.Row.attempt:type_name -> jobtracker.state.v1.Attempt
-	46, // 47: jobtracker.state.v1.Row.others:type_name -> jobtracker.v1.ResultSummary
-	51, // 48: jobtracker.state.v1.Stop.outcome:type_name -> jobtracker.v1.Attempt.Outcome
-	52, // 49: jobtracker.state.v1.Node.info:type_name -> jobtracker.state.v1.NodeInfo
-	1,  // 50: jobtracker.state.v1.Node.state:type_name -> jobtracker.state.v1.Node.State
-	22, // 51: jobtracker.state.v1.Node.drain:type_name -> jobtracker.state.v1.Drain
-	23, // 52: jobtracker.state.v1.Node.suspicion:type_name -> jobtracker.state.v1.Suspicion
-	19, // 53: jobtracker.state.v1.Node.user_quarantines:type_name -> jobtracker.state.v1.UserQuarantine
-	34, // 54: jobtracker.state.v1.Suspicion.failures:type_name -> jobtracker.state.v1.Suspicion.Failure
-	35, // 55: jobtracker.state.v1.File.holds:type_name -> jobtracker.state.v1.File.Hold
-	53, // 56: jobtracker.state.v1.Event.type:type_name -> jobtracker.v1.Event.Type
-	42, // 57: jobtracker.state.v1.Event.state:type_name -> jobtracker.v1.Job.State
-	43, // 58: jobtracker.state.v1.Event.priority:type_name -> jobtracker.v1.Priority
-	28, // 59: jobtracker.state.v1.Delivery.event:type_name -> jobtracker.state.v1.Event
-	60, // [60:60] is the sub-list for method output_type
-	60, // [60:60] is the sub-list for method input_type
-	60, // [60:60] is the sub-list for extension type_name
-	60, // [60:60] is the sub-list for extension extendee
-	0,  // [0:60] is the sub-list for field type_name
+	41, // 18: jobtracker.state.v1.Record.usage_calendar:type_name -> jobtracker.state.v1.UsageCalendar
+	42, // 19: jobtracker.state.v1.Record.usage_period:type_name -> jobtracker.state.v1.UsagePeriod
+	43, // 20: jobtracker.state.v1.Record.usage_sheet:type_name -> jobtracker.state.v1.UsageSheet
+	30, // 21: jobtracker.state.v1.Meta.submissions_by_queue:type_name -> jobtracker.state.v1.Meta.SubmissionsByQueueEntry
+	31, // 22: jobtracker.state.v1.Meta.submissions_by_outcome:type_name -> jobtracker.state.v1.Meta.SubmissionsByOutcomeEntry
+	32, // 23: jobtracker.state.v1.Meta.attempts_by_outcome:type_name -> jobtracker.state.v1.Meta.AttemptsByOutcomeEntry
+	4,  // 24: jobtracker.state.v1.Meta.settings:type_name -> jobtracker.state.v1.Settings
+	6,  // 25: jobtracker.state.v1.Job.profile:type_name -> jobtracker.state.v1.JobProfile
+	9,  // 26: jobtracker.state.v1.Job.status:type_name -> jobtracker.state.v1.JobStatus
+	44, // 27: jobtracker.state.v1.JobProfile.spec:type_name -> jobtracker.v1.JobSpec
+	8,  // 28: jobtracker.state.v1.JobProfile.plan:type_name -> jobtracker.state.v1.StagePlan
+	0,  // 29: jobtracker.state.v1.StagePlan.role:type_name -> jobtracker.state.v1.StagePlan.Role
+	7,  // 30: jobtracker.state.v1.StagePlan.properties:type_name -> jobtracker.state.v1.StageProperties
+	45, // 31: jobtracker.state.v1.JobStatus.state:type_name -> jobtracker.v1.Job.State
+	45, // 32: jobtracker.state.v1.JobStatus.ending:type_name -> jobtracker.v1.Job.State
+	46, // 33: jobtracker.state.v1.JobStatus.priority:type_name -> jobtracker.v1.Priority
+	13, // 34: jobtracker.state.v1.JobStatus.stages:type_name -> jobtracker.state.v1.StageStatus
+	12, // 35: jobtracker.state.v1.JobStatus.awaited:type_name -> jobtracker.state.v1.Dependency
+	47, // 36: jobtracker.state.v1.JobStatus.counters:type_name -> jobtracker.v1.Counter
+	11, // 37: jobtracker.state.v1.JobStatus.earlier_numbering:type_name -> jobtracker.state.v1.Numbering
+	10, // 38: jobtracker.state.v1.JobStatus.master:type_name -> jobtracker.state.v1.Master
+	48, // 39: jobtracker.state.v1.JobStatus.containers_use:type_name -> jobtracker.v1.Resources
+	49, // 40: jobtracker.state.v1.JobStatus.results:type_name -> jobtracker.v1.ResultSummary
+	50, // 41: jobtracker.state.v1.JobStatus.earlier_queues:type_name -> jobtracker.state.v1.QueueStay
+	51, // 42: jobtracker.state.v1.Master.asks:type_name -> jobtracker.v1.Ask
+	33, // 43: jobtracker.state.v1.Master.notices:type_name -> jobtracker.state.v1.Master.Notice
+	52, // 44: jobtracker.state.v1.Dependency.condition:type_name -> jobtracker.v1.Dependency.Condition
+	53, // 45: jobtracker.state.v1.StageStatus.peaks:type_name -> jobtracker.state.v1.Peaks
+	54, // 46: jobtracker.state.v1.Task.state:type_name -> jobtracker.v1.Task.State
+	15, // 47: jobtracker.state.v1.Task.attempts:type_name -> jobtracker.state.v1.Attempt
+	51, // 48: jobtracker.state.v1.Task.ask:type_name -> jobtracker.v1.Ask
+	17, // 49: jobtracker.state.v1.Attempt.stop:type_name -> jobtracker.state.v1.Stop
+	55, // 50: jobtracker.state.v1.Attempt.end:type_name -> jobtracker.state.v1.AttemptEnd
+	15, // 51: jobtracker.state.v1.Row.attempt:type_name -> jobtracker.state.v1.Attempt
+	49, // 52: jobtracker.state.v1.Row.others:type_name -> jobtracker.v1.ResultSummary
+	56, // 53: jobtracker.state.v1.Stop.outcome:type_name -> jobtracker.v1.Attempt.Outcome
+	57, // 54: jobtracker.state.v1.Node.info:type_name -> jobtracker.state.v1.NodeInfo
+	1,  // 55: jobtracker.state.v1.Node.state:type_name -> jobtracker.state.v1.Node.State
+	22, // 56: jobtracker.state.v1.Node.drain:type_name -> jobtracker.state.v1.Drain
+	23, // 57: jobtracker.state.v1.Node.suspicion:type_name -> jobtracker.state.v1.Suspicion
+	19, // 58: jobtracker.state.v1.Node.user_quarantines:type_name -> jobtracker.state.v1.UserQuarantine
+	34, // 59: jobtracker.state.v1.Suspicion.failures:type_name -> jobtracker.state.v1.Suspicion.Failure
+	35, // 60: jobtracker.state.v1.File.holds:type_name -> jobtracker.state.v1.File.Hold
+	58, // 61: jobtracker.state.v1.Event.type:type_name -> jobtracker.v1.Event.Type
+	45, // 62: jobtracker.state.v1.Event.state:type_name -> jobtracker.v1.Job.State
+	46, // 63: jobtracker.state.v1.Event.priority:type_name -> jobtracker.v1.Priority
+	28, // 64: jobtracker.state.v1.Delivery.event:type_name -> jobtracker.state.v1.Event
+	65, // [65:65] is the sub-list for method output_type
+	65, // [65:65] is the sub-list for method input_type
+	65, // [65:65] is the sub-list for extension type_name
+	65, // [65:65] is the sub-list for extension extendee
+	0,  // [0:65] is the sub-list for field type_name
 }
 
 func init() { file_jobtracker_state_v1_record_proto_init() }
@@ -4026,6 +4108,7 @@ func file_jobtracker_state_v1_record_proto_init() {
 	file_jobtracker_state_v1_access_proto_init()
 	file_jobtracker_state_v1_report_proto_init()
 	file_jobtracker_state_v1_store_proto_init()
+	file_jobtracker_state_v1_usage_proto_init()
 	file_jobtracker_state_v1_record_proto_msgTypes[0].OneofWrappers = []any{
 		(*Record_Meta)(nil),
 		(*Record_Queues)(nil),
@@ -4045,6 +4128,9 @@ func file_jobtracker_state_v1_record_proto_init() {
 		(*Record_Tally)(nil),
 		(*Record_Segment)(nil),
 		(*Record_Row)(nil),
+		(*Record_UsageCalendar)(nil),
+		(*Record_UsagePeriod)(nil),
+		(*Record_UsageSheet)(nil),
 	}
 	file_jobtracker_state_v1_record_proto_msgTypes[6].OneofWrappers = []any{}
 	file_jobtracker_state_v1_record_proto_msgTypes[31].OneofWrappers = []any{

@@ -172,9 +172,12 @@ type AttemptEnd struct {
 	// How many bytes it wrote to stdout and to stderr, so that a short log is known to be short. Empty if unknown.
 	LogBytes []int64 `protobuf:"varint,210,rep,packed,name=log_bytes,json=logBytes,proto3" json:"log_bytes,omitempty"`
 	// Set for a success whose node has looked for results.
-	Results       *ResultsFound `protobuf:"bytes,220,opt,name=results,proto3" json:"results,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Results *ResultsFound `protobuf:"bytes,220,opt,name=results,proto3" json:"results,omitempty"`
+	// Means over its run. Each is unset if it was not measured.
+	MeanMemoryBytes   int64  `protobuf:"varint,240,opt,name=mean_memory_bytes,json=meanMemoryBytes,proto3" json:"mean_memory_bytes,omitempty"`
+	MeanBusyMilliGpus *int64 `protobuf:"varint,241,opt,name=mean_busy_milli_gpus,json=meanBusyMilliGpus,proto3,oneof" json:"mean_busy_milli_gpus,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *AttemptEnd) Reset() {
@@ -333,6 +336,20 @@ func (x *AttemptEnd) GetResults() *ResultsFound {
 	return nil
 }
 
+func (x *AttemptEnd) GetMeanMemoryBytes() int64 {
+	if x != nil {
+		return x.MeanMemoryBytes
+	}
+	return 0
+}
+
+func (x *AttemptEnd) GetMeanBusyMilliGpus() int64 {
+	if x != nil && x.MeanBusyMilliGpus != nil {
+		return *x.MeanBusyMilliGpus
+	}
+	return 0
+}
+
 // ResultsFound counts the files that an attempt has left.
 type ResultsFound struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -415,7 +432,7 @@ const file_jobtracker_state_v1_report_proto_rawDesc = "" +
 	"only_users\x18\xc9\x01 \x03(\tR\tonlyUsers\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xb1\x05\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xae\x06\n" +
 	"\n" +
 	"AttemptEnd\x12\x1d\n" +
 	"\n" +
@@ -441,7 +458,10 @@ const file_jobtracker_state_v1_report_proto_rawDesc = "" +
 	"\x10next_stage_tasks\x18\x0f \x01(\x03R\x0enextStageTasks\x12\x19\n" +
 	"\aaccount\x18\xc8\x01 \x01(\tR\aaccount\x12\x1c\n" +
 	"\tlog_bytes\x18\xd2\x01 \x03(\x03R\blogBytes\x12<\n" +
-	"\aresults\x18\xdc\x01 \x01(\v2!.jobtracker.state.v1.ResultsFoundR\aresults\"c\n" +
+	"\aresults\x18\xdc\x01 \x01(\v2!.jobtracker.state.v1.ResultsFoundR\aresults\x12+\n" +
+	"\x11mean_memory_bytes\x18\xf0\x01 \x01(\x03R\x0fmeanMemoryBytes\x125\n" +
+	"\x14mean_busy_milli_gpus\x18\xf1\x01 \x01(\x03H\x00R\x11meanBusyMilliGpus\x88\x01\x01B\x17\n" +
+	"\x15_mean_busy_milli_gpus\"c\n" +
 	"\fResultsFound\x12\x18\n" +
 	"\aoutputs\x18\x01 \x01(\x03R\aoutputs\x12!\n" +
 	"\foutput_bytes\x18\x02 \x01(\x03R\voutputBytes\x12\x16\n" +
@@ -487,6 +507,7 @@ func file_jobtracker_state_v1_report_proto_init() {
 	if File_jobtracker_state_v1_report_proto != nil {
 		return
 	}
+	file_jobtracker_state_v1_report_proto_msgTypes[1].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

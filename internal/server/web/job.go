@@ -205,7 +205,7 @@ func settings(job *api.Job) (all []field) {
 	add("Stdout", spec.GetStdoutPath(), true)
 	add("Stderr", spec.GetStderrPath(), true)
 	add("Type", job.Application.GetType(), true)
-	add("Tags", strings.Join(job.Application.GetTags(), ", "), true)
+	add("Tags", describe.Tags(job), true)
 	add("Input", spec.GetStreaming().GetSettings()["mapreduce.input.fileinputformat.inputdir"], true)
 	add("Output", spec.GetStreaming().GetSettings()["mapreduce.output.fileoutputformat.outputdir"], true)
 	for _, stage := range job.Stages {

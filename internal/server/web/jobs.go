@@ -102,7 +102,7 @@ func (v *visit) search(request *api.ListJobsRequest) (jobs []*api.Job, err error
 	}
 }
 
-func jobFilter(query url.Values, now time.Time) (_ *api.ListJobsRequest, err error) {
+func jobFilter(query url.Values, now time.Time) (*api.ListJobsRequest, error) {
 	get := func(name string) string { return strings.TrimSpace(strings.ToValidUTF8(query.Get(name), "\uFFFD")) }
 	request := &api.ListJobsRequest{Name: get("name"), User: get("user"), Queue: get("queue"), PageToken: get("page")}
 	for name := range strings.FieldsSeq(strings.ToUpper(strings.ReplaceAll(get("state"), ",", " "))) {
@@ -115,30 +115,19 @@ func jobFilter(query url.Values, now time.Time) (_ *api.ListJobsRequest, err err
 		}
 		request.States = append(request.States, state)
 	}
-	if request.SubmittedAfter, err = parseMoment(get("since"), now, 0); err != nil {
-		return nil, err
+	if text := get("since"); text != "" {
+		since, _, err := units.ParseMoment(text, now)
+		if err != nil {
+			return nil, connect.NewError(connect.CodeInvalidArgument, err)
+		}
+		request.SubmittedAfter = timestamppb.New(since)
 	}
-	if request.SubmittedBefore, err = parseMoment(get("until"), now, 24*time.Hour); err != nil {
-		return nil, err
+	if text := get("until"); text != "" {
+		_, until, err := units.ParseMoment(text, now)
+		if err != nil {
+			return nil, connect.NewError(connect.CodeInvalidArgument, err)
+		}
+		request.SubmittedBefore = timestamppb.New(until)
 	}
 	return request, nil
-}
-
-// parseMoment reads an age, a time or a date. A date stands for the moment so far into that day, in UTC.
-func parseMoment(text string, now time.Time, intoDay time.Duration) (*timestamppb.Timestamp, error) {
-	if text == "" {
-		return nil, nil
-	}
-	if age, err := units.ParseDuration(strings.TrimSuffix(text, " ago")); err == nil {
-		return timestamppb.New(now.Add(-age)), nil
-	}
-	if day, err := time.Parse(time.DateOnly, text); err == nil {
-		return timestamppb.New(day.Add(intoDay)), nil
-	}
-	for _, layout := range []string{time.RFC3339, time.DateTime, "2006-01-02 15:04", "2006-01-02T15:04"} {
-		if moment, err := time.Parse(layout, strings.ToUpper(text)); err == nil {
-			return timestamppb.New(moment), nil
-		}
-	}
-	return nil, refuse(connect.CodeInvalidArgument, "%.32q is not a time; write an age such as 2h, or a date in UTC such as 2026-01-31 or 2026-01-31 09:00", text)
 }

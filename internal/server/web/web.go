@@ -66,6 +66,8 @@ func Routes(config Config) []Route {
 		route("GET /results/{job}/{index}/{path...}", auth.Read, (*visit).download),
 		route("GET /queues", auth.Read, (*visit).queues),
 		route("GET /nodes", auth.Read, (*visit).nodes),
+		route("GET /usage", auth.Read, (*visit).usage),
+		route("GET /usage.csv", auth.Read, (*visit).usageCSV),
 		route("GET /cluster", auth.Read, (*visit).cluster),
 		route("POST /jobs/{id}", auth.Submit, (*visit).changeJob),
 		route("POST /nodes/{name}", auth.Admin, (*visit).changeNode),

@@ -76,6 +76,9 @@ func (s *simulation) submission() *statepb.Submission {
 		Queue: pick(s, simulatedQueues...), Priority: api.Priority(s.rand.IntN(6)), NoRerun: s.chance(15), Hold: s.chance(5),
 		Resources: s.size(),
 	}
+	if spec.Priority > api.Priority_LOW && s.View().Version() > 1 {
+		spec.Tags = map[string]string{"rank": spec.Priority.String(), "from": spec.Queue}
+	}
 	for s.chance(25) {
 		spec.After = append(spec.After, &api.Dependency{JobId: s.anyJob(), Condition: api.Dependency_Condition(s.rand.IntN(3))})
 	}
@@ -109,7 +112,9 @@ func (s *simulation) report(successPercent int) proto.Message {
 	if !s.chance(successPercent) {
 		end.Outcome = pick(s, api.Attempt_EXIT_CODE, api.Attempt_EXIT_CODE, api.Attempt_KILLED, api.Attempt_NODE_FAULT, api.Attempt_OUT_OF_MEMORY)
 	}
-	return s.Report(pick(s, live...), end)
+	key := pick(s, live...)
+	end.CpuMillis = (s.Clock - s.View().Attempt(key).PlacedAt) / 3
+	return s.Report(key, end)
 }
 
 // masterCall is what one of the masters that run might say next.
@@ -337,12 +342,18 @@ func TestSimulation(t *testing.T) {
 			}()
 			s := simulate(t, seed)
 			s.heal()
-			replica := NewMachine(t)
+			replica, meter := NewMachine(t), newMeter()
 			for i, entry := range s.Log {
+				before := replica.View()
 				if _, err := replica.Apply(uint64(i+1), entry); err != nil {
 					t.Fatal(err)
 				}
+				meter.add(before, replica.View())
+				if i == len(s.Log)/2 {
+					meter.check(t, replica.View())
+				}
 			}
+			meter.check(t, s.View())
 			if !bytes.Equal(hash(t, replica), hash(t, s.Machine)) {
 				t.Fatal("two replicas of one log differ")
 			}

@@ -106,8 +106,10 @@ func (t *txn) countUsage(job *statepb.Job, task *statepb.Task, attempt *statepb.
 	if t.atVersion1() {
 		return
 	}
-	// At least a millisecond, so that its CPU time has a date.
-	to := max(t.meta.Clock, attempt.PlacedAt+1)
+	to := t.meta.Clock
+	if end.CpuMillis > 0 {
+		to = max(to, attempt.PlacedAt+1) // so that its CPU time has a date
+	}
 	for _, charge := range t.charges(job, taskNeed(job, task), attempt.PlacedAt, to, end) {
 		t.addUsage(charge, usage.Hour)
 		t.addUsage(charge, usage.Day)

@@ -239,6 +239,7 @@ func (a *attempt) execute(stdout, stderr int) Exit {
 	if largest := max(peakResident(&usage), orphanPeak); largest > exit.PeakMemoryBytes && s.floor.isBelow(largest) {
 		exit.PeakMemoryBytes = largest
 	}
+	exit.MeanMemoryBytes = a.usage.mean.bytes(exit.PeakMemoryBytes)
 	return exit
 }
 

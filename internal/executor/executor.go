@@ -71,6 +71,8 @@ type Exit struct {
 
 	Run, CPU        time.Duration
 	PeakMemoryBytes int64
+	// MeanMemoryBytes is 0 if it was not measured.
+	MeanMemoryBytes int64
 
 	// Logs is indexed by api.LogStream.
 	Logs [2]LogSummary

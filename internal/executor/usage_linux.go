@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -48,8 +49,9 @@ type usage struct {
 
 	threads, maxThreads int64
 	peak                int64
-	// measured is the resident memory at the last exact measure.
-	measured int64
+	// measured is the resident memory at the last exact measure, and unshared what that found.
+	measured, unshared int64
+	mean               meanMemory
 	// offers counts the calls of offerToOOMKiller.
 	offers int
 
@@ -66,7 +68,7 @@ type usage struct {
 }
 
 func (s *supervisor) newUsage(process *Process) usage {
-	u := usage{process: process, table: &s.processes, maxThreads: min(process.Processes, s.processes.pool.Limit.Items/2)}
+	u := usage{process: process, table: &s.processes, mean: newMeanMemory(time.Now()), maxThreads: min(process.Processes, s.processes.pool.Limit.Items/2)}
 	if s.cgroups == nil {
 		u.countKills = s.countKills
 	}
@@ -91,12 +93,23 @@ func (u *usage) measure(tree proc.Tree, group *cgroup.Group) stopReason {
 		u.peak = max(u.peak, u.resident+u.unmapped)
 	} else if total := u.resident + u.unmapped; total > u.measured+u.measured/32 || total > limit {
 		// Forked workers share most of their pages, but telling which is slow.
-		u.measured, u.peak = total, max(u.peak, proc.Proportional(tree.PIDs)+u.unmapped)
+		u.measured, u.unshared = total, proc.Proportional(tree.PIDs)+u.unmapped
+		u.peak = max(u.peak, u.unshared)
 	}
+	u.mean.add(u.present(), time.Now())
 	if u.peak > limit {
 		return overMemory(limit)
 	}
 	return u.count(int64(tree.Threads))
+}
+
+// present estimates the memory at the last measure. Processes are taken to share as much of it as at the last exact one.
+func (u *usage) present() int64 {
+	total := u.resident + u.unmapped
+	if len(u.pids) == 1 || u.measured == 0 {
+		return total
+	}
+	return int64(float64(total) * float64(u.unshared) / float64(u.measured))
 }
 
 // offerToOOMKiller has a machine that runs short kill the tasks that asked for no memory, before those that keep

@@ -133,9 +133,9 @@ func rowOf(a usage.Amounts) *api.UsageRow {
 	return row
 }
 
-// ifMeasured returns nil if the whole is unmeasured.
+// ifMeasured returns nil if the whole is unmeasured, unless tasks that held nothing have used some.
 func ifMeasured(used, unmeasured, whole float64) *float64 {
-	if unmeasured > 0 && unmeasured >= whole {
+	if used == 0 && unmeasured > 0 && unmeasured >= whole {
 		return nil
 	}
 	return &used

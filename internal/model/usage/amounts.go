@@ -39,15 +39,15 @@ func (a *Amounts) Add(other Amounts, times float64) {
 }
 
 // Rate returns what an attempt adds in each of the milliseconds that it lasted. Its end is nil while it is live.
-func Rate(holds resource.Amount, end *statepb.AttemptEnd, millis int64) Amounts {
+func Rate(holds resource.Amount, end *statepb.AttemptEnd, length millis) Amounts {
 	rate := Amounts{CPUHeld: float64(holds.MilliCPU), MemoryHeld: float64(holds.Memory), GPUHeld: float64(1000 * holds.GPUs), TaskTime: 1}
 	reported := IsMeasured(end)
 	neverStarted := reported && end.RunMillis == 0
 	// It also holds its room while its files arrive, and until its end is committed.
-	running := float64(min(max(end.GetRunMillis(), 0), millis)) / float64(millis)
+	running := float64(min(max(end.GetRunMillis(), 0), length)) / float64(length)
 
 	if reported {
-		rate[CPUUsed] = 1000 * float64(max(end.CpuMillis, 0)) / float64(millis)
+		rate[CPUUsed] = 1000 * float64(max(end.CpuMillis, 0)) / float64(length)
 	} else {
 		rate[CPUUnmeasured] = rate[CPUHeld]
 	}

@@ -7,11 +7,13 @@ import (
 	"example.com/jobtracker/internal/model/statepb"
 )
 
-// Times are in milliseconds: since 1970 for wall time.
+// millis is the unit of all times here. Wall time counts from 1970.
+type millis = int64
+
+// The lengths of periods, and how long each lasts after its end.
 const (
-	Hour = int64(3_600_000)
-	Day  = 24 * Hour
-	// HoursKept and DaysKept are how long a period lasts after its end.
+	Hour      = millis(3_600_000)
+	Day       = 24 * Hour
 	HoursKept = 72 * Hour
 	DaysKept  = 400 * Day
 
@@ -72,24 +74,24 @@ func Began(calendar *statepb.UsageCalendar) int64 {
 // Span is a stretch of time, which begins At on the replicated clock and at Wall by the calendar.
 type Span struct{ At, Wall, Millis int64 }
 
-// Cut returns a span's first milliseconds, as many as it has, and the rest.
-func (s Span) Cut(millis int64) (first, rest Span) {
-	millis = min(max(millis, 0), s.Millis)
-	return Span{s.At, s.Wall, millis}, Span{s.At + millis, s.Wall + millis, s.Millis - millis}
+// Cut returns a span's first n milliseconds, as many as it has, and the rest.
+func (s Span) Cut(n millis) (first, rest Span) {
+	n = min(max(n, 0), s.Millis)
+	return Span{s.At, s.Wall, n}, Span{s.At + n, s.Wall + n, s.Millis - n}
 }
 
 // Spans dates the time for which an attempt held its room, as far as that lies after counting began. It also returns how long all of it was.
 //
 // The replicated clock stands still while there is no leader, and tasks run on. So if an attempt's node says that it
 // ran for longer, that is believed for as much as the wall clock has gained meanwhile.
-func Spans(calendar *statepb.UsageCalendar, from, to, runMillis int64) (spans []Span, millis int64) {
+func Spans(calendar *statepb.UsageCalendar, from, to, runMillis int64) (spans []Span, length millis) {
 	offsets := calendar.GetOffsets()
-	millis = to - from
+	length = to - from
 	for i, offset := range offsets {
-		if i > 0 && from <= offset.SinceAt && offset.SinceAt <= to {
-			if missed := min(offset.Millis-offsets[i-1].Millis, runMillis-millis); missed > 0 {
+		if i > 0 && from < offset.SinceAt && offset.SinceAt <= to {
+			if missed := min(offset.Millis-offsets[i-1].Millis, runMillis-length); missed > 0 {
 				spans = append(spans, Span{offset.SinceAt - missed, offset.SinceAt - missed + offset.Millis, missed})
-				millis += missed
+				length += missed
 			}
 		}
 		start, end := max(from, offset.SinceAt), to
@@ -100,7 +102,7 @@ func Spans(calendar *statepb.UsageCalendar, from, to, runMillis int64) (spans []
 			spans = append(spans, Span{start, start + offset.Millis, end - start})
 		}
 	}
-	return spans, millis
+	return spans, length
 }
 
 // ByPeriod yields the parts of a span that lie in each hour or day, with the start of that.

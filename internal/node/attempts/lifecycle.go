@@ -208,6 +208,7 @@ func (t *Table) exited(a *attempt, exit executor.Exit) {
 	}
 	t.endLogs(a)
 	a.stopFetchingInput()
+	t.lastExit = time.Now()
 	if a.record.FilledDisk != "" && exit.Outcome == api.Attempt_KILLED {
 		exit.Outcome, exit.Signal, exit.ExitCode, exit.Diagnostics = api.Attempt_SIGNAL, int(syscall.SIGKILL), 128+int(syscall.SIGKILL), a.record.FilledDisk
 	}
@@ -240,6 +241,7 @@ func (t *Table) exited(a *attempt, exit executor.Exit) {
 // conclude records an attempt's end, and queues its report, which NextMessage gives to the link.
 func (t *Table) conclude(a *attempt, end *statepb.AttemptEnd) {
 	describeAccount(end, &a.record, t.Node.Name)
+	end.MeanBusyMilliGpus = a.gpuUse.MilliGPUs(end.RunMillis)
 	a.phase, a.end, a.progress = ended, end, nil
 	a.news.Notify()
 	if a.writtenOff {

@@ -2,6 +2,7 @@ package attempts
 
 import (
 	"context"
+	"time"
 
 	"example.com/jobtracker/internal/executor/proc"
 )
@@ -35,4 +36,16 @@ func (t *Table) MemoryOfTasks(ctx context.Context) (bytes int64, known bool) {
 		bytes += proc.Resident(processes[id])
 	}
 	return bytes, ctx.Err() == nil
+}
+
+// RanSince reports whether any attempt has had processes since some time.
+func (t *Table) RanSince(since time.Time) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, a := range t.attempts {
+		if a.mayHaveProcesses() {
+			return true
+		}
+	}
+	return t.lastExit.After(since)
 }

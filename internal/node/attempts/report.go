@@ -31,6 +31,7 @@ func killedEnd(id string) *statepb.AttemptEnd {
 func endOf(id string, exit executor.Exit) *statepb.AttemptEnd {
 	end := &statepb.AttemptEnd{AttemptId: id, Outcome: exit.Outcome, ExitCode: int32(exit.ExitCode), Signal: int32(exit.Signal),
 		Diagnostics: node.Cut(exit.Diagnostics, node.MaxDiagnosticsBytes), CpuMillis: exit.CPU.Milliseconds(), PeakMemoryBytes: exit.PeakMemoryBytes}
+	end.MeanMemoryBytes = exit.MeanMemoryBytes
 	if !exit.Lost {
 		end.LogBytes = []int64{exit.Logs[api.LogStream_STDOUT].Written, exit.Logs[api.LogStream_STDERR].Written}
 	}

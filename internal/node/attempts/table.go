@@ -25,6 +25,7 @@ import (
 	"example.com/jobtracker/internal/model/statepb"
 	"example.com/jobtracker/internal/model/wirepb"
 	"example.com/jobtracker/internal/node/folders"
+	"example.com/jobtracker/internal/node/gpu"
 	"example.com/jobtracker/internal/node/health"
 	"example.com/jobtracker/internal/node/prepare"
 	"example.com/jobtracker/internal/node/upload"
@@ -68,6 +69,7 @@ type Table struct {
 	queue       []*attempt
 	dying       int                        // the attempts that are written off
 	kept        map[string]map[string]bool // the attempts whose output is kept, by job
+	lastExit    time.Time
 	stopping    bool
 	supervisor  *executor.Client // nil while there is none
 	enforcement string           // the latest supervisor's
@@ -112,6 +114,7 @@ type attempt struct {
 	found *results.Found
 	exit  *executor.Exit
 
+	gpuUse   gpu.Mean
 	progress *wirepb.Progress
 	end      *statepb.AttemptEnd
 	// news is notified for those who wait on its logs.

@@ -47,7 +47,7 @@ func NewMeter(procDir string, cgroups, disks []string) *Meter {
 
 // Usage returns the present figures, or zero if any cannot be read.
 func (m *Meter) Usage() membership.HostUsage {
-	memory, known := m.memory()
+	memory, _, known := m.memory()
 	load, err := m.system.LoadAvg()
 	if !known || err != nil {
 		return membership.HostUsage{}
@@ -63,36 +63,45 @@ func (m *Meter) Usage() membership.HostUsage {
 	return usage
 }
 
-func (m *Meter) memory() (memory cgroup.Memory, known bool) {
+// memory also returns how much of the host's is shared memory, which includes the files of every tmpfs.
+func (m *Meter) memory() (memory cgroup.Memory, shared int64, known bool) {
 	info, err := m.system.Meminfo()
 	if err != nil || info.MemTotalBytes == nil || info.MemAvailableBytes == nil {
-		return memory, false
+		return memory, 0, false
 	}
 	memory = cgroup.Memory{Total: int64(*info.MemTotalBytes), Free: int64(*info.MemAvailableBytes)}
 	for _, dir := range m.cgroups {
 		memory = memory.Within(dir)
 	}
-	return memory, true
+	if info.ShmemBytes != nil {
+		shared = int64(*info.ShmemBytes)
+	}
+	return memory, shared, true
 }
 
 // Tasks is what runs on the host for the cluster.
 type Tasks interface {
 	// MemoryOfTasks returns how much memory they account for, or false if it cannot tell.
 	MemoryOfTasks(context.Context) (bytes int64, known bool)
+	// RanSince reports whether any has had processes since some time.
+	RanSince(time.Time) bool
 }
 
 // WatchMemory calls report after each check, with the shortage or nil, until ctx ends. A host whose memory cannot be read is never short.
 func (m *Meter) WatchMemory(ctx context.Context, tasks Tasks, report func(problem error)) {
 	var state shortage
+	var shared sharedMemory
 	for {
-		if memory, known := m.memory(); known {
+		now := time.Now()
+		if memory, sharedBytes, known := m.memory(); known {
+			shared.update(sharedBytes, tasks, now)
 			// Measuring the tasks reads each of their processes, so it waits until it matters.
 			ofTasks, measured := int64(0), true
 			if memory.Free < reserveOf(memory) {
 				ofTasks, measured = tasks.MemoryOfTasks(ctx)
 			}
 			if measured {
-				state.update(memory, ofTasks, time.Now())
+				state.update(memory, ofTasks+shared.ofTasks, time.Now())
 			}
 		}
 		report(state.problem)
@@ -100,6 +109,21 @@ func (m *Meter) WatchMemory(ctx context.Context, tasks Tasks, report func(proble
 			return
 		}
 	}
+}
+
+// sharedMemory tells what tasks have put in /dev/shm, another tmpfs, a memfd or a System V segment. That is resident in
+// no process, has no owner that the kernel names, and outlasts its task. So all that appears while a task runs counts as theirs.
+type sharedMemory struct {
+	total, ofTasks int64
+	// checkedAt is just before total was read.
+	checkedAt time.Time
+}
+
+func (s *sharedMemory) update(total int64, tasks Tasks, now time.Time) {
+	if total > s.total && tasks.RanSince(s.checkedAt) {
+		s.ofTasks += total - s.total
+	}
+	s.total, s.ofTasks, s.checkedAt = total, min(s.ofTasks, total), now
 }
 
 func reserveOf(memory cgroup.Memory) int64 { return min(maxMemoryReserve, memory.Total/20) }

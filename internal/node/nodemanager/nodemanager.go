@@ -221,6 +221,7 @@ func (m *manager) run(ctx context.Context, moved bool) error {
 	}
 	defer start(m.preparer.Cleaner.Run)()
 	defer start(m.attempts.KeepSaving)()
+	defer start(m.attempts.WatchGPUs)()
 	defer m.serve(m.port.NewServer(m.portHandler()), m.port.HTTPListener())()
 	defer m.serve(m.taskServer(), socket)()
 	defer start(m.preparer.YARN.Run)()

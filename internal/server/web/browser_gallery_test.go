@@ -100,6 +100,7 @@ func TestBrowserFitsEveryPageInItsWindow(t *testing.T) {
 		{"jobs", "/jobs", "train-ranker"}, {"array", "/jobs/3", "is truncated"}, {"streaming", "/jobs/4", "Straggler"}, {"waiting", "/jobs/5", "must succeed"},
 		{"application", "/jobs/8", "5 failed"}, {"application-ended", "/jobs/9", "run 7 succeeded"},
 		{"huge", "/jobs/6", "100,000 tasks"}, {"queues", "/queues", "backfill"}, {"nodes", "/nodes", "Drained"}, {"overview", "/", "load-warehouse"}, {"cluster", "/cluster", "leads term"},
+		{"usage", "/usage?by=queue", "backfill"},
 	} {
 		b.do(chromedp.Navigate(f.URL() + page.path))
 		b.awaitText("main", page.text)

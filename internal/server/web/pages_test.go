@@ -13,7 +13,7 @@ import (
 	"example.com/jobtracker/internal/server/devcluster"
 )
 
-var pages = []string{"/", "/jobs", "/queues", "/nodes", "/cluster"}
+var pages = []string{"/", "/jobs", "/queues", "/nodes", "/usage", "/cluster"}
 
 func TestPagesOfASecureCluster(t *testing.T) {
 	t.Parallel()
@@ -40,6 +40,21 @@ func TestPagesOfASecureCluster(t *testing.T) {
 	log := owner.find(failedPage, `href="(/logs/[^"]+)"`)
 	if raw := owner.want(owner.get(log), http.StatusOK, markup); !strings.HasPrefix(raw.header.Get("Content-Type"), "text/plain") || raw.header.Get("X-Content-Type-Options") != "nosniff" {
 		t.Errorf("a whole log has the headers %v", raw.header)
+	}
+
+	t.Log("usage")
+	spec = shell("tagged", "true")
+	spec.Tags = map[string]string{"project": "=1+" + markup}
+	tagged := c.submit(etl, spec)
+	owner.await("/jobs/"+tagged, ">Succeeded<", "project==1&#43;&lt;img")
+	must(c.admin.Delete(t.Context(), &api.DeleteJobsRequest{Ids: []string{tagged}}))
+	other.await("/usage?by=tag:project", "CPU-seconds in each hour", `<g class="series-0">`, "</span>(none)</td>", "</span>=1&#43;&lt;img", "!<img src=x", "!ZgotmplZ")
+	other.await("/usage?sort=memory&user=etl", "GiB-seconds in each hour", "</span>etl</td>", "!NaN")
+	other.await("/usage?user=analyst", "No usage matches", "!Download CSV")
+	other.await("/usage?by=colour", "choose user, queue or tag:NAME")
+	sheet := other.want(other.get(other.find("/usage?by=tag:project", `id="csv" href="([^"]+)"`)), http.StatusOK, "tag:project,since,until,", "\n'=1+<img")
+	if !strings.HasPrefix(sheet.header.Get("Content-Type"), "text/csv") || !strings.HasPrefix(sheet.header.Get("Content-Disposition"), "attachment") {
+		t.Errorf("the CSV has the headers %v", sheet.header)
 	}
 
 	t.Log("filters")

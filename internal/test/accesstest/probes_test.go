@@ -52,6 +52,7 @@ var reads = []probe{
 
 	calls + `QueueService/ListQueues {"with_waiting_share":true}`,
 	calls + `QueueService/ApplyQueues {"dry_run":true,"config":{"queues":[{"name":"default"}]}}`,
+	calls + `UsageService/GetUsage {"by":"tag:project"}`, "GET /usage", "GET /usage.csv",
 	calls + `ClusterService/GetServer {}`,
 	calls + `ClusterService/GetStatus {}`,
 	calls + `ClusterService/ListNodes {"with_jobs":true}`,

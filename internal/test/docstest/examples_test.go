@@ -98,6 +98,7 @@ var examples = map[string][]example{
 			before: `mkdir logs; echo error warning error >logs/a; printf '#!/bin/sh\ntr " " "\\n"' >map.py; printf '#!/bin/sh\nuniq -c' >reduce.py`},
 		{begins: "go run ./bench", notRun: "make bench runs it"},
 	},
+	"docs/usage.md":       {{begins: "jobtracker run --tag", before: scripts, want: []string{`^atlas +\d`, `^user,since,until,cpu_seconds_held,`}}},
 	"docs/workarounds.md": {{begins: "go test", notRun: "make test runs those tests"}},
 	"docs/yarn.md": {
 		{begins: "jobtracker dev --yarn", notRun: "it starts this page's cluster, and make interop runs Spark"},

@@ -36,7 +36,11 @@ var steps = map[string]func(s story, args []string) (refusal *api.Error){
 	"why":     story.why,     // why JOB
 	"nodes":   story.nodes,
 	"outbox":  story.outbox,
-	"fill":    story.fill, // fill N COMMAND: applies it N times in one entry, with # counting up
+	"wall":    story.wall,    // wall TIME: sets the leader's wall clock
+	"restore": story.restore, // goes on from a snapshot
+	"usage":   story.usage,   // usage REQUEST: its range and rows
+	"advice":  story.advice,  // advice JOB
+	"fill":    story.fill,    // fill N COMMAND: applies it N times in one entry, with # counting up
 }
 
 type story struct {

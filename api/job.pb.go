@@ -995,10 +995,13 @@ type Task struct {
 	Stage string                 `protobuf:"bytes,1,opt,name=stage,proto3" json:"stage,omitempty"`
 	Index int64                  `protobuf:"varint,2,opt,name=index,proto3" json:"index,omitempty"`
 	State Task_State             `protobuf:"varint,3,opt,name=state,proto3,enum=jobtracker.v1.Task_State" json:"state,omitempty"`
-	// The latest attempts, oldest first.
+	// Oldest first. Past 5,000, the latest.
 	Attempts []*Attempt `protobuf:"bytes,4,rep,name=attempts,proto3" json:"attempts,omitempty"`
 	// Only for a container, since each has a size of its own.
-	Resources     *Resources `protobuf:"bytes,5,opt,name=resources,proto3" json:"resources,omitempty"`
+	Resources *Resources `protobuf:"bytes,5,opt,name=resources,proto3" json:"resources,omitempty"`
+	// Why the store's rows were not read, if the task needs them. It may then lack attempts, their details and,
+	// for a container, its state, and may not match the filters of a listing.
+	Incomplete    string `protobuf:"bytes,251,opt,name=incomplete,proto3" json:"incomplete,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1066,6 +1069,13 @@ func (x *Task) GetResources() *Resources {
 		return x.Resources
 	}
 	return nil
+}
+
+func (x *Task) GetIncomplete() string {
+	if x != nil {
+		return x.Incomplete
+	}
+	return ""
 }
 
 // Attempt is one try of a task.
@@ -1570,13 +1580,16 @@ const file_jobtracker_v1_job_proto_rawDesc = "" +
 	"\battempts\x18\b \x01(\x03R\battempts\x12\x1a\n" +
 	"\bprogress\x18\t \x01(\x01R\bprogress\x126\n" +
 	"\tresources\x18\n" +
-	" \x01(\v2\x18.jobtracker.v1.ResourcesR\tresources\"\xb0\x02\n" +
+	" \x01(\v2\x18.jobtracker.v1.ResourcesR\tresources\"\xd1\x02\n" +
 	"\x04Task\x12\x14\n" +
 	"\x05stage\x18\x01 \x01(\tR\x05stage\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x03R\x05index\x12/\n" +
 	"\x05state\x18\x03 \x01(\x0e2\x19.jobtracker.v1.Task.StateR\x05state\x122\n" +
 	"\battempts\x18\x04 \x03(\v2\x16.jobtracker.v1.AttemptR\battempts\x126\n" +
-	"\tresources\x18\x05 \x01(\v2\x18.jobtracker.v1.ResourcesR\tresources\"_\n" +
+	"\tresources\x18\x05 \x01(\v2\x18.jobtracker.v1.ResourcesR\tresources\x12\x1f\n" +
+	"\n" +
+	"incomplete\x18\xfb\x01 \x01(\tR\n" +
+	"incomplete\"_\n" +
 	"\x05State\x12\x15\n" +
 	"\x11STATE_UNSPECIFIED\x10\x00\x12\v\n" +
 	"\aWAITING\x10\x01\x12\v\n" +

@@ -69,6 +69,74 @@ func (LogStream) EnumDescriptor() ([]byte, []int) {
 	return file_jobtracker_v1_job_service_proto_rawDescGZIP(), []int{0}
 }
 
+type LogGap_Cause int32
+
+const (
+	// The reason says what is known.
+	LogGap_CAUSE_UNSPECIFIED LogGap_Cause = 0
+	// Its node did not keep it, as in the middle of a flood or on a full disk.
+	LogGap_DROPPED LogGap_Cause = 1
+	// The store gave it up for newer work, within its user's share.
+	LogGap_MADE_WAY LogGap_Cause = 2
+	// Its node was lost before it had reached the store.
+	LogGap_NODE_LOST LogGap_Cause = 3
+	// It has not reached the store, and its node does not answer.
+	LogGap_NODE_SILENT LogGap_Cause = 4
+	// Its node cannot give it, and the store cannot be read.
+	LogGap_STORE_DOWN LogGap_Cause = 5
+	// It never reached the store, and its node has removed the log.
+	LogGap_EXPIRED LogGap_Cause = 6
+)
+
+// Enum value maps for LogGap_Cause.
+var (
+	LogGap_Cause_name = map[int32]string{
+		0: "CAUSE_UNSPECIFIED",
+		1: "DROPPED",
+		2: "MADE_WAY",
+		3: "NODE_LOST",
+		4: "NODE_SILENT",
+		5: "STORE_DOWN",
+		6: "EXPIRED",
+	}
+	LogGap_Cause_value = map[string]int32{
+		"CAUSE_UNSPECIFIED": 0,
+		"DROPPED":           1,
+		"MADE_WAY":          2,
+		"NODE_LOST":         3,
+		"NODE_SILENT":       4,
+		"STORE_DOWN":        5,
+		"EXPIRED":           6,
+	}
+)
+
+func (x LogGap_Cause) Enum() *LogGap_Cause {
+	p := new(LogGap_Cause)
+	*p = x
+	return p
+}
+
+func (x LogGap_Cause) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (LogGap_Cause) Descriptor() protoreflect.EnumDescriptor {
+	return file_jobtracker_v1_job_service_proto_enumTypes[1].Descriptor()
+}
+
+func (LogGap_Cause) Type() protoreflect.EnumType {
+	return &file_jobtracker_v1_job_service_proto_enumTypes[1]
+}
+
+func (x LogGap_Cause) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use LogGap_Cause.Descriptor instead.
+func (LogGap_Cause) EnumDescriptor() ([]byte, []int) {
+	return file_jobtracker_v1_job_service_proto_rawDescGZIP(), []int{22, 0}
+}
+
 type ReserveJobIDRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The queue whose limits to report, or "root" for the whole cluster's. Defaults to "default".
@@ -1402,15 +1470,17 @@ type ReadLogResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// At most 1 MiB.
 	Data []byte `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
-	// Where data begins: past the offset asked for, if those bytes were dropped to bound the log.
+	// Where data begins: past the offset asked for, if there is a gap.
 	Offset int64 `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
 	// The attempt has ended, and this is the last of its log.
 	End bool `protobuf:"varint,3,opt,name=end,proto3" json:"end,omitempty"`
-	// Why the node's copy could not be read. Data is then the tail that the servers keep. With no data, offset is the
-	// log's length if that is known, and otherwise the offset asked for.
+	// The reason for a gap, unless that is DROPPED. With no data, offset is the log's length if that is known,
+	// and otherwise the offset asked for.
 	Notice string `protobuf:"bytes,4,opt,name=notice,proto3" json:"notice,omitempty"`
 	// With a notice: asking again will give no more. Otherwise the node may only be restarting.
-	Lost          bool `protobuf:"varint,200,opt,name=lost,proto3" json:"lost,omitempty"`
+	Lost bool `protobuf:"varint,200,opt,name=lost,proto3" json:"lost,omitempty"`
+	// What is missing between the offset asked for and data. Servers of cluster version 1 do not set it.
+	Gap           *LogGap `protobuf:"bytes,251,opt,name=gap,proto3" json:"gap,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1480,6 +1550,433 @@ func (x *ReadLogResponse) GetLost() bool {
 	return false
 }
 
+func (x *ReadLogResponse) GetGap() *LogGap {
+	if x != nil {
+		return x.Gap
+	}
+	return nil
+}
+
+// LogGap is a part of a log that cannot be had.
+type LogGap struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Offset int64                  `protobuf:"varint,1,opt,name=offset,proto3" json:"offset,omitempty"`
+	// Unset if nobody knows where the log ends, so that all from the offset on is missing, if there was any.
+	SizeBytes *int64       `protobuf:"varint,2,opt,name=size_bytes,json=sizeBytes,proto3,oneof" json:"size_bytes,omitempty"`
+	Cause     LogGap_Cause `protobuf:"varint,3,opt,name=cause,proto3,enum=jobtracker.v1.LogGap_Cause" json:"cause,omitempty"`
+	Reason    string       `protobuf:"bytes,4,opt,name=reason,proto3" json:"reason,omitempty"`
+	// Asking again will give no more.
+	Lost          bool `protobuf:"varint,5,opt,name=lost,proto3" json:"lost,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LogGap) Reset() {
+	*x = LogGap{}
+	mi := &file_jobtracker_v1_job_service_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LogGap) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LogGap) ProtoMessage() {}
+
+func (x *LogGap) ProtoReflect() protoreflect.Message {
+	mi := &file_jobtracker_v1_job_service_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LogGap.ProtoReflect.Descriptor instead.
+func (*LogGap) Descriptor() ([]byte, []int) {
+	return file_jobtracker_v1_job_service_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *LogGap) GetOffset() int64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+func (x *LogGap) GetSizeBytes() int64 {
+	if x != nil && x.SizeBytes != nil {
+		return *x.SizeBytes
+	}
+	return 0
+}
+
+func (x *LogGap) GetCause() LogGap_Cause {
+	if x != nil {
+		return x.Cause
+	}
+	return LogGap_CAUSE_UNSPECIFIED
+}
+
+func (x *LogGap) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *LogGap) GetLost() bool {
+	if x != nil {
+		return x.Lost
+	}
+	return false
+}
+
+// SearchLogsRequest chooses one attempt of each task, and then what to give of its logs. Every page takes the same request.
+type SearchLogsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	JobId string                 `protobuf:"bytes,1,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
+	Stage string                 `protobuf:"bytes,2,opt,name=stage,proto3" json:"stage,omitempty"`
+	Index *int64                 `protobuf:"varint,3,opt,name=index,proto3,oneof" json:"index,omitempty"`
+	// The number of the attempt. Defaults to each task's latest.
+	Attempt *int32 `protobuf:"varint,4,opt,name=attempt,proto3,oneof" json:"attempt,omitempty"`
+	// Only attempts that failed, of the tasks that ListTasks gives for with_failures.
+	Failed bool `protobuf:"varint,5,opt,name=failed,proto3" json:"failed,omitempty"`
+	// Defaults to both.
+	Stream *LogStream `protobuf:"varint,6,opt,name=stream,proto3,enum=jobtracker.v1.LogStream,oneof" json:"stream,omitempty"`
+	// Only within this many bytes at the end of each log, if not 0.
+	TailBytes int64 `protobuf:"varint,7,opt,name=tail_bytes,json=tailBytes,proto3" json:"tail_bytes,omitempty"`
+	// Only the lines that match, in the syntax of RE2. A line is matched without the "\n" or "\r\n" that ends it.
+	Pattern    string `protobuf:"bytes,8,opt,name=pattern,proto3" json:"pattern,omitempty"`
+	IgnoreCase bool   `protobuf:"varint,9,opt,name=ignore_case,json=ignoreCase,proto3" json:"ignore_case,omitempty"`
+	// Only the last so many of those lines in each log, if not 0.
+	Lines int64 `protobuf:"varint,10,opt,name=lines,proto3" json:"lines,omitempty"`
+	// Go on until the attempt ends, with pages that wait a few seconds for more. It needs stage, index, attempt and stream.
+	Follow bool `protobuf:"varint,11,opt,name=follow,proto3" json:"follow,omitempty"`
+	// End the page before a gap that may yet be filled, and set delay.
+	Patient bool `protobuf:"varint,12,opt,name=patient,proto3" json:"patient,omitempty"`
+	// About how much a page holds. Defaults to 2 MiB, which is also the most.
+	PageBytes     int32  `protobuf:"varint,13,opt,name=page_bytes,json=pageBytes,proto3" json:"page_bytes,omitempty"`
+	PageToken     string `protobuf:"bytes,14,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SearchLogsRequest) Reset() {
+	*x = SearchLogsRequest{}
+	mi := &file_jobtracker_v1_job_service_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SearchLogsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SearchLogsRequest) ProtoMessage() {}
+
+func (x *SearchLogsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_jobtracker_v1_job_service_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SearchLogsRequest.ProtoReflect.Descriptor instead.
+func (*SearchLogsRequest) Descriptor() ([]byte, []int) {
+	return file_jobtracker_v1_job_service_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *SearchLogsRequest) GetJobId() string {
+	if x != nil {
+		return x.JobId
+	}
+	return ""
+}
+
+func (x *SearchLogsRequest) GetStage() string {
+	if x != nil {
+		return x.Stage
+	}
+	return ""
+}
+
+func (x *SearchLogsRequest) GetIndex() int64 {
+	if x != nil && x.Index != nil {
+		return *x.Index
+	}
+	return 0
+}
+
+func (x *SearchLogsRequest) GetAttempt() int32 {
+	if x != nil && x.Attempt != nil {
+		return *x.Attempt
+	}
+	return 0
+}
+
+func (x *SearchLogsRequest) GetFailed() bool {
+	if x != nil {
+		return x.Failed
+	}
+	return false
+}
+
+func (x *SearchLogsRequest) GetStream() LogStream {
+	if x != nil && x.Stream != nil {
+		return *x.Stream
+	}
+	return LogStream_STDOUT
+}
+
+func (x *SearchLogsRequest) GetTailBytes() int64 {
+	if x != nil {
+		return x.TailBytes
+	}
+	return 0
+}
+
+func (x *SearchLogsRequest) GetPattern() string {
+	if x != nil {
+		return x.Pattern
+	}
+	return ""
+}
+
+func (x *SearchLogsRequest) GetIgnoreCase() bool {
+	if x != nil {
+		return x.IgnoreCase
+	}
+	return false
+}
+
+func (x *SearchLogsRequest) GetLines() int64 {
+	if x != nil {
+		return x.Lines
+	}
+	return 0
+}
+
+func (x *SearchLogsRequest) GetFollow() bool {
+	if x != nil {
+		return x.Follow
+	}
+	return false
+}
+
+func (x *SearchLogsRequest) GetPatient() bool {
+	if x != nil {
+		return x.Patient
+	}
+	return false
+}
+
+func (x *SearchLogsRequest) GetPageBytes() int32 {
+	if x != nil {
+		return x.PageBytes
+	}
+	return 0
+}
+
+func (x *SearchLogsRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+type SearchLogsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// By stage and index, with each task's stdout before its stderr.
+	Parts []*LogPart `protobuf:"bytes,1,rep,name=parts,proto3" json:"parts,omitempty"`
+	// Empty on the last page. Other pages may be short, or empty.
+	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	// How many attempts have been chosen so far, on this page and those before it.
+	Attempts int64 `protobuf:"varint,3,opt,name=attempts,proto3" json:"attempts,omitempty"`
+	// The next page begins with this gap, unless that has been filled by then.
+	Delay *LogGap `protobuf:"bytes,4,opt,name=delay,proto3" json:"delay,omitempty"`
+	// The time of the latest change that the page has seen. Attempts that start later have a later start_time.
+	Time          *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=time,proto3" json:"time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SearchLogsResponse) Reset() {
+	*x = SearchLogsResponse{}
+	mi := &file_jobtracker_v1_job_service_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SearchLogsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SearchLogsResponse) ProtoMessage() {}
+
+func (x *SearchLogsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_jobtracker_v1_job_service_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SearchLogsResponse.ProtoReflect.Descriptor instead.
+func (*SearchLogsResponse) Descriptor() ([]byte, []int) {
+	return file_jobtracker_v1_job_service_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *SearchLogsResponse) GetParts() []*LogPart {
+	if x != nil {
+		return x.Parts
+	}
+	return nil
+}
+
+func (x *SearchLogsResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
+func (x *SearchLogsResponse) GetAttempts() int64 {
+	if x != nil {
+		return x.Attempts
+	}
+	return 0
+}
+
+func (x *SearchLogsResponse) GetDelay() *LogGap {
+	if x != nil {
+		return x.Delay
+	}
+	return nil
+}
+
+func (x *SearchLogsResponse) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+// LogPart is bytes that follow each other in a log, or else a gap. A line may go on in the next part.
+type LogPart struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Stage   string                 `protobuf:"bytes,1,opt,name=stage,proto3" json:"stage,omitempty"`
+	Index   int64                  `protobuf:"varint,2,opt,name=index,proto3" json:"index,omitempty"`
+	Attempt int32                  `protobuf:"varint,3,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	// Empty in the gap of a task whose attempts are unknown.
+	AttemptId     string    `protobuf:"bytes,4,opt,name=attempt_id,json=attemptId,proto3" json:"attempt_id,omitempty"`
+	Stream        LogStream `protobuf:"varint,5,opt,name=stream,proto3,enum=jobtracker.v1.LogStream" json:"stream,omitempty"`
+	Offset        int64     `protobuf:"varint,6,opt,name=offset,proto3" json:"offset,omitempty"`
+	Data          []byte    `protobuf:"bytes,7,opt,name=data,proto3" json:"data,omitempty"`
+	Gap           *LogGap   `protobuf:"bytes,8,opt,name=gap,proto3" json:"gap,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LogPart) Reset() {
+	*x = LogPart{}
+	mi := &file_jobtracker_v1_job_service_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LogPart) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LogPart) ProtoMessage() {}
+
+func (x *LogPart) ProtoReflect() protoreflect.Message {
+	mi := &file_jobtracker_v1_job_service_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LogPart.ProtoReflect.Descriptor instead.
+func (*LogPart) Descriptor() ([]byte, []int) {
+	return file_jobtracker_v1_job_service_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *LogPart) GetStage() string {
+	if x != nil {
+		return x.Stage
+	}
+	return ""
+}
+
+func (x *LogPart) GetIndex() int64 {
+	if x != nil {
+		return x.Index
+	}
+	return 0
+}
+
+func (x *LogPart) GetAttempt() int32 {
+	if x != nil {
+		return x.Attempt
+	}
+	return 0
+}
+
+func (x *LogPart) GetAttemptId() string {
+	if x != nil {
+		return x.AttemptId
+	}
+	return ""
+}
+
+func (x *LogPart) GetStream() LogStream {
+	if x != nil {
+		return x.Stream
+	}
+	return LogStream_STDOUT
+}
+
+func (x *LogPart) GetOffset() int64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+func (x *LogPart) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+func (x *LogPart) GetGap() *LogGap {
+	if x != nil {
+		return x.Gap
+	}
+	return nil
+}
+
 type KillJobsRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Ids           []string               `protobuf:"bytes,1,rep,name=ids,proto3" json:"ids,omitempty"`
@@ -1490,7 +1987,7 @@ type KillJobsRequest struct {
 
 func (x *KillJobsRequest) Reset() {
 	*x = KillJobsRequest{}
-	mi := &file_jobtracker_v1_job_service_proto_msgTypes[22]
+	mi := &file_jobtracker_v1_job_service_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1502,7 +1999,7 @@ func (x *KillJobsRequest) String() string {
 func (*KillJobsRequest) ProtoMessage() {}
 
 func (x *KillJobsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_job_service_proto_msgTypes[22]
+	mi := &file_jobtracker_v1_job_service_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1515,7 +2012,7 @@ func (x *KillJobsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KillJobsRequest.ProtoReflect.Descriptor instead.
 func (*KillJobsRequest) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_job_service_proto_rawDescGZIP(), []int{22}
+	return file_jobtracker_v1_job_service_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *KillJobsRequest) GetIds() []string {
@@ -1541,7 +2038,7 @@ type KillJobsResponse struct {
 
 func (x *KillJobsResponse) Reset() {
 	*x = KillJobsResponse{}
-	mi := &file_jobtracker_v1_job_service_proto_msgTypes[23]
+	mi := &file_jobtracker_v1_job_service_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1553,7 +2050,7 @@ func (x *KillJobsResponse) String() string {
 func (*KillJobsResponse) ProtoMessage() {}
 
 func (x *KillJobsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_job_service_proto_msgTypes[23]
+	mi := &file_jobtracker_v1_job_service_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1566,7 +2063,7 @@ func (x *KillJobsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KillJobsResponse.ProtoReflect.Descriptor instead.
 func (*KillJobsResponse) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_job_service_proto_rawDescGZIP(), []int{23}
+	return file_jobtracker_v1_job_service_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *KillJobsResponse) GetResults() []*JobResult {
@@ -1590,7 +2087,7 @@ type UpdateJobRequest struct {
 
 func (x *UpdateJobRequest) Reset() {
 	*x = UpdateJobRequest{}
-	mi := &file_jobtracker_v1_job_service_proto_msgTypes[24]
+	mi := &file_jobtracker_v1_job_service_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1602,7 +2099,7 @@ func (x *UpdateJobRequest) String() string {
 func (*UpdateJobRequest) ProtoMessage() {}
 
 func (x *UpdateJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_job_service_proto_msgTypes[24]
+	mi := &file_jobtracker_v1_job_service_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1615,7 +2112,7 @@ func (x *UpdateJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateJobRequest.ProtoReflect.Descriptor instead.
 func (*UpdateJobRequest) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_job_service_proto_rawDescGZIP(), []int{24}
+	return file_jobtracker_v1_job_service_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *UpdateJobRequest) GetId() string {
@@ -1655,7 +2152,7 @@ type UpdateJobResponse struct {
 
 func (x *UpdateJobResponse) Reset() {
 	*x = UpdateJobResponse{}
-	mi := &file_jobtracker_v1_job_service_proto_msgTypes[25]
+	mi := &file_jobtracker_v1_job_service_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1667,7 +2164,7 @@ func (x *UpdateJobResponse) String() string {
 func (*UpdateJobResponse) ProtoMessage() {}
 
 func (x *UpdateJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_job_service_proto_msgTypes[25]
+	mi := &file_jobtracker_v1_job_service_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1680,7 +2177,7 @@ func (x *UpdateJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateJobResponse.ProtoReflect.Descriptor instead.
 func (*UpdateJobResponse) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_job_service_proto_rawDescGZIP(), []int{25}
+	return file_jobtracker_v1_job_service_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *UpdateJobResponse) GetJob() *Job {
@@ -1701,7 +2198,7 @@ type RetryJobRequest struct {
 
 func (x *RetryJobRequest) Reset() {
 	*x = RetryJobRequest{}
-	mi := &file_jobtracker_v1_job_service_proto_msgTypes[26]
+	mi := &file_jobtracker_v1_job_service_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1713,7 +2210,7 @@ func (x *RetryJobRequest) String() string {
 func (*RetryJobRequest) ProtoMessage() {}
 
 func (x *RetryJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_job_service_proto_msgTypes[26]
+	mi := &file_jobtracker_v1_job_service_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1726,7 +2223,7 @@ func (x *RetryJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryJobRequest.ProtoReflect.Descriptor instead.
 func (*RetryJobRequest) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_job_service_proto_rawDescGZIP(), []int{26}
+	return file_jobtracker_v1_job_service_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *RetryJobRequest) GetId() string {
@@ -1752,7 +2249,7 @@ type RetryJobResponse struct {
 
 func (x *RetryJobResponse) Reset() {
 	*x = RetryJobResponse{}
-	mi := &file_jobtracker_v1_job_service_proto_msgTypes[27]
+	mi := &file_jobtracker_v1_job_service_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1764,7 +2261,7 @@ func (x *RetryJobResponse) String() string {
 func (*RetryJobResponse) ProtoMessage() {}
 
 func (x *RetryJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_job_service_proto_msgTypes[27]
+	mi := &file_jobtracker_v1_job_service_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1777,7 +2274,7 @@ func (x *RetryJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryJobResponse.ProtoReflect.Descriptor instead.
 func (*RetryJobResponse) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_job_service_proto_rawDescGZIP(), []int{27}
+	return file_jobtracker_v1_job_service_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *RetryJobResponse) GetJob() *Job {
@@ -1796,7 +2293,7 @@ type DeleteJobsRequest struct {
 
 func (x *DeleteJobsRequest) Reset() {
 	*x = DeleteJobsRequest{}
-	mi := &file_jobtracker_v1_job_service_proto_msgTypes[28]
+	mi := &file_jobtracker_v1_job_service_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1808,7 +2305,7 @@ func (x *DeleteJobsRequest) String() string {
 func (*DeleteJobsRequest) ProtoMessage() {}
 
 func (x *DeleteJobsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_job_service_proto_msgTypes[28]
+	mi := &file_jobtracker_v1_job_service_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1821,7 +2318,7 @@ func (x *DeleteJobsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteJobsRequest.ProtoReflect.Descriptor instead.
 func (*DeleteJobsRequest) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_job_service_proto_rawDescGZIP(), []int{28}
+	return file_jobtracker_v1_job_service_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *DeleteJobsRequest) GetIds() []string {
@@ -1840,7 +2337,7 @@ type DeleteJobsResponse struct {
 
 func (x *DeleteJobsResponse) Reset() {
 	*x = DeleteJobsResponse{}
-	mi := &file_jobtracker_v1_job_service_proto_msgTypes[29]
+	mi := &file_jobtracker_v1_job_service_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1852,7 +2349,7 @@ func (x *DeleteJobsResponse) String() string {
 func (*DeleteJobsResponse) ProtoMessage() {}
 
 func (x *DeleteJobsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_job_service_proto_msgTypes[29]
+	mi := &file_jobtracker_v1_job_service_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1865,7 +2362,7 @@ func (x *DeleteJobsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteJobsResponse.ProtoReflect.Descriptor instead.
 func (*DeleteJobsResponse) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_job_service_proto_rawDescGZIP(), []int{29}
+	return file_jobtracker_v1_job_service_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *DeleteJobsResponse) GetResults() []*JobResult {
@@ -1887,7 +2384,7 @@ type WatchEventsRequest struct {
 
 func (x *WatchEventsRequest) Reset() {
 	*x = WatchEventsRequest{}
-	mi := &file_jobtracker_v1_job_service_proto_msgTypes[30]
+	mi := &file_jobtracker_v1_job_service_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1899,7 +2396,7 @@ func (x *WatchEventsRequest) String() string {
 func (*WatchEventsRequest) ProtoMessage() {}
 
 func (x *WatchEventsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_job_service_proto_msgTypes[30]
+	mi := &file_jobtracker_v1_job_service_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1912,7 +2409,7 @@ func (x *WatchEventsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEventsRequest.ProtoReflect.Descriptor instead.
 func (*WatchEventsRequest) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_job_service_proto_rawDescGZIP(), []int{30}
+	return file_jobtracker_v1_job_service_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *WatchEventsRequest) GetAfter() *Cursor {
@@ -1940,7 +2437,7 @@ type WatchEventsResponse struct {
 
 func (x *WatchEventsResponse) Reset() {
 	*x = WatchEventsResponse{}
-	mi := &file_jobtracker_v1_job_service_proto_msgTypes[31]
+	mi := &file_jobtracker_v1_job_service_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1952,7 +2449,7 @@ func (x *WatchEventsResponse) String() string {
 func (*WatchEventsResponse) ProtoMessage() {}
 
 func (x *WatchEventsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_job_service_proto_msgTypes[31]
+	mi := &file_jobtracker_v1_job_service_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1965,7 +2462,7 @@ func (x *WatchEventsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEventsResponse.ProtoReflect.Descriptor instead.
 func (*WatchEventsResponse) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_job_service_proto_rawDescGZIP(), []int{31}
+	return file_jobtracker_v1_job_service_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *WatchEventsResponse) GetEvents() []*Event {
@@ -2081,13 +2578,71 @@ const file_jobtracker_v1_job_service_proto_rawDesc = "" +
 	"\x06stream\x18\x02 \x01(\x0e2\x18.jobtracker.v1.LogStreamR\x06stream\x12\x16\n" +
 	"\x06offset\x18\x03 \x01(\x03R\x06offset\x12\x12\n" +
 	"\x04wait\x18\x04 \x01(\bR\x04wait\x12\x19\n" +
-	"\aconsume\x18\xe6\x01 \x01(\bR\aconsume\"|\n" +
+	"\aconsume\x18\xe6\x01 \x01(\bR\aconsume\"\xa6\x01\n" +
 	"\x0fReadLogResponse\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x03R\x06offset\x12\x10\n" +
 	"\x03end\x18\x03 \x01(\bR\x03end\x12\x16\n" +
 	"\x06notice\x18\x04 \x01(\tR\x06notice\x12\x13\n" +
-	"\x04lost\x18\xc8\x01 \x01(\bR\x04lost\";\n" +
+	"\x04lost\x18\xc8\x01 \x01(\bR\x04lost\x12(\n" +
+	"\x03gap\x18\xfb\x01 \x01(\v2\x15.jobtracker.v1.LogGapR\x03gap\"\xaa\x02\n" +
+	"\x06LogGap\x12\x16\n" +
+	"\x06offset\x18\x01 \x01(\x03R\x06offset\x12\"\n" +
+	"\n" +
+	"size_bytes\x18\x02 \x01(\x03H\x00R\tsizeBytes\x88\x01\x01\x121\n" +
+	"\x05cause\x18\x03 \x01(\x0e2\x1b.jobtracker.v1.LogGap.CauseR\x05cause\x12\x16\n" +
+	"\x06reason\x18\x04 \x01(\tR\x06reason\x12\x12\n" +
+	"\x04lost\x18\x05 \x01(\bR\x04lost\"v\n" +
+	"\x05Cause\x12\x15\n" +
+	"\x11CAUSE_UNSPECIFIED\x10\x00\x12\v\n" +
+	"\aDROPPED\x10\x01\x12\f\n" +
+	"\bMADE_WAY\x10\x02\x12\r\n" +
+	"\tNODE_LOST\x10\x03\x12\x0f\n" +
+	"\vNODE_SILENT\x10\x04\x12\x0e\n" +
+	"\n" +
+	"STORE_DOWN\x10\x05\x12\v\n" +
+	"\aEXPIRED\x10\x06B\r\n" +
+	"\v_size_bytes\"\xca\x03\n" +
+	"\x11SearchLogsRequest\x12\x15\n" +
+	"\x06job_id\x18\x01 \x01(\tR\x05jobId\x12\x14\n" +
+	"\x05stage\x18\x02 \x01(\tR\x05stage\x12\x19\n" +
+	"\x05index\x18\x03 \x01(\x03H\x00R\x05index\x88\x01\x01\x12\x1d\n" +
+	"\aattempt\x18\x04 \x01(\x05H\x01R\aattempt\x88\x01\x01\x12\x16\n" +
+	"\x06failed\x18\x05 \x01(\bR\x06failed\x125\n" +
+	"\x06stream\x18\x06 \x01(\x0e2\x18.jobtracker.v1.LogStreamH\x02R\x06stream\x88\x01\x01\x12\x1d\n" +
+	"\n" +
+	"tail_bytes\x18\a \x01(\x03R\ttailBytes\x12\x18\n" +
+	"\apattern\x18\b \x01(\tR\apattern\x12\x1f\n" +
+	"\vignore_case\x18\t \x01(\bR\n" +
+	"ignoreCase\x12\x14\n" +
+	"\x05lines\x18\n" +
+	" \x01(\x03R\x05lines\x12\x16\n" +
+	"\x06follow\x18\v \x01(\bR\x06follow\x12\x18\n" +
+	"\apatient\x18\f \x01(\bR\apatient\x12\x1d\n" +
+	"\n" +
+	"page_bytes\x18\r \x01(\x05R\tpageBytes\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x0e \x01(\tR\tpageTokenB\b\n" +
+	"\x06_indexB\n" +
+	"\n" +
+	"\b_attemptB\t\n" +
+	"\a_stream\"\xe3\x01\n" +
+	"\x12SearchLogsResponse\x12,\n" +
+	"\x05parts\x18\x01 \x03(\v2\x16.jobtracker.v1.LogPartR\x05parts\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12\x1a\n" +
+	"\battempts\x18\x03 \x01(\x03R\battempts\x12+\n" +
+	"\x05delay\x18\x04 \x01(\v2\x15.jobtracker.v1.LogGapR\x05delay\x12.\n" +
+	"\x04time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\"\xf5\x01\n" +
+	"\aLogPart\x12\x14\n" +
+	"\x05stage\x18\x01 \x01(\tR\x05stage\x12\x14\n" +
+	"\x05index\x18\x02 \x01(\x03R\x05index\x12\x18\n" +
+	"\aattempt\x18\x03 \x01(\x05R\aattempt\x12\x1d\n" +
+	"\n" +
+	"attempt_id\x18\x04 \x01(\tR\tattemptId\x120\n" +
+	"\x06stream\x18\x05 \x01(\x0e2\x18.jobtracker.v1.LogStreamR\x06stream\x12\x16\n" +
+	"\x06offset\x18\x06 \x01(\x03R\x06offset\x12\x12\n" +
+	"\x04data\x18\a \x01(\fR\x04data\x12'\n" +
+	"\x03gap\x18\b \x01(\v2\x15.jobtracker.v1.LogGapR\x03gap\";\n" +
 	"\x0fKillJobsRequest\x12\x10\n" +
 	"\x03ids\x18\x01 \x03(\tR\x03ids\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\"F\n" +
@@ -2121,7 +2676,8 @@ const file_jobtracker_v1_job_service_proto_rawDesc = "" +
 	"\n" +
 	"\x06STDOUT\x10\x00\x12\n" +
 	"\n" +
-	"\x06STDERR\x10\x012\xb8\t\n" +
+	"\x06STDERR\x10\x012\x8b\n" +
+	"\n" +
 	"\n" +
 	"JobService\x12W\n" +
 	"\fReserveJobID\x12\".jobtracker.v1.ReserveJobIDRequest\x1a#.jobtracker.v1.ReserveJobIDResponse\x12N\n" +
@@ -2135,7 +2691,9 @@ const file_jobtracker_v1_job_service_proto_rawDesc = "" +
 	"\tListTasks\x12\x1f.jobtracker.v1.ListTasksRequest\x1a .jobtracker.v1.ListTasksResponse\x12Q\n" +
 	"\n" +
 	"ExplainJob\x12 .jobtracker.v1.ExplainJobRequest\x1a!.jobtracker.v1.ExplainJobResponse\x12H\n" +
-	"\aReadLog\x12\x1d.jobtracker.v1.ReadLogRequest\x1a\x1e.jobtracker.v1.ReadLogResponse\x12K\n" +
+	"\aReadLog\x12\x1d.jobtracker.v1.ReadLogRequest\x1a\x1e.jobtracker.v1.ReadLogResponse\x12Q\n" +
+	"\n" +
+	"SearchLogs\x12 .jobtracker.v1.SearchLogsRequest\x1a!.jobtracker.v1.SearchLogsResponse\x12K\n" +
 	"\bKillJobs\x12\x1e.jobtracker.v1.KillJobsRequest\x1a\x1f.jobtracker.v1.KillJobsResponse\x12N\n" +
 	"\tUpdateJob\x12\x1f.jobtracker.v1.UpdateJobRequest\x1a .jobtracker.v1.UpdateJobResponse\x12K\n" +
 	"\bRetryJob\x12\x1e.jobtracker.v1.RetryJobRequest\x1a\x1f.jobtracker.v1.RetryJobResponse\x12Q\n" +
@@ -2155,122 +2713,137 @@ func file_jobtracker_v1_job_service_proto_rawDescGZIP() []byte {
 	return file_jobtracker_v1_job_service_proto_rawDescData
 }
 
-var file_jobtracker_v1_job_service_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_jobtracker_v1_job_service_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
+var file_jobtracker_v1_job_service_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_jobtracker_v1_job_service_proto_msgTypes = make([]protoimpl.MessageInfo, 36)
 var file_jobtracker_v1_job_service_proto_goTypes = []any{
 	(LogStream)(0),                // 0: jobtracker.v1.LogStream
-	(*ReserveJobIDRequest)(nil),   // 1: jobtracker.v1.ReserveJobIDRequest
-	(*ReserveJobIDResponse)(nil),  // 2: jobtracker.v1.ReserveJobIDResponse
-	(*SubmitJobRequest)(nil),      // 3: jobtracker.v1.SubmitJobRequest
-	(*SubmitJobResponse)(nil),     // 4: jobtracker.v1.SubmitJobResponse
-	(*SubmitJobsRequest)(nil),     // 5: jobtracker.v1.SubmitJobsRequest
-	(*SubmitJobsResponse)(nil),    // 6: jobtracker.v1.SubmitJobsResponse
-	(*JobResult)(nil),             // 7: jobtracker.v1.JobResult
-	(*LeaseFileRequest)(nil),      // 8: jobtracker.v1.LeaseFileRequest
-	(*LeaseFileResponse)(nil),     // 9: jobtracker.v1.LeaseFileResponse
-	(*GetJobRequest)(nil),         // 10: jobtracker.v1.GetJobRequest
-	(*GetJobResponse)(nil),        // 11: jobtracker.v1.GetJobResponse
-	(*WaitJobRequest)(nil),        // 12: jobtracker.v1.WaitJobRequest
-	(*WaitJobResponse)(nil),       // 13: jobtracker.v1.WaitJobResponse
-	(*ListJobsRequest)(nil),       // 14: jobtracker.v1.ListJobsRequest
-	(*ListJobsResponse)(nil),      // 15: jobtracker.v1.ListJobsResponse
-	(*ListTasksRequest)(nil),      // 16: jobtracker.v1.ListTasksRequest
-	(*ListTasksResponse)(nil),     // 17: jobtracker.v1.ListTasksResponse
-	(*ExplainJobRequest)(nil),     // 18: jobtracker.v1.ExplainJobRequest
-	(*ExplainJobResponse)(nil),    // 19: jobtracker.v1.ExplainJobResponse
-	(*Holder)(nil),                // 20: jobtracker.v1.Holder
-	(*ReadLogRequest)(nil),        // 21: jobtracker.v1.ReadLogRequest
-	(*ReadLogResponse)(nil),       // 22: jobtracker.v1.ReadLogResponse
-	(*KillJobsRequest)(nil),       // 23: jobtracker.v1.KillJobsRequest
-	(*KillJobsResponse)(nil),      // 24: jobtracker.v1.KillJobsResponse
-	(*UpdateJobRequest)(nil),      // 25: jobtracker.v1.UpdateJobRequest
-	(*UpdateJobResponse)(nil),     // 26: jobtracker.v1.UpdateJobResponse
-	(*RetryJobRequest)(nil),       // 27: jobtracker.v1.RetryJobRequest
-	(*RetryJobResponse)(nil),      // 28: jobtracker.v1.RetryJobResponse
-	(*DeleteJobsRequest)(nil),     // 29: jobtracker.v1.DeleteJobsRequest
-	(*DeleteJobsResponse)(nil),    // 30: jobtracker.v1.DeleteJobsResponse
-	(*WatchEventsRequest)(nil),    // 31: jobtracker.v1.WatchEventsRequest
-	(*WatchEventsResponse)(nil),   // 32: jobtracker.v1.WatchEventsResponse
-	(*Resources)(nil),             // 33: jobtracker.v1.Resources
-	(*JobSpec)(nil),               // 34: jobtracker.v1.JobSpec
-	(*Job)(nil),                   // 35: jobtracker.v1.Job
-	(Job_State)(0),                // 36: jobtracker.v1.Job.State
-	(*Error)(nil),                 // 37: jobtracker.v1.Error
-	(*durationpb.Duration)(nil),   // 38: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 39: google.protobuf.Timestamp
-	(*Cursor)(nil),                // 40: jobtracker.v1.Cursor
-	(Task_State)(0),               // 41: jobtracker.v1.Task.State
-	(*Task)(nil),                  // 42: jobtracker.v1.Task
-	(Priority)(0),                 // 43: jobtracker.v1.Priority
-	(*Event)(nil),                 // 44: jobtracker.v1.Event
+	(LogGap_Cause)(0),             // 1: jobtracker.v1.LogGap.Cause
+	(*ReserveJobIDRequest)(nil),   // 2: jobtracker.v1.ReserveJobIDRequest
+	(*ReserveJobIDResponse)(nil),  // 3: jobtracker.v1.ReserveJobIDResponse
+	(*SubmitJobRequest)(nil),      // 4: jobtracker.v1.SubmitJobRequest
+	(*SubmitJobResponse)(nil),     // 5: jobtracker.v1.SubmitJobResponse
+	(*SubmitJobsRequest)(nil),     // 6: jobtracker.v1.SubmitJobsRequest
+	(*SubmitJobsResponse)(nil),    // 7: jobtracker.v1.SubmitJobsResponse
+	(*JobResult)(nil),             // 8: jobtracker.v1.JobResult
+	(*LeaseFileRequest)(nil),      // 9: jobtracker.v1.LeaseFileRequest
+	(*LeaseFileResponse)(nil),     // 10: jobtracker.v1.LeaseFileResponse
+	(*GetJobRequest)(nil),         // 11: jobtracker.v1.GetJobRequest
+	(*GetJobResponse)(nil),        // 12: jobtracker.v1.GetJobResponse
+	(*WaitJobRequest)(nil),        // 13: jobtracker.v1.WaitJobRequest
+	(*WaitJobResponse)(nil),       // 14: jobtracker.v1.WaitJobResponse
+	(*ListJobsRequest)(nil),       // 15: jobtracker.v1.ListJobsRequest
+	(*ListJobsResponse)(nil),      // 16: jobtracker.v1.ListJobsResponse
+	(*ListTasksRequest)(nil),      // 17: jobtracker.v1.ListTasksRequest
+	(*ListTasksResponse)(nil),     // 18: jobtracker.v1.ListTasksResponse
+	(*ExplainJobRequest)(nil),     // 19: jobtracker.v1.ExplainJobRequest
+	(*ExplainJobResponse)(nil),    // 20: jobtracker.v1.ExplainJobResponse
+	(*Holder)(nil),                // 21: jobtracker.v1.Holder
+	(*ReadLogRequest)(nil),        // 22: jobtracker.v1.ReadLogRequest
+	(*ReadLogResponse)(nil),       // 23: jobtracker.v1.ReadLogResponse
+	(*LogGap)(nil),                // 24: jobtracker.v1.LogGap
+	(*SearchLogsRequest)(nil),     // 25: jobtracker.v1.SearchLogsRequest
+	(*SearchLogsResponse)(nil),    // 26: jobtracker.v1.SearchLogsResponse
+	(*LogPart)(nil),               // 27: jobtracker.v1.LogPart
+	(*KillJobsRequest)(nil),       // 28: jobtracker.v1.KillJobsRequest
+	(*KillJobsResponse)(nil),      // 29: jobtracker.v1.KillJobsResponse
+	(*UpdateJobRequest)(nil),      // 30: jobtracker.v1.UpdateJobRequest
+	(*UpdateJobResponse)(nil),     // 31: jobtracker.v1.UpdateJobResponse
+	(*RetryJobRequest)(nil),       // 32: jobtracker.v1.RetryJobRequest
+	(*RetryJobResponse)(nil),      // 33: jobtracker.v1.RetryJobResponse
+	(*DeleteJobsRequest)(nil),     // 34: jobtracker.v1.DeleteJobsRequest
+	(*DeleteJobsResponse)(nil),    // 35: jobtracker.v1.DeleteJobsResponse
+	(*WatchEventsRequest)(nil),    // 36: jobtracker.v1.WatchEventsRequest
+	(*WatchEventsResponse)(nil),   // 37: jobtracker.v1.WatchEventsResponse
+	(*Resources)(nil),             // 38: jobtracker.v1.Resources
+	(*JobSpec)(nil),               // 39: jobtracker.v1.JobSpec
+	(*Job)(nil),                   // 40: jobtracker.v1.Job
+	(Job_State)(0),                // 41: jobtracker.v1.Job.State
+	(*Error)(nil),                 // 42: jobtracker.v1.Error
+	(*durationpb.Duration)(nil),   // 43: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 44: google.protobuf.Timestamp
+	(*Cursor)(nil),                // 45: jobtracker.v1.Cursor
+	(Task_State)(0),               // 46: jobtracker.v1.Task.State
+	(*Task)(nil),                  // 47: jobtracker.v1.Task
+	(Priority)(0),                 // 48: jobtracker.v1.Priority
+	(*Event)(nil),                 // 49: jobtracker.v1.Event
 }
 var file_jobtracker_v1_job_service_proto_depIdxs = []int32{
-	33, // 0: jobtracker.v1.ReserveJobIDResponse.min_resources:type_name -> jobtracker.v1.Resources
-	33, // 1: jobtracker.v1.ReserveJobIDResponse.max_resources:type_name -> jobtracker.v1.Resources
-	34, // 2: jobtracker.v1.SubmitJobRequest.spec:type_name -> jobtracker.v1.JobSpec
-	35, // 3: jobtracker.v1.SubmitJobResponse.job:type_name -> jobtracker.v1.Job
-	3,  // 4: jobtracker.v1.SubmitJobsRequest.jobs:type_name -> jobtracker.v1.SubmitJobRequest
-	7,  // 5: jobtracker.v1.SubmitJobsResponse.results:type_name -> jobtracker.v1.JobResult
-	36, // 6: jobtracker.v1.JobResult.state:type_name -> jobtracker.v1.Job.State
-	37, // 7: jobtracker.v1.JobResult.error:type_name -> jobtracker.v1.Error
-	35, // 8: jobtracker.v1.GetJobResponse.job:type_name -> jobtracker.v1.Job
-	38, // 9: jobtracker.v1.WaitJobRequest.max_wait:type_name -> google.protobuf.Duration
-	35, // 10: jobtracker.v1.WaitJobResponse.job:type_name -> jobtracker.v1.Job
-	17, // 11: jobtracker.v1.WaitJobResponse.tasks:type_name -> jobtracker.v1.ListTasksResponse
-	36, // 12: jobtracker.v1.ListJobsRequest.states:type_name -> jobtracker.v1.Job.State
-	39, // 13: jobtracker.v1.ListJobsRequest.submitted_after:type_name -> google.protobuf.Timestamp
-	39, // 14: jobtracker.v1.ListJobsRequest.submitted_before:type_name -> google.protobuf.Timestamp
-	35, // 15: jobtracker.v1.ListJobsResponse.jobs:type_name -> jobtracker.v1.Job
-	40, // 16: jobtracker.v1.ListJobsResponse.cursor:type_name -> jobtracker.v1.Cursor
-	41, // 17: jobtracker.v1.ListTasksRequest.states:type_name -> jobtracker.v1.Task.State
-	42, // 18: jobtracker.v1.ListTasksResponse.tasks:type_name -> jobtracker.v1.Task
-	36, // 19: jobtracker.v1.ExplainJobResponse.state:type_name -> jobtracker.v1.Job.State
-	20, // 20: jobtracker.v1.ExplainJobResponse.holders:type_name -> jobtracker.v1.Holder
-	33, // 21: jobtracker.v1.Holder.resources:type_name -> jobtracker.v1.Resources
+	38, // 0: jobtracker.v1.ReserveJobIDResponse.min_resources:type_name -> jobtracker.v1.Resources
+	38, // 1: jobtracker.v1.ReserveJobIDResponse.max_resources:type_name -> jobtracker.v1.Resources
+	39, // 2: jobtracker.v1.SubmitJobRequest.spec:type_name -> jobtracker.v1.JobSpec
+	40, // 3: jobtracker.v1.SubmitJobResponse.job:type_name -> jobtracker.v1.Job
+	4,  // 4: jobtracker.v1.SubmitJobsRequest.jobs:type_name -> jobtracker.v1.SubmitJobRequest
+	8,  // 5: jobtracker.v1.SubmitJobsResponse.results:type_name -> jobtracker.v1.JobResult
+	41, // 6: jobtracker.v1.JobResult.state:type_name -> jobtracker.v1.Job.State
+	42, // 7: jobtracker.v1.JobResult.error:type_name -> jobtracker.v1.Error
+	40, // 8: jobtracker.v1.GetJobResponse.job:type_name -> jobtracker.v1.Job
+	43, // 9: jobtracker.v1.WaitJobRequest.max_wait:type_name -> google.protobuf.Duration
+	40, // 10: jobtracker.v1.WaitJobResponse.job:type_name -> jobtracker.v1.Job
+	18, // 11: jobtracker.v1.WaitJobResponse.tasks:type_name -> jobtracker.v1.ListTasksResponse
+	41, // 12: jobtracker.v1.ListJobsRequest.states:type_name -> jobtracker.v1.Job.State
+	44, // 13: jobtracker.v1.ListJobsRequest.submitted_after:type_name -> google.protobuf.Timestamp
+	44, // 14: jobtracker.v1.ListJobsRequest.submitted_before:type_name -> google.protobuf.Timestamp
+	40, // 15: jobtracker.v1.ListJobsResponse.jobs:type_name -> jobtracker.v1.Job
+	45, // 16: jobtracker.v1.ListJobsResponse.cursor:type_name -> jobtracker.v1.Cursor
+	46, // 17: jobtracker.v1.ListTasksRequest.states:type_name -> jobtracker.v1.Task.State
+	47, // 18: jobtracker.v1.ListTasksResponse.tasks:type_name -> jobtracker.v1.Task
+	41, // 19: jobtracker.v1.ExplainJobResponse.state:type_name -> jobtracker.v1.Job.State
+	21, // 20: jobtracker.v1.ExplainJobResponse.holders:type_name -> jobtracker.v1.Holder
+	38, // 21: jobtracker.v1.Holder.resources:type_name -> jobtracker.v1.Resources
 	0,  // 22: jobtracker.v1.ReadLogRequest.stream:type_name -> jobtracker.v1.LogStream
-	7,  // 23: jobtracker.v1.KillJobsResponse.results:type_name -> jobtracker.v1.JobResult
-	43, // 24: jobtracker.v1.UpdateJobRequest.priority:type_name -> jobtracker.v1.Priority
-	35, // 25: jobtracker.v1.UpdateJobResponse.job:type_name -> jobtracker.v1.Job
-	35, // 26: jobtracker.v1.RetryJobResponse.job:type_name -> jobtracker.v1.Job
-	7,  // 27: jobtracker.v1.DeleteJobsResponse.results:type_name -> jobtracker.v1.JobResult
-	40, // 28: jobtracker.v1.WatchEventsRequest.after:type_name -> jobtracker.v1.Cursor
-	44, // 29: jobtracker.v1.WatchEventsResponse.events:type_name -> jobtracker.v1.Event
-	40, // 30: jobtracker.v1.WatchEventsResponse.cursor:type_name -> jobtracker.v1.Cursor
-	1,  // 31: jobtracker.v1.JobService.ReserveJobID:input_type -> jobtracker.v1.ReserveJobIDRequest
-	3,  // 32: jobtracker.v1.JobService.SubmitJob:input_type -> jobtracker.v1.SubmitJobRequest
-	5,  // 33: jobtracker.v1.JobService.SubmitJobs:input_type -> jobtracker.v1.SubmitJobsRequest
-	8,  // 34: jobtracker.v1.JobService.LeaseFile:input_type -> jobtracker.v1.LeaseFileRequest
-	10, // 35: jobtracker.v1.JobService.GetJob:input_type -> jobtracker.v1.GetJobRequest
-	12, // 36: jobtracker.v1.JobService.WaitJob:input_type -> jobtracker.v1.WaitJobRequest
-	14, // 37: jobtracker.v1.JobService.ListJobs:input_type -> jobtracker.v1.ListJobsRequest
-	16, // 38: jobtracker.v1.JobService.ListTasks:input_type -> jobtracker.v1.ListTasksRequest
-	18, // 39: jobtracker.v1.JobService.ExplainJob:input_type -> jobtracker.v1.ExplainJobRequest
-	21, // 40: jobtracker.v1.JobService.ReadLog:input_type -> jobtracker.v1.ReadLogRequest
-	23, // 41: jobtracker.v1.JobService.KillJobs:input_type -> jobtracker.v1.KillJobsRequest
-	25, // 42: jobtracker.v1.JobService.UpdateJob:input_type -> jobtracker.v1.UpdateJobRequest
-	27, // 43: jobtracker.v1.JobService.RetryJob:input_type -> jobtracker.v1.RetryJobRequest
-	29, // 44: jobtracker.v1.JobService.DeleteJobs:input_type -> jobtracker.v1.DeleteJobsRequest
-	31, // 45: jobtracker.v1.JobService.WatchEvents:input_type -> jobtracker.v1.WatchEventsRequest
-	2,  // 46: jobtracker.v1.JobService.ReserveJobID:output_type -> jobtracker.v1.ReserveJobIDResponse
-	4,  // 47: jobtracker.v1.JobService.SubmitJob:output_type -> jobtracker.v1.SubmitJobResponse
-	6,  // 48: jobtracker.v1.JobService.SubmitJobs:output_type -> jobtracker.v1.SubmitJobsResponse
-	9,  // 49: jobtracker.v1.JobService.LeaseFile:output_type -> jobtracker.v1.LeaseFileResponse
-	11, // 50: jobtracker.v1.JobService.GetJob:output_type -> jobtracker.v1.GetJobResponse
-	13, // 51: jobtracker.v1.JobService.WaitJob:output_type -> jobtracker.v1.WaitJobResponse
-	15, // 52: jobtracker.v1.JobService.ListJobs:output_type -> jobtracker.v1.ListJobsResponse
-	17, // 53: jobtracker.v1.JobService.ListTasks:output_type -> jobtracker.v1.ListTasksResponse
-	19, // 54: jobtracker.v1.JobService.ExplainJob:output_type -> jobtracker.v1.ExplainJobResponse
-	22, // 55: jobtracker.v1.JobService.ReadLog:output_type -> jobtracker.v1.ReadLogResponse
-	24, // 56: jobtracker.v1.JobService.KillJobs:output_type -> jobtracker.v1.KillJobsResponse
-	26, // 57: jobtracker.v1.JobService.UpdateJob:output_type -> jobtracker.v1.UpdateJobResponse
-	28, // 58: jobtracker.v1.JobService.RetryJob:output_type -> jobtracker.v1.RetryJobResponse
-	30, // 59: jobtracker.v1.JobService.DeleteJobs:output_type -> jobtracker.v1.DeleteJobsResponse
-	32, // 60: jobtracker.v1.JobService.WatchEvents:output_type -> jobtracker.v1.WatchEventsResponse
-	46, // [46:61] is the sub-list for method output_type
-	31, // [31:46] is the sub-list for method input_type
-	31, // [31:31] is the sub-list for extension type_name
-	31, // [31:31] is the sub-list for extension extendee
-	0,  // [0:31] is the sub-list for field type_name
+	24, // 23: jobtracker.v1.ReadLogResponse.gap:type_name -> jobtracker.v1.LogGap
+	1,  // 24: jobtracker.v1.LogGap.cause:type_name -> jobtracker.v1.LogGap.Cause
+	0,  // 25: jobtracker.v1.SearchLogsRequest.stream:type_name -> jobtracker.v1.LogStream
+	27, // 26: jobtracker.v1.SearchLogsResponse.parts:type_name -> jobtracker.v1.LogPart
+	24, // 27: jobtracker.v1.SearchLogsResponse.delay:type_name -> jobtracker.v1.LogGap
+	44, // 28: jobtracker.v1.SearchLogsResponse.time:type_name -> google.protobuf.Timestamp
+	0,  // 29: jobtracker.v1.LogPart.stream:type_name -> jobtracker.v1.LogStream
+	24, // 30: jobtracker.v1.LogPart.gap:type_name -> jobtracker.v1.LogGap
+	8,  // 31: jobtracker.v1.KillJobsResponse.results:type_name -> jobtracker.v1.JobResult
+	48, // 32: jobtracker.v1.UpdateJobRequest.priority:type_name -> jobtracker.v1.Priority
+	40, // 33: jobtracker.v1.UpdateJobResponse.job:type_name -> jobtracker.v1.Job
+	40, // 34: jobtracker.v1.RetryJobResponse.job:type_name -> jobtracker.v1.Job
+	8,  // 35: jobtracker.v1.DeleteJobsResponse.results:type_name -> jobtracker.v1.JobResult
+	45, // 36: jobtracker.v1.WatchEventsRequest.after:type_name -> jobtracker.v1.Cursor
+	49, // 37: jobtracker.v1.WatchEventsResponse.events:type_name -> jobtracker.v1.Event
+	45, // 38: jobtracker.v1.WatchEventsResponse.cursor:type_name -> jobtracker.v1.Cursor
+	2,  // 39: jobtracker.v1.JobService.ReserveJobID:input_type -> jobtracker.v1.ReserveJobIDRequest
+	4,  // 40: jobtracker.v1.JobService.SubmitJob:input_type -> jobtracker.v1.SubmitJobRequest
+	6,  // 41: jobtracker.v1.JobService.SubmitJobs:input_type -> jobtracker.v1.SubmitJobsRequest
+	9,  // 42: jobtracker.v1.JobService.LeaseFile:input_type -> jobtracker.v1.LeaseFileRequest
+	11, // 43: jobtracker.v1.JobService.GetJob:input_type -> jobtracker.v1.GetJobRequest
+	13, // 44: jobtracker.v1.JobService.WaitJob:input_type -> jobtracker.v1.WaitJobRequest
+	15, // 45: jobtracker.v1.JobService.ListJobs:input_type -> jobtracker.v1.ListJobsRequest
+	17, // 46: jobtracker.v1.JobService.ListTasks:input_type -> jobtracker.v1.ListTasksRequest
+	19, // 47: jobtracker.v1.JobService.ExplainJob:input_type -> jobtracker.v1.ExplainJobRequest
+	22, // 48: jobtracker.v1.JobService.ReadLog:input_type -> jobtracker.v1.ReadLogRequest
+	25, // 49: jobtracker.v1.JobService.SearchLogs:input_type -> jobtracker.v1.SearchLogsRequest
+	28, // 50: jobtracker.v1.JobService.KillJobs:input_type -> jobtracker.v1.KillJobsRequest
+	30, // 51: jobtracker.v1.JobService.UpdateJob:input_type -> jobtracker.v1.UpdateJobRequest
+	32, // 52: jobtracker.v1.JobService.RetryJob:input_type -> jobtracker.v1.RetryJobRequest
+	34, // 53: jobtracker.v1.JobService.DeleteJobs:input_type -> jobtracker.v1.DeleteJobsRequest
+	36, // 54: jobtracker.v1.JobService.WatchEvents:input_type -> jobtracker.v1.WatchEventsRequest
+	3,  // 55: jobtracker.v1.JobService.ReserveJobID:output_type -> jobtracker.v1.ReserveJobIDResponse
+	5,  // 56: jobtracker.v1.JobService.SubmitJob:output_type -> jobtracker.v1.SubmitJobResponse
+	7,  // 57: jobtracker.v1.JobService.SubmitJobs:output_type -> jobtracker.v1.SubmitJobsResponse
+	10, // 58: jobtracker.v1.JobService.LeaseFile:output_type -> jobtracker.v1.LeaseFileResponse
+	12, // 59: jobtracker.v1.JobService.GetJob:output_type -> jobtracker.v1.GetJobResponse
+	14, // 60: jobtracker.v1.JobService.WaitJob:output_type -> jobtracker.v1.WaitJobResponse
+	16, // 61: jobtracker.v1.JobService.ListJobs:output_type -> jobtracker.v1.ListJobsResponse
+	18, // 62: jobtracker.v1.JobService.ListTasks:output_type -> jobtracker.v1.ListTasksResponse
+	20, // 63: jobtracker.v1.JobService.ExplainJob:output_type -> jobtracker.v1.ExplainJobResponse
+	23, // 64: jobtracker.v1.JobService.ReadLog:output_type -> jobtracker.v1.ReadLogResponse
+	26, // 65: jobtracker.v1.JobService.SearchLogs:output_type -> jobtracker.v1.SearchLogsResponse
+	29, // 66: jobtracker.v1.JobService.KillJobs:output_type -> jobtracker.v1.KillJobsResponse
+	31, // 67: jobtracker.v1.JobService.UpdateJob:output_type -> jobtracker.v1.UpdateJobResponse
+	33, // 68: jobtracker.v1.JobService.RetryJob:output_type -> jobtracker.v1.RetryJobResponse
+	35, // 69: jobtracker.v1.JobService.DeleteJobs:output_type -> jobtracker.v1.DeleteJobsResponse
+	37, // 70: jobtracker.v1.JobService.WatchEvents:output_type -> jobtracker.v1.WatchEventsResponse
+	55, // [55:71] is the sub-list for method output_type
+	39, // [39:55] is the sub-list for method input_type
+	39, // [39:39] is the sub-list for extension type_name
+	39, // [39:39] is the sub-list for extension extendee
+	0,  // [0:39] is the sub-list for field type_name
 }
 
 func init() { file_jobtracker_v1_job_service_proto_init() }
@@ -2283,14 +2856,16 @@ func file_jobtracker_v1_job_service_proto_init() {
 	file_jobtracker_v1_resources_proto_init()
 	file_jobtracker_v1_spec_proto_init()
 	file_jobtracker_v1_job_service_proto_msgTypes[15].OneofWrappers = []any{}
-	file_jobtracker_v1_job_service_proto_msgTypes[24].OneofWrappers = []any{}
+	file_jobtracker_v1_job_service_proto_msgTypes[22].OneofWrappers = []any{}
+	file_jobtracker_v1_job_service_proto_msgTypes[23].OneofWrappers = []any{}
+	file_jobtracker_v1_job_service_proto_msgTypes[28].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_jobtracker_v1_job_service_proto_rawDesc), len(file_jobtracker_v1_job_service_proto_rawDesc)),
-			NumEnums:      1,
-			NumMessages:   32,
+			NumEnums:      2,
+			NumMessages:   36,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -24,25 +25,26 @@ var ErrLogIncomplete = errors.New("the log is incomplete")
 
 // LogReader reads one stream of one attempt. It is not safe for concurrent use.
 type LogReader struct {
-	// Patience is how long a read waits for the node of an attempt that has ended, if that node does not answer
-	// and may come back. It starts as [Config.RetryFor], or a minute for a following reader.
+	// Patience is how long a read waits at a gap that may yet be filled, as when the node of an attempt that has ended
+	// is restarting. Once that has been in vain, it waits at no other. It starts as [Config.RetryFor], or a minute for a following reader.
 	Patience time.Duration
 
 	ctx     context.Context
 	client  *Client
 	request *api.ReadLogRequest
-	// tail is how much of the log's end was asked for, or 0.
-	tail int64
+	wait    gapWait
+	// tail is how much of the log's end was asked for, or 0, and first is the offset at which it began.
+	tail, first int64
 
-	pending []byte
-	ended   bool
-	// dropped counts the bytes in all gaps, of which the first begins at firstGap.
-	dropped, firstGap int64
-	// first is the offset at which a tail began.
-	first  int64
-	notice string
-	// endUnknown says that more may have been written after the last byte that was read.
-	endUnknown bool
+	// parts have been fetched, and unread is the rest of one that Read has begun.
+	parts  []*api.LogPart
+	unread []byte
+	ended  bool
+
+	// dropped counts the bytes in all gaps whose size is known, of which firstGap is the first. lastGap is one whose size is not.
+	dropped           int64
+	firstGap, lastGap *api.LogGap
+	notice            string
 }
 
 // Log reads from the request's offset to the log's present end. With Wait set it follows the log until
@@ -50,107 +52,142 @@ type LogReader struct {
 // It gives all that can be had, and then [io.EOF] only if nothing is missing: see [ErrLogIncomplete].
 func (c *Client) Log(ctx context.Context, request *api.ReadLogRequest) *LogReader {
 	request = cmp.Or(proto.CloneOf(request), &api.ReadLogRequest{})
-	r := &LogReader{ctx: ctx, client: c, request: request, tail: max(-request.GetOffset(), 0), Patience: cmp.Or(c.config.RetryFor, defaultRetryFor)}
-	if request.GetWait() {
-		r.Patience = followWait
-	}
-	return r
+	return &LogReader{ctx: ctx, client: c, request: request, tail: max(-request.GetOffset(), 0), Patience: c.logPatience(request.GetWait())}
 }
 
-// Read implements io.Reader. With an empty p, it waits until there is something to read.
+func (c *Client) logPatience(follow bool) time.Duration {
+	if follow {
+		return followWait
+	}
+	return cmp.Or(c.config.RetryFor, defaultRetryFor)
+}
+
+// Read implements io.Reader, and passes over gaps. With an empty p, it waits until there is something to read.
 func (r *LogReader) Read(p []byte) (int, error) {
-	for len(r.pending) == 0 {
-		if r.ended {
-			return 0, r.endError()
-		}
-		chunk, err := r.fetch()
+	for len(r.unread) == 0 {
+		part, err := r.Next()
 		if err != nil {
 			return 0, err
 		}
-		r.accept(chunk)
+		r.unread = part.GetData()
 	}
-	n := copy(p, r.pending)
-	r.pending = r.pending[n:]
+	n := copy(p, r.unread)
+	r.unread = r.unread[n:]
 	return n, nil
 }
 
-// fetch returns the next chunk. It settles for less than the node has only once the node is given up.
+// Next returns the next bytes, or the gap that comes before them. It ends as Read does, and takes its place.
+func (r *LogReader) Next() (*api.LogPart, error) {
+	for len(r.parts) == 0 {
+		if r.ended {
+			return nil, r.endError()
+		}
+		chunk, err := r.fetch()
+		if err != nil {
+			return nil, err
+		}
+		r.accept(chunk)
+	}
+	part := r.parts[0]
+	r.parts = r.parts[1:]
+	return part, nil
+}
+
+// fetch returns the next chunk. It settles for one with a gap only once that is given up.
 func (r *LogReader) fetch() (*api.ReadLogResponse, error) {
 	p := read
 	if r.request.GetWait() {
 		p = policy{extra: longestPoll, forever: true}
 	}
-	var since time.Time
-	reported := false
 	for {
 		chunk, err := call[api.ReadLogResponse](r.ctx, r.client, p, apiconnect.JobServiceReadLogProcedure, r.request)
-		if err != nil || chunk.GetNotice() == "" || chunk.GetLost() || logExpired(chunk.GetNotice()) || r.coveredBy(chunk) {
+		if err != nil || !r.wait.pause(r.ctx, r.client, r.gapBefore(chunk), r.Patience) {
 			return chunk, err
 		}
-		if since.IsZero() {
-			since = time.Now()
-		}
-		if time.Since(since) >= r.Patience {
-			return chunk, nil
-		}
-		if tell := r.client.config.OnTrouble; tell != nil && !reported && time.Since(since) > troubleAfter {
-			reported = true
-			tell(&Error{Reason: api.Error_UNAVAILABLE, Message: chunk.GetNotice()})
-		}
-		loop.Sleep(r.ctx, maxPause)
 	}
 }
 
-// coveredBy reports whether the tail that the servers keep is all that is left to read.
-func (r *LogReader) coveredBy(kept *api.ReadLogResponse) bool {
-	size := int64(len(kept.GetData()))
-	return size > 0 && (kept.GetOffset() <= max(r.request.GetOffset(), 0) || r.request.GetOffset() < 0 && size >= r.tail)
+func (r *LogReader) gapBefore(chunk *api.ReadLogResponse) *api.LogGap {
+	asked := r.request.GetOffset()
+	if asked < 0 && chunk.GetEnd() {
+		asked = max(chunk.GetOffset()+int64(len(chunk.GetData()))+asked, 0)
+	}
+	return chunk.GapFrom(asked)
 }
 
 func (r *LogReader) accept(chunk *api.ReadLogResponse) {
-	asked, got := r.request.GetOffset(), chunk.GetOffset()
-	r.pending, r.notice = chunk.GetData(), chunk.GetNotice()
-	r.ended = chunk.GetEnd() || len(r.pending) == 0 && !r.request.GetWait()
-	r.endUnknown = r.notice != "" && len(r.pending) == 0 && got <= max(asked, 0)
-	switch {
-	case asked < 0:
-		r.first = got
-	case got > asked:
-		r.skip(asked, got)
-	case len(r.pending) == 0:
-		got = asked
+	asked, offset, data, gap := r.request.GetOffset(), chunk.GetOffset(), chunk.GetData(), r.gapBefore(chunk)
+	r.notice = cmp.Or(chunk.GetNotice(), r.notice)
+	r.ended = chunk.GetEnd() || len(data) == 0 && !r.request.GetWait()
+	if gap != nil {
+		r.addGap(gap)
+	} else if asked < 0 {
+		r.first = offset
 	}
-	r.request.Offset = got + int64(len(r.pending))
-	// Only the log's end tells where its tail should have begun.
+	if len(data) > 0 {
+		r.parts = append(r.parts, &api.LogPart{AttemptId: r.request.GetAttemptId(), Stream: r.request.GetStream(), Offset: offset, Data: data})
+	}
+	r.request.Offset = max(asked, offset+int64(len(data)))
+	// With an older server, only the log's end tells where its tail should have begun.
 	if wanted := max(r.request.Offset-r.tail, 0); r.ended && r.tail > 0 && r.first > wanted {
-		r.skip(wanted, r.first)
+		r.addGap((&api.ReadLogResponse{Offset: r.first}).GapFrom(wanted))
 	}
 }
 
-func (r *LogReader) skip(from, to int64) {
-	if r.dropped == 0 || from < r.firstGap {
-		r.firstGap = from
+func (r *LogReader) addGap(gap *api.LogGap) {
+	r.parts = append(r.parts, &api.LogPart{AttemptId: r.request.GetAttemptId(), Stream: r.request.GetStream(), Offset: gap.GetOffset(), Gap: gap})
+	r.dropped += gap.GetSizeBytes()
+	if gap.SizeBytes == nil {
+		r.lastGap = gap
+	} else if r.firstGap == nil || gap.GetOffset() < r.firstGap.GetOffset() {
+		r.firstGap = gap
 	}
-	r.dropped += to - from
 }
 
 func (r *LogReader) endError() error {
-	cause := cmp.Or(r.notice, "the attempt wrote more than its node could keep")
-	switch {
-	case r.endUnknown && r.dropped > 0:
-		return fmt.Errorf("%w: %d bytes are missing, the first at byte %d, and whatever follows byte %d: %s", ErrLogIncomplete, r.dropped, r.firstGap, r.request.Offset, cause)
-	case r.endUnknown && r.request.Offset > 0:
-		return fmt.Errorf("%w: whatever follows byte %d is missing: %s", ErrLogIncomplete, r.request.Offset, cause)
-	case r.endUnknown:
-		return fmt.Errorf("%w: all of it is missing: %s", ErrLogIncomplete, cause)
-	case r.dropped > 0:
-		return fmt.Errorf("%w: %d of %d bytes are missing, the first at byte %d: %s", ErrLogIncomplete, r.dropped, r.request.Offset, r.firstGap, cause)
+	var missing []string
+	if r.firstGap != nil {
+		missing = append(missing, fmt.Sprintf("%d of %d bytes are missing, the first at byte %d: %s", r.dropped, r.request.Offset, r.firstGap.GetOffset(), r.firstGap.GetReason()))
 	}
-	return io.EOF
+	if r.lastGap != nil {
+		missing = append(missing, r.lastGap.Describe())
+	}
+	if len(missing) == 0 {
+		return io.EOF
+	}
+	return fmt.Errorf("%w: %s", ErrLogIncomplete, strings.Join(missing, "; "))
 }
 
 // Dropped returns how many bytes have been skipped so far, because they were no longer kept.
 func (r *LogReader) Dropped() int64 { return r.dropped }
 
-// Notice says why the node's copy could not be read, if only the tail that the servers keep was.
+// Notice says why the node's copy could not be read, if that has left a gap.
 func (r *LogReader) Notice() string { return r.notice }
+
+// gapWait is a reader's wait for gaps to be filled.
+type gapWait struct {
+	// since is zero while the reader gets on.
+	since            time.Time
+	reported, gaveUp bool
+}
+
+// pause takes the gap that a reader has come to, or nil, and reports whether it should ask again.
+func (w *gapWait) pause(ctx context.Context, c *Client, gap *api.LogGap, patience time.Duration) (again bool) {
+	if gap == nil || gap.GetLost() || w.gaveUp {
+		w.since, w.reported = time.Time{}, false
+		return false
+	}
+	if w.since.IsZero() {
+		w.since = time.Now()
+	}
+	if time.Since(w.since) >= patience {
+		w.gaveUp = true
+		return false
+	}
+	if tell := c.config.OnTrouble; tell != nil && !w.reported && time.Since(w.since) > troubleAfter {
+		w.reported = true
+		tell(&Error{Reason: api.Error_UNAVAILABLE, Message: gap.GetReason()})
+	}
+	loop.Sleep(ctx, maxPause)
+	return true
+}

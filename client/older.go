@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"regexp"
 	"strconv"
-	"strings"
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -51,11 +50,6 @@ func nameUnknownField(err error) error {
 		return needsUpgrade(string(name))
 	}
 	return err
-}
-
-// logExpired knows an older server's words for a log that is lost, since it does not set that field.
-func logExpired(notice string) bool {
-	return strings.Contains(notice, "does not have the log any more")
 }
 
 func needsUpgrade(feature string) error {

@@ -88,7 +88,7 @@ func send[Res, Req any](ctx context.Context, c *Client, address, procedure, requ
 
 func stub[Res, Req any](c *Client, address, procedure string) *connect.Client[Req, Res] {
 	options := []connect.ClientOption{connect.WithReadMaxBytes(maxReplyBytes)}
-	if procedure == apiconnect.JobServiceReadLogProcedure || procedure == apiconnect.ResultServiceReadResultsProcedure {
+	if procedure == apiconnect.JobServiceReadLogProcedure || procedure == apiconnect.JobServiceSearchLogsProcedure || procedure == apiconnect.ResultServiceReadResultsProcedure {
 		// A server packs more slowly than a task can write, or than a network can carry.
 		options = append(options, connect.WithAcceptCompression("gzip", nil, nil))
 	}

@@ -72,7 +72,8 @@ func (t *txn) makeRow(key TaskKey, a *statepb.Attempt) {
 		Outcome: a.End.Outcome, ExitCode: a.End.ExitCode, Signal: a.End.Signal, Diagnostics: a.End.Diagnostics, RunMillis: a.End.RunMillis,
 		CpuMillis: a.End.CpuMillis, PeakMemoryBytes: a.End.PeakMemoryBytes, Account: a.End.Account, LogBytes: a.End.LogBytes, Results: a.End.Results,
 	}
-	t.putRow(&statepb.Row{Job: key.Job, Stage: key.Stage, Index: key.Index, Entry: t.meta.Index, EndedAt: t.meta.Clock, Attempt: &statepb.Attempt{
+	size := t.tasks.get(key).GetAsk().GetResources()
+	t.putRow(&statepb.Row{Job: key.Job, Stage: key.Stage, Index: key.Index, Resources: size, Entry: t.meta.Index, EndedAt: t.meta.Clock, Attempt: &statepb.Attempt{
 		Number: a.Number, NodeId: a.NodeId, NodeName: a.NodeName, Speculative: a.Speculative, StartMicros: a.StartMicros, FinishMicros: a.FinishMicros, End: end,
 	}})
 }

@@ -100,11 +100,26 @@ func (t *txn) replaceSegments(r *statepb.ReplaceSegments) *api.Error {
 		t.dropSegment(discarded)
 	}
 	for _, id := range r.Dropped {
-		if !gone(id) {
-			t.dropSegment(t.Segment(r.User, id))
+		if gone(id) {
+			continue
 		}
+		if r.MakeWay {
+			t.noteLogsMadeWay(t.Segment(r.User, id))
+		}
+		t.dropSegment(t.Segment(r.User, id))
 	}
 	return nil
+}
+
+// noteLogsMadeWay lets readers tell a log that has made way from one that never arrived.
+func (t *txn) noteLogsMadeWay(segment *statepb.Segment) {
+	const microsPerMilli = 1000
+	written := t.meta.WallMicros - (t.meta.Clock-segment.WrittenAt-1)*microsPerMilli
+	for _, seq := range segment.Jobs {
+		if job := t.jobs.get(seq); job != nil && job.Status.LogsMadeWayMicros < written {
+			t.changeJob(seq, func(job *statepb.Job) { job.Status.LogsMadeWayMicros = written })
+		}
+	}
 }
 
 func (t *txn) moveFiles(m *statepb.MoveFiles) {

@@ -80,15 +80,9 @@ func (r Reader) ListTasks(ctx context.Context, request *api.ListTasksRequest) (*
 	return asCallerSees(r.call.listTasks(ctx, request))
 }
 
-// ReadLog is JobService.ReadLog.
+// ReadLog is JobService.ReadLog, but asks a node only for what the store lacks.
 func (r Reader) ReadLog(ctx context.Context, request *api.ReadLogRequest) (*api.ReadLogResponse, error) {
-	return asCallerSees(r.call.readLog(ctx, request))
-}
-
-// Connected reports whether the leader has a stream from the node with this name.
-func (r Reader) Connected(name string) bool {
-	node := r.call.Machine.View().NodeNamed(name)
-	return node != nil && r.call.term.Connected(node.Info.Id)
+	return asCallerSees(r.call.readLogFrom(ctx, request, true))
 }
 
 func asCallerSees[Res any](response *Res, err error) (*Res, error) {

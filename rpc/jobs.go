@@ -62,7 +62,7 @@ func (c *call) waitJob(ctx context.Context, r *api.WaitJobRequest) (*api.WaitJob
 	if job, err = c.findJob(p.View, fsm.JobID(job).String()); err != nil {
 		return nil, err
 	}
-	tasks, err := tasksByIndex(p, job, r.TaskIndexes)
+	tasks, err := c.tasksByIndex(ctx, p, job, r.TaskIndexes)
 	return &api.WaitJobResponse{Job: p.Job(job), Tasks: tasks}, err
 }
 

@@ -45,6 +45,7 @@ func (s *Service) addRoutes() {
 	unary(s, rpcs.JobServiceListTasksProcedure, auth.Read, read, admission.List, (*call).listTasks)
 	unary(s, rpcs.JobServiceExplainJobProcedure, auth.Read, read, admission.List, (*call).explainJob)
 	unary(s, rpcs.JobServiceReadLogProcedure, auth.Read, read, admission.Poll, (*call).readLog)
+	unary(s, rpcs.JobServiceSearchLogsProcedure, auth.Read, read, admission.Poll, (*call).searchLogs)
 	serverStream(s, rpcs.JobServiceWatchEventsProcedure, auth.Read, admission.Watch, (*call).watchEvents)
 	s.stream("PUT "+api.FilesPath+"{sha256}", auth.Submit, admission.Upload, http.HandlerFunc(s.putFile))
 	s.stream("GET /v1/archive/{job}/{file...}", auth.Read, admission.Watch, http.HandlerFunc(s.serveArchive))

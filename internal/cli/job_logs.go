@@ -6,6 +6,7 @@ import (
 	"io"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
@@ -22,9 +23,12 @@ func (a *app) jobLogsCommand() *cobra.Command {
 		Use:   "logs JOB",
 		Short: "Print what a job's tasks wrote",
 		Long: `Print the stdout and stderr of each task's latest attempt, to stdout and stderr.
-With several tasks, each line begins with its task. If any output cannot be had, it says which and exits 1.`,
+With several tasks, each line begins with its task. If any output cannot be had, it says so at that place and exits 1.
+
+With --grep the exit status is grep's: 0 if a line matched, 1 if none did, and 2 for any trouble.`,
 		Example: `  jobtracker job logs -f last
   jobtracker job logs 42 --failed --stderr
+  jobtracker job logs 42 --grep 'timed out|refused' -i --lines 3
   jobtracker job logs 42 --task 7 --attempt 0`,
 		Args:              arguments(1, 1),
 		ValidArgsFunction: completeEach(a.completeWith(recentJobIDs)),
@@ -39,15 +43,12 @@ With several tasks, each line begins with its task. If any output cannot be had,
 	flags.BoolVar(&onlyStdout, "stdout", false, "only stdout")
 	flags.BoolVar(&onlyStderr, "stderr", false, "only stderr, printed to stdout")
 	flags.Var(bytesValue(&logs.Tail), "tail", "only this much of the end of each log, such as 4K")
+	flags.Int64VarP(&logs.Lines, "lines", "n", 0, "only the last `N` lines of each log, or its last N that match")
+	flags.StringVar(&logs.Pattern, "grep", "", "only the lines that match this `PATTERN`, in the syntax of RE2")
+	flags.BoolVarP(&logs.IgnoreCase, "ignore-case", "i", false, "match --grep in any letter case")
 	flags.BoolVar(&noLabels, "no-labels", false, "do not begin lines with their task")
-	refuseEmpty(flags, "stage")
-	return a.clientCommand(command, func(ctx context.Context, c *client.Client, args []string) error {
-		if index < 0 || logs.Attempt < 0 {
-			return usageError("tasks and attempts are numbered from 0")
-		}
-		if flags.Changed("tail") && logs.Tail == 0 {
-			return usageError("--tail must be more than 0")
-		}
+	refuseEmpty(flags, "stage", "grep")
+	a.clientCommand(command, func(ctx context.Context, c *client.Client, args []string) error {
 		if flags.Changed("task") {
 			logs.Filter.Index = &index
 		}
@@ -74,18 +75,65 @@ With several tasks, each line begins with its task. If any output cannot be had,
 		out.Many = job.GetKind() != "command" && (logs.Filter.Index == nil || len(job.GetStages()) > 1 && logs.Filter.Stage == "")
 		out.Labels = out.Many && !noLabels
 		logs.Client, logs.Out, logs.Filter.JobId = c, out, job.GetId()
-		if follow {
-			if _, err = logs.Follow(ctx, a.showProgress); err != nil {
-				return a.leaveJob(ctx, c, job.GetId(), err)
-			}
-		} else if err := logs.Print(ctx, job); err != nil {
+		return a.printLogs(ctx, logs, job, follow)
+	})
+	run := command.RunE
+	command.RunE = func(command *cobra.Command, args []string) error {
+		if err := checkLogFlags(flags, logs, index); err != nil {
 			return err
 		}
-		if !logs.Selected() {
-			return a.explainNoLogs(ctx, logs, job)
+		err := run(command, args)
+		if logs.Pattern == "" {
+			return err
 		}
-		return logs.Incomplete()
-	})
+		return grepStatus(command.Context(), logs.Printed(), err)
+	}
+	return command
+}
+
+func checkLogFlags(flags *pflag.FlagSet, logs *joblog.Reader, index int64) error {
+	switch {
+	case index < 0 || logs.Attempt < 0:
+		return usageError("tasks and attempts are numbered from 0")
+	case flags.Changed("tail") && logs.Tail == 0:
+		return usageError("--tail must be more than 0")
+	case flags.Changed("lines") && logs.Lines <= 0:
+		return usageError("--lines must be more than 0")
+	case logs.IgnoreCase && logs.Pattern == "":
+		return usageError("--ignore-case needs --grep")
+	}
+	return nil
+}
+
+// grepStatus gives a search the exit status that grep would have, so that a script can tell no match from no answer.
+func grepStatus(ctx context.Context, matched bool, err error) error {
+	const exitNoMatch, exitTrouble = 1, 2
+	switch {
+	case err != nil && ctx.Err() != nil:
+		return err
+	case err != nil:
+		return withStatus(exitTrouble, err)
+	case !matched:
+		return exitWith(exitNoMatch)
+	}
+	return nil
+}
+
+func (a *app) printLogs(ctx context.Context, logs *joblog.Reader, job *api.Job, follow bool) error {
+	if follow && !(job.GetState().Ended() && logs.Searches()) {
+		if err := logs.PrepareToFollow(ctx); err != nil {
+			return err
+		}
+		if _, err := logs.Follow(ctx, a.showProgress); err != nil {
+			return a.leaveJob(ctx, logs.Client, job.GetId(), err)
+		}
+	} else if err := logs.Print(ctx, job); err != nil {
+		return err
+	}
+	if !logs.Selected() {
+		return a.explainNoLogs(ctx, logs, job)
+	}
+	return logs.Incomplete()
 }
 
 // explainNoLogs says why no attempt was selected, which is an error if one was asked for that does not exist.

@@ -41,7 +41,7 @@ func (a *app) jobShowCommand() *cobra.Command {
 	command.Flags().BoolVar(&withTasks, "tasks", false, "also list every task's attempts")
 	command.Flags().BoolVar(&request.WithSecrets, "secrets", false, "also show the sealed values, such as the environment's; only the job's owner may")
 	staleFlag(command, &request.Stale)
-	return a.clientCommand(command, func(ctx context.Context, c *client.Client, args []string) error {
+	return a.clientCommand(command, func(ctx context.Context, c *client.Client, args []string) (err error) {
 		request.Id = args[0]
 		job, err := c.Job(ctx, &request)
 		if err != nil {
@@ -54,7 +54,7 @@ func (a *app) jobShowCommand() *cobra.Command {
 			}
 		}
 		if withTasks {
-			defer a.noteUnlisted(job, tasks)
+			defer func() { err = cmp.Or(err, a.noteUnlisted(job, tasks, request.Stale)) }()
 		}
 		if a.json {
 			result := plain(job).(object)
@@ -105,8 +105,16 @@ func collectTasks(ctx context.Context, c *client.Client, request *api.ListTasksR
 	return tasks, nil
 }
 
-// noteUnlisted says so if the servers have dropped the records of some of a job's attempts.
-func (a *app) noteUnlisted(job *api.Job, tasks []*api.Task) {
+// noteUnlisted says so if the list lacks some of a job's attempts. It fails if the store has them and was not read, unless that was asked for.
+func (a *app) noteUnlisted(job *api.Job, tasks []*api.Task, stale bool) error {
+	if i := slices.IndexFunc(tasks, func(task *api.Task) bool { return task.GetIncomplete() != "" }); i >= 0 {
+		err := fmt.Errorf("the list may lack attempts or their details, from %s on: %s", describe.Task(tasks[i]), tasks[i].GetIncomplete())
+		if !stale {
+			return err
+		}
+		a.notef("%v", err)
+		return nil
+	}
 	var unlisted int64
 	for _, stage := range job.GetStages() {
 		unlisted += stage.GetAttempts()
@@ -117,6 +125,7 @@ func (a *app) noteUnlisted(job *api.Job, tasks []*api.Task) {
 	if unlisted > 0 {
 		a.notef("the list lacks %s, of which the servers keep no record", describe.Plural(unlisted, "attempt"))
 	}
+	return nil
 }
 
 // describeAccounts names the accounts that attempts have run as, which may differ by node. Until one has ended, only the rule is known.

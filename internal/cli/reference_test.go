@@ -20,7 +20,7 @@ This page is generated from each command's ~--help~ by ~go test ./internal/cli -
 | Topic | Rule |
 |---|---|
 | Output | Results go to stdout; progress and errors go to stderr. A terminal gets colour, unless ~NO_COLOR~ is set, and progress bars. |
-| Exit status | 0 done, 1 refused or failed, 2 wrong usage, 130 interrupted. ~run~ passes on its command's status, and ~streaming~ uses Hadoop's. |
+| Exit status | 0 done, 1 refused or failed, 2 wrong usage, 130 interrupted. ~run~ passes on its command's status, ~streaming~ uses Hadoop's, and ~job logs --grep~ grep's. |
 | Naming a job | Its ID, the number at the end of its ID, or ~last~ for your newest. |
 | Sizes, durations | ~512M~, ~2GiB~, ~1.5g~ (powers of 1024); ~30s~, ~90m~, ~1h30m~, ~1d~. A bare number is refused, except 0. |
 | ~--json~ | Names are snake_case. Every field is present: an empty list is ~[]~, and an unset time, enum or object is ~null~. Integers are numbers, durations are seconds and times are RFC 3339. Commands that take several jobs print an array; ~events~ and ~job logs~ print an object a line. An error is ~{"error":{"reason":...,"message":...}}~, as the last line of stderr. |

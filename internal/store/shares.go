@@ -174,5 +174,6 @@ func (l *Leader) MakeRoom(user string, bytes int64) error {
 	if len(dropped) == 0 {
 		return nil
 	}
-	return l.replace(user, nil, dropped)
+	_, err := l.commit(&statepb.Command{Kind: &statepb.Command_ReplaceSegments{ReplaceSegments: &statepb.ReplaceSegments{User: user, Dropped: dropped, MakeWay: true}}})
+	return err
 }

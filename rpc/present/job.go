@@ -154,23 +154,16 @@ func (p *Presenter) Job(job *statepb.Job) *api.Job {
 	return out
 }
 
-// Task returns a task that has been started. One with no record succeeded at its first attempt.
-func (p *Presenter) Task(job *statepb.Job, key fsm.TaskKey) *api.Task {
-	out := &api.Task{Stage: job.Profile.Plan[key.Stage].Name, Index: key.Index, State: api.Task_SUCCEEDED}
-	task := p.View.Task(key)
-	if task == nil {
-		only := fsm.AttemptKey{TaskKey: key, Number: fsm.FirstAttemptOf(job, key.Index)}
-		out.Attempts = []*api.Attempt{{Id: fsm.AttemptID(job, only), Number: only.Number, Outcome: api.Attempt_SUCCEEDED}}
-		return out
-	}
-	out.State, out.Resources = task.State, task.Ask.GetResources()
-	// Cluster version 1 keeps no attempt of a huge array's later failures.
-	if len(task.Attempts) == 0 && task.NextAttempt > 0 {
-		last := fsm.AttemptKey{TaskKey: key, Number: task.NextAttempt - 1}
-		out.Attempts = []*api.Attempt{{Id: fsm.AttemptID(job, last), Number: last.Number, Outcome: api.Attempt_FAILED}}
-	}
+// Task returns a task that has been started. Of an attempt with no node, only the outcome is known.
+func (p *Presenter) Task(job *statepb.Job, task *statepb.Task) *api.Task {
+	out := &api.Task{Stage: job.Profile.Plan[task.Stage].Name, Index: task.Index, State: task.State, Resources: task.Ask.GetResources()}
 	for _, attempt := range task.Attempts {
-		out.Attempts = append(out.Attempts, p.attempt(job, fsm.AttemptKey{TaskKey: key, Number: attempt.Number}, attempt))
+		key := fsm.AttemptKey{TaskKey: fsm.KeyOf(task), Number: attempt.Number}
+		if attempt.NodeId == "" {
+			out.Attempts = append(out.Attempts, &api.Attempt{Id: fsm.AttemptID(job, key), Number: key.Number, Outcome: attempt.End.GetOutcome()})
+		} else {
+			out.Attempts = append(out.Attempts, p.attempt(job, key, attempt))
+		}
 	}
 	return out
 }

@@ -89,7 +89,7 @@ func TestATasksWordsAreForThoseWhoMayReadItsLogs(t *testing.T) {
 				}
 			}
 			p := presenter(w, stranger)
-			if shown := p.Job(job); shown.Diagnostics != want+": exited with status 3" || strings.Contains(shown.String()+p.Task(job, key.TaskKey).String(), secret) {
+			if shown := p.Job(job); shown.Diagnostics != want+": exited with status 3" || strings.Contains(shown.String()+p.Task(job, p.View.Task(key.TaskKey)).String(), secret) {
 				t.Errorf("a stranger sees %v", shown)
 			}
 			if expired := redact.Diagnostics(w.View(), nil, job.Status.Diagnostics); expired != want {

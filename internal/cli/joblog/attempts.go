@@ -31,7 +31,8 @@ type followedTask struct {
 type attemptReader struct {
 	attempt *api.Attempt
 	done    chan struct{}
-	gaps    [2]error
+	// gaps counts those in each stream, which have been stated where they lie.
+	gaps [2]int
 }
 
 // newAttempt is one that has yet to be read.
@@ -147,36 +148,36 @@ func (f *follower) startReading(ctx context.Context, n newAttempt) *attemptReade
 	return reader
 }
 
-// copyStream returns what is missing of a log. Any other trouble ends the following.
-func (f *follower) copyStream(ctx context.Context, n newAttempt, stream api.LogStream, stdout *onceWriter, turn <-chan struct{}) (gap error) {
+// copyStream returns how many gaps a log has. Any other trouble ends the following.
+func (f *follower) copyStream(ctx context.Context, n newAttempt, stream api.LogStream, stdout *onceWriter, turn <-chan struct{}) (gaps int) {
 	once := f.once && stream == api.LogStream_STDOUT
 	if once && n.attempt != n.task.GetAttempts()[len(n.task.GetAttempts())-1] {
-		return nil // A later attempt has taken its place.
+		return 0 // A later attempt has taken its place.
 	}
-	log := f.open(ctx, n.attempt, stream, true)
+	log := f.open(ctx, n.task, n.attempt, stream, true)
 	// The first piece is fetched while earlier attempts print, so that many short tasks do not wait on each other's calls.
-	_, err := log.Read(nil)
+	err := log.fetch()
 	<-turn
 	switch {
-	case err != nil && !errors.Is(err, io.EOF):
+	case err != nil:
 	case once:
 		stdout.restart()
-		if _, err = io.Copy(stdout, log); errors.Is(err, errOutputDiffers) {
+		if err = log.copyTo(stdout); errors.Is(err, errOutputDiffers) {
 			f.noteMix(n.attempt)
 			if err = stdout.Close(); err == nil {
-				log = f.open(ctx, n.attempt, stream, true)
-				_, err = io.Copy(stdout, log)
+				log = f.open(ctx, n.task, n.attempt, stream, true)
+				err = log.copyTo(stdout)
 			}
 		}
 	default:
 		w := f.Out.Open(n.task, n.attempt, stream)
-		_, err = io.Copy(w, log)
+		err = log.copyTo(w)
 		err = cmp.Or(w.Close(), err)
 	}
-	if gap, err = f.gapIn(n.attempt, stream, log, err); err != nil {
+	if err != nil {
 		f.fail(err)
 	}
-	return gap
+	return log.gaps
 }
 
 func (f *follower) noteMix(attempt *api.Attempt) {
@@ -198,16 +199,12 @@ func (f *follower) finishIfEnded(task *api.Task, followed *followedTask, reader 
 	stdout := followed.stdout
 	f.inPrintOrder(func() {
 		<-reader.done
-		for _, gap := range reader.gaps {
-			if gap != nil && replaced {
-				f.Out.notef("%v", gap)
-			} else if gap != nil {
-				f.noteGap(gap)
-			}
+		if !replaced {
+			f.countGaps(reader.gaps[api.LogStream_STDOUT] + reader.gaps[api.LogStream_STDERR])
 		}
 		if attempt.GetOutcome() == api.Attempt_SUCCEEDED {
 			f.Out.NoteSuccess(task, attempt)
-			if stdout != nil && stdout.behind() && reader.gaps[api.LogStream_STDOUT] == nil {
+			if stdout != nil && stdout.behind() && reader.gaps[api.LogStream_STDOUT] == 0 {
 				f.noteMix(attempt)
 			}
 		}

@@ -107,16 +107,21 @@ func (w *taskWriter) Write(p []byte) (int, error) {
 	return len(p), w.checked(err)
 }
 
-func (w *taskWriter) Close() error {
+// endLine passes on a line that waits for its end, which will not come.
+func (w *taskWriter) endLine() error {
 	if (len(w.held) > 0 || w.spilled != nil) && w.about == nil {
 		w.held = append(w.held, '\n')
 	}
 	err := w.emit(w.held)
 	w.held = nil
-	if err == nil && w.filter != nil {
-		err = w.filter.Close()
-	}
 	return w.checked(err)
+}
+
+func (w *taskWriter) Close() error {
+	if err := w.endLine(); err != nil || w.filter == nil {
+		return err
+	}
+	return w.checked(w.filter.Close())
 }
 
 func (w *taskWriter) checked(err error) error {

@@ -5,24 +5,20 @@ package joblog
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 	"sync"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
 	"example.com/jobtracker/internal/model/describe"
 )
 
-const (
-	// Latest stands for no attempt's number in particular.
-	Latest = -1
-	// maxNamedGaps bounds the logs that are named as incomplete. The rest are counted.
-	maxNamedGaps = 20
-)
+// Latest stands for no attempt's number in particular.
+const Latest = -1
 
 // Reader copies the logs of the attempts that a filter selects to an output, and keeps count of what is missing.
 type Reader struct {
@@ -33,6 +29,10 @@ type Reader struct {
 	Attempt int32
 	// Tail is how much of the end of each log to print, or 0 for all.
 	Tail int64
+	// Pattern, if set, keeps the lines that match it, and Lines the last so many of those. The servers pick them.
+	Pattern    string
+	IgnoreCase bool
+	Lines      int64
 	// EveryAttempt has Follow include those that were over before their task was first seen.
 	EveryAttempt bool
 	// Pipe, if set, makes Follow the reader for which the tasks of a piped job wait.
@@ -45,15 +45,19 @@ type Reader struct {
 	selected bool
 	// containers counts those that were listed, of an application.
 	containers int64
+	// began is the servers' time when they were first asked, if they are ones that search and keep rows.
+	began *timestamppb.Timestamp
 
 	mu   sync.Mutex
 	gaps int
+	// printed says that some line has been.
+	printed bool
 	// silentNodes have been waited for in vain, which is not done again for each of their logs.
 	silentNodes map[string]bool
 }
 
-// Print prints what there is of the latest selected attempt of each task.
-func (r *Reader) Print(ctx context.Context, job *api.Job) error {
+// printOneByOne is Print for a cluster at version 1, which takes two calls for each task.
+func (r *Reader) printOneByOne(ctx context.Context, job *api.Job) error {
 	r.Filter.PageSize = listPage
 	for task, err := range r.Client.Tasks(ctx, r.Filter) {
 		if err != nil {
@@ -75,12 +79,11 @@ func (r *Reader) printAttempt(ctx context.Context, task *api.Task, attempt *api.
 		if r.Out.To[stream] == nil {
 			continue
 		}
-		log, w := r.open(ctx, attempt, stream, false), r.Out.Open(task, attempt, stream)
-		_, err := io.Copy(w, log)
-		if gap, err := r.gapIn(attempt, stream, log, cmp.Or(w.Close(), err)); err != nil {
+		log, w := r.open(ctx, task, attempt, stream, false), r.Out.Open(task, attempt, stream)
+		err := log.copyTo(w)
+		r.countGaps(log.gaps)
+		if err = cmp.Or(w.Close(), err); err != nil {
 			return err
-		} else if gap != nil {
-			r.noteGap(gap)
 		}
 	}
 	return nil
@@ -106,15 +109,14 @@ func (r *Reader) attemptsOf(task *api.Task) []*api.Attempt {
 }
 
 func failedAttempt(task *api.Task, attempt *api.Attempt) bool {
-	switch outcome := attempt.GetOutcome(); {
-	case describe.OwnFailure(outcome), outcome == api.Attempt_FAILED, outcome == api.Attempt_NODE_LOST, outcome == api.Attempt_NODE_FAULT:
+	if describe.Failed(attempt.GetOutcome()) {
 		return true
 	}
 	// With --no-rerun, any end can fail a task.
 	return task.GetState() == api.Task_FAILED && attempt == task.GetAttempts()[len(task.GetAttempts())-1]
 }
 
-// unrecordedAttempt stands for an attempt before those that the servers keep. Its node may still have its log.
+// unrecordedAttempt stands for an attempt before those that its task lists, as in a job of cluster version 1. Its log may still be found.
 func unrecordedAttempt(later *api.Attempt, number int32) *api.Attempt {
 	task := later.GetId()[:strings.LastIndexByte(later.GetId(), '_')+1]
 	return &api.Attempt{Id: fmt.Sprint(task, number), Number: number, Outcome: api.Attempt_FAILED}
@@ -125,15 +127,20 @@ func (r *Reader) count(task *api.Task) {
 	if task.GetStage() == "container" {
 		r.containers++
 	}
-	if len(task.GetAttempts()) == 0 {
-		r.selected = true
+	if len(task.GetAttempts()) > 0 {
+		return
+	}
+	r.selected = true
+	if task.GetStage() == "container" {
+		r.noteGap(fmt.Errorf("the log of %s cannot be found: %s", describe.Task(task), cmp.Or(task.GetIncomplete(), "the servers have no record of it")))
+	} else {
 		r.noteGap(fmt.Errorf("%s has failed, and servers of this release do not keep enough to find its log", describe.Task(task)))
 	}
 }
 
-// countUnlisted comes after the last task. A listing leaves out the containers that have no record any more.
+// countUnlisted comes after the last task. At cluster version 1, a listing leaves out the containers that have no record any more.
 func (r *Reader) countUnlisted(job *api.Job) {
-	if job.GetKind() != "application" || r.Filter.Stage == "master" {
+	if job.GetKind() != "application" || r.Filter.Stage == "master" || r.began != nil {
 		return
 	}
 	granted := job.GetStages()[1].GetAttempts()
@@ -150,48 +157,30 @@ func (r *Reader) countUnlisted(job *api.Job) {
 // recordedContainers is how many of an application's containers keep their records once they have ended.
 const recordedContainers = 10_000
 
-func (r *Reader) open(ctx context.Context, attempt *api.Attempt, stream api.LogStream, follow bool) *client.LogReader {
-	log := r.Client.Log(ctx, &api.ReadLogRequest{AttemptId: attempt.GetId(), Stream: stream, Offset: -r.Tail, Wait: follow, Consume: r.consumes})
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.silentNodes[attempt.GetNode()] {
-		log.Patience = 0
-	}
-	return log
-}
-
-// gapIn sorts the error of a copy: a gap in this log alone, or a failure that would meet every log.
-func (r *Reader) gapIn(attempt *api.Attempt, stream api.LogStream, log *client.LogReader, err error) (gap, failure error) {
-	if err == nil || !errors.Is(err, client.ErrLogIncomplete) && !errors.Is(err, client.ErrNotFound) {
-		return nil, err
-	}
-	if log.Notice() != "" {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		if r.silentNodes == nil {
-			r.silentNodes = map[string]bool{}
-		}
-		r.silentNodes[attempt.GetNode()] = true
-	}
-	return fmt.Errorf("%s of %s: %w", strings.ToLower(stream.String()), attempt.GetId(), err), nil
-}
-
+// noteGap is for what is wrong with the output, and lies at no place in a log.
 func (r *Reader) noteGap(gap error) {
+	r.countGaps(1)
+	r.Out.notef("%v", gap)
+}
+
+func (r *Reader) countGaps(gaps int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.gaps++; r.gaps <= maxNamedGaps {
-		r.Out.notef("%v", gap)
-	}
+	r.gaps += gaps
+}
+
+// Printed reports whether anything of any log has been passed on.
+func (r *Reader) Printed() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.printed
 }
 
 // Incomplete returns an error unless all that was asked for has been passed on, and only once.
 func (r *Reader) Incomplete() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	switch {
-	case r.gaps > maxNamedGaps:
-		return fmt.Errorf("the output is not whole, in %d places, of which the first %d are named above", r.gaps, maxNamedGaps)
-	case r.gaps > 0:
+	if r.gaps > 0 {
 		return fmt.Errorf("the output is not whole, in %s named above", describe.Plural(r.gaps, "place"))
 	}
 	return nil

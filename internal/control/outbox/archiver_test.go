@@ -3,7 +3,6 @@ package outbox_test
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -32,6 +31,11 @@ func must[T any](value T, err error) T {
 	return value
 }
 
+const (
+	firstAttempt = "attempt_7_0001_t_000000_0"
+	firstLog     = "logs/" + firstAttempt + ".stdout"
+)
+
 var (
 	jobID = ids.Job{Stamp: 7, Seq: 1}
 	ended = time.Unix(1_000_000, 0)
@@ -41,33 +45,42 @@ var (
 // source is one job whose tasks each had one attempt. Only the first wrote anything, and to its stdout.
 type source struct {
 	tasks int64
+	// unlisted attempts have no record, and incomplete is why the first task lacks its rows.
+	unlisted   int64
+	incomplete string
+	// onRead hears of each read.
+	onRead func(*api.ReadLogRequest)
 	// stdout gives the answer for each offset. With none, no node has the log.
 	stdout map[int64]*api.ReadLogResponse
 	jobErr error
 }
 
 func (s source) GetJob(context.Context, *api.GetJobRequest) (*api.GetJobResponse, error) {
-	return &api.GetJobResponse{Job: &api.Job{Id: jobID.String(), Kind: "array", State: api.Job_SUCCEEDED, Stages: []*api.Stage{{Attempts: s.tasks}}}}, s.jobErr
+	return &api.GetJobResponse{Job: &api.Job{Id: jobID.String(), Kind: "array", State: api.Job_SUCCEEDED, Stages: []*api.Stage{{Name: "task", Attempts: s.tasks + s.unlisted}}}}, s.jobErr
 }
 
 func (s source) ListTasks(context.Context, *api.ListTasksRequest) (*api.ListTasksResponse, error) {
 	page := &api.ListTasksResponse{}
 	for i := range s.tasks {
-		page.Tasks = append(page.Tasks, &api.Task{Attempts: []*api.Attempt{{Id: fmt.Sprint("attempt_", i), Node: "n1"}}})
+		page.Tasks = append(page.Tasks, &api.Task{Attempts: []*api.Attempt{{Id: ids.Attempt{Job: jobID, Stage: 't', Index: i}.String(), Node: "n1"}}})
+	}
+	if s.incomplete != "" {
+		page.Tasks[0].Incomplete, page.Tasks[0].Attempts[0].Node = s.incomplete, ""
 	}
 	return page, nil
 }
 
 func (s source) ReadLog(_ context.Context, r *api.ReadLogRequest) (*api.ReadLogResponse, error) {
-	if r.AttemptId != "attempt_0" || r.Stream != api.LogStream_STDOUT {
+	if s.onRead != nil {
+		s.onRead(r)
+	}
+	if r.AttemptId != firstAttempt || r.Stream != api.LogStream_STDOUT {
 		return &api.ReadLogResponse{End: true}, nil
 	} else if s.stdout == nil {
 		return nil, gone
 	}
 	return s.stdout[r.Offset], nil
 }
-
-func (source) Connected(string) bool { return true }
 
 type archive struct {
 	*outbox.Archive
@@ -94,10 +107,10 @@ func (a archive) read(name string) string {
 func TestTheArchiveRecordsWhatItLacks(t *testing.T) {
 	whole := map[int64]*api.ReadLogResponse{0: {Data: []byte("all"), End: true}}
 	for want, from := range map[string]source{
-		"96 bytes from byte 4, because its node did not keep them": {tasks: 1, stdout: map[int64]*api.ReadLogResponse{0: {Data: []byte("head")}, 4: {Data: []byte("tail"), Offset: 100, End: true}}},
-		"anything from byte 0 on, because it is gone":              {tasks: 1},
-		"the logs of 5 of the job's 2005 attempts":                 {tasks: 2005, stdout: whole},
-		"the job's spec, tasks and logs":                           {jobErr: gone},
+		"96 bytes are missing from byte 4: its node did not keep them": {tasks: 1, stdout: map[int64]*api.ReadLogResponse{0: {Data: []byte("head")}, 4: {Data: []byte("tail"), Offset: 100, End: true}}},
+		"all of it is missing: it is gone":                             {tasks: 1},
+		"the logs of 5 of the job's 2005 attempts":                     {tasks: 2000, unlisted: 5, stdout: whole},
+		"the job's spec, tasks and logs":                               {jobErr: gone},
 	} {
 		a := openArchive(t, t.TempDir())
 		if err := a.deliver(from, 0); err != nil {
@@ -123,9 +136,50 @@ func TestALaterTryLosesNothingThatAnEarlierOneHad(t *testing.T) {
 			t.Errorf("after an hour: %v", err)
 		}
 		manifest := a.read("logs.jsonl")
-		if !strings.Contains(manifest, "anything from byte 4 on") || strings.Contains(manifest, "awaited") || !strings.HasPrefix(a.read("logs/attempt_0.stdout"), "head\n[jobtracker") || !strings.Contains(a.read("job.json"), "array") {
+		if !strings.Contains(manifest, "whatever follows byte 4 is missing") || strings.Contains(manifest, "awaited") || !strings.HasPrefix(a.read(firstLog), "head\n[jobtracker") || !strings.Contains(a.read("job.json"), "array") {
 			t.Errorf("the archive has %s and %s", a.read("job.json"), manifest)
 		}
+	}
+}
+
+func TestTheArchiveWaitsOnlyForWhatMayYetCome(t *testing.T) {
+	gap := func(cause api.LogGap_Cause, lost bool) source {
+		return source{tasks: 1, stdout: map[int64]*api.ReadLogResponse{0: {Offset: 9, End: true, Gap: &api.LogGap{SizeBytes: new(int64(9)), Cause: cause, Lost: lost}}}}
+	}
+	for name, c := range map[string]struct {
+		from source
+		wait time.Duration
+	}{
+		"a flood":               {gap(api.LogGap_DROPPED, true), 0},
+		"a log that made way":   {gap(api.LogGap_MADE_WAY, true), 0},
+		"a silent node":         {gap(api.LogGap_NODE_SILENT, false), time.Hour},
+		"a node that is away":   {gap(api.LogGap_NODE_LOST, true), time.Hour},
+		"a log that has no end": {source{tasks: 1, stdout: map[int64]*api.ReadLogResponse{0: {}}}, time.Hour},
+		"a store that is down":  {gap(api.LogGap_STORE_DOWN, false), 23 * time.Hour},
+		"rows that are unread":  {source{tasks: 1, incomplete: "the store is down"}, 23 * time.Hour},
+	} {
+		a := openArchive(t, t.TempDir())
+		if awaited := a.deliver(c.from, c.wait) != nil; awaited != (c.wait > 0) || awaited != strings.Contains(a.read("logs.jsonl"), `"awaited":true`) {
+			t.Errorf("%s: after %v the archive says %s", name, c.wait, a.read("logs.jsonl"))
+		}
+		if err := a.deliver(c.from, c.wait+time.Second); err != nil || !strings.Contains(a.read("logs.jsonl"), "missing") || strings.Contains(a.read("logs.jsonl"), "awaited") {
+			t.Errorf("%s: in the end the archive says %s: %v", name, a.read("logs.jsonl"), err)
+		}
+	}
+}
+
+func TestALargeJobIsArchivedInSeveralTriesThatReadEachLogOnce(t *testing.T) {
+	a, now, reads, tries := openArchive(t, t.TempDir()), ended, 0, 0
+	from := source{tasks: 2500, stdout: map[int64]*api.ReadLogResponse{0: {Data: []byte("all"), End: true}}}
+	from.onRead = func(*api.ReadLogRequest) { reads, now = reads+1, now.Add(time.Second) }
+	archiver := outbox.Archiver{Archive: a.Archive, Source: from, Now: func() time.Time { return now }}
+	for archiver.Deliver(t.Context(), &statepb.Delivery{Event: &statepb.Event{Stamp: jobID.Stamp, Job: jobID.Seq}}) != nil {
+		if tries++; tries > 10 || !strings.Contains(a.read("logs.jsonl"), `they have not been copied yet","awaited":true`) {
+			t.Fatalf("try %d does not say what it lacks", tries)
+		}
+	}
+	if manifest := a.read("logs.jsonl"); tries == 0 || reads != 5000 || strings.Count(manifest, "\n") != 5000 || strings.Contains(manifest, "missing") || a.read(firstLog) != "all" {
+		t.Errorf("%d tries with %d reads made %.500s", tries, reads, manifest)
 	}
 }
 
@@ -163,7 +217,7 @@ func TestTheArchiveOnS3TakesNoPublicACLFromTheSiteFiles(t *testing.T) {
 		t.Fatal(err)
 	}
 	a := openArchive(t, "s3://jobs/archive")
-	if err := a.deliver(source{tasks: 1, stdout: map[int64]*api.ReadLogResponse{0: {Data: []byte("all"), End: true}}}, 0); err != nil || puts.Load() != 4 || a.read("logs/attempt_0.stdout") != "all" {
+	if err := a.deliver(source{tasks: 1, stdout: map[int64]*api.ReadLogResponse{0: {Data: []byte("all"), End: true}}}, 0); err != nil || puts.Load() != 4 || a.read(firstLog) != "all" {
 		t.Errorf("%d objects were written: %v", puts.Load(), err)
 	}
 }

@@ -28,3 +28,8 @@ func End(attempt *api.Attempt) string {
 func OwnFailure(outcome api.Attempt_Outcome) bool {
 	return outcome >= api.Attempt_EXIT_CODE && outcome <= api.Attempt_START_FAILED
 }
+
+// Failed reports whether an outcome is a failure, of the task or of its node, and not a stop.
+func Failed(outcome api.Attempt_Outcome) bool {
+	return OwnFailure(outcome) || outcome == api.Attempt_FAILED || outcome == api.Attempt_NODE_LOST || outcome == api.Attempt_NODE_FAULT
+}

@@ -1277,8 +1277,10 @@ type JobStatus struct {
 	Results    *api.ResultSummary `protobuf:"bytes,202,opt,name=results,proto3" json:"results,omitempty"`
 	// Oldest first, until no attempt is live.
 	EarlierQueues []*QueueStay `protobuf:"bytes,240,rep,name=earlier_queues,json=earlierQueues,proto3" json:"earlier_queues,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// When the newest of its logs that have made way within its user's share had reached the store.
+	LogsMadeWayMicros int64 `protobuf:"varint,251,opt,name=logs_made_way_micros,json=logsMadeWayMicros,proto3" json:"logs_made_way_micros,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *JobStatus) Reset() {
@@ -1519,6 +1521,13 @@ func (x *JobStatus) GetEarlierQueues() []*QueueStay {
 		return x.EarlierQueues
 	}
 	return nil
+}
+
+func (x *JobStatus) GetLogsMadeWayMicros() int64 {
+	if x != nil {
+		return x.LogsMadeWayMicros
+	}
+	return 0
 }
 
 // Master is what one attempt of an application's master has asked for, and the notices that it has yet to read.
@@ -2183,7 +2192,9 @@ type Row struct {
 	Entry   uint64 `protobuf:"varint,5,opt,name=entry,proto3" json:"entry,omitempty"`
 	EndedAt int64  `protobuf:"varint,6,opt,name=ended_at,json=endedAt,proto3" json:"ended_at,omitempty"`
 	// In the store: what became of the files that nobody declared.
-	Others        *api.ResultSummary `protobuf:"bytes,7,opt,name=others,proto3" json:"others,omitempty"`
+	Others *api.ResultSummary `protobuf:"bytes,7,opt,name=others,proto3" json:"others,omitempty"`
+	// Of a container.
+	Resources     *api.Resources `protobuf:"bytes,251,opt,name=resources,proto3" json:"resources,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2263,6 +2274,13 @@ func (x *Row) GetEndedAt() int64 {
 func (x *Row) GetOthers() *api.ResultSummary {
 	if x != nil {
 		return x.Others
+	}
+	return nil
+}
+
+func (x *Row) GetResources() *api.Resources {
+	if x != nil {
+		return x.Resources
 	}
 	return nil
 }
@@ -3709,7 +3727,7 @@ const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"\n" +
 	"\x06MASTER\x10\x03\x12\r\n" +
 	"\tCONTAINER\x10\x04B\x0f\n" +
-	"\r_max_failures\"\xa5\n" +
+	"\r_max_failures\"\xd7\n" +
 	"\n" +
 	"\tJobStatus\x12.\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x18.jobtracker.v1.Job.StateR\x05state\x120\n" +
@@ -3750,7 +3768,8 @@ const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"unarchived\x18\xc9\x01 \x01(\x05R\n" +
 	"unarchived\x127\n" +
 	"\aresults\x18\xca\x01 \x01(\v2\x1c.jobtracker.v1.ResultSummaryR\aresults\x12F\n" +
-	"\x0eearlier_queues\x18\xf0\x01 \x03(\v2\x1e.jobtracker.state.v1.QueueStayR\rearlierQueues\"\xf0\x02\n" +
+	"\x0eearlier_queues\x18\xf0\x01 \x03(\v2\x1e.jobtracker.state.v1.QueueStayR\rearlierQueues\x120\n" +
+	"\x14logs_made_way_micros\x18\xfb\x01 \x01(\x03R\x11logsMadeWayMicros\"\xf0\x02\n" +
 	"\x06Master\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\x05R\aattempt\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x10\n" +
@@ -3818,7 +3837,7 @@ const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"\x04stop\x18\n" +
 	" \x01(\v2\x19.jobtracker.state.v1.StopR\x04stop\x121\n" +
 	"\x03end\x18\v \x01(\v2\x1f.jobtracker.state.v1.AttemptEndR\x03end\x12\x1b\n" +
-	"\brefunded\x18\xc8\x01 \x01(\bR\brefunded\"\xe2\x01\n" +
+	"\brefunded\x18\xc8\x01 \x01(\bR\brefunded\"\x9b\x02\n" +
 	"\x03Row\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\x04R\x03job\x12\x14\n" +
 	"\x05stage\x18\x02 \x01(\x05R\x05stage\x12\x14\n" +
@@ -3826,7 +3845,8 @@ const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"\aattempt\x18\x04 \x01(\v2\x1c.jobtracker.state.v1.AttemptR\aattempt\x12\x14\n" +
 	"\x05entry\x18\x05 \x01(\x04R\x05entry\x12\x19\n" +
 	"\bended_at\x18\x06 \x01(\x03R\aendedAt\x124\n" +
-	"\x06others\x18\a \x01(\v2\x1c.jobtracker.v1.ResultSummaryR\x06others\"{\n" +
+	"\x06others\x18\a \x01(\v2\x1c.jobtracker.v1.ResultSummaryR\x06others\x127\n" +
+	"\tresources\x18\xfb\x01 \x01(\v2\x18.jobtracker.v1.ResourcesR\tresources\"{\n" +
 	"\x04Stop\x128\n" +
 	"\aoutcome\x18\x01 \x01(\x0e2\x1e.jobtracker.v1.Attempt.OutcomeR\aoutcome\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12!\n" +
@@ -4081,23 +4101,24 @@ var file_jobtracker_state_v1_record_proto_depIdxs = []int32{
 	55, // 50: jobtracker.state.v1.Attempt.end:type_name -> jobtracker.state.v1.AttemptEnd
 	15, // 51: jobtracker.state.v1.Row.attempt:type_name -> jobtracker.state.v1.Attempt
 	49, // 52: jobtracker.state.v1.Row.others:type_name -> jobtracker.v1.ResultSummary
-	56, // 53: jobtracker.state.v1.Stop.outcome:type_name -> jobtracker.v1.Attempt.Outcome
-	57, // 54: jobtracker.state.v1.Node.info:type_name -> jobtracker.state.v1.NodeInfo
-	1,  // 55: jobtracker.state.v1.Node.state:type_name -> jobtracker.state.v1.Node.State
-	22, // 56: jobtracker.state.v1.Node.drain:type_name -> jobtracker.state.v1.Drain
-	23, // 57: jobtracker.state.v1.Node.suspicion:type_name -> jobtracker.state.v1.Suspicion
-	19, // 58: jobtracker.state.v1.Node.user_quarantines:type_name -> jobtracker.state.v1.UserQuarantine
-	34, // 59: jobtracker.state.v1.Suspicion.failures:type_name -> jobtracker.state.v1.Suspicion.Failure
-	35, // 60: jobtracker.state.v1.File.holds:type_name -> jobtracker.state.v1.File.Hold
-	58, // 61: jobtracker.state.v1.Event.type:type_name -> jobtracker.v1.Event.Type
-	45, // 62: jobtracker.state.v1.Event.state:type_name -> jobtracker.v1.Job.State
-	46, // 63: jobtracker.state.v1.Event.priority:type_name -> jobtracker.v1.Priority
-	28, // 64: jobtracker.state.v1.Delivery.event:type_name -> jobtracker.state.v1.Event
-	65, // [65:65] is the sub-list for method output_type
-	65, // [65:65] is the sub-list for method input_type
-	65, // [65:65] is the sub-list for extension type_name
-	65, // [65:65] is the sub-list for extension extendee
-	0,  // [0:65] is the sub-list for field type_name
+	48, // 53: jobtracker.state.v1.Row.resources:type_name -> jobtracker.v1.Resources
+	56, // 54: jobtracker.state.v1.Stop.outcome:type_name -> jobtracker.v1.Attempt.Outcome
+	57, // 55: jobtracker.state.v1.Node.info:type_name -> jobtracker.state.v1.NodeInfo
+	1,  // 56: jobtracker.state.v1.Node.state:type_name -> jobtracker.state.v1.Node.State
+	22, // 57: jobtracker.state.v1.Node.drain:type_name -> jobtracker.state.v1.Drain
+	23, // 58: jobtracker.state.v1.Node.suspicion:type_name -> jobtracker.state.v1.Suspicion
+	19, // 59: jobtracker.state.v1.Node.user_quarantines:type_name -> jobtracker.state.v1.UserQuarantine
+	34, // 60: jobtracker.state.v1.Suspicion.failures:type_name -> jobtracker.state.v1.Suspicion.Failure
+	35, // 61: jobtracker.state.v1.File.holds:type_name -> jobtracker.state.v1.File.Hold
+	58, // 62: jobtracker.state.v1.Event.type:type_name -> jobtracker.v1.Event.Type
+	45, // 63: jobtracker.state.v1.Event.state:type_name -> jobtracker.v1.Job.State
+	46, // 64: jobtracker.state.v1.Event.priority:type_name -> jobtracker.v1.Priority
+	28, // 65: jobtracker.state.v1.Delivery.event:type_name -> jobtracker.state.v1.Event
+	66, // [66:66] is the sub-list for method output_type
+	66, // [66:66] is the sub-list for method input_type
+	66, // [66:66] is the sub-list for extension type_name
+	66, // [66:66] is the sub-list for extension extendee
+	0,  // [0:66] is the sub-list for field type_name
 }
 
 func init() { file_jobtracker_state_v1_record_proto_init() }

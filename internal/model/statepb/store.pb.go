@@ -302,10 +302,12 @@ func (x *OpenSegment) GetIsRewrite() bool {
 type ReplaceSegments struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// One more to drop, but only if it is still open.
-	Discarded     uint64   `protobuf:"varint,221,opt,name=discarded,proto3" json:"discarded,omitempty"`
-	User          string   `protobuf:"bytes,1,opt,name=user,proto3" json:"user,omitempty"`
-	Sealed        *Segment `protobuf:"bytes,2,opt,name=sealed,proto3" json:"sealed,omitempty"`
-	Dropped       []uint64 `protobuf:"varint,3,rep,packed,name=dropped,proto3" json:"dropped,omitempty"`
+	Discarded uint64   `protobuf:"varint,221,opt,name=discarded,proto3" json:"discarded,omitempty"`
+	User      string   `protobuf:"bytes,1,opt,name=user,proto3" json:"user,omitempty"`
+	Sealed    *Segment `protobuf:"bytes,2,opt,name=sealed,proto3" json:"sealed,omitempty"`
+	Dropped   []uint64 `protobuf:"varint,3,rep,packed,name=dropped,proto3" json:"dropped,omitempty"`
+	// The dropped ones hold logs, which make way for newer work. Their jobs remember that.
+	MakeWay       bool `protobuf:"varint,251,opt,name=make_way,json=makeWay,proto3" json:"make_way,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -366,6 +368,13 @@ func (x *ReplaceSegments) GetDropped() []uint64 {
 		return x.Dropped
 	}
 	return nil
+}
+
+func (x *ReplaceSegments) GetMakeWay() bool {
+	if x != nil {
+		return x.MakeWay
+	}
+	return false
 }
 
 // MoveFiles says that staged files and segments lie in another place.
@@ -720,12 +729,13 @@ const file_jobtracker_state_v1_store_proto_rawDesc = "" +
 	"\x04user\x18\x01 \x01(\tR\x04user\x128\n" +
 	"\x05class\x18\x02 \x01(\x0e2\".jobtracker.state.v1.Segment.ClassR\x05class\x12\x1e\n" +
 	"\n" +
-	"is_rewrite\x18\xdd\x01 \x01(\bR\tisRewrite\"\x94\x01\n" +
+	"is_rewrite\x18\xdd\x01 \x01(\bR\tisRewrite\"\xb0\x01\n" +
 	"\x0fReplaceSegments\x12\x1d\n" +
 	"\tdiscarded\x18\xdd\x01 \x01(\x04R\tdiscarded\x12\x12\n" +
 	"\x04user\x18\x01 \x01(\tR\x04user\x124\n" +
 	"\x06sealed\x18\x02 \x01(\v2\x1c.jobtracker.state.v1.SegmentR\x06sealed\x12\x18\n" +
-	"\adropped\x18\x03 \x03(\x04R\adropped\"\xe7\x01\n" +
+	"\adropped\x18\x03 \x03(\x04R\adropped\x12\x1a\n" +
+	"\bmake_way\x18\xfb\x01 \x01(\bR\amakeWay\"\xe7\x01\n" +
 	"\tMoveFiles\x12\x14\n" +
 	"\x05place\x18\x01 \x01(\tR\x05place\x12:\n" +
 	"\x05files\x18\x02 \x03(\v2$.jobtracker.state.v1.MoveFiles.MovedR\x05files\x12\x19\n" +

@@ -24,7 +24,7 @@ import (
 const maxResultBytes = 1 << 10
 
 func killedEnd(id string) *statepb.AttemptEnd {
-	return &statepb.AttemptEnd{AttemptId: id, Outcome: api.Attempt_KILLED, Diagnostics: "stopped before it had started"}
+	return &statepb.AttemptEnd{AttemptId: id, Outcome: api.Attempt_KILLED, Diagnostics: "stopped before it had started", LogBytes: []int64{0, 0}}
 }
 
 // endOf gives a RunMillis of 0 only if the attempt surely never started.

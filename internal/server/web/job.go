@@ -57,7 +57,9 @@ type jobPage struct {
 	Why                    *api.ExplainJobResponse
 	Dependencies           []dependency
 	// Partial is set if the job has more attempts than were read.
-	Partial     bool
+	Partial bool
+	// Unread is why some of those that were read lack their rows.
+	Unread      string
 	Causes      []*cause
 	Timeline    *timeline
 	Log         *logView
@@ -98,7 +100,7 @@ func (v *visit) job() error {
 		return err
 	}
 	now := time.Now()
-	attempts, partial, err := v.attempts(job, now)
+	attempts, partial, err := v.attempts(job, now, &p.Unread)
 	if err != nil {
 		return err
 	}
@@ -132,12 +134,13 @@ func (v *visit) dependencies(job *api.Job) (all []dependency, err error) {
 }
 
 // attempts reads a job's first tasks and, if there are more, those of the rest that run or have failed. They are in order of start.
-func (v *visit) attempts(job *api.Job, now time.Time) (all []*attempt, partial bool, err error) {
+func (v *visit) attempts(job *api.Job, now time.Time, unread *string) (all []*attempt, partial bool, err error) {
 	seen := map[string]bool{}
 	list := func(request *api.ListTasksRequest) (next string, err error) {
 		request.JobId, request.PageSize = job.Id, tasksPerCall
 		found, err := read[api.ListTasksResponse](v, apiconnect.JobServiceListTasksProcedure, request)
 		for _, task := range found.GetTasks() {
+			*unread = cmp.Or(*unread, task.Incomplete)
 			for _, a := range task.Attempts {
 				if a.StartTime == nil || seen[a.Id] {
 					continue

@@ -1,18 +1,20 @@
 package web
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/base/lazy"
-	"example.com/jobtracker/internal/base/units"
 	"example.com/jobtracker/internal/model/api/apiconnect"
 	"example.com/jobtracker/internal/model/describe"
+	"example.com/jobtracker/internal/model/ids"
 )
 
 const (
@@ -76,6 +78,8 @@ func (v *visit) logOf(job *api.Job, attempts []*attempt) *logView {
 	}
 	if i := slices.IndexFunc(ranked, func(a *attempt) bool { return a.Id == query.Get("attempt") }); i >= 0 {
 		chosen = ranked[i]
+	} else {
+		chosen = cmp.Or(v.findAttempt(job, query.Get("attempt")), chosen)
 	}
 	view := &logView{ID: chosen.Id, Stream: "stdout", Choices: ranked[:min(len(ranked), maxChoices)]}
 	if !slices.Contains(view.Choices, chosen) {
@@ -94,43 +98,83 @@ func (v *visit) logOf(job *api.Job, attempts []*attempt) *logView {
 	defer cancel()
 	request := logRequest(chosen.Id, view.Stream)
 	request.Offset = -logTailBytes
-	tail, err := call[api.ReadLogResponse](ctx, v, apiconnect.JobServiceReadLogProcedure, request)
-	if err != nil {
-		view.Notice = messageOf(err)
-		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
-			view.Notice = "The log is on node " + chosen.Node + ", which does not answer."
+	var text []byte
+	err := v.readLog(ctx, request, func(piece *api.ReadLogResponse, gap *api.LogGap) (more bool) {
+		if !view.Read {
+			view.Read, view.Cut = true, piece.Offset > 0 && gap == nil || gap.GetOffset() > 0
+			if _, rest, _ := bytes.Cut(piece.Data, []byte("\n")); view.Cut && gap == nil && len(rest) > 0 {
+				text = rest
+				return len(piece.Data) < logTailBytes
+			}
 		}
-		return view
-	}
-	view.Text, view.Notice, view.Cut, view.Read = plainText(string(tail.Data)), tail.Notice, tail.Offset > 0, true
-	if _, rest, _ := strings.Cut(view.Text, "\n"); view.Cut && rest != "" {
-		view.Text = rest
+		text = append(appendGap(text, gap), piece.Data...)
+		return len(text) < logTailBytes
+	})
+	view.Text = strings.TrimPrefix(plainText(string(text)), "\n")
+	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		view.Notice = "Node " + chosen.Node + " has the newest of the log, and does not answer."
+	} else if err != nil {
+		view.Notice = messageOf(err)
 	}
 	return view
+}
+
+// readLog passes on each piece of a log with the gap before it, up to the log's present end.
+func (v *visit) readLog(ctx context.Context, request *api.ReadLogRequest, each func(*api.ReadLogResponse, *api.LogGap) (more bool)) error {
+	for {
+		piece, err := call[api.ReadLogResponse](ctx, v, apiconnect.JobServiceReadLogProcedure, request)
+		if err != nil {
+			return err
+		}
+		if !each(piece, piece.GapFrom(request.Offset)) || len(piece.Data) == 0 || piece.End {
+			return nil
+		}
+		request.Offset = piece.Offset + int64(len(piece.Data))
+	}
+}
+
+// appendGap states a gap, if there is one, on a line of its own.
+func appendGap(text []byte, gap *api.LogGap) []byte {
+	if gap == nil {
+		return text
+	}
+	return fmt.Appendf(text, "\n[jobtracker: %s]\n", gap.Describe())
 }
 
 // wholeLog answers with all that an attempt has written so far, as plain text.
 func (v *visit) wholeLog() error {
 	request := logRequest(v.r.PathValue("attempt"), v.r.URL.Query().Get("stream"))
 	v.w.Header().Set("Content-Type", "text/plain; charset=utf-8")
-	for begun := false; ; begun = true {
-		piece, err := call[api.ReadLogResponse](v.r.Context(), v, apiconnect.JobServiceReadLogProcedure, request)
-		if err != nil && !begun {
-			return err
-		}
-		data := piece.GetData()
-		if dropped := piece.GetOffset() - request.Offset; dropped > 0 {
-			data = append([]byte("\n[jobtracker: "+units.Bytes(dropped)+" of the log are missing: "+cmp.Or(piece.Notice, "they were not kept")+"]\n"), data...)
-		} else if len(data) == 0 && piece.GetNotice() != "" {
-			err = errors.New(piece.Notice)
-		}
-		if err != nil {
-			data = []byte("\n[jobtracker: the rest cannot be read: " + messageOf(err) + "]\n")
-		}
+	begun := false
+	send := func(data []byte) bool {
+		begun = true
 		v.beginWrite()
-		if _, gone := v.w.Write(data); gone != nil || len(piece.GetData()) == 0 || piece.End {
-			return nil
-		}
-		request.Offset = piece.Offset + int64(len(piece.Data))
+		_, gone := v.w.Write(data)
+		return gone == nil
 	}
+	err := v.readLog(v.r.Context(), request, func(piece *api.ReadLogResponse, gap *api.LogGap) bool {
+		return send(append(appendGap(nil, gap), piece.Data...))
+	})
+	if err != nil && begun {
+		send(appendGap(nil, &api.LogGap{Offset: request.Offset, Reason: messageOf(err)}))
+		return nil
+	}
+	return err
+}
+
+// findAttempt looks up an attempt that a link names and the page has not read, as in a large array.
+func (v *visit) findAttempt(job *api.Job, name string) *attempt {
+	id, err := ids.ParseAttempt(name)
+	if err != nil {
+		return nil
+	}
+	found, _ := read[api.ListTasksResponse](v, apiconnect.JobServiceListTasksProcedure, &api.ListTasksRequest{JobId: job.Id, Index: &id.Index}) // The page then shows another.
+	for _, task := range found.GetTasks() {
+		for _, a := range task.Attempts {
+			if a.Id == name {
+				return &attempt{Attempt: a, Task: taskName(job, task), Stage: task.Stage}
+			}
+		}
+	}
+	return nil
 }

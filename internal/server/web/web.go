@@ -62,6 +62,7 @@ func Routes(config Config) []Route {
 		route("GET /{$}", auth.Read, (*visit).overview),
 		route("GET /jobs", auth.Read, (*visit).jobs),
 		route("GET /jobs/{id}", auth.Read, (*visit).job),
+		route("GET /jobs/{id}/logs", auth.Read, (*visit).searchLogs),
 		route("GET /logs/{attempt}", auth.Read, (*visit).wholeLog),
 		route("GET /results/{job}/{index}/{path...}", auth.Read, (*visit).download),
 		route("GET /queues", auth.Read, (*visit).queues),

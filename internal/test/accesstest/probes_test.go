@@ -36,6 +36,7 @@ var reads = []probe{
 	calls + `JobService/ExplainJob {"id":"$JOB"}`,
 	calls + `JobService/ReadLog {"attempt_id":"$ATTEMPT"}`,
 	calls + `JobService/ReadLog {"attempt_id":"$ATTEMPT","stream":"STDERR"}`,
+	calls + `JobService/SearchLogs {"job_id":"$JOB","pattern":"."}`,
 	calls + `ResultService/ListResults {"job_id":"$JOB"}`,
 	"GET /v1/results/$JOB/0/$RESULT", "GET /results/$JOB/0/$RESULT",
 	calls + `ResultService/ReadResults {"job_id":"$JOB","parts":[{"attempt_id":"$ATTEMPT","position":"$POSITION","size_bytes":"10"}]}`,
@@ -78,7 +79,7 @@ var reads = []probe{
 	`POST /grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo {"list_services":"*"}`,
 	"POST /grpc.health.v1.Health/Check {}", "GET /healthz", "GET /readyz", "GET /metrics", "GET /metrics/nodes/n1",
 
-	"GET /", "GET /jobs?user=etl", "GET /jobs/$JOB", "GET /jobs/$JOB?stream=stdout", "GET /logs/$ATTEMPT", "GET /logs/$ATTEMPT?stream=stderr",
+	"GET /", "GET /jobs?user=etl", "GET /jobs/$JOB", "GET /jobs/$JOB?stream=stdout", "GET /jobs/$JOB/logs?grep=.", "GET /logs/$ATTEMPT", "GET /logs/$ATTEMPT?stream=stderr",
 	"GET /queues", "GET /nodes", "GET /cluster", "GET /static/app.js", "GET /login", "POST /login token=none -> 400", "POST /logout", "POST /nodes/n1 action=resume",
 
 	"GET" + yarn, "GET" + yarn + "/", "GET" + yarn + "/info", "GET" + yarn + "/metrics", "GET" + yarn + "/scheduler", "GET" + yarn + "/nodes", "GET" + yarn + "/nodes/$NODE",

@@ -53,6 +53,8 @@ const (
 	JobServiceExplainJobProcedure = "/jobtracker.v1.JobService/ExplainJob"
 	// JobServiceReadLogProcedure is the fully-qualified name of the JobService's ReadLog RPC.
 	JobServiceReadLogProcedure = "/jobtracker.v1.JobService/ReadLog"
+	// JobServiceSearchLogsProcedure is the fully-qualified name of the JobService's SearchLogs RPC.
+	JobServiceSearchLogsProcedure = "/jobtracker.v1.JobService/SearchLogs"
 	// JobServiceKillJobsProcedure is the fully-qualified name of the JobService's KillJobs RPC.
 	JobServiceKillJobsProcedure = "/jobtracker.v1.JobService/KillJobs"
 	// JobServiceUpdateJobProcedure is the fully-qualified name of the JobService's UpdateJob RPC.
@@ -84,7 +86,10 @@ type JobServiceClient interface {
 	// ListTasks lists the tasks that have had an attempt, by stage and index.
 	ListTasks(context.Context, *api.ListTasksRequest) (*api.ListTasksResponse, error)
 	ExplainJob(context.Context, *api.ExplainJobRequest) (*api.ExplainJobResponse, error)
+	// ReadLog reads one stream of one attempt, from its node or from the store.
 	ReadLog(context.Context, *api.ReadLogRequest) (*api.ReadLogResponse, error)
+	// SearchLogs gives the logs of many tasks, whole or only some of their lines. It needs cluster version 2.
+	SearchLogs(context.Context, *api.SearchLogsRequest) (*api.SearchLogsResponse, error)
 	// KillJobs decides that each of up to 1,000 jobs ends as KILLED. A job that has ended is left as it is.
 	KillJobs(context.Context, *api.KillJobsRequest) (*api.KillJobsResponse, error)
 	UpdateJob(context.Context, *api.UpdateJobRequest) (*api.UpdateJobResponse, error)
@@ -167,6 +172,12 @@ func NewJobServiceClient(httpClient connect.HTTPClient, baseURL string, opts ...
 			connect.WithSchema(jobServiceMethods.ByName("ReadLog")),
 			connect.WithClientOptions(opts...),
 		),
+		searchLogs: connect.NewClient[api.SearchLogsRequest, api.SearchLogsResponse](
+			httpClient,
+			baseURL+JobServiceSearchLogsProcedure,
+			connect.WithSchema(jobServiceMethods.ByName("SearchLogs")),
+			connect.WithClientOptions(opts...),
+		),
 		killJobs: connect.NewClient[api.KillJobsRequest, api.KillJobsResponse](
 			httpClient,
 			baseURL+JobServiceKillJobsProcedure,
@@ -212,6 +223,7 @@ type jobServiceClient struct {
 	listTasks    *connect.Client[api.ListTasksRequest, api.ListTasksResponse]
 	explainJob   *connect.Client[api.ExplainJobRequest, api.ExplainJobResponse]
 	readLog      *connect.Client[api.ReadLogRequest, api.ReadLogResponse]
+	searchLogs   *connect.Client[api.SearchLogsRequest, api.SearchLogsResponse]
 	killJobs     *connect.Client[api.KillJobsRequest, api.KillJobsResponse]
 	updateJob    *connect.Client[api.UpdateJobRequest, api.UpdateJobResponse]
 	retryJob     *connect.Client[api.RetryJobRequest, api.RetryJobResponse]
@@ -309,6 +321,15 @@ func (c *jobServiceClient) ReadLog(ctx context.Context, req *api.ReadLogRequest)
 	return nil, err
 }
 
+// SearchLogs calls jobtracker.v1.JobService.SearchLogs.
+func (c *jobServiceClient) SearchLogs(ctx context.Context, req *api.SearchLogsRequest) (*api.SearchLogsResponse, error) {
+	response, err := c.searchLogs.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // KillJobs calls jobtracker.v1.JobService.KillJobs.
 func (c *jobServiceClient) KillJobs(ctx context.Context, req *api.KillJobsRequest) (*api.KillJobsResponse, error) {
 	response, err := c.killJobs.CallUnary(ctx, connect.NewRequest(req))
@@ -369,7 +390,10 @@ type JobServiceHandler interface {
 	// ListTasks lists the tasks that have had an attempt, by stage and index.
 	ListTasks(context.Context, *api.ListTasksRequest) (*api.ListTasksResponse, error)
 	ExplainJob(context.Context, *api.ExplainJobRequest) (*api.ExplainJobResponse, error)
+	// ReadLog reads one stream of one attempt, from its node or from the store.
 	ReadLog(context.Context, *api.ReadLogRequest) (*api.ReadLogResponse, error)
+	// SearchLogs gives the logs of many tasks, whole or only some of their lines. It needs cluster version 2.
+	SearchLogs(context.Context, *api.SearchLogsRequest) (*api.SearchLogsResponse, error)
 	// KillJobs decides that each of up to 1,000 jobs ends as KILLED. A job that has ended is left as it is.
 	KillJobs(context.Context, *api.KillJobsRequest) (*api.KillJobsResponse, error)
 	UpdateJob(context.Context, *api.UpdateJobRequest) (*api.UpdateJobResponse, error)
@@ -448,6 +472,12 @@ func NewJobServiceHandler(svc JobServiceHandler, opts ...connect.HandlerOption) 
 		connect.WithSchema(jobServiceMethods.ByName("ReadLog")),
 		connect.WithHandlerOptions(opts...),
 	)
+	jobServiceSearchLogsHandler := connect.NewUnaryHandlerSimple(
+		JobServiceSearchLogsProcedure,
+		svc.SearchLogs,
+		connect.WithSchema(jobServiceMethods.ByName("SearchLogs")),
+		connect.WithHandlerOptions(opts...),
+	)
 	jobServiceKillJobsHandler := connect.NewUnaryHandlerSimple(
 		JobServiceKillJobsProcedure,
 		svc.KillJobs,
@@ -500,6 +530,8 @@ func NewJobServiceHandler(svc JobServiceHandler, opts ...connect.HandlerOption) 
 			jobServiceExplainJobHandler.ServeHTTP(w, r)
 		case JobServiceReadLogProcedure:
 			jobServiceReadLogHandler.ServeHTTP(w, r)
+		case JobServiceSearchLogsProcedure:
+			jobServiceSearchLogsHandler.ServeHTTP(w, r)
 		case JobServiceKillJobsProcedure:
 			jobServiceKillJobsHandler.ServeHTTP(w, r)
 		case JobServiceUpdateJobProcedure:
@@ -557,6 +589,10 @@ func (UnimplementedJobServiceHandler) ExplainJob(context.Context, *api.ExplainJo
 
 func (UnimplementedJobServiceHandler) ReadLog(context.Context, *api.ReadLogRequest) (*api.ReadLogResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("jobtracker.v1.JobService.ReadLog is not implemented"))
+}
+
+func (UnimplementedJobServiceHandler) SearchLogs(context.Context, *api.SearchLogsRequest) (*api.SearchLogsResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("jobtracker.v1.JobService.SearchLogs is not implemented"))
 }
 
 func (UnimplementedJobServiceHandler) KillJobs(context.Context, *api.KillJobsRequest) (*api.KillJobsResponse, error) {

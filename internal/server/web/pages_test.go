@@ -1,6 +1,7 @@
 package web_test
 
 import (
+	"html"
 	"net/http"
 	"net/url"
 	"regexp"
@@ -56,6 +57,18 @@ func TestPagesOfASecureCluster(t *testing.T) {
 	if !strings.HasPrefix(sheet.header.Get("Content-Type"), "text/csv") || !strings.HasPrefix(sheet.header.Get("Content-Disposition"), "attachment") {
 		t.Errorf("the CSV has the headers %v", sheet.header)
 	}
+
+	t.Log("a search through logs")
+	search := owner.find(failedPage, `id="log-search" action="([^"]+)"`)
+	owner.want(owner.get(search+"?grep=PRIVATE&ignore_case=on&lines=1"), http.StatusOK, "&lt;/pre&gt;&lt;img", "!<img src=x", "!\a", log)
+	owner.want(owner.get(search+"?grep=PRIVATE"), http.StatusOK, "No line matches")
+	owner.want(owner.get(search+"?grep="+url.QueryEscape(markup+"(")), http.StatusBadRequest, "missing closing", "!<img src=x")
+	owner.want(owner.get(search+"?lines=few"), http.StatusBadRequest, "more than 0")
+	other.want(other.get(search+"?grep=."), http.StatusForbidden, "!private")
+	long := c.submit(etl, shell("long", "seq 50000"))
+	owner.await("/jobs/"+long, "\n50000\n")
+	further := owner.find("/jobs/"+long+"/logs?grep=.", `(?s)>1\n2\n.*rel="next" href="([^"]+)"`)
+	owner.want(owner.get(html.UnescapeString(further)), http.StatusOK, "\n50000\n", "First", "!\n2\n", `!rel="next"`)
 
 	t.Log("filters")
 	owner.await("/jobs?state=failed&user=etl&queue=default&since=1h", failedPage, "!"+runningPage)

@@ -78,6 +78,7 @@ var examples = map[string][]example{
 		{begins: "name: nightly", after: `jobtracker run -f example.yaml; jobtracker run -f "$CHECKOUT/examples/job.yaml"`,
 			want: []string{`^etl ran --full production$`, `^hello from task 4`}},
 	},
+	"docs/logs.md": {{begins: "jobtracker submit", want: []string{`^\[3\] end$`, `(?s)Error in 3.*Error in 3`}}},
 	"docs/mrjob.md": {
 		{begins: "eval", after: "hadoop version", except: map[string]string{"python": "make interop runs mrjob"}, want: []string{`^Hadoop 3`}},
 	},

@@ -17,7 +17,7 @@ import (
 
 func TestTheArchiveIsPrivateAndAwaitsTheLogsOfANodeThatIsDown(t *testing.T) {
 	archive := filepath.Join(t.TempDir(), "archive")
-	r := start(t, devcluster.Config{Servers: 1, Nodes: 1, ServerFlags: []string{"--archive", archive}})
+	r := start(t, devcluster.Config{Servers: 1, Nodes: 1, ServerFlags: append([]string{"--archive", archive}, smallStore...)})
 	spec := r.shell(`seq 10000; exit 3`)
 	spec.Retries, spec.RetryDelay = 1, durationpb.New(time.Hour)
 	id := r.submit(spec)
@@ -31,13 +31,13 @@ func TestTheArchiveIsPrivateAndAwaitsTheLogsOfANodeThatIsDown(t *testing.T) {
 		return string(content)
 	}
 
-	r.Nodes[0].Kill()
+	r.crowdOut(r.firstAttempt(id))
 	must(r.client.Kill(r.ctx, &api.KillJobsRequest{Ids: []string{id}}))(r)
 	r.until("it is archived", func() bool { return read("job.json") != "" })
-	if manifest := read("logs.jsonl"); !strings.Contains(manifest, `"missing":"46846 bytes from byte 0, because the log on node n1 cannot be read`) || !strings.Contains(manifest, `"awaited":true`) {
+	if manifest := read("logs.jsonl"); !strings.Contains(manifest, `"missing":"46846 bytes are missing from byte 0: the log has made way`) || !strings.Contains(manifest, "node n1 cannot be read") || !strings.Contains(manifest, `"awaited":true`) {
 		t.Errorf("while the node is down, the archive says %s", manifest)
 	}
-	if tail := read(log); !strings.HasPrefix(tail, "\n[jobtracker: missing here: 46846 bytes") || !strings.HasSuffix(tail, "\n10000\n") {
+	if tail := read(log); !strings.HasPrefix(tail, "\n[jobtracker: 46846 bytes are missing") || !strings.HasSuffix(tail, "\n10000\n") {
 		t.Errorf("while the node is down, the log is %.200q", tail)
 	}
 
@@ -58,4 +58,25 @@ func TestTheArchiveIsPrivateAndAwaitsTheLogsOfANodeThatIsDown(t *testing.T) {
 			t.Errorf("%s is answered with %d and %.200q", path, status, body)
 		}
 	}
+}
+
+func TestTheArchiveReadsTheLogsAndRowsOfALostNodeFromTheStore(t *testing.T) {
+	archive := filepath.Join(t.TempDir(), "archive")
+	r := start(t, devcluster.Config{Servers: 1, Nodes: 1, ServerFlags: []string{"--archive", archive}})
+	// It has more attempts than the state keeps, and ends only once its node is gone.
+	spec := r.shell(`seq 10000; test $JOBTRACKER_ATTEMPT = 13 || exit 3; touch done; exec sleep 600`)
+	spec.Retries, spec.RetryDelay = 13, durationpb.New(0)
+	id := r.submit(spec)
+	r.until("its last attempt has printed", func() bool { _, err := os.Stat(r.path("done")); return err == nil })
+	r.command(0, "drained", "node", "drain", "n1", "--deadline", "100ms")
+	r.stopNodes()
+	r.wipe(r.Nodes...)
+	must(r.client.Kill(r.ctx, &api.KillJobsRequest{Ids: []string{id}}))(r)
+	r.until("it is archived", func() bool { _, err := os.Stat(filepath.Join(archive, id, "job.json")); return err == nil })
+
+	read := func(name string) string { return string(must(os.ReadFile(filepath.Join(archive, id, name)))(r)) }
+	if manifest := read("logs.jsonl"); strings.Contains(manifest, "missing") || strings.Count(manifest, `"bytes":48894`) != 14 || strings.Count(read("tasks.jsonl"), `"n1"`) != 14 {
+		t.Errorf("the archive has %s and %s", manifest, read("tasks.jsonl"))
+	}
+	r.equal(read("logs/"+r.firstAttempt(id)+".stdout"), sequence(10000))
 }

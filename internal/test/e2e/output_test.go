@@ -3,8 +3,6 @@ package e2e
 import (
 	"bufio"
 	"bytes"
-	"errors"
-	"fmt"
 	"io"
 	"os"
 	"os/exec"
@@ -14,7 +12,6 @@ import (
 	"testing"
 
 	"example.com/jobtracker/api"
-	"example.com/jobtracker/client"
 	"example.com/jobtracker/internal/server/devcluster"
 	"example.com/jobtracker/internal/test/clustertest"
 )
@@ -73,36 +70,6 @@ func sequence(last int) string {
 	return string(lines)
 }
 
-func TestOutputThatANodeDidNotKeepFailsItsReaders(t *testing.T) {
-	r := start(t, devcluster.Config{Servers: 1, Nodes: 1, NodeFlags: []string{"--log-size", "64K", "--log-count", "2"}})
-	whole := sequence(1_000_000)
-	run := r.startRun("seq 1000000")
-	run.awaitOutput(1)
-	id := r.wait("last", api.Job_SUCCEEDED).Id
-	got := run.finish(1, `(?s)stdout of attempt_\w+: the log is incomplete.*succeeded, but the output is not whole`)
-	if want := fmt.Sprintf("%d of %d bytes are missing", len(whole)-len(got), len(whole)); !strings.Contains(run.said(), want) {
-		t.Errorf("it does not say that %s:\n%s", want, run.said())
-	}
-	r.command(1, "bytes are missing, the first at byte 8192", "job", "logs", id)
-	r.command(1, "bytes are missing", "job", "logs", id, "--tail", "1M")
-	r.equal(r.command(0, "", "job", "logs", id, "--tail", "8B"), "1000000\n")
-
-	attempt := r.tasks(id, "")[0].Attempts[0].Id
-	log := r.client.Log(r.ctx, &api.ReadLogRequest{AttemptId: attempt})
-	if text, err := io.ReadAll(log); !errors.Is(err, client.ErrLogIncomplete) || int(log.Dropped()) != len(whole)-len(text) {
-		t.Errorf("the SDK read %d bytes, dropped %d and ended with %v", len(text), log.Dropped(), err)
-	}
-
-	// A copy that is short, as after a crash of the machine, shows no gap by itself.
-	r.command(0, "", "run", "--", "echo", "hello")
-	short := r.tasks("last", "")[0].Attempts[0].Id
-	r.check(os.Truncate(r.Nodes[0].Dir+"/logs/"+short+"/stdout.0", 2))
-	r.equal(r.command(1, "4 of 6 bytes are missing, the first at byte 2", "job", "logs", "last"), "he")
-
-	r.command(0, "", "run", "--array", "1-3", "--", "true")
-	r.command(1, "does not have the log any more", "job", "logs", "-f", id)
-}
-
 func TestRunLosesNothingWhenTheNodeManagerRestartsUnderASlowReader(t *testing.T) {
 	r := start(t, devcluster.Config{Servers: 1, Nodes: 1})
 	for _, stop := range []func(){func() { r.check(r.Nodes[0].Stop(r.ctx)) }, r.Nodes[0].Kill} {
@@ -121,21 +88,6 @@ func TestRunLosesNothingWhenTheNodeManagerRestartsUnderASlowReader(t *testing.T)
 		run.finish(0, "")
 		r.equal(got.String(), sequence(500_000))
 	}
-}
-
-func TestJobLogsFailsWhenTheNodeIsStalledOrGone(t *testing.T) {
-	r := start(t, devcluster.Config{Servers: 1, Nodes: 1})
-	r.command(0, "", "run", "--", "echo", "hello")
-	r.command(3, "", "run", "--", "sh", "-c", "echo brief; exit 3")
-	r.command(0, "", "run", "--", "true")
-	r.check(r.Nodes[0].Pause())
-	r.command(1, "6 of 6 bytes are missing.*node n1 cannot be read", "job", "logs", "1", "--retry-for", "1s")
-	r.Nodes[0].Kill()
-	r.command(1, "6 of 6 bytes are missing.*node n1 cannot be read", "job", "logs", "1", "--retry-for", "1s")
-
-	// The servers have all of a short failure's log, and know an empty one.
-	r.equal(r.command(0, "", "job", "logs", "2"), "brief\n")
-	r.command(0, `\A\z`, "job", "logs", "3")
 }
 
 // rerun interrupts the running attempt of a job once it has printed, and lets the next one finish.

@@ -1,18 +1,15 @@
 package e2e
 
 import (
-	"errors"
 	"io"
 	"os"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"example.com/jobtracker/api"
-	"example.com/jobtracker/client"
 	"example.com/jobtracker/internal/server/devcluster"
 )
 
@@ -79,10 +76,11 @@ func TestANodeThatFailsEverythingIsTakenOut(t *testing.T) {
 func TestAFailuresLogOutlastsItsNode(t *testing.T) {
 	r := start(t, devcluster.Config{Servers: 1, Nodes: 1})
 	failure := r.wait(r.submit(r.shell(`seq 100000 >&2; echo no such table >&2; exit 7`)), api.Job_FAILED).Failure
-	r.Nodes[0].Kill()
+	r.stopNodes()
+	r.wipe(r.Nodes...)
 	log := r.client.Log(r.ctx, &api.ReadLogRequest{AttemptId: failure.Id, Stream: api.LogStream_STDERR})
-	log.Patience = 0
-	if text, err := io.ReadAll(log); !errors.Is(err, client.ErrLogIncomplete) || failure.ExitCode != 7 || !strings.HasSuffix(string(text), "100000\nno such table\n") || !strings.Contains(log.Notice(), "n1") || log.Dropped() == 0 {
-		t.Errorf("exit code %d, notice %q, log %q", failure.ExitCode, log.Notice(), text)
+	r.equal(string(must(io.ReadAll(log))(r)), sequence(100_000)+"no such table\n")
+	if failure.ExitCode != 7 || log.Notice() != "" || log.Dropped() != 0 {
+		t.Errorf("exit code %d, notice %q, %d bytes dropped", failure.ExitCode, log.Notice(), log.Dropped())
 	}
 }

@@ -138,7 +138,7 @@ func (s *search) run() (finished bool, err error) {
 	first := true
 	for place, key := range startedTasks(s.job, s.token.Task, s.request.Stage, s.request.Index) {
 		if place != s.token.Task {
-			s.token.Task, s.token.Attempt = place, nil
+			s.token.Task, s.token.Attempt, s.token.Cursor = place, nil, logsearch.Cursor{}
 		}
 		if !first && s.page.Full() {
 			return false, nil
@@ -168,7 +168,7 @@ func (s *search) searchTask(key fsm.TaskKey) (finished bool, err error) {
 		return true, nil
 	}
 	if s.token.Attempt == nil {
-		s.token.Attempt, s.token.Stream, s.token.Cursor = &log.key.Number, s.request.GetStream(), logsearch.Cursor{}
+		s.token.Attempt, s.token.Stream = &log.key.Number, s.request.GetStream()
 		s.token.Attempts++
 	}
 	s.page.of.Attempt, s.page.of.AttemptId = log.key.Number, fsm.AttemptID(s.job, log.key)

@@ -82,7 +82,7 @@ func (f *follower) followUntilEnd(ctx context.Context, progress func(*api.Job)) 
 		indexes = newWindow(job.GetSpec().GetArray(), f.Filter.Index)
 		if f.Attempt == Latest {
 			f.retries = job.GetSpec().GetRetries()
-			f.once = f.retries == 0 && f.Tail == 0 && f.Lines == 0 && f.Out.WriteJSON == nil && f.Out.To[api.LogStream_STDOUT] != nil
+			f.once = f.retries == 0 && f.Tail == 0 && !f.Searches() && f.Out.WriteJSON == nil && f.Out.To[api.LogStream_STDOUT] != nil
 		}
 		if job, err := f.followByIndex(ctx, indexes, showProgress); job != nil || err != nil {
 			return job, err

@@ -112,7 +112,7 @@ func (v *visit) logOf(job *api.Job, attempts []*attempt) *logView {
 	})
 	view.Text = strings.TrimPrefix(plainText(string(text)), "\n")
 	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
-		view.Notice = "Node " + chosen.Node + " has the newest of the log, and does not answer."
+		view.Notice = "The log cannot be read: node " + chosen.Node + ", or the store, does not answer."
 	} else if err != nil {
 		view.Notice = messageOf(err)
 	}

@@ -3,7 +3,8 @@
 // that history, then says whether the guarantees held.
 //
 // The parts, under internal: rig is the cluster, and network its proxies; workload is the clients, and testtask
-// what their jobs run; fault breaks things; history is the record; judge checks it, and report shows the verdict.
+// what their jobs run, with content what those write; fault breaks things; history is the record; judge checks it,
+// and report shows the verdict.
 //
 // It needs no root, and touches no process, address or file but its own. However a run ends, its processes end too.
 //

@@ -21,13 +21,17 @@ type mutant struct {
 	name string
 	// faults are those that bring it out, and check is the one that must then fail.
 	faults, check string
+	duration      time.Duration
 	edits         []edit
 }
+
+// A short run is for a mutant that shows in any job, or in the loss that ends every run.
+const long, short = 25 * time.Second, 5 * time.Second
 
 type edit struct{ file, old, new string }
 
 var mutants = []mutant{
-	{"acknowledges before the commit", "isolate-leader", "durability", []edit{{
+	{"acknowledges before the commit", "isolate-leader", "durability", long, []edit{{
 		"rpc/call.go", "	result, err := c.term.Commit(ctx, command)\n", `
 	hasty, cancel := context.WithTimeout(ctx, 100_000_000)
 	defer cancel()
@@ -38,14 +42,14 @@ var mutants = []mutant{
 	}
 `,
 	}}},
-	{"ignores keys", "none", "deduplication", []edit{
+	{"ignores keys", "none", "deduplication", long, []edit{
 		{"fsm/submit.go", "key := v.keys.get(names{user, s.Key}); key != nil", "key := v.keys.get(names{user, s.Key}); false"},
 	}},
-	{"ignores request IDs", "lost-replies", "deduplication", []edit{{"fsm/txn.go", `if command.RequestId == "" {`, "if command != nil {"}}},
-	{"reads from any server's own copy", "split", "linearizability", []edit{{"rpc/method.go", "ok && stale.GetStale()", "ok && stale != nil"}}},
-	{"reads without confirming leadership", "pause-leader", "linearizability", []edit{{"rpc/method.go", "c.Raft.Barrier(ctx)", "ctx.Err()"}}},
+	{"ignores request IDs", "lost-replies", "deduplication", long, []edit{{"fsm/txn.go", `if command.RequestId == "" {`, "if command != nil {"}}},
+	{"reads from any server's own copy", "split", "linearizability", long, []edit{{"rpc/method.go", "ok && stale.GetStale()", "ok && stale != nil"}}},
+	{"reads without confirming leadership", "pause-leader", "linearizability", long, []edit{{"rpc/method.go", "c.Raft.Barrier(ctx)", "ctx.Err()"}}},
 	// There are two fences: the leader tells a node to drop such attempts, and the state machine ignores their reports.
-	{"takes the report of an attempt that was written off", "lose-node", "one-success", []edit{
+	{"takes the report of an attempt that was written off", "lose-node", "one-success", long, []edit{
 		{"internal/control/leader/orders.go", " && view.Attempt(key).End == nil {", " {"},
 		{"fsm/attempt.go", "		key, ok := t.FindAttempt(end.GetAttemptId())\n", `
 		key, ok := t.FindAttempt(end.GetAttemptId())
@@ -56,13 +60,34 @@ var mutants = []mutant{
 		}
 `},
 	}},
-	{"grants a repeated ask again", "none", "applications", []edit{{"fsm/allocate.go", "		ask.Count -= grantedUnread[ask.Id]\n", ""}}},
-	{"obeys a master that has been replaced", "none", "applications", []edit{{"fsm/master.go", "case attempt.End != nil:", "case false:"}}},
-	{"leaves keys out of snapshots", "snapshot-install", "deduplication", []edit{
+	{"grants a repeated ask again", "none", "applications", long, []edit{{"fsm/allocate.go", "		ask.Count -= grantedUnread[ask.Id]\n", ""}}},
+	{"obeys a master that has been replaced", "none", "applications", long, []edit{{"fsm/master.go", "case attempt.End != nil:", "case false:"}}},
+	{"leaves keys out of snapshots", "snapshot-install", "deduplication", long, []edit{
 		{"fsm/snapshot.go", "put(&statepb.Record{Kind: &statepb.Record_Key{Key: key}})", "_ = key"},
 	}},
-	{"loses a field of a job in snapshots", "snapshot-install", "replicas", []edit{
+	{"loses a field of a job in snapshots", "snapshot-install", "replicas", long, []edit{
 		{"fsm/snapshot.go", "	v.insertJob(job)\n", "	job.Status.StartMicros = 0\n	v.insertJob(job)\n"},
+	}},
+	{"says nothing of the part of a log that was lost", "wipe-node", "whole-logs", long, []edit{
+		{"rpc/logs.go", "response.Notice, response.Lost = l.explainGap(node, err)", "response.End = true"},
+	}},
+	{"leaves the files that nobody declared out of listings", "none", "whole-results", short, []edit{
+		{"internal/store/results.go", "addListing(results, others)", "_ = others"},
+	}},
+	{"adds a winner's counters twice", "none", "whole-counters", long, []edit{
+		{"fsm/attempt.go", "winner.End.Counters, +1)", "winner.End.Counters, +2)"},
+	}},
+	{"ends a task's input as soon as its end is stored", "none", "whole-pipes", short, []edit{
+		{"internal/store/input.go", "mark > 0 && offset+int64(len(run.Data)) >= mark-1", "mark > 0"},
+	}},
+	{"acknowledges a piece before a majority has it", "none", "kept-outputs", short, []edit{
+		{"internal/store/replica/writer.go", "len(voters)/2+1", "1"},
+	}},
+	{"reports a success before its outputs are stored", "none", "kept-outputs", short, []edit{
+		{"internal/node/attempts/uploads.go", "found.Outputs, status, done)\n", "found.Outputs, status, done)\n	t.concludeWithResults(a, exit, nil)\n"},
+	}},
+	{"sends a log only when its attempt has ended", "none", "kept-logs", short, []edit{
+		{"internal/node/upload/logs.go", "s.takeWithin(&l.allowance[i], 4*rate)", ""},
 	}},
 }
 
@@ -117,7 +142,7 @@ func TestTheHarnessCatchesEachMutant(t *testing.T) {
 		t.Run(m.name, func(t *testing.T) {
 			t.Parallel()
 			verdict, err := Run(t.Context(), Config{
-				Binary: m.build(t), Duration: 25 * time.Second, Seed: 1, Servers: 3, Nodes: 3, Faults: []string{m.faults}, Report: t.TempDir(),
+				Binary: m.build(t), Duration: m.duration, Seed: 1, Servers: 3, Nodes: 3, Faults: []string{m.faults}, Report: t.TempDir(),
 			})
 			if err != nil {
 				t.Fatal(err)

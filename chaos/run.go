@@ -130,6 +130,9 @@ func record(ctx context.Context, config Config, dir, logs string) (_ *history.Hi
 	}
 	r.recorder.With(func(h *history.History) { h.Healed = r.recorder.Now() })
 	err = r.workload.Settle(ctx, settleLimit, func(what string) { config.OnProgress(Progress{Phase: "settling", Detail: what}) })
+	if err == nil {
+		err = r.loseNodes(ctx)
+	}
 	for _, m := range r.rig.Members() {
 		m.NoteCrash()
 	}

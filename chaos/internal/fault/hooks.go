@@ -49,6 +49,7 @@ func fillNodeDisk(s *injection) error {
 }
 
 func (s *injection) shiftClock(m *rig.Member) error {
+	s.SparesStore = true
 	shift := time.Hour
 	if s.coin() {
 		shift = -shift

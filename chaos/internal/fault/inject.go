@@ -58,7 +58,7 @@ func (in *Injector) inflict(ctx context.Context, step Step) {
 		defer in.servers.Unlock()
 	}
 	s := &injection{Injector: in, ctx: ctx, hold: step.Hold, random: rand.New(rand.NewPCG(step.Seed, 0))}
-	s.Fault = history.Fault{Kind: step.Name, Class: step.Class, Effect: history.Skipped, Targets: []string{}}
+	s.Fault = history.Fault{Kind: step.Name, Class: step.Class, Effect: history.Skipped, Targets: []string{}, SparesStore: step.track == nodeTrack}
 	s.Start = in.Recorder.Now()
 	if err := step.inflict(s); err != nil {
 		s.note("%v", err)

@@ -125,6 +125,7 @@ func delay(s *injection) error {
 }
 
 func loseReplies(s *injection) error {
+	s.SparesStore = true
 	s.begin(s.Rig.Servers...)
 	s.impose(network.Rule{Reset: 0.3, Matches: network.OneWay(rig.Names(s.Rig.Servers...), []string{network.Client})}, s.wait)
 	return nil
@@ -141,7 +142,7 @@ func cutNodes(s *injection) error {
 func loseNode(s *injection) error {
 	node := s.node()
 	s.begin(node)
-	s.Silenced = s.Targets
+	s.Silenced, s.SparesStore = s.Targets, true
 	lost := func(ctx context.Context) error {
 		leader, _, err := s.Rig.Leader(ctx)
 		if err != nil {

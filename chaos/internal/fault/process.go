@@ -22,11 +22,7 @@ func (s *injection) kill(targets []*rig.Member, meanwhile func() error) error {
 		}
 	}
 	s.begin(targets...)
-	var killing sync.WaitGroup
-	for _, m := range targets {
-		killing.Go(m.Kill)
-	}
-	killing.Wait()
+	killAtOnce(targets)
 	s.show(len(pids) > 0, "killed and reaped process %v", pids)
 	err := meanwhile()
 	s.wait()
@@ -36,13 +32,24 @@ func (s *injection) kill(targets []*rig.Member, meanwhile func() error) error {
 	return err
 }
 
+func killAtOnce(members []*rig.Member) {
+	var killing sync.WaitGroup
+	for _, m := range members {
+		killing.Go(m.Kill)
+	}
+	killing.Wait()
+}
+
 func nothing() error { return nil }
 
 func killLeader(s *injection) error {
 	return s.kill([]*rig.Member{s.leader}, func() error { s.timeFailover(); return nil })
 }
 
-func killFollowers(s *injection) error { return s.kill(s.followers(s.minority()), nothing) }
+func killFollowers(s *injection) error {
+	s.SparesStore = true
+	return s.kill(s.followers(s.minority()), nothing)
+}
 
 func killMajority(s *injection) error { return s.kill(s.pick(s.Rig.Servers, s.minority()+1), nothing) }
 
@@ -105,9 +112,13 @@ func (s *injection) replace(targets []*rig.Member) error {
 	if err := s.kill(targets, func() error { return os.RemoveAll(targets[0].Dir) }); err != nil {
 		return err
 	}
+	return s.awaitVote(targets[0])
+}
+
+func (s *injection) awaitVote(wiped *rig.Member) error {
 	err := s.await(func(ctx context.Context) error {
-		if !targets[0].About(ctx).GetVoter() {
-			return fmt.Errorf("%s has no vote yet", targets[0].Name)
+		if !wiped.About(ctx).GetVoter() {
+			return fmt.Errorf("%s has no vote yet", wiped.Name)
 		}
 		return s.Rig.AwaitVoters(ctx)
 	})
@@ -160,7 +171,10 @@ func pauseLeader(s *injection) error {
 	})
 }
 
-func pauseFollower(s *injection) error { return s.pause(s.followers(1)[0], s.wait) }
+func pauseFollower(s *injection) error {
+	s.SparesStore = true
+	return s.pause(s.followers(1)[0], s.wait)
+}
 
 func pauseNode(s *injection) error {
 	node := s.node()

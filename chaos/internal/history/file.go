@@ -7,7 +7,9 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 
+	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/base/textfile"
 )
 
@@ -68,6 +70,37 @@ func (h *History) check() error {
 			answered && op.Kind == ReadQueues && op.Queues == nil,
 			answered && op.Kind == ReadStatus && op.Status == nil:
 			return fmt.Errorf("call %d (%.20s) lacks its details", i, op.Kind)
+		}
+	}
+	return h.checkWork()
+}
+
+// maxWorkBytes is far past anything that a task of the workload writes. The judge makes all those bytes again.
+const maxWorkBytes = 1 << 30
+
+func (h *History) checkWork() error {
+	logs := h.Reads.Logs
+	if h.Loss != nil {
+		logs = slices.Concat(logs, h.Loss.Reads.Logs)
+	}
+	var sizes []int64
+	for _, read := range logs {
+		if read.Stream != api.LogStream_STDOUT && read.Stream != api.LogStream_STDERR {
+			return fmt.Errorf("a reading of a log has stream %d", read.Stream)
+		}
+		sizes = append(sizes, read.Offset, read.Got.Size)
+	}
+	for _, pipe := range h.Pipes {
+		sizes = append(sizes, pipe.Got.Size)
+	}
+	for _, plan := range h.Plans {
+		for _, file := range plan.Files {
+			sizes = append(sizes, file.Size)
+		}
+	}
+	for _, size := range sizes {
+		if size < 0 || size > maxWorkBytes {
+			return fmt.Errorf("a log, a file or a pipe has a size or an offset of %d bytes", size)
 		}
 	}
 	return nil

@@ -32,11 +32,17 @@ type History struct {
 	Crashes         []Crash   `json:"crashes"`
 	// MasterCalls are what applications' masters asked and were told.
 	MasterCalls []MasterCall `json:"master_calls"`
+	// Prints are tasks' own account of their logs. Reads and Pipes are what came of their work under faults.
+	Prints []Print `json:"prints"`
+	Reads  Reads   `json:"reads"`
+	Pipes  []Pipe  `json:"pipes"`
 	// Stalls are the times for which the harness itself got no processor.
 	Stalls []Span `json:"stalls"`
 	// Healed is when the last fault was over.
 	Healed Time  `json:"healed"`
 	Final  Final `json:"final"`
+	// Loss is unset if the run did not get that far.
+	Loss *Loss `json:"loss,omitempty"`
 }
 
 // Setup describes the cluster and the run.
@@ -80,6 +86,11 @@ type Plan struct {
 	Condition api.Dependency_Condition `json:"condition,omitempty"`
 	// Answer is the digest of a MapReduce job's right output, and is empty for a command.
 	Answer string `json:"answer,omitempty"`
+	// Counters is what a MapReduce job's winners count, and Files what each attempt of a command leaves.
+	Counters map[string]int64 `json:"counters,omitempty"`
+	Files    []PlannedFile    `json:"files,omitempty"`
+	// Ships says that it comes with a file.
+	Ships bool `json:"ships,omitempty"`
 	// Expect is how the job ends if nobody kills it. It is unset if that depends on timing.
 	Expect api.Job_State `json:"expect,omitempty"`
 }
@@ -201,6 +212,8 @@ type Fault struct {
 	Silenced []string `json:"silenced,omitempty"`
 	Harmed   []string `json:"harmed,omitempty"`
 	Hindered []string `json:"hindered,omitempty"`
+	// SparesStore says that all other nodes had the store in reach meanwhile.
+	SparesStore bool `json:"spares_store,omitempty"`
 	// Failover runs from the loss of a leader to the first submission that another acknowledged.
 	Failover time.Duration `json:"failover,omitempty"`
 	// Leaderless says that none did for as long as the harness cared to wait, though all the others were voters.

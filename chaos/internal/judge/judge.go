@@ -43,6 +43,12 @@ var checks = []struct {
 	{"linearizability", "every server gives the latest truth", "calls", linearizability},
 	{"one-success", "a task succeeds once, and really ran", "tasks", oneSuccess},
 	{"output", "only winners' output is published", "MapReduce jobs", output},
+	{"whole-logs", "a log given as whole has every byte", "readings", wholeLogs},
+	{"whole-results", "results are the winner's, and whole", "tasks' results", wholeResults},
+	{"whole-counters", "only winners count, and once", "readings", wholeCounters},
+	{"whole-pipes", "run passes every byte, once", "pipes", wholePipes},
+	{"kept-outputs", "outputs outlive their nodes", "files", keptOutputs},
+	{"kept-logs", "so do logs, but for their last 5 s", "logs", keptLogs},
 	{"applications", "masters' grants and news are exact", "calls of masters", applications},
 	{"restarts", "no task restarts without cause", "attempts", restarts},
 	{"capacity", "no node or queue passes its limit", "starts and readings", capacity},
@@ -85,6 +91,7 @@ func (t *checker) fail(at history.Time, format string, args ...any) {
 // facts is a history with the indexes that checks share.
 type facts struct {
 	*history.History
+	work
 	// opsOn holds the calls about each job, by its name, in the order in which they began.
 	opsOn  map[string][]*history.Op
 	ofKind map[history.Kind][]*history.Op
@@ -109,7 +116,7 @@ type attempt struct {
 
 func gather(h *history.History) *facts {
 	f := &facts{
-		History: h, opsOn: map[string][]*history.Op{}, ofKind: map[history.Kind][]*history.Op{},
+		History: h, work: gatherWork(h), opsOn: map[string][]*history.Op{}, ofKind: map[history.Kind][]*history.Op{},
 		named: map[string][]*history.Job{}, runsOf: map[string][]*history.Run{}, attemptsOf: map[string][]attempt{},
 		callsBy: map[string][]*history.MasterCall{},
 	}

@@ -62,7 +62,8 @@ func (h *story) run(job int, stage string, index int64, node string, outcome api
 // interrupt makes the array's first attempt end as something else at 3s, and a second one succeed.
 func (h *story) interrupt(outcome api.Attempt_Outcome) {
 	h.Final.Jobs[0].Tasks[0].Attempts[0].Outcome, h.Runs[0].End, h.Runs[0].Exit = outcome, 3*s, nil
-	h.run(0, "task", 1, "n2", api.Attempt_SUCCEEDED, 14*s, 15*s, 0)
+	winner := h.run(0, "task", 1, "n2", api.Attempt_SUCCEEDED, 14*s, 15*s, 0)
+	h.Loss.Reads.Results[0].Tasks[1] = h.resultsOf(1, winner)
 }
 
 func (h *story) replan(job string, change func(*history.Plan)) {
@@ -124,6 +125,7 @@ func goodStory() *story {
 	h.Final.Jobs[1].Output = &history.Output{Success: true, Digest: "right", Parts: 1, Authors: []string{author}}
 	h.run(2, "task", 0, "n1", api.Attempt_SUCCEEDED, 20*s, 21*s, 0)
 	h.addApplication()
+	h.addWork()
 	return h
 }
 
@@ -202,6 +204,7 @@ func TestOddHistoriesThatBreakNoPromisePass(t *testing.T) {
 		},
 	}
 	maps.Copy(odd, oddApplications)
+	maps.Copy(odd, oddWork)
 	for name, change := range odd {
 		t.Run(name, func(t *testing.T) {
 			h := goodStory()
@@ -215,7 +218,7 @@ func TestOddHistoriesThatBreakNoPromisePass(t *testing.T) {
 
 func TestEveryCheckFailsOnBadHistories(t *testing.T) {
 	proven := map[string]bool{}
-	for _, c := range slices.Concat(badHistories, badApplications) {
+	for _, c := range slices.Concat(badHistories, badApplications, badWork) {
 		proven[c.check] = true
 		t.Run(c.check+"/"+c.name, func(t *testing.T) {
 			h := goodStory()

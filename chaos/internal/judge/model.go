@@ -82,8 +82,8 @@ func (s *jobState) step(plan history.Plan, op *history.Op) bool {
 
 func (s *jobState) submit(plan history.Plan, op *history.Op) bool {
 	if op.Outcome == history.Refused {
-		// A known key or ID is answered before the queue is looked at.
-		return !s.exists || op.Reason == api.Error_FILE_MISSING
+		// A known key or ID is answered before the queue is looked at, but after the files have been sent.
+		return !s.exists || op.Reason == api.Error_FILE_MISSING || plan.Ships && op.Reason == api.Error_LIMIT_REACHED
 	}
 	if s.exists || op.Duplicate && op.Outcome == history.OK {
 		return s.exists && op.Duplicate

@@ -83,6 +83,9 @@ func (t *timeline) section(title string, key ...string) {
 
 func drawTimeline(h *history.History, v *Verdict) *timeline {
 	t := &timeline{end: max(h.Final.At, h.Healed, time.Second), Height: 6}
+	if h.Loss != nil {
+		t.end = max(t.end, h.Loss.End)
+	}
 	t.plotWidth = min(max(leastWidth, perSecond*t.end.Seconds()), widestWidth)
 	t.Width = tenths(gutter + t.plotWidth + 20)
 	t.drawViolations(v)
@@ -112,7 +115,13 @@ func (t *timeline) drawFaults(h *history.History) {
 	// Each goes in the first row that has room for its bar and its name.
 	var taken []float64
 	top := t.Height
-	for _, f := range slices.SortedStableFunc(slices.Values(h.Faults), func(a, b history.Fault) int { return cmp.Compare(a.Start, b.Start) }) {
+	faults := h.Faults
+	if loss := h.Loss; loss != nil && loss.Error == "" {
+		faults = append(slices.Clone(faults), history.Fault{
+			Kind: "last loss", Class: "process", Span: loss.Span, Targets: slices.Concat(loss.Servers, h.Setup.Nodes), Effect: history.Applied, Evidence: "destroyed with their disks",
+		})
+	}
+	for _, f := range slices.SortedStableFunc(slices.Values(faults), func(a, b history.Fault) int { return cmp.Compare(a.Start, b.Start) }) {
 		text := f.Kind
 		if len(f.Targets) <= 2 {
 			text = strings.Join(append([]string{text}, f.Targets...), " ")

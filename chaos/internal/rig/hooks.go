@@ -31,10 +31,11 @@ const maxMessageBytes = 64 << 10
 
 // Disk is how a member's disk misbehaves. The zero value is a sound disk.
 type Disk struct {
-	// Step limits the fault to one kind of write.
-	Step  string
-	Full  bool
-	Delay time.Duration
+	// Step limits the fault to one kind of write, and OnlyStore to those of the store.
+	Step      string
+	OnlyStore bool
+	Full      bool
+	Delay     time.Duration
 	// Hung blocks writes until the hooks are changed.
 	Hung bool
 	// Fatal kills the process as it is about to write.
@@ -201,7 +202,7 @@ func (h *hooked) awaitDisk(step string) Disk {
 	defer h.mu.Unlock()
 	h.counts.Steps[step]++
 	disk := h.hooks.Disk
-	if disk == (Disk{}) || disk.Step != "" && disk.Step != step {
+	if disk == (Disk{}) || disk.Step != "" && disk.Step != step || disk.OnlyStore && !isStoreStep(step) {
 		return Disk{}
 	}
 	h.counts.DiskHits++

@@ -144,6 +144,9 @@ func (r *Rig) Client(config client.Config) (*client.Client, error) {
 // Admin returns a client that retries, that may do anything, and that no network fault touches.
 func (r *Rig) Admin() (*client.Client, error) { return client.New(r.cluster.ClientConfig()) }
 
+// Environ is Admin for the command line.
+func (r *Rig) Environ() []string { return r.cluster.Environ() }
+
 // Leader waits until a server says that it leads, and returns the one with the highest term.
 func (r *Rig) Leader(ctx context.Context) (leader *Member, term uint64, err error) {
 	err = Await(ctx, func() error {

@@ -30,6 +30,7 @@ const (
 	Mapper  = "mapper"
 	Reducer = "reducer"
 	Master  = "master"
+	Pipe    = "pipe"
 	child   = "child"
 )
 
@@ -54,6 +55,11 @@ type Task struct {
 	Detach bool `json:",omitempty"`
 	// Shipped gives the text that files in the task's folder must hold.
 	Shipped map[string]string `json:",omitempty"`
+	// PrintBytes is the most that it prints at each beat, and Prints the file in which it records that.
+	PrintBytes int64  `json:",omitempty"`
+	Prints     string `json:",omitempty"`
+	// Leaves lists the files that it makes as it starts, so that an attempt which does not win has them too.
+	Leaves []history.PlannedFile `json:",omitempty"`
 	// Application is set for a master and its containers. For is then the life of a container, and Failures counts masters.
 	Application *Application `json:",omitempty"`
 }
@@ -110,6 +116,8 @@ type process struct {
 	Task
 	history.Run
 	file *os.File
+	// printed is indexed by api.LogStream.
+	printed [2]int64
 }
 
 // beat records that the process is still alive.
@@ -131,10 +139,15 @@ func (p *process) work(role string) error {
 			return err
 		}
 	}
-	if role == Master {
+	switch role {
+	case Master:
 		return p.beatDuring(func(ctx context.Context) error { return runMaster(ctx, p.Task, p.Attempt) })
+	case Pipe:
+		return p.beatDuring(copyInput)
+	case Mapper:
+		count(MapsCounter, 1)
 	}
-	if err := p.wait(); err != nil {
+	if err := errors.Join(p.leaveFiles(), p.print(), p.wait()); err != nil {
 		return err
 	}
 	switch role {
@@ -155,7 +168,7 @@ func (p *process) wait() error {
 		if _, err := os.Stat(p.File); err != nil {
 			return err
 		}
-		if err := p.beat(); err != nil {
+		if err := errors.Join(p.beat(), p.print()); err != nil {
 			return err
 		}
 	}
@@ -183,9 +196,12 @@ func (p *process) beatDuring(work func(context.Context) error) error {
 func splitWords() error {
 	words, out := bufio.NewScanner(os.Stdin), bufio.NewWriter(os.Stdout)
 	words.Split(bufio.ScanWords)
+	total := 0
 	for words.Scan() {
 		fmt.Fprintf(out, "%s\t1\n", words.Text())
+		total++
 	}
+	count(WordsCounter, total)
 	return errors.Join(words.Err(), out.Flush())
 }
 

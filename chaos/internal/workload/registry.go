@@ -29,6 +29,8 @@ type job struct {
 	request    *api.SubmitJobRequest
 	files      []client.File
 	plan       history.Plan
+	// prints says that its tasks print known bytes.
+	prints bool
 	// cost is its work in CPU seconds.
 	cost float64
 
@@ -49,6 +51,8 @@ type registry struct {
 	withKeys map[string][]*job
 	// work holds the jobs that really run, until they have ended; and retriable those that then wait for a retry.
 	work, retriable []*job
+	// ended holds the former in the order of their ends.
+	ended []*job
 }
 
 // next returns a number that is unique in the run.
@@ -86,13 +90,16 @@ func (r *registry) applyEvent(event *api.Event) {
 		return
 	}
 	j.state, j.held = event.GetState(), event.GetHeld()
-	if j.shape == unplaceable {
+	if j.shape == unplaceable || j.shape == piped {
 		return
 	}
 	r.work = slices.DeleteFunc(r.work, func(other *job) bool { return other == j })
 	if !j.state.Ended() {
 		r.work = append(r.work, j)
-	} else if j.shape == secondChance && j.state != api.Job_SUCCEEDED {
+		return
+	}
+	r.ended = append(r.ended, j)
+	if j.shape == secondChance && j.state != api.Job_SUCCEEDED {
 		r.retriable = append(r.retriable[max(len(r.retriable)-hotJobs, 0):], j)
 	}
 }
@@ -141,6 +148,13 @@ func (r *registry) newest() (*job, string) {
 func (r *registry) hotOnes() []*job       { return r.hot }
 func (r *registry) workingOnes() []*job   { return r.work }
 func (r *registry) retriableOnes() []*job { return r.retriable }
+
+func (r *registry) endedOnes() []*job     { return r.ended }
+func (r *registry) justEndedOnes() []*job { return r.ended[max(len(r.ended)-hotJobs, 0):] }
+
+func (r *registry) printingOnes() []*job {
+	return slices.DeleteFunc(slices.Clone(r.work), func(j *job) bool { return !j.prints || j.state != api.Job_RUNNING })
+}
 
 func (r *registry) heldOnes() []*job {
 	return slices.DeleteFunc(slices.Clone(r.work), func(j *job) bool { return !j.held })

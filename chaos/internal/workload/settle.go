@@ -77,7 +77,7 @@ func (w *Workload) unblock(ctx context.Context) (problems []string) {
 			return []string{"the cluster does not answer: " + err.Error()}
 		}
 		unfinished = append(unfinished, job)
-		if j := w.registry.job(job.GetName()); j != nil && j.shape == unplaceable {
+		if j := w.registry.job(job.GetName()); j != nil && (j.shape == unplaceable || j.shape == piped) {
 			unplaceables = append(unplaceables, job)
 		} else if job.GetHeld() {
 			_ = c.update(ctx, job.GetName(), job.GetId(), history.Change{Held: proto.Bool(false)})
@@ -110,10 +110,16 @@ func (w *Workload) unblock(ctx context.Context) (problems []string) {
 			problems = append(problems, fmt.Sprintf("%s has heard %d events of %d", listener.Name, last, want))
 		}
 	}
-	if len(problems) == 0 && !w.CompareStates(ctx) {
-		problems = append(problems, "the servers have not all reached the same index")
+	if len(problems) > 0 {
+		return problems
 	}
-	return problems
+	if err := w.rig.CheckStore(); err != nil {
+		return []string{err.Error()}
+	}
+	if !w.CompareStates(ctx) {
+		return []string{"the servers have not all reached the same index"}
+	}
+	return nil
 }
 
 // CompareStates records the hash of every server's state, and reports whether all were at one index.
@@ -173,15 +179,20 @@ func (w *Workload) describe(ctx context.Context, job *api.Job) (record history.J
 	if job.GetStartTime() == nil {
 		return record, nil
 	}
-	for task, err := range w.operator.client.Tasks(ctx, &api.ListTasksRequest{JobId: job.GetId()}) {
+	record.Tasks, err = w.operator.listTasks(ctx, job.GetId())
+	return record, err
+}
+
+func (c *caller) listTasks(ctx context.Context, id string) (tasks []history.Task, _ error) {
+	for task, err := range c.client.Tasks(ctx, &api.ListTasksRequest{JobId: id}) {
 		if err != nil {
-			return record, err
+			return tasks, err
 		}
 		t := history.Task{Stage: task.GetStage(), Index: task.GetIndex(), State: task.GetState()}
 		for _, a := range task.GetAttempts() {
 			t.Attempts = append(t.Attempts, history.Attempt{ID: a.GetId(), Node: a.GetNode(), Outcome: a.GetOutcome(), Speculative: a.GetSpeculative(), Why: a.GetDiagnostics()})
 		}
-		record.Tasks = append(record.Tasks, t)
+		tasks = append(tasks, t)
 	}
-	return record, nil
+	return tasks, nil
 }

@@ -4,6 +4,7 @@ import (
 	"crypto/rand"
 	"fmt"
 	"os"
+	"slices"
 	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -37,7 +38,7 @@ type draft struct {
 var unplaceable = &shape{"paper", true, func(d *draft) {
 	d.spec.Constraints, d.spec.WaitForNode = []*api.Constraint{{Label: "name", Values: []string{"nowhere"}}}, true
 	d.spec.Queue = oneOf(d.caller.random, defaultQueue, defaultQueue, etlQueue, batchQueue, nightQueue)
-	d.plan.Expect = api.Job_KILLED
+	d.task.Leaves, d.plan.Expect = nil, api.Job_KILLED
 }}
 
 // secondChance jobs fail, and succeed when they are retried.
@@ -93,7 +94,34 @@ func shipFile(d *draft) {
 	d.array(2)
 	path, text := d.caller.path("files", d.name), rand.Text()
 	d.files, d.task.Shipped = []client.File{{Path: path, Name: "cargo"}}, map[string]string{"cargo": text}
-	d.err = os.WriteFile(path, []byte(text), 0o600)
+	d.plan.Ships, d.err = true, os.WriteFile(path, []byte(text), 0o600)
+}
+
+// someSize is mostly small. The largest takes several pieces of the store.
+func (c *caller) someSize(largest int64) int64 {
+	return oneOf(c.random, 0, 200, 200, 200, 200, 5000, 5000, 5000, 5000, largest)
+}
+
+// someFiles are declared, not declared, both or neither.
+func (c *caller) someFiles() (files []history.PlannedFile) {
+	for _, file := range []history.PlannedFile{{Path: "out/result", Declared: true}, {Path: "out/summary", Declared: true}, {Path: "scratch/notes"}} {
+		if c.chance(0.5) {
+			file.Size = c.someSize(700_000)
+			files = append(files, file)
+		}
+	}
+	return files
+}
+
+// planWork makes a command's job declare its outputs. Tasks of other kinds print and leave nothing of their own.
+func (d *draft) planWork() {
+	if d.spec.GetCommand() == nil {
+		d.task.PrintBytes, d.task.Leaves = 0, nil
+	}
+	d.prints, d.plan.Files = d.task.PrintBytes > 0, d.task.Leaves
+	if slices.ContainsFunc(d.plan.Files, func(file history.PlannedFile) bool { return file.Declared }) {
+		d.spec.Outputs = []string{"out/*"}
+	}
 }
 
 // newJob makes a job of a shape. If that fails, as on a full disk, the run fails and the job is an unplaceable one.
@@ -102,7 +130,10 @@ func (c *caller) newJob(s *shape) *job {
 	d := &draft{
 		caller: c,
 		job:    &job{name: name, user: c.user, shape: s, plan: history.Plan{Tasks: 1, Expect: api.Job_SUCCEEDED}},
-		task:   testtask.Task{File: c.path(runsFile), For: 200*time.Millisecond + c.upTo(1500*time.Millisecond)},
+		task: testtask.Task{
+			File: c.path(runsFile), For: 200*time.Millisecond + c.upTo(1500*time.Millisecond),
+			Prints: c.path(printsFile), PrintBytes: c.someSize(100_000), Leaves: c.someFiles(),
+		},
 		spec: &api.JobSpec{
 			Name: name, Queue: oneOf(c.random, defaultQueue, defaultQueue, etlQueue, batchQueue, cappedQueue),
 			Priority:  c.somePriority(),
@@ -120,6 +151,7 @@ func (c *caller) newJob(s *shape) *job {
 		})
 		return c.newJob(unplaceable)
 	}
+	d.planWork()
 	spec, plan := d.spec, &d.plan
 	spec.Env, d.request = d.task.Env(), &api.SubmitJobRequest{Spec: spec}
 	plan.Queue, plan.Priority, plan.Held, plan.CPUs = spec.Queue, spec.Priority, spec.Hold, spec.Resources.Cpus

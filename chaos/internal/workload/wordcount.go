@@ -64,6 +64,7 @@ func countWords(d *draft) {
 	d.spec.Queue, d.spec.Resources.Cpus, d.spec.Timeout, d.spec.RetryDelay = oneOf(c.random, defaultQueue, etlQueue), 1, nil, nil
 	d.task.For = 500*time.Millisecond + c.upTo(1500*time.Millisecond)
 	d.plan.Tasks, d.plan.Answer = corpusFiles, c.corpus.answer
+	d.plan.Counters = map[string]int64{testtask.MapsCounter: corpusFiles, testtask.WordsCounter: corpusFiles * wordsPerFile}
 }
 
 func readOutput(dir string) (*history.Output, error) {

@@ -23,6 +23,7 @@ type Workload struct {
 	rig      *rig.Rig
 	recorder *history.Recorder
 	dir      string
+	seed     uint64
 	corpus   corpus
 	registry registry
 	// tokens are by user, and empty if the cluster has no credentials.
@@ -31,8 +32,10 @@ type Workload struct {
 	callers []*caller
 	// operator looks after queues and nodes, and prober times failovers.
 	operator, prober *caller
-	watchers         []*watcher
-	stopWatching     func()
+	// reader reads jobs' work. Its client is shared by goroutines that each have a caller of their own.
+	reader       *client.Client
+	watchers     []*watcher
+	stopWatching func()
 }
 
 // caller is one client. It makes one call at a time.
@@ -47,7 +50,7 @@ type caller struct {
 
 // New prepares the input files in dir, the clients and the queues, and starts to watch events. The caller must Close it.
 func New(ctx context.Context, r *rig.Rig, recorder *history.Recorder, dir string, seed uint64) (_ *Workload, err error) {
-	w := &Workload{rig: r, recorder: recorder, dir: dir, stopWatching: func() {}}
+	w := &Workload{rig: r, recorder: recorder, dir: dir, seed: seed, stopWatching: func() {}}
 	w.registry = registry{cpus: r.Config.NodeCPUs * float64(len(r.Nodes)), named: map[string]*job{}, withKeys: map[string][]*job{}}
 	defer func() {
 		if err != nil {
@@ -57,8 +60,10 @@ func New(ctx context.Context, r *rig.Rig, recorder *history.Recorder, dir string
 	if err := os.MkdirAll(w.path("files"), 0o700); err != nil {
 		return nil, err
 	}
-	if err := errors.Join(os.WriteFile(w.path(runsFile), nil, 0o600), os.WriteFile(w.path(callsFile), nil, 0o600)); err != nil {
-		return nil, err
+	for _, name := range []string{runsFile, printsFile, callsFile} {
+		if err := os.WriteFile(w.path(name), nil, 0o600); err != nil {
+			return nil, err
+		}
 	}
 	if w.corpus, err = writeCorpus(w.path("input"), seed); err != nil {
 		return nil, err
@@ -92,13 +97,16 @@ func New(ctx context.Context, r *rig.Rig, recorder *history.Recorder, dir string
 	if err != nil {
 		return nil, err
 	}
+	if w.reader, err = r.Client(client.Config{Token: w.tokens[users[0]]}); err != nil {
+		return nil, err
+	}
 	if err := rig.Await(ctx, func() error { return w.operator.applyQueues(ctx) }); err != nil {
 		return nil, fmt.Errorf("apply the queues: %w", err)
 	}
 	return w, w.startWatching()
 }
 
-const runsFile = "runs"
+const runsFile, printsFile = "runs", "prints"
 
 func (w *Workload) path(elements ...string) string {
 	return filepath.Join(append([]string{w.dir}, elements...)...)
@@ -109,6 +117,9 @@ func (w *Workload) Close() {
 	w.stopWatching()
 	for _, c := range w.callers {
 		c.client.Close()
+	}
+	if w.reader != nil {
+		w.reader.Close()
 	}
 }
 
@@ -122,6 +133,11 @@ func (w *Workload) Run(ctx, active context.Context) {
 			running.Go(func() { c.use(ctx, active) })
 		}
 	}
+	for i, read := range []func(*caller, context.Context){(*caller).followLogs, (*caller).followLogs, (*caller).browse, (*caller).browse} {
+		c := &caller{Workload: w, client: w.reader, limit: 10 * time.Second, random: rand.New(rand.NewPCG(w.seed, uint64(200+i)))}
+		running.Go(func() { read(c, active) })
+	}
+	running.Go(func() { w.runPipes(ctx, active) })
 	if w.rig.Config.Secure {
 		running.Go(func() { w.callWithoutToken(active) })
 	}

@@ -32,6 +32,7 @@ func TestHDFS(t *testing.T) {
 
 func testStore(t *testing.T, b storagetest.Backend) {
 	t.Run("Conformance", func(t *testing.T) { storagetest.Run(t, b) })
+	t.Run("AsTheStore", func(t *testing.T) { testAsTheStore(b.New(t)) })
 	onEachRunner(t, b, func(t *testing.T, s *session) {
 		t.Run("Streaming", func(t *testing.T) { testStreaming(b.New(t), s) })
 		t.Run("MRJob", func(t *testing.T) {

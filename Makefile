@@ -36,11 +36,12 @@ fuzz:
 	go test ./internal/hadoop/yarn/container -run '^$$' -fuzz FuzzScript -fuzztime 1m -fuzzminimizetime 100x
 	go test ./internal/hadoop/yarn/shuffle -run '^$$' -fuzz FuzzFetch -fuzztime 1m -fuzzminimizetime 100x
 
-# BENCH_FLAGS='-svg docs/images/peers.svg' also redraws the chart.
+# BENCH_FLAGS='-svg docs/images/peers.svg' also redraws the chart. BENCH_BEFORE is a jobtracker with no store, to compare with.
 bench: build
 	go run ./bench/cluster -binary bin/jobtracker $(BENCH_FLAGS)
 	go run ./bench/mapreduce -binary bin/jobtracker
 	go run ./bench/yarn -binary bin/jobtracker
+	go run ./bench/store -binary bin/jobtracker -before "$(BENCH_BEFORE)"
 
 bench-scale: build
 	go run ./bench/scale -nodes 1000 -jobs 100000

@@ -68,8 +68,8 @@ var mutants = []mutant{
 	{"loses a field of a job in snapshots", "snapshot-install", "replicas", long, []edit{
 		{"fsm/snapshot.go", "	v.insertJob(job)\n", "	job.Status.StartMicros = 0\n	v.insertJob(job)\n"},
 	}},
-	{"says nothing of the part of a log that was lost", "wipe-node", "whole-logs", long, []edit{
-		{"rpc/logs.go", "response.Notice, response.Lost = l.explainGap(node, err)", "response.End = true"},
+	{"stores each stream of a log as the other", "none", "whole-logs", short, []edit{
+		{"internal/node/upload/logs.go", "wirepb.Stream(s.stream)", "wirepb.Stream(1 - s.stream)"},
 	}},
 	{"leaves the files that nobody declared out of listings", "none", "whole-results", short, []edit{
 		{"internal/store/results.go", "addListing(results, others)", "_ = others"},

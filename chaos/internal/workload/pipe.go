@@ -19,8 +19,9 @@ import (
 )
 
 const (
-	// A pipe passes pipeBytes at pipeBytesPerSecond, so that several faults meet it, and at full speed once they are over.
-	pipeBytes, pipeBytesPerSecond = 32 << 20, 4 << 20
+	pipeBytes = 32 << 20
+	// While there are faults, a pipe is slow, so that several meet it. Its reader is the slower, and so holds its task back.
+	inputBytesPerSecond, outputBytesPerSecond = 4 << 20, 2 << 20
 	// pipes bounds their number in a run, since each may take the servers' disks twice its size.
 	pipes    = 6
 	pipeCPUs = 0.25
@@ -57,7 +58,7 @@ func (w *Workload) runPipe(ctx, active context.Context) {
 	var said strings.Builder
 	// None of this user's own settings, which may name another cluster.
 	command.Env = append(w.rig.Environ(), "HOME="+w.dir, "TMPDIR="+os.TempDir())
-	command.Dir, command.Stdin, command.Stderr = w.dir, content.Input(name).Part(0, pipeBytes), &said
+	command.Dir, command.Stdin, command.Stderr = w.dir, slowReader{active, content.Input(name).Part(0, pipeBytes), inputBytesPerSecond}, &said
 	command.SysProcAttr = proc.Attributes(nil)
 
 	pipe := history.Pipe{Span: history.Span{Start: w.recorder.Now()}, Job: name, Size: pipeBytes}
@@ -66,7 +67,7 @@ func (w *Workload) runPipe(ctx, active context.Context) {
 		err = command.Start()
 	}
 	if err == nil {
-		pipe.Got, err = history.Digest(slowReader{active, output})
+		pipe.Got, err = history.Digest(slowReader{active, output, outputBytesPerSecond})
 		err = errors.Join(err, command.Wait())
 	}
 	pipe.End, pipe.Interrupted = w.recorder.Now(), ctx.Err() != nil
@@ -85,14 +86,15 @@ func (w *Workload) runPipe(ctx, active context.Context) {
 	})
 }
 
-// slowReader keeps to pipeBytesPerSecond until its context ends.
+// slowReader keeps to its rate until its context ends.
 type slowReader struct {
-	ctx  context.Context
-	from io.Reader
+	ctx            context.Context
+	from           io.Reader
+	bytesPerSecond int
 }
 
 func (r slowReader) Read(data []byte) (int, error) {
 	n, err := r.from.Read(data)
-	loop.Sleep(r.ctx, time.Duration(n)*time.Second/pipeBytesPerSecond)
+	loop.Sleep(r.ctx, time.Duration(n)*time.Second/time.Duration(r.bytesPerSecond))
 	return n, err
 }

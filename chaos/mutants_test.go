@@ -77,8 +77,8 @@ var mutants = []mutant{
 	{"adds a winner's counters twice", "none", "whole-counters", long, []edit{
 		{"fsm/attempt.go", "winner.End.Counters, +1)", "winner.End.Counters, +2)"},
 	}},
-	{"ends a task's input as soon as its end is stored", "none", "whole-pipes", short, []edit{
-		{"internal/store/input.go", "mark > 0 && offset+int64(len(run.Data)) >= mark-1", "mark > 0"},
+	{"leaves bytes out of a task's input", "none", "whole-pipes", short, []edit{
+		{"internal/store/input.go", "data, end = run.Data,", "data, end = run.Data[len(run.Data)/2:],"},
 	}},
 	{"acknowledges a piece before a majority has it", "none", "kept-outputs", short, []edit{
 		{"internal/store/replica/writer.go", "len(voters)/2+1", "1"},

@@ -24,7 +24,7 @@ const (
 	recoveryLimit = 30 * time.Second
 )
 
-// lastShapes run into the loss: a task on each node that prints, and a stream of short tasks that leave outputs.
+// lastShapes run into the loss: a task on each node that prints, and a stream of short tasks that leave files.
 var lastShapes = []*shape{
 	{"printing", false, func(d *draft) {
 		rig := d.caller.rig.Config
@@ -35,7 +35,7 @@ var lastShapes = []*shape{
 	{"producing", false, func(d *draft) {
 		d.array(1000)
 		d.spec.Queue, d.spec.Resources.Cpus, d.spec.Array.MaxParallel = defaultQueue, 0.5, 2
-		d.task.For, d.task.Leaves = 300*time.Millisecond, []history.PlannedFile{{Path: "out/result", Size: 5000, Declared: true}}
+		d.task.For, d.task.Leaves = 300*time.Millisecond, []history.PlannedFile{{Path: "out/result", Size: 5000, Declared: true}, {Path: "scratch/notes", Size: 200}}
 	}},
 }
 

@@ -6,5 +6,7 @@ listen: ":8021"
 
 # Give every server the same values for these.
 #retain-for: 7d
+#store: s3://bucket/store
+#store-size: 10T
 #archive: s3://bucket/jobs
 #log-format: json

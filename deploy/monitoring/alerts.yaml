@@ -87,6 +87,28 @@ groups:
         annotations:
           summary: "A webhook or an archive write has failed for two hours, and will be given up after a day."
           runbook: A delivery is stuck
+      - alert: JobtrackerStoreProblem
+        expr: max by (job) (jobtracker_store_problems) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The store is failing, full or wrongly set up, or has lost files; `jobtracker status` says which."
+          runbook: The store is in trouble
+      - alert: JobtrackerStoreCopiesMissing
+        expr: max by (job, server) (jobtracker_store_missing_copies) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.server }} lacks copies of the store's files."
+          runbook: The store is in trouble
+      # Logs make way by themselves, and a user who is alone is refused at three quarters.
+      - alert: JobtrackerStoreFillingUp
+        expr: sum by (job, instance) (jobtracker_store_size_bytes{kind!="logs"}) / on (job, instance) jobtracker_store_limit_bytes > 0.65
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Results and shipped files take about two thirds of the store, or more."
+          runbook: The store is in trouble
       - alert: JobtrackerOverloaded
         expr: sum by (job, class) (rate(jobtracker_admission_refused_total[5m])) > 0
         for: 15m

@@ -50,3 +50,16 @@ tests:
         exp_alerts:
           - exp_labels: {job: jobtracker, severity: warning}
             exp_annotations: {summary: "A webhook or an archive write has failed for two hours, and will be given up after a day.", runbook: A delivery is stuck}
+  - name: a store that logs fill is no alarm, and one that results fill is
+    interval: 1m
+    input_series:
+      - {series: 'jobtracker_store_limit_bytes{job="jobtracker",instance="host1"}', values: 100x60}
+      - {series: 'jobtracker_store_size_bytes{job="jobtracker",instance="host1",kind="logs"}', values: 70x29 5x30}
+      - {series: 'jobtracker_store_size_bytes{job="jobtracker",instance="host1",kind="results"}', values: 5x29 70x30}
+    alert_rule_test:
+      - {eval_time: 25m, alertname: JobtrackerStoreFillingUp}
+      - eval_time: 50m
+        alertname: JobtrackerStoreFillingUp
+        exp_alerts:
+          - exp_labels: {job: jobtracker, instance: host1, severity: warning}
+            exp_annotations: {summary: "Results and shipped files take about two thirds of the store, or more.", runbook: The store is in trouble}

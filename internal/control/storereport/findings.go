@@ -91,8 +91,8 @@ func judgeRoom(status *api.StoreStatus, onDisks, diskRoom int64) (findings []*ap
 		}
 		findings = append(findings, finding(severity, "", fmt.Sprintf("the store is nearly full: it holds %s of %s", units.Bytes(status.SizeBytes), units.Bytes(status.LimitBytes)), freeRoom))
 	}
-	if status.Location != "" && nearlyFull(onDisks, diskRoom) {
-		findings = append(findings, finding(doctor.Problem, "", fmt.Sprintf("%s waits on the servers' disks to be moved to %s, and they have room for %s", units.Bytes(onDisks), status.Location, units.Bytes(diskRoom)),
+	if status.Location != "" && onDisks > diskRoom/2 {
+		findings = append(findings, finding(doctor.Warning, "", fmt.Sprintf("%s waits on the servers' disks to be moved to %s, and they have room for %s", units.Bytes(onDisks), status.Location, units.Bytes(diskRoom)),
 			"mend that place if it is down, or give the servers larger disks; once they are full, tasks with declared outputs wait"))
 	}
 	// A user alone reaches their share when the store is three quarters full.

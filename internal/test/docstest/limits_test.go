@@ -123,6 +123,7 @@ var limitSources = map[string]string{
 	"Servers":                 "raftnode.maxServers _",
 	"Nodes":                   "fsm.maxNodes fsm.goneNodeLife",
 	"Queues":                  "fsm.maxQueues fsm.maxQueueDepth",
+	"Users whose part":        "storereport.maxUsers",
 	"Members that":            "doctor.MaxMembers",
 	"A drain's":               "fsm.goneNodeLife",
 	"Labels":                  "nodemanager.maxLabels nodemanager.maxLabelBytes nodemanager.maxAllLabelBytes",

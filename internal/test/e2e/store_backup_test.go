@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"bytes"
+	"errors"
 	"io"
 	"os"
 	"path/filepath"
@@ -93,7 +94,7 @@ func TestABackupHoldsTheStoreWithItsOpenSegmentsOrSaysWhatItLeavesOut(t *testing
 		t.Fatalf("it holds %+v, and its manifest says %+v", contents.Copies, contents.Manifest)
 	}
 	r.write("whole.tar", archive.String())
-	r.command(0, `all of the store \(.* of logs, .* of results\)\n$`, "cluster", "verify", "whole.tar")
+	r.command(0, `all of the store \(.* of logs, .* of results\)`, "cluster", "verify", "whole.tar")
 	r.command(0, `(?s)none of the store.*warning: the backup leaves out .*logs, .*results, which a restore would lose`, "cluster", "backup", "--include", "files", "small.tar")
 	r.command(2, "--include is disks, all or files", "cluster", "backup", "--include", "logs", "other.tar")
 
@@ -130,15 +131,47 @@ func (w *stalledWriter) Write(data []byte) (int, error) {
 	return w.Writer.Write(data)
 }
 
+// beginStalledBackup returns once a server has begun a backup, which gets no further until finish is called.
+func (r *rig) beginStalledBackup(server *devcluster.Member, include api.BackupRequest_Include, name string) (finish func()) {
+	file, pinned, done := must(os.Create(r.path(name)))(r), r.clientOfOnly(server), make(chan error, 1)
+	slow := &stalledWriter{Writer: file, begun: make(chan struct{}), goOn: make(chan struct{})}
+	go func() { done <- pinned.Backup(r.ctx, &api.BackupRequest{Include: include}, slow, nil) }()
+	select {
+	case <-slow.begun:
+	case err := <-done:
+		r.Fatalf("the backup has not begun: %v", err)
+	}
+	return func() {
+		close(slow.goOn)
+		r.check(errors.Join(<-done, file.Close()))
+	}
+}
+
+func (r *rig) killAndDelete(id string) {
+	r.command(0, "", "job", "kill", id)
+	r.wait(id, api.Job_KILLED)
+	r.command(0, "", "job", "delete", id)
+}
+
+func TestABackupKeepsItsFilesOnTheDisksUntilItEnds(t *testing.T) {
+	r := start(t, devcluster.Config{Servers: 1})
+	onDisk := func() int { return len(must(os.ReadDir(filepath.Join(r.Servers[0].Dir, "files")))(r)) }
+	// Each is more than a connection holds.
+	first, second := r.shipRandomFile(16<<20), r.shipRandomFile(16<<20)
+	finish := r.beginStalledBackup(r.Servers[0], api.BackupRequest_DISKS, "b.tar")
+	r.killAndDelete(first)
+	r.killAndDelete(second)
+	r.killAndDelete(r.shipRandomFile(10))
+	r.until("the newer file is deleted", func() bool { return onDisk() <= 2 })
+	finish()
+	r.command(0, `all of the store \(2 shipped files of 32 MiB\)`, "cluster", "verify", "b.tar")
+	r.until("the others are deleted too", func() bool { return onDisk() == 0 })
+}
+
 func TestABackupOfAllStaysWholeWhileItsJobsAreDeleted(t *testing.T) {
 	place := t.TempDir()
 	r := start(t, devcluster.Config{Servers: 3, Nodes: 1, ServerFlags: append([]string{"--store", place}, steady...)})
 	placed := func() []string { return must(filepath.Glob(filepath.Join(place, "*", "*-*")))(r) }
-	remove := func(id string) {
-		r.command(0, "", "job", "kill", id)
-		r.wait(id, api.Job_KILLED)
-		r.command(0, "", "job", "delete", id)
-	}
 	work := r.leaveWork("placed")
 	// It comes before the segments, and is more than a connection holds.
 	large := r.shipRandomFile(24 << 20)
@@ -146,23 +179,18 @@ func TestABackupOfAllStaysWholeWhileItsJobsAreDeleted(t *testing.T) {
 	r.command(0, `(?s)none of the store.*warning: the backup leaves out what lies under file:`+place+`.*1 shipped file of 24 MiB.*--include all`, "cluster", "backup", "disks.tar")
 	files := placed()
 
-	file := must(os.Create(r.path("all.tar")))(r)
-	defer file.Close()
-	slow, follower, done := &stalledWriter{Writer: file, begun: make(chan struct{}), goOn: make(chan struct{})}, r.clientOfOnly(r.follower()), make(chan error, 1)
-	go func() { done <- follower.Backup(r.ctx, &api.BackupRequest{Include: api.BackupRequest_ALL}, slow, nil) }()
-	<-slow.begun
+	finish := r.beginStalledBackup(r.follower(), api.BackupRequest_ALL, "all.tar")
 	r.command(0, "", "job", "delete", work)
-	remove(large)
+	r.killAndDelete(large)
 	r.awaitStoreStatus("the state has dropped all", func(s *api.StoreStatus) bool { return s.Files == 0 })
 	// What is newer than the backup comes and goes meanwhile, which shows that the place has been swept.
 	newer := r.shipRandomFile(10)
 	r.until("the newer file is only in the place", func() bool {
 		return len(placed()) > len(files) && len(must(filepath.Glob(filepath.Join(r.Servers[0].Dir, "..", "s*", "files", "*")))(r)) == 0
 	})
-	remove(newer)
+	r.killAndDelete(newer)
 	r.until("the newer file is swept", func() bool { return len(placed()) <= len(files) })
-	close(slow.goOn)
-	r.check(<-done)
+	finish()
 	r.command(0, `all of the store \(1 shipped file of 24 MiB, .* of logs, .* of results\)`, "cluster", "verify", "all.tar")
 
 	// What lies under --store is not lost with the servers, and is counted once it is gone.

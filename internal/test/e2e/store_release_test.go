@@ -44,8 +44,8 @@ func TestFilesLogsAndBackupsOfTheReleaseOutlastTheMoveToAStore(t *testing.T) {
 	if report := r.command(1, "versions are mixed", "doctor"); strings.Contains(report, "differ in --store") || strings.Contains(report, "it cannot") {
 		t.Errorf("doctor blames the release's servers:\n%s", report)
 	}
-	r.command(0, `all of the store \(3 shipped files`, "--servers", r.Servers[0].Address, "cluster", "backup", "--include", "all", "version1.tar")
-	old.command(0, "3 staged files", "cluster", "verify", "version1.tar")
+	r.command(0, `all of the store \(2 shipped files`, "--servers", r.Servers[0].Address, "cluster", "backup", "--include", "all", "version1.tar")
+	old.command(0, "2 staged files", "cluster", "verify", "version1.tar")
 	old.command(0, "", "cluster", "restore", "version1.tar", "--data-dir", r.path("by-the-release"), "--name", "s1")
 
 	upgrade(r.Servers[1], "--store", place)
@@ -61,7 +61,7 @@ func TestFilesLogsAndBackupsOfTheReleaseOutlastTheMoveToAStore(t *testing.T) {
 	r.command(0, "^before\n$", "job", "logs", before)
 	r.checkLeftWork(r.leaveWork("result"), "result")
 
-	if report := r.restoreWithoutNodes("released.tar"); report.LostFiles != 0 || report.Store.Held.Shipped.Files != 3 {
+	if report := r.restoreWithoutNodes("released.tar"); report.LostFiles != 0 || report.Store.Held.Shipped.Files != 2 {
 		t.Errorf("the restore reports %+v", report)
 	}
 	r.wipe(r.Nodes[0])

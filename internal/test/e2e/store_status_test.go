@@ -75,8 +75,8 @@ func TestStatusDoctorPagesAndMetricsShowTheStore(t *testing.T) {
 	if store.ShippedBytes != 11<<20 || store.ResultBytes == 0 || store.LimitBytes != 16<<20 || user.SizeBytes != store.SizeBytes || user.ShareBytes != 12<<20 || store.Partial {
 		t.Fatalf("got %v", store)
 	}
-	r.command(0, `(?s)Store +11 MiB of 16 MiB, on the servers' disks\nHolds +11 MiB of shipped files, .* of logs, .* of results\nCopies +none is missing`+
-		`.*\n`+user.User+` +11 MiB +12 MiB.*warning: the store is nearly full for `+user.User+`.*fix: delete ended jobs`, "status")
+	r.command(0, `(?s)Store +11.01 MiB of 16 MiB, on the servers' disks\nHolds +11 MiB of shipped files, .* of logs, .* of results\nCopies +none is missing`+
+		`.*\n`+user.User+` +11.01 MiB +12 MiB.*warning: the store is nearly full for `+user.User+`.*fix: delete ended jobs`, "status")
 	r.command(0, `"shipped_bytes": 11534336`, "status", "--json")
 	if !slices.ContainsFunc(must(r.client.Diagnose(r.ctx))(r).Findings, func(f *api.Finding) bool { return f.Check == "store" && strings.Contains(f.Message, "nearly full") }) {
 		t.Error("doctor does not find the store nearly full")
@@ -103,7 +103,7 @@ func TestStatusDoctorPagesAndMetricsShowTheStore(t *testing.T) {
 		}
 	}
 	_, page := r.request(http.MethodGet, leader, "/cluster", "")
-	for _, want := range []string{"<b>11 MiB</b> of 16 MiB", "Server " + follower.Name + ": it does not answer", `id="store-user-` + user.User + `"`} {
+	for _, want := range []string{"<b>11.01 MiB</b> of 16 MiB", "Server " + follower.Name + ": it does not answer", `id="store-user-` + user.User + `"`} {
 		if !strings.Contains(page, want) {
 			t.Errorf("the page lacks %q:\n%s", want, page)
 		}

@@ -25,8 +25,8 @@ const (
 type census struct {
 	files, inputBytes int64
 	onDisks, unmoved  share.Amount
-	// users counts those who hold anything, and largest names those who hold most.
-	users   int64
+	// held has what is sealed or shipped of each user who holds anything, and largest names those who hold most.
+	held    map[string]int64
 	largest []string
 }
 
@@ -66,12 +66,17 @@ func takeCensus(view *fsm.View, isWanted func(place string) bool) *census {
 	}
 
 	held := map[string]int64{}
+	for segment := range view.Segments() {
+		if !fsm.IsSealed(segment) {
+			held[segment.User] = 0 // Only the leader knows its size.
+		}
+	}
 	for user := range view.Consumers() {
 		if own, _ := view.Consumed(user, fsm.Files); own.Bytes > 0 {
 			held[user] = own.Bytes
 		}
 	}
 	users := slices.SortedFunc(maps.Keys(held), func(a, b string) int { return cmp.Or(cmp.Compare(held[b], held[a]), strings.Compare(a, b)) })
-	c.users, c.largest = int64(len(users)), users[:min(len(users), maxUsers)]
+	c.held, c.largest = held, users[:min(len(users), maxUsers)]
 	return c
 }

@@ -161,11 +161,11 @@ func addSizes(status *api.StoreStatus, view *fsm.View, leader *store.Leader, cen
 
 func addUsers(status *api.StoreStatus, view *fsm.View, leader *store.Leader, census *census, caller string) {
 	names := slices.Clone(census.largest)
-	status.OtherUsers = census.users - int64(len(names))
+	status.OtherUsers = int64(len(census.held) - len(names))
 	if caller != "" && !slices.Contains(names, caller) {
 		names = append(names, caller)
-		if own, _ := view.Consumed(caller, fsm.Files); own.Bytes > 0 {
-			status.OtherUsers = max(status.OtherUsers-1, 0)
+		if _, holds := census.held[caller]; holds {
+			status.OtherUsers--
 		}
 	}
 	for _, name := range names {

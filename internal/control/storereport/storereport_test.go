@@ -60,6 +60,14 @@ func TestAReportIsBoundedAndAlwaysHasItsCaller(t *testing.T) {
 	}
 }
 
+func TestAUserWhoHasOnlyAnOpenSegmentIsListed(t *testing.T) {
+	w := fsmtest.New(t)
+	w.Do(&statepb.OpenSegment{User: "analyst"})
+	if users := newReporter(t, w, 100*megabyte).Report(nil, "").Users; len(users) != 1 || users[0].User != "analyst" {
+		t.Errorf("got %v", users)
+	}
+}
+
 func TestAServerThatHasNotCountedIsNeverTakenToLackNothing(t *testing.T) {
 	w := fsmtest.New(t)
 	for range 3 {

@@ -69,6 +69,8 @@ func TestPagesOfASecureCluster(t *testing.T) {
 	owner.await("/jobs/"+long, "\n50000\n")
 	further := owner.find("/jobs/"+long+"/logs?grep=.", `(?s)>1\n2\n.*rel="next" href="([^"]+)"`)
 	owner.want(owner.get(html.UnescapeString(further)), http.StatusOK, "\n50000\n", "First", "!\n2\n", `!rel="next"`)
+	must(c.admin.Wait(t.Context(), long, nil))
+	must(c.admin.Delete(t.Context(), &api.DeleteJobsRequest{Ids: []string{long}}))
 
 	t.Log("filters")
 	owner.await("/jobs?state=failed&user=etl&queue=default&since=1h", failedPage, "!"+runningPage)

@@ -149,7 +149,7 @@ func TestAFloodsGapsAreStatedWhereTheyLie(t *testing.T) {
 
 	r.stopNodes()
 	r.check(os.RemoveAll(r.Nodes[0].Dir))
-	must(r.client.ForgetNode(r.ctx, &api.ForgetNodeRequest{Name: "n1"}))(r)
+	r.check(r.client.ForgetNode(r.ctx, &api.ForgetNodeRequest{Name: "n1"}))
 	check("they were passed over in a flood")
 }
 

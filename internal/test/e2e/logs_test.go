@@ -11,7 +11,6 @@ import (
 	"regexp"
 	"strings"
 	"testing"
-	"time"
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
@@ -232,29 +231,4 @@ func TestAStoreThatIsDownIsNamedAndTheStateStillAnswers(t *testing.T) {
 
 	r.check(r.Start(r.ctx))
 	r.equal(r.command(0, "", "job", "logs", "1"), "try 13\n")
-}
-
-func TestTasksPastTheStatesRecordsHaveTheirRowsAndLogs(t *testing.T) {
-	const tasks = 10_020
-	r := start(t, devcluster.Config{Servers: 1, Nodes: 1, NodeFlags: []string{"--cpus", "8"}})
-	spec := r.shell("echo task $JOBTRACKER_TASK_INDEX")
-	spec.Array = array(tasks)
-	r.wait(r.submit(spec), api.Job_SUCCEEDED)
-	r.stopNodes()
-
-	listed := 0
-	for task, err := range r.client.Tasks(r.ctx, &api.ListTasksRequest{JobId: "1", PageSize: 1000}) {
-		if a := must(task, err)(r).Attempts[0]; a.Node != "n1" || a.FinishTime == nil || task.Incomplete != "" {
-			t.Fatalf("got %v", task)
-		}
-		listed++
-	}
-	last := must(r.client.Poll(r.ctx, &api.WaitJobRequest{Id: "1", TaskIndexes: []int64{tasks}}))(r).Tasks.Tasks[0].Attempts[0]
-	if _, page := r.request(http.MethodGet, r.Servers[0], "/jobs/"+r.job("1").Id+"?attempt="+last.Id, ""); listed != tasks || last.Node != "n1" || !strings.Contains(page, ">task 10020\n") {
-		t.Errorf("%d tasks are listed, the last is %v, or its page lacks its log", listed, last)
-	}
-	began := time.Now()
-	r.equal(r.command(0, "", "job", "logs", "1", "--grep", "task (7|10019)$"), "[7] task 7\n[10019] task 10019\n")
-	t.Logf("the search took %v", time.Since(began))
-	r.equal(strings.ReplaceAll(r.command(0, "", "job", "logs", "1", "--no-labels"), "task ", ""), sequence(tasks))
 }

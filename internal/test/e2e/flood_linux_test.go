@@ -119,7 +119,7 @@ func TestAUserWhoFloodsIsRefusedByNameWhileAnothersJobsGoOn(t *testing.T) {
 		pool string
 		once func(n int) error
 	}{
-		{"staged files", func(n int) error {
+		{"staged files and results", func(n int) error {
 			return held(func(*api.JobSpec) {}, client.File{Path: flooder.randomFile("large", 6<<20)})
 		}},
 		{"jobs", func(int) error { return held(func(spec *api.JobSpec) { spec.Name, spec.After = "dependent", awaited }) }},

@@ -59,6 +59,9 @@ func TestModesAreKeptButNeverSetUserID(t *testing.T) {
 		t.Errorf("the reports are %+v and %+v, after %d bytes", first, second, s.bytes.Load())
 	}
 	expect(t, dir, "closed/", "closed/run=x", "empty/", "link>closed/run", "none=")
+	// A folder that its mode closes is opened for a file that is to go in it, and closed again.
+	check(t, os.WriteFile(filepath.Join(dir, "closed/run"), []byte("changed"), 0))
+	whole(t, s, Request{Dir: dir, Overwrite: true})
 	for name, want := range map[string]string{"closed/run": "-rwxr-xr-x", "closed": "dr-x------", "empty": "drwxrwxrwx", "none": "-rw-rw-rw-"} {
 		if info, err := os.Stat(filepath.Join(dir, name)); err != nil || info.Mode().String() != want {
 			t.Errorf("%s has %v, %v; want %s", name, info.Mode(), err, want)
@@ -252,4 +255,21 @@ func TestALinkInPlaceOfTheHiddenFolderIsRefused(t *testing.T) {
 		t.Errorf("the error is %v", err)
 	}
 	expect(t, filepath.Join(dir, "mine"), "x=")
+}
+
+// BenchmarkSmallResults measures the client's side alone.
+func BenchmarkSmallResults(b *testing.B) {
+	for _, tasks := range []int{10_000, 100_000} {
+		b.Run(fmt.Sprint(tasks), func(b *testing.B) {
+			s := &source{array: true}
+			for i := range tasks {
+				s.addTask(fmt.Sprint("out=", i))
+			}
+			for b.Loop() {
+				if _, err := Job(b.Context(), s, Request{Dir: b.TempDir()}); err != nil {
+					b.Fatal(err)
+				}
+			}
+		})
+	}
 }

@@ -111,6 +111,7 @@ var slips = []struct{ pattern, advice string }{
 	{"(?m)^```", "this line is a Markdown fence; remove it"},
 	{`(?m)^[ \t]*//`, "a comment cannot start with //; YAML has # and JSON has none"},
 	{`(?m): +\*[ \t]*$`, `a bare * is not text in YAML; write "*"`},
+	{`(?m)^[ \t]*(- +|\w+: +(\[([^"'\n]*, *)?)?)\*[^\w\s]`, `a pattern that starts with * needs quotes in YAML, as in "*.csv"`},
 }
 
 func (p *parser) explain(err error) error {

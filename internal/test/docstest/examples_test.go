@@ -50,9 +50,9 @@ var testedElsewhere = map[string]string{
 var examples = map[string][]example{
 	"README.md": {
 		{begins: "make demo", notRun: "CI runs make, and each page here gets its cluster from jobtracker dev"},
-		{begins: "jobtracker run", before: `echo 'to be or not to be' >README.md`, after: "jobtracker job wait last || true",
+		{begins: "jobtracker run", before: `echo 'to be or not to be' >README.md`, after: "jobtracker job wait last || true; echo result $(cat results/2/n.txt)",
 			except: map[string]string{"jobtracker chaos": "make chaos-short runs it"},
-			want:   []string{`^hello$`, `^ *2 to\s*$`, `KILLED`}},
+			want:   []string{`^hello$`, `^ *2 to\s*$`, `KILLED`, `^result 2$`}},
 	},
 	"docs/api.md": {
 		{begins: "call() {", want: []string{`(?s)"id": ?"job_\d+_0001".*"id": ?"job_\d+_0001"`}},

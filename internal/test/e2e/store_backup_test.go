@@ -172,10 +172,14 @@ func TestABackupOfAllStaysWholeWhileItsJobsAreDeleted(t *testing.T) {
 	place := t.TempDir()
 	r := start(t, devcluster.Config{Servers: 3, Nodes: 1, ServerFlags: append([]string{"--store", place}, steady...)})
 	placed := func() []string { return must(filepath.Glob(filepath.Join(place, "*", "*-*")))(r) }
+	disksAreEmpty := func() bool {
+		return len(must(filepath.Glob(filepath.Join(r.Servers[0].Dir, "..", "s*", "files", "*")))(r)) == 0
+	}
 	work := r.leaveWork("placed")
 	// It comes before the segments, and is more than a connection holds.
 	large := r.shipRandomFile(24 << 20)
 	r.awaitSealedWork()
+	r.until("the servers have deleted their copies, which a backup would keep", disksAreEmpty)
 	r.command(0, `(?s)none of the store.*warning: the backup leaves out what lies under file:`+place+`.*1 shipped file of 24 MiB.*--include all`, "cluster", "backup", "disks.tar")
 	files := placed()
 
@@ -185,9 +189,7 @@ func TestABackupOfAllStaysWholeWhileItsJobsAreDeleted(t *testing.T) {
 	r.awaitStoreStatus("the state has dropped all", func(s *api.StoreStatus) bool { return s.Files == 0 })
 	// What is newer than the backup comes and goes meanwhile, which shows that the place has been swept.
 	newer := r.shipRandomFile(10)
-	r.until("the newer file is only in the place", func() bool {
-		return len(placed()) > len(files) && len(must(filepath.Glob(filepath.Join(r.Servers[0].Dir, "..", "s*", "files", "*")))(r)) == 0
-	})
+	r.until("the newer file is only in the place", func() bool { return len(placed()) > len(files) && disksAreEmpty() })
 	r.killAndDelete(newer)
 	r.until("the newer file is swept", func() bool { return len(placed()) <= len(files) })
 	finish()

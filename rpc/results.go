@@ -62,6 +62,12 @@ func (c *call) listResults(ctx context.Context, r *api.ListResultsRequest) (*api
 	if err := checkResultFilter(r); err != nil {
 		return nil, fail(api.Error_INVALID, "%v", err)
 	}
+	stored.TakeMemory = func(bytes int64) error {
+		if refusal := c.seat.TakeMemory(bytes); refusal != nil {
+			return refusal
+		}
+		return nil
+	}
 	matches := 0
 	page, err := resultfile.List(r, pageSize(r.PageSize), resultfile.Tasks{
 		Count:   job.Status.Stages[0].Tasks,

@@ -37,7 +37,8 @@ type chunk struct {
 func (t *transfer) addDownload(d *download) {
 	for offset := d.resumed; t.ctx.Err() == nil; {
 		limit := t.batchBytes.Load()
-		if t.filling.size >= limit || len(t.filling.chunks) == resultfile.MaxParts {
+		// The parts follow the limit too, since each may cost a slow store a read of its own.
+		if t.filling.size >= limit || int64(len(t.filling.chunks)) >= resultfile.MaxParts*limit/resultfile.MaxReadBytes {
 			t.sendBatch()
 		}
 		size := min(d.SizeBytes-offset, limit-t.filling.size)

@@ -20,7 +20,7 @@ import (
 
 const (
 	joinPoll = 100 * time.Millisecond
-	// defaultJoinWait leaves time to start the server by hand, and for it to copy the log and the staged files.
+	// defaultJoinWait leaves time to start the server by hand, and for it to copy the log and the store.
 	defaultJoinWait = 30 * time.Minute
 )
 
@@ -37,7 +37,7 @@ func (a *app) clusterAddCommand() *cobra.Command {
 		Long: `Say how to start a new server, and wait until it has caught up and votes.
 
 A server joins by being started with an empty data folder and --join. It has no vote
-until it holds the log and the staged files, so adding one never costs the quorum.`,
+until it holds the log and its copies of the store, so adding one never costs the quorum.`,
 		Example: "  jobtracker cluster add s4",
 		Args:    arguments(1, 1),
 	}

@@ -16,7 +16,8 @@ func (a *app) jobDeleteCommand() *cobra.Command {
 		Use:   "delete [JOB...]",
 		Short: "Delete ended jobs, by ID or by filter, to free their records and files",
 		Long: `Delete the jobs named, or all ended jobs that match every filter, before their time.
-A failed or killed job keeps its shipped files for a retry, and they count against its user's share until then.`,
+Their logs and results go with them, and so do the files that a failed or killed job keeps for a retry.
+Until then, all of those count against their user's share.`,
 		Example:           "  jobtracker job delete 42 43\n  jobtracker job delete --user etl --state killed --dry-run",
 		ValidArgsFunction: a.completeWith(recentJobIDs),
 		SuggestFor:        []string{"rm", "remove", "purge"},

@@ -19,9 +19,9 @@ func (s *server) room() quota.Room {
 	return s.withStore(quota.Room{Disk: free/s.serversOnDisk() + s.raft.DiskUsed() + s.store.DiskUsed(), DiskSize: size, Memory: s.memory})
 }
 
-// withStore adds this server's settings for the store.
+// withStore adds this server's settings for the store. Nothing leaves the disks at cluster version 1.
 func (s *server) withStore(room quota.Room) quota.Room {
-	room.StoreSize, room.External = s.StoreBytes, s.Store != ""
+	room.StoreSize, room.External = s.StoreBytes, s.Store != "" && s.machine.View().Version() > 1
 	return room
 }
 

@@ -28,6 +28,9 @@ var errRecovering = errors.New("the store is still recovering the newest logs an
 // Reader reads what the store has of one job. It sees all that was stored before its first read. It is for one
 // goroutine and one context. An error never means that something is absent: that is an answer.
 type Reader struct {
+	// TakeMemory, if set, may refuse what decoding rows or a listing would take.
+	TakeMemory func(bytes int64) error
+
 	leader *Leader
 	// view has the rows that the store does not.
 	view *fsm.View
@@ -259,6 +262,9 @@ func records[M any, P interface {
 				latest = append(latest, piece)
 			}
 		}
+		if err := r.takeMemoryFor(latest); err != nil {
+			return err
+		}
 		messages = nil
 		return r.load(latest, func(_ located, stored []byte) error {
 			encoded, err := r.leader.Sealer.UnsealPiece(nil, r.job.Profile.User, stored)
@@ -270,6 +276,19 @@ func records[M any, P interface {
 		})
 	})
 	return messages, err
+}
+
+func (r *Reader) takeMemoryFor(records []located) error {
+	if r.TakeMemory == nil {
+		return nil
+	}
+	// Each is held sealed, opened and decoded, which is about three times as large.
+	const growth = 5
+	var size int64
+	for _, record := range records {
+		size += record.FrameBytes()
+	}
+	return r.TakeMemory(growth * size)
 }
 
 // Rows returns the rows of the attempts from one up to and including another, in order. The caller keeps that range small.

@@ -208,7 +208,8 @@ func (r *reception) take(ctx context.Context, by *sender, piece *wirepb.Piece) e
 	case by.record.End != nil && by.record.End.Outcome != api.Attempt_SUCCEEDED:
 		return fmt.Errorf("%s did not win", piece.AttemptId)
 	case !isListing(piece.Stream) || size > smallListingBytes:
-		if err := r.admission.take(ctx, size, piece.BytesAhead, piece.Undeclared); err != nil {
+		undeclared := piece.Undeclared && !(isListing(piece.Stream) && r.admission.sparesListing(size))
+		if err := r.admission.take(ctx, size, piece.BytesAhead, undeclared); err != nil {
 			return err
 		}
 	}

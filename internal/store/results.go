@@ -97,11 +97,11 @@ func (r *Reader) Content(ctx context.Context, key fsm.AttemptKey, position int64
 			return nil, err
 		case run.Offset != offset || len(run.Data) == 0:
 			return nil, fmt.Errorf("%w: those of %s at position %d", ErrNoSuchContent, fsm.AttemptID(r.job, key), offset)
-		case data == nil:
-			data = run.Data
-		default:
-			data = append(data, run.Data...)
+		case len(run.Data) == size && size > wirepb.MaxPieceBytes:
+			return run.Data, nil
 		}
+		// A copy, since a short run would keep its whole piece in memory.
+		data = append(data, run.Data...)
 	}
 	return data, nil
 }

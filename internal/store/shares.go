@@ -122,6 +122,12 @@ func (a *admission) take(ctx context.Context, bytes, ahead int64, undeclared boo
 		a.user, units.Bytes(a.holding.firm()+a.taken), units.Bytes(bytes+ahead), limit, freeSomeRoom)}
 }
 
+// sparesListing reports whether a listing may pass the limit of the files that nobody declared. Those may have
+// reached it, and without their listing they would take their room and be lost.
+func (a *admission) sparesListing(bytes int64) bool {
+	return a.holding.firm()+a.taken+bytes <= a.holding.Share-a.holding.Share/8
+}
+
 func (a *admission) limit(undeclared bool) int64 {
 	if undeclared {
 		return a.holding.Share - a.holding.Share/4

@@ -47,7 +47,7 @@ func newKeeper(id ids.Job, spec *api.JobSpec, shipsFiles bool) *keeper {
 		_ = os.Remove(filepath.Join(dir, lastLink)) // There is most often none.
 	}
 	rule := results.RuleFor(spec, nil)
-	rule.HasFiles = shipsFiles && !spec.OnlyOutputs
+	rule.HasFiles = shipsFiles
 	return &keeper{Rule: rule, id: id, job: &api.Job{Id: id.String(), Spec: &api.JobSpec{Array: spec.Array}}}
 }
 

@@ -12,6 +12,7 @@ import (
 	"syscall"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/executor"
 )
 
 // All in this file needs the account's rights to be in force. Those are not enough alone: a link into /proc leads to what
@@ -24,6 +25,14 @@ type tree struct {
 	account *syscall.Credential
 	// tooWide is set once a pattern has met a folder with more entries than are looked at.
 	tooWide bool
+	// fault is the first failure of the disk or the node that may have hidden a match. A search for a pattern passes over all errors.
+	fault error
+}
+
+func (t *tree) noteFault(err error) {
+	if t.fault == nil && executor.IsNodeFault(err) {
+		t.fault = withoutPath(err)
+	}
 }
 
 func isInProc(name string) bool { return name == "/proc" || strings.HasPrefix(name, "/proc/") }
@@ -79,7 +88,8 @@ func (t *tree) describe(name, source string, info fs.FileInfo) File {
 func (f File) neverKept() bool { return f.Kind == api.ResultFile_LINK && f.LinkTarget == "" }
 
 // follow returns what a path leads to, through any links.
-func (t *tree) follow(name string) (File, error) {
+func (t *tree) follow(name string) (_ File, err error) {
+	defer func() { t.noteFault(err) }()
 	source, err := filepath.EvalSymlinks(filepath.Join(t.root, name))
 	if err != nil {
 		return File{}, err
@@ -170,7 +180,8 @@ func (t *tree) Stat(name string) (fs.FileInfo, error) {
 }
 
 // ReadDir implements fs.ReadDirFS, but does not sort.
-func (t *tree) ReadDir(name string) ([]fs.DirEntry, error) {
+func (t *tree) ReadDir(name string) (_ []fs.DirEntry, err error) {
+	defer func() { t.noteFault(err) }()
 	folder, err := t.follow(name)
 	if err != nil {
 		return nil, err

@@ -16,7 +16,6 @@ import (
 	"syscall"
 	"unicode/utf8"
 
-
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/base/units"
 	"example.com/jobtracker/internal/executor"
@@ -28,7 +27,7 @@ const (
 	maxNameBytes = 12 << 20
 	// maxLookedAt is where a search gives up counting what it does not keep.
 	maxLookedAt = 1_000_000
-	maxNamed   = 5
+	maxNamed    = 5
 )
 
 // Rule says which of a task's files are results. It is stored as JSON.
@@ -49,7 +48,7 @@ func RuleFor(spec *api.JobSpec, account *syscall.Credential) *Rule {
 	if spec.GetCommand() == nil {
 		return nil
 	}
-	rule := &Rule{Outputs: spec.Outputs, OnlyOutputs: spec.OnlyOutputs, WorkingDir: spec.GetCommand().WorkingDir, HasFiles: len(spec.Files) > 0 && !spec.OnlyOutputs, Account: account}
+	rule := &Rule{Outputs: spec.Outputs, OnlyOutputs: spec.OnlyOutputs, WorkingDir: spec.GetCommand().WorkingDir, HasFiles: len(spec.Files) > 0, Account: account}
 	if temp := path.Clean(spec.Env["TMPDIR"]); rule.WorkingDir == "" && temp != "." && filepath.IsLocal(temp) {
 		rule.TempDir = temp
 	}
@@ -112,6 +111,9 @@ func (r *Rule) Find(dir string) (found Found, missing error) {
 	outputs := &outputSearch{
 		tree: &tree{root: cmp.Or(r.WorkingDir, dir), account: r.Account}, collection: collection{leftOut: found.LeftOut},
 		kinds: map[string]api.ResultFile_Kind{}, covered: map[string]bool{},
+	}
+	if r.WorkingDir == "" {
+		outputs.shipped = shipped
 	}
 	others := &otherSearch{tree: &tree{root: dir, account: r.Account}, collection: collection{leftOut: found.LeftOut}, outputs: outputs, shipped: shipped, tempDir: r.TempDir}
 	err = executor.As(r.Account, func() error {

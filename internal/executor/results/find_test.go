@@ -59,22 +59,23 @@ func TestWhichFilesAreResults(t *testing.T) {
 		onlyOutputs                            bool
 		outputs, others, skipped, unkept, err  string
 	}{
-		"nothing":      {task: "true"},
-		"new files":    {task: "mkdir -p d/e empty; mkdir -m 700 private; touch a d/e/b private/c", others: "a d/e/b empty/ private/ private/c"},
-		"only outputs": {task: "touch a b", patterns: "a", onlyOutputs: true, outputs: "a"},
-		"none at all":  {task: "touch a b", onlyOutputs: true},
-		"missing":      {task: "touch a", patterns: "a b *.csv", err: `it exited with status 0, but left no file for its output "b" or "*.csv"`},
-		"empty folder": {task: "mkdir -p out/sub", patterns: "out/", err: `left no file for its output "out/"`},
-		"a pipe":       {task: "mkfifo out", patterns: "out", err: `left no file for its output "out"`},
-		"link nowhere": {task: "ln -s gone out", patterns: "out", err: `left no file for its output "out"`},
-		"link loop":    {task: "ln -s out out", patterns: "out", err: `left no file for its output "out"`},
-		"./out/":       {task: "mkdir -p out/d; touch out/d/a b; ln -s d/a out/l", patterns: "./out/", outputs: "out/d/a out/l>d/a", others: "b"},
-		"out/**":       {task: "mkdir -p out/d; touch out/d/a b; ln -s d out/l", patterns: "out/**", outputs: "out/d/a out/l>d", others: "b"},
-		"**/*.csv":     {task: "mkdir d; touch a.csv d/b.csv d/c; ln -s . loop", patterns: "**/*.csv", outputs: "a.csv d/b.csv", others: "d/c loop>."},
-		"literal [1]":  {task: "touch 'a[1]' a2", patterns: "a[1]", outputs: "a[1]", others: "a2"},
-		"literal star": {task: "touch '*.csv' a.csv", patterns: "*.csv", outputs: "*.csv a.csv"},
-		"overlapping":  {task: "mkdir -m 700 out; touch out/a out/b", patterns: "out/a out out/*", outputs: "out/ out/a out/b"},
-		"folder above": {task: "mkdir -m 700 out; touch out/a out/b", patterns: "out/a", outputs: "out/ out/a", others: "out/b"},
+		"nothing":       {task: "true"},
+		"new files":     {task: "mkdir -p d/e empty; mkdir -m 700 private; touch a d/e/b private/c", others: "a d/e/b empty/ private/ private/c"},
+		"only outputs":  {task: "touch a b", patterns: "a", onlyOutputs: true, outputs: "a"},
+		"none at all":   {task: "touch a b", onlyOutputs: true},
+		"missing":       {task: "touch a", patterns: "a b *.csv", err: `it exited with status 0, but left no file for its output "b" or "*.csv"`},
+		"only an input": {shipped: "touch in.csv", task: "true", patterns: "*.csv", onlyOutputs: true, err: `left no file for its output "*.csv"`},
+		"empty folder":  {task: "mkdir -p out/sub", patterns: "out/", err: `left no file for its output "out/"`},
+		"a pipe":        {task: "mkfifo out", patterns: "out", err: `left no file for its output "out"`},
+		"link nowhere":  {task: "ln -s gone out", patterns: "out", err: `left no file for its output "out"`},
+		"link loop":     {task: "ln -s out out", patterns: "out", err: `left no file for its output "out"`},
+		"./out/":        {task: "mkdir -p out/d; touch out/d/a b; ln -s d/a out/l", patterns: "./out/", outputs: "out/d/a out/l>d/a", others: "b"},
+		"out/**":        {task: "mkdir -p out/d; touch out/d/a b; ln -s d out/l", patterns: "out/**", outputs: "out/d/a out/l>d", others: "b"},
+		"**/*.csv":      {task: "mkdir d; touch a.csv d/b.csv d/c; ln -s . loop", patterns: "**/*.csv", outputs: "a.csv d/b.csv", others: "d/c loop>."},
+		"literal [1]":   {task: "touch 'a[1]' a2", patterns: "a[1]", outputs: "a[1]", others: "a2"},
+		"literal star":  {task: "touch '*.csv' a.csv", patterns: "*.csv", outputs: "*.csv a.csv"},
+		"overlapping":   {task: "mkdir -m 700 out; touch out/a out/b", patterns: "out/a out out/*", outputs: "out/ out/a out/b"},
+		"folder above":  {task: "mkdir -m 700 out; touch out/a out/b", patterns: "out/a", outputs: "out/ out/a", others: "out/b"},
 
 		"declared link":        {task: "mkdir out; touch a; ln -s ../a out/l; ln -s a m", patterns: "out m", outputs: "m out/l", others: "a"},
 		"output through link":  {task: "mkdir real; touch real/a; ln -s real out", patterns: "out/a", outputs: "out/a", others: "real/a"},
@@ -133,12 +134,12 @@ func TestWhichFilesAreResults(t *testing.T) {
 
 func TestAFileIsReadOnlyAsItWasFound(t *testing.T) {
 	for change, want := range map[string]error{
-		"true":                     nil,
-		"echo more >>a":            errChanged,
-		": >a":                     errChanged,
-		"touch -t 200001010000 a":  errChanged,
-		"echo other >b; mv b a":    errChanged,
-		"rm a; mkfifo a":           errChanged,
+		"true":                      nil,
+		"echo more >>a":             errChanged,
+		": >a":                      errChanged,
+		"touch -t 200001010000 a":   errChanged,
+		"echo other >b; mv b a":     errChanged,
+		"rm a; mkfifo a":            errChanged,
 		"mv a b; ln -s /dev/zero a": syscall.ELOOP,
 	} {
 		dir := t.TempDir()

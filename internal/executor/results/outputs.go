@@ -1,6 +1,7 @@
 package results
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -24,6 +25,8 @@ type outputSearch struct {
 	covered map[string]bool
 	// links are added last, since another pattern may match one, or lead through it.
 	links []File
+	// shipped has what was there at the start.
+	shipped map[string]bool
 }
 
 // unreadableError names an output that the account cannot read.
@@ -42,7 +45,7 @@ func (s *outputSearch) find(patterns []string) ([]File, error) {
 	var missing []string
 	for _, p := range patterns {
 		hasFile, err := s.addMatches(p)
-		if err != nil {
+		if err := cmp.Or(err, s.fault); err != nil {
 			return nil, fmt.Errorf("it exited with status 0, but its output %q cannot be kept: %w", p, err)
 		}
 		if !hasFile {
@@ -79,7 +82,9 @@ func (s *outputSearch) addMatches(p string) (hasFile bool, err error) {
 			return err
 		}
 		found, err := s.addAll(file, name)
-		hasFile = hasFile || found
+		// An input that a wildcard happens to match must not pass for what the task was to leave.
+		isInput := name != p && s.shipped[name] && file.Kind == api.ResultFile_FILE
+		hasFile = hasFile || found && !isInput
 		return err
 	}
 	if err := addMatch(p, nil); err != nil || pattern.IsPlain(p) {

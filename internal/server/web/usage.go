@@ -66,7 +66,11 @@ func (v *visit) usageCSV() error {
 		return err
 	}
 	v.w.Header().Set("Content-Type", "text/csv; charset=utf-8")
-	v.w.Header().Set("Content-Disposition", `attachment; filename="usage.csv"`)
+	name := "usage.csv"
+	if report.MayBeShort {
+		name = "usage-may-be-short.csv"
+	}
+	v.w.Header().Set("Content-Disposition", `attachment; filename="`+name+`"`)
 	v.beginWrite()
 	_, _ = v.w.Write(usagetext.CSV(usagetext.Heading(request), report.Rows)) // The visitor has gone.
 	return nil

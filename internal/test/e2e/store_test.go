@@ -220,6 +220,18 @@ func TestAFullStoreFailsOnlyItsUsersOutputs(t *testing.T) {
 	etl.wait(declared, api.Job_SUCCEEDED)
 }
 
+func TestManySmallFilesAtTheShareKeepTheirListing(t *testing.T) {
+	r := start(t, devcluster.Config{Servers: 1, Nodes: 1, Secure: true, ServerFlags: []string{"--store-size", "8MiB"}})
+	etl := r.as("etl")
+	const files = 4000
+	id := etl.submit(leaving(fmt.Sprintf("head -c %d /dev/zero | split -b 2000 -a 4", files*2000)))
+	etl.wait(id, api.Job_SUCCEEDED)
+	r.until("its files are settled", func() bool { return etl.job(id).Results.GetPendingFiles() == 0 })
+	if got := etl.job(id).Results; got.Files < files/2 || got.UnkeptFiles == 0 || got.Files+got.UnkeptFiles != files {
+		t.Errorf("of %d files, the job has %v", files, got)
+	}
+}
+
 // startWithHook runs the servers in this process, since no flag sets a DiskHook. The node is a real process.
 func startWithHook(t *testing.T, hook func(step string) error) *rig {
 	t.Parallel()

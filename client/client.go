@@ -20,6 +20,7 @@ import (
 	"os/user"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 	"unicode"
 	"unicode/utf8"
@@ -81,6 +82,8 @@ type Client struct {
 	scheme string
 	header http.Header
 	routes routes
+	// stubs holds a Connect client for each server and method.
+	stubs sync.Map
 }
 
 // New checks the configuration. It makes no connection.

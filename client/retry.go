@@ -86,13 +86,20 @@ func send[Res, Req any](ctx context.Context, c *Client, address, procedure, requ
 	return response.Msg, response.Header().Get(api.HeaderLeader), nil
 }
 
+// stub is kept for later calls, since it holds the buffers that large replies have grown.
 func stub[Res, Req any](c *Client, address, procedure string) *connect.Client[Req, Res] {
+	url := c.scheme + address + procedure
+	if known, ok := c.stubs.Load(url); ok {
+		return known.(*connect.Client[Req, Res])
+	}
 	options := []connect.ClientOption{connect.WithReadMaxBytes(maxReplyBytes)}
 	if procedure == apiconnect.JobServiceReadLogProcedure || procedure == apiconnect.JobServiceSearchLogsProcedure || procedure == apiconnect.ResultServiceReadResultsProcedure {
 		// A server packs more slowly than a task can write, or than a network can carry.
 		options = append(options, connect.WithAcceptCompression("gzip", nil, nil))
 	}
-	return connect.NewClient[Req, Res](c.http, c.scheme+address+procedure, options...)
+	made := connect.NewClient[Req, Res](c.http, url, options...)
+	c.stubs.Store(url, made)
+	return made
 }
 
 func newRequest[Req any](c *Client, message *Req) *connect.Request[Req] {

@@ -46,8 +46,12 @@ func (c *call) askNode(ctx context.Context, node *fsm.Node, r *api.ReadLogReques
 	}
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	client := wirepbconnect.NewNodeServiceClient(c.Transport.NodeClient(), c.Transport.URL(node.Info.Address), connect.WithReadMaxBytes(maxRequestBytes), connect.WithAcceptCompression("gzip", nil, nil))
-	return client.ReadLog(ctx, r)
+	url := c.Transport.URL(node.Info.Address)
+	client, known := c.clients.Load(url)
+	if !known {
+		client, _ = c.clients.LoadOrStore(url, wirepbconnect.NewNodeServiceClient(c.Transport.NodeClient(), url, connect.WithReadMaxBytes(maxRequestBytes), connect.WithAcceptCompression("gzip", nil, nil)))
+	}
+	return client.(wirepbconnect.NodeServiceClient).ReadLog(ctx, r)
 }
 
 // confirmEnd checks the end of a node's copy against the attempt's report. A full disk, or a crash of the

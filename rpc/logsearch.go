@@ -39,6 +39,8 @@ type searchToken struct {
 	Cursor  logsearch.Cursor `json:",omitzero"`
 	// StoreFailed has the nodes asked first from then on.
 	StoreFailed bool `json:",omitempty"`
+	// StoreGivenUp says that a gap has been stated for it. The search has failed already, and waits little for each further log.
+	StoreGivenUp bool `json:",omitempty"`
 }
 
 func (t *searchToken) String() string {
@@ -106,7 +108,11 @@ func (c *call) searchLogs(ctx context.Context, r *api.SearchLogsRequest) (*api.S
 		return nil, err
 	}
 	token.Job = fsm.JobID(job).String()
-	s := &search{storedJob: c.openStored(view, job, storeTimeout), ctx: ctx, request: r, query: query, token: token}
+	timeout := storeTimeout
+	if token.StoreGivenUp {
+		timeout = storeTimeout / 50
+	}
+	s := &search{storedJob: c.openStored(view, job, timeout), ctx: ctx, request: r, query: query, token: token}
 	defer s.close()
 	s.page = &searchPage{
 		SearchLogsResponse: &api.SearchLogsResponse{Time: timestamppb.New(time.UnixMicro(view.Meta().WallMicros))},
@@ -116,7 +122,11 @@ func (c *call) searchLogs(ctx context.Context, r *api.SearchLogsRequest) (*api.S
 	if err != nil {
 		return nil, err
 	}
-	if s.page.Attempts = token.Attempts; !finished {
+	for _, part := range s.page.Parts {
+		token.StoreGivenUp = token.StoreGivenUp || part.Gap.GetCause() == api.LogGap_STORE_DOWN
+	}
+	s.page.Attempts = token.Attempts
+	if !finished {
 		s.page.NextPageToken = token.String()
 	}
 	return s.page.SearchLogsResponse, nil

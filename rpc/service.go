@@ -65,7 +65,7 @@ type Service struct {
 	probeCache probeCache
 	// uploads lets each user send one copy of a file at a time.
 	uploads loop.Locks[upload]
-	// clients holds a Connect client for each server and method.
+	// clients holds a Connect client for each server and method, and one for each node.
 	clients sync.Map
 }
 

@@ -18,7 +18,7 @@ import (
 )
 
 func TestANewFieldOfSpecRaisesTheRevision(t *testing.T) {
-	fieldsAt := map[int]int{0: 14, 1: 20}
+	fieldsAt := map[int]int{0: 14, 1: 20, 2: 24}
 	if fields := reflect.TypeFor[Process]().NumField(); fields != fieldsAt[revision] {
 		t.Errorf("Process has %d fields, and a running supervisor of revision %d knows %d; raise the revision, and add it here", fields, revision, fieldsAt[revision])
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/base/loop"
 	"example.com/jobtracker/internal/model/statepb"
 	"example.com/jobtracker/internal/model/wirepb"
 	"example.com/jobtracker/internal/store/segment"
@@ -36,11 +37,15 @@ func inputKeys(job *statepb.Job) (data, end fsm.AttemptKey) {
 	return fsm.AttemptKey{TaskKey: task}, fsm.AttemptKey{TaskKey: task, Number: 1}
 }
 
-// awaitInput waits a few seconds for a condition on any job's input, and reports whether it came to hold.
-func (l *Leader) awaitInput(ctx context.Context, holds func() (bool, error)) (bool, error) {
+func (l *Leader) movesOfInput(job *statepb.Job) *loop.Signal {
+	return &l.inputMoved[job.Profile.Seq%uint64(len(l.inputMoved))]
+}
+
+// awaitInput waits a few seconds for a condition on a job's input, and reports whether it came to hold.
+func (l *Leader) awaitInput(ctx context.Context, job *statepb.Job, holds func() (bool, error)) (bool, error) {
 	giveUp := time.After(inputWait)
 	for {
-		moved := l.inputMoved.Next()
+		moved := l.movesOfInput(job).Next()
 		if held, err := holds(); held || err != nil {
 			return held, err
 		}
@@ -81,13 +86,13 @@ func (l *Leader) WriteInput(ctx context.Context, job *statepb.Job, offset int64,
 	case mark > 0 && reach >= mark, end && reach < stored:
 		return false, fmt.Errorf("%w: the store has %d bytes of it", ErrInputEnd, stored)
 	}
-	if room, err := l.awaitInput(ctx, func() (bool, error) { return offset-l.readOfInput(job) < window, nil }); !room {
+	if room, err := l.awaitInput(ctx, job, func() (bool, error) { return offset-l.readOfInput(job) < window, nil }); !room {
 		return false, err
 	}
 
 	size, holding := int64(len(data)), l.Holding(user)
 	if offset > maxReplayedBytes || holding.firm()+size > holding.Share/2 {
-		if err := l.dropReadInput(job); err != nil {
+		if err := l.dropReadInput(job, offset); err != nil {
 			return false, err
 		}
 	}
@@ -107,13 +112,14 @@ func (l *Leader) WriteInput(ctx context.Context, job *statepb.Job, offset int64,
 	if len(pieces) == 0 {
 		return true, nil
 	}
-	defer l.inputMoved.Notify()
+	defer l.movesOfInput(job).Notify()
 	return true, l.write(ctx, lane{user, statepb.Segment_INPUT, job.Profile.Seq}, pieces)
 }
 
 // dropReadInput keeps the segment with the last byte that was read, by which the input's length is always known.
-func (l *Leader) dropReadInput(job *statepb.Job) error {
-	read := l.readOfInput(job)
+func (l *Leader) dropReadInput(job *statepb.Job, written int64) error {
+	// The task may have read bytes of a write that the last leader never finished.
+	read := min(l.readOfInput(job), written)
 	var dropped []uint64
 	for record := range l.Machine.View().SegmentsOf(job.Profile.User) {
 		if record.Class == statepb.Segment_INPUT && slices.Contains(record.Jobs, job.Profile.Seq) && record.InputEnd < read {
@@ -139,9 +145,9 @@ func (l *Leader) ReadInput(ctx context.Context, job *statepb.Job, offset int64, 
 	l.mu.Lock()
 	l.inputRead[job.Profile.Seq] = offset
 	l.mu.Unlock()
-	l.inputMoved.Notify()
+	l.movesOfInput(job).Notify()
 	dataKey, endKey := inputKeys(job)
-	_, err = l.awaitInput(ctx, func() (bool, error) {
+	_, err = l.awaitInput(ctx, job, func() (bool, error) {
 		reader := l.Read(l.Machine.View(), job)
 		// The end first: if it is there, so is all that comes before it.
 		mark, err := reader.End(ctx, endKey, wirepb.Stream_INPUT)

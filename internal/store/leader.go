@@ -52,8 +52,10 @@ type Leader struct {
 	refusedAt atomic.Int64
 	// rowsDue and recoveryDue wake their loops.
 	rowsDue, recoveryDue chan struct{}
-	// recovered is notified when abandoned shrinks, and inputMoved when any job's input is written or read.
-	recovered, inputMoved loop.Signal
+	// recovered is notified when abandoned shrinks.
+	recovered loop.Signal
+	// inputMoved is notified when a job's input is written or read. Jobs are spread over these, so that a busy one wakes few others.
+	inputMoved [256]loop.Signal
 
 	// These are for Health.
 	unwritable, unmovable, unrecoverable, uncleared problem

@@ -141,7 +141,13 @@ func (l *openLog) stateGap(w io.Writer, gap *api.LogGap) error {
 		return err
 	}
 	if once, isOnce := w.(*onceWriter); isOnce {
-		w = once.to
+		// If nothing follows the gap, the next attempt may finish the line.
+		if err := l.fetch(); err != nil {
+			return err
+		}
+		if len(l.next.GetData()) > 0 {
+			w = once.to
+		}
 	}
 	if lines, holdsLines := w.(*taskWriter); holdsLines {
 		if err := lines.endLine(); err != nil {

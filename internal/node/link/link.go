@@ -66,8 +66,9 @@ type Link struct {
 
 // connection is a session that the leader has answered or, with no address, the lack of one.
 type connection struct {
-	address      string
-	leaderClient wirepbconnect.LedgerServiceClient
+	address string
+	// bulkClient has connections of its own, so that no heartbeat waits behind a job's input.
+	leaderClient, bulkClient wirepbconnect.LedgerServiceClient
 	// replaced ends when this stops being the link's connection.
 	replaced context.Context
 	end      context.CancelFunc
@@ -82,6 +83,9 @@ func New(port *transport.Transport, join []string, health *health.Health, log *s
 
 func (l *Link) setConnection(address string, leaderClient wirepbconnect.LedgerServiceClient) {
 	next := &connection{address: address, leaderClient: leaderClient}
+	if address != "" {
+		next.bulkClient = wirepbconnect.NewLedgerServiceClient(l.port.BulkClient(), l.port.URL(address), CallOptions)
+	}
 	next.replaced, next.end = context.WithCancel(context.Background())
 	if old := l.connection.Swap(next); old != nil {
 		old.end()
@@ -152,7 +156,7 @@ func (l *Link) Upload(ctx context.Context, user string, logs bool, upload *wirep
 // ReadInput makes one try at some of an attempt's standard input, once there is a leader.
 func (l *Link) ReadInput(ctx context.Context, request *wirepb.ReadInputRequest) (response *wirepb.ReadInputResponse, err error) {
 	err = l.withConnection(ctx, func(ctx context.Context, c *connection) (err error) {
-		response, err = wirepbconnect.NewLedgerServiceClient(l.port.BulkClient(), l.port.URL(c.address), CallOptions).ReadInput(ctx, request)
+		response, err = c.bulkClient.ReadInput(ctx, request)
 		return err
 	})
 	return response, err

@@ -104,6 +104,12 @@ func (s *logStream) takeWithin(allowance *int64, sample int64) {
 		return
 	}
 	end := last.Offset + int64(len(last.Data))
+	// What the node has dropped costs no allowance, so it is passed over at once.
+	if end-s.Next > *allowance {
+		if kept, err := tasklog.Read(s.dir, s.stream, s.Next, 1); err == nil {
+			s.Next = max(s.Next, kept.Offset)
+		}
+	}
 	if *allowance <= sample && end-s.Next > *allowance {
 		if s.SkippedTo == 0 {
 			s.SkippedFrom = s.Next

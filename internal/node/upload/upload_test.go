@@ -364,3 +364,15 @@ func TestFilesThatAreAbandonedDuringAnOutageAreClosedAndNamed(t *testing.T) {
 		}
 	})
 }
+
+func TestTheLinesAfterABurstReachTheStoreWhileTheAttemptRuns(t *testing.T) {
+	run(t, func(r *rig) {
+		p := r.printer()
+		r.FollowLogs(first, p.dir, Cursors{}, func(Cursors, bool) {})
+		p.print(40 * logBytes)
+		pass(5 * time.Second)
+		if !r.hasLog(first, p, len(p.all)-1000, len(p.all)) {
+			r.Error("after 5 s, the store lacks the newest bytes")
+		}
+	})
+}

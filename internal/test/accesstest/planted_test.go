@@ -44,6 +44,8 @@ const (
 
 	inResult = "hushResult"
 	inPath   = "hushPathOfResult"
+	// resultName is no secret, since pages and the audit log repeat what a caller has asked for.
+	resultName = "result"
 	// public is in the name of each job. Finding it shows that a search could have found the others.
 	public = "seenByAll"
 )
@@ -198,9 +200,9 @@ func (p *plantation) application(webhook string) string {
 	return id
 }
 
-// leaveResult runs a job that leaves a file named inPath, which holds inResult.
+// leaveResult runs a job that leaves a file named inPath, and one named resultName which holds inResult.
 func (p *plantation) leaveResult() {
-	id := p.add(&api.JobSpec{Kind: command(p.write("leaves", "printf "+inResult+" >"+inPath))})
+	id := p.add(&api.JobSpec{Kind: command(p.write("leaves", "printf "+inResult+" >"+resultName+"; printf 'longer than the other' >"+inPath))})
 	must(p.owner.Wait(p.ctx, id, nil))
 	p.eventually("its result is stored", func() bool {
 		_, answer := p.send(p.browser(), p.Servers[0].Address, p.ownerToken, fmt.Sprintf(`%sResultService/ListResults {"job_id":%q}`, calls, id))

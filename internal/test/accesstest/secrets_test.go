@@ -81,7 +81,7 @@ func newWalker(p *plantation) *walker {
 	for _, id := range p.jobs {
 		attempt := cmp.Or(must(p.owner.Job(p.ctx, &api.GetJobRequest{Id: id})).Failure, p.firstAttempt(id))
 		application := hadoopio.ApplicationFor(must(ids.ParseJob(id)))
-		w.targets = append(w.targets, strings.NewReplacer("$JOB", id, "$APP", application.String(), "$ATTEMPT", attempt.Id, "$NODE", p.Nodes[0].YARNAddress, "$POSITION", p.resultPosition, "$RESULT", inPath))
+		w.targets = append(w.targets, strings.NewReplacer("$JOB", id, "$APP", application.String(), "$ATTEMPT", attempt.Id, "$NODE", p.Nodes[0].YARNAddress, "$POSITION", p.resultPosition, "$RESULT", resultName))
 	}
 	return w
 }

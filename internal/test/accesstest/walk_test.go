@@ -174,7 +174,7 @@ func (c *cluster) walk(h holder, caller *http.Client, base string, routes []auth
 
 // The walk takes each route's right from the table, so this checks the table itself.
 func TestNoRouteAsksTooLittle(t *testing.T) {
-	reads := regexp.MustCompile(`Service/(Get|List|Wait|Explain|Read|Search|Watch)\w+$|Service/(RevokeTokens|EndSessions)$|^GET /metrics|^GET /v1/archive/|^GET /(\{\$\}|jobs|jobs/\{id\}|jobs/\{id\}/logs|logs/\{attempt\}|queues|nodes|cluster)$|^GET /ws/v1/cluster|^/ws/v1/cluster/?$|^POST /logout$|^/grpc\.reflection\.`)
+	reads := regexp.MustCompile(`Service/(Get|List|Wait|Explain|Read|Search|Watch)\w+$|Service/(RevokeTokens|EndSessions)$|^GET /metrics|^GET /v1/archive/|^GET (/v1)?/results/|^GET /(\{\$\}|jobs|jobs/\{id\}|jobs/\{id\}/logs|logs/\{attempt\}|queues|nodes|cluster|usage|usage\.csv)$|^GET /ws/v1/cluster|^/ws/v1/cluster/?$|^POST /logout$|^/grpc\.reflection\.`)
 	port, socket := nodemanager.Routes()
 	for _, route := range slices.Concat(server.Routes(), port, socket) {
 		internal := strings.Contains(route.Pattern, "/internal/") || strings.Contains(route.Pattern, ".wire.")

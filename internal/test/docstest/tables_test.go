@@ -82,7 +82,7 @@ func TestTheAPIPageListsEveryReasonInItsClass(t *testing.T) {
 }
 
 func TestTheSDKPageListsEveryMethod(t *testing.T) {
-	listed := slices.DeleteFunc(column(t, 1, "sdk.md#calls"), func(name string) bool { return name == "io.Reader" })
+	listed := slices.DeleteFunc(column(t, 1, "sdk.md#calls"), func(name string) bool { return strings.HasPrefix(name, "io.") })
 	actual := []string{"NewMaster"}
 	for _, kind := range []reflect.Type{reflect.TypeFor[*client.Client](), reflect.TypeFor[*client.Master]()} {
 		for method := range kind.Methods() {

@@ -86,7 +86,7 @@ func awaitMove(f *storagetest.Fixture, cluster *devcluster.Cluster) {
 		for _, server := range cluster.Servers {
 			for _, folder := range []string{"files", "segments"} {
 				if left, err := os.ReadDir(filepath.Join(server.Dir, folder)); err != nil || len(left) > 0 {
-					return fmt.Errorf("%s still has %v in %s (%v)", server.Name, left, folder, err)
+					return fmt.Errorf("%s still has %v in %s (%w)", server.Name, left, folder, err)
 				}
 			}
 		}

@@ -172,7 +172,8 @@ func TestManyTasksShareACall(t *testing.T) {
 		s.addTask(fmt.Sprint("out=", i))
 	}
 	dir := t.TempDir()
-	if report := whole(t, s, Request{Dir: dir}); report.Fetched != 2500 || s.calls.Load() != 6 {
+	// Three list the tasks. Reads begin at 62 parts and double with each that is quick, and a few are on their way at once.
+	if report := whole(t, s, Request{Dir: dir}); report.Fetched != 2500 || s.calls.Load() > 3+readsInFlight+7 {
 		t.Errorf("it fetched %d in %d calls", report.Fetched, s.calls.Load())
 	}
 	expect(t, filepath.Join(dir, "2499"), "out=2499")

@@ -4,9 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-"strconv"
-"strings"
-"unicode"
+	"strconv"
+	"strings"
+	"unicode"
 
 	"example.com/jobtracker/internal/model/describe"
 )

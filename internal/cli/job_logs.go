@@ -120,7 +120,7 @@ func grepStatus(ctx context.Context, matched bool, err error) error {
 }
 
 func (a *app) printLogs(ctx context.Context, logs *joblog.Reader, job *api.Job, follow bool) error {
-	if follow && !(job.GetState().Ended() && logs.Searches()) {
+	if follow && (!job.GetState().Ended() || !logs.Searches()) {
 		if err := logs.PrepareToFollow(ctx); err != nil {
 			return err
 		}

@@ -208,8 +208,8 @@ func (r *reception) take(ctx context.Context, by *sender, piece *wirepb.Piece) e
 	case by.record.End != nil && by.record.End.Outcome != api.Attempt_SUCCEEDED:
 		return fmt.Errorf("%s did not win", piece.AttemptId)
 	case !isListing(piece.Stream) || size > smallListingBytes:
-		undeclared := piece.Undeclared && !(isListing(piece.Stream) && r.admission.sparesListing(size))
-		if err := r.admission.take(ctx, size, piece.BytesAhead, undeclared); err != nil {
+		spared := isListing(piece.Stream) && r.admission.sparesListing(size)
+		if err := r.admission.take(ctx, size, piece.BytesAhead, piece.Undeclared && !spared); err != nil {
 			return err
 		}
 	}

@@ -150,7 +150,7 @@ func (k *keeper) open() error {
 	var disk syscall.Statfs_t
 	k.room = maxKeptBytes
 	if syscall.Statfs(dir, &disk) == nil {
-		k.room = min(k.room, int64(disk.Bavail)*int64(disk.Bsize)/2)
+		k.room = min(k.room, int64(disk.Bavail)*int64(disk.Bsize)/2) //nolint:unconvert // On macOS, Bsize has another type.
 	}
 	// Without the link, the job is still found by its ID.
 	_ = os.Remove(filepath.Join(all, lastLink))

@@ -109,9 +109,6 @@ func streamingStages(spec *api.JobSpec, streaming *api.Streaming) ([]*statepb.St
 	if err = cmp.Or(err, storage.CheckJobSettings(streaming.GetStorageSettings()), storage.CheckJobSettings(spec.Submitter.GetStorage())); err != nil {
 		return nil, err
 	}
-	if most := max(config.Map.MaxAttempts, config.Reduce.MaxAttempts); most > maxRetries+1 {
-		return nil, fmt.Errorf("mapreduce.map.maxattempts and mapreduce.reduce.maxattempts are at most %d, not %d", maxRetries+1, most)
-	}
 	if config.Reducers > fsm.MaxStageTasks {
 		return nil, fmt.Errorf("%d reducers are over the limit of %d", config.Reducers, fsm.MaxStageTasks)
 	}

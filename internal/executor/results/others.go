@@ -28,7 +28,9 @@ func (s *otherSearch) find() []File {
 	} else if info.IsDir() {
 		_ = s.visit(s.describe(".", s.root, info)) // It has noted what there is to say.
 	}
-	slices.SortFunc(s.files, func(a, b File) int { return cmp.Or(cmp.Compare(a.SizeBytes, b.SizeBytes), strings.Compare(a.Path, b.Path)) })
+	slices.SortFunc(s.files, func(a, b File) int {
+		return cmp.Or(cmp.Compare(a.SizeBytes, b.SizeBytes), strings.Compare(a.Path, b.Path))
+	})
 	return s.files
 }
 

@@ -21,10 +21,10 @@ func CheckLocation(location, dataDir string) error {
 		return errors.New("its URL is shown to users, so it cannot hold credentials or a query; give each server those in its environment")
 	}
 	places, err := Open(location)
-	defer places.Close()
 	if err != nil {
 		return err
 	}
+	defer places.Close()
 	own, err := filepath.Abs(dataDir)
 	if err != nil {
 		return err

@@ -39,7 +39,7 @@ var limitSources = map[string]string{
 	"One wait":                "rpc.maxWait rpc.maxIndexes",
 	"Output ahead":            "executor.maxUnreadBytes",
 	"Unread logs":             "attempts.maxUnreadAttempts attempts.maxUnreadBytes",
-	"Tasks that run":        "joblog.maxFollowed",
+	"Tasks that run":          "joblog.maxFollowed",
 	"Unread tasks":            "rpc.maxUnreadTasks,joblog.maxUnread",
 	"Silence of a pipe's":     "leader.pipeSilence",
 	"One write of":            "rpc.maxInputWriteBytes,client.maxInputWriteBytes",

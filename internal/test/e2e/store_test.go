@@ -64,7 +64,7 @@ func (r *rig) flaw(job string) error {
 		winner := task.Attempts[len(task.Attempts)-1].Id
 		for stream, want := range map[api.LogStream]string{api.LogStream_STDOUT: lines(task.Index, 2000) + fmt.Sprintln("end", task.Index), api.LogStream_STDERR: fmt.Sprintln("task", task.Index)} {
 			if got, err := io.ReadAll(r.client.Log(r.ctx, &api.ReadLogRequest{AttemptId: winner, Stream: stream})); err != nil || string(got) != want {
-				return fmt.Errorf("the %s of %s has %d of %d bytes: %v", stream, winner, len(got), len(want), err)
+				return fmt.Errorf("the %s of %s has %d of %d bytes: %w", stream, winner, len(got), len(want), err)
 			}
 		}
 	}

@@ -162,15 +162,11 @@ func (l *Link) ReadInput(ctx context.Context, request *wirepb.ReadInputRequest) 
 	return response, err
 }
 
-// AwaitLeader returns when a leader has taken the node, when ctx ends, or after a time.
+// AwaitLeader returns when a leader has taken the node, when ctx ends, or after a time. A session that is refused is not enough.
 func (l *Link) AwaitLeader(ctx context.Context, limit time.Duration) {
-	if c := l.connection.Load(); c.address == "" {
-		select {
-		case <-c.replaced.Done():
-		case <-time.After(limit):
-		case <-ctx.Done():
-		}
-	}
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	_ = l.withConnection(ctx, func(context.Context, *connection) error { return nil }) // It fails only when ctx ends.
 }
 
 // gossiped gives the servers that gossip knows to be alive, and the number of all members.

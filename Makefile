@@ -22,7 +22,7 @@ cover:
 # The packages that run goroutines of their own, and then whole clusters whose members are built with the detector.
 RACE_PACKAGES := ./client/... ./raftnode ./membership ./rpc/admission ./rpc/audit ./chaos/internal/network \
 	$(addprefix ./internal/,control/listener control/quota control/storereport daemon/transport executor/... hadoop/mapreduce/... hadoop/yarn/... node/... storage store/...)
-RACE_CLUSTERS := PlainJSON|ShippedFiles|Preemption|ADrainHolds|AWebhook|TheArchive|AKilledStreamingJob
+RACE_CLUSTERS := PlainJSON|ShippedFiles|Preemption|ADrainHolds|AWebhook|TheArchive|AKilledStreamingJob|WorkOutlivesEveryNodeAndTheLeader$$|RunEndsAsALocal
 race:
 	go test -race $(RACE_PACKAGES)
 	go test -race ./internal/test/e2e -run '$(RACE_CLUSTERS)'

@@ -173,12 +173,12 @@ func (l *listing) noteLeftOut(task *listedTask, results *api.TaskResults) {
 		}
 		return paths
 	}
-	l.report.Skipped.add(results.SkippedFiles, inFolder(results.SkippedPaths)...)
+	l.report.Skipped.addInOrder(results.SkippedFiles, inFolder(results.SkippedPaths)...)
 	l.report.UnkeptReason = cmp.Or(l.report.UnkeptReason, results.UnkeptReason)
 	if results.UnkeptFiles < 0 {
-		l.report.Unkept.add(1, fmt.Sprint("any that task ", task.index, " left"))
+		l.report.Unkept.addInOrder(1, fmt.Sprint("any that task ", task.index, " left"))
 	} else {
-		l.report.Unkept.add(results.UnkeptFiles, inFolder(results.UnkeptPaths)...)
+		l.report.Unkept.addInOrder(results.UnkeptFiles, inFolder(results.UnkeptPaths)...)
 	}
 }
 

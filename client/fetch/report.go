@@ -1,6 +1,7 @@
 package fetch
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -55,6 +56,13 @@ type Tally struct {
 func (t *Tally) add(count int64, examples ...string) {
 	t.Count += count
 	t.Examples = append(t.Examples, examples[:min(len(examples), maxExamples-len(t.Examples))]...)
+}
+
+// addInOrder keeps the same examples whichever task's files came first. Shorter ones go first, as lower indexes do.
+func (t *Tally) addInOrder(count int64, examples ...string) {
+	all := append(t.Examples, examples...)
+	slices.SortFunc(all, func(a, b string) int { return cmp.Or(cmp.Compare(len(a), len(b)), strings.Compare(a, b)) })
+	t.Count, t.Examples = t.Count+count, all[:min(len(all), maxExamples)]
 }
 
 // String lists the examples on one line.

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"path"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/bmatcuk/doublestar/v4"
@@ -66,9 +65,4 @@ func Matches(pattern, name string) bool {
 		}
 	}
 	return false
-}
-
-// MatchesAny is Matches for several patterns.
-func MatchesAny(patterns []string, name string) bool {
-	return slices.ContainsFunc(patterns, func(pattern string) bool { return Matches(pattern, name) })
 }

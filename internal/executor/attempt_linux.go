@@ -189,7 +189,8 @@ func (a *attempt) execute(stdout, stderr int) Exit {
 		stdin = taskEnd
 	}
 	a.tree = s.reaper.add(a.mark, a.process.Account)
-	pid, forking, err := a.fork(a.process, []uintptr{stdin.Fd(), uintptr(stdout), uintptr(stderr)}, a.group)
+	pid, began, err := a.fork(a.process, []uintptr{stdin.Fd(), uintptr(stdout), uintptr(stderr)}, a.group)
+	forking := time.Since(began)
 	if a.process.Stdin {
 		stdin.Close()
 	}
@@ -198,7 +199,6 @@ func (a *attempt) execute(stdout, stderr int) Exit {
 		return NotStarted(a.explainFork(a.process, err))
 	}
 	a.pid = pid
-	began := time.Now()
 	s.reaper.started(a.tree, a.pid)
 	a.usage.main = a.pid
 	// Only now, since a start that is throttled would hold up all others.
@@ -243,21 +243,21 @@ func (a *attempt) execute(stdout, stderr int) Exit {
 	return exit
 }
 
-// fork makes a process with the attempt's mark, and returns how long that held up other starts.
-func (a *attempt) fork(process *Process, files []uintptr, group *cgroup.Group) (pid int, forking time.Duration, err error) {
+// fork makes a process with the attempt's mark. Its run counts from just before that, since on a busy
+// machine it may have run for a while by the time that this returns.
+func (a *attempt) fork(process *Process, files []uintptr, group *cgroup.Group) (pid int, began time.Time, err error) {
 	s := a.supervisor
 	err = retryWhileBusy(func() error {
 		return proc.WithMark(a.mark, func() (err error) {
 			s.forking.Store(uint64(a.mark))
 			defer s.forking.Store(0)
 			defer s.boundAccount(process)()
-			began := time.Now()
+			began = time.Now()
 			pid, err = a.parent.fork(process, files, group)
-			forking = time.Since(began)
 			return err
 		})
 	})
-	return pid, forking, err
+	return pid, began, err
 }
 
 func (a *attempt) explainFork(process *Process, err error) error {

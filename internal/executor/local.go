@@ -73,20 +73,21 @@ func RunLocal(ctx context.Context, task Task, stdout, stderr io.Writer) (exit Ex
 	}
 
 	var cmd *exec.Cmd
+	var began time.Time
 	mark := proc.NewFamily(parent).Mark(1)
 	err = retryWhileBusy(func() error {
 		cmd = &exec.Cmd{Path: process.Path, Args: process.Argv, Env: process.Env, Dir: process.Dir,
 			Stdin: stdin, Stdout: streams.outputs[0], Stderr: streams.outputs[1], SysProcAttr: proc.Attributes(process.Account)}
+		began = time.Now()
 		return proc.WithMark(mark, cmd.Start)
 	})
 	if err != nil {
 		return NotStarted(explainStart(&process, err))
 	}
-	return awaitLocal(ctx, &process, cmd, proc.NewTracker(cmd.Process.Pid, mark), &streams.waited)
+	return awaitLocal(ctx, &process, cmd, began, proc.NewTracker(cmd.Process.Pid, mark), &streams.waited)
 }
 
-func awaitLocal(ctx context.Context, process *Process, cmd *exec.Cmd, tree *proc.Tracker, waited *stopwatch) Exit {
-	began := time.Now()
+func awaitLocal(ctx context.Context, process *Process, cmd *exec.Cmd, began time.Time, tree *proc.Tracker, waited *stopwatch) Exit {
 	exited := make(chan error, 1)
 	go func() { exited <- cmd.Wait() }()
 	var timeout <-chan time.Time

@@ -253,3 +253,20 @@ func TestTerminatedSupervisorStopsItsAttempts(t *testing.T) {
 		}
 	})
 }
+
+func TestARunIsNeverCountedShorterThanItWas(t *testing.T) {
+	inEachMode(t, func(t *testing.T, s *supervised) {
+		id := s.start("", func(p *executor.Process) {
+			p.Argv[2] = "date +%s%N >times; date +%s%N >>times"
+		})
+		exit := s.exit(id, api.Attempt_SUCCEEDED)
+		times, err := os.ReadFile(filepath.Join(s.dir, "times"))
+		check(t, err)
+		var first, last time.Duration
+		_, err = fmt.Sscan(string(times), &first, &last)
+		check(t, err)
+		if exit.Run < last-first {
+			t.Errorf("it ran for at least %v, and %v is counted", last-first, exit.Run)
+		}
+	})
+}

@@ -4,7 +4,7 @@ GOLANGCI_LINT ?= golangci-lint
 # 0 gives a static program.
 CGO ?= 0
 
-.PHONY: build demo test cover race fuzz bench bench-scale lint generate install clean
+.PHONY: build demo test cover race fuzz bench bench-scale lint generate zones install clean
 
 build:
 	CGO_ENABLED=$(CGO) go build -ldflags '-X example.com/jobtracker/internal/base/version.Version=$(VERSION)' -o bin/jobtracker ./cmd/jobtracker
@@ -58,6 +58,10 @@ lint:
 generate:
 	buf lint
 	buf generate
+
+# Renews the time zones that are built in, from those of the Go in use. Name their release in internal/model/calendar/zones.go.
+zones:
+	install -m 644 "$$(go env GOROOT)/lib/time/zoneinfo.zip" internal/model/calendar/zones.zip
 
 install: build
 	install -d "$(DESTDIR)$(PREFIX)/bin"

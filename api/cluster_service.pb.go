@@ -534,6 +534,8 @@ type GetServerResponse struct {
 	DiskSizeBytes int64        `protobuf:"varint,201,opt,name=disk_size_bytes,json=diskSizeBytes,proto3" json:"disk_size_bytes,omitempty"`
 	MemoryBytes   int64        `protobuf:"varint,202,opt,name=memory_bytes,json=memoryBytes,proto3" json:"memory_bytes,omitempty"`
 	Store         *ServerStore `protobuf:"bytes,270,opt,name=store,proto3" json:"store,omitempty"`
+	// Its wall clock.
+	Time          *timestamppb.Timestamp `protobuf:"bytes,210,opt,name=time,proto3" json:"time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -645,6 +647,13 @@ func (x *GetServerResponse) GetStore() *ServerStore {
 	return nil
 }
 
+func (x *GetServerResponse) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
 type GetStatusRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Stale         bool                   `protobuf:"varint,1,opt,name=stale,proto3" json:"stale,omitempty"`
@@ -712,7 +721,9 @@ type GetStatusResponse struct {
 	// The files that servers hold for jobs.
 	StagedFiles int64 `protobuf:"varint,12,opt,name=staged_files,json=stagedFiles,proto3" json:"staged_files,omitempty"`
 	// Unset if a server of an older release answers.
-	Store         *StoreStatus `protobuf:"bytes,270,opt,name=store,proto3" json:"store,omitempty"`
+	Store *StoreStatus `protobuf:"bytes,270,opt,name=store,proto3" json:"store,omitempty"`
+	// Of the schedules that the caller may see. Unset if there are none.
+	Schedules     *ScheduleSummary `protobuf:"bytes,210,opt,name=schedules,proto3" json:"schedules,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -834,6 +845,13 @@ func (x *GetStatusResponse) GetStagedFiles() int64 {
 func (x *GetStatusResponse) GetStore() *StoreStatus {
 	if x != nil {
 		return x.Store
+	}
+	return nil
+}
+
+func (x *GetStatusResponse) GetSchedules() *ScheduleSummary {
+	if x != nil {
+		return x.Schedules
 	}
 	return nil
 }
@@ -1381,7 +1399,7 @@ var File_jobtracker_v1_cluster_service_proto protoreflect.FileDescriptor
 
 const file_jobtracker_v1_cluster_service_proto_rawDesc = "" +
 	"\n" +
-	"#jobtracker/v1/cluster_service.proto\x12\rjobtracker.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17jobtracker/v1/job.proto\x1a\x1djobtracker/v1/resources.proto\x1a\x19jobtracker/v1/store.proto\"\xd6\x02\n" +
+	"#jobtracker/v1/cluster_service.proto\x12\rjobtracker.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17jobtracker/v1/job.proto\x1a\x1djobtracker/v1/resources.proto\x1a$jobtracker/v1/schedule_service.proto\x1a\x19jobtracker/v1/store.proto\"\xd6\x02\n" +
 	"\x06Server\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x18\n" +
@@ -1429,7 +1447,7 @@ const file_jobtracker_v1_cluster_service_proto_rawDesc = "" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
 	"\x04user\x18\x03 \x01(\tR\x04user\x12\x1a\n" +
 	"\battempts\x18\x04 \x01(\x03R\battempts\"\x12\n" +
-	"\x10GetServerRequest\"\xd2\x03\n" +
+	"\x10GetServerRequest\"\x83\x04\n" +
 	"\x11GetServerResponse\x12-\n" +
 	"\x06server\x18\x01 \x01(\v2\x15.jobtracker.v1.ServerR\x06server\x12\x1d\n" +
 	"\n" +
@@ -1442,9 +1460,10 @@ const file_jobtracker_v1_cluster_service_proto_rawDesc = "" +
 	"\x0fdisk_room_bytes\x18\xc8\x01 \x01(\x03R\rdiskRoomBytes\x12'\n" +
 	"\x0fdisk_size_bytes\x18\xc9\x01 \x01(\x03R\rdiskSizeBytes\x12\"\n" +
 	"\fmemory_bytes\x18\xca\x01 \x01(\x03R\vmemoryBytes\x121\n" +
-	"\x05store\x18\x8e\x02 \x01(\v2\x1a.jobtracker.v1.ServerStoreR\x05store\"(\n" +
+	"\x05store\x18\x8e\x02 \x01(\v2\x1a.jobtracker.v1.ServerStoreR\x05store\x12/\n" +
+	"\x04time\x18\xd2\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\"(\n" +
 	"\x10GetStatusRequest\x12\x14\n" +
-	"\x05stale\x18\x01 \x01(\bR\x05stale\"\x8b\x06\n" +
+	"\x05stale\x18\x01 \x01(\bR\x05stale\"\xca\x06\n" +
 	"\x11GetStatusResponse\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x16\n" +
@@ -1460,7 +1479,8 @@ const file_jobtracker_v1_cluster_service_proto_rawDesc = "" +
 	" \x01(\x05R\x11failuresTolerated\x12-\n" +
 	"\x06cursor\x18\v \x01(\v2\x15.jobtracker.v1.CursorR\x06cursor\x12!\n" +
 	"\fstaged_files\x18\f \x01(\x03R\vstagedFiles\x121\n" +
-	"\x05store\x18\x8e\x02 \x01(\v2\x1a.jobtracker.v1.StoreStatusR\x05store\x1aE\n" +
+	"\x05store\x18\x8e\x02 \x01(\v2\x1a.jobtracker.v1.StoreStatusR\x05store\x12=\n" +
+	"\tschedules\x18\xd2\x01 \x01(\v2\x1e.jobtracker.v1.ScheduleSummaryR\tschedules\x1aE\n" +
 	"\x17SubmissionOutcomesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\x1a7\n" +
@@ -1546,6 +1566,7 @@ var file_jobtracker_v1_cluster_service_proto_goTypes = []any{
 	(*ServerStore)(nil),                // 26: jobtracker.v1.ServerStore
 	(*Cursor)(nil),                     // 27: jobtracker.v1.Cursor
 	(*StoreStatus)(nil),                // 28: jobtracker.v1.StoreStatus
+	(*ScheduleSummary)(nil),            // 29: jobtracker.v1.ScheduleSummary
 }
 var file_jobtracker_v1_cluster_service_proto_depIdxs = []int32{
 	23, // 0: jobtracker.v1.Server.certificate_expire_time:type_name -> google.protobuf.Timestamp
@@ -1558,39 +1579,41 @@ var file_jobtracker_v1_cluster_service_proto_depIdxs = []int32{
 	25, // 7: jobtracker.v1.HostUsage.age:type_name -> google.protobuf.Duration
 	0,  // 8: jobtracker.v1.GetServerResponse.server:type_name -> jobtracker.v1.Server
 	26, // 9: jobtracker.v1.GetServerResponse.store:type_name -> jobtracker.v1.ServerStore
-	0,  // 10: jobtracker.v1.GetStatusResponse.servers:type_name -> jobtracker.v1.Server
-	1,  // 11: jobtracker.v1.GetStatusResponse.nodes:type_name -> jobtracker.v1.Node
-	21, // 12: jobtracker.v1.GetStatusResponse.submission_outcomes:type_name -> jobtracker.v1.GetStatusResponse.SubmissionOutcomesEntry
-	22, // 13: jobtracker.v1.GetStatusResponse.jobs:type_name -> jobtracker.v1.GetStatusResponse.JobsEntry
-	24, // 14: jobtracker.v1.GetStatusResponse.capacity:type_name -> jobtracker.v1.Resources
-	24, // 15: jobtracker.v1.GetStatusResponse.used:type_name -> jobtracker.v1.Resources
-	27, // 16: jobtracker.v1.GetStatusResponse.cursor:type_name -> jobtracker.v1.Cursor
-	28, // 17: jobtracker.v1.GetStatusResponse.store:type_name -> jobtracker.v1.StoreStatus
-	1,  // 18: jobtracker.v1.ListNodesResponse.nodes:type_name -> jobtracker.v1.Node
-	25, // 19: jobtracker.v1.DrainNodeRequest.deadline:type_name -> google.protobuf.Duration
-	1,  // 20: jobtracker.v1.DrainNodeResponse.node:type_name -> jobtracker.v1.Node
-	1,  // 21: jobtracker.v1.ResumeNodeResponse.node:type_name -> jobtracker.v1.Node
-	4,  // 22: jobtracker.v1.ClusterService.GetServer:input_type -> jobtracker.v1.GetServerRequest
-	6,  // 23: jobtracker.v1.ClusterService.GetStatus:input_type -> jobtracker.v1.GetStatusRequest
-	8,  // 24: jobtracker.v1.ClusterService.ListNodes:input_type -> jobtracker.v1.ListNodesRequest
-	10, // 25: jobtracker.v1.ClusterService.DrainNode:input_type -> jobtracker.v1.DrainNodeRequest
-	12, // 26: jobtracker.v1.ClusterService.ResumeNode:input_type -> jobtracker.v1.ResumeNodeRequest
-	14, // 27: jobtracker.v1.ClusterService.TransferLeadership:input_type -> jobtracker.v1.TransferLeadershipRequest
-	16, // 28: jobtracker.v1.ClusterService.TakeSnapshot:input_type -> jobtracker.v1.TakeSnapshotRequest
-	18, // 29: jobtracker.v1.ClusterService.HashState:input_type -> jobtracker.v1.HashStateRequest
-	5,  // 30: jobtracker.v1.ClusterService.GetServer:output_type -> jobtracker.v1.GetServerResponse
-	7,  // 31: jobtracker.v1.ClusterService.GetStatus:output_type -> jobtracker.v1.GetStatusResponse
-	9,  // 32: jobtracker.v1.ClusterService.ListNodes:output_type -> jobtracker.v1.ListNodesResponse
-	11, // 33: jobtracker.v1.ClusterService.DrainNode:output_type -> jobtracker.v1.DrainNodeResponse
-	13, // 34: jobtracker.v1.ClusterService.ResumeNode:output_type -> jobtracker.v1.ResumeNodeResponse
-	15, // 35: jobtracker.v1.ClusterService.TransferLeadership:output_type -> jobtracker.v1.TransferLeadershipResponse
-	17, // 36: jobtracker.v1.ClusterService.TakeSnapshot:output_type -> jobtracker.v1.TakeSnapshotResponse
-	19, // 37: jobtracker.v1.ClusterService.HashState:output_type -> jobtracker.v1.HashStateResponse
-	30, // [30:38] is the sub-list for method output_type
-	22, // [22:30] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	23, // 10: jobtracker.v1.GetServerResponse.time:type_name -> google.protobuf.Timestamp
+	0,  // 11: jobtracker.v1.GetStatusResponse.servers:type_name -> jobtracker.v1.Server
+	1,  // 12: jobtracker.v1.GetStatusResponse.nodes:type_name -> jobtracker.v1.Node
+	21, // 13: jobtracker.v1.GetStatusResponse.submission_outcomes:type_name -> jobtracker.v1.GetStatusResponse.SubmissionOutcomesEntry
+	22, // 14: jobtracker.v1.GetStatusResponse.jobs:type_name -> jobtracker.v1.GetStatusResponse.JobsEntry
+	24, // 15: jobtracker.v1.GetStatusResponse.capacity:type_name -> jobtracker.v1.Resources
+	24, // 16: jobtracker.v1.GetStatusResponse.used:type_name -> jobtracker.v1.Resources
+	27, // 17: jobtracker.v1.GetStatusResponse.cursor:type_name -> jobtracker.v1.Cursor
+	28, // 18: jobtracker.v1.GetStatusResponse.store:type_name -> jobtracker.v1.StoreStatus
+	29, // 19: jobtracker.v1.GetStatusResponse.schedules:type_name -> jobtracker.v1.ScheduleSummary
+	1,  // 20: jobtracker.v1.ListNodesResponse.nodes:type_name -> jobtracker.v1.Node
+	25, // 21: jobtracker.v1.DrainNodeRequest.deadline:type_name -> google.protobuf.Duration
+	1,  // 22: jobtracker.v1.DrainNodeResponse.node:type_name -> jobtracker.v1.Node
+	1,  // 23: jobtracker.v1.ResumeNodeResponse.node:type_name -> jobtracker.v1.Node
+	4,  // 24: jobtracker.v1.ClusterService.GetServer:input_type -> jobtracker.v1.GetServerRequest
+	6,  // 25: jobtracker.v1.ClusterService.GetStatus:input_type -> jobtracker.v1.GetStatusRequest
+	8,  // 26: jobtracker.v1.ClusterService.ListNodes:input_type -> jobtracker.v1.ListNodesRequest
+	10, // 27: jobtracker.v1.ClusterService.DrainNode:input_type -> jobtracker.v1.DrainNodeRequest
+	12, // 28: jobtracker.v1.ClusterService.ResumeNode:input_type -> jobtracker.v1.ResumeNodeRequest
+	14, // 29: jobtracker.v1.ClusterService.TransferLeadership:input_type -> jobtracker.v1.TransferLeadershipRequest
+	16, // 30: jobtracker.v1.ClusterService.TakeSnapshot:input_type -> jobtracker.v1.TakeSnapshotRequest
+	18, // 31: jobtracker.v1.ClusterService.HashState:input_type -> jobtracker.v1.HashStateRequest
+	5,  // 32: jobtracker.v1.ClusterService.GetServer:output_type -> jobtracker.v1.GetServerResponse
+	7,  // 33: jobtracker.v1.ClusterService.GetStatus:output_type -> jobtracker.v1.GetStatusResponse
+	9,  // 34: jobtracker.v1.ClusterService.ListNodes:output_type -> jobtracker.v1.ListNodesResponse
+	11, // 35: jobtracker.v1.ClusterService.DrainNode:output_type -> jobtracker.v1.DrainNodeResponse
+	13, // 36: jobtracker.v1.ClusterService.ResumeNode:output_type -> jobtracker.v1.ResumeNodeResponse
+	15, // 37: jobtracker.v1.ClusterService.TransferLeadership:output_type -> jobtracker.v1.TransferLeadershipResponse
+	17, // 38: jobtracker.v1.ClusterService.TakeSnapshot:output_type -> jobtracker.v1.TakeSnapshotResponse
+	19, // 39: jobtracker.v1.ClusterService.HashState:output_type -> jobtracker.v1.HashStateResponse
+	32, // [32:40] is the sub-list for method output_type
+	24, // [24:32] is the sub-list for method input_type
+	24, // [24:24] is the sub-list for extension type_name
+	24, // [24:24] is the sub-list for extension extendee
+	0,  // [0:24] is the sub-list for field type_name
 }
 
 func init() { file_jobtracker_v1_cluster_service_proto_init() }
@@ -1600,6 +1623,7 @@ func file_jobtracker_v1_cluster_service_proto_init() {
 	}
 	file_jobtracker_v1_job_proto_init()
 	file_jobtracker_v1_resources_proto_init()
+	file_jobtracker_v1_schedule_service_proto_init()
 	file_jobtracker_v1_store_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -138,7 +138,7 @@ func (x Task_State) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Task_State.Descriptor instead.
 func (Task_State) EnumDescriptor() ([]byte, []int) {
-	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{5, 0}
+	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{7, 0}
 }
 
 // Outcome is how an attempt ended.
@@ -227,7 +227,7 @@ func (x Attempt_Outcome) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Attempt_Outcome.Descriptor instead.
 func (Attempt_Outcome) EnumDescriptor() ([]byte, []int) {
-	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{6, 0}
+	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{8, 0}
 }
 
 type Event_Type int32
@@ -279,7 +279,7 @@ func (x Event_Type) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Event_Type.Descriptor instead.
 func (Event_Type) EnumDescriptor() ([]byte, []int) {
-	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{8, 0}
+	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{10, 0}
 }
 
 // Job is a job's fixed profile and its changing status.
@@ -314,7 +314,7 @@ type Job struct {
 	// The attempt that failed the job's first failed task. Not in lists.
 	Failure     *Attempt `protobuf:"bytes,21,opt,name=failure,proto3" json:"failure,omitempty"`
 	TrackingUrl string   `protobuf:"bytes,22,opt,name=tracking_url,json=trackingUrl,proto3" json:"tracking_url,omitempty"`
-	// "command", "array", "streaming" or "application".
+	// "command", "array", "streaming", "application" or "workflow".
 	Kind string `protobuf:"bytes,23,opt,name=kind,proto3" json:"kind,omitempty"`
 	// The CPU time of all ended attempts, and the highest peak of any.
 	CpuTime         *durationpb.Duration `protobuf:"bytes,24,opt,name=cpu_time,json=cpuTime,proto3" json:"cpu_time,omitempty"`
@@ -327,7 +327,16 @@ type Job struct {
 	// Unset if no task has left anything.
 	Results *ResultSummary `protobuf:"bytes,201,opt,name=results,proto3" json:"results,omitempty"`
 	// Once it has ended, for each resource of which it asked far more than it used. Not in lists.
-	Advice        []*Advice `protobuf:"bytes,240,rep,name=advice,proto3" json:"advice,omitempty"`
+	Advice []*Advice `protobuf:"bytes,240,rep,name=advice,proto3" json:"advice,omitempty"`
+	// Of a workflow, each after those that it needs. Not in lists.
+	Steps []*StepStatus `protobuf:"bytes,210,rep,name=steps,proto3" json:"steps,omitempty"`
+	// Of a step: its workflow, and its name there.
+	WorkflowId string `protobuf:"bytes,211,opt,name=workflow_id,json=workflowId,proto3" json:"workflow_id,omitempty"`
+	Step       string `protobuf:"bytes,212,opt,name=step,proto3" json:"step,omitempty"`
+	// It is KILLED because what it waited for ended in another way than it needed.
+	Skipped bool `protobuf:"varint,213,opt,name=skipped,proto3" json:"skipped,omitempty"`
+	// Of a job that a schedule made, and of its steps.
+	ScheduledBy   *ScheduledBy `protobuf:"bytes,214,opt,name=scheduled_by,json=scheduledBy,proto3" json:"scheduled_by,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -572,6 +581,263 @@ func (x *Job) GetAdvice() []*Advice {
 	return nil
 }
 
+func (x *Job) GetSteps() []*StepStatus {
+	if x != nil {
+		return x.Steps
+	}
+	return nil
+}
+
+func (x *Job) GetWorkflowId() string {
+	if x != nil {
+		return x.WorkflowId
+	}
+	return ""
+}
+
+func (x *Job) GetStep() string {
+	if x != nil {
+		return x.Step
+	}
+	return ""
+}
+
+func (x *Job) GetSkipped() bool {
+	if x != nil {
+		return x.Skipped
+	}
+	return false
+}
+
+func (x *Job) GetScheduledBy() *ScheduledBy {
+	if x != nil {
+		return x.ScheduledBy
+	}
+	return nil
+}
+
+// StepStatus is a step's job in brief.
+type StepStatus struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Needs []*Need                `protobuf:"bytes,2,rep,name=needs,proto3" json:"needs,omitempty"`
+	JobId string                 `protobuf:"bytes,3,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
+	// These are as in Job.
+	Kind        string                 `protobuf:"bytes,4,opt,name=kind,proto3" json:"kind,omitempty"`
+	State       Job_State              `protobuf:"varint,5,opt,name=state,proto3,enum=jobtracker.v1.Job_State" json:"state,omitempty"`
+	Held        bool                   `protobuf:"varint,6,opt,name=held,proto3" json:"held,omitempty"`
+	Skipped     bool                   `protobuf:"varint,7,opt,name=skipped,proto3" json:"skipped,omitempty"`
+	Diagnostics string                 `protobuf:"bytes,8,opt,name=diagnostics,proto3" json:"diagnostics,omitempty"`
+	StartTime   *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
+	FinishTime  *timestamppb.Timestamp `protobuf:"bytes,10,opt,name=finish_time,json=finishTime,proto3" json:"finish_time,omitempty"`
+	Results     *ResultSummary         `protobuf:"bytes,11,opt,name=results,proto3" json:"results,omitempty"`
+	// Those that run the user's program.
+	Tasks          int64 `protobuf:"varint,12,opt,name=tasks,proto3" json:"tasks,omitempty"`
+	SucceededTasks int64 `protobuf:"varint,13,opt,name=succeeded_tasks,json=succeededTasks,proto3" json:"succeeded_tasks,omitempty"`
+	FailedTasks    int64 `protobuf:"varint,14,opt,name=failed_tasks,json=failedTasks,proto3" json:"failed_tasks,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *StepStatus) Reset() {
+	*x = StepStatus{}
+	mi := &file_jobtracker_v1_job_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StepStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StepStatus) ProtoMessage() {}
+
+func (x *StepStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_jobtracker_v1_job_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StepStatus.ProtoReflect.Descriptor instead.
+func (*StepStatus) Descriptor() ([]byte, []int) {
+	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *StepStatus) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *StepStatus) GetNeeds() []*Need {
+	if x != nil {
+		return x.Needs
+	}
+	return nil
+}
+
+func (x *StepStatus) GetJobId() string {
+	if x != nil {
+		return x.JobId
+	}
+	return ""
+}
+
+func (x *StepStatus) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *StepStatus) GetState() Job_State {
+	if x != nil {
+		return x.State
+	}
+	return Job_STATE_UNSPECIFIED
+}
+
+func (x *StepStatus) GetHeld() bool {
+	if x != nil {
+		return x.Held
+	}
+	return false
+}
+
+func (x *StepStatus) GetSkipped() bool {
+	if x != nil {
+		return x.Skipped
+	}
+	return false
+}
+
+func (x *StepStatus) GetDiagnostics() string {
+	if x != nil {
+		return x.Diagnostics
+	}
+	return ""
+}
+
+func (x *StepStatus) GetStartTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StartTime
+	}
+	return nil
+}
+
+func (x *StepStatus) GetFinishTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.FinishTime
+	}
+	return nil
+}
+
+func (x *StepStatus) GetResults() *ResultSummary {
+	if x != nil {
+		return x.Results
+	}
+	return nil
+}
+
+func (x *StepStatus) GetTasks() int64 {
+	if x != nil {
+		return x.Tasks
+	}
+	return 0
+}
+
+func (x *StepStatus) GetSucceededTasks() int64 {
+	if x != nil {
+		return x.SucceededTasks
+	}
+	return 0
+}
+
+func (x *StepStatus) GetFailedTasks() int64 {
+	if x != nil {
+		return x.FailedTasks
+	}
+	return 0
+}
+
+type ScheduledBy struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The schedule's name, among those of the job's user at the time.
+	Schedule string `protobuf:"bytes,1,opt,name=schedule,proto3" json:"schedule,omitempty"`
+	// What tasks see in JOBTRACKER_SCHEDULED_AT: the slot in RFC 3339, with the offset of the schedule's zone.
+	ScheduledAt string `protobuf:"bytes,2,opt,name=scheduled_at,json=scheduledAt,proto3" json:"scheduled_at,omitempty"`
+	// RunSchedule made it, outside any slot, and scheduled_at is when that was.
+	Manual        bool `protobuf:"varint,3,opt,name=manual,proto3" json:"manual,omitempty"`
+	Backfill      bool `protobuf:"varint,4,opt,name=backfill,proto3" json:"backfill,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ScheduledBy) Reset() {
+	*x = ScheduledBy{}
+	mi := &file_jobtracker_v1_job_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ScheduledBy) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ScheduledBy) ProtoMessage() {}
+
+func (x *ScheduledBy) ProtoReflect() protoreflect.Message {
+	mi := &file_jobtracker_v1_job_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ScheduledBy.ProtoReflect.Descriptor instead.
+func (*ScheduledBy) Descriptor() ([]byte, []int) {
+	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *ScheduledBy) GetSchedule() string {
+	if x != nil {
+		return x.Schedule
+	}
+	return ""
+}
+
+func (x *ScheduledBy) GetScheduledAt() string {
+	if x != nil {
+		return x.ScheduledAt
+	}
+	return ""
+}
+
+func (x *ScheduledBy) GetManual() bool {
+	if x != nil {
+		return x.Manual
+	}
+	return false
+}
+
+func (x *ScheduledBy) GetBackfill() bool {
+	if x != nil {
+		return x.Backfill
+	}
+	return false
+}
+
 // Advice says what the tasks of a stage should ask for next time.
 type Advice struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -593,7 +859,7 @@ type Advice struct {
 
 func (x *Advice) Reset() {
 	*x = Advice{}
-	mi := &file_jobtracker_v1_job_proto_msgTypes[1]
+	mi := &file_jobtracker_v1_job_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -605,7 +871,7 @@ func (x *Advice) String() string {
 func (*Advice) ProtoMessage() {}
 
 func (x *Advice) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_job_proto_msgTypes[1]
+	mi := &file_jobtracker_v1_job_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -618,7 +884,7 @@ func (x *Advice) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Advice.ProtoReflect.Descriptor instead.
 func (*Advice) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{1}
+	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Advice) GetStage() string {
@@ -687,7 +953,7 @@ type ResultSummary struct {
 
 func (x *ResultSummary) Reset() {
 	*x = ResultSummary{}
-	mi := &file_jobtracker_v1_job_proto_msgTypes[2]
+	mi := &file_jobtracker_v1_job_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -699,7 +965,7 @@ func (x *ResultSummary) String() string {
 func (*ResultSummary) ProtoMessage() {}
 
 func (x *ResultSummary) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_job_proto_msgTypes[2]
+	mi := &file_jobtracker_v1_job_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -712,7 +978,7 @@ func (x *ResultSummary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResultSummary.ProtoReflect.Descriptor instead.
 func (*ResultSummary) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{2}
+	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *ResultSummary) GetFiles() int64 {
@@ -778,7 +1044,7 @@ type ApplicationStatus struct {
 
 func (x *ApplicationStatus) Reset() {
 	*x = ApplicationStatus{}
-	mi := &file_jobtracker_v1_job_proto_msgTypes[3]
+	mi := &file_jobtracker_v1_job_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -790,7 +1056,7 @@ func (x *ApplicationStatus) String() string {
 func (*ApplicationStatus) ProtoMessage() {}
 
 func (x *ApplicationStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_job_proto_msgTypes[3]
+	mi := &file_jobtracker_v1_job_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -803,7 +1069,7 @@ func (x *ApplicationStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplicationStatus.ProtoReflect.Descriptor instead.
 func (*ApplicationStatus) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{3}
+	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *ApplicationStatus) GetType() string {
@@ -870,7 +1136,7 @@ func (x *ApplicationStatus) GetWanted() *Resources {
 }
 
 // Stage is a set of like tasks: "task" for a command; "setup", "map", "reduce" and "cleanup" for streaming;
-// "master" and "container" for an application.
+// "master" and "container" for an application. A workflow has "step", which counts its steps and has no tasks to list.
 type Stage struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Name      string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -892,7 +1158,7 @@ type Stage struct {
 
 func (x *Stage) Reset() {
 	*x = Stage{}
-	mi := &file_jobtracker_v1_job_proto_msgTypes[4]
+	mi := &file_jobtracker_v1_job_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -904,7 +1170,7 @@ func (x *Stage) String() string {
 func (*Stage) ProtoMessage() {}
 
 func (x *Stage) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_job_proto_msgTypes[4]
+	mi := &file_jobtracker_v1_job_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -917,7 +1183,7 @@ func (x *Stage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stage.ProtoReflect.Descriptor instead.
 func (*Stage) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{4}
+	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Stage) GetName() string {
@@ -1008,7 +1274,7 @@ type Task struct {
 
 func (x *Task) Reset() {
 	*x = Task{}
-	mi := &file_jobtracker_v1_job_proto_msgTypes[5]
+	mi := &file_jobtracker_v1_job_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1020,7 +1286,7 @@ func (x *Task) String() string {
 func (*Task) ProtoMessage() {}
 
 func (x *Task) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_job_proto_msgTypes[5]
+	mi := &file_jobtracker_v1_job_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1033,7 +1299,7 @@ func (x *Task) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Task.ProtoReflect.Descriptor instead.
 func (*Task) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{5}
+	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Task) GetStage() string {
@@ -1109,7 +1375,7 @@ type Attempt struct {
 
 func (x *Attempt) Reset() {
 	*x = Attempt{}
-	mi := &file_jobtracker_v1_job_proto_msgTypes[6]
+	mi := &file_jobtracker_v1_job_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1121,7 +1387,7 @@ func (x *Attempt) String() string {
 func (*Attempt) ProtoMessage() {}
 
 func (x *Attempt) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_job_proto_msgTypes[6]
+	mi := &file_jobtracker_v1_job_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1134,7 +1400,7 @@ func (x *Attempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attempt.ProtoReflect.Descriptor instead.
 func (*Attempt) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{6}
+	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Attempt) GetId() string {
@@ -1267,7 +1533,7 @@ type Counter struct {
 
 func (x *Counter) Reset() {
 	*x = Counter{}
-	mi := &file_jobtracker_v1_job_proto_msgTypes[7]
+	mi := &file_jobtracker_v1_job_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1279,7 +1545,7 @@ func (x *Counter) String() string {
 func (*Counter) ProtoMessage() {}
 
 func (x *Counter) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_job_proto_msgTypes[7]
+	mi := &file_jobtracker_v1_job_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1292,7 +1558,7 @@ func (x *Counter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Counter.ProtoReflect.Descriptor instead.
 func (*Counter) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{7}
+	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Counter) GetGroup() string {
@@ -1336,7 +1602,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_jobtracker_v1_job_proto_msgTypes[8]
+	mi := &file_jobtracker_v1_job_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1348,7 +1614,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_job_proto_msgTypes[8]
+	mi := &file_jobtracker_v1_job_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1361,7 +1627,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{8}
+	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Event) GetCursor() *Cursor {
@@ -1447,7 +1713,7 @@ type Cursor struct {
 
 func (x *Cursor) Reset() {
 	*x = Cursor{}
-	mi := &file_jobtracker_v1_job_proto_msgTypes[9]
+	mi := &file_jobtracker_v1_job_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1459,7 +1725,7 @@ func (x *Cursor) String() string {
 func (*Cursor) ProtoMessage() {}
 
 func (x *Cursor) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_job_proto_msgTypes[9]
+	mi := &file_jobtracker_v1_job_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1472,7 +1738,7 @@ func (x *Cursor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cursor.ProtoReflect.Descriptor instead.
 func (*Cursor) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{9}
+	return file_jobtracker_v1_job_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Cursor) GetEpoch() uint64 {
@@ -1493,8 +1759,7 @@ var File_jobtracker_v1_job_proto protoreflect.FileDescriptor
 
 const file_jobtracker_v1_job_proto_rawDesc = "" +
 	"\n" +
-	"\x17jobtracker/v1/job.proto\x12\rjobtracker.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1djobtracker/v1/resources.proto\x1a\x18jobtracker/v1/spec.proto\"\xd2\n" +
-	"\n" +
+	"\x17jobtracker/v1/job.proto\x12\rjobtracker.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1djobtracker/v1/resources.proto\x1a\x18jobtracker/v1/spec.proto\"\x96\f\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
@@ -1529,7 +1794,13 @@ const file_jobtracker_v1_job_proto_rawDesc = "" +
 	"\vapplication\x18\x1b \x01(\v2 .jobtracker.v1.ApplicationStatusR\vapplication\x12\"\n" +
 	"\fassigned_uid\x18\xc8\x01 \x01(\rR\vassignedUid\x127\n" +
 	"\aresults\x18\xc9\x01 \x01(\v2\x1c.jobtracker.v1.ResultSummaryR\aresults\x12.\n" +
-	"\x06advice\x18\xf0\x01 \x03(\v2\x15.jobtracker.v1.AdviceR\x06advice\"\\\n" +
+	"\x06advice\x18\xf0\x01 \x03(\v2\x15.jobtracker.v1.AdviceR\x06advice\x120\n" +
+	"\x05steps\x18\xd2\x01 \x03(\v2\x19.jobtracker.v1.StepStatusR\x05steps\x12 \n" +
+	"\vworkflow_id\x18\xd3\x01 \x01(\tR\n" +
+	"workflowId\x12\x13\n" +
+	"\x04step\x18\xd4\x01 \x01(\tR\x04step\x12\x19\n" +
+	"\askipped\x18\xd5\x01 \x01(\bR\askipped\x12>\n" +
+	"\fscheduled_by\x18\xd6\x01 \x01(\v2\x1a.jobtracker.v1.ScheduledByR\vscheduledBy\"\\\n" +
 	"\x05State\x12\x15\n" +
 	"\x11STATE_UNSPECIFIED\x10\x00\x12\v\n" +
 	"\aRUNNING\x10\x01\x12\r\n" +
@@ -1538,7 +1809,31 @@ const file_jobtracker_v1_job_proto_rawDesc = "" +
 	"\x06FAILED\x10\x03\x12\b\n" +
 	"\x04PREP\x10\x04\x12\n" +
 	"\n" +
-	"\x06KILLED\x10\x05\"\xae\x01\n" +
+	"\x06KILLED\x10\x05\"\x88\x04\n" +
+	"\n" +
+	"StepStatus\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12)\n" +
+	"\x05needs\x18\x02 \x03(\v2\x13.jobtracker.v1.NeedR\x05needs\x12\x15\n" +
+	"\x06job_id\x18\x03 \x01(\tR\x05jobId\x12\x12\n" +
+	"\x04kind\x18\x04 \x01(\tR\x04kind\x12.\n" +
+	"\x05state\x18\x05 \x01(\x0e2\x18.jobtracker.v1.Job.StateR\x05state\x12\x12\n" +
+	"\x04held\x18\x06 \x01(\bR\x04held\x12\x18\n" +
+	"\askipped\x18\a \x01(\bR\askipped\x12 \n" +
+	"\vdiagnostics\x18\b \x01(\tR\vdiagnostics\x129\n" +
+	"\n" +
+	"start_time\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x12;\n" +
+	"\vfinish_time\x18\n" +
+	" \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"finishTime\x126\n" +
+	"\aresults\x18\v \x01(\v2\x1c.jobtracker.v1.ResultSummaryR\aresults\x12\x14\n" +
+	"\x05tasks\x18\f \x01(\x03R\x05tasks\x12'\n" +
+	"\x0fsucceeded_tasks\x18\r \x01(\x03R\x0esucceededTasks\x12!\n" +
+	"\ffailed_tasks\x18\x0e \x01(\x03R\vfailedTasks\"\x80\x01\n" +
+	"\vScheduledBy\x12\x1a\n" +
+	"\bschedule\x18\x01 \x01(\tR\bschedule\x12!\n" +
+	"\fscheduled_at\x18\x02 \x01(\tR\vscheduledAt\x12\x16\n" +
+	"\x06manual\x18\x03 \x01(\bR\x06manual\x12\x1a\n" +
+	"\bbackfill\x18\x04 \x01(\bR\bbackfill\"\xae\x01\n" +
 	"\x06Advice\x12\x14\n" +
 	"\x05stage\x18\x01 \x01(\tR\x05stage\x12\x1a\n" +
 	"\bresource\x18\x02 \x01(\tR\bresource\x12\x14\n" +
@@ -1680,63 +1975,73 @@ func file_jobtracker_v1_job_proto_rawDescGZIP() []byte {
 }
 
 var file_jobtracker_v1_job_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_jobtracker_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_jobtracker_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_jobtracker_v1_job_proto_goTypes = []any{
 	(Job_State)(0),                // 0: jobtracker.v1.Job.State
 	(Task_State)(0),               // 1: jobtracker.v1.Task.State
 	(Attempt_Outcome)(0),          // 2: jobtracker.v1.Attempt.Outcome
 	(Event_Type)(0),               // 3: jobtracker.v1.Event.Type
 	(*Job)(nil),                   // 4: jobtracker.v1.Job
-	(*Advice)(nil),                // 5: jobtracker.v1.Advice
-	(*ResultSummary)(nil),         // 6: jobtracker.v1.ResultSummary
-	(*ApplicationStatus)(nil),     // 7: jobtracker.v1.ApplicationStatus
-	(*Stage)(nil),                 // 8: jobtracker.v1.Stage
-	(*Task)(nil),                  // 9: jobtracker.v1.Task
-	(*Attempt)(nil),               // 10: jobtracker.v1.Attempt
-	(*Counter)(nil),               // 11: jobtracker.v1.Counter
-	(*Event)(nil),                 // 12: jobtracker.v1.Event
-	(*Cursor)(nil),                // 13: jobtracker.v1.Cursor
-	(Priority)(0),                 // 14: jobtracker.v1.Priority
-	(*timestamppb.Timestamp)(nil), // 15: google.protobuf.Timestamp
-	(*JobSpec)(nil),               // 16: jobtracker.v1.JobSpec
-	(*durationpb.Duration)(nil),   // 17: google.protobuf.Duration
-	(*Resources)(nil),             // 18: jobtracker.v1.Resources
+	(*StepStatus)(nil),            // 5: jobtracker.v1.StepStatus
+	(*ScheduledBy)(nil),           // 6: jobtracker.v1.ScheduledBy
+	(*Advice)(nil),                // 7: jobtracker.v1.Advice
+	(*ResultSummary)(nil),         // 8: jobtracker.v1.ResultSummary
+	(*ApplicationStatus)(nil),     // 9: jobtracker.v1.ApplicationStatus
+	(*Stage)(nil),                 // 10: jobtracker.v1.Stage
+	(*Task)(nil),                  // 11: jobtracker.v1.Task
+	(*Attempt)(nil),               // 12: jobtracker.v1.Attempt
+	(*Counter)(nil),               // 13: jobtracker.v1.Counter
+	(*Event)(nil),                 // 14: jobtracker.v1.Event
+	(*Cursor)(nil),                // 15: jobtracker.v1.Cursor
+	(Priority)(0),                 // 16: jobtracker.v1.Priority
+	(*timestamppb.Timestamp)(nil), // 17: google.protobuf.Timestamp
+	(*JobSpec)(nil),               // 18: jobtracker.v1.JobSpec
+	(*durationpb.Duration)(nil),   // 19: google.protobuf.Duration
+	(*Resources)(nil),             // 20: jobtracker.v1.Resources
+	(*Need)(nil),                  // 21: jobtracker.v1.Need
 }
 var file_jobtracker_v1_job_proto_depIdxs = []int32{
 	0,  // 0: jobtracker.v1.Job.state:type_name -> jobtracker.v1.Job.State
-	14, // 1: jobtracker.v1.Job.priority:type_name -> jobtracker.v1.Priority
+	16, // 1: jobtracker.v1.Job.priority:type_name -> jobtracker.v1.Priority
 	0,  // 2: jobtracker.v1.Job.ending:type_name -> jobtracker.v1.Job.State
-	15, // 3: jobtracker.v1.Job.submit_time:type_name -> google.protobuf.Timestamp
-	15, // 4: jobtracker.v1.Job.start_time:type_name -> google.protobuf.Timestamp
-	15, // 5: jobtracker.v1.Job.finish_time:type_name -> google.protobuf.Timestamp
-	8,  // 6: jobtracker.v1.Job.stages:type_name -> jobtracker.v1.Stage
-	11, // 7: jobtracker.v1.Job.counters:type_name -> jobtracker.v1.Counter
-	16, // 8: jobtracker.v1.Job.spec:type_name -> jobtracker.v1.JobSpec
-	10, // 9: jobtracker.v1.Job.failure:type_name -> jobtracker.v1.Attempt
-	17, // 10: jobtracker.v1.Job.cpu_time:type_name -> google.protobuf.Duration
-	18, // 11: jobtracker.v1.Job.used:type_name -> jobtracker.v1.Resources
-	7,  // 12: jobtracker.v1.Job.application:type_name -> jobtracker.v1.ApplicationStatus
-	6,  // 13: jobtracker.v1.Job.results:type_name -> jobtracker.v1.ResultSummary
-	5,  // 14: jobtracker.v1.Job.advice:type_name -> jobtracker.v1.Advice
-	18, // 15: jobtracker.v1.ApplicationStatus.wanted:type_name -> jobtracker.v1.Resources
-	18, // 16: jobtracker.v1.Stage.resources:type_name -> jobtracker.v1.Resources
-	1,  // 17: jobtracker.v1.Task.state:type_name -> jobtracker.v1.Task.State
-	10, // 18: jobtracker.v1.Task.attempts:type_name -> jobtracker.v1.Attempt
-	18, // 19: jobtracker.v1.Task.resources:type_name -> jobtracker.v1.Resources
-	2,  // 20: jobtracker.v1.Attempt.outcome:type_name -> jobtracker.v1.Attempt.Outcome
-	15, // 21: jobtracker.v1.Attempt.start_time:type_name -> google.protobuf.Timestamp
-	15, // 22: jobtracker.v1.Attempt.finish_time:type_name -> google.protobuf.Timestamp
-	17, // 23: jobtracker.v1.Attempt.cpu_time:type_name -> google.protobuf.Duration
-	13, // 24: jobtracker.v1.Event.cursor:type_name -> jobtracker.v1.Cursor
-	3,  // 25: jobtracker.v1.Event.type:type_name -> jobtracker.v1.Event.Type
-	15, // 26: jobtracker.v1.Event.time:type_name -> google.protobuf.Timestamp
-	0,  // 27: jobtracker.v1.Event.state:type_name -> jobtracker.v1.Job.State
-	14, // 28: jobtracker.v1.Event.priority:type_name -> jobtracker.v1.Priority
-	29, // [29:29] is the sub-list for method output_type
-	29, // [29:29] is the sub-list for method input_type
-	29, // [29:29] is the sub-list for extension type_name
-	29, // [29:29] is the sub-list for extension extendee
-	0,  // [0:29] is the sub-list for field type_name
+	17, // 3: jobtracker.v1.Job.submit_time:type_name -> google.protobuf.Timestamp
+	17, // 4: jobtracker.v1.Job.start_time:type_name -> google.protobuf.Timestamp
+	17, // 5: jobtracker.v1.Job.finish_time:type_name -> google.protobuf.Timestamp
+	10, // 6: jobtracker.v1.Job.stages:type_name -> jobtracker.v1.Stage
+	13, // 7: jobtracker.v1.Job.counters:type_name -> jobtracker.v1.Counter
+	18, // 8: jobtracker.v1.Job.spec:type_name -> jobtracker.v1.JobSpec
+	12, // 9: jobtracker.v1.Job.failure:type_name -> jobtracker.v1.Attempt
+	19, // 10: jobtracker.v1.Job.cpu_time:type_name -> google.protobuf.Duration
+	20, // 11: jobtracker.v1.Job.used:type_name -> jobtracker.v1.Resources
+	9,  // 12: jobtracker.v1.Job.application:type_name -> jobtracker.v1.ApplicationStatus
+	8,  // 13: jobtracker.v1.Job.results:type_name -> jobtracker.v1.ResultSummary
+	7,  // 14: jobtracker.v1.Job.advice:type_name -> jobtracker.v1.Advice
+	5,  // 15: jobtracker.v1.Job.steps:type_name -> jobtracker.v1.StepStatus
+	6,  // 16: jobtracker.v1.Job.scheduled_by:type_name -> jobtracker.v1.ScheduledBy
+	21, // 17: jobtracker.v1.StepStatus.needs:type_name -> jobtracker.v1.Need
+	0,  // 18: jobtracker.v1.StepStatus.state:type_name -> jobtracker.v1.Job.State
+	17, // 19: jobtracker.v1.StepStatus.start_time:type_name -> google.protobuf.Timestamp
+	17, // 20: jobtracker.v1.StepStatus.finish_time:type_name -> google.protobuf.Timestamp
+	8,  // 21: jobtracker.v1.StepStatus.results:type_name -> jobtracker.v1.ResultSummary
+	20, // 22: jobtracker.v1.ApplicationStatus.wanted:type_name -> jobtracker.v1.Resources
+	20, // 23: jobtracker.v1.Stage.resources:type_name -> jobtracker.v1.Resources
+	1,  // 24: jobtracker.v1.Task.state:type_name -> jobtracker.v1.Task.State
+	12, // 25: jobtracker.v1.Task.attempts:type_name -> jobtracker.v1.Attempt
+	20, // 26: jobtracker.v1.Task.resources:type_name -> jobtracker.v1.Resources
+	2,  // 27: jobtracker.v1.Attempt.outcome:type_name -> jobtracker.v1.Attempt.Outcome
+	17, // 28: jobtracker.v1.Attempt.start_time:type_name -> google.protobuf.Timestamp
+	17, // 29: jobtracker.v1.Attempt.finish_time:type_name -> google.protobuf.Timestamp
+	19, // 30: jobtracker.v1.Attempt.cpu_time:type_name -> google.protobuf.Duration
+	15, // 31: jobtracker.v1.Event.cursor:type_name -> jobtracker.v1.Cursor
+	3,  // 32: jobtracker.v1.Event.type:type_name -> jobtracker.v1.Event.Type
+	17, // 33: jobtracker.v1.Event.time:type_name -> google.protobuf.Timestamp
+	0,  // 34: jobtracker.v1.Event.state:type_name -> jobtracker.v1.Job.State
+	16, // 35: jobtracker.v1.Event.priority:type_name -> jobtracker.v1.Priority
+	36, // [36:36] is the sub-list for method output_type
+	36, // [36:36] is the sub-list for method input_type
+	36, // [36:36] is the sub-list for extension type_name
+	36, // [36:36] is the sub-list for extension extendee
+	0,  // [0:36] is the sub-list for field type_name
 }
 
 func init() { file_jobtracker_v1_job_proto_init() }
@@ -1752,7 +2057,7 @@ func file_jobtracker_v1_job_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_jobtracker_v1_job_proto_rawDesc), len(file_jobtracker_v1_job_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   10,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

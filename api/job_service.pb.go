@@ -863,9 +863,13 @@ type ListJobsRequest struct {
 	SubmittedAfter  *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=submitted_after,json=submittedAfter,proto3" json:"submitted_after,omitempty"`
 	SubmittedBefore *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=submitted_before,json=submittedBefore,proto3" json:"submitted_before,omitempty"`
 	// Defaults to 100; at most 1,000.
-	PageSize      int32  `protobuf:"varint,7,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
-	PageToken     string `protobuf:"bytes,8,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
-	Stale         bool   `protobuf:"varint,9,opt,name=stale,proto3" json:"stale,omitempty"`
+	PageSize  int32  `protobuf:"varint,7,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	PageToken string `protobuf:"bytes,8,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	Stale     bool   `protobuf:"varint,9,opt,name=stale,proto3" json:"stale,omitempty"`
+	// Leave out each step whose workflow matches too.
+	FoldSteps bool `protobuf:"varint,210,opt,name=fold_steps,json=foldSteps,proto3" json:"fold_steps,omitempty"`
+	// Only the jobs that a schedule of this name made.
+	Schedule      string `protobuf:"bytes,211,opt,name=schedule,proto3" json:"schedule,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -961,6 +965,20 @@ func (x *ListJobsRequest) GetStale() bool {
 		return x.Stale
 	}
 	return false
+}
+
+func (x *ListJobsRequest) GetFoldSteps() bool {
+	if x != nil {
+		return x.FoldSteps
+	}
+	return false
+}
+
+func (x *ListJobsRequest) GetSchedule() string {
+	if x != nil {
+		return x.Schedule
+	}
+	return ""
 }
 
 type ListJobsResponse struct {
@@ -2191,7 +2209,9 @@ type RetryJobRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	// The new memory of each task, if not 0.
-	MemoryBytes   int64 `protobuf:"varint,2,opt,name=memory_bytes,json=memoryBytes,proto3" json:"memory_bytes,omitempty"`
+	MemoryBytes int64 `protobuf:"varint,2,opt,name=memory_bytes,json=memoryBytes,proto3" json:"memory_bytes,omitempty"`
+	// Also retry the jobs that were skipped for want of this one's success, and theirs. It may have been retried already.
+	Dependents    bool `protobuf:"varint,210,opt,name=dependents,proto3" json:"dependents,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2240,9 +2260,18 @@ func (x *RetryJobRequest) GetMemoryBytes() int64 {
 	return 0
 }
 
+func (x *RetryJobRequest) GetDependents() bool {
+	if x != nil {
+		return x.Dependents
+	}
+	return false
+}
+
 type RetryJobResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Job           *Job                   `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Job   *Job                   `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
+	// Each is retried or refused by itself.
+	Dependents    []*JobResult `protobuf:"bytes,210,rep,name=dependents,proto3" json:"dependents,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2280,6 +2309,13 @@ func (*RetryJobResponse) Descriptor() ([]byte, []int) {
 func (x *RetryJobResponse) GetJob() *Job {
 	if x != nil {
 		return x.Job
+	}
+	return nil
+}
+
+func (x *RetryJobResponse) GetDependents() []*JobResult {
+	if x != nil {
+		return x.Dependents
 	}
 	return nil
 }
@@ -2527,7 +2563,7 @@ const file_jobtracker_v1_job_service_proto_rawDesc = "" +
 	"\ftask_indexes\x18\xc8\x01 \x03(\x03R\vtaskIndexes\"p\n" +
 	"\x0fWaitJobResponse\x12$\n" +
 	"\x03job\x18\x01 \x01(\v2\x12.jobtracker.v1.JobR\x03job\x127\n" +
-	"\x05tasks\x18\xc8\x01 \x01(\v2 .jobtracker.v1.ListTasksResponseR\x05tasks\"\xdf\x02\n" +
+	"\x05tasks\x18\xc8\x01 \x01(\v2 .jobtracker.v1.ListTasksResponseR\x05tasks\"\x9c\x03\n" +
 	"\x0fListJobsRequest\x120\n" +
 	"\x06states\x18\x01 \x03(\x0e2\x18.jobtracker.v1.Job.StateR\x06states\x12\x12\n" +
 	"\x04user\x18\x02 \x01(\tR\x04user\x12\x14\n" +
@@ -2538,7 +2574,10 @@ const file_jobtracker_v1_job_service_proto_rawDesc = "" +
 	"\tpage_size\x18\a \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
 	"page_token\x18\b \x01(\tR\tpageToken\x12\x14\n" +
-	"\x05stale\x18\t \x01(\bR\x05stale\"\x91\x01\n" +
+	"\x05stale\x18\t \x01(\bR\x05stale\x12\x1e\n" +
+	"\n" +
+	"fold_steps\x18\xd2\x01 \x01(\bR\tfoldSteps\x12\x1b\n" +
+	"\bschedule\x18\xd3\x01 \x01(\tR\bschedule\"\x91\x01\n" +
 	"\x10ListJobsResponse\x12&\n" +
 	"\x04jobs\x18\x01 \x03(\v2\x12.jobtracker.v1.JobR\x04jobs\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12-\n" +
@@ -2655,12 +2694,18 @@ const file_jobtracker_v1_job_service_proto_rawDesc = "" +
 	"\x04held\x18\x04 \x01(\bH\x00R\x04held\x88\x01\x01B\a\n" +
 	"\x05_held\"9\n" +
 	"\x11UpdateJobResponse\x12$\n" +
-	"\x03job\x18\x01 \x01(\v2\x12.jobtracker.v1.JobR\x03job\"D\n" +
+	"\x03job\x18\x01 \x01(\v2\x12.jobtracker.v1.JobR\x03job\"e\n" +
 	"\x0fRetryJobRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12!\n" +
-	"\fmemory_bytes\x18\x02 \x01(\x03R\vmemoryBytes\"8\n" +
+	"\fmemory_bytes\x18\x02 \x01(\x03R\vmemoryBytes\x12\x1f\n" +
+	"\n" +
+	"dependents\x18\xd2\x01 \x01(\bR\n" +
+	"dependents\"s\n" +
 	"\x10RetryJobResponse\x12$\n" +
-	"\x03job\x18\x01 \x01(\v2\x12.jobtracker.v1.JobR\x03job\"%\n" +
+	"\x03job\x18\x01 \x01(\v2\x12.jobtracker.v1.JobR\x03job\x129\n" +
+	"\n" +
+	"dependents\x18\xd2\x01 \x03(\v2\x18.jobtracker.v1.JobResultR\n" +
+	"dependents\"%\n" +
 	"\x11DeleteJobsRequest\x12\x10\n" +
 	"\x03ids\x18\x01 \x03(\tR\x03ids\"H\n" +
 	"\x12DeleteJobsResponse\x122\n" +
@@ -2803,47 +2848,48 @@ var file_jobtracker_v1_job_service_proto_depIdxs = []int32{
 	48, // 32: jobtracker.v1.UpdateJobRequest.priority:type_name -> jobtracker.v1.Priority
 	40, // 33: jobtracker.v1.UpdateJobResponse.job:type_name -> jobtracker.v1.Job
 	40, // 34: jobtracker.v1.RetryJobResponse.job:type_name -> jobtracker.v1.Job
-	8,  // 35: jobtracker.v1.DeleteJobsResponse.results:type_name -> jobtracker.v1.JobResult
-	45, // 36: jobtracker.v1.WatchEventsRequest.after:type_name -> jobtracker.v1.Cursor
-	49, // 37: jobtracker.v1.WatchEventsResponse.events:type_name -> jobtracker.v1.Event
-	45, // 38: jobtracker.v1.WatchEventsResponse.cursor:type_name -> jobtracker.v1.Cursor
-	2,  // 39: jobtracker.v1.JobService.ReserveJobID:input_type -> jobtracker.v1.ReserveJobIDRequest
-	4,  // 40: jobtracker.v1.JobService.SubmitJob:input_type -> jobtracker.v1.SubmitJobRequest
-	6,  // 41: jobtracker.v1.JobService.SubmitJobs:input_type -> jobtracker.v1.SubmitJobsRequest
-	9,  // 42: jobtracker.v1.JobService.LeaseFile:input_type -> jobtracker.v1.LeaseFileRequest
-	11, // 43: jobtracker.v1.JobService.GetJob:input_type -> jobtracker.v1.GetJobRequest
-	13, // 44: jobtracker.v1.JobService.WaitJob:input_type -> jobtracker.v1.WaitJobRequest
-	15, // 45: jobtracker.v1.JobService.ListJobs:input_type -> jobtracker.v1.ListJobsRequest
-	17, // 46: jobtracker.v1.JobService.ListTasks:input_type -> jobtracker.v1.ListTasksRequest
-	19, // 47: jobtracker.v1.JobService.ExplainJob:input_type -> jobtracker.v1.ExplainJobRequest
-	22, // 48: jobtracker.v1.JobService.ReadLog:input_type -> jobtracker.v1.ReadLogRequest
-	25, // 49: jobtracker.v1.JobService.SearchLogs:input_type -> jobtracker.v1.SearchLogsRequest
-	28, // 50: jobtracker.v1.JobService.KillJobs:input_type -> jobtracker.v1.KillJobsRequest
-	30, // 51: jobtracker.v1.JobService.UpdateJob:input_type -> jobtracker.v1.UpdateJobRequest
-	32, // 52: jobtracker.v1.JobService.RetryJob:input_type -> jobtracker.v1.RetryJobRequest
-	34, // 53: jobtracker.v1.JobService.DeleteJobs:input_type -> jobtracker.v1.DeleteJobsRequest
-	36, // 54: jobtracker.v1.JobService.WatchEvents:input_type -> jobtracker.v1.WatchEventsRequest
-	3,  // 55: jobtracker.v1.JobService.ReserveJobID:output_type -> jobtracker.v1.ReserveJobIDResponse
-	5,  // 56: jobtracker.v1.JobService.SubmitJob:output_type -> jobtracker.v1.SubmitJobResponse
-	7,  // 57: jobtracker.v1.JobService.SubmitJobs:output_type -> jobtracker.v1.SubmitJobsResponse
-	10, // 58: jobtracker.v1.JobService.LeaseFile:output_type -> jobtracker.v1.LeaseFileResponse
-	12, // 59: jobtracker.v1.JobService.GetJob:output_type -> jobtracker.v1.GetJobResponse
-	14, // 60: jobtracker.v1.JobService.WaitJob:output_type -> jobtracker.v1.WaitJobResponse
-	16, // 61: jobtracker.v1.JobService.ListJobs:output_type -> jobtracker.v1.ListJobsResponse
-	18, // 62: jobtracker.v1.JobService.ListTasks:output_type -> jobtracker.v1.ListTasksResponse
-	20, // 63: jobtracker.v1.JobService.ExplainJob:output_type -> jobtracker.v1.ExplainJobResponse
-	23, // 64: jobtracker.v1.JobService.ReadLog:output_type -> jobtracker.v1.ReadLogResponse
-	26, // 65: jobtracker.v1.JobService.SearchLogs:output_type -> jobtracker.v1.SearchLogsResponse
-	29, // 66: jobtracker.v1.JobService.KillJobs:output_type -> jobtracker.v1.KillJobsResponse
-	31, // 67: jobtracker.v1.JobService.UpdateJob:output_type -> jobtracker.v1.UpdateJobResponse
-	33, // 68: jobtracker.v1.JobService.RetryJob:output_type -> jobtracker.v1.RetryJobResponse
-	35, // 69: jobtracker.v1.JobService.DeleteJobs:output_type -> jobtracker.v1.DeleteJobsResponse
-	37, // 70: jobtracker.v1.JobService.WatchEvents:output_type -> jobtracker.v1.WatchEventsResponse
-	55, // [55:71] is the sub-list for method output_type
-	39, // [39:55] is the sub-list for method input_type
-	39, // [39:39] is the sub-list for extension type_name
-	39, // [39:39] is the sub-list for extension extendee
-	0,  // [0:39] is the sub-list for field type_name
+	8,  // 35: jobtracker.v1.RetryJobResponse.dependents:type_name -> jobtracker.v1.JobResult
+	8,  // 36: jobtracker.v1.DeleteJobsResponse.results:type_name -> jobtracker.v1.JobResult
+	45, // 37: jobtracker.v1.WatchEventsRequest.after:type_name -> jobtracker.v1.Cursor
+	49, // 38: jobtracker.v1.WatchEventsResponse.events:type_name -> jobtracker.v1.Event
+	45, // 39: jobtracker.v1.WatchEventsResponse.cursor:type_name -> jobtracker.v1.Cursor
+	2,  // 40: jobtracker.v1.JobService.ReserveJobID:input_type -> jobtracker.v1.ReserveJobIDRequest
+	4,  // 41: jobtracker.v1.JobService.SubmitJob:input_type -> jobtracker.v1.SubmitJobRequest
+	6,  // 42: jobtracker.v1.JobService.SubmitJobs:input_type -> jobtracker.v1.SubmitJobsRequest
+	9,  // 43: jobtracker.v1.JobService.LeaseFile:input_type -> jobtracker.v1.LeaseFileRequest
+	11, // 44: jobtracker.v1.JobService.GetJob:input_type -> jobtracker.v1.GetJobRequest
+	13, // 45: jobtracker.v1.JobService.WaitJob:input_type -> jobtracker.v1.WaitJobRequest
+	15, // 46: jobtracker.v1.JobService.ListJobs:input_type -> jobtracker.v1.ListJobsRequest
+	17, // 47: jobtracker.v1.JobService.ListTasks:input_type -> jobtracker.v1.ListTasksRequest
+	19, // 48: jobtracker.v1.JobService.ExplainJob:input_type -> jobtracker.v1.ExplainJobRequest
+	22, // 49: jobtracker.v1.JobService.ReadLog:input_type -> jobtracker.v1.ReadLogRequest
+	25, // 50: jobtracker.v1.JobService.SearchLogs:input_type -> jobtracker.v1.SearchLogsRequest
+	28, // 51: jobtracker.v1.JobService.KillJobs:input_type -> jobtracker.v1.KillJobsRequest
+	30, // 52: jobtracker.v1.JobService.UpdateJob:input_type -> jobtracker.v1.UpdateJobRequest
+	32, // 53: jobtracker.v1.JobService.RetryJob:input_type -> jobtracker.v1.RetryJobRequest
+	34, // 54: jobtracker.v1.JobService.DeleteJobs:input_type -> jobtracker.v1.DeleteJobsRequest
+	36, // 55: jobtracker.v1.JobService.WatchEvents:input_type -> jobtracker.v1.WatchEventsRequest
+	3,  // 56: jobtracker.v1.JobService.ReserveJobID:output_type -> jobtracker.v1.ReserveJobIDResponse
+	5,  // 57: jobtracker.v1.JobService.SubmitJob:output_type -> jobtracker.v1.SubmitJobResponse
+	7,  // 58: jobtracker.v1.JobService.SubmitJobs:output_type -> jobtracker.v1.SubmitJobsResponse
+	10, // 59: jobtracker.v1.JobService.LeaseFile:output_type -> jobtracker.v1.LeaseFileResponse
+	12, // 60: jobtracker.v1.JobService.GetJob:output_type -> jobtracker.v1.GetJobResponse
+	14, // 61: jobtracker.v1.JobService.WaitJob:output_type -> jobtracker.v1.WaitJobResponse
+	16, // 62: jobtracker.v1.JobService.ListJobs:output_type -> jobtracker.v1.ListJobsResponse
+	18, // 63: jobtracker.v1.JobService.ListTasks:output_type -> jobtracker.v1.ListTasksResponse
+	20, // 64: jobtracker.v1.JobService.ExplainJob:output_type -> jobtracker.v1.ExplainJobResponse
+	23, // 65: jobtracker.v1.JobService.ReadLog:output_type -> jobtracker.v1.ReadLogResponse
+	26, // 66: jobtracker.v1.JobService.SearchLogs:output_type -> jobtracker.v1.SearchLogsResponse
+	29, // 67: jobtracker.v1.JobService.KillJobs:output_type -> jobtracker.v1.KillJobsResponse
+	31, // 68: jobtracker.v1.JobService.UpdateJob:output_type -> jobtracker.v1.UpdateJobResponse
+	33, // 69: jobtracker.v1.JobService.RetryJob:output_type -> jobtracker.v1.RetryJobResponse
+	35, // 70: jobtracker.v1.JobService.DeleteJobs:output_type -> jobtracker.v1.DeleteJobsResponse
+	37, // 71: jobtracker.v1.JobService.WatchEvents:output_type -> jobtracker.v1.WatchEventsResponse
+	56, // [56:72] is the sub-list for method output_type
+	40, // [40:56] is the sub-list for method input_type
+	40, // [40:40] is the sub-list for extension type_name
+	40, // [40:40] is the sub-list for extension extendee
+	0,  // [0:40] is the sub-list for field type_name
 }
 
 func init() { file_jobtracker_v1_job_service_proto_init() }

@@ -127,7 +127,7 @@ func (x Dependency_Condition) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Dependency_Condition.Descriptor instead.
 func (Dependency_Condition) EnumDescriptor() ([]byte, []int) {
-	return file_jobtracker_v1_spec_proto_rawDescGZIP(), []int{7, 0}
+	return file_jobtracker_v1_spec_proto_rawDescGZIP(), []int{10, 0}
 }
 
 // JobSpec is what a user asks for. Only the kind is required.
@@ -143,6 +143,7 @@ type JobSpec struct {
 	//	*JobSpec_Command
 	//	*JobSpec_Streaming
 	//	*JobSpec_Application
+	//	*JobSpec_Workflow
 	Kind isJobSpec_Kind `protobuf_oneof:"kind"`
 	// For each task, or for an application's master. What is unset comes from the queue, and then is 1 CPU and no memory limit.
 	Resources   *Resources        `protobuf:"bytes,10,opt,name=resources,proto3" json:"resources,omitempty"`
@@ -268,6 +269,15 @@ func (x *JobSpec) GetApplication() *Application {
 	if x != nil {
 		if x, ok := x.Kind.(*JobSpec_Application); ok {
 			return x.Application
+		}
+	}
+	return nil
+}
+
+func (x *JobSpec) GetWorkflow() *Workflow {
+	if x != nil {
+		if x, ok := x.Kind.(*JobSpec_Workflow); ok {
+			return x.Workflow
 		}
 	}
 	return nil
@@ -436,11 +446,17 @@ type JobSpec_Application struct {
 	Application *Application `protobuf:"bytes,6,opt,name=application,proto3,oneof"`
 }
 
+type JobSpec_Workflow struct {
+	Workflow *Workflow `protobuf:"bytes,210,opt,name=workflow,proto3,oneof"`
+}
+
 func (*JobSpec_Command) isJobSpec_Kind() {}
 
 func (*JobSpec_Streaming) isJobSpec_Kind() {}
 
 func (*JobSpec_Application) isJobSpec_Kind() {}
+
+func (*JobSpec_Workflow) isJobSpec_Kind() {}
 
 // Submitter is what a job takes from the place where it was submitted.
 type Submitter struct {
@@ -719,6 +735,170 @@ func (*Application_Command) isApplication_Master() {}
 
 func (*Application_YarnContext) isApplication_Master() {}
 
+// Workflow is steps that wait for each other and pass files along. Each step becomes a job.
+//
+// The workflow's own spec may have a name and a webhook, and these, which its steps inherit: queue, priority, tags,
+// env, after, hold and submitter. All else belongs in the steps.
+type Workflow struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Steps         []*Step                `protobuf:"bytes,1,rep,name=steps,proto3" json:"steps,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Workflow) Reset() {
+	*x = Workflow{}
+	mi := &file_jobtracker_v1_spec_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Workflow) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Workflow) ProtoMessage() {}
+
+func (x *Workflow) ProtoReflect() protoreflect.Message {
+	mi := &file_jobtracker_v1_spec_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Workflow.ProtoReflect.Descriptor instead.
+func (*Workflow) Descriptor() ([]byte, []int) {
+	return file_jobtracker_v1_spec_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Workflow) GetSteps() []*Step {
+	if x != nil {
+		return x.Steps
+	}
+	return nil
+}
+
+type Step struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Up to 64 letters, digits, - and _, unique in the workflow.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Any kind but a workflow. Not in the spec of a job that has been submitted: read the step's own job for it.
+	Spec *JobSpec `protobuf:"bytes,2,opt,name=spec,proto3" json:"spec,omitempty"`
+	// The step is decided once all of these have ended. It runs if each with SUCCESS has succeeded and, if any have
+	// FAILURE, one of those has failed. Their outputs appear in inputs/STEP/ of its tasks' folders.
+	Needs         []*Need `protobuf:"bytes,3,rep,name=needs,proto3" json:"needs,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Step) Reset() {
+	*x = Step{}
+	mi := &file_jobtracker_v1_spec_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Step) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Step) ProtoMessage() {}
+
+func (x *Step) ProtoReflect() protoreflect.Message {
+	mi := &file_jobtracker_v1_spec_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Step.ProtoReflect.Descriptor instead.
+func (*Step) Descriptor() ([]byte, []int) {
+	return file_jobtracker_v1_spec_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Step) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Step) GetSpec() *JobSpec {
+	if x != nil {
+		return x.Spec
+	}
+	return nil
+}
+
+func (x *Step) GetNeeds() []*Need {
+	if x != nil {
+		return x.Needs
+	}
+	return nil
+}
+
+type Need struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Step          string                 `protobuf:"bytes,1,opt,name=step,proto3" json:"step,omitempty"`
+	Condition     Dependency_Condition   `protobuf:"varint,2,opt,name=condition,proto3,enum=jobtracker.v1.Dependency_Condition" json:"condition,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Need) Reset() {
+	*x = Need{}
+	mi := &file_jobtracker_v1_spec_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Need) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Need) ProtoMessage() {}
+
+func (x *Need) ProtoReflect() protoreflect.Message {
+	mi := &file_jobtracker_v1_spec_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Need.ProtoReflect.Descriptor instead.
+func (*Need) Descriptor() ([]byte, []int) {
+	return file_jobtracker_v1_spec_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Need) GetStep() string {
+	if x != nil {
+		return x.Step
+	}
+	return ""
+}
+
+func (x *Need) GetCondition() Dependency_Condition {
+	if x != nil {
+		return x.Condition
+	}
+	return Dependency_SUCCESS
+}
+
 // File is a file that the submitting user has uploaded.
 type File struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -735,7 +915,7 @@ type File struct {
 
 func (x *File) Reset() {
 	*x = File{}
-	mi := &file_jobtracker_v1_spec_proto_msgTypes[5]
+	mi := &file_jobtracker_v1_spec_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -747,7 +927,7 @@ func (x *File) String() string {
 func (*File) ProtoMessage() {}
 
 func (x *File) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_spec_proto_msgTypes[5]
+	mi := &file_jobtracker_v1_spec_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -760,7 +940,7 @@ func (x *File) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use File.ProtoReflect.Descriptor instead.
 func (*File) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_spec_proto_rawDescGZIP(), []int{5}
+	return file_jobtracker_v1_spec_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *File) GetName() string {
@@ -791,7 +971,7 @@ func (x *File) GetArchiveFormat() string {
 	return ""
 }
 
-// Array gives a command's task indexes, by either ranges or lines.
+// Array gives a command's task indexes, by ranges, by lines or by an input.
 type Array struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// In rising order, without overlap.
@@ -801,14 +981,16 @@ type Array struct {
 	MaxParallel int64 `protobuf:"varint,3,opt,name=max_parallel,json=maxParallel,proto3" json:"max_parallel,omitempty"`
 	// The job is stopped once more than this many tasks have failed. If unset, every task runs.
 	// Either way, a job with a failed task ends as FAILED.
-	MaxFailures   *int64 `protobuf:"varint,4,opt,name=max_failures,json=maxFailures,proto3,oneof" json:"max_failures,omitempty"`
+	MaxFailures *int64 `protobuf:"varint,4,opt,name=max_failures,json=maxFailures,proto3,oneof" json:"max_failures,omitempty"`
+	// For a step: an output of a step whose success it needs, such as "inputs/list/items.txt". The servers then set lines from it.
+	Input         string `protobuf:"bytes,210,opt,name=input,proto3" json:"input,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Array) Reset() {
 	*x = Array{}
-	mi := &file_jobtracker_v1_spec_proto_msgTypes[6]
+	mi := &file_jobtracker_v1_spec_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -820,7 +1002,7 @@ func (x *Array) String() string {
 func (*Array) ProtoMessage() {}
 
 func (x *Array) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_spec_proto_msgTypes[6]
+	mi := &file_jobtracker_v1_spec_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -833,7 +1015,7 @@ func (x *Array) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Array.ProtoReflect.Descriptor instead.
 func (*Array) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_spec_proto_rawDescGZIP(), []int{6}
+	return file_jobtracker_v1_spec_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Array) GetRanges() []*Array_Range {
@@ -864,6 +1046,13 @@ func (x *Array) GetMaxFailures() int64 {
 	return 0
 }
 
+func (x *Array) GetInput() string {
+	if x != nil {
+		return x.Input
+	}
+	return ""
+}
+
 type Dependency struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	JobId         string                 `protobuf:"bytes,1,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
@@ -874,7 +1063,7 @@ type Dependency struct {
 
 func (x *Dependency) Reset() {
 	*x = Dependency{}
-	mi := &file_jobtracker_v1_spec_proto_msgTypes[7]
+	mi := &file_jobtracker_v1_spec_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -886,7 +1075,7 @@ func (x *Dependency) String() string {
 func (*Dependency) ProtoMessage() {}
 
 func (x *Dependency) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_spec_proto_msgTypes[7]
+	mi := &file_jobtracker_v1_spec_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -899,7 +1088,7 @@ func (x *Dependency) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Dependency.ProtoReflect.Descriptor instead.
 func (*Dependency) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_spec_proto_rawDescGZIP(), []int{7}
+	return file_jobtracker_v1_spec_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Dependency) GetJobId() string {
@@ -929,7 +1118,7 @@ type Array_Range struct {
 
 func (x *Array_Range) Reset() {
 	*x = Array_Range{}
-	mi := &file_jobtracker_v1_spec_proto_msgTypes[13]
+	mi := &file_jobtracker_v1_spec_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -941,7 +1130,7 @@ func (x *Array_Range) String() string {
 func (*Array_Range) ProtoMessage() {}
 
 func (x *Array_Range) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_spec_proto_msgTypes[13]
+	mi := &file_jobtracker_v1_spec_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -954,7 +1143,7 @@ func (x *Array_Range) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Array_Range.ProtoReflect.Descriptor instead.
 func (*Array_Range) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_spec_proto_rawDescGZIP(), []int{6, 0}
+	return file_jobtracker_v1_spec_proto_rawDescGZIP(), []int{9, 0}
 }
 
 func (x *Array_Range) GetFirst() int64 {
@@ -989,7 +1178,7 @@ type Array_Lines struct {
 
 func (x *Array_Lines) Reset() {
 	*x = Array_Lines{}
-	mi := &file_jobtracker_v1_spec_proto_msgTypes[14]
+	mi := &file_jobtracker_v1_spec_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1001,7 +1190,7 @@ func (x *Array_Lines) String() string {
 func (*Array_Lines) ProtoMessage() {}
 
 func (x *Array_Lines) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_v1_spec_proto_msgTypes[14]
+	mi := &file_jobtracker_v1_spec_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1014,7 +1203,7 @@ func (x *Array_Lines) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Array_Lines.ProtoReflect.Descriptor instead.
 func (*Array_Lines) Descriptor() ([]byte, []int) {
-	return file_jobtracker_v1_spec_proto_rawDescGZIP(), []int{6, 1}
+	return file_jobtracker_v1_spec_proto_rawDescGZIP(), []int{9, 1}
 }
 
 func (x *Array_Lines) GetSha256() string {
@@ -1035,7 +1224,7 @@ var File_jobtracker_v1_spec_proto protoreflect.FileDescriptor
 
 const file_jobtracker_v1_spec_proto_rawDesc = "" +
 	"\n" +
-	"\x18jobtracker/v1/spec.proto\x12\rjobtracker.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1djobtracker/v1/resources.proto\"\x82\n" +
+	"\x18jobtracker/v1/spec.proto\x12\rjobtracker.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1djobtracker/v1/resources.proto\"\xba\n" +
 	"\n" +
 	"\aJobSpec\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
@@ -1044,6 +1233,7 @@ const file_jobtracker_v1_spec_proto_rawDesc = "" +
 	"\acommand\x18\x04 \x01(\v2\x16.jobtracker.v1.CommandH\x00R\acommand\x128\n" +
 	"\tstreaming\x18\x05 \x01(\v2\x18.jobtracker.v1.StreamingH\x00R\tstreaming\x12>\n" +
 	"\vapplication\x18\x06 \x01(\v2\x1a.jobtracker.v1.ApplicationH\x00R\vapplication\x126\n" +
+	"\bworkflow\x18\xd2\x01 \x01(\v2\x17.jobtracker.v1.WorkflowH\x00R\bworkflow\x126\n" +
 	"\tresources\x18\n" +
 	" \x01(\v2\x18.jobtracker.v1.ResourcesR\tresources\x12;\n" +
 	"\vconstraints\x18\v \x03(\v2\x19.jobtracker.v1.ConstraintR\vconstraints\x121\n" +
@@ -1104,19 +1294,29 @@ const file_jobtracker_v1_spec_proto_rawDesc = "" +
 	"\fyarn_context\x18\x02 \x01(\fH\x00R\vyarnContext\x12\x12\n" +
 	"\x04type\x18\x03 \x01(\tR\x04type\x12\x12\n" +
 	"\x04tags\x18\x04 \x03(\tR\x04tagsB\b\n" +
-	"\x06master\"y\n" +
+	"\x06master\"5\n" +
+	"\bWorkflow\x12)\n" +
+	"\x05steps\x18\x01 \x03(\v2\x13.jobtracker.v1.StepR\x05steps\"q\n" +
+	"\x04Step\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12*\n" +
+	"\x04spec\x18\x02 \x01(\v2\x16.jobtracker.v1.JobSpecR\x04spec\x12)\n" +
+	"\x05needs\x18\x03 \x03(\v2\x13.jobtracker.v1.NeedR\x05needs\"]\n" +
+	"\x04Need\x12\x12\n" +
+	"\x04step\x18\x01 \x01(\tR\x04step\x12A\n" +
+	"\tcondition\x18\x02 \x01(\x0e2#.jobtracker.v1.Dependency.ConditionR\tcondition\"y\n" +
 	"\x04File\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06sha256\x18\x02 \x01(\tR\x06sha256\x12\x1e\n" +
 	"\n" +
 	"executable\x18\x03 \x01(\bR\n" +
 	"executable\x12%\n" +
-	"\x0earchive_format\x18\x04 \x01(\tR\rarchiveFormat\"\xc7\x02\n" +
+	"\x0earchive_format\x18\x04 \x01(\tR\rarchiveFormat\"\xde\x02\n" +
 	"\x05Array\x122\n" +
 	"\x06ranges\x18\x01 \x03(\v2\x1a.jobtracker.v1.Array.RangeR\x06ranges\x120\n" +
 	"\x05lines\x18\x02 \x01(\v2\x1a.jobtracker.v1.Array.LinesR\x05lines\x12!\n" +
 	"\fmax_parallel\x18\x03 \x01(\x03R\vmaxParallel\x12&\n" +
-	"\fmax_failures\x18\x04 \x01(\x03H\x00R\vmaxFailures\x88\x01\x01\x1aE\n" +
+	"\fmax_failures\x18\x04 \x01(\x03H\x00R\vmaxFailures\x88\x01\x01\x12\x15\n" +
+	"\x05input\x18\xd2\x01 \x01(\tR\x05input\x1aE\n" +
 	"\x05Range\x12\x14\n" +
 	"\x05first\x18\x01 \x01(\x03R\x05first\x12\x12\n" +
 	"\x04last\x18\x02 \x01(\x03R\x04last\x12\x12\n" +
@@ -1155,7 +1355,7 @@ func file_jobtracker_v1_spec_proto_rawDescGZIP() []byte {
 }
 
 var file_jobtracker_v1_spec_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_jobtracker_v1_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_jobtracker_v1_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_jobtracker_v1_spec_proto_goTypes = []any{
 	(Priority)(0),               // 0: jobtracker.v1.Priority
 	(Dependency_Condition)(0),   // 1: jobtracker.v1.Dependency.Condition
@@ -1164,48 +1364,56 @@ var file_jobtracker_v1_spec_proto_goTypes = []any{
 	(*Command)(nil),             // 4: jobtracker.v1.Command
 	(*Streaming)(nil),           // 5: jobtracker.v1.Streaming
 	(*Application)(nil),         // 6: jobtracker.v1.Application
-	(*File)(nil),                // 7: jobtracker.v1.File
-	(*Array)(nil),               // 8: jobtracker.v1.Array
-	(*Dependency)(nil),          // 9: jobtracker.v1.Dependency
-	nil,                         // 10: jobtracker.v1.JobSpec.EnvEntry
-	nil,                         // 11: jobtracker.v1.JobSpec.TagsEntry
-	nil,                         // 12: jobtracker.v1.Submitter.StorageEntry
-	nil,                         // 13: jobtracker.v1.Streaming.SettingsEntry
-	nil,                         // 14: jobtracker.v1.Streaming.StorageSettingsEntry
-	(*Array_Range)(nil),         // 15: jobtracker.v1.Array.Range
-	(*Array_Lines)(nil),         // 16: jobtracker.v1.Array.Lines
-	(*Resources)(nil),           // 17: jobtracker.v1.Resources
-	(*Constraint)(nil),          // 18: jobtracker.v1.Constraint
-	(*durationpb.Duration)(nil), // 19: google.protobuf.Duration
+	(*Workflow)(nil),            // 7: jobtracker.v1.Workflow
+	(*Step)(nil),                // 8: jobtracker.v1.Step
+	(*Need)(nil),                // 9: jobtracker.v1.Need
+	(*File)(nil),                // 10: jobtracker.v1.File
+	(*Array)(nil),               // 11: jobtracker.v1.Array
+	(*Dependency)(nil),          // 12: jobtracker.v1.Dependency
+	nil,                         // 13: jobtracker.v1.JobSpec.EnvEntry
+	nil,                         // 14: jobtracker.v1.JobSpec.TagsEntry
+	nil,                         // 15: jobtracker.v1.Submitter.StorageEntry
+	nil,                         // 16: jobtracker.v1.Streaming.SettingsEntry
+	nil,                         // 17: jobtracker.v1.Streaming.StorageSettingsEntry
+	(*Array_Range)(nil),         // 18: jobtracker.v1.Array.Range
+	(*Array_Lines)(nil),         // 19: jobtracker.v1.Array.Lines
+	(*Resources)(nil),           // 20: jobtracker.v1.Resources
+	(*Constraint)(nil),          // 21: jobtracker.v1.Constraint
+	(*durationpb.Duration)(nil), // 22: google.protobuf.Duration
 }
 var file_jobtracker_v1_spec_proto_depIdxs = []int32{
 	0,  // 0: jobtracker.v1.JobSpec.priority:type_name -> jobtracker.v1.Priority
 	4,  // 1: jobtracker.v1.JobSpec.command:type_name -> jobtracker.v1.Command
 	5,  // 2: jobtracker.v1.JobSpec.streaming:type_name -> jobtracker.v1.Streaming
 	6,  // 3: jobtracker.v1.JobSpec.application:type_name -> jobtracker.v1.Application
-	17, // 4: jobtracker.v1.JobSpec.resources:type_name -> jobtracker.v1.Resources
-	18, // 5: jobtracker.v1.JobSpec.constraints:type_name -> jobtracker.v1.Constraint
-	10, // 6: jobtracker.v1.JobSpec.env:type_name -> jobtracker.v1.JobSpec.EnvEntry
-	7,  // 7: jobtracker.v1.JobSpec.files:type_name -> jobtracker.v1.File
-	8,  // 8: jobtracker.v1.JobSpec.array:type_name -> jobtracker.v1.Array
-	9,  // 9: jobtracker.v1.JobSpec.after:type_name -> jobtracker.v1.Dependency
-	19, // 10: jobtracker.v1.JobSpec.retry_delay:type_name -> google.protobuf.Duration
-	19, // 11: jobtracker.v1.JobSpec.timeout:type_name -> google.protobuf.Duration
-	19, // 12: jobtracker.v1.JobSpec.kill_grace:type_name -> google.protobuf.Duration
-	3,  // 13: jobtracker.v1.JobSpec.submitter:type_name -> jobtracker.v1.Submitter
-	11, // 14: jobtracker.v1.JobSpec.tags:type_name -> jobtracker.v1.JobSpec.TagsEntry
-	12, // 15: jobtracker.v1.Submitter.storage:type_name -> jobtracker.v1.Submitter.StorageEntry
-	13, // 16: jobtracker.v1.Streaming.settings:type_name -> jobtracker.v1.Streaming.SettingsEntry
-	14, // 17: jobtracker.v1.Streaming.storage_settings:type_name -> jobtracker.v1.Streaming.StorageSettingsEntry
-	4,  // 18: jobtracker.v1.Application.command:type_name -> jobtracker.v1.Command
-	15, // 19: jobtracker.v1.Array.ranges:type_name -> jobtracker.v1.Array.Range
-	16, // 20: jobtracker.v1.Array.lines:type_name -> jobtracker.v1.Array.Lines
-	1,  // 21: jobtracker.v1.Dependency.condition:type_name -> jobtracker.v1.Dependency.Condition
-	22, // [22:22] is the sub-list for method output_type
-	22, // [22:22] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	7,  // 4: jobtracker.v1.JobSpec.workflow:type_name -> jobtracker.v1.Workflow
+	20, // 5: jobtracker.v1.JobSpec.resources:type_name -> jobtracker.v1.Resources
+	21, // 6: jobtracker.v1.JobSpec.constraints:type_name -> jobtracker.v1.Constraint
+	13, // 7: jobtracker.v1.JobSpec.env:type_name -> jobtracker.v1.JobSpec.EnvEntry
+	10, // 8: jobtracker.v1.JobSpec.files:type_name -> jobtracker.v1.File
+	11, // 9: jobtracker.v1.JobSpec.array:type_name -> jobtracker.v1.Array
+	12, // 10: jobtracker.v1.JobSpec.after:type_name -> jobtracker.v1.Dependency
+	22, // 11: jobtracker.v1.JobSpec.retry_delay:type_name -> google.protobuf.Duration
+	22, // 12: jobtracker.v1.JobSpec.timeout:type_name -> google.protobuf.Duration
+	22, // 13: jobtracker.v1.JobSpec.kill_grace:type_name -> google.protobuf.Duration
+	3,  // 14: jobtracker.v1.JobSpec.submitter:type_name -> jobtracker.v1.Submitter
+	14, // 15: jobtracker.v1.JobSpec.tags:type_name -> jobtracker.v1.JobSpec.TagsEntry
+	15, // 16: jobtracker.v1.Submitter.storage:type_name -> jobtracker.v1.Submitter.StorageEntry
+	16, // 17: jobtracker.v1.Streaming.settings:type_name -> jobtracker.v1.Streaming.SettingsEntry
+	17, // 18: jobtracker.v1.Streaming.storage_settings:type_name -> jobtracker.v1.Streaming.StorageSettingsEntry
+	4,  // 19: jobtracker.v1.Application.command:type_name -> jobtracker.v1.Command
+	8,  // 20: jobtracker.v1.Workflow.steps:type_name -> jobtracker.v1.Step
+	2,  // 21: jobtracker.v1.Step.spec:type_name -> jobtracker.v1.JobSpec
+	9,  // 22: jobtracker.v1.Step.needs:type_name -> jobtracker.v1.Need
+	1,  // 23: jobtracker.v1.Need.condition:type_name -> jobtracker.v1.Dependency.Condition
+	18, // 24: jobtracker.v1.Array.ranges:type_name -> jobtracker.v1.Array.Range
+	19, // 25: jobtracker.v1.Array.lines:type_name -> jobtracker.v1.Array.Lines
+	1,  // 26: jobtracker.v1.Dependency.condition:type_name -> jobtracker.v1.Dependency.Condition
+	27, // [27:27] is the sub-list for method output_type
+	27, // [27:27] is the sub-list for method input_type
+	27, // [27:27] is the sub-list for extension type_name
+	27, // [27:27] is the sub-list for extension extendee
+	0,  // [0:27] is the sub-list for field type_name
 }
 
 func init() { file_jobtracker_v1_spec_proto_init() }
@@ -1218,20 +1426,21 @@ func file_jobtracker_v1_spec_proto_init() {
 		(*JobSpec_Command)(nil),
 		(*JobSpec_Streaming)(nil),
 		(*JobSpec_Application)(nil),
+		(*JobSpec_Workflow)(nil),
 	}
 	file_jobtracker_v1_spec_proto_msgTypes[1].OneofWrappers = []any{}
 	file_jobtracker_v1_spec_proto_msgTypes[4].OneofWrappers = []any{
 		(*Application_Command)(nil),
 		(*Application_YarnContext)(nil),
 	}
-	file_jobtracker_v1_spec_proto_msgTypes[6].OneofWrappers = []any{}
+	file_jobtracker_v1_spec_proto_msgTypes[9].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_jobtracker_v1_spec_proto_rawDesc), len(file_jobtracker_v1_spec_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   15,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -37,6 +37,8 @@ type File struct {
 	// Items makes the job an array with a task for each line of the file that is not blank.
 	// The file itself is not placed in the tasks' folders.
 	Items bool
+	// Step is the step of a workflow that it goes with. With none, it goes with every step.
+	Step string
 	// Progress, if set, is called from another goroutine as bytes are sent.
 	Progress func(sent, total int64)
 }
@@ -44,60 +46,113 @@ type File struct {
 // Attach uploads files and adds them to spec. [Client.Submit] does this itself; a batch needs it.
 // The servers keep the files for an hour, or for as long as a job needs them.
 func (c *Client) Attach(ctx context.Context, spec *api.JobSpec, files ...File) error {
-	if err := checkSizes(len(spec.Files), files); err != nil {
+	targets, err := targetsOf(spec, files)
+	if err != nil {
 		return err
 	}
-	// All are opened first, so that a wrong path uploads nothing.
-	contents := make([]*bundle.Content, len(files))
-	for i, file := range files {
-		var err error
-		if file.Items {
-			contents[i], err = bundle.OpenItems(file.Path)
-		} else {
-			contents[i], err = bundle.Open(file.Path, file.Unpack)
-		}
-		if err != nil {
-			return err
-		}
-		defer contents[i].Close()
-	}
-	for i, file := range files {
-		content := contents[i]
-		sum, err := c.upload(ctx, content, file)
-		if err != nil {
-			return fmt.Errorf("upload %s: %w", file.Path, err)
-		}
-		if file.Items {
-			spec.Array = cmp.Or(spec.Array, &api.Array{})
-			spec.Array.Lines = &api.Array_Lines{Sha256: sum, Count: content.Items}
+	// Steps that ship the same file share one upload.
+	shipped := map[source]*shipment{}
+	for _, file := range files {
+		if shipped[file.source()] != nil {
 			continue
 		}
-		absolute, err := filepath.Abs(file.Path)
-		if err != nil {
+		if err := bundle.CheckSize(file.Path); errors.Is(err, bundle.ErrTooLarge) {
+			return &Error{Reason: api.Error_TOO_LARGE, Message: err.Error()}
+		}
+		shipped[file.source()] = &shipment{}
+	}
+	// All are opened first, so that a wrong path uploads nothing.
+	for _, file := range files {
+		if s := shipped[file.source()]; s.Content == nil {
+			if s.Content, err = file.open(); err != nil {
+				return err
+			}
+			defer s.Close()
+		}
+	}
+	for i, file := range files {
+		s := shipped[file.source()]
+		if s.sum == "" {
+			if s.sum, err = c.upload(ctx, s.Content, file); err != nil {
+				return fmt.Errorf("upload %s: %w", file.Path, err)
+			}
+		}
+		if err := s.addTo(targets[i], file); err != nil {
 			return err
 		}
+	}
+	return nil
+}
+
+// source is all of a File that decides its bytes.
+type source struct {
+	path          string
+	unpack, items bool
+}
+
+func (f File) source() source { return source{f.Path, f.Unpack, f.Items} }
+
+func (f File) open() (*bundle.Content, error) {
+	if f.Items {
+		return bundle.OpenItems(f.Path)
+	}
+	return bundle.Open(f.Path, f.Unpack)
+}
+
+// shipment is the bytes of a source, with their hash once they have been uploaded.
+type shipment struct {
+	*bundle.Content
+	sum string
+}
+
+func (s *shipment) addTo(specs []*api.JobSpec, file File) error {
+	absolute, err := filepath.Abs(file.Path)
+	if err != nil {
+		return err
+	}
+	for _, spec := range specs {
+		if file.Items {
+			spec.Array = cmp.Or(spec.Array, &api.Array{})
+			spec.Array.Lines = &api.Array_Lines{Sha256: s.sum, Count: s.Items}
+			continue
+		}
 		spec.Files = append(spec.Files, &api.File{
-			Name: cmp.Or(file.Name, filepath.Base(absolute)), Sha256: sum, ArchiveFormat: content.Format,
-			Executable: content.Executable || file.Executable && content.Format == "",
+			Name: cmp.Or(file.Name, filepath.Base(absolute)), Sha256: s.sum, ArchiveFormat: s.Format,
+			Executable: s.Executable || file.Executable && s.Format == "",
 		})
 	}
 	return nil
 }
 
-// checkSizes refuses what the servers would, before any time goes into packing or hashing it.
-func checkSizes(count int, files []File) error {
-	for _, file := range files {
-		if err := bundle.CheckSize(file.Path); errors.Is(err, bundle.ErrTooLarge) {
-			return &Error{Reason: api.Error_TOO_LARGE, Message: err.Error()}
-		}
-		if !file.Items {
-			count++
+// targetsOf returns the specs that each file goes to. It refuses more files than the servers would take, before any time goes into them.
+func targetsOf(spec *api.JobSpec, files []File) ([][]*api.JobSpec, error) {
+	byStep := map[string][]*api.JobSpec{}
+	if spec.GetWorkflow() == nil {
+		byStep[""] = []*api.JobSpec{spec}
+	}
+	for _, step := range spec.GetWorkflow().GetSteps() {
+		if step.GetSpec() != nil {
+			byStep[""], byStep[step.Name] = append(byStep[""], step.Spec), []*api.JobSpec{step.Spec}
 		}
 	}
-	if count > bundle.MaxFiles {
-		return &Error{Reason: api.Error_INVALID, Message: fmt.Sprintf("%d files are over the limit of %d; ship their folder, or an archive", count, bundle.MaxFiles)}
+	targets, counts := make([][]*api.JobSpec, len(files)), map[*api.JobSpec]int{}
+	for i, file := range files {
+		targets[i] = byStep[file.Step]
+		if len(targets[i]) == 0 {
+			return nil, &Error{Reason: api.Error_INVALID, Message: fmt.Sprintf("%s is for the step %q, which the job does not have", file.Path, file.Step)}
+		}
+		for _, target := range targets[i] {
+			if !file.Items {
+				counts[target]++
+			}
+		}
 	}
-	return nil
+	for target, count := range counts {
+		if count += len(target.Files); count > bundle.MaxFiles {
+			return nil, &Error{Reason: api.Error_INVALID, Message: fmt.Sprintf("%d files are over the limit of %d; ship their folder, or an archive", count, bundle.MaxFiles)}
+		}
+	}
+	return targets, nil
 }
 
 func (c *Client) upload(ctx context.Context, content *bundle.Content, file File) (string, error) {

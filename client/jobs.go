@@ -156,8 +156,18 @@ func (c *Client) Update(ctx context.Context, request *api.UpdateJobRequest) (*ap
 	return response.GetJob(), err
 }
 
-// Retry runs again, under the same ID, what did not succeed in a failed or killed job.
+// Retry runs again, under the same ID, what did not succeed in a failed or killed job, or in a workflow.
+// If the request asks for dependents, the error holds the refusals of those.
 func (c *Client) Retry(ctx context.Context, request *api.RetryJobRequest) (*api.Job, error) {
-	response, err := call[api.RetryJobResponse](ctx, c, change, apiconnect.JobServiceRetryJobProcedure, request)
+	response, err := c.RetryJob(ctx, request)
+	for _, dependent := range response.GetDependents() {
+		err = errors.Join(err, ResultError(dependent))
+	}
 	return response.GetJob(), err
+}
+
+// RetryJob is [Client.Retry] with a result for each dependent: see [ResultError].
+func (c *Client) RetryJob(ctx context.Context, request *api.RetryJobRequest) (*api.RetryJobResponse, error) {
+	response, err := call[api.RetryJobResponse](ctx, c, change, apiconnect.JobServiceRetryJobProcedure, request)
+	return response, nameUnknownField(err)
 }

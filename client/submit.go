@@ -19,16 +19,25 @@ const (
 // Submit uploads the files and submits the job with them, leaving the request as it was. It returns
 // once the job is on the disks of a majority of servers.
 func (c *Client) Submit(ctx context.Context, request *api.SubmitJobRequest, files ...File) (*api.SubmitJobResponse, error) {
-	if len(files) == 0 || request.GetSpec() == nil {
+	if request.GetSpec() == nil {
 		return c.submitJob(ctx, request)
+	}
+	return withFiles(ctx, c, request, (*api.SubmitJobRequest).GetSpec, files, c.submitJob)
+}
+
+// withFiles sends a copy of a request, with files attached to its spec.
+func withFiles[Req proto.Message, Res any](ctx context.Context, c *Client, request Req, specOf func(Req) *api.JobSpec, files []File,
+	send func(context.Context, Req) (*Res, error)) (*Res, error) {
+	if len(files) == 0 {
+		return send(ctx, request)
 	}
 	// A lease can be used up by the same user's other submission, or run out during a long upload.
 	for tries := 1; ; tries++ {
 		complete := proto.CloneOf(request)
-		if err := c.Attach(ctx, complete.Spec, files...); err != nil {
+		if err := c.Attach(ctx, specOf(complete), files...); err != nil {
 			return nil, err
 		}
-		response, err := c.submitJob(ctx, complete)
+		response, err := send(ctx, complete)
 		if !errors.Is(err, ErrFileMissing) || tries == maxLeaseTries {
 			return response, err
 		}
@@ -67,11 +76,14 @@ func (c *Client) SubmitBatch(ctx context.Context, requests []*api.SubmitJobReque
 }
 
 // batchLength returns how many of the first requests fit in one batch, which is at least one.
+// A workflow goes alone, since it can be far larger on the servers.
 func batchLength(requests []*api.SubmitJobRequest) int {
 	size := 0
 	for i, request := range requests {
 		size += proto.Size(request)
-		if i > 0 && size > maxBatchBytes || i == maxBatchItems {
+		if request.GetSpec().GetWorkflow() != nil {
+			return max(i, 1)
+		} else if i > 0 && size > maxBatchBytes || i == maxBatchItems {
 			return i
 		}
 	}

@@ -90,9 +90,10 @@ func follows(r *api.Array_Range, previous int64) bool {
 	return previous < r.First && r.First <= r.Last && r.Last <= maxIndex && r.Step >= 0
 }
 
-// ArraySize checks an array and counts its tasks.
+// ArraySize checks an array and counts its tasks. One that awaits its items has none yet.
 func ArraySize(array *api.Array) (int64, error) {
-	if (array.Lines == nil) == (len(array.Ranges) == 0) {
+	awaits := awaitsItems(array)
+	if (array.Lines == nil && !awaits) == (len(array.Ranges) == 0) {
 		return 0, errors.New(sentence.ArrayNeedsIndexes)
 	}
 	if len(array.Ranges) > maxRanges {
@@ -111,7 +112,7 @@ func ArraySize(array *api.Array) (int64, error) {
 			break // before the sum can overflow
 		}
 	}
-	if size < 1 || size > MaxStageTasks {
+	if size < 1 && !awaits || size > MaxStageTasks {
 		return 0, fmt.Errorf(sentence.BadArraySize, MaxStageTasks, size)
 	}
 	return size, nil

@@ -36,6 +36,10 @@ const (
 	Requests
 	ReservedIDs
 	Deliveries
+	// Schedules counts those, and the bytes of their definitions and their records of slots.
+	Schedules
+	// ScheduledJobs is how many jobs those may make in an hour.
+	ScheduledJobs
 	// Pools is their number.
 	Pools
 )

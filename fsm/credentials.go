@@ -113,6 +113,7 @@ func (t *txn) createToken(token *statepb.Token) *api.Error {
 		return refuse(api.Error_LIMIT_REACHED, sentence.TooManyTokens, maxTokens)
 	}
 	t.putToken(token)
+	t.resumeForToken(token.Info)
 	return nil
 }
 
@@ -131,6 +132,7 @@ func (t *txn) revokeTokens(r *statepb.RevokeTokens) {
 	slices.Sort(users)
 	for _, user := range slices.Compact(users) {
 		t.releaseIfNoTokenLeft(user)
+		t.pauseForWantOfTokens(user, r)
 	}
 }
 

@@ -5,10 +5,10 @@ import (
 	"strings"
 
 	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/fsm/sentence"
+	"example.com/jobtracker/internal/model/shallow"
 	"example.com/jobtracker/internal/model/statepb"
 )
 
@@ -80,11 +80,7 @@ func (v *View) dropDependencies(job *statepb.Job) {
 
 // withAwaited returns a shallow copy of a status, with another list.
 func withAwaited(status *statepb.JobStatus, awaited []*statepb.Dependency) *statepb.JobStatus {
-	copied := &statepb.JobStatus{}
-	status.ProtoReflect().Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
-		copied.ProtoReflect().Set(field, value)
-		return true
-	})
+	copied := shallow.Copy(status)
 	copied.Awaited = awaited
 	return copied
 }
@@ -136,9 +132,18 @@ func (t *txn) notify(job, ended *statepb.Job) {
 			continue
 		}
 		if neverMet := unmet(condition, ended, ended.Status.State); neverMet != "" {
-			t.setOutcome(job, api.Job_KILLED, neverMet)
+			t.skip(job, statepb.JobStatus_UNMET, neverMet)
 		}
 	}
+	t.awaitNeeds(job)
+}
+
+// skip ends a job for the way that another has ended.
+func (t *txn) skip(job *statepb.Job, why statepb.JobStatus_Skip, diagnostics string) {
+	if !t.atVersion1() {
+		job.Status.Skip = why
+	}
+	t.setOutcome(job, api.Job_KILLED, diagnostics)
 }
 
 // nextNotification returns the timer of a job that has dependents left to tell, while this entry has room for them.

@@ -1,4 +1,4 @@
-// Package fsm is the replicated state machine: jobs, tasks and attempts, queues,
+// Package fsm is the replicated state machine: jobs, tasks and attempts, workflows, schedules, queues,
 // counters, the node ledger, the store's records, usage, events and the outbox.
 //
 // It is pure. Times arrive inside log entries, nothing depends on map order, and

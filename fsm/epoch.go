@@ -67,6 +67,7 @@ func (m *Machine) BeginEpoch(r Rewind) (Rewound, error) {
 	}
 
 	t.rewindStore(last, r)
+	t.rewindSchedules(last, r.Cause)
 	report := Rewound{WrittenOff: last.live.len()}
 	gap := attemptGap + attemptsPerSecond*max(r.WallMicros-last.meta.WallMicros, 0)/time.Second.Microseconds()
 	for seq, job := range last.jobs.all() {

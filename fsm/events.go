@@ -63,8 +63,7 @@ func (v *View) OutboxSize() int { return v.outbox.len() }
 
 func (t *txn) enqueueDeliveries(job *statepb.Job, end *statepb.Event) {
 	enqueue := func(url string) {
-		t.meta.LastDelivery++
-		t.putDelivery(&statepb.Delivery{Id: t.meta.LastDelivery, Event: end, WebhookUrl: url, Diagnostics: job.Status.Diagnostics, ExpiresAt: t.meta.Clock + deliveryLife})
+		t.enqueue(&statepb.Delivery{Event: end, WebhookUrl: url, Diagnostics: job.Status.Diagnostics, Schedule: t.newsOfRun(job)})
 	}
 	if url := job.Profile.Spec.WebhookUrl; url != "" {
 		enqueue(url)
@@ -72,6 +71,12 @@ func (t *txn) enqueueDeliveries(job *statepb.Job, end *statepb.Event) {
 	if t.meta.Settings.GetArchive() && (t.outbox.len() < MaxDeliveries || !t.atVersion1()) {
 		enqueue("")
 	}
+}
+
+func (t *txn) enqueue(d *statepb.Delivery) {
+	t.meta.LastDelivery++
+	d.Id, d.ExpiresAt = t.meta.LastDelivery, t.meta.Clock+deliveryLife
+	t.putDelivery(d)
 }
 
 func (v *View) putDelivery(d *statepb.Delivery) {

@@ -57,6 +57,19 @@ func digests(spec *api.JobSpec) []string {
 	return slices.Compact(all)
 }
 
+// allDigests adds those of a workflow's steps, whether it has been planned or not.
+func allDigests(s *statepb.Submission) []string {
+	all := digests(s.Spec)
+	for _, step := range s.Spec.GetWorkflow().GetSteps() {
+		all = append(all, digests(step.GetSpec())...)
+	}
+	for _, step := range s.Steps {
+		all = append(all, digests(step.Job.GetSpec())...)
+	}
+	slices.Sort(all)
+	return slices.Compact(all)
+}
+
 func (v *View) indexFile(file *statepb.File, sign int64) {
 	v.sums.stagedBytes += sign * file.SizeBytes
 	for _, ref := range file.Holds {
@@ -175,10 +188,10 @@ func (v *View) checkFiles(user string, spec *api.JobSpec) *api.Error {
 }
 
 // spendLeases ends one lease on each file that a batch names, whatever became of its jobs.
-func (t *txn) spendLeases(user string, submit *statepb.Submit) {
+func (t *txn) spendLeases(user string, batch ...*statepb.Submission) {
 	named := map[string]bool{}
-	for _, s := range submit.Jobs {
-		for _, sha256 := range digests(s.Spec) {
+	for _, s := range batch {
+		for _, sha256 := range allDigests(s) {
 			named[sha256] = true
 		}
 	}

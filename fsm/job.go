@@ -152,7 +152,7 @@ func undecided(job *statepb.Job) bool { return !job.Status.State.Ended() && !End
 // Runnable returns the stage whose tasks a job would start next, and how many it could start now.
 func Runnable(job *statepb.Job) (stage int32, tasks int64) {
 	status := job.Status
-	if status.State.Ended() {
+	if status.State.Ended() || IsWorkflow(job) {
 		return 0, 0
 	}
 	if Ending(job) {

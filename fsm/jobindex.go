@@ -19,6 +19,8 @@ type indexed struct {
 	retainedBytes int64
 	inHistory     bool
 	notifying     bool
+	wantsItems    bool
+	unmet         bool
 }
 
 func indexedOf(job *statepb.Job) indexed {
@@ -27,10 +29,15 @@ func indexedOf(job *statepb.Job) indexed {
 	return indexed{
 		queue: s.Queue, state: s.State, priority: s.Priority, held: s.Held, use: queueUseOf(job), waiting: waiting,
 		finishedAt: s.FinishedAt, stalledUntil: s.StalledUntil, retainedBytes: s.RetainedBytes, inHistory: inHistory(s), notifying: s.NotifyingDependents,
+		wantsItems: WantsItems(job), unmet: s.Skip == statepb.JobStatus_UNMET,
 	}
 }
 
 func queueUseOf(job *statepb.Job) QueueUse {
+	// Only a workflow's steps count, or it would hold the place among running jobs that they wait for.
+	if IsWorkflow(job) {
+		return QueueUse{}
+	}
 	switch job.Status.State {
 	case api.Job_PREP:
 		return QueueUse{WaitingJobs: 1}
@@ -43,7 +50,11 @@ func queueUseOf(job *statepb.Job) QueueUse {
 // indexJob adds a job to the indexes and sums, or takes it out.
 func (v *View) indexJob(job *statepb.Job, sign int64) {
 	profile, status := job.Profile, indexedOf(job)
-	v.byUser.mark(userJob{profile.User, profile.Seq}, sign)
+	if wasAskedFor(profile) {
+		v.askedByUser.mark(userJob{profile.User, profile.Seq}, sign)
+	} else {
+		v.unaskedByUser.mark(userJob{profile.User, profile.Seq}, sign)
+	}
 	v.consume(profile.User, Jobs, share.Amount{Items: status.use.Jobs(), Bytes: WeighSpec(profile.Spec)}.Times(sign))
 	v.charge(status.queue, profile.User, status.use, sign)
 	v.indexWaiting(status.waiting, sign)
@@ -80,6 +91,15 @@ func (v *View) indexState(profile *statepb.JobProfile, status indexed, sign int6
 	if status.inHistory {
 		v.indexHistory(profile, status, sign)
 	}
+	if status.wantsItems {
+		v.itemsWanted.mark(profile.Seq, sign)
+	}
+	if status.unmet {
+		v.indexSkipped(profile, sign)
+	}
+	if isRun(profile) && !status.state.Ended() {
+		v.runs.mark(runKey{profile.Run.Schedule, profile.Run.By.GetBackfill(), profile.Seq}, sign)
+	}
 	if status.notifying {
 		v.markTimer(timer{at: status.finishedAt, kind: notifyTimer, task: TaskKey{Job: profile.Seq}}, sign)
 	}
@@ -109,11 +129,17 @@ func (t *txn) changeJob(seq uint64, change func(*statepb.Job)) *statepb.Job {
 	t.advance(job)
 	after := indexedOf(job)
 	t.reindexJob(job.Profile, before, after)
+	if isRun(job.Profile) && before.state.Ended() != after.state.Ended() {
+		t.followRun(job)
+	}
 	if before.state != after.state || before.queue != after.queue || before.priority != after.priority || before.held != after.held {
 		event := t.emit(api.Event_JOB_UPDATED, job)
 		if after.state.Ended() && after.state != before.state {
 			t.enqueueDeliveries(job, event)
 		}
+	}
+	if step := job.Profile.Step; step != nil {
+		t.followStep(step.Workflow, before, after)
 	}
 	return job
 }

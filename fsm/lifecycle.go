@@ -18,7 +18,11 @@ func (t *txn) advance(job *statepb.Job) {
 	if status.State.Ended() {
 		return
 	}
-	if !Ending(job) {
+	if IsWorkflow(job) {
+		t.advanceWorkflow(job)
+		return
+	}
+	if !Ending(job) && !awaitsItems(job.Profile.Spec.Array) {
 		t.checkOutcome(job)
 	}
 	switch {
@@ -170,6 +174,7 @@ func (t *txn) preemptYoungest(job *statepb.Job) {
 func (t *txn) finish(job *statepb.Job) {
 	status := job.Status
 	status.State, status.Ending = status.Ending, api.Job_STATE_UNSPECIFIED
+	status.NeverReleased = !t.atVersion1() && status.Held && job.Profile.Spec.Hold && (status.Skip != 0 || job.Profile.Step != nil)
 	status.Held, status.HoldReason, status.StalledUntil = false, "", 0
 	status.FinishMicros, status.FinishedAt = t.meta.WallMicros, t.meta.Clock
 	if t.atVersion1() {

@@ -46,6 +46,19 @@ const (
 	MaxDeliveries  = 1_000_000
 	MaxFiles       = 1_000_000
 	MaxStagedBytes = 64 << 30
+	MaxSchedules   = 100_000
+
+	// MaxSteps is the size of the largest workflow, whose jobs one entry makes.
+	MaxSteps = 5_000
+	// maxRetriedDependents counts their steps too.
+	maxRetriedDependents = 20_000
+	// A user's schedules divide slotRecordsPerUser among them, and each keeps between these two.
+	slotRecordsPerUser = 50_000
+	minSlotRecords     = 20
+	maxSlotRecords     = 2_000
+	maxSlotReasonBytes = 512
+	// maxRunsAhead is how many runs one that was asked for may wait for.
+	maxRunsAhead = 10
 
 	maxNodes       = 50_000
 	maxQueues      = 2_000

@@ -6,6 +6,7 @@ import (
 	"math"
 	"slices"
 	"strconv"
+	"strings"
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/fsm/sentence"
@@ -36,18 +37,48 @@ func (v *View) JobsBefore(seq uint64, user string) iter.Seq[*statepb.Job] {
 			}
 			return
 		}
-		for key := range v.byUser.downFrom(userJob{user, seq - 1}) {
-			if key.user != user || !yield(v.jobs.get(key.job)) {
-				return
+		asked, unasked := newestBefore(v.askedByUser, user, seq), newestBefore(v.unaskedByUser, user, seq)
+		for max(asked, unasked) > 0 && yield(v.jobs.get(max(asked, unasked))) {
+			if asked > unasked {
+				asked = newestBefore(v.askedByUser, user, asked)
+			} else {
+				unasked = newestBefore(v.unaskedByUser, user, unasked)
 			}
 		}
 	}
 }
 
-// FindJob returns the job that a user means by an ID, a bare sequence number or "last".
+// newestBefore returns 0 if an index has no earlier job of a user's.
+func newestBefore(index set[userJob], user string, seq uint64) uint64 {
+	if key, found := index.seekDown(userJob{user, seq - 1}); found && key.user == user {
+		return key.job
+	}
+	return 0
+}
+
+// wasAskedFor is false for a step, and for the job of a slot. Neither may take the place of the job that a user has just submitted.
+func wasAskedFor(profile *statepb.JobProfile) bool {
+	return profile.Step == nil && (profile.Run == nil || profile.Run.By.GetManual())
+}
+
+// lastJob returns the newest job that a user has asked for or, with none, that their schedules have made. No user means anyone.
+func (v *View) lastJob(user string) *statepb.Job {
+	if asked := v.jobs.get(newestBefore(v.askedByUser, user, math.MaxUint64)); asked != nil {
+		return asked
+	}
+	for job := range v.JobsBefore(math.MaxUint64, user) {
+		return v.WorkflowOrSelf(job)
+	}
+	return nil
+}
+
+// FindJob returns the job that a user means by an ID, a bare sequence number or "last", or by one of those and /STEP.
 func (v *View) FindJob(ref, user string) (*statepb.Job, *api.Error) {
+	if workflow, step, isStep := strings.Cut(ref, "/"); isStep && !v.atVersion1() {
+		return v.findStep(workflow, step, user)
+	}
 	if ref == "last" {
-		for job := range v.JobsBefore(math.MaxUint64, user) {
+		if job := v.lastJob(user); job != nil {
 			return job, nil
 		}
 		return nil, refuse(api.Error_NOT_FOUND, sentence.NoJobYet, user)

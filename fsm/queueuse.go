@@ -78,3 +78,9 @@ func (v *View) moveQueueUse(next *Queues) {
 		}
 	}
 }
+
+// pretend changes a user's use of a queue for the length of a check.
+func (v *View) pretend(queue, user string, change QueueUse, sign int64) (undo func()) {
+	v.charge(queue, user, change, sign)
+	return func() { v.charge(queue, user, change, -sign) }
+}

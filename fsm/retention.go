@@ -27,13 +27,19 @@ func compareUserEnds(a, b userEnd) int {
 
 // inHistory reports whether a job has ended, and nothing needs its record any more.
 func inHistory(status *statepb.JobStatus) bool {
-	return status.State.Ended() && !status.NotifyingDependents && status.Unarchived == 0
+	return status.State.Ended() && !status.NotifyingDependents && status.Unarchived == 0 && status.UnsettledSteps == 0
 }
 
 // neverGoesEarly reports whether a job lasts for its whole time, at the cost of its user's share. Its results would go with it.
-func neverGoesEarly(profile *statepb.JobProfile) bool { return len(profile.Spec.Outputs) > 0 }
+func neverGoesEarly(profile *statepb.JobProfile) bool {
+	return len(profile.Spec.Outputs) > 0 || profile.FirstStep != 0
+}
 
 func (v *View) indexHistory(profile *statepb.JobProfile, f indexed, sign int64) {
+	// A step goes with its workflow.
+	if profile.Step != nil {
+		return
+	}
 	end := numberedJob{uint64(f.finishedAt), profile.Seq}
 	v.finished.mark(end, sign)
 	if neverGoesEarly(profile) {
@@ -100,6 +106,10 @@ func (v *View) retirement(end numberedJob, keep millis) (timer, bool) {
 }
 
 func (t *txn) retire(job *statepb.Job) {
+	for step := range t.Steps(job) {
+		t.stepsRetired++
+		t.retire(step)
+	}
 	profile := job.Profile
 	t.releaseFiles(job)
 	t.deleteTasks(job)
@@ -126,18 +136,38 @@ func (t *txn) deleteJobs(caller *statepb.Caller, r *api.DeleteJobsRequest) *stat
 	result := &statepb.Result{}
 	for _, ref := range r.Ids {
 		job, err := t.findControlled(caller, ref)
-		switch {
-		case err != nil:
-		case !job.Status.State.Ended():
-			err = refuse(api.Error_WRONG_STATE, sentence.CannotDeleteUnfinished, JobID(job), job.Status.State)
-		case job.Status.NotifyingDependents:
-			err = stillNotifying(job)
-		case job.Status.Unarchived > 0 && !caller.GetAdmin():
-			err = refuse(api.Error_WRONG_STATE, sentence.NotArchivedYet, JobID(job))
-		default:
+		if err == nil {
+			err = t.checkDelete(caller, job)
+		}
+		if err == nil {
 			t.retire(job)
 		}
 		result.Jobs = append(result.Jobs, resultFor(job, err))
 	}
 	return result
+}
+
+func (v *View) checkDelete(caller *statepb.Caller, named *statepb.Job) *api.Error {
+	if step := named.Profile.Step; step != nil {
+		return refuse(api.Error_WRONG_STATE, sentence.CannotDeleteStep, JobID(named), JobID(v.jobs.get(step.Workflow)))
+	}
+	for job := range v.WithSteps(named) {
+		switch {
+		case !job.Status.State.Ended():
+			return refuse(api.Error_WRONG_STATE, sentence.CannotDeleteUnfinished, JobID(job), job.Status.State)
+		case job.Status.NotifyingDependents:
+			return stillNotifying(job)
+		case job.Status.Unarchived > 0 && !caller.GetAdmin():
+			return refuse(api.Error_WRONG_STATE, sentence.NotArchivedYet, JobID(job))
+		}
+	}
+	return nil
+}
+
+// nextRetirementWithinBudget leaves the rest to later entries, once this one has removed many workflows' steps.
+func (t *txn) nextRetirementWithinBudget() timer {
+	if t.stepsRetired >= timersPerEntry {
+		return never
+	}
+	return t.nextRetirement()
 }

@@ -7,6 +7,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/base/share"
+	"example.com/jobtracker/internal/model/resultfile"
 	"example.com/jobtracker/internal/model/statepb"
 )
 
@@ -80,17 +81,9 @@ func (t *txn) makeRow(key TaskKey, a *statepb.Attempt) {
 
 // addResults adds to the sums of what a job's winners have left.
 func addResults(status *statepb.JobStatus, more *api.ResultSummary) {
-	if more.Files == 0 && more.PendingFiles == 0 {
-		return
+	if more.Files != 0 || more.PendingFiles != 0 {
+		status.Results = resultfile.Add(cmp.Or(status.Results, &api.ResultSummary{}), more)
 	}
-	sum := cmp.Or(status.Results, &api.ResultSummary{})
-	sum.Files += more.Files
-	sum.SizeBytes += more.SizeBytes
-	sum.PendingFiles += more.PendingFiles
-	sum.UnkeptFiles += more.UnkeptFiles
-	sum.SkippedFiles += more.SkippedFiles
-	sum.UnkeptReason = cmp.Or(sum.UnkeptReason, more.UnkeptReason)
-	status.Results = sum
 }
 
 // rowsStored also settles each winner's pending files. That happens once, since its row goes in the same step.

@@ -44,6 +44,12 @@ func (v *View) records() iter.Seq[*statepb.Record] {
 		for file := range v.files.values() {
 			put(&statepb.Record{Kind: &statepb.Record_File{File: file}})
 		}
+		for schedule := range v.schedules.values() {
+			put(&statepb.Record{Kind: &statepb.Record_Schedule{Schedule: schedule.ScheduleRecord}})
+		}
+		for slots := range v.slots.values() {
+			put(&statepb.Record{Kind: &statepb.Record_Slots{Slots: slots}})
+		}
 		for job := range v.jobs.values() {
 			put(&statepb.Record{Kind: &statepb.Record_Job{Job: v.forSnapshot(job)}})
 		}
@@ -117,6 +123,9 @@ func readSnapshot(r io.Reader) (*View, error) {
 	if err := file.Each(view.load); err != nil {
 		return nil, damaged(err)
 	}
+	if err := view.checkSteps(); err != nil {
+		return nil, damaged(err)
+	}
 	if view.meta.ClusterVersion > FormatVersion {
 		return nil, tooNew(view.meta.ClusterVersion)
 	}
@@ -149,6 +158,13 @@ func (v *View) load(record *statepb.Record) (err error) {
 		v.putStreak(r.Streak)
 	case *statepb.Record_Tally:
 		v.putTally(r.Tally)
+	case *statepb.Record_Schedule:
+		return v.loadSchedule(r.Schedule)
+	case *statepb.Record_Slots:
+		if v.schedules.get(r.Slots.Schedule) == nil {
+			return fmt.Errorf("some slots belong to schedule %d, which is missing", r.Slots.Schedule)
+		}
+		v.putSlots(r.Slots)
 	case *statepb.Record_Job:
 		return v.loadJob(r.Job)
 	case *statepb.Record_Task:
@@ -191,7 +207,7 @@ func (v *View) loadJob(job *statepb.Job) error {
 	}
 	status := job.Status
 	if len(status.GetStages()) != len(job.Profile.Plan) || status.State < api.Job_RUNNING || status.State > api.Job_KILLED ||
-		!status.State.Ended() && v.queues.byName[status.Queue] == nil {
+		!status.State.Ended() && !IsWorkflow(job) && v.queues.byName[status.Queue] == nil {
 		return fmt.Errorf("the status of %s does not fit it", JobID(job))
 	}
 	v.interner.plan(&job.Profile.Plan)

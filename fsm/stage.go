@@ -41,7 +41,7 @@ func checkPlan(spec *api.JobSpec, plan []*statepb.StagePlan) *api.Error {
 			return refuse(api.Error_INVALID, sentence.BadStageName)
 		}
 		taken[stage.Name[0]] = true
-		if err := checkStage(stage, propertiesOf(spec, stage), i, len(plan)); err != nil {
+		if err := checkStage(spec, stage, i, len(plan)); err != nil {
 			return refuse(api.Error_INVALID, sentence.BadStage, stage.Name, err)
 		}
 	}
@@ -61,9 +61,9 @@ func checkPlan(spec *api.JobSpec, plan []*statepb.StagePlan) *api.Error {
 	return nil
 }
 
-func checkStage(stage *statepb.StagePlan, properties *statepb.StageProperties, position, stages int) error {
-	switch {
-	case stage.Tasks < 0 || stage.Tasks > MaxStageTasks || position == 0 && stage.Tasks == 0:
+func checkStage(spec *api.JobSpec, stage *statepb.StagePlan, position, stages int) error {
+	switch properties := propertiesOf(spec, stage); {
+	case stage.Tasks < 0 || stage.Tasks > MaxStageTasks || position == 0 && stage.Tasks == 0 && !awaitsItems(spec.Array):
 		return fmt.Errorf(sentence.BadTaskCount, stage.Tasks, MaxStageTasks)
 	case stage.MaxAttempts < 1 || stage.RetryDelayMillis < 0 || !(stage.Overlap >= 0 && stage.Overlap <= 1): // written so that NaN fails
 		return errors.New(sentence.BadStageNumbers)
@@ -76,7 +76,7 @@ func checkStage(stage *statepb.StagePlan, properties *statepb.StageProperties, p
 func fitsPosition(stage *statepb.StagePlan, properties *statepb.StageProperties, position, stages int) bool {
 	first, last := position == 0, position == stages-1
 	switch {
-	case stage.KeepsOutput && last:
+	case stage.KeepsOutput && last, properties.Steps && stages != 1:
 		return false
 	case properties.SizesNextStage && (!first || last || stage.Tasks != 1 || stage.KeepsOutput):
 		return false

@@ -27,9 +27,9 @@ func (t *txn) reserveID(caller *statepb.Caller, r *statepb.Reserve) *statepb.Res
 }
 
 // Refused is what the log gets of a spec that the leader refuses: it is counted, and its files are let go.
-func Refused(spec *api.JobSpec, refusal *api.Error) *statepb.Submission {
+func Refused(s *statepb.Submission, refusal *api.Error) *statepb.Submission {
 	files := &api.JobSpec{}
-	for _, sha256 := range digests(spec) {
+	for _, sha256 := range allDigests(s) {
 		if IsDigest(sha256) {
 			files.Files = append(files.Files, &api.File{Sha256: sha256})
 		}
@@ -40,50 +40,44 @@ func Refused(spec *api.JobSpec, refusal *api.Error) *statepb.Submission {
 func (t *txn) submit(caller *statepb.Caller, submit *statepb.Submit) *statepb.Result {
 	result := &statepb.Result{Jobs: make([]*statepb.JobResult, len(submit.Jobs))}
 	for i, submission := range submit.Jobs {
-		r := t.submitOne(caller, submission)
-		t.followUp()
-		outcome := "accepted"
-		if r.Error != nil {
-			outcome = strings.ToLower(r.Error.Reason.String())
-		} else if r.Duplicate {
-			outcome = "duplicate"
-		}
-		count(&t.meta.SubmissionsByOutcome, outcome)
-		result.Jobs[i] = r
+		result.Jobs[i] = t.submitAndCount(caller, submission, nil)
 	}
-	t.spendLeases(caller.GetUser(), submit)
+	t.spendLeases(caller.GetUser(), submit.Jobs...)
 	return result
 }
 
+// submitAndCount takes the run of a schedule that the job is, or nil.
+func (t *txn) submitAndCount(caller *statepb.Caller, s *statepb.Submission, run *statepb.RunOf) *statepb.JobResult {
+	r := t.submitOne(caller, s, run)
+	t.followUp()
+	outcome := "accepted"
+	if r.Error != nil {
+		outcome = strings.ToLower(r.Error.Reason.String())
+	} else if r.Duplicate {
+		outcome = "duplicate"
+	}
+	count(&t.meta.SubmissionsByOutcome, outcome)
+	return r
+}
+
 // submitOne decides in the classic order: duplicate, queue, access, resources.
-func (t *txn) submitOne(caller *statepb.Caller, s *statepb.Submission) *statepb.JobResult {
+func (t *txn) submitOne(caller *statepb.Caller, s *statepb.Submission, run *statepb.RunOf) *statepb.JobResult {
 	user := caller.GetUser()
 	if s.Refusal != nil {
 		return resultFor(nil, s.Refusal)
 	}
-	if err := checkPlan(s.Spec, s.Plan); err != nil {
+	if err := checkSubmission(s); err != nil {
 		return resultFor(nil, err)
 	}
 	reserved, known := t.findRepeat(user, s)
 	if known != nil {
 		return known
 	}
-	queue, err := t.admit(caller, cmp.Or(s.Spec.Queue, DefaultQueue))
+	job, err := t.admitJob(caller, s)
 	if err != nil {
 		return resultFor(nil, err)
 	}
-	t.interner.plan(&s.Plan)
-	job := &statepb.Job{
-		Profile: &statepb.JobProfile{
-			Stamp: t.meta.Stamp, User: user, Spec: s.Spec, Plan: s.Plan, ProgramName: s.ProgramName, ProgramHash: s.ProgramHash,
-			SpecHash: s.SpecHash, Key: s.Key, SubmitMicros: t.meta.WallMicros,
-		},
-		Status: t.interner.firstStatus(s.Spec, s.Plan, queue),
-	}
-	if err := cmp.Or(t.checkSize(job, queue), t.checkBacklog(queue, user), t.checkRoom(s), t.checkFiles(user, s.Spec)); err != nil {
-		return resultFor(nil, err)
-	}
-	awaited, neverMet, err := t.findDependencies(s.Spec, user)
+	steps, err := t.admitSteps(caller, s.Steps)
 	if err != nil {
 		return resultFor(nil, err)
 	}
@@ -94,24 +88,67 @@ func (t *txn) submitOne(caller *statepb.Caller, s *statepb.Submission) *statepb.
 		t.meta.LastJob++
 	}
 	seq := cmp.Or(reserved, t.meta.LastJob)
-	job.Profile.Seq, job.Profile.Uid = seq, t.uidFor(user, s.Plan)
-	t.meta.Submissions++
-	count(&t.meta.SubmissionsByQueue, queue.Name)
+	job.Profile.Seq, job.Profile.Run = seq, run
 	if s.Key != "" {
 		t.putKey(&statepb.Key{User: user, Key: s.Key, Stamp: t.meta.Stamp, Job: seq, SpecHash: s.SpecHash, ExpiresAt: t.meta.Clock + keyLife})
 	}
-	if len(awaited) > 0 || len(digests(s.Spec)) > 0 {
+	if len(steps) > 0 {
+		t.addWorkflow(job, steps, s.Steps)
+	} else {
+		t.addJob(job)
+	}
+	return resultFor(t.jobs.get(seq), nil)
+}
+
+// admittedJob has passed its checks, and is not in the state yet.
+type admittedJob struct {
+	*statepb.Job
+	awaited []*statepb.Dependency
+	// neverMet says why it cannot run, if a job that it waits for has ended in the wrong way.
+	neverMet string
+}
+
+func (t *txn) admitJob(caller *statepb.Caller, s *statepb.Submission) (admittedJob, *api.Error) {
+	user := caller.GetUser()
+	queue, err := t.admit(caller, cmp.Or(s.Spec.Queue, DefaultQueue))
+	if err != nil {
+		return admittedJob{}, err
+	}
+	job := t.newJob(user, s, queue)
+	if err := cmp.Or(t.checkSize(job, queue), t.checkBacklog(queue, user), t.checkRoom(s), t.checkFiles(user, s.Spec)); err != nil {
+		return admittedJob{}, err
+	}
+	awaited, neverMet, err := t.findDependencies(s.Spec, user)
+	return admittedJob{job, awaited, neverMet}, err
+}
+
+// newJob shares the submission's spec, and changes nothing of it, since it may be a schedule's.
+func (t *txn) newJob(user string, s *statepb.Submission, queue *Queue) *statepb.Job {
+	profile := &statepb.JobProfile{
+		Stamp: t.meta.Stamp, User: user, Spec: s.Spec, Plan: s.Plan, ProgramName: s.ProgramName, ProgramHash: s.ProgramHash,
+		SpecHash: s.SpecHash, Key: s.Key, SubmitMicros: t.meta.WallMicros,
+	}
+	t.interner.plan(&profile.Plan)
+	return &statepb.Job{Profile: profile, Status: t.interner.firstStatus(s.Spec, profile.Plan, queue)}
+}
+
+// addJob is for one that has its sequence number.
+func (t *txn) addJob(admitted admittedJob) {
+	job := admitted.Job
+	job.Profile.Uid = t.uidFor(job.Profile.User, job.Profile.Plan)
+	t.meta.Submissions++
+	count(&t.meta.SubmissionsByQueue, job.Status.Queue)
+	if len(admitted.awaited) > 0 || len(digests(job.Profile.Spec)) > 0 {
 		job.Status = proto.CloneOf(job.Status)
-		job.Status.Awaited = awaited
+		job.Status.Awaited = admitted.awaited
 		t.referenceFiles(job)
 		t.interner.status(job)
 	}
 	t.insertJob(job)
 	t.emit(api.Event_JOB_ADDED, job)
-	if neverMet != "" {
-		job = t.changeJob(seq, func(job *statepb.Job) { t.setOutcome(job, api.Job_KILLED, neverMet) })
+	if admitted.neverMet != "" {
+		t.changeJob(job.Profile.Seq, func(job *statepb.Job) { t.skip(job, statepb.JobStatus_UNMET, admitted.neverMet) })
 	}
-	return resultFor(job, nil)
 }
 
 // findRepeat answers a submission whose key or ID is known. Otherwise it returns the reserved sequence number, if any.
@@ -173,7 +210,7 @@ func sizeStages(spec *api.JobSpec, plan []*statepb.StagePlan, queue *Queue) []*s
 		stage := &statepb.StageStatus{Tasks: planned.Tasks}
 		cpu := cmp.Or(planned.MilliCpu, asked.MilliCPU, usual.MilliCPU, 1000)
 		switch properties := propertiesOf(spec, planned); {
-		case properties.Final, properties.OnRequest:
+		case properties.Final, properties.OnRequest, properties.Steps:
 		case properties.Bookkeeping:
 			stage.MilliCpu = min(cpu, 1000)
 		default:

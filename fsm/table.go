@@ -110,6 +110,15 @@ func (t table[K, V]) seek(key K) (found K, ok bool) {
 	return found, ok
 }
 
+// seekDown returns the last key that is not above the given one.
+func (t table[K, V]) seekDown(key K) (found K, ok bool) {
+	t.tree.Descend(row[K, V]{key: key}, func(r row[K, V]) bool {
+		found, ok = r.key, true
+		return false
+	})
+	return found, ok
+}
+
 // A table must not be written while one of these sequences runs over it.
 
 func (t table[K, V]) all() iter.Seq2[K, V] {

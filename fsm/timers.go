@@ -101,7 +101,7 @@ func (t *txn) fireTimers(budget int) {
 	t.fireDue(budget, func() timer { return t.next(t.timers) })
 	t.fireDue(budget, func() timer { return t.next(t.expiries) })
 	t.fireDue(budget, t.nextNotification)
-	t.fireDue(budget, t.nextRetirement)
+	t.fireDue(budget, t.nextRetirementWithinBudget)
 }
 
 func (t *txn) fireDue(budget int, next func() timer) {

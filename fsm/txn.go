@@ -18,8 +18,8 @@ type txn struct {
 	// followUps run after the present change, so that one change to a job never begins inside another.
 	followUps []func()
 	changes   Changes
-	// dependentsNotified counts against dependentsPerEntry.
-	dependentsNotified int
+	// dependentsNotified counts against dependentsPerEntry, and stepsRetired against timersPerEntry.
+	dependentsNotified, stepsRetired int
 	// firing is the timer that a panic, whose stack is kept, would be blamed on.
 	firing timer
 	stack  []byte
@@ -108,7 +108,19 @@ func (t *txn) apply(command *statepb.Command) *statepb.Result {
 	case *statepb.Command_Update:
 		return one(t.update(caller, c.Update))
 	case *statepb.Command_Retry:
-		return one(t.retry(caller, c.Retry))
+		return t.retry(caller, c.Retry)
+	case *statepb.Command_SetItems:
+		t.setItems(c.SetItems)
+	case *statepb.Command_PutSchedule:
+		return t.putSchedule(caller, c.PutSchedule)
+	case *statepb.Command_AdvanceSchedule:
+		return refused(t.advanceSchedule(c.AdvanceSchedule))
+	case *statepb.Command_PauseSchedule:
+		return refused(t.pauseOrResume(c.PauseSchedule))
+	case *statepb.Command_RunSchedule:
+		return t.runSchedule(c.RunSchedule)
+	case *statepb.Command_DeleteSchedule:
+		return refused(t.deleteSchedule(c.DeleteSchedule.Id))
 	case *statepb.Command_DeleteJobs:
 		return t.deleteJobs(caller, c.DeleteJobs)
 	case *statepb.Command_RegisterMaster:

@@ -2,6 +2,7 @@ package fsm
 
 import (
 	"slices"
+	"strings"
 
 	"google.golang.org/protobuf/proto"
 
@@ -25,8 +26,19 @@ func (t *txn) leaveVersion1() {
 		t.changeNode(node.Info.Id, func(node *statepb.Node) { node.Suspicion, node.Faults, node.LastFaultAt = nil, 0, 0 })
 	}
 	for _, end := range slices.Collect(t.finished.keys(numberedJob{}, always)) {
-		t.changeJob(end.job, func(job *statepb.Job) { job.Status.RetainedBytes = t.weighEnded(job) })
+		t.changeJob(end.job, func(job *statepb.Job) {
+			job.Status.RetainedBytes = t.weighEnded(job)
+			if wasSkippedAtVersion1(job.Status) {
+				job.Status.Skip = statepb.JobStatus_UNMET
+			}
+		})
 	}
+}
+
+// wasSkippedAtVersion1 goes by a frozen sentence, which is all that version 1 kept of it.
+func wasSkippedAtVersion1(status *statepb.JobStatus) bool {
+	opening, _, _ := strings.Cut(sentence.DependencyUnmet, "%")
+	return status.StartMicros == 0 && strings.HasPrefix(status.Diagnostics, opening)
 }
 
 // weighEndedAtVersion1 is for a job whose tasks have not been shrunk yet.

@@ -28,6 +28,8 @@ type View struct {
 	tallies     table[uint64, *statepb.Tally]
 	segments    table[segmentKey, *statepb.Segment]
 	rows        table[AttemptKey, *statepb.Row]
+	schedules   table[uint64, *Schedule]
+	slots       table[slotKey, *statepb.Slots]
 	// The calendar is nil at cluster version 1.
 	calendar     *statepb.UsageCalendar
 	usagePeriods table[periodKey, usagePeriod]
@@ -39,7 +41,10 @@ type View struct {
 	sums sums
 
 	// Of jobs.
-	byUser         set[userJob]
+	askedByUser    set[userJob]
+	unaskedByUser  set[userJob]
+	skippedFor     set[numberedJob] // by the job whose success was needed
+	itemsWanted    set[uint64]
 	dependents     table[numberedJob, conditions] // by the job that is waited for
 	waitingByRank  set[waitingKey]
 	waitingByShape set[waitingKey]
@@ -54,6 +59,11 @@ type View struct {
 	outputs    set[nodeAttempt]
 	keptWins   table[win, TaskKey]
 
+	// Of schedules.
+	scheduleNames table[names, uint64] // by user and name
+	dueSchedules  set[slotKey]
+	waitingSlots  set[slotKey]
+	runs          set[runKey] // those that have not ended
 	// Of nodes.
 	nodeNames        table[string, string] // to IDs
 	suspects         set[string]
@@ -113,7 +123,16 @@ func newView() *View {
 		queueUse:         newTable[names, *QueueUse](compareNames),
 		nodeNames:        newTable[string, string](strings.Compare),
 		suspects:         newSet[string](strings.Compare),
-		byUser:           newSet(compareUserJobs),
+		askedByUser:      newSet(compareUserJobs),
+		unaskedByUser:    newSet(compareUserJobs),
+		skippedFor:       newSet(compareNumberedJobs),
+		itemsWanted:      newSet[uint64](cmp.Compare),
+		schedules:        newTable[uint64, *Schedule](cmp.Compare),
+		slots:            newTable[slotKey, *statepb.Slots](compareSlots),
+		scheduleNames:    newTable[names, uint64](compareNames),
+		dueSchedules:     newSet(compareSlotsByTime),
+		waitingSlots:     newSet(compareSlots),
+		runs:             newSet(compareRuns),
 		streaks:          newTable[streakKey, *statepb.Streak](compareStreaks),
 		tallies:          newTable[uint64, *statepb.Tally](cmp.Compare),
 		segments:         newTable[segmentKey, *statepb.Segment](compareUserJobs),
@@ -149,10 +168,11 @@ func (v *View) fork() *View {
 	f.nodes.latest, f.jobs.latest, f.tasks.latest = &lookup[string, *Node]{}, &lookup[uint64, *statepb.Job]{}, &lookup[TaskKey, *statepb.Task]{}
 	for _, t := range [...]interface{ detach() }{
 		&f.nodes, &f.jobs, &f.tasks, &f.keys, &f.requests, &f.reservedIDs, &f.files, &f.outbox, &f.tokens, &f.nodeKeys, &f.uids, &f.uidOwners,
-		&f.queueUse, &f.nodeNames, &f.suspects, &f.byUser, &f.dependents, &f.finished, &f.waitingByRank, &f.waitingByShape,
+		&f.queueUse, &f.nodeNames, &f.suspects, &f.askedByUser, &f.dependents, &f.finished, &f.waitingByRank, &f.waitingByShape,
 		&f.ready, &f.live, &f.masters, &f.liveOnNode, &f.outputs, &f.keptWins, &f.timers, &f.expiries, &f.notifying,
 		&f.streaks, &f.tallies, &f.unmatchedStreaks, &f.longStreaks, &f.consumption, &f.finishedByUser, &f.historyByItems, &f.historyByBytes,
 		&f.segments, &f.rows, &f.usagePeriods, &f.usageSheets,
+		&f.unaskedByUser, &f.skippedFor, &f.itemsWanted, &f.schedules, &f.slots, &f.scheduleNames, &f.dueSchedules, &f.waitingSlots, &f.runs,
 	} {
 		t.detach()
 	}

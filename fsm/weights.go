@@ -114,3 +114,15 @@ func WeighFile(size int64) int64 {
 	const block = 4 << 10
 	return max((size+block-1)/block, 1) * block
 }
+
+// WeighSubmission is WeighSpec for a job and its steps.
+func WeighSubmission(s *statepb.Submission) int64 {
+	size := WeighSpec(s.GetSpec())
+	for _, step := range s.GetSteps() {
+		size += WeighSpec(step.Job.GetSpec())
+	}
+	return size
+}
+
+// CountJobs returns how many jobs that wait in queues a submission makes.
+func CountJobs(s *statepb.Submission) int64 { return max(int64(len(s.GetSteps())), 1) }

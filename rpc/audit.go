@@ -49,6 +49,8 @@ func (c *call) auditCall(procedure string, request, response any, err error) {
 	switch r := request.(type) {
 	// These hold a spec or a key, which stay out.
 	case *api.SubmitJobRequest, *api.SubmitJobsRequest:
+	case *api.PutScheduleRequest:
+		subject = r.Spec.GetName()
 	case *api.AllocateRequest:
 		// It is also a master's heartbeat, and may hold commands.
 		if err == nil {
@@ -65,6 +67,8 @@ func (c *call) auditCall(procedure string, request, response any, err error) {
 	switch r := response.(type) {
 	case *api.SubmitJobResponse:
 		subject = r.GetJob().GetId()
+	case *api.RunScheduleResponse:
+		subject = strings.TrimSpace(r.GetJob().GetId() + " " + subject)
 	case *api.CreateTokenResponse:
 		subject = strings.TrimSpace(r.GetToken().GetId() + " " + subject)
 	case interface{ GetResults() []*api.JobResult }:

@@ -43,7 +43,7 @@ func (c *call) getServer(context.Context, *api.GetServerRequest) (*api.GetServer
 	return &api.GetServerResponse{
 		DiskRoomBytes: room.Disk, DiskSizeBytes: room.DiskSize, MemoryBytes: room.Memory, Store: c.StoreReporter.Own(),
 		Server: self, ClusterId: status.ClusterID, LeaderAddress: status.Leader.Address, ServerAddresses: c.ServerAddresses(),
-		MinProtocol: minProtocol, MaxProtocol: api.ProtocolVersion, MaxClusterVersion: fsm.FormatVersion,
+		MinProtocol: minProtocol, MaxProtocol: api.ProtocolVersion, MaxClusterVersion: fsm.FormatVersion, Time: timestamppb.New(c.Leadership.Now()),
 	}, nil
 }
 
@@ -77,7 +77,7 @@ func (c *call) getStatus(ctx context.Context, _ *api.GetStatusRequest) (*api.Get
 	} else {
 		response.Servers = c.askServers(ctx)
 	}
-	response.Store = c.StoreReporter.Report(response.Servers, c.caller.User)
+	response.Store, response.Schedules = c.StoreReporter.Report(response.Servers, c.caller.User), c.scheduleSummary()
 	var voters, sound int32
 	for _, server := range response.Servers {
 		if !server.Voter {

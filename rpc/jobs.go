@@ -17,7 +17,7 @@ const (
 	// maxWait ends a long poll before a proxy or a client would take its silence for a dead server.
 	maxWait        = 10 * time.Second
 	maxReasonBytes = 1024
-	maxJobRefBytes = 64
+	maxJobRefBytes = 128
 )
 
 func (c *call) findJob(view *fsm.View, ref string) (*statepb.Job, error) {
@@ -35,7 +35,7 @@ func (c *call) getJob(_ context.Context, r *api.GetJobRequest) (*api.GetJobRespo
 		return nil, err
 	}
 	if r.WithSecrets {
-		if err := c.allowSecrets(job, r); err != nil {
+		if err := c.allowSecrets(apiconnect.JobServiceGetJobProcedure, job.Profile.User, fsm.JobID(job).String(), r.Stale); err != nil {
 			return nil, err
 		}
 		p.WithSecrets = true
@@ -139,9 +139,11 @@ func (c *call) updateJob(ctx context.Context, r *api.UpdateJobRequest) (*api.Upd
 }
 
 func (c *call) retryJob(ctx context.Context, r *api.RetryJobRequest) (*api.RetryJobResponse, error) {
-	job, err := c.changeJob(ctx, &statepb.Command{Kind: &statepb.Command_Retry{Retry: r}})
-	err = c.nameWhatNeedsVersion2(err, r.Id, "retrying a job whose queue is gone", (*fsm.View).QueueIsGone)
-	return &api.RetryJobResponse{Job: job}, err
+	result, err := c.commit(ctx, &statepb.Command{Kind: &statepb.Command_Retry{Retry: r}})
+	if err != nil {
+		return nil, c.nameWhatNeedsVersion2(err, r.Id, "retrying a job whose queue is gone", (*fsm.View).QueueIsGone)
+	}
+	return &api.RetryJobResponse{Job: c.jobAfter(result.Jobs[0]), Dependents: presentResults(result.Jobs[1:])}, nil
 }
 
 // nameWhatNeedsVersion2 replaces the refusal of something that version 2 allows. Version 1's own words are stored, and cannot change.
@@ -163,24 +165,28 @@ func (c *call) changeJob(ctx context.Context, command *statepb.Command) (*api.Jo
 	if err != nil {
 		return nil, err
 	}
-	p := c.presenter()
-	if job := p.View.Job(result.Jobs[0].Job); job != nil {
-		return p.Listed(job), nil
-	}
-	return &api.Job{Id: presentResult(result.Jobs[0]).Id, State: result.Jobs[0].State}, nil
+	return c.jobAfter(result.Jobs[0]), nil
 }
 
-// allowSecrets decides whether the caller gets the sealed values of a job's spec, and notes it if so.
-func (c *call) allowSecrets(job *statepb.Job, r *api.GetJobRequest) error {
-	switch id := fsm.JobID(job).String(); {
-	case c.caller.User != job.Profile.User:
-		return fail(api.Error_DENIED, "only %s, who owns %s, may see its secrets", job.Profile.User, id)
+func (c *call) jobAfter(result *statepb.JobResult) *api.Job {
+	p := c.presenter()
+	if job := p.View.Job(result.Job); job != nil {
+		return p.Listed(job)
+	}
+	return &api.Job{Id: presentResult(result).Id, State: result.State}
+}
+
+// allowSecrets decides whether the caller gets the sealed values of a job or a schedule, and notes it if so.
+func (c *call) allowSecrets(procedure, owner, what string, stale bool) error {
+	switch {
+	case c.caller.User != owner:
+		return fail(api.Error_DENIED, "only %s, who owns %s, may see its secrets", owner, what)
 	case c.secure() && !c.principal.has(auth.Submit):
-		return fail(api.Error_DENIED, "seeing the secrets of %s needs the right \"submit\", and a viewer's token does not give it", id)
-	case r.Stale:
+		return fail(api.Error_DENIED, "seeing the secrets of %s needs the right \"submit\", and a viewer's token does not give it", what)
+	case stale:
 		return fail(api.Error_INVALID, "only the leader shows secrets, since another server may not have heard that a token was revoked; ask without stale")
 	default:
-		c.audit(c.principal, apiconnect.JobServiceGetJobProcedure, "the secrets of "+id, outcomeOf(nil))
+		c.audit(c.principal, procedure, "the secrets of "+what, outcomeOf(nil))
 		return nil
 	}
 }

@@ -48,7 +48,7 @@ func (c *call) listJobs(_ context.Context, r *api.ListJobsRequest) (*api.ListJob
 			response.NextPageToken = strconv.FormatUint(job.Profile.Seq+1, 10)
 			break
 		}
-		if matches(job) {
+		if folded := r.FoldSteps && job.Profile.Step != nil && matches(p.View.WorkflowOrSelf(job)); !folded && matches(job) {
 			response.Jobs = append(response.Jobs, p.Listed(job))
 		}
 	}
@@ -68,6 +68,7 @@ func jobFilter(view *fsm.View, r *api.ListJobsRequest) func(*statepb.Job) bool {
 		profile, status := job.Profile, job.Status
 		return (len(r.States) == 0 || slices.Contains(r.States, status.State)) && after <= profile.SubmitMicros && profile.SubmitMicros < before &&
 			(r.Queue == "" || r.Queue == status.Queue || top != nil && view.Queues().Get(status.Queue).Under(top)) &&
+			(r.Schedule == "" || r.Schedule == profile.Run.GetBy().GetSchedule()) &&
 			(name == "" || strings.Contains(strings.ToLower(fsm.Name(job)), name))
 	}
 }

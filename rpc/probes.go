@@ -32,6 +32,9 @@ func (s *Service) probe(ctx context.Context, servers []raftnode.Server, timeout 
 			if answer, _ := s.probeOne(ctx, server.Address); answer.GetServer().GetId() == server.ID {
 				answers[i] = answer
 				s.StoreReporter.Note(server.ID, answer.Store)
+				if answer.Time != nil {
+					s.clocks.Note(server.ID, answer.Time.AsTime())
+				}
 			}
 		})
 	}
@@ -77,7 +80,7 @@ func (s *Service) describeServers(ctx context.Context, timeout time.Duration) []
 }
 
 // Rooms returns the room of this server, and of each other voter that answers and says.
-// It asks the others too, since their answers keep the store's report up to date.
+// It asks the others too, since their answers keep the store's report and the comparison of clocks up to date.
 func (s *Service) Rooms(ctx context.Context) (rooms []quota.Room) {
 	others := slices.DeleteFunc(s.Raft.Servers(), func(server raftnode.Server) bool { return server.Address == s.Transport.Addr() })
 	for i, answer := range s.probe(ctx, others, probeTimeout) {

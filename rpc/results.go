@@ -33,6 +33,9 @@ func (c *call) findWork(view *fsm.View, ref, what string) (*statepb.Job, *store.
 		return nil, nil, fail(api.Error_DENIED, "User %s cannot perform operation ADMINISTER_JOBS on queue %s, which reading the %s of %s needs: it belongs to %s",
 			c.caller.User, job.Status.Queue, what, fsm.JobID(job), job.Profile.User)
 	}
+	if fsm.IsWorkflow(job) {
+		return nil, nil, fail(api.Error_INVALID, "%s is a workflow, and its steps have the %s; name one as %[1]s/STEP", fsm.JobID(job), what)
+	}
 	leader, err := c.Store.Leader()
 	if err != nil {
 		return nil, nil, err
@@ -108,21 +111,33 @@ func (c *call) readResults(ctx context.Context, r *api.ReadResultsRequest) (*api
 	if err != nil {
 		return nil, err
 	}
-	var total int64
-	for _, part := range r.Parts {
-		if part.Position < 0 || part.SizeBytes < 0 {
-			return nil, fail(api.Error_INVALID, "a part's position and size cannot be negative")
-		}
-		total += min(part.SizeBytes, resultfile.MaxReadBytes+1)
-	}
-	if len(r.Parts) > resultfile.MaxParts || total > resultfile.MaxReadBytes {
-		return nil, fail(api.Error_TOO_LARGE, "one call reads at most %d parts, of %s together", resultfile.MaxParts, units.Bytes(resultfile.MaxReadBytes))
+	total, err := sizeOfParts(r.Parts)
+	if err != nil {
+		return nil, err
 	}
 	if refusal := c.seat.TakeMemory(total); refusal != nil {
 		return nil, refusal
 	}
+	return readParts(ctx, view, job, stored, r.Parts)
+}
+
+// sizeOfParts refuses more than one call may read.
+func sizeOfParts(parts []*api.ReadResultsRequest_Part) (total int64, _ error) {
+	for _, part := range parts {
+		if part.Position < 0 || part.SizeBytes < 0 {
+			return 0, fail(api.Error_INVALID, "a part's position and size cannot be negative")
+		}
+		total += min(part.SizeBytes, resultfile.MaxReadBytes+1)
+	}
+	if len(parts) > resultfile.MaxParts || total > resultfile.MaxReadBytes {
+		return 0, fail(api.Error_TOO_LARGE, "one call reads at most %d parts, of %s together", resultfile.MaxParts, units.Bytes(resultfile.MaxReadBytes))
+	}
+	return total, nil
+}
+
+func readParts(ctx context.Context, view *fsm.View, job *statepb.Job, stored *store.Reader, parts []*api.ReadResultsRequest_Part) (*api.ReadResultsResponse, error) {
 	response := &api.ReadResultsResponse{}
-	for _, part := range r.Parts {
+	for _, part := range parts {
 		key, found := view.FindAttempt(part.AttemptId)
 		if !found || key.Job != job.Profile.Seq {
 			return nil, fail(api.Error_NOT_FOUND, "%.64q is not an attempt of %s", part.AttemptId, fsm.JobID(job))

@@ -59,6 +59,17 @@ func (s *Service) addRoutes() {
 	unary(s, rpcs.PipeServiceKeepPipeOpenProcedure, auth.Submit, local, admission.Poll, (*call).keepPipeOpen)
 	unary(s, rpcs.PipeServiceWriteInputProcedure, auth.Submit, read, admission.Poll, (*call).writeInput)
 
+	unary(s, rpcs.ScheduleServiceGetScheduleProcedure, auth.Read, read, admission.Read, (*call).getSchedule)
+	unary(s, rpcs.ScheduleServiceListSchedulesProcedure, auth.Read, read, admission.List, (*call).listSchedules)
+	unary(s, rpcs.ScheduleServiceListSlotsProcedure, auth.Read, read, admission.List, (*call).listSlots)
+	unary(s, rpcs.ScheduleServicePutScheduleProcedure, auth.Submit, change, admission.Change, ownTokenOnly((*call).putSchedule))
+	unary(s, rpcs.ScheduleServicePauseScheduleProcedure, auth.Submit, change, admission.Control, ownTokenOnly((*call).pauseSchedule))
+	unary(s, rpcs.ScheduleServiceResumeScheduleProcedure, auth.Submit, change, admission.Change, ownTokenOnly((*call).resumeSchedule))
+	unary(s, rpcs.ScheduleServiceRunScheduleProcedure, auth.Submit, change, admission.Change, ownTokenOnly((*call).runSchedule))
+	unary(s, rpcs.ScheduleServiceBackfillScheduleProcedure, auth.Submit, change, admission.Change, ownTokenOnly((*call).backfillSchedule))
+	unary(s, rpcs.ScheduleServiceDeleteScheduleProcedure, auth.Submit, change, admission.Control, ownTokenOnly((*call).deleteSchedule))
+	unary(s, rpcs.ScheduleServiceTransferScheduleProcedure, auth.Admin, change, admission.Change, ownTokenOnly((*call).transferSchedule))
+
 	unary(s, rpcs.UsageServiceGetUsageProcedure, auth.Read, read, admission.List, (*call).getUsage)
 
 	unary(s, rpcs.ApplicationServiceRegisterMasterProcedure, auth.Master, change, admission.Change, (*call).registerMaster)
@@ -97,6 +108,8 @@ func (s *Service) addRoutes() {
 	unary(s, wire.LedgerServiceListWinnersProcedure, auth.Node, read, unlimited, (*call).listWinners)
 	unary(s, wire.LedgerServiceReportUnreadableProcedure, auth.Node, read, unlimited, (*call).reportUnreadable)
 	unary(s, wire.LedgerServiceReadInputProcedure, auth.Node, read, unlimited, (*call).readInput)
+	unary(s, wire.LedgerServiceListOutputsProcedure, auth.Node, read, unlimited, (*call).listOutputs)
+	unary(s, wire.LedgerServiceReadOutputsProcedure, auth.Node, read, unlimited, (*call).readOutputs)
 	s.mux.Handle(wire.LedgerServiceSessionProcedure, auth.Node, transport.AllowSilence(connect.NewBidiStreamHandler(wire.LedgerServiceSessionProcedure, s.serveNode, limits(maxNodeMessageBytes))))
 	s.mux.Handle("GET "+stagedPath+"{sha256}", auth.Node, http.HandlerFunc(s.getFile))
 
@@ -107,7 +120,7 @@ func (s *Service) addRoutes() {
 	s.mux.Handle("POST "+store.KeepPath, auth.Server, s.Store.KeepHandler())
 	s.mux.Handle(doctor.PathPrefix, auth.Server, s.Checkup)
 
-	reflector := grpcreflect.NewStaticReflector(rpcs.JobServiceName, rpcs.ResultServiceName, rpcs.PipeServiceName, rpcs.UsageServiceName, rpcs.ApplicationServiceName, rpcs.QueueServiceName, rpcs.ClusterServiceName, rpcs.AccessServiceName, rpcs.OperationsServiceName)
+	reflector := grpcreflect.NewStaticReflector(rpcs.JobServiceName, rpcs.ResultServiceName, rpcs.PipeServiceName, rpcs.ScheduleServiceName, rpcs.UsageServiceName, rpcs.ApplicationServiceName, rpcs.QueueServiceName, rpcs.ClusterServiceName, rpcs.AccessServiceName, rpcs.OperationsServiceName)
 	path, handler := grpcreflect.NewHandlerV1(reflector, limits(maxRequestBytes))
 	s.stream(path, auth.Read, admission.Read, transport.AllowSilence(handler))
 	path, handler = grpcreflect.NewHandlerV1Alpha(reflector, limits(maxRequestBytes))

@@ -10,9 +10,11 @@ import (
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/fsm"
 	"example.com/jobtracker/internal/base/loop"
+	"example.com/jobtracker/internal/base/share"
 	"example.com/jobtracker/internal/control/leader"
 	"example.com/jobtracker/internal/control/outbox"
 	"example.com/jobtracker/internal/control/quota"
+	"example.com/jobtracker/internal/control/slots"
 	"example.com/jobtracker/internal/control/storereport"
 	"example.com/jobtracker/internal/daemon/auth"
 	"example.com/jobtracker/internal/daemon/pki"
@@ -63,6 +65,10 @@ type Service struct {
 	// edgeErrors holds, by pattern, how each mounted route writes an error.
 	edgeErrors map[string]func(http.ResponseWriter, error)
 	probeCache probeCache
+	// clocks has what the probes have heard of the other servers' clocks.
+	clocks slots.Clocks
+	// inputsInFlight counts, by user, the bytes that are being read for nodes.
+	inputsInFlight share.Usage
 	// uploads lets each user send one copy of a file at a time.
 	uploads loop.Locks[upload]
 	// clients holds a Connect client for each server and method, and one for each node.

@@ -36,7 +36,7 @@ func (c *call) reserveJobID(ctx context.Context, r *api.ReserveJobIDRequest) (*a
 }
 
 func (c *call) submitJob(ctx context.Context, r *api.SubmitJobRequest) (*api.SubmitJobResponse, error) {
-	results, err := c.commitJobs(ctx, c.prepare(r))
+	results, err := c.commitJobs(ctx, c.prepare(c.caller.User, r, false))
 	if err != nil {
 		return nil, err
 	}
@@ -57,57 +57,86 @@ func (c *call) submitJobs(ctx context.Context, r *api.SubmitJobsRequest) (*api.S
 		return nil, fail(api.Error_TOO_LARGE, "a batch of %d jobs is over the limit of %d; split it", len(r.Jobs), maxBatch)
 	}
 	submissions := make([]*statepb.Submission, len(r.Jobs))
+	var steps, stepBytes int
 	for i, job := range r.Jobs {
-		submissions[i] = c.prepare(job)
+		submissions[i] = c.prepare(c.caller.User, job, false)
+		// With what their steps inherit, workflows can be far larger than their request.
+		for _, step := range submissions[i].Steps {
+			steps, stepBytes = steps+1, stepBytes+proto.Size(step)
+		}
+		if i > 0 && (steps > fsm.MaxSteps || stepBytes > plan.MaxWorkflowBytes) {
+			return nil, fail(api.Error_TOO_LARGE, "the workflows of one batch have at most %d steps, of %s together; split it", fsm.MaxSteps, units.Bytes(plan.MaxWorkflowBytes))
+		}
 	}
 	results, err := c.commitJobs(ctx, submissions...)
 	return &api.SubmitJobsResponse{Results: presentResults(results)}, err
 }
 
-// prepare checks a request, plans the job's stages and seals its secrets. A request that it refuses becomes
+// prepare checks a request, plans the job's stages and seals its secrets for a user. A request that it refuses becomes
 // a submission too, since the state machine counts refusals, and remembers them for a repeat of the call.
-func (c *call) prepare(r *api.SubmitJobRequest) *statepb.Submission {
-	refuse := func(reason api.Error_Reason, format string, args ...any) *statepb.Submission {
-		refusal := fail(reason, format, args...).detail
-		refusal.Message = units.Cut(refusal.Message, maxRefusalBytes)
-		return fsm.Refused(r.Spec, refusal)
+func (c *call) prepare(user string, r *api.SubmitJobRequest, scheduled bool) *statepb.Submission {
+	refuse := func(err apiError) *statepb.Submission {
+		err.detail.Message = units.Cut(err.detail.Message, maxRefusalBytes)
+		return fsm.Refused(&statepb.Submission{Spec: r.Spec}, err.detail)
 	}
-	if size := proto.Size(r.Spec); size > maxSpecBytes {
-		return refuse(api.Error_TOO_LARGE, "the job's spec has %s, and the limit is %s; ship large data as files", units.Bytes(int64(size)), units.Bytes(maxSpecBytes))
+	if err := c.checkSpec(r.Spec); err != nil {
+		return refuse(classify(err))
 	}
 	if len(r.Key) > maxKeyBytes || len(r.Id) > maxKeyBytes {
-		return refuse(api.Error_TOO_LARGE, "a key or ID is at most %d bytes", maxKeyBytes)
+		return refuse(fail(api.Error_TOO_LARGE, "a key or ID is at most %d bytes", maxKeyBytes))
 	}
-	if url := r.Spec.GetWebhookUrl(); url != "" {
-		if err := c.Webhooks.Check(url); err != nil {
-			return refuse(api.Error_INVALID, "%v", err)
-		}
-	}
-
 	view, spec := c.Machine.View(), r.Spec
-	if view.Version() == 1 {
+	if refusal := view.Require(2, "a workflow"); refusal != nil && spec.GetWorkflow() != nil {
+		return refuse(apiError{refusal})
+	} else if refusal != nil {
 		spec = withoutSubmitter(spec)
 	}
 	submission, err := plan.Submission(spec)
 	if err != nil {
-		return refuse(api.Error_INVALID, "%v", err)
+		return refuse(fail(api.Error_INVALID, "%v", err))
 	}
 	submission.Key, submission.Id = r.Key, r.Id
-	if r.Key != "" || r.Id != "" {
+	if r.Key != "" || r.Id != "" || scheduled {
 		// Before sealing, which gives other bytes each time.
 		if submission.SpecHash, err = c.hashSpec(spec); err != nil {
-			return refuse(api.Error_INVALID, "%v", err)
+			return refuse(fail(api.Error_INVALID, "%v", err))
 		}
 	}
 	if view.Version() == 1 {
 		return c.prepareAtVersion1(view, submission)
 	}
-	plan.Need(submission.Plan, ability.MayNeed(spec)...)
-	if c.secure() {
-		plan.Need(submission.Plan, ability.Accounts)
+	for job := range plan.Jobs(submission) {
+		plan.Need(job.Plan, ability.MayNeed(job.Spec)...)
+		if c.secure() {
+			plan.Need(job.Plan, ability.Accounts)
+		}
+		if scheduled {
+			plan.Need(job.Plan, ability.ScheduledAt)
+		}
+		job.Spec = c.sealer().SealSpec(user, job.Spec)
 	}
-	submission.Spec = c.sealer().SealSpec(c.caller.User, spec)
 	return submission
+}
+
+// checkSpec has the checks that planning leaves to a server, for a job or for each step. Planning limits a workflow's whole size.
+func (c *call) checkSpec(spec *api.JobSpec) error {
+	for _, step := range spec.GetWorkflow().GetSteps() {
+		if step.GetSpec().GetWorkflow() != nil {
+			continue // Planning refuses it.
+		}
+		if err := c.checkSpec(step.GetSpec()); err != nil {
+			return fail(classify(err).detail.Reason, "step %.64s: %v", step.Name, err)
+		}
+	}
+	if size := proto.Size(spec); size > maxSpecBytes && spec.GetWorkflow() == nil {
+		return fail(api.Error_TOO_LARGE, "the job's spec has %s, and the limit is %s; ship large data as files", units.Bytes(int64(size)), units.Bytes(maxSpecBytes))
+	}
+	if url := spec.GetWebhookUrl(); url != "" {
+		if err := c.Webhooks.Check(url); err != nil {
+			return fail(api.Error_INVALID, "%v", err)
+		}
+	}
+	return nil
 }
 
 // prepareAtVersion1 finishes a submission as older servers store it.
@@ -115,7 +144,7 @@ func (c *call) prepareAtVersion1(view *fsm.View, submission *statepb.Submission)
 	view.Downgrade(submission)
 	// Commit checks this too, but would refuse the whole batch.
 	if refusal := view.CheckVersion(submission); refusal != nil {
-		return fsm.Refused(submission.Spec, refusal)
+		return fsm.Refused(submission, refusal)
 	}
 	submission.Spec = c.sealer().SealVersion1Spec(c.caller.User, submission.Spec)
 	return submission
@@ -162,9 +191,15 @@ func (c *call) hashSpec(spec *api.JobSpec) ([]byte, error) {
 
 // withoutSubmitter returns only what the user asked for. It copies, since the call may yet be made again.
 func withoutSubmitter(spec *api.JobSpec) *api.JobSpec {
-	if spec.GetSubmitter() != nil {
-		spec = proto.CloneOf(spec)
-		spec.Submitter = nil
+	if spec.GetSubmitter() == nil && spec.GetWorkflow() == nil {
+		return spec
+	}
+	spec = proto.CloneOf(spec)
+	spec.Submitter = nil
+	for _, step := range spec.GetWorkflow().GetSteps() {
+		if step.GetSpec() != nil {
+			step.Spec.Submitter = nil
+		}
 	}
 	return spec
 }

@@ -117,6 +117,9 @@ func (c *call) revokeTokens(ctx context.Context, r *api.RevokeTokensRequest) (*a
 	case len(revoke.Tokens) == 0:
 		return nil, fail(api.Error_NOT_FOUND, "no token fits %.24q; 'jobtracker token list' shows them", r.Id+r.User)
 	}
+	if c.Machine.View().Version() > 1 {
+		revoke.WholeUser, revoke.First = r.User != "", c.firstToken().Info
+	}
 	if _, err := c.commit(ctx, &statepb.Command{Kind: &statepb.Command_RevokeTokens{RevokeTokens: revoke}}); err != nil {
 		return nil, err
 	}

@@ -36,7 +36,11 @@ type Task struct {
 	WorkingDir string // "" for the task's own folder
 	// Variables are those that its job sets.
 	Variables map[string]string
-	Files     []File
+	// These are empty unless its job is a step, or was made by a schedule.
+	WorkflowID, Step, ScheduledAt string
+	Files                         []File
+	// PlaceInputs, if set, adds the outputs of earlier steps to its folder, after its files.
+	PlaceInputs func(ctx context.Context, dir string) error
 	// Item is the task's line, in an array by lines.
 	Item *string
 	// GPUs holds the variables that show it its own GPUs, which its job cannot replace.
@@ -69,6 +73,7 @@ func TaskFor(job *wirepb.JobInfo, start *wirepb.Start) Task {
 	}
 	task := Task{
 		JobID: job.Id, Index: start.Index, Number: start.Number, WorkingDir: command.GetWorkingDir(), Variables: spec.GetEnv(),
+		WorkflowID: job.WorkflowId, Step: job.Step, ScheduledAt: job.ScheduledAt,
 		Process: Process{
 			ID: start.AttemptId, User: job.User, Argv: command.GetArgv(),
 			CPUs: start.GetResources().GetCpus(), MemoryBytes: start.GetResources().GetMemoryBytes(),
@@ -99,6 +104,11 @@ func Prepare(ctx context.Context, task Task, dir string) (Process, error) {
 	}
 	if err := placeFiles(ctx, &task, dir); err != nil {
 		return Process{}, err
+	}
+	if task.PlaceInputs != nil {
+		if err := task.PlaceInputs(ctx, dir); err != nil {
+			return Process{}, err
+		}
 	}
 	process := task.Process
 	process.Dir, process.TempDir, process.SetsUmask = dir, cmp.Or(task.TempDir, TempDir(dir)), true
@@ -164,6 +174,12 @@ func (t *Task) allVariables(taskDir, workDir string) map[string]string {
 	own["JOBTRACKER_CPUS"] = strconv.FormatFloat(t.CPUs, 'f', -1, 64)
 	if t.Item != nil {
 		own["JOBTRACKER_TASK_ITEM"] = *t.Item
+	}
+	if t.Step != "" {
+		own["JOBTRACKER_WORKFLOW_ID"], own["JOBTRACKER_STEP"] = t.WorkflowID, t.Step
+	}
+	if t.ScheduledAt != "" {
+		own["JOBTRACKER_SCHEDULED_AT"] = t.ScheduledAt
 	}
 	maps.Copy(own, t.GPUs)
 	return own

@@ -7,9 +7,11 @@ import (
 	"sync"
 
 	"example.com/jobtracker/internal/base/loop"
+	"example.com/jobtracker/internal/control/items"
 	"example.com/jobtracker/internal/control/leader"
 	"example.com/jobtracker/internal/control/outbox"
 	"example.com/jobtracker/internal/control/quota"
+	"example.com/jobtracker/internal/control/slots"
 	"example.com/jobtracker/internal/model/statepb"
 )
 
@@ -40,6 +42,10 @@ func (s *server) lead(ctx context.Context, number uint64) error {
 	loops.Go(func() { s.updateShares(ctx, term) })
 	loops.Go(func() { s.leadStore(ctx, term) })
 	loops.Go(func() { s.deliver(ctx, term, "webhook", s.webhooks()) })
+	loops.Go(func() { s.fireSchedules(ctx, term) })
+	loops.Go(func() {
+		items.Stager{Machine: s.machine, Store: s.store, Commit: s.commitForUsers(term), Log: s.Log}.Run(ctx)
+	})
 	if s.archive != nil {
 		loops.Go(func() {
 			s.deliver(ctx, term, "archive", outbox.Archiver{Archive: s.archive, Source: s.service.Reader(term), Now: s.Now})
@@ -56,6 +62,21 @@ func (s *server) updateShares(ctx context.Context, term *leader.Term) {
 		s.quota.SetRoom(s.withStore(quota.Common(s.service.Rooms(ctx))))
 		term.SetOvergrown(s.quota.Overgrown())
 		loop.Sleep(ctx, roomInterval)
+	}
+}
+
+func (s *server) fireSchedules(ctx context.Context, term *leader.Term) {
+	runner := slots.Runner{Machine: s.machine, Commit: s.commitForUsers(term), Now: s.Now, Log: s.Log}
+	runner.Moment = func() (slots.Moment, error) { return s.service.Moment(term) }
+	if !s.Insecure {
+		runner.LiveTokens = s.service.LiveTokens
+	}
+	runner.Run(ctx)
+}
+
+func (s *server) commitForUsers(term *leader.Term) func(context.Context, *statepb.Command) (*statepb.Result, error) {
+	return func(ctx context.Context, command *statepb.Command) (*statepb.Result, error) {
+		return s.quota.Commit(ctx, command, term.Commit)
 	}
 }
 

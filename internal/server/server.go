@@ -156,7 +156,7 @@ func (s *server) routes() http.Handler {
 	s.mountEdges()
 	s.metrics.Watch(metrics.Server{
 		DataDir: s.dir.Path(), Machine: s.machine, Raft: s.raft, Leadership: s.leadership, Quota: s.quota, Gate: gate, Member: s.member, Members: s.members, Credentials: s.credentials,
-		Store: s.service.StoreStatus,
+		Store: s.service.StoreStatus, ClockProblem: s.service.ClockProblem,
 	})
 	if s.Insecure {
 		return transport.LocalOnly(s.service.Mux())

@@ -25,6 +25,15 @@ func (r *Reader) listing(ctx context.Context, key fsm.AttemptKey, stream wirepb.
 // Results returns what the task at a position of a command or an array has left, or nil if it has not succeeded.
 // The state says who won and how much they left, so nothing that the store has lost goes unmentioned.
 func (r *Reader) Results(ctx context.Context, position, index int64) (*api.TaskResults, error) {
+	return r.results(ctx, position, index, true)
+}
+
+// Outputs is Results without the files that nobody declared.
+func (r *Reader) Outputs(ctx context.Context, position, index int64) (*api.TaskResults, error) {
+	return r.results(ctx, position, index, false)
+}
+
+func (r *Reader) results(ctx context.Context, position, index int64, withOthers bool) (*api.TaskResults, error) {
 	key, winner, won := r.view.WinnerOf(r.job, position, index)
 	if !won {
 		return nil, nil
@@ -51,7 +60,7 @@ func (r *Reader) Results(ctx context.Context, position, index int64) (*api.TaskR
 		}
 		addListing(results, cmp.Or(outputs, &api.TaskResults{UnkeptFiles: found.Outputs, UnkeptReason: lostByStore}))
 	}
-	if found.GetOthers() > 0 {
+	if withOthers && found.GetOthers() > 0 {
 		others, err := r.others(ctx, key, found.Others)
 		if err != nil {
 			return nil, err

@@ -68,20 +68,17 @@ func duration(millis int64) *durationpb.Duration {
 // Brief returns a job's profile and state: the answer to its submission.
 func (p *Presenter) Brief(job *statepb.Job) *api.Job {
 	profile, status, id := job.Profile, job.Status, fsm.JobID(job).String()
-	kind := "command"
-	if profile.Spec.Array != nil {
-		kind = "array"
-	} else if profile.Spec.GetStreaming() != nil {
-		kind = "streaming"
-	} else if job.Profile.Spec.GetApplication() != nil {
-		kind = "application"
-	}
-	return &api.Job{
-		Id: id, Name: fsm.Name(job), User: profile.User, Queue: status.Queue, Kind: kind, TrackingUrl: p.BaseURL + "/jobs/" + id,
+	out := &api.Job{
+		Id: id, Name: fsm.Name(job), User: profile.User, Queue: status.Queue, Kind: kindOf(profile.Spec), TrackingUrl: p.BaseURL + "/jobs/" + id,
 		State: status.State, Priority: status.Priority, Held: status.Held, Ending: status.Ending, Diagnostics: p.jobDiagnostics(job),
 		SubmitTime: timestamp(profile.SubmitMicros), StartTime: timestamp(status.StartMicros), FinishTime: timestamp(status.FinishMicros),
 		CpuTime: duration(status.CpuMillis), PeakMemoryBytes: status.PeakMemoryBytes, AssignedUid: profile.Uid,
+		Skipped: status.Skip != statepb.JobStatus_NOT_SKIPPED, ScheduledBy: profile.Run.GetBy(),
 	}
+	if profile.Step != nil {
+		out.WorkflowId, out.Step = fsm.JobID(p.View.WorkflowOrSelf(job)).String(), profile.Step.Name
+	}
+	return out
 }
 
 // Listed returns a job as lists show it.
@@ -127,6 +124,9 @@ func (p *Presenter) Listed(job *statepb.Job) *api.Job {
 }
 
 func presentStage(job *statepb.Job, i int32, partial float64) *api.Stage {
+	if fsm.IsWorkflow(job) {
+		return stageOfSteps(job)
+	}
 	s := job.Status.Stages[i]
 	out := &api.Stage{
 		Name: job.Profile.Plan[i].Name, Tasks: s.Tasks, Waiting: s.Tasks - s.Started + s.Ready + s.Delayed, Running: s.Running,
@@ -146,12 +146,19 @@ func presentStage(job *statepb.Job, i int32, partial float64) *api.Stage {
 // Job returns a job in full.
 func (p *Presenter) Job(job *statepb.Job) *api.Job {
 	out := p.Listed(job)
-	out.Spec, out.Counters, out.Results = p.spec(job), job.Status.Counters, job.Status.Results
-	out.Advice = advise(job)
-	if key, ok := p.View.FindAttempt(job.Status.FailureId); ok && p.View.Attempt(key) != nil {
-		out.Failure = p.attempt(job, key, p.View.Attempt(key))
+	out.Spec, out.Counters, out.Results = p.specOf(job.Profile.User, job.Profile.Spec), job.Status.Counters, job.Status.Results
+	out.Advice, out.Failure = advise(job), p.failure(job)
+	if fsm.IsWorkflow(job) {
+		p.addSteps(job, out)
 	}
 	return out
+}
+
+func (p *Presenter) failure(job *statepb.Job) *api.Attempt {
+	if key, ok := p.View.FindAttempt(job.Status.FailureId); ok && p.View.Attempt(key) != nil {
+		return p.attempt(job, key, p.View.Attempt(key))
+	}
+	return nil
 }
 
 // Task returns a task that has been started. Of an attempt with no node, only the outcome is known.

@@ -1,6 +1,7 @@
 package present
 
 import (
+	"slices"
 	"strings"
 
 	"example.com/jobtracker/internal/control/redact"
@@ -22,16 +23,25 @@ func (p *Presenter) private(job *statepb.Job) bool {
 	return p.Reader != nil && !p.View.MayControl(p.Reader, job)
 }
 
-func (p *Presenter) spec(job *statepb.Job) *api.JobSpec {
-	spec := job.Profile.Spec
-	if spec.GetApplication().GetYarnContext() != nil {
+func (p *Presenter) specOf(user string, spec *api.JobSpec) *api.JobSpec {
+	isYARN := func(step *api.Step) bool { return step.Spec.GetApplication().GetYarnContext() != nil }
+	if spec.GetApplication().GetYarnContext() != nil || slices.ContainsFunc(spec.GetWorkflow().GetSteps(), isYARN) {
 		spec = proto.CloneOf(spec)
-		spec.GetApplication().Master = nil
+		dropYARNContext(spec)
 	}
 	if p.WithSecrets {
-		return p.Sealer.RevealSpec(job.Profile.User, spec)
+		return p.Sealer.RevealSpec(user, spec)
 	}
 	return auth.RedactSpec(spec)
+}
+
+func dropYARNContext(spec *api.JobSpec) {
+	if spec.GetApplication().GetYarnContext() != nil {
+		spec.GetApplication().Master = nil
+	}
+	for _, step := range spec.GetWorkflow().GetSteps() {
+		dropYARNContext(step.Spec)
+	}
 }
 
 func (p *Presenter) jobDiagnostics(job *statepb.Job) string {

@@ -18,6 +18,7 @@ import (
 	"example.com/jobtracker/internal/base/units"
 	"example.com/jobtracker/internal/executor/results"
 	"example.com/jobtracker/internal/model/ids"
+	"example.com/jobtracker/internal/model/wirepb"
 )
 
 // keeper saves the results of one job in the state folder. It writes nothing until a task has left something.
@@ -46,7 +47,7 @@ func newKeeper(id ids.Job, spec *api.JobSpec, shipsFiles bool) *keeper {
 		}
 		_ = os.Remove(filepath.Join(dir, lastLink)) // There is most often none.
 	}
-	rule := results.RuleFor(spec, nil)
+	rule := results.RuleFor(&wirepb.JobInfo{Spec: spec}, nil)
 	rule.HasFiles = shipsFiles
 	return &keeper{Rule: rule, id: id, job: &api.Job{Id: id.String(), Spec: &api.JobSpec{Array: spec.Array}}}
 }

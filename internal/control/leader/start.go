@@ -3,12 +3,12 @@ package leader
 import (
 	"time"
 
-	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/fsm"
 	"example.com/jobtracker/internal/daemon/auth"
+	"example.com/jobtracker/internal/model/shallow"
 	"example.com/jobtracker/internal/model/statepb"
 	"example.com/jobtracker/internal/model/wirepb"
 )
@@ -18,7 +18,10 @@ func describeJob(view *fsm.View, job *statepb.Job, sealer *auth.Sealer) *wirepb.
 	spec := sealer.UnsealSpec(job.Profile.User, forNode(job.Profile.Spec))
 	spec.KillGrace = durationpb.New(time.Duration(fsm.Grace(job)) * time.Millisecond)
 	info := &wirepb.JobInfo{Id: fsm.JobID(job).String(), User: job.Profile.User, Uid: job.Profile.Uid, Queue: job.Status.Queue, Spec: spec}
-	info.Stored = view.Version() > 1
+	info.Stored, info.ScheduledAt = view.Version() > 1, job.Profile.Run.GetBy().GetScheduledAt()
+	if step := job.Profile.Step; step != nil {
+		info.WorkflowId, info.Step, info.Inputs = fsm.JobID(view.WorkflowOrSelf(job)).String(), step.Name, describeInputs(view, step)
+	}
 	if spec.GetStreaming() != nil {
 		info.Ticket = sealer.JobTicket(info.Id)
 	}
@@ -28,14 +31,19 @@ func describeJob(view *fsm.View, job *statepb.Job, sealer *auth.Sealer) *wirepb.
 	return info
 }
 
+func describeInputs(view *fsm.View, step *statepb.StepOf) (inputs []*wirepb.NeededStep) {
+	for _, need := range step.Needs {
+		if needed := view.Job(need.Job); len(needed.Profile.Spec.Outputs) > 0 {
+			inputs = append(inputs, &wirepb.NeededStep{Name: needed.Profile.Step.Name, JobId: fsm.JobID(needed).String(), IsArray: needed.Profile.Spec.Array != nil})
+		}
+	}
+	return inputs
+}
+
 // forNode returns a shallow copy of a spec, less what may be large or secret and is no node's concern.
 // Every other field reaches the node, so a new one cannot be lost on the way.
 func forNode(full *api.JobSpec) *api.JobSpec {
-	spec := &api.JobSpec{}
-	full.ProtoReflect().Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
-		spec.ProtoReflect().Set(field, value)
-		return true
-	})
+	spec := shallow.Copy(full)
 	spec.After, spec.Constraints, spec.WebhookUrl = nil, nil, ""
 	if full.Array != nil {
 		spec.Array = &api.Array{Lines: full.Array.Lines}

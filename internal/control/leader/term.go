@@ -170,6 +170,9 @@ func (t *Term) Done() <-chan struct{} { return t.ctx.Done() }
 // Now returns the replicated clock, which advances by this leader's monotonic time.
 func (t *Term) Now() int64 { return t.clockBase + time.Since(t.began).Milliseconds() }
 
+// Age returns how long this server has led.
+func (t *Term) Age() time.Duration { return time.Since(t.began) }
+
 // Commit returns once a command is on a majority of disks and applied here. The state machine's refusal is in the
 // result, and the errors are those of raftnode.Node.Propose, which puts the commands that wait into one entry.
 // Leadership.Pack makes that entry, and fsm.Machine.Apply applies it on every server.

@@ -94,6 +94,10 @@ func (s Sender) try(ctx context.Context, it *item) {
 	}
 }
 
+// jobID is empty for news of a schedule's slots that made no job.
 func jobID(delivery *statepb.Delivery) string {
+	if delivery.Event.Job == 0 {
+		return ""
+	}
 	return ids.Job{Stamp: delivery.Event.Stamp, Seq: delivery.Event.Job}.String()
 }

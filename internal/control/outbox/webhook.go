@@ -54,7 +54,36 @@ func (w Webhooks) Lane(delivery *statepb.Delivery) (lane string, handled bool) {
 
 func (w Webhooks) address(delivery *statepb.Delivery) string {
 	template := w.Sealer.UnsealWebhook(delivery.Event.User, delivery.WebhookUrl)
-	return strings.NewReplacer("$jobId", jobID(delivery), "$jobStatus", delivery.Event.State.String()).Replace(template)
+	return strings.NewReplacer("$jobId", jobID(delivery), "$jobStatus", stateOf(delivery)).Replace(template)
+}
+
+// stateOf is that of a job that has ended or, for a schedule's slots that made none, what became of them.
+func stateOf(delivery *statepb.Delivery) string {
+	if delivery.Event.Job == 0 {
+		return delivery.Schedule.GetOutcome().String()
+	}
+	return delivery.Event.State.String()
+}
+
+func (w Webhooks) body(delivery *statepb.Delivery) ([]byte, error) {
+	event, view := delivery.Event, w.Machine.View()
+	fields := map[string]any{
+		"id": jobID(delivery), "state": stateOf(delivery), "name": event.Name, "user": event.User, "queue": event.Queue,
+		"diagnostics": delivery.Diagnostics, "finish_time": time.UnixMicro(event.WallMicros).UTC(), "delivery": delivery.Id,
+	}
+	if event.Job != 0 {
+		// A receiver is often a chat room, whose readers may not read the job's logs.
+		fields["diagnostics"] = redact.Diagnostics(view, view.Job(event.Job), delivery.Diagnostics)
+	}
+	if news := delivery.Schedule; news != nil {
+		fields["schedule"], fields["failures_in_a_row"] = news.By.GetSchedule(), news.FailuresInARow
+		if event.Job != 0 {
+			fields["scheduled_at"] = news.By.GetScheduledAt()
+		} else {
+			fields["slots"] = news.Slots
+		}
+	}
+	return json.Marshal(fields)
 }
 
 // Check says why a URL would not be called. Its errors are logged, so they quote no more than the host.
@@ -80,18 +109,13 @@ func (w Webhooks) Check(address string) error {
 	return fmt.Errorf("webhooks to %s are not allowed; an operator allows them by starting the servers with --webhook-allow %[1]s", u.Host)
 }
 
-// Deliver posts the end of a job. Any 2xx answer is success; a redirect is not followed, since it could lead anywhere.
+// Deliver posts the end of a job, or a schedule's news. Any 2xx answer is success; a redirect is not followed, since it could lead anywhere.
 func (w Webhooks) Deliver(ctx context.Context, delivery *statepb.Delivery) error {
-	event, address, view := delivery.Event, w.address(delivery), w.Machine.View()
+	address := w.address(delivery)
 	if err := w.Check(address); err != nil {
 		return err
 	}
-	// A receiver is often a chat room, whose readers may not read the job's logs.
-	diagnostics := redact.Diagnostics(view, view.Job(event.Job), delivery.Diagnostics)
-	body, err := json.Marshal(map[string]any{
-		"id": jobID(delivery), "state": event.State.String(), "name": event.Name, "user": event.User, "queue": event.Queue,
-		"diagnostics": diagnostics, "finish_time": time.UnixMicro(event.WallMicros).UTC(), "delivery": delivery.Id,
-	})
+	body, err := w.body(delivery)
 	if err != nil {
 		return err
 	}

@@ -26,6 +26,7 @@ const (
 	maxNameBytes    = 256
 	maxRetries      = 1000
 	maxFiles        = 1000
+	maxPathBytes    = 1024
 	maxDependencies = 1000
 	maxConstraints  = 32
 	// maxConstraintValues is low because each look for a node reads them all.
@@ -45,6 +46,8 @@ func checkSpec(spec *api.JobSpec) error {
 		return fmt.Errorf("retries must be from 0 to %d, not %d", maxRetries, spec.Retries)
 	case spec.Submitter.GetUmask() > 0o777:
 		return fmt.Errorf("a umask is at most 0777, not %#o", spec.Submitter.GetUmask())
+	case spec.Array.GetInput() != "" && spec.Array.Lines != nil:
+		return errors.New("an array takes its items from either lines or an input")
 	case len(spec.After) > maxDependencies:
 		return fmt.Errorf("%d dependencies are over the limit of %d; let one array stand for many jobs", len(spec.After), maxDependencies)
 	}
@@ -147,7 +150,7 @@ func checkFiles(files []*api.File) error {
 	named := map[string]bool{}
 	for _, file := range files {
 		name := file.Name
-		if name == "" || name == "." || name != path.Clean(name) || path.IsAbs(name) || name == ".." || strings.HasPrefix(name, "../") || strings.ContainsRune(name, 0) || len(name) > 1024 {
+		if name == "" || name == "." || name != path.Clean(name) || path.IsAbs(name) || name == ".." || strings.HasPrefix(name, "../") || strings.ContainsRune(name, 0) || len(name) > maxPathBytes {
 			return fmt.Errorf("the file name %.200q must be a plain path inside the task's folder", name)
 		}
 		if !fsm.IsDigest(file.Sha256) {

@@ -33,6 +33,19 @@ const (
 
 // Submission returns a valid spec with its plan, ready for the state machine, or says what is wrong with it.
 func Submission(spec *api.JobSpec) (*statepb.Submission, error) {
+	switch {
+	case spec.GetArray().GetInput() != "":
+		return nil, errors.New("only a step of a workflow can take its items from an input")
+	case spec.GetWorkflow() == nil:
+		return jobSubmission(spec)
+	}
+	if err := checkSpec(spec); err != nil {
+		return nil, err
+	}
+	return workflowSubmission(spec)
+}
+
+func jobSubmission(spec *api.JobSpec) (*statepb.Submission, error) {
 	if err := checkSpec(spec); err != nil {
 		return nil, err
 	}

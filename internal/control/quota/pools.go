@@ -10,6 +10,9 @@ import (
 	"example.com/jobtracker/internal/model/statepb"
 )
 
+// maxScheduledJobs is how many jobs all schedules together may make in an hour. Nobody waits for those, so nothing else slows them.
+const maxScheduledJobs = 3_600_000
+
 // Pools are the limits of the state's tables and of the store. The pools that are parts of others have none.
 type Pools [fsm.Pools]share.Pool
 
@@ -37,6 +40,10 @@ func PoolsOf(room Room, settings *statepb.Settings) *Pools {
 			Remedy: "each lasts a day, so submit without reserving one"},
 		fsm.Deliveries: {Name: "undelivered webhooks and archive entries", Limit: share.Amount{Items: fsm.MaxDeliveries, Bytes: state / 16},
 			Remedy: "submit again when their receiver has caught up" + byDisk},
+		fsm.Schedules: {Name: "schedules", Limit: share.Amount{Items: fsm.MaxSchedules, Bytes: state / 8},
+			Remedy: "remove some with `jobtracker schedule delete`" + byDisk},
+		fsm.ScheduledJobs: {Name: "jobs an hour from schedules", Limit: share.Amount{Items: maxScheduledJobs, Bytes: share.Unlimited},
+			Remedy: "let them run less often, or remove some with `jobtracker schedule delete`"},
 	}
 }
 

@@ -6,6 +6,7 @@
 package quota
 
 import (
+	"context"
 	"fmt"
 	"sync"
 	"time"
@@ -98,7 +99,7 @@ func (l *Limiter) Admit(command *statepb.Command) (*Claim, *api.Error) {
 	// Weighed before the lock is taken, since a spec may be large.
 	weights := make([]int64, len(command.GetSubmit().GetJobs()))
 	for i, submission := range command.GetSubmit().GetJobs() {
-		weights[i] = fsm.WeighSpec(submission.Spec)
+		weights[i] = fsm.WeighSubmission(submission)
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -124,8 +125,23 @@ func exempt(command *statepb.Command) bool {
 	return command.Caller.GetAdmin() && command.GetSubmit() == nil
 }
 
-// payer returns the user whose share a command takes: for an application's master, its owner.
+// Commit is for what the leader proposes in a user's name. A refusal is in the result, as the state machine's is.
+func (l *Limiter) Commit(ctx context.Context, command *statepb.Command, commit func(context.Context, *statepb.Command) (*statepb.Result, error)) (*statepb.Result, error) {
+	claim, refusal := l.Admit(command)
+	if refusal != nil {
+		return &statepb.Result{Error: refusal}, nil
+	}
+	defer claim.Release()
+	return commit(ctx, command)
+}
+
+// payer returns the user whose share a command takes: for an application's master or a schedule, its owner.
 func payer(view *fsm.View, command *statepb.Command) string {
+	if put := command.GetPutSchedule(); put != nil {
+		return put.User
+	} else if s := view.Schedule(command.GetRunSchedule().GetId()); s != nil {
+		return s.User
+	}
 	if allocate := command.GetAllocate(); allocate != nil {
 		if job, _, err := view.FindMaster(allocate.AttemptId); err == nil {
 			return job.Profile.User
@@ -157,7 +173,7 @@ func (c *Claim) takeFor(command *statepb.Command, weights []int64) *api.Error {
 	case *statepb.Command_Submit:
 		for i, submission := range kind.Submit.Jobs {
 			if err := c.takeJob(submission, weights[i]); err != nil {
-				kind.Submit.Jobs[i] = fsm.Refused(submission.Spec, limitReached(err))
+				kind.Submit.Jobs[i] = fsm.Refused(submission, limitReached(err))
 			}
 		}
 	case *statepb.Command_Kill:
@@ -170,7 +186,16 @@ func (c *Claim) takeFor(command *statepb.Command, weights []int64) *api.Error {
 	case *statepb.Command_Retry:
 		job, _ := c.view.FindJob(kind.Retry.Id, c.user)
 		if err = c.checkDeliveries(job.GetProfile().GetSpec()); err == nil {
-			err = c.take(fsm.Jobs, share.Amount{Items: 1})
+			err = c.take(fsm.Jobs, share.Amount{Items: retriedJobs(job)})
+		}
+	case *statepb.Command_PutSchedule:
+		err = c.takeSchedule(kind.PutSchedule)
+	case *statepb.Command_RunSchedule:
+		err = c.takeRuns(kind.RunSchedule.Id, 1)
+	case *statepb.Command_AdvanceSchedule:
+		// The slots go on record all the same, with the reason.
+		if err := c.takeRuns(kind.AdvanceSchedule.Id, int64(len(kind.AdvanceSchedule.ScheduledAt))); err != nil {
+			kind.AdvanceSchedule.Refusal = err.Error()
 		}
 	case *statepb.Command_Reserve:
 		err = c.take(fsm.ReservedIDs, share.One(fsm.WeighKey("")))
@@ -196,10 +221,11 @@ func (c *Claim) takeJob(s *statepb.Submission, weight int64) error {
 	if s.Refusal != nil || c.view.IsRepeat(c.user, s) {
 		return nil
 	}
-	if err := c.checkDeliveries(s.Spec); err != nil {
+	if err := c.checkDeliveriesOf(s); err != nil {
 		return err
 	}
-	if err := c.check(fsm.Jobs, share.One(weight)); err != nil {
+	jobs := share.Amount{Items: fsm.CountJobs(s), Bytes: weight}
+	if err := c.check(fsm.Jobs, jobs); err != nil {
 		return err
 	}
 	if s.Key != "" {
@@ -207,8 +233,26 @@ func (c *Claim) takeJob(s *statepb.Submission, weight int64) error {
 			return err
 		}
 	}
-	c.add(fsm.Jobs, share.One(weight))
+	c.add(fsm.Jobs, jobs)
 	return nil
+}
+
+// retriedJobs is the most that a retry brings back: of a workflow, its steps that did not succeed.
+func retriedJobs(job *statepb.Job) int64 {
+	if job == nil || !fsm.IsWorkflow(job) {
+		return 1
+	}
+	return job.Status.Stages[0].Failed + job.Status.Stages[0].Killed
+}
+
+// checkDeliveriesOf is checkDeliveries for a job and its steps.
+func (c *Claim) checkDeliveriesOf(s *statepb.Submission) error {
+	for _, step := range s.Steps {
+		if step.Job.Spec.WebhookUrl != "" {
+			return c.checkDeliveries(step.Job.Spec)
+		}
+	}
+	return c.checkDeliveries(s.Spec)
 }
 
 // checkDeliveries refuses a user whose earlier ones are not getting through, since each end of a job makes another.

@@ -16,6 +16,8 @@ import (
 const (
 	heavyTasks = 20_000
 	restFactor = 4
+	// tasksPerStep is about what a workflow's step costs, beside its own tasks.
+	tasksPerStep = 10
 )
 
 // busy is the end of the rest of a user whose heavy command is still under way.
@@ -25,18 +27,36 @@ func isHeavy(view *fsm.View, command *statepb.Command) bool {
 	refs := command.GetKill().GetIds()
 	switch kind := command.Kind.(type) {
 	case *statepb.Command_Retry:
+		if kind.Retry.Dependents {
+			return true // Only the state machine finds out how many they are.
+		}
 		refs = []string{kind.Retry.Id}
+	case *statepb.Command_Update:
+		refs = []string{kind.Update.Id}
 	case *statepb.Command_DeleteJobs:
 		refs = kind.DeleteJobs.Ids
 	}
 	var tasks int64
 	for _, ref := range refs {
-		job, _ := view.FindJob(ref, command.Caller.GetUser())
-		for _, stage := range job.GetStatus().GetStages() {
-			tasks += stage.Started
+		named, _ := view.FindJob(ref, command.Caller.GetUser())
+		if named == nil {
+			continue
+		}
+		for job := range view.WithSteps(named) {
+			if job != named {
+				tasks += tasksPerStep
+			}
+			for _, stage := range job.Status.Stages {
+				if command.GetUpdate() == nil {
+					tasks += stage.Started
+				}
+			}
+		}
+		if tasks > heavyTasks {
+			return true
 		}
 	}
-	return tasks > heavyTasks
+	return false
 }
 
 func (c *Claim) beginHeavyWork() *api.Error {

@@ -61,8 +61,12 @@ func (e *Explainer) Explain(job *statepb.Job) Reason {
 		return Reason{Limit: "ending", Summary: fmt.Sprintf("it ends as %s once its last task has stopped", status.Ending), Remedy: "nothing; a task on a silent node is given up when the node is declared lost"}
 	case status.Held:
 		return Reason{Limit: "held", Summary: cmp.Or(status.HoldReason, "it is held"), Remedy: fmt.Sprintf("jobtracker job release %s", id)}
+	case fsm.IsWorkflow(job):
+		return e.explainWorkflow(job)
 	case len(status.Awaited) > 0:
 		return e.explainDependencies(job)
+	case fsm.WantsItems(job):
+		return explainItems(job)
 	case fsm.BehindOnNotices(job):
 		return Reason{Limit: "master", Summary: "its master has stopped reading of its containers, so it gets no more", Remedy: "the master's next call of Allocate"}
 	case fsm.Properties(job, fsm.MasterStage).Master && status.Master == nil && status.Stages[fsm.MasterStage].Live > 0:
@@ -107,6 +111,9 @@ func (e *Explainer) explainDependencies(job *statepb.Job) Reason {
 	other := e.View.Job(awaited[0].Job)
 	event := map[api.Dependency_Condition]string{api.Dependency_SUCCESS: "succeed", api.Dependency_FAILURE: "fail", api.Dependency_ANY: "end"}[awaited[0].Condition]
 	summary := fmt.Sprintf("it waits for %s (%s) to %s", fsm.JobID(other), other.Status.State, event)
+	if e.waitsForSteps(job) {
+		summary = fmt.Sprintf("it waits for step %s (%s)", other.Profile.Step.Name, other.Status.State)
+	}
 	if len(awaited) > 1 {
 		summary += fmt.Sprintf(", and for %d more", len(awaited)-1)
 	}

@@ -4,6 +4,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/model/shallow"
 )
 
 // A sealed value opens only under the label that it was sealed with. A variable's label is its name,
@@ -65,6 +66,10 @@ func (s *Sealer) UnsealWebhook(user, url string) string { return s.unseal(user, 
 
 // mapSecrets is the one list of what is secret in a spec.
 func mapSecrets(spec *api.JobSpec, change func(label, value string) string) *api.JobSpec {
+	if steps := spec.GetWorkflow().GetSteps(); len(steps) > 0 && steps[0].GetSpec() != nil {
+		spec = shallow.Copy(spec)
+		spec.Kind = &api.JobSpec_Workflow{Workflow: &api.Workflow{Steps: mapSecretsOfSteps(steps, change)}}
+	}
 	yarnContext := spec.GetApplication().GetYarnContext()
 	if len(spec.GetEnv())+len(spec.GetWebhookUrl())+len(spec.GetStreaming().GetSettings())+len(spec.GetSubmitter().GetStorage())+len(yarnContext) == 0 {
 		return spec
@@ -91,6 +96,14 @@ func mapSecrets(spec *api.JobSpec, change func(label, value string) string) *api
 		spec.GetApplication().Master = &api.Application_YarnContext{YarnContext: []byte(change(contextLabel, string(yarnContext)))}
 	}
 	return spec
+}
+
+func mapSecretsOfSteps(steps []*api.Step, change func(label, value string) string) []*api.Step {
+	changed := make([]*api.Step, len(steps))
+	for i, step := range steps {
+		changed[i] = &api.Step{Name: step.GetName(), Needs: step.GetNeeds(), Spec: mapSecrets(step.GetSpec(), change)}
+	}
+	return changed
 }
 
 // isPublicSetting names what a job's command line and resources say of any other kind of job.

@@ -19,6 +19,7 @@ import (
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/base/units"
 	"example.com/jobtracker/internal/executor"
+	"example.com/jobtracker/internal/model/wirepb"
 )
 
 const (
@@ -44,11 +45,12 @@ type Rule struct {
 }
 
 // RuleFor returns nil for a kind of job that has no results.
-func RuleFor(spec *api.JobSpec, account *syscall.Credential) *Rule {
+func RuleFor(job *wirepb.JobInfo, account *syscall.Credential) *Rule {
+	spec := job.Spec
 	if spec.GetCommand() == nil {
 		return nil
 	}
-	rule := &Rule{Outputs: spec.Outputs, OnlyOutputs: spec.OnlyOutputs, WorkingDir: spec.GetCommand().WorkingDir, HasFiles: len(spec.Files) > 0, Account: account}
+	rule := &Rule{Outputs: spec.Outputs, OnlyOutputs: spec.OnlyOutputs, WorkingDir: spec.GetCommand().WorkingDir, HasFiles: len(spec.Files)+len(job.Inputs) > 0, Account: account}
 	if temp := path.Clean(spec.Env["TMPDIR"]); rule.WorkingDir == "" && temp != "." && filepath.IsLocal(temp) {
 		rule.TempDir = temp
 	}

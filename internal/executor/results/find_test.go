@@ -14,6 +14,7 @@ import (
 	"testing"
 
 	"example.com/jobtracker/api"
+	"example.com/jobtracker/internal/model/wirepb"
 )
 
 func check(t *testing.T, err error) {
@@ -111,7 +112,7 @@ func TestWhichFilesAreResults(t *testing.T) {
 				spec.Files = []*api.File{{}}
 				shell(t, dir, c.shipped, nil)
 			}
-			rule := RuleFor(spec, nil)
+			rule := RuleFor(&wirepb.JobInfo{Spec: spec}, nil)
 			check(t, rule.NoteShipped(dir))
 			shell(t, dir, c.task, nil)
 

@@ -19,6 +19,10 @@ const (
 	Archives = "archives"
 	// Results is keeping the files that a task leaves.
 	Results = "results"
+	// ScheduledAt is telling a task the slot of its schedule.
+	ScheduledAt = "scheduled-at"
+	// Steps is running a workflow's step, with the outputs of those that it needs.
+	Steps = "steps"
 	// Stdin is passing standard input to a task.
 	Stdin = "stdin"
 	// StreamFiles is writing a task's stdout and stderr to files as well.
@@ -36,7 +40,7 @@ const UsualUmask = 0o022
 
 // All returns the abilities of this build.
 func All() []string {
-	return []string{Accounts, Archives, Results, Stdin, StorageSettings, StreamFiles, StreamingSettings, Umask}
+	return []string{Accounts, Archives, Results, ScheduledAt, Stdin, Steps, StorageSettings, StreamFiles, StreamingSettings, Umask}
 }
 
 // Needed returns, sorted, the abilities that a spec calls for.

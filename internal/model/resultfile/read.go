@@ -22,6 +22,11 @@ var ErrDamaged = errors.New("its bytes do not match its checksum")
 // Service is the two calls of ResultService.
 type Service interface {
 	ListResults(context.Context, *api.ListResultsRequest) (*api.ListResultsResponse, error)
+	PartReader
+}
+
+// PartReader is the second of those.
+type PartReader interface {
 	ReadResults(context.Context, *api.ReadResultsRequest) (*api.ReadResultsResponse, error)
 }
 
@@ -40,7 +45,7 @@ type Reader struct {
 	File *api.ResultFile
 
 	ctx              context.Context
-	service          Service
+	service          PartReader
 	jobID, attemptID string
 	// offset is that of the next byte to give, which is the first of unread.
 	offset int64
@@ -49,6 +54,11 @@ type Reader struct {
 	digest hash.Hash
 	hashed int64
 	err    error
+}
+
+// NewReader reads a file that a listing has named.
+func NewReader(ctx context.Context, service PartReader, jobID, attemptID string, file *api.ResultFile) *Reader {
+	return &Reader{File: file, ctx: ctx, service: service, jobID: jobID, attemptID: attemptID, digest: sha256.New()}
 }
 
 // Open finds a file that a task has left. If there is none, the error is an *AbsentError.
@@ -67,7 +77,7 @@ func Open(ctx context.Context, service Service, job string, index int64, name st
 	absent := &AbsentError{Message: fmt.Sprintf("task %d of %s has no result %.200q", index, page.JobId, name)}
 	switch {
 	case len(task.Files) > 0 && task.Files[0].Kind == api.ResultFile_FILE:
-		return &Reader{File: task.Files[0], ctx: ctx, service: service, jobID: page.JobId, attemptID: task.AttemptId, digest: sha256.New()}, nil
+		return NewReader(ctx, service, page.JobId, task.AttemptId, task.Files[0]), nil
 	case len(task.Files) > 0:
 		absent.Message += " that is a file: that is a folder or a link"
 	case page.UnsucceededTasks > 0:

@@ -202,8 +202,12 @@ func (x *Account) GetUid() uint32 {
 
 // RevokeTokens carries whole tokens, since the first admin token has no record until it is revoked.
 type RevokeTokens struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Tokens        []*Token               `protobuf:"bytes,1,rep,name=tokens,proto3" json:"tokens,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Tokens []*Token               `protobuf:"bytes,1,rep,name=tokens,proto3" json:"tokens,omitempty"`
+	// All of one user's tokens were named, so their schedules stay paused if they get another.
+	WholeUser bool `protobuf:"varint,210,opt,name=whole_user,json=wholeUser,proto3" json:"whole_user,omitempty"`
+	// The first admin token, if it has no record, since it may keep a schedule running too.
+	First         *api.Token `protobuf:"bytes,211,opt,name=first,proto3" json:"first,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -241,6 +245,20 @@ func (*RevokeTokens) Descriptor() ([]byte, []int) {
 func (x *RevokeTokens) GetTokens() []*Token {
 	if x != nil {
 		return x.Tokens
+	}
+	return nil
+}
+
+func (x *RevokeTokens) GetWholeUser() bool {
+	if x != nil {
+		return x.WholeUser
+	}
+	return false
+}
+
+func (x *RevokeTokens) GetFirst() *api.Token {
+	if x != nil {
+		return x.First
 	}
 	return nil
 }
@@ -339,9 +357,12 @@ const file_jobtracker_state_v1_access_proto_rawDesc = "" +
 	"\x05token\x18\x01 \x01(\v2\x1a.jobtracker.state.v1.TokenR\x05token\"/\n" +
 	"\aAccount\x12\x12\n" +
 	"\x04user\x18\x01 \x01(\tR\x04user\x12\x10\n" +
-	"\x03uid\x18\x02 \x01(\rR\x03uid\"B\n" +
+	"\x03uid\x18\x02 \x01(\rR\x03uid\"\x8f\x01\n" +
 	"\fRevokeTokens\x122\n" +
-	"\x06tokens\x18\x01 \x03(\v2\x1a.jobtracker.state.v1.TokenR\x06tokens\"\xab\x01\n" +
+	"\x06tokens\x18\x01 \x03(\v2\x1a.jobtracker.state.v1.TokenR\x06tokens\x12\x1e\n" +
+	"\n" +
+	"whole_user\x18\xd2\x01 \x01(\bR\twholeUser\x12+\n" +
+	"\x05first\x18\xd3\x01 \x01(\v2\x14.jobtracker.v1.TokenR\x05first\"\xab\x01\n" +
 	"\aNodeKey\x12\x17\n" +
 	"\anode_id\x18\x01 \x01(\tR\x06nodeId\x12*\n" +
 	"\x11public_key_sha256\x18\x02 \x01(\fR\x0fpublicKeySha256\x12#\n" +
@@ -374,11 +395,12 @@ var file_jobtracker_state_v1_access_proto_depIdxs = []int32{
 	5, // 0: jobtracker.state.v1.Token.info:type_name -> jobtracker.v1.Token
 	0, // 1: jobtracker.state.v1.EndSessions.token:type_name -> jobtracker.state.v1.Token
 	0, // 2: jobtracker.state.v1.RevokeTokens.tokens:type_name -> jobtracker.state.v1.Token
-	3, // [3:3] is the sub-list for method output_type
-	3, // [3:3] is the sub-list for method input_type
-	3, // [3:3] is the sub-list for extension type_name
-	3, // [3:3] is the sub-list for extension extendee
-	0, // [0:3] is the sub-list for field type_name
+	5, // 3: jobtracker.state.v1.RevokeTokens.first:type_name -> jobtracker.v1.Token
+	4, // [4:4] is the sub-list for method output_type
+	4, // [4:4] is the sub-list for method input_type
+	4, // [4:4] is the sub-list for extension type_name
+	4, // [4:4] is the sub-list for extension extendee
+	0, // [0:4] is the sub-list for field type_name
 }
 
 func init() { file_jobtracker_state_v1_access_proto_init() }

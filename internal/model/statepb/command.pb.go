@@ -128,6 +128,12 @@ type Command struct {
 	//	*Command_ReplaceSegments
 	//	*Command_MoveFiles
 	//	*Command_RowsStored
+	//	*Command_SetItems
+	//	*Command_PutSchedule
+	//	*Command_AdvanceSchedule
+	//	*Command_PauseSchedule
+	//	*Command_RunSchedule
+	//	*Command_DeleteSchedule
 	Kind          isCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -490,6 +496,60 @@ func (x *Command) GetRowsStored() *RowsStored {
 	return nil
 }
 
+func (x *Command) GetSetItems() *SetItems {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_SetItems); ok {
+			return x.SetItems
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetPutSchedule() *PutSchedule {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_PutSchedule); ok {
+			return x.PutSchedule
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetAdvanceSchedule() *AdvanceSchedule {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_AdvanceSchedule); ok {
+			return x.AdvanceSchedule
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetPauseSchedule() *PauseSchedule {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_PauseSchedule); ok {
+			return x.PauseSchedule
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetRunSchedule() *RunSchedule {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_RunSchedule); ok {
+			return x.RunSchedule
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetDeleteSchedule() *DeleteSchedule {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_DeleteSchedule); ok {
+			return x.DeleteSchedule
+		}
+	}
+	return nil
+}
+
 type isCommand_Kind interface {
 	isCommand_Kind()
 }
@@ -630,6 +690,30 @@ type Command_RowsStored struct {
 	RowsStored *RowsStored `protobuf:"bytes,205,opt,name=rows_stored,json=rowsStored,proto3,oneof"`
 }
 
+type Command_SetItems struct {
+	SetItems *SetItems `protobuf:"bytes,210,opt,name=set_items,json=setItems,proto3,oneof"`
+}
+
+type Command_PutSchedule struct {
+	PutSchedule *PutSchedule `protobuf:"bytes,211,opt,name=put_schedule,json=putSchedule,proto3,oneof"`
+}
+
+type Command_AdvanceSchedule struct {
+	AdvanceSchedule *AdvanceSchedule `protobuf:"bytes,212,opt,name=advance_schedule,json=advanceSchedule,proto3,oneof"`
+}
+
+type Command_PauseSchedule struct {
+	PauseSchedule *PauseSchedule `protobuf:"bytes,213,opt,name=pause_schedule,json=pauseSchedule,proto3,oneof"`
+}
+
+type Command_RunSchedule struct {
+	RunSchedule *RunSchedule `protobuf:"bytes,214,opt,name=run_schedule,json=runSchedule,proto3,oneof"`
+}
+
+type Command_DeleteSchedule struct {
+	DeleteSchedule *DeleteSchedule `protobuf:"bytes,215,opt,name=delete_schedule,json=deleteSchedule,proto3,oneof"`
+}
+
 func (*Command_Configure) isCommand_Kind() {}
 
 func (*Command_Tick) isCommand_Kind() {}
@@ -697,6 +781,18 @@ func (*Command_ReplaceSegments) isCommand_Kind() {}
 func (*Command_MoveFiles) isCommand_Kind() {}
 
 func (*Command_RowsStored) isCommand_Kind() {}
+
+func (*Command_SetItems) isCommand_Kind() {}
+
+func (*Command_PutSchedule) isCommand_Kind() {}
+
+func (*Command_AdvanceSchedule) isCommand_Kind() {}
+
+func (*Command_PauseSchedule) isCommand_Kind() {}
+
+func (*Command_RunSchedule) isCommand_Kind() {}
+
+func (*Command_DeleteSchedule) isCommand_Kind() {}
 
 type Caller struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -947,38 +1043,32 @@ func (x *Submit) GetJobs() []*Submission {
 	return nil
 }
 
-type Submission struct {
+// SetItems answers an array that waits for the items which an earlier step wrote.
+type SetItems struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Spec  *api.JobSpec           `protobuf:"bytes,1,opt,name=spec,proto3" json:"spec,omitempty"`
-	Plan  []*StagePlan           `protobuf:"bytes,2,rep,name=plan,proto3" json:"plan,omitempty"`
-	Key   string                 `protobuf:"bytes,3,opt,name=key,proto3" json:"key,omitempty"`
-	Id    string                 `protobuf:"bytes,4,opt,name=id,proto3" json:"id,omitempty"`
-	// Set with a key or an ID, to tell a repeat from a conflict.
-	SpecHash []byte `protobuf:"bytes,5,opt,name=spec_hash,json=specHash,proto3" json:"spec_hash,omitempty"`
-	// Why the server refused it before proposing. It is counted, and its files are let go.
-	Refusal *api.Error `protobuf:"bytes,6,opt,name=refusal,proto3" json:"refusal,omitempty"`
-	// These are all that the state machine knows of what the job runs. The name stands in if its spec has none.
-	// The hash is the same for jobs that run the same thing, 1 if that cannot be told, and never 0.
-	ProgramName   string `protobuf:"bytes,200,opt,name=program_name,json=programName,proto3" json:"program_name,omitempty"`
-	ProgramHash   uint64 `protobuf:"fixed64,201,opt,name=program_hash,json=programHash,proto3" json:"program_hash,omitempty"`
+	Job   uint64                 `protobuf:"varint,1,opt,name=job,proto3" json:"job,omitempty"`
+	// A staged file of the job's user, whose lease this spends. Unset if there are no items.
+	Lines *api.Array_Lines `protobuf:"bytes,2,opt,name=lines,proto3" json:"lines,omitempty"`
+	// Why they cannot be had, which fails the job.
+	Problem       string `protobuf:"bytes,3,opt,name=problem,proto3" json:"problem,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Submission) Reset() {
-	*x = Submission{}
+func (x *SetItems) Reset() {
+	*x = SetItems{}
 	mi := &file_jobtracker_state_v1_command_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Submission) String() string {
+func (x *SetItems) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Submission) ProtoMessage() {}
+func (*SetItems) ProtoMessage() {}
 
-func (x *Submission) ProtoReflect() protoreflect.Message {
+func (x *SetItems) ProtoReflect() protoreflect.Message {
 	mi := &file_jobtracker_state_v1_command_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -990,63 +1080,457 @@ func (x *Submission) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Submission.ProtoReflect.Descriptor instead.
-func (*Submission) Descriptor() ([]byte, []int) {
+// Deprecated: Use SetItems.ProtoReflect.Descriptor instead.
+func (*SetItems) Descriptor() ([]byte, []int) {
 	return file_jobtracker_state_v1_command_proto_rawDescGZIP(), []int{7}
 }
 
-func (x *Submission) GetSpec() *api.JobSpec {
+func (x *SetItems) GetJob() uint64 {
 	if x != nil {
-		return x.Spec
+		return x.Job
+	}
+	return 0
+}
+
+func (x *SetItems) GetLines() *api.Array_Lines {
+	if x != nil {
+		return x.Lines
 	}
 	return nil
 }
 
-func (x *Submission) GetPlan() []*StagePlan {
+func (x *SetItems) GetProblem() string {
 	if x != nil {
-		return x.Plan
-	}
-	return nil
-}
-
-func (x *Submission) GetKey() string {
-	if x != nil {
-		return x.Key
+		return x.Problem
 	}
 	return ""
 }
 
-func (x *Submission) GetId() string {
+// PutSchedule makes a schedule or, with an ID, replaces its definition.
+type PutSchedule struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	// The update_micros of the schedule that the definition was derived from.
+	ReplacesMicros int64 `protobuf:"varint,2,opt,name=replaces_micros,json=replacesMicros,proto3" json:"replaces_micros,omitempty"`
+	// Its owner from now on. That is the caller, unless an admin hands it over.
+	User       string              `protobuf:"bytes,3,opt,name=user,proto3" json:"user,omitempty"`
+	Groups     []string            `protobuf:"bytes,4,rep,name=groups,proto3" json:"groups,omitempty"`
+	Definition *ScheduleDefinition `protobuf:"bytes,5,opt,name=definition,proto3" json:"definition,omitempty"`
+	// A new timing has only the slots after this time.
+	Now int64 `protobuf:"varint,6,opt,name=now,proto3" json:"now,omitempty"`
+	// For a new schedule.
+	Paused        bool `protobuf:"varint,7,opt,name=paused,proto3" json:"paused,omitempty"`
+	DryRun        bool `protobuf:"varint,8,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PutSchedule) Reset() {
+	*x = PutSchedule{}
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PutSchedule) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PutSchedule) ProtoMessage() {}
+
+func (x *PutSchedule) ProtoReflect() protoreflect.Message {
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PutSchedule.ProtoReflect.Descriptor instead.
+func (*PutSchedule) Descriptor() ([]byte, []int) {
+	return file_jobtracker_state_v1_command_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *PutSchedule) GetId() uint64 {
 	if x != nil {
 		return x.Id
 	}
+	return 0
+}
+
+func (x *PutSchedule) GetReplacesMicros() int64 {
+	if x != nil {
+		return x.ReplacesMicros
+	}
+	return 0
+}
+
+func (x *PutSchedule) GetUser() string {
+	if x != nil {
+		return x.User
+	}
 	return ""
 }
 
-func (x *Submission) GetSpecHash() []byte {
+func (x *PutSchedule) GetGroups() []string {
 	if x != nil {
-		return x.SpecHash
+		return x.Groups
 	}
 	return nil
 }
 
-func (x *Submission) GetRefusal() *api.Error {
+func (x *PutSchedule) GetDefinition() *ScheduleDefinition {
+	if x != nil {
+		return x.Definition
+	}
+	return nil
+}
+
+func (x *PutSchedule) GetNow() int64 {
+	if x != nil {
+		return x.Now
+	}
+	return 0
+}
+
+func (x *PutSchedule) GetPaused() bool {
+	if x != nil {
+		return x.Paused
+	}
+	return false
+}
+
+func (x *PutSchedule) GetDryRun() bool {
+	if x != nil {
+		return x.DryRun
+	}
+	return false
+}
+
+// AdvanceSchedule puts slots on record, and makes the jobs of those that start.
+type AdvanceSchedule struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	// What the leader saw. At another revision, nothing changes.
+	Revision uint64 `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
+	Ends     uint64 `protobuf:"varint,3,opt,name=ends,proto3" json:"ends,omitempty"`
+	// The first slots of the records that go. None of them may have started.
+	Dropped []int64 `protobuf:"varint,4,rep,packed,name=dropped,proto3" json:"dropped,omitempty"`
+	// In rising order. None may overlap a record that stays, which is why no slot makes two jobs.
+	Added []*Slots `protobuf:"bytes,5,rep,name=added,proto3" json:"added,omitempty"`
+	// What the tasks of each slot that starts are told, in the same order.
+	ScheduledAt []string `protobuf:"bytes,6,rep,name=scheduled_at,json=scheduledAt,proto3" json:"scheduled_at,omitempty"`
+	// As in ScheduleRecord.
+	Began            int64 `protobuf:"varint,7,opt,name=began,proto3" json:"began,omitempty"`
+	Cursor           int64 `protobuf:"varint,8,opt,name=cursor,proto3" json:"cursor,omitempty"`
+	Due              int64 `protobuf:"varint,9,opt,name=due,proto3" json:"due,omitempty"`
+	BackfillParallel int32 `protobuf:"varint,10,opt,name=backfill_parallel,json=backfillParallel,proto3" json:"backfill_parallel,omitempty"`
+	// Kill the runs of slots that are under way, but for a backfill's.
+	Replace bool `protobuf:"varint,11,opt,name=replace,proto3" json:"replace,omitempty"`
+	// The slots that it has newly found missed, and those that it has newly passed over for a run that was under way.
+	Missed     int64 `protobuf:"varint,12,opt,name=missed,proto3" json:"missed,omitempty"`
+	Overlapped int64 `protobuf:"varint,13,opt,name=overlapped,proto3" json:"overlapped,omitempty"`
+	// Its owner knows of the slots that were missed.
+	Acknowledge bool `protobuf:"varint,14,opt,name=acknowledge,proto3" json:"acknowledge,omitempty"`
+	// If set, the slots that would start are refused for this.
+	Refusal       string `protobuf:"bytes,15,opt,name=refusal,proto3" json:"refusal,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AdvanceSchedule) Reset() {
+	*x = AdvanceSchedule{}
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AdvanceSchedule) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AdvanceSchedule) ProtoMessage() {}
+
+func (x *AdvanceSchedule) ProtoReflect() protoreflect.Message {
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AdvanceSchedule.ProtoReflect.Descriptor instead.
+func (*AdvanceSchedule) Descriptor() ([]byte, []int) {
+	return file_jobtracker_state_v1_command_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *AdvanceSchedule) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *AdvanceSchedule) GetRevision() uint64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *AdvanceSchedule) GetEnds() uint64 {
+	if x != nil {
+		return x.Ends
+	}
+	return 0
+}
+
+func (x *AdvanceSchedule) GetDropped() []int64 {
+	if x != nil {
+		return x.Dropped
+	}
+	return nil
+}
+
+func (x *AdvanceSchedule) GetAdded() []*Slots {
+	if x != nil {
+		return x.Added
+	}
+	return nil
+}
+
+func (x *AdvanceSchedule) GetScheduledAt() []string {
+	if x != nil {
+		return x.ScheduledAt
+	}
+	return nil
+}
+
+func (x *AdvanceSchedule) GetBegan() int64 {
+	if x != nil {
+		return x.Began
+	}
+	return 0
+}
+
+func (x *AdvanceSchedule) GetCursor() int64 {
+	if x != nil {
+		return x.Cursor
+	}
+	return 0
+}
+
+func (x *AdvanceSchedule) GetDue() int64 {
+	if x != nil {
+		return x.Due
+	}
+	return 0
+}
+
+func (x *AdvanceSchedule) GetBackfillParallel() int32 {
+	if x != nil {
+		return x.BackfillParallel
+	}
+	return 0
+}
+
+func (x *AdvanceSchedule) GetReplace() bool {
+	if x != nil {
+		return x.Replace
+	}
+	return false
+}
+
+func (x *AdvanceSchedule) GetMissed() int64 {
+	if x != nil {
+		return x.Missed
+	}
+	return 0
+}
+
+func (x *AdvanceSchedule) GetOverlapped() int64 {
+	if x != nil {
+		return x.Overlapped
+	}
+	return 0
+}
+
+func (x *AdvanceSchedule) GetAcknowledge() bool {
+	if x != nil {
+		return x.Acknowledge
+	}
+	return false
+}
+
+func (x *AdvanceSchedule) GetRefusal() string {
 	if x != nil {
 		return x.Refusal
 	}
+	return ""
+}
+
+// PauseSchedule pauses a schedule or, with no pause, resumes it.
+type PauseSchedule struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Pause *api.Pause             `protobuf:"bytes,2,opt,name=pause,proto3" json:"pause,omitempty"`
+	// If set, the leader decided this at that revision, and at another nothing changes.
+	Revision      uint64 `protobuf:"varint,3,opt,name=revision,proto3" json:"revision,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PauseSchedule) Reset() {
+	*x = PauseSchedule{}
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PauseSchedule) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PauseSchedule) ProtoMessage() {}
+
+func (x *PauseSchedule) ProtoReflect() protoreflect.Message {
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PauseSchedule.ProtoReflect.Descriptor instead.
+func (*PauseSchedule) Descriptor() ([]byte, []int) {
+	return file_jobtracker_state_v1_command_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *PauseSchedule) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *PauseSchedule) GetPause() *api.Pause {
+	if x != nil {
+		return x.Pause
+	}
 	return nil
 }
 
-func (x *Submission) GetProgramName() string {
+func (x *PauseSchedule) GetRevision() uint64 {
 	if x != nil {
-		return x.ProgramName
+		return x.Revision
+	}
+	return 0
+}
+
+type RunSchedule struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	ScheduledAt   string                 `protobuf:"bytes,2,opt,name=scheduled_at,json=scheduledAt,proto3" json:"scheduled_at,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RunSchedule) Reset() {
+	*x = RunSchedule{}
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RunSchedule) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RunSchedule) ProtoMessage() {}
+
+func (x *RunSchedule) ProtoReflect() protoreflect.Message {
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RunSchedule.ProtoReflect.Descriptor instead.
+func (*RunSchedule) Descriptor() ([]byte, []int) {
+	return file_jobtracker_state_v1_command_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *RunSchedule) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *RunSchedule) GetScheduledAt() string {
+	if x != nil {
+		return x.ScheduledAt
 	}
 	return ""
 }
 
-func (x *Submission) GetProgramHash() uint64 {
+type DeleteSchedule struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeleteSchedule) Reset() {
+	*x = DeleteSchedule{}
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeleteSchedule) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeleteSchedule) ProtoMessage() {}
+
+func (x *DeleteSchedule) ProtoReflect() protoreflect.Message {
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[12]
 	if x != nil {
-		return x.ProgramHash
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeleteSchedule.ProtoReflect.Descriptor instead.
+func (*DeleteSchedule) Descriptor() ([]byte, []int) {
+	return file_jobtracker_state_v1_command_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *DeleteSchedule) GetId() uint64 {
+	if x != nil {
+		return x.Id
 	}
 	return 0
 }
@@ -1063,7 +1547,7 @@ type FileStored struct {
 
 func (x *FileStored) Reset() {
 	*x = FileStored{}
-	mi := &file_jobtracker_state_v1_command_proto_msgTypes[8]
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1075,7 +1559,7 @@ func (x *FileStored) String() string {
 func (*FileStored) ProtoMessage() {}
 
 func (x *FileStored) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_command_proto_msgTypes[8]
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1088,7 +1572,7 @@ func (x *FileStored) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileStored.ProtoReflect.Descriptor instead.
 func (*FileStored) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_command_proto_rawDescGZIP(), []int{8}
+	return file_jobtracker_state_v1_command_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *FileStored) GetSha256() string {
@@ -1125,7 +1609,7 @@ type RegisterNode struct {
 
 func (x *RegisterNode) Reset() {
 	*x = RegisterNode{}
-	mi := &file_jobtracker_state_v1_command_proto_msgTypes[9]
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1137,7 +1621,7 @@ func (x *RegisterNode) String() string {
 func (*RegisterNode) ProtoMessage() {}
 
 func (x *RegisterNode) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_command_proto_msgTypes[9]
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1150,7 +1634,7 @@ func (x *RegisterNode) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RegisterNode.ProtoReflect.Descriptor instead.
 func (*RegisterNode) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_command_proto_rawDescGZIP(), []int{9}
+	return file_jobtracker_state_v1_command_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *RegisterNode) GetNode() *NodeInfo {
@@ -1194,7 +1678,7 @@ type NodeGone struct {
 
 func (x *NodeGone) Reset() {
 	*x = NodeGone{}
-	mi := &file_jobtracker_state_v1_command_proto_msgTypes[10]
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1206,7 +1690,7 @@ func (x *NodeGone) String() string {
 func (*NodeGone) ProtoMessage() {}
 
 func (x *NodeGone) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_command_proto_msgTypes[10]
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1219,7 +1703,7 @@ func (x *NodeGone) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeGone.ProtoReflect.Descriptor instead.
 func (*NodeGone) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_command_proto_rawDescGZIP(), []int{10}
+	return file_jobtracker_state_v1_command_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *NodeGone) GetNodeId() string {
@@ -1260,7 +1744,7 @@ type NodeHealth struct {
 
 func (x *NodeHealth) Reset() {
 	*x = NodeHealth{}
-	mi := &file_jobtracker_state_v1_command_proto_msgTypes[11]
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1272,7 +1756,7 @@ func (x *NodeHealth) String() string {
 func (*NodeHealth) ProtoMessage() {}
 
 func (x *NodeHealth) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_command_proto_msgTypes[11]
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1285,7 +1769,7 @@ func (x *NodeHealth) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeHealth.ProtoReflect.Descriptor instead.
 func (*NodeHealth) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_command_proto_rawDescGZIP(), []int{11}
+	return file_jobtracker_state_v1_command_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *NodeHealth) GetNodeId() string {
@@ -1313,7 +1797,7 @@ type DrainNode struct {
 
 func (x *DrainNode) Reset() {
 	*x = DrainNode{}
-	mi := &file_jobtracker_state_v1_command_proto_msgTypes[12]
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1325,7 +1809,7 @@ func (x *DrainNode) String() string {
 func (*DrainNode) ProtoMessage() {}
 
 func (x *DrainNode) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_command_proto_msgTypes[12]
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1338,7 +1822,7 @@ func (x *DrainNode) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainNode.ProtoReflect.Descriptor instead.
 func (*DrainNode) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_command_proto_rawDescGZIP(), []int{12}
+	return file_jobtracker_state_v1_command_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *DrainNode) GetName() string {
@@ -1371,7 +1855,7 @@ type ResumeNode struct {
 
 func (x *ResumeNode) Reset() {
 	*x = ResumeNode{}
-	mi := &file_jobtracker_state_v1_command_proto_msgTypes[13]
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1383,7 +1867,7 @@ func (x *ResumeNode) String() string {
 func (*ResumeNode) ProtoMessage() {}
 
 func (x *ResumeNode) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_command_proto_msgTypes[13]
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1396,7 +1880,7 @@ func (x *ResumeNode) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeNode.ProtoReflect.Descriptor instead.
 func (*ResumeNode) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_command_proto_rawDescGZIP(), []int{13}
+	return file_jobtracker_state_v1_command_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ResumeNode) GetName() string {
@@ -1415,7 +1899,7 @@ type ForgetNode struct {
 
 func (x *ForgetNode) Reset() {
 	*x = ForgetNode{}
-	mi := &file_jobtracker_state_v1_command_proto_msgTypes[14]
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1427,7 +1911,7 @@ func (x *ForgetNode) String() string {
 func (*ForgetNode) ProtoMessage() {}
 
 func (x *ForgetNode) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_command_proto_msgTypes[14]
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1440,7 +1924,7 @@ func (x *ForgetNode) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForgetNode.ProtoReflect.Descriptor instead.
 func (*ForgetNode) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_command_proto_rawDescGZIP(), []int{14}
+	return file_jobtracker_state_v1_command_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ForgetNode) GetName() string {
@@ -1460,7 +1944,7 @@ type RaiseVersion struct {
 
 func (x *RaiseVersion) Reset() {
 	*x = RaiseVersion{}
-	mi := &file_jobtracker_state_v1_command_proto_msgTypes[15]
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1472,7 +1956,7 @@ func (x *RaiseVersion) String() string {
 func (*RaiseVersion) ProtoMessage() {}
 
 func (x *RaiseVersion) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_command_proto_msgTypes[15]
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1485,7 +1969,7 @@ func (x *RaiseVersion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RaiseVersion.ProtoReflect.Descriptor instead.
 func (*RaiseVersion) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_command_proto_rawDescGZIP(), []int{15}
+	return file_jobtracker_state_v1_command_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *RaiseVersion) GetVersion() uint32 {
@@ -1507,7 +1991,7 @@ type Schedule struct {
 
 func (x *Schedule) Reset() {
 	*x = Schedule{}
-	mi := &file_jobtracker_state_v1_command_proto_msgTypes[16]
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1519,7 +2003,7 @@ func (x *Schedule) String() string {
 func (*Schedule) ProtoMessage() {}
 
 func (x *Schedule) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_command_proto_msgTypes[16]
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1532,7 +2016,7 @@ func (x *Schedule) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Schedule.ProtoReflect.Descriptor instead.
 func (*Schedule) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_command_proto_rawDescGZIP(), []int{16}
+	return file_jobtracker_state_v1_command_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Schedule) GetPlacements() []*Placement {
@@ -1569,7 +2053,7 @@ type Placement struct {
 
 func (x *Placement) Reset() {
 	*x = Placement{}
-	mi := &file_jobtracker_state_v1_command_proto_msgTypes[17]
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1581,7 +2065,7 @@ func (x *Placement) String() string {
 func (*Placement) ProtoMessage() {}
 
 func (x *Placement) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_command_proto_msgTypes[17]
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1594,7 +2078,7 @@ func (x *Placement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Placement.ProtoReflect.Descriptor instead.
 func (*Placement) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_command_proto_rawDescGZIP(), []int{17}
+	return file_jobtracker_state_v1_command_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Placement) GetJob() uint64 {
@@ -1642,7 +2126,7 @@ type Preemption struct {
 
 func (x *Preemption) Reset() {
 	*x = Preemption{}
-	mi := &file_jobtracker_state_v1_command_proto_msgTypes[18]
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1654,7 +2138,7 @@ func (x *Preemption) String() string {
 func (*Preemption) ProtoMessage() {}
 
 func (x *Preemption) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_command_proto_msgTypes[18]
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1667,7 +2151,7 @@ func (x *Preemption) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Preemption.ProtoReflect.Descriptor instead.
 func (*Preemption) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_command_proto_rawDescGZIP(), []int{18}
+	return file_jobtracker_state_v1_command_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Preemption) GetAttemptId() string {
@@ -1695,7 +2179,7 @@ type SetAside struct {
 
 func (x *SetAside) Reset() {
 	*x = SetAside{}
-	mi := &file_jobtracker_state_v1_command_proto_msgTypes[19]
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1707,7 +2191,7 @@ func (x *SetAside) String() string {
 func (*SetAside) ProtoMessage() {}
 
 func (x *SetAside) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_command_proto_msgTypes[19]
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1720,7 +2204,7 @@ func (x *SetAside) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetAside.ProtoReflect.Descriptor instead.
 func (*SetAside) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_command_proto_rawDescGZIP(), []int{19}
+	return file_jobtracker_state_v1_command_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *SetAside) GetJob() uint64 {
@@ -1747,7 +2231,7 @@ type Report struct {
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_jobtracker_state_v1_command_proto_msgTypes[20]
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1759,7 +2243,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_command_proto_msgTypes[20]
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1772,7 +2256,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_command_proto_rawDescGZIP(), []int{20}
+	return file_jobtracker_state_v1_command_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Report) GetNodeId() string {
@@ -1799,7 +2283,7 @@ type OutputLost struct {
 
 func (x *OutputLost) Reset() {
 	*x = OutputLost{}
-	mi := &file_jobtracker_state_v1_command_proto_msgTypes[21]
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1811,7 +2295,7 @@ func (x *OutputLost) String() string {
 func (*OutputLost) ProtoMessage() {}
 
 func (x *OutputLost) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_command_proto_msgTypes[21]
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1824,7 +2308,7 @@ func (x *OutputLost) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OutputLost.ProtoReflect.Descriptor instead.
 func (*OutputLost) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_command_proto_rawDescGZIP(), []int{21}
+	return file_jobtracker_state_v1_command_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *OutputLost) GetAttemptId() string {
@@ -1850,7 +2334,7 @@ type Delivered struct {
 
 func (x *Delivered) Reset() {
 	*x = Delivered{}
-	mi := &file_jobtracker_state_v1_command_proto_msgTypes[22]
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1862,7 +2346,7 @@ func (x *Delivered) String() string {
 func (*Delivered) ProtoMessage() {}
 
 func (x *Delivered) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_command_proto_msgTypes[22]
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1875,7 +2359,7 @@ func (x *Delivered) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delivered.ProtoReflect.Descriptor instead.
 func (*Delivered) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_command_proto_rawDescGZIP(), []int{22}
+	return file_jobtracker_state_v1_command_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Delivered) GetIds() []uint64 {
@@ -1897,14 +2381,17 @@ type Result struct {
 	// Schedule: how many parts were not stale.
 	Accepted int64 `protobuf:"varint,5,opt,name=accepted,proto3" json:"accepted,omitempty"`
 	// OpenSegment: its ID.
-	Segment       uint64 `protobuf:"varint,200,opt,name=segment,proto3" json:"segment,omitempty"`
+	Segment uint64 `protobuf:"varint,200,opt,name=segment,proto3" json:"segment,omitempty"`
+	// PutSchedule: its ID, and what that did.
+	Schedule      uint64                         `protobuf:"varint,210,opt,name=schedule,proto3" json:"schedule,omitempty"`
+	Change        api.PutScheduleResponse_Change `protobuf:"varint,211,opt,name=change,proto3,enum=jobtracker.v1.PutScheduleResponse_Change" json:"change,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_jobtracker_state_v1_command_proto_msgTypes[23]
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1916,7 +2403,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_command_proto_msgTypes[23]
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1929,7 +2416,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_command_proto_rawDescGZIP(), []int{23}
+	return file_jobtracker_state_v1_command_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Result) GetError() *api.Error {
@@ -1974,6 +2461,20 @@ func (x *Result) GetSegment() uint64 {
 	return 0
 }
 
+func (x *Result) GetSchedule() uint64 {
+	if x != nil {
+		return x.Schedule
+	}
+	return 0
+}
+
+func (x *Result) GetChange() api.PutScheduleResponse_Change {
+	if x != nil {
+		return x.Change
+	}
+	return api.PutScheduleResponse_Change(0)
+}
+
 type JobResult struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Stamp         uint64                 `protobuf:"varint,1,opt,name=stamp,proto3" json:"stamp,omitempty"`
@@ -1987,7 +2488,7 @@ type JobResult struct {
 
 func (x *JobResult) Reset() {
 	*x = JobResult{}
-	mi := &file_jobtracker_state_v1_command_proto_msgTypes[24]
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1999,7 +2500,7 @@ func (x *JobResult) String() string {
 func (*JobResult) ProtoMessage() {}
 
 func (x *JobResult) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_command_proto_msgTypes[24]
+	mi := &file_jobtracker_state_v1_command_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2012,7 +2513,7 @@ func (x *JobResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobResult.ProtoReflect.Descriptor instead.
 func (*JobResult) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_command_proto_rawDescGZIP(), []int{24}
+	return file_jobtracker_state_v1_command_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *JobResult) GetStamp() uint64 {
@@ -2054,12 +2555,12 @@ var File_jobtracker_state_v1_command_proto protoreflect.FileDescriptor
 
 const file_jobtracker_state_v1_command_proto_rawDesc = "" +
 	"\n" +
-	"!jobtracker/state/v1/command.proto\x12\x13jobtracker.state.v1\x1a jobtracker/state/v1/access.proto\x1a jobtracker/state/v1/record.proto\x1a jobtracker/state/v1/report.proto\x1a\x1fjobtracker/state/v1/store.proto\x1a\"jobtracker/v1/access_service.proto\x1a'jobtracker/v1/application_service.proto\x1a\x19jobtracker/v1/error.proto\x1a\x17jobtracker/v1/job.proto\x1a\x1fjobtracker/v1/job_service.proto\x1a!jobtracker/v1/queue_service.proto\x1a\x18jobtracker/v1/spec.proto\"Z\n" +
+	"!jobtracker/state/v1/command.proto\x12\x13jobtracker.state.v1\x1a jobtracker/state/v1/access.proto\x1a jobtracker/state/v1/record.proto\x1a jobtracker/state/v1/report.proto\x1a\x1fjobtracker/state/v1/store.proto\x1a\"jobtracker/v1/access_service.proto\x1a'jobtracker/v1/application_service.proto\x1a\x19jobtracker/v1/error.proto\x1a\x17jobtracker/v1/job.proto\x1a\x1fjobtracker/v1/job_service.proto\x1a!jobtracker/v1/queue_service.proto\x1a$jobtracker/v1/schedule_service.proto\x1a\x18jobtracker/v1/spec.proto\"Z\n" +
 	"\x05Entry\x12\x14\n" +
 	"\x05clock\x18\x01 \x01(\x03R\x05clock\x12\x1f\n" +
 	"\vwall_micros\x18\x02 \x01(\x03R\n" +
 	"wallMicros\x12\x1a\n" +
-	"\bcommands\x18\x03 \x03(\fR\bcommands\"\xbe\x12\n" +
+	"\bcommands\x18\x03 \x03(\fR\bcommands\"\x80\x16\n" +
 	"\aCommand\x123\n" +
 	"\x06caller\x18\x01 \x01(\v2\x1b.jobtracker.state.v1.CallerR\x06caller\x12\x1d\n" +
 	"\n" +
@@ -2110,7 +2611,13 @@ const file_jobtracker_state_v1_command_proto_rawDesc = "" +
 	"\n" +
 	"move_files\x18\xcc\x01 \x01(\v2\x1e.jobtracker.state.v1.MoveFilesH\x00R\tmoveFiles\x12C\n" +
 	"\vrows_stored\x18\xcd\x01 \x01(\v2\x1f.jobtracker.state.v1.RowsStoredH\x00R\n" +
-	"rowsStoredB\x06\n" +
+	"rowsStored\x12=\n" +
+	"\tset_items\x18\xd2\x01 \x01(\v2\x1d.jobtracker.state.v1.SetItemsH\x00R\bsetItems\x12F\n" +
+	"\fput_schedule\x18\xd3\x01 \x01(\v2 .jobtracker.state.v1.PutScheduleH\x00R\vputSchedule\x12R\n" +
+	"\x10advance_schedule\x18\xd4\x01 \x01(\v2$.jobtracker.state.v1.AdvanceScheduleH\x00R\x0fadvanceSchedule\x12L\n" +
+	"\x0epause_schedule\x18\xd5\x01 \x01(\v2\".jobtracker.state.v1.PauseScheduleH\x00R\rpauseSchedule\x12F\n" +
+	"\frun_schedule\x18\xd6\x01 \x01(\v2 .jobtracker.state.v1.RunScheduleH\x00R\vrunSchedule\x12O\n" +
+	"\x0fdelete_schedule\x18\xd7\x01 \x01(\v2#.jobtracker.state.v1.DeleteScheduleH\x00R\x0edeleteScheduleB\x06\n" +
 	"\x04kind\"j\n" +
 	"\x06Caller\x12\x12\n" +
 	"\x04user\x18\x01 \x01(\tR\x04user\x12\x16\n" +
@@ -2126,17 +2633,50 @@ const file_jobtracker_state_v1_command_proto_rawDesc = "" +
 	"\aReserve\x12\x14\n" +
 	"\x05queue\x18\x01 \x01(\tR\x05queue\"=\n" +
 	"\x06Submit\x123\n" +
-	"\x04jobs\x18\x01 \x03(\v2\x1f.jobtracker.state.v1.SubmissionR\x04jobs\"\xa3\x02\n" +
+	"\x04jobs\x18\x01 \x03(\v2\x1f.jobtracker.state.v1.SubmissionR\x04jobs\"h\n" +
+	"\bSetItems\x12\x10\n" +
+	"\x03job\x18\x01 \x01(\x04R\x03job\x120\n" +
+	"\x05lines\x18\x02 \x01(\v2\x1a.jobtracker.v1.Array.LinesR\x05lines\x12\x18\n" +
+	"\aproblem\x18\x03 \x01(\tR\aproblem\"\xfe\x01\n" +
+	"\vPutSchedule\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12'\n" +
+	"\x0freplaces_micros\x18\x02 \x01(\x03R\x0ereplacesMicros\x12\x12\n" +
+	"\x04user\x18\x03 \x01(\tR\x04user\x12\x16\n" +
+	"\x06groups\x18\x04 \x03(\tR\x06groups\x12G\n" +
 	"\n" +
-	"Submission\x12*\n" +
-	"\x04spec\x18\x01 \x01(\v2\x16.jobtracker.v1.JobSpecR\x04spec\x122\n" +
-	"\x04plan\x18\x02 \x03(\v2\x1e.jobtracker.state.v1.StagePlanR\x04plan\x12\x10\n" +
-	"\x03key\x18\x03 \x01(\tR\x03key\x12\x0e\n" +
-	"\x02id\x18\x04 \x01(\tR\x02id\x12\x1b\n" +
-	"\tspec_hash\x18\x05 \x01(\fR\bspecHash\x12.\n" +
-	"\arefusal\x18\x06 \x01(\v2\x14.jobtracker.v1.ErrorR\arefusal\x12\"\n" +
-	"\fprogram_name\x18\xc8\x01 \x01(\tR\vprogramName\x12\"\n" +
-	"\fprogram_hash\x18\xc9\x01 \x01(\x06R\vprogramHash\"x\n" +
+	"definition\x18\x05 \x01(\v2'.jobtracker.state.v1.ScheduleDefinitionR\n" +
+	"definition\x12\x10\n" +
+	"\x03now\x18\x06 \x01(\x03R\x03now\x12\x16\n" +
+	"\x06paused\x18\a \x01(\bR\x06paused\x12\x17\n" +
+	"\adry_run\x18\b \x01(\bR\x06dryRun\"\xbb\x03\n" +
+	"\x0fAdvanceSchedule\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1a\n" +
+	"\brevision\x18\x02 \x01(\x04R\brevision\x12\x12\n" +
+	"\x04ends\x18\x03 \x01(\x04R\x04ends\x12\x18\n" +
+	"\adropped\x18\x04 \x03(\x03R\adropped\x120\n" +
+	"\x05added\x18\x05 \x03(\v2\x1a.jobtracker.state.v1.SlotsR\x05added\x12!\n" +
+	"\fscheduled_at\x18\x06 \x03(\tR\vscheduledAt\x12\x14\n" +
+	"\x05began\x18\a \x01(\x03R\x05began\x12\x16\n" +
+	"\x06cursor\x18\b \x01(\x03R\x06cursor\x12\x10\n" +
+	"\x03due\x18\t \x01(\x03R\x03due\x12+\n" +
+	"\x11backfill_parallel\x18\n" +
+	" \x01(\x05R\x10backfillParallel\x12\x18\n" +
+	"\areplace\x18\v \x01(\bR\areplace\x12\x16\n" +
+	"\x06missed\x18\f \x01(\x03R\x06missed\x12\x1e\n" +
+	"\n" +
+	"overlapped\x18\r \x01(\x03R\n" +
+	"overlapped\x12 \n" +
+	"\vacknowledge\x18\x0e \x01(\bR\vacknowledge\x12\x18\n" +
+	"\arefusal\x18\x0f \x01(\tR\arefusal\"g\n" +
+	"\rPauseSchedule\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12*\n" +
+	"\x05pause\x18\x02 \x01(\v2\x14.jobtracker.v1.PauseR\x05pause\x12\x1a\n" +
+	"\brevision\x18\x03 \x01(\x04R\brevision\"@\n" +
+	"\vRunSchedule\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12!\n" +
+	"\fscheduled_at\x18\x02 \x01(\tR\vscheduledAt\" \n" +
+	"\x0eDeleteSchedule\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\"x\n" +
 	"\n" +
 	"FileStored\x12\x16\n" +
 	"\x06sha256\x18\x01 \x01(\tR\x06sha256\x12\x1e\n" +
@@ -2203,14 +2743,16 @@ const file_jobtracker_state_v1_command_proto_rawDesc = "" +
 	"attempt_id\x18\x01 \x01(\tR\tattemptId\x12\x14\n" +
 	"\x05cause\x18\x02 \x01(\tR\x05cause\"\x1d\n" +
 	"\tDelivered\x12\x10\n" +
-	"\x03ids\x18\x01 \x03(\x04R\x03ids\"\xd1\x01\n" +
+	"\x03ids\x18\x01 \x03(\x04R\x03ids\"\xb2\x02\n" +
 	"\x06Result\x12*\n" +
 	"\x05error\x18\x01 \x01(\v2\x14.jobtracker.v1.ErrorR\x05error\x122\n" +
 	"\x04jobs\x18\x02 \x03(\v2\x1e.jobtracker.state.v1.JobResultR\x04jobs\x12\x18\n" +
 	"\achanges\x18\x03 \x03(\tR\achanges\x12\x16\n" +
 	"\x06stored\x18\x04 \x01(\bR\x06stored\x12\x1a\n" +
 	"\baccepted\x18\x05 \x01(\x03R\baccepted\x12\x19\n" +
-	"\asegment\x18\xc8\x01 \x01(\x04R\asegment\"\xad\x01\n" +
+	"\asegment\x18\xc8\x01 \x01(\x04R\asegment\x12\x1b\n" +
+	"\bschedule\x18\xd2\x01 \x01(\x04R\bschedule\x12B\n" +
+	"\x06change\x18\xd3\x01 \x01(\x0e2).jobtracker.v1.PutScheduleResponse.ChangeR\x06change\"\xad\x01\n" +
 	"\tJobResult\x12\x14\n" +
 	"\x05stamp\x18\x01 \x01(\x04R\x05stamp\x12\x10\n" +
 	"\x03job\x18\x02 \x01(\x04R\x03job\x12.\n" +
@@ -2230,7 +2772,7 @@ func file_jobtracker_state_v1_command_proto_rawDescGZIP() []byte {
 	return file_jobtracker_state_v1_command_proto_rawDescData
 }
 
-var file_jobtracker_state_v1_command_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
+var file_jobtracker_state_v1_command_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
 var file_jobtracker_state_v1_command_proto_goTypes = []any{
 	(*Entry)(nil),                        // 0: jobtracker.state.v1.Entry
 	(*Command)(nil),                      // 1: jobtracker.state.v1.Command
@@ -2239,49 +2781,58 @@ var file_jobtracker_state_v1_command_proto_goTypes = []any{
 	(*Tick)(nil),                         // 4: jobtracker.state.v1.Tick
 	(*Reserve)(nil),                      // 5: jobtracker.state.v1.Reserve
 	(*Submit)(nil),                       // 6: jobtracker.state.v1.Submit
-	(*Submission)(nil),                   // 7: jobtracker.state.v1.Submission
-	(*FileStored)(nil),                   // 8: jobtracker.state.v1.FileStored
-	(*RegisterNode)(nil),                 // 9: jobtracker.state.v1.RegisterNode
-	(*NodeGone)(nil),                     // 10: jobtracker.state.v1.NodeGone
-	(*NodeHealth)(nil),                   // 11: jobtracker.state.v1.NodeHealth
-	(*DrainNode)(nil),                    // 12: jobtracker.state.v1.DrainNode
-	(*ResumeNode)(nil),                   // 13: jobtracker.state.v1.ResumeNode
-	(*ForgetNode)(nil),                   // 14: jobtracker.state.v1.ForgetNode
-	(*RaiseVersion)(nil),                 // 15: jobtracker.state.v1.RaiseVersion
-	(*Schedule)(nil),                     // 16: jobtracker.state.v1.Schedule
-	(*Placement)(nil),                    // 17: jobtracker.state.v1.Placement
-	(*Preemption)(nil),                   // 18: jobtracker.state.v1.Preemption
-	(*SetAside)(nil),                     // 19: jobtracker.state.v1.SetAside
-	(*Report)(nil),                       // 20: jobtracker.state.v1.Report
-	(*OutputLost)(nil),                   // 21: jobtracker.state.v1.OutputLost
-	(*Delivered)(nil),                    // 22: jobtracker.state.v1.Delivered
-	(*Result)(nil),                       // 23: jobtracker.state.v1.Result
-	(*JobResult)(nil),                    // 24: jobtracker.state.v1.JobResult
-	(*api.KillJobsRequest)(nil),          // 25: jobtracker.v1.KillJobsRequest
-	(*api.UpdateJobRequest)(nil),         // 26: jobtracker.v1.UpdateJobRequest
-	(*api.RetryJobRequest)(nil),          // 27: jobtracker.v1.RetryJobRequest
-	(*api.LeaseFileRequest)(nil),         // 28: jobtracker.v1.LeaseFileRequest
-	(*api.ApplyQueuesRequest)(nil),       // 29: jobtracker.v1.ApplyQueuesRequest
-	(*api.RegisterMasterRequest)(nil),    // 30: jobtracker.v1.RegisterMasterRequest
-	(*api.AllocateRequest)(nil),          // 31: jobtracker.v1.AllocateRequest
-	(*api.FinishApplicationRequest)(nil), // 32: jobtracker.v1.FinishApplicationRequest
-	(*Token)(nil),                        // 33: jobtracker.state.v1.Token
-	(*RevokeTokens)(nil),                 // 34: jobtracker.state.v1.RevokeTokens
-	(*NodeKey)(nil),                      // 35: jobtracker.state.v1.NodeKey
-	(*api.RevokeNodeRequest)(nil),        // 36: jobtracker.v1.RevokeNodeRequest
-	(*api.DeleteJobsRequest)(nil),        // 37: jobtracker.v1.DeleteJobsRequest
-	(*EndSessions)(nil),                  // 38: jobtracker.state.v1.EndSessions
-	(*OpenSegment)(nil),                  // 39: jobtracker.state.v1.OpenSegment
-	(*ReplaceSegments)(nil),              // 40: jobtracker.state.v1.ReplaceSegments
-	(*MoveFiles)(nil),                    // 41: jobtracker.state.v1.MoveFiles
-	(*RowsStored)(nil),                   // 42: jobtracker.state.v1.RowsStored
-	(*Settings)(nil),                     // 43: jobtracker.state.v1.Settings
-	(*api.JobSpec)(nil),                  // 44: jobtracker.v1.JobSpec
-	(*StagePlan)(nil),                    // 45: jobtracker.state.v1.StagePlan
-	(*api.Error)(nil),                    // 46: jobtracker.v1.Error
-	(*NodeInfo)(nil),                     // 47: jobtracker.state.v1.NodeInfo
-	(*AttemptEnd)(nil),                   // 48: jobtracker.state.v1.AttemptEnd
-	(api.Job_State)(0),                   // 49: jobtracker.v1.Job.State
+	(*SetItems)(nil),                     // 7: jobtracker.state.v1.SetItems
+	(*PutSchedule)(nil),                  // 8: jobtracker.state.v1.PutSchedule
+	(*AdvanceSchedule)(nil),              // 9: jobtracker.state.v1.AdvanceSchedule
+	(*PauseSchedule)(nil),                // 10: jobtracker.state.v1.PauseSchedule
+	(*RunSchedule)(nil),                  // 11: jobtracker.state.v1.RunSchedule
+	(*DeleteSchedule)(nil),               // 12: jobtracker.state.v1.DeleteSchedule
+	(*FileStored)(nil),                   // 13: jobtracker.state.v1.FileStored
+	(*RegisterNode)(nil),                 // 14: jobtracker.state.v1.RegisterNode
+	(*NodeGone)(nil),                     // 15: jobtracker.state.v1.NodeGone
+	(*NodeHealth)(nil),                   // 16: jobtracker.state.v1.NodeHealth
+	(*DrainNode)(nil),                    // 17: jobtracker.state.v1.DrainNode
+	(*ResumeNode)(nil),                   // 18: jobtracker.state.v1.ResumeNode
+	(*ForgetNode)(nil),                   // 19: jobtracker.state.v1.ForgetNode
+	(*RaiseVersion)(nil),                 // 20: jobtracker.state.v1.RaiseVersion
+	(*Schedule)(nil),                     // 21: jobtracker.state.v1.Schedule
+	(*Placement)(nil),                    // 22: jobtracker.state.v1.Placement
+	(*Preemption)(nil),                   // 23: jobtracker.state.v1.Preemption
+	(*SetAside)(nil),                     // 24: jobtracker.state.v1.SetAside
+	(*Report)(nil),                       // 25: jobtracker.state.v1.Report
+	(*OutputLost)(nil),                   // 26: jobtracker.state.v1.OutputLost
+	(*Delivered)(nil),                    // 27: jobtracker.state.v1.Delivered
+	(*Result)(nil),                       // 28: jobtracker.state.v1.Result
+	(*JobResult)(nil),                    // 29: jobtracker.state.v1.JobResult
+	(*api.KillJobsRequest)(nil),          // 30: jobtracker.v1.KillJobsRequest
+	(*api.UpdateJobRequest)(nil),         // 31: jobtracker.v1.UpdateJobRequest
+	(*api.RetryJobRequest)(nil),          // 32: jobtracker.v1.RetryJobRequest
+	(*api.LeaseFileRequest)(nil),         // 33: jobtracker.v1.LeaseFileRequest
+	(*api.ApplyQueuesRequest)(nil),       // 34: jobtracker.v1.ApplyQueuesRequest
+	(*api.RegisterMasterRequest)(nil),    // 35: jobtracker.v1.RegisterMasterRequest
+	(*api.AllocateRequest)(nil),          // 36: jobtracker.v1.AllocateRequest
+	(*api.FinishApplicationRequest)(nil), // 37: jobtracker.v1.FinishApplicationRequest
+	(*Token)(nil),                        // 38: jobtracker.state.v1.Token
+	(*RevokeTokens)(nil),                 // 39: jobtracker.state.v1.RevokeTokens
+	(*NodeKey)(nil),                      // 40: jobtracker.state.v1.NodeKey
+	(*api.RevokeNodeRequest)(nil),        // 41: jobtracker.v1.RevokeNodeRequest
+	(*api.DeleteJobsRequest)(nil),        // 42: jobtracker.v1.DeleteJobsRequest
+	(*EndSessions)(nil),                  // 43: jobtracker.state.v1.EndSessions
+	(*OpenSegment)(nil),                  // 44: jobtracker.state.v1.OpenSegment
+	(*ReplaceSegments)(nil),              // 45: jobtracker.state.v1.ReplaceSegments
+	(*MoveFiles)(nil),                    // 46: jobtracker.state.v1.MoveFiles
+	(*RowsStored)(nil),                   // 47: jobtracker.state.v1.RowsStored
+	(*Settings)(nil),                     // 48: jobtracker.state.v1.Settings
+	(*Submission)(nil),                   // 49: jobtracker.state.v1.Submission
+	(*api.Array_Lines)(nil),              // 50: jobtracker.v1.Array.Lines
+	(*ScheduleDefinition)(nil),           // 51: jobtracker.state.v1.ScheduleDefinition
+	(*Slots)(nil),                        // 52: jobtracker.state.v1.Slots
+	(*api.Pause)(nil),                    // 53: jobtracker.v1.Pause
+	(*NodeInfo)(nil),                     // 54: jobtracker.state.v1.NodeInfo
+	(*AttemptEnd)(nil),                   // 55: jobtracker.state.v1.AttemptEnd
+	(*api.Error)(nil),                    // 56: jobtracker.v1.Error
+	(api.PutScheduleResponse_Change)(0),  // 57: jobtracker.v1.PutScheduleResponse.Change
+	(api.Job_State)(0),                   // 58: jobtracker.v1.Job.State
 }
 var file_jobtracker_state_v1_command_proto_depIdxs = []int32{
 	2,  // 0: jobtracker.state.v1.Command.caller:type_name -> jobtracker.state.v1.Caller
@@ -2289,55 +2840,63 @@ var file_jobtracker_state_v1_command_proto_depIdxs = []int32{
 	4,  // 2: jobtracker.state.v1.Command.tick:type_name -> jobtracker.state.v1.Tick
 	5,  // 3: jobtracker.state.v1.Command.reserve:type_name -> jobtracker.state.v1.Reserve
 	6,  // 4: jobtracker.state.v1.Command.submit:type_name -> jobtracker.state.v1.Submit
-	25, // 5: jobtracker.state.v1.Command.kill:type_name -> jobtracker.v1.KillJobsRequest
-	26, // 6: jobtracker.state.v1.Command.update:type_name -> jobtracker.v1.UpdateJobRequest
-	27, // 7: jobtracker.state.v1.Command.retry:type_name -> jobtracker.v1.RetryJobRequest
-	28, // 8: jobtracker.state.v1.Command.lease_file:type_name -> jobtracker.v1.LeaseFileRequest
-	8,  // 9: jobtracker.state.v1.Command.file_stored:type_name -> jobtracker.state.v1.FileStored
-	29, // 10: jobtracker.state.v1.Command.apply_queues:type_name -> jobtracker.v1.ApplyQueuesRequest
-	9,  // 11: jobtracker.state.v1.Command.register_node:type_name -> jobtracker.state.v1.RegisterNode
-	10, // 12: jobtracker.state.v1.Command.node_gone:type_name -> jobtracker.state.v1.NodeGone
-	11, // 13: jobtracker.state.v1.Command.node_health:type_name -> jobtracker.state.v1.NodeHealth
-	12, // 14: jobtracker.state.v1.Command.drain_node:type_name -> jobtracker.state.v1.DrainNode
-	13, // 15: jobtracker.state.v1.Command.resume_node:type_name -> jobtracker.state.v1.ResumeNode
-	16, // 16: jobtracker.state.v1.Command.schedule:type_name -> jobtracker.state.v1.Schedule
-	20, // 17: jobtracker.state.v1.Command.report:type_name -> jobtracker.state.v1.Report
-	21, // 18: jobtracker.state.v1.Command.output_lost:type_name -> jobtracker.state.v1.OutputLost
-	22, // 19: jobtracker.state.v1.Command.delivered:type_name -> jobtracker.state.v1.Delivered
-	14, // 20: jobtracker.state.v1.Command.forget_node:type_name -> jobtracker.state.v1.ForgetNode
-	15, // 21: jobtracker.state.v1.Command.raise_version:type_name -> jobtracker.state.v1.RaiseVersion
-	30, // 22: jobtracker.state.v1.Command.register_master:type_name -> jobtracker.v1.RegisterMasterRequest
-	31, // 23: jobtracker.state.v1.Command.allocate:type_name -> jobtracker.v1.AllocateRequest
-	32, // 24: jobtracker.state.v1.Command.finish_application:type_name -> jobtracker.v1.FinishApplicationRequest
-	33, // 25: jobtracker.state.v1.Command.create_token:type_name -> jobtracker.state.v1.Token
-	34, // 26: jobtracker.state.v1.Command.revoke_tokens:type_name -> jobtracker.state.v1.RevokeTokens
-	35, // 27: jobtracker.state.v1.Command.enrol_node:type_name -> jobtracker.state.v1.NodeKey
-	36, // 28: jobtracker.state.v1.Command.revoke_node:type_name -> jobtracker.v1.RevokeNodeRequest
-	37, // 29: jobtracker.state.v1.Command.delete_jobs:type_name -> jobtracker.v1.DeleteJobsRequest
-	38, // 30: jobtracker.state.v1.Command.end_sessions:type_name -> jobtracker.state.v1.EndSessions
-	39, // 31: jobtracker.state.v1.Command.open_segment:type_name -> jobtracker.state.v1.OpenSegment
-	40, // 32: jobtracker.state.v1.Command.replace_segments:type_name -> jobtracker.state.v1.ReplaceSegments
-	41, // 33: jobtracker.state.v1.Command.move_files:type_name -> jobtracker.state.v1.MoveFiles
-	42, // 34: jobtracker.state.v1.Command.rows_stored:type_name -> jobtracker.state.v1.RowsStored
-	43, // 35: jobtracker.state.v1.Configure.settings:type_name -> jobtracker.state.v1.Settings
-	7,  // 36: jobtracker.state.v1.Submit.jobs:type_name -> jobtracker.state.v1.Submission
-	44, // 37: jobtracker.state.v1.Submission.spec:type_name -> jobtracker.v1.JobSpec
-	45, // 38: jobtracker.state.v1.Submission.plan:type_name -> jobtracker.state.v1.StagePlan
-	46, // 39: jobtracker.state.v1.Submission.refusal:type_name -> jobtracker.v1.Error
-	47, // 40: jobtracker.state.v1.RegisterNode.node:type_name -> jobtracker.state.v1.NodeInfo
-	17, // 41: jobtracker.state.v1.Schedule.placements:type_name -> jobtracker.state.v1.Placement
-	18, // 42: jobtracker.state.v1.Schedule.preemptions:type_name -> jobtracker.state.v1.Preemption
-	19, // 43: jobtracker.state.v1.Schedule.set_aside:type_name -> jobtracker.state.v1.SetAside
-	48, // 44: jobtracker.state.v1.Report.ended:type_name -> jobtracker.state.v1.AttemptEnd
-	46, // 45: jobtracker.state.v1.Result.error:type_name -> jobtracker.v1.Error
-	24, // 46: jobtracker.state.v1.Result.jobs:type_name -> jobtracker.state.v1.JobResult
-	49, // 47: jobtracker.state.v1.JobResult.state:type_name -> jobtracker.v1.Job.State
-	46, // 48: jobtracker.state.v1.JobResult.error:type_name -> jobtracker.v1.Error
-	49, // [49:49] is the sub-list for method output_type
-	49, // [49:49] is the sub-list for method input_type
-	49, // [49:49] is the sub-list for extension type_name
-	49, // [49:49] is the sub-list for extension extendee
-	0,  // [0:49] is the sub-list for field type_name
+	30, // 5: jobtracker.state.v1.Command.kill:type_name -> jobtracker.v1.KillJobsRequest
+	31, // 6: jobtracker.state.v1.Command.update:type_name -> jobtracker.v1.UpdateJobRequest
+	32, // 7: jobtracker.state.v1.Command.retry:type_name -> jobtracker.v1.RetryJobRequest
+	33, // 8: jobtracker.state.v1.Command.lease_file:type_name -> jobtracker.v1.LeaseFileRequest
+	13, // 9: jobtracker.state.v1.Command.file_stored:type_name -> jobtracker.state.v1.FileStored
+	34, // 10: jobtracker.state.v1.Command.apply_queues:type_name -> jobtracker.v1.ApplyQueuesRequest
+	14, // 11: jobtracker.state.v1.Command.register_node:type_name -> jobtracker.state.v1.RegisterNode
+	15, // 12: jobtracker.state.v1.Command.node_gone:type_name -> jobtracker.state.v1.NodeGone
+	16, // 13: jobtracker.state.v1.Command.node_health:type_name -> jobtracker.state.v1.NodeHealth
+	17, // 14: jobtracker.state.v1.Command.drain_node:type_name -> jobtracker.state.v1.DrainNode
+	18, // 15: jobtracker.state.v1.Command.resume_node:type_name -> jobtracker.state.v1.ResumeNode
+	21, // 16: jobtracker.state.v1.Command.schedule:type_name -> jobtracker.state.v1.Schedule
+	25, // 17: jobtracker.state.v1.Command.report:type_name -> jobtracker.state.v1.Report
+	26, // 18: jobtracker.state.v1.Command.output_lost:type_name -> jobtracker.state.v1.OutputLost
+	27, // 19: jobtracker.state.v1.Command.delivered:type_name -> jobtracker.state.v1.Delivered
+	19, // 20: jobtracker.state.v1.Command.forget_node:type_name -> jobtracker.state.v1.ForgetNode
+	20, // 21: jobtracker.state.v1.Command.raise_version:type_name -> jobtracker.state.v1.RaiseVersion
+	35, // 22: jobtracker.state.v1.Command.register_master:type_name -> jobtracker.v1.RegisterMasterRequest
+	36, // 23: jobtracker.state.v1.Command.allocate:type_name -> jobtracker.v1.AllocateRequest
+	37, // 24: jobtracker.state.v1.Command.finish_application:type_name -> jobtracker.v1.FinishApplicationRequest
+	38, // 25: jobtracker.state.v1.Command.create_token:type_name -> jobtracker.state.v1.Token
+	39, // 26: jobtracker.state.v1.Command.revoke_tokens:type_name -> jobtracker.state.v1.RevokeTokens
+	40, // 27: jobtracker.state.v1.Command.enrol_node:type_name -> jobtracker.state.v1.NodeKey
+	41, // 28: jobtracker.state.v1.Command.revoke_node:type_name -> jobtracker.v1.RevokeNodeRequest
+	42, // 29: jobtracker.state.v1.Command.delete_jobs:type_name -> jobtracker.v1.DeleteJobsRequest
+	43, // 30: jobtracker.state.v1.Command.end_sessions:type_name -> jobtracker.state.v1.EndSessions
+	44, // 31: jobtracker.state.v1.Command.open_segment:type_name -> jobtracker.state.v1.OpenSegment
+	45, // 32: jobtracker.state.v1.Command.replace_segments:type_name -> jobtracker.state.v1.ReplaceSegments
+	46, // 33: jobtracker.state.v1.Command.move_files:type_name -> jobtracker.state.v1.MoveFiles
+	47, // 34: jobtracker.state.v1.Command.rows_stored:type_name -> jobtracker.state.v1.RowsStored
+	7,  // 35: jobtracker.state.v1.Command.set_items:type_name -> jobtracker.state.v1.SetItems
+	8,  // 36: jobtracker.state.v1.Command.put_schedule:type_name -> jobtracker.state.v1.PutSchedule
+	9,  // 37: jobtracker.state.v1.Command.advance_schedule:type_name -> jobtracker.state.v1.AdvanceSchedule
+	10, // 38: jobtracker.state.v1.Command.pause_schedule:type_name -> jobtracker.state.v1.PauseSchedule
+	11, // 39: jobtracker.state.v1.Command.run_schedule:type_name -> jobtracker.state.v1.RunSchedule
+	12, // 40: jobtracker.state.v1.Command.delete_schedule:type_name -> jobtracker.state.v1.DeleteSchedule
+	48, // 41: jobtracker.state.v1.Configure.settings:type_name -> jobtracker.state.v1.Settings
+	49, // 42: jobtracker.state.v1.Submit.jobs:type_name -> jobtracker.state.v1.Submission
+	50, // 43: jobtracker.state.v1.SetItems.lines:type_name -> jobtracker.v1.Array.Lines
+	51, // 44: jobtracker.state.v1.PutSchedule.definition:type_name -> jobtracker.state.v1.ScheduleDefinition
+	52, // 45: jobtracker.state.v1.AdvanceSchedule.added:type_name -> jobtracker.state.v1.Slots
+	53, // 46: jobtracker.state.v1.PauseSchedule.pause:type_name -> jobtracker.v1.Pause
+	54, // 47: jobtracker.state.v1.RegisterNode.node:type_name -> jobtracker.state.v1.NodeInfo
+	22, // 48: jobtracker.state.v1.Schedule.placements:type_name -> jobtracker.state.v1.Placement
+	23, // 49: jobtracker.state.v1.Schedule.preemptions:type_name -> jobtracker.state.v1.Preemption
+	24, // 50: jobtracker.state.v1.Schedule.set_aside:type_name -> jobtracker.state.v1.SetAside
+	55, // 51: jobtracker.state.v1.Report.ended:type_name -> jobtracker.state.v1.AttemptEnd
+	56, // 52: jobtracker.state.v1.Result.error:type_name -> jobtracker.v1.Error
+	29, // 53: jobtracker.state.v1.Result.jobs:type_name -> jobtracker.state.v1.JobResult
+	57, // 54: jobtracker.state.v1.Result.change:type_name -> jobtracker.v1.PutScheduleResponse.Change
+	58, // 55: jobtracker.state.v1.JobResult.state:type_name -> jobtracker.v1.Job.State
+	56, // 56: jobtracker.state.v1.JobResult.error:type_name -> jobtracker.v1.Error
+	57, // [57:57] is the sub-list for method output_type
+	57, // [57:57] is the sub-list for method input_type
+	57, // [57:57] is the sub-list for extension type_name
+	57, // [57:57] is the sub-list for extension extendee
+	0,  // [0:57] is the sub-list for field type_name
 }
 
 func init() { file_jobtracker_state_v1_command_proto_init() }
@@ -2384,16 +2943,22 @@ func file_jobtracker_state_v1_command_proto_init() {
 		(*Command_ReplaceSegments)(nil),
 		(*Command_MoveFiles)(nil),
 		(*Command_RowsStored)(nil),
+		(*Command_SetItems)(nil),
+		(*Command_PutSchedule)(nil),
+		(*Command_AdvanceSchedule)(nil),
+		(*Command_PauseSchedule)(nil),
+		(*Command_RunSchedule)(nil),
+		(*Command_DeleteSchedule)(nil),
 	}
-	file_jobtracker_state_v1_command_proto_msgTypes[8].OneofWrappers = []any{}
-	file_jobtracker_state_v1_command_proto_msgTypes[12].OneofWrappers = []any{}
+	file_jobtracker_state_v1_command_proto_msgTypes[13].OneofWrappers = []any{}
+	file_jobtracker_state_v1_command_proto_msgTypes[17].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_jobtracker_state_v1_command_proto_rawDesc), len(file_jobtracker_state_v1_command_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   25,
+			NumMessages:   30,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -75,7 +75,59 @@ func (x StagePlan_Role) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use StagePlan_Role.Descriptor instead.
 func (StagePlan_Role) EnumDescriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{6, 0}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{8, 0}
+}
+
+// Skip says why a job was killed before it could start, if that was for the way that another ended.
+type JobStatus_Skip int32
+
+const (
+	JobStatus_NOT_SKIPPED JobStatus_Skip = 0
+	// A job whose success it needed did not succeed.
+	JobStatus_UNMET JobStatus_Skip = 1
+	// It was to run after a failure, and there was none.
+	JobStatus_NEEDLESS JobStatus_Skip = 2
+)
+
+// Enum value maps for JobStatus_Skip.
+var (
+	JobStatus_Skip_name = map[int32]string{
+		0: "NOT_SKIPPED",
+		1: "UNMET",
+		2: "NEEDLESS",
+	}
+	JobStatus_Skip_value = map[string]int32{
+		"NOT_SKIPPED": 0,
+		"UNMET":       1,
+		"NEEDLESS":    2,
+	}
+)
+
+func (x JobStatus_Skip) Enum() *JobStatus_Skip {
+	p := new(JobStatus_Skip)
+	*p = x
+	return p
+}
+
+func (x JobStatus_Skip) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (JobStatus_Skip) Descriptor() protoreflect.EnumDescriptor {
+	return file_jobtracker_state_v1_record_proto_enumTypes[1].Descriptor()
+}
+
+func (JobStatus_Skip) Type() protoreflect.EnumType {
+	return &file_jobtracker_state_v1_record_proto_enumTypes[1]
+}
+
+func (x JobStatus_Skip) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use JobStatus_Skip.Descriptor instead.
+func (JobStatus_Skip) EnumDescriptor() ([]byte, []int) {
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{9, 0}
 }
 
 type Node_State int32
@@ -111,11 +163,11 @@ func (x Node_State) String() string {
 }
 
 func (Node_State) Descriptor() protoreflect.EnumDescriptor {
-	return file_jobtracker_state_v1_record_proto_enumTypes[1].Descriptor()
+	return file_jobtracker_state_v1_record_proto_enumTypes[2].Descriptor()
 }
 
 func (Node_State) Type() protoreflect.EnumType {
-	return &file_jobtracker_state_v1_record_proto_enumTypes[1]
+	return &file_jobtracker_state_v1_record_proto_enumTypes[2]
 }
 
 func (x Node_State) Number() protoreflect.EnumNumber {
@@ -124,7 +176,7 @@ func (x Node_State) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Node_State.Descriptor instead.
 func (Node_State) EnumDescriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{16, 0}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{18, 0}
 }
 
 // Record is one item of a snapshot. The state machine keeps these same messages in memory, and
@@ -151,6 +203,8 @@ type Record struct {
 	//	*Record_Tally
 	//	*Record_Segment
 	//	*Record_Row
+	//	*Record_Schedule
+	//	*Record_Slots
 	//	*Record_UsageCalendar
 	//	*Record_UsagePeriod
 	//	*Record_UsageSheet
@@ -358,6 +412,24 @@ func (x *Record) GetRow() *Row {
 	return nil
 }
 
+func (x *Record) GetSchedule() *ScheduleRecord {
+	if x != nil {
+		if x, ok := x.Kind.(*Record_Schedule); ok {
+			return x.Schedule
+		}
+	}
+	return nil
+}
+
+func (x *Record) GetSlots() *Slots {
+	if x != nil {
+		if x, ok := x.Kind.(*Record_Slots); ok {
+			return x.Slots
+		}
+	}
+	return nil
+}
+
 func (x *Record) GetUsageCalendar() *UsageCalendar {
 	if x != nil {
 		if x, ok := x.Kind.(*Record_UsageCalendar); ok {
@@ -461,6 +533,14 @@ type Record_Row struct {
 	Row *Row `protobuf:"bytes,204,opt,name=row,proto3,oneof"`
 }
 
+type Record_Schedule struct {
+	Schedule *ScheduleRecord `protobuf:"bytes,210,opt,name=schedule,proto3,oneof"`
+}
+
+type Record_Slots struct {
+	Slots *Slots `protobuf:"bytes,211,opt,name=slots,proto3,oneof"`
+}
+
 type Record_UsageCalendar struct {
 	UsageCalendar *UsageCalendar `protobuf:"bytes,240,opt,name=usage_calendar,json=usageCalendar,proto3,oneof"`
 }
@@ -509,6 +589,10 @@ func (*Record_Segment) isRecord_Kind() {}
 
 func (*Record_Row) isRecord_Kind() {}
 
+func (*Record_Schedule) isRecord_Kind() {}
+
+func (*Record_Slots) isRecord_Kind() {}
+
 func (*Record_UsageCalendar) isRecord_Kind() {}
 
 func (*Record_UsagePeriod) isRecord_Kind() {}
@@ -541,6 +625,7 @@ type Meta struct {
 	StoreChanges uint64 `protobuf:"varint,201,opt,name=store_changes,json=storeChanges,proto3" json:"store_changes,omitempty"`
 	// The places that this epoch has moved files to, and that may still have some.
 	StorePlaces   []string `protobuf:"bytes,221,rep,name=store_places,json=storePlaces,proto3" json:"store_places,omitempty"`
+	LastSchedule  uint64   `protobuf:"varint,210,opt,name=last_schedule,json=lastSchedule,proto3" json:"last_schedule,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -708,6 +793,13 @@ func (x *Meta) GetStorePlaces() []string {
 	return nil
 }
 
+func (x *Meta) GetLastSchedule() uint64 {
+	if x != nil {
+		return x.LastSchedule
+	}
+	return 0
+}
+
 // Settings is the part of the leader's configuration that decisions depend on.
 type Settings struct {
 	state        protoimpl.MessageState `protogen:"open.v1"`
@@ -856,7 +948,7 @@ func (x *Job) GetStatus() *JobStatus {
 	return nil
 }
 
-// JobProfile never changes.
+// JobProfile never changes, but for an array that gets its items from an earlier step.
 type JobProfile struct {
 	state        protoimpl.MessageState `protogen:"open.v1"`
 	Seq          uint64                 `protobuf:"varint,1,opt,name=seq,proto3" json:"seq,omitempty"`
@@ -870,8 +962,12 @@ type JobProfile struct {
 	// Its user's Account, if its plan needs one.
 	Uid uint32 `protobuf:"varint,200,opt,name=uid,proto3" json:"uid,omitempty"`
 	// As in Submission. A job that was submitted at cluster version 1 has neither.
-	ProgramName   string `protobuf:"bytes,201,opt,name=program_name,json=programName,proto3" json:"program_name,omitempty"`
-	ProgramHash   uint64 `protobuf:"fixed64,202,opt,name=program_hash,json=programHash,proto3" json:"program_hash,omitempty"`
+	ProgramName string `protobuf:"bytes,201,opt,name=program_name,json=programName,proto3" json:"program_name,omitempty"`
+	ProgramHash uint64 `protobuf:"fixed64,202,opt,name=program_hash,json=programHash,proto3" json:"program_hash,omitempty"`
+	// Of a workflow. The jobs of its other steps follow, in the order of its spec.
+	FirstStep     uint64  `protobuf:"varint,210,opt,name=first_step,json=firstStep,proto3" json:"first_step,omitempty"`
+	Step          *StepOf `protobuf:"bytes,211,opt,name=step,proto3" json:"step,omitempty"`
+	Run           *RunOf  `protobuf:"bytes,212,opt,name=run,proto3" json:"run,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -983,6 +1079,151 @@ func (x *JobProfile) GetProgramHash() uint64 {
 	return 0
 }
 
+func (x *JobProfile) GetFirstStep() uint64 {
+	if x != nil {
+		return x.FirstStep
+	}
+	return 0
+}
+
+func (x *JobProfile) GetStep() *StepOf {
+	if x != nil {
+		return x.Step
+	}
+	return nil
+}
+
+func (x *JobProfile) GetRun() *RunOf {
+	if x != nil {
+		return x.Run
+	}
+	return nil
+}
+
+// StepOf is a job's place in a workflow.
+type StepOf struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Workflow uint64                 `protobuf:"varint,1,opt,name=workflow,proto3" json:"workflow,omitempty"`
+	Name     string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// All are earlier steps.
+	Needs         []*Dependency `protobuf:"bytes,3,rep,name=needs,proto3" json:"needs,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StepOf) Reset() {
+	*x = StepOf{}
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StepOf) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StepOf) ProtoMessage() {}
+
+func (x *StepOf) ProtoReflect() protoreflect.Message {
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StepOf.ProtoReflect.Descriptor instead.
+func (*StepOf) Descriptor() ([]byte, []int) {
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *StepOf) GetWorkflow() uint64 {
+	if x != nil {
+		return x.Workflow
+	}
+	return 0
+}
+
+func (x *StepOf) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *StepOf) GetNeeds() []*Dependency {
+	if x != nil {
+		return x.Needs
+	}
+	return nil
+}
+
+// RunOf names the schedule that made a job, or its workflow.
+type RunOf struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Schedule uint64                 `protobuf:"varint,1,opt,name=schedule,proto3" json:"schedule,omitempty"`
+	// In seconds since 1970.
+	Slot          int64            `protobuf:"varint,2,opt,name=slot,proto3" json:"slot,omitempty"`
+	By            *api.ScheduledBy `protobuf:"bytes,3,opt,name=by,proto3" json:"by,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RunOf) Reset() {
+	*x = RunOf{}
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RunOf) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RunOf) ProtoMessage() {}
+
+func (x *RunOf) ProtoReflect() protoreflect.Message {
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RunOf.ProtoReflect.Descriptor instead.
+func (*RunOf) Descriptor() ([]byte, []int) {
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *RunOf) GetSchedule() uint64 {
+	if x != nil {
+		return x.Schedule
+	}
+	return 0
+}
+
+func (x *RunOf) GetSlot() int64 {
+	if x != nil {
+		return x.Slot
+	}
+	return 0
+}
+
+func (x *RunOf) GetBy() *api.ScheduledBy {
+	if x != nil {
+		return x.By
+	}
+	return nil
+}
+
 // StageProperties say how a stage differs from one whose tasks simply run a user's program.
 type StageProperties struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -997,14 +1238,16 @@ type StageProperties struct {
 	// Its tasks are those that a master asks for. Each has a size of its own, and one attempt.
 	OnRequest bool `protobuf:"varint,5,opt,name=on_request,json=onRequest,proto3" json:"on_request,omitempty"`
 	// Its nodes keep its folders until the job ends.
-	LeavesFiles   bool `protobuf:"varint,6,opt,name=leaves_files,json=leavesFiles,proto3" json:"leaves_files,omitempty"`
+	LeavesFiles bool `protobuf:"varint,6,opt,name=leaves_files,json=leavesFiles,proto3" json:"leaves_files,omitempty"`
+	// It is a workflow's only stage, and counts its steps, which are jobs of their own.
+	Steps         bool `protobuf:"varint,7,opt,name=steps,proto3" json:"steps,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *StageProperties) Reset() {
 	*x = StageProperties{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[5]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1016,7 +1259,7 @@ func (x *StageProperties) String() string {
 func (*StageProperties) ProtoMessage() {}
 
 func (x *StageProperties) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[5]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1029,7 +1272,7 @@ func (x *StageProperties) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StageProperties.ProtoReflect.Descriptor instead.
 func (*StageProperties) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{5}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *StageProperties) GetBookkeeping() bool {
@@ -1074,6 +1317,13 @@ func (x *StageProperties) GetLeavesFiles() bool {
 	return false
 }
 
+func (x *StageProperties) GetSteps() bool {
+	if x != nil {
+		return x.Steps
+	}
+	return false
+}
+
 type StagePlan struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Its first letter goes into attempt IDs.
@@ -1105,7 +1355,7 @@ type StagePlan struct {
 
 func (x *StagePlan) Reset() {
 	*x = StagePlan{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[6]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1117,7 +1367,7 @@ func (x *StagePlan) String() string {
 func (*StagePlan) ProtoMessage() {}
 
 func (x *StagePlan) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[6]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1130,7 +1380,7 @@ func (x *StagePlan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StagePlan.ProtoReflect.Descriptor instead.
 func (*StagePlan) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{6}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *StagePlan) GetName() string {
@@ -1278,14 +1528,19 @@ type JobStatus struct {
 	// Oldest first, until no attempt is live.
 	EarlierQueues []*QueueStay `protobuf:"bytes,240,rep,name=earlier_queues,json=earlierQueues,proto3" json:"earlier_queues,omitempty"`
 	// When the newest of its logs that have made way within its user's share had reached the store.
-	LogsMadeWayMicros int64 `protobuf:"varint,251,opt,name=logs_made_way_micros,json=logsMadeWayMicros,proto3" json:"logs_made_way_micros,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	LogsMadeWayMicros int64          `protobuf:"varint,251,opt,name=logs_made_way_micros,json=logsMadeWayMicros,proto3" json:"logs_made_way_micros,omitempty"`
+	Skip              JobStatus_Skip `protobuf:"varint,210,opt,name=skip,proto3,enum=jobtracker.state.v1.JobStatus_Skip" json:"skip,omitempty"`
+	// Of a workflow: its steps that have not ended, or whose records are still needed.
+	UnsettledSteps int64 `protobuf:"varint,211,opt,name=unsettled_steps,json=unsettledSteps,proto3" json:"unsettled_steps,omitempty"`
+	// It ended under the hold of its spec, which a retry restores.
+	NeverReleased bool `protobuf:"varint,212,opt,name=never_released,json=neverReleased,proto3" json:"never_released,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *JobStatus) Reset() {
 	*x = JobStatus{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[7]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1297,7 +1552,7 @@ func (x *JobStatus) String() string {
 func (*JobStatus) ProtoMessage() {}
 
 func (x *JobStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[7]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1310,7 +1565,7 @@ func (x *JobStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobStatus.ProtoReflect.Descriptor instead.
 func (*JobStatus) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{7}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *JobStatus) GetState() api.Job_State {
@@ -1530,6 +1785,27 @@ func (x *JobStatus) GetLogsMadeWayMicros() int64 {
 	return 0
 }
 
+func (x *JobStatus) GetSkip() JobStatus_Skip {
+	if x != nil {
+		return x.Skip
+	}
+	return JobStatus_NOT_SKIPPED
+}
+
+func (x *JobStatus) GetUnsettledSteps() int64 {
+	if x != nil {
+		return x.UnsettledSteps
+	}
+	return 0
+}
+
+func (x *JobStatus) GetNeverReleased() bool {
+	if x != nil {
+		return x.NeverReleased
+	}
+	return false
+}
+
 // Master is what one attempt of an application's master has asked for, and the notices that it has yet to read.
 type Master struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
@@ -1550,7 +1826,7 @@ type Master struct {
 
 func (x *Master) Reset() {
 	*x = Master{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[8]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1562,7 +1838,7 @@ func (x *Master) String() string {
 func (*Master) ProtoMessage() {}
 
 func (x *Master) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[8]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1575,7 +1851,7 @@ func (x *Master) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Master.ProtoReflect.Descriptor instead.
 func (*Master) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{8}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Master) GetAttempt() int32 {
@@ -1645,7 +1921,7 @@ type Numbering struct {
 
 func (x *Numbering) Reset() {
 	*x = Numbering{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[9]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1657,7 +1933,7 @@ func (x *Numbering) String() string {
 func (*Numbering) ProtoMessage() {}
 
 func (x *Numbering) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[9]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1670,7 +1946,7 @@ func (x *Numbering) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Numbering.ProtoReflect.Descriptor instead.
 func (*Numbering) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{9}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Numbering) GetStarted() int64 {
@@ -1697,7 +1973,7 @@ type Dependency struct {
 
 func (x *Dependency) Reset() {
 	*x = Dependency{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[10]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1709,7 +1985,7 @@ func (x *Dependency) String() string {
 func (*Dependency) ProtoMessage() {}
 
 func (x *Dependency) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[10]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1722,7 +1998,7 @@ func (x *Dependency) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Dependency.ProtoReflect.Descriptor instead.
 func (*Dependency) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{10}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Dependency) GetJob() uint64 {
@@ -1769,7 +2045,7 @@ type StageStatus struct {
 
 func (x *StageStatus) Reset() {
 	*x = StageStatus{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[11]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1781,7 +2057,7 @@ func (x *StageStatus) String() string {
 func (*StageStatus) ProtoMessage() {}
 
 func (x *StageStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[11]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1794,7 +2070,7 @@ func (x *StageStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StageStatus.ProtoReflect.Descriptor instead.
 func (*StageStatus) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{11}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *StageStatus) GetTasks() int64 {
@@ -1934,7 +2210,7 @@ type Task struct {
 
 func (x *Task) Reset() {
 	*x = Task{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[12]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1946,7 +2222,7 @@ func (x *Task) String() string {
 func (*Task) ProtoMessage() {}
 
 func (x *Task) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[12]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1959,7 +2235,7 @@ func (x *Task) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Task.ProtoReflect.Descriptor instead.
 func (*Task) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{12}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Task) GetJob() uint64 {
@@ -2068,7 +2344,7 @@ type Attempt struct {
 
 func (x *Attempt) Reset() {
 	*x = Attempt{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[13]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2080,7 +2356,7 @@ func (x *Attempt) String() string {
 func (*Attempt) ProtoMessage() {}
 
 func (x *Attempt) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[13]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2093,7 +2369,7 @@ func (x *Attempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attempt.ProtoReflect.Descriptor instead.
 func (*Attempt) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{13}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Attempt) GetNumber() int32 {
@@ -2201,7 +2477,7 @@ type Row struct {
 
 func (x *Row) Reset() {
 	*x = Row{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[14]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2213,7 +2489,7 @@ func (x *Row) String() string {
 func (*Row) ProtoMessage() {}
 
 func (x *Row) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[14]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2226,7 +2502,7 @@ func (x *Row) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Row.ProtoReflect.Descriptor instead.
 func (*Row) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{14}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Row) GetJob() uint64 {
@@ -2297,7 +2573,7 @@ type Stop struct {
 
 func (x *Stop) Reset() {
 	*x = Stop{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[15]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2309,7 +2585,7 @@ func (x *Stop) String() string {
 func (*Stop) ProtoMessage() {}
 
 func (x *Stop) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[15]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2322,7 +2598,7 @@ func (x *Stop) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stop.ProtoReflect.Descriptor instead.
 func (*Stop) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{15}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Stop) GetOutcome() api.Attempt_Outcome {
@@ -2370,7 +2646,7 @@ type Node struct {
 
 func (x *Node) Reset() {
 	*x = Node{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[16]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2382,7 +2658,7 @@ func (x *Node) String() string {
 func (*Node) ProtoMessage() {}
 
 func (x *Node) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[16]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2395,7 +2671,7 @@ func (x *Node) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Node.ProtoReflect.Descriptor instead.
 func (*Node) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{16}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Node) GetInfo() *NodeInfo {
@@ -2496,7 +2772,7 @@ type UserQuarantine struct {
 
 func (x *UserQuarantine) Reset() {
 	*x = UserQuarantine{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[17]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2508,7 +2784,7 @@ func (x *UserQuarantine) String() string {
 func (*UserQuarantine) ProtoMessage() {}
 
 func (x *UserQuarantine) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[17]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2521,7 +2797,7 @@ func (x *UserQuarantine) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserQuarantine.ProtoReflect.Descriptor instead.
 func (*UserQuarantine) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{17}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *UserQuarantine) GetUser() string {
@@ -2575,7 +2851,7 @@ type Streak struct {
 
 func (x *Streak) Reset() {
 	*x = Streak{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[18]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2587,7 +2863,7 @@ func (x *Streak) String() string {
 func (*Streak) ProtoMessage() {}
 
 func (x *Streak) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[18]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2600,7 +2876,7 @@ func (x *Streak) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Streak.ProtoReflect.Descriptor instead.
 func (*Streak) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{18}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Streak) GetNodeId() string {
@@ -2686,7 +2962,7 @@ type Tally struct {
 
 func (x *Tally) Reset() {
 	*x = Tally{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[19]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2698,7 +2974,7 @@ func (x *Tally) String() string {
 func (*Tally) ProtoMessage() {}
 
 func (x *Tally) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[19]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2711,7 +2987,7 @@ func (x *Tally) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tally.ProtoReflect.Descriptor instead.
 func (*Tally) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{19}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Tally) GetProgram() uint64 {
@@ -2754,7 +3030,7 @@ type Drain struct {
 
 func (x *Drain) Reset() {
 	*x = Drain{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[20]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2766,7 +3042,7 @@ func (x *Drain) String() string {
 func (*Drain) ProtoMessage() {}
 
 func (x *Drain) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[20]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2779,7 +3055,7 @@ func (x *Drain) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Drain.ProtoReflect.Descriptor instead.
 func (*Drain) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{20}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Drain) GetReason() string {
@@ -2814,7 +3090,7 @@ type Suspicion struct {
 
 func (x *Suspicion) Reset() {
 	*x = Suspicion{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[21]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2826,7 +3102,7 @@ func (x *Suspicion) String() string {
 func (*Suspicion) ProtoMessage() {}
 
 func (x *Suspicion) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[21]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2839,7 +3115,7 @@ func (x *Suspicion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Suspicion.ProtoReflect.Descriptor instead.
 func (*Suspicion) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{21}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Suspicion) GetFailures() []*Suspicion_Failure {
@@ -2871,7 +3147,7 @@ type Key struct {
 
 func (x *Key) Reset() {
 	*x = Key{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[22]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2883,7 +3159,7 @@ func (x *Key) String() string {
 func (*Key) ProtoMessage() {}
 
 func (x *Key) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[22]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2896,7 +3172,7 @@ func (x *Key) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Key.ProtoReflect.Descriptor instead.
 func (*Key) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{22}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Key) GetUser() string {
@@ -2956,7 +3232,7 @@ type Request struct {
 
 func (x *Request) Reset() {
 	*x = Request{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[23]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2968,7 +3244,7 @@ func (x *Request) String() string {
 func (*Request) ProtoMessage() {}
 
 func (x *Request) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[23]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2981,7 +3257,7 @@ func (x *Request) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Request.ProtoReflect.Descriptor instead.
 func (*Request) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{23}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Request) GetUser() string {
@@ -3031,7 +3307,7 @@ type Reservation struct {
 
 func (x *Reservation) Reset() {
 	*x = Reservation{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[24]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3043,7 +3319,7 @@ func (x *Reservation) String() string {
 func (*Reservation) ProtoMessage() {}
 
 func (x *Reservation) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[24]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3056,7 +3332,7 @@ func (x *Reservation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reservation.ProtoReflect.Descriptor instead.
 func (*Reservation) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{24}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Reservation) GetJob() uint64 {
@@ -3095,7 +3371,7 @@ type File struct {
 
 func (x *File) Reset() {
 	*x = File{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[25]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3107,7 +3383,7 @@ func (x *File) String() string {
 func (*File) ProtoMessage() {}
 
 func (x *File) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[25]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3120,7 +3396,7 @@ func (x *File) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use File.ProtoReflect.Descriptor instead.
 func (*File) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{25}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *File) GetSha256() string {
@@ -3177,7 +3453,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[26]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3189,7 +3465,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[26]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3202,7 +3478,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{26}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Event) GetSequence() uint64 {
@@ -3284,19 +3560,21 @@ func (x *Event) GetHeld() bool {
 
 // Delivery is an item of the outbox: the end of a job, for a webhook or, with no URL, for the archive.
 type Delivery struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
-	Event         *Event                 `protobuf:"bytes,2,opt,name=event,proto3" json:"event,omitempty"`
-	WebhookUrl    string                 `protobuf:"bytes,3,opt,name=webhook_url,json=webhookUrl,proto3" json:"webhook_url,omitempty"`
-	Diagnostics   string                 `protobuf:"bytes,4,opt,name=diagnostics,proto3" json:"diagnostics,omitempty"`
-	ExpiresAt     int64                  `protobuf:"varint,5,opt,name=expires_at,json=expiresAt,proto3" json:"expires_at,omitempty"`
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Id          uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Event       *Event                 `protobuf:"bytes,2,opt,name=event,proto3" json:"event,omitempty"`
+	WebhookUrl  string                 `protobuf:"bytes,3,opt,name=webhook_url,json=webhookUrl,proto3" json:"webhook_url,omitempty"`
+	Diagnostics string                 `protobuf:"bytes,4,opt,name=diagnostics,proto3" json:"diagnostics,omitempty"`
+	ExpiresAt   int64                  `protobuf:"varint,5,opt,name=expires_at,json=expiresAt,proto3" json:"expires_at,omitempty"`
+	// Set if it tells of a schedule: of one of its runs or, if its event has no job, of slots that made none.
+	Schedule      *ScheduleNews `protobuf:"bytes,210,opt,name=schedule,proto3" json:"schedule,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Delivery) Reset() {
 	*x = Delivery{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[27]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3308,7 +3586,7 @@ func (x *Delivery) String() string {
 func (*Delivery) ProtoMessage() {}
 
 func (x *Delivery) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[27]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3321,7 +3599,7 @@ func (x *Delivery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delivery.ProtoReflect.Descriptor instead.
 func (*Delivery) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{27}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Delivery) GetId() uint64 {
@@ -3359,6 +3637,682 @@ func (x *Delivery) GetExpiresAt() int64 {
 	return 0
 }
 
+func (x *Delivery) GetSchedule() *ScheduleNews {
+	if x != nil {
+		return x.Schedule
+	}
+	return nil
+}
+
+type ScheduleNews struct {
+	state          protoimpl.MessageState `protogen:"open.v1"`
+	By             *api.ScheduledBy       `protobuf:"bytes,1,opt,name=by,proto3" json:"by,omitempty"`
+	FailuresInARow int64                  `protobuf:"varint,2,opt,name=failures_in_a_row,json=failuresInARow,proto3" json:"failures_in_a_row,omitempty"`
+	// With no job: what became of the slots, and how many they are. PAUSED has none, and tells that the cluster paused it.
+	Outcome       api.Slots_Outcome `protobuf:"varint,3,opt,name=outcome,proto3,enum=jobtracker.v1.Slots_Outcome" json:"outcome,omitempty"`
+	Slots         int64             `protobuf:"varint,4,opt,name=slots,proto3" json:"slots,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ScheduleNews) Reset() {
+	*x = ScheduleNews{}
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ScheduleNews) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ScheduleNews) ProtoMessage() {}
+
+func (x *ScheduleNews) ProtoReflect() protoreflect.Message {
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ScheduleNews.ProtoReflect.Descriptor instead.
+func (*ScheduleNews) Descriptor() ([]byte, []int) {
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *ScheduleNews) GetBy() *api.ScheduledBy {
+	if x != nil {
+		return x.By
+	}
+	return nil
+}
+
+func (x *ScheduleNews) GetFailuresInARow() int64 {
+	if x != nil {
+		return x.FailuresInARow
+	}
+	return 0
+}
+
+func (x *ScheduleNews) GetOutcome() api.Slots_Outcome {
+	if x != nil {
+		return x.Outcome
+	}
+	return api.Slots_Outcome(0)
+}
+
+func (x *ScheduleNews) GetSlots() int64 {
+	if x != nil {
+		return x.Slots
+	}
+	return 0
+}
+
+// ScheduleRecord is a schedule. Its times are in seconds since 1970, and the leader works them all out.
+type ScheduleRecord struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Id     uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	User   string                 `protobuf:"bytes,2,opt,name=user,proto3" json:"user,omitempty"`
+	Groups []string               `protobuf:"bytes,3,rep,name=groups,proto3" json:"groups,omitempty"`
+	// These two are replaced whole.
+	Definition *ScheduleDefinition `protobuf:"bytes,4,opt,name=definition,proto3" json:"definition,omitempty"`
+	Pause      *api.Pause          `protobuf:"bytes,5,opt,name=pause,proto3" json:"pause,omitempty"`
+	Gap        *ScheduleRecord_Gap `protobuf:"bytes,6,opt,name=gap,proto3" json:"gap,omitempty"`
+	// Every slot from began up to and including the cursor is on record.
+	Began  int64 `protobuf:"varint,7,opt,name=began,proto3" json:"began,omitempty"`
+	Cursor int64 `protobuf:"varint,8,opt,name=cursor,proto3" json:"cursor,omitempty"`
+	// When the leader must next look at it: 0 for at once, and the largest number for never.
+	Due int64 `protobuf:"varint,9,opt,name=due,proto3" json:"due,omitempty"`
+	// Revision counts all changes but the ends of its runs, and ends counts those.
+	Revision       uint64 `protobuf:"varint,10,opt,name=revision,proto3" json:"revision,omitempty"`
+	Ends           uint64 `protobuf:"varint,11,opt,name=ends,proto3" json:"ends,omitempty"`
+	FailuresInARow int64  `protobuf:"varint,12,opt,name=failures_in_a_row,json=failuresInARow,proto3" json:"failures_in_a_row,omitempty"`
+	// The slots that were missed since that was last acknowledged, and when the latest was recorded.
+	MissedSlots  int64 `protobuf:"varint,13,opt,name=missed_slots,json=missedSlots,proto3" json:"missed_slots,omitempty"`
+	MissedMicros int64 `protobuf:"varint,14,opt,name=missed_micros,json=missedMicros,proto3" json:"missed_micros,omitempty"`
+	// How many runs of a backfill may be under way.
+	BackfillParallel int32 `protobuf:"varint,15,opt,name=backfill_parallel,json=backfillParallel,proto3" json:"backfill_parallel,omitempty"`
+	CreateMicros     int64 `protobuf:"varint,16,opt,name=create_micros,json=createMicros,proto3" json:"create_micros,omitempty"`
+	UpdateMicros     int64 `protobuf:"varint,17,opt,name=update_micros,json=updateMicros,proto3" json:"update_micros,omitempty"`
+	// Its newest run, and how that has ended.
+	LastBy        *api.ScheduledBy `protobuf:"bytes,18,opt,name=last_by,json=lastBy,proto3" json:"last_by,omitempty"`
+	LastStamp     uint64           `protobuf:"varint,19,opt,name=last_stamp,json=lastStamp,proto3" json:"last_stamp,omitempty"`
+	LastJob       uint64           `protobuf:"varint,20,opt,name=last_job,json=lastJob,proto3" json:"last_job,omitempty"`
+	LastState     api.Job_State    `protobuf:"varint,21,opt,name=last_state,json=lastState,proto3,enum=jobtracker.v1.Job_State" json:"last_state,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ScheduleRecord) Reset() {
+	*x = ScheduleRecord{}
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ScheduleRecord) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ScheduleRecord) ProtoMessage() {}
+
+func (x *ScheduleRecord) ProtoReflect() protoreflect.Message {
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ScheduleRecord.ProtoReflect.Descriptor instead.
+func (*ScheduleRecord) Descriptor() ([]byte, []int) {
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *ScheduleRecord) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *ScheduleRecord) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *ScheduleRecord) GetGroups() []string {
+	if x != nil {
+		return x.Groups
+	}
+	return nil
+}
+
+func (x *ScheduleRecord) GetDefinition() *ScheduleDefinition {
+	if x != nil {
+		return x.Definition
+	}
+	return nil
+}
+
+func (x *ScheduleRecord) GetPause() *api.Pause {
+	if x != nil {
+		return x.Pause
+	}
+	return nil
+}
+
+func (x *ScheduleRecord) GetGap() *ScheduleRecord_Gap {
+	if x != nil {
+		return x.Gap
+	}
+	return nil
+}
+
+func (x *ScheduleRecord) GetBegan() int64 {
+	if x != nil {
+		return x.Began
+	}
+	return 0
+}
+
+func (x *ScheduleRecord) GetCursor() int64 {
+	if x != nil {
+		return x.Cursor
+	}
+	return 0
+}
+
+func (x *ScheduleRecord) GetDue() int64 {
+	if x != nil {
+		return x.Due
+	}
+	return 0
+}
+
+func (x *ScheduleRecord) GetRevision() uint64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *ScheduleRecord) GetEnds() uint64 {
+	if x != nil {
+		return x.Ends
+	}
+	return 0
+}
+
+func (x *ScheduleRecord) GetFailuresInARow() int64 {
+	if x != nil {
+		return x.FailuresInARow
+	}
+	return 0
+}
+
+func (x *ScheduleRecord) GetMissedSlots() int64 {
+	if x != nil {
+		return x.MissedSlots
+	}
+	return 0
+}
+
+func (x *ScheduleRecord) GetMissedMicros() int64 {
+	if x != nil {
+		return x.MissedMicros
+	}
+	return 0
+}
+
+func (x *ScheduleRecord) GetBackfillParallel() int32 {
+	if x != nil {
+		return x.BackfillParallel
+	}
+	return 0
+}
+
+func (x *ScheduleRecord) GetCreateMicros() int64 {
+	if x != nil {
+		return x.CreateMicros
+	}
+	return 0
+}
+
+func (x *ScheduleRecord) GetUpdateMicros() int64 {
+	if x != nil {
+		return x.UpdateMicros
+	}
+	return 0
+}
+
+func (x *ScheduleRecord) GetLastBy() *api.ScheduledBy {
+	if x != nil {
+		return x.LastBy
+	}
+	return nil
+}
+
+func (x *ScheduleRecord) GetLastStamp() uint64 {
+	if x != nil {
+		return x.LastStamp
+	}
+	return 0
+}
+
+func (x *ScheduleRecord) GetLastJob() uint64 {
+	if x != nil {
+		return x.LastJob
+	}
+	return 0
+}
+
+func (x *ScheduleRecord) GetLastState() api.Job_State {
+	if x != nil {
+		return x.LastState
+	}
+	return api.Job_State(0)
+}
+
+// ScheduleDefinition is what a user has asked for, checked and planned.
+type ScheduleDefinition struct {
+	state   protoimpl.MessageState   `protogen:"open.v1"`
+	Name    string                   `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Timing  *api.Timing              `protobuf:"bytes,2,opt,name=timing,proto3" json:"timing,omitempty"`
+	Missed  api.ScheduleSpec_Missed  `protobuf:"varint,3,opt,name=missed,proto3,enum=jobtracker.v1.ScheduleSpec_Missed" json:"missed,omitempty"`
+	Overlap api.ScheduleSpec_Overlap `protobuf:"varint,4,opt,name=overlap,proto3,enum=jobtracker.v1.ScheduleSpec_Overlap" json:"overlap,omitempty"`
+	// Its spec_hash is set.
+	Job *Submission `protobuf:"bytes,5,opt,name=job,proto3" json:"job,omitempty"`
+	// The most jobs, steps too, that it makes in an hour.
+	JobsPerHour   int64 `protobuf:"varint,6,opt,name=jobs_per_hour,json=jobsPerHour,proto3" json:"jobs_per_hour,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ScheduleDefinition) Reset() {
+	*x = ScheduleDefinition{}
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[32]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ScheduleDefinition) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ScheduleDefinition) ProtoMessage() {}
+
+func (x *ScheduleDefinition) ProtoReflect() protoreflect.Message {
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[32]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ScheduleDefinition.ProtoReflect.Descriptor instead.
+func (*ScheduleDefinition) Descriptor() ([]byte, []int) {
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{32}
+}
+
+func (x *ScheduleDefinition) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ScheduleDefinition) GetTiming() *api.Timing {
+	if x != nil {
+		return x.Timing
+	}
+	return nil
+}
+
+func (x *ScheduleDefinition) GetMissed() api.ScheduleSpec_Missed {
+	if x != nil {
+		return x.Missed
+	}
+	return api.ScheduleSpec_Missed(0)
+}
+
+func (x *ScheduleDefinition) GetOverlap() api.ScheduleSpec_Overlap {
+	if x != nil {
+		return x.Overlap
+	}
+	return api.ScheduleSpec_Overlap(0)
+}
+
+func (x *ScheduleDefinition) GetJob() *Submission {
+	if x != nil {
+		return x.Job
+	}
+	return nil
+}
+
+func (x *ScheduleDefinition) GetJobsPerHour() int64 {
+	if x != nil {
+		return x.JobsPerHour
+	}
+	return 0
+}
+
+// Slots is one slot of a schedule, or several in a row that fared alike. No two records of a schedule overlap.
+type Slots struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Schedule uint64                 `protobuf:"varint,1,opt,name=schedule,proto3" json:"schedule,omitempty"`
+	First    int64                  `protobuf:"varint,2,opt,name=first,proto3" json:"first,omitempty"`
+	Last     int64                  `protobuf:"varint,3,opt,name=last,proto3" json:"last,omitempty"`
+	Count    int64                  `protobuf:"varint,4,opt,name=count,proto3" json:"count,omitempty"`
+	Outcome  api.Slots_Outcome      `protobuf:"varint,5,opt,name=outcome,proto3,enum=jobtracker.v1.Slots_Outcome" json:"outcome,omitempty"`
+	Reason   string                 `protobuf:"bytes,6,opt,name=reason,proto3" json:"reason,omitempty"`
+	// The timing that they are slots of, while they may yet make jobs.
+	Timing   *api.Timing `protobuf:"bytes,7,opt,name=timing,proto3" json:"timing,omitempty"`
+	Backfill bool        `protobuf:"varint,8,opt,name=backfill,proto3" json:"backfill,omitempty"`
+	// Of a single slot that has started: its job, and how that has ended.
+	Stamp         uint64        `protobuf:"varint,9,opt,name=stamp,proto3" json:"stamp,omitempty"`
+	Job           uint64        `protobuf:"varint,10,opt,name=job,proto3" json:"job,omitempty"`
+	State         api.Job_State `protobuf:"varint,11,opt,name=state,proto3,enum=jobtracker.v1.Job_State" json:"state,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Slots) Reset() {
+	*x = Slots{}
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[33]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Slots) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Slots) ProtoMessage() {}
+
+func (x *Slots) ProtoReflect() protoreflect.Message {
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[33]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Slots.ProtoReflect.Descriptor instead.
+func (*Slots) Descriptor() ([]byte, []int) {
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{33}
+}
+
+func (x *Slots) GetSchedule() uint64 {
+	if x != nil {
+		return x.Schedule
+	}
+	return 0
+}
+
+func (x *Slots) GetFirst() int64 {
+	if x != nil {
+		return x.First
+	}
+	return 0
+}
+
+func (x *Slots) GetLast() int64 {
+	if x != nil {
+		return x.Last
+	}
+	return 0
+}
+
+func (x *Slots) GetCount() int64 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *Slots) GetOutcome() api.Slots_Outcome {
+	if x != nil {
+		return x.Outcome
+	}
+	return api.Slots_Outcome(0)
+}
+
+func (x *Slots) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *Slots) GetTiming() *api.Timing {
+	if x != nil {
+		return x.Timing
+	}
+	return nil
+}
+
+func (x *Slots) GetBackfill() bool {
+	if x != nil {
+		return x.Backfill
+	}
+	return false
+}
+
+func (x *Slots) GetStamp() uint64 {
+	if x != nil {
+		return x.Stamp
+	}
+	return 0
+}
+
+func (x *Slots) GetJob() uint64 {
+	if x != nil {
+		return x.Job
+	}
+	return 0
+}
+
+func (x *Slots) GetState() api.Job_State {
+	if x != nil {
+		return x.State
+	}
+	return api.Job_State(0)
+}
+
+type Submission struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Spec  *api.JobSpec           `protobuf:"bytes,1,opt,name=spec,proto3" json:"spec,omitempty"`
+	Plan  []*StagePlan           `protobuf:"bytes,2,rep,name=plan,proto3" json:"plan,omitempty"`
+	Key   string                 `protobuf:"bytes,3,opt,name=key,proto3" json:"key,omitempty"`
+	Id    string                 `protobuf:"bytes,4,opt,name=id,proto3" json:"id,omitempty"`
+	// Set with a key or an ID, to tell a repeat from a conflict.
+	SpecHash []byte `protobuf:"bytes,5,opt,name=spec_hash,json=specHash,proto3" json:"spec_hash,omitempty"`
+	// Why the server refused it before proposing. It is counted, and its files are let go.
+	Refusal *api.Error `protobuf:"bytes,6,opt,name=refusal,proto3" json:"refusal,omitempty"`
+	// These are all that the state machine knows of what the job runs. The name stands in if its spec has none.
+	// The hash is the same for jobs that run the same thing, 1 if that cannot be told, and never 0.
+	ProgramName string `protobuf:"bytes,200,opt,name=program_name,json=programName,proto3" json:"program_name,omitempty"`
+	ProgramHash uint64 `protobuf:"fixed64,201,opt,name=program_hash,json=programHash,proto3" json:"program_hash,omitempty"`
+	// Of a workflow, whose spec has the same steps in the same order, with their names and needs alone.
+	Steps         []*PlannedStep `protobuf:"bytes,210,rep,name=steps,proto3" json:"steps,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Submission) Reset() {
+	*x = Submission{}
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[34]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Submission) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Submission) ProtoMessage() {}
+
+func (x *Submission) ProtoReflect() protoreflect.Message {
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[34]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Submission.ProtoReflect.Descriptor instead.
+func (*Submission) Descriptor() ([]byte, []int) {
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{34}
+}
+
+func (x *Submission) GetSpec() *api.JobSpec {
+	if x != nil {
+		return x.Spec
+	}
+	return nil
+}
+
+func (x *Submission) GetPlan() []*StagePlan {
+	if x != nil {
+		return x.Plan
+	}
+	return nil
+}
+
+func (x *Submission) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *Submission) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Submission) GetSpecHash() []byte {
+	if x != nil {
+		return x.SpecHash
+	}
+	return nil
+}
+
+func (x *Submission) GetRefusal() *api.Error {
+	if x != nil {
+		return x.Refusal
+	}
+	return nil
+}
+
+func (x *Submission) GetProgramName() string {
+	if x != nil {
+		return x.ProgramName
+	}
+	return ""
+}
+
+func (x *Submission) GetProgramHash() uint64 {
+	if x != nil {
+		return x.ProgramHash
+	}
+	return 0
+}
+
+func (x *Submission) GetSteps() []*PlannedStep {
+	if x != nil {
+		return x.Steps
+	}
+	return nil
+}
+
+type PlannedStep struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Job   *Submission            `protobuf:"bytes,2,opt,name=job,proto3" json:"job,omitempty"`
+	// Each job here is the position of an earlier step.
+	Needs         []*Dependency `protobuf:"bytes,3,rep,name=needs,proto3" json:"needs,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PlannedStep) Reset() {
+	*x = PlannedStep{}
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[35]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PlannedStep) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PlannedStep) ProtoMessage() {}
+
+func (x *PlannedStep) ProtoReflect() protoreflect.Message {
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[35]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PlannedStep.ProtoReflect.Descriptor instead.
+func (*PlannedStep) Descriptor() ([]byte, []int) {
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{35}
+}
+
+func (x *PlannedStep) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *PlannedStep) GetJob() *Submission {
+	if x != nil {
+		return x.Job
+	}
+	return nil
+}
+
+func (x *PlannedStep) GetNeeds() []*Dependency {
+	if x != nil {
+		return x.Needs
+	}
+	return nil
+}
+
 type Master_Notice struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Kind:
@@ -3373,7 +4327,7 @@ type Master_Notice struct {
 
 func (x *Master_Notice) Reset() {
 	*x = Master_Notice{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[31]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3385,7 +4339,7 @@ func (x *Master_Notice) String() string {
 func (*Master_Notice) ProtoMessage() {}
 
 func (x *Master_Notice) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[31]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3398,7 +4352,7 @@ func (x *Master_Notice) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Master_Notice.ProtoReflect.Descriptor instead.
 func (*Master_Notice) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{8, 0}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{10, 0}
 }
 
 func (x *Master_Notice) GetKind() isMaster_Notice_Kind {
@@ -3471,7 +4425,7 @@ type Suspicion_Failure struct {
 
 func (x *Suspicion_Failure) Reset() {
 	*x = Suspicion_Failure{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[32]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3483,7 +4437,7 @@ func (x *Suspicion_Failure) String() string {
 func (*Suspicion_Failure) ProtoMessage() {}
 
 func (x *Suspicion_Failure) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[32]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3496,7 +4450,7 @@ func (x *Suspicion_Failure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Suspicion_Failure.ProtoReflect.Descriptor instead.
 func (*Suspicion_Failure) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{21, 0}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{23, 0}
 }
 
 func (x *Suspicion_Failure) GetAttemptId() string {
@@ -3537,7 +4491,7 @@ type File_Hold struct {
 
 func (x *File_Hold) Reset() {
 	*x = File_Hold{}
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[33]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3549,7 +4503,7 @@ func (x *File_Hold) String() string {
 func (*File_Hold) ProtoMessage() {}
 
 func (x *File_Hold) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_state_v1_record_proto_msgTypes[33]
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3562,7 +4516,7 @@ func (x *File_Hold) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use File_Hold.ProtoReflect.Descriptor instead.
 func (*File_Hold) Descriptor() ([]byte, []int) {
-	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{25, 0}
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{27, 0}
 }
 
 func (x *File_Hold) GetUser() string {
@@ -3607,11 +4561,73 @@ func (x *File_Hold) GetSizeBytes() int64 {
 	return 0
 }
 
+// Gap says that the slots after the cursor make no job, up to a time or until a leader has seen this, if that is sooner.
+type ScheduleRecord_Gap struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Until         int64                  `protobuf:"varint,1,opt,name=until,proto3" json:"until,omitempty"`
+	Outcome       api.Slots_Outcome      `protobuf:"varint,2,opt,name=outcome,proto3,enum=jobtracker.v1.Slots_Outcome" json:"outcome,omitempty"`
+	Reason        string                 `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ScheduleRecord_Gap) Reset() {
+	*x = ScheduleRecord_Gap{}
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[42]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ScheduleRecord_Gap) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ScheduleRecord_Gap) ProtoMessage() {}
+
+func (x *ScheduleRecord_Gap) ProtoReflect() protoreflect.Message {
+	mi := &file_jobtracker_state_v1_record_proto_msgTypes[42]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ScheduleRecord_Gap.ProtoReflect.Descriptor instead.
+func (*ScheduleRecord_Gap) Descriptor() ([]byte, []int) {
+	return file_jobtracker_state_v1_record_proto_rawDescGZIP(), []int{31, 0}
+}
+
+func (x *ScheduleRecord_Gap) GetUntil() int64 {
+	if x != nil {
+		return x.Until
+	}
+	return 0
+}
+
+func (x *ScheduleRecord_Gap) GetOutcome() api.Slots_Outcome {
+	if x != nil {
+		return x.Outcome
+	}
+	return api.Slots_Outcome(0)
+}
+
+func (x *ScheduleRecord_Gap) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
 var File_jobtracker_state_v1_record_proto protoreflect.FileDescriptor
 
 const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"\n" +
-	" jobtracker/state/v1/record.proto\x12\x13jobtracker.state.v1\x1a jobtracker/state/v1/access.proto\x1a jobtracker/state/v1/report.proto\x1a\x1fjobtracker/state/v1/store.proto\x1a\x1fjobtracker/state/v1/usage.proto\x1a'jobtracker/v1/application_service.proto\x1a\x17jobtracker/v1/job.proto\x1a!jobtracker/v1/queue_service.proto\x1a\x1djobtracker/v1/resources.proto\x1a\x18jobtracker/v1/spec.proto\"\xb3\t\n" +
+	" jobtracker/state/v1/record.proto\x12\x13jobtracker.state.v1\x1a jobtracker/state/v1/access.proto\x1a jobtracker/state/v1/report.proto\x1a\x1fjobtracker/state/v1/store.proto\x1a\x1fjobtracker/state/v1/usage.proto\x1a'jobtracker/v1/application_service.proto\x1a\x19jobtracker/v1/error.proto\x1a\x17jobtracker/v1/job.proto\x1a!jobtracker/v1/queue_service.proto\x1a\x1djobtracker/v1/resources.proto\x1a$jobtracker/v1/schedule_service.proto\x1a\x18jobtracker/v1/spec.proto\"\xac\n" +
+	"\n" +
 	"\x06Record\x12/\n" +
 	"\x04meta\x18\x01 \x01(\v2\x19.jobtracker.state.v1.MetaH\x00R\x04meta\x124\n" +
 	"\x06queues\x18\x02 \x01(\v2\x1a.jobtracker.v1.QueueConfigH\x00R\x06queues\x12/\n" +
@@ -3631,12 +4647,14 @@ const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"\x06streak\x18\xc9\x01 \x01(\v2\x1b.jobtracker.state.v1.StreakH\x00R\x06streak\x123\n" +
 	"\x05tally\x18\xca\x01 \x01(\v2\x1a.jobtracker.state.v1.TallyH\x00R\x05tally\x129\n" +
 	"\asegment\x18\xcb\x01 \x01(\v2\x1c.jobtracker.state.v1.SegmentH\x00R\asegment\x12-\n" +
-	"\x03row\x18\xcc\x01 \x01(\v2\x18.jobtracker.state.v1.RowH\x00R\x03row\x12L\n" +
+	"\x03row\x18\xcc\x01 \x01(\v2\x18.jobtracker.state.v1.RowH\x00R\x03row\x12B\n" +
+	"\bschedule\x18\xd2\x01 \x01(\v2#.jobtracker.state.v1.ScheduleRecordH\x00R\bschedule\x123\n" +
+	"\x05slots\x18\xd3\x01 \x01(\v2\x1a.jobtracker.state.v1.SlotsH\x00R\x05slots\x12L\n" +
 	"\x0eusage_calendar\x18\xf0\x01 \x01(\v2\".jobtracker.state.v1.UsageCalendarH\x00R\rusageCalendar\x12F\n" +
 	"\fusage_period\x18\xf1\x01 \x01(\v2 .jobtracker.state.v1.UsagePeriodH\x00R\vusagePeriod\x12C\n" +
 	"\vusage_sheet\x18\xf2\x01 \x01(\v2\x1f.jobtracker.state.v1.UsageSheetH\x00R\n" +
 	"usageSheetB\x06\n" +
-	"\x04kind\"\xa2\b\n" +
+	"\x04kind\"\xc8\b\n" +
 	"\x04Meta\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x04R\x05index\x12'\n" +
 	"\x0fcluster_version\x18\x02 \x01(\rR\x0eclusterVersion\x12\x14\n" +
@@ -3659,7 +4677,8 @@ const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"\tlast_file\x18\x10 \x01(\x04R\blastFile\x12\"\n" +
 	"\flast_segment\x18\xc8\x01 \x01(\x04R\vlastSegment\x12$\n" +
 	"\rstore_changes\x18\xc9\x01 \x01(\x04R\fstoreChanges\x12\"\n" +
-	"\fstore_places\x18\xdd\x01 \x03(\tR\vstorePlaces\x1aE\n" +
+	"\fstore_places\x18\xdd\x01 \x03(\tR\vstorePlaces\x12$\n" +
+	"\rlast_schedule\x18\xd2\x01 \x01(\x04R\flastSchedule\x1aE\n" +
 	"\x17SubmissionsByQueueEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\x1aG\n" +
@@ -3680,7 +4699,7 @@ const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"\ano_rows\x18\xc9\x01 \x01(\bR\x06noRows\"x\n" +
 	"\x03Job\x129\n" +
 	"\aprofile\x18\x01 \x01(\v2\x1f.jobtracker.state.v1.JobProfileR\aprofile\x126\n" +
-	"\x06status\x18\x02 \x01(\v2\x1e.jobtracker.state.v1.JobStatusR\x06status\"\xd7\x02\n" +
+	"\x06status\x18\x02 \x01(\v2\x1e.jobtracker.state.v1.JobStatusR\x06status\"\xd8\x03\n" +
 	"\n" +
 	"JobProfile\x12\x10\n" +
 	"\x03seq\x18\x01 \x01(\x04R\x03seq\x12\x14\n" +
@@ -3693,7 +4712,19 @@ const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"\rsubmit_micros\x18\b \x01(\x03R\fsubmitMicros\x12\x11\n" +
 	"\x03uid\x18\xc8\x01 \x01(\rR\x03uid\x12\"\n" +
 	"\fprogram_name\x18\xc9\x01 \x01(\tR\vprogramName\x12\"\n" +
-	"\fprogram_hash\x18\xca\x01 \x01(\x06R\vprogramHash\"\xcd\x01\n" +
+	"\fprogram_hash\x18\xca\x01 \x01(\x06R\vprogramHash\x12\x1e\n" +
+	"\n" +
+	"first_step\x18\xd2\x01 \x01(\x04R\tfirstStep\x120\n" +
+	"\x04step\x18\xd3\x01 \x01(\v2\x1b.jobtracker.state.v1.StepOfR\x04step\x12-\n" +
+	"\x03run\x18\xd4\x01 \x01(\v2\x1a.jobtracker.state.v1.RunOfR\x03run\"o\n" +
+	"\x06StepOf\x12\x1a\n" +
+	"\bworkflow\x18\x01 \x01(\x04R\bworkflow\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x125\n" +
+	"\x05needs\x18\x03 \x03(\v2\x1f.jobtracker.state.v1.DependencyR\x05needs\"c\n" +
+	"\x05RunOf\x12\x1a\n" +
+	"\bschedule\x18\x01 \x01(\x04R\bschedule\x12\x12\n" +
+	"\x04slot\x18\x02 \x01(\x03R\x04slot\x12*\n" +
+	"\x02by\x18\x03 \x01(\v2\x1a.jobtracker.v1.ScheduledByR\x02by\"\xe3\x01\n" +
 	"\x0fStageProperties\x12 \n" +
 	"\vbookkeeping\x18\x01 \x01(\bR\vbookkeeping\x12(\n" +
 	"\x10sizes_next_stage\x18\x02 \x01(\bR\x0esizesNextStage\x12\x14\n" +
@@ -3701,7 +4732,8 @@ const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"\x06master\x18\x04 \x01(\bR\x06master\x12\x1d\n" +
 	"\n" +
 	"on_request\x18\x05 \x01(\bR\tonRequest\x12!\n" +
-	"\fleaves_files\x18\x06 \x01(\bR\vleavesFiles\"\xe5\x04\n" +
+	"\fleaves_files\x18\x06 \x01(\bR\vleavesFiles\x12\x14\n" +
+	"\x05steps\x18\a \x01(\bR\x05steps\"\xe5\x04\n" +
 	"\tStagePlan\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x127\n" +
 	"\x04role\x18\x02 \x01(\x0e2#.jobtracker.state.v1.StagePlan.RoleR\x04role\x12\x14\n" +
@@ -3727,8 +4759,7 @@ const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"\n" +
 	"\x06MASTER\x10\x03\x12\r\n" +
 	"\tCONTAINER\x10\x04B\x0f\n" +
-	"\r_max_failures\"\xd7\n" +
-	"\n" +
+	"\r_max_failures\"\x95\f\n" +
 	"\tJobStatus\x12.\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x18.jobtracker.v1.Job.StateR\x05state\x120\n" +
 	"\x06ending\x18\x02 \x01(\x0e2\x18.jobtracker.v1.Job.StateR\x06ending\x12\x14\n" +
@@ -3769,7 +4800,14 @@ const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"unarchived\x127\n" +
 	"\aresults\x18\xca\x01 \x01(\v2\x1c.jobtracker.v1.ResultSummaryR\aresults\x12F\n" +
 	"\x0eearlier_queues\x18\xf0\x01 \x03(\v2\x1e.jobtracker.state.v1.QueueStayR\rearlierQueues\x120\n" +
-	"\x14logs_made_way_micros\x18\xfb\x01 \x01(\x03R\x11logsMadeWayMicros\"\xf0\x02\n" +
+	"\x14logs_made_way_micros\x18\xfb\x01 \x01(\x03R\x11logsMadeWayMicros\x128\n" +
+	"\x04skip\x18\xd2\x01 \x01(\x0e2#.jobtracker.state.v1.JobStatus.SkipR\x04skip\x12(\n" +
+	"\x0funsettled_steps\x18\xd3\x01 \x01(\x03R\x0eunsettledSteps\x12&\n" +
+	"\x0enever_released\x18\xd4\x01 \x01(\bR\rneverReleased\"0\n" +
+	"\x04Skip\x12\x0f\n" +
+	"\vNOT_SKIPPED\x10\x00\x12\t\n" +
+	"\x05UNMET\x10\x01\x12\f\n" +
+	"\bNEEDLESS\x10\x02\"\xf0\x02\n" +
 	"\x06Master\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\x05R\aattempt\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x10\n" +
@@ -3962,7 +5000,7 @@ const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"\x05state\x18\t \x01(\x0e2\x18.jobtracker.v1.Job.StateR\x05state\x123\n" +
 	"\bpriority\x18\n" +
 	" \x01(\x0e2\x17.jobtracker.v1.PriorityR\bpriority\x12\x12\n" +
-	"\x04held\x18\v \x01(\bR\x04held\"\xae\x01\n" +
+	"\x04held\x18\v \x01(\bR\x04held\"\xee\x01\n" +
 	"\bDelivery\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x120\n" +
 	"\x05event\x18\x02 \x01(\v2\x1a.jobtracker.state.v1.EventR\x05event\x12\x1f\n" +
@@ -3970,7 +5008,79 @@ const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"webhookUrl\x12 \n" +
 	"\vdiagnostics\x18\x04 \x01(\tR\vdiagnostics\x12\x1d\n" +
 	"\n" +
-	"expires_at\x18\x05 \x01(\x03R\texpiresAtB/Z-example.com/jobtracker/internal/model/statepbb\x06proto3"
+	"expires_at\x18\x05 \x01(\x03R\texpiresAt\x12>\n" +
+	"\bschedule\x18\xd2\x01 \x01(\v2!.jobtracker.state.v1.ScheduleNewsR\bschedule\"\xb3\x01\n" +
+	"\fScheduleNews\x12*\n" +
+	"\x02by\x18\x01 \x01(\v2\x1a.jobtracker.v1.ScheduledByR\x02by\x12)\n" +
+	"\x11failures_in_a_row\x18\x02 \x01(\x03R\x0efailuresInARow\x126\n" +
+	"\aoutcome\x18\x03 \x01(\x0e2\x1c.jobtracker.v1.Slots.OutcomeR\aoutcome\x12\x14\n" +
+	"\x05slots\x18\x04 \x01(\x03R\x05slots\"\xeb\x06\n" +
+	"\x0eScheduleRecord\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
+	"\x04user\x18\x02 \x01(\tR\x04user\x12\x16\n" +
+	"\x06groups\x18\x03 \x03(\tR\x06groups\x12G\n" +
+	"\n" +
+	"definition\x18\x04 \x01(\v2'.jobtracker.state.v1.ScheduleDefinitionR\n" +
+	"definition\x12*\n" +
+	"\x05pause\x18\x05 \x01(\v2\x14.jobtracker.v1.PauseR\x05pause\x129\n" +
+	"\x03gap\x18\x06 \x01(\v2'.jobtracker.state.v1.ScheduleRecord.GapR\x03gap\x12\x14\n" +
+	"\x05began\x18\a \x01(\x03R\x05began\x12\x16\n" +
+	"\x06cursor\x18\b \x01(\x03R\x06cursor\x12\x10\n" +
+	"\x03due\x18\t \x01(\x03R\x03due\x12\x1a\n" +
+	"\brevision\x18\n" +
+	" \x01(\x04R\brevision\x12\x12\n" +
+	"\x04ends\x18\v \x01(\x04R\x04ends\x12)\n" +
+	"\x11failures_in_a_row\x18\f \x01(\x03R\x0efailuresInARow\x12!\n" +
+	"\fmissed_slots\x18\r \x01(\x03R\vmissedSlots\x12#\n" +
+	"\rmissed_micros\x18\x0e \x01(\x03R\fmissedMicros\x12+\n" +
+	"\x11backfill_parallel\x18\x0f \x01(\x05R\x10backfillParallel\x12#\n" +
+	"\rcreate_micros\x18\x10 \x01(\x03R\fcreateMicros\x12#\n" +
+	"\rupdate_micros\x18\x11 \x01(\x03R\fupdateMicros\x123\n" +
+	"\alast_by\x18\x12 \x01(\v2\x1a.jobtracker.v1.ScheduledByR\x06lastBy\x12\x1d\n" +
+	"\n" +
+	"last_stamp\x18\x13 \x01(\x04R\tlastStamp\x12\x19\n" +
+	"\blast_job\x18\x14 \x01(\x04R\alastJob\x127\n" +
+	"\n" +
+	"last_state\x18\x15 \x01(\x0e2\x18.jobtracker.v1.Job.StateR\tlastState\x1ak\n" +
+	"\x03Gap\x12\x14\n" +
+	"\x05until\x18\x01 \x01(\x03R\x05until\x126\n" +
+	"\aoutcome\x18\x02 \x01(\x0e2\x1c.jobtracker.v1.Slots.OutcomeR\aoutcome\x12\x16\n" +
+	"\x06reason\x18\x03 \x01(\tR\x06reason\"\xa9\x02\n" +
+	"\x12ScheduleDefinition\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12-\n" +
+	"\x06timing\x18\x02 \x01(\v2\x15.jobtracker.v1.TimingR\x06timing\x12:\n" +
+	"\x06missed\x18\x03 \x01(\x0e2\".jobtracker.v1.ScheduleSpec.MissedR\x06missed\x12=\n" +
+	"\aoverlap\x18\x04 \x01(\x0e2#.jobtracker.v1.ScheduleSpec.OverlapR\aoverlap\x121\n" +
+	"\x03job\x18\x05 \x01(\v2\x1f.jobtracker.state.v1.SubmissionR\x03job\x12\"\n" +
+	"\rjobs_per_hour\x18\x06 \x01(\x03R\vjobsPerHour\"\xd6\x02\n" +
+	"\x05Slots\x12\x1a\n" +
+	"\bschedule\x18\x01 \x01(\x04R\bschedule\x12\x14\n" +
+	"\x05first\x18\x02 \x01(\x03R\x05first\x12\x12\n" +
+	"\x04last\x18\x03 \x01(\x03R\x04last\x12\x14\n" +
+	"\x05count\x18\x04 \x01(\x03R\x05count\x126\n" +
+	"\aoutcome\x18\x05 \x01(\x0e2\x1c.jobtracker.v1.Slots.OutcomeR\aoutcome\x12\x16\n" +
+	"\x06reason\x18\x06 \x01(\tR\x06reason\x12-\n" +
+	"\x06timing\x18\a \x01(\v2\x15.jobtracker.v1.TimingR\x06timing\x12\x1a\n" +
+	"\bbackfill\x18\b \x01(\bR\bbackfill\x12\x14\n" +
+	"\x05stamp\x18\t \x01(\x04R\x05stamp\x12\x10\n" +
+	"\x03job\x18\n" +
+	" \x01(\x04R\x03job\x12.\n" +
+	"\x05state\x18\v \x01(\x0e2\x18.jobtracker.v1.Job.StateR\x05state\"\xdc\x02\n" +
+	"\n" +
+	"Submission\x12*\n" +
+	"\x04spec\x18\x01 \x01(\v2\x16.jobtracker.v1.JobSpecR\x04spec\x122\n" +
+	"\x04plan\x18\x02 \x03(\v2\x1e.jobtracker.state.v1.StagePlanR\x04plan\x12\x10\n" +
+	"\x03key\x18\x03 \x01(\tR\x03key\x12\x0e\n" +
+	"\x02id\x18\x04 \x01(\tR\x02id\x12\x1b\n" +
+	"\tspec_hash\x18\x05 \x01(\fR\bspecHash\x12.\n" +
+	"\arefusal\x18\x06 \x01(\v2\x14.jobtracker.v1.ErrorR\arefusal\x12\"\n" +
+	"\fprogram_name\x18\xc8\x01 \x01(\tR\vprogramName\x12\"\n" +
+	"\fprogram_hash\x18\xc9\x01 \x01(\x06R\vprogramHash\x127\n" +
+	"\x05steps\x18\xd2\x01 \x03(\v2 .jobtracker.state.v1.PlannedStepR\x05steps\"\x8b\x01\n" +
+	"\vPlannedStep\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x121\n" +
+	"\x03job\x18\x02 \x01(\v2\x1f.jobtracker.state.v1.SubmissionR\x03job\x125\n" +
+	"\x05needs\x18\x03 \x03(\v2\x1f.jobtracker.state.v1.DependencyR\x05needsB/Z-example.com/jobtracker/internal/model/statepbb\x06proto3"
 
 var (
 	file_jobtracker_state_v1_record_proto_rawDescOnce sync.Once
@@ -3984,141 +5094,187 @@ func file_jobtracker_state_v1_record_proto_rawDescGZIP() []byte {
 	return file_jobtracker_state_v1_record_proto_rawDescData
 }
 
-var file_jobtracker_state_v1_record_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_jobtracker_state_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 34)
+var file_jobtracker_state_v1_record_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
+var file_jobtracker_state_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 43)
 var file_jobtracker_state_v1_record_proto_goTypes = []any{
 	(StagePlan_Role)(0),           // 0: jobtracker.state.v1.StagePlan.Role
-	(Node_State)(0),               // 1: jobtracker.state.v1.Node.State
-	(*Record)(nil),                // 2: jobtracker.state.v1.Record
-	(*Meta)(nil),                  // 3: jobtracker.state.v1.Meta
-	(*Settings)(nil),              // 4: jobtracker.state.v1.Settings
-	(*Job)(nil),                   // 5: jobtracker.state.v1.Job
-	(*JobProfile)(nil),            // 6: jobtracker.state.v1.JobProfile
-	(*StageProperties)(nil),       // 7: jobtracker.state.v1.StageProperties
-	(*StagePlan)(nil),             // 8: jobtracker.state.v1.StagePlan
-	(*JobStatus)(nil),             // 9: jobtracker.state.v1.JobStatus
-	(*Master)(nil),                // 10: jobtracker.state.v1.Master
-	(*Numbering)(nil),             // 11: jobtracker.state.v1.Numbering
-	(*Dependency)(nil),            // 12: jobtracker.state.v1.Dependency
-	(*StageStatus)(nil),           // 13: jobtracker.state.v1.StageStatus
-	(*Task)(nil),                  // 14: jobtracker.state.v1.Task
-	(*Attempt)(nil),               // 15: jobtracker.state.v1.Attempt
-	(*Row)(nil),                   // 16: jobtracker.state.v1.Row
-	(*Stop)(nil),                  // 17: jobtracker.state.v1.Stop
-	(*Node)(nil),                  // 18: jobtracker.state.v1.Node
-	(*UserQuarantine)(nil),        // 19: jobtracker.state.v1.UserQuarantine
-	(*Streak)(nil),                // 20: jobtracker.state.v1.Streak
-	(*Tally)(nil),                 // 21: jobtracker.state.v1.Tally
-	(*Drain)(nil),                 // 22: jobtracker.state.v1.Drain
-	(*Suspicion)(nil),             // 23: jobtracker.state.v1.Suspicion
-	(*Key)(nil),                   // 24: jobtracker.state.v1.Key
-	(*Request)(nil),               // 25: jobtracker.state.v1.Request
-	(*Reservation)(nil),           // 26: jobtracker.state.v1.Reservation
-	(*File)(nil),                  // 27: jobtracker.state.v1.File
-	(*Event)(nil),                 // 28: jobtracker.state.v1.Event
-	(*Delivery)(nil),              // 29: jobtracker.state.v1.Delivery
-	nil,                           // 30: jobtracker.state.v1.Meta.SubmissionsByQueueEntry
-	nil,                           // 31: jobtracker.state.v1.Meta.SubmissionsByOutcomeEntry
-	nil,                           // 32: jobtracker.state.v1.Meta.AttemptsByOutcomeEntry
-	(*Master_Notice)(nil),         // 33: jobtracker.state.v1.Master.Notice
-	(*Suspicion_Failure)(nil),     // 34: jobtracker.state.v1.Suspicion.Failure
-	(*File_Hold)(nil),             // 35: jobtracker.state.v1.File.Hold
-	(*api.QueueConfig)(nil),       // 36: jobtracker.v1.QueueConfig
-	(*Token)(nil),                 // 37: jobtracker.state.v1.Token
-	(*NodeKey)(nil),               // 38: jobtracker.state.v1.NodeKey
-	(*Account)(nil),               // 39: jobtracker.state.v1.Account
-	(*Segment)(nil),               // 40: jobtracker.state.v1.Segment
-	(*UsageCalendar)(nil),         // 41: jobtracker.state.v1.UsageCalendar
-	(*UsagePeriod)(nil),           // 42: jobtracker.state.v1.UsagePeriod
-	(*UsageSheet)(nil),            // 43: jobtracker.state.v1.UsageSheet
-	(*api.JobSpec)(nil),           // 44: jobtracker.v1.JobSpec
-	(api.Job_State)(0),            // 45: jobtracker.v1.Job.State
-	(api.Priority)(0),             // 46: jobtracker.v1.Priority
-	(*api.Counter)(nil),           // 47: jobtracker.v1.Counter
-	(*api.Resources)(nil),         // 48: jobtracker.v1.Resources
-	(*api.ResultSummary)(nil),     // 49: jobtracker.v1.ResultSummary
-	(*QueueStay)(nil),             // 50: jobtracker.state.v1.QueueStay
-	(*api.Ask)(nil),               // 51: jobtracker.v1.Ask
-	(api.Dependency_Condition)(0), // 52: jobtracker.v1.Dependency.Condition
-	(*Peaks)(nil),                 // 53: jobtracker.state.v1.Peaks
-	(api.Task_State)(0),           // 54: jobtracker.v1.Task.State
-	(*AttemptEnd)(nil),            // 55: jobtracker.state.v1.AttemptEnd
-	(api.Attempt_Outcome)(0),      // 56: jobtracker.v1.Attempt.Outcome
-	(*NodeInfo)(nil),              // 57: jobtracker.state.v1.NodeInfo
-	(api.Event_Type)(0),           // 58: jobtracker.v1.Event.Type
+	(JobStatus_Skip)(0),           // 1: jobtracker.state.v1.JobStatus.Skip
+	(Node_State)(0),               // 2: jobtracker.state.v1.Node.State
+	(*Record)(nil),                // 3: jobtracker.state.v1.Record
+	(*Meta)(nil),                  // 4: jobtracker.state.v1.Meta
+	(*Settings)(nil),              // 5: jobtracker.state.v1.Settings
+	(*Job)(nil),                   // 6: jobtracker.state.v1.Job
+	(*JobProfile)(nil),            // 7: jobtracker.state.v1.JobProfile
+	(*StepOf)(nil),                // 8: jobtracker.state.v1.StepOf
+	(*RunOf)(nil),                 // 9: jobtracker.state.v1.RunOf
+	(*StageProperties)(nil),       // 10: jobtracker.state.v1.StageProperties
+	(*StagePlan)(nil),             // 11: jobtracker.state.v1.StagePlan
+	(*JobStatus)(nil),             // 12: jobtracker.state.v1.JobStatus
+	(*Master)(nil),                // 13: jobtracker.state.v1.Master
+	(*Numbering)(nil),             // 14: jobtracker.state.v1.Numbering
+	(*Dependency)(nil),            // 15: jobtracker.state.v1.Dependency
+	(*StageStatus)(nil),           // 16: jobtracker.state.v1.StageStatus
+	(*Task)(nil),                  // 17: jobtracker.state.v1.Task
+	(*Attempt)(nil),               // 18: jobtracker.state.v1.Attempt
+	(*Row)(nil),                   // 19: jobtracker.state.v1.Row
+	(*Stop)(nil),                  // 20: jobtracker.state.v1.Stop
+	(*Node)(nil),                  // 21: jobtracker.state.v1.Node
+	(*UserQuarantine)(nil),        // 22: jobtracker.state.v1.UserQuarantine
+	(*Streak)(nil),                // 23: jobtracker.state.v1.Streak
+	(*Tally)(nil),                 // 24: jobtracker.state.v1.Tally
+	(*Drain)(nil),                 // 25: jobtracker.state.v1.Drain
+	(*Suspicion)(nil),             // 26: jobtracker.state.v1.Suspicion
+	(*Key)(nil),                   // 27: jobtracker.state.v1.Key
+	(*Request)(nil),               // 28: jobtracker.state.v1.Request
+	(*Reservation)(nil),           // 29: jobtracker.state.v1.Reservation
+	(*File)(nil),                  // 30: jobtracker.state.v1.File
+	(*Event)(nil),                 // 31: jobtracker.state.v1.Event
+	(*Delivery)(nil),              // 32: jobtracker.state.v1.Delivery
+	(*ScheduleNews)(nil),          // 33: jobtracker.state.v1.ScheduleNews
+	(*ScheduleRecord)(nil),        // 34: jobtracker.state.v1.ScheduleRecord
+	(*ScheduleDefinition)(nil),    // 35: jobtracker.state.v1.ScheduleDefinition
+	(*Slots)(nil),                 // 36: jobtracker.state.v1.Slots
+	(*Submission)(nil),            // 37: jobtracker.state.v1.Submission
+	(*PlannedStep)(nil),           // 38: jobtracker.state.v1.PlannedStep
+	nil,                           // 39: jobtracker.state.v1.Meta.SubmissionsByQueueEntry
+	nil,                           // 40: jobtracker.state.v1.Meta.SubmissionsByOutcomeEntry
+	nil,                           // 41: jobtracker.state.v1.Meta.AttemptsByOutcomeEntry
+	(*Master_Notice)(nil),         // 42: jobtracker.state.v1.Master.Notice
+	(*Suspicion_Failure)(nil),     // 43: jobtracker.state.v1.Suspicion.Failure
+	(*File_Hold)(nil),             // 44: jobtracker.state.v1.File.Hold
+	(*ScheduleRecord_Gap)(nil),    // 45: jobtracker.state.v1.ScheduleRecord.Gap
+	(*api.QueueConfig)(nil),       // 46: jobtracker.v1.QueueConfig
+	(*Token)(nil),                 // 47: jobtracker.state.v1.Token
+	(*NodeKey)(nil),               // 48: jobtracker.state.v1.NodeKey
+	(*Account)(nil),               // 49: jobtracker.state.v1.Account
+	(*Segment)(nil),               // 50: jobtracker.state.v1.Segment
+	(*UsageCalendar)(nil),         // 51: jobtracker.state.v1.UsageCalendar
+	(*UsagePeriod)(nil),           // 52: jobtracker.state.v1.UsagePeriod
+	(*UsageSheet)(nil),            // 53: jobtracker.state.v1.UsageSheet
+	(*api.JobSpec)(nil),           // 54: jobtracker.v1.JobSpec
+	(*api.ScheduledBy)(nil),       // 55: jobtracker.v1.ScheduledBy
+	(api.Job_State)(0),            // 56: jobtracker.v1.Job.State
+	(api.Priority)(0),             // 57: jobtracker.v1.Priority
+	(*api.Counter)(nil),           // 58: jobtracker.v1.Counter
+	(*api.Resources)(nil),         // 59: jobtracker.v1.Resources
+	(*api.ResultSummary)(nil),     // 60: jobtracker.v1.ResultSummary
+	(*QueueStay)(nil),             // 61: jobtracker.state.v1.QueueStay
+	(*api.Ask)(nil),               // 62: jobtracker.v1.Ask
+	(api.Dependency_Condition)(0), // 63: jobtracker.v1.Dependency.Condition
+	(*Peaks)(nil),                 // 64: jobtracker.state.v1.Peaks
+	(api.Task_State)(0),           // 65: jobtracker.v1.Task.State
+	(*AttemptEnd)(nil),            // 66: jobtracker.state.v1.AttemptEnd
+	(api.Attempt_Outcome)(0),      // 67: jobtracker.v1.Attempt.Outcome
+	(*NodeInfo)(nil),              // 68: jobtracker.state.v1.NodeInfo
+	(api.Event_Type)(0),           // 69: jobtracker.v1.Event.Type
+	(api.Slots_Outcome)(0),        // 70: jobtracker.v1.Slots.Outcome
+	(*api.Pause)(nil),             // 71: jobtracker.v1.Pause
+	(*api.Timing)(nil),            // 72: jobtracker.v1.Timing
+	(api.ScheduleSpec_Missed)(0),  // 73: jobtracker.v1.ScheduleSpec.Missed
+	(api.ScheduleSpec_Overlap)(0), // 74: jobtracker.v1.ScheduleSpec.Overlap
+	(*api.Error)(nil),             // 75: jobtracker.v1.Error
 }
 var file_jobtracker_state_v1_record_proto_depIdxs = []int32{
-	3,  // 0: jobtracker.state.v1.Record.meta:type_name -> jobtracker.state.v1.Meta
-	36, // 1: jobtracker.state.v1.Record.queues:type_name -> jobtracker.v1.QueueConfig
-	18, // 2: jobtracker.state.v1.Record.node:type_name -> jobtracker.state.v1.Node
-	5,  // 3: jobtracker.state.v1.Record.job:type_name -> jobtracker.state.v1.Job
-	14, // 4: jobtracker.state.v1.Record.task:type_name -> jobtracker.state.v1.Task
-	24, // 5: jobtracker.state.v1.Record.key:type_name -> jobtracker.state.v1.Key
-	25, // 6: jobtracker.state.v1.Record.request:type_name -> jobtracker.state.v1.Request
-	26, // 7: jobtracker.state.v1.Record.reservation:type_name -> jobtracker.state.v1.Reservation
-	27, // 8: jobtracker.state.v1.Record.file:type_name -> jobtracker.state.v1.File
-	28, // 9: jobtracker.state.v1.Record.event:type_name -> jobtracker.state.v1.Event
-	29, // 10: jobtracker.state.v1.Record.delivery:type_name -> jobtracker.state.v1.Delivery
-	37, // 11: jobtracker.state.v1.Record.token:type_name -> jobtracker.state.v1.Token
-	38, // 12: jobtracker.state.v1.Record.node_key:type_name -> jobtracker.state.v1.NodeKey
-	39, // 13: jobtracker.state.v1.Record.account:type_name -> jobtracker.state.v1.Account
-	20, // 14: jobtracker.state.v1.Record.streak:type_name -> jobtracker.state.v1.Streak
-	21, // 15: jobtracker.state.v1.Record.tally:type_name -> jobtracker.state.v1.Tally
-	40, // 16: jobtracker.state.v1.Record.segment:type_name -> jobtracker.state.v1.Segment
-	16, // 17: jobtracker.state.v1.Record.row:type_name -> jobtracker.state.v1.Row
-	41, // 18: jobtracker.state.v1.Record.usage_calendar:type_name -> jobtracker.state.v1.UsageCalendar
-	42, // 19: jobtracker.state.v1.Record.usage_period:type_name -> jobtracker.state.v1.UsagePeriod
-	43, // 20: jobtracker.state.v1.Record.usage_sheet:type_name -> jobtracker.state.v1.UsageSheet
-	30, // 21: jobtracker.state.v1.Meta.submissions_by_queue:type_name -> jobtracker.state.v1.Meta.SubmissionsByQueueEntry
-	31, // 22: jobtracker.state.v1.Meta.submissions_by_outcome:type_name -> jobtracker.state.v1.Meta.SubmissionsByOutcomeEntry
-	32, // 23: jobtracker.state.v1.Meta.attempts_by_outcome:type_name -> jobtracker.state.v1.Meta.AttemptsByOutcomeEntry
-	4,  // 24: jobtracker.state.v1.Meta.settings:type_name -> jobtracker.state.v1.Settings
-	6,  // 25: jobtracker.state.v1.Job.profile:type_name -> jobtracker.state.v1.JobProfile
-	9,  // 26: jobtracker.state.v1.Job.status:type_name -> jobtracker.state.v1.JobStatus
-	44, // 27: jobtracker.state.v1.JobProfile.spec:type_name -> jobtracker.v1.JobSpec
-	8,  // 28: jobtracker.state.v1.JobProfile.plan:type_name -> jobtracker.state.v1.StagePlan
-	0,  // 29: jobtracker.state.v1.StagePlan.role:type_name -> jobtracker.state.v1.StagePlan.Role
-	7,  // 30: jobtracker.state.v1.StagePlan.properties:type_name -> jobtracker.state.v1.StageProperties
-	45, // 31: jobtracker.state.v1.JobStatus.state:type_name -> jobtracker.v1.Job.State
-	45, // 32: jobtracker.state.v1.JobStatus.ending:type_name -> jobtracker.v1.Job.State
-	46, // 33: jobtracker.state.v1.JobStatus.priority:type_name -> jobtracker.v1.Priority
-	13, // 34: jobtracker.state.v1.JobStatus.stages:type_name -> jobtracker.state.v1.StageStatus
-	12, // 35: jobtracker.state.v1.JobStatus.awaited:type_name -> jobtracker.state.v1.Dependency
-	47, // 36: jobtracker.state.v1.JobStatus.counters:type_name -> jobtracker.v1.Counter
-	11, // 37: jobtracker.state.v1.JobStatus.earlier_numbering:type_name -> jobtracker.state.v1.Numbering
-	10, // 38: jobtracker.state.v1.JobStatus.master:type_name -> jobtracker.state.v1.Master
-	48, // 39: jobtracker.state.v1.JobStatus.containers_use:type_name -> jobtracker.v1.Resources
-	49, // 40: jobtracker.state.v1.JobStatus.results:type_name -> jobtracker.v1.ResultSummary
-	50, // 41: jobtracker.state.v1.JobStatus.earlier_queues:type_name -> jobtracker.state.v1.QueueStay
-	51, // 42: jobtracker.state.v1.Master.asks:type_name -> jobtracker.v1.Ask
-	33, // 43: jobtracker.state.v1.Master.notices:type_name -> jobtracker.state.v1.Master.Notice
-	52, // 44: jobtracker.state.v1.Dependency.condition:type_name -> jobtracker.v1.Dependency.Condition
-	53, // 45: jobtracker.state.v1.StageStatus.peaks:type_name -> jobtracker.state.v1.Peaks
-	54, // 46: jobtracker.state.v1.Task.state:type_name -> jobtracker.v1.Task.State
-	15, // 47: jobtracker.state.v1.Task.attempts:type_name -> jobtracker.state.v1.Attempt
-	51, // 48: jobtracker.state.v1.Task.ask:type_name -> jobtracker.v1.Ask
-	17, // 49: jobtracker.state.v1.Attempt.stop:type_name -> jobtracker.state.v1.Stop
-	55, // 50: jobtracker.state.v1.Attempt.end:type_name -> jobtracker.state.v1.AttemptEnd
-	15, // 51: jobtracker.state.v1.Row.attempt:type_name -> jobtracker.state.v1.Attempt
-	49, // 52: jobtracker.state.v1.Row.others:type_name -> jobtracker.v1.ResultSummary
-	48, // 53: jobtracker.state.v1.Row.resources:type_name -> jobtracker.v1.Resources
-	56, // 54: jobtracker.state.v1.Stop.outcome:type_name -> jobtracker.v1.Attempt.Outcome
-	57, // 55: jobtracker.state.v1.Node.info:type_name -> jobtracker.state.v1.NodeInfo
-	1,  // 56: jobtracker.state.v1.Node.state:type_name -> jobtracker.state.v1.Node.State
-	22, // 57: jobtracker.state.v1.Node.drain:type_name -> jobtracker.state.v1.Drain
-	23, // 58: jobtracker.state.v1.Node.suspicion:type_name -> jobtracker.state.v1.Suspicion
-	19, // 59: jobtracker.state.v1.Node.user_quarantines:type_name -> jobtracker.state.v1.UserQuarantine
-	34, // 60: jobtracker.state.v1.Suspicion.failures:type_name -> jobtracker.state.v1.Suspicion.Failure
-	35, // 61: jobtracker.state.v1.File.holds:type_name -> jobtracker.state.v1.File.Hold
-	58, // 62: jobtracker.state.v1.Event.type:type_name -> jobtracker.v1.Event.Type
-	45, // 63: jobtracker.state.v1.Event.state:type_name -> jobtracker.v1.Job.State
-	46, // 64: jobtracker.state.v1.Event.priority:type_name -> jobtracker.v1.Priority
-	28, // 65: jobtracker.state.v1.Delivery.event:type_name -> jobtracker.state.v1.Event
-	66, // [66:66] is the sub-list for method output_type
-	66, // [66:66] is the sub-list for method input_type
-	66, // [66:66] is the sub-list for extension type_name
-	66, // [66:66] is the sub-list for extension extendee
-	0,  // [0:66] is the sub-list for field type_name
+	4,  // 0: jobtracker.state.v1.Record.meta:type_name -> jobtracker.state.v1.Meta
+	46, // 1: jobtracker.state.v1.Record.queues:type_name -> jobtracker.v1.QueueConfig
+	21, // 2: jobtracker.state.v1.Record.node:type_name -> jobtracker.state.v1.Node
+	6,  // 3: jobtracker.state.v1.Record.job:type_name -> jobtracker.state.v1.Job
+	17, // 4: jobtracker.state.v1.Record.task:type_name -> jobtracker.state.v1.Task
+	27, // 5: jobtracker.state.v1.Record.key:type_name -> jobtracker.state.v1.Key
+	28, // 6: jobtracker.state.v1.Record.request:type_name -> jobtracker.state.v1.Request
+	29, // 7: jobtracker.state.v1.Record.reservation:type_name -> jobtracker.state.v1.Reservation
+	30, // 8: jobtracker.state.v1.Record.file:type_name -> jobtracker.state.v1.File
+	31, // 9: jobtracker.state.v1.Record.event:type_name -> jobtracker.state.v1.Event
+	32, // 10: jobtracker.state.v1.Record.delivery:type_name -> jobtracker.state.v1.Delivery
+	47, // 11: jobtracker.state.v1.Record.token:type_name -> jobtracker.state.v1.Token
+	48, // 12: jobtracker.state.v1.Record.node_key:type_name -> jobtracker.state.v1.NodeKey
+	49, // 13: jobtracker.state.v1.Record.account:type_name -> jobtracker.state.v1.Account
+	23, // 14: jobtracker.state.v1.Record.streak:type_name -> jobtracker.state.v1.Streak
+	24, // 15: jobtracker.state.v1.Record.tally:type_name -> jobtracker.state.v1.Tally
+	50, // 16: jobtracker.state.v1.Record.segment:type_name -> jobtracker.state.v1.Segment
+	19, // 17: jobtracker.state.v1.Record.row:type_name -> jobtracker.state.v1.Row
+	34, // 18: jobtracker.state.v1.Record.schedule:type_name -> jobtracker.state.v1.ScheduleRecord
+	36, // 19: jobtracker.state.v1.Record.slots:type_name -> jobtracker.state.v1.Slots
+	51, // 20: jobtracker.state.v1.Record.usage_calendar:type_name -> jobtracker.state.v1.UsageCalendar
+	52, // 21: jobtracker.state.v1.Record.usage_period:type_name -> jobtracker.state.v1.UsagePeriod
+	53, // 22: jobtracker.state.v1.Record.usage_sheet:type_name -> jobtracker.state.v1.UsageSheet
+	39, // 23: jobtracker.state.v1.Meta.submissions_by_queue:type_name -> jobtracker.state.v1.Meta.SubmissionsByQueueEntry
+	40, // 24: jobtracker.state.v1.Meta.submissions_by_outcome:type_name -> jobtracker.state.v1.Meta.SubmissionsByOutcomeEntry
+	41, // 25: jobtracker.state.v1.Meta.attempts_by_outcome:type_name -> jobtracker.state.v1.Meta.AttemptsByOutcomeEntry
+	5,  // 26: jobtracker.state.v1.Meta.settings:type_name -> jobtracker.state.v1.Settings
+	7,  // 27: jobtracker.state.v1.Job.profile:type_name -> jobtracker.state.v1.JobProfile
+	12, // 28: jobtracker.state.v1.Job.status:type_name -> jobtracker.state.v1.JobStatus
+	54, // 29: jobtracker.state.v1.JobProfile.spec:type_name -> jobtracker.v1.JobSpec
+	11, // 30: jobtracker.state.v1.JobProfile.plan:type_name -> jobtracker.state.v1.StagePlan
+	8,  // 31: jobtracker.state.v1.JobProfile.step:type_name -> jobtracker.state.v1.StepOf
+	9,  // 32: jobtracker.state.v1.JobProfile.run:type_name -> jobtracker.state.v1.RunOf
+	15, // 33: jobtracker.state.v1.StepOf.needs:type_name -> jobtracker.state.v1.Dependency
+	55, // 34: jobtracker.state.v1.RunOf.by:type_name -> jobtracker.v1.ScheduledBy
+	0,  // 35: jobtracker.state.v1.StagePlan.role:type_name -> jobtracker.state.v1.StagePlan.Role
+	10, // 36: jobtracker.state.v1.StagePlan.properties:type_name -> jobtracker.state.v1.StageProperties
+	56, // 37: jobtracker.state.v1.JobStatus.state:type_name -> jobtracker.v1.Job.State
+	56, // 38: jobtracker.state.v1.JobStatus.ending:type_name -> jobtracker.v1.Job.State
+	57, // 39: jobtracker.state.v1.JobStatus.priority:type_name -> jobtracker.v1.Priority
+	16, // 40: jobtracker.state.v1.JobStatus.stages:type_name -> jobtracker.state.v1.StageStatus
+	15, // 41: jobtracker.state.v1.JobStatus.awaited:type_name -> jobtracker.state.v1.Dependency
+	58, // 42: jobtracker.state.v1.JobStatus.counters:type_name -> jobtracker.v1.Counter
+	14, // 43: jobtracker.state.v1.JobStatus.earlier_numbering:type_name -> jobtracker.state.v1.Numbering
+	13, // 44: jobtracker.state.v1.JobStatus.master:type_name -> jobtracker.state.v1.Master
+	59, // 45: jobtracker.state.v1.JobStatus.containers_use:type_name -> jobtracker.v1.Resources
+	60, // 46: jobtracker.state.v1.JobStatus.results:type_name -> jobtracker.v1.ResultSummary
+	61, // 47: jobtracker.state.v1.JobStatus.earlier_queues:type_name -> jobtracker.state.v1.QueueStay
+	1,  // 48: jobtracker.state.v1.JobStatus.skip:type_name -> jobtracker.state.v1.JobStatus.Skip
+	62, // 49: jobtracker.state.v1.Master.asks:type_name -> jobtracker.v1.Ask
+	42, // 50: jobtracker.state.v1.Master.notices:type_name -> jobtracker.state.v1.Master.Notice
+	63, // 51: jobtracker.state.v1.Dependency.condition:type_name -> jobtracker.v1.Dependency.Condition
+	64, // 52: jobtracker.state.v1.StageStatus.peaks:type_name -> jobtracker.state.v1.Peaks
+	65, // 53: jobtracker.state.v1.Task.state:type_name -> jobtracker.v1.Task.State
+	18, // 54: jobtracker.state.v1.Task.attempts:type_name -> jobtracker.state.v1.Attempt
+	62, // 55: jobtracker.state.v1.Task.ask:type_name -> jobtracker.v1.Ask
+	20, // 56: jobtracker.state.v1.Attempt.stop:type_name -> jobtracker.state.v1.Stop
+	66, // 57: jobtracker.state.v1.Attempt.end:type_name -> jobtracker.state.v1.AttemptEnd
+	18, // 58: jobtracker.state.v1.Row.attempt:type_name -> jobtracker.state.v1.Attempt
+	60, // 59: jobtracker.state.v1.Row.others:type_name -> jobtracker.v1.ResultSummary
+	59, // 60: jobtracker.state.v1.Row.resources:type_name -> jobtracker.v1.Resources
+	67, // 61: jobtracker.state.v1.Stop.outcome:type_name -> jobtracker.v1.Attempt.Outcome
+	68, // 62: jobtracker.state.v1.Node.info:type_name -> jobtracker.state.v1.NodeInfo
+	2,  // 63: jobtracker.state.v1.Node.state:type_name -> jobtracker.state.v1.Node.State
+	25, // 64: jobtracker.state.v1.Node.drain:type_name -> jobtracker.state.v1.Drain
+	26, // 65: jobtracker.state.v1.Node.suspicion:type_name -> jobtracker.state.v1.Suspicion
+	22, // 66: jobtracker.state.v1.Node.user_quarantines:type_name -> jobtracker.state.v1.UserQuarantine
+	43, // 67: jobtracker.state.v1.Suspicion.failures:type_name -> jobtracker.state.v1.Suspicion.Failure
+	44, // 68: jobtracker.state.v1.File.holds:type_name -> jobtracker.state.v1.File.Hold
+	69, // 69: jobtracker.state.v1.Event.type:type_name -> jobtracker.v1.Event.Type
+	56, // 70: jobtracker.state.v1.Event.state:type_name -> jobtracker.v1.Job.State
+	57, // 71: jobtracker.state.v1.Event.priority:type_name -> jobtracker.v1.Priority
+	31, // 72: jobtracker.state.v1.Delivery.event:type_name -> jobtracker.state.v1.Event
+	33, // 73: jobtracker.state.v1.Delivery.schedule:type_name -> jobtracker.state.v1.ScheduleNews
+	55, // 74: jobtracker.state.v1.ScheduleNews.by:type_name -> jobtracker.v1.ScheduledBy
+	70, // 75: jobtracker.state.v1.ScheduleNews.outcome:type_name -> jobtracker.v1.Slots.Outcome
+	35, // 76: jobtracker.state.v1.ScheduleRecord.definition:type_name -> jobtracker.state.v1.ScheduleDefinition
+	71, // 77: jobtracker.state.v1.ScheduleRecord.pause:type_name -> jobtracker.v1.Pause
+	45, // 78: jobtracker.state.v1.ScheduleRecord.gap:type_name -> jobtracker.state.v1.ScheduleRecord.Gap
+	55, // 79: jobtracker.state.v1.ScheduleRecord.last_by:type_name -> jobtracker.v1.ScheduledBy
+	56, // 80: jobtracker.state.v1.ScheduleRecord.last_state:type_name -> jobtracker.v1.Job.State
+	72, // 81: jobtracker.state.v1.ScheduleDefinition.timing:type_name -> jobtracker.v1.Timing
+	73, // 82: jobtracker.state.v1.ScheduleDefinition.missed:type_name -> jobtracker.v1.ScheduleSpec.Missed
+	74, // 83: jobtracker.state.v1.ScheduleDefinition.overlap:type_name -> jobtracker.v1.ScheduleSpec.Overlap
+	37, // 84: jobtracker.state.v1.ScheduleDefinition.job:type_name -> jobtracker.state.v1.Submission
+	70, // 85: jobtracker.state.v1.Slots.outcome:type_name -> jobtracker.v1.Slots.Outcome
+	72, // 86: jobtracker.state.v1.Slots.timing:type_name -> jobtracker.v1.Timing
+	56, // 87: jobtracker.state.v1.Slots.state:type_name -> jobtracker.v1.Job.State
+	54, // 88: jobtracker.state.v1.Submission.spec:type_name -> jobtracker.v1.JobSpec
+	11, // 89: jobtracker.state.v1.Submission.plan:type_name -> jobtracker.state.v1.StagePlan
+	75, // 90: jobtracker.state.v1.Submission.refusal:type_name -> jobtracker.v1.Error
+	38, // 91: jobtracker.state.v1.Submission.steps:type_name -> jobtracker.state.v1.PlannedStep
+	37, // 92: jobtracker.state.v1.PlannedStep.job:type_name -> jobtracker.state.v1.Submission
+	15, // 93: jobtracker.state.v1.PlannedStep.needs:type_name -> jobtracker.state.v1.Dependency
+	70, // 94: jobtracker.state.v1.ScheduleRecord.Gap.outcome:type_name -> jobtracker.v1.Slots.Outcome
+	95, // [95:95] is the sub-list for method output_type
+	95, // [95:95] is the sub-list for method input_type
+	95, // [95:95] is the sub-list for extension type_name
+	95, // [95:95] is the sub-list for extension extendee
+	0,  // [0:95] is the sub-list for field type_name
 }
 
 func init() { file_jobtracker_state_v1_record_proto_init() }
@@ -4149,24 +5305,26 @@ func file_jobtracker_state_v1_record_proto_init() {
 		(*Record_Tally)(nil),
 		(*Record_Segment)(nil),
 		(*Record_Row)(nil),
+		(*Record_Schedule)(nil),
+		(*Record_Slots)(nil),
 		(*Record_UsageCalendar)(nil),
 		(*Record_UsagePeriod)(nil),
 		(*Record_UsageSheet)(nil),
 	}
-	file_jobtracker_state_v1_record_proto_msgTypes[6].OneofWrappers = []any{}
-	file_jobtracker_state_v1_record_proto_msgTypes[31].OneofWrappers = []any{
+	file_jobtracker_state_v1_record_proto_msgTypes[8].OneofWrappers = []any{}
+	file_jobtracker_state_v1_record_proto_msgTypes[39].OneofWrappers = []any{
 		(*Master_Notice_Granted)(nil),
 		(*Master_Notice_Ended)(nil),
 		(*Master_Notice_LostNode)(nil),
 	}
-	file_jobtracker_state_v1_record_proto_msgTypes[33].OneofWrappers = []any{}
+	file_jobtracker_state_v1_record_proto_msgTypes[41].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_jobtracker_state_v1_record_proto_rawDesc), len(file_jobtracker_state_v1_record_proto_rawDesc)),
-			NumEnums:      2,
-			NumMessages:   34,
+			NumEnums:      3,
+			NumMessages:   43,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

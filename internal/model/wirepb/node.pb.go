@@ -527,7 +527,13 @@ type JobInfo struct {
 	// The cluster has a store, which wants its logs and results.
 	Stored bool `protobuf:"varint,201,opt,name=stored,proto3" json:"stored,omitempty"`
 	// Its submitter reads its output, and its pipe is open.
-	Piped         bool `protobuf:"varint,230,opt,name=piped,proto3" json:"piped,omitempty"`
+	Piped bool `protobuf:"varint,230,opt,name=piped,proto3" json:"piped,omitempty"`
+	// Of a step.
+	WorkflowId string        `protobuf:"bytes,210,opt,name=workflow_id,json=workflowId,proto3" json:"workflow_id,omitempty"`
+	Step       string        `protobuf:"bytes,211,opt,name=step,proto3" json:"step,omitempty"`
+	Inputs     []*NeededStep `protobuf:"bytes,212,rep,name=inputs,proto3" json:"inputs,omitempty"`
+	// Of a job that a schedule made.
+	ScheduledAt   string `protobuf:"bytes,213,opt,name=scheduled_at,json=scheduledAt,proto3" json:"scheduled_at,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -625,6 +631,209 @@ func (x *JobInfo) GetPiped() bool {
 	return false
 }
 
+func (x *JobInfo) GetWorkflowId() string {
+	if x != nil {
+		return x.WorkflowId
+	}
+	return ""
+}
+
+func (x *JobInfo) GetStep() string {
+	if x != nil {
+		return x.Step
+	}
+	return ""
+}
+
+func (x *JobInfo) GetInputs() []*NeededStep {
+	if x != nil {
+		return x.Inputs
+	}
+	return nil
+}
+
+func (x *JobInfo) GetScheduledAt() string {
+	if x != nil {
+		return x.ScheduledAt
+	}
+	return ""
+}
+
+// NeededStep is an earlier step that declares outputs.
+type NeededStep struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	JobId         string                 `protobuf:"bytes,2,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
+	IsArray       bool                   `protobuf:"varint,3,opt,name=is_array,json=isArray,proto3" json:"is_array,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NeededStep) Reset() {
+	*x = NeededStep{}
+	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NeededStep) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NeededStep) ProtoMessage() {}
+
+func (x *NeededStep) ProtoReflect() protoreflect.Message {
+	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NeededStep.ProtoReflect.Descriptor instead.
+func (*NeededStep) Descriptor() ([]byte, []int) {
+	return file_jobtracker_wire_v1_node_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *NeededStep) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *NeededStep) GetJobId() string {
+	if x != nil {
+		return x.JobId
+	}
+	return ""
+}
+
+func (x *NeededStep) GetIsArray() bool {
+	if x != nil {
+		return x.IsArray
+	}
+	return false
+}
+
+type ListOutputsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The attempt that asks.
+	AttemptId     string `protobuf:"bytes,1,opt,name=attempt_id,json=attemptId,proto3" json:"attempt_id,omitempty"`
+	JobId         string `protobuf:"bytes,2,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
+	PageToken     string `protobuf:"bytes,3,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListOutputsRequest) Reset() {
+	*x = ListOutputsRequest{}
+	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListOutputsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListOutputsRequest) ProtoMessage() {}
+
+func (x *ListOutputsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListOutputsRequest.ProtoReflect.Descriptor instead.
+func (*ListOutputsRequest) Descriptor() ([]byte, []int) {
+	return file_jobtracker_wire_v1_node_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *ListOutputsRequest) GetAttemptId() string {
+	if x != nil {
+		return x.AttemptId
+	}
+	return ""
+}
+
+func (x *ListOutputsRequest) GetJobId() string {
+	if x != nil {
+		return x.JobId
+	}
+	return ""
+}
+
+func (x *ListOutputsRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+type ReadOutputsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The attempt that asks.
+	AttemptId     string                  `protobuf:"bytes,1,opt,name=attempt_id,json=attemptId,proto3" json:"attempt_id,omitempty"`
+	Read          *api.ReadResultsRequest `protobuf:"bytes,2,opt,name=read,proto3" json:"read,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReadOutputsRequest) Reset() {
+	*x = ReadOutputsRequest{}
+	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReadOutputsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReadOutputsRequest) ProtoMessage() {}
+
+func (x *ReadOutputsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReadOutputsRequest.ProtoReflect.Descriptor instead.
+func (*ReadOutputsRequest) Descriptor() ([]byte, []int) {
+	return file_jobtracker_wire_v1_node_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *ReadOutputsRequest) GetAttemptId() string {
+	if x != nil {
+		return x.AttemptId
+	}
+	return ""
+}
+
+func (x *ReadOutputsRequest) GetRead() *api.ReadResultsRequest {
+	if x != nil {
+		return x.Read
+	}
+	return nil
+}
+
 type Start struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	AttemptId string                 `protobuf:"bytes,1,opt,name=attempt_id,json=attemptId,proto3" json:"attempt_id,omitempty"`
@@ -650,7 +859,7 @@ type Start struct {
 
 func (x *Start) Reset() {
 	*x = Start{}
-	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[7]
+	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -662,7 +871,7 @@ func (x *Start) String() string {
 func (*Start) ProtoMessage() {}
 
 func (x *Start) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[7]
+	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -675,7 +884,7 @@ func (x *Start) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Start.ProtoReflect.Descriptor instead.
 func (*Start) Descriptor() ([]byte, []int) {
-	return file_jobtracker_wire_v1_node_proto_rawDescGZIP(), []int{7}
+	return file_jobtracker_wire_v1_node_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Start) GetAttemptId() string {
@@ -766,7 +975,7 @@ type Stop struct {
 
 func (x *Stop) Reset() {
 	*x = Stop{}
-	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[8]
+	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -778,7 +987,7 @@ func (x *Stop) String() string {
 func (*Stop) ProtoMessage() {}
 
 func (x *Stop) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[8]
+	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -791,7 +1000,7 @@ func (x *Stop) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stop.ProtoReflect.Descriptor instead.
 func (*Stop) Descriptor() ([]byte, []int) {
-	return file_jobtracker_wire_v1_node_proto_rawDescGZIP(), []int{8}
+	return file_jobtracker_wire_v1_node_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Stop) GetAttemptId() string {
@@ -821,7 +1030,7 @@ type ListWinnersRequest struct {
 
 func (x *ListWinnersRequest) Reset() {
 	*x = ListWinnersRequest{}
-	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[9]
+	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -833,7 +1042,7 @@ func (x *ListWinnersRequest) String() string {
 func (*ListWinnersRequest) ProtoMessage() {}
 
 func (x *ListWinnersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[9]
+	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -846,7 +1055,7 @@ func (x *ListWinnersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListWinnersRequest.ProtoReflect.Descriptor instead.
 func (*ListWinnersRequest) Descriptor() ([]byte, []int) {
-	return file_jobtracker_wire_v1_node_proto_rawDescGZIP(), []int{9}
+	return file_jobtracker_wire_v1_node_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ListWinnersRequest) GetAttemptId() string {
@@ -884,7 +1093,7 @@ type ListWinnersResponse struct {
 
 func (x *ListWinnersResponse) Reset() {
 	*x = ListWinnersResponse{}
-	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[10]
+	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -896,7 +1105,7 @@ func (x *ListWinnersResponse) String() string {
 func (*ListWinnersResponse) ProtoMessage() {}
 
 func (x *ListWinnersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[10]
+	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -909,7 +1118,7 @@ func (x *ListWinnersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListWinnersResponse.ProtoReflect.Descriptor instead.
 func (*ListWinnersResponse) Descriptor() ([]byte, []int) {
-	return file_jobtracker_wire_v1_node_proto_rawDescGZIP(), []int{10}
+	return file_jobtracker_wire_v1_node_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ListWinnersResponse) GetWinners() []*Winner {
@@ -952,7 +1161,7 @@ type Winner struct {
 
 func (x *Winner) Reset() {
 	*x = Winner{}
-	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[11]
+	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -964,7 +1173,7 @@ func (x *Winner) String() string {
 func (*Winner) ProtoMessage() {}
 
 func (x *Winner) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[11]
+	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -977,7 +1186,7 @@ func (x *Winner) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Winner.ProtoReflect.Descriptor instead.
 func (*Winner) Descriptor() ([]byte, []int) {
-	return file_jobtracker_wire_v1_node_proto_rawDescGZIP(), []int{11}
+	return file_jobtracker_wire_v1_node_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Winner) GetIndex() int64 {
@@ -1020,7 +1229,7 @@ type ReportUnreadableRequest struct {
 
 func (x *ReportUnreadableRequest) Reset() {
 	*x = ReportUnreadableRequest{}
-	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[12]
+	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1032,7 +1241,7 @@ func (x *ReportUnreadableRequest) String() string {
 func (*ReportUnreadableRequest) ProtoMessage() {}
 
 func (x *ReportUnreadableRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[12]
+	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1045,7 +1254,7 @@ func (x *ReportUnreadableRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportUnreadableRequest.ProtoReflect.Descriptor instead.
 func (*ReportUnreadableRequest) Descriptor() ([]byte, []int) {
-	return file_jobtracker_wire_v1_node_proto_rawDescGZIP(), []int{12}
+	return file_jobtracker_wire_v1_node_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ReportUnreadableRequest) GetAttemptId() string {
@@ -1077,7 +1286,7 @@ type ReportUnreadableResponse struct {
 
 func (x *ReportUnreadableResponse) Reset() {
 	*x = ReportUnreadableResponse{}
-	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[13]
+	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1089,7 +1298,7 @@ func (x *ReportUnreadableResponse) String() string {
 func (*ReportUnreadableResponse) ProtoMessage() {}
 
 func (x *ReportUnreadableResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[13]
+	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1102,7 +1311,7 @@ func (x *ReportUnreadableResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportUnreadableResponse.ProtoReflect.Descriptor instead.
 func (*ReportUnreadableResponse) Descriptor() ([]byte, []int) {
-	return file_jobtracker_wire_v1_node_proto_rawDescGZIP(), []int{13}
+	return file_jobtracker_wire_v1_node_proto_rawDescGZIP(), []int{16}
 }
 
 type ReadInputRequest struct {
@@ -1115,7 +1324,7 @@ type ReadInputRequest struct {
 
 func (x *ReadInputRequest) Reset() {
 	*x = ReadInputRequest{}
-	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[14]
+	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1127,7 +1336,7 @@ func (x *ReadInputRequest) String() string {
 func (*ReadInputRequest) ProtoMessage() {}
 
 func (x *ReadInputRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[14]
+	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1140,7 +1349,7 @@ func (x *ReadInputRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadInputRequest.ProtoReflect.Descriptor instead.
 func (*ReadInputRequest) Descriptor() ([]byte, []int) {
-	return file_jobtracker_wire_v1_node_proto_rawDescGZIP(), []int{14}
+	return file_jobtracker_wire_v1_node_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ReadInputRequest) GetAttemptId() string {
@@ -1168,7 +1377,7 @@ type ReadInputResponse struct {
 
 func (x *ReadInputResponse) Reset() {
 	*x = ReadInputResponse{}
-	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[15]
+	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1180,7 +1389,7 @@ func (x *ReadInputResponse) String() string {
 func (*ReadInputResponse) ProtoMessage() {}
 
 func (x *ReadInputResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[15]
+	mi := &file_jobtracker_wire_v1_node_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1193,7 +1402,7 @@ func (x *ReadInputResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadInputResponse.ProtoReflect.Descriptor instead.
 func (*ReadInputResponse) Descriptor() ([]byte, []int) {
-	return file_jobtracker_wire_v1_node_proto_rawDescGZIP(), []int{15}
+	return file_jobtracker_wire_v1_node_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ReadInputResponse) GetData() []byte {
@@ -1214,7 +1423,7 @@ var File_jobtracker_wire_v1_node_proto protoreflect.FileDescriptor
 
 const file_jobtracker_wire_v1_node_proto_rawDesc = "" +
 	"\n" +
-	"\x1djobtracker/wire/v1/node.proto\x12\x12jobtracker.wire.v1\x1a jobtracker/state/v1/report.proto\x1a\x1fjobtracker/v1/job_service.proto\x1a jobtracker/v1/pipe_service.proto\x1a\x1djobtracker/v1/resources.proto\x1a\x18jobtracker/v1/spec.proto\"\xcc\x01\n" +
+	"\x1djobtracker/wire/v1/node.proto\x12\x12jobtracker.wire.v1\x1a jobtracker/state/v1/report.proto\x1a\x1fjobtracker/v1/job_service.proto\x1a jobtracker/v1/pipe_service.proto\x1a\x1djobtracker/v1/resources.proto\x1a\"jobtracker/v1/result_service.proto\x1a\x18jobtracker/v1/spec.proto\"\xcc\x01\n" +
 	"\vNodeMessage\x12/\n" +
 	"\x05hello\x18\x01 \x01(\v2\x19.jobtracker.wire.v1.HelloR\x05hello\x125\n" +
 	"\x05ended\x18\x02 \x03(\v2\x1f.jobtracker.state.v1.AttemptEndR\x05ended\x12;\n" +
@@ -1256,7 +1465,7 @@ const file_jobtracker_wire_v1_node_proto_rawDesc = "" +
 	"\bPipeNews\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\tR\x05jobId\x12\x16\n" +
 	"\x06closed\x18\x02 \x01(\bR\x06closed\x127\n" +
-	"\bprogress\x18\x03 \x01(\v2\x1b.jobtracker.v1.ReadProgressR\bprogress\"\xef\x01\n" +
+	"\bprogress\x18\x03 \x01(\v2\x1b.jobtracker.v1.ReadProgressR\bprogress\"\x83\x03\n" +
 	"\aJobInfo\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04user\x18\x02 \x01(\tR\x04user\x12\x14\n" +
@@ -1266,7 +1475,27 @@ const file_jobtracker_wire_v1_node_proto_rawDesc = "" +
 	"\rsubmit_micros\x18\x1f \x01(\x03R\fsubmitMicros\x12\x11\n" +
 	"\x03uid\x18\xc8\x01 \x01(\rR\x03uid\x12\x17\n" +
 	"\x06stored\x18\xc9\x01 \x01(\bR\x06stored\x12\x15\n" +
-	"\x05piped\x18\xe6\x01 \x01(\bR\x05piped\"\xce\x02\n" +
+	"\x05piped\x18\xe6\x01 \x01(\bR\x05piped\x12 \n" +
+	"\vworkflow_id\x18\xd2\x01 \x01(\tR\n" +
+	"workflowId\x12\x13\n" +
+	"\x04step\x18\xd3\x01 \x01(\tR\x04step\x127\n" +
+	"\x06inputs\x18\xd4\x01 \x03(\v2\x1e.jobtracker.wire.v1.NeededStepR\x06inputs\x12\"\n" +
+	"\fscheduled_at\x18\xd5\x01 \x01(\tR\vscheduledAt\"R\n" +
+	"\n" +
+	"NeededStep\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x15\n" +
+	"\x06job_id\x18\x02 \x01(\tR\x05jobId\x12\x19\n" +
+	"\bis_array\x18\x03 \x01(\bR\aisArray\"i\n" +
+	"\x12ListOutputsRequest\x12\x1d\n" +
+	"\n" +
+	"attempt_id\x18\x01 \x01(\tR\tattemptId\x12\x15\n" +
+	"\x06job_id\x18\x02 \x01(\tR\x05jobId\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x03 \x01(\tR\tpageToken\"j\n" +
+	"\x12ReadOutputsRequest\x12\x1d\n" +
+	"\n" +
+	"attempt_id\x18\x01 \x01(\tR\tattemptId\x125\n" +
+	"\x04read\x18\x02 \x01(\v2!.jobtracker.v1.ReadResultsRequestR\x04read\"\xce\x02\n" +
 	"\x05Start\x12\x1d\n" +
 	"\n" +
 	"attempt_id\x18\x01 \x01(\tR\tattemptId\x12\x15\n" +
@@ -1313,12 +1542,14 @@ const file_jobtracker_wire_v1_node_proto_rawDesc = "" +
 	"\x06offset\x18\x02 \x01(\x03R\x06offset\"9\n" +
 	"\x11ReadInputResponse\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\x12\x10\n" +
-	"\x03end\x18\x02 \x01(\bR\x03end2\x84\x03\n" +
+	"\x03end\x18\x02 \x01(\bR\x03end2\xba\x04\n" +
 	"\rLedgerService\x12J\n" +
 	"\aSession\x12\x1f.jobtracker.wire.v1.NodeMessage\x1a\x1a.jobtracker.wire.v1.Orders(\x010\x01\x12^\n" +
 	"\vListWinners\x12&.jobtracker.wire.v1.ListWinnersRequest\x1a'.jobtracker.wire.v1.ListWinnersResponse\x12m\n" +
 	"\x10ReportUnreadable\x12+.jobtracker.wire.v1.ReportUnreadableRequest\x1a,.jobtracker.wire.v1.ReportUnreadableResponse\x12X\n" +
-	"\tReadInput\x12$.jobtracker.wire.v1.ReadInputRequest\x1a%.jobtracker.wire.v1.ReadInputResponse2W\n" +
+	"\tReadInput\x12$.jobtracker.wire.v1.ReadInputRequest\x1a%.jobtracker.wire.v1.ReadInputResponse\x12Y\n" +
+	"\vListOutputs\x12&.jobtracker.wire.v1.ListOutputsRequest\x1a\".jobtracker.v1.ListResultsResponse\x12Y\n" +
+	"\vReadOutputs\x12&.jobtracker.wire.v1.ReadOutputsRequest\x1a\".jobtracker.v1.ReadResultsResponse2W\n" +
 	"\vNodeService\x12H\n" +
 	"\aReadLog\x12\x1d.jobtracker.v1.ReadLogRequest\x1a\x1e.jobtracker.v1.ReadLogResponseB.Z,example.com/jobtracker/internal/model/wirepbb\x06proto3"
 
@@ -1334,7 +1565,7 @@ func file_jobtracker_wire_v1_node_proto_rawDescGZIP() []byte {
 	return file_jobtracker_wire_v1_node_proto_rawDescData
 }
 
-var file_jobtracker_wire_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_jobtracker_wire_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_jobtracker_wire_v1_node_proto_goTypes = []any{
 	(*NodeMessage)(nil),              // 0: jobtracker.wire.v1.NodeMessage
 	(*Hello)(nil),                    // 1: jobtracker.wire.v1.Hello
@@ -1343,54 +1574,66 @@ var file_jobtracker_wire_v1_node_proto_goTypes = []any{
 	(*Orders)(nil),                   // 4: jobtracker.wire.v1.Orders
 	(*PipeNews)(nil),                 // 5: jobtracker.wire.v1.PipeNews
 	(*JobInfo)(nil),                  // 6: jobtracker.wire.v1.JobInfo
-	(*Start)(nil),                    // 7: jobtracker.wire.v1.Start
-	(*Stop)(nil),                     // 8: jobtracker.wire.v1.Stop
-	(*ListWinnersRequest)(nil),       // 9: jobtracker.wire.v1.ListWinnersRequest
-	(*ListWinnersResponse)(nil),      // 10: jobtracker.wire.v1.ListWinnersResponse
-	(*Winner)(nil),                   // 11: jobtracker.wire.v1.Winner
-	(*ReportUnreadableRequest)(nil),  // 12: jobtracker.wire.v1.ReportUnreadableRequest
-	(*ReportUnreadableResponse)(nil), // 13: jobtracker.wire.v1.ReportUnreadableResponse
-	(*ReadInputRequest)(nil),         // 14: jobtracker.wire.v1.ReadInputRequest
-	(*ReadInputResponse)(nil),        // 15: jobtracker.wire.v1.ReadInputResponse
-	(*statepb.AttemptEnd)(nil),       // 16: jobtracker.state.v1.AttemptEnd
-	(*statepb.NodeInfo)(nil),         // 17: jobtracker.state.v1.NodeInfo
-	(*api.ReadProgress)(nil),         // 18: jobtracker.v1.ReadProgress
-	(*api.JobSpec)(nil),              // 19: jobtracker.v1.JobSpec
-	(*api.Resources)(nil),            // 20: jobtracker.v1.Resources
-	(*api.Command)(nil),              // 21: jobtracker.v1.Command
-	(*api.ReadLogRequest)(nil),       // 22: jobtracker.v1.ReadLogRequest
-	(*api.ReadLogResponse)(nil),      // 23: jobtracker.v1.ReadLogResponse
+	(*NeededStep)(nil),               // 7: jobtracker.wire.v1.NeededStep
+	(*ListOutputsRequest)(nil),       // 8: jobtracker.wire.v1.ListOutputsRequest
+	(*ReadOutputsRequest)(nil),       // 9: jobtracker.wire.v1.ReadOutputsRequest
+	(*Start)(nil),                    // 10: jobtracker.wire.v1.Start
+	(*Stop)(nil),                     // 11: jobtracker.wire.v1.Stop
+	(*ListWinnersRequest)(nil),       // 12: jobtracker.wire.v1.ListWinnersRequest
+	(*ListWinnersResponse)(nil),      // 13: jobtracker.wire.v1.ListWinnersResponse
+	(*Winner)(nil),                   // 14: jobtracker.wire.v1.Winner
+	(*ReportUnreadableRequest)(nil),  // 15: jobtracker.wire.v1.ReportUnreadableRequest
+	(*ReportUnreadableResponse)(nil), // 16: jobtracker.wire.v1.ReportUnreadableResponse
+	(*ReadInputRequest)(nil),         // 17: jobtracker.wire.v1.ReadInputRequest
+	(*ReadInputResponse)(nil),        // 18: jobtracker.wire.v1.ReadInputResponse
+	(*statepb.AttemptEnd)(nil),       // 19: jobtracker.state.v1.AttemptEnd
+	(*statepb.NodeInfo)(nil),         // 20: jobtracker.state.v1.NodeInfo
+	(*api.ReadProgress)(nil),         // 21: jobtracker.v1.ReadProgress
+	(*api.JobSpec)(nil),              // 22: jobtracker.v1.JobSpec
+	(*api.ReadResultsRequest)(nil),   // 23: jobtracker.v1.ReadResultsRequest
+	(*api.Resources)(nil),            // 24: jobtracker.v1.Resources
+	(*api.Command)(nil),              // 25: jobtracker.v1.Command
+	(*api.ReadLogRequest)(nil),       // 26: jobtracker.v1.ReadLogRequest
+	(*api.ListResultsResponse)(nil),  // 27: jobtracker.v1.ListResultsResponse
+	(*api.ReadResultsResponse)(nil),  // 28: jobtracker.v1.ReadResultsResponse
+	(*api.ReadLogResponse)(nil),      // 29: jobtracker.v1.ReadLogResponse
 }
 var file_jobtracker_wire_v1_node_proto_depIdxs = []int32{
 	1,  // 0: jobtracker.wire.v1.NodeMessage.hello:type_name -> jobtracker.wire.v1.Hello
-	16, // 1: jobtracker.wire.v1.NodeMessage.ended:type_name -> jobtracker.state.v1.AttemptEnd
+	19, // 1: jobtracker.wire.v1.NodeMessage.ended:type_name -> jobtracker.state.v1.AttemptEnd
 	2,  // 2: jobtracker.wire.v1.NodeMessage.heartbeat:type_name -> jobtracker.wire.v1.Heartbeat
-	17, // 3: jobtracker.wire.v1.Hello.node:type_name -> jobtracker.state.v1.NodeInfo
+	20, // 3: jobtracker.wire.v1.Hello.node:type_name -> jobtracker.state.v1.NodeInfo
 	3,  // 4: jobtracker.wire.v1.Heartbeat.progress:type_name -> jobtracker.wire.v1.Progress
 	6,  // 5: jobtracker.wire.v1.Orders.jobs:type_name -> jobtracker.wire.v1.JobInfo
-	7,  // 6: jobtracker.wire.v1.Orders.start:type_name -> jobtracker.wire.v1.Start
-	8,  // 7: jobtracker.wire.v1.Orders.stop:type_name -> jobtracker.wire.v1.Stop
+	10, // 6: jobtracker.wire.v1.Orders.start:type_name -> jobtracker.wire.v1.Start
+	11, // 7: jobtracker.wire.v1.Orders.stop:type_name -> jobtracker.wire.v1.Stop
 	5,  // 8: jobtracker.wire.v1.Orders.pipes:type_name -> jobtracker.wire.v1.PipeNews
-	18, // 9: jobtracker.wire.v1.PipeNews.progress:type_name -> jobtracker.v1.ReadProgress
-	19, // 10: jobtracker.wire.v1.JobInfo.spec:type_name -> jobtracker.v1.JobSpec
-	20, // 11: jobtracker.wire.v1.Start.resources:type_name -> jobtracker.v1.Resources
-	21, // 12: jobtracker.wire.v1.Start.command:type_name -> jobtracker.v1.Command
-	11, // 13: jobtracker.wire.v1.ListWinnersResponse.winners:type_name -> jobtracker.wire.v1.Winner
-	0,  // 14: jobtracker.wire.v1.LedgerService.Session:input_type -> jobtracker.wire.v1.NodeMessage
-	9,  // 15: jobtracker.wire.v1.LedgerService.ListWinners:input_type -> jobtracker.wire.v1.ListWinnersRequest
-	12, // 16: jobtracker.wire.v1.LedgerService.ReportUnreadable:input_type -> jobtracker.wire.v1.ReportUnreadableRequest
-	14, // 17: jobtracker.wire.v1.LedgerService.ReadInput:input_type -> jobtracker.wire.v1.ReadInputRequest
-	22, // 18: jobtracker.wire.v1.NodeService.ReadLog:input_type -> jobtracker.v1.ReadLogRequest
-	4,  // 19: jobtracker.wire.v1.LedgerService.Session:output_type -> jobtracker.wire.v1.Orders
-	10, // 20: jobtracker.wire.v1.LedgerService.ListWinners:output_type -> jobtracker.wire.v1.ListWinnersResponse
-	13, // 21: jobtracker.wire.v1.LedgerService.ReportUnreadable:output_type -> jobtracker.wire.v1.ReportUnreadableResponse
-	15, // 22: jobtracker.wire.v1.LedgerService.ReadInput:output_type -> jobtracker.wire.v1.ReadInputResponse
-	23, // 23: jobtracker.wire.v1.NodeService.ReadLog:output_type -> jobtracker.v1.ReadLogResponse
-	19, // [19:24] is the sub-list for method output_type
-	14, // [14:19] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	21, // 9: jobtracker.wire.v1.PipeNews.progress:type_name -> jobtracker.v1.ReadProgress
+	22, // 10: jobtracker.wire.v1.JobInfo.spec:type_name -> jobtracker.v1.JobSpec
+	7,  // 11: jobtracker.wire.v1.JobInfo.inputs:type_name -> jobtracker.wire.v1.NeededStep
+	23, // 12: jobtracker.wire.v1.ReadOutputsRequest.read:type_name -> jobtracker.v1.ReadResultsRequest
+	24, // 13: jobtracker.wire.v1.Start.resources:type_name -> jobtracker.v1.Resources
+	25, // 14: jobtracker.wire.v1.Start.command:type_name -> jobtracker.v1.Command
+	14, // 15: jobtracker.wire.v1.ListWinnersResponse.winners:type_name -> jobtracker.wire.v1.Winner
+	0,  // 16: jobtracker.wire.v1.LedgerService.Session:input_type -> jobtracker.wire.v1.NodeMessage
+	12, // 17: jobtracker.wire.v1.LedgerService.ListWinners:input_type -> jobtracker.wire.v1.ListWinnersRequest
+	15, // 18: jobtracker.wire.v1.LedgerService.ReportUnreadable:input_type -> jobtracker.wire.v1.ReportUnreadableRequest
+	17, // 19: jobtracker.wire.v1.LedgerService.ReadInput:input_type -> jobtracker.wire.v1.ReadInputRequest
+	8,  // 20: jobtracker.wire.v1.LedgerService.ListOutputs:input_type -> jobtracker.wire.v1.ListOutputsRequest
+	9,  // 21: jobtracker.wire.v1.LedgerService.ReadOutputs:input_type -> jobtracker.wire.v1.ReadOutputsRequest
+	26, // 22: jobtracker.wire.v1.NodeService.ReadLog:input_type -> jobtracker.v1.ReadLogRequest
+	4,  // 23: jobtracker.wire.v1.LedgerService.Session:output_type -> jobtracker.wire.v1.Orders
+	13, // 24: jobtracker.wire.v1.LedgerService.ListWinners:output_type -> jobtracker.wire.v1.ListWinnersResponse
+	16, // 25: jobtracker.wire.v1.LedgerService.ReportUnreadable:output_type -> jobtracker.wire.v1.ReportUnreadableResponse
+	18, // 26: jobtracker.wire.v1.LedgerService.ReadInput:output_type -> jobtracker.wire.v1.ReadInputResponse
+	27, // 27: jobtracker.wire.v1.LedgerService.ListOutputs:output_type -> jobtracker.v1.ListResultsResponse
+	28, // 28: jobtracker.wire.v1.LedgerService.ReadOutputs:output_type -> jobtracker.v1.ReadResultsResponse
+	29, // 29: jobtracker.wire.v1.NodeService.ReadLog:output_type -> jobtracker.v1.ReadLogResponse
+	23, // [23:30] is the sub-list for method output_type
+	16, // [16:23] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_jobtracker_wire_v1_node_proto_init() }
@@ -1404,7 +1647,7 @@ func file_jobtracker_wire_v1_node_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_jobtracker_wire_v1_node_proto_rawDesc), len(file_jobtracker_wire_v1_node_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   16,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   2,
 		},

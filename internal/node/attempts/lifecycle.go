@@ -133,11 +133,17 @@ func (t *Table) admit() {
 // launch prepares an attempt without the lock, then takes it and hands the process to the supervisor.
 func (t *Table) launch(ctx context.Context, a *attempt) {
 	defer a.cancel()
-	process, ranAs, err := t.Preparer.Prepare(ctx, a.order)
+	order := a.order
+	order.Status = func(text string) {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		a.progress = &wirepb.Progress{AttemptId: a.id, Status: node.Cut(text, maxStatusBytes)}
+	}
+	process, ranAs, err := t.Preparer.Prepare(ctx, order)
 	stored := a.order.Job.Stored
 	var rule *results.Rule
 	if err == nil && stored {
-		rule = results.RuleFor(a.order.Job.Spec, process.Account)
+		rule = results.RuleFor(a.order.Job, process.Account)
 		err = rule.NoteShipped(t.folders.Work(a.id))
 	}
 	if executor.IsNodeFault(err) {
@@ -145,7 +151,7 @@ func (t *Table) launch(ctx context.Context, a *attempt) {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	a.order, a.record.RanAs, a.record.Results = prepare.Order{}, ranAs, rule
+	a.order, a.progress, a.record.RanAs, a.record.Results = prepare.Order{}, nil, ranAs, rule
 	switch {
 	case a.record.FilledDisk != "":
 		t.failToStart(a, errors.New(a.record.FilledDisk))

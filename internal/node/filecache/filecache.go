@@ -108,6 +108,11 @@ type File struct {
 
 // Get returns a file for a user, after fetching it if need be. Release it when done.
 func (c *Cache) Get(ctx context.Context, user, digest string) (*File, error) {
+	return c.GetFrom(ctx, user, digest, c.fetch)
+}
+
+// GetFrom is Get for a file that is not a staged one.
+func (c *Cache) GetFrom(ctx context.Context, user, digest string, fetch Fetch) (*File, error) {
 	if !isDigest(digest) {
 		return nil, fmt.Errorf("%.80q is not a SHA-256", digest)
 	}
@@ -119,7 +124,7 @@ func (c *Cache) Get(ctx context.Context, user, digest string) (*File, error) {
 	c.uses++
 	file.entry.readers, file.entry.lastUse, file.entry.owner = file.entry.readers+1, c.uses, cmp.Or(file.entry.owner, user)
 	c.mu.Unlock()
-	if err := file.inTurn(ctx, func() error { return c.ensure(ctx, digest, file) }); err != nil {
+	if err := file.inTurn(ctx, func() error { return c.ensure(ctx, digest, file, fetch) }); err != nil {
 		file.Release()
 		return nil, err
 	}
@@ -147,14 +152,14 @@ func (f *File) Release() {
 	f.cache.Shrink(f.cache.limit)
 }
 
-func (c *Cache) ensure(ctx context.Context, digest string, file *File) error {
+func (c *Cache) ensure(ctx context.Context, digest string, file *File, fetch Fetch) error {
 	e := file.entry
 	info, err := os.Stat(file.Path)
 	if err == nil && e.verified != nil && info.Size() == e.verified.Size() && info.ModTime().Equal(e.verified.ModTime()) {
 		return nil
 	}
 	if err != nil || !matches(file.Path, digest) {
-		if err := c.fetch(ctx, digest, func(r io.Reader) error { return save(r, file.Path, digest) }); err != nil {
+		if err := fetch(ctx, digest, func(r io.Reader) error { return save(r, file.Path, digest) }); err != nil {
 			return err
 		}
 		if info, err = os.Stat(file.Path); err != nil {

@@ -180,6 +180,7 @@ func (m *manager) build(ctx context.Context, store *attempts.Store) (err error) 
 		Script: cfg.HealthScript, ScriptInterval: cfg.HealthInterval})
 	m.link = link.New(m.port, cfg.Join, m.health, m.log)
 	p.Folders, p.Cleaner, p.Space, p.Servers = m.folders, folders.NewCleaner(m.folders, m.log), m.space, m.link.Servers
+	p.Outputs = m.link.OutputsFor
 	if p.Cache, err = filecache.Open(m.dir.Path("cache"), cfg.CacheBytes, m.link.FetchFile); err != nil {
 		return fmt.Errorf("cannot use the file cache: %w", err)
 	}

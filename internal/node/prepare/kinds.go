@@ -41,7 +41,7 @@ func (p *Preparer) forStreaming(order Order, task *executor.Task) error {
 	// Its commands get a TMPDIR that holds nothing of the task's own.
 	task.TempDir = filepath.Join(p.Folders.Temp(task.ID), scratchFolder, "tmp")
 	if stage := order.Start.Stage; stage == mapreduce.StageSetup || stage == mapreduce.StageCleanup {
-		task.Files, task.Timeout = nil, 0
+		task.Files, task.PlaceInputs, task.Timeout = nil, nil, 0
 	}
 	return p.runOwnProgram(task, mrtask.Arg)
 }

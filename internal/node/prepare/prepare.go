@@ -16,6 +16,7 @@ import (
 	"example.com/jobtracker/internal/executor"
 	"example.com/jobtracker/internal/executor/passwd"
 	"example.com/jobtracker/internal/hadoop/yarn/nm"
+	"example.com/jobtracker/internal/model/resultfile"
 	"example.com/jobtracker/internal/model/wirepb"
 	"example.com/jobtracker/internal/node/account"
 	"example.com/jobtracker/internal/node/filecache"
@@ -44,6 +45,8 @@ type Preparer struct {
 	Cache   *filecache.Cache
 	Space   *space.Space
 	YARN    *nm.Node
+	// Outputs is an attempt's way to those of earlier steps.
+	Outputs func(attemptID string, waiting func(error)) resultfile.Service
 	// Servers lists the addresses for a master to call.
 	Servers func() []string
 
@@ -60,6 +63,8 @@ type Order struct {
 	Start *wirepb.Start
 	// Launch is what a YARN container's master gave it.
 	Launch []byte
+	// Status is told what a long preparation is doing.
+	Status func(text string)
 }
 
 // IsYARN reports whether the attempt is a YARN master or container.
@@ -158,6 +163,7 @@ func (p *Preparer) fillFolders(ctx context.Context, order Order, task executor.T
 	if err != nil {
 		return process, executor.Fault(err)
 	}
+	task.PlaceInputs = p.inputsOf(order, task.Account)
 	switch {
 	case order.IsYARN():
 		err = p.forYARN(ctx, order, &task)

@@ -58,6 +58,8 @@ type Server struct {
 	Members    func() []membership.Member
 	// Store is called only while this server leads.
 	Store func() *api.StoreStatus
+	// ClockProblem is empty unless this server leads, and fires no schedule for its clock.
+	ClockProblem func() string
 	// Credentials is nil under --insecure.
 	Credentials func() *pki.ServerCredentials
 }
@@ -67,6 +69,7 @@ func (m *Metrics) Watch(server Server) {
 	m.registry.MustRegister(exporter.Collector(func(s exporter.Sink) {
 		server.collectSelf(s)
 		server.collectState(s)
+		server.collectSchedules(s)
 		server.collectHosts(s)
 		collectRaft(s, server.Raft.Status())
 		if server.Leadership.Term() != nil {

@@ -59,7 +59,7 @@ func (c Server) collectState(s exporter.Sink) {
 	s.Gauge("outbox_oldest_seconds", "How long the oldest of those has waited.", waited)
 }
 
-var poolNames = map[fsm.Pool]string{fsm.Jobs: "jobs", fsm.Files: "files", fsm.Keys: "keys", fsm.Requests: "requests", fsm.ReservedIDs: "reserved_ids", fsm.Deliveries: "deliveries"}
+var poolNames = map[fsm.Pool]string{fsm.Jobs: "jobs", fsm.Files: "files", fsm.Keys: "keys", fsm.Requests: "requests", fsm.ReservedIDs: "reserved_ids", fsm.Deliveries: "deliveries", fsm.Schedules: "schedules"}
 
 // collectShares sends how full each pool is, and what its largest user takes of it.
 func (c Server) collectShares(s exporter.Sink) {

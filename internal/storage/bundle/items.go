@@ -25,14 +25,19 @@ func OpenItems(name string) (*Content, error) {
 	defer file.Close()
 	content := &Content{}
 	return spool(content, func(w io.Writer) (err error) {
-		if content.Items, err = copyItems(w, file); err != nil {
+		content.Items, err = CopyItems(w, file)
+		if err == nil && content.Items == 0 {
+			err = errors.New("it is empty; write one item a line")
+		}
+		if err != nil {
 			return fmt.Errorf("%s: %w", name, err)
 		}
 		return nil
 	})
 }
 
-func copyItems(w io.Writer, r io.Reader) (items int64, err error) {
+// CopyItems writes a list as OpenItems gives it, and counts its items, of which there may be none.
+func CopyItems(w io.Writer, r io.Reader) (items int64, err error) {
 	lines := bufio.NewScanner(textfile.Decode(r))
 	lines.Buffer(nil, maxItemBytes+len("\r\n"))
 	lines.Split(splitLines)
@@ -58,14 +63,10 @@ func copyItems(w io.Writer, r io.Reader) (items int64, err error) {
 		}
 		items++
 	}
-	switch err := lines.Err(); {
-	case errors.Is(err, bufio.ErrTooLong):
+	if errors.Is(lines.Err(), bufio.ErrTooLong) {
 		return 0, fmt.Errorf("line %d is over 64 KiB, the limit for an item", number+1)
-	case err == nil && items == 0:
-		return 0, errors.New("it is empty; write one item a line")
-	default:
-		return items, err
 	}
+	return items, lines.Err()
 }
 
 // splitLines ends a line at LF, CR LF or CR.

@@ -93,7 +93,8 @@ type JobServiceClient interface {
 	// KillJobs decides that each of up to 1,000 jobs ends as KILLED. A job that has ended is left as it is.
 	KillJobs(context.Context, *api.KillJobsRequest) (*api.KillJobsResponse, error)
 	UpdateJob(context.Context, *api.UpdateJobRequest) (*api.UpdateJobResponse, error)
-	// RetryJob runs again, under the same ID, what did not succeed in a failed or killed job.
+	// RetryJob runs again, under the same ID, what did not succeed in a failed or killed job. In a workflow, which need
+	// not have ended, that is the steps that failed or were killed, and those that were skipped for them.
 	RetryJob(context.Context, *api.RetryJobRequest) (*api.RetryJobResponse, error)
 	// DeleteJobs removes up to 1,000 ended jobs before their time, which frees their records and files.
 	DeleteJobs(context.Context, *api.DeleteJobsRequest) (*api.DeleteJobsResponse, error)
@@ -397,7 +398,8 @@ type JobServiceHandler interface {
 	// KillJobs decides that each of up to 1,000 jobs ends as KILLED. A job that has ended is left as it is.
 	KillJobs(context.Context, *api.KillJobsRequest) (*api.KillJobsResponse, error)
 	UpdateJob(context.Context, *api.UpdateJobRequest) (*api.UpdateJobResponse, error)
-	// RetryJob runs again, under the same ID, what did not succeed in a failed or killed job.
+	// RetryJob runs again, under the same ID, what did not succeed in a failed or killed job. In a workflow, which need
+	// not have ended, that is the steps that failed or were killed, and those that were skipped for them.
 	RetryJob(context.Context, *api.RetryJobRequest) (*api.RetryJobResponse, error)
 	// DeleteJobs removes up to 1,000 ended jobs before their time, which frees their records and files.
 	DeleteJobs(context.Context, *api.DeleteJobsRequest) (*api.DeleteJobsResponse, error)

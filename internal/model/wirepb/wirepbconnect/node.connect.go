@@ -46,6 +46,12 @@ const (
 	LedgerServiceReportUnreadableProcedure = "/jobtracker.wire.v1.LedgerService/ReportUnreadable"
 	// LedgerServiceReadInputProcedure is the fully-qualified name of the LedgerService's ReadInput RPC.
 	LedgerServiceReadInputProcedure = "/jobtracker.wire.v1.LedgerService/ReadInput"
+	// LedgerServiceListOutputsProcedure is the fully-qualified name of the LedgerService's ListOutputs
+	// RPC.
+	LedgerServiceListOutputsProcedure = "/jobtracker.wire.v1.LedgerService/ListOutputs"
+	// LedgerServiceReadOutputsProcedure is the fully-qualified name of the LedgerService's ReadOutputs
+	// RPC.
+	LedgerServiceReadOutputsProcedure = "/jobtracker.wire.v1.LedgerService/ReadOutputs"
 	// NodeServiceReadLogProcedure is the fully-qualified name of the NodeService's ReadLog RPC.
 	NodeServiceReadLogProcedure = "/jobtracker.wire.v1.NodeService/ReadLog"
 )
@@ -66,6 +72,10 @@ type LedgerServiceClient interface {
 	// ReadInput gives a live attempt's node some of its job's standard input, after waiting a few seconds for any.
 	// It answers not_found for bytes that the store has dropped. Any server forwards it.
 	ReadInput(context.Context, *wirepb.ReadInputRequest) (*wirepb.ReadInputResponse, error)
+	// ListOutputs and ReadOutputs are ResultService for a live attempt's node, for the outputs of the steps that its job needs.
+	// Any server forwards them.
+	ListOutputs(context.Context, *wirepb.ListOutputsRequest) (*api.ListResultsResponse, error)
+	ReadOutputs(context.Context, *wirepb.ReadOutputsRequest) (*api.ReadResultsResponse, error)
 }
 
 // NewLedgerServiceClient constructs a client for the jobtracker.wire.v1.LedgerService service. By
@@ -103,6 +113,18 @@ func NewLedgerServiceClient(httpClient connect.HTTPClient, baseURL string, opts 
 			connect.WithSchema(ledgerServiceMethods.ByName("ReadInput")),
 			connect.WithClientOptions(opts...),
 		),
+		listOutputs: connect.NewClient[wirepb.ListOutputsRequest, api.ListResultsResponse](
+			httpClient,
+			baseURL+LedgerServiceListOutputsProcedure,
+			connect.WithSchema(ledgerServiceMethods.ByName("ListOutputs")),
+			connect.WithClientOptions(opts...),
+		),
+		readOutputs: connect.NewClient[wirepb.ReadOutputsRequest, api.ReadResultsResponse](
+			httpClient,
+			baseURL+LedgerServiceReadOutputsProcedure,
+			connect.WithSchema(ledgerServiceMethods.ByName("ReadOutputs")),
+			connect.WithClientOptions(opts...),
+		),
 	}
 }
 
@@ -112,6 +134,8 @@ type ledgerServiceClient struct {
 	listWinners      *connect.Client[wirepb.ListWinnersRequest, wirepb.ListWinnersResponse]
 	reportUnreadable *connect.Client[wirepb.ReportUnreadableRequest, wirepb.ReportUnreadableResponse]
 	readInput        *connect.Client[wirepb.ReadInputRequest, wirepb.ReadInputResponse]
+	listOutputs      *connect.Client[wirepb.ListOutputsRequest, api.ListResultsResponse]
+	readOutputs      *connect.Client[wirepb.ReadOutputsRequest, api.ReadResultsResponse]
 }
 
 // Session calls jobtracker.wire.v1.LedgerService.Session.
@@ -146,6 +170,24 @@ func (c *ledgerServiceClient) ReadInput(ctx context.Context, req *wirepb.ReadInp
 	return nil, err
 }
 
+// ListOutputs calls jobtracker.wire.v1.LedgerService.ListOutputs.
+func (c *ledgerServiceClient) ListOutputs(ctx context.Context, req *wirepb.ListOutputsRequest) (*api.ListResultsResponse, error) {
+	response, err := c.listOutputs.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// ReadOutputs calls jobtracker.wire.v1.LedgerService.ReadOutputs.
+func (c *ledgerServiceClient) ReadOutputs(ctx context.Context, req *wirepb.ReadOutputsRequest) (*api.ReadResultsResponse, error) {
+	response, err := c.readOutputs.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // LedgerServiceHandler is an implementation of the jobtracker.wire.v1.LedgerService service.
 type LedgerServiceHandler interface {
 	// Session is a node's stream to the leader. Any other server refuses it, and names
@@ -162,6 +204,10 @@ type LedgerServiceHandler interface {
 	// ReadInput gives a live attempt's node some of its job's standard input, after waiting a few seconds for any.
 	// It answers not_found for bytes that the store has dropped. Any server forwards it.
 	ReadInput(context.Context, *wirepb.ReadInputRequest) (*wirepb.ReadInputResponse, error)
+	// ListOutputs and ReadOutputs are ResultService for a live attempt's node, for the outputs of the steps that its job needs.
+	// Any server forwards them.
+	ListOutputs(context.Context, *wirepb.ListOutputsRequest) (*api.ListResultsResponse, error)
+	ReadOutputs(context.Context, *wirepb.ReadOutputsRequest) (*api.ReadResultsResponse, error)
 }
 
 // NewLedgerServiceHandler builds an HTTP handler from the service implementation. It returns the
@@ -195,6 +241,18 @@ func NewLedgerServiceHandler(svc LedgerServiceHandler, opts ...connect.HandlerOp
 		connect.WithSchema(ledgerServiceMethods.ByName("ReadInput")),
 		connect.WithHandlerOptions(opts...),
 	)
+	ledgerServiceListOutputsHandler := connect.NewUnaryHandlerSimple(
+		LedgerServiceListOutputsProcedure,
+		svc.ListOutputs,
+		connect.WithSchema(ledgerServiceMethods.ByName("ListOutputs")),
+		connect.WithHandlerOptions(opts...),
+	)
+	ledgerServiceReadOutputsHandler := connect.NewUnaryHandlerSimple(
+		LedgerServiceReadOutputsProcedure,
+		svc.ReadOutputs,
+		connect.WithSchema(ledgerServiceMethods.ByName("ReadOutputs")),
+		connect.WithHandlerOptions(opts...),
+	)
 	return "/jobtracker.wire.v1.LedgerService/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch r.URL.Path {
 		case LedgerServiceSessionProcedure:
@@ -205,6 +263,10 @@ func NewLedgerServiceHandler(svc LedgerServiceHandler, opts ...connect.HandlerOp
 			ledgerServiceReportUnreadableHandler.ServeHTTP(w, r)
 		case LedgerServiceReadInputProcedure:
 			ledgerServiceReadInputHandler.ServeHTTP(w, r)
+		case LedgerServiceListOutputsProcedure:
+			ledgerServiceListOutputsHandler.ServeHTTP(w, r)
+		case LedgerServiceReadOutputsProcedure:
+			ledgerServiceReadOutputsHandler.ServeHTTP(w, r)
 		default:
 			http.NotFound(w, r)
 		}
@@ -228,6 +290,14 @@ func (UnimplementedLedgerServiceHandler) ReportUnreadable(context.Context, *wire
 
 func (UnimplementedLedgerServiceHandler) ReadInput(context.Context, *wirepb.ReadInputRequest) (*wirepb.ReadInputResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("jobtracker.wire.v1.LedgerService.ReadInput is not implemented"))
+}
+
+func (UnimplementedLedgerServiceHandler) ListOutputs(context.Context, *wirepb.ListOutputsRequest) (*api.ListResultsResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("jobtracker.wire.v1.LedgerService.ListOutputs is not implemented"))
+}
+
+func (UnimplementedLedgerServiceHandler) ReadOutputs(context.Context, *wirepb.ReadOutputsRequest) (*api.ReadResultsResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("jobtracker.wire.v1.LedgerService.ReadOutputs is not implemented"))
 }
 
 // NodeServiceClient is a client for the jobtracker.wire.v1.NodeService service.

@@ -172,14 +172,8 @@ func (r *streamingRun) onCluster(ctx context.Context, c *client.Client) error {
 			}
 		}
 	}
-	job := &jobfile.Job{Spec: &api.JobSpec{
-		Name: source.Name, Queue: r.command.Queue, Priority: api.Priority(api.Priority_value[r.command.Priority]), Env: source.Env,
-		Kind:       &api.JobSpec_Streaming{Streaming: &api.Streaming{Settings: source.Settings, StorageSettings: source.Storage.Binding}},
-		WebhookUrl: r.command.NotifyURL, Submitter: &api.Submitter{Umask: &source.Umask, Storage: source.Storage.Where},
-	}}
-	for _, file := range source.Files {
-		job.Files = append(job.Files, client.File{Path: file.Path, Name: file.Alias, Unpack: file.Archive, Executable: true})
-	}
+	job := &jobfile.Job{Spec: &api.JobSpec{Name: source.Name}}
+	job.AddStreaming(r.command)
 	response, err := r.submit(ctx, c, job)
 	if names := slices.Sorted(maps.Keys(source.Storage.Binding)); errors.Is(err, client.ErrVersionMismatch) && len(names) > 0 {
 		err = fmt.Errorf("%w\nThe job cannot run without %s", err, strings.Join(names, ", "))

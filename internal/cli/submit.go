@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
-	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -16,6 +15,7 @@ import (
 	"example.com/jobtracker/internal/base/terminal"
 	"example.com/jobtracker/internal/base/umask"
 	"example.com/jobtracker/internal/base/units"
+	"example.com/jobtracker/internal/cli/conffile"
 	"example.com/jobtracker/internal/cli/jobfile"
 )
 
@@ -49,7 +49,7 @@ func (a *app) buildJob(command *cobra.Command, flags *jobFlags, argv []string) (
 		if err != nil {
 			return nil, err
 		}
-		if job, err = jobfile.Decode(document, filepath.Dir(flags.jobFile)); err != nil {
+		if job, err = jobfile.DecodeWith(document, filepath.Dir(flags.jobFile), flags.options.Params); err != nil {
 			return nil, err
 		}
 	}
@@ -58,14 +58,21 @@ func (a *app) buildJob(command *cobra.Command, flags *jobFlags, argv []string) (
 	}
 	switch {
 	case len(argv) > 0:
-		job.Spec.GetCommand().Argv = argv
+		if err := job.SetCommand(argv); err != nil {
+			return nil, usageError("%w", err)
+		}
 	case flags.jobFile == "":
 		return nil, usageError("no command is given; put one after --, as in '%s -- echo hello', or use -f job.yaml", command.CommandPath())
-	case len(job.Spec.GetCommand().GetArgv()) == 0:
+	case !job.HasWork():
 		return nil, fmt.Errorf("%s has no command; add a line such as \"command: [echo, hello]\"", flags.jobFile)
 	}
-	if err := job.Complete(); err != nil {
+	if err := job.Complete(); conffile.IsPlaced(err) {
+		return nil, err
+	} else if err != nil {
 		return nil, usageError("%w", err)
+	}
+	for _, warning := range job.Warnings {
+		a.notef("%s", warning)
 	}
 	return job, nil
 }
@@ -106,17 +113,13 @@ func (a *app) submitCommand() *cobra.Command {
 	return command
 }
 
-// submit uploads a job's files and submits it. Its tasks get this process's umask, unless the job names one.
-func (a *app) submit(ctx context.Context, c *client.Client, job *jobfile.Job) (*api.SubmitJobResponse, error) {
+// uploadsOf returns a job's files, which show their progress. It also gives its tasks this process's umask, unless the job names one.
+func (a *app) uploadsOf(job *jobfile.Job) []client.File {
 	job.Spec.Submitter = cmp.Or(job.Spec.Submitter, &api.Submitter{})
 	if job.Spec.Submitter.Umask == nil {
 		job.Spec.Submitter.Umask = new(umask.Current())
 	}
-	files := slices.Clone(job.Files)
-	if job.ItemsPath != "" {
-		files = append(files, client.File{Path: job.ItemsPath, Items: true})
-	}
-	start := time.Now()
+	files, start := job.Uploads(), time.Now()
 	for i, file := range files {
 		files[i].Progress = func(sent, total int64) {
 			if time.Since(start) > terminal.QuietFor {
@@ -124,7 +127,12 @@ func (a *app) submit(ctx context.Context, c *client.Client, job *jobfile.Job) (*
 			}
 		}
 	}
-	response, err := c.Submit(ctx, &api.SubmitJobRequest{Spec: job.Spec, Key: job.Key}, files...)
+	return files
+}
+
+// submit uploads a job's files and submits it.
+func (a *app) submit(ctx context.Context, c *client.Client, job *jobfile.Job) (*api.SubmitJobResponse, error) {
+	response, err := c.Submit(ctx, &api.SubmitJobRequest{Spec: job.Spec, Key: job.Key}, a.uploadsOf(job)...)
 	a.progress.Clear()
 	switch {
 	case errors.Is(err, client.ErrOutcomeUnknown) && job.Key != "":

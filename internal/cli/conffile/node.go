@@ -106,6 +106,19 @@ func (n *Node) Each(visit func(Entry) error) error {
 	return nil
 }
 
+// Value returns that of a key, which matches as in Fields, or nil.
+func (n *Node) Value(key string) *Node {
+	for _, entry := range n.entries {
+		if Fold(entry.Name()) == Fold(key) {
+			return entry.Value
+		}
+	}
+	return nil
+}
+
+// IsPlaced reports whether an error names a file and a line.
+func IsPlaced(err error) bool { return errors.As(err, new(*placedError)) }
+
 // Reader takes one value. An error that names no line gets the value's.
 type Reader func(*Node) error
 
@@ -115,7 +128,10 @@ func (n *Node) Fields(readers map[string]Reader) error {
 	names := slices.Sorted(maps.Keys(readers))
 	lines := map[string]int{}
 	return n.Each(func(entry Entry) error {
-		i := slices.IndexFunc(names, func(name string) bool { return Fold(name) == Fold(entry.Name()) })
+		i := slices.Index(names, entry.Name())
+		if i < 0 {
+			i = slices.IndexFunc(names, func(name string) bool { return Fold(name) == Fold(entry.Name()) })
+		}
 		if i < 0 {
 			if nearest := suggest.Nearest(entry.Name(), names); nearest != "" {
 				return entry.Key.Errorf("unknown key %.60q; did you mean %q?", entry.Name(), nearest)
@@ -136,7 +152,7 @@ func (n *Node) Fields(readers map[string]Reader) error {
 
 // Place gives an error the node's line and a key, unless it has a line already.
 func (n *Node) Place(key string, err error) error {
-	if err == nil || errors.As(err, new(*placedError)) {
+	if err == nil || IsPlaced(err) {
 		return err
 	}
 	return n.Errorf("%s: %w", key, err)

@@ -1,23 +1,25 @@
 // Package jobfile builds a job from a job file and from flags. One table, Options, defines the flags,
 // the file's keys and its JSON Schema, so the three cannot drift apart, and a new option is one row there.
 //
-// A job is built in this order: New or Decode, then Flags.Apply, then Complete. Its Spec, Key and Files
+// A job is built in this order: New, Decode or FromSpec, then Flags.Apply, then Complete. Its Spec, Key and Uploads
 // are then what the SDK's Submit takes.
 package jobfile
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"errors"
 	"path/filepath"
 	"slices"
 	"strings"
 
-	"github.com/spf13/pflag"
+	"google.golang.org/protobuf/proto"
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
-	"example.com/jobtracker/internal/base/lazy"
-	"example.com/jobtracker/internal/cli/conffile"
+	"example.com/jobtracker/internal/control/plan"
+	"example.com/jobtracker/internal/hadoop/streaming"
+	"example.com/jobtracker/internal/model/shallow"
 )
 
 // Job is a submission, with its files still on this machine.
@@ -27,16 +29,34 @@ type Job struct {
 	Files []client.File
 	// ItemsPath is the list whose lines are the array's tasks.
 	ItemsPath string
+	// Steps are a workflow's. Once it is complete, each comes after those that it needs.
+	Steps []*Step
+	// Warnings are about its streaming options.
+	Warnings []string
 
 	// base is where relative paths start: the job file's folder, or else the current one.
-	base         string
+	base   string
+	params params
+	// itemsText is ItemsPath as it was written.
+	itemsText    string
 	clusterFlags []string
 	application  bool
+	// streaming takes the place of the command.
+	streaming *streaming.Command
 }
 
 // New returns a job with no command.
 func New() *Job {
 	return &Job{Spec: &api.JobSpec{Kind: &api.JobSpec_Command{Command: &api.Command{}}}}
+}
+
+// FromSpec returns a job that flags can change, from a spec whose files the servers have.
+func FromSpec(spec *api.JobSpec) *Job {
+	job := &Job{Spec: proto.CloneOf(spec)}
+	for _, step := range job.Spec.GetWorkflow().GetSteps() {
+		job.Steps = append(job.Steps, &Step{Job: FromSpec(step.Spec), Name: step.Name, Needs: step.Needs})
+	}
+	return job
 }
 
 func (j *Job) resources() *api.Resources {
@@ -49,6 +69,16 @@ func (j *Job) array() *api.Array {
 	return j.Spec.Array
 }
 
+// setItems gives an array its one source of tasks.
+func (j *Job) setItems(ranges []*api.Array_Range, list string) {
+	array := j.array()
+	array.Ranges, array.Lines, array.Input = ranges, nil, ""
+	j.itemsText, j.ItemsPath = list, ""
+	if list != "" {
+		j.ItemsPath = j.resolve(list)
+	}
+}
+
 func (j *Job) resolve(path string) string {
 	if j.base == "" || filepath.IsAbs(path) {
 		return path
@@ -56,136 +86,103 @@ func (j *Job) resolve(path string) string {
 	return filepath.Join(j.base, path)
 }
 
-// Decode reads a job file whose relative paths start in the folder base.
-func Decode(document *conffile.Node, base string) (*Job, error) {
-	job := New()
-	job.base = base
-	defer func() { job.base = "" }()
-	readers := map[string]conffile.Reader{
-		"command": job.readCommand,
-		"$schema": func(*conffile.Node) error { return nil },
+// SetCommand replaces what the job runs.
+func (j *Job) SetCommand(argv []string) error {
+	if len(j.Steps) > 0 {
+		return errors.New("a workflow's steps have their own commands; give none after the flags")
 	}
-	for _, option := range Options {
-		readers[option.Key] = func(value *conffile.Node) error {
-			if (option.Key == "array" || option.Key == "array_file") && (job.ItemsPath != "" || len(job.Spec.GetArray().GetRanges()) > 0) {
-				return errors.New("give either array or array_file, not both")
-			}
-			return option.read(job, value)
-		}
+	if j.Spec.GetCommand() == nil {
+		j.Spec.Kind = &api.JobSpec_Command{Command: &api.Command{}}
 	}
-	if document.Null() {
-		return nil, document.Errorf("the file is empty; it needs at least a command, as in \"command: [echo, hello]\"")
-	}
-	if err := document.Fields(readers); err != nil {
-		return nil, err
-	}
-	// To YAML, a lone ~ is no value at all.
-	return job, document.Each(func(entry conffile.Entry) error {
-		if text, _ := entry.Value.Text(); conffile.Fold(entry.Name()) == "workdir" && (text == "~" || strings.HasPrefix(text, "~/")) {
-			return entry.Value.Errorf("workdir: only a shell expands ~; write the whole path")
-		}
-		return nil
-	})
+	j.Spec.GetCommand().Argv, j.streaming = argv, nil
+	return nil
 }
 
-func (j *Job) readCommand(value *conffile.Node) error {
-	words, err := value.Texts()
-	if err == nil && !value.IsList() {
-		_, err = notEmpty(words[0])
-		words = []string{"sh", "-c", words[0]}
-	}
-	j.Spec.GetCommand().Argv = words
-	return err
-}
-
-// Set applies one value of the option to a job.
-func (o Option) Set(job *Job, text string) error {
-	if o.needsCluster && !slices.Contains(job.clusterFlags, o.Flag) {
-		job.clusterFlags = append(job.clusterFlags, o.Flag)
-	}
-	return o.set(job, text)
-}
-
-func (o Option) read(job *Job, value *conffile.Node) error {
-	set := func(prefix string, value *conffile.Node) error {
-		text, err := value.Text()
-		if err != nil {
-			return err
-		}
-		return value.Place(o.Key, o.Set(job, prefix+text))
-	}
-	switch {
-	case o.Form == Indexes:
-		parts, err := value.Texts()
-		if err != nil {
-			return err
-		}
-		return o.Set(job, strings.Join(parts, ","))
-	case o.Form == Pairs && value.IsMapping():
-		return value.Each(func(entry conffile.Entry) error {
-			if strings.Contains(entry.Name(), "=") {
-				return entry.Key.Errorf("%s: a name cannot hold \"=\"; write NAME: VALUE", o.Key)
-			}
-			return set(entry.Name()+"=", entry.Value)
-		})
-	case o.Form == Pairs && !value.IsList() && holdsPairs(value):
-		return errors.New("this is read as one NAME=VALUE; write each on a line of its own, as NAME: VALUE")
-	case o.Form == List, o.Form == Pairs:
-		for _, item := range value.Items() {
-			if err := set("", item); err != nil {
-				return err
-			}
-		}
-		return nil
-	}
-	return set("", value)
-}
-
-var laterPair = lazy.Regexp(`[\s,][A-Z_][A-Z\d_]*=`)
-
-// holdsPairs finds several lines of NAME=VALUE that YAML has joined into one text.
-func holdsPairs(value *conffile.Node) bool {
-	text, _ := value.Text()
-	return laterPair().MatchString(text)
+// HasWork reports whether the job has been told what to run.
+func (j *Job) HasWork() bool {
+	return j.Spec.GetCommand() == nil || len(j.Spec.GetCommand().Argv) > 0 || j.streaming != nil
 }
 
 // Complete comes after the command and all options. It refuses those that make no sense together.
 func (j *Job) Complete() error {
-	if array := j.Spec.GetArray(); array != nil && len(array.GetRanges()) == 0 && j.ItemsPath == "" {
+	if len(j.Steps) > 0 {
+		return j.completeWorkflow()
+	}
+	if array := j.Spec.Array; array != nil && len(array.Ranges) == 0 && array.Lines == nil && array.Input == "" && j.ItemsPath == "" {
 		return errors.New("a limit on parallel tasks or on failures needs an array; add --array or --array-file")
 	}
-	if j.application {
+	// A file that is shipped anew takes the place of the one that the servers have.
+	j.Spec.Files = slices.DeleteFunc(j.Spec.Files, func(shipped *api.File) bool {
+		return slices.ContainsFunc(j.Files, func(file client.File) bool { return nameOf(file) == shipped.Name })
+	})
+	switch {
+	case j.streaming != nil && (j.application || j.Spec.GetCommand().WorkingDir != ""):
+		return errors.New("a streaming job has no workdir, and is no application")
+	case j.streaming != nil:
+		j.AddStreaming(j.streaming)
+	case j.application && j.Spec.GetCommand() != nil:
 		j.Spec.Kind = &api.JobSpec_Application{Application: &api.Application{Master: &api.Application_Command{Command: j.Spec.GetCommand()}}}
 	}
 	return nil
 }
 
-// ClusterFlags returns the flags of the options that were set and that only a cluster can honour.
-func (j *Job) ClusterFlags() []string { return j.clusterFlags }
-
-// Flags keeps a command line's options as they were typed, since they must be applied after the job file's.
-type Flags struct{ given []func(*Job) error }
-
-// Define adds a flag for each of Options.
-func (f *Flags) Define(flags *pflag.FlagSet) {
-	for _, option := range Options {
-		define := flags.Func
-		if option.Form == Switch {
-			define = flags.BoolFunc
-		}
-		define(option.Flag, option.Help, func(text string) error {
-			f.given = append(f.given, func(job *Job) error { return option.Set(job, text) })
-			return option.Set(New(), text) // so that a bad value is refused as the flag's
-		})
-	}
+func nameOf(file client.File) string {
+	absolute, _ := filepath.Abs(file.Path) // If that fails, so does the upload.
+	return cmp.Or(file.Name, filepath.Base(absolute))
 }
 
-// Apply sets the options on a job, in the order in which they were typed.
-func (f *Flags) Apply(job *Job) error {
-	for _, set := range f.given {
-		if err := set(job); err != nil {
-			return err
+// Uploads returns all files that go with a complete job.
+func (j *Job) Uploads() []client.File {
+	files := slices.Clone(j.Files)
+	if j.ItemsPath != "" {
+		files = append(files, client.File{Path: j.ItemsPath, Items: true})
+	}
+	for _, step := range j.Steps {
+		for _, file := range step.Uploads() {
+			file.Step = step.Name
+			files = append(files, file)
 		}
 	}
-	return nil
+	return files
+}
+
+// Check says what the servers would find wrong with a complete job, as far as that needs neither them nor its files' bytes.
+func (j *Job) Check() error {
+	_, err := plan.Submission(j.asUploaded())
+	return j.placeStepError(err)
+}
+
+// asUploaded returns the spec with stand-ins for its files.
+func (j *Job) asUploaded() *api.JobSpec {
+	spec, digest := shallow.Copy(j.Spec), strings.Repeat("0", 2*sha256.Size)
+	for _, file := range j.Files {
+		spec.Files = append(slices.Clip(spec.Files), &api.File{Name: nameOf(file), Sha256: digest})
+	}
+	if j.ItemsPath != "" {
+		spec.Array = shallow.Copy(spec.Array)
+		spec.Array.Lines = &api.Array_Lines{Sha256: digest, Count: 1}
+	}
+	if len(j.Steps) > 0 {
+		spec.Kind = j.workflowOf((*Job).asUploaded)
+	}
+	return spec
+}
+
+// ClusterFlags returns the flags of the options that were set and that only a cluster can honour.
+func (j *Job) ClusterFlags() []string {
+	flags := slices.Clone(j.clusterFlags)
+	for _, step := range j.Steps {
+		for _, flag := range step.clusterFlags {
+			if !slices.Contains(flags, flag) {
+				flags = append(flags, flag)
+			}
+		}
+	}
+	return flags
+}
+
+func (j *Job) needsCluster(flag string) {
+	if !slices.Contains(j.clusterFlags, flag) {
+		j.clusterFlags = append(j.clusterFlags, flag)
+	}
 }

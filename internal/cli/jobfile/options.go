@@ -1,6 +1,7 @@
 package jobfile
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -88,7 +89,7 @@ var Options = []Option{
 		into(notEmpty, func(j *Job, v string) { j.Spec.StderrPath = v })},
 	{"array", "array", Indexes, "run a task for each of the `INDEXES`: 1-1000, 1,5,9 or 0-100:10; %N after them runs N at once", anywhere, setArray},
 	{"array-file", "array_file", Text, "run a task for each line of a `FILE`, with the line in JOBTRACKER_TASK_ITEM", anywhere,
-		into(notEmpty, func(j *Job, v string) { j.array().Ranges, j.ItemsPath = nil, j.resolve(v) })},
+		into(notEmpty, func(j *Job, v string) { j.setItems(nil, v) })},
 	{"max-parallel", "max_parallel", Count, "run at most `N` tasks of the array at once", anywhere,
 		into(conffile.Count, func(j *Job, v int64) { j.array().MaxParallel = v })},
 	{"max-failures", "max_failures", Count, "stop the array once more than `N` tasks have failed (default: run them all)", anywhere,
@@ -200,8 +201,12 @@ func setEnv(job *Job, text string) error {
 }
 
 func setWorkdir(job *Job, text string) (err error) {
+	command := cmp.Or(job.Spec.GetCommand(), job.Spec.GetApplication().GetCommand())
+	if command == nil {
+		return errors.New("only a command has a working folder")
+	}
 	if text, err = notEmpty(text); err == nil {
-		job.Spec.GetCommand().WorkingDir, err = filepath.Abs(job.resolve(text))
+		command.WorkingDir, err = filepath.Abs(job.resolve(text))
 	}
 	return err
 }
@@ -224,7 +229,7 @@ func setArray(job *Job, text string) error {
 	if err != nil {
 		return err
 	}
-	job.array().Ranges, job.ItemsPath = ranges, ""
+	job.setItems(ranges, "")
 	if maxParallel > 0 {
 		job.array().MaxParallel = maxParallel
 	}

@@ -49,6 +49,12 @@ func optionName(arg string) (name string, known bool) {
 	return name, known && name != arg
 }
 
+// TakesNoValue reports whether an option, such as -lazyOutput, is only there or not.
+func TakesNoValue(option string) bool {
+	name, known := optionName(option)
+	return known && arities[name] == flag
+}
+
 func readOptions(args []string) (options, error) {
 	o := options{}
 	for len(args) > 0 {

@@ -16,6 +16,11 @@ import (
 func TestAClusterServesEveryMetricThatIsNamed(t *testing.T) {
 	cluster := clustertest.Start(t, devcluster.Config{Servers: 3, Nodes: 1, Secure: true})
 	jobtracker(t, cluster.Environ(), "run", "--", "true")
+	// Troubles have a series only while there is one, as with a schedule whose user is revoked.
+	jobtracker(t, cluster.Environ(), "token", "create", "--user", "etl")
+	jobtracker(t, cluster.Environ(), "schedule", "create", "yearly", "--cron", "@yearly", "--", "true")
+	jobtracker(t, cluster.Environ(), "schedule", "transfer", "yearly", "etl")
+	jobtracker(t, cluster.Environ(), "token", "revoke", "--user", "etl")
 	config, authorities := cluster.ClientConfig(), x509.NewCertPool()
 	authorities.AppendCertsFromPEM([]byte(contents(t, config.CAFile)))
 	prometheus := &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: authorities}, DisableKeepAlives: true}}

@@ -109,6 +109,21 @@ groups:
         annotations:
           summary: "Results and shipped files take about two thirds of the store, or more."
           runbook: The store is in trouble
+      # Only the leader counts, since a server that is cut off keeps reporting what it last knew. Route this one by its user.
+      - alert: JobtrackerScheduleInTrouble
+        expr: max by (job, user, cause) (jobtracker_schedules_in_trouble and on (job, instance) jobtracker_raft_is_leader == 1) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A schedule of {{ $labels.user }} is in trouble ({{ $labels.cause }}); `jobtracker schedule list --troubled` says which."
+          runbook: A schedule is in trouble
+      - alert: JobtrackerSchedulesStoppedByClock
+        expr: max by (job) (jobtracker_schedules_stopped_by_clock) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The leader's clock is far from the other servers', so no schedule fires."
+          runbook: A schedule is in trouble
       - alert: JobtrackerOverloaded
         expr: sum by (job, class) (rate(jobtracker_admission_refused_total[5m])) > 0
         for: 15m

@@ -63,3 +63,29 @@ tests:
         exp_alerts:
           - exp_labels: {job: jobtracker, instance: host1, severity: warning}
             exp_annotations: {summary: "Results and shipped files take about two thirds of the store, or more.", runbook: The store is in trouble}
+  - name: a schedule's trouble counts only if the leader reports it
+    interval: 1m
+    input_series:
+      - {series: 'jobtracker_raft_is_leader{job="jobtracker",instance="host1"}', values: 1x30}
+      - {series: 'jobtracker_raft_is_leader{job="jobtracker",instance="host2"}', values: 0x30}
+      - {series: 'jobtracker_schedules_in_trouble{job="jobtracker",instance="host1",user="etl",cause="failing"}', values: _x10 2x20}
+      - {series: 'jobtracker_schedules_in_trouble{job="jobtracker",instance="host2",user="analyst",cause="missed"}', values: 1x30}
+    alert_rule_test:
+      - {eval_time: 12m, alertname: JobtrackerScheduleInTrouble}
+      - eval_time: 20m
+        alertname: JobtrackerScheduleInTrouble
+        exp_alerts:
+          - exp_labels: {job: jobtracker, user: etl, cause: failing, severity: warning}
+            exp_annotations: {summary: "A schedule of etl is in trouble (failing); `jobtracker schedule list --troubled` says which.", runbook: A schedule is in trouble}
+  - name: a wrong clock on the leader is an alarm, though the followers report none
+    interval: 1m
+    input_series:
+      - {series: 'jobtracker_schedules_stopped_by_clock{job="jobtracker",instance="host1"}', values: 0x5 1x10}
+      - {series: 'jobtracker_schedules_stopped_by_clock{job="jobtracker",instance="host2"}', values: 0x16}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: JobtrackerSchedulesStoppedByClock}
+      - eval_time: 9m
+        alertname: JobtrackerSchedulesStoppedByClock
+        exp_alerts:
+          - exp_labels: {job: jobtracker, severity: critical}
+            exp_annotations: {summary: "The leader's clock is far from the other servers', so no schedule fires.", runbook: A schedule is in trouble}

@@ -26,7 +26,8 @@ const (
 	idsShown     = 5
 	newEpochHelp = `Then start this server as usual, and the others with empty data folders. Node managers
 whose --join list reaches the new cluster kill their old tasks and join it by themselves.
-Unfinished jobs come back held: check each, then release or kill it. No job ID is used twice.`
+Unfinished jobs come back held: check each, then release or kill it. No job ID is used twice.
+Schedules go on with their next slots, and run none of their past unless it is backfilled.`
 )
 
 func (a *app) clusterRestoreCommand() *cobra.Command {
@@ -165,13 +166,17 @@ func (a *app) describeEpoch(epoch *rewind.NewEpoch, peers []string, dryRun bool)
 			tokens = append(tokens, token.Info)
 		}
 	}
+	var schedules []string
+	for schedule := range epoch.After.SchedulesFrom("", "") {
+		schedules = append(schedules, schedule.User+"/"+schedule.Name())
+	}
 	if a.json {
 		return writeJSON(a.stdout, object{
 			{"dry_run", dryRun}, {"server", epoch.Server}, {"old_cluster_id", epoch.OldClusterID}, {"cluster_id", epoch.ClusterID}, {"epoch", epoch.After.Meta().Epoch},
 			{"last_entry_time", epoch.KnownUntil.UTC()}, {"last_term", epoch.Log.LastTerm}, {"last_index", cmp.Or(epoch.Log.LastIndex, epoch.Before.Meta().Index)},
 			{"last_job", lastJob}, {"other_servers", orEmpty(peers)}, {"attempts_written_off", epoch.WrittenOff}, {"held_jobs", orEmpty(epoch.Held)},
 			{"ended_jobs", orEmpty(epoch.Ended)}, {"lost_files", epoch.Store.LeftOut.Sum().Files}, {"jobs_lacking_files", orEmpty(epoch.LackingFiles)}, {"tokens", plainList(tokens)},
-			{"store", epoch.Store}, {"jobs_lacking_output", orEmpty(epoch.LackingOutput)},
+			{"store", epoch.Store}, {"jobs_lacking_output", orEmpty(epoch.LackingOutput)}, {"schedules", orEmpty(schedules)},
 		})
 	}
 	table := terminal.NewTable()
@@ -186,6 +191,7 @@ func (a *app) describeEpoch(epoch *rewind.NewEpoch, peers []string, dryRun bool)
 	}
 	row("Held", someJobs(epoch.Held))
 	row("Ended", someJobs(epoch.Ended))
+	row("Schedules", unlessZero("%d, as they were then; their slots until the new cluster starts may have run, so those run only if they are backfilled", len(schedules)))
 	row("Store", describeTally(epoch.Store.Held))
 	if elsewhere := describeTally(epoch.Store.UnderStore); elsewhere != "" {
 		row("Under --store", fmt.Sprintf("%s, which the servers will read from %s; `status` counts any that are gone", elsewhere, strings.Join(epoch.Store.Places, " and ")))

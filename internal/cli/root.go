@@ -58,7 +58,7 @@ func (a *app) rootCommand() *cobra.Command {
   jobtracker submit --array 1-100 -- ./sweep.sh
   jobtracker job list`,
 	}
-	addGroup(root, "Run jobs:", a.runCommand(), a.submitCommand(), a.streamingCommand(), a.hadoopCommand(), a.yarnCommand(), a.jobCommand())
+	addGroup(root, "Run jobs:", a.runCommand(), a.submitCommand(), a.streamingCommand(), a.hadoopCommand(), a.yarnCommand(), a.jobCommand(), a.scheduleCommand())
 	addGroup(root, "Look at a cluster:", a.statusCommand(), a.topCommand(), a.eventsCommand(), a.usageCommand())
 	addGroup(root, "Operate a cluster:",
 		a.devCommand(),

@@ -30,9 +30,11 @@ func quickAndQuiet(config *client.Config) {
 func (a *app) statusCommand() *cobra.Command {
 	var stale bool
 	command := &cobra.Command{
-		Use:     "status",
-		Short:   "Show the leader, servers, nodes, job counts and the store",
-		Long:    "Show the leader, servers, nodes, job counts and the store, with your share of it.\nWith no quorum, it shows what one server last knew, says so, and exits 1.",
+		Use:   "status",
+		Short: "Show the leader, servers, nodes, job counts and the store",
+		Long: `Show the leader, servers, nodes, job counts and the store, with your share of it, and your schedules that are
+in trouble; an admin sees everybody's. Such warnings leave the exit status at 0.
+With no quorum, it shows what one server last knew, says so, and exits 1.`,
 		Example: "  jobtracker status\n  jobtracker status --json",
 		Args:    arguments(0, 0),
 	}
@@ -55,6 +57,9 @@ func (a *app) statusCommand() *cobra.Command {
 			}
 			if findings := status.GetStore().GetFindings(); len(findings) > 0 {
 				sections = append(sections, renderFindings(screen, findings))
+			}
+			if troubles := status.GetSchedules().GetTroubles(); len(troubles) > 0 {
+				sections = append(sections, renderTroubles(screen, troubles))
 			}
 			_, err = io.WriteString(a.stdout, strings.Join(sections, "\n"))
 		}
@@ -93,6 +98,7 @@ func summaryTable(status *api.GetStatusResponse, stale bool) *terminal.Table {
 		counts = append(counts, unlessZero("%d "+word, status.GetJobs()[strings.ToUpper(state)]))
 	}
 	row("Jobs", joinPresent(", ", counts...))
+	addScheduleRows(table, status.GetSchedules())
 	addStoreRows(table, status.GetStore())
 	if expiring := expiringCertificates(status); len(expiring) > 0 {
 		row("Warning", terminal.Cell{Text: "certificates expire: " + strings.Join(expiring, ", ") + "; see 'jobtracker credentials renew --help'", Colour: terminal.Yellow})

@@ -105,9 +105,11 @@ func (a *app) tokenListCommand() *cobra.Command {
 func (a *app) tokenRevokeCommand() *cobra.Command {
 	var request api.RevokeTokensRequest
 	command := &cobra.Command{
-		Use:     "revoke ID",
-		Short:   "Revoke a token at once, by its ID or by the token itself",
-		Long:    "Revoke a token at once, by its ID or by the token itself. Its user's jobs carry on.",
+		Use:   "revoke ID",
+		Short: "Revoke a token at once, by its ID or by the token itself",
+		Long: `Revoke a token at once, by its ID or by the token itself. Its user's jobs carry on.
+A schedule of theirs pauses if no other token may submit with its groups, and resumes once a new one may.
+After --user, their schedules stay paused until they are resumed or transferred.`,
 		Example: "  jobtracker token revoke 3f9c2a7b41d0\n  jobtracker token revoke --user etl",
 		Args:    arguments(0, 1),
 	}

@@ -110,6 +110,7 @@ var slips = []struct{ pattern, advice string }{
 	{`(?m)^ *\x{a0}|[:-]\x{a0}`, noBreakSpaceAdvice},
 	{"(?m)^```", "this line is a Markdown fence; remove it"},
 	{`(?m)^[ \t]*//`, "a comment cannot start with //; YAML has # and JSON has none"},
+	{`(?mi)(^|[{,])[ \t]*cron: +[*@]`, `a cron line that starts with * or @ needs quotes in YAML, as in "*/5 * * * *"`},
 	{`(?m): +\*[ \t]*$`, `a bare * is not text in YAML; write "*"`},
 	{`(?m)^[ \t]*(- +|\w+: +(\[([^"'\n]*, *)?)?)\*[^\w\s]`, `a pattern that starts with * needs quotes in YAML, as in "*.csv"`},
 }

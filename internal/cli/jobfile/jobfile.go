@@ -53,7 +53,15 @@ func New() *Job {
 // FromSpec returns a job that flags can change, from a spec whose files the servers have.
 func FromSpec(spec *api.JobSpec) *Job {
 	job := &Job{Spec: proto.CloneOf(spec)}
+	if application := spec.GetApplication(); application.GetCommand() != nil && application.Type == "" && len(application.Tags) == 0 {
+		job.Spec.Kind, job.application = &api.JobSpec_Command{Command: job.Spec.GetApplication().GetCommand()}, true
+	}
 	for _, step := range job.Spec.GetWorkflow().GetSteps() {
+		// A step inherits these anew, or it would keep what a flag changes in the workflow.
+		step.Spec.Hold = step.Spec.Hold && !spec.Hold
+		if step.Spec.Name == spec.Name+"/"+step.Name {
+			step.Spec.Name = ""
+		}
 		job.Steps = append(job.Steps, &Step{Job: FromSpec(step.Spec), Name: step.Name, Needs: step.Needs})
 	}
 	return job

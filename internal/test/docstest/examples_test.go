@@ -85,7 +85,13 @@ var examples = map[string][]example{
 	"docs/nodes.md":      {{begins: "jobtracker nodemanager", before: checkDaemons, want: []string{`^name +n1 `}}},
 	"docs/operations.md": {{begins: "jobtracker cluster backup", after: "tar -tf tracker.tar", want: []string{`^SHA256SUMS$`}}},
 	"docs/queues.md":     {{begins: "jobtracker queue apply", before: `cp "$CHECKOUT/examples/queues.yaml" .`, after: "jobtracker queue list --yaml", want: []string{`name: nightly`}}},
-	"docs/sdk.md":        {{begins: "c, err :=", from: "client"}},
+	"docs/schedules.md": {
+		{begins: "jobtracker schedule create", before: scripts, after: "jobtracker job logs -f last", want: []string{`^nightly created: 30 2 \* \* \* Europe/Berlin$`, `^etl ran$`}},
+		{begins: "jobtracker schedule next", want: []string{`^2026-03-28T02:30:00\+01:00\n2026-03-29T03:00:00\+02:00\n2026-03-30T02:30:00\+02:00$`}},
+		{begins: "jobtracker schedule backfill", want: []string{`^3 slots of \S+ would run`, `^3 slots of \S+ will run, 2 at a time`}},
+		{begins: "schedules:", before: `echo 'command: date' >flow.yaml`, after: "jobtracker schedule apply -f example.yaml", want: []string{`^changed +nightly `, `^created +poll `}},
+	},
+	"docs/sdk.md": {{begins: "c, err :=", from: "client"}},
 	"docs/security.md": {
 		{begins: "jobtracker init", before: checkDaemons, after: "jobtracker token list",
 			except: map[string]string{"export": "the token is made on the test's own cluster"},

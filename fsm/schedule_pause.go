@@ -29,7 +29,8 @@ func (t *txn) pauseOrResume(p *statepb.PauseSchedule) *api.Error {
 	return nil
 }
 
-// pause lets a want of tokens replace no other cause, since that one ends by itself.
+// pause replaces a cause only by one that lasts as long: a new token ends a want of tokens, and a hand-over
+// ends a revocation, but only someone's word ends a pause that was asked for.
 func (t *txn) pause(id uint64, pause *api.Pause) {
 	s := t.schedules.get(id)
 	t.passOverWaiting(id, api.Slots_PAUSED, pause.Reason)
@@ -38,7 +39,7 @@ func (t *txn) pause(id uint64, pause *api.Pause) {
 	}
 	pause = &api.Pause{Cause: pause.Cause, Reason: pause.Reason, Time: timestamppb.New(time.UnixMicro(t.meta.WallMicros))}
 	t.changeSchedule(id, func(s *statepb.ScheduleRecord) {
-		if s.Pause == nil || pause.Cause != api.Pause_NO_TOKEN {
+		if s.Pause == nil || s.Pause.Cause == api.Pause_NO_TOKEN || pause.Cause == api.Pause_ASKED {
 			s.Pause = pause
 		}
 		if s.Gap == nil {

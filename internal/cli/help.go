@@ -75,11 +75,14 @@ func subcommandOnly(command *cobra.Command, args []string) error {
 			children = append(children, child.Name())
 		}
 	}
-	walk(command.Root(), func(other *cobra.Command) {
+	consider := func(other *cobra.Command) {
 		if elsewhere == "" && other != command && (other.Name() == args[0] || other.HasAlias(args[0]) || slices.Contains(other.SuggestFor, args[0])) {
 			elsewhere = other.CommandPath()
 		}
-	})
+	}
+	// Its own subcommands come first: "schedule rm" does not mean a job.
+	walk(command, consider)
+	walk(command.Root(), consider)
 	if nearest := suggest.Nearest(args[0], children); elsewhere == "" && nearest != "" {
 		elsewhere = command.CommandPath() + " " + nearest
 	}

@@ -91,7 +91,7 @@ func (a *app) schedulePauseCommand() *cobra.Command {
 		Example:           "  jobtracker schedule pause nightly --reason 'the database is being moved'",
 		Args:              arguments(1, 1),
 		ValidArgsFunction: a.completeSchedule(),
-		SuggestFor:        []string{"suspend", "disable"},
+		SuggestFor:        []string{"suspend", "disable", "stop", "hold"},
 	}
 	command.Flags().StringVar(&request.Reason, "reason", "", "`TEXT` to keep in the record")
 	return a.clientCommand(command, func(ctx context.Context, c *client.Client, args []string) error {
@@ -112,7 +112,7 @@ func (a *app) scheduleResumeCommand() *cobra.Command {
 		Example:           "  jobtracker schedule resume nightly",
 		Args:              arguments(1, 1),
 		ValidArgsFunction: a.completeSchedule(),
-		SuggestFor:        []string{"unpause", "enable"},
+		SuggestFor:        []string{"unpause", "enable", "release"},
 	}, func(ctx context.Context, c *client.Client, args []string) error {
 		schedule, err := c.ResumeSchedule(ctx, &api.ResumeScheduleRequest{Name: args[0]})
 		if err != nil {
@@ -165,6 +165,7 @@ func (a *app) scheduleDeleteCommand() *cobra.Command {
 		Use:               "delete NAME",
 		Short:             "Delete a schedule and its record; its jobs stay, and carry on",
 		Example:           "  jobtracker schedule delete nightly",
+		SuggestFor:        []string{"rm", "remove"},
 		Args:              arguments(1, 1),
 		ValidArgsFunction: a.completeSchedule(),
 	}, func(ctx context.Context, c *client.Client, args []string) error {

@@ -104,7 +104,7 @@ func (a *app) applySchedules(ctx context.Context, c *client.Client, schedules []
 	// A schedule that was renamed must not lose its old self before the new one exists.
 	if prune && err == nil && refusalsOf(report) == nil {
 		var deleted []appliedSchedule
-		deleted, err = pruneSchedules(ctx, c, report, dryRun)
+		deleted, err = a.pruneSchedules(ctx, c, report, dryRun)
 		report = append(report, deleted...)
 	}
 	return errors.Join(a.printApplied(report, dryRun), refusalsOf(report), err)
@@ -154,7 +154,7 @@ func refusalsOf(report []appliedSchedule) error {
 }
 
 // pruneSchedules deletes only the schedules of the user who owns those that are kept, though an admin sees everyone's.
-func pruneSchedules(ctx context.Context, c *client.Client, kept []appliedSchedule, dryRun bool) (deleted []appliedSchedule, err error) {
+func (a *app) pruneSchedules(ctx context.Context, c *client.Client, kept []appliedSchedule, dryRun bool) (deleted []appliedSchedule, err error) {
 	inFile := map[string]bool{}
 	for _, applied := range kept {
 		inFile[applied.name] = true
@@ -163,7 +163,12 @@ func pruneSchedules(ctx context.Context, c *client.Client, kept []appliedSchedul
 	if err != nil {
 		return nil, err
 	}
-	for _, schedule := range owned {
+	defer a.progress.Clear()
+	start := time.Now()
+	for i, schedule := range owned {
+		if time.Since(start) > terminal.QuietFor {
+			a.progress.Show(terminal.Step{Label: "pruning", Done: float64(i), Total: float64(len(owned))})
+		}
 		if inFile[schedule.GetSpec().GetName()] {
 			continue
 		}

@@ -71,6 +71,7 @@ Each task finds its slot in JOBTRACKER_SCHEDULED_AT.`,
 		Example: `  jobtracker schedule create nightly --cron '30 2 * * *' --tz Europe/Berlin -f flow.yaml
   jobtracker schedule create poll --every 5m --timeout 4m --file poll.sh -- ./poll.sh
   jobtracker schedule create hourly --cron @hourly --missed all --overlap wait -- sh -c 'load "$JOBTRACKER_SCHEDULED_AT"'`,
+		SuggestFor: []string{"add", "new"},
 	}
 	request := &api.PutScheduleRequest{Mode: api.PutScheduleRequest_CREATE}
 	flags := a.addScheduleFlags(command, request)
@@ -122,6 +123,7 @@ or adds one, --env and --tag set one name, and --output and --constraint add to 
   jobtracker schedule update poll --memory 2G --file poll.sh
   jobtracker schedule update nightly -f flow.yaml`,
 		ValidArgsFunction: a.completeSchedule(),
+		SuggestFor:        []string{"edit", "change", "modify"},
 	}
 	request := &api.PutScheduleRequest{Mode: api.PutScheduleRequest_UPDATE}
 	flags := a.addScheduleFlags(command, request)
@@ -173,7 +175,9 @@ func (a *app) updatedJob(command *cobra.Command, c *client.Client, flags schedul
 // amendStoredJob needs the job's secrets, since the servers take a job only whole.
 func amendStoredJob(ctx context.Context, c *client.Client, flags scheduleFlags, argv []string) (*jobfile.Job, error) {
 	stored, err := c.Schedule(ctx, &api.GetScheduleRequest{Name: flags.request.Spec.Name, WithSecrets: true})
-	if err != nil {
+	if errors.Is(err, client.ErrDenied) {
+		return nil, fmt.Errorf("only its owner can change a schedule's job: %w", err)
+	} else if err != nil {
 		return nil, err
 	}
 	job := jobfile.FromSpec(stored.GetSpec().GetJob())

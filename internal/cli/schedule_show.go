@@ -99,7 +99,7 @@ A row of the record is a slot with its job, or several in a row that made none f
 		Example:           "  jobtracker schedule show nightly\n  jobtracker schedule show nightly --all --json",
 		Args:              arguments(1, 1),
 		ValidArgsFunction: a.completeSchedule(),
-		SuggestFor:        []string{"history", "slots"},
+		SuggestFor:        []string{"history", "slots", "get", "describe", "status"},
 	}
 	command.Flags().IntVarP(&limit, "limit", "n", shownSlotRows, "the newest `N` rows of the record")
 	command.Flags().BoolVarP(&all, "all", "a", false, "the whole record")
@@ -156,10 +156,7 @@ func renderSchedule(screen terminal.Screen, schedule *api.Schedule, record []*ap
 		sections = append(sections, scheduledStepTable(job).Render(screen, 0))
 	}
 	if withSecrets {
-		sections = append(sections, secretTable(job).Render(screen, 0))
-		for _, step := range job.GetWorkflow().GetSteps() {
-			sections = append(sections, "Step "+terminal.Line(step.GetName())+":\n"+secretTable(step.GetSpec()).Render(screen, 0))
-		}
+		sections = append(sections, renderSecrets(screen, job)...)
 	}
 	if len(schedule.GetTroubles()) > 0 {
 		sections = append(sections, renderTroubles(screen, schedule.GetTroubles()))
@@ -170,6 +167,24 @@ func renderSchedule(screen terminal.Screen, schedule *api.Schedule, record []*ap
 		sections = append(sections, slotTable(record, zoneOf(schedule.GetSpec().GetTiming())).Render(screen, 0))
 	}
 	return strings.Join(sections, "\n")
+}
+
+// renderSecrets returns a section for the job, and for each of its steps, that has any.
+func renderSecrets(screen terminal.Screen, job *api.JobSpec) (sections []string) {
+	none := secretTable(&api.JobSpec{}).Render(screen, 0)
+	add := func(title string, spec *api.JobSpec) {
+		if secrets := secretTable(spec).Render(screen, 0); secrets != none {
+			sections = append(sections, title+secrets)
+		}
+	}
+	add("", job)
+	for _, step := range job.GetWorkflow().GetSteps() {
+		add("Step "+terminal.Line(step.GetName())+":\n", step.GetSpec())
+	}
+	if len(sections) == 0 {
+		return []string{"It has no sealed values.\n"}
+	}
+	return sections
 }
 
 func definitionTable(schedule *api.Schedule) *terminal.Table {
@@ -261,6 +276,9 @@ func addScheduledJobRows(table *terminal.Table, schedule *api.Schedule) {
 	row("Retries", unlessZero("%d", job.GetRetries()))
 	if timeout := job.GetTimeout().AsDuration(); timeout > 0 {
 		row("Time limit", units.Duration(timeout))
+	}
+	if job.GetHold() {
+		row("Held", "each run waits for 'jobtracker job release'")
 	}
 	if job.GetWebhookUrl() != "" {
 		row("Webhook", "set")

@@ -124,9 +124,11 @@ func TestPagesListEveryKeyOfEveryFile(t *testing.T) {
 
 func TestTheRunbookListsEveryMetric(t *testing.T) {
 	needs(t, "bash", "curl")
-	// Only a leader has them all, and some appear with the first job or file.
+	// Only a leader has them all, and some appear with the first job, file or schedule in trouble.
 	output := newReader(t, "--servers", "1").run(`jobtracker run -- true
 		echo >shipped; jobtracker submit --hold --file shipped -- true
+		jobtracker schedule create failing --cron @yearly -- false
+		jobtracker job wait $(jobtracker schedule run failing) $(jobtracker schedule run failing) || true
 		for route in metrics metrics/nodes/n1; do
 			curl -fsS --cacert "$JOBTRACKER_CA" -H "Authorization: Bearer $JOBTRACKER_TOKEN" "https://$JOBTRACKER_SERVERS/$route"
 		done`)

@@ -89,6 +89,27 @@ var mutants = []mutant{
 	{"sends a log only when its attempt has ended", "none", "kept-logs", short, []edit{
 		{"internal/node/upload/logs.go", "s.takeWithin(&l.allowance[i], 4*rate)", ""},
 	}},
+	{"claims some slots twice", "none", "slots", short, []edit{{"fsm/slots.go", "			times = times[1:]\n", `
+			if slots.First%3 == 0 {
+				t.startSlot(slots, times[0], a.Refusal)
+			}
+			times = times[1:]
+`}}},
+	{"runs only the last of the slots that came with no leader", "kill-majority", "slots", short, []edit{
+		{"internal/control/slots/advance.go", "case missed != api.ScheduleSpec_ALL:", "case missed != 0:"},
+	}},
+	{"starts a slot while an earlier run is under way", "none", "overlap", short, []edit{
+		{"internal/control/slots/advance.go", "case d.countRuns(false, 1) > 0:", "case false:"},
+	}},
+	{"starts a step when its first need has ended", "none", "needs", short, []edit{{"fsm/dependency.go", "	t.awaitNeeds(job)\n", `
+	if job.Profile.Step != nil {
+		t.dropDependencies(job)
+	}
+`}}},
+	{"gives a step only the first output of each task", "none", "inputs", short, []edit{
+		{"internal/executor/inputs/inputs.go", "range task.Files {", "range task.Files[:min(len(task.Files), 1)] {"},
+	}},
+	{"reruns the tasks that succeeded in a retry", "none", "workflows", long, []edit{{"fsm/retry.go", "if task.State != api.Task_SUCCEEDED {", "if task != nil {"}}},
 }
 
 // sources returns the edited files by their paths.

@@ -11,8 +11,8 @@ import (
 	"example.com/jobtracker/api"
 )
 
-// lineBytes counts the line break. No two lines are alike, so bytes that are repeated, left out or swapped show.
-const lineBytes = 2 * sha256.Size
+// LineBytes counts the line break. No two lines are alike, so bytes that are repeated, left out or swapped show.
+const LineBytes = 2 * sha256.Size
 
 // Source names an endless text.
 type Source string
@@ -28,17 +28,24 @@ func Input(job string) Source { return Source(job) }
 
 // ReadAt implements io.ReaderAt, and never fails.
 func (s Source) ReadAt(data []byte, offset int64) (int, error) {
-	var line [lineBytes]byte
+	var line [LineBytes]byte
 	seed := []byte(s + " ")
 	for done := 0; done < len(data); {
 		position := offset + int64(done)
-		seed = strconv.AppendInt(seed[:len(s)+1], position/lineBytes, 10)
+		seed = strconv.AppendInt(seed[:len(s)+1], position/LineBytes, 10)
 		sum := sha256.Sum256(seed)
 		hex.Encode(line[:], sum[:])
-		line[lineBytes-1] = '\n'
-		done += copy(data[done:], line[position%lineBytes:])
+		line[LineBytes-1] = '\n'
+		done += copy(data[done:], line[position%LineBytes:])
 	}
 	return len(data), nil
+}
+
+// Line returns one, counted from 0, without its line break.
+func (s Source) Line(number uint32) string {
+	line := make([]byte, LineBytes-1)
+	_, _ = s.ReadAt(line, int64(number)*LineBytes)
+	return string(line)
 }
 
 // Part reads some of it.

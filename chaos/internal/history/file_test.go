@@ -19,7 +19,7 @@ func TestWhatIsNotAWholeHistoryIsRefused(t *testing.T) {
 		string(packed[:len(packed)/2]):                              "not a whole history",
 		"":                                                          "not a whole history",
 		`{"passed": true}`:                                          "names no format",
-		`{"format": 2}`:                                             "has format 2",
+		`{"format": 3}`:                                             "has format 3",
 		`{"format": 1, "ops": [{"kind": "update"}]}`:       "lacks its details",
 		`{"format": 1, "ops": [{"call": 2, "return": 1}]}`: "returns before it begins",
 	} {

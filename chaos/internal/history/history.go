@@ -9,8 +9,8 @@ import (
 	"example.com/jobtracker/api"
 )
 
-// Format is the version of the saved form.
-const Format = 1
+// Format is the version of the saved form. The judge of format 1 would take steps and runs of schedules for faults.
+const Format = 2
 
 // Time is how long after the run's start something happened, on the machine's monotonic clock.
 type Time = time.Duration
@@ -20,8 +20,9 @@ type History struct {
 	Format int   `json:"format"`
 	Setup  Setup `json:"setup"`
 	// Plans has what each job should do, by the job's name, which is unique.
-	Plans map[string]Plan `json:"plans"`
-	Ops   []Op            `json:"ops"`
+	Plans     map[string]Plan `json:"plans"`
+	Schedules []Schedule      `json:"schedules"`
+	Ops       []Op            `json:"ops"`
 	// Unauthenticated are the calls that were made with no good credential.
 	Unauthenticated []Op      `json:"knocks"`
 	Faults          []Fault   `json:"faults"`
@@ -91,9 +92,28 @@ type Plan struct {
 	Files    []PlannedFile    `json:"files,omitempty"`
 	// Ships says that it comes with a file.
 	Ships bool `json:"ships,omitempty"`
+	// Schedule names the one that makes the job, or the workflow of a step.
+	Schedule string `json:"schedule,omitempty"`
+	// Steps has a workflow's, each after those that it needs. A step's job is named by StepName.
+	Steps []string `json:"steps,omitempty"`
+	// Workflow names that of a step.
+	Workflow string `json:"workflow,omitempty"`
+	Needs    []Need `json:"needs,omitempty"`
+	// Array says that its tasks have indexes. Items is the output, of its first need, that gives them their items.
+	Array bool   `json:"array,omitempty"`
+	Items string `json:"items,omitempty"`
 	// Expect is how the job ends if nobody kills it. It is unset if that depends on timing.
 	Expect api.Job_State `json:"expect,omitempty"`
 }
+
+// Need is what a step asks of another.
+type Need struct {
+	Step      string                   `json:"step"`
+	Condition api.Dependency_Condition `json:"condition,omitempty"`
+}
+
+// StepName returns the name of a step's job.
+func StepName(workflow, step string) string { return workflow + "/" + step }
 
 // Kind is what a call does.
 type Kind string
@@ -110,6 +130,11 @@ const (
 	ReadStatus  Kind = "read-status"
 	Drain       Kind = "drain"
 	Resume      Kind = "resume"
+
+	PauseSchedule  Kind = "pause-schedule"
+	ResumeSchedule Kind = "resume-schedule"
+	RunSchedule    Kind = "run-schedule"
+	Backfill       Kind = "backfill"
 )
 
 // Outcome is the class of a call's answer.
@@ -133,10 +158,13 @@ type Op struct {
 	Reason  api.Error_Reason `json:"reason,omitempty"`
 	Error   string           `json:"error,omitempty"`
 
-	// Job is the name of the job that the call is about, and Node that of the node.
-	Job  string `json:"job,omitempty"`
-	Node string `json:"node,omitempty"`
-	// ID and Duplicate answer a submission. Reserved says that the caller brought the ID.
+	// Job, Node or Schedule names what the call is about.
+	Job      string `json:"job,omitempty"`
+	Node     string `json:"node,omitempty"`
+	Schedule string `json:"schedule,omitempty"`
+	// Slots is what a backfill asked for.
+	Slots SlotRange `json:"slots,omitzero"`
+	// ID answers a submission or a manual run, and Duplicate the former. Reserved says that the caller brought the ID.
 	ID        string `json:"id,omitempty"`
 	Duplicate bool   `json:"duplicate,omitempty"`
 	Reserved  bool   `json:"reserved,omitempty"`
@@ -267,6 +295,11 @@ type Run struct {
 	Span
 	// Exit is unset if it was killed.
 	Exit *int `json:"exit,omitempty"`
+	// ScheduledAt is what it saw in JOBTRACKER_SCHEDULED_AT.
+	ScheduledAt string `json:"scheduled_at,omitempty"`
+	// A step also notes its item, and each file that it found under inputs/.
+	Item   string           `json:"item,omitempty"`
+	Inputs map[string]Bytes `json:"inputs,omitempty"`
 }
 
 // Crash is a member that ended without being asked to.
@@ -285,15 +318,22 @@ type Final struct {
 	Status           *Status `json:"status,omitempty"`
 	QueueSubmissions int64   `json:"queue_submissions"`
 	Jobs             []Job   `json:"jobs"`
+	// Slots is by schedule.
+	Slots map[string]SlotRecord `json:"slots,omitempty"`
 	// Survivors lists the attempts that still had a process.
 	Survivors []string `json:"survivors,omitempty"`
 }
 
 // Job is the tracker's last word on a job.
 type Job struct {
-	ID   string `json:"id"`
+	ID string `json:"id"`
+	// Name is its key in Plans. A schedule's runs all have one name, so the ID of each is put before that.
 	Name string `json:"name"`
 	JobView
+	// WorkflowID is set for a step.
+	WorkflowID  string      `json:"workflow_id,omitempty"`
+	Skipped     bool        `json:"skipped,omitempty"`
+	ScheduledBy ScheduledBy `json:"scheduled_by,omitzero"`
 	// Why is its diagnostics, or the reason that it waits.
 	Why    string  `json:"why,omitempty"`
 	Tasks  []Task  `json:"tasks,omitempty"`

@@ -53,6 +53,11 @@ var checks = []struct {
 	{"restarts", "no task restarts without cause", "attempts", restarts},
 	{"capacity", "no node or queue passes its limit", "starts and readings", capacity},
 	{"order", "holds and dependencies are obeyed", "jobs", order},
+	{"slots", "a slot has one job at most, on record", "slots", slots},
+	{"overlap", "runs that may not overlap do not", "runs", runsApart},
+	{"workflows", "a workflow is whole, and ends rightly", "workflows", workflows},
+	{"needs", "a step waits for what it needs", "starts of steps", needs},
+	{"inputs", "a step gets its needs' outputs", "attempts of steps", inputs},
 	{"events", "all listeners hear the same, in order", "events", events},
 	{"credentials", "only good tokens are let in", "calls without one", credentials},
 	{"replicas", "equal states, and one leader a term", "comparisons", replicas},
@@ -103,6 +108,11 @@ type facts struct {
 	attemptsOf map[string][]attempt
 	// callsBy holds the calls in the name of each master's attempt, in order.
 	callsBy map[string][]*history.MasterCall
+	// events is the most that any listener heard. eventsOf holds each job's, by its ID.
+	events   []history.Event
+	eventsOf map[string][]history.Event
+	// stepsOf holds each workflow's, by its ID.
+	stepsOf map[string][]*history.Job
 }
 
 // attempt joins the tracker's account of an attempt with the attempt's own.
@@ -118,7 +128,15 @@ func gather(h *history.History) *facts {
 	f := &facts{
 		History: h, work: gatherWork(h), opsOn: map[string][]*history.Op{}, ofKind: map[history.Kind][]*history.Op{},
 		named: map[string][]*history.Job{}, runsOf: map[string][]*history.Run{}, attemptsOf: map[string][]attempt{},
-		callsBy: map[string][]*history.MasterCall{},
+		callsBy: map[string][]*history.MasterCall{}, eventsOf: map[string][]history.Event{}, stepsOf: map[string][]*history.Job{},
+	}
+	for _, w := range h.Watchers {
+		if len(w.Events) > len(f.events) {
+			f.events = w.Events
+		}
+	}
+	for _, event := range f.events {
+		f.eventsOf[event.ID] = append(f.eventsOf[event.ID], event)
 	}
 	ops := make([]*history.Op, len(h.Ops))
 	for i := range h.Ops {
@@ -140,6 +158,9 @@ func gather(h *history.History) *facts {
 	for i := range h.Final.Jobs {
 		job := &h.Final.Jobs[i]
 		f.named[job.Name] = append(f.named[job.Name], job)
+		if job.WorkflowID != "" {
+			f.stepsOf[job.WorkflowID] = append(f.stepsOf[job.WorkflowID], job)
+		}
 		for j := range job.Tasks {
 			task := &job.Tasks[j]
 			for k := range task.Attempts {
@@ -158,9 +179,17 @@ func (f *facts) mainRuns(attemptID string) []*history.Run {
 	return slices.DeleteFunc(slices.Clone(f.runsOf[attemptID]), func(run *history.Run) bool { return run.Detached })
 }
 
+// callsOn returns the calls about a job. Those about a workflow are about its steps too.
+func (f *facts) callsOn(job string) []*history.Op {
+	if workflow := f.Plans[job].Workflow; workflow != "" {
+		return f.opsOn[workflow]
+	}
+	return f.opsOn[job]
+}
+
 // first returns the earliest call about a job that matches and may have taken effect, or nil.
 func (f *facts) first(job string, match func(*history.Op) bool) *history.Op {
-	for _, op := range f.opsOn[job] {
+	for _, op := range f.callsOn(job) {
 		if op.Possible() && match(op) {
 			return op
 		}
@@ -175,8 +204,11 @@ func (f *facts) mayHave(job string, kind history.Kind) bool {
 
 // submitted returns a time before which a job did not exist.
 func (f *facts) submitted(job string) history.Time {
-	if ops := f.opsOn[job]; len(ops) > 0 {
+	if ops := f.callsOn(job); len(ops) > 0 {
 		return ops[0].Call
+	}
+	if jobs := f.named[job]; len(jobs) > 0 && f.Plans[job].Schedule != "" {
+		return max(f.timeOf(slotOf(jobs[0]))-clockSlack, 0)
 	}
 	return 0
 }

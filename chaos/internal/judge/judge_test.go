@@ -143,7 +143,10 @@ func (h *story) keepPriorityHigh() {
 }
 
 func TestAGoodHistoryPassesAndEveryCheckLooksAtIt(t *testing.T) {
-	results, violations := Judge(&goodStory().History)
+	h := goodStory()
+	h.addWorkflow()
+	h.addSchedule()
+	results, violations := Judge(&h.History)
 	if len(violations) > 0 {
 		t.Fatalf("violations: %+v", violations)
 	}
@@ -205,6 +208,19 @@ func TestOddHistoriesThatBreakNoPromisePass(t *testing.T) {
 	}
 	maps.Copy(odd, oddApplications)
 	maps.Copy(odd, oddWork)
+	for name, change := range oddWorkflows {
+		odd[name] = func(h *story) {
+			h.addWorkflow()
+			change(h)
+		}
+	}
+	for name, change := range oddSchedules {
+		odd[name] = func(h *story) {
+			h.addWorkflow()
+			h.addSchedule()
+			change(h)
+		}
+	}
 	for name, change := range odd {
 		t.Run(name, func(t *testing.T) {
 			h := goodStory()
@@ -216,9 +232,23 @@ func TestOddHistoriesThatBreakNoPromisePass(t *testing.T) {
 	}
 }
 
+// withMore adds to the good story before each case spoils it.
+func withMore(cases []badHistory, additions ...func(*story)) (longer []badHistory) {
+	for _, c := range cases {
+		longer = append(longer, badHistory{c.check, c.name, c.says, func(h *story) {
+			for _, add := range additions {
+				add(h)
+			}
+			c.spoil(h)
+		}})
+	}
+	return longer
+}
+
 func TestEveryCheckFailsOnBadHistories(t *testing.T) {
+	ofWorkflows, ofSchedules := withMore(badWorkflows, (*story).addWorkflow), withMore(badSchedules, (*story).addWorkflow, (*story).addSchedule)
 	proven := map[string]bool{}
-	for _, c := range slices.Concat(badHistories, badApplications, badWork) {
+	for _, c := range slices.Concat(badHistories, badApplications, badWork, ofWorkflows, ofSchedules) {
 		proven[c.check] = true
 		t.Run(c.check+"/"+c.name, func(t *testing.T) {
 			h := goodStory()

@@ -27,6 +27,8 @@ type jobState struct {
 	queue    string
 	priority api.Priority
 	held     bool
+	// maybeHeld says that held may be wrong, until the next answer shows it.
+	maybeHeld bool
 	// free says that the job has been free to start since it was last seen waiting.
 	free                    bool
 	started, decided, ended bool
@@ -65,7 +67,7 @@ func (s *jobState) step(plan history.Plan, op *history.Op) bool {
 	case history.Update:
 		s.queue, s.priority = cmp.Or(op.Change.Queue, s.queue), cmp.Or(op.Change.Priority, s.priority)
 		if op.Change.Held != nil {
-			s.held, s.free = *op.Change.Held, s.free || !*op.Change.Held
+			s.held, s.maybeHeld, s.free = *op.Change.Held, false, s.free || !*op.Change.Held
 		}
 		// A job that can be retried can also be moved.
 		onlyMoves := op.Change.Queue != "" && op.Change.Priority == 0 && op.Change.Held == nil
@@ -73,8 +75,11 @@ func (s *jobState) step(plan history.Plan, op *history.Op) bool {
 	case history.Kill:
 		return s.kill(op)
 	case history.Retry:
+		// A job's end lifts its hold, but a workflow need not have ended.
+		maybeHeld := len(plan.Steps) > 0 && !s.decided && (s.held || s.maybeHeld)
 		legal := s.end(failed | killed)
 		s.reopen(plan, false)
+		s.maybeHeld = maybeHeld
 		return legal
 	}
 	return false
@@ -152,6 +157,9 @@ func (s *jobState) decide(plan history.Plan, outcome api.Job_State) bool {
 }
 
 func (s *jobState) see(plan history.Plan, seen *history.JobView) bool {
+	if s.maybeHeld {
+		s.held, s.maybeHeld = seen.Held, false
+	}
 	switch {
 	case seen.Queue != s.queue || seen.Priority != s.priority:
 		return false

@@ -53,7 +53,8 @@ func deduplication(t *checker) {
 		if len(jobs) > 1 {
 			t.fail(t.submitted(name), "%s exists %d times, as %s and %s", name, len(jobs), jobs[0].ID, jobs[1].ID)
 		}
-		if !t.mayHave(name, history.Submit) {
+		// What may have made a schedule's job is for the check on slots.
+		if !t.mayHave(name, history.Submit) && t.Plans[name].Schedule == "" {
 			t.fail(t.submitted(name), "%s exists as %s, though its submitter was told that nothing had changed", name, jobs[0].ID)
 		}
 	}
@@ -61,7 +62,7 @@ func deduplication(t *checker) {
 
 func counters(t *checker) {
 	var surely, possibly []history.Time
-	for _, ops := range t.opsOn {
+	for name, ops := range t.opsOn {
 		var acknowledged, sent []history.Time
 		for _, op := range ops {
 			if op.Kind == history.Submit && op.Possible() {
@@ -71,30 +72,54 @@ func counters(t *checker) {
 				}
 			}
 		}
-		if len(sent) > 0 {
-			possibly = append(possibly, sent[0])
-		}
-		if len(acknowledged) > 0 {
-			surely = append(surely, slices.Min(acknowledged))
+		for range 1 + len(t.Plans[name].Steps) {
+			if len(sent) > 0 {
+				possibly = append(possibly, sent[0])
+			}
+			if len(acknowledged) > 0 {
+				surely = append(surely, slices.Min(acknowledged))
+			}
 		}
 	}
+	scheduled := t.additionsBySchedules()
 	slices.Sort(surely)
 	slices.Sort(possibly)
 	for _, op := range t.answered(history.ReadStatus) {
+		if len(t.Schedules) > 0 && (t.Final.Status == nil || op.Status.LastEvent > uint64(len(t.events))) {
+			continue // Nothing says how many jobs they had made, which fails other checks.
+		}
 		t.Examined++
 		least, _ := slices.BinarySearch(surely, op.Call)
 		most, _ := slices.BinarySearch(possibly, op.Return+1)
+		bySchedules, _ := slices.BinarySearch(scheduled, op.Status.LastEvent+1)
+		least, most = least+bySchedules, most+bySchedules
 		if n := op.Status.Submissions; n < int64(least) || n > int64(most) {
 			t.fail(op.Return, "%s read a count of %d submissions, when there were from %d to %d", op.Client, n, least, most)
 		}
 	}
 	if status := t.Final.Status; status != nil {
 		t.Examined++
-		if jobs := int64(len(t.Final.Jobs)); status.Submissions != jobs || status.Accepted != jobs || t.Final.QueueSubmissions != jobs {
-			t.fail(t.Final.At, "there are %d jobs, but %d submissions are counted, %d as accepted and %d by the queues",
-				jobs, status.Submissions, status.Accepted, t.Final.QueueSubmissions)
+		// Each step counts as a job, but a workflow is accepted once.
+		jobs, steps := int64(len(t.Final.Jobs)), int64(0)
+		for _, own := range t.stepsOf {
+			steps += int64(len(own))
+		}
+		if status.Submissions != jobs || status.Accepted != jobs-steps || t.Final.QueueSubmissions != jobs {
+			t.fail(t.Final.At, "there are %d jobs, %d of them steps, but %d submissions are counted, %d as accepted and %d by the queues",
+				jobs, steps, status.Submissions, status.Accepted, t.Final.QueueSubmissions)
 		}
 	}
+}
+
+// additionsBySchedules returns, in order, the numbers of the events that added the jobs which no client submitted.
+func (f *facts) additionsBySchedules() (sequences []uint64) {
+	for _, job := range f.Final.Jobs {
+		if events := f.eventsOf[job.ID]; len(events) > 0 && f.Plans[job.Name].Schedule != "" {
+			sequences = append(sequences, events[0].Sequence)
+		}
+	}
+	slices.Sort(sequences)
+	return sequences
 }
 
 // neverFalls checks a number that only grows: a call must not see less than one that returned before it began.

@@ -212,9 +212,12 @@ func progress(t *checker) {
 
 func (t *checker) endedRightly(job *history.Job) bool {
 	plan := t.Plans[job.Name]
+	if job.Skipped && plan.Workflow != "" {
+		return t.skippedWithCause(plan)
+	}
 	if job.State == api.Job_KILLED {
 		awaited := t.named[plan.After]
-		return t.mayHave(job.Name, history.Kill) || len(awaited) > 0 && !met(plan.Condition, awaited[0].State)
+		return t.mayHave(job.Name, history.Kill) || t.replaced(job) || len(awaited) > 0 && !met(plan.Condition, awaited[0].State)
 	}
 	// Whether an attempt was stopped with cause is the restarts check's business.
 	interrupted := slices.ContainsFunc(t.attemptsOf[job.ID], func(a attempt) bool {

@@ -3,7 +3,7 @@ package testtask
 import (
 	"os"
 	"path/filepath"
-	"slices"
+	"reflect"
 	"testing"
 
 	"example.com/jobtracker/chaos/internal/history"
@@ -24,7 +24,7 @@ func TestARunEndsAtItsLastWholeRecordAndGarbageIsAnError(t *testing.T) {
 {"pid":7,"start":15,"end":16}
 {"pid":7,"start":15,"end":1`
 	want := []history.Run{{PID: 7, Span: history.Span{Start: 1, End: 3}}, {PID: 7, Span: history.Span{Start: 5, End: 6}}}
-	if runs, err := read(text); err != nil || !slices.Equal(runs, want) {
+	if runs, err := read(text); err != nil || !reflect.DeepEqual(runs, want) {
 		t.Errorf("got %+v, %v", runs, err)
 	}
 	if _, err := read(text + "\ngarbage"); err == nil {

@@ -51,6 +51,10 @@ type Task struct {
 	Until string `json:",omitempty"`
 	// The first Failures attempts fail on purpose.
 	Failures int `json:",omitempty"`
+	// OnlyFailing, if set, is the index of the one task that does so.
+	OnlyFailing string `json:",omitempty"`
+	// IsStep has it record its item and its inputs.
+	IsStep bool `json:",omitempty"`
 	// Detach leaves a child behind, in a session of its own, that ignores SIGTERM.
 	Detach bool `json:",omitempty"`
 	// Shipped gives the text that files in the task's folder must hold.
@@ -88,6 +92,9 @@ func Main(role string) int {
 	case failing:
 		task.Failures = math.MaxInt
 	}
+	if task.OnlyFailing != "" && task.OnlyFailing != os.Getenv("JOBTRACKER_TASK_INDEX") {
+		task.Failures = 0
+	}
 	file, err := os.OpenFile(task.File, os.O_WRONLY|os.O_APPEND, 0)
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
@@ -97,9 +104,10 @@ func Main(role string) int {
 	p := process{Task: task, file: file, Run: history.Run{
 		Attempt: cmp.Or(os.Getenv("mapreduce_task_attempt_id"), os.Getenv("JOBTRACKER_ATTEMPT_ID")),
 		PID:     os.Getpid(), Span: history.Span{Start: history.Monotonic()}, Detached: role == child,
+		ScheduledAt: os.Getenv("JOBTRACKER_SCHEDULED_AT"),
 	}}
 	status := 0
-	if err := cmp.Or(p.beat(), p.work(role)); err != nil {
+	if err := errors.Join(p.readInputs(), p.beat(), p.work(role)); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		status = 1
 	} else if number, _ := strconv.Atoi(p.Attempt[strings.LastIndex(p.Attempt, "_")+1:]); number < task.Failures && (role != Master || !task.Application.Silent) {

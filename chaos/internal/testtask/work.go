@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -24,6 +25,31 @@ const (
 
 func count(counter string, amount int) {
 	fmt.Fprintf(os.Stderr, "reporter:counter:%s,%s,%d\n", CounterGroup, counter, amount)
+}
+
+// readInputs comes before the first beat, so that every record of a step has them all.
+func (p *process) readInputs() error {
+	if !p.IsStep {
+		return nil
+	}
+	p.Item, p.Inputs = os.Getenv("JOBTRACKER_TASK_ITEM"), map[string]history.Bytes{}
+	inputs := os.DirFS("inputs")
+	err := fs.WalkDir(inputs, ".", func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() {
+			return err
+		}
+		file, err := inputs.Open(path)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		p.Inputs[path], err = history.Digest(file)
+		return err
+	})
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil // Whether it should have had any is for the judge.
+	}
+	return err
 }
 
 func (p *process) leaveFiles() error {

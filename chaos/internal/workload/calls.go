@@ -36,8 +36,17 @@ func (c *caller) submitNew(ctx context.Context, j *job) {
 
 func (c *caller) submit(ctx context.Context, j *job) bool {
 	c.registry.add(j)
-	c.recorder.With(func(h *history.History) { h.Plans[j.name] = j.plan })
+	c.recordPlans(j)
 	return c.send(ctx, j)
+}
+
+func (w *Workload) recordPlans(j *job) {
+	w.recorder.With(func(h *history.History) {
+		h.Plans[j.name] = j.plan
+		for _, step := range j.steps {
+			h.Plans[step.name] = step.plan
+		}
+	})
 }
 
 func (c *caller) send(ctx context.Context, j *job) bool {

@@ -46,7 +46,7 @@ func (w *Workload) StartLastJobs(ctx context.Context) (jobs []history.Job, err e
 	defer cancel()
 	for _, s := range lastShapes {
 		j := c.newJob(s)
-		w.recorder.With(func(h *history.History) { h.Plans[j.name] = j.plan })
+		w.recordPlans(j)
 		response, err := c.client.Submit(ctx, j.request)
 		if err == nil {
 			_, err = c.client.WaitStarted(ctx, response.GetJob().GetId(), nil)

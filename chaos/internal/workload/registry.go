@@ -31,6 +31,10 @@ type job struct {
 	plan       history.Plan
 	// prints says that its tasks print known bytes.
 	prints bool
+	// retried says that users retry it if it does not succeed.
+	retried bool
+	// steps are a workflow's.
+	steps []*job
 	// cost is its work in CPU seconds.
 	cost float64
 
@@ -99,7 +103,7 @@ func (r *registry) applyEvent(event *api.Event) {
 		return
 	}
 	r.ended = append(r.ended, j)
-	if j.shape == secondChance && j.state != api.Job_SUCCEEDED {
+	if j.retried && j.state != api.Job_SUCCEEDED {
 		r.retriable = append(r.retriable[max(len(r.retriable)-hotJobs, 0):], j)
 	}
 }

@@ -71,6 +71,8 @@ func (w *Workload) unblock(ctx context.Context) (problems []string) {
 	c := w.operator
 	ctx, cancel := context.WithTimeout(ctx, c.limit)
 	defer cancel()
+	// First, so that no job is made after the listing.
+	problems = w.timekeeper.stopSchedules(ctx)
 	var unfinished, unplaceables []*api.Job
 	for job, err := range c.client.Jobs(ctx, &api.ListJobsRequest{States: []api.Job_State{api.Job_PREP, api.Job_RUNNING}, PageSize: 1000}) {
 		if err != nil {
@@ -79,7 +81,7 @@ func (w *Workload) unblock(ctx context.Context) (problems []string) {
 		unfinished = append(unfinished, job)
 		if j := w.registry.job(job.GetName()); j != nil && (j.shape == unplaceable || j.shape == piped) {
 			unplaceables = append(unplaceables, job)
-		} else if job.GetHeld() {
+		} else if job.GetHeld() && job.GetWorkflowId() == "" {
 			_ = c.update(ctx, job.GetName(), job.GetId(), history.Change{Held: proto.Bool(false)})
 		}
 	}
@@ -153,6 +155,9 @@ func (w *Workload) readFinal(ctx context.Context) (final history.Final, err erro
 		}
 		final.Jobs = append(final.Jobs, record)
 	}
+	if final.Slots, err = w.timekeeper.readSlots(ctx); err != nil {
+		return final, err
+	}
 	queues, err := c.Queues(ctx, nil)
 	if err != nil {
 		return final, err
@@ -171,12 +176,17 @@ func (w *Workload) readFinal(ctx context.Context) (final history.Final, err erro
 
 func (w *Workload) describe(ctx context.Context, job *api.Job) (record history.Job, err error) {
 	record = history.Job{ID: job.GetId(), Name: job.GetName(), JobView: *viewOf(job), Why: job.GetDiagnostics() + job.GetSchedulingInfo()}
+	record.WorkflowID, record.Skipped = job.GetWorkflowId(), job.GetSkipped()
+	if by := job.GetScheduledBy(); by != nil {
+		record.ScheduledBy = history.ScheduledBy{Schedule: by.GetSchedule(), At: by.GetScheduledAt(), Manual: by.GetManual(), Backfill: by.GetBackfill()}
+		record.Name = w.planScheduledJob(job)
+	}
 	if job.GetKind() == "streaming" {
 		if record.Output, err = readOutput(w.path("output", job.GetName())); err != nil {
 			return record, err
 		}
 	}
-	if job.GetStartTime() == nil {
+	if job.GetStartTime() == nil || job.GetKind() == "workflow" {
 		return record, nil
 	}
 	record.Tasks, err = w.operator.listTasks(ctx, job.GetId())

@@ -43,7 +43,7 @@ var unplaceable = &shape{"paper", true, func(d *draft) {
 
 // secondChance jobs fail, and succeed when they are retried.
 var secondChance = &shape{"second-chance", false, func(d *draft) {
-	d.task.Failures, d.plan.Expect = 1, 0
+	d.task.Failures, d.plan.Expect, d.retried = 1, 0, true
 }}
 
 var workShapes = []*shape{
@@ -76,6 +76,8 @@ var workShapes = []*shape{
 	{"wordcount", false, countWords},
 	{"application", false, beApplication},
 	{"flaky-application", false, beFlakyApplication},
+	{"pipeline", false, func(d *draft) { bePipeline(d, 700_000) }},
+	{"broken-pipeline", false, beBrokenPipeline},
 }
 
 func (d *draft) array(tasks int64) {
@@ -84,7 +86,7 @@ func (d *draft) array(tasks int64) {
 
 func dependOnAnother(d *draft) {
 	registry := &d.caller.registry
-	if other, id := registry.pick(d.caller.random, registry.workingOnes, false); id != "" && other.shape != secondChance {
+	if other, id := registry.pick(d.caller.random, registry.workingOnes, false); id != "" && !other.retried {
 		d.plan.After, d.plan.Condition = other.name, oneOf(d.caller.random, api.Dependency_SUCCESS, api.Dependency_SUCCESS, api.Dependency_FAILURE, api.Dependency_ANY)
 		d.spec.After = []*api.Dependency{{JobId: id, Condition: d.plan.Condition}}
 	}
@@ -126,8 +128,20 @@ func (d *draft) planWork() {
 
 // newJob makes a job of a shape. If that fails, as on a full disk, the run fails and the job is an unplaceable one.
 func (c *caller) newJob(s *shape) *job {
-	name := c.registry.newName(s.name)
-	d := &draft{
+	d := c.newDraft(c.registry.newName(s.name), s)
+	s.adjust(d)
+	if d.err != nil {
+		c.recorder.With(func(h *history.History) {
+			h.Final.Unsettled = append(h.Final.Unsettled, fmt.Sprintf("the harness could not make job %s: %v", d.name, d.err))
+		})
+		return c.newJob(unplaceable)
+	}
+	return d.finish()
+}
+
+// newDraft begins a short command job.
+func (c *caller) newDraft(name string, s *shape) *draft {
+	return &draft{
 		caller: c,
 		job:    &job{name: name, user: c.user, shape: s, plan: history.Plan{Tasks: 1, Expect: api.Job_SUCCEEDED}},
 		task: testtask.Task{
@@ -144,17 +158,15 @@ func (c *caller) newJob(s *shape) *job {
 			Timeout: durationpb.New(20 * time.Minute), KillGrace: durationpb.New(300 * time.Millisecond), RetryDelay: durationpb.New(100 * time.Millisecond),
 		},
 	}
-	s.adjust(d)
-	if d.err != nil {
-		c.recorder.With(func(h *history.History) {
-			h.Final.Unsettled = append(h.Final.Unsettled, fmt.Sprintf("the harness could not make job %s: %v", name, d.err))
-		})
-		return c.newJob(unplaceable)
-	}
+}
+
+// finish makes the job's request, and the plan that goes with it.
+func (d *draft) finish() *job {
 	d.planWork()
 	spec, plan := d.spec, &d.plan
 	spec.Env, d.request = d.task.Env(), &api.SubmitJobRequest{Spec: spec}
-	plan.Queue, plan.Priority, plan.Held, plan.CPUs = spec.Queue, spec.Priority, spec.Hold, spec.Resources.Cpus
+	plan.Queue, plan.Priority, plan.Held, plan.CPUs = spec.Queue, spec.Priority, spec.Hold, spec.Resources.GetCpus()
+	plan.Array = spec.Array != nil
 	plan.MaxParallel, plan.Retries, plan.NoRerun = spec.Array.GetMaxParallel(), spec.Retries, spec.NoRerun
 	d.cost += float64(plan.Tasks) * plan.CPUs * min(d.task.For, max(spec.Timeout.AsDuration(), time.Second)).Seconds()
 	return d.job

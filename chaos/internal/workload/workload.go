@@ -36,6 +36,9 @@ type Workload struct {
 	reader       *client.Client
 	watchers     []*watcher
 	stopWatching func()
+	// timekeeper looks after the schedules, with the operator's client.
+	timekeeper *caller
+	schedules  []*schedule
 }
 
 // caller is one client. It makes one call at a time.
@@ -48,7 +51,7 @@ type caller struct {
 	limit time.Duration
 }
 
-// New prepares the input files in dir, the clients and the queues, and starts to watch events. The caller must Close it.
+// New prepares the input files in dir, the clients, the queues and the schedules, and starts to watch events. The caller must Close it.
 func New(ctx context.Context, r *rig.Rig, recorder *history.Recorder, dir string, seed uint64) (_ *Workload, err error) {
 	w := &Workload{rig: r, recorder: recorder, dir: dir, seed: seed, stopWatching: func() {}}
 	w.registry = registry{cpus: r.Config.NodeCPUs * float64(len(r.Nodes)), named: map[string]*job{}, withKeys: map[string][]*job{}}
@@ -103,6 +106,9 @@ func New(ctx context.Context, r *rig.Rig, recorder *history.Recorder, dir string
 	if err := rig.Await(ctx, func() error { return w.operator.applyQueues(ctx) }); err != nil {
 		return nil, fmt.Errorf("apply the queues: %w", err)
 	}
+	if err := w.makeSchedules(ctx); err != nil {
+		return nil, err
+	}
 	return w, w.startWatching()
 }
 
@@ -138,6 +144,7 @@ func (w *Workload) Run(ctx, active context.Context) {
 		running.Go(func() { read(c, active) })
 	}
 	running.Go(func() { w.runPipes(ctx, active) })
+	running.Go(func() { w.timekeeper.changeSchedules(ctx, active) })
 	if w.rig.Config.Secure {
 		running.Go(func() { w.callWithoutToken(active) })
 	}

@@ -42,6 +42,7 @@ bench: build
 	go run ./bench/mapreduce -binary bin/jobtracker
 	go run ./bench/yarn -binary bin/jobtracker
 	go run ./bench/store -binary bin/jobtracker -before "$(BENCH_BEFORE)"
+	go run ./bench/workflow -binary bin/jobtracker
 
 bench-scale: build
 	go run ./bench/scale -nodes 1000 -jobs 100000

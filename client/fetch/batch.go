@@ -80,7 +80,7 @@ func (t *transfer) readBatch(b *batch) error {
 		return err
 	}
 	// Unless the whole job has gone, the store lacks some file's bytes, and the others can still be had.
-	if _, err := t.source.Job(t.ctx, &api.GetJobRequest{Id: t.job.Id}); err != nil {
+	if _, err := t.source.Job(t.ctx, &api.GetJobRequest{Id: t.whole.Id}); err != nil {
 		return err
 	}
 	for _, c := range b.chunks {
@@ -94,7 +94,7 @@ func (t *transfer) readBatch(b *batch) error {
 
 // readChunks asks for chunks that follow each other in the store as one part.
 func (t *transfer) readChunks(chunks []*chunk) error {
-	request := &api.ReadResultsRequest{JobId: t.job.Id}
+	request := &api.ReadResultsRequest{JobId: t.part.jobID}
 	var last *api.ReadResultsRequest_Part
 	var chunksOf [][]*chunk
 	for _, c := range chunks {

@@ -23,7 +23,8 @@ type Source interface {
 // Request says what to fetch, and where to. Only Job is required.
 type Request struct {
 	Job string
-	// Dir gets a command's files, and a folder for each task of an array, named by its index. It defaults to the job's ID.
+	// Dir gets a command's files, and a folder for each task of an array, named by its index. A workflow's steps
+	// each get such a Dir within it, under their names. It defaults to the job's ID.
 	Dir string
 	// Tasks and Patterns pick tasks and files, as in [api.ListResultsRequest].
 	Tasks    []*api.Array_Range
@@ -63,7 +64,7 @@ func Job(ctx context.Context, source Source, request Request) (*Report, error) {
 	}
 	l.report.Dir = request.Dir
 	if request.Dir == "" {
-		l.report.Dir = l.job.Id
+		l.report.Dir = l.whole.Id
 	}
 	t := newTransfer(ctx, l)
 	err = l.walk(ctx, t.addTask, t.drain)

@@ -42,7 +42,7 @@ func newTransfer(ctx context.Context, l *listing) *transfer {
 	t.ctx, t.stop = context.WithCancelCause(ctx)
 	t.batchBytes.Store(firstBatchBytes)
 	if len(l.Tasks) == 0 && len(l.Patterns) == 0 {
-		l.progress.TotalBytes = l.job.GetResults().GetSizeBytes()
+		l.progress.TotalBytes = l.whole.GetResults().GetSizeBytes()
 	}
 	return t
 }
@@ -54,7 +54,7 @@ func (t *transfer) open() (err error) {
 	if t.root, err = os.OpenRoot(t.report.Dir); err != nil {
 		return err
 	}
-	t.partials, err = openPartials(t.ctx, t.root, t.job.Id, func() { t.update(func() { t.progress.OtherFetch = true }) })
+	t.partials, err = openPartials(t.ctx, t.root, t.whole.Id, func() { t.update(func() { t.progress.OtherFetch = true }) })
 	if err != nil {
 		return fmt.Errorf("cannot fetch into %s: %w", t.report.Dir, err)
 	}

@@ -105,7 +105,7 @@ func stateCell(state string) terminal.Cell {
 		cell.Colour = terminal.Red
 	case "running":
 		cell.Colour = terminal.Cyan
-	case "follower", "left":
+	case "follower", "left", "skipped":
 		cell.Colour = terminal.Plain
 	}
 	return cell
@@ -116,6 +116,8 @@ func jobStateCell(job *api.Job) terminal.Cell {
 	running := slices.ContainsFunc(job.GetStages(), func(stage *api.Stage) bool { return stage.GetRunning() > 0 })
 	if job.GetState() == api.Job_RUNNING && job.GetHeld() && job.GetEnding() == api.Job_STATE_UNSPECIFIED && !running {
 		return stateCell("HELD")
+	} else if job.GetSkipped() && job.GetStep() != "" {
+		return stateCell("SKIPPED")
 	}
 	return stateCell(job.GetState().String())
 }
@@ -127,6 +129,8 @@ func describeProgress(job *api.Job) string {
 		return fmt.Sprintf("map %s reduce %s", describe.Percent(job.GetMapProgress()), describe.Percent(job.GetReduceProgress()))
 	case "array":
 		return joinPresent(", ", fmt.Sprintf("%d/%d", sum.Succeeded, sum.Tasks), unlessZero("%d failed", sum.Failed))
+	case "workflow":
+		return joinPresent(", ", fmt.Sprintf("%d/%d steps", sum.Succeeded, sum.Tasks), unlessZero("%d failed", sum.Failed))
 	case "application":
 		if !job.GetState().Ended() {
 			return joinPresent(", ", describe.Percent(job.GetMapProgress()), unlessZero("%d running", job.GetStages()[1].GetRunning()))
@@ -164,6 +168,9 @@ func (a *app) showProgress(job *api.Job) {
 		step.Done, step.Total = float64(sum.Succeeded+sum.Failed), float64(sum.Tasks)
 		step.Detail = joinPresent(", ", describeProgress(job), unlessZero("%d running", sum.Running))
 		step.Rate = func(rate float64) string { return fmt.Sprintf("%.1f tasks/s", rate) }
+	case job.GetKind() == "workflow":
+		step.Done, step.Total = float64(sum.Succeeded+sum.Failed+sum.Killed), float64(sum.Tasks)
+		step.Detail = joinPresent("; ", describeProgress(job), jobInfo(job))
 	case job.GetKind() == "application":
 		step.Done, step.Total, step.Detail = job.GetMapProgress(), 1, cmp.Or(jobInfo(job), describeProgress(job))
 	default:

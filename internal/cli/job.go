@@ -21,7 +21,7 @@ func (a *app) jobCommand() *cobra.Command {
 		Use:     "job",
 		Aliases: []string{"jobs"},
 		Short:   "List, inspect and control jobs",
-		Long:    "List, inspect and control jobs.\nA JOB is its ID, the number at the end of its ID, or \"last\" for your newest.",
+		Long:    "List, inspect and control jobs.\nA JOB is its ID, the number at the end of its ID, or \"last\" for the newest that you have asked for.\nA workflow is a JOB too, and JOB/STEP is one of its steps.",
 		Example: "  jobtracker job list\n  jobtracker job logs -f last\n  jobtracker job why 42",
 	}
 	command.AddCommand(
@@ -121,26 +121,36 @@ func (a *app) jobMoveCommand() *cobra.Command {
 }
 
 func (a *app) jobRetryCommand() *cobra.Command {
-	var memory int64
+	var request api.RetryJobRequest
 	command := &cobra.Command{
 		Use:               "retry JOB",
 		Short:             "Run again what did not succeed in a failed or killed job",
-		Long:              "Run again what did not succeed in a failed or killed job. The job keeps its ID, which is printed.",
-		Example:           "  jobtracker job retry last\n  jobtracker job retry 42 --memory 8G",
+		Long:              "Run again what did not succeed in a failed or killed job. The job keeps its ID, which is printed.\nIn a workflow, that is the steps that failed and all that were skipped for them.",
+		Example:           "  jobtracker job retry last\n  jobtracker job retry 42 --memory 8G\n  jobtracker job retry 42 --dependents",
 		Args:              arguments(1, 1),
 		ValidArgsFunction: completeEach(a.completeWith(recentJobIDs)),
 		SuggestFor:        []string{"rerun", "restart", "requeue"},
 	}
-	command.Flags().Var(bytesValue(&memory), "memory", "the new memory of each task")
+	command.Flags().Var(bytesValue(&request.MemoryBytes), "memory", "the new memory of each task; in a workflow, of the steps that failed")
+	command.Flags().BoolVar(&request.Dependents, "dependents", false, "also retry the jobs that were skipped for it under --after, and print their IDs too")
 	return a.clientCommand(command, func(ctx context.Context, c *client.Client, args []string) error {
-		if command.Flags().Changed("memory") && memory == 0 {
+		if command.Flags().Changed("memory") && request.MemoryBytes == 0 {
 			return usageError("--memory must be more than 0; a retry cannot lift the limit")
 		}
-		job, err := c.Retry(ctx, &api.RetryJobRequest{Id: args[0], MemoryBytes: memory})
+		request.Id = args[0]
+		response, err := c.RetryJob(ctx, &request)
 		if err != nil {
 			return err
 		}
-		return a.result(job, "%s", job.GetId())
+		job := response.GetJob()
+		retried, refusals := splitResults(response.GetDependents())
+		if !request.Dependents {
+			return a.result(job, "%s", job.GetId())
+		} else if a.json {
+			return errors.Join(refusals, writeJSON(a.stdout, append(plain(job).(object), member{"dependents", plainList(response.GetDependents())})))
+		}
+		_, err = fmt.Fprintln(a.stdout, terminal.Lines(strings.Join(append([]string{job.GetId()}, idsOf(retried)...), "\n")))
+		return errors.Join(refusals, err)
 	})
 }
 

@@ -31,7 +31,7 @@ func (a *app) jobFetchCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "fetch JOB",
 		Short: "Bring back the files that a job's tasks have left",
-		Long: `Bring back the files that a job's succeeded tasks have left: a command's into DIR, and an array's into DIR/INDEX/.
+		Long: `Bring back the files that a job's succeeded tasks have left: a command's into DIR, an array's into DIR/INDEX/, and a workflow's into DIR/STEP/.
 It checks sums, keeps modes, skips files that are there already, and resumes if it is run again.
 If anything is missing, it fetches the rest and says what, and the status is not 0.
 With no servers configured, it fetches what the local runner has kept.`,
@@ -175,7 +175,7 @@ func (a *app) listResults(ctx context.Context, source fetch.Source, request fetc
 		}
 		fmt.Fprint(out, separator)
 		separator = ","
-		return writeJSONLine(out, append(object{{"task", index}}, plain(file).(object)...))
+		return writeJSONLine(out, append(object{{"task", index}, {"fetched_path", path}}, plain(file).(object)...))
 	})
 	if a.json && (err == nil || errors.Is(err, fetch.ErrIncomplete)) {
 		fmt.Fprintln(out, strings.TrimSuffix(separator, ",")+"]")

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -55,6 +56,9 @@ func (a *app) chooseJobs(ctx context.Context, c *client.Client, ids []string, fi
 	jobs, _, err := collectJobs(ctx, c, among.narrow(request), 0)
 	if err != nil {
 		return nil, err
+	}
+	if among == endedJobs { // A step is deleted only with its workflow.
+		jobs = slices.DeleteFunc(jobs, func(job *api.Job) bool { return job.GetStep() != "" })
 	}
 	if filter.dryRun || len(jobs) == 0 {
 		return nil, a.printJobs(jobs, "no "+string(among)+" job matches")

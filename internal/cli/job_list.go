@@ -28,6 +28,7 @@ var jobStates = []string{"prep", "running", "succeeded", "failed", "killed"}
 type jobFilter struct {
 	command           *cobra.Command
 	user, queue, name string
+	schedule          string
 	states            []string
 	since             time.Duration
 	// all and dryRun are for the commands that act on the jobs which match; see chooseJobs.
@@ -40,6 +41,7 @@ func (a *app) addJobFilter(command *cobra.Command) *jobFilter {
 	flags.StringVar(&f.user, "user", "", "only the jobs of this `USER`")
 	flags.StringVar(&f.queue, "queue", "", "only jobs in this `QUEUE`, or below it")
 	flags.StringVar(&f.name, "name", "", "only jobs whose name holds this `TEXT`")
+	flags.StringVar(&f.schedule, "schedule", "", "only the jobs that the schedule `NAME` made")
 	flags.Var(durationValue(&f.since), "since", "only jobs submitted within this time, such as 2h")
 	completeFlag(command, "state", completeWords(jobStates...))
 	completeFlag(command, "queue", a.completeWith(queueNames))
@@ -47,12 +49,12 @@ func (a *app) addJobFilter(command *cobra.Command) *jobFilter {
 }
 
 func (f *jobFilter) given() bool {
-	return f.user != "" || f.queue != "" || f.name != "" || len(f.states) > 0 || f.since > 0
+	return f.user != "" || f.queue != "" || f.name != "" || f.schedule != "" || len(f.states) > 0 || f.since > 0
 }
 
 func (f *jobFilter) request() (*api.ListJobsRequest, error) {
 	// An unset shell variable must not widen a kill.
-	for _, name := range []string{"state", "user", "queue", "name"} {
+	for _, name := range []string{"state", "user", "queue", "name", "schedule"} {
 		if flag := f.command.Flags().Lookup(name); flag.Changed && (flag.Value.String() == "" || name == "state" && len(f.states) == 0) {
 			return nil, usageError("--%s is empty", name)
 		}
@@ -60,7 +62,7 @@ func (f *jobFilter) request() (*api.ListJobsRequest, error) {
 	if f.command.Flags().Changed("since") && f.since <= 0 {
 		return nil, usageError("--since must be more than 0")
 	}
-	request := &api.ListJobsRequest{User: f.user, Queue: f.queue, Name: f.name}
+	request := &api.ListJobsRequest{User: f.user, Queue: f.queue, Name: f.name, Schedule: f.schedule, FoldSteps: true}
 	if f.since > 0 {
 		request.SubmittedAfter = timestamppb.New(time.Now().Add(-f.since))
 	}
@@ -108,7 +110,10 @@ func collectJobs(ctx context.Context, c *client.Client, request *api.ListJobsReq
 		if err != nil || limit > 0 && len(jobs) == limit {
 			return jobs, err == nil, err
 		}
-		jobs = append(jobs, job)
+		// A server of cluster version 1 passes over this filter, and a kill must not widen for that.
+		if request.Schedule == "" || request.Schedule == job.GetScheduledBy().GetSchedule() {
+			jobs = append(jobs, job)
+		}
 	}
 	return jobs, false, nil
 }
@@ -133,8 +138,8 @@ func sequenceOf(job *api.Job) int64 {
 
 func (a *app) jobListCommand() *cobra.Command {
 	var (
-		all, quiet, stale bool
-		limit             uint16
+		all, quiet, stale, steps bool
+		limit                    uint16
 	)
 	command := &cobra.Command{
 		Use:        "list",
@@ -148,6 +153,7 @@ func (a *app) jobListCommand() *cobra.Command {
 	filter := a.addJobFilter(command)
 	command.Flags().Uint16VarP(&limit, "limit", "n", 0, "the newest `N` jobs")
 	command.Flags().BoolVarP(&quiet, "quiet", "q", false, "print IDs alone")
+	command.Flags().BoolVar(&steps, "steps", false, "also the steps of the workflows that are listed")
 	staleFlag(command, &stale)
 	return a.clientCommand(command, func(ctx context.Context, c *client.Client, _ []string) error {
 		request, err := filter.request()
@@ -157,7 +163,7 @@ func (a *app) jobListCommand() *cobra.Command {
 		if command.Flags().Changed("limit") && limit == 0 {
 			return usageError("--limit must be more than 0; --all lists every job")
 		}
-		request.Stale = stale
+		request.Stale, request.FoldSteps = stale, !steps
 		var (
 			jobs []*api.Job
 			more bool

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -23,7 +24,7 @@ func (a *app) jobLogsCommand() *cobra.Command {
 		Use:   "logs JOB",
 		Short: "Print what a job's tasks wrote",
 		Long: `Print the stdout and stderr of each task's latest attempt, to stdout and stderr.
-With several tasks, each line begins with its task. If any output cannot be had, it says so at that place and exits 1.
+With several tasks or steps, each line begins with its own. If any output cannot be had, it says so at that place and exits 1.
 
 With --grep the exit status is grep's: 0 if a line matched, 1 if none did, and 2 for any trouble.`,
 		Example: `  jobtracker job logs -f last
@@ -58,6 +59,9 @@ With --grep the exit status is grep's: 0 if a line matched, 1 if none did, and 2
 		job, err := c.Job(ctx, &api.GetJobRequest{Id: args[0]})
 		if err != nil {
 			return err
+		}
+		if job.GetKind() == "workflow" && slices.ContainsFunc([]string{"task", "stage", "attempt"}, flags.Changed) {
+			return usageError("%[1]s is a workflow, and --task, --stage and --attempt are for one of its steps; name that as %[1]s/STEP", job.GetId())
 		}
 		out := a.taskOutput()
 		if a.json {
@@ -121,10 +125,14 @@ func grepStatus(ctx context.Context, matched bool, err error) error {
 
 func (a *app) printLogs(ctx context.Context, logs *joblog.Reader, job *api.Job, follow bool) error {
 	if follow && (!job.GetState().Ended() || !logs.Searches()) {
-		if err := logs.PrepareToFollow(ctx); err != nil {
+		if err := logs.PrepareToFollow(ctx, job); err != nil {
 			return err
 		}
-		if _, err := logs.Follow(ctx, a.showProgress); err != nil {
+		followAll := logs.Follow
+		if job.GetKind() == "workflow" {
+			followAll = logs.FollowSteps
+		}
+		if _, err := followAll(ctx, a.showProgress); err != nil {
 			return a.leaveJob(ctx, logs.Client, job.GetId(), err)
 		}
 	} else if err := logs.Print(ctx, job); err != nil {

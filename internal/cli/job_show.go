@@ -32,7 +32,7 @@ func (a *app) jobShowCommand() *cobra.Command {
 	)
 	command := &cobra.Command{
 		Use:               "show JOB",
-		Short:             "Show a job's state, settings, counters and first failure",
+		Short:             "Show a job's state, settings, counters and first failure, or a workflow's steps",
 		Example:           "  jobtracker job show last\n  jobtracker job show 42 --tasks\n  jobtracker job show 42 --json",
 		Args:              arguments(1, 1),
 		ValidArgsFunction: completeEach(a.completeWith(recentJobIDs)),
@@ -48,7 +48,11 @@ func (a *app) jobShowCommand() *cobra.Command {
 			return err
 		}
 		var tasks []*api.Task
-		if withTasks || !a.json && job.GetStartTime() != nil {
+		isWorkflow := job.GetKind() == "workflow"
+		if withTasks && isWorkflow {
+			return usageError("%[1]s is a workflow, and its steps have the tasks; name one as %[1]s/STEP", job.GetId())
+		}
+		if withTasks || !a.json && job.GetStartTime() != nil && !isWorkflow {
 			if tasks, err = collectTasks(ctx, c, &api.ListTasksRequest{JobId: job.GetId(), Stale: request.Stale}, withTasks); err != nil {
 				return err
 			}
@@ -71,7 +75,9 @@ func (a *app) jobShowCommand() *cobra.Command {
 		if request.WithSecrets {
 			sections = append(sections, secretTable(job.GetSpec()).Render(screen, 0))
 		}
-		if job.GetKind() != "command" {
+		if isWorkflow {
+			sections = append(sections, stepTable(job).Render(screen, 0))
+		} else if job.GetKind() != "command" {
 			sections = append(sections, stageTable(job).Render(screen, 0))
 		}
 		if len(tasks) > 0 && (withTasks || job.GetKind() == "command") {
@@ -84,6 +90,9 @@ func (a *app) jobShowCommand() *cobra.Command {
 		}
 		if job.GetFailure() != nil {
 			sections = append(sections, terminal.Lines(describeFailure(job.GetFailure()))+"\n")
+		}
+		if hint := describeFailedStep(job); hint != "" {
+			sections = append(sections, terminal.Lines(hint)+"\n")
 		}
 		_, err = io.WriteString(a.stdout, strings.Join(sections, "\n"))
 		return err
@@ -178,6 +187,9 @@ func profileTable(job *api.Job, tasks []*api.Task) *terminal.Table {
 	row("Name", job.GetName())
 	row("State", jobStateCell(job))
 	row("Reason", jobInfo(job))
+	workflow, schedule := describeOrigin(job)
+	row("Workflow", workflow)
+	row("Schedule", schedule)
 	row("User", job.GetUser())
 	row("Account", describeAccounts(job, tasks))
 	row("Queue", job.GetQueue())
@@ -208,6 +220,7 @@ func profileTable(job *api.Job, tasks []*api.Task) *terminal.Table {
 	// The values may be secrets, and this is what people paste when they ask for help.
 	row("Environment", strings.Join(slices.Sorted(maps.Keys(spec.GetEnv())), ", "))
 	row("After", describeDependencies(spec.GetAfter()))
+	row("Items", spec.GetArray().GetInput())
 	row("Parallel", unlessZero("at most %d", spec.GetArray().GetMaxParallel()))
 	row("Retries", unlessZero("%d", spec.GetRetries()))
 	if timeout := spec.GetTimeout().AsDuration(); timeout > 0 {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os/signal"
 	"runtime"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -34,14 +35,16 @@ A slow reader slows the task, and may pause for any time. A closed stdout kills 
 If any of the output cannot be passed on, it says which, and the status is not 0.
 No shell runs the command; for a pipeline use sh -c '...'. Ctrl-C leaves a job on a cluster running,
 unless it has yet to get the end of its standard input: then it is killed.
-With no servers configured, the job runs on this machine.`,
+With no servers configured, the job runs on this machine. A job file with steps runs as a workflow.`,
 		Example: `  jobtracker run -- echo hello
+  jobtracker run -f flow.yaml --set DAY=2026-01-31
   tar c photos | jobtracker run -i -- wc -c
   jobtracker run --cpus 4 --memory 8G --timeout 1h --file train.py -- python3 train.py
   jobtracker run --array-file urls.txt --max-parallel 8 -- sh -c 'curl -sI "$JOBTRACKER_TASK_ITEM"'`,
 		SuggestFor: []string{"exec", "srun"},
 	}
 	flags := a.addJobFlags(command)
+	flags.addDryRun(command)
 	stdin := command.Flags().BoolP("stdin", "i", false, "pass standard input to the task")
 	var to resultsFolder
 	to.define(command.Flags())
@@ -53,9 +56,12 @@ With no servers configured, the job runs on this machine.`,
 		if err != nil {
 			return err
 		}
+		if flags.dryRun {
+			return a.printDryRun(job)
+		}
 		job.Spec.Stdin = *stdin
 		if *stdin && (job.Spec.GetArray() != nil || job.Spec.GetCommand() == nil) {
-			return usageError("-i passes standard input to a single command, not to an array or an application; ship the input with --file")
+			return usageError("-i passes standard input to a single command, not to an array or any other kind of job; ship the input with --file")
 		}
 		if err := to.prepare(job); err != nil {
 			return err
@@ -65,7 +71,7 @@ With no servers configured, the job runs on this machine.`,
 			out.To[api.LogStream_STDOUT] = a.stderr
 		}
 		// In a pipe, the output is data, and labels would spoil it.
-		out.Many = job.Spec.GetArray() != nil || job.Spec.GetApplication() != nil
+		out.Many = describe.Kind(job.Spec) != "command"
 		out.Labels = out.Many && terminal.IsTerminal(out.To[api.LogStream_STDOUT])
 
 		c, err := a.connect()
@@ -98,9 +104,13 @@ func (a *app) runOnCluster(ctx context.Context, c *client.Client, job *jobfile.J
 	a.notef("running as %s", id)
 	logs := &joblog.Reader{Client: c, Out: out, Filter: &api.ListTasksRequest{JobId: id}, Attempt: joblog.Latest, EveryAttempt: !response.GetDuplicate()}
 	var ended *api.Job
-	if response.GetDuplicate() {
-		// The job is another command's, so this one neither slows it nor ends it.
-		if ended, err = logs.Follow(ctx, a.showProgress); err != nil {
+	followAll := logs.Follow
+	if len(job.Steps) > 0 {
+		followAll = logs.FollowSteps
+	}
+	// A workflow has no pipe. A duplicate is another command's, so this one neither slows it nor ends it.
+	if response.GetDuplicate() || len(job.Steps) > 0 {
+		if ended, err = followAll(ctx, a.showProgress); err != nil {
 			err = a.stopFollowing(ctx, c, id, err)
 		}
 	} else {
@@ -114,7 +124,11 @@ func (a *app) runOnCluster(ctx context.Context, c *client.Client, job *jobfile.J
 	if ended.GetState() == api.Job_KILLED && !out.Many {
 		last = logs.Last()
 	}
-	return a.finishRun(ended, last, errors.Join(logs.Incomplete(), a.takeResults(ctx, c, ended, to)))
+	incomplete := errors.Join(logs.Incomplete(), a.takeResults(ctx, c, ended, to))
+	if hint := describeFailedStep(ended); hint != "" && !a.json {
+		incomplete = errors.Join(incomplete, errors.New(hint))
+	}
+	return a.finishRun(ended, last, incomplete)
 }
 
 // finishRun turns the end of a job, of the attempt that decided it and of its output into the exit status.
@@ -137,6 +151,9 @@ func (a *app) finishRun(job *api.Job, attempt *api.Attempt, incomplete error) er
 	}
 	if a.json {
 		return withStatus(status, incomplete)
+	}
+	if len(job.GetSteps()) > 0 {
+		fmt.Fprint(a.stderr, stepTable(job).Render(terminal.For(a.stderr), 0))
 	}
 	return withStatus(status, errors.Join(errors.New(describeOutcome(job)), incomplete))
 }
@@ -196,7 +213,8 @@ func (a *app) runLocally(ctx context.Context, job *jobfile.Job, out *joblog.Outp
 	if flags := job.ClusterFlags(); len(flags) > 0 {
 		return fmt.Errorf("the local runner cannot honour --%s, and %w", strings.Join(flags, " or --"), errNoServers)
 	}
-	if job.Spec.GetResources().GetMemoryBytes() > 0 && runtime.GOOS != "linux" {
+	limitsMemory := func(step *jobfile.Step) bool { return step.Spec.GetResources().GetMemoryBytes() > 0 }
+	if runtime.GOOS != "linux" && (job.Spec.GetResources().GetMemoryBytes() > 0 || slices.ContainsFunc(job.Steps, limitsMemory)) {
 		return fmt.Errorf("the local runner honours --memory only on Linux, and %w", errNoServers)
 	}
 	a.notef("%s", localNote)
@@ -210,7 +228,7 @@ func (a *app) runLocally(ctx context.Context, job *jobfile.Job, out *joblog.Outp
 		unwritten.CompareAndSwap(nil, &err)
 		cancel()
 	}
-	ended, err := localrun.Command(ctx, job, interruptibleInput{ctx, a.stdin}, out)
+	ended, err := localrun.Run(ctx, job, interruptibleInput{ctx, a.stdin}, out)
 	switch {
 	case err != nil:
 		return err
@@ -220,11 +238,6 @@ func (a *app) runLocally(ctx context.Context, job *jobfile.Job, out *joblog.Outp
 		return withStatus(exitFailed, *unwritten.Load())
 	case ended.GetState() == api.Job_KILLED:
 		return withStatus(exitInterrupted, errors.New("interrupted; the job has been stopped"))
-	case ended.GetFailure() != nil && out.Many:
-		sum := describe.Work(ended)
-		ended.Diagnostics = fmt.Sprintf("%d of %d tasks failed; the first was %s", sum.Failed, sum.Tasks, ended.GetDiagnostics())
-	case ended.GetFailure() != nil:
-		ended.Diagnostics = describe.End(ended.GetFailure())
 	}
 	return a.finishRun(ended, ended.GetFailure(), a.takeLocalResults(ctx, ended, to))
 }

@@ -29,8 +29,8 @@ func (f resultsFolder) prepare(job *jobfile.Job) error {
 	if f == "" {
 		return nil
 	}
-	if job.Spec.GetCommand() == nil {
-		return usageError("--to fetches the files of a command or an array; an application writes its own to storage")
+	if job.Spec.GetCommand() == nil && len(job.Steps) == 0 {
+		return usageError("--to fetches the files of a command, an array or a workflow; any other job writes its own to storage")
 	}
 	if err := os.MkdirAll(string(f), 0o777); err != nil {
 		return fmt.Errorf("--to: %w", err)

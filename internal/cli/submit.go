@@ -23,6 +23,11 @@ import (
 type jobFlags struct {
 	jobFile string
 	options jobfile.Flags
+	dryRun  bool
+}
+
+func (f *jobFlags) addDryRun(command *cobra.Command) {
+	command.Flags().BoolVar(&f.dryRun, "dry-run", false, "check the job and show what would run, in which order; it needs no cluster")
 }
 
 func (a *app) addJobFlags(command *cobra.Command) *jobFlags {
@@ -81,14 +86,16 @@ func (a *app) submitCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "submit [flags] -- COMMAND...",
 		Short: "Submit a job and print its ID",
-		Long:  "Submit a job and print its ID, once a majority of servers have it on disk.\nNo shell runs the command; for a pipeline use sh -c '...'.",
+		Long:  "Submit a job and print its ID, once a majority of servers have it on disk.\nNo shell runs the command; for a pipeline use sh -c '...'. A job file with steps is a workflow, which has one ID.",
 		Example: `  jobtracker submit --name nightly --memory 4G --retries 2 --file etl.sh -- ./etl.sh
   jobtracker submit --array 1-1000%50 -- sh -c 'simulate --seed $JOBTRACKER_TASK_INDEX'
   jobtracker submit --after last --key report-2026-01-31 -- make report
-  jobtracker submit -f job.yaml`,
+  jobtracker submit -f job.yaml
+  jobtracker submit -f flow.yaml --set DAY=2026-01-31 --dry-run`,
 		SuggestFor: []string{"sbatch", "qsub"},
 	}
 	flags := a.addJobFlags(command)
+	flags.addDryRun(command)
 	stdin := command.Flags().BoolP("stdin", "i", false, "")
 	command.Flags().Lookup("stdin").Hidden = true
 	command.RunE = func(command *cobra.Command, args []string) error {
@@ -98,6 +105,9 @@ func (a *app) submitCommand() *cobra.Command {
 		job, err := a.buildJob(command, flags, args)
 		if err != nil {
 			return err
+		}
+		if flags.dryRun {
+			return a.printDryRun(job)
 		}
 		c, err := a.connect()
 		if err != nil {

@@ -11,8 +11,10 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/control/plan"
 	"example.com/jobtracker/internal/control/scheduler"
 	"example.com/jobtracker/internal/daemon/auth"
+	"example.com/jobtracker/internal/model/describe"
 	"example.com/jobtracker/internal/model/ids"
 	"example.com/jobtracker/internal/model/statepb"
 )
@@ -69,7 +71,7 @@ func duration(millis int64) *durationpb.Duration {
 func (p *Presenter) Brief(job *statepb.Job) *api.Job {
 	profile, status, id := job.Profile, job.Status, fsm.JobID(job).String()
 	out := &api.Job{
-		Id: id, Name: fsm.Name(job), User: profile.User, Queue: status.Queue, Kind: kindOf(profile.Spec), TrackingUrl: p.BaseURL + "/jobs/" + id,
+		Id: id, Name: fsm.Name(job), User: profile.User, Queue: status.Queue, Kind: describe.Kind(profile.Spec), TrackingUrl: p.BaseURL + "/jobs/" + id,
 		State: status.State, Priority: status.Priority, Held: status.Held, Ending: status.Ending, Diagnostics: p.jobDiagnostics(job),
 		SubmitTime: timestamp(profile.SubmitMicros), StartTime: timestamp(status.StartMicros), FinishTime: timestamp(status.FinishMicros),
 		CpuTime: duration(status.CpuMillis), PeakMemoryBytes: status.PeakMemoryBytes, AssignedUid: profile.Uid,
@@ -146,7 +148,7 @@ func presentStage(job *statepb.Job, i int32, partial float64) *api.Stage {
 // Job returns a job in full.
 func (p *Presenter) Job(job *statepb.Job) *api.Job {
 	out := p.Listed(job)
-	out.Spec, out.Counters, out.Results = p.specOf(job.Profile.User, job.Profile.Spec), job.Status.Counters, job.Status.Results
+	out.Spec, out.Counters, out.Results = p.specOf(job.Profile.User, plan.ForSlot(job.Profile.Spec, job.Profile.Run.GetBy())), job.Status.Counters, job.Status.Results
 	out.Advice, out.Failure = advise(job), p.failure(job)
 	if fsm.IsWorkflow(job) {
 		p.addSteps(job, out)

@@ -13,6 +13,7 @@ import (
 	"example.com/jobtracker/internal/control/plan"
 	"example.com/jobtracker/internal/control/slots"
 	"example.com/jobtracker/internal/model/calendar"
+	"example.com/jobtracker/internal/model/describe"
 	"example.com/jobtracker/internal/model/ids"
 	"example.com/jobtracker/internal/model/statepb"
 )
@@ -55,7 +56,7 @@ func (p Schedules) Full(s *fsm.Schedule) *api.Schedule {
 func (p Schedules) schedule(s *fsm.Schedule, nextTimes int) *api.Schedule {
 	d := s.Definition
 	out := &api.Schedule{
-		Spec: &api.ScheduleSpec{Name: d.Name, Timing: d.Timing, Missed: d.Missed, Overlap: d.Overlap}, Kind: kindOf(d.Job.Spec),
+		Spec: &api.ScheduleSpec{Name: d.Name, Timing: d.Timing, Missed: d.Missed, Overlap: d.Overlap}, Kind: describe.Kind(d.Job.Spec),
 		User: s.User, Groups: s.Groups, Pause: s.Pause, FailuresInARow: s.FailuresInARow, Troubles: p.Troubles(s),
 		CreateTime: timestamp(s.CreateMicros), UpdateTime: timestamp(s.UpdateMicros), LastScheduledBy: s.LastBy, LastState: s.LastState,
 	}

@@ -3,23 +3,10 @@ package present
 import (
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/model/describe"
 	"example.com/jobtracker/internal/model/resultfile"
 	"example.com/jobtracker/internal/model/statepb"
 )
-
-func kindOf(spec *api.JobSpec) string {
-	switch {
-	case spec.GetWorkflow() != nil:
-		return "workflow"
-	case spec.Array != nil:
-		return "array"
-	case spec.GetStreaming() != nil:
-		return "streaming"
-	case spec.GetApplication() != nil:
-		return "application"
-	}
-	return "command"
-}
 
 // stageOfSteps counts those that were skipped among the killed, and all that have ended as progress.
 func stageOfSteps(workflow *statepb.Job) *api.Stage {
@@ -38,7 +25,7 @@ func (p *Presenter) addSteps(workflow *statepb.Job, out *api.Job) {
 	for step := range p.View.Steps(workflow) {
 		status := step.Status
 		brief := &api.StepStatus{
-			Name: step.Profile.Step.Name, Needs: outline[len(out.Steps)].Needs, JobId: fsm.JobID(step).String(), Kind: kindOf(step.Profile.Spec),
+			Name: step.Profile.Step.Name, Needs: outline[len(out.Steps)].Needs, JobId: fsm.JobID(step).String(), Kind: describe.Kind(step.Profile.Spec),
 			State: status.State, Held: status.Held, Skipped: status.Skip != statepb.JobStatus_NOT_SKIPPED, Diagnostics: p.jobDiagnostics(step),
 			StartTime: timestamp(status.StartMicros), FinishTime: timestamp(status.FinishMicros), Results: status.Results,
 		}

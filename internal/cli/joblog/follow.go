@@ -65,10 +65,8 @@ func (r *Reader) Follow(ctx context.Context, progress func(*api.Job)) (*api.Job,
 func (f *follower) followUntilEnd(ctx context.Context, progress func(*api.Job)) (*api.Job, error) {
 	start := time.Now()
 	showProgress := func(job *api.Job) {
-		f.Out.mu.Lock()
-		defer f.Out.mu.Unlock()
 		if time.Since(start) > terminal.QuietFor && (job.GetState() == api.Job_PREP || f.Out.Many && f.Out.Progress.Live()) {
-			progress(job)
+			f.Out.betweenWrites(func() { progress(job) })
 		}
 	}
 	job, err := f.Client.WaitStarted(ctx, f.Filter.JobId, showProgress)

@@ -2,6 +2,7 @@ package joblog
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"io"
 	"os"
@@ -33,20 +34,60 @@ type Output struct {
 	OnFailure func(error)
 
 	mu sync.Mutex
+	// The output of a step has its name, and the lock of its workflow's.
+	step      string
+	stepsMany bool
+	workflow  *Output
 }
+
+// ForStep returns the output of one step of a workflow, which may have many tasks.
+func (o *Output) ForStep(name string, many bool) *Output {
+	return &Output{
+		To: o.To, Many: true, Labels: o.Labels, WriteJSON: o.WriteJSON, Progress: o.Progress, Notef: o.Notef, OnFailure: o.OnFailure,
+		step: name, stepsMany: many, workflow: o,
+	}
+}
+
+// betweenWrites does something while no task writes.
+func (o *Output) betweenWrites(do func()) {
+	mu := o.lock()
+	mu.Lock()
+	defer mu.Unlock()
+	do()
+}
+
+func (o *Output) lock() *sync.Mutex { return &cmp.Or(o.workflow, o).mu }
 
 // notef tells the user something, between the tasks' writes.
 func (o *Output) notef(format string, args ...any) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	o.Notef(format, args...)
+	o.betweenWrites(func() {
+		if o.step == "" {
+			o.Notef(format, args...)
+		} else {
+			o.Notef("step %s: %s", o.step, fmt.Sprintf(format, args...))
+		}
+	})
 }
 
 func (o *Output) nameOf(task *api.Task) string {
-	if o.Many {
+	if o.Many && (o.step == "" || o.stepsMany) {
 		return describe.Task(task)
 	}
 	return "the task"
+}
+
+func (o *Output) labelOf(task *api.Task) string {
+	label := describe.Task(task)
+	if task.GetStage() == "task" {
+		label = strconv.FormatInt(task.GetIndex(), 10)
+	}
+	switch {
+	case o.step == "":
+		return label
+	case o.stepsMany:
+		return o.step + " " + label
+	}
+	return o.step
 }
 
 // NoteRestart says that another attempt follows one that has ended.
@@ -70,14 +111,10 @@ func (o *Output) Open(task *api.Task, attempt *api.Attempt, stream api.LogStream
 		w.to = w.filter
 	}
 	if o.Labels && o.WriteJSON == nil {
-		label := describe.Task(task)
-		if task.GetStage() == "task" {
-			label = strconv.FormatInt(task.GetIndex(), 10)
-		}
-		w.label = screen.Paint(terminal.Dim, "["+terminal.Line(label)+"]") + " "
+		w.label = screen.Paint(terminal.Dim, "["+terminal.Line(o.labelOf(task))+"]") + " "
 	}
 	if o.WriteJSON != nil {
-		w.about = &jsonLine{Stage: task.GetStage(), Index: task.GetIndex(), Attempt: attempt.GetNumber(), Stream: strings.ToLower(stream.String())}
+		w.about = &jsonLine{Step: o.step, Stage: task.GetStage(), Index: task.GetIndex(), Attempt: attempt.GetNumber(), Stream: strings.ToLower(stream.String())}
 	}
 	return w
 }
@@ -157,8 +194,8 @@ func (w *taskWriter) emit(text []byte) (err error) {
 	if len(text) == 0 {
 		return nil
 	}
-	w.output.mu.Lock()
-	defer w.output.mu.Unlock()
+	w.output.lock().Lock()
+	defer w.output.lock().Unlock()
 	w.output.Progress.Clear()
 	label := w.label
 	if spilled := w.spilled; spilled != nil {
@@ -188,6 +225,7 @@ func (w *taskWriter) emit(text []byte) (err error) {
 }
 
 type jsonLine struct {
+	Step    string `json:"step,omitempty"`
 	Stage   string `json:"stage"`
 	Index   int64  `json:"index"`
 	Attempt int32  `json:"attempt"`

@@ -35,6 +35,9 @@ func (r *Reader) searchRequest() *api.SearchLogsRequest {
 
 // Print prints what there is of the latest selected attempt of each task.
 func (r *Reader) Print(ctx context.Context, job *api.Job) error {
+	if job.GetKind() == "workflow" {
+		return r.printSteps(ctx, job)
+	}
 	search, start := r.Client.SearchLogs(ctx, r.searchRequest()), time.Now()
 	search.OnPage = func(page *api.SearchLogsResponse) {
 		r.selected = page.GetAttempts() > 0
@@ -66,12 +69,15 @@ func (r *Reader) Print(ctx context.Context, job *api.Job) error {
 }
 
 // PrepareToFollow has a search refused before its job has started, and notes which attempts have.
-func (r *Reader) PrepareToFollow(ctx context.Context) error {
+func (r *Reader) PrepareToFollow(ctx context.Context, job *api.Job) error {
 	if !r.Searches() && !r.Filter.WithFailures {
 		return nil
 	}
 	request := r.searchRequest()
 	request.Index = new(int64(math.MaxInt64)) // No task has it.
+	if steps := job.GetSteps(); len(steps) > 0 {
+		request.JobId = steps[0].GetJobId()
+	}
 	search := r.Client.SearchLogs(ctx, request)
 	search.OnPage = func(page *api.SearchLogsResponse) { r.began = page.GetTime() }
 	_, err := search.Next()

@@ -10,15 +10,23 @@ import (
 	"strconv"
 	"sync"
 
-	"example.com/jobtracker/internal/cli/jobfile"
+	"example.com/jobtracker/client"
 	"example.com/jobtracker/internal/executor"
 	"example.com/jobtracker/internal/storage/bundle"
 )
 
-// gatherFiles packs folders as a submission would, so that tasks find the same here as on a cluster.
-func gatherFiles(job *jobfile.Job, scratch string) (files []executor.File, err error) {
+// packedFiles holds what each local file has become, so that a folder that all steps ship is packed once.
+type packedFiles map[packedSource]executor.File
+
+type packedSource struct {
+	path   string
+	unpack bool
+}
+
+// gather packs folders as a submission would, so that tasks find the same here as on a cluster.
+func (p packedFiles) gather(shipped []client.File, scratch string) (files []executor.File, err error) {
 	names := map[string]bool{}
-	for i, file := range job.Files {
+	for _, file := range shipped {
 		path, err := filepath.Abs(file.Path)
 		if err != nil {
 			return nil, err
@@ -28,21 +36,30 @@ func gatherFiles(job *jobfile.Job, scratch string) (files []executor.File, err e
 			return nil, fmt.Errorf("two files are named %q; give one an alias, as in %s#other", name, file.Path)
 		}
 		names[name] = true
-		content, err := bundle.Open(file.Path, file.Unpack)
-		if err != nil {
-			return nil, err
+		packed, known := p[packedSource{path, file.Unpack}]
+		if !known {
+			if packed, err = pack(file, path, filepath.Join(scratch, strconv.Itoa(len(p)))); err != nil {
+				return nil, err
+			}
+			p[packedSource{path, file.Unpack}] = packed
 		}
-		if info, statErr := os.Stat(path); statErr == nil && info.IsDir() {
-			path = filepath.Join(scratch, strconv.Itoa(i))
-			err = save(path, content.Reader())
-		}
-		content.Close()
-		if err != nil {
-			return nil, err
-		}
-		files = append(files, executor.File{Name: name, Path: path, Executable: content.Executable, Archive: content.Format != ""})
+		packed.Name = name
+		files = append(files, packed)
 	}
 	return files, nil
+}
+
+// pack leaves a file where it is, and writes a folder to a spare path.
+func pack(file client.File, path, spare string) (executor.File, error) {
+	content, err := bundle.Open(file.Path, file.Unpack)
+	if err != nil {
+		return executor.File{}, err
+	}
+	defer content.Close()
+	if info, statErr := os.Stat(path); statErr == nil && info.IsDir() {
+		path, err = spare, save(spare, content.Reader())
+	}
+	return executor.File{Path: path, Executable: content.Executable, Archive: content.Format != ""}, err
 }
 
 func save(path string, content io.Reader) error {

@@ -8,8 +8,10 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"strconv"
 	"sync"
 	"syscall"
+	"time"
 
 	"google.golang.org/protobuf/encoding/protodelim"
 	"google.golang.org/protobuf/proto"
@@ -18,6 +20,7 @@ import (
 	"example.com/jobtracker/internal/base/units"
 	"example.com/jobtracker/internal/executor/results"
 	"example.com/jobtracker/internal/model/ids"
+	"example.com/jobtracker/internal/model/resultfile"
 	"example.com/jobtracker/internal/model/wirepb"
 )
 
@@ -25,7 +28,11 @@ import (
 // It is safe for concurrent use.
 type keeper struct {
 	*results.Rule
-	id ids.Job
+	// dir is the job's folder, which for a step lies in its workflow's. With noDir, there is none.
+	dir   string
+	noDir error
+	// isStep says which of the two.
+	isStep bool
 	// job is what a fetch needs to know of the job, and has no secrets.
 	job *api.Job
 
@@ -39,17 +46,25 @@ type keeper struct {
 	sum        *api.ResultSummary
 }
 
-// newKeeper also chooses the job's ID, which no kept job has. From here on, "last" is no earlier job.
-func newKeeper(id ids.Job, spec *api.JobSpec, shipsFiles bool) *keeper {
-	if dir, err := keptDir(); err == nil {
-		for exists(filepath.Join(dir, id.String())) {
-			id.Seq++
-		}
-		_ = os.Remove(filepath.Join(dir, lastLink)) // There is most often none.
+// newKeptJob chooses an ID that no kept job has, and returns its folder. From here on, "last" is no earlier job.
+func newKeptJob() (id ids.Job, dir string, noDir error) {
+	stamp, _ := strconv.ParseUint(time.Now().Format("200601021504"), 10, 64) // It is all digits.
+	id = ids.Job{Stamp: stamp, Seq: uint64(os.Getpid())}
+	all, err := keptDir()
+	if err != nil {
+		return id, "", err
 	}
-	rule := results.RuleFor(&wirepb.JobInfo{Spec: spec}, nil)
-	rule.HasFiles = shipsFiles
-	return &keeper{Rule: rule, id: id, job: &api.Job{Id: id.String(), Spec: &api.JobSpec{Array: spec.Array}}}
+	for exists(filepath.Join(all, id.String())) {
+		id.Seq++
+	}
+	_ = os.Remove(filepath.Join(all, lastLink)) // There is most often none.
+	return id, filepath.Join(all, id.String()), nil
+}
+
+func newKeeper(dir string, noDir error, job *wirepb.JobInfo, shipsFiles bool) *keeper {
+	rule := results.RuleFor(job, nil)
+	rule.HasFiles = rule.HasFiles || shipsFiles
+	return &keeper{Rule: rule, dir: dir, noDir: noDir, isStep: job.Step != "", job: &api.Job{Id: job.Id, Spec: &api.JobSpec{Array: job.Spec.Array}}}
 }
 
 func exists(path string) bool {
@@ -134,15 +149,14 @@ func (k *keeper) reserve(file *api.ResultFile) error {
 
 // open makes the job's folder, unless it has one. It needs the lock.
 func (k *keeper) open() error {
-	if k.tasks != nil {
-		return nil
+	if k.tasks != nil || k.noDir != nil {
+		return k.noDir
 	}
-	all, err := keptDir()
-	if err != nil {
-		return err
+	dir, whole := k.dir, k.dir
+	if k.isStep {
+		whole = filepath.Dir(dir)
 	}
-	dir := filepath.Join(all, k.job.Id)
-	if err := cmp.Or(os.MkdirAll(all, 0o700), os.Mkdir(dir, 0o700)); err != nil {
+	if err := cmp.Or(os.MkdirAll(filepath.Dir(dir), 0o700), os.Mkdir(dir, 0o700)); err != nil {
 		return fmt.Errorf("%w; set XDG_STATE_HOME to a folder that can be written", err)
 	}
 	if err := k.createFiles(dir); err != nil {
@@ -154,8 +168,9 @@ func (k *keeper) open() error {
 		k.room = min(k.room, int64(disk.Bavail)*int64(disk.Bsize)/2) //nolint:unconvert // On macOS, Bsize has another type.
 	}
 	// Without the link, the job is still found by its ID.
-	_ = os.Remove(filepath.Join(all, lastLink))
-	_ = os.Symlink(k.job.Id, filepath.Join(all, lastLink))
+	last := filepath.Join(filepath.Dir(whole), lastLink)
+	_ = os.Remove(last)
+	_ = os.Symlink(filepath.Base(whole), last)
 	return nil
 }
 
@@ -165,8 +180,7 @@ func (k *keeper) createFiles(dir string) error {
 		return err
 	}
 	markInUse(content)
-	encoded, _ := proto.Marshal(k.job) // It has only an ID and numbers.
-	err = os.WriteFile(filepath.Join(dir, jobFile), encoded, 0o600)
+	err = writeJobFile(dir, k.job)
 	if err == nil {
 		k.tasks, err = os.OpenFile(filepath.Join(dir, tasksFile), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	}
@@ -175,6 +189,11 @@ func (k *keeper) createFiles(dir string) error {
 	}
 	k.content = content
 	return nil
+}
+
+func writeJobFile(dir string, job *api.Job) error {
+	encoded, err := proto.Marshal(job)
+	return cmp.Or(err, os.WriteFile(filepath.Join(dir, jobFile), encoded, 0o600))
 }
 
 // record notes a task's success, which makes its files visible.
@@ -215,22 +234,17 @@ func (k *keeper) count(listing *api.TaskResults) {
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.sum = cmp.Or(k.sum, &api.ResultSummary{})
-	k.sum.Files += int64(len(listing.Files))
+	sum := &api.ResultSummary{Files: int64(len(listing.Files)), UnkeptFiles: listing.UnkeptFiles, SkippedFiles: listing.SkippedFiles, UnkeptReason: listing.UnkeptReason}
 	for _, file := range listing.Files {
-		k.sum.SizeBytes += file.SizeBytes
+		sum.SizeBytes += file.SizeBytes
 	}
-	k.sum.UnkeptFiles += listing.UnkeptFiles
-	k.sum.SkippedFiles += listing.SkippedFiles
-	k.sum.UnkeptReason = cmp.Or(k.sum.UnkeptReason, listing.UnkeptReason)
+	k.sum = resultfile.Add(k.sum, sum)
 }
 
-// close is for when no task runs. If the job has kept anything, older jobs make way.
+// close is for when no task runs.
 func (k *keeper) close() {
-	if k.tasks == nil {
-		return
+	if k.tasks != nil {
+		k.tasks.Close()
+		k.content.Close()
 	}
-	pruneKept(filepath.Dir(filepath.Dir(k.tasks.Name())))
-	k.tasks.Close()
-	k.content.Close()
 }

@@ -22,8 +22,9 @@ import (
 
 // streamingRunner runs the attempts of a streaming job, as goroutines of this process.
 type streamingRunner struct {
-	*tracker
-	local *mapreduce.Local
+	localJob
+	local     *mapreduce.Local
+	closeOnce sync.Once
 
 	// mu guards what follows, and is held while notify runs.
 	mu     sync.Mutex
@@ -41,38 +42,45 @@ type streamingRunner struct {
 func Streaming(ctx context.Context, job mapreduce.Job, notify func(mapreduce.Event)) ([]*api.Counter, error) {
 	// Jobs that race for one output folder tell their claims apart by their IDs, and may be on several machines.
 	id := ids.Job{Stamp: uint64(time.Now().UnixNano()), Seq: 1}
-	t, err := newTracker(id, &api.JobSpec{Kind: &api.JobSpec_Streaming{Streaming: &api.Streaming{Settings: job.Settings}}})
+	t, _, err := newTracker(id, &api.JobSpec{Kind: &api.JobSpec_Streaming{Streaming: &api.Streaming{Settings: job.Settings}}})
 	if err != nil {
 		return nil, err
 	}
-	local, err := mapreduce.OpenLocal(job, id.String())
+	r, err := newStreamingRunner(t.jobAt(firstSeq), job, notify)
 	if err != nil {
 		return nil, err
 	}
-	defer local.Close()
-	r := &streamingRunner{tracker: t, local: local, notify: notify, fractions: map[*wirepb.Start]float64{}, shown: map[string]float64{}}
+	defer r.close()
 	r.send(mapreduce.Event{})
-	if err := local.Ship(ctx); err != nil {
+	if err := r.local.Ship(ctx); err != nil {
 		return nil, err
 	}
-	if err := r.run(ctx, r, r.sendProgress); err != nil {
+	t.runners[firstSeq] = r
+	if err := r.run(ctx, r.sendProgress); err != nil {
 		return nil, err
 	}
 	status := r.job().Status
 	if status.State == api.Job_SUCCEEDED {
 		return status.Counters, nil
 	}
-	// A final task that has failed with no abort's error to show for it was the commit.
-	if key, failed := r.firstFailure(); failed && fsm.Properties(r.job(), key.Stage).Final && r.abortErr == nil {
-		r.abortAfter(context.WithoutCancel(ctx), key)
-	}
 	return status.Counters, errors.Join(cmp.Or(context.Cause(ctx), r.explainFailure()), r.abortErr)
 }
 
-// abortAfter removes what a commit that failed has left.
-func (r *streamingRunner) abortAfter(ctx context.Context, commit fsm.AttemptKey) {
-	commit.Number++
-	r.runAttempt(ctx, &wirepb.Start{AttemptId: r.attemptID(commit), Stage: mapreduce.StageCleanup})
+func newStreamingRunner(tracked localJob, job mapreduce.Job, notify func(mapreduce.Event)) (*streamingRunner, error) {
+	local, err := mapreduce.OpenLocal(job, tracked.id.String())
+	return &streamingRunner{localJob: tracked, local: local, notify: notify, fractions: map[*wirepb.Start]float64{}, shown: map[string]float64{}}, err
+}
+
+// close also removes what a commit that failed has left. It may be called again.
+func (r *streamingRunner) close() {
+	r.closeOnce.Do(func() {
+		// A final task that has failed with no abort's error to show for it was the commit.
+		if commit, failed := r.firstFailure(); failed && fsm.Properties(r.job(), commit.Stage).Final && r.abortErr == nil {
+			commit.Number++
+			r.runAttempt(context.Background(), &wirepb.Start{AttemptId: r.attemptID(commit), Stage: mapreduce.StageCleanup})
+		}
+		r.local.Close()
+	})
 }
 
 // explainFailure speaks of a task as Hadoop does.
@@ -92,7 +100,7 @@ func (r *streamingRunner) explainFailure() error {
 
 // fatalTask returns a failed task of the first stage that has more of those than it tolerates, or nil.
 func (r *streamingRunner) fatalTask(job *statepb.Job) *statepb.Task {
-	for task := range r.machine.View().Tasks(fsm.TaskKey{Job: jobSeq}) {
+	for task := range r.machine.View().Tasks(fsm.TaskKey{Job: r.seq}) {
 		if task.State == api.Task_FAILED && fsm.FailsItsJob(job, task.Stage) {
 			return task
 		}
@@ -101,8 +109,12 @@ func (r *streamingRunner) fatalTask(job *statepb.Job) *statepb.Task {
 }
 
 func (r *streamingRunner) runAttempt(ctx context.Context, start *wirepb.Start) *statepb.AttemptEnd {
-	attempt := streamingAttempt{r, start}
-	result, err := r.local.RunTask(ctx, mapreduce.Task{AttemptID: start.AttemptId, Stage: start.Stage, Index: int(start.Index), Commit: start.Commit, Stderr: attempt}, attempt)
+	return r.runAttemptWith(ctx, start, streamingAttempt{r, start})
+}
+
+func (r *streamingRunner) runAttemptWith(ctx context.Context, start *wirepb.Start, stderr io.Writer) *statepb.AttemptEnd {
+	task := mapreduce.Task{AttemptID: start.AttemptId, Stage: start.Stage, Index: int(start.Index), Commit: start.Commit, Stderr: stderr}
+	result, err := r.local.RunTask(ctx, task, streamingAttempt{r, start})
 	r.mu.Lock()
 	delete(r.fractions, start)
 	if start.Stage == mapreduce.StageCleanup && !start.Commit {
@@ -162,7 +174,7 @@ func (a streamingAttempt) Write(text []byte) (int, error) {
 // Winners never waits, since a stage starts only once the one before it is complete.
 func (a streamingAttempt) Winners(_ context.Context, name string, _ uint64) (mapreduce.Winners, error) {
 	view := a.machine.View()
-	job := view.Job(jobSeq)
+	job := view.Job(a.seq)
 	stage := slices.IndexFunc(job.Profile.Plan, func(stage *statepb.StagePlan) bool { return stage.Name == name })
 	winners := mapreduce.Winners{Cursor: 1, Tasks: int(job.Status.Stages[stage].Tasks), Complete: true}
 	for _, task := range view.Winners(job, int32(stage), 0, math.MaxInt) {

@@ -7,6 +7,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/control/plan"
 	"example.com/jobtracker/internal/daemon/auth"
 	"example.com/jobtracker/internal/model/shallow"
 	"example.com/jobtracker/internal/model/statepb"
@@ -15,7 +16,7 @@ import (
 
 // describeJob returns what a node needs to know of a job, with its secrets unsealed.
 func describeJob(view *fsm.View, job *statepb.Job, sealer *auth.Sealer) *wirepb.JobInfo {
-	spec := sealer.UnsealSpec(job.Profile.User, forNode(job.Profile.Spec))
+	spec := sealer.UnsealSpec(job.Profile.User, forNode(plan.ForSlot(job.Profile.Spec, job.Profile.Run.GetBy())))
 	spec.KillGrace = durationpb.New(time.Duration(fsm.Grace(job)) * time.Millisecond)
 	info := &wirepb.JobInfo{Id: fsm.JobID(job).String(), User: job.Profile.User, Uid: job.Profile.Uid, Queue: job.Status.Queue, Spec: spec}
 	info.Stored, info.ScheduledAt = view.Version() > 1, job.Profile.Run.GetBy().GetScheduledAt()
@@ -58,9 +59,8 @@ func keepsOutput(job *statepb.Job, stage int32) bool {
 
 func describeStart(view *fsm.View, key fsm.AttemptKey, sealer *auth.Sealer) *wirepb.Start {
 	job, task := view.Job(key.Job), view.Task(key.TaskKey)
-	plan := job.Profile.Plan[key.Stage]
 	start := &wirepb.Start{
-		AttemptId: fsm.AttemptID(job, key), JobId: fsm.JobID(job).String(), Stage: plan.Name, Index: key.Index, Number: key.Number,
+		AttemptId: fsm.AttemptID(job, key), JobId: fsm.JobID(job).String(), Stage: job.Profile.Plan[key.Stage].Name, Index: key.Index, Number: key.Number,
 		Resources: view.Takes(key.TaskKey).API(), Gpus: view.Attempt(key).Gpus, KeepsOutput: keepsOutput(job, key.Stage), Command: task.Ask.GetCommand(),
 		Commit: fsm.Commits(job, key.Stage),
 	}

@@ -71,6 +71,21 @@ func Tags(job *api.Job) string {
 	return strings.Join(append(tag.List(job.GetSpec().GetTags()), job.GetApplication().GetTags()...), ", ")
 }
 
+// Kind names the kind of a spec, as Job.kind does.
+func Kind(spec *api.JobSpec) string {
+	switch {
+	case spec.GetWorkflow() != nil:
+		return "workflow"
+	case spec.GetArray() != nil:
+		return "array"
+	case spec.GetStreaming() != nil:
+		return "streaming"
+	case spec.GetApplication() != nil:
+		return "application"
+	}
+	return "command"
+}
+
 // IsWork tells the stages that run a user's code from those that only prepare and publish.
 func IsWork(stage string) bool { return stage != "setup" && stage != "cleanup" }
 

@@ -23,16 +23,22 @@ func OpenItems(name string) (*Content, error) {
 		return nil, fmt.Errorf("cannot read the list of items: %w", err)
 	}
 	defer file.Close()
+	content, err := SpoolItems(file)
+	if err == nil && content.Items == 0 {
+		err = errors.Join(errors.New("it is empty; write one item a line"), content.Close())
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
+	}
+	return content, nil
+}
+
+// SpoolItems is OpenItems for a list that is no file, and may have no items.
+func SpoolItems(list io.Reader) (*Content, error) {
 	content := &Content{}
 	return spool(content, func(w io.Writer) (err error) {
-		content.Items, err = CopyItems(w, file)
-		if err == nil && content.Items == 0 {
-			err = errors.New("it is empty; write one item a line")
-		}
-		if err != nil {
-			return fmt.Errorf("%s: %w", name, err)
-		}
-		return nil
+		content.Items, err = CopyItems(w, list)
+		return err
 	})
 }
 

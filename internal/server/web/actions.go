@@ -16,19 +16,18 @@ func (v *visit) formText(name string) string {
 	return strings.TrimSpace(strings.ToValidUTF8(v.r.PostFormValue(name), "\uFFFD"))
 }
 
+// queryText returns a parameter of the URL, in a shape that the API can carry.
+func (v *visit) queryText(name string) string {
+	return strings.ToValidUTF8(v.r.URL.Query().Get(name), "\uFFFD")
+}
+
 func (v *visit) changeJob() (err error) {
 	ctx, id := v.r.Context(), strings.ToValidUTF8(v.r.PathValue("id"), "?")
 	switch action := v.formText("action"); action {
 	case "kill":
 		err = v.kill(id)
 	case "retry":
-		request := &api.RetryJobRequest{Id: id}
-		if memory := v.formText("memory"); memory != "" {
-			if request.MemoryBytes, err = units.ParseBytes(memory); err != nil {
-				return connect.NewError(connect.CodeInvalidArgument, err)
-			}
-		}
-		_, err = call[api.RetryJobResponse](ctx, v, apiconnect.JobServiceRetryJobProcedure, request)
+		err = v.retry(id)
 	case "hold", "release":
 		_, err = call[api.UpdateJobResponse](ctx, v, apiconnect.JobServiceUpdateJobProcedure, &api.UpdateJobRequest{Id: id, Held: new(action == "hold")})
 	case "priority":
@@ -46,6 +45,22 @@ func (v *visit) changeJob() (err error) {
 	return v.redirect(v.nextPage("/jobs"))
 }
 
+func (v *visit) retry(id string) (err error) {
+	request := &api.RetryJobRequest{Id: id, Dependents: v.formText("dependents") != ""}
+	if memory := v.formText("memory"); memory != "" {
+		if request.MemoryBytes, err = units.ParseBytes(memory); err != nil {
+			return connect.NewError(connect.CodeInvalidArgument, err)
+		}
+	}
+	answer, err := call[api.RetryJobResponse](v.r.Context(), v, apiconnect.JobServiceRetryJobProcedure, request)
+	for _, dependent := range answer.GetDependents() {
+		if dependent.Error != nil {
+			return refuse(connect.CodeFailedPrecondition, "the job runs again, but not all that were skipped for it do: %s", dependent.Error.Message)
+		}
+	}
+	return err
+}
+
 func (v *visit) kill(id string) error {
 	answer, err := call[api.KillJobsResponse](v.r.Context(), v, apiconnect.JobServiceKillJobsProcedure, &api.KillJobsRequest{Ids: []string{id}, Reason: v.formText("reason")})
 	for _, result := range answer.GetResults() {
@@ -61,6 +76,28 @@ func (v *visit) kill(id string) error {
 		}
 	}
 	return err
+}
+
+func (v *visit) changeSchedule() (err error) {
+	ctx, name := v.r.Context(), v.scheduleRef()
+	switch action := v.formText("action"); action {
+	case "pause":
+		_, err = call[api.PauseScheduleResponse](ctx, v, apiconnect.ScheduleServicePauseScheduleProcedure, &api.PauseScheduleRequest{Name: name, Reason: v.formText("reason")})
+	case "resume":
+		_, err = call[api.ResumeScheduleResponse](ctx, v, apiconnect.ScheduleServiceResumeScheduleProcedure, &api.ResumeScheduleRequest{Name: name})
+	case "run":
+		made, err := call[api.RunScheduleResponse](ctx, v, apiconnect.ScheduleServiceRunScheduleProcedure, &api.RunScheduleRequest{Name: name})
+		if err != nil {
+			return err
+		}
+		return v.redirect("/jobs/" + made.Job.Id)
+	default:
+		err = refuse(connect.CodeInvalidArgument, "%.32q is not an action; use pause, resume or run", action)
+	}
+	if err != nil {
+		return err
+	}
+	return v.redirect(v.nextPage("/schedules"))
 }
 
 func (v *visit) changeNode() (err error) {

@@ -39,7 +39,7 @@ func (b *browser) inspect(name string) {
 	for _, look := range []struct {
 		name, scheme string
 		width        int64
-	}{{"narrow", "light", 390}, {"dark", "dark", 1280}, {"light", "light", 1280}} {
+	}{{"narrow", "light", 320}, {"dark", "dark", 1280}, {"light", "light", 1280}} {
 		b.do(colourScheme(look.scheme), chromedp.EmulateViewport(look.width, 640))
 		if dir := os.Getenv("SCREENSHOTS"); dir != "" {
 			if err := os.WriteFile(filepath.Join(dir, name+"-"+look.name+".png"), must(chromedp.Run(b.ctx, chromedp.FullScreenshot(100))), 0o644); err != nil {

@@ -16,6 +16,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/base/units"
+	"example.com/jobtracker/internal/model/calendar"
 	"example.com/jobtracker/internal/model/describe"
 )
 
@@ -26,6 +27,8 @@ func formats() template.FuncMap {
 		"count": count, "plural": plural, "number": describe.Number, "size": units.Bytes, "percent": describe.Percent, "width": width, "resources": describe.Resources,
 		"ago": ago, "stamp": stamp, "elapsed": elapsed, "duration": duration,
 		"tone": tone, "jobState": jobState, "jobNote": jobNote, "jobBar": jobBar, "jobProgress": jobProgress, "stageBar": stageBar, "gauges": gauges, "storeGauge": storeGauge,
+		"soon": soon, "onEnd": onEnd, "codeSpans": codeSpans,
+		"timing": calendar.Describe, "scheduleURL": scheduleURL, "scheduleState": scheduleState, "lastRunState": lastRunState, "slotState": slotState, "slotTime": slotTime,
 		"jobNumber": func(id string) string { return strings.TrimLeft(id[strings.LastIndexByte(id, '_')+1:], "0") },
 	}
 }
@@ -46,6 +49,27 @@ func sentence(text string) string {
 func firstLine(text string) string {
 	line, _, _ := strings.Cut(text, "\n")
 	return line
+}
+
+// span is a part of one of the API's messages, which put commands between backquotes.
+type span struct {
+	Text string
+	Code bool
+}
+
+func codeSpans(text string) (spans []span) {
+	for i, piece := range strings.Split(text, "`") {
+		spans = append(spans, span{piece, i%2 == 1})
+	}
+	return spans
+}
+
+// onEnd says after which end of a step another one runs.
+func onEnd(condition api.Dependency_Condition) string {
+	if condition == api.Dependency_ANY {
+		return "on any end"
+	}
+	return "on " + words(condition)
 }
 
 // count writes an integer with its thousands set apart.
@@ -83,20 +107,31 @@ func timeOf(t any) time.Time {
 
 func stamp(t any) string { return timeOf(t).UTC().Format(time.RFC3339) }
 
-// ago has one unit, so that a list does not flicker.
 func ago(t any) string {
-	switch age := time.Since(timeOf(t)); {
-	case age < 5*time.Second:
-		return "just now"
-	case age < time.Minute:
-		return fmt.Sprintf("%ds ago", age/time.Second)
-	case age < time.Hour:
-		return fmt.Sprintf("%dm ago", age/time.Minute)
-	case age < 48*time.Hour:
-		return fmt.Sprintf("%dh ago", age/time.Hour)
-	default:
-		return fmt.Sprintf("%dd ago", age/(24*time.Hour))
+	if age := time.Since(timeOf(t)); age >= 5*time.Second {
+		return roughly(age) + " ago"
 	}
+	return "just now"
+}
+
+func soon(t any) string {
+	if wait := time.Until(timeOf(t)); wait >= time.Second {
+		return "in " + roughly(wait)
+	}
+	return "now"
+}
+
+// roughly has one unit, so that a list does not flicker.
+func roughly(d time.Duration) string {
+	switch {
+	case d < time.Minute:
+		return fmt.Sprintf("%ds", d/time.Second)
+	case d < time.Hour:
+		return fmt.Sprintf("%dm", d/time.Minute)
+	case d < 48*time.Hour:
+		return fmt.Sprintf("%dh", d/time.Hour)
+	}
+	return fmt.Sprintf("%dd", d/(24*time.Hour))
 }
 
 func duration(value any) string {
@@ -117,23 +152,27 @@ func elapsed(start, finish *timestamppb.Timestamp) string {
 	return duration(cmp.Or(finish, timestamppb.Now()).AsTime().Sub(start.AsTime()))
 }
 
-// tone is the class that colours the state of a job, node, server or queue.
+// tone is the class that colours the state of a job, schedule, slot, node, server or queue.
 func tone(state string) string {
 	switch state {
-	case "succeeded", "ready", "leader", "alive", "open":
+	case "succeeded", "ready", "leader", "alive", "open", "active":
 		return "good"
-	case "running":
+	case "running", "under way":
 		return "busy"
-	case "failed", "lost", "unreachable", "unhealthy", "quarantined", "dead":
+	case "failed", "lost", "unreachable", "unhealthy", "quarantined", "dead", "missed", "refused":
 		return "bad"
-	case "waiting", "held", "stopping", "draining", "disconnected", "candidate", "starting":
+	case "waiting", "held", "stopping", "draining", "disconnected", "candidate", "starting", "paused", "due", "overlapped", "rewound":
 		return "warn"
+	case "skipped":
+		return "skipped"
 	}
 	return "plain"
 }
 
 func jobState(job *api.Job) string {
 	switch {
+	case job.Skipped:
+		return "skipped"
 	case job.State.Ended():
 	case job.Ending == api.Job_KILLED || job.Ending == api.Job_FAILED:
 		return "stopping"
@@ -147,6 +186,9 @@ func jobState(job *api.Job) string {
 
 // jobNote says in a line why a job waits or why it ended badly.
 func jobNote(job *api.Job) string {
+	if failed := describe.Work(job).Failed; job.Kind == "workflow" && failed > 0 && !job.State.Ended() {
+		return plural(failed, "step") + " failed, and others have yet to end"
+	}
 	if job.State == api.Job_PREP || job.Held && !job.State.Ended() {
 		return job.SchedulingInfo
 	}
@@ -193,6 +235,9 @@ func jobProgress(job *api.Job) string {
 		return describe.Percent(job.MapProgress)
 	}
 	sum := describe.Work(job)
+	if job.Kind == "workflow" {
+		return count(sum.Succeeded) + " / " + plural(sum.Tasks, "step")
+	}
 	return count(sum.Succeeded) + " / " + count(sum.Tasks)
 }
 

@@ -52,10 +52,14 @@ func shell(name, script string) *api.JobSpec {
 	return &api.JobSpec{Name: name, Kind: &api.JobSpec_Command{Command: &api.Command{Argv: []string{"sh", "-c", script}}}}
 }
 
-func (c *cluster) submit(token string, spec *api.JobSpec) string {
+func (c *cluster) client(token string) *client.Client {
 	config := c.ClientConfig()
 	config.Token, config.RetryFor = token, timeout
-	caller := must(client.New(config))
+	return must(client.New(config))
+}
+
+func (c *cluster) submit(token string, spec *api.JobSpec) string {
+	caller := c.client(token)
 	defer caller.Close()
 	return must(caller.Submit(c.t.Context(), &api.SubmitJobRequest{Spec: spec})).Job.Id
 }

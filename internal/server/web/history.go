@@ -22,14 +22,14 @@ const (
 // History is what one server has seen lately of the cluster's use and its leaders. Its zero value is empty, and it is safe for concurrent use.
 type History struct {
 	mu        sync.Mutex
-	steps     []step
+	steps     []useStep
 	elections []election
 	// lost is when the last leader went, while there is none.
 	lost time.Time
 }
 
-// step holds the sums of some readings of the parts in use of CPU, memory and GPUs.
-type step struct {
+// useStep holds the sums of some readings of the parts in use of CPU, memory and GPUs.
+type useStep struct {
 	start    time.Time
 	readings float64
 	shares   [3]float64
@@ -48,7 +48,7 @@ func (h *History) NoteUse(now time.Time, used, capacity *api.Resources) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if len(h.steps) == 0 || now.Sub(h.steps[len(h.steps)-1].start) >= historyStep {
-		h.steps = append(slices.DeleteFunc(h.steps, func(s step) bool { return now.Sub(s.start) >= historySpan }), step{start: now})
+		h.steps = append(slices.DeleteFunc(h.steps, func(s useStep) bool { return now.Sub(s.start) >= historySpan }), useStep{start: now})
 	}
 	last := &h.steps[len(h.steps)-1]
 	last.readings++
@@ -114,7 +114,7 @@ func (h *History) chart(now time.Time, withGPUs bool) chart {
 			break
 		}
 		var line strings.Builder
-		x := func(s step) float64 { return max(1000-1000*part(now.Sub(s.start).Seconds(), c.Span.Seconds()), 0) }
+		x := func(s useStep) float64 { return max(1000-1000*part(now.Sub(s.start).Seconds(), c.Span.Seconds()), 0) }
 		var y float64
 		for _, s := range h.steps {
 			y = 100 - 100*min(s.shares[i]/s.readings, 1)

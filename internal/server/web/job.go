@@ -49,13 +49,19 @@ type counterGroup struct {
 
 type jobPage struct {
 	*api.Job
-	Work                 *api.Stage
-	MayControl, CanRetry bool
-	Priorities           []api.Priority
+	Work *api.Stage
+	// MayRead is for logs and results, which a viewer may read and still not control.
+	MayControl, MayRead bool
+	Priorities          []api.Priority
 	// MayAskSecrets is for the job's owner, and Secrets says that they have asked.
 	MayAskSecrets, Secrets bool
 	Why                    *api.ExplainJobResponse
 	Dependencies           []dependency
+	// Workflow is set for a workflow, and Place for a step.
+	Workflow *workflowView
+	Place    *stepPlace
+	// MaySeeSchedule is for the job's owner and for admins.
+	MaySeeSchedule bool
 	// Partial is set if the job has more attempts than were read.
 	Partial bool
 	// Unread is why some of those that were read lack their rows.
@@ -69,8 +75,19 @@ type jobPage struct {
 	Groups      []counterGroup
 }
 
+// CanRetry is false for a skipped step, which runs again with the step that it was skipped for.
+func (p jobPage) CanRetry() bool {
+	if p.Workflow != nil && !p.State.Ended() {
+		return p.Workflow.HasStopped && p.Ending == api.Job_STATE_UNSPECIFIED
+	}
+	if p.Place != nil && p.Skipped {
+		return false
+	}
+	return p.State == api.Job_FAILED || p.State == api.Job_KILLED
+}
+
 func (v *visit) job() error {
-	found, err := read[api.GetJobResponse](v, apiconnect.JobServiceGetJobProcedure, &api.GetJobRequest{Id: strings.ToValidUTF8(v.r.PathValue("id"), "?")})
+	found, err := v.readJob(v.r.PathValue("id"))
 	if err != nil {
 		return err
 	}
@@ -87,9 +104,10 @@ func (v *visit) job() error {
 	}
 	p := jobPage{
 		Secrets: secrets, MayAskSecrets: v.caller.GetUser() == job.User && v.hasRole(api.Token_USER) && !v.stale,
-		Job: job, Work: describe.Work(job), MayControl: found.MayControl && v.hasRole(api.Token_USER), CanRetry: job.State == api.Job_FAILED || job.State == api.Job_KILLED,
-		Priorities: []api.Priority{api.Priority_VERY_HIGH, api.Priority_HIGH, api.Priority_NORMAL, api.Priority_LOW, api.Priority_VERY_LOW},
-		Settings:   settings(job), Env: job.Spec.GetEnv(), Hadoop: job.Spec.GetStreaming().GetSettings(), Groups: groupCounters(job.Counters),
+		Job: job, Work: describe.Work(job), MayRead: found.MayControl, MayControl: found.MayControl && v.hasRole(api.Token_USER),
+		MaySeeSchedule: v.caller.GetUser() == job.User || v.hasRole(api.Token_ADMIN),
+		Priorities:     []api.Priority{api.Priority_VERY_HIGH, api.Priority_HIGH, api.Priority_NORMAL, api.Priority_LOW, api.Priority_VERY_LOW},
+		Settings:       settings(job), Env: job.Spec.GetEnv(), Hadoop: job.Spec.GetStreaming().GetSettings(), Groups: groupCounters(job.Counters),
 	}
 	if job.SchedulingInfo != "" && !job.State.Ended() {
 		if p.Why, err = read[api.ExplainJobResponse](v, apiconnect.JobServiceExplainJobProcedure, &api.ExplainJobRequest{Id: job.Id}); err != nil {
@@ -99,17 +117,19 @@ func (v *visit) job() error {
 	if p.Dependencies, err = v.dependencies(job); err != nil {
 		return err
 	}
-	now := time.Now()
-	attempts, partial, err := v.attempts(job, now, &p.Unread)
+	if job.WorkflowId != "" {
+		if p.Place, err = v.placeOf(job); err != nil {
+			return err
+		}
+	}
+	if len(job.Steps) > 0 {
+		p.Workflow, err = v.workflowOf(job)
+	} else {
+		err = v.addTasks(&p)
+	}
 	if err != nil {
 		return err
 	}
-	// An application's containers need not be alike, so a long one says nothing.
-	if job.Application == nil {
-		markStragglers(attempts)
-	}
-	p.Partial, p.Causes, p.Timeline, p.Log = partial, groupFailures(attempts), drawTimeline(attempts), v.logOf(job, attempts)
-	p.ResultList = v.resultsOf(job, found.MayControl)
 	if secrets {
 		// With no updates, since each would be another entry in the audit log.
 		v.render(http.StatusOK, "job", page{Title: job.Name, Section: "jobs", Body: p})
@@ -118,12 +138,27 @@ func (v *visit) job() error {
 	return v.show("job", job.Name, "jobs", p)
 }
 
+// addTasks gives a page all that comes of a job's tasks.
+func (v *visit) addTasks(p *jobPage) error {
+	attempts, partial, err := v.attempts(p.Job, time.Now(), &p.Unread)
+	if err != nil {
+		return err
+	}
+	// An application's containers need not be alike, so a long one says nothing.
+	if p.Application == nil {
+		markStragglers(attempts)
+	}
+	p.Partial, p.Causes, p.Timeline, p.Log = partial, groupFailures(attempts), drawTimeline(attempts), v.logOf(p.Job, attempts)
+	p.ResultList = v.resultsOf(p.Job, p.MayRead)
+	return nil
+}
+
 func (v *visit) dependencies(job *api.Job) (all []dependency, err error) {
 	verbs := map[api.Dependency_Condition]string{api.Dependency_SUCCESS: "must succeed", api.Dependency_FAILURE: "must fail", api.Dependency_ANY: "must end"}
 	for i, after := range job.Spec.GetAfter() {
 		var found *api.GetJobResponse
 		if i < maxDependencies {
-			found, err = read[api.GetJobResponse](v, apiconnect.JobServiceGetJobProcedure, &api.GetJobRequest{Id: after.JobId})
+			found, err = v.readJob(after.JobId)
 			if err != nil && statusOf(err) != http.StatusNotFound {
 				return nil, err
 			}
@@ -213,7 +248,7 @@ func settings(job *api.Job) (all []field) {
 	add("Output", spec.GetStreaming().GetSettings()["mapreduce.output.fileoutputformat.outputdir"], true)
 	for _, stage := range job.Stages {
 		switch stage.Name {
-		case "setup", "cleanup":
+		case "setup", "cleanup", "step":
 		case "master":
 			add("Master", describe.Resources(stage.Resources), true)
 		case "container":
@@ -231,6 +266,7 @@ func settings(job *api.Job) (all []field) {
 	add("Files", strings.Join(names, ", "), true)
 	add("Outputs", describe.Outputs(spec), true)
 	array := spec.GetArray()
+	add("Items from", array.GetInput(), true)
 	add("At once", "at most "+plural(array.GetMaxParallel(), "task"), array.GetMaxParallel() > 0)
 	add("Stops", "past "+plural(array.GetMaxFailures(), "failed task"), array != nil && array.MaxFailures != nil)
 	add("Retries", count(spec.GetRetries()), spec.GetRetries() > 0)

@@ -36,6 +36,8 @@ type jobsPage struct {
 	Filtered         bool
 	Problem          string
 	Newest, NextPage string
+	// ListSteps or FoldSteps leads to the other view of a list that has workflows.
+	ListSteps, FoldSteps string
 }
 
 // with returns the URL of a list with one parameter changed, from its first page.
@@ -47,6 +49,17 @@ func with(path string, query url.Values, name, value string) string {
 	return strings.TrimSuffix(path+"?"+changed.Encode(), "?")
 }
 
+// pageLinks leads to the first and the next page of a list, where there are such.
+func pageLinks(path string, query url.Values, nextToken string) (first, next string) {
+	if query.Get("page") != "" {
+		first = with(path, query, "page", "")
+	}
+	if nextToken != "" {
+		next = with(path, query, "page", nextToken)
+	}
+	return first, next
+}
+
 func (v *visit) jobs() error {
 	query := v.r.URL.Query()
 	if id, err := ids.ParseJob(strings.TrimSpace(query.Get("name"))); err == nil {
@@ -56,7 +69,7 @@ func (v *visit) jobs() error {
 	if err != nil {
 		return err
 	}
-	p := jobsPage{Query: query, Filtered: query.Get("name")+query.Get("user")+query.Get("queue")+query.Get("since")+query.Get("until") != ""}
+	p := jobsPage{Query: query, Filtered: query.Get("name")+query.Get("user")+query.Get("queue")+query.Get("schedule")+query.Get("since")+query.Get("until") != ""}
 	request, err := jobFilter(query, time.Now())
 	if err != nil {
 		p.Problem = messageOf(err)
@@ -64,11 +77,11 @@ func (v *visit) jobs() error {
 		return err
 	}
 	p.Tabs = stateTabs(query, request.GetStates(), status.Jobs, p.Filtered)
-	if token := request.GetPageToken(); token != "" {
-		p.NextPage = with("/jobs", query, "page", token)
-	}
-	if query.Get("page") != "" {
-		p.Newest = with("/jobs", query, "page", "")
+	p.Newest, p.NextPage = pageLinks("/jobs", query, request.GetPageToken())
+	if query.Get("steps") != "" {
+		p.FoldSteps = with("/jobs", query, "steps", "")
+	} else if slices.ContainsFunc(p.Jobs, func(job *api.Job) bool { return job.Kind == "workflow" }) {
+		p.ListSteps = with("/jobs", query, "steps", "show")
 	}
 	return v.show("jobs", "Jobs", "jobs", p)
 }
@@ -95,6 +108,10 @@ func (v *visit) search(request *api.ListJobsRequest) (jobs []*api.Job, err error
 		if err != nil {
 			return nil, err
 		}
+		// A leader of an older release does not know this filter, and has no job that matches it.
+		if request.Schedule != "" {
+			found.Jobs = slices.DeleteFunc(found.Jobs, func(job *api.Job) bool { return job.ScheduledBy == nil })
+		}
 		jobs, request.PageToken = append(jobs, found.Jobs...), found.NextPageToken
 		if len(jobs) >= jobsPerPage || found.NextPageToken == "" || time.Since(start) > searchTimeout {
 			return jobs, nil
@@ -104,7 +121,7 @@ func (v *visit) search(request *api.ListJobsRequest) (jobs []*api.Job, err error
 
 func jobFilter(query url.Values, now time.Time) (*api.ListJobsRequest, error) {
 	get := func(name string) string { return strings.TrimSpace(strings.ToValidUTF8(query.Get(name), "\uFFFD")) }
-	request := &api.ListJobsRequest{Name: get("name"), User: get("user"), Queue: get("queue"), PageToken: get("page")}
+	request := &api.ListJobsRequest{Name: get("name"), User: get("user"), Queue: get("queue"), Schedule: get("schedule"), FoldSteps: get("steps") == "", PageToken: get("page")}
 	for name := range strings.FieldsSeq(strings.ToUpper(strings.ReplaceAll(get("state"), ",", " "))) {
 		state := api.Job_State(api.Job_State_value[name])
 		if name == "WAITING" {

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -19,7 +20,7 @@ import (
 // searchPageBytes is about how much of its logs a page of a search shows.
 const searchPageBytes = 256 << 10
 
-// logSearchPage is one page of a search through all of a job's logs.
+// logSearchPage is one page of a search through all of a job's logs, or those of a workflow's steps.
 type logSearchPage struct {
 	Job   *api.Job
 	Query url.Values
@@ -33,14 +34,16 @@ type logSearchPage struct {
 type foundLog struct {
 	Task, AttemptID, Stream string
 	Number                  int32
-	text                    []byte
+	// Step and JobID are set in the search of a workflow.
+	Step, JobID string
+	text        []byte
 }
 
 // Text is for the template.
 func (f *foundLog) Text() string { return strings.TrimPrefix(plainText(string(f.text)), "\n") }
 
-func searchRequest(job *api.Job, query url.Values) (*api.SearchLogsRequest, error) {
-	request := &api.SearchLogsRequest{JobId: job.Id, Pattern: query.Get("grep"), Failed: query.Has("failed"), PageToken: query.Get("page")}
+func searchRequest(query url.Values) (*api.SearchLogsRequest, error) {
+	request := &api.SearchLogsRequest{Pattern: query.Get("grep"), Failed: query.Has("failed"), PageToken: query.Get("page")}
 	request.IgnoreCase = request.Pattern != "" && query.Has("ignore_case")
 	if !utf8.ValidString(request.Pattern + request.PageToken) {
 		return nil, refuse(connect.CodeInvalidArgument, "a pattern is text in UTF-8")
@@ -55,7 +58,7 @@ func searchRequest(job *api.Job, query url.Values) (*api.SearchLogsRequest, erro
 }
 
 func (v *visit) searchLogs() error {
-	found, err := read[api.GetJobResponse](v, apiconnect.JobServiceGetJobProcedure, &api.GetJobRequest{Id: strings.ToValidUTF8(v.r.PathValue("id"), "?")})
+	found, err := v.readJob(v.r.PathValue("id"))
 	if err != nil {
 		return err
 	}
@@ -70,43 +73,70 @@ func (v *visit) searchLogs() error {
 	return nil
 }
 
+// searchedJobs returns the job, or those of a workflow's steps that have started, from the one that the query names.
+func searchedJobs(job *api.Job, from string) (jobs []*api.Job, err error) {
+	if len(job.Steps) == 0 {
+		return []*api.Job{job}, nil
+	}
+	first := slices.IndexFunc(job.Steps, func(s *api.StepStatus) bool { return from == "" || s.Name == from })
+	if first < 0 {
+		return nil, refuse(connect.CodeInvalidArgument, "the workflow has no step %.64q", from)
+	}
+	for _, s := range job.Steps[first:] {
+		if s.StartTime != nil {
+			jobs = append(jobs, &api.Job{Id: s.JobId, Kind: s.Kind, Step: s.Name})
+		}
+	}
+	return jobs, nil
+}
+
 func (v *visit) fillSearch(p *logSearchPage) error {
-	request, err := searchRequest(p.Job, p.Query)
+	request, err := searchRequest(p.Query)
 	if err != nil {
 		return err
 	}
-	linkTo := func(token string) string {
-		query := maps.Clone(p.Query)
-		query.Set("page", token)
-		return "/jobs/" + p.Job.Id + "/logs?" + query.Encode()
+	jobs, err := searchedJobs(p.Job, p.Query.Get("from"))
+	if err != nil {
+		return err
 	}
-	if request.PageToken != "" {
-		p.First = linkTo("")
+	linkTo := func(step, token string) string {
+		query := maps.Clone(p.Query)
+		query.Set("from", step)
+		return with("/jobs/"+p.Job.Id+"/logs", query, "page", token)
+	}
+	if request.PageToken != "" || p.Query.Get("from") != "" {
+		p.First = linkTo("", "")
 	}
 	start, room := time.Now(), searchPageBytes
-	for {
-		request.PageBytes = int32(room)
+	var attemptsOfEarlierJobs int64
+	for len(jobs) > 0 {
+		if room <= 0 || time.Since(start) > searchTimeout {
+			p.NextPage = linkTo(jobs[0].Step, request.PageToken)
+			break
+		}
+		request.JobId, request.PageBytes = jobs[0].Id, int32(room)
 		found, err := call[api.SearchLogsResponse](v.r.Context(), v, apiconnect.JobServiceSearchLogsProcedure, request)
 		if err != nil {
 			return err
 		}
 		for _, part := range found.Parts {
-			p.add(part)
+			p.add(jobs[0], part)
 			room -= proto.Size(part)
 		}
-		p.Attempts, request.PageToken = found.Attempts, found.NextPageToken
+		p.Attempts, request.PageToken = attemptsOfEarlierJobs+found.Attempts, found.NextPageToken
 		if found.NextPageToken == "" {
-			return nil
-		} else if room <= 0 || time.Since(start) > searchTimeout {
-			p.NextPage = linkTo(found.NextPageToken)
-			return nil
+			jobs, attemptsOfEarlierJobs = jobs[1:], p.Attempts
 		}
 	}
+	return nil
 }
 
-func (p *logSearchPage) add(part *api.LogPart) {
-	log := &foundLog{Task: taskName(p.Job, &api.Task{Stage: part.Stage, Index: part.Index}), AttemptID: part.AttemptId, Stream: words(part.Stream), Number: part.Attempt}
-	if last := len(p.Logs) - 1; last >= 0 && p.Logs[last].Task == log.Task && p.Logs[last].Stream == log.Stream {
+func (p *logSearchPage) add(job *api.Job, part *api.LogPart) {
+	log := &foundLog{Task: taskName(job, &api.Task{Stage: part.Stage, Index: part.Index}), AttemptID: part.AttemptId, Stream: words(part.Stream), Number: part.Attempt}
+	if job != p.Job {
+		log.Step, log.JobID = job.Step, job.Id
+	}
+	if last := len(p.Logs) - 1; last >= 0 && p.Logs[last].Step == log.Step && p.Logs[last].Task == log.Task && p.Logs[last].Stream == log.Stream {
 		log = p.Logs[last]
 	} else {
 		p.Logs = append(p.Logs, log)

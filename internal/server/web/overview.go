@@ -47,6 +47,9 @@ func healthOf(status *api.GetStatusResponse, stale bool) health {
 	if slices.ContainsFunc(status.Store.GetFindings(), func(f *api.Finding) bool { return f.Severity == doctor.Problem }) {
 		concerns = append(concerns, "The store has a problem, which the cluster's page shows.")
 	}
+	if status.Schedules.GetClockProblem() != "" {
+		concerns = append(concerns, "The servers' clocks disagree, so no schedule fires.")
+	}
 	if h.NodesReady == 0 {
 		concerns = append(concerns, "No node is ready to run tasks.")
 	}
@@ -72,13 +75,13 @@ func (v *visit) overview() error {
 	if err != nil {
 		return err
 	}
-	newest, err := read[api.ListJobsResponse](v, apiconnect.JobServiceListJobsProcedure, &api.ListJobsRequest{PageSize: newestJobs})
+	newest, err := read[api.ListJobsResponse](v, apiconnect.JobServiceListJobsProcedure, &api.ListJobsRequest{PageSize: newestJobs, FoldSteps: true})
 	if err != nil {
 		return err
 	}
 	var failed *api.ListJobsResponse
 	if kept := status.Jobs[api.Job_FAILED.String()]; kept > 0 {
-		request := &api.ListJobsRequest{States: []api.Job_State{api.Job_FAILED}, PageSize: int32(min(kept, failedJobs))}
+		request := &api.ListJobsRequest{States: []api.Job_State{api.Job_FAILED}, PageSize: int32(min(kept, failedJobs)), FoldSteps: true}
 		if failed, err = read[api.ListJobsResponse](v, apiconnect.JobServiceListJobsProcedure, request); err != nil {
 			return err
 		}

@@ -14,7 +14,9 @@ import (
 	"example.com/jobtracker/internal/server/devcluster"
 )
 
-var pages = []string{"/", "/jobs", "/queues", "/nodes", "/usage", "/cluster"}
+const markup = `<img src=x onerror=alert(1)>`
+
+var pages = []string{"/", "/jobs", "/schedules", "/queues", "/nodes", "/usage", "/cluster"}
 
 func TestPagesOfASecureCluster(t *testing.T) {
 	t.Parallel()
@@ -24,7 +26,6 @@ func TestPagesOfASecureCluster(t *testing.T) {
 	other, viewer := c.logIn(server, c.token("analyst", api.Token_USER)), c.logIn(server, c.token("etl", api.Token_VIEWER))
 	owner.await("/", "No jobs yet", "jobtracker run", "The cluster is healthy")
 
-	const markup = `<img src=x onerror=alert(1)>`
 	spec := shell(markup, `printf '%s\033[31m\007\342\200\256\n' "$SECRET" >&2; exit 3`)
 	spec.Env = map[string]string{"SECRET": "</pre>" + markup + "private"}
 	failed, running := c.submit(etl, spec), c.submit(etl, shell("sleeper", "echo begun; sleep 600"))
@@ -141,6 +142,8 @@ func TestPagesOutliveServersAndSayWhenTheyAreStale(t *testing.T) {
 	t.Parallel()
 	c := start(t, devcluster.Config{Servers: 3, Nodes: 1, Secure: true})
 	job, f := "/jobs/"+c.submit(c.ClientConfig().Token, shell("sleeper", "sleep 600")), c.front()
+	flow := "/jobs/" + c.submit(c.ClientConfig().Token, chain(2))
+	c.schedule(c.ClientConfig().Token, &api.ScheduleSpec{Name: "yearly", Timing: yearly(), Job: shell("", "true")})
 	link := strings.TrimPrefix(f.Link(), f.URL())
 	developer, neighbour := c.visitor(f.URL()), c.visitor(f.URL())
 	neighbour.want(neighbour.get("/login?code=guess"), http.StatusOK, "Log in to")
@@ -174,10 +177,11 @@ func TestPagesOutliveServersAndSayWhenTheyAreStale(t *testing.T) {
 	c.Servers[0].Kill()
 	developer.await("/cluster", ">Unreachable<", ">Leader<", "leads term", `!class="stale"`)
 	c.Servers[1].Kill()
-	for _, path := range append(pages, job) {
+	for _, path := range append(pages, job, flow, "/schedules/yearly") {
 		developer.await(path, "No quorum.", "bring back s", `class="stale"`, `id="server">s3<`)
 	}
 	developer.await(job, ">Running<", "Timeline", "!Kill the job")
+	developer.await("/schedules/yearly", ">Active<", "!Run now")
 	if err := c.Servers[0].Start(); err != nil {
 		t.Fatal(err)
 	}

@@ -139,7 +139,7 @@ func (v *visit) checkForm() error {
 	return nil
 }
 
-var ownPage = lazy.Regexp(`^/((jobs|logs|queues|nodes|cluster)(/\w+)?)?([?#][!-~]*)?$`)
+var ownPage = lazy.Regexp(`^/((jobs|logs|schedules|queues|nodes|cluster)(/\w[\w.-]*)?)?([?#][!-~]*)?$`)
 
 // nextPage returns where a form asks to go afterwards, if that is one of these pages.
 func (v *visit) nextPage(otherwise string) string {

@@ -81,6 +81,7 @@ var reads = []probe{
 
 	"GET /", "GET /jobs?user=etl", "GET /jobs/$JOB", "GET /jobs/$JOB?stream=stdout", "GET /jobs/$JOB/logs?grep=.", "GET /logs/$ATTEMPT", "GET /logs/$ATTEMPT?stream=stderr",
 	"GET /queues", "GET /nodes", "GET /cluster", "GET /static/app.js", "GET /login", "POST /login token=none -> 400", "POST /logout", "POST /nodes/n1 action=resume",
+	"GET /schedules", "GET /schedules/none -> 404", "POST /schedules/none action=pause -> 404",
 
 	"GET" + yarn, "GET" + yarn + "/", "GET" + yarn + "/info", "GET" + yarn + "/metrics", "GET" + yarn + "/scheduler", "GET" + yarn + "/nodes", "GET" + yarn + "/nodes/$NODE",
 	"GET" + yarn + "/apps", "GET" + yarn + "/apps/$APP", "GET" + yarn + "/apps/$APP/appattempts",

@@ -174,14 +174,14 @@ func (c *cluster) walk(h holder, caller *http.Client, base string, routes []auth
 
 // The walk takes each route's right from the table, so this checks the table itself.
 func TestNoRouteAsksTooLittle(t *testing.T) {
-	reads := regexp.MustCompile(`Service/(Get|List|Wait|Explain|Read|Search|Watch)\w+$|Service/(RevokeTokens|EndSessions)$|^GET /metrics|^GET /v1/archive/|^GET (/v1)?/results/|^GET /(\{\$\}|jobs|jobs/\{id\}|jobs/\{id\}/logs|logs/\{attempt\}|queues|nodes|cluster|usage|usage\.csv)$|^GET /ws/v1/cluster|^/ws/v1/cluster/?$|^POST /logout$|^/grpc\.reflection\.`)
+	reads := regexp.MustCompile(`Service/(Get|List|Wait|Explain|Read|Search|Watch)\w+$|Service/(RevokeTokens|EndSessions)$|^GET /metrics|^GET /v1/archive/|^GET (/v1)?/results/|^GET /(\{\$\}|jobs|jobs/\{id\}|jobs/\{id\}/logs|logs/\{attempt\}|schedules|schedules/\{name\}|queues|nodes|cluster|usage|usage\.csv)$|^GET /ws/v1/cluster|^/ws/v1/cluster/?$|^POST /logout$|^/grpc\.reflection\.`)
 	port, socket := nodemanager.Routes()
 	for _, route := range slices.Concat(server.Routes(), port, socket) {
 		internal := strings.Contains(route.Pattern, "/internal/") || strings.Contains(route.Pattern, ".wire.")
 		switch {
 		case internal && route.Needs&(auth.Open|auth.Read|auth.Submit|auth.Admin) != 0:
 		case route.Needs&auth.Read != 0 && !reads.MatchString(route.Pattern):
-		case route.Needs&auth.Submit != 0 && !strings.Contains(route.Pattern, ".JobService/") && !strings.Contains(route.Pattern, ".PipeService/") && !strings.Contains(route.Pattern, api.FilesPath) && route.Pattern != "POST /jobs/{id}" &&
+		case route.Needs&auth.Submit != 0 && !strings.Contains(route.Pattern, ".JobService/") && !strings.Contains(route.Pattern, ".PipeService/") && !strings.Contains(route.Pattern, api.FilesPath) && route.Pattern != "POST /jobs/{id}" && route.Pattern != "POST /schedules/{name}" &&
 			!strings.Contains(route.Pattern, "/ws/v1/cluster/apps"):
 		case route.Needs&auth.Enrol != 0 && !strings.HasSuffix(route.Pattern, "/Enrol"):
 		case route.Needs&auth.Node != 0 && regexp.MustCompile(`/internal/(raft|files|segments|checkup)/|NodeService`).MatchString(route.Pattern):

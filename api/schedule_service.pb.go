@@ -1006,9 +1006,11 @@ type PutScheduleRequest struct {
 	// A new schedule starts out paused.
 	Paused bool `protobuf:"varint,3,opt,name=paused,proto3" json:"paused,omitempty"`
 	// Check it, and change nothing.
-	DryRun        bool `protobuf:"varint,4,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	DryRun bool `protobuf:"varint,4,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	// The update_time of the schedule that was read to make this spec. If it has another, the call is refused as a CONFLICT.
+	ReplacesUpdateTime *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=replaces_update_time,json=replacesUpdateTime,proto3" json:"replaces_update_time,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *PutScheduleRequest) Reset() {
@@ -1067,6 +1069,13 @@ func (x *PutScheduleRequest) GetDryRun() bool {
 		return x.DryRun
 	}
 	return false
+}
+
+func (x *PutScheduleRequest) GetReplacesUpdateTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ReplacesUpdateTime
+	}
+	return nil
 }
 
 type PutScheduleResponse struct {
@@ -2159,12 +2168,13 @@ const file_jobtracker_v1_schedule_service_proto_rawDesc = "" +
 	"\aREFUSED\x10\x06\x12\v\n" +
 	"\aEARLIER\x10\a\x12\v\n" +
 	"\aREWOUND\x10\b\x12\r\n" +
-	"\tFORGOTTEN\x10\t\"\xdd\x01\n" +
+	"\tFORGOTTEN\x10\t\"\xab\x02\n" +
 	"\x12PutScheduleRequest\x12/\n" +
 	"\x04spec\x18\x01 \x01(\v2\x1b.jobtracker.v1.ScheduleSpecR\x04spec\x12:\n" +
 	"\x04mode\x18\x02 \x01(\x0e2&.jobtracker.v1.PutScheduleRequest.ModeR\x04mode\x12\x16\n" +
 	"\x06paused\x18\x03 \x01(\bR\x06paused\x12\x17\n" +
-	"\adry_run\x18\x04 \x01(\bR\x06dryRun\")\n" +
+	"\adry_run\x18\x04 \x01(\bR\x06dryRun\x12L\n" +
+	"\x14replaces_update_time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x12replacesUpdateTime\")\n" +
 	"\x04Mode\x12\n" +
 	"\n" +
 	"\x06CREATE\x10\x00\x12\n" +
@@ -2324,43 +2334,44 @@ var file_jobtracker_v1_schedule_service_proto_depIdxs = []int32{
 	37, // 19: jobtracker.v1.Slots.job_state:type_name -> jobtracker.v1.Job.State
 	6,  // 20: jobtracker.v1.PutScheduleRequest.spec:type_name -> jobtracker.v1.ScheduleSpec
 	4,  // 21: jobtracker.v1.PutScheduleRequest.mode:type_name -> jobtracker.v1.PutScheduleRequest.Mode
-	8,  // 22: jobtracker.v1.PutScheduleResponse.schedule:type_name -> jobtracker.v1.Schedule
-	5,  // 23: jobtracker.v1.PutScheduleResponse.change:type_name -> jobtracker.v1.PutScheduleResponse.Change
-	8,  // 24: jobtracker.v1.GetScheduleResponse.schedule:type_name -> jobtracker.v1.Schedule
-	8,  // 25: jobtracker.v1.ListSchedulesResponse.schedules:type_name -> jobtracker.v1.Schedule
-	12, // 26: jobtracker.v1.ListSlotsResponse.slots:type_name -> jobtracker.v1.Slots
-	8,  // 27: jobtracker.v1.PauseScheduleResponse.schedule:type_name -> jobtracker.v1.Schedule
-	8,  // 28: jobtracker.v1.ResumeScheduleResponse.schedule:type_name -> jobtracker.v1.Schedule
-	38, // 29: jobtracker.v1.RunScheduleResponse.job:type_name -> jobtracker.v1.Job
-	35, // 30: jobtracker.v1.BackfillScheduleRequest.from_time:type_name -> google.protobuf.Timestamp
-	35, // 31: jobtracker.v1.BackfillScheduleRequest.to_time:type_name -> google.protobuf.Timestamp
-	12, // 32: jobtracker.v1.BackfillScheduleResponse.slots:type_name -> jobtracker.v1.Slots
-	8,  // 33: jobtracker.v1.TransferScheduleResponse.schedule:type_name -> jobtracker.v1.Schedule
-	13, // 34: jobtracker.v1.ScheduleService.PutSchedule:input_type -> jobtracker.v1.PutScheduleRequest
-	15, // 35: jobtracker.v1.ScheduleService.GetSchedule:input_type -> jobtracker.v1.GetScheduleRequest
-	17, // 36: jobtracker.v1.ScheduleService.ListSchedules:input_type -> jobtracker.v1.ListSchedulesRequest
-	19, // 37: jobtracker.v1.ScheduleService.ListSlots:input_type -> jobtracker.v1.ListSlotsRequest
-	21, // 38: jobtracker.v1.ScheduleService.PauseSchedule:input_type -> jobtracker.v1.PauseScheduleRequest
-	23, // 39: jobtracker.v1.ScheduleService.ResumeSchedule:input_type -> jobtracker.v1.ResumeScheduleRequest
-	25, // 40: jobtracker.v1.ScheduleService.RunSchedule:input_type -> jobtracker.v1.RunScheduleRequest
-	27, // 41: jobtracker.v1.ScheduleService.BackfillSchedule:input_type -> jobtracker.v1.BackfillScheduleRequest
-	29, // 42: jobtracker.v1.ScheduleService.TransferSchedule:input_type -> jobtracker.v1.TransferScheduleRequest
-	31, // 43: jobtracker.v1.ScheduleService.DeleteSchedule:input_type -> jobtracker.v1.DeleteScheduleRequest
-	14, // 44: jobtracker.v1.ScheduleService.PutSchedule:output_type -> jobtracker.v1.PutScheduleResponse
-	16, // 45: jobtracker.v1.ScheduleService.GetSchedule:output_type -> jobtracker.v1.GetScheduleResponse
-	18, // 46: jobtracker.v1.ScheduleService.ListSchedules:output_type -> jobtracker.v1.ListSchedulesResponse
-	20, // 47: jobtracker.v1.ScheduleService.ListSlots:output_type -> jobtracker.v1.ListSlotsResponse
-	22, // 48: jobtracker.v1.ScheduleService.PauseSchedule:output_type -> jobtracker.v1.PauseScheduleResponse
-	24, // 49: jobtracker.v1.ScheduleService.ResumeSchedule:output_type -> jobtracker.v1.ResumeScheduleResponse
-	26, // 50: jobtracker.v1.ScheduleService.RunSchedule:output_type -> jobtracker.v1.RunScheduleResponse
-	28, // 51: jobtracker.v1.ScheduleService.BackfillSchedule:output_type -> jobtracker.v1.BackfillScheduleResponse
-	30, // 52: jobtracker.v1.ScheduleService.TransferSchedule:output_type -> jobtracker.v1.TransferScheduleResponse
-	32, // 53: jobtracker.v1.ScheduleService.DeleteSchedule:output_type -> jobtracker.v1.DeleteScheduleResponse
-	44, // [44:54] is the sub-list for method output_type
-	34, // [34:44] is the sub-list for method input_type
-	34, // [34:34] is the sub-list for extension type_name
-	34, // [34:34] is the sub-list for extension extendee
-	0,  // [0:34] is the sub-list for field type_name
+	35, // 22: jobtracker.v1.PutScheduleRequest.replaces_update_time:type_name -> google.protobuf.Timestamp
+	8,  // 23: jobtracker.v1.PutScheduleResponse.schedule:type_name -> jobtracker.v1.Schedule
+	5,  // 24: jobtracker.v1.PutScheduleResponse.change:type_name -> jobtracker.v1.PutScheduleResponse.Change
+	8,  // 25: jobtracker.v1.GetScheduleResponse.schedule:type_name -> jobtracker.v1.Schedule
+	8,  // 26: jobtracker.v1.ListSchedulesResponse.schedules:type_name -> jobtracker.v1.Schedule
+	12, // 27: jobtracker.v1.ListSlotsResponse.slots:type_name -> jobtracker.v1.Slots
+	8,  // 28: jobtracker.v1.PauseScheduleResponse.schedule:type_name -> jobtracker.v1.Schedule
+	8,  // 29: jobtracker.v1.ResumeScheduleResponse.schedule:type_name -> jobtracker.v1.Schedule
+	38, // 30: jobtracker.v1.RunScheduleResponse.job:type_name -> jobtracker.v1.Job
+	35, // 31: jobtracker.v1.BackfillScheduleRequest.from_time:type_name -> google.protobuf.Timestamp
+	35, // 32: jobtracker.v1.BackfillScheduleRequest.to_time:type_name -> google.protobuf.Timestamp
+	12, // 33: jobtracker.v1.BackfillScheduleResponse.slots:type_name -> jobtracker.v1.Slots
+	8,  // 34: jobtracker.v1.TransferScheduleResponse.schedule:type_name -> jobtracker.v1.Schedule
+	13, // 35: jobtracker.v1.ScheduleService.PutSchedule:input_type -> jobtracker.v1.PutScheduleRequest
+	15, // 36: jobtracker.v1.ScheduleService.GetSchedule:input_type -> jobtracker.v1.GetScheduleRequest
+	17, // 37: jobtracker.v1.ScheduleService.ListSchedules:input_type -> jobtracker.v1.ListSchedulesRequest
+	19, // 38: jobtracker.v1.ScheduleService.ListSlots:input_type -> jobtracker.v1.ListSlotsRequest
+	21, // 39: jobtracker.v1.ScheduleService.PauseSchedule:input_type -> jobtracker.v1.PauseScheduleRequest
+	23, // 40: jobtracker.v1.ScheduleService.ResumeSchedule:input_type -> jobtracker.v1.ResumeScheduleRequest
+	25, // 41: jobtracker.v1.ScheduleService.RunSchedule:input_type -> jobtracker.v1.RunScheduleRequest
+	27, // 42: jobtracker.v1.ScheduleService.BackfillSchedule:input_type -> jobtracker.v1.BackfillScheduleRequest
+	29, // 43: jobtracker.v1.ScheduleService.TransferSchedule:input_type -> jobtracker.v1.TransferScheduleRequest
+	31, // 44: jobtracker.v1.ScheduleService.DeleteSchedule:input_type -> jobtracker.v1.DeleteScheduleRequest
+	14, // 45: jobtracker.v1.ScheduleService.PutSchedule:output_type -> jobtracker.v1.PutScheduleResponse
+	16, // 46: jobtracker.v1.ScheduleService.GetSchedule:output_type -> jobtracker.v1.GetScheduleResponse
+	18, // 47: jobtracker.v1.ScheduleService.ListSchedules:output_type -> jobtracker.v1.ListSchedulesResponse
+	20, // 48: jobtracker.v1.ScheduleService.ListSlots:output_type -> jobtracker.v1.ListSlotsResponse
+	22, // 49: jobtracker.v1.ScheduleService.PauseSchedule:output_type -> jobtracker.v1.PauseScheduleResponse
+	24, // 50: jobtracker.v1.ScheduleService.ResumeSchedule:output_type -> jobtracker.v1.ResumeScheduleResponse
+	26, // 51: jobtracker.v1.ScheduleService.RunSchedule:output_type -> jobtracker.v1.RunScheduleResponse
+	28, // 52: jobtracker.v1.ScheduleService.BackfillSchedule:output_type -> jobtracker.v1.BackfillScheduleResponse
+	30, // 53: jobtracker.v1.ScheduleService.TransferSchedule:output_type -> jobtracker.v1.TransferScheduleResponse
+	32, // 54: jobtracker.v1.ScheduleService.DeleteSchedule:output_type -> jobtracker.v1.DeleteScheduleResponse
+	45, // [45:55] is the sub-list for method output_type
+	35, // [35:45] is the sub-list for method input_type
+	35, // [35:35] is the sub-list for extension type_name
+	35, // [35:35] is the sub-list for extension extendee
+	0,  // [0:35] is the sub-list for field type_name
 }
 
 func init() { file_jobtracker_v1_schedule_service_proto_init() }

@@ -20,7 +20,17 @@ func (v *View) Derived() string {
 	dump(&b, "queueUse", v.queueUse)
 	dump(&b, "nodeNames", v.nodeNames)
 	dump(&b, "suspects", v.suspects)
-	dump(&b, "byUser", v.byUser)
+	dump(&b, "askedByUser", v.askedByUser)
+	dump(&b, "unaskedByUser", v.unaskedByUser)
+	dump(&b, "skippedFor", v.skippedFor)
+	dump(&b, "itemsWanted", v.itemsWanted)
+	dump(&b, "scheduleNames", v.scheduleNames)
+	dump(&b, "dueSchedules", v.dueSchedules)
+	dump(&b, "waitingSlots", v.waitingSlots)
+	dump(&b, "runs", v.runs)
+	for id, s := range v.schedules.all() {
+		fmt.Fprintln(&b, "schedules", id, s.records, s.weight)
+	}
 	dump(&b, "dependents", v.dependents)
 	dump(&b, "finished", v.finished)
 	dump(&b, "finishedByUser", v.finishedByUser)

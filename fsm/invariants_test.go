@@ -6,6 +6,7 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/fsm"
+	"example.com/jobtracker/internal/control/plan"
 	"example.com/jobtracker/internal/model/resource"
 	"example.com/jobtracker/internal/model/statepb"
 )
@@ -17,6 +18,11 @@ func violation(v *fsm.View) error {
 	gpus, references := map[string]bool{}, map[[2]string]int64{}
 	for job := range v.JobsBefore(math.MaxUint64, "") {
 		status, id := job.Status, fsm.JobID(job)
+		if err := checkWorkflow(v, job); err != nil {
+			return err
+		} else if fsm.IsWorkflow(job) {
+			continue
+		}
 		counted := make([]statepb.StageStatus, len(status.Stages))
 		for task := range v.Tasks(fsm.TaskKey{Job: job.Profile.Seq}) {
 			stage, live, wins := &counted[task.Stage], int64(0), 0
@@ -79,6 +85,13 @@ func violation(v *fsm.View) error {
 		if status.State != api.Job_SUCCEEDED {
 			for _, file := range job.Profile.Spec.Files {
 				references[[2]string{file.Sha256, job.Profile.User}]++
+			}
+		}
+	}
+	for s := range v.SchedulesFrom("", "") {
+		for job := range plan.Jobs(s.Definition.Job) {
+			for _, file := range job.Spec.Files {
+				references[[2]string{file.Sha256, s.User}]++
 			}
 		}
 	}

@@ -163,7 +163,7 @@ func (t *txn) putSchedule(caller *statepb.Caller, p *statepb.PutSchedule) *state
 func (t *txn) admitSchedule(p *statepb.PutSchedule, old *Schedule) *api.Error {
 	uploader := p.User
 	switch named := t.ScheduleNamed(p.User, p.Definition.Name); {
-	case p.Id != 0 && old == nil:
+	case old == nil && (p.Id != 0 || p.ReplacesMicros != 0):
 		return refuse(api.Error_NOT_FOUND, sentence.ScheduleIsGone)
 	case named != nil && named != old:
 		return refuse(api.Error_CONFLICT, sentence.ScheduleExists, p.User, p.Definition.Name)

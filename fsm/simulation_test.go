@@ -15,6 +15,7 @@ import (
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/fsm"
 	"example.com/jobtracker/internal/control/scheduler"
+	"example.com/jobtracker/internal/model/ability"
 	"example.com/jobtracker/internal/model/resource"
 	"example.com/jobtracker/internal/model/statepb"
 	. "example.com/jobtracker/internal/test/fsmtest"
@@ -34,6 +35,8 @@ type simulation struct {
 	incarnation map[string]uint64
 	keys        map[string]uint64
 	requests    map[string]*statepb.Result
+	// slots has the job of each slot that has ever made one.
+	slots map[[2]int64]uint64
 }
 
 var (
@@ -63,6 +66,9 @@ func (s *simulation) queueTree(limited bool) *api.ApplyQueuesRequest {
 func (s *simulation) register(name string) *statepb.RegisterNode {
 	s.incarnation[name]++
 	r := &statepb.RegisterNode{Node: &statepb.NodeInfo{Id: name, Name: name, Incarnation: s.incarnation[name], Capacity: &api.Resources{Cpus: 3, MemoryBytes: 4 << 30, Gpus: 2}}}
+	if s.View().Version() > 1 {
+		r.Node.Abilities = ability.All()
+	}
 	for key := range s.View().LiveOnNode(name) {
 		if s.chance(70) {
 			r.AttemptIds = append(r.AttemptIds, fsm.AttemptID(s.View().Job(key.Job), key))
@@ -166,6 +172,9 @@ func (s *simulation) nextCommand() proto.Message {
 	if s.View().Version() > 1 && s.chance(10) {
 		return s.storeCommand()
 	}
+	if s.View().Version() > 1 && s.chance(20) {
+		return s.workflowOrScheduleCommand()
+	}
 	if s.chance(20) {
 		return s.masterCall()
 	}
@@ -231,6 +240,7 @@ func (s *simulation) step(n int) {
 	if err := violation(s.View()); err != nil {
 		s.T.Fatalf("after %v: %v", entry, err)
 	}
+	s.checkSlots()
 }
 
 func (s *simulation) checkResult(command *statepb.Command, result *statepb.Result) {
@@ -288,6 +298,9 @@ func (s *simulation) heal() {
 				commands = append(commands, s.Command(&api.UpdateJobRequest{Id: fsm.JobID(job).String(), Held: new(false)}))
 			}
 		}
+		for seq := range s.View().JobsWantingItems() {
+			commands = append(commands, s.Command(&statepb.SetItems{Job: seq}))
+		}
 		for node := range s.View().Nodes() {
 			if !node.Open() || len(node.UserQuarantines) > 0 {
 				commands = append(commands, s.Command(&statepb.ResumeNode{Name: node.Info.Name}))
@@ -316,6 +329,7 @@ func simulate(t testing.TB, seed int) *simulation { return simulateAt(t, seed, f
 
 func simulateAt(t testing.TB, seed int, version uint32) *simulation {
 	s := &simulation{World: NewAt(t, version), rand: rand.New(rand.NewPCG(uint64(seed), 0)), incarnation: map[string]uint64{}, keys: map[string]uint64{}, requests: map[string]*statepb.Result{}}
+	s.slots = map[[2]int64]uint64{}
 	s.Do(&statepb.Configure{Settings: &statepb.Settings{RetainMillis: pick[int64](s, 5_000, 600_000), RetainJobs: pick[int64](s, 2, 100), RetainBytes: pick[int64](s, 2000, 1<<20), Archive: s.chance(50)}})
 	s.Do(s.queueTree(true))
 	for _, name := range simulatedNodes {
@@ -360,16 +374,22 @@ func TestSimulation(t *testing.T) {
 			for outcome, n := range s.View().Meta().AttemptsByOutcome {
 				outcomes[outcome] += n
 			}
+			outcomes["a slot's job"] += int64(len(s.slots))
 			for job := range s.View().JobsBefore(math.MaxUint64, "") {
+				if fsm.IsWorkflow(job) {
+					outcomes["a workflow that "+job.Status.State.String()]++
+				}
+				outcomes[job.Status.Skip.String()]++
 				if fsm.Properties(job, 0).Master {
 					outcomes["a container"] += job.Status.Stages[fsm.ContainerStage].Attempts
 				}
 			}
 		}()
 	}
-	for _, outcome := range []string{"succeeded", "exit_code", "killed", "preempted", "drained", "node_lost", "node_fault", "a container"} {
+	for _, outcome := range []string{"succeeded", "exit_code", "killed", "preempted", "drained", "node_lost", "node_fault", "a container",
+		"a slot's job", "a workflow that SUCCEEDED", "a workflow that FAILED", "UNMET", "NEEDLESS"} {
 		if *seeds >= 200 && outcomes[outcome] == 0 {
-			t.Errorf("no attempt ended as %s, so the simulation has stopped covering that", outcome)
+			t.Errorf("no run had %q, so the simulation has stopped covering that", outcome)
 		}
 	}
 }

@@ -160,12 +160,13 @@ func (t *txn) advanceSchedule(a *statepb.AdvanceSchedule) *api.Error {
 		if s.Ends != a.Ends && t.hasWaitingSlots(s.Id) {
 			s.Due = 0
 		}
-		if a.Acknowledge || t.meta.WallMicros-s.MissedMicros > MissesLast.Microseconds() {
+		if t.meta.WallMicros-s.MissedMicros > MissesLast.Microseconds() {
 			s.MissedSlots = 0
 		}
 		if a.Missed > 0 {
 			s.MissedSlots, s.MissedMicros = s.MissedSlots+a.Missed, t.meta.WallMicros
 		}
+		s.MissedSlots = max(s.MissedSlots-a.MadeUp, 0)
 	})
 	t.trimSlots(a.Id, len(a.Added)+1)
 	return nil

@@ -102,6 +102,9 @@ func (c *call) putSchedule(ctx context.Context, r *api.PutScheduleRequest) (*api
 	if old != nil && r.Mode != api.PutScheduleRequest_CREATE {
 		put.Id, put.ReplacesMicros = old.Id, old.UpdateMicros
 	}
+	if r.ReplacesUpdateTime != nil {
+		put.ReplacesMicros = r.ReplacesUpdateTime.AsTime().UnixMicro()
+	}
 	if put.Definition, err = c.define(c.caller.User, r.Spec, kept); err != nil {
 		return nil, err
 	}

@@ -180,6 +180,7 @@ func amendStoredJob(ctx context.Context, c *client.Client, flags scheduleFlags, 
 	} else if err != nil {
 		return nil, err
 	}
+	flags.request.ReplacesUpdateTime = stored.GetUpdateTime()
 	job := jobfile.FromSpec(stored.GetSpec().GetJob())
 	if len(argv) > 0 {
 		if job.Spec.GetCommand() == nil {

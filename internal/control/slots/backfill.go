@@ -44,6 +44,7 @@ func Backfill(view *fsm.View, s *fsm.Schedule, at Moment, r Range) (*statepb.Adv
 	d.openBetween(from, to)
 	var chosen []*statepb.Slots
 	var waiting int64
+	missedSince := firstMissed(view, s)
 	d.rewrite(func(slots *statepb.Slots) []*statepb.Slots {
 		inRange := as(d.part(slots, from, to), api.Slots_WAITING, "")
 		if isWaiting(slots) && slots.Backfill {
@@ -53,6 +54,9 @@ func Backfill(view *fsm.View, s *fsm.Schedule, at Moment, r Range) (*statepb.Adv
 			return []*statepb.Slots{slots}
 		}
 		inRange.Backfill = true
+		if isMissed(slots) {
+			d.command.MadeUp += d.part(inRange, missedSince, to).GetCount()
+		}
 		chosen, waiting = append(chosen, inRange), waiting+inRange.Count
 		return []*statepb.Slots{d.part(slots, slots.First, from-1), inRange, d.part(slots, to+1, slots.Last)}
 	})
@@ -63,7 +67,6 @@ func Backfill(view *fsm.View, s *fsm.Schedule, at Moment, r Range) (*statepb.Adv
 	if s.Definition.Overlap == api.ScheduleSpec_ALLOW {
 		d.command.BackfillParallel = cmp.Or(r.Parallel, usualParallel)
 	}
-	d.command.Acknowledge = len(chosen) > 0
 	return d.finish(0), chosen, nil
 }
 

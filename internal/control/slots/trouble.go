@@ -41,7 +41,7 @@ func Troubles(view *fsm.View, s *fsm.Schedule, ref string, now time.Time) (troub
 	}
 	if s.MissedSlots > 0 && now.Sub(time.UnixMicro(s.MissedMicros)) < fsm.MissesLast {
 		add(Missed, "it has missed "+describe.Plural(s.MissedSlots, "slot"),
-			fmt.Sprintf("`jobtracker schedule backfill %[1]s --from TIME` runs them, and `jobtracker schedule resume %[1]s` leaves them", ref))
+			fmt.Sprintf("`%s` runs them, and `jobtracker schedule resume %s` leaves them", backfillCommand(ref, firstMissed(view, s)), ref))
 	}
 	switch latest := latestDecided(view, s); latest.GetOutcome() {
 	case api.Slots_OVERLAPPED:
@@ -49,13 +49,36 @@ func Troubles(view *fsm.View, s *fsm.Schedule, ref string, now time.Time) (troub
 			fmt.Sprintf("`jobtracker schedule show %s` names that run; --overlap chooses another rule", ref))
 	case api.Slots_REFUSED:
 		add(Refused, fmt.Sprintf("its last %s made no job: %s", countSlots(latest), latest.Reason),
-			fmt.Sprintf("once that is mended, `jobtracker schedule backfill %s --from TIME` runs them", ref))
+			fmt.Sprintf("once that is mended, `%s` runs them", backfillCommand(ref, latest.First)))
 	}
 	if IsAhead(s, now.Unix()) {
-		add(Clock, fmt.Sprintf("it has passed its slots up to %s, which is yet to come, and runs none before then", time.Unix(s.Cursor, 0).UTC().Format(time.RFC3339)),
+		add(Clock, fmt.Sprintf("it has passed its slots up to %s, which is yet to come, and runs none before then", formatUTC(s.Cursor)),
 			fmt.Sprintf("if the servers' clocks are right now, `jobtracker schedule resume %s` sets it back", ref))
 	}
 	return troubles
+}
+
+func formatUTC(seconds int64) string { return time.Unix(seconds, 0).UTC().Format(time.RFC3339) }
+
+func backfillCommand(ref string, from int64) string {
+	return fmt.Sprintf("jobtracker schedule backfill %s --from %s", ref, formatUTC(from))
+}
+
+func isMissed(slots *statepb.Slots) bool {
+	return slots.Outcome == api.Slots_MISSED || slots.Outcome == api.Slots_REWOUND
+}
+
+// firstMissed returns the time from which the slots lie that count as missed.
+func firstMissed(view *fsm.View, s *fsm.Schedule) int64 {
+	first, left := s.Cursor+1, s.MissedSlots
+	for slots := range view.SlotsBackFrom(s.Id, s.Cursor) {
+		if left <= 0 {
+			break
+		} else if isMissed(slots) {
+			first, left = slots.First, left-slots.Count
+		}
+	}
+	return first
 }
 
 func latestDecided(view *fsm.View, s *fsm.Schedule) *statepb.Slots {

@@ -1234,8 +1234,8 @@ type AdvanceSchedule struct {
 	// The slots that it has newly found missed, and those that it has newly passed over for a run that was under way.
 	Missed     int64 `protobuf:"varint,12,opt,name=missed,proto3" json:"missed,omitempty"`
 	Overlapped int64 `protobuf:"varint,13,opt,name=overlapped,proto3" json:"overlapped,omitempty"`
-	// Its owner knows of the slots that were missed.
-	Acknowledge bool `protobuf:"varint,14,opt,name=acknowledge,proto3" json:"acknowledge,omitempty"`
+	// How many of the slots that count as missed are being backfilled.
+	MadeUp int64 `protobuf:"varint,14,opt,name=made_up,json=madeUp,proto3" json:"made_up,omitempty"`
 	// If set, the slots that would start are refused for this.
 	Refusal       string `protobuf:"bytes,15,opt,name=refusal,proto3" json:"refusal,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1363,11 +1363,11 @@ func (x *AdvanceSchedule) GetOverlapped() int64 {
 	return 0
 }
 
-func (x *AdvanceSchedule) GetAcknowledge() bool {
+func (x *AdvanceSchedule) GetMadeUp() int64 {
 	if x != nil {
-		return x.Acknowledge
+		return x.MadeUp
 	}
-	return false
+	return 0
 }
 
 func (x *AdvanceSchedule) GetRefusal() string {
@@ -2648,7 +2648,7 @@ const file_jobtracker_state_v1_command_proto_rawDesc = "" +
 	"definition\x12\x10\n" +
 	"\x03now\x18\x06 \x01(\x03R\x03now\x12\x16\n" +
 	"\x06paused\x18\a \x01(\bR\x06paused\x12\x17\n" +
-	"\adry_run\x18\b \x01(\bR\x06dryRun\"\xbb\x03\n" +
+	"\adry_run\x18\b \x01(\bR\x06dryRun\"\xb2\x03\n" +
 	"\x0fAdvanceSchedule\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x04R\brevision\x12\x12\n" +
@@ -2665,8 +2665,8 @@ const file_jobtracker_state_v1_command_proto_rawDesc = "" +
 	"\x06missed\x18\f \x01(\x03R\x06missed\x12\x1e\n" +
 	"\n" +
 	"overlapped\x18\r \x01(\x03R\n" +
-	"overlapped\x12 \n" +
-	"\vacknowledge\x18\x0e \x01(\bR\vacknowledge\x12\x18\n" +
+	"overlapped\x12\x17\n" +
+	"\amade_up\x18\x0e \x01(\x03R\x06madeUp\x12\x18\n" +
 	"\arefusal\x18\x0f \x01(\tR\arefusal\"g\n" +
 	"\rPauseSchedule\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12*\n" +

@@ -17,12 +17,16 @@ import (
 func TestItemsReadAlikeHoweverSaved(t *testing.T) {
 	for _, text := range []string{"a b\nc\n", "a b \nc", "\ufeffa b\r\n\r\n \t\r\nc\r\n", "a b\rc\r", "\xff\xfea\x00 \x00b\x00\r\x00\n\x00c\x00"} {
 		var out strings.Builder
-		if n, err := copyItems(&out, iotest.OneByteReader(strings.NewReader(text))); err != nil || n != 2 || out.String() != "a b\nc\n" {
+		if n, err := CopyItems(&out, iotest.OneByteReader(strings.NewReader(text))); err != nil || n != 2 || out.String() != "a b\nc\n" {
 			t.Errorf("%q gave %d items, %q, %v", text, n, &out, err)
 		}
 	}
-	for text, want := range map[string]string{"\n \n": "empty", "a\r\nb\x00": "line 2 holds a NUL", "a\n" + strings.Repeat("x", 70<<10): "line 2 is over 64 KiB"} {
-		if _, err := copyItems(io.Discard, strings.NewReader(text)); err == nil || !strings.Contains(err.Error(), want) {
+	for text, want := range map[string]string{"\n \n": "empty", "a\r\nb\x00" : "line 2 holds a NUL", "a\n" + strings.Repeat("x", 70<<10): "line 2 is over 64 KiB"} {
+		list := filepath.Join(t.TempDir(), "list")
+		if err := os.WriteFile(list, []byte(text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		if _, err := OpenItems(list); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.20q: got %v, want %s", text, err, want)
 		}
 	}

@@ -15,9 +15,13 @@ import (
 func violation(v *fsm.View) error {
 	onNode, inQueue := map[string]resource.Amount{}, map[*fsm.Queue]resource.Amount{}
 	var masters resource.Amount
+	var kept, steps int64
 	gpus, references := map[string]bool{}, map[[2]string]int64{}
 	for job := range v.JobsBefore(math.MaxUint64, "") {
 		status, id := job.Status, fsm.JobID(job)
+		if kept++; job.Profile.Step != nil {
+			steps++
+		}
 		if err := checkWorkflow(v, job); err != nil {
 			return err
 		} else if fsm.IsWorkflow(job) {
@@ -117,7 +121,10 @@ func violation(v *fsm.View) error {
 	for _, n := range v.Meta().SubmissionsByQueue {
 		accepted += n
 	}
-	if meta := v.Meta(); accepted != meta.Submissions || meta.SubmissionsByOutcome["accepted"] != meta.Submissions {
+	// A workflow is one submission of several jobs, and those that have expired may have been steps.
+	meta := v.Meta()
+	expiredSteps := meta.Submissions - meta.SubmissionsByOutcome["accepted"] - steps
+	if accepted != meta.Submissions || expiredSteps < 0 || expiredSteps > meta.Submissions-kept || expiredSteps > 0 && v.Version() == 1 {
 		return fmt.Errorf("the counters disagree: %v", meta)
 	}
 	return nil

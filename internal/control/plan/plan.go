@@ -61,9 +61,7 @@ func jobSubmission(spec *api.JobSpec) (*statepb.Submission, error) {
 // programOf says nothing of a job that has no command of its own. What such a job runs may be secret.
 func programOf(spec *api.JobSpec) (name string, hash uint64) {
 	argv := cmp.Or(spec.GetCommand(), spec.GetApplication().GetCommand()).GetArgv()
-	if spec.GetStreaming() != nil && spec.Name == "" {
-		return "streaming", fsm.UnknownProgram
-	} else if len(argv) == 0 {
+	if len(argv) == 0 {
 		return "", fsm.UnknownProgram
 	}
 	if base := path.Base(argv[0]); spec.Name == "" && len(base) <= maxProgramNameBytes {

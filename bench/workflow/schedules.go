@@ -17,8 +17,8 @@ import (
 
 const (
 	makers = 32
-	// timeToMake is several times what making one schedule takes.
-	timeToMake = 2 * time.Millisecond
+	// timeToMake is more than making one schedule takes, even on a busy machine.
+	timeToMake = 4 * time.Millisecond
 	// quietAfter lets the leader finish what a new cluster, or new schedules, gave it to do.
 	quietAfter = 5 * time.Second
 )

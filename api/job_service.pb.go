@@ -866,7 +866,7 @@ type ListJobsRequest struct {
 	PageSize  int32  `protobuf:"varint,7,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
 	PageToken string `protobuf:"bytes,8,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
 	Stale     bool   `protobuf:"varint,9,opt,name=stale,proto3" json:"stale,omitempty"`
-	// Leave out each step whose workflow matches too.
+	// Leave out each step whose workflow matches too, or would but for its state.
 	FoldSteps bool `protobuf:"varint,210,opt,name=fold_steps,json=foldSteps,proto3" json:"fold_steps,omitempty"`
 	// Only the jobs that a schedule of this name made.
 	Schedule      string `protobuf:"bytes,211,opt,name=schedule,proto3" json:"schedule,omitempty"`

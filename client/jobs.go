@@ -59,6 +59,8 @@ func (c *Client) wait(ctx context.Context, id string, untilStarted bool, progres
 		}
 		if progress != nil {
 			progress(job)
+			// Each answer has all of a workflow's steps.
+			request.MaxWait = durationpb.New(max(poll, time.Duration(len(job.GetSteps()))*time.Millisecond))
 		}
 	}
 }

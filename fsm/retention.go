@@ -32,7 +32,7 @@ func inHistory(status *statepb.JobStatus) bool {
 
 // neverGoesEarly reports whether a job lasts for its whole time, at the cost of its user's share. Its results would go with it.
 func neverGoesEarly(profile *statepb.JobProfile) bool {
-	return len(profile.Spec.Outputs) > 0 || profile.FirstStep != 0
+	return len(profile.Spec.Outputs) > 0 || profile.StepsHaveOutputs
 }
 
 func (v *View) indexHistory(profile *statepb.JobProfile, f indexed, sign int64) {
@@ -54,6 +54,9 @@ func (v *View) weighEnded(job *statepb.Job) int64 {
 	size := WeighSpec(job.Profile.Spec) + weighStatus(job.Status)
 	for task := range v.Tasks(TaskKey{Job: job.Profile.Seq}) {
 		size += weighTask(task)
+	}
+	for step := range v.Steps(job) {
+		size += step.Status.RetainedBytes
 	}
 	return size
 }

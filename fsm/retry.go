@@ -82,14 +82,41 @@ func (t *txn) admitRetry(caller *statepb.Caller, job *statepb.Job, memory int64)
 	if err := cmp.Or(t.checkSize(again.Job, queue), t.checkBacklog(queue, job.Profile.User)); err != nil {
 		return admittedJob{}, err
 	}
-	// A job that has started has had its dependencies met.
-	if job.Status.StartMicros == 0 {
-		again.awaited, again.neverMet, err = t.findDependencies(again.Profile.Spec, job.Profile.User)
-	}
+	again.awaited, again.neverMet, err = t.findDependencies(&api.JobSpec{After: t.openDependencies(again.Job)}, job.Profile.User)
 	if again.neverMet != "" {
 		err = refuse(api.Error_WRONG_STATE, sentence.CannotRetryYet, JobID(job), again.neverMet)
 	}
 	return again, err
+}
+
+// openDependencies leaves out those that were met: all, if the job has started, and if its workflow has, those that it has inherited.
+func (v *View) openDependencies(job *statepb.Job) []*api.Dependency {
+	after := job.Profile.Spec.After
+	if job.Status.StartMicros != 0 {
+		return nil
+	} else if workflow := v.WorkflowOrSelf(job); workflow.Status.StartMicros != 0 {
+		return after[min(len(workflow.Profile.Spec.After), len(after)):]
+	}
+	return after
+}
+
+// RetriedJobs returns the most jobs that a retry would bring back.
+func (v *View) RetriedJobs(named *statepb.Job, withDependents bool) (count int64) {
+	if named == nil {
+		return 1
+	}
+	jobs := []uint64{v.WorkflowOrSelf(named).Profile.Seq}
+	if withDependents {
+		dependents, _ := v.skippedDependents(named) // With too many, the retry is refused.
+		jobs = append(jobs, dependents...)
+	}
+	for _, seq := range jobs {
+		count++
+		if job := v.jobs.get(seq); IsWorkflow(job) {
+			count += job.Status.Stages[0].Failed + job.Status.Stages[0].Killed
+		}
+	}
+	return count
 }
 
 // queueForRetry returns the job's own queue or, if that is gone, the one for jobs that name none.

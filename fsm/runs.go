@@ -103,10 +103,10 @@ func (t *txn) followRun(run *statepb.Job) {
 	}
 	record := shallow.Copy(s.ScheduleRecord)
 	record.Ends++
-	switch state {
-	case api.Job_FAILED:
+	switch {
+	case state == api.Job_FAILED, state == api.Job_KILLED && run.Status.Diagnostics == sentence.ReplacedBySlot:
 		record.FailuresInARow++
-	case api.Job_SUCCEEDED:
+	case state == api.Job_SUCCEEDED:
 		record.FailuresInARow = 0
 	}
 	if record.LastJob == run.Profile.Seq {

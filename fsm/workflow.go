@@ -140,6 +140,7 @@ func (t *txn) addWorkflow(workflow admittedJob, steps []admittedJob, planned []*
 	first := t.meta.LastJob + 1
 	t.meta.LastJob += uint64(len(steps))
 	workflow.Profile.FirstStep = first
+	workflow.Profile.StepsHaveOutputs = slices.ContainsFunc(steps, func(step admittedJob) bool { return len(step.Profile.Spec.Outputs) > 0 })
 	workflow.Status = proto.CloneOf(workflow.Status)
 	workflow.Status.UnsettledSteps = int64(len(steps))
 	t.addJob(admittedJob{Job: workflow.Job})

@@ -48,13 +48,16 @@ func (c *call) listJobs(_ context.Context, r *api.ListJobsRequest) (*api.ListJob
 			response.NextPageToken = strconv.FormatUint(job.Profile.Seq+1, 10)
 			break
 		}
-		if folded := r.FoldSteps && job.Profile.Step != nil && matches(p.View.WorkflowOrSelf(job)); !folded && matches(job) {
+		folded := r.FoldSteps && job.Profile.Step != nil && matches(p.View.WorkflowOrSelf(job))
+		inState := len(r.States) == 0 || slices.Contains(r.States, job.Status.State)
+		if inState && !folded && matches(job) {
 			response.Jobs = append(response.Jobs, p.Listed(job))
 		}
 	}
 	return response, nil
 }
 
+// jobFilter is for all that a request asks but the states.
 func jobFilter(view *fsm.View, r *api.ListJobsRequest) func(*statepb.Job) bool {
 	name, top := strings.ToLower(r.Name), view.Queues().Get(r.Queue)
 	after, before := int64(math.MinInt64), int64(math.MaxInt64)
@@ -66,7 +69,7 @@ func jobFilter(view *fsm.View, r *api.ListJobsRequest) func(*statepb.Job) bool {
 	}
 	return func(job *statepb.Job) bool {
 		profile, status := job.Profile, job.Status
-		return (len(r.States) == 0 || slices.Contains(r.States, status.State)) && after <= profile.SubmitMicros && profile.SubmitMicros < before &&
+		return after <= profile.SubmitMicros && profile.SubmitMicros < before &&
 			(r.Queue == "" || r.Queue == status.Queue || top != nil && view.Queues().Get(status.Queue).Under(top)) &&
 			(r.Schedule == "" || r.Schedule == profile.Run.GetBy().GetSchedule()) &&
 			(name == "" || strings.Contains(strings.ToLower(fsm.Name(job)), name))

@@ -90,7 +90,7 @@ func describeOrigin(job *api.Job) (workflow, schedule string) {
 
 // printDryRun checks all that needs no cluster, and shows what would run in which order.
 func (a *app) printDryRun(job *jobfile.Job) error {
-	if err := cmp.Or(job.Check(), checkUploads(job.Uploads())); err != nil {
+	if err := cmp.Or(job.Check(), job.PlaceStepError(checkUploads(job.Uploads()))); err != nil {
 		return err
 	}
 	if a.json {
@@ -114,20 +114,28 @@ func checkUploads(files []client.File) error {
 			continue
 		}
 		checked[file.Path] = true
-		open := func() (*bundle.Content, error) { return bundle.Open(file.Path, file.Unpack) }
-		if file.Items {
-			open = func() (*bundle.Content, error) { return bundle.OpenItems(file.Path) }
-		}
-		if err := bundle.CheckSize(file.Path); err != nil {
+		if err := checkUpload(file); err != nil && file.Step != "" {
+			return &workflow.Error{Step: file.Step, Err: err}
+		} else if err != nil {
 			return err
 		}
-		content, err := open()
-		if err != nil {
-			return err
-		}
-		content.Close()
 	}
 	return nil
+}
+
+func checkUpload(file client.File) error {
+	if err := bundle.CheckSize(file.Path); err != nil {
+		return err
+	}
+	open := func() (*bundle.Content, error) { return bundle.Open(file.Path, file.Unpack) }
+	if file.Items {
+		open = func() (*bundle.Content, error) { return bundle.OpenItems(file.Path) }
+	}
+	content, err := open()
+	if err != nil {
+		return err
+	}
+	return content.Close()
 }
 
 func describeWork(job *jobfile.Job) string {

@@ -159,6 +159,10 @@ func plainField(m protoreflect.Message, field protoreflect.FieldDescriptor) any 
 func plainValue(field protoreflect.FieldDescriptor, value protoreflect.Value) any {
 	switch field.Kind() {
 	case protoreflect.MessageKind:
+		// A step's spec has lost its secrets with its workflow's, or is to keep them.
+		if field.FullName() == "jobtracker.v1.Step.spec" {
+			return plainFields(value.Message())
+		}
 		return plain(value.Message().Interface())
 	case protoreflect.EnumKind:
 		known := field.Enum().Values().ByNumber(value.Enum())

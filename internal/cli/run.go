@@ -56,12 +56,12 @@ With no servers configured, the job runs on this machine. A job file with steps 
 		if err != nil {
 			return err
 		}
-		if flags.dryRun {
-			return a.printDryRun(job)
-		}
 		job.Spec.Stdin = *stdin
 		if *stdin && (job.Spec.GetArray() != nil || job.Spec.GetCommand() == nil) {
 			return usageError("-i passes standard input to a single command, not to an array or any other kind of job; ship the input with --file")
+		}
+		if flags.dryRun {
+			return a.printDryRun(job)
 		}
 		if err := to.prepare(job); err != nil {
 			return err
@@ -213,9 +213,11 @@ func (a *app) runLocally(ctx context.Context, job *jobfile.Job, out *joblog.Outp
 	if flags := job.ClusterFlags(); len(flags) > 0 {
 		return fmt.Errorf("the local runner cannot honour --%s, and %w", strings.Join(flags, " or --"), errNoServers)
 	}
-	limitsMemory := func(step *jobfile.Step) bool { return step.Spec.GetResources().GetMemoryBytes() > 0 }
-	if runtime.GOOS != "linux" && (job.Spec.GetResources().GetMemoryBytes() > 0 || slices.ContainsFunc(job.Steps, limitsMemory)) {
-		return fmt.Errorf("the local runner honours --memory only on Linux, and %w", errNoServers)
+	cannotLimitMemory := func(step *jobfile.Step) bool {
+		return step.Spec.GetResources().GetMemoryBytes() > 0 && (runtime.GOOS != "linux" || step.Spec.GetStreaming() != nil)
+	}
+	if cannotLimitMemory(&jobfile.Step{Job: job}) || slices.ContainsFunc(job.Steps, cannotLimitMemory) {
+		return fmt.Errorf("the local runner honours --memory only for a command, and only on Linux, and %w", errNoServers)
 	}
 	a.notef("%s", localNote)
 	ctx, stop := whileAttached(ctx)

@@ -25,7 +25,6 @@ func DecodeWith(document *conffile.Node, base string, values map[string]string) 
 	if job.params, err = readParams(document.Value("params"), values); err != nil {
 		return nil, err
 	}
-	// As variables, they are weaker than those that the file sets.
 	if len(job.params) > 0 {
 		job.Spec.Env = maps.Clone(job.params)
 	}
@@ -83,7 +82,14 @@ func (o Option) read(job *Job, value *conffile.Node) error {
 		if err != nil {
 			return err
 		}
-		return value.Place(o.Key, o.Set(job, prefix+job.params.fill(text)))
+		filled, err := job.params.fill(text)
+		if o.Key == "env" {
+			err = cmp.Or(err, job.params.checkVariable(prefix+text))
+		}
+		if err == nil {
+			err = o.Set(job, prefix+filled)
+		}
+		return value.Place(o.Key, err)
 	}
 	switch {
 	case o.Form == Indexes:
@@ -91,7 +97,11 @@ func (o Option) read(job *Job, value *conffile.Node) error {
 		if err != nil {
 			return err
 		}
-		return o.Set(job, job.params.fill(strings.Join(parts, ",")))
+		indexes, err := job.params.fill(strings.Join(parts, ","))
+		if err != nil {
+			return err
+		}
+		return o.Set(job, indexes)
 	case o.Form == Pairs && value.IsMapping():
 		return value.Each(func(entry conffile.Entry) error {
 			if strings.Contains(entry.Name(), "=") {

@@ -142,6 +142,10 @@ func nameOf(file client.File) string {
 // Uploads returns all files that go with a complete job.
 func (j *Job) Uploads() []client.File {
 	files := slices.Clone(j.Files)
+	for i := range files {
+		// As in Hadoop, where a mapper's script needs no chmod.
+		files[i].Executable = files[i].Executable || j.Spec.GetStreaming() != nil
+	}
 	if j.ItemsPath != "" {
 		files = append(files, client.File{Path: j.ItemsPath, Items: true})
 	}
@@ -157,7 +161,7 @@ func (j *Job) Uploads() []client.File {
 // Check says what the servers would find wrong with a complete job, as far as that needs neither them nor its files' bytes.
 func (j *Job) Check() error {
 	_, err := plan.Submission(j.asUploaded())
-	return j.placeStepError(err)
+	return j.PlaceStepError(err)
 }
 
 // asUploaded returns the spec with stand-ins for its files.

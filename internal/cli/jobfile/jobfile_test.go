@@ -181,7 +181,7 @@ func Schema() map[string]any {
 		return out
 	}
 	properties := schema{
-		"$schema": schema{"type": "string"},
+		"streaming": describe(schema{"type": []string{"object", "array"}}, "the options of jobtracker streaming, as keys without their dashes or as a list of words"),
 		"command": describe(schema{"type": []string{"array", "string"}, "items": word, "minItems": 1},
 			"a list is a program and its arguments; text is run by sh -c"),
 	}
@@ -189,8 +189,17 @@ func Schema() map[string]any {
 		properties[option.Key] = describe(forms[option.Form], strings.ReplaceAll(option.Help, "`", ""))
 	}
 	properties["priority"].(schema)["enum"] = Priorities
+	step := maps.Clone(properties)
+	delete(step, "key")
+	conditions := schema{"type": []string{"string", "object"}, "additionalProperties": schema{"enum": []string{"success", "failure", "any"}}}
+	step["needs"] = describe(schema{"anyOf": []schema{conditions, {"type": "array", "items": conditions}}}, "the steps that it waits for, each as STEP or as STEP: CONDITION")
+	properties["$schema"] = schema{"type": "string"}
+	properties["params"] = describe(schema{"type": []string{"object", "array"}}, "the parameters that --set fills, with their defaults")
+	properties["steps"] = describe(schema{"type": "object", "minProperties": 1, "additionalProperties": schema{"type": "object", "properties": step, "additionalProperties": false}},
+		"the steps of a workflow, by name")
 	return schema{
 		"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "jobtracker job", "type": "object",
-		"properties": properties, "required": []string{"command"}, "additionalProperties": false,
+		"properties": properties, "additionalProperties": false,
+		"anyOf": []schema{{"required": []string{"command"}}, {"required": []string{"streaming"}}, {"required": []string{"steps"}}},
 	}
 }

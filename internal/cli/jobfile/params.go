@@ -18,9 +18,7 @@ type params map[string]string
 
 var (
 	validParamName = lazy.Regexp(`^[A-Za-z_][A-Za-z0-9_]*$`)
-	paramUse       = lazy.Regexp(`\$\{[A-Za-z_][A-Za-z0-9_]*\}`)
-	shellName      = lazy.Regexp(`(^|[/\s])(a|ba|da|k|z)?sh(\s|$)`)
-	scriptFlag     = lazy.Regexp(`^-[a-z]*c$`)
+	paramUse       = lazy.Regexp(`\$?\$\{[A-Za-z_][A-Za-z0-9_]*\}`)
 )
 
 func checkParamName(name string) error {
@@ -52,10 +50,8 @@ func readParams(declared *conffile.Node, given map[string]string) (params, error
 		return nil, err
 	}
 	for _, name := range slices.Sorted(maps.Keys(given)) {
-		if nearest := suggest.Nearest(name, names); !slices.Contains(names, name) && nearest != "" {
-			return nil, declared.Errorf("there is no parameter %.60s; did you mean %s?", name, nearest)
-		} else if !slices.Contains(names, name) {
-			return nil, declared.Errorf("there is no parameter %.60s; the file has %s", name, cmp.Or(strings.Join(names, ", "), "none"))
+		if !slices.Contains(names, name) {
+			return nil, declared.Errorf("%s", noSuchParam(name, names))
 		}
 	}
 	return all, missing
@@ -81,23 +77,40 @@ func eachParam(declared *conffile.Node, visit func(key *conffile.Node, name stri
 	return nil
 }
 
-// lookup takes ${NAME}.
-func (p params) lookup(use string) (string, bool) {
-	value, known := p[use[2:len(use)-1]]
-	return value, known
+// fill does not look into the values that it puts in. Where there are parameters, $${NAME} stands for ${NAME} itself.
+func (p params) fill(text string) (filled string, err error) {
+	if len(p) == 0 {
+		return text, nil
+	}
+	filled = paramUse().ReplaceAllStringFunc(text, func(use string) string {
+		if strings.HasPrefix(use, "$$") {
+			return use[1:]
+		}
+		value, known := p[nameIn(use)]
+		if !known {
+			err = fmt.Errorf("%s; for that text itself, write $%s", noSuchParam(nameIn(use), slices.Sorted(maps.Keys(p))), use)
+		}
+		return value
+	})
+	return filled, err
 }
 
-// fill leaves what names no parameter, and does not look into the values that it puts in.
-func (p params) fill(text string) string {
-	if len(p) == 0 {
-		return text
+func nameIn(use string) string { return strings.Trim(use, "${}") }
+
+func noSuchParam(name string, names []string) string {
+	if nearest := suggest.Nearest(name, names); nearest != "" {
+		return fmt.Sprintf("there is no parameter %.60s (did you mean %s?)", name, nearest)
 	}
-	return paramUse().ReplaceAllStringFunc(text, func(use string) string {
-		if value, known := p.lookup(use); known {
-			return value
-		}
-		return use
-	})
+	return fmt.Sprintf("there is no parameter %.60s (there are %s)", name, cmp.Or(strings.Join(names, ", "), "none"))
+}
+
+// checkVariable takes NAME=VALUE, which must not hide a parameter from the tasks.
+func (p params) checkVariable(setting string) error {
+	name, value, _ := strings.Cut(setting, "=")
+	if _, isParam := p[name]; isParam && !strings.Contains(value, "${"+name+"}") {
+		return fmt.Errorf("%s is a parameter, which tasks get as a variable already; give its default under params", name)
+	}
+	return nil
 }
 
 // usedIn returns the first ${NAME} of a parameter in some text, or "".
@@ -106,25 +119,9 @@ func (p params) usedIn(text string) string {
 		return ""
 	}
 	for _, use := range paramUse().FindAllString(text, -1) {
-		if _, known := p.lookup(use); known {
+		if _, known := p[nameIn(use)]; known && !strings.HasPrefix(use, "$$") {
 			return use
 		}
 	}
 	return ""
-}
-
-// fillArguments fills the words that are a parameter and nothing else. Any other word may be some program's code.
-func (p params) fillArguments(argv []string) ([]string, error) {
-	filled := slices.Clone(argv)
-	for i, word := range argv {
-		isShellLine := i > 1 && scriptFlag().MatchString(argv[i-1]) && slices.ContainsFunc(argv[:i-1], shellName().MatchString)
-		switch use := p.usedIn(word); {
-		case use == "" || isShellLine:
-		case use == word:
-			filled[i] = p.fill(word)
-		default:
-			return nil, fmt.Errorf(`%[1]s is only a part of argument %[2]d, where its value could become code; make it an argument of its own, or write the command as text, with "%[1]s" in double quotes`, use, i)
-		}
-	}
-	return filled, nil
 }

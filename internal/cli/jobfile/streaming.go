@@ -3,10 +3,8 @@ package jobfile
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"maps"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"example.com/jobtracker/api"
@@ -22,14 +20,8 @@ func (j *Job) readStreaming(value *conffile.Node) error {
 	if err != nil {
 		return err
 	}
-	for i, arg := range args {
-		isProgram := i > 0 && slices.Contains([]string{"mapper", "combiner", "reducer"}, strings.TrimLeft(args[i-1], "-")) || strings.Contains(arg, ".streamprocessor=")
-		use := j.params.usedIn(arg)
-		if !isProgram {
-			args[i] = j.params.fill(arg)
-		} else if use != "" && !shellName().MatchString(arg) {
-			return fmt.Errorf(`%[1]s is never put into a mapper's or a reducer's text; it is a variable there, so write sh -c 'PROGRAM "%[1]s"'`, use)
-		}
+	if err := j.params.fillStreaming(args); err != nil {
+		return err
 	}
 	base, err := filepath.Abs(j.base)
 	if err != nil {
@@ -43,6 +35,29 @@ func (j *Job) readStreaming(value *conffile.Node) error {
 		return errors.New("-help, -background and -jt local are for the command `jobtracker streaming`; leave them out here")
 	}
 	j.streaming = command
+	return nil
+}
+
+func (p params) fillStreaming(args []string) (err error) {
+	var option string
+	for i, arg := range args {
+		_, processor, setsProcessor := strings.Cut(arg, ".streamprocessor=")
+		switch {
+		case setsProcessor:
+			err = p.checkProgram(processor)
+		case option == "mapper" || option == "combiner" || option == "reducer":
+			err = p.checkProgram(arg)
+		default:
+			args[i], err = p.fill(arg)
+		}
+		if option == "cmdenv" {
+			err = cmp.Or(err, p.checkVariable(arg))
+		}
+		if err != nil {
+			return err
+		}
+		option = strings.TrimLeft(arg, "-")
+	}
 	return nil
 }
 
@@ -84,13 +99,21 @@ func (j *Job) AddStreaming(command *streaming.Command) {
 	spec.Name, spec.Queue, spec.WebhookUrl = cmp.Or(spec.Name, source.Settings[conf.JobName]), cmp.Or(spec.Queue, command.Queue), cmp.Or(spec.WebhookUrl, command.NotifyURL)
 	spec.Priority = cmp.Or(spec.Priority, api.Priority(api.Priority_value[command.Priority]))
 	env := maps.Clone(source.Env)
-	maps.Copy(env, spec.Env)
+	for name, value := range spec.Env {
+		if param, isParam := j.params[name]; env[name] == "" || !isParam || value != param {
+			env[name] = value
+		}
+	}
 	spec.Env = env
+	var ownFiles []string
+	for _, file := range j.Files {
+		ownFiles = append(ownFiles, nameOf(file))
+	}
 	for _, file := range source.Files {
-		j.Files = append(j.Files, client.File{Path: file.Path, Name: file.Alias, Unpack: file.Archive, Executable: true})
+		j.Files = append(j.Files, client.File{Path: file.Path, Name: file.Alias, Unpack: file.Archive})
 	}
 	if command.NotifyURL != "" {
 		j.needsCluster("webhook")
 	}
-	j.Warnings = command.Warnings
+	j.Warnings = command.WarningsBeside(ownFiles)
 }

@@ -131,7 +131,7 @@ func (j *Job) completeWorkflow() error {
 	}
 	for _, step := range j.Steps {
 		if err := step.complete(byName); err != nil {
-			return j.placeStepError(&workflow.Error{Step: step.Name, Err: err})
+			return j.PlaceStepError(&workflow.Error{Step: step.Name, Err: err})
 		}
 		j.Warnings = append(j.Warnings, step.Warnings...)
 	}
@@ -168,8 +168,8 @@ func (s *Step) complete(steps map[string]*Step) error {
 	return s.Complete()
 }
 
-// placeStepError gives an error about a step the line of that step, or of its need.
-func (j *Job) placeStepError(err error) error {
+// PlaceStepError gives an error about a step the line of that step, or of its need.
+func (j *Job) PlaceStepError(err error) error {
 	fault, isAboutStep := errors.AsType[*workflow.Error](err)
 	if !isAboutStep {
 		return err

@@ -5,12 +5,15 @@
 package items
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
 	"hash"
+	"iter"
 	"log/slog"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -19,6 +22,7 @@ import (
 	"example.com/jobtracker/fsm"
 	"example.com/jobtracker/internal/base/loop"
 	"example.com/jobtracker/internal/model/statepb"
+	"example.com/jobtracker/internal/model/workflow"
 	"example.com/jobtracker/internal/store"
 	"example.com/jobtracker/internal/store/replica"
 )
@@ -39,15 +43,17 @@ func (s Stager) Run(ctx context.Context) {
 	var working sync.WaitGroup
 	defer working.Wait()
 	busy, done := map[string]bool{}, make(chan string)
+	var asked requests
 	for {
 		changed := s.Machine.Changed()
 		view := s.Machine.View()
-		for seq := range view.JobsWantingItems() {
-			job := view.Job(seq)
+		asked = asked.renew(view.JobsWantingItems(), time.Now())
+		for _, request := range asked {
+			job := view.Job(request.job)
 			if user := job.Profile.User; !busy[user] {
-				busy[user] = true
+				busy[user], request.tries = true, request.tries+1
 				working.Go(func() {
-					s.answer(ctx, view, job)
+					s.answer(ctx, view, job, request.since)
 					select {
 					case done <- user:
 					case <-ctx.Done():
@@ -65,15 +71,37 @@ func (s Stager) Run(ctx context.Context) {
 	}
 }
 
+// request is a job that wants its items.
+type request struct {
+	job   uint64
+	since time.Time
+	tries int
+}
+
+type requests []*request
+
+// renew puts those first that have been tried least, so that a list that cannot be read holds up no other.
+func (old requests) renew(jobs iter.Seq[uint64], now time.Time) (all requests) {
+	known := map[uint64]*request{}
+	for _, request := range old {
+		known[request.job] = request
+	}
+	for job := range jobs {
+		all = append(all, cmp.Or(known[job], &request{job: job, since: now}))
+	}
+	slices.SortStableFunc(all, func(a, b *request) int { return a.tries - b.tries })
+	return all
+}
+
 // problem is an error that another try would meet again. It fails the job.
 type problem struct{ error }
 
-func (s Stager) answer(ctx context.Context, view *fsm.View, job *statepb.Job) {
+func (s Stager) answer(ctx context.Context, view *fsm.View, job *statepb.Job, wantedSince time.Time) {
 	set := &statepb.SetItems{Job: job.Profile.Seq}
 	var err error
 	set.Lines, err = s.stage(ctx, view, job)
-	if lasting, ok := errors.AsType[problem](err); ok {
-		set.Problem, err = strings.ToValidUTF8(lasting.Error(), "?"), nil
+	if _, lasts := errors.AsType[problem](err); lasts || err != nil && ctx.Err() == nil && time.Since(wantedSince) > workflow.LongestStoreWait {
+		set.Problem, err = strings.ToValidUTF8(err.Error(), "?"), nil
 	}
 	if err == nil {
 		_, err = s.commit(ctx, job, &statepb.Command{Kind: &statepb.Command_SetItems{SetItems: set}})

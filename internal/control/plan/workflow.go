@@ -111,7 +111,7 @@ func inherit(parent *api.JobSpec, step *api.Step) *api.JobSpec {
 	if spec.Name == "" && parent.Name != "" {
 		spec.Name = units.Cut(parent.Name, maxNameBytes/2) + "/" + step.Name
 	}
-	spec.Name, spec.Queue, spec.Priority = cmp.Or(spec.Name, step.Name), cmp.Or(spec.Queue, parent.Queue), cmp.Or(spec.Priority, parent.Priority)
+	spec.Name, spec.Queue, spec.Priority = cmp.Or(spec.Name, step.Name), cmp.Or(spec.Queue, parent.Queue, fsm.DefaultQueue), cmp.Or(spec.Priority, parent.Priority)
 	spec.Env, spec.Tags = overlay(parent.Env, spec.Env), overlay(parent.Tags, spec.Tags)
 	spec.After, spec.Hold = slices.Concat(parent.After, spec.After), parent.Hold || spec.Hold
 	if spec.Submitter == nil {

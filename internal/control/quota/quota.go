@@ -186,7 +186,7 @@ func (c *Claim) takeFor(command *statepb.Command, weights []int64) *api.Error {
 	case *statepb.Command_Retry:
 		job, _ := c.view.FindJob(kind.Retry.Id, c.user)
 		if err = c.checkDeliveries(job.GetProfile().GetSpec()); err == nil {
-			err = c.take(fsm.Jobs, share.Amount{Items: retriedJobs(job)})
+			err = c.take(fsm.Jobs, share.Amount{Items: c.view.RetriedJobs(job, kind.Retry.Dependents)})
 		}
 	case *statepb.Command_PutSchedule:
 		err = c.takeSchedule(kind.PutSchedule)
@@ -235,14 +235,6 @@ func (c *Claim) takeJob(s *statepb.Submission, weight int64) error {
 	}
 	c.add(fsm.Jobs, jobs)
 	return nil
-}
-
-// retriedJobs is the most that a retry brings back: of a workflow, its steps that did not succeed.
-func retriedJobs(job *statepb.Job) int64 {
-	if job == nil || !fsm.IsWorkflow(job) {
-		return 1
-	}
-	return job.Status.Stages[0].Failed + job.Status.Stages[0].Killed
 }
 
 // checkDeliveriesOf is checkDeliveries for a job and its steps.

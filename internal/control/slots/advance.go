@@ -3,6 +3,7 @@ package slots
 import (
 	"slices"
 	"sort"
+	"time"
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/fsm"
@@ -48,6 +49,7 @@ func Advance(view *fsm.View, s *fsm.Schedule, at Moment) (*statepb.AdvanceSchedu
 		return nil, err
 	}
 	d.record(at)
+	undecided := d.skipOverlapped(at)
 	d.startWaiting()
 	starts := slices.ContainsFunc(d.records, func(slots *statepb.Slots) bool { return slots.Outcome == api.Slots_STARTED })
 	switch {
@@ -55,6 +57,8 @@ func Advance(view *fsm.View, s *fsm.Schedule, at Moment) (*statepb.AdvanceSchedu
 		return d.finish(0), nil // If a job is refused, no run's end will bring the next one's turn.
 	case s.Pause != nil:
 		return d.finish(fsm.Never), nil
+	case undecided:
+		return d.finish(min(at.LedSince+reportTime+1, d.calendar.Next(d.command.Cursor))), nil
 	}
 	return d.finish(d.calendar.Next(d.command.Cursor)), nil
 }
@@ -130,6 +134,29 @@ func (d *draft) applyPolicies(due *statepb.Slots, at Moment) {
 		d.add(wanted, api.Slots_WAITING, "")
 		d.command.Replace = overlap == api.ScheduleSpec_REPLACE && running
 	}
+}
+
+// skipOverlapped settles the slots that have waited to see whether a run was really under way. It reports whether it is too soon for that.
+func (d *draft) skipOverlapped(at Moment) (undecided bool) {
+	if d.schedule.Definition.Overlap != api.ScheduleSpec_SKIP {
+		return false
+	}
+	for oldest := range d.view.Runs(d.schedule.Id, false) {
+		began := time.UnixMicro(oldest.Profile.SubmitMicros).Unix()
+		d.rewrite(func(slots *statepb.Slots) []*statepb.Slots {
+			if !isWaiting(slots) || slots.Backfill || slots.Last <= began {
+				return []*statepb.Slots{slots}
+			} else if at.Now <= at.LedSince+reportTime {
+				undecided = true
+				return []*statepb.Slots{slots}
+			}
+			during := as(d.part(slots, began+1, slots.Last), api.Slots_OVERLAPPED, reasonOverlapped)
+			d.command.Overlapped += during.Count
+			return []*statepb.Slots{d.part(slots, slots.First, began), during}
+		})
+		break
+	}
+	return undecided
 }
 
 // firstToRun returns the time from which slots that are due together are to run.

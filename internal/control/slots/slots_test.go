@@ -197,11 +197,32 @@ func TestTwentyElectionsStartNothingBesideALongRun(t *testing.T) {
 	w.wantJobs(1)
 	// The last slot came with no leader, which cannot know yet whether the run had ended.
 	w.wantRecord("1 started, 2..20 overlapped, 21 waiting")
+	w.setClock(w.at.Now + 3)
+	w.lead()
+	w.wantRecord("1 started, 2..21 overlapped")
 	w.leadAt(22)
 	w.wantTrouble("overlapping: its last 21 slots made no job")
 	w.endRuns(api.Attempt_SUCCEEDED)
 	w.leadAt(23)
 	w.wantRecord("1 started, 2..22 overlapped, 23 started")
+}
+
+func TestASlotRunsIfTheRunThatSeemedUnderWayHadEndedDuringTheOutage(t *testing.T) {
+	w := newWorld(t, &api.ScheduleSpec{})
+	w.leadAt(1)
+	w.electAt(midnight + 2*hour + 600)
+	w.endRuns(api.Attempt_SUCCEEDED)
+	w.wantRecord("1 started, 2 started")
+}
+
+func TestRunsThatAreAlwaysReplacedAreATrouble(t *testing.T) {
+	w := newWorld(t, &api.ScheduleSpec{Overlap: api.ScheduleSpec_REPLACE})
+	w.leadAt(1)
+	for h := range int64(2) {
+		w.leadAt(2 + h)
+		w.endRuns(api.Attempt_KILLED)
+	}
+	w.wantTrouble("failing: its last 2 runs have failed, or were replaced")
 }
 
 func TestOverlap(t *testing.T) {

@@ -37,7 +37,11 @@ func Troubles(view *fsm.View, s *fsm.Schedule, ref string, now time.Time) (troub
 		return nil // Someone has seen to it.
 	}
 	if s.FailuresInARow >= failingAfter {
-		add(Failing, fmt.Sprintf("its last %d runs have failed", s.FailuresInARow), fmt.Sprintf("`jobtracker schedule show %s` lists them", ref))
+		text := fmt.Sprintf("its last %d runs have failed", s.FailuresInARow)
+		if s.Definition.Overlap == api.ScheduleSpec_REPLACE {
+			text += ", or were replaced before their end"
+		}
+		add(Failing, text, fmt.Sprintf("`jobtracker schedule show %s` lists them", ref))
 	}
 	if s.MissedSlots > 0 && now.Sub(time.UnixMicro(s.MissedMicros)) < fsm.MissesLast {
 		add(Missed, "it has missed "+describe.Plural(s.MissedSlots, "slot"),

@@ -35,6 +35,7 @@ const (
 type Rule struct {
 	Outputs     []string `json:",omitempty"`
 	OnlyOutputs bool     `json:",omitempty"`
+	IsStep      bool     `json:",omitempty"`
 	// WorkingDir is where outputs are sought, if not in the task's own folder.
 	WorkingDir string `json:",omitempty"`
 	// TempDir is a TMPDIR that the job has set within the task's own folder.
@@ -51,6 +52,7 @@ func RuleFor(job *wirepb.JobInfo, account *syscall.Credential) *Rule {
 		return nil
 	}
 	rule := &Rule{Outputs: spec.Outputs, OnlyOutputs: spec.OnlyOutputs, WorkingDir: spec.GetCommand().WorkingDir, HasFiles: len(spec.Files)+len(job.Inputs) > 0, Account: account}
+	rule.IsStep = job.Step != ""
 	if temp := path.Clean(spec.Env["TMPDIR"]); rule.WorkingDir == "" && temp != "." && filepath.IsLocal(temp) {
 		rule.TempDir = temp
 	}
@@ -112,7 +114,7 @@ func (r *Rule) Find(dir string) (found Found, missing error) {
 	}
 	outputs := &outputSearch{
 		tree: &tree{root: cmp.Or(r.WorkingDir, dir), account: r.Account}, collection: collection{leftOut: found.LeftOut},
-		kinds: map[string]api.ResultFile_Kind{}, covered: map[string]bool{},
+		kinds: map[string]api.ResultFile_Kind{}, covered: map[string]bool{}, forSteps: r.IsStep,
 	}
 	if r.WorkingDir == "" {
 		outputs.shipped = shipped

@@ -27,6 +27,8 @@ type outputSearch struct {
 	links []File
 	// shipped has what was there at the start.
 	shipped map[string]bool
+	// forSteps says that other steps take the outputs for whole, and see no note on what was skipped.
+	forSteps bool
 }
 
 // unreadableError names an output that the account cannot read.
@@ -165,6 +167,8 @@ func (s *outputSearch) addEntry(entry File, match string) (hasFile bool, err err
 			return false, unreadableError{entry.Path, err}
 		} else if err == nil && file.Kind == api.ResultFile_FILE {
 			return s.addAll(file, match)
+		} else if err == nil && file.Kind == api.ResultFile_FOLDER && s.forSteps {
+			return false, fmt.Errorf("%q is a link to a folder outside it, whose files no later step would get; copy them, or declare the link itself as an output", shortName(entry.Path))
 		}
 	}
 	if entry.neverKept() {

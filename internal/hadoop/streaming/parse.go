@@ -33,6 +33,7 @@ func ParseOn(defaultFS string, args []string, cwd string) (*Command, error) {
 	}
 	p := &parser{options: o, cwd: cwd, defaultFS: defaultFS, settings: map[string]string{}, given: map[string]bool{}, shipped: map[string]string{}}
 	defer p.store.Close()
+	p.unshipped = map[string]string{}
 	p.Background, p.Verbose = o.has("background"), o.has("verbose") || o.has("debug")
 	for _, step := range []func() error{p.readSettings, p.readPaths, p.readFiles, p.readSteps, p.readEnv, p.readUmask, p.readStorage, p.describe} {
 		if err := step(); err != nil {

@@ -72,6 +72,7 @@ func (p *parser) checkCommand(option string, words []string) {
 		}
 		if info, err := os.Stat(p.local(word)); err == nil && info.Mode().IsRegular() {
 			p.warn("the %s names %s, which is here but not in the task's folder; ship it with -files, and call it %s", option, word, filepath.Base(word))
+			p.unshipped[p.Warnings[len(p.Warnings)-1]] = first
 		}
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"example.com/jobtracker/internal/hadoop/mapreduce"
 	"example.com/jobtracker/internal/hadoop/mapreduce/conf"
@@ -23,6 +24,14 @@ type Command struct {
 	Verbose    bool
 	Help       bool // print Usage and exit 0; nothing else is set
 	Warnings   []string
+
+	// unshipped has, for each warning of a file that is not shipped, the name that it would need.
+	unshipped map[string]string
+}
+
+// WarningsBeside leaves out the warnings that some further shipped files make untrue.
+func (c *Command) WarningsBeside(files []string) []string {
+	return slices.DeleteFunc(slices.Clone(c.Warnings), func(warning string) bool { return slices.Contains(files, c.unshipped[warning]) })
 }
 
 // Hadoop's exit statuses.

@@ -965,11 +965,12 @@ type JobProfile struct {
 	ProgramName string `protobuf:"bytes,201,opt,name=program_name,json=programName,proto3" json:"program_name,omitempty"`
 	ProgramHash uint64 `protobuf:"fixed64,202,opt,name=program_hash,json=programHash,proto3" json:"program_hash,omitempty"`
 	// Of a workflow. The jobs of its other steps follow, in the order of its spec.
-	FirstStep     uint64  `protobuf:"varint,210,opt,name=first_step,json=firstStep,proto3" json:"first_step,omitempty"`
-	Step          *StepOf `protobuf:"bytes,211,opt,name=step,proto3" json:"step,omitempty"`
-	Run           *RunOf  `protobuf:"bytes,212,opt,name=run,proto3" json:"run,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	FirstStep        uint64  `protobuf:"varint,210,opt,name=first_step,json=firstStep,proto3" json:"first_step,omitempty"`
+	Step             *StepOf `protobuf:"bytes,211,opt,name=step,proto3" json:"step,omitempty"`
+	Run              *RunOf  `protobuf:"bytes,212,opt,name=run,proto3" json:"run,omitempty"`
+	StepsHaveOutputs bool    `protobuf:"varint,213,opt,name=steps_have_outputs,json=stepsHaveOutputs,proto3" json:"steps_have_outputs,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *JobProfile) Reset() {
@@ -1098,6 +1099,13 @@ func (x *JobProfile) GetRun() *RunOf {
 		return x.Run
 	}
 	return nil
+}
+
+func (x *JobProfile) GetStepsHaveOutputs() bool {
+	if x != nil {
+		return x.StepsHaveOutputs
+	}
+	return false
 }
 
 // StepOf is a job's place in a workflow.
@@ -4699,7 +4707,7 @@ const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"\ano_rows\x18\xc9\x01 \x01(\bR\x06noRows\"x\n" +
 	"\x03Job\x129\n" +
 	"\aprofile\x18\x01 \x01(\v2\x1f.jobtracker.state.v1.JobProfileR\aprofile\x126\n" +
-	"\x06status\x18\x02 \x01(\v2\x1e.jobtracker.state.v1.JobStatusR\x06status\"\xd8\x03\n" +
+	"\x06status\x18\x02 \x01(\v2\x1e.jobtracker.state.v1.JobStatusR\x06status\"\x87\x04\n" +
 	"\n" +
 	"JobProfile\x12\x10\n" +
 	"\x03seq\x18\x01 \x01(\x04R\x03seq\x12\x14\n" +
@@ -4716,7 +4724,8 @@ const file_jobtracker_state_v1_record_proto_rawDesc = "" +
 	"\n" +
 	"first_step\x18\xd2\x01 \x01(\x04R\tfirstStep\x120\n" +
 	"\x04step\x18\xd3\x01 \x01(\v2\x1b.jobtracker.state.v1.StepOfR\x04step\x12-\n" +
-	"\x03run\x18\xd4\x01 \x01(\v2\x1a.jobtracker.state.v1.RunOfR\x03run\"o\n" +
+	"\x03run\x18\xd4\x01 \x01(\v2\x1a.jobtracker.state.v1.RunOfR\x03run\x12-\n" +
+	"\x12steps_have_outputs\x18\xd5\x01 \x01(\bR\x10stepsHaveOutputs\"o\n" +
 	"\x06StepOf\x12\x1a\n" +
 	"\bworkflow\x18\x01 \x01(\x04R\bworkflow\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x125\n" +

@@ -8,6 +8,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/base/lazy"
@@ -16,6 +17,9 @@ import (
 
 // InputsFolder is where a task finds the outputs of the steps that it needs, each in a folder of its name.
 const InputsFolder = "inputs"
+
+// LongestStoreWait is how long a step waits for a store that cannot give its inputs. Then it fails, so that alerts and later slots can run.
+const LongestStoreWait = time.Hour
 
 // Error is a fault in one step, which a job file's reader places at its line.
 type Error struct {

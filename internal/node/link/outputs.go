@@ -3,13 +3,16 @@ package link
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/internal/base/loop"
+	"example.com/jobtracker/internal/base/units"
 	"example.com/jobtracker/internal/daemon/inprocess"
 	"example.com/jobtracker/internal/model/resultfile"
 	"example.com/jobtracker/internal/model/wirepb"
+	"example.com/jobtracker/internal/model/workflow"
 )
 
 // outputsTimeout is for one try, since a store that hangs may be gone from the next.
@@ -46,8 +49,9 @@ func (o Outputs) ReadResults(ctx context.Context, r *api.ReadResultsRequest) (pa
 	return parts, err
 }
 
-// persist makes a call until it is answered or refused.
+// persist makes a call until it is answered or refused, or the store has failed it for too long.
 func (o Outputs) persist(ctx context.Context, call func(context.Context, *connection) error) error {
+	began := time.Now()
 	for pause := 10 * time.Millisecond; ; pause = min(2*pause, time.Second) {
 		try, cancel := context.WithTimeout(ctx, outputsTimeout)
 		err := o.link.withConnection(try, call)
@@ -57,6 +61,8 @@ func (o Outputs) persist(ctx context.Context, call func(context.Context, *connec
 		}
 		if detail := inprocess.Detail(err); detail != nil && detail.Reason < api.Error_NO_QUORUM {
 			return errors.New(detail.Message)
+		} else if detail != nil && detail.Reason != api.Error_NO_QUORUM && time.Since(began) > workflow.LongestStoreWait {
+			return fmt.Errorf("gave up after %s: %s", units.Duration(workflow.LongestStoreWait), detail.Message)
 		} else if detail != nil {
 			o.waiting(errors.New(detail.Message))
 		}

@@ -35,6 +35,8 @@ const (
 	inWebhook = "hushWebhook"
 	inContext = "hushYarnContext"
 	inRefusal = "hushRefusedSpec"
+	inStep    = "hushStepOfWorkflow"
+	inSlot    = "hushStepOfSchedule"
 
 	inRecord  = "hushInputRecord"
 	inStdout  = "hushStdout"
@@ -52,7 +54,7 @@ const (
 
 var (
 	// specSecrets are for the owner, on request, and dataSecrets for those who may read logs.
-	specSecrets = []string{inEnv, inCmdenv, inSetting, inMapEnv, inWebhook, inContext, inRefusal}
+	specSecrets = []string{inEnv, inCmdenv, inSetting, inMapEnv, inWebhook, inContext, inRefusal, inStep, inSlot}
 	dataSecrets = []string{inRecord, inStdout, inStderr, inProgram, inVerdict, inResult, inPath}
 	allSecrets  = slices.Concat(specSecrets, dataSecrets)
 )
@@ -117,6 +119,7 @@ func plant(t *testing.T) *plantation {
 	p.fail(inVerdict, p.application(hook))
 	p.leaveResult()
 	p.refusedSpecs()
+	p.workflowAndSchedule(hook)
 	ended := slices.Clone(p.jobs)
 
 	running := p.add(&api.JobSpec{Kind: command(prints, "sleep 600"), Env: map[string]string{"PASSWORD": inEnv}, WebhookUrl: hook})
@@ -211,6 +214,21 @@ func (p *plantation) leaveResult() {
 		}
 		return p.resultPosition != ""
 	})
+}
+
+// workflowAndSchedule runs a workflow whose step fails, and makes a schedule of another, whose slots are on leap days.
+func (p *plantation) workflowAndSchedule(webhook string) {
+	workflow := func(secret string) *api.JobSpec {
+		script := p.write(secret[len("hush"):], p.expect("$SHARED", inEnv)+p.expect("$OWN", secret)+"echo "+inStderr+" >&2; exit 3")
+		step := &api.Step{Name: "only", Spec: &api.JobSpec{Kind: command(script), Env: map[string]string{"OWN": secret}, Resources: &api.Resources{Cpus: 0.1}}}
+		return &api.JobSpec{Name: public, Env: map[string]string{"SHARED": inEnv}, WebhookUrl: webhook, Kind: &api.JobSpec_Workflow{Workflow: &api.Workflow{Steps: []*api.Step{step}}}}
+	}
+	id := p.submit(p.owner, workflow(inStep))
+	p.fail("step only failed", id)
+	step := must(p.owner.Job(p.ctx, &api.GetJobRequest{Id: id + "/only"})).Id
+	p.fail("exited with status 3", step)
+	p.jobs = append(p.jobs, id, step)
+	must(p.owner.PutSchedule(p.ctx, &api.PutScheduleRequest{Spec: &api.ScheduleSpec{Name: public, Timing: &api.Timing{Cron: "0 0 29 2 *"}, Job: workflow(inSlot)}}))
 }
 
 // refusedSpecs are refused in words that may quote them.

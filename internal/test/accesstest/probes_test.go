@@ -21,6 +21,8 @@ type probe string
 const (
 	calls = "POST /jobtracker.v1."
 	yarn  = " /ws/v1/cluster"
+	// schedule is etl's one.
+	schedule = "etl/" + public
 	// emptyFile is the SHA-256 of no bytes.
 	emptyFile = "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
 )
@@ -50,6 +52,12 @@ var reads = []probe{
 	calls + `JobService/LeaseFile {"sha256":"` + emptyFile + `"}`,
 	"PUT /v1/files/" + emptyFile,
 	"GET /v1/archive/$JOB/job.json", "GET /v1/archive/$JOB/tasks.jsonl", "GET /v1/archive/$JOB/logs.jsonl", "GET /v1/archive/$JOB/logs/$ATTEMPT.stderr",
+
+	calls + `ScheduleService/ListSchedules {}`,
+	calls + `ScheduleService/ListSchedules {"user":"etl"}`,
+	calls + `ScheduleService/GetSchedule {"name":"` + schedule + `"}`,
+	calls + `ScheduleService/ListSlots {"name":"` + schedule + `"}`,
+	calls + `ScheduleService/PutSchedule {"dry_run":true,"mode":"UPDATE","spec":{"name":"` + public + `"}}`,
 
 	calls + `QueueService/ListQueues {"with_waiting_share":true}`,
 	calls + `QueueService/ApplyQueues {"dry_run":true,"config":{"queues":[{"name":"default"}]}}`,
@@ -81,7 +89,7 @@ var reads = []probe{
 
 	"GET /", "GET /jobs?user=etl", "GET /jobs/$JOB", "GET /jobs/$JOB?stream=stdout", "GET /jobs/$JOB/logs?grep=.", "GET /logs/$ATTEMPT", "GET /logs/$ATTEMPT?stream=stderr",
 	"GET /queues", "GET /nodes", "GET /cluster", "GET /static/app.js", "GET /login", "POST /login token=none -> 400", "POST /logout", "POST /nodes/n1 action=resume",
-	"GET /schedules", "GET /schedules/none -> 404", "POST /schedules/none action=pause -> 404",
+	"GET /schedules", "GET /schedules/" + public + "?user=etl",
 
 	"GET" + yarn, "GET" + yarn + "/", "GET" + yarn + "/info", "GET" + yarn + "/metrics", "GET" + yarn + "/scheduler", "GET" + yarn + "/nodes", "GET" + yarn + "/nodes/$NODE",
 	"GET" + yarn + "/apps", "GET" + yarn + "/apps/$APP", "GET" + yarn + "/apps/$APP/appattempts",
@@ -91,7 +99,10 @@ var reads = []probe{
 }
 
 // asks are for a spec's secrets.
-var asks = []probe{calls + `JobService/GetJob {"id":"$JOB","with_secrets":true}`, "GET /jobs/$JOB?secrets=show"}
+var asks = []probe{
+	calls + `JobService/GetJob {"id":"$JOB","with_secrets":true}`, "GET /jobs/$JOB?secrets=show",
+	calls + `ScheduleService/GetSchedule {"name":"` + schedule + `","with_secrets":true}`,
+}
 
 // changes are in an order in which each has a job that it fits.
 var changes = []probe{
@@ -103,6 +114,13 @@ var changes = []probe{
 	calls + `JobService/KillJobs {"ids":["$JOB"]}`,
 	"PUT" + yarn + `/apps/$APP/state {"state":"KILLED"}`,
 	calls + `JobService/DeleteJobs {"ids":["$JOB"]}`,
+	calls + `ScheduleService/PauseSchedule {"name":"` + schedule + `"}`,
+	calls + `ScheduleService/ResumeSchedule {"name":"` + schedule + `"}`,
+	"POST /schedules/" + public + "?user=etl action=pause&user=etl",
+	calls + `ScheduleService/RunSchedule {"name":"` + schedule + `"}`,
+	calls + `ScheduleService/BackfillSchedule {"name":"` + schedule + `","from_time":"2024-01-01T00:00:00Z"}`,
+	calls + `ScheduleService/TransferSchedule {"name":"` + schedule + `","to_user":"etl"}`,
+	calls + `ScheduleService/DeleteSchedule {"name":"` + schedule + `"}`,
 }
 
 // hadoopProbes gives a request for each method of Hadoop's client protocol.

@@ -1,7 +1,6 @@
 package accesstest
 
 import (
-	"cmp"
 	"fmt"
 	"io/fs"
 	"maps"
@@ -79,7 +78,10 @@ type walker struct {
 func newWalker(p *plantation) *walker {
 	w := &walker{plantation: p, http: p.browser(), statuses: map[probe][]int{}, seen: map[string][]string{}}
 	for _, id := range p.jobs {
-		attempt := cmp.Or(must(p.owner.Job(p.ctx, &api.GetJobRequest{Id: id})).Failure, p.firstAttempt(id))
+		attempt := must(p.owner.Job(p.ctx, &api.GetJobRequest{Id: id})).Failure
+		if attempt == nil {
+			attempt = p.firstAttempt(id)
+		}
 		application := hadoopio.ApplicationFor(must(ids.ParseJob(id)))
 		w.targets = append(w.targets, strings.NewReplacer("$JOB", id, "$APP", application.String(), "$ATTEMPT", attempt.Id, "$NODE", p.Nodes[0].YARNAddress, "$POSITION", p.resultPosition, "$RESULT", resultName))
 	}
@@ -158,7 +160,8 @@ func (w *walker) states() (all []string) {
 		job := must(w.owner.Job(w.ctx, &api.GetJobRequest{Id: id}))
 		all = append(all, fmt.Sprint(job.State, job.Ending, job.Held, job.Priority, job.FinishTime))
 	}
-	return all
+	s := must(w.owner.Schedule(w.ctx, &api.GetScheduleRequest{Name: public}))
+	return append(all, fmt.Sprint(s.Pause, s.UpdateTime, s.LastScheduledBy))
 }
 
 func TestNoAnswerFileOrLogGivesAwayASecret(t *testing.T) {
@@ -185,7 +188,7 @@ func TestNoAnswerFileOrLogGivesAwayASecret(t *testing.T) {
 		w.judge(v, "a node's health", health)
 		w.expectSeen(v, append(v.may, public)...)
 	}
-	asking := visitor{"the owner who asks", owner.token, slices.Concat(dataSecrets, []string{inEnv, inCmdenv, inSetting, inMapEnv, inWebhook})}
+	asking := visitor{"the owner who asks", owner.token, slices.Concat(dataSecrets, []string{inEnv, inCmdenv, inSetting, inMapEnv, inWebhook, inStep, inSlot})}
 	w.try(asking, asks...)
 	w.expectSeen(asking, asking.may[len(dataSecrets):]...)
 	w.searchFiles()

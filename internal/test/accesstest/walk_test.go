@@ -181,7 +181,7 @@ func TestNoRouteAsksTooLittle(t *testing.T) {
 		switch {
 		case internal && route.Needs&(auth.Open|auth.Read|auth.Submit|auth.Admin) != 0:
 		case route.Needs&auth.Read != 0 && !reads.MatchString(route.Pattern):
-		case route.Needs&auth.Submit != 0 && !strings.Contains(route.Pattern, ".JobService/") && !strings.Contains(route.Pattern, ".PipeService/") && !strings.Contains(route.Pattern, api.FilesPath) && route.Pattern != "POST /jobs/{id}" && route.Pattern != "POST /schedules/{name}" &&
+		case route.Needs&auth.Submit != 0 && !strings.Contains(route.Pattern, ".JobService/") && !strings.Contains(route.Pattern, ".PipeService/") && !strings.Contains(route.Pattern, ".ScheduleService/") && !strings.Contains(route.Pattern, api.FilesPath) && route.Pattern != "POST /jobs/{id}" && route.Pattern != "POST /schedules/{name}" &&
 			!strings.Contains(route.Pattern, "/ws/v1/cluster/apps"):
 		case route.Needs&auth.Enrol != 0 && !strings.HasSuffix(route.Pattern, "/Enrol"):
 		case route.Needs&auth.Node != 0 && regexp.MustCompile(`/internal/(raft|files|segments|checkup)/|NodeService`).MatchString(route.Pattern):

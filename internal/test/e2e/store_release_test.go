@@ -35,12 +35,18 @@ func TestFilesLogsAndBackupsOfTheReleaseOutlastTheMoveToAStore(t *testing.T) {
 	run(earliest, "earliest")
 	old.command(0, "", "cluster", "backup", "released.tar")
 	r.command(0, "Store +unknown, since the server that answers runs an older release", "status")
+	r.command(1, "workflow.* needs? cluster version 2", "submit", "-f", r.write("flow.yaml", "steps: {only: {command: [echo]}}"))
+	r.command(1, "schedule needs cluster version 2", "schedule", "list")
+	r.command(1, "dependents.* needs? cluster version 2", "job", "retry", "--dependents", earliest)
 
 	upgrade(r.Servers[0], "--store", place)
 	r.command(0, "", "cluster", "transfer", "s1")
 	r.awaitStoreStatus("the leader says that --store waits", func(s *api.StoreStatus) bool { return len(s.Findings) > 0 })
 	r.command(0, `(?s)on the servers' disks\n.*logs and results need cluster version 2.*s[23] does not say.*--store is not in use yet.*--finalize`, "status")
 	r.command(1, "outputs.* needs? cluster version 2", "submit", "--output", "out.txt", "--", "true")
+	r.command(1, "workflow.* needs? cluster version 2", "submit", "-f", r.write("flow.yaml", "steps: {only: {command: [echo]}}"))
+	r.command(1, "schedule needs cluster version 2", "schedule", "create", "tick", "--every", "1h", "--", "true")
+	r.command(1, "dependents.* needs? cluster version 2", "job", "retry", "--dependents", earliest)
 	if report := r.command(1, "versions are mixed", "doctor"); strings.Contains(report, "differ in --store") || strings.Contains(report, "it cannot") {
 		t.Errorf("doctor blames the release's servers:\n%s", report)
 	}

@@ -20,7 +20,7 @@ import (
 	"example.com/jobtracker/internal/test/fsmtest"
 )
 
-// Messages are written in protobuf's text format, with $A for a file's hash. A step prints what it finds, for `stdout` to match.
+// Messages are written in protobuf's text format, with $A for a file's hash and $TRUE for a command. A step prints what it finds, for `stdout` to match.
 // One that is refused prints "REASON: message", and must have a ! in front.
 var steps = map[string]func(s story, args []string) (refusal *api.Error){
 	"version": story.version, // version N: starts again, at a cluster version
@@ -91,7 +91,8 @@ func number(ts *testscript.TestScript, text string) uint64 {
 }
 
 func parse[M proto.Message](s story, text string, message M) M {
-	s.ts.Check(prototext.Unmarshal([]byte(strings.ReplaceAll(text, "$A", strings.Repeat("a", 64))), message))
+	text = strings.NewReplacer("$A", strings.Repeat("a", 64), "$TRUE", `command {argv: "true"}`).Replace(text)
+	s.ts.Check(prototext.Unmarshal([]byte(text), message))
 	return message
 }
 

@@ -108,11 +108,11 @@ func (c *caller) readJob(ctx context.Context, j *job, id string) {
 	})
 }
 
-// list reads a job by searching for its name.
+// list reads a job by searching for its name, which the names of its steps hold too.
 func (c *caller) list(ctx context.Context) {
 	if j, _ := c.someJob(false); j != nil {
 		_ = c.record(ctx, history.Op{Kind: history.Read, Job: j.name}, func(ctx context.Context, op *history.Op) error {
-			for job, err := range c.client.Jobs(ctx, &api.ListJobsRequest{Name: j.name, PageSize: 1}) {
+			for job, err := range c.client.Jobs(ctx, &api.ListJobsRequest{Name: j.name, FoldSteps: true, PageSize: 1}) {
 				op.Seen = viewOf(job)
 				return err
 			}

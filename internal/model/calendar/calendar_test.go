@@ -134,7 +134,7 @@ func TestSlotsAgreeWithAWalkOverEachMinute(t *testing.T) {
 }
 
 // If this fails, the library has been mended, and docs/workarounds.md says what can go.
-func TestTheLibraryMistakesClockChangesAndSunday(t *testing.T) {
+func TestCronMistakesClockChangesAndSunday(t *testing.T) {
 	line, err := cron.ParseStandard("TZ=UTC 30 2 * * *")
 	if err != nil {
 		t.Fatal(err)

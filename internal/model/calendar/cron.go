@@ -30,7 +30,7 @@ const (
 const cronFields = "minute, hour, day of the month, month and weekday, as in '30 2 * * mon-fri'"
 
 // parseLine takes from the library only which values each field has. Its own search for the next time runs a repeated one
-// twice and a skipped one never.
+// twice and a skipped one never (docs/workarounds.md, "Clock changes lose and double times").
 func parseLine(text string) (*cron.SpecSchedule, error) {
 	fields := strings.Fields(strings.ToLower(text))
 	switch {

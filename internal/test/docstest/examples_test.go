@@ -50,9 +50,9 @@ var testedElsewhere = map[string]string{
 var examples = map[string][]example{
 	"README.md": {
 		{begins: "make demo", notRun: "CI runs make, and each page here gets its cluster from jobtracker dev"},
-		{begins: "jobtracker run", before: `echo 'to be or not to be' >README.md`, after: "jobtracker job wait last || true; echo result $(cat results/2/n.txt)",
+		{begins: "jobtracker run", before: `echo 'to be or not to be' >README.md; ln -s "$CHECKOUT/examples" .`, after: "jobtracker job wait last || true; echo result $(cat results/2/n.txt)",
 			except: map[string]string{"jobtracker chaos": "make chaos-short runs it"},
-			want:   []string{`^hello$`, `^ *2 to\s*$`, `KILLED`, `^result 2$`}},
+			want:   []string{`^hello$`, `^ *2 to\s*$`, `^1 of 10 requests failed$`, `KILLED`, `^result 2$`}},
 	},
 	"docs/api.md": {
 		{begins: "call() {", want: []string{`(?s)"id": ?"job_\d+_0001".*"id": ?"job_\d+_0001"`}},
@@ -107,6 +107,10 @@ var examples = map[string][]example{
 	},
 	"docs/usage.md":       {{begins: "jobtracker run --tag", before: scripts, want: []string{`^atlas +\d`, `^user,since,until,cpu_seconds_held,`}}},
 	"docs/workarounds.md": {{begins: "go test", notRun: "make test runs those tests"}},
+	"docs/workflows.md": {
+		{begins: "name: nightly", before: scripts, after: "cp example.yaml flow.yaml; jobtracker run -f flow.yaml", want: []string{`^1\n1\n1$`}},
+		{begins: "jobtracker submit -f", after: "cat out/extract/rows.csv out/score/3/part.csv", want: []string{`alert +SKIPPED`, `^extract ran us\n1$`}},
+	},
 	"docs/yarn.md": {
 		{begins: "jobtracker dev --yarn", notRun: "it starts this page's cluster, and make interop runs Spark"},
 		{begins: "eval", after: `cat "$HADOOP_CONF_DIR/yarn-site.xml"; test -s "$HADOOP_TOKEN_FILE_LOCATION"`,

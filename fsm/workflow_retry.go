@@ -27,17 +27,33 @@ func (t *txn) retrySteps(caller *statepb.Caller, named *statepb.Job, memory int6
 	if err == nil && len(steps) == 0 {
 		err = refuse(api.Error_WRONG_STATE, sentence.NoStepToRetry, JobID(workflow))
 	}
+	if err == nil {
+		t.reopenSteps(workflow, steps)
+	}
+	return err
+}
+
+func (t *txn) reopenSteps(workflow *statepb.Job, steps []admittedJob) {
+	held, retried := workflow.Status.Held, map[uint64]bool{}
 	for _, step := range steps {
+		retried[step.Profile.Seq] = true
 		t.reopen(step)
+		if held {
+			t.changeJob(step.Profile.Seq, func(step *statepb.Job) { step.Status.Held = true })
+		}
 	}
 	// Only now, since a step that is skipped again could end the workflow before the others are back.
-	for _, step := range steps {
-		if undecided(t.jobs.get(step.Profile.Seq)) {
+	// One that has yet to start waits anew too, or a clean-up would run beside what it follows.
+	for step := range t.Steps(workflow) {
+		if undecided(step) && (retried[step.Profile.Seq] || step.Status.StartMicros == 0 && needsOneOf(step, retried)) {
 			t.changeJob(step.Profile.Seq, t.awaitNeeds)
 		}
 	}
 	t.followUp()
-	return err
+}
+
+func needsOneOf(step *statepb.Job, others map[uint64]bool) bool {
+	return slices.ContainsFunc(step.Profile.Step.Needs, func(need *statepb.Dependency) bool { return others[need.Job] })
 }
 
 // admitRetriedSteps gives the new memory to the step that was named, or else to those that failed.
@@ -47,8 +63,7 @@ func (t *txn) admitRetriedSteps(caller *statepb.Caller, named *statepb.Job, memo
 		status := step.Status
 		picked := step == named || IsWorkflow(named) && status.Skip != statepb.JobStatus_NEEDLESS
 		didNotRun := status.Skip != statepb.JobStatus_NOT_SKIPPED || status.StartMicros == 0
-		follows := slices.ContainsFunc(step.Profile.Step.Needs, func(need *statepb.Dependency) bool { return retried[need.Job] })
-		if wanted := picked || didNotRun && follows; !wanted || !retriable(step) {
+		if wanted := picked || didNotRun && needsOneOf(step, retried); !wanted || !retriable(step) {
 			continue
 		}
 		var ownMemory int64

@@ -2,11 +2,13 @@ package cli
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"example.com/jobtracker/internal/cli/conffile"
 	"example.com/jobtracker/internal/cli/jobfile"
 	"example.com/jobtracker/internal/test/compat"
 )
@@ -35,6 +37,15 @@ func TestCommandsAndFlagsHold(t *testing.T) {
 	var keys []string
 	for _, option := range jobfile.Options {
 		keys = append(keys, option.Key)
+	}
+	for _, key := range []string{"command", "streaming", "params", "steps"} {
+		document, err := conffile.Read("job.yaml", strings.NewReader(key+": x"))
+		if err != nil {
+			t.Fatal(err)
+		}
+		if _, err := jobfile.Decode(document, ""); err == nil || !strings.Contains(err.Error(), "unknown key") {
+			keys = append(keys, key)
+		}
 	}
 	compat.Hold(t, "job-file-keys", keys)
 }

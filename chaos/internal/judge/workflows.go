@@ -147,7 +147,7 @@ func (f *facts) mayHaveRunAgain(plan history.Plan, need history.Need) bool {
 	return need.Condition != api.Dependency_SUCCESS && f.mayHave(plan.Workflow, history.Retry)
 }
 
-// judgeStarts wants a moment at which a step's needs were met, between the start and its submission or latest retry.
+// judgeStarts wants a step's needs to be met at each of its starts.
 func (t *checker) judgeStarts(step *history.Job) {
 	plan := t.Plans[step.Name]
 	events, nameOf := slices.Clone(t.eventsOf[step.ID]), map[string]string{}
@@ -171,11 +171,8 @@ func (t *checker) judgeStarts(step *history.Job) {
 			if own == api.Job_RUNNING && !mayStart {
 				t.fail(t.submitted(step.Name), "%s (%s) started with event %d, when the steps that it needs were %v", step.ID, step.Name, event.Sequence, states)
 			}
-			mayStart = false
 		}
-		if own == api.Job_PREP && needsMet(plan.Needs, func(name string) api.Job_State { return states[name] }) {
-			mayStart = true
-		}
+		mayStart = own == api.Job_PREP && needsMet(plan.Needs, func(name string) api.Job_State { return states[name] })
 	}
 }
 

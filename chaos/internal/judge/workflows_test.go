@@ -165,11 +165,6 @@ var oddWorkflows = map[string]func(*story){
 		h.holdFlow(26 * s)
 		h.read(28*s, "flow", heldAndRunning())
 	},
-	"a step that was cleared to start does so during a retry": func(h *story) {
-		h.moveEvent(alertStep, api.Job_SUCCEEDED, scoreStep, api.Job_SUCCEEDED)
-		h.moveEvent(alertStep, api.Job_RUNNING, alertStep, api.Job_SUCCEEDED)
-		h.processOf(alertStep, 0).Span = history.Span{Start: 28*s + s/4, End: 29 * s}
-	},
 }
 
 var badWorkflows = []badHistory{
@@ -190,6 +185,11 @@ var badWorkflows = []badHistory{
 
 	{"needs", "a step starts before its need has ended", "were map[list:RUNNING]", func(h *story) { h.moveEvent(scoreStep, api.Job_RUNNING, listStep, api.Job_SUCCEEDED) }},
 	{"needs", "a skipped step is retried at once", "were map[score:RUNNING]", func(h *story) { h.moveEvent(publishStep, api.Job_RUNNING, scoreStep, api.Job_SUCCEEDED) }},
+	{"needs", "a step that was cleared to start does so during a retry", "were map[score:RUNNING]", func(h *story) {
+		h.moveEvent(alertStep, api.Job_SUCCEEDED, scoreStep, api.Job_SUCCEEDED)
+		h.moveEvent(alertStep, api.Job_RUNNING, alertStep, api.Job_SUCCEEDED)
+		h.processOf(alertStep, 0).Span = history.Span{Start: 28*s + s/4, End: 29 * s}
+	}},
 	{"needs", "a step's process runs beside its need's", "still ran", func(h *story) { h.processOf(listStep, 0).End = 25 * s }},
 	{"needs", "a step runs after a failure", "were map[score:FAILED]", func(h *story) {
 		h.replan("flow/alert", func(p *history.Plan) { p.Needs[0].Condition = api.Dependency_SUCCESS })

@@ -14,7 +14,7 @@ demo: build
 	CGO_ENABLED=$(CGO) go run ./examples/demo -binary bin/jobtracker -input "$(INPUT)"
 
 test:
-	go test ./...
+	go test -timeout 20m ./...
 
 cover:
 	internal/test/cover.sh

@@ -48,7 +48,10 @@ func (c *call) listJobs(_ context.Context, r *api.ListJobsRequest) (*api.ListJob
 			response.NextPageToken = strconv.FormatUint(job.Profile.Seq+1, 10)
 			break
 		}
-		folded := r.FoldSteps && job.Profile.Step != nil && matches(p.View.WorkflowOrSelf(job))
+		workflow := p.View.WorkflowOrSelf(job)
+		// Whoever looks for failures must find one in a workflow that goes on.
+		wouldHideFailure := slices.Equal(r.States, []api.Job_State{api.Job_FAILED}) && workflow.Status.State != api.Job_FAILED
+		folded := r.FoldSteps && workflow != job && matches(workflow) && !wouldHideFailure
 		inState := len(r.States) == 0 || slices.Contains(r.States, job.Status.State)
 		if inState && !folded && matches(job) {
 			response.Jobs = append(response.Jobs, p.Listed(job))

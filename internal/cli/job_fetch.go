@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -175,7 +176,7 @@ func (a *app) listResults(ctx context.Context, source fetch.Source, request fetc
 		}
 		fmt.Fprint(out, separator)
 		separator = ","
-		return writeJSONLine(out, append(object{{"task", index}, {"fetched_path", path}}, plain(file).(object)...))
+		return writeJSONLine(out, slices.Concat(object{{"task", index}}, plain(file).(object), object{{"fetched_path", path}}))
 	})
 	if a.json && (err == nil || errors.Is(err, fetch.ErrIncomplete)) {
 		fmt.Fprintln(out, strings.TrimSuffix(separator, ",")+"]")

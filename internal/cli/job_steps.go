@@ -7,7 +7,6 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/client"
-	"example.com/jobtracker/fsm"
 	"example.com/jobtracker/internal/base/terminal"
 	"example.com/jobtracker/internal/cli/jobfile"
 	"example.com/jobtracker/internal/cli/stepgraph"
@@ -147,8 +146,7 @@ func describeWork(job *jobfile.Job) string {
 	if list := cmp.Or(job.ItemsPath, spec.GetArray().GetInput()); list != "" {
 		return fmt.Sprintf("for each line of %s: %s", list, command)
 	} else if spec.Array != nil {
-		tasks, _ := fsm.ArraySize(spec.Array) // It has been checked.
-		return fmt.Sprintf("%s of: %s", describe.Plural(tasks, "task"), command)
+		return fmt.Sprintf("%s of: %s", describe.Plural(job.CountTasks(), "task"), command)
 	}
 	return command
 }

@@ -11,9 +11,9 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/fsm"
-	"example.com/jobtracker/internal/control/plan"
 	"example.com/jobtracker/internal/control/scheduler"
 	"example.com/jobtracker/internal/daemon/auth"
+	"example.com/jobtracker/internal/model/calendar"
 	"example.com/jobtracker/internal/model/describe"
 	"example.com/jobtracker/internal/model/ids"
 	"example.com/jobtracker/internal/model/statepb"
@@ -148,7 +148,7 @@ func presentStage(job *statepb.Job, i int32, partial float64) *api.Stage {
 // Job returns a job in full.
 func (p *Presenter) Job(job *statepb.Job) *api.Job {
 	out := p.Listed(job)
-	out.Spec, out.Counters, out.Results = p.specOf(job.Profile.User, plan.ForSlot(job.Profile.Spec, job.Profile.Run.GetBy())), job.Status.Counters, job.Status.Results
+	out.Spec, out.Counters, out.Results = p.specOf(job.Profile.User, calendar.ForSlot(job.Profile.Spec, job.Profile.Run.GetBy())), job.Status.Counters, job.Status.Results
 	out.Advice, out.Failure = advise(job), p.failure(job)
 	if fsm.IsWorkflow(job) {
 		p.addSteps(job, out)

@@ -164,6 +164,14 @@ func (j *Job) Check() error {
 	return j.PlaceStepError(err)
 }
 
+// CountTasks is for an array of indexes that has passed Check.
+func (j *Job) CountTasks() (count int64) {
+	for _, r := range j.Spec.Array.GetRanges() {
+		count += (r.Last-r.First)/max(r.Step, 1) + 1
+	}
+	return count
+}
+
 // asUploaded returns the spec with stand-ins for its files.
 func (j *Job) asUploaded() *api.JobSpec {
 	spec, digest := shallow.Copy(j.Spec), strings.Repeat("0", 2*sha256.Size)

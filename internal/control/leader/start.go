@@ -7,8 +7,8 @@ import (
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/fsm"
-	"example.com/jobtracker/internal/control/plan"
 	"example.com/jobtracker/internal/daemon/auth"
+	"example.com/jobtracker/internal/model/calendar"
 	"example.com/jobtracker/internal/model/shallow"
 	"example.com/jobtracker/internal/model/statepb"
 	"example.com/jobtracker/internal/model/wirepb"
@@ -16,7 +16,7 @@ import (
 
 // describeJob returns what a node needs to know of a job, with its secrets unsealed.
 func describeJob(view *fsm.View, job *statepb.Job, sealer *auth.Sealer) *wirepb.JobInfo {
-	spec := sealer.UnsealSpec(job.Profile.User, forNode(plan.ForSlot(job.Profile.Spec, job.Profile.Run.GetBy())))
+	spec := sealer.UnsealSpec(job.Profile.User, forNode(calendar.ForSlot(job.Profile.Spec, job.Profile.Run.GetBy())))
 	spec.KillGrace = durationpb.New(time.Duration(fsm.Grace(job)) * time.Millisecond)
 	info := &wirepb.JobInfo{Id: fsm.JobID(job).String(), User: job.Profile.User, Uid: job.Profile.Uid, Queue: job.Status.Queue, Spec: spec}
 	info.Stored, info.ScheduledAt = view.Version() > 1, job.Profile.Run.GetBy().GetScheduledAt()

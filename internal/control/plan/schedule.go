@@ -5,14 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
-
-	"google.golang.org/protobuf/proto"
 
 	"example.com/jobtracker/api"
 	"example.com/jobtracker/fsm"
 	"example.com/jobtracker/internal/base/lazy"
-	"example.com/jobtracker/internal/hadoop/mapreduce/conf"
 	"example.com/jobtracker/internal/model/calendar"
 	"example.com/jobtracker/internal/model/shallow"
 	"example.com/jobtracker/internal/model/statepb"
@@ -64,22 +60,6 @@ func Schedule(spec *api.ScheduleSpec, job *statepb.Submission, kept *statepb.Sch
 		Name: spec.Name, Timing: times.Timing, Job: job, JobsPerHour: times.MostPerHour() * fsm.CountJobs(job),
 		Missed: cmp.Or(spec.Missed, kept.GetMissed(), api.ScheduleSpec_LAST), Overlap: cmp.Or(spec.Overlap, kept.GetOverlap(), api.ScheduleSpec_SKIP),
 	}, nil
-}
-
-// ForSlot returns a streaming job's spec with the time of its slot in its paths, since no two runs can have one output folder.
-func ForSlot(spec *api.JobSpec, by *api.ScheduledBy) *api.JobSpec {
-	if by == nil || spec.GetStreaming() == nil {
-		return spec
-	}
-	date, _, _ := strings.Cut(by.ScheduledAt, "T")
-	// Hadoop's file systems take no colon in a name.
-	marks := strings.NewReplacer("@SCHEDULED_DATE@", date, "@SCHEDULED_AT@", strings.ReplaceAll(by.ScheduledAt, ":", ""))
-	spec = proto.CloneOf(spec)
-	settings := spec.GetStreaming().Settings
-	for _, name := range []string{conf.InputDir, conf.OutputDir} {
-		settings[name] = marks.Replace(settings[name])
-	}
-	return spec
 }
 
 // mergeTiming lets a new cron line keep its zone, and a new zone its line.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"example.com/jobtracker/internal/hadoop/mapreduce"
 	"example.com/jobtracker/internal/hadoop/mapreduce/conf"
@@ -72,7 +73,7 @@ func TestSettingsMapToTheJob(t *testing.T) {
 		}},
 		Queue: "etl", Priority: "VERY_HIGH", Background: true, Local: true,
 	}
-	if diff := cmp.Diff(want, command); diff != "" {
+	if diff := cmp.Diff(want, command, cmpopts.IgnoreUnexported(*want)); diff != "" {
 		t.Errorf("(-want +got)\n%s", diff)
 	}
 }

@@ -63,7 +63,7 @@ func TestAFaultInAWorkflowIsRefusedWithItsLine(t *testing.T) {
 		"steps:\n  a: {command: x, needs: a}":                                      "line 2: step a: it needs itself",
 		"steps:\n  extract: {command: x}\n  b:\n    command: x\n    needs: extrct": `line 5: step b: it needs "extrct", which is no step; did you mean "extract"?`,
 		first + "  b:\n    command: x\n    neds: a":                                `line 5: unknown key "neds"; did you mean "needs"?`,
-		first + "  b: {command: x, needs: {a: sucess}}":                            `line 3: needs: "sucess" is not an end to wait for`,
+		first + "  b: {command: x, needs: {a: succeeds}}":                          `line 3: needs: "succeeds" is not an end to wait for`,
 		first + "  b: {needs: a}":                                                  "line 3: step b: it has no command",
 		first + "  A: {command: x}":                                                "line 3: step A: there is a step a already",
 		first + "  ../b: {command: x}":                                             "line 3: step ../b: a step's name",

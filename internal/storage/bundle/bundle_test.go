@@ -21,7 +21,7 @@ func TestItemsReadAlikeHoweverSaved(t *testing.T) {
 			t.Errorf("%q gave %d items, %q, %v", text, n, &out, err)
 		}
 	}
-	for text, want := range map[string]string{"\n \n": "empty", "a\r\nb\x00" : "line 2 holds a NUL", "a\n" + strings.Repeat("x", 70<<10): "line 2 is over 64 KiB"} {
+	for text, want := range map[string]string{"\n \n": "empty", "a\r\nb\x00": "line 2 holds a NUL", "a\n" + strings.Repeat("x", 70<<10): "line 2 is over 64 KiB"} {
 		list := filepath.Join(t.TempDir(), "list")
 		if err := os.WriteFile(list, []byte(text), 0o600); err != nil {
 			t.Fatal(err)

@@ -37,12 +37,12 @@ func (r *rig) slots(name string) (records []*api.Slots) {
 	return records
 }
 
-// awaitSlot waits until a schedule has put the present second on record, and has none that wait.
+// awaitSlot waits until a schedule has put the next second on record, and has no slot that waits.
 func (r *rig) awaitSlot(name string) {
 	now := time.Now().Unix()
 	r.until("the schedule has caught up", func() bool {
 		records := r.slots(name)
-		return len(records) > 0 && records[0].LastTime.Seconds >= now && records[0].Outcome != api.Slots_WAITING
+		return len(records) > 0 && records[0].LastTime.Seconds > now && records[0].Outcome != api.Slots_WAITING
 	})
 }
 

@@ -129,7 +129,7 @@ func (t *txn) changeJob(seq uint64, change func(*statepb.Job)) *statepb.Job {
 	t.advance(job)
 	after := indexedOf(job)
 	t.reindexJob(job.Profile, before, after)
-	if isRun(job.Profile) && before.state.Ended() != after.state.Ended() {
+	if isRun(job.Profile) && before.state != after.state && (before.state.Ended() || after.state.Ended()) {
 		t.followRun(job)
 	}
 	if before.state != after.state || before.queue != after.queue || before.priority != after.priority || before.held != after.held {

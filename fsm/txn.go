@@ -20,6 +20,8 @@ type txn struct {
 	changes   Changes
 	// dependentsNotified counts against dependentsPerEntry, and stepsRetired against timersPerEntry.
 	dependentsNotified, stepsRetired int
+	// retriedWorkflow must not end while its steps are being brought back.
+	retriedWorkflow uint64
 	// firing is the timer that a panic, whose stack is kept, would be blamed on.
 	firing timer
 	stack  []byte

@@ -227,9 +227,6 @@ func (t *txn) followStep(workflow uint64, before, after indexed) {
 		status := workflow.Status
 		countStep(status, before, -1)
 		countStep(status, after, +1)
-		if status.State.Ended() && !after.state.Ended() {
-			forgetEnd(status)
-		}
 		if after.state == api.Job_RUNNING {
 			status.State, status.StartMicros = api.Job_RUNNING, cmp.Or(status.StartMicros, t.meta.WallMicros, 1)
 		}
@@ -254,7 +251,7 @@ func countStep(workflow *statepb.JobStatus, step indexed, sign int64) {
 
 // advanceWorkflow is advance for a workflow.
 func (t *txn) advanceWorkflow(workflow *statepb.Job) {
-	if stage := workflow.Status.Stages[0]; stage.Succeeded+stage.Failed+stage.Killed < stage.Tasks {
+	if stage := workflow.Status.Stages[0]; stage.Succeeded+stage.Failed+stage.Killed < stage.Tasks || t.retriedWorkflow == workflow.Profile.Seq {
 		return
 	}
 	if !Ending(workflow) {

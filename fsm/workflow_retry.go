@@ -33,22 +33,29 @@ func (t *txn) retrySteps(caller *statepb.Caller, named *statepb.Job, memory int6
 	return err
 }
 
+// reopenSteps may end the workflow anew, since a step whose tasks succeeded as it was killed has nothing left to run.
 func (t *txn) reopenSteps(workflow *statepb.Job, steps []admittedJob) {
 	held, retried := workflow.Status.Held, map[uint64]bool{}
+	t.retriedWorkflow = workflow.Profile.Seq
+	if workflow.Status.State.Ended() {
+		t.changeJob(workflow.Profile.Seq, func(workflow *statepb.Job) { forgetEnd(workflow.Status) })
+	}
 	for _, step := range steps {
 		retried[step.Profile.Seq] = true
 		t.reopen(step)
-		if held {
+		if held && undecided(t.jobs.get(step.Profile.Seq)) {
 			t.changeJob(step.Profile.Seq, func(step *statepb.Job) { step.Status.Held = true })
 		}
 	}
-	// Only now, since a step that is skipped again could end the workflow before the others are back.
+	// Only now, since a step is judged by the states of those that it needs.
 	// One that has yet to start waits anew too, or a clean-up would run beside what it follows.
 	for step := range t.Steps(workflow) {
 		if undecided(step) && (retried[step.Profile.Seq] || step.Status.StartMicros == 0 && needsOneOf(step, retried)) {
 			t.changeJob(step.Profile.Seq, t.awaitNeeds)
 		}
 	}
+	t.retriedWorkflow = 0
+	t.changeJob(workflow.Profile.Seq, func(*statepb.Job) {}) // which advances it
 	t.followUp()
 }
 

@@ -225,6 +225,17 @@ func TestRunsThatAreAlwaysReplacedAreATrouble(t *testing.T) {
 	w.wantTrouble("failing: its last 2 runs have failed, or were replaced")
 }
 
+func TestTheRecordFollowsARetryThatHasNothingLeftToRun(t *testing.T) {
+	w := newWorld(t, &api.ScheduleSpec{})
+	w.leadAt(1)
+	w.Do(&api.KillJobsRequest{Ids: []string{"1"}})
+	w.endRuns(api.Attempt_SUCCEEDED)
+	w.Do(&api.RetryJobRequest{Id: "1"})
+	if got := slices.Collect(w.View().SlotsFrom(w.id, 0))[0].State; got != api.Job_SUCCEEDED {
+		t.Errorf("the record says %s", got)
+	}
+}
+
 func TestOverlap(t *testing.T) {
 	for overlap, want := range map[api.ScheduleSpec_Overlap][2]string{
 		api.ScheduleSpec_SKIP:    {"1 started, 2..3 overlapped", "1 started, 2..3 overlapped"},
